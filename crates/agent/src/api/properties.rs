@@ -1,0 +1,85 @@
+//! What a device says about itself, as attributes and as `cudaDeviceProp`.
+
+use super::{Out, put};
+use crate::runtime::call;
+use warpstep_commands::limits::*;
+
+const LAST_ATTRIBUTE: i32 = 147;
+const PCI_BUS: i32 = 33;
+
+/// Where a field is in `cudaDeviceProp`: its size, and its offset in CUDA 12 and in CUDA 13 (0 where it is absent).
+struct Field(usize, [usize; 2]);
+
+/// The `cudaDeviceAttr`, field and value of all that is not zero. Features that we lack, such as textures, are zero.
+const PROPERTIES: &[(i32, Field, u64)] = &[
+    (1, Field(4, [320, 320]), THREADS_PER_BLOCK as u64),
+    (2, Field(4, [324, 324]), BLOCK_EXTENT[0] as u64),
+    (3, Field(4, [328, 328]), BLOCK_EXTENT[1] as u64),
+    (4, Field(4, [332, 332]), BLOCK_EXTENT[2] as u64),
+    (5, Field(4, [336, 336]), GRID_EXTENT[0] as u64),
+    (6, Field(4, [340, 340]), GRID_EXTENT[1] as u64),
+    (7, Field(4, [344, 344]), GRID_EXTENT[2] as u64),
+    (8, Field(8, [296, 296]), SHARED_PER_BLOCK),
+    (9, Field(8, [352, 352]), 64 << 10),         // constant memory
+    (10, Field(4, [308, 308]), 32),              // warp size
+    (11, Field(8, [312, 312]), i32::MAX as u64), // pitch
+    (12, Field(4, [304, 304]), 64 << 10),        // registers per block
+    (13, Field(4, [348, 0]), 1_000_000),         // clock, kHz
+    (14, Field(8, [368, 368]), 512),             // texture alignment
+    (15, Field(4, [384, 0]), 1),                 // overlap
+    (16, Field(4, [388, 384]), SMS as u64),
+    (19, Field(4, [400, 392]), 1),       // can map host memory
+    (36, Field(4, [608, 0]), 1_000_000), // memory clock, kHz
+    (37, Field(4, [612, 592]), 64),      // bus width
+    (38, Field(4, [616, 596]), 1 << 20), // L2 size
+    (39, Field(4, [624, 604]), THREADS_PER_SM as u64),
+    (40, Field(4, [600, 584]), 1),  // copy engines
+    (41, Field(4, [604, 588]), 1),  // unified addressing
+    (51, Field(8, [376, 376]), 32), // texture pitch alignment
+    (75, Field(4, [360, 360]), CAPABILITY.0 as u64),
+    (76, Field(4, [364, 364]), CAPABILITY.1 as u64),
+    (78, Field(4, [628, 608]), 1), // stream priorities
+    (81, Field(8, [640, 624]), SHARED_PER_SM),
+    (82, Field(4, [648, 632]), 64 << 10), // registers per SM
+    (83, Field(4, [652, 636]), 1),        // managed memory
+    (89, Field(4, [676, 656]), 1),        // concurrent managed access
+    (97, Field(8, [696, 672]), SHARED_PER_BLOCK_OPT_IN),
+    (106, Field(4, [712, 688]), BLOCKS_PER_SM as u64),
+    (111, Field(8, [720, 696]), SHARED_RESERVED),
+];
+
+pub extern "C" fn attribute(out: Out<i32>, attribute: i32, device: i32) -> i32 {
+    call(|runtime| {
+        let device = runtime.check_device(device)?;
+        let value = match attribute {
+            PCI_BUS => device.into(),
+            1..=LAST_ATTRIBUTE => PROPERTIES.iter().find(|row| row.0 == attribute).map_or(0, |row| row.2),
+            _ => return Err(warpstep_commands::Status::InvalidValue),
+        };
+        put(out, value as i32)
+    })
+}
+
+pub extern "C" fn of_cuda_12(out: Out<[u8; 1032]>, device: i32) -> i32 {
+    properties(out, device, 0)
+}
+
+pub extern "C" fn of_cuda_13(out: Out<[u8; 1008]>, device: i32) -> i32 {
+    properties(out, device, 1)
+}
+
+fn properties<const SIZE: usize>(out: Out<[u8; SIZE]>, device: i32, layout: usize) -> i32 {
+    call(|runtime| {
+        let device = u64::from(runtime.check_device(device)?);
+        let mut bytes = [0; SIZE];
+        bytes[..NAME.len()].copy_from_slice(NAME.as_bytes());
+        let (uuid, memory, bus) = (Field(8, [256, 256]), Field(8, [288, 288]), Field(4, [584, 568]));
+        let fields = PROPERTIES.iter().map(|(_, field, value)| (field, *value));
+        for (Field(size, offsets), value) in fields.chain([(&uuid, device + 1), (&memory, MEMORY), (&bus, device)]) {
+            if offsets[layout] != 0 {
+                bytes[offsets[layout]..][..*size].copy_from_slice(&value.to_le_bytes()[..*size]);
+            }
+        }
+        put(out, bytes)
+    })
+}

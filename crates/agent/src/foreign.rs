@@ -1,0 +1,75 @@
+//! The program's own memory and C library.
+//!
+//! Invariant: an address given to this module came from the program as an argument that CUDA documents as pointing to
+//! that much host memory. A wrong one crashes the program, as it would in NVIDIA's runtime.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io;
+use std::os::fd::AsRawFd;
+use warpstep_commands::arena::{self, Arena};
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    static stderr: *mut libc::FILE;
+}
+
+pub fn read<T: Copy>(address: u64) -> T {
+    // SAFETY: the module's invariant.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+pub fn write<T: Copy>(address: u64, value: T) {
+    // SAFETY: the module's invariant.
+    unsafe { (address as *mut T).write_unaligned(value) }
+}
+
+pub fn bytes(address: u64, size: u64) -> Vec<u8> {
+    let mut bytes = vec![0; size as usize];
+    copy(bytes.as_mut_ptr() as u64, address, size);
+    bytes
+}
+
+pub fn text(address: u64) -> String {
+    // SAFETY: the module's invariant.
+    unsafe { CStr::from_ptr(address as *const c_char) }.to_string_lossy().into_owned()
+}
+
+pub fn copy(to: u64, from: u64, size: u64) {
+    // SAFETY: the module's invariant, or a checked pointer into the arena.
+    unsafe { (to as *mut u8).copy_from(from as *const u8, size as usize) }
+}
+
+/// Goes through C's buffers, so that a kernel's output keeps its place among the program's.
+pub fn print(out: &[u8], errors: &[u8]) {
+    // SAFETY: the streams are the C library's own.
+    unsafe {
+        libc::fwrite(out.as_ptr().cast(), 1, out.len(), stdout);
+        libc::fwrite(errors.as_ptr().cast(), 1, errors.len(), stderr);
+    }
+}
+
+pub fn exit_now(code: c_int) -> ! {
+    // SAFETY: skips exit handlers, which would call back into us.
+    unsafe {
+        libc::fflush(stdout);
+        libc::_exit(code)
+    }
+}
+
+/// Puts pinned and managed memory at its device addresses. Device memory is reserved but unreadable, so that host code
+/// which follows a device pointer crashes, as it does on real hardware.
+pub fn expose(arena: &Arena) -> io::Result<()> {
+    let map = |start: u64, end: u64, protection| {
+        let (size, offset) = ((end - start) as usize, (start - arena::ALL.start) as i64);
+        let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: MAP_FIXED_NOREPLACE never disturbs an existing mapping.
+        let mapped = unsafe {
+            libc::mmap(start as _, size, protection, flags, arena.file().as_raw_fd(), offset) as u64 == start
+                && libc::madvise(start as _, size, libc::MADV_DONTDUMP) == 0
+        };
+        if mapped { Ok(()) } else { Err(io::Error::last_os_error()) }
+    };
+    map(arena::ALL.start, arena::HOST_VISIBLE.start, libc::PROT_NONE)?;
+    map(arena::HOST_VISIBLE.start, arena::HOST_VISIBLE.end, libc::PROT_READ | libc::PROT_WRITE)
+}

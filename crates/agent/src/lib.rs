@@ -1,0 +1,17 @@
+//! The library that warpstep preloads into the user's program. It redirects the CUDA runtime's entry points to [`api`],
+//! which answers what it can at once and turns the rest into commands for the virtual GPU.
+//!
+//! Internal to warpstep: no interface here is stable.
+
+mod api;
+mod foreign;
+mod loader;
+mod patch;
+mod registry;
+mod runtime;
+
+/// Ends the program when it cannot go on under warpstep.
+fn give_up(message: &str) -> ! {
+    eprintln!("warpstep: {message}");
+    foreign::exit_now(2)
+}

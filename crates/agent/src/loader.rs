@@ -1,0 +1,110 @@
+//! Finds each copy of the CUDA runtime in the process, before its first call.
+//!
+//! Invariant: the loader's records are read only inside `dl_iterate_phdr`, which keeps them alive.
+#![allow(unsafe_code)]
+
+use crate::{api, give_up, patch};
+use object::{Object, ObjectSymbol, SymbolKind};
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+const REGISTER: &str = "__cudaRegisterFatBinary";
+
+pub struct Loaded {
+    /// Empty for the executable.
+    path: PathBuf,
+    bias: u64,
+    pub segments: Vec<Range<u64>>,
+}
+
+pub fn loaded_files() -> Vec<Loaded> {
+    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, files: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `files` is the vector below.
+        let (info, files) = unsafe { (&*info, &mut *files.cast::<Vec<Loaded>>()) };
+        // SAFETY: the record's name and program headers are valid during this call.
+        let (name, headers) = unsafe {
+            (CStr::from_ptr(info.dlpi_name), std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
+        };
+        let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
+            let start = info.dlpi_addr.wrapping_add(header.p_vaddr);
+            start..start + header.p_memsz
+        });
+        let path = OsStr::from_bytes(name.to_bytes()).into();
+        files.push(Loaded { path, bias: info.dlpi_addr, segments: segments.collect() });
+        0
+    }
+    let mut files = Vec::new();
+    // SAFETY: `collect` is the only user of the pointer.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut files).cast()) };
+    files
+}
+
+/// Every file's `_init` calls this just before its constructors, which is where fat binaries are registered.
+/// A constructor of our own would run too late for linked libraries, and never for those that are `dlopen`ed.
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    /// Each file seen, and the address of one entry in it if it was patched.
+    static SEEN: Mutex<Vec<(PathBuf, u64, Option<patch::Witness>)>> = Mutex::new(Vec::new());
+    let Ok(mut seen) = SEEN.lock() else { return };
+    let files = loaded_files();
+    // A library that was closed and opened again has its old address but none of our patches.
+    seen.retain(|(path, bias, witness)| {
+        files.iter().any(|file| (&file.path, &file.bias) == (path, bias))
+            && witness.as_ref().is_none_or(patch::Witness::holds)
+    });
+    for file in files {
+        if !seen.iter().any(|(path, bias, _)| (&file.path, &file.bias) == (path, bias)) {
+            let witness = take_over(&file);
+            seen.push((file.path, file.bias, witness));
+        }
+    }
+}
+
+fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
+    let is_executable = loaded.path.as_os_str().is_empty();
+    let path = if is_executable { Path::new("/proc/self/exe") } else { &loaded.path };
+    // SAFETY: the process is already running this file, so it must not change in any case.
+    let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
+    let file = object::File::parse(&*bytes).ok()?;
+    let is_shared_runtime = path.file_name()?.as_bytes().starts_with(b"libcudart");
+
+    let functions: Vec<(&str, u64)> = (if is_shared_runtime { file.dynamic_symbols() } else { file.symbols() })
+        .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
+        .filter_map(|symbol| Some((symbol.name().ok()?, symbol.address())))
+        .filter(|(name, _)| ["cuda", "__cuda", "libcudart_static_"].iter().any(|prefix| name.starts_with(prefix)))
+        .collect();
+    // The static runtime is one object whose entries lie among its own helpers. The user's `cudaFoo` lies outside.
+    let helpers = functions.iter().filter(|(name, _)| name.starts_with("lib")).map(|&(_, address)| address);
+    let runtime =
+        if is_shared_runtime { 0..u64::MAX } else { helpers.clone().min().unwrap_or(0)..helpers.max().unwrap_or(0) };
+    let entries = functions.iter().filter(|(name, address)| !name.starts_with("lib") && runtime.contains(address));
+
+    let shown = || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).display().to_string();
+    if !entries.clone().any(|(name, _)| *name == REGISTER) {
+        let has_kernels = file.section_by_name(".nvFatBinSegment").is_some();
+        if has_kernels && !file.dynamic_symbols().any(|symbol| symbol.name() == Ok(REGISTER)) {
+            let message = format!(
+                "{} is stripped, so the CUDA runtime inside it cannot be found; \
+                 use the unstripped file, strip with --strip-debug, or link with -cudart shared",
+                shown()
+            );
+            if is_executable {
+                give_up(&message);
+            }
+            eprintln!("warpstep: {message}");
+        }
+        return None;
+    }
+    let jumps = entries.filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
+        from: loaded.bias.wrapping_add(address),
+        to: api::entry(name).map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
+    });
+    match patch::apply(&jumps.collect::<Vec<_>>()) {
+        Ok(witness) => Some(witness),
+        Err(error) => give_up(&format!("cannot redirect the CUDA runtime in {}: {error}", shown())),
+    }
+}

@@ -1,0 +1,90 @@
+//! Overwrites the start of functions with jumps. Some entries are too short for a jump that reaches anywhere, so each
+//! jumps to a trampoline that is mapped nearby.
+//!
+//! Invariant: every `Jump::from` is the start of a function of at least five bytes that no thread is running.
+#![allow(unsafe_code)]
+
+use crate::api;
+use std::ffi::CString;
+use std::io;
+
+const PAGE: u64 = 4096;
+const TRAMPOLINE: u64 = 32;
+const JUMP: usize = 5;
+
+pub struct Jump {
+    pub from: u64,
+    pub to: Target,
+}
+
+pub enum Target {
+    Function(usize),
+    /// Reports this name.
+    Unsupported(String),
+}
+
+/// One patched address, by which to tell that a file is still patched.
+pub struct Witness(u64, [u8; JUMP]);
+
+impl Witness {
+    /// The file must still be loaded.
+    pub fn holds(&self) -> bool {
+        // SAFETY: the address is in the file's code.
+        unsafe { (self.0 as *const [u8; JUMP]).read() == self.1 }
+    }
+}
+
+fn protect(start: u64, end: u64, protection: i32) -> io::Result<()> {
+    let start = start / PAGE * PAGE;
+    // SAFETY: the pages stay executable throughout, as other code may share them.
+    let failed =
+        unsafe { libc::mprotect(start as _, (end - start) as usize, protection | libc::PROT_READ | libc::PROT_EXEC) };
+    if failed == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn map_near(address: u64, size: u64) -> io::Result<u64> {
+    const STEP: u64 = 1 << 20;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    let below = (1..1536).filter_map(|step| address.checked_sub(step * STEP)).filter(|&start| start >= STEP);
+    (below.chain((1024..1536).map(|step| address + step * STEP)))
+        .map(|start| start / PAGE * PAGE)
+        // SAFETY: MAP_FIXED_NOREPLACE never disturbs an existing mapping.
+        .find(|&start| unsafe { libc::mmap(start as _, size as usize, libc::PROT_WRITE, flags, -1, 0) } as u64 == start)
+        .ok_or_else(|| io::Error::other("no free addresses near it"))
+}
+
+fn trampoline(target: &Target) -> io::Result<Vec<u8>> {
+    const MOVE_TO_RDI: [u8; 2] = [0x48, 0xBF];
+    const JUMP_TO_NEXT_WORD: [u8; 6] = [0xFF, 0x25, 0, 0, 0, 0];
+    Ok(match target {
+        Target::Function(address) => [&JUMP_TO_NEXT_WORD[..], &address.to_le_bytes()].concat(),
+        Target::Unsupported(name) => {
+            let name = CString::new(name.as_str())?.into_raw() as usize;
+            let report = api::unsupported as *const () as usize;
+            [&MOVE_TO_RDI[..], &name.to_le_bytes(), &JUMP_TO_NEXT_WORD, &report.to_le_bytes()].concat()
+        }
+    })
+}
+
+pub fn apply(jumps: &[Jump]) -> io::Result<Witness> {
+    let start = jumps.iter().map(|jump| jump.from).min().unwrap_or(0);
+    let end = jumps.iter().map(|jump| jump.from).max().unwrap_or(0) + JUMP as u64;
+    let size = jumps.len() as u64 * TRAMPOLINE;
+    let trampolines = map_near(start, size)?;
+    protect(start, end, libc::PROT_WRITE)?;
+    let mut witness = Witness(start, [0; JUMP]);
+    for (jump, at) in jumps.iter().zip((trampolines..).step_by(TRAMPOLINE as usize)) {
+        let code = trampoline(&jump.to)?;
+        let distance = i32::try_from(at as i64 - (jump.from as i64 + JUMP as i64)).map_err(io::Error::other)?;
+        let [a, b, c, d] = distance.to_le_bytes();
+        witness = Witness(jump.from, [0xE9, a, b, c, d]);
+        // SAFETY: both places were made writable above; see the module's invariant.
+        unsafe {
+            (at as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
+            (jump.from as *mut [u8; JUMP]).write(witness.1);
+        }
+    }
+    protect(trampolines, trampolines + size, 0)?;
+    protect(start, end, 0)?;
+    Ok(witness)
+}

@@ -1,0 +1,187 @@
+//! The process's connection to the virtual GPU, and the state that CUDA keeps on the host.
+//!
+//! A kernel's failure is learnt only when the program waits for the GPU, so the call that reports it is the same on
+//! every run.
+
+use crate::registry::{self, Named};
+use crate::{foreign, give_up};
+use serde::de::DeserializeOwned;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use warpstep_commands::arena::{self, Arena};
+use warpstep_commands::*;
+
+pub type Result<T = ()> = std::result::Result<T, Status>;
+
+thread_local! {
+    pub static CURRENT_DEVICE: Cell<u32> = const { Cell::new(0) };
+    pub static LAST_ERROR: Cell<Option<Status>> = const { Cell::new(None) };
+}
+
+pub struct Runtime {
+    socket: UnixStream,
+    pub arena: Arena,
+    pub devices: Vec<Device>,
+    pub device_heap: Heap,
+    pub host_heap: Heap,
+    pub allocations: BTreeMap<u64, Allocation>,
+    /// Flags and priority, by handle.
+    pub streams: BTreeMap<u64, (u32, i32)>,
+    /// Flags, by handle.
+    pub events: BTreeMap<u64, u32>,
+    pub last_handle: u64,
+    loaded_modules: BTreeSet<u32>,
+    told: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Device {
+    /// The error that a failed kernel left behind.
+    pub failure: Option<Status>,
+    pub flags: u32,
+    pub used_memory: u64,
+    pub limits: BTreeMap<i32, u64>,
+    pub peers: BTreeSet<u32>,
+    /// By the address of the host's stub.
+    pub kernels: BTreeMap<u64, LoadedKernel>,
+    /// Sizes by device address, of the variables that the program has asked about.
+    pub variables: BTreeMap<u64, u64>,
+    instances: BTreeSet<u32>,
+}
+
+pub struct LoadedKernel {
+    pub module: u32,
+    pub kernel: Kernel,
+    pub max_dynamic_shared: u64,
+}
+
+/// Runs the body of an API call, and returns its code as CUDA does.
+pub fn call(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
+    static RUNTIME: OnceLock<(u32, Mutex<Runtime>)> = OnceLock::new();
+    let (owner, runtime) = RUNTIME.get_or_init(|| match Runtime::connect() {
+        Ok(runtime) => (std::process::id(), Mutex::new(runtime)),
+        Err(error) => give_up(&format!("this process cannot reach the virtual GPU: {error}")),
+    });
+    // CUDA does not survive a fork.
+    let is_forked = *owner != std::process::id();
+    report(match is_forked {
+        true => Err(Status::InitializationError),
+        false => body(&mut runtime.lock().unwrap_or_else(PoisonError::into_inner)),
+    })
+}
+
+/// Like [`call`], for calls that fail once a kernel has failed on the current device.
+pub fn call_on_device(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
+    call(|runtime| runtime.device().failure.map_or_else(|| body(runtime), Err))
+}
+
+pub fn report(result: Result) -> i32 {
+    let Err(status) = result else { return 0 };
+    LAST_ERROR.set(Some(status));
+    status as i32
+}
+
+fn or_give_up<T>(result: io::Result<T>) -> T {
+    result.unwrap_or_else(|_| give_up("the virtual GPU has gone away, so the program ends here"))
+}
+
+impl Runtime {
+    fn connect() -> io::Result<Runtime> {
+        let name =
+            std::env::var(SOCKET_VARIABLE).map_err(|error| io::Error::other(format!("{SOCKET_VARIABLE}: {error}")))?;
+        let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+        wire::write(&socket, &Request::Ask(Question::Hello))?;
+        let welcome: Welcome = wire::read(&socket)?;
+        let arena = Arena::open(&welcome.arena_path)?;
+        foreign::expose(&arena)?;
+        Ok(Runtime {
+            socket,
+            arena,
+            devices: (0..welcome.devices).map(|_| Device::default()).collect(),
+            device_heap: Heap::new(arena::DEVICE),
+            host_heap: Heap::new(arena::PINNED_AND_MANAGED),
+            allocations: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            events: BTreeMap::new(),
+            last_handle: 0x1000,
+            loaded_modules: BTreeSet::new(),
+            told: BTreeSet::new(),
+        })
+    }
+
+    pub fn send(&self, request: Request) {
+        or_give_up(wire::write(&self.socket, &request));
+    }
+
+    pub fn command(&self, command: Command) {
+        self.send(Request::Do(command));
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, question: Question) -> T {
+        self.send(Request::Ask(question));
+        or_give_up(wire::read(&self.socket))
+    }
+
+    /// Tells the user, once, that `what` is beyond the virtual GPU.
+    pub fn unsupported(&mut self, what: &str) -> Status {
+        if self.told.insert(what.into()) {
+            let text = format!("the virtual GPU does not support {what}; the program gets cudaErrorNotSupported");
+            self.send(Request::Notice(text));
+        }
+        Status::NotSupported
+    }
+
+    pub fn device(&mut self) -> &mut Device {
+        &mut self.devices[CURRENT_DEVICE.get() as usize]
+    }
+
+    pub fn check_device(&self, device: i32) -> Result<u32> {
+        u32::try_from(device).ok().filter(|&device| (device as usize) < self.devices.len()).ok_or(Status::InvalidDevice)
+    }
+
+    /// Waits for all work on all streams.
+    pub fn synchronize(&mut self) -> Result {
+        let outcome: Outcome = self.ask(Question::Synchronize);
+        foreign::print(&outcome.stdout, &outcome.stderr);
+        for (device, status) in outcome.failures {
+            self.devices[device as usize].failure.get_or_insert(status);
+        }
+        self.device().failure.map_or(Ok(()), Err)
+    }
+
+    /// Loads the module on the current device, whose number it returns.
+    fn instantiate(&mut self, module: u32) -> u32 {
+        if self.loaded_modules.insert(module) {
+            let fatbins = registry::fatbins(module).into_iter().map(Into::into).collect();
+            self.command(Command::LoadModule { module, fatbins });
+        }
+        let device = CURRENT_DEVICE.get();
+        if self.device().instances.insert(module) {
+            self.command(Command::Instantiate { module, device });
+        }
+        device
+    }
+
+    pub fn kernel(&mut self, stub: u64) -> Result<&mut LoadedKernel> {
+        if !self.device().kernels.contains_key(&stub) {
+            let Named { module, name } =
+                registry::registry().kernels.get(&stub).ok_or(Status::InvalidResourceHandle)?.clone();
+            let device = self.instantiate(module);
+            let kernel = self.ask::<Result<Kernel>>(Question::Kernel { module, device, name })?;
+            let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(kernel.static_shared);
+            self.device().kernels.insert(stub, LoadedKernel { module, kernel, max_dynamic_shared });
+        }
+        self.device().kernels.get_mut(&stub).ok_or(Status::InvalidDeviceFunction)
+    }
+
+    pub fn variable(&mut self, Named { module, name }: Named) -> Result<Rows> {
+        let device = self.instantiate(module);
+        let variable = self.ask::<Result<Rows>>(Question::Variable { module, device, name })?;
+        self.device().variables.insert(variable.address, variable.width);
+        Ok(variable)
+    }
+}

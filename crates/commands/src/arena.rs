@@ -1,0 +1,100 @@
+//! All of the GPU's global memory: one sparse file in memory, mapped by both processes.
+//!
+//! Invariants: the mapping lives as long as the [`Arena`], every pointer handed out has been checked to lie within it,
+//! and no Rust reference into it is ever made, because the other process may write at any time.
+#![allow(unsafe_code)]
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+const GIB: u64 = 1 << 30;
+/// Far from what Linux and the sanitizers map, and fixed so that addresses are the same on every run.
+const BASE: u64 = 0x2000_0000_0000;
+
+pub const ALL: Range<u64> = BASE..BASE + 576 * GIB;
+/// `cudaMalloc`. The unused start lets a negative index still be traced to the first allocation.
+pub const DEVICE: Range<u64> = BASE + GIB..BASE + 256 * GIB;
+/// Module variables and `malloc` in kernels.
+pub const DEVICE_INTERNAL: Range<u64> = DEVICE.end..BASE + 384 * GIB;
+/// What the program may touch directly, at the same addresses as kernels.
+pub const HOST_VISIBLE: Range<u64> = DEVICE_INTERNAL.end..ALL.end;
+pub const PINNED_AND_MANAGED: Range<u64> = HOST_VISIBLE.start..BASE + 512 * GIB;
+pub const MANAGED_VARIABLES: Range<u64> = PINNED_AND_MANAGED.end..ALL.end;
+
+#[derive(Debug)]
+pub struct Arena {
+    file: File,
+    map: MmapRaw,
+}
+
+impl Arena {
+    pub fn create() -> io::Result<Arena> {
+        let file = File::from(memfd_create("warpstep-memory", MemfdFlags::CLOEXEC)?);
+        file.set_len(ALL.end - ALL.start)?;
+        Arena::map(file)
+    }
+
+    pub fn open(path: &str) -> io::Result<Arena> {
+        Arena::map(File::options().read(true).write(true).open(path)?)
+    }
+
+    fn map(file: File) -> io::Result<Arena> {
+        let map = MmapOptions::new().len((ALL.end - ALL.start) as usize).map_raw(&file)?;
+        // A core dump would otherwise write out every page of it.
+        map.advise(Advice::DontDump)?;
+        Ok(Arena { file, map })
+    }
+
+    /// Where another process of this user can open it.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Where `size` bytes at a device address are in this process. Panics if they are not in the arena.
+    #[inline]
+    pub fn pointer(&self, address: u64, size: u64) -> *mut u8 {
+        assert!(contains(address, size), "{size} bytes at {address:#x} are outside the arena");
+        self.map.as_mut_ptr().wrapping_add((address - ALL.start) as usize)
+    }
+
+    pub fn read(&self, address: u64, bytes: &mut [u8]) {
+        // SAFETY: `pointer` checks the range, and a slice never points into the arena.
+        unsafe { self.pointer(address, bytes.len() as u64).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) {
+        // SAFETY: as in `read`.
+        unsafe { self.pointer(address, bytes.len() as u64).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn copy(&self, to: u64, from: u64, size: u64) {
+        // SAFETY: `pointer` checks both ranges, which may overlap.
+        unsafe { self.pointer(to, size).copy_from(self.pointer(from, size), size as usize) }
+    }
+
+    pub fn fill(&self, address: u64, size: u64, value: u8) {
+        // SAFETY: `pointer` checks the range.
+        unsafe { self.pointer(address, size).write_bytes(value, size as usize) }
+    }
+
+    /// Zeroes a range and gives its whole pages back to the system.
+    pub fn discard(&self, address: u64, size: u64) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if size > 0 && fallocate(&self.file, flags, address - ALL.start, size).is_err() {
+            self.fill(address, size, 0);
+        }
+    }
+}
+
+#[inline]
+pub fn contains(address: u64, size: u64) -> bool {
+    ALL.contains(&address) && size <= ALL.end - address
+}

@@ -1,0 +1,178 @@
+//! What a program asks of the virtual GPU: the commands, the log of them, and the memory that both processes share.
+//!
+//! The virtual GPU's state is a function of the [`Command`]s it has been given. A [`Request`] adds the questions that
+//! a live program asks, which change nothing.
+//!
+//! Internal to warpstep: no interface here is stable.
+
+pub mod arena;
+mod heap;
+pub mod limits;
+mod status;
+pub mod wire;
+
+pub use heap::Heap;
+pub use status::Status;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// Names the abstract socket on which warpstep waits for the agent.
+pub const SOCKET_VARIABLE: &str = "WARPSTEP_SOCKET";
+
+/// Every command so far, in order, with its data.
+pub type Log = Vec<Command>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Several fat binaries are the objects of one separately compiled program.
+    LoadModule {
+        module: u32,
+        fatbins: Vec<ByteBuf>,
+    },
+    /// Gives a module its variables on a device.
+    Instantiate {
+        module: u32,
+        device: u32,
+    },
+    Allocate {
+        address: u64,
+        allocation: Allocation,
+    },
+    Free {
+        address: u64,
+    },
+    Write {
+        address: u64,
+        bytes: ByteBuf,
+    },
+    Copy {
+        to: Rows,
+        from: Rows,
+    },
+    Fill {
+        to: Rows,
+        value: u8,
+    },
+    Launch(Launch),
+    SetStackLimit {
+        device: u32,
+        bytes: u64,
+    },
+    SetHeapLimit {
+        device: u32,
+        bytes: u64,
+    },
+    SetPeerAccess {
+        device: u32,
+        peer: u32,
+        enabled: bool,
+    },
+    /// Drops the device's module instances and settings.
+    Reset {
+        device: u32,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub size: u64,
+    pub kind: MemoryKind,
+    pub device: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MemoryKind {
+    Device,
+    Pinned,
+    Managed,
+}
+
+/// `count` runs of `width` bytes, `pitch` apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rows {
+    pub address: u64,
+    pub width: u64,
+    pub pitch: u64,
+    pub count: u64,
+}
+
+impl Rows {
+    pub fn single(address: u64, width: u64) -> Rows {
+        Rows { address, width, pitch: width, count: 1 }
+    }
+
+    /// From the first byte to the last, or `None` on overflow.
+    pub fn span(self) -> Option<u64> {
+        self.pitch.checked_mul(self.count.saturating_sub(1))?.checked_add(self.width)
+    }
+
+    pub fn starts(self) -> impl Iterator<Item = u64> {
+        (0..self.count).map(move |row| self.address + row * self.pitch)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub module: u32,
+    pub device: u32,
+    /// From [`Kernel::index`].
+    pub kernel: u32,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub arguments: ByteBuf,
+}
+
+/// What the agent sends. Requests are served in order, so an answer means that all before it is done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    Do(Command),
+    /// The agent has copied into the arena itself, after a [`Question::Synchronize`].
+    Uploaded(Rows),
+    RecordEvent(u64),
+    DestroyEvent(u64),
+    /// For the user.
+    Notice(String),
+    Ask(Question),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// Answered by [`Welcome`].
+    Hello,
+    /// Answered by `Result<Kernel, Status>`.
+    Kernel { module: u32, device: u32, name: String },
+    /// Answered by `Result<Rows, Status>`.
+    Variable { module: u32, device: u32, name: String },
+    /// Answered by [`Outcome`].
+    Synchronize,
+    /// Answered by `Option<f32>`: the milliseconds between two recorded events.
+    Elapsed(u64, u64),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Welcome {
+    pub devices: u32,
+    pub arena_path: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Kernel {
+    pub index: u32,
+    /// The offset and size of each argument.
+    pub parameters: Vec<(u32, u32)>,
+    pub static_shared: u64,
+    pub local: u64,
+    pub max_threads: u32,
+    pub arch: u32,
+}
+
+/// What kernels have done since the last [`Question::Synchronize`].
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub stdout: ByteBuf,
+    pub stderr: ByteBuf,
+    /// Devices on which a kernel failed.
+    pub failures: Vec<(u32, Status)>,
+}

@@ -1,0 +1,34 @@
+//! Messages between the agent and warpstep: a 32-bit length, then postcard. Both ends come from one build.
+
+use rustix::net::{SendFlags, send};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+
+const HEADER: usize = 4;
+
+pub fn write(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
+    let length = u32::try_from(frame.len() - HEADER).map_err(io::Error::other)?;
+    frame[..HEADER].copy_from_slice(&length.to_le_bytes());
+    let mut rest = &frame[..];
+    while !rest.is_empty() {
+        // A closed socket must not raise SIGPIPE in the user's program.
+        rest = &rest[rustix::io::retry_on_intr(|| send(stream, rest, SendFlags::NOSIGNAL))?..];
+    }
+    Ok(())
+}
+
+pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
+    let mut header = [0; HEADER];
+    stream.read_exact(&mut header)?;
+    let mut body = Vec::new();
+    stream.take(u32::from_le_bytes(header).into()).read_to_end(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+/// Whether `bytes` begins with a whole message.
+pub fn is_complete(bytes: &[u8]) -> bool {
+    bytes.split_first_chunk().is_some_and(|(header, body)| body.len() >= u32::from_le_bytes(*header) as usize)
+}

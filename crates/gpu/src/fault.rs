@@ -1,0 +1,78 @@
+//! What can end a kernel early.
+
+use crate::{Lane, Pc, Space};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// The lowest faulting lane. It stands at the faulting instruction, which has had no effect.
+    pub lane: Lane,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    IllegalAddress(BadAccess),
+    Misaligned(BadAccess),
+    /// A write to constant memory or a kernel's parameters, or an atomic on local memory.
+    WrongSpace(BadAccess),
+    /// Device code freed something that `malloc` did not return.
+    BadFree(u64),
+    /// An indirect call or branch to something that is not a valid target.
+    BadTarget(u64),
+    Assert {
+        condition: String,
+    },
+    Trap,
+    StackOverflow {
+        calls: usize,
+        limit: u64,
+    },
+    /// No thread can ever make progress. Lists where they wait.
+    Deadlock(Vec<Stuck>),
+    /// Not the program's fault: we cannot execute this. Names the instruction or function.
+    Unsupported(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    Read,
+    Write,
+    Atomic,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BadAccess {
+    pub direction: Direction,
+    pub space: Space,
+    /// Within `space`.
+    pub address: u64,
+    pub size: u32,
+    pub nearest: Option<Extent>,
+}
+
+/// An allocation or a variable.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    pub start: u64,
+    pub size: u64,
+    pub owner: Owner,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    /// The PTX name of a variable.
+    Variable(String),
+    /// A noun phrase, such as "freed device allocation".
+    Described(String),
+}
+
+/// Threads that wait at one instruction.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub example: Lane,
+    pub pc: Pc,
+    pub threads: u64,
+    /// `None` for threads that spin.
+    pub waits_for: Option<crate::Wait>,
+}

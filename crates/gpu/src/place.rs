@@ -1,0 +1,117 @@
+//! Where a thread, an instruction or a byte is.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+pub const WARP_SIZE: usize = 32;
+
+/// One bit per lane.
+pub type Mask = u32;
+
+/// The lanes in a mask, lowest first.
+#[inline(always)]
+pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = mask.trailing_zeros() as usize;
+        mask &= mask.wrapping_sub(1);
+        (lane < WARP_SIZE).then_some(lane)
+    })
+}
+
+/// An extent, or an index into one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Dim3(pub [u32; 3]);
+
+impl Dim3 {
+    pub fn count(self) -> u64 {
+        self.0.iter().fold(1, |count, &extent| count.saturating_mul(extent.into()))
+    }
+
+    /// The index at `position` in this extent; x varies fastest.
+    pub fn index(self, position: u64) -> Dim3 {
+        let [x, y, _] = self.0.map(u64::from);
+        Dim3([position % x, position / x % y, position / (x * y)].map(|part| part as u32))
+    }
+
+    /// The inverse of [`Dim3::index`], or `None` outside the extent.
+    pub fn position(self, index: Dim3) -> Option<u64> {
+        (self.0.iter().zip(index.0).rev()).try_fold(0, |position, (&extent, part)| {
+            (part < extent).then(|| position * u64::from(extent) + u64::from(part))
+        })
+    }
+}
+
+impl fmt::Display for Dim3 {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [x, y, z] = self.0;
+        write!(formatter, "({x},{y},{z})")
+    }
+}
+
+/// A thread as the program sees it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    pub block: Dim3,
+    pub thread: Dim3,
+}
+
+impl fmt::Display for Thread {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "block {}, thread {}", self.block, self.thread)
+    }
+}
+
+/// A warp slot of the device. Once a block ends, another block's warp may take it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct WarpId {
+    pub sm: u32,
+    pub slot: u32,
+}
+
+/// A thread as the device sees it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lane {
+    pub warp: WarpId,
+    pub index: u32,
+}
+
+/// The address of an instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pc(pub u64);
+
+impl Pc {
+    /// PTX has no encoding, so its instructions are spaced like those of SASS.
+    const STRIDE: u64 = 16;
+
+    pub fn plus(self, instructions: u32) -> Pc {
+        Pc(self.0 + u64::from(instructions) * Pc::STRIDE)
+    }
+
+    /// How many instructions this lies after `base`.
+    pub fn since(self, base: Pc) -> Option<u32> {
+        let bytes = self.0.checked_sub(base.0).filter(|bytes| bytes.is_multiple_of(Pc::STRIDE))?;
+        (bytes / Pc::STRIDE).try_into().ok()
+    }
+}
+
+impl fmt::Display for Pc {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:#x}", self.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Space {
+    Generic,
+    Global,
+    Constant,
+    Shared,
+    Local,
+    Parameter,
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

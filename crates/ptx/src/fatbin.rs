@@ -1,0 +1,122 @@
+//! The container in which nvcc embeds a source file's machine code and PTX.
+
+use crate::{Error, MAX_PTX_BYTES};
+
+const MAGIC: u64 = 0xBA55_ED50;
+const KIND_PTX: u64 = 1;
+const FLAG_LZ4: u64 = 0x2000;
+const FLAG_ZSTD: u64 = 0x8000;
+const MIN_ENTRY_HEADER: usize = 64;
+/// PTX for a newer architecture is taken only where there is no other.
+const PREFERRED_ARCH: u32 = 90;
+
+const TRUNCATED: Error = Error::Damaged("truncated");
+
+struct Entry<'a> {
+    header: &'a [u8],
+    payload: &'a [u8],
+    is_ptx: bool,
+    arch: u32,
+}
+
+fn field(bytes: &[u8], offset: usize, size: usize) -> Result<u64, Error> {
+    let field = bytes.get(offset..offset + size).ok_or(TRUNCATED)?;
+    Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+/// Splits off the entries of the first fat binary from what follows it.
+fn split_first(bytes: &[u8]) -> Result<(&[u8], &[u8]), Error> {
+    if field(bytes, 0, 4)? != MAGIC {
+        return Err(Error::Damaged("damaged (its magic number is wrong)"));
+    }
+    let after_header = bytes.get(field(bytes, 6, 2)?.max(16) as usize..).ok_or(TRUNCATED)?;
+    after_header.split_at_checked(field(bytes, 8, 8)? as usize).ok_or(TRUNCATED)
+}
+
+/// The fat binaries that lie one after another in an ELF section.
+pub fn split_section(mut section: &[u8]) -> Result<Vec<&[u8]>, Error> {
+    let mut found = Vec::new();
+    while let Some(start) = section.iter().position(|&byte| byte != 0) {
+        let (_, rest) = split_first(&section[start..])?;
+        found.push(&section[start..section.len() - rest.len()]);
+        section = rest;
+    }
+    Ok(found)
+}
+
+fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
+    let (mut rest, _) = split_first(fatbin)?;
+    let mut entries = Vec::new();
+    while !rest.is_empty() {
+        let header_size = field(rest, 4, 4)? as usize;
+        if header_size < MIN_ENTRY_HEADER {
+            return Err(Error::Damaged("damaged (an entry's header is too short)"));
+        }
+        let (header, after) = rest.split_at_checked(header_size).ok_or(TRUNCATED)?;
+        let (payload, after) = after.split_at_checked(field(header, 8, 8)? as usize).ok_or(TRUNCATED)?;
+        let (is_ptx, arch) = (field(header, 0, 2)? == KIND_PTX, field(header, 28, 4)? as u32);
+        entries.push(Entry { header, payload, is_ptx, arch });
+        rest = after;
+    }
+    Ok(entries)
+}
+
+/// The PTX text that suits the virtual GPU best.
+pub fn ptx(fatbin: &[u8]) -> Result<String, Error> {
+    let entries = entries(fatbin)?;
+    let entry = (entries.iter().filter(|entry| entry.is_ptx))
+        .min_by_key(|entry| (entry.arch > PREFERRED_ARCH, entry.arch.abs_diff(PREFERRED_ARCH)))
+        .ok_or_else(|| Error::NoPtx { arch: entries.first().map_or(PREFERRED_ARCH, |entry| entry.arch) })?;
+
+    let flags = field(entry.header, 40, 8)?;
+    let mut text = if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
+        entry.payload.to_vec()
+    } else {
+        let packed = entry.payload.get(..field(entry.header, 16, 4)? as usize).ok_or(TRUNCATED)?;
+        let size = field(entry.header, 56, 8)? as usize;
+        if size > MAX_PTX_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let unpacked = match flags & FLAG_LZ4 {
+            0 => zstd::bulk::decompress(packed, size).ok(),
+            _ => lz4_flex::block::decompress(packed, size).ok(),
+        };
+        unpacked.ok_or(Error::Damaged("damaged (its PTX does not decompress)"))?
+    };
+    text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fatbin(entries: &[(u16, u32, &str)]) -> Vec<u8> {
+        let mut body = Vec::new();
+        for (kind, arch, payload) in entries {
+            let mut header = [0; 64];
+            header[..2].copy_from_slice(&kind.to_le_bytes());
+            header[4] = 64;
+            header[8] = payload.len() as u8;
+            header[28..32].copy_from_slice(&arch.to_le_bytes());
+            body.extend(header.iter().chain(payload.as_bytes()));
+        }
+        [&[0x50, 0xED, 0x55, 0xBA, 1, 0, 16, 0], &(body.len() as u64).to_le_bytes()[..], &body].concat()
+    }
+
+    #[test]
+    fn takes_the_newest_ptx_up_to_sm_90() {
+        let all = [(1, 100, "newer\0"), (1, 75, "old\0"), (2, 90, "cubin"), (1, 80, "best\0\0")];
+        assert_eq!(ptx(&fatbin(&all)).unwrap(), "best");
+        assert_eq!(ptx(&fatbin(&all[..1])).unwrap(), "newer");
+        assert_eq!(ptx(&fatbin(&all[2..3])), Err(Error::NoPtx { arch: 90 }));
+    }
+
+    #[test]
+    fn every_truncation_is_an_error() {
+        let whole = fatbin(&[(2, 75, "cubin"), (1, 75, "text")]);
+        for length in 0..whole.len() {
+            assert_eq!(ptx(&whole[..length]), Err(TRUNCATED));
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Resolves names across the units of a separately compiled program.
+
+use crate::{Error, Linkage, MAX_PTX_BYTES, Module, Symbol, fatbin, parser};
+
+impl Module {
+    pub fn from_fatbins(fatbins: &[impl AsRef<[u8]>]) -> Result<Module, Error> {
+        let results: Vec<_> = fatbins.iter().map(|bytes| fatbin::ptx(bytes.as_ref())).collect();
+        // One object without PTX does not spoil the others: a call into it is reported by name.
+        let any_ptx = results.iter().any(Result::is_ok);
+        let texts = results.into_iter().filter(|result| !(any_ptx && matches!(result, Err(Error::NoPtx { .. }))));
+        Module::link(texts.collect::<Result<Vec<_>, _>>()?)
+    }
+
+    pub fn link(texts: impl IntoIterator<Item = String>) -> Result<Module, Error> {
+        let mut module = Module::default();
+        for text in texts {
+            if text.len() > MAX_PTX_BYTES {
+                return Err(Error::TooLarge);
+            }
+            let mut unit = parser::parse(&text, &mut module)?;
+            for (name, &definition) in unit.symbols.iter().filter(|(_, (linkage, _))| *linkage != Linkage::Internal) {
+                let exported = module.exports.entry(name.clone()).or_insert(definition);
+                if definition.0 > exported.0 {
+                    *exported = definition;
+                }
+            }
+            unit.text = text;
+            module.units.push(unit);
+        }
+        Ok(module)
+    }
+
+    /// What `name` means to code in `unit`.
+    pub fn resolve(&self, unit: usize, name: &str) -> Option<Symbol> {
+        match self.units[unit].symbols.get(name) {
+            Some(&(Linkage::Internal, symbol)) => Some(symbol),
+            _ => self.exports.get(name).map(|&(_, symbol)| symbol),
+        }
+    }
+
+    /// What `name` means to the host, which also sees internal symbols.
+    pub fn find(&self, name: &str) -> Option<Symbol> {
+        (0..self.units.len()).find_map(|unit| self.resolve(unit, name))
+    }
+
+    /// False for a weak definition that another one replaces.
+    pub fn is_linked(&self, function: usize) -> bool {
+        let definition = &self.functions[function];
+        self.resolve(definition.unit, &definition.name) == Some(Symbol::Function(function))
+    }
+}
