@@ -18,8 +18,9 @@ const BASE: u64 = 0x2000_0000_0000;
 pub const ALL: Range<u64> = BASE..BASE + 576 * GIB;
 /// `cudaMalloc`. The unused start lets a negative index still be traced to the first allocation.
 pub const DEVICE: Range<u64> = BASE + GIB..BASE + 256 * GIB;
+pub const CONSTANTS: Range<u64> = DEVICE.end..DEVICE.end + GIB;
 /// Module variables and `malloc` in kernels.
-pub const DEVICE_INTERNAL: Range<u64> = DEVICE.end..BASE + 384 * GIB;
+pub const DEVICE_INTERNAL: Range<u64> = CONSTANTS.end..BASE + 384 * GIB;
 /// What the program may touch directly, at the same addresses as kernels.
 pub const HOST_VISIBLE: Range<u64> = DEVICE_INTERNAL.end..ALL.end;
 pub const PINNED_AND_MANAGED: Range<u64> = HOST_VISIBLE.start..BASE + 512 * GIB;

@@ -157,6 +157,9 @@ pub trait Gpu: Inspect {
     /// The names of the registers of an activation's function.
     fn register_names(&self, frame: Activation) -> Vec<String>;
 
+    /// After the exit: false if a kernel was beyond this GPU, whatever the program made of the error.
+    fn ran_all_kernels(&self) -> bool;
+
     /// Replaces all breakpoints.
     fn set_breakpoints(&mut self, pcs: &[Pc]);
     /// Asks that passing these waypoints be noted. Call it on [`Event::ModuleLoaded`].

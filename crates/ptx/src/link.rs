@@ -1,6 +1,6 @@
 //! Resolves names across the units of a separately compiled program.
 
-use crate::{Error, Linkage, MAX_PTX_BYTES, Module, Symbol, fatbin, parser};
+use crate::{Error, Initial, Linkage, MAX_PTX_BYTES, Module, Symbol, fatbin, parser};
 
 impl Module {
     pub fn from_fatbins(fatbins: &[impl AsRef<[u8]>]) -> Result<Module, Error> {
@@ -41,6 +41,29 @@ impl Module {
     /// What `name` means to the host, which also sees internal symbols.
     pub fn find(&self, name: &str) -> Option<Symbol> {
         (0..self.units.len()).find_map(|unit| self.resolve(unit, name))
+    }
+
+    /// The device functions whose address appears in an initialiser or a `mov`.
+    pub fn functions_pointed_to(&self) -> Vec<usize> {
+        let mut names = Vec::new();
+        for variable in &self.variables {
+            names.extend(variable.initial.iter().filter_map(|initial| match initial {
+                Initial::Address { symbol, .. } => Some((variable.unit, &**symbol)),
+                Initial::Literal(_) => None,
+            }));
+        }
+        for function in &self.functions {
+            let text = &self.units[function.unit].text;
+            let texts = function.sites.iter().map(|site| &text[site.text.start as usize..site.text.end as usize]);
+            let sources = texts.filter(|text| text.contains("mov.")).filter_map(|text| text.rsplit(',').next());
+            names
+                .extend(sources.map(str::trim).filter(|name| !name.starts_with('%')).map(|name| (function.unit, name)));
+        }
+        let functions = names.into_iter().filter_map(|(unit, name)| match self.resolve(unit, name)? {
+            Symbol::Function(index) if !self.functions[index].is_kernel => Some(index),
+            _ => None,
+        });
+        functions.collect()
     }
 
     /// False for a weak definition that another one replaces.

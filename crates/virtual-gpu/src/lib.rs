@@ -1,1 +1,21 @@
+//! A GPU made of software: it runs a program's PTX on the CPU, a warp at a time.
+//!
+//! [`Machine`] is the GPU itself, a function of the commands it is given. [`VirtualGpu`] starts a program, feeds its
+//! commands to a machine, and lets a debugger control it.
+//!
+//! Internal to warpstep: no interface here is stable.
 
+mod exec;
+mod instance;
+mod ir;
+mod lower;
+mod machine;
+mod math;
+mod memory;
+mod observer;
+mod server;
+
+pub use exec::Stop;
+pub use machine::{Machine, Rejected};
+pub use observer::{AccessEvent, Observer, Site};
+pub use server::{Options, VirtualGpu};

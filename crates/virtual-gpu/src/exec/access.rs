@@ -1,0 +1,343 @@
+//! Loads, stores and atomics. Every address is checked against the allocation that it falls in.
+//!
+//! Nearly always, all lanes use one allocation and are checked together. Otherwise each lane is checked, and only then
+//! does each run alone: an instruction that faults has no effect.
+
+use super::block::BlockMemory;
+use super::storage::{Registers, Stack, Word, blend};
+use super::{Env, Trouble};
+use crate::ir::{Address, Atomic, Base, Op, Reg, Src, Transfer, Type};
+use crate::math::evaluate;
+use crate::memory::{Checked, Offsets, Span, distance, space_of, window};
+use crate::observer::{AccessEvent, Site};
+use warpstep_commands::arena;
+use warpstep_commands::limits::SHARED_RESERVED;
+use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, WARP_SIZE, lanes};
+
+/// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
+const REACH: u64 = 1 << 29;
+
+pub struct Access<'a, 'r, 'e, 'w> {
+    pub registers: &'a mut Registers<'r>,
+    pub stack: &'a mut Stack<'r>,
+    pub block: &'a mut BlockMemory,
+    pub env: &'a mut Env<'e, 'w>,
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    address: Address,
+    direction: Direction,
+    size: u32,
+}
+
+/// Addresses that may be used, as generic addresses.
+#[derive(Clone, Copy)]
+struct Region {
+    space: Space,
+    start: u64,
+    length: u64,
+}
+
+impl Request {
+    #[inline(always)]
+    fn of(op: &Op) -> Request {
+        let (address, direction, size) = match op {
+            Op::Load(load) => (load.address, Direction::Read, load.ty.size() * load.values.len() as u32),
+            Op::Store(store) => (store.address, Direction::Write, store.ty.size() * store.values.len() as u32),
+            Op::Atomic(atomic) => {
+                (atomic.address, Direction::Atomic, atomic.function.ty.size() << u32::from(atomic.is_packed))
+            }
+            _ => unreachable!("not an access"),
+        };
+        Request { address, direction, size }
+    }
+
+    #[inline(always)]
+    fn is_allowed_in(self, space: Space) -> bool {
+        let is_named_space = match self.address.space {
+            Space::Generic => true,
+            Space::Global => matches!(space, Space::Global | Space::Constant),
+            named => named == space,
+        };
+        is_named_space
+            && match space {
+                Space::Constant | Space::Parameter => self.direction == Direction::Read,
+                Space::Local => self.direction != Direction::Atomic,
+                _ => true,
+            }
+    }
+}
+
+impl Access<'_, '_, '_, '_> {
+    #[inline(always)]
+    pub fn run<const TRACED: bool>(&mut self, op: &Op, site: Site) -> Result<(), Trouble> {
+        let request = Request::of(op);
+        if TRACED && self.env.world.observer.is_some() {
+            self.announce(request, site);
+        }
+        if self.try_together::<TRACED>(op, request, site.lanes) {
+            Ok(())
+        } else {
+            self.one_by_one(op, request, site.lanes)
+        }
+    }
+
+    #[cold]
+    fn announce(&mut self, request: Request, site: Site) {
+        let addresses = &std::array::from_fn(|lane| self.generic_address(request.address, lane));
+        if let Some(observer) = &mut self.env.world.observer {
+            observer.access(site, AccessEvent { direction: request.direction, addresses, size: request.size });
+        }
+    }
+
+    #[cold]
+    fn one_by_one(&mut self, op: &Op, request: Request, mask: Mask) -> Result<(), Trouble> {
+        if let Some(trouble) = lanes(mask).find_map(|lane| Some((lane, self.fault(request, lane)?))) {
+            return Err(Box::new(trouble));
+        }
+        for lane in lanes(mask) {
+            let is_done = self.try_together::<true>(op, request, 1 << lane);
+            assert!(is_done, "an access passed its check and then failed");
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn generic_address(&self, Address { space, base, offset }: Address, lane: usize) -> u64 {
+        let register = |register| self.registers.get(Src::Reg(register), lane);
+        window(space).wrapping_add(match base {
+            Base::Zero => offset,
+            Base::Frame => offset.wrapping_add(self.stack.frame.into()),
+            Base::Narrow(index) => (register(Reg::Narrow(index)).wrapping_add(offset) as u32).into(),
+            Base::Wide(index) => register(Reg::Wide(index)).wrapping_add(offset),
+        })
+    }
+
+    /// For a window, the region is returned even if it does not hold the address.
+    #[inline(always)]
+    fn region(&mut self, address: u64) -> Option<Region> {
+        let space = space_of(address);
+        let (start, length) = match space {
+            Space::Shared => (window(space) + SHARED_RESERVED, self.block.shared_size),
+            Space::Local => (window(space), self.stack.rows.len() as u64 * 4),
+            Space::Parameter => (window(space), self.env.kernel.arguments.len() as u64),
+            _ => {
+                let worker = &mut *self.env.worker;
+                let recent = worker.recent.iter().find(|&&(start, size)| address.wrapping_sub(start) < size).copied();
+                let (start, size) = recent.or_else(|| {
+                    let found = self.env.world.memory.find(address, self.env.kernel.devices)?;
+                    worker.recent.rotate_right(1);
+                    worker.recent[0] = found;
+                    Some(found)
+                })?;
+                worker.activity.read_host_memory |= start >= arena::HOST_VISIBLE.start;
+                let near = start.max((address - REACH) & !0xFFF);
+                (near, (start + size - near).min(2 * REACH))
+            }
+        };
+        Some(Region { space, start, length })
+    }
+
+    /// Each lane's offset in the region, or `None` if one is far off or misaligned. Idle lanes repeat the first.
+    #[inline(always)]
+    fn offsets(&self, request: Request, region: Region, first: u64, mask: Mask) -> Option<Offsets> {
+        let mut offsets = [u32::try_from(first.wrapping_sub(region.start)).ok()?; WARP_SIZE];
+        let shift = request.address.offset.wrapping_add(window(request.address.space)).wrapping_sub(region.start);
+        match request.address.base {
+            Base::Zero | Base::Frame => {}
+            Base::Narrow(index) => {
+                let mut own = u32::rows(self.registers)[index as usize].0;
+                own.iter_mut().for_each(|offset| *offset = offset.wrapping_add(shift as u32));
+                blend(&mut offsets, &own, mask);
+            }
+            Base::Wide(index) => {
+                let mut wide = [u64::from(offsets[0]); WARP_SIZE];
+                let mut own = u64::rows(self.registers)[index as usize].0;
+                own.iter_mut().for_each(|offset| *offset = offset.wrapping_add(shift));
+                blend(&mut wide, &own, mask);
+                if wide.iter().fold(0, |all, offset| all | offset) >> 32 != 0 {
+                    return None;
+                }
+                offsets.iter_mut().zip(wide).for_each(|(offset, wide)| *offset = wide as u32);
+            }
+        }
+        let low_bits = offsets.iter().fold(0, |all, offset| all | offset.wrapping_add(region.start as u32));
+        (low_bits & (request.size - 1) == 0).then_some(offsets)
+    }
+
+    /// False, with nothing done, unless all lanes may use one region.
+    #[inline(always)]
+    fn try_together<const TRACED: bool>(&mut self, op: &Op, request: Request, mask: Mask) -> bool {
+        let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
+        let Some(region) = self.region(first).filter(|region| request.is_allowed_in(region.space)) else {
+            return false;
+        };
+        let Some(offsets) = &self.offsets(request, region, first, mask) else { return false };
+        let span = match region.space {
+            Space::Local => return self.on_stack(op, offsets, request.size, mask),
+            Space::Shared => Span::of_words(&mut self.block.shared, region.length),
+            Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
+            _ => Span::of_arena(&self.env.world.memory.arena, region.start, region.length),
+        };
+        let Some(checked) = span.check(offsets, request.size) else { return false };
+        let activity = &mut self.env.worker.activity;
+        match op {
+            Op::Load(transfer) => {
+                activity.polled |= transfer.is_polling;
+                load(transfer, &checked, self.registers, mask);
+                return true;
+            }
+            Op::Store(transfer) => {
+                activity.progressed = true;
+                store(transfer, &checked, self.registers, mask);
+            }
+            Op::Atomic(atomic) => {
+                let has_changed = update(atomic, &checked, self.registers, mask, region.space);
+                activity.progressed |= has_changed;
+                activity.polled |= !has_changed;
+            }
+            _ => {}
+        }
+        if TRACED && region.space == Space::Shared {
+            for word in 0..request.size.div_ceil(4) {
+                offsets.iter().for_each(|offset| self.block.shared_assigned[(offset / 4 + word) as usize] = true);
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn on_stack(&mut self, op: &Op, offsets: &Offsets, size: u32, mask: Mask) -> bool {
+        let (lowest, highest) =
+            offsets.iter().fold((u32::MAX, 0), |(low, high), &offset| (low.min(offset), high.max(offset)));
+        if highest as usize + size as usize > self.stack.rows.len() * 4 {
+            return false;
+        }
+        let row_of = |index: usize, ty: Type| (lowest / 4) as usize + index * ty.size() as usize / 4;
+        let (registers, stack) = (&mut *self.registers, &mut *self.stack);
+        if let Op::Load(load) = op {
+            for (index, &to) in load.values.iter().enumerate() {
+                let (Some(to), row, size) = (to, row_of(index, load.ty), load.ty.size()) else { continue };
+                match (size, to) {
+                    (4, Reg::Narrow(_)) if lowest == highest => registers.set_row(to, &stack.rows[row].0, mask),
+                    (8, _) if lowest == highest => {
+                        let (mut wide, [low, high]) = ([0; WARP_SIZE], [&stack.rows[row].0, &stack.rows[row + 1].0]);
+                        (0..WARP_SIZE).for_each(|lane| wide[lane] = u64::from(high[lane]) << 32 | u64::from(low[lane]));
+                        registers.set_row(to, &wide, mask);
+                    }
+                    _ => lanes(mask).for_each(|lane| {
+                        registers.set(
+                            to,
+                            lane,
+                            load.ty.extend(stack.get(offsets[lane] + index as u32 * size, size, lane)),
+                        );
+                    }),
+                }
+            }
+        } else if let Op::Store(store) = op {
+            for (index, &from) in store.values.iter().enumerate() {
+                let (row, size) = (row_of(index, store.ty), store.ty.size());
+                match size {
+                    4 if lowest == highest => stack.set_row(row, &registers.row(from), mask),
+                    8 if lowest == highest => {
+                        let (wide, mut low, mut high) = (registers.row::<u64>(from), [0; WARP_SIZE], [0; WARP_SIZE]);
+                        (0..WARP_SIZE)
+                            .for_each(|lane| (low[lane], high[lane]) = (wide[lane] as u32, (wide[lane] >> 32) as u32));
+                        stack.set_row(row, &low, mask);
+                        stack.set_row(row + 1, &high, mask);
+                    }
+                    _ => lanes(mask).for_each(|lane| {
+                        stack.set(offsets[lane] + index as u32 * size, size, lane, registers.get(from, lane));
+                    }),
+                }
+            }
+        }
+        true
+    }
+
+    fn fault(&mut self, request: Request, lane: usize) -> Option<Cause> {
+        let address = self.generic_address(request.address, lane);
+        let holds =
+            |region: &Region| address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length;
+        let cause = match self.region(address).filter(holds) {
+            Some(region) if !request.is_allowed_in(region.space) => Cause::WrongSpace,
+            _ if !address.is_multiple_of(request.size.into()) => Cause::Misaligned,
+            Some(_) => return None,
+            None => Cause::IllegalAddress,
+        };
+        let space = if window(request.address.space) == 0 { space_of(address) } else { request.address.space };
+        let address = address.wrapping_sub(window(space));
+        let nearest = self.nearest(space, address);
+        Some(cause(BadAccess { direction: request.direction, space, address, size: request.size, nearest }))
+    }
+
+    fn nearest(&self, space: Space, address: u64) -> Option<Extent> {
+        let kernel = self.env.kernel;
+        let described = |size, what: &str| Some(Extent { start: 0, size, owner: Owner::Described(what.into()) });
+        match space {
+            Space::Local => described(self.stack.rows.len() as u64 * 4, "stack of this thread"),
+            Space::Parameter => described(kernel.arguments.len() as u64, "argument list of the kernel"),
+            Space::Shared => {
+                let sized = |extent: &Extent| match extent.size {
+                    0 => Extent { size: kernel.dynamic_shared.into(), ..extent.clone() },
+                    _ => extent.clone(),
+                };
+                // A negative index wraps around in 32 bits.
+                let address = (address as i32).max(0) as u64;
+                let variables = kernel.program.shared.iter().map(|(&index, extent)| (index, sized(extent)));
+                variables
+                    .min_by_key(|(index, extent)| (distance(address, extent.start, extent.size), *index))
+                    .map(|found| found.1)
+            }
+            _ => self.env.world.memory.nearest(address, kernel.devices),
+        }
+    }
+}
+
+#[inline(always)]
+fn load(transfer: &Transfer<Option<Reg>>, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask) {
+    let ty = transfer.ty;
+    for (index, to) in transfer.values.iter().enumerate() {
+        let Some(to) = *to else { continue };
+        let mut extended =
+            |row: [u32; WARP_SIZE]| lanes(mask).for_each(|lane| registers.set(to, lane, ty.extend(row[lane].into())));
+        match (ty.size(), to) {
+            (1, _) => extended(checked.gather::<u8>(index).map(u32::from)),
+            (2, _) => extended(checked.gather::<u16>(index).map(u32::from)),
+            (4, Reg::Wide(_)) => extended(checked.gather(index)),
+            (4, _) => registers.set_row(to, &checked.gather::<u32>(index), mask),
+            _ => registers.set_row(to, &checked.gather::<u64>(index), mask),
+        }
+    }
+}
+
+#[inline(always)]
+fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<'_>, mask: Mask) {
+    for (index, &from) in transfer.values.iter().enumerate() {
+        match transfer.ty.size() {
+            1 => checked.scatter(index, &registers.row::<u32>(from).map(|value| value as u8), mask),
+            2 => checked.scatter(index, &registers.row::<u32>(from).map(|value| value as u16), mask),
+            4 => checked.scatter(index, &registers.row::<u32>(from), mask),
+            _ => checked.scatter(index, &registers.row::<u64>(from), mask),
+        }
+    }
+}
+
+/// Tells whether any value changed.
+fn update(atomic: &Atomic, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
+    let mut function = atomic.function;
+    function.mode.flush = function.ty == Type::F32 && space == Space::Global;
+    let mut has_changed = false;
+    for lane in lanes(mask) {
+        let [b, c] = atomic.operands.map(|operand| registers.get(operand, lane));
+        let part = |old: u64, shift: u32| {
+            (evaluate(function, [old >> shift, b >> shift, c >> shift, 0]) & u64::MAX >> (64 - function.ty.bits()))
+                << shift
+        };
+        let (old, new) = checked.update(lane, |old| part(old, 0) | if atomic.is_packed { part(old, 16) } else { 0 });
+        has_changed |= old != new;
+        atomic.to.into_iter().for_each(|to| registers.set(to, lane, old));
+    }
+    has_changed
+}

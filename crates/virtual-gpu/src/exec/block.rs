@@ -1,0 +1,173 @@
+//! A resident block: its warps, shared memory and barriers.
+
+use super::warp::{Pause, TURN, Warp};
+use super::{Env, Kernel, Trouble};
+use crate::ir::{Barrier, Op, Program};
+use warpstep_commands::limits::{SHARED_RESERVED, SMS};
+use warpstep_gpu::{Cause, Dim3, Hit, Mask, WARP_SIZE, Wait, WarpId, lanes};
+
+const BARRIERS: usize = 16;
+/// What passing a barrier costs of a turn.
+const BARRIER_COST: i32 = 4;
+
+pub struct Block {
+    /// Its position in the grid.
+    pub position: u64,
+    pub warps: Vec<Warp>,
+    pub memory: BlockMemory,
+}
+
+/// What the warps of a block share.
+pub struct BlockMemory {
+    pub index: Dim3,
+    /// Begins at `SHARED_RESERVED`. As on hardware, it holds what the last block left.
+    pub shared: Vec<u64>,
+    pub shared_size: u64,
+    /// By 4-byte word; kept only for a debugger.
+    pub shared_assigned: Vec<bool>,
+    /// Threads that have arrived at each barrier without waiting.
+    passed: [u32; BARRIERS],
+}
+
+impl Warp {
+    pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Trouble> {
+        let mask = self.groups[0].lanes;
+        let (first, registers) = (mask.trailing_zeros() as usize, self.registers(0));
+        let (id, quorum) =
+            (registers.get(barrier.id, first), barrier.threads.map(|count| registers.get(count, first) as u32));
+        let passed = block.passed.get_mut(id as usize).ok_or_else(|| Box::new((first, Cause::BadTarget(id))))?;
+        let group = &mut self.groups[0];
+        if barrier.waits {
+            (group.waits_for, group.quorum) = (Some(Wait::Barrier(id as u8)), quorum);
+        } else {
+            *passed += if mask == self.live { WARP_SIZE as u32 } else { mask.count_ones() };
+            group.at += 1;
+        }
+        Ok(())
+    }
+
+    /// The barrier at which all live lanes wait.
+    fn barrier(&self) -> Option<u8> {
+        let Some(Wait::Barrier(id)) = self.groups.first()?.waits_for else { return None };
+        self.groups.iter().all(|group| group.waits_for == Some(Wait::Barrier(id))).then_some(id)
+    }
+}
+
+impl Block {
+    /// A block with no threads yet, for a slot of the wave.
+    pub fn new(slot: usize, kernel: &Kernel) -> Block {
+        let (threads, slot) = (kernel.launch.block.count() as u32, slot as u32);
+        let count = threads.div_ceil(WARP_SIZE as u32);
+        let warp = |index: u32| {
+            let launched = !Mask::MAX.unbounded_shl(threads - index * WARP_SIZE as u32);
+            Warp::new(WarpId { sm: slot % SMS, slot: slot / SMS * count + index }, index, launched)
+        };
+        let shared_size = kernel.shared_end() - SHARED_RESERVED;
+        let memory = BlockMemory {
+            index: Dim3::default(),
+            shared: vec![0; shared_size.div_ceil(8) as usize],
+            shared_size,
+            shared_assigned: vec![false; shared_size.div_ceil(4) as usize],
+            passed: [0; BARRIERS],
+        };
+        Block { position: 0, warps: (0..count).map(warp).collect(), memory }
+    }
+
+    pub fn restart(&mut self, position: u64, kernel: &Kernel) {
+        self.position = position;
+        self.memory.index = kernel.launch.grid.index(position);
+        self.memory.shared_assigned.fill(false);
+        self.memory.passed = [0; BARRIERS];
+        self.warps.iter_mut().for_each(|warp| warp.restart(&kernel.program));
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.warps.iter().any(|warp| warp.live != 0)
+    }
+
+    /// True if no lane can run, so that none ever will.
+    pub fn is_deadlocked(&self) -> bool {
+        self.is_live() && self.warps.iter().flat_map(|warp| &warp.groups).all(|group| group.waits_for.is_some())
+    }
+
+    /// Gives each warp a turn, and more for as long as barriers let them go on. Warps at a breakpoint are added to `hits`;
+    /// any other reason to stop ends the turns at once. Passing over a barrier is optional, for stepping.
+    pub fn run(
+        &mut self,
+        env: &mut Env<'_, '_>,
+        hits: &mut Vec<Hit>,
+        passes_barriers: bool,
+    ) -> Result<(), (WarpId, Pause)> {
+        let earlier_hits = hits.len();
+        self.warps.iter_mut().for_each(|warp| warp.fuel = TURN);
+        loop {
+            let mut is_over = !passes_barriers;
+            for warp in &mut self.warps {
+                match warp.run(env, &mut self.memory) {
+                    Pause::Idle => warp.fuel -= BARRIER_COST,
+                    Pause::OutOfFuel => is_over = true,
+                    Pause::Breakpoint(hit) => hits.push(hit),
+                    pause => return Err((warp.id, pause)),
+                }
+            }
+            if !self.release_barriers(env) || is_over || hits.len() > earlier_hits {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Tells whether any opened. Threads that have exited count as arrived.
+    pub fn release_barriers(&mut self, env: &mut Env<'_, '_>) -> bool {
+        let (mut waiting, mut live) = ([0u32; BARRIERS], 0u32);
+        for warp in self.warps.iter().filter(|warp| warp.live != 0) {
+            live |= 1 << warp.index;
+            warp.barrier().into_iter().for_each(|id| waiting[usize::from(id)] |= 1 << warp.index);
+        }
+        let mut has_released = false;
+        for (id, waiting) in waiting.into_iter().enumerate().filter(|&(_, waiting)| waiting != 0) {
+            let quorum = self.warps[waiting.trailing_zeros() as usize].groups[0].quorum;
+            let passed = &mut self.memory.passed[id];
+            let needed = quorum
+                .map_or(live.count_ones(), |quorum| quorum.saturating_sub(*passed).div_ceil(WARP_SIZE as u32).max(1));
+            if waiting.count_ones() < needed && waiting != live {
+                continue;
+            }
+            let leaving = lanes(waiting).take(needed as usize).fold(0u32, |all, warp| all | 1 << warp);
+            *passed =
+                passed.saturating_sub(quorum.unwrap_or(0).saturating_sub(leaving.count_ones() * WARP_SIZE as u32));
+            self.release(leaving, &env.kernel.program);
+            if let Some(observer) = &mut env.world.observer {
+                observer.barrier_released(self.memory.index, id as u8);
+            }
+            has_released = true;
+        }
+        has_released
+    }
+
+    /// `warps` has a bit for each warp to let go.
+    fn release(&mut self, warps: u32, program: &Program) {
+        let poll_at =
+            |at: u32| if let Op::Barrier(barrier) = &program.code[at as usize].op { barrier.poll } else { None };
+        let (mut yes, mut all) = (0, 0);
+        for index in lanes(warps) {
+            let warp = &mut self.warps[index];
+            for group in 0..warp.groups.len() {
+                let (mask, Some((_, vote, _))) = (warp.groups[group].lanes, poll_at(warp.groups[group].at)) else {
+                    continue;
+                };
+                yes += (warp.registers(group).truths(vote) & mask).count_ones();
+                all += mask.count_ones();
+            }
+        }
+        for index in lanes(warps) {
+            let warp = &mut self.warps[index];
+            for group in 0..warp.groups.len() {
+                if let (mask, Some((poll, _, to))) = (warp.groups[group].lanes, poll_at(warp.groups[group].at)) {
+                    warp.registers(group).set_row(to, &[poll.result(yes, all) as u32; WARP_SIZE], mask);
+                }
+                let group = &mut warp.groups[group];
+                (group.waits_for, group.at) = (None, group.at + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The inner loop: runs one group of lanes for as long as they stay together in one function.
+
+use super::Env;
+use super::access::Access;
+use super::block::BlockMemory;
+use super::storage::{Assigned, Registers};
+use super::warp::{Pause, Warp};
+use crate::ir::{Compute, Op, Operation, Reg, Special, Src, mark, outcome};
+use crate::observer::Site;
+use warpstep_gpu::{Dim3, Hit, Mask, WARP_SIZE, WarpId};
+
+impl Warp {
+    /// Returns the lanes that are to run the control instruction at which the group now stands. None at all means only
+    /// that it is time to pick a group again.
+    pub fn interpret(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, Pause> {
+        let cpu = env.worker.cpu;
+        if env.world.is_debugged || env.world.observer.is_some() {
+            cpu.run(
+                #[inline(always)]
+                || self.run_group::<true>(env, block),
+            )
+        } else {
+            cpu.run(
+                #[inline(always)]
+                || self.run_group::<false>(env, block),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn run_group<const TRACED: bool>(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, Pause> {
+        let program = &*env.kernel.program;
+        let meeting_rank = self.meeting_rank(program);
+        self.storage(&mut env.worker.spare);
+        let (group, storage) = (&mut self.groups[0], self.storage.get_or_insert_default());
+        let (mut registers, mut stack, mut assigned) = storage.frame(group.frame.start, group.frame.end);
+        let (lanes, start, mut at, mut clock) = (group.lanes, group.at, group.at, env.worker.clock);
+        // Writing to lanes that have exited harms nothing, and lets a partial warp write whole rows.
+        let exited = !self.live;
+
+        let step = env.worker.step.filter(|step| step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1);
+        let stop_marks = mark::BREAKPOINT | step.map_or(0, |step| step.until);
+        let usual_marks = stop_marks
+            | if meeting_rank == u32::MAX { 0 } else { mark::JOIN }
+            | if env.world.observer.is_some() { mark::BEGINS } else { 0 };
+        let mut watched = usual_marks | if group.is_reported { mark::BEGINS } else { 0 };
+
+        let result = loop {
+            let instr = &program.code[at as usize];
+            let site = |lanes| Site { block: block.index, warp: self.index, lanes, pc: instr.pc };
+            let marks = instr.marks();
+            if marks & watched != 0 {
+                if marks & mark::JOIN != 0 && instr.rank >= meeting_rank && at != start {
+                    break Ok(0);
+                }
+                if TRACED && marks & mark::BEGINS != 0 {
+                    if std::mem::take(&mut group.is_reported) {
+                        watched = usual_marks;
+                    } else if marks & mark::BREAKPOINT != 0 {
+                        group.is_reported = true;
+                        break Err(Pause::Breakpoint(Hit { warp: self.id, lanes, pc: instr.pc }));
+                    } else if marks & stop_marks != 0 {
+                        break Err(Pause::Stepped);
+                    }
+                    if let Some(observer) = &mut env.world.observer {
+                        observer.instruction(site(lanes));
+                    }
+                }
+            }
+            let mask = instr.guard.map_or(lanes, |guard| {
+                lanes & (registers.truths(Src::Reg(Reg::Predicate(guard.predicate))) ^ guard.invert)
+            });
+            clock += 1;
+            match &instr.op {
+                _ if mask == 0 => {}
+                Op::Nothing => {}
+                Op::Compute(_, code) => code(&mut registers, mask | exited),
+                Op::Waypoint(register) => registers.set_row(Reg::Wide(*register), &[clock; WARP_SIZE], mask | exited),
+                Op::Read(to, special) => {
+                    let place =
+                        Place { block: block.index, warp: self.id, index: self.index, frame: stack.frame, mask, clock };
+                    read_special(*special, *to, &mut registers, place, env);
+                }
+                Op::Sleep => env.worker.activity.polled = true,
+                Op::Load(_) | Op::Store(_) | Op::Atomic(_) => {
+                    let site = site(mask);
+                    let mut access = Access { registers: &mut registers, stack: &mut stack, block, env };
+                    if let Err(trouble) = access.run::<TRACED>(&instr.op, site) {
+                        break Err(Pause::Fault(trouble));
+                    }
+                }
+                Op::Jump(target) if mask == lanes => {
+                    at = *target;
+                    if program.code[at as usize].rank <= instr.rank {
+                        Warp::spend(&mut self.fuel, env);
+                        if self.fuel <= 0 {
+                            break Ok(0);
+                        }
+                    }
+                    continue;
+                }
+                _ => {
+                    if TRACED {
+                        note_assigned(&instr.op, &mut assigned, mask);
+                    }
+                    break Ok(mask);
+                }
+            }
+            if TRACED {
+                note_assigned(&instr.op, &mut assigned, mask);
+            }
+            at += 1;
+        };
+        (group.at, env.worker.clock) = (at, clock);
+        result
+    }
+}
+
+#[inline(always)]
+fn note_assigned(op: &Op, assigned: &mut Assigned<'_>, mask: Mask) {
+    match op {
+        // The compiler copies a variable that has no value yet from a register that it never writes.
+        Op::Compute(compute, _)
+            if let Compute { function, to, from: [Src::Reg(from), ..] } = &**compute
+                && function.operation == Operation::Move =>
+        {
+            let copied = *assigned.of(*from) & mask;
+            *assigned.of(*to) = *assigned.of(*to) & !mask | copied;
+        }
+        _ => op.destinations(|to| *assigned.of(to) |= mask),
+    }
+}
+
+/// Where and when an instruction runs.
+#[derive(Clone, Copy)]
+struct Place {
+    block: Dim3,
+    warp: WarpId,
+    /// Of the warp within its block.
+    index: u32,
+    frame: u32,
+    mask: Mask,
+    clock: u64,
+}
+
+#[inline(always)]
+fn read_special(special: Special, to: Reg, registers: &mut Registers<'_>, place: Place, env: &Env<'_, '_>) {
+    let launch = &env.kernel.launch;
+    let uniform: u64 = match special {
+        Special::Thread(axis) => {
+            return registers.set_row(to, &env.worker.thread_indexes[place.index as usize][axis], place.mask);
+        }
+        Special::Lane => return registers.set_row(to, &std::array::from_fn(|lane| lane as u32), place.mask),
+        Special::LaneMask(wanted) => {
+            let mask_of = |lane: usize| {
+                let parts =
+                    [(outcome::LESS, (1 << lane) - 1), (outcome::EQUAL, 1 << lane), (outcome::GREATER, !1 << lane)];
+                parts.iter().filter(|(outcome, _)| wanted & outcome != 0).fold(0u32, |all, (_, part)| all | part)
+            };
+            return registers.set_row(to, &std::array::from_fn(mask_of), place.mask);
+        }
+        Special::BlockExtent(axis) => launch.block.0[axis].into(),
+        Special::Block(axis) => place.block.0[axis].into(),
+        Special::GridExtent(axis) => launch.grid.0[axis].into(),
+        Special::Active => place.mask.into(),
+        Special::Warp => place.warp.slot.into(),
+        Special::Sm => place.warp.sm.into(),
+        Special::LaunchNumber => launch.number + 1,
+        Special::Clock => place.clock,
+        Special::DynamicSharedSize => env.kernel.dynamic_shared.into(),
+        Special::Frame(offset) => place.frame.wrapping_add(offset).into(),
+    };
+    match to {
+        Reg::Wide(_) => registers.set_row(to, &[uniform; WARP_SIZE], place.mask),
+        _ => registers.set_row(to, &[uniform as u32; WARP_SIZE], place.mask),
+    }
+}

@@ -1,0 +1,216 @@
+//! PTX to the IR, one kernel at a time. An instruction that cannot be lowered becomes [`Op::Unsupported`], so that it
+//! stops only a thread that reaches it.
+
+mod arithmetic;
+mod control;
+mod memory;
+mod modifiers;
+mod names;
+mod order;
+
+use crate::instance::Instance;
+use crate::ir::*;
+use modifiers::Modifiers;
+use names::Names;
+use rustc_hash::FxHashMap;
+use warpstep_commands::limits::SHARED_RESERVED;
+use warpstep_gpu::{Extent, Owner, Pc, Waypoint};
+use warpstep_ptx::{self as ptx, Operand};
+
+/// The waypoints to note in each function.
+pub type Tracked = FxHashMap<Pc, Vec<Waypoint>>;
+
+/// Why an instruction cannot be lowered.
+type Result<T = ()> = std::result::Result<T, String>;
+
+pub fn lower(instance: &Instance, kernel: usize, tracked: &Tracked) -> Program {
+    // Dynamic shared memory follows the static, whose size is known only once all functions have been seen.
+    let program = Builder::build(instance, kernel, tracked, SHARED_RESERVED);
+    let is_settled = |extent: &Extent| extent.size > 0 || extent.start == program.dynamic_shared_start;
+    if program.shared.values().all(is_settled) {
+        return program;
+    }
+    Builder::build(instance, kernel, tracked, program.dynamic_shared_start)
+}
+
+struct Builder<'a> {
+    instance: &'a Instance,
+    program: Program,
+    /// Module functions in the order of their routine numbers; those past the last routine are still to do.
+    queue: Vec<usize>,
+    dynamic_align: u64,
+    calls_pointers: bool,
+}
+
+/// Lowers one function.
+struct Lowering<'a, 'b> {
+    builder: &'b mut Builder<'a>,
+    function: &'a ptx::Function,
+    names: Names<'a>,
+    /// What the current source instruction has become so far.
+    ops: Vec<Op>,
+}
+
+impl<'a> Builder<'a> {
+    fn build(instance: &'a Instance, kernel: usize, tracked: &Tracked, dynamic_shared_start: u64) -> Program {
+        let program = Program {
+            code: Vec::new(),
+            routines: Vec::new(),
+            routine_at: FxHashMap::default(),
+            shared: FxHashMap::default(),
+            static_shared_end: SHARED_RESERVED,
+            dynamic_shared_start,
+        };
+        let mut builder = Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false };
+        builder.routine_number(kernel);
+        while let Some(&function) = builder.queue.get(builder.program.routines.len()) {
+            builder.lower_function(function, tracked);
+        }
+        let mut program = builder.program;
+        program.dynamic_shared_start = program.static_shared_end.next_multiple_of(builder.dynamic_align);
+        program
+    }
+
+    fn routine_number(&mut self, function: usize) -> u32 {
+        *self.program.routine_at.entry(self.instance.entry(function)).or_insert_with(|| {
+            self.queue.push(function);
+            self.queue.len() as u32 - 1
+        })
+    }
+
+    /// A pointer may have been stored by any kernel, so it can lead to any function whose address the module takes.
+    fn allow_pointer_calls(&mut self) {
+        if !std::mem::replace(&mut self.calls_pointers, true) {
+            for function in self.instance.module.functions_pointed_to() {
+                self.routine_number(function);
+            }
+        }
+    }
+
+    fn shared_address(&mut self, index: usize) -> u64 {
+        let variable = &self.instance.module.variables[index];
+        let program = &mut self.program;
+        let place = || {
+            let mut start = program.dynamic_shared_start;
+            if variable.size == 0 {
+                self.dynamic_align = self.dynamic_align.max(variable.align);
+            } else {
+                start = program.static_shared_end.next_multiple_of(variable.align);
+                program.static_shared_end = start + variable.size;
+            }
+            Extent { start, size: variable.size, owner: Owner::Variable(variable.name.clone()) }
+        };
+        program.shared.entry(index).or_insert_with(place).start
+    }
+
+    fn lower_function(&mut self, index: usize, tracked: &Tracked) {
+        let function = &self.instance.module.functions[index];
+        let (address, entry) = (self.instance.entry(index), self.program.code.len() as u32);
+        let mut lowering = Lowering { builder: self, function, names: Names::new(function), ops: Vec::new() };
+        let waypoints = tracked.get(&address).into_iter().flatten();
+        let waypoints: FxHashMap<_, _> = waypoints.map(|&waypoint| (waypoint, lowering.names.hidden_wide())).collect();
+
+        let mut labels = function.labels.iter().zip(0..).peekable();
+        let (mut label_places, mut starts) = (Vec::new(), Vec::new());
+        let last = function.sites.len().saturating_sub(1);
+        for site in 0..=function.sites.len() {
+            let pc = address.plus(site.min(last) as u32);
+            let instr = |op, guard, marks: u8| Instr { op, guard, marks: marks.into(), rank: 0, pc };
+            let code = &mut lowering.builder.program.code;
+            while let Some((_, number)) = labels.next_if(|(label, _)| label.instruction as usize == site) {
+                label_places.push(code.len() as u32);
+                code.extend(waypoints.get(&Waypoint(number)).map(|&register| instr(Op::Waypoint(register), None, 0)));
+            }
+            if site == function.sites.len() {
+                code.push(instr(Op::Return, None, 0));
+                break;
+            }
+            starts.push(code.len() as u32);
+            let guard = lowering.lower_site(site);
+            let ops = lowering.ops.drain(..).enumerate();
+            lowering
+                .builder
+                .program
+                .code
+                .extend(ops.map(|(i, op)| instr(op, guard, if i == 0 { mark::BEGINS } else { 0 })));
+        }
+        let routine =
+            Routine { function: index, address: address.0, entry, starts, waypoints, ..lowering.names.finish() };
+        order::link(&mut self.program.code[entry as usize..], entry, &label_places);
+        self.program.routines.push(routine);
+    }
+}
+
+impl<'a> Lowering<'a, '_> {
+    /// Leaves at least one operation in `ops`, and returns their guard.
+    fn lower_site(&mut self, site: usize) -> Option<Guard> {
+        let module: &'a ptx::Module = &self.builder.instance.module;
+        self.names.begin_instruction(self.function.sites[site].scope);
+        let mut guard = None;
+        let result =
+            module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|instruction| {
+                guard = instruction.guard.as_ref().map(|operand| self.guard(operand)).transpose()?;
+                let mut modifiers = Modifiers::new(instruction.modifiers);
+                self.instruction(instruction.opcode, &mut modifiers, &instruction.operands)?;
+                modifiers.finish()
+            });
+        if let Err(reason) = result {
+            self.ops.clear();
+            self.ops.push(Op::Unsupported(format!("`{}`: {reason}", module.text(self.function, site)).into()));
+        } else if self.ops.is_empty() {
+            self.ops.push(Op::Nothing);
+        }
+        guard
+    }
+
+    fn guard(&mut self, operand: &Operand<'a>) -> Result<Guard> {
+        match (operand, self.names.register_in(operand)?) {
+            (Operand::Not(_), Reg::Predicate(predicate)) => Ok(Guard { predicate, invert: !0 }),
+            (_, Reg::Predicate(predicate)) => Ok(Guard { predicate, invert: 0 }),
+            _ => Err("the guard is not a predicate".into()),
+        }
+    }
+
+    fn instruction(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        match opcode {
+            "ld" | "ldu" => self.load(modifiers, operands),
+            "st" => self.store(modifiers, operands),
+            "atom" | "red" => self.atomic(modifiers, operands, opcode == "atom"),
+            "cvta" => self.convert_address(modifiers, operands),
+            "isspacep" => self.test_space(modifiers, operands),
+            "bra" | "brx" => self.branch(modifiers, operands),
+            "call" => self.call(modifiers, operands),
+            "bar" | "barrier" if !modifiers.take("warp") => self.barrier(modifiers, operands),
+            "bar" | "shfl" | "vote" | "match" | "redux" => self.collective(opcode, modifiers, operands),
+            "ret" | "exit" | "trap" | "nanosleep" | "activemask" => self.simple_control(opcode, modifiers, operands),
+            // One thread runs at a time, so memory is always in order; caches and counters do not exist.
+            "membar" | "fence" | "prefetch" | "prefetchu" | "pmevent" => {
+                modifiers.take_all();
+                Ok(())
+            }
+            "mov" => self.mov(modifiers, operands),
+            "cvt" => self.convert(modifiers, operands),
+            "set" | "setp" => self.compare(modifiers, operands, opcode == "set"),
+            _ => self.arithmetic(opcode, modifiers, operands),
+        }
+    }
+
+    fn emit(&mut self, function: Function, to: Reg, sources: &[Src]) {
+        let from = std::array::from_fn(|index| sources.get(index).copied().unwrap_or(Src::Constant(0)));
+        let compute = Compute { function, to, from };
+        self.ops.push(Op::Compute(Box::new(compute), crate::math::compile(compute)));
+    }
+
+    /// Computes into a scratch register.
+    fn temporary(&mut self, operation: Operation, ty: Type, sources: &[Src]) -> Src {
+        let is_test = matches!(operation, Operation::Compare(_) | Operation::CarryOut | Operation::BorrowOut);
+        let to = self.names.scratch(if is_test { Type::Bool } else { ty });
+        self.emit(Function::plain(operation, ty), to, sources);
+        Src::Reg(to)
+    }
+}
+
+/// The operands of an instruction that takes exactly `N`.
+fn exactly<'a, 'b, const N: usize>(operands: &'b [Operand<'a>]) -> Result<&'b [Operand<'a>; N]> {
+    operands.try_into().map_err(|_| format!("expected {N} operands"))
+}

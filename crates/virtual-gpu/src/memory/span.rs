@@ -1,0 +1,140 @@
+//! Reads and writes a whole warp's addresses after checking them once.
+//!
+//! Invariants: a [`Span`] covers memory that is valid for its lifetime. A [`Checked`] exists only if `size` bytes at
+//! each of its 32 offsets, those of idle lanes included, lie within its span.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
+use warpstep_commands::arena::Arena;
+use warpstep_gpu::{Mask, WARP_SIZE, lanes};
+
+pub type Offsets = [u32; WARP_SIZE];
+
+/// How many lanes one vector load serves.
+const CHUNK: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    start: *mut u8,
+    length: u64,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+pub struct Checked<'a> {
+    span: Span<'a>,
+    offsets: &'a Offsets,
+    size: u32,
+}
+
+/// Integers, for which any bytes are a value.
+pub trait Plain: Copy + Default {}
+impl Plain for u8 {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+
+impl<'a> Span<'a> {
+    /// The first `length` bytes of `words`, which are words only to be aligned.
+    #[inline(always)]
+    pub fn of_words(words: &'a mut [u64], length: u64) -> Self {
+        Span { start: words.as_mut_ptr().cast(), length: length.min(words.len() as u64 * 8), memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn of_arena(arena: &'a Arena, address: u64, length: u64) -> Self {
+        Span { start: arena.pointer(address, length), length, memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn check(self, offsets: &'a Offsets, size: u32) -> Option<Checked<'a>> {
+        let highest = offsets.iter().fold(0, |highest, &offset| highest.max(offset));
+        (u64::from(highest) + u64::from(size) <= self.length.min(1 << 31)).then_some(Checked {
+            span: self,
+            offsets,
+            size,
+        })
+    }
+}
+
+impl Checked<'_> {
+    /// The address of element `index` at offset 0.
+    #[inline(always)]
+    fn element<T>(&self, index: usize) -> *mut T {
+        assert!((index + 1) * size_of::<T>() <= self.size as usize);
+        self.span.start.cast::<T>().wrapping_add(index)
+    }
+
+    /// Hardware gathers are slow, and most runs of lanes read either one address or adjacent ones.
+    #[inline(always)]
+    pub fn gather<T: Plain>(&self, index: usize) -> [T; WARP_SIZE] {
+        let element = self.element::<T>(index);
+        let mut values = [T::default(); WARP_SIZE];
+        for (values, offsets) in values.as_chunks_mut::<CHUNK>().0.iter_mut().zip(self.offsets.as_chunks::<CHUNK>().0) {
+            let at = |offset: u32| element.wrapping_byte_add(offset as usize);
+            // SAFETY: each branch reads just the elements at this chunk's offsets.
+            unsafe {
+                if has_stride(offsets, size_of::<T>()) {
+                    *values = at(offsets[0]).cast::<[T; CHUNK]>().read_unaligned();
+                } else if has_stride(offsets, 0) {
+                    *values = [at(offsets[0]).read_unaligned(); CHUNK];
+                } else {
+                    for (value, &offset) in values.iter_mut().zip(offsets) {
+                        *value = at(offset).read_unaligned();
+                    }
+                }
+            }
+        }
+        values
+    }
+
+    #[inline(always)]
+    pub fn scatter<T: Plain>(&self, index: usize, values: &[T; WARP_SIZE], mask: Mask) {
+        let element = self.element::<T>(index);
+        let at = |lane: usize| element.wrapping_byte_add(self.offsets[lane] as usize);
+        // SAFETY: each branch writes just the elements at the offsets.
+        unsafe {
+            if mask == !0 && has_stride(self.offsets, size_of::<T>()) {
+                at(0).cast::<[T; WARP_SIZE]>().write_unaligned(*values);
+            } else {
+                lanes(mask).for_each(|lane| at(lane).write_unaligned(values[lane]));
+            }
+        }
+    }
+
+    /// Atomically replaces one lane's value, which the host may be updating too. Returns the old and the new one.
+    pub fn update(&self, lane: usize, function: impl Fn(u64) -> u64) -> (u64, u64) {
+        let mut new = 0;
+        let mut function = |old| {
+            new = function(old);
+            new
+        };
+        let pointer = self.span.start.wrapping_add(self.offsets[lane] as usize);
+        assert!((pointer as usize).is_multiple_of(self.size as usize));
+        macro_rules! update {
+            ($atomic:ty) => {
+                // SAFETY: the place is in bounds and, as just asserted, aligned.
+                unsafe { <$atomic>::from_ptr(pointer.cast()) }
+                    .update(SeqCst, SeqCst, |old| function(old.into()) as _)
+                    .into()
+            };
+        }
+        let old = match self.size {
+            2 => update!(AtomicU16),
+            4 => update!(AtomicU32),
+            8 => update!(AtomicU64),
+            size => unreachable!("lowering makes no atomic of {size} bytes"),
+        };
+        (old, new)
+    }
+}
+
+/// Offsets are below 2^31, so the sums cannot wrap.
+#[inline(always)]
+fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
+    let mut difference = 0;
+    for (index, &offset) in offsets.iter().enumerate() {
+        difference |= offset ^ offsets[0].wrapping_add((index * stride) as u32);
+    }
+    difference == 0
+}

@@ -1,0 +1,114 @@
+//! One process of the user's program, and the machine that serves it.
+
+use crate::machine::{Machine, Rejected};
+use rustix::net::{RecvFlags, recv};
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+use warpstep_commands::{Command, Question, Request, Status, Welcome, wire};
+use warpstep_gpu::Event;
+
+/// Beyond this many waiting requests, the program blocks until we catch up.
+const MAX_QUEUED: usize = 4096;
+
+pub struct Client {
+    pub socket: UnixStream,
+    pub machine: Machine,
+    pub has_hung_up: bool,
+    /// Some of its kernels could not be run, through no fault of the program's logic.
+    pub was_let_down: bool,
+    pid: i32,
+    devices: u32,
+    received: Vec<u8>,
+    requests: VecDeque<Request>,
+    events: BTreeMap<u64, Instant>,
+}
+
+impl Client {
+    pub fn new(socket: UnixStream, pid: i32, devices: u32, machine: Machine) -> Client {
+        let (received, requests, events) = Default::default();
+        Client { socket, machine, has_hung_up: false, was_let_down: false, pid, devices, received, requests, events }
+    }
+
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Takes in what has arrived, without waiting.
+    pub fn receive(&mut self) {
+        while !self.has_hung_up && self.requests.len() < MAX_QUEUED {
+            self.received.reserve(64 << 10);
+            match recv(&self.socket, rustix::buffer::spare_capacity(&mut self.received), RecvFlags::DONTWAIT) {
+                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => return,
+                Ok((0, _)) | Err(_) => self.has_hung_up = true,
+                Ok(_) => {}
+            }
+            let mut rest = &self.received[..];
+            while wire::is_complete(rest) && !self.has_hung_up {
+                match wire::read(&mut rest) {
+                    Ok(request) => self.requests.push_back(request),
+                    Err(_) => self.has_hung_up = true,
+                }
+            }
+            self.received.drain(..self.received.len() - rest.len());
+        }
+    }
+
+    /// True if the process's only thread waits for our answer.
+    pub fn is_idle(&self) -> bool {
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
+        matches!(self.requests.back(), Some(Request::Ask(_))) && threads() == 1
+    }
+
+    /// Serves the next request, and returns what a debugger should hear of it.
+    pub fn serve(&mut self) -> Option<Event> {
+        let result = match self.requests.pop_front()? {
+            Request::Do(command) => {
+                let loading = if let Command::LoadModule { module, .. } = command { Some(module) } else { None };
+                self.machine.apply(command).map(|()| match loading.and_then(|module| self.machine.module(module)) {
+                    Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
+                    None => self.machine.grid.is_some().then_some(Event::LaunchBegan),
+                })
+            }
+            Request::Uploaded(rows) => self.machine.note_upload(rows).map(|()| None),
+            Request::RecordEvent(event) => Ok(self.events.insert(event, Instant::now()).and(None)),
+            Request::DestroyEvent(event) => Ok(self.events.remove(&event).and(None)),
+            Request::Notice(text) => Ok(Some(Event::Notice(text))),
+            // A failed reply means that the process is gone, which the next `receive` finds.
+            Request::Ask(question) => Ok(self.answer(question).unwrap_or(None)),
+        };
+        result.unwrap_or_else(|rejected: Rejected| {
+            self.was_let_down = true;
+            Some(Event::Notice(rejected.to_string()))
+        })
+    }
+
+    fn answer(&mut self, question: Question) -> io::Result<Option<Event>> {
+        let (socket, machine) = (&self.socket, &mut self.machine);
+        match question {
+            Question::Hello => {
+                wire::write(socket, &Welcome { devices: self.devices, arena_path: machine.arena().path() })?
+            }
+            Question::Kernel { module, device, name } => {
+                let kernel = machine.describe_kernel(module, device, &name);
+                wire::write(socket, &kernel)?;
+                if let Err(Status::InvalidDeviceFunction) = kernel {
+                    self.was_let_down = true;
+                    return Ok(Some(Event::Notice(format!("the program holds no PTX for the kernel {name}"))));
+                }
+            }
+            Question::Variable { module, device, name } => {
+                wire::write(socket, &machine.describe_variable(module, device, &name))?
+            }
+            Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
+            Question::Elapsed(start, end) => {
+                let milliseconds = |(start, end): (&Instant, &Instant)| {
+                    (end.duration_since(*start).as_secs_f32() - start.duration_since(*end).as_secs_f32()) * 1e3
+                };
+                wire::write(socket, &self.events.get(&start).zip(self.events.get(&end)).map(milliseconds))?;
+            }
+        }
+        Ok(None)
+    }
+}

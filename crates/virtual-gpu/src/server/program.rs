@@ -1,0 +1,68 @@
+//! The user's program as a process: started with the agent preloaded, and never left behind.
+//!
+//! Invariant: between `fork` and `exec`, only async-signal-safe system calls are made.
+#![allow(unsafe_code)]
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command};
+use warpstep_commands::SOCKET_VARIABLE;
+use warpstep_gpu::Exit;
+
+pub struct Program {
+    child: Child,
+    pub listener: UnixListener,
+    /// The program and its children load the agent from this descriptor.
+    _agent: File,
+}
+
+impl Program {
+    /// Under a debugger the program ignores Ctrl-C, which is meant for us.
+    pub fn start(mut command: Command, agent_library: &[u8], is_debugged: bool) -> io::Result<Program> {
+        let mut agent = File::from(memfd_create("warpstep-agent", MemfdFlags::CLOEXEC)?);
+        agent.write_all(agent_library)?;
+        let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        listener.set_nonblocking(true)?;
+
+        // Ours goes last, because a sanitizer's runtime insists on being first.
+        let mut preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+        preload.push(format!(" /proc/{}/fd/{}", std::process::id(), agent.as_raw_fd()));
+        command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, name);
+        let prepare = move || {
+            if is_debugged {
+                // SAFETY: ignoring a signal installs no handler.
+                unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
+            }
+            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+        };
+        // SAFETY: the module's invariant.
+        let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        Ok(Program { child, listener, _agent: agent })
+    }
+
+    /// A newly connected process and its id. Anyone can reach an abstract socket, so other users are turned away.
+    pub fn accept(&self) -> Option<(UnixStream, i32)> {
+        let (socket, _) = self.listener.accept().ok()?;
+        let peer = rustix::net::sockopt::socket_peercred(&socket).ok()?;
+        (peer.uid == rustix::process::geteuid()).then_some((socket, peer.pid.as_raw_nonzero().get()))
+    }
+
+    pub fn exit(&mut self) -> Option<Exit> {
+        let status = self.child.try_wait().ok()??;
+        status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
