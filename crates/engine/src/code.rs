@@ -1,0 +1,191 @@
+//! The program's device code: the modules that it has loaded, and, to name things before that, those in its file.
+
+use crate::data::{CodeSite, Instruction, Location, SourceLine};
+use crate::{Error, Result, Session, refuse};
+use object::{Object, ObjectSection};
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use warpstep_gpu::Pc;
+use warpstep_ptx::{Module, fatbin};
+use warpstep_symbols::{CodePlace, Line, Scope, SourceFrame, Symbols, source};
+
+pub struct Code {
+    executable: PathBuf,
+    pub loaded: Vec<Symbols>,
+    /// Their addresses mean nothing to the GPU.
+    in_file: OnceCell<Result<Vec<Symbols>>>,
+}
+
+pub fn source_line(line: &Line) -> SourceLine {
+    SourceLine { file: line.file.to_string(), number: line.number }
+}
+
+pub fn site_of(pc: Pc, frame: &SourceFrame) -> CodeSite {
+    CodeSite { pc, function: frame.function.to_string(), line: frame.line.as_ref().map(source_line) }
+}
+
+/// A script or an interpreter has no device code, and that is no error.
+fn read_modules(executable: &Path) -> Result<Vec<Symbols>> {
+    let bytes = std::fs::read(executable).unwrap_or_default();
+    let Ok(file) = object::File::parse(&*bytes) else { return Ok(Vec::new()) };
+    let (mut modules, mut problem) = (Vec::new(), None);
+    for section in ["__nv_relfatbin", ".nv_fatbin"].into_iter().filter_map(|name| file.section_by_name(name)) {
+        for fatbin in
+            fatbin::split_section(section.data().unwrap_or_default()).map_err(|error| Error(error.to_string()))?
+        {
+            match Module::from_fatbins(&[fatbin]) {
+                Ok(module) => modules.push(Symbols::new(Arc::new(module), Pc((modules.len() as u64 + 1) << 34))),
+                Err(error) => problem = Some(Error(error.to_string())),
+            }
+        }
+    }
+    problem.filter(|_| modules.is_empty()).map_or(Ok(modules), Err)
+}
+
+impl Code {
+    pub fn new(executable: PathBuf) -> Code {
+        Code { executable, loaded: Vec::new(), in_file: OnceCell::new() }
+    }
+
+    pub fn in_file(&self) -> Result<&[Symbols]> {
+        self.in_file.get_or_init(|| read_modules(&self.executable)).as_deref().map_err(Clone::clone)
+    }
+
+    /// The file is read only if the loaded modules are not enough.
+    pub fn all(&self) -> impl Iterator<Item = &Symbols> {
+        self.loaded.iter().chain(std::iter::once(self).flat_map(|code| code.in_file().unwrap_or_default()))
+    }
+
+    pub fn symbols(&self, pc: Pc) -> Option<&Symbols> {
+        self.all().find(|symbols| symbols.contains(pc))
+    }
+
+    pub fn frames(&self, pc: Pc) -> Vec<SourceFrame> {
+        self.symbols(pc).map(|symbols| symbols.frames(pc)).unwrap_or_default()
+    }
+
+    pub fn site(&self, CodePlace { pc, inner_frames }: CodePlace) -> CodeSite {
+        self.frames(pc)
+            .get(inner_frames)
+            .map_or(CodeSite { pc, function: "??".into(), line: None }, |frame| site_of(pc, frame))
+    }
+
+    pub fn scope(&self, place: CodePlace) -> Scope<'_> {
+        self.symbols(place.pc).map(|symbols| symbols.scope(place)).unwrap_or_default()
+    }
+
+    /// The innermost place on a call stack that is in the user's own code.
+    pub fn user_site(&self, stack: &[Pc]) -> Option<CodeSite> {
+        let in_user_code =
+            |&pc: &Pc| self.frames(pc).iter().find(|frame| frame.is_user_code()).map(|frame| site_of(pc, frame));
+        stack
+            .iter()
+            .find_map(in_user_code)
+            .or_else(|| Some(self.site(CodePlace { pc: *stack.first()?, inner_frames: 0 })))
+    }
+
+    /// Those in loaded modules, or else those in the file.
+    pub fn places(&self, location: &Location) -> Vec<CodePlace> {
+        let within =
+            |modules: &[Symbols]| modules.iter().flat_map(|symbols| places_in(symbols, location)).collect::<Vec<_>>();
+        Some(within(&self.loaded))
+            .filter(|places| !places.is_empty())
+            .unwrap_or_else(|| within(self.in_file().unwrap_or_default()))
+    }
+}
+
+/// The location must have been through [`Session::pin_down`].
+pub fn places_in(symbols: &Symbols, location: &Location) -> Vec<CodePlace> {
+    match location {
+        Location::Line { file: Some(file), number } => symbols.line_places(file, *number),
+        Location::Function(name) => symbols.function_places(name),
+        &Location::Address(pc) if symbols.contains(pc) => vec![CodePlace { pc, inner_frames: 0 }],
+        _ => Vec::new(),
+    }
+}
+
+impl Session {
+    /// Makes a location independent of where the focus is.
+    pub(crate) fn pin_down(&self, location: Location) -> Result<Location> {
+        Ok(match location {
+            Location::Line { file: None, number } => Location::Line { file: Some(self.current_line()?.file), number },
+            Location::Here => Location::Address(self.selected()?.place.pc),
+            other => other,
+        })
+    }
+
+    /// The selected frame's line, or else the beginning of the first kernel.
+    pub fn current_line(&self) -> Result<SourceLine> {
+        if let Some(line) = self.selected().ok().and_then(|frame| self.code.site(frame.place).line) {
+            return Ok(line);
+        }
+        self.code.in_file()?;
+        match self.code.all().find_map(|symbols| symbols.files().first().map(source_line)) {
+            Some(line) => Ok(line),
+            None => refuse("No device code with source lines is known. Build with -G or -lineinfo."),
+        }
+    }
+
+    pub fn find_line(&self, location: Location) -> Result<SourceLine> {
+        let location = self.pin_down(location)?;
+        let found = match &location {
+            Location::Line { file: Some(file), number } => self
+                .code
+                .all()
+                .find_map(|symbols| symbols.find_file(file))
+                .map(|file| SourceLine { file: file.to_string(), number: *number }),
+            _ => self.code.places(&location).into_iter().find_map(|place| self.code.site(place).line),
+        };
+        found.ok_or_else(|| Error(format!("No device code with source lines matches {location}.")))
+    }
+
+    /// The lines of a source file, and whether it is newer than the program.
+    pub fn source(&self, file: &str) -> Result<(Vec<String>, bool)> {
+        let lines = source::read_lines(file.as_ref()).map_err(|error| Error(format!("{file}: {error}")))?;
+        let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+        let has_own_code =
+            self.code.in_file.get().is_some_and(|modules| modules.as_ref().is_ok_and(|modules| !modules.is_empty()));
+        Ok((lines, has_own_code && modified(file.as_ref()) > modified(&self.code.executable)))
+    }
+
+    /// The function at a location.
+    pub fn disassemble(&self, location: Location) -> Result<Vec<Instruction>> {
+        let location = self.pin_down(location)?;
+        let found =
+            self.code.places(&location).first().and_then(|place| Some((place.pc, self.code.symbols(place.pc)?)));
+        let (pc, symbols) = found.ok_or_else(|| Error(format!("No device code matches {location}.")))?;
+        let (labels, current) = (symbols.labels(pc), self.selected().ok().map(|frame| frame.place.pc));
+        let describe = |(pc, text): (Pc, String)| {
+            let from_here = &labels[labels.partition_point(|&(at, _)| at < pc)..];
+            Instruction {
+                pc,
+                labels: from_here.iter().take_while(|&&(at, _)| at == pc).map(|(_, name)| name.to_string()).collect(),
+                text,
+                line: self.code.site(CodePlace { pc, inner_frames: 0 }).line,
+                is_current: current == Some(pc),
+            }
+        };
+        Ok(symbols.instructions(pc).map(describe).collect())
+    }
+
+    /// The names of functions and source files, for completion.
+    pub fn location_names(&self) -> Vec<String> {
+        let files = self.code.all().flat_map(Symbols::files).map(|line| source_line(&line).file_name().to_string());
+        self.code.all().flat_map(Symbols::function_names).map(String::from).chain(files).collect()
+    }
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Location::Line { file: Some(file), number } => {
+                SourceLine { file: file.clone(), number: *number }.fmt(formatter)
+            }
+            Location::Line { number, .. } => write!(formatter, "line {number}"),
+            Location::Function(name) => formatter.write_str(name),
+            Location::Address(pc) => write!(formatter, "*{pc}"),
+            Location::Here => formatter.write_str("the current place"),
+        }
+    }
+}

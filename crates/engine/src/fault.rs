@@ -1,0 +1,103 @@
+//! Faults in words.
+
+use crate::data::FaultReport;
+use crate::{Error, Result, Session};
+use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Fault, Owner, Space, Stuck, Wait};
+use warpstep_symbols::{CodePlace, plain_name};
+
+/// How many of the places at which threads wait are named.
+const MAX_PLACES: usize = 8;
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn describe_access(access: &BadAccess) -> String {
+    let verb = match access.direction {
+        Direction::Read => "read of",
+        Direction::Write => "write to",
+        Direction::Atomic => "atomic on",
+    };
+    format!("{}-byte {verb} {} memory at address {:#x}", access.size, access.space, access.address)
+}
+
+fn describe_position(access: &BadAccess) -> String {
+    let Some(Extent { start, size, owner }) = &access.nearest else {
+        return match (access.space, access.address) {
+            (Space::Shared, _) => "the kernel has no shared memory".into(),
+            (_, ..0x10_0000) => "no allocation is near: this looks like a null pointer".into(),
+            _ => "no allocation is near: this may be a host pointer, or a wild one".into(),
+        };
+    };
+    let what = match owner {
+        Owner::Variable(name) => format!("variable `{}`", plain_name(name).rsplit("::").next().unwrap_or_default()),
+        Owner::Described(what) => what.clone(),
+    };
+    let address = if access.space == Space::Shared && access.address >> 32 == 0 {
+        (access.address as i32).into()
+    } else {
+        access.address as i64
+    };
+    let offset = address.wrapping_sub(*start as i64);
+    let position = match u64::try_from(offset) {
+        Err(_) => format!("{} before the start of", counted(offset.unsigned_abs(), "byte")),
+        Ok(offset) if offset >= *size => format!("{} past the end of", counted(offset - size, "byte")),
+        Ok(offset) => format!("{} into", counted(offset, "byte")),
+    };
+    format!("that is {position} the {size}-byte {what} at {start:#x}")
+}
+
+impl Session {
+    pub(crate) fn report(&self, fault: &Fault) -> Result<FaultReport> {
+        let gpu = self.gpu()?;
+        let (launch, thread) = gpu
+            .launch()
+            .zip(gpu.coordinates(fault.lane))
+            .ok_or_else(|| Error("The faulting thread is gone.".into()))?;
+        let of_access = |access| vec![describe_access(access), describe_position(access)];
+        let (title, details) = match &fault.cause {
+            Cause::IllegalAddress(access) => ("illegal address", of_access(access)),
+            Cause::Misaligned(access) => ("misaligned address", of_access(access)),
+            Cause::WrongSpace(access) => ("access that this address space does not allow", of_access(access)),
+            Cause::BadFree(address) => ("invalid free", vec![format!("{address:#x} is not a live block from malloc")]),
+            Cause::BadTarget(target) => {
+                ("invalid target", vec![format!("{target:#x} names no function, branch target or barrier")])
+            }
+            Cause::Assert { condition } => ("failed assertion", vec![format!("`{condition}` is false")]),
+            Cause::Trap => ("trap", Vec::new()),
+            Cause::StackOverflow { calls, limit } => {
+                let advice = "cudaDeviceSetLimit(cudaLimitStackSize, …) raises the limit for recursion";
+                (
+                    "stack overflow",
+                    vec![
+                        format!("at a depth of {}, the stack passes {limit} bytes", counted(*calls as u64, "call")),
+                        advice.into(),
+                    ],
+                )
+            }
+            Cause::Deadlock(places) => ("deadlock", self.describe_waits(places)),
+            Cause::Unsupported(what) => ("unsupported code", vec![format!("the virtual GPU cannot run {what}")]),
+        };
+        let kernel = self.code.frames(launch.entry).len().saturating_sub(1);
+        let kernel = self.code.site(CodePlace { pc: launch.entry, inner_frames: kernel }).function;
+        Ok(FaultReport { title: title.into(), kernel, thread, details })
+    }
+
+    fn describe_waits(&self, places: &[Stuck]) -> Vec<String> {
+        let Ok(gpu) = self.gpu() else { return Vec::new() };
+        let describe = |stuck: &Stuck| {
+            let doing = match stuck.waits_for {
+                None => "spinning".into(),
+                Some(Wait::Barrier(id)) => format!("waiting at barrier {id}"),
+                Some(Wait::Lanes) => "waiting for other lanes".into(),
+            };
+            let (site, first) = (self.code.user_site(&gpu.call_stack(stuck.example))?, gpu.coordinates(stuck.example)?);
+            Some(format!("{} {doing} in {site}, such as {first}", counted(stuck.threads, "thread")))
+        };
+        let more = places
+            .len()
+            .checked_sub(MAX_PLACES + 1)
+            .map(|more| format!("and {}", counted(more as u64 + 1, "other place")));
+        places.iter().take(MAX_PLACES).filter_map(describe).chain(more).collect()
+    }
+}

@@ -1,0 +1,187 @@
+//! The thread in focus and its frames.
+
+use crate::data::{self, Coordinates, Frame, Variable};
+use crate::{Error, Result, Session, refuse};
+use warpstep_gpu::{Activation, Dim3, Lane, Pc, Thread, WARP_SIZE};
+use warpstep_symbols::{CodePlace, Format, Reader, show};
+
+/// It lasts until the next launch, even after its thread has exited.
+#[derive(Clone, Copy)]
+pub struct Focus {
+    pub lane: Lane,
+    pub thread: Thread,
+    /// Inlined calls that begin at this very instruction, and that the user has not stepped into.
+    pub hidden_frames: usize,
+    pub selected: usize,
+}
+
+/// A source frame of one thread.
+#[derive(Clone, Copy)]
+pub struct FrameRef {
+    pub activation: Activation,
+    pub place: CodePlace,
+    pub is_inlined: bool,
+    pub is_user_code: bool,
+}
+
+impl Session {
+    /// The focus, if its thread is still there.
+    pub(crate) fn live_focus(&self) -> Result<Focus> {
+        let gpu = self.gpu()?;
+        let Some(focus) = self.focus.filter(|_| gpu.launch().is_some()) else {
+            return refuse("No kernel is running. Set a breakpoint in one, and continue.");
+        };
+        if gpu.coordinates(focus.lane) != Some(focus.thread) || gpu.call_stack(focus.lane).is_empty() {
+            return refuse("The thread in focus has exited. Pick another with `cuda block B thread T`, or continue.");
+        }
+        Ok(focus)
+    }
+
+    /// Innermost first.
+    pub(crate) fn frames_of(&self, lane: Lane) -> impl Iterator<Item = FrameRef> {
+        let stack: Vec<Pc> = self.gpu().map(|gpu| gpu.call_stack(lane)).unwrap_or_default();
+        stack.into_iter().enumerate().flat_map(move |(depth, pc)| {
+            let frames = self.code.frames(pc).into_iter().enumerate();
+            frames.map(move |(inner_frames, frame)| FrameRef {
+                activation: Activation { lane, depth },
+                place: CodePlace { pc, inner_frames },
+                is_inlined: frame.copy != 0,
+                is_user_code: frame.is_user_code(),
+            })
+        })
+    }
+
+    pub(crate) fn visible_frames(&self) -> Result<impl Iterator<Item = FrameRef>> {
+        self.live_focus().map(|focus| self.frames_of(focus.lane).skip(focus.hidden_frames))
+    }
+
+    pub(crate) fn selected(&self) -> Result<FrameRef> {
+        self.visible_frames()?.nth(self.live_focus()?.selected).ok_or_else(|| Error("No stack.".into()))
+    }
+
+    /// Tells whether that is another thread than before.
+    pub(crate) fn put_focus(&mut self, lane: Lane, hidden_frames: usize) -> bool {
+        let previous = self.focus.take().map(|focus| focus.thread);
+        let thread = self.gpu().ok().and_then(|gpu| gpu.coordinates(lane));
+        self.focus = thread.map(|thread| Focus { lane, thread, hidden_frames, selected: 0 });
+        previous != thread
+    }
+
+    /// A thread may be caught inside `atomicAdd` or `assert`; users want to see the line that called it.
+    pub(crate) fn select_user_frame(&mut self) {
+        let selected = self.visible_frames().ok().and_then(|mut frames| frames.position(|frame| frame.is_user_code));
+        if let Some(focus) = &mut self.focus {
+            focus.selected = selected.unwrap_or(0);
+        }
+    }
+
+    pub fn focus(&self) -> Result<data::Focus> {
+        let (Focus { lane, thread, .. }, launch) = (self.live_focus()?, self.gpu()?.launch());
+        launch.map(|launch| data::Focus { launch: launch.clone(), thread, lane }).ok_or_else(crate::not_running)
+    }
+
+    /// What is left open keeps its value.
+    pub fn move_focus(&mut self, wanted: &Coordinates) -> Result<(data::Focus, Frame)> {
+        let gpu = self.gpu()?;
+        let (Some(launch), Some(now)) = (gpu.launch(), self.focus) else { return refuse("No kernel is running.") };
+        if wanted.kernel.is_some_and(|kernel| kernel != launch.number)
+            || wanted.device.is_some_and(|device| device != launch.device)
+        {
+            return refuse(format!("Only kernel {} on device {} is running.", launch.number, launch.device));
+        }
+        let lane = if wanted.block != [None; 3] || wanted.thread != [None; 3] {
+            let merge =
+                |wanted: [Option<u32>; 3], now: Dim3| Dim3([0, 1, 2].map(|axis| wanted[axis].unwrap_or(now.0[axis])));
+            self.find_thread(Thread {
+                block: merge(wanted.block, now.thread.block),
+                thread: merge(wanted.thread, now.thread.thread),
+            })?
+        } else {
+            now.lane
+        };
+        let warp = data::WarpId { sm: wanted.sm.unwrap_or(lane.warp.sm), slot: wanted.warp.unwrap_or(lane.warp.slot) };
+        let lane = Lane { warp, index: wanted.lane.unwrap_or(lane.index) };
+        if gpu.call_stack(lane).is_empty() {
+            let place = format!("sm {}, warp {}, lane {}", warp.sm, warp.slot, lane.index);
+            return refuse(format!("No live thread is on {place}. `info cuda warps` lists the warps."));
+        }
+        let is_alongside = gpu.call_stack(lane) == gpu.call_stack(now.lane);
+        self.put_focus(lane, if is_alongside { now.hidden_frames } else { 0 });
+        self.select_user_frame();
+        Ok((self.focus()?, self.frame()?))
+    }
+
+    fn find_thread(&self, wanted: Thread) -> Result<Lane> {
+        let gpu = self.gpu()?;
+        let launch = gpu.launch().ok_or_else(crate::not_running)?;
+        let span =
+            |first: Dim3, last: Dim3| if first == last { first.to_string() } else { format!("{first} to {last}") };
+        let warps: Vec<_> = gpu.warps().into_iter().filter(|warp| warp.block == wanted.block).collect();
+        if warps.is_empty() {
+            let ranges = self.blocks(&data::Filter::default())?;
+            let resident: Vec<_> = ranges.iter().map(|range| span(range.first.block, range.last.block)).collect();
+            let advice = match launch.grid.position(wanted.block) {
+                Some(_) => "To stop in a later block, set a breakpoint with a condition on blockIdx.".into(),
+                None => format!("The grid's size is {}.", launch.grid),
+            };
+            return refuse(format!(
+                "Block {} is not resident. Resident blocks: {}. {advice}",
+                wanted.block,
+                resident.join(", ")
+            ));
+        }
+        let position = launch.block.position(wanted.thread).map(|position| position as usize);
+        let lane = position.and_then(|position| {
+            Some(Lane { warp: warps.get(position / WARP_SIZE)?.id, index: (position % WARP_SIZE) as u32 })
+        });
+        lane.filter(|&lane| !gpu.call_stack(lane).is_empty()).ok_or_else(|| {
+            let coordinates = Coordinates { block: wanted.block.0.map(Some), ..Coordinates::default() };
+            let ranges =
+                self.thread_ranges(&data::Filter { coordinates, breakpoint: None }, |_, _| ()).unwrap_or_default();
+            let live: Vec<_> = ranges.iter().map(|range| span(range.first.thread, range.last.thread)).collect();
+            let problem = if position.is_some() { "has exited" } else { "does not exist" };
+            Error(format!(
+                "Thread {} of block {} {problem}. Live threads: {}.",
+                wanted.thread,
+                wanted.block,
+                live.join(", ")
+            ))
+        })
+    }
+
+    pub(crate) fn variables_in(&self, frame: FrameRef, parameters: bool, is_brief: bool) -> Result<Vec<Variable>> {
+        let (reader, format) =
+            (Reader::Thread(self.gpu()?, frame.activation), Format { is_brief, ..Format::default() });
+        let values = self.code.scope(frame.place).values(parameters, reader).into_iter();
+        let shown = |object| show(object, format, reader).unwrap_or_else(|error| format!("<{error}>"));
+        Ok(values.map(|named| Variable { name: named.name, value: shown(named.object) }).collect())
+    }
+
+    fn describe(&self, index: usize, frame: FrameRef) -> Result<Frame> {
+        let arguments = if self.is_debugging { self.variables_in(frame, true, true)? } else { Vec::new() };
+        Ok(Frame { index, site: self.code.site(frame.place), is_inlined: frame.is_inlined, arguments })
+    }
+
+    /// The selected frame.
+    pub fn frame(&self) -> Result<Frame> {
+        self.describe(self.live_focus()?.selected, self.selected()?)
+    }
+
+    pub fn frame_count(&self) -> Result<usize> {
+        Ok(self.visible_frames()?.count())
+    }
+
+    pub fn backtrace(&self, range: std::ops::Range<usize>) -> Result<Vec<Frame>> {
+        let frames = self.visible_frames()?.enumerate().take(range.end).skip(range.start);
+        frames.map(|(index, frame)| self.describe(index, frame)).collect()
+    }
+
+    pub fn select_frame(&mut self, index: usize) -> Result<Frame> {
+        let count = self.frame_count()?;
+        if index >= count {
+            return refuse(format!("No frame at level {index}; the outermost is {}.", count - 1));
+        }
+        self.focus = Some(Focus { selected: index, ..self.live_focus()? });
+        self.frame()
+    }
+}

@@ -1,0 +1,102 @@
+//! Where a variable lives.
+//!
+//! nvcc's location lists follow the order of the text, not of execution: in an `else` they name a register that only
+//! the `if` has written. What holds is that each range *begins* where the variable moves. So the GPU notes when each
+//! thread passes those points, and the latest one tells where the variable is.
+
+use super::assemble::Sections;
+use super::tree::{Entry, Value};
+use gimli::constants::*;
+use gimli::{EndianSlice, LittleEndian, Reader};
+use warpstep_gpu::Waypoint;
+
+#[derive(Debug)]
+pub enum Location {
+    Fixed(Home),
+    Moving(Vec<(Waypoint, Home)>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Home {
+    Register(std::sync::Arc<str>),
+    /// At an offset from a PTX variable.
+    Symbol(String, u64),
+    Constant(u64),
+    /// Says why it cannot be read.
+    Unknown(String),
+}
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+impl Location {
+    pub fn read(entry: &Entry<'_>, sections: &Sections<'_>) -> Location {
+        let result = match (entry.value(DW_AT_location), entry.value(DW_AT_const_value)) {
+            (Some(Value::Bytes(expression)), _) => {
+                home(Bytes::new(expression, LittleEndian), sections).map(Location::Fixed)
+            }
+            (Some(Value::Number(offset)), _) => list(offset as usize, sections).map(Location::Moving),
+            (_, Some(Value::Number(bits))) => Ok(Location::Fixed(Home::Constant(bits))),
+            (_, Some(Value::Bytes(bytes))) if bytes.len() <= 8 => {
+                Bytes::new(bytes, LittleEndian).read_uint(bytes.len()).map(|bits| Location::Fixed(Home::Constant(bits)))
+            }
+            _ => Ok(Location::Fixed(Home::Unknown("optimized out".into()))),
+        };
+        result.unwrap_or_else(|error| Location::Fixed(Home::Unknown(format!("unreadable location: {error}"))))
+    }
+
+    pub fn waypoints(&self) -> impl Iterator<Item = Waypoint> {
+        let moves = if let Location::Moving(moves) = self { &moves[..] } else { &[] };
+        moves.iter().map(|&(waypoint, _)| waypoint)
+    }
+}
+
+fn list(offset: usize, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, Home)>> {
+    let (mut bytes, mut moves) = (Bytes::new(&sections.locations, LittleEndian), Vec::new());
+    bytes.skip(offset)?;
+    loop {
+        let (start, end) = (bytes.read_u64()?, bytes.read_u64()?);
+        if (start, end) == (0, 0) {
+            return Ok(moves);
+        }
+        let length = bytes.read_u16()?;
+        let (_, waypoint) = sections.label(start).ok_or(gimli::Error::AddressOverflow)?;
+        moves.push((waypoint, home(bytes.split(length.into())?, sections)?));
+    }
+}
+
+/// gimli cannot evaluate these, since a register's number here is its name.
+fn home(mut bytes: Bytes<'_>, sections: &Sections<'_>) -> gimli::Result<Home> {
+    let mut home = Home::Unknown("optimized out".into());
+    let mut is_value = false;
+    while !bytes.is_empty() {
+        let operation = DwOp(bytes.read_u8()?);
+        home = match (operation, home) {
+            (DW_OP_regx, Home::Unknown(_)) => {
+                let name = bytes.read_uleb128()?.to_be_bytes();
+                Home::Register(String::from_utf8_lossy(&name).trim_start_matches('\0').into())
+            }
+            (DW_OP_addr, Home::Unknown(_)) if let Some((name, offset)) = sections.symbol(bytes.read_u64()?) => {
+                Home::Symbol(name.into(), offset)
+            }
+            (DW_OP_plus_uconst, Home::Symbol(name, offset)) => {
+                Home::Symbol(name, offset.wrapping_add(bytes.read_uleb128()?))
+            }
+            (DW_OP_constu, Home::Unknown(_)) => Home::Constant(bytes.read_uleb128()?),
+            (DW_OP_consts, Home::Unknown(_)) => Home::Constant(bytes.read_sleb128()? as u64),
+            (DwOp(code), Home::Unknown(_)) if (DW_OP_lit0.0..=DW_OP_lit31.0).contains(&code) => {
+                Home::Constant((code - DW_OP_lit0.0).into())
+            }
+            (DW_OP_not, Home::Constant(bits)) => Home::Constant(!bits),
+            (DW_OP_stack_value, home @ (Home::Constant(_) | Home::Register(_))) => {
+                is_value = true;
+                home
+            }
+            _ => return Ok(Home::Unknown(format!("its location uses {operation}, which warpstep cannot follow"))),
+        };
+    }
+    Ok(if matches!(home, Home::Constant(_)) && !is_value {
+        Home::Unknown("it is at a fixed address".into())
+    } else {
+        home
+    })
+}

@@ -1,0 +1,162 @@
+//! The DWARF that `nvcc -G` writes into PTX, as scopes, variables and types.
+#![allow(non_upper_case_globals, reason = "DWARF's own names, as gimli spells them")]
+
+mod assemble;
+mod location;
+mod tree;
+mod types;
+
+pub use location::{Home, Location};
+
+use crate::names::plain_name;
+use crate::types::Type;
+use assemble::Sections;
+use gimli::constants::*;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use tree::{Entry, Tree};
+use types::TypeReader;
+use warpstep_gpu::Waypoint;
+use warpstep_ptx::{Module, SectionItem};
+
+#[derive(Default)]
+pub struct UnitInfo {
+    pub files: FxHashMap<u32, Arc<str>>,
+    /// The names in `.debug_str`, which `-lineinfo` builds have too.
+    pub strings: FxHashMap<String, Arc<str>>,
+    /// By index in the module.
+    pub functions: FxHashMap<usize, Block>,
+    pub globals: Vec<Variable>,
+    pub types: Vec<(String, Type)>,
+    pub problem: Option<String>,
+}
+
+/// A function, an inlined call or a pair of braces.
+pub struct Block {
+    /// Instruction indexes within the function.
+    pub range: Range<u32>,
+    pub inlined: Option<Inlined>,
+    /// What a function returns.
+    pub result: Type,
+    pub variables: Vec<Variable>,
+    pub children: Vec<Block>,
+}
+
+pub struct Inlined {
+    pub name: Arc<str>,
+    pub call_file: u32,
+    pub call_line: u32,
+}
+
+#[derive(Clone)]
+pub struct Variable {
+    pub name: String,
+    pub ty: Type,
+    pub is_parameter: bool,
+    /// The file's number and the line.
+    pub declared: (u32, u32),
+    pub location: Arc<Location>,
+}
+
+impl Block {
+    pub fn waypoints(&self) -> Vec<Waypoint> {
+        let own = self.variables.iter().flat_map(|variable| variable.location.waypoints());
+        let mut all: Vec<_> = own.chain(self.children.iter().flat_map(Block::waypoints)).collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    /// This block and those within it that hold the instruction, outermost first.
+    pub fn path_to(&self, index: u32) -> Vec<&Block> {
+        let inner = |block: &&'_ Block| block.range.contains(&index);
+        std::iter::successors(Some(self), |block| block.children.iter().rfind(inner)).collect()
+    }
+}
+
+/// What cannot be read is left out, and named in [`UnitInfo::problem`].
+pub fn read(module: &Module, unit: usize) -> UnitInfo {
+    let files = module.units[unit].files.iter().map(|(&number, path)| (number, crate::source::tidy(path).into()));
+    let mut info = UnitInfo { files: files.collect(), ..UnitInfo::default() };
+    info.problem =
+        fill(&mut info, module, unit).err().map(|error| format!("some debug information cannot be read: {error}"));
+    info
+}
+
+fn fill(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(), Box<dyn std::error::Error>> {
+    let (mut label, mut text) = ("", Vec::new());
+    module.units[unit].read_section("debug_str", |item| match item {
+        SectionItem::Label(name) => label = name,
+        SectionItem::Data { offset: 0, .. } => {
+            info.strings.entry(label.into()).or_insert_with(|| plain_name(&String::from_utf8_lossy(&text)).into());
+            text.clear();
+        }
+        SectionItem::Data { offset, .. } => text.push(offset as u8),
+    })?;
+
+    let sections = Sections::assemble(module, unit)?;
+    let tree = Tree::read(&sections)?;
+    let mut reader = Reader { module, sections: &sections, tree: &tree, types: TypeReader::new(&tree) };
+    for entry in &tree.entries {
+        match entry.tag {
+            DW_TAG_subprogram => info.functions.extend(reader.block(entry)),
+            DW_TAG_compile_unit | DW_TAG_namespace => info.globals.extend(reader.variables(entry)),
+            _ => info.types.extend(reader.types.named(entry)),
+        }
+    }
+    reader.types.finish();
+    Ok(())
+}
+
+struct Reader<'a> {
+    module: &'a Module,
+    sections: &'a Sections<'a>,
+    tree: &'a Tree<'a>,
+    types: TypeReader<'a>,
+}
+
+impl<'a> Reader<'a> {
+    /// Also returns the index of the function that the block is in.
+    fn block(&mut self, entry: &'a Entry<'a>) -> Option<(usize, Block)> {
+        let place = |attribute| {
+            let (function, label) = self.sections.label(entry.number(attribute)?)?;
+            Some((function, self.module.functions[function].labels[label.0 as usize].instruction))
+        };
+        let ((function, start), (_, end)) = (place(DW_AT_low_pc)?, place(DW_AT_high_pc)?);
+        let inlined = (entry.tag == DW_TAG_inlined_subroutine).then(|| {
+            let origin = self.tree.origin(entry);
+            let name = origin
+                .text(DW_AT_MIPS_linkage_name)
+                .or_else(|| origin.text(DW_AT_linkage_name))
+                .or_else(|| origin.text(DW_AT_name));
+            let [call_file, call_line] =
+                [DW_AT_call_file, DW_AT_call_line].map(|name| entry.number(name).unwrap_or(0) as u32);
+            Inlined { name: plain_name(&name.unwrap_or_default()).into(), call_file, call_line }
+        });
+        let nested = self
+            .tree
+            .children(entry)
+            .filter(|child| matches!(child.tag, DW_TAG_lexical_block | DW_TAG_inlined_subroutine));
+        let children = nested.filter_map(|child| Some(self.block(child)?.1)).collect();
+        let result = self.types.type_of(self.tree.origin(entry));
+        Some((function, Block { range: start..end, inlined, result, variables: self.variables(entry), children }))
+    }
+
+    fn variables(&mut self, parent: &'a Entry<'a>) -> Vec<Variable> {
+        let entries =
+            self.tree.children(parent).filter(|child| matches!(child.tag, DW_TAG_variable | DW_TAG_formal_parameter));
+        let variables = entries.filter_map(|entry| {
+            let origin = self.tree.origin(entry);
+            let [file, line] = [DW_AT_decl_file, DW_AT_decl_line].map(|name| origin.number(name).unwrap_or(0) as u32);
+            Some(Variable {
+                name: plain_name(&origin.text(DW_AT_name)?),
+                ty: self.types.type_of(origin),
+                is_parameter: entry.tag == DW_TAG_formal_parameter,
+                declared: (file, line),
+                location: Arc::new(Location::read(entry, self.sections)),
+            })
+        });
+        variables.collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! C++ expressions. Names are looked up once, while parsing; the result can then be evaluated for many threads.
+
+mod evaluate;
+mod lexer;
+mod operators;
+mod parser;
+mod type_name;
+
+use crate::dwarf::Variable;
+use crate::types::Type;
+use crate::value::{Object, Reader, Write};
+use crate::{Result, Scope};
+use parser::Parser;
+use warpstep_gpu::Space;
+
+pub struct Expression(Node);
+
+enum Node {
+    Value(Object),
+    /// With whether its declaration has been reached.
+    Variable(Variable, bool),
+    Builtin(Builtin, Type),
+    /// `threadIdx.x` and the like, which conditions use so much that they skip the member lookup.
+    Axis(Builtin, usize),
+    Unary(&'static str, Box<Node>),
+    Binary(&'static str, Box<[Node; 2]>),
+    Conditional(Box<[Node; 3]>),
+    Member(Box<Node>, String),
+    /// With the space that a pointer type names.
+    Cast(Type, Space, Box<Node>),
+    SizeOf(Box<Node>),
+    Call(String, Vec<Node>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Builtin {
+    ThreadIndex,
+    BlockIndex,
+    BlockExtent,
+    GridExtent,
+    Lane,
+    Warp,
+    Sm,
+    Pc,
+}
+
+/// Whether the text could be an expression in some scope.
+pub fn check_syntax(text: &str) -> Result<()> {
+    Parser::new(text, None)?.list().map(drop)
+}
+
+/// `None` unless all of the text names a type.
+pub fn parse_type(text: &str, scope: &Scope<'_>) -> Option<Type> {
+    let mut parser = Parser::new(text, Some(scope)).ok()?;
+    parser.type_name().filter(|_| parser.is_at_end()).map(|(ty, _)| ty)
+}
+
+impl Expression {
+    pub fn parse(text: &str, scope: &Scope<'_>) -> Result<Expression> {
+        let mut list = Expression::parse_list(text, scope)?;
+        list.pop().filter(|_| list.is_empty()).map_or_else(|| crate::invalid("expected one expression"), Ok)
+    }
+
+    /// Expressions separated by commas. Their types are checked.
+    pub fn parse_list(text: &str, scope: &Scope<'_>) -> Result<Vec<Expression>> {
+        let checked = |node: Node| node.evaluate(Reader::TypesOnly).map(|_| Expression(node));
+        Parser::new(text, Some(scope))?.list()?.into_iter().map(checked).collect()
+    }
+
+    /// An assignment gives its left side, unchanged: see [`Expression::assignment`].
+    pub fn evaluate(&self, reader: Reader<'_>) -> Result<Object> {
+        self.0.evaluate(reader)
+    }
+
+    /// The value, seen through a reference.
+    pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
+        self.0.operand(reader)
+    }
+
+    pub fn is_true(&self, reader: Reader<'_>) -> Result<bool> {
+        Ok(self.0.scalar(reader)?.is_true())
+    }
+
+    pub fn is_assignment(&self) -> bool {
+        matches!(&self.0, Node::Binary(operator, _) if operators::assigned_operation(operator).is_some())
+    }
+
+    /// What to write, if this is an assignment.
+    pub fn assignment(&self, reader: Reader<'_>) -> Result<Option<Write>> {
+        let Node::Binary(operator, operands) = &self.0 else { return Ok(None) };
+        let Some(operation) = operators::assigned_operation(operator) else { return Ok(None) };
+        let (target, mut value) = (operands[0].operand(reader)?, operands[1].operand(reader)?);
+        if !operation.is_empty() {
+            value = operators::binary(operation, &target, &value, reader)?;
+        }
+        reader.assignment(&target, reader.scalar(&value)?).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,238 @@
+//! Between instructions and source lines, through inlining.
+
+use crate::{Site, Symbols, names, source};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use warpstep_gpu::Pc;
+use warpstep_ptx::{Flow, Location};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Line {
+    pub file: Arc<str>,
+    pub number: u32,
+}
+
+/// A function, real or inlined, and where in it an instruction is.
+#[derive(Debug, Clone)]
+pub struct SourceFrame {
+    pub function: Arc<str>,
+    pub line: Option<Line>,
+    /// Tells apart the copies that are inlined into one function; that function's own is 0.
+    pub copy: u64,
+}
+
+/// An instruction, as seen from one of its source frames.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CodePlace {
+    pub pc: Pc,
+    /// How many inlined frames lie within that one.
+    pub inner_frames: usize,
+}
+
+impl SourceFrame {
+    /// False for code without lines, and for the toolkit's headers.
+    pub fn is_user_code(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| !source::is_toolkit_header(&line.file))
+    }
+}
+
+impl Symbols {
+    /// Innermost first. Empty if `pc` is not in this module.
+    pub fn frames(&self, pc: Pc) -> Vec<SourceFrame> {
+        self.site(pc).map(|site| self.frames_at(site)).unwrap_or_default()
+    }
+
+    pub(crate) fn location(&self, site: Site) -> Option<&Location> {
+        let function = self.function(site);
+        Some(&function.locations[function.sites.get(site.index as usize)?.location? as usize])
+    }
+
+    pub(crate) fn frames_at(&self, site: Site) -> Vec<SourceFrame> {
+        let (function, mut frames) = (self.function(site), Vec::new());
+        let unit = self.unit(function.unit);
+        let line = |file, number| Some(Line { file: unit.files.get(&file)?.clone(), number }).filter(|_| number != 0);
+        let mut location = self.location(site);
+        let mut here = location.and_then(|location| line(location.file, location.line));
+        if let Some(block) = unit.functions.get(&site.function) {
+            for (depth, block) in block.path_to(site.index).into_iter().enumerate().rev() {
+                let Some(inlined) = &block.inlined else { continue };
+                let copy = u64::from(block.range.start) << 16 | depth as u64;
+                frames.push(SourceFrame { function: inlined.name.clone(), line: here, copy });
+                here = line(inlined.call_file, inlined.call_line);
+            }
+        } else {
+            while let Some(inlined) = location.and_then(|location| location.inlined.as_ref()) {
+                let call = &function.locations[inlined.at as usize];
+                let name = unit.strings.get(&inlined.name.0).cloned().unwrap_or_else(|| "??".into());
+                frames.push(SourceFrame {
+                    function: name,
+                    line: here,
+                    copy: u64::from(call.line) << 16 | u64::from(call.column),
+                });
+                (location, here) = (Some(call), line(call.file, call.line));
+            }
+            // A copy is known by the whole chain of calls that leads to it.
+            frames.iter_mut().rfold(0u64, |outer, frame| {
+                frame.copy ^= outer.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+                frame.copy
+            });
+        }
+        frames.push(SourceFrame { function: self.name(site.function).clone(), line: here, copy: 0 });
+        frames
+    }
+
+    /// Whether the compiler begins a statement here. The prologue, which has column 0, is none.
+    fn begins_statement(&self, site: Site) -> bool {
+        let sites = &self.function(site).sites[..=site.index as usize];
+        let is_fresh = !matches!(sites, [.., before, this] if before.location == this.location);
+        let has_lines = |location: &Location| location.line != 0 && location.column != 0;
+        is_fresh && self.location(site).is_some_and(has_lines)
+    }
+
+    fn sites(&self, function: usize) -> impl Iterator<Item = Site> + use<> {
+        (0..self.module.functions[function].sites.len() as u32).map(move |index| Site { function, index })
+    }
+
+    pub fn is_statement(&self, pc: Pc) -> bool {
+        self.site(pc).is_some_and(|site| self.begins_statement(site))
+    }
+
+    /// Each instruction of the function around `pc`, with where control goes from it.
+    pub fn flows(&self, pc: Pc) -> impl Iterator<Item = (Pc, &Flow)> {
+        let sites = self.site(pc).into_iter().flat_map(|site| self.sites(site.function));
+        sites.map(|site| (self.pc(site), &self.flow(site.function)[site.index as usize]))
+    }
+
+    /// Where control first enters the frames that pass the test: for each inlined copy, the statements that can be reached
+    /// without passing another of them.
+    fn entries(&self, function: usize, test: impl Fn(&SourceFrame) -> bool) -> Vec<CodePlace> {
+        let mut by_copy: BTreeMap<u64, BTreeMap<u32, usize>> = BTreeMap::new();
+        for site in self.sites(function).filter(|&site| self.begins_statement(site)) {
+            for (inner_frames, frame) in self.frames_at(site).iter().enumerate().filter(|(_, frame)| test(frame)) {
+                by_copy.entry(frame.copy).or_default().insert(site.index, inner_frames);
+            }
+        }
+        let mut places = Vec::new();
+        for candidates in by_copy.values() {
+            let (mut to_visit, mut seen) = (vec![0], FxHashSet::from_iter([0]));
+            while let Some(index) = to_visit.pop() {
+                match candidates.get(&index) {
+                    Some(&inner_frames) => {
+                        places.push(CodePlace { pc: self.pc(Site { function, index }), inner_frames })
+                    }
+                    None => to_visit.extend(
+                        self.flow(function)[index as usize].successors.iter().filter(|&&next| seen.insert(next)),
+                    ),
+                }
+            }
+        }
+        places.sort_by_key(|place| place.pc);
+        places
+    }
+
+    fn linked_functions(&self) -> impl Iterator<Item = usize> {
+        (0..self.module.functions.len()).filter(|&function| self.module.is_linked(function))
+    }
+
+    /// The source files that have code, starting with that of the first kernel.
+    pub fn files(&self) -> Vec<Line> {
+        let mut functions: Vec<_> = self.linked_functions().collect();
+        functions.sort_by_key(|&function| !self.module.functions[function].is_kernel);
+        let mut seen = FxHashSet::default();
+        let frames = functions.into_iter().filter_map(|function| self.frames_at(Site { function, index: 0 }).pop());
+        frames
+            .filter(SourceFrame::is_user_code)
+            .filter_map(|frame| frame.line)
+            .filter(|line| seen.insert(line.file.clone()))
+            .collect()
+    }
+
+    /// The full path of a source file that the user has named.
+    pub fn find_file(&self, wanted: &str) -> Option<Arc<str>> {
+        (0..self.units.len())
+            .flat_map(|unit| self.unit(unit).files.values())
+            .filter(|path| source::is_named(path, wanted))
+            .min()
+            .cloned()
+    }
+
+    /// Where a breakpoint on a line belongs. A line without code stands for the next one in its function.
+    pub fn line_places(&self, file: &str, number: u32) -> Vec<CodePlace> {
+        let numbers_in = |unit: usize| -> Vec<u32> {
+            self.unit(unit)
+                .files
+                .iter()
+                .filter(|(_, path)| source::is_named(path, file))
+                .map(|(&number, _)| number)
+                .collect()
+        };
+        let file_numbers: Vec<Vec<u32>> = (0..self.units.len()).map(numbers_in).collect();
+        let mut by_line: BTreeMap<u32, Vec<(usize, Arc<str>)>> = BTreeMap::new();
+        for function in self.linked_functions() {
+            let (code, mut spans) = (&self.module.functions[function], BTreeMap::new());
+            if !code.locations.iter().any(|location| file_numbers[code.unit].contains(&location.file)) {
+                continue;
+            }
+            let paths: Vec<_> =
+                file_numbers[code.unit].iter().map(|number| &self.unit(code.unit).files[number]).collect();
+            // For each inlined copy: whether it has code at or before the line, and its first statement from there on.
+            for site in self.sites(function).filter(|&site| site.index == 0 || self.begins_statement(site)) {
+                for frame in self.frames_at(site) {
+                    let Some(line) = frame.line.filter(|line| paths.contains(&&line.file)) else { continue };
+                    let (has_begun, next) = spans.entry((frame.copy, line.file)).or_insert((false, u32::MAX));
+                    *has_begun |= line.number <= number;
+                    if line.number >= number && self.begins_statement(site) {
+                        *next = line.number.min(*next);
+                    }
+                }
+            }
+            for ((_, path), (_, next)) in
+                spans.into_iter().filter(|&(_, (has_begun, next))| has_begun && next != u32::MAX)
+            {
+                by_line.entry(next).or_default().push((function, path));
+            }
+        }
+        let Some((number, mut functions)) = by_line.pop_first() else { return Vec::new() };
+        functions.dedup();
+        let places = |(function, file)| {
+            let wanted = Some(Line { file, number });
+            self.entries(function, |frame| frame.line == wanted)
+        };
+        functions.into_iter().flat_map(places).collect()
+    }
+
+    /// Just after the prologue of the function around `pc`.
+    pub fn body(&self, pc: Pc) -> Option<CodePlace> {
+        let function = self.site(pc)?.function;
+        let site =
+            self.sites(function).find(|&site| self.begins_statement(site)).unwrap_or(Site { function, index: 0 });
+        Some(CodePlace { pc: self.pc(site), inner_frames: self.frames_at(site).len() - 1 })
+    }
+
+    /// Where a breakpoint on a function belongs: in each instance of a template, and each inlined copy.
+    pub fn function_places(&self, wanted: &str) -> Vec<CodePlace> {
+        let mut places = Vec::new();
+        let without_blanks = |text: &str| text.replace(' ', "");
+        for function in self.linked_functions() {
+            let mangled = &self.module.functions[function].name;
+            let has_signature = |(name, parameters): (&str, &str)| {
+                let signature = without_blanks(&names::signature(mangled).unwrap_or_default());
+                names::is_named(self.name(function), name)
+                    && signature.ends_with(&format!("({}", without_blanks(parameters)))
+            };
+            if mangled == wanted
+                || names::is_named(self.name(function), wanted)
+                || wanted.split_once('(').is_some_and(has_signature)
+            {
+                places.extend(self.body(self.pc(Site { function, index: 0 })));
+            }
+            places.extend(self.entries(function, |frame| frame.copy != 0 && names::is_named(&frame.function, wanted)));
+        }
+        places
+    }
+
+    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+        self.linked_functions().map(|function| &**self.name(function))
+    }
+}

@@ -1,0 +1,60 @@
+//! Mangled names to those that users write.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+fn demangled(name: &str, options: DemangleOptions) -> Option<String> {
+    // Separate compilation puts a prefix on the names of static symbols.
+    let start = if name.starts_with("__nv_static_") { name.rfind("__Z")? + 1 } else { 0 };
+    let mangled = Some(&name[start..]).filter(|name| name.starts_with("_Z"))?;
+    Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
+}
+
+/// The qualified name without parameters, and without the namespaces that nvcc invents.
+pub fn plain_name(name: &str) -> String {
+    let Some(text) = demangled(name, DemangleOptions::new().no_params().no_return_type()) else { return name.into() };
+    let is_invented = |part: &&str| part.starts_with("_INTERNAL_") || *part == "(anonymous namespace)";
+    text.split("::").filter(|part| !is_invented(part)).collect::<Vec<_>>().join("::")
+}
+
+/// The name with its parameter types.
+pub fn signature(name: &str) -> Option<String> {
+    demangled(name, DemangleOptions::new().no_return_type())
+}
+
+/// Whether `wanted` names `full`. It may leave out leading namespaces and template arguments.
+pub fn is_named(full: &str, wanted: &str) -> bool {
+    let (keeps_arguments, mut depth) = (wanted.contains('<'), 0);
+    let kept = full.chars().filter(|&character| {
+        depth += i32::from(character == '<');
+        let is_kept = character != ' ' && (keeps_arguments || depth == 0);
+        depth -= i32::from(character == '>');
+        is_kept
+    });
+    let full: String = kept.collect();
+    full.strip_suffix(&wanted.replace(' ', "")).is_some_and(|before| before.is_empty() || before.ends_with("::"))
+}
+
+/// Splits at the commas that no bracket encloses.
+pub fn split_list(list: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let parts = list.split(|character| {
+        depth += i32::from("(<[{".contains(character)) - i32::from(")>]}".contains(character));
+        character == ',' && depth == 0
+    });
+    parts.map(str::trim).filter(|part| !part.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_by_their_tail() {
+        for wanted in ["sum", "Grid::sum", "geo::Grid::sum", "Grid<int,3>::sum<float>", "sum<float>"] {
+            assert!(is_named("geo::Grid<int, 3>::sum<float>", wanted), "{wanted}");
+        }
+        for wanted in ["um", "Grid", "sum<int>", "other::sum"] {
+            assert!(!is_named("geo::Grid<int, 3>::sum<float>", wanted), "{wanted}");
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! What names mean at one place in the code.
+
+use crate::dwarf::{Block, Home, Location, UnitInfo, Variable};
+use crate::lines::CodePlace;
+use crate::types::{Kind, Number, Type};
+use crate::value::{Object, Reader};
+use crate::{Result, Site, Symbols, names, plain_name};
+use std::sync::Arc;
+use warpstep_ptx::{self as ptx, Declared};
+
+#[derive(Default)]
+pub struct Scope<'a> {
+    symbols: Option<&'a Symbols>,
+    site: Option<Site>,
+    /// Parameters and locals, innermost first, each with whether its declaration has been reached.
+    variables: Vec<(Variable, bool)>,
+    /// Earlier results, for `$N`.
+    pub history: &'a [Option<Object>],
+}
+
+/// A variable of the scope, and where it is now.
+pub struct NamedValue {
+    pub name: String,
+    pub object: Result<Object>,
+}
+
+impl Symbols {
+    /// The scope of globals alone.
+    pub fn global_scope(&self) -> Scope<'_> {
+        Scope { symbols: Some(self), ..Scope::default() }
+    }
+
+    pub fn scope(&self, place: CodePlace) -> Scope<'_> {
+        let Some(site) = self.site(place.pc) else { return self.global_scope() };
+        let function = self.function(site);
+        let variables = match self.unit(function.unit).functions.get(&site.function) {
+            Some(root) => {
+                let path = root.path_to(site.index);
+                // Each inlined call begins a frame of its own.
+                let frames = path.chunk_by(|_, inner| inner.inlined.is_none());
+                let blocks = frames.rev().nth(place.inner_frames).unwrap_or_default();
+                blocks.iter().rev().flat_map(|block| self.block_variables(block, site)).collect()
+            }
+            None if function.is_kernel && place.inner_frames + 1 == self.frames_at(site).len() => {
+                self.kernel_parameters(site.function).into_iter().map(|variable| (variable, true)).collect()
+            }
+            None => Vec::new(),
+        };
+        Scope { site: Some(site), variables, ..self.global_scope() }
+    }
+
+    /// Before its declaration a variable has no value, whatever an earlier round of a loop left in its register.
+    fn block_variables(&self, block: &Block, site: Site) -> Vec<(Variable, bool)> {
+        let is_declared = |variable: &Variable| {
+            let is_on_its_line = |&index: &u32| {
+                self.location(Site { index, ..site })
+                    .is_some_and(|location| (location.file, location.line) == variable.declared)
+            };
+            let is_static = matches!(&*variable.location, Location::Fixed(Home::Symbol(name, _)) if !name.starts_with("__local_depot"));
+            variable.is_parameter
+                || is_static
+                || block.range.clone().find(is_on_its_line).is_none_or(|first| site.index > first)
+        };
+        let mut variables: Vec<_> =
+            block.variables.iter().map(|variable| (variable.clone(), is_declared(variable))).collect();
+        variables.sort_by_key(|(variable, _)| if variable.is_parameter { 0 } else { variable.declared.1 });
+        variables
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn empty() -> Scope<'a> {
+        Scope::default()
+    }
+
+    pub(crate) fn is_in_code(&self) -> bool {
+        self.site.is_some()
+    }
+
+    /// Whether the code here was built with `-G`.
+    pub fn has_variables(&self) -> bool {
+        let has = |(symbols, site): (&Symbols, Site)| {
+            symbols.unit(symbols.function(site).unit).functions.contains_key(&site.function)
+        };
+        self.symbols.zip(self.site).is_some_and(has)
+    }
+
+    /// The parameters, or else the locals.
+    pub fn values(&self, parameters: bool, reader: Reader<'_>) -> Vec<NamedValue> {
+        let wanted = self.variables.iter().filter(|(variable, _)| variable.is_parameter == parameters);
+        let value = |(variable, is_declared): &(Variable, bool)| NamedValue {
+            name: variable.name.clone(),
+            object: reader.variable(variable, *is_declared),
+        };
+        wanted.map(value).collect()
+    }
+
+    /// What the function is about to return, if it stands at its return and the type is known.
+    pub fn result(&self, reader: Reader<'_>) -> Option<Object> {
+        let (symbols, site) = self.symbols.zip(self.site)?;
+        let (function, (gpu, frame)) = (symbols.function(site), reader.thread().ok()??);
+        let ty = symbols.unit(function.unit).functions.get(&site.function)?.result.clone();
+        let stored = function.results.first().filter(|stored| !matches!(ty, Type::Void) && stored.size >= ty.size())?;
+        Some(Object::at(ty, gpu.address_of(frame, &stored.name).ok()?))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let globals = self.units().flat_map(|unit| &unit.globals);
+        self.variables.iter().map(|(variable, _)| variable).chain(globals).map(|variable| variable.name.as_str())
+    }
+
+    /// This code's own unit first.
+    fn units(&self) -> impl Iterator<Item = &'a UnitInfo> {
+        let own = self.symbols.zip(self.site).map(|(symbols, site)| symbols.function(site).unit);
+        self.symbols
+            .into_iter()
+            .flat_map(move |symbols| own.into_iter().chain(0..symbols.units.len()).map(|unit| symbols.unit(unit)))
+    }
+
+    /// One that is not yet declared does not hide another of its name.
+    pub(crate) fn local(&self, name: &str) -> Option<(Variable, bool)> {
+        let mut named = self.variables.iter().filter(|(variable, _)| variable.name == name);
+        named.clone().find(|(_, is_declared)| *is_declared).or_else(|| named.next()).cloned()
+    }
+
+    /// `param_N` names a kernel's parameter by position.
+    pub(crate) fn positional(&self, name: &str) -> Option<(Variable, bool)> {
+        let index = name.strip_prefix("param_")?.parse().ok()?;
+        self.variables.iter().filter(|(variable, _)| variable.is_parameter).nth(index).cloned()
+    }
+
+    /// Picks among qualified names as C++ does: the innermost namespace of this function wins. Failing that, a name that
+    /// is in just one other namespace is taken too.
+    fn choose<T>(&self, wanted: &str, candidates: impl Iterator<Item = (String, T)>) -> Option<T> {
+        let (is_absolute, wanted) = (wanted.starts_with("::"), wanted.trim_start_matches("::"));
+        let function = self
+            .symbols
+            .zip(self.site)
+            .filter(|_| !is_absolute)
+            .map_or("", |(symbols, site)| symbols.name(site.function));
+        let mut matches: Vec<_> =
+            candidates.filter(|(name, _)| name.ends_with(wanted) && names::is_named(name, wanted)).collect();
+        let enclosing =
+            |name: &str| Some(name.len() - wanted.len()).filter(|&length| function.starts_with(&name[..length]));
+        let best = matches
+            .iter()
+            .enumerate()
+            .rev()
+            .filter_map(|(index, (name, _))| Some((enclosing(name)?, index)))
+            .max_by_key(|found| found.0);
+        let only =
+            (!is_absolute && matches.iter().all(|(name, _)| *name == matches[0].0) && !matches.is_empty()).then_some(0);
+        best.map(|(_, index)| index).or(only).map(|index| matches.swap_remove(index).1)
+    }
+
+    pub(crate) fn global(&self, name: &str) -> Option<Variable> {
+        let typed = self.units().flat_map(|unit| &unit.globals).map(|variable| (variable.name.clone(), variable));
+        self.choose(name, typed).cloned().or_else(|| {
+            // Without DWARF a variable has an address, but no type.
+            let module = &self.symbols?.module;
+            let symbol = self
+                .choose(name, module.variables.iter().map(|variable| (plain_name(&variable.name), &variable.name)))?;
+            let location = Arc::new(Location::Fixed(Home::Symbol(symbol.clone(), 0)));
+            Some(Variable { name: name.into(), ty: Type::Void, is_parameter: false, declared: (0, 0), location })
+        })
+    }
+
+    pub(crate) fn enumerator(&self, name: &str) -> Option<Object> {
+        let mut candidates = Vec::new();
+        for (type_name, ty) in self.units().flat_map(|unit| &unit.types) {
+            let Type::Enum(enumeration) = ty else { continue };
+            for (own_name, value) in
+                enumeration.values.iter().filter(|(own, _)| own.rsplit("::").next() == name.rsplit("::").next())
+            {
+                let is_qualified = name.contains("::") && !own_name.contains("::");
+                let full = if is_qualified { format!("{type_name}::{own_name}") } else { own_name.clone() };
+                candidates.push((full, Object::bits(ty.clone(), *value as u64)));
+            }
+        }
+        self.choose(name, candidates.into_iter())
+    }
+
+    pub(crate) fn named_type(&self, name: &str) -> Option<Type> {
+        let defined = self.units().flat_map(|unit| &unit.types).filter(|(own, _)| own.ends_with(name));
+        let defined = self.choose(name, defined.map(|(own, ty)| (own.clone(), ty))).cloned();
+        defined.or_else(|| Number::named(name).map(Type::Number)).or_else(|| Type::vector(name))
+    }
+
+    /// A PTX register of this function, with the type that it was declared with.
+    pub fn register_type(&self, name: &str) -> Option<Type> {
+        let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
+        let scalar =
+            self.symbols?.function(self.site?).declarations.iter().find_map(|declaration| match declaration.what {
+                Declared::Register { scalar, count }
+                    if declaration.name == if count.is_some() { stem } else { name } =>
+                {
+                    Some(scalar)
+                }
+                _ => None,
+            })?;
+        let kind = match scalar.kind {
+            ptx::Kind::Predicate => Kind::Bool,
+            ptx::Kind::Float => Kind::Float,
+            ptx::Kind::Unsigned => Kind::Unsigned,
+            ptx::Kind::Bits | ptx::Kind::Signed => Kind::Signed,
+        };
+        Number::of(kind, scalar.size as u8).map(Type::Number)
+    }
+}

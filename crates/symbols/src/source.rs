@@ -1,0 +1,59 @@
+//! Source files and their paths.
+
+use std::path::{Component, Path, PathBuf};
+
+/// Larger files are not read.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The lines of a text file, without a byte order mark or carriage returns.
+pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    std::io::Read::read_to_end(&mut std::io::Read::take(std::fs::File::open(path)?, MAX_BYTES + 1), &mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(std::io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
+}
+
+/// Resolves `.` and `..` by the text alone, since the file may be on another machine.
+pub(crate) fn tidy(path: &str) -> String {
+    let mut tidy = PathBuf::new();
+    for component in Path::new(path).components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
+            _ => tidy.push(component),
+        }
+    }
+    tidy.to_string_lossy().into_owned()
+}
+
+/// Whether `wanted`, as a user typed it, names the file at `path`.
+pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
+    let real = |path| std::fs::canonicalize(path).ok();
+    Path::new(path).ends_with(tidy(wanted))
+        || (wanted.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
+}
+
+/// Whether the file is one of the toolkit's headers, whose functions users think of as built in.
+pub(crate) fn is_toolkit_header(path: &str) -> bool {
+    const PREFIXES: &[&str] = &[
+        "sm_2",
+        "sm_3",
+        "sm_6",
+        "device_atomic_",
+        "device_double_",
+        "device_functions",
+        "vector_",
+        "crt/",
+        "cuda_fp",
+        "cuda_bf16",
+        "cuda_device_",
+        "cooperative_groups",
+        "cccl/",
+        "cuda/",
+        "c++/",
+        "assert.h",
+    ];
+    path.rsplit_once("/include/").is_some_and(|(_, name)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+}

@@ -1,0 +1,24 @@
+//! Builds the agent, which the binary carries inside it. Stable cargo cannot depend on a shared library as a file, so
+//! this runs cargo once more, in a target directory of its own.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    let status = Command::new(env::var("CARGO")?)
+        .args(["build", "--release", "--package", "warpstep-agent", "--target", &target, "--target-dir"])
+        .arg(&out)
+        .args(["--config", "profile.release.panic='abort'"])
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()?;
+    if !status.success() {
+        return Err("the agent did not build".into());
+    }
+    println!("cargo::rustc-env=WARPSTEP_AGENT={}", out.join(target).join("release/libwarpstep_agent.so").display());
+    for path in ["../agent", "../commands", "../../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    Ok(())
+}

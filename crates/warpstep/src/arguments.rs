@@ -1,0 +1,89 @@
+//! The command line.
+
+use clap::{Args, Parser, ValueEnum};
+use std::ffi::OsString;
+use warpstep_commands::limits::MAX_DEVICES;
+
+#[derive(Parser)]
+#[command(name = "warpstep", version, about)]
+pub enum Action {
+    /// Run a CUDA program on the virtual GPU
+    Run(Launch),
+    /// Debug a CUDA program's kernels, with cuda-gdb's commands
+    Debug(Debug),
+    /// Say what is installed, and what to do about what is missing
+    Doctor {
+        /// Fetch NVIDIA's compiler into the cache if no nvcc is found
+        #[arg(long)]
+        install_toolkit: bool,
+    },
+}
+
+#[derive(Args, Clone)]
+pub struct Launch {
+    /// Which GPU runs the kernels
+    #[arg(long, value_enum, default_value = "auto")]
+    pub target: Target,
+    /// How many virtual devices the program sees
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DEVICES)))]
+    pub devices: u32,
+    /// Fetch NVIDIA's compiler into the cache if no nvcc is found
+    #[arg(long)]
+    pub install_toolkit: bool,
+    /// An executable or a .cu file, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Target {
+    Auto,
+    Gpu,
+    Virtual,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "As in gdb, -ex COMMAND stands for --ex, and -x FILE runs the commands in a file. Both may be repeated."
+)]
+pub struct Debug {
+    /// Exit after the commands, with status 1 if one failed
+    #[arg(long)]
+    pub batch: bool,
+    /// Run a command at the start
+    #[arg(long = "ex", value_name = "COMMAND", allow_hyphen_values = true)]
+    pub commands: Vec<String>,
+    #[command(flatten)]
+    pub launch: Launch,
+}
+
+pub fn parse() -> Action {
+    Action::parse_from(respell_gdb_options(std::env::args_os()))
+}
+
+/// gdb's options have one dash, and its `-ex` and `-x` keep their order. The program's own arguments stay as they are.
+fn respell_gdb_options(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut respelled: Vec<_> = arguments.by_ref().take(2).collect();
+    while respelled.get(1).is_some_and(|action| action == "debug")
+        && let Some(argument) = arguments.next()
+    {
+        match argument.to_str().unwrap_or_default() {
+            "-ex" | "--ex" => respelled.extend(["--ex".into()].into_iter().chain(arguments.next())),
+            "-x" => respelled.extend(
+                ["--ex".into()]
+                    .into_iter()
+                    .chain(arguments.next().map(|file| format!("source {}", file.display()).into())),
+            ),
+            "-batch" => respelled.push("--batch".into()),
+            "--args" | "-q" | "--quiet" | "-nx" => {}
+            "--target" | "--devices" => respelled.extend([argument].into_iter().chain(arguments.next())),
+            option if option.starts_with('-') && option != "--" => respelled.push(argument),
+            _ => {
+                respelled.push(argument);
+                break;
+            }
+        }
+    }
+    respelled.extend(arguments);
+    respelled
+}

@@ -1,0 +1,45 @@
+//! `warpstep doctor`.
+
+use crate::render::say;
+use crate::toolkit;
+use anyhow::Result;
+use std::path::Path;
+use std::process::Command;
+use warpstep_commands::arena::Arena;
+
+fn version_line(program: &Path, containing: &str) -> Option<String> {
+    let output = Command::new(program).arg("--version").output().ok()?;
+    String::from_utf8_lossy(&output.stdout).lines().find(|line| line.contains(containing)).map(String::from)
+}
+
+/// Fails only if programs cannot run at all; the compilers are needed just for `.cu` files.
+pub fn report(install_toolkit: bool) -> Result<u8> {
+    say(format_args!("warpstep {}", env!("CARGO_PKG_VERSION")));
+    let memory = Arena::create().and_then(|arena| Arena::open(&arena.path()));
+    match &memory {
+        Ok(_) => say("virtual GPU: ready"),
+        Err(error) => say(format_args!(
+            "virtual GPU: cannot map its memory ({error}). It needs /proc, and 2 TiB of address space: lift `ulimit -v` and `ulimit -f`."
+        )),
+    }
+    match if install_toolkit { Some(toolkit::require(true)?) } else { toolkit::find() } {
+        Some(nvcc) => {
+            let version =
+                version_line(&nvcc, "release").unwrap_or_else(|| "does not run: reinstall it, or set CUDACXX".into());
+            say(format_args!("nvcc: {}\n  {version}", nvcc.display()));
+        }
+        None => say(format_args!("nvcc: not found. Only .cu files need it. {}", toolkit::REMEDY)),
+    }
+    match which::which("g++").ok().and_then(|path| version_line(&path, "")) {
+        Some(version) => say(format_args!("host compiler: {version}")),
+        None => say("host compiler: g++ not found. nvcc needs it: install your system's g++ package."),
+    }
+    let driver = if Path::new("/proc/driver/nvidia").exists() {
+        "a driver is loaded, but"
+    } else {
+        "no driver is loaded, and none is needed:"
+    };
+    say(format_args!("real GPU: {driver} this version runs kernels only on the virtual GPU"));
+    say(format_args!("cache: {}", toolkit::cache()?.display()));
+    Ok(memory.is_err().into())
+}

@@ -1,0 +1,27 @@
+//! The `warpstep` command.
+
+mod arguments;
+mod doctor;
+mod program;
+mod prompt;
+mod render;
+mod run;
+mod toolkit;
+
+use arguments::Action;
+use std::process::ExitCode;
+
+/// warpstep itself could not do its job.
+const FAILURE: u8 = 2;
+
+fn main() -> ExitCode {
+    let result = match arguments::parse() {
+        Action::Run(launch) => run::run(&launch),
+        Action::Debug(options) => prompt::debug(&options),
+        Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        render::complain(format_args!("{error:#}"));
+        FAILURE
+    }))
+}

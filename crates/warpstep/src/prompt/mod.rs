@@ -1,0 +1,141 @@
+//! `warpstep debug`: reads commands, hands them to the session, and shows what comes back.
+
+mod breaking;
+mod commands;
+mod cuda;
+mod editor;
+mod looking;
+mod moving;
+mod syntax;
+
+use crate::arguments::Debug;
+use crate::render::{self, Sources};
+use anyhow::{Context, Result, bail};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use warpstep_engine::Session;
+use warpstep_engine::data::{SourceLine, Units};
+
+/// How deeply scripts may `source` each other.
+const MAX_SCRIPT_DEPTH: usize = 16;
+
+pub struct Prompt {
+    session: Session,
+    sources: Sources,
+    interrupt: Arc<AtomicBool>,
+    /// Set by `set args`, for the next `run`.
+    arguments: Option<Vec<String>>,
+    /// What `commands` gave each breakpoint.
+    actions: BTreeMap<u32, Vec<String>>,
+    /// The breakpoint whose commands are being read, up to `end`.
+    recording: Option<u32>,
+    /// The commands of the breakpoints just hit.
+    due_actions: Option<Vec<String>>,
+    displays: BTreeMap<u32, (Option<char>, String)>,
+    last_display: u32,
+    /// Where a bare `list` or `x` goes on.
+    next_listed: Option<SourceLine>,
+    next_examined: (Option<u64>, Units),
+    script_depth: usize,
+    /// Set by `quit`.
+    exit_code: Option<u8>,
+}
+
+pub fn debug(options: &Debug) -> Result<u8> {
+    let interrupt = Arc::new(AtomicBool::new(false));
+    let mut prompt = Prompt {
+        session: crate::program::session(&options.launch, Some(interrupt.clone()))?,
+        sources: Sources::default(),
+        interrupt: interrupt.clone(),
+        arguments: None,
+        actions: BTreeMap::new(),
+        recording: None,
+        due_actions: None,
+        displays: BTreeMap::new(),
+        last_display: 0,
+        next_listed: None,
+        next_examined: (None, Units { count: 1, letter: 'x', size: 4 }),
+        script_depth: 0,
+        exit_code: None,
+    };
+    signal_hook::flag::register(signal_hook::consts::SIGINT, interrupt)?;
+    let mut has_failed = false;
+    for command in &options.commands {
+        has_failed |= !prompt.obey(command);
+    }
+    if options.batch && prompt.recording.is_some() {
+        render::say_error("`commands` has no `end`.");
+        has_failed = true;
+    }
+    if !options.batch {
+        editor::converse(&mut prompt)?;
+    }
+    Ok(prompt.exit_code.unwrap_or((has_failed && options.batch).into()))
+}
+
+impl Prompt {
+    /// Runs a command that the user gave, and tells whether it succeeded.
+    fn obey(&mut self, line: &str) -> bool {
+        self.interrupt.store(false, Ordering::Relaxed);
+        self.execute_with_actions(line).inspect_err(|error| render::say_error(format_args!("{error:#}"))).is_ok()
+    }
+
+    /// Breakpoints' commands run in a loop, since those that continue may be hit without end.
+    fn execute_with_actions(&mut self, line: &str) -> Result<()> {
+        self.execute(line)?;
+        while let Some(actions) = self.due_actions.take() {
+            for action in actions {
+                // As in gdb, a command that resumes ends the list.
+                if self.execute(&action)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells whether the command resumed the program.
+    fn execute(&mut self, line: &str) -> Result<bool> {
+        let line = line.trim();
+        if line.is_empty() || line.starts_with('#') || self.exit_code.is_some() {
+            return Ok(false);
+        }
+        if let Some(number) = self.recording.take() {
+            if line != "end" {
+                self.actions.entry(number).or_default().push(line.into());
+                self.recording = Some(number);
+            }
+            return Ok(false);
+        }
+        let (word, rest) = syntax::first_word(line);
+        let command = commands::find(word)?;
+        (command.run)(self, rest).map(|()| command.topic == commands::RUNNING)
+    }
+
+    fn source(&mut self, path: &str) -> Result<()> {
+        let path = syntax::unquote(path);
+        let lines =
+            warpstep_symbols::source::read_lines(path.as_ref()).with_context(|| format!("cannot read {path}"))?;
+        if lines.iter().any(|line| line.contains('\0')) {
+            bail!("{path} is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+        }
+        if self.script_depth == MAX_SCRIPT_DEPTH {
+            bail!("scripts source each other more than {MAX_SCRIPT_DEPTH} deep");
+        }
+        self.script_depth += 1;
+        let mut numbered = lines.iter().zip(1..);
+        let result = numbered
+            .try_for_each(|(line, number)| self.execute_with_actions(line).with_context(|| format!("{path}:{number}")));
+        self.script_depth -= 1;
+        if self.recording.take().is_some() {
+            bail!("{path}: `commands` has no `end`.");
+        }
+        result
+    }
+
+    fn quit(&mut self, code: &str) -> Result<()> {
+        self.exit_code = Some(syntax::number_or(code, 0)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Text for the terminal. Colour is dropped where the output is not one, or `NO_COLOR` is set.
+
+use anstyle::{AnsiColor, Style};
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io::Write;
+use warpstep_engine::Session;
+use warpstep_engine::data::{FaultReport, Focus, Frame, SourceLine, Variable};
+
+pub const FUNCTION: Style = AnsiColor::Yellow.on_default();
+pub const FILE: Style = AnsiColor::Green.on_default();
+pub const NAME: Style = AnsiColor::Cyan.on_default();
+pub const ALARM: Style = AnsiColor::Red.on_default().bold();
+
+/// A reader that has gone away, as with `| head`, is no reason to fail.
+pub fn write(text: impl Display) {
+    let mut out = anstream::stdout().lock();
+    let _ = write!(out, "{text}").and_then(|()| out.flush());
+}
+
+pub fn say(text: impl Display) {
+    write(format_args!("{text}\n"));
+}
+
+pub fn say_error(text: impl Display) {
+    let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// For messages that may appear among the program's own.
+pub fn complain(text: impl Display) {
+    say_error(format_args!("warpstep: {text}"));
+}
+
+pub fn signal(number: i32) -> String {
+    signal_hook::low_level::signal_name(number).map_or_else(|| format!("signal {number}"), String::from)
+}
+
+pub fn fault(report: &FaultReport) -> String {
+    let FaultReport { title, kernel, thread, details } = report;
+    let details: String = details.iter().map(|detail| format!("\n  {detail}")).collect();
+    format!("{ALARM}{title}{ALARM:#} in kernel {FUNCTION}{kernel}{FUNCTION:#}, {thread}{details}")
+}
+
+pub fn focus(Focus { launch, thread, lane }: &Focus) -> String {
+    let place = format!("device {}, sm {}, warp {}, lane {}", launch.device, lane.warp.sm, lane.warp.slot, lane.index);
+    format!("kernel {}, grid {}, {thread}, {place}", launch.number, launch.number + 1)
+}
+
+pub fn arguments(arguments: &[Variable]) -> String {
+    arguments
+        .iter()
+        .map(|Variable { name, value }| format!("{NAME}{name}{NAME:#}={value}"))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+pub fn frame(frame: &Frame) -> String {
+    let call = format!("{FUNCTION}{}{FUNCTION:#} ({})", frame.site.function, arguments(&frame.arguments));
+    let inlined = if frame.is_inlined { " [inlined]" } else { "" };
+    match &frame.site.line {
+        Some(line) => format!("{call} at {FILE}{}{FILE:#}:{}{inlined}", line.file_name(), line.number),
+        None => format!("{} in {call}{inlined}", frame.site.pc),
+    }
+}
+
+/// Columns as wide as their widest cell. The first row is the heading.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line =
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$} ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_string()).collect::<Vec<_>>().join("\n")
+}
+
+/// Source files, each read once.
+#[derive(Default)]
+pub struct Sources(HashMap<String, Result<Vec<String>, String>>);
+
+impl Sources {
+    pub fn file(&mut self, session: &Session, file: &str) -> Result<&[String], &str> {
+        let read = || {
+            let (lines, is_newer) = session.source(file).map_err(|error| error.0)?;
+            if is_newer {
+                complain(format_args!("{file} is newer than the program, so its lines may not match"));
+            }
+            Ok(lines)
+        };
+        self.0.entry(file.into()).or_insert_with(read).as_deref().map_err(String::as_str)
+    }
+
+    pub fn line(&mut self, session: &Session, line: &SourceLine) -> String {
+        let text = self.file(session, &line.file).map(|lines| lines.get((line.number as usize).wrapping_sub(1)));
+        format!(
+            "{}\t{}",
+            line.number,
+            text.map_or_else(|error| error, |text| text.map_or("(past the end of the file)", String::as_str))
+        )
+    }
+}
