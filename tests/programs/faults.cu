@@ -4,27 +4,27 @@
 #include <string>
 
 __global__ void far_write(int *data, long distance) {
-    data[threadIdx.x == 37 ? distance : threadIdx.x] = 1;
+    data[threadIdx.x == 37 ? distance : threadIdx.x] = 1; // @write
 }
 
 __global__ void misaligned(int *data, long offset) {
-    data[0] = *(int *)((char *)data + offset);
+    data[0] = *(int *)((char *)data + offset); // @read
 }
 
 __global__ void shared_write(int *data, long index) {
     __shared__ volatile int tile[8];
-    tile[index] = 1;
+    tile[index] = 1; // @tile
     data[0] = tile[0];
 }
 
 __global__ void asserts(int *data, long bad) {
-    assert(threadIdx.x != bad);
+    assert(threadIdx.x != bad); // @assert
 }
 
 __device__ __noinline__ int descend(int *data, int depth) {
     volatile int scratch[8];
     scratch[depth % 8] = depth;
-    return depth ? descend(data, depth - 1) + scratch[depth % 8] : *data;
+    return depth ? descend(data, depth - 1) + scratch[depth % 8] : *data; // @descend
 }
 
 __global__ void recurses(int *data, long depth) {
@@ -35,15 +35,16 @@ __global__ void traps(int *data, long) {
     __trap();
 }
 
-__global__ void local_atomic(int *data, long is_local) {
-    int own = 0;
-    int *volatile target = is_local ? &own : data;
-    atomicAdd(target, 1);
+__constant__ int fixed;
+
+__global__ void constant_write(int *data, long is_constant) {
+    int *volatile target = is_constant ? &fixed : data;
+    *target = 1;
 }
 
 __global__ void split_barrier(int *data, long) {
-    if (threadIdx.x < 32) asm volatile("bar.sync 1;");
-    else asm volatile("bar.sync 2;");
+    if (threadIdx.x < 32) asm volatile("bar.sync 1;"); // @one
+    else asm volatile("bar.sync 2;"); // @two
 }
 
 __global__ void unknown(int *data, long) {
@@ -56,7 +57,6 @@ int main(int argc, char **argv) {
     cudaMalloc(&data, 256);
     if (fault == "freed") cudaFree(data);
     if (fault == "raised") cudaDeviceSetLimit(cudaLimitStackSize, 64 << 10);
-    if (fault == "illegal") far_write<<<1, 64>>>(data, 1 << 30);
     if (fault == "edge" || fault == "freed") far_write<<<1, 64>>>(data, 64);
     if (fault == "null") far_write<<<1, 64>>>(nullptr, 0);
     if (fault == "misaligned") misaligned<<<1, 1>>>(data, 6);
@@ -64,7 +64,7 @@ int main(int argc, char **argv) {
     if (fault == "assert") asserts<<<1, 64>>>(data, 40);
     if (fault == "stack" || fault == "raised") recurses<<<1, 1>>>(data, 200);
     if (fault == "trap") traps<<<1, 1>>>(data, 0);
-    if (fault == "space") local_atomic<<<1, 1>>>(data, 1);
+    if (fault == "space") constant_write<<<1, 1>>>(data, 1);
     if (fault == "barrier") split_barrier<<<1, 64>>>(data, 0);
     if (fault == "unknown") unknown<<<1, 1>>>(data, 0);
 #define SHOW(call) printf(#call " %s\n", cudaGetErrorName(call))

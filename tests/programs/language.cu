@@ -97,6 +97,8 @@ KERNEL(atomics) {
     if (T == 0) atomicExch(out + 11 + blockIdx.x, total + (wide >> 28));
 }
 
+KERNEL(local_atomic) { int own = T, *volatile target = T % 2 ? &own : out + I; atomicAdd(target, 5); out[I] += own; }
+
 KERNEL(spin_lock) {
     while (atomicCAS(out, 0, 1)) {}
     __threadfence();
@@ -140,5 +142,5 @@ int main() {
     managed += 2;
     RUN(variables), RUN(spaces), RUN(dynamic_shared), RUN(structs), RUN(recursion), RUN(virtuals), RUN(pointers), RUN(control);
     RUN(barriers), RUN(votes), RUN(shuffles), RUN(atomics), RUN(spin_lock), RUN(waits_for_last_block, 300, 64), RUN(halves);
-    RUN(indices, dim3(1, 2, 2), dim3(4, 3, 5)), RUN(prints);
+    RUN(indices, dim3(1, 2, 2), dim3(4, 3, 5)), RUN(local_atomic), RUN(prints);
 }

@@ -5,5 +5,5 @@ template <class T> __device__ __noinline__ T triple(T x) { return 3 * x; }
 __device__ int bump(int by) {
     __shared__ int old;
     old = atomicAdd(&counter, by + triple(secret++));
-    return old;
+    return old; // @old
 }

@@ -102,11 +102,14 @@ void symbols() {
 
 void launches() {
     LAUNCH(scale<<<1, 16>>>(managed)), TRY(cudaDeviceSynchronize()), SHOW(managed[5]);
-    LAUNCH(idle<<<1, 1025>>>()), LAUNCH(idle<<<0, 1>>>()), LAUNCH(idle<<<dim3(1, 65536), 1>>>()), LAUNCH(idle<<<1, dim3(1, 1, 65)>>>());
-    LAUNCH(idle<<<1, dim3(32, 32, 2)>>>()), LAUNCH(bounded<<<1, 65>>>()), LAUNCH(idle<<<1, 1, 50000>>>());
+    const cudaError_t bad_shape = CUDART_VERSION < 13000 ? cudaErrorInvalidConfiguration : cudaErrorInvalidValue;
+#define REFUSED(...) SHOW((idle<<<__VA_ARGS__>>>(), cudaGetLastError() == bad_shape))
+    REFUSED(1, 1025), REFUSED(0, 1), REFUSED(dim3(1, 65536), 1), REFUSED(1, dim3(1, 1, 65)), REFUSED(1, dim3(32, 32, 2));
+    LAUNCH(bounded<<<1, 65>>>()), LAUNCH(idle<<<1, 1, 50000>>>());
     TRY(cudaFuncSetAttribute(idle, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000));
     LAUNCH(idle<<<1, 1, 50000>>>());
-    TRY(cudaLaunchKernel((void *)devices, 1, 1, nullptr));
+    const cudaError_t no_kernel = CUDART_VERSION < 13000 ? cudaErrorInvalidDeviceFunction : cudaErrorInvalidResourceHandle;
+    SHOW(cudaLaunchKernel((void *)devices, 1, 1, nullptr) == no_kernel);
     cudaFuncAttributes attributes;
     SHOW((cudaFuncGetAttributes(&attributes, bounded), attributes.maxThreadsPerBlock));
     // The last error belongs to its thread, and stays until it is read.

@@ -64,6 +64,22 @@ extern "C" fn __gmon_start__() {
     }
 }
 
+fn is_entry_name(name: &str) -> bool {
+    name.starts_with("cuda") || name.starts_with("__cuda")
+}
+
+/// The static runtime is one object file, whose entries lie among its own helpers. A user's `cudaFoo` lies outside.
+fn static_runtime<'a, 'n>(functions: &'a mut [(&'n str, u64)]) -> &'a [(&'n str, u64)] {
+    let is_helper = |(name, _): &(&str, u64)| name.starts_with("libcudart_static_");
+    if !functions.iter().any(is_helper) {
+        return &[];
+    }
+    functions.sort_unstable_by_key(|&(_, address)| address);
+    let mut runs = functions.split(|function| !is_helper(function) && !is_entry_name(function.0));
+    let run = runs.find(|run| run.iter().any(|(name, _)| *name == REGISTER)).unwrap_or_default();
+    &run[run.iter().position(is_helper).unwrap_or(0)..run.iter().rposition(is_helper).unwrap_or(0)]
+}
+
 fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
     let is_executable = loaded.path.as_os_str().is_empty();
     let path = if is_executable { Path::new("/proc/self/exe") } else { &loaded.path };
@@ -72,16 +88,12 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
     let file = object::File::parse(&*bytes).ok()?;
     let is_shared_runtime = path.file_name()?.as_bytes().starts_with(b"libcudart");
 
-    let functions: Vec<(&str, u64)> = (if is_shared_runtime { file.dynamic_symbols() } else { file.symbols() })
+    let mut functions: Vec<(&str, u64)> = (if is_shared_runtime { file.dynamic_symbols() } else { file.symbols() })
         .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
         .filter_map(|symbol| Some((symbol.name().ok()?, symbol.address())))
-        .filter(|(name, _)| ["cuda", "__cuda", "libcudart_static_"].iter().any(|prefix| name.starts_with(prefix)))
         .collect();
-    // The static runtime is one object whose entries lie among its own helpers. The user's `cudaFoo` lies outside.
-    let helpers = functions.iter().filter(|(name, _)| name.starts_with("lib")).map(|&(_, address)| address);
-    let runtime =
-        if is_shared_runtime { 0..u64::MAX } else { helpers.clone().min().unwrap_or(0)..helpers.max().unwrap_or(0) };
-    let entries = functions.iter().filter(|(name, address)| !name.starts_with("lib") && runtime.contains(address));
+    let entries = if is_shared_runtime { &functions } else { static_runtime(&mut functions) };
+    let entries = entries.iter().filter(|(name, _)| is_entry_name(name));
 
     let shown = || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).display().to_string();
     if !entries.clone().any(|(name, _)| *name == REGISTER) {
@@ -99,9 +111,10 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
         }
         return None;
     }
+    let is_cuda_12 = entries.clone().any(|(name, _)| *name == "cudaGetDeviceProperties_v2");
     let jumps = entries.filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
         from: loaded.bias.wrapping_add(address),
-        to: api::entry(name).map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
+        to: api::entry(name, is_cuda_12).map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
     });
     match patch::apply(&jumps.collect::<Vec<_>>()) {
         Ok(witness) => Some(witness),

@@ -41,7 +41,8 @@ fn describe_position(access: &BadAccess) -> String {
     let offset = address.wrapping_sub(*start as i64);
     let position = match u64::try_from(offset) {
         Err(_) => format!("{} before the start of", counted(offset.unsigned_abs(), "byte")),
-        Ok(offset) if offset >= *size => format!("{} past the end of", counted(offset - size, "byte")),
+        Ok(offset) if offset == *size => "just past the end of".into(),
+        Ok(offset) if offset > *size => format!("{} past the end of", counted(offset - size, "byte")),
         Ok(offset) => format!("{} into", counted(offset, "byte")),
     };
     format!("that is {position} the {size}-byte {what} at {start:#x}")

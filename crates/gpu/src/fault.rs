@@ -14,7 +14,7 @@ pub struct Fault {
 pub enum Cause {
     IllegalAddress(BadAccess),
     Misaligned(BadAccess),
-    /// A write to constant memory or a kernel's parameters, or an atomic on local memory.
+    /// A write to constant memory or a kernel's parameters, or an address of one space used as another's.
     WrongSpace(BadAccess),
     /// Device code freed something that `malloc` did not return.
     BadFree(u64),

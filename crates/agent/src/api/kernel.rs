@@ -88,16 +88,19 @@ pub extern "C" fn handle(out: Out<u64>, stub: u64) -> i32 {
     report(put(out, stub))
 }
 
-pub extern "C" fn launch(stub: u64, grid: Dim3, block: Dim3, arguments: u64, shared: u64, stream: u64) -> i32 {
+pub extern "C" fn launch<const IS_CUDA_12: bool>(stub: u64, grid: Dim3, block: Dim3, arguments: u64, shared: u64, stream: u64) -> i32 {
     let fits = |Dim3(extent), limit: [u32; 3]| extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part));
     call_on_device(|runtime| {
         runtime.check_stream(stream)?;
-        let loaded = runtime.kernel(stub)?;
+        let loaded = match runtime.kernel(stub) {
+            Err(Status::InvalidResourceHandle) if IS_CUDA_12 => Err(Status::InvalidDeviceFunction),
+            result => result,
+        }?;
         if !fits(grid, limits::GRID_EXTENT)
             || !fits(block, limits::BLOCK_EXTENT)
             || block.0.iter().product::<u32>() > limits::THREADS_PER_BLOCK
         {
-            return Err(Status::InvalidConfiguration);
+            return Err(if IS_CUDA_12 { Status::InvalidConfiguration } else { Status::InvalidValue });
         }
         if block.0.iter().product::<u32>() > loaded.kernel.max_threads
             || shared > loaded.max_dynamic_shared
@@ -128,7 +131,7 @@ pub extern "C" fn launch_extended(configuration: Option<&Configuration>, stub: u
     match configuration {
         None => report(Err(Status::InvalidValue)),
         Some(&Configuration { grid, block, shared, stream, attribute_count: 0, .. }) => {
-            launch(stub, grid, block, arguments, shared, stream)
+            launch::<false>(stub, grid, block, arguments, shared, stream)
         }
         Some(_) => call(|runtime| Err(runtime.unsupported("launch attributes in cudaLaunchKernelEx"))),
     }

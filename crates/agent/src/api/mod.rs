@@ -38,9 +38,10 @@ extern "C" fn hint() -> i32 {
 macro_rules! entries {
     ($($($name:ident)|+ => $function:path,)*) => {
         /// Our function for an entry point.
-        pub fn entry(name: &str) -> Option<usize> {
+        pub fn entry(name: &str, is_cuda_12: bool) -> Option<usize> {
             // All streams run in the order of submission, so the per-thread default stream needs no twin.
             Some(match name.trim_end_matches("_ptds").trim_end_matches("_ptsz") {
+                "__cudaLaunchKernel" | "cudaLaunchKernel" if is_cuda_12 => kernel::launch::<true> as *const () as usize,
                 $($(stringify!($name))|+ => $function as *const () as usize,)*
                 _ => return None,
             })
@@ -59,7 +60,7 @@ entries! {
     __cudaPushCallConfiguration => kernel::push_configuration,
     __cudaPopCallConfiguration => kernel::pop_configuration,
     __cudaGetKernel | cudaGetKernel => kernel::handle,
-    __cudaLaunchKernel | cudaLaunchKernel => kernel::launch,
+    __cudaLaunchKernel | cudaLaunchKernel => kernel::launch::<false>,
     cudaLaunchKernelExC => kernel::launch_extended,
     cudaFuncGetAttributes => kernel::attributes,
     cudaFuncSetAttribute => kernel::set_attribute,

@@ -63,7 +63,6 @@ impl Request {
         is_named_space
             && match space {
                 Space::Constant | Space::Parameter => self.direction == Direction::Read,
-                Space::Local => self.direction != Direction::Atomic,
                 _ => true,
             }
     }
@@ -193,7 +192,7 @@ impl Access<'_, '_, '_, '_> {
                 store(transfer, &checked, self.registers, mask);
             }
             Op::Atomic(atomic) => {
-                let has_changed = update(atomic, &checked, self.registers, mask, region.space);
+                let has_changed = update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new));
                 activity.progressed |= has_changed;
                 activity.polled |= !has_changed;
             }
@@ -235,6 +234,12 @@ impl Access<'_, '_, '_, '_> {
                     }),
                 }
             }
+        } else if let Op::Atomic(atomic) = op {
+            update(atomic, registers, mask, Space::Local, |lane, new| {
+                let old = stack.get(offsets[lane], size, lane);
+                stack.set(offsets[lane], size, lane, new(old));
+                (old, new(old))
+            });
         } else if let Op::Store(store) = op {
             for (index, &from) in store.values.iter().enumerate() {
                 let (row, size) = (row_of(index, store.ty), store.ty.size());
@@ -324,18 +329,24 @@ fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<
     }
 }
 
+/// Runs an atomic lane by lane. `replace` applies a function to one lane's place, and returns the old and new value.
 /// Tells whether any value changed.
-fn update(atomic: &Atomic, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
+fn update(
+    atomic: &Atomic,
+    registers: &mut Registers<'_>,
+    mask: Mask,
+    space: Space,
+    mut replace: impl FnMut(usize, &dyn Fn(u64) -> u64) -> (u64, u64),
+) -> bool {
     let mut function = atomic.function;
     function.mode.flush = function.ty == Type::F32 && space == Space::Global;
     let mut has_changed = false;
     for lane in lanes(mask) {
         let [b, c] = atomic.operands.map(|operand| registers.get(operand, lane));
         let part = |old: u64, shift: u32| {
-            (evaluate(function, [old >> shift, b >> shift, c >> shift, 0]) & u64::MAX >> (64 - function.ty.bits()))
-                << shift
+            (evaluate(function, [old >> shift, b >> shift, c >> shift, 0]) & u64::MAX >> (64 - function.ty.bits())) << shift
         };
-        let (old, new) = checked.update(lane, |old| part(old, 0) | if atomic.is_packed { part(old, 16) } else { 0 });
+        let (old, new) = replace(lane, &|old| part(old, 0) | if atomic.is_packed { part(old, 16) } else { 0 });
         has_changed |= old != new;
         atomic.to.into_iter().for_each(|to| registers.set(to, lane, old));
     }

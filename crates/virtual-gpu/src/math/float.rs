@@ -116,9 +116,22 @@ pub fn evaluate(Function { operation, ty, mode }: Function, operands: [u64; 3]) 
             let one = narrow(ty, 1.0, Rounding::Nearest);
             return finish(ty, mode, arithmetic(Operation::Divide, ty, mode.rounding, [one, a, 0]));
         }
-        _ => return finish(ty, mode, arithmetic(operation, ty, mode.rounding, operands)),
+        _ => {
+            let result = arithmetic(operation, ty, mode.rounding, operands);
+            let is_flushed = mode.flush && rounded_up_to_normal(operation, ty, mode.rounding, operands, result);
+            return finish(ty, mode, if is_flushed { result & sign_bit(ty) } else { result });
+        }
     };
     finish(ty, mode, narrow(ty, value, mode.rounding))
+}
+
+/// Hardware flushes a result that would be subnormal at full precision. Doubling it shows that missing bit.
+fn rounded_up_to_normal(operation: Operation, ty: Type, rounding: Rounding, [a, b, c]: [u64; 3], result: u64) -> bool {
+    let magnitude = |bits: u64| bits & (sign_bit(ty) - 1);
+    let doubled = |bits| narrow(ty, 2.0 * widen(ty, bits), Rounding::Nearest);
+    !matches!(operation, Operation::Add | Operation::Subtract)
+        && is_subnormal(ty, magnitude(result).wrapping_sub(1))
+        && magnitude(arithmetic(operation, ty, rounding, [doubled(a), b, doubled(c)])) < magnitude(doubled(result))
 }
 
 fn upper_word(value: f64) -> f64 {

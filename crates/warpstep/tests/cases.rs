@@ -1,0 +1,109 @@
+//! Runs the transcripts in `tests/cases` and in the tutorial. `tests/README.md` describes their format.
+
+mod support;
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use support::{SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
+
+const PROMPT: &str = "(warpstep) ";
+
+fn main() {
+    let second = std::env::var_os("WARPSTEP_TEST_NVCC").map(|nvcc| &*Box::leak(Box::new(Toolkit::at(nvcc.into()))));
+    let mut trials = vec![Trial::test("tutorial", tutorial)];
+    if second.is_none() {
+        trials.push(Trial::test("a second toolkit, as WARPSTEP_TEST_NVCC names none", || Ok(())).with_ignored_flag(true));
+    }
+    let mut paths: Vec<_> = fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    for path in paths {
+        let case = fs::read_to_string(&path).unwrap();
+        let (head, transcript) = case.split_at(case.find("\n$ ").unwrap() + 1);
+        let values = |key| head.lines().filter_map(move |line: &str| line.strip_prefix(key));
+        for toolkit in [&*TOOLKIT].into_iter().chain(second) {
+            let own_key = format!("with {}: ", toolkit.release.split('.').next().unwrap());
+            let flag_sets = values("with: ").chain(head.lines().filter_map(|line| line.strip_prefix(&own_key)));
+            for (flags, files) in flag_sets.flat_map(|flags| values("build: ").map(move |files| (flags, files))) {
+                let name = format!("{} {files} {flags} (nvcc {})", path.file_stem().unwrap().display(), toolkit.release);
+                let sources: Vec<PathBuf> = files.split(' ').map(|file| root().join(file)).collect();
+                let (flags, transcript) = (flags.to_string(), with_line_numbers(transcript, &sources));
+                trials.push(Trial::test(name, move || replay(&transcript, &toolkit.build(&sources, &flags))));
+            }
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn tutorial() -> Result<(), Failed> {
+    let page = fs::read_to_string(root().join("docs/tutorial.md"))?;
+    let blocks = page.split("```console\n").skip(1).filter_map(|block| block.split("```").next());
+    replay(&blocks.collect::<String>(), Path::new(""))
+}
+
+/// Replaces each `{name}` by the number of the line that is marked `// @name`.
+fn with_line_numbers(transcript: &str, sources: &[PathBuf]) -> String {
+    let mut transcript = transcript.to_string();
+    for source in sources {
+        for (line, number) in fs::read_to_string(source).unwrap().lines().zip(1..) {
+            if let Some((_, name)) = line.rsplit_once("// @") {
+                transcript = transcript.replace(&format!("{{{name}}}"), &format!("{number}"));
+            }
+        }
+    }
+    transcript
+}
+
+fn replay(transcript: &str, program: &Path) -> Result<(), Failed> {
+    let lines: Vec<_> = transcript.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).collect();
+    for part in lines.chunk_by(|_, next| !next.starts_with("$ ")) {
+        let (mut script, mut expected) = (String::new(), String::new());
+        for line in &part[1..] {
+            match (line.strip_prefix(PROMPT), line.strip_prefix("> "), line.strip_prefix("< ")) {
+                (_, Some(typed), _) => script += &format!("{typed}\n"),
+                (_, _, Some(file)) => expected += &fs::read_to_string(root().join(file))?,
+                (typed, ..) => {
+                    script.extend(typed.map(|typed| format!("echo {}\\n\n{typed}\n", line.replace('\\', "\\\\"))));
+                    expected += &format!("{line}\n");
+                }
+            }
+        }
+        let command = format!("exec 2>&1; printf %s \"$SCRIPT\" | {} || echo \"[exit $?]\"", &part[0][2..]);
+        let path = format!("{}:{}", Path::new(WARPSTEP).parent().unwrap().display(), std::env::var("PATH")?);
+        let mut shell = Command::new("timeout");
+        shell.args(["120", "sh", "-c", &command]).current_dir(root()).env("PATH", path).env("SCRIPT", script).env("PROGRAM", program);
+        let actual = text(&shell.env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", SCRATCH).output()?);
+        let [expected, actual] = [&expected, &actual].map(|text| text.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>());
+        if let Err((wanted, got)) = compare(&expected, &actual) {
+            let context = &actual[actual.len().saturating_sub(got + 4)..];
+            let wanted = expected.get(expected.len() - wanted).unwrap_or(&"the end");
+            return Err(format!("{}\nexpected: {wanted}\nnear:\n{}", part[0], context[..context.len().min(12)].join("\n")).into());
+        }
+    }
+    Ok(())
+}
+
+/// The error says how many lines were left of each, at the furthest point reached.
+fn compare(mut expected: &[&str], mut actual: &[&str]) -> Result<(), (usize, usize)> {
+    loop {
+        match (expected, actual) {
+            ([], []) => return Ok(()),
+            (["...", rest @ ..], _) => {
+                let limit = actual.iter().position(|line| line.starts_with(PROMPT)).unwrap_or(actual.len());
+                return (0..=limit).map(|skipped| compare(rest, &actual[skipped..])).min().unwrap();
+            }
+            ([pattern, rest @ ..], [line, more @ ..]) if matches(pattern, line) => (expected, actual) = (rest, more),
+            _ => return Err((expected.len(), actual.len())),
+        }
+    }
+}
+
+/// Runs of blanks are alike, and `...` stands for any text.
+fn matches(pattern: &str, line: &str) -> bool {
+    let [pattern, line] = [pattern, line].map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let parts: Vec<_> = pattern.split("...").collect();
+    let [first, middle @ .., last] = &parts[..] else { return pattern == line };
+    let inside = line.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    inside.and_then(|inside| middle.iter().try_fold(inside, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}

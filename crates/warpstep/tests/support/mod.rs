@@ -1,0 +1,81 @@
+//! Builds CUDA programs for tests, and runs warpstep on them.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use sha2::{Digest, Sha256};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+pub const WARPSTEP: &str = env!("CARGO_BIN_EXE_warpstep");
+pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+pub struct Toolkit {
+    pub nvcc: PathBuf,
+    /// Such as "13.0".
+    pub release: String,
+}
+
+/// The nvcc that warpstep finds or installs.
+pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
+    let report = Command::new(WARPSTEP).args(["doctor", "--install-toolkit"]).output().unwrap();
+    assert!(report.status.success(), "{}", text(&report));
+    Toolkit::at(text(&report).lines().find_map(|line| line.strip_prefix("nvcc: ")).unwrap().into())
+});
+
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+/// Standard output, then standard error.
+pub fn text(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
+}
+
+/// Builds one source file, named from the repository's root.
+pub fn program(source: &str, flags: &str) -> PathBuf {
+    TOOLKIT.build(&[root().join(source)], flags)
+}
+
+pub fn warpstep(action: &str) -> Command {
+    let mut command = Command::new(WARPSTEP);
+    command.args([action, "--target", "virtual"]);
+    command
+}
+
+pub fn debug(program: &Path, commands: &[&str]) -> Command {
+    let mut command = warpstep("debug");
+    command.arg("--batch").args(commands.iter().flat_map(|command| ["-ex", command])).arg(program);
+    command
+}
+
+impl Toolkit {
+    pub fn at(nvcc: PathBuf) -> Toolkit {
+        let version = text(&Command::new(&nvcc).arg("--version").output().unwrap());
+        let release = version.split_once("release ").and_then(|(_, rest)| rest.split(',').next()).unwrap().into();
+        Toolkit { nvcc, release }
+    }
+
+    pub fn libraries(&self) -> PathBuf {
+        self.nvcc.ancestors().nth(2).unwrap().join("lib")
+    }
+
+    /// Builds are kept between runs.
+    pub fn build(&self, sources: &[PathBuf], flags: &str) -> PathBuf {
+        let contents: Vec<_> = sources.iter().map(|source| fs::read(source).unwrap()).collect();
+        let key = Sha256::digest(format!("{:?}", (&self.nvcc, sources, flags, contents)));
+        let directory = Path::new(SCRATCH).join(&format!("{key:x}")[..16]);
+        fs::create_dir_all(&directory).unwrap();
+        let lock = fs::File::create(directory.join("lock")).unwrap();
+        lock.lock().unwrap();
+        let (program, partial) = (directory.join(sources[0].file_stem().unwrap()), directory.join("partial"));
+        if !program.exists() {
+            let mut nvcc = Command::new(&self.nvcc);
+            nvcc.args(flags.split_whitespace()).args(sources).arg("-L").arg(self.libraries());
+            let output = nvcc.arg("-Xlinker").arg(format!("-rpath={}", self.libraries().display())).arg("-o").arg(&partial).output().unwrap();
+            assert!(output.status.success(), "{}", text(&output));
+            fs::rename(partial, &program).unwrap();
+        }
+        program
+    }
+}
