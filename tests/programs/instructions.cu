@@ -56,7 +56,7 @@
     F("dp4a.u32.u32" R4) F("dp4a.s32.u32" R4) F("dp4a.s32.s32" R4) F("dp2a.lo.s32.s32" R4) F("dp2a.hi.u32.s32" R4) \
     F("selp.b16" H3 ",p3") F("selp.f32" R3 ",p3") F("selp.b64" X3 ",p3") F("slct.b32.s32" R4) F("slct.b64.f32" X3 ",r3") \
     F("mov.b32 r0,{h1,h2}") F("mov.b64 x0,{r1,r2}") F("mov.b64 x0,{h1,h2,h3,h1}") F("mov.b64 {_,r0},x1") F("mov.b32 {_,h0},r1") \
-    F("and.pred p0,p1,p2") F("xor.pred p0,p1,p2") F("not.pred p0,p1") F("setp.lt.and.s32 p1|p0,r1,r2,!p3") F("set.ge.or.u32.s32" R3 ",p3") F("set.lt.f32.f32" R3) \
+    F("and.pred p0,p1,p2") F("xor.pred p0,p1,p2") F("not.pred p0,p1") F("setp.lt.and.s32 p1|p0,r1,r2,!p3") F("set.ge.or.u32.s32" R3 ",p3") F("set.lt.f32.f32" R3 "; fma.rn.f32 r0,r0,r3,r0") \
     FLOATS(F, "add", 3) FLOATS(F, "sub", 3) FLOATS(F, "mul", 3) FLOATS(F, "fma", 4) FLOATS(F, "div", 3) FLOATS(F, "sqrt", 2) \
     ROUNDED(F, "rcp", ".f32" R2) ROUNDED(F, "rcp", ".f64" X2) \
     HALVES(F, "add.rn", 3) HALVES(F, "sub.rn", 3) HALVES(F, "mul.rn", 3) HALVES(F, "fma.rn", 4) F("fma.rn.relu.f16" H4) \

@@ -114,7 +114,8 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
     let is_cuda_12 = entries.clone().any(|(name, _)| *name == "cudaGetDeviceProperties_v2");
     let jumps = entries.filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
         from: loaded.bias.wrapping_add(address),
-        to: api::entry(name, is_cuda_12).map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
+        to: api::entry(name, is_cuda_12)
+            .map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
     });
     match patch::apply(&jumps.collect::<Vec<_>>()) {
         Ok(witness) => Some(witness),

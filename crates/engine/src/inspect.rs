@@ -5,6 +5,7 @@ use crate::data::{Printed, ThreadRange, ThreadValue, Units, Variable};
 use crate::focus::FrameRef;
 use crate::{Error, Result, Session, refuse};
 use warpstep_gpu::{Lane, lanes};
+use warpstep_printf::Argument;
 use warpstep_symbols::{Expression, Format, Object, Reader, Scope, Write, parse_type, show};
 
 const MAX_UNITS: u64 = 1 << 16;
@@ -17,25 +18,29 @@ struct Values<'a> {
 }
 
 impl Values<'_> {
-    fn next(&mut self) -> Result<Object> {
+    fn next<T>(&mut self, read: impl Fn(Reader<'_>, &Object) -> warpstep_symbols::Result<T>) -> Result<Argument<T>> {
         let expression = self.rest.next().ok_or_else(|| Error("The format needs more arguments.".into()))?;
-        Ok(expression.operand(self.reader)?)
+        match expression.operand(self.reader).and_then(|object| read(self.reader, &object)) {
+            Ok(value) => Ok(Argument::Known(value)),
+            Err(warpstep_symbols::Error::Invalid(message)) => refuse(message),
+            Err(error) => Ok(Argument::Missing(format!("<{error}>"))),
+        }
     }
 }
 
 impl warpstep_printf::Arguments for Values<'_> {
     type Error = Error;
 
-    fn integer(&mut self, _: usize) -> Result<u64> {
-        Ok(self.reader.integer(&self.next()?)?)
+    fn integer(&mut self, _: usize) -> Result<Argument<u64>> {
+        self.next(|reader, object| reader.integer(object))
     }
 
-    fn double(&mut self) -> Result<f64> {
-        Ok(self.reader.float(&self.next()?)?)
+    fn double(&mut self) -> Result<Argument<f64>> {
+        self.next(|reader, object| reader.float(object))
     }
 
-    fn text(&mut self) -> Result<Vec<u8>> {
-        Ok(self.reader.string(self.integer(8)?, MAX_STRING)?)
+    fn text(&mut self) -> Result<Argument<Vec<u8>>> {
+        self.next(|reader, object| reader.string(reader.integer(object)?, MAX_STRING))
     }
 }
 

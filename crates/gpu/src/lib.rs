@@ -118,7 +118,7 @@ pub enum Unavailable {
     Exited,
     #[error("cannot access memory at address {0:#x}")]
     Memory(u64),
-    #[error("this code does not use {0}")]
+    #[error("optimized out: {0} is unused")]
     Unknown(String),
 }
 

@@ -15,9 +15,24 @@ const MAX_FIELD: i64 = 1 << 16;
 pub trait Arguments {
     type Error;
     /// An integer of 4 or 8 bytes.
-    fn integer(&mut self, size: usize) -> Result<u64, Self::Error>;
-    fn double(&mut self) -> Result<f64, Self::Error>;
-    fn text(&mut self) -> Result<Vec<u8>, Self::Error>;
+    fn integer(&mut self, size: usize) -> Result<Argument<u64>, Self::Error>;
+    fn double(&mut self) -> Result<Argument<f64>, Self::Error>;
+    fn text(&mut self) -> Result<Argument<Vec<u8>>, Self::Error>;
+}
+
+pub enum Argument<T> {
+    Known(T),
+    /// Printed in place of the conversion.
+    Missing(String),
+}
+
+impl<T> Argument<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Argument<U> {
+        match self {
+            Argument::Known(value) => Argument::Known(convert(value)),
+            Argument::Missing(note) => Argument::Missing(note),
+        }
+    }
 }
 
 enum Value {
@@ -45,19 +60,22 @@ pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>)
         let is_integer = b"diouxX".contains(&conversion);
         let (length, value): (&[u8], _) = match conversion {
             _ if is_integer && matches!(length, [] | b"h" | b"hh") => {
-                (length, Value::Int(arguments.integer(4)? as i32))
+                (length, arguments.integer(4)?.map(|bits| Value::Int(bits as i32)))
             }
-            _ if is_integer => (b"l", Value::Long(arguments.integer(8)?)),
-            b'c' => (b"", Value::Int(arguments.integer(4)? as i32)),
-            b'p' => (b"", Value::Long(arguments.integer(8)?)),
-            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => (b"", Value::Double(arguments.double()?)),
-            b's' => (b"", Value::Text(CString::new(arguments.text()?).unwrap_or_default())),
+            _ if is_integer => (b"l", arguments.integer(8)?.map(Value::Long)),
+            b'c' => (b"", arguments.integer(4)?.map(|bits| Value::Int(bits as i32))),
+            b'p' => (b"", arguments.integer(8)?.map(Value::Long)),
+            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => (b"", arguments.double()?.map(Value::Double)),
+            b's' => (b"", arguments.text()?.map(|text| Value::Text(CString::new(text).unwrap_or_default()))),
             _ => {
                 out.extend(if conversion == b'%' { b"%" } else { &whole[..whole.len() - rest.len()] });
                 continue;
             }
         };
-        convert(&[spec.as_bytes(), length, &[conversion, 0]].concat(), &value, out);
+        match value {
+            Argument::Known(value) => convert(&[spec.as_bytes(), length, &[conversion, 0]].concat(), &value, out),
+            Argument::Missing(note) => out.extend(note.bytes()),
+        }
     }
     out.extend(rest);
     Ok(())
@@ -80,7 +98,8 @@ fn take_while<'a>(rest: &mut &'a [u8], wanted: &[u8]) -> &'a [u8] {
 fn field<A: Arguments>(rest: &mut &[u8], arguments: &mut A) -> Result<Option<i64>, A::Error> {
     if let Some(after) = rest.strip_prefix(b"*") {
         *rest = after;
-        return Ok(Some(i64::from(arguments.integer(4)? as i32).clamp(-MAX_FIELD, MAX_FIELD)));
+        let Argument::Known(bits) = arguments.integer(4)? else { return Ok(None) };
+        return Ok(Some(i64::from(bits as i32).clamp(-MAX_FIELD, MAX_FIELD)));
     }
     let digits = take_while(rest, b"0123456789").iter().map(|digit| i64::from(digit - b'0'));
     Ok(digits.reduce(|number, digit| (number * 10 + digit).min(MAX_FIELD)))

@@ -39,6 +39,32 @@ pub struct Flow {
     /// Instruction indexes within the function.
     pub successors: Vec<u32>,
     pub is_call: bool,
+    /// A branch that is always taken.
+    pub is_jump: bool,
+}
+
+impl<'a> Operand<'a> {
+    fn names(&self) -> Vec<&'a str> {
+        match self {
+            Operand::Name(name, _) | Operand::Not(name) => vec![name],
+            Operand::Pair(pair) => pair.iter().flat_map(Operand::names).collect(),
+            Operand::Vector(parts) | Operand::Address(parts) | Operand::List(parts) => {
+                parts.iter().flat_map(Operand::names).collect()
+            }
+            Operand::Literal(_) | Operand::Sink => Vec::new(),
+        }
+    }
+}
+
+impl<'a> Instruction<'a> {
+    /// The names that it is sure to overwrite, and those that it reads.
+    pub fn registers(&self) -> (Vec<&'a str>, Vec<&'a str>) {
+        let is_plain = !matches!(self.operands.first(), None | Some(Operand::Address(_)));
+        let (written, read) =
+            self.operands.split_at((is_plain && !["call", "bar", "brx"].contains(&self.opcode)).into());
+        let overwritten = written.iter().filter(|_| self.guard.is_none()).flat_map(Operand::names);
+        (overwritten.collect(), read.iter().chain(&self.guard).flat_map(Operand::names).collect())
+    }
 }
 
 impl Module {
@@ -68,7 +94,11 @@ impl Module {
                 successors.push(index as u32 + 1);
             }
             successors.retain(|&next| (next as usize) < function.sites.len());
-            Flow { successors, is_call: instruction.opcode == "call" }
+            Flow {
+                successors,
+                is_call: instruction.opcode == "call",
+                is_jump: instruction.opcode == "bra" && instruction.guard.is_none(),
+            }
         };
         (0..function.sites.len()).map(flow_from).collect()
     }

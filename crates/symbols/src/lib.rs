@@ -4,10 +4,12 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod dropped;
 mod dwarf;
 mod expression;
 mod format;
 mod lines;
+mod liveness;
 mod names;
 mod scope;
 mod signature;
@@ -23,7 +25,8 @@ pub use scope::{NamedValue, Scope};
 pub use types::Type;
 pub use value::{Object, Reader, Write};
 
-use std::sync::{Arc, OnceLock};
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 use warpstep_gpu::{Pc, Unavailable, Waypoint};
 use warpstep_ptx::{Flow, Function, Module};
 
@@ -38,7 +41,7 @@ pub enum Error {
     Invalid(String),
 }
 
-type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, Error>;
 
 fn invalid<T>(message: impl Into<String>) -> Result<T> {
     Err(Error::Invalid(message.into()))
@@ -50,7 +53,9 @@ pub struct Symbols {
     base: Pc,
     units: Vec<OnceLock<dwarf::UnitInfo>>,
     flows: Vec<OnceLock<Vec<Flow>>>,
+    liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
+    sources: Mutex<FxHashMap<Arc<str>, Arc<Vec<String>>>>,
 }
 
 /// An instruction, by its function's index in the module and its own in the function.
@@ -66,7 +71,15 @@ impl Symbols {
             std::iter::repeat_with(OnceLock::new).take(count).collect()
         }
         let functions = module.functions.len();
-        Symbols { units: empty(module.units.len()), flows: empty(functions), names: empty(functions), module, base }
+        Symbols {
+            units: empty(module.units.len()),
+            flows: empty(functions),
+            liveness: empty(functions),
+            names: empty(functions),
+            sources: Mutex::default(),
+            module,
+            base,
+        }
     }
 
     pub fn contains(&self, pc: Pc) -> bool {

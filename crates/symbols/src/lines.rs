@@ -87,7 +87,14 @@ impl Symbols {
         let sites = &self.function(site).sites[..=site.index as usize];
         let is_fresh = !matches!(sites, [.., before, this] if before.location == this.location);
         let has_lines = |location: &Location| location.line != 0 && location.column != 0;
-        is_fresh && self.location(site).is_some_and(has_lines)
+        // The way out of a block is charged to its last line, even for threads that skipped that line.
+        let line_of = |index| self.location(Site { index, ..site }).map(|location| (location.file, location.line));
+        let only_leaves = || {
+            site.index > 0
+                && line_of(site.index - 1) == line_of(site.index)
+                && self.flow(site.function)[site.index as usize].is_jump
+        };
+        is_fresh && self.location(site).is_some_and(has_lines) && !only_leaves()
     }
 
     fn sites(&self, function: usize) -> impl Iterator<Item = Site> + use<> {

@@ -5,6 +5,7 @@ use crate::lines::CodePlace;
 use crate::types::{Kind, Number, Type};
 use crate::value::{Object, Reader};
 use crate::{Result, Site, Symbols, names, plain_name};
+use std::ops::Range;
 use std::sync::Arc;
 use warpstep_ptx::{self as ptx, Declared};
 
@@ -12,8 +13,8 @@ use warpstep_ptx::{self as ptx, Declared};
 pub struct Scope<'a> {
     symbols: Option<&'a Symbols>,
     site: Option<Site>,
-    /// Parameters and locals, innermost first, each with whether its declaration has been reached.
-    variables: Vec<(Variable, bool)>,
+    /// Parameters and locals, innermost first, each with the instructions of its block.
+    variables: Vec<(Variable, Range<u32>)>,
     /// Earlier results, for `$N`.
     pub history: &'a [Option<Object>],
 }
@@ -39,10 +40,10 @@ impl Symbols {
                 // Each inlined call begins a frame of its own.
                 let frames = path.chunk_by(|_, inner| inner.inlined.is_none());
                 let blocks = frames.rev().nth(place.inner_frames).unwrap_or_default();
-                blocks.iter().rev().flat_map(|block| self.block_variables(block, site)).collect()
+                blocks.iter().rev().flat_map(|block| in_order_of_declaration(block)).collect()
             }
             None if function.is_kernel && place.inner_frames + 1 == self.frames_at(site).len() => {
-                self.kernel_parameters(site.function).into_iter().map(|variable| (variable, true)).collect()
+                self.kernel_parameters(site.function).into_iter().map(|variable| (variable, 0..0)).collect()
             }
             None => Vec::new(),
         };
@@ -50,22 +51,22 @@ impl Symbols {
     }
 
     /// Before its declaration a variable has no value, whatever an earlier round of a loop left in its register.
-    fn block_variables(&self, block: &Block, site: Site) -> Vec<(Variable, bool)> {
-        let is_declared = |variable: &Variable| {
-            let is_on_its_line = |&index: &u32| {
-                self.location(Site { index, ..site })
-                    .is_some_and(|location| (location.file, location.line) == variable.declared)
-            };
-            let is_static = matches!(&*variable.location, Location::Fixed(Home::Symbol(name, _)) if !name.starts_with("__local_depot"));
-            variable.is_parameter
-                || is_static
-                || block.range.clone().find(is_on_its_line).is_none_or(|first| site.index > first)
+    fn is_declared(&self, variable: &Variable, extent: Range<u32>, site: Site) -> bool {
+        let is_on_its_line = |&index: &u32| {
+            self.location(Site { index, ..site })
+                .is_some_and(|location| (location.file, location.line) == variable.declared)
         };
-        let mut variables: Vec<_> =
-            block.variables.iter().map(|variable| (variable.clone(), is_declared(variable))).collect();
-        variables.sort_by_key(|(variable, _)| if variable.is_parameter { 0 } else { variable.declared.1 });
-        variables
+        let is_static =
+            matches!(&*variable.location, Location::Fixed(Home::Symbol(name, _)) if !name.starts_with("__local_depot"));
+        variable.is_parameter || is_static || { extent }.find(is_on_its_line).is_none_or(|first| site.index > first)
     }
+}
+
+fn in_order_of_declaration(block: &Block) -> Vec<(Variable, Range<u32>)> {
+    let mut variables: Vec<_> =
+        block.variables.iter().map(|variable| (variable.clone(), block.range.clone())).collect();
+    variables.sort_by_key(|(variable, _)| if variable.is_parameter { 0 } else { variable.declared.1 });
+    variables
 }
 
 impl<'a> Scope<'a> {
@@ -88,11 +89,18 @@ impl<'a> Scope<'a> {
     /// The parameters, or else the locals.
     pub fn values(&self, parameters: bool, reader: Reader<'_>) -> Vec<NamedValue> {
         let wanted = self.variables.iter().filter(|(variable, _)| variable.is_parameter == parameters);
-        let value = |(variable, is_declared): &(Variable, bool)| NamedValue {
-            name: variable.name.clone(),
-            object: reader.variable(variable, *is_declared),
+        let value = |(variable, is_declared): (Variable, bool)| NamedValue {
+            object: reader.variable(&variable, is_declared),
+            name: variable.name,
         };
-        wanted.map(value).collect()
+        wanted.map(|entry| value(self.here(entry))).collect()
+    }
+
+    /// A variable as it stands at this place, and whether its declaration has been reached.
+    fn here(&self, (variable, extent): &(Variable, Range<u32>)) -> (Variable, bool) {
+        let Some((symbols, site)) = self.symbols.zip(self.site) else { return (variable.clone(), true) };
+        let location = symbols.trusted_location(variable, extent.clone(), site);
+        (Variable { location, ..variable.clone() }, symbols.is_declared(variable, extent.clone(), site))
     }
 
     /// What the function is about to return, if it stands at its return and the type is known.
@@ -119,14 +127,14 @@ impl<'a> Scope<'a> {
 
     /// One that is not yet declared does not hide another of its name.
     pub(crate) fn local(&self, name: &str) -> Option<(Variable, bool)> {
-        let mut named = self.variables.iter().filter(|(variable, _)| variable.name == name);
-        named.clone().find(|(_, is_declared)| *is_declared).or_else(|| named.next()).cloned()
+        let named = self.variables.iter().filter(|(variable, _)| variable.name == name);
+        named.map(|entry| self.here(entry)).min_by_key(|(_, is_declared)| !is_declared)
     }
 
     /// `param_N` names a kernel's parameter by position.
     pub(crate) fn positional(&self, name: &str) -> Option<(Variable, bool)> {
         let index = name.strip_prefix("param_")?.parse().ok()?;
-        self.variables.iter().filter(|(variable, _)| variable.is_parameter).nth(index).cloned()
+        self.variables.iter().filter(|(variable, _)| variable.is_parameter).nth(index).map(|entry| self.here(entry))
     }
 
     /// Picks among qualified names as C++ does: the innermost namespace of this function wins. Failing that, a name that
@@ -138,10 +146,13 @@ impl<'a> Scope<'a> {
             .zip(self.site)
             .filter(|_| !is_absolute)
             .map_or("", |(symbols, site)| symbols.name(site.function));
-        let mut matches: Vec<_> =
-            candidates.filter(|(name, _)| name.ends_with(wanted) && names::is_named(name, wanted)).collect();
-        let enclosing =
-            |name: &str| Some(name.len() - wanted.len()).filter(|&length| function.starts_with(&name[..length]));
+        let mut matches: Vec<_> = candidates
+            .filter(|(name, _)| names::is_named(name, wanted) && name.ends_with('>') == wanted.ends_with('>'))
+            .collect();
+        let enclosing = |name: &str| {
+            let namespace = name.get(..name.replace(' ', "").len().checked_sub(wanted.replace(' ', "").len())?)?;
+            function.starts_with(namespace).then_some(namespace.len())
+        };
         let best = matches
             .iter()
             .enumerate()
@@ -181,7 +192,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(crate) fn named_type(&self, name: &str) -> Option<Type> {
-        let defined = self.units().flat_map(|unit| &unit.types).filter(|(own, _)| own.ends_with(name));
+        let defined = self.units().flat_map(|unit| &unit.types);
         let defined = self.choose(name, defined.map(|(own, ty)| (own.clone(), ty))).cloned();
         defined.or_else(|| Number::named(name).map(Type::Number)).or_else(|| Type::vector(name))
     }

@@ -130,10 +130,10 @@ impl<'a> Reader<'a> {
         let Some((gpu, frame)) = self.thread()? else { return Ok(Object::at(ty, 0)) };
         let home = match &*variable.location {
             Location::Fixed(home) => Some(home),
-            Location::Moving(moves) => {
+            Location::Moving(moves, at_first) => {
                 let passed =
                     moves.iter().filter_map(|(waypoint, home)| Some((gpu.last_passed(frame, *waypoint)?, home)));
-                passed.max_by_key(|&(time, _)| time).map(|(_, home)| home)
+                passed.max_by_key(|&(time, _)| time).map(|(_, home)| home).or(at_first.as_ref())
             }
         };
         let place = match home.filter(|_| is_declared).ok_or(Unavailable::Unassigned)? {

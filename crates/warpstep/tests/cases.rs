@@ -14,9 +14,11 @@ fn main() {
     let second = std::env::var_os("WARPSTEP_TEST_NVCC").map(|nvcc| &*Box::leak(Box::new(Toolkit::at(nvcc.into()))));
     let mut trials = vec![Trial::test("tutorial", tutorial)];
     if second.is_none() {
-        trials.push(Trial::test("a second toolkit, as WARPSTEP_TEST_NVCC names none", || Ok(())).with_ignored_flag(true));
+        trials
+            .push(Trial::test("a second toolkit, as WARPSTEP_TEST_NVCC names none", || Ok(())).with_ignored_flag(true));
     }
-    let mut paths: Vec<_> = fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     for path in paths {
         let case = fs::read_to_string(&path).unwrap();
@@ -26,7 +28,8 @@ fn main() {
             let own_key = format!("with {}: ", toolkit.release.split('.').next().unwrap());
             let flag_sets = values("with: ").chain(head.lines().filter_map(|line| line.strip_prefix(&own_key)));
             for (flags, files) in flag_sets.flat_map(|flags| values("build: ").map(move |files| (flags, files))) {
-                let name = format!("{} {files} {flags} (nvcc {})", path.file_stem().unwrap().display(), toolkit.release);
+                let name =
+                    format!("{} {files} {flags} (nvcc {})", path.file_stem().unwrap().display(), toolkit.release);
                 let sources: Vec<PathBuf> = files.split(' ').map(|file| root().join(file)).collect();
                 let (flags, transcript) = (flags.to_string(), with_line_numbers(transcript, &sources));
                 trials.push(Trial::test(name, move || replay(&transcript, &toolkit.build(&sources, &flags))));
@@ -72,13 +75,24 @@ fn replay(transcript: &str, program: &Path) -> Result<(), Failed> {
         let command = format!("exec 2>&1; printf %s \"$SCRIPT\" | {} || echo \"[exit $?]\"", &part[0][2..]);
         let path = format!("{}:{}", Path::new(WARPSTEP).parent().unwrap().display(), std::env::var("PATH")?);
         let mut shell = Command::new("timeout");
-        shell.args(["120", "sh", "-c", &command]).current_dir(root()).env("PATH", path).env("SCRIPT", script).env("PROGRAM", program);
+        shell
+            .args(["120", "sh", "-c", &command])
+            .current_dir(root())
+            .env("PATH", path)
+            .env("SCRIPT", script)
+            .env("PROGRAM", program);
         let actual = text(&shell.env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", SCRATCH).output()?);
-        let [expected, actual] = [&expected, &actual].map(|text| text.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>());
+        let [expected, actual] =
+            [&expected, &actual].map(|text| text.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>());
         if let Err((wanted, got)) = compare(&expected, &actual) {
             let context = &actual[actual.len().saturating_sub(got + 4)..];
             let wanted = expected.get(expected.len() - wanted).unwrap_or(&"the end");
-            return Err(format!("{}\nexpected: {wanted}\nnear:\n{}", part[0], context[..context.len().min(12)].join("\n")).into());
+            return Err(format!(
+                "{}\nexpected: {wanted}\nnear:\n{}",
+                part[0],
+                context[..context.len().min(12)].join("\n")
+            )
+            .into());
         }
     }
     Ok(())

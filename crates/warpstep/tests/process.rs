@@ -64,14 +64,20 @@ fn the_prompt_has_completion_history_and_colour() {
     let side = || File::options().read(true).write(true).open(&name).unwrap();
     let state = tempfile::tempdir().unwrap();
     let mut command = warpstep("debug");
-    command.arg(program("examples/needle.cu", "-G")).arg("1").env("TERM", "xterm").env("XDG_STATE_HOME", state.path()).env_remove("NO_COLOR");
+    command
+        .arg(program("examples/needle.cu", "-G"))
+        .arg("1")
+        .env("TERM", "xterm")
+        .env("XDG_STATE_HOME", state.path())
+        .env_remove("NO_COLOR");
     let mut child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
     drop(command);
 
     let mut answer = |keys: &str, wanted: &str| {
         terminal.write_all(keys.as_bytes()).unwrap();
         let mut seen = Vec::new();
-        while !String::from_utf8_lossy(&seen).split_once(wanted).is_some_and(|(_, after)| after.contains("(warpstep) ")) {
+        while !String::from_utf8_lossy(&seen).split_once(wanted).is_some_and(|(_, after)| after.contains("(warpstep) "))
+        {
             let mut buffer = [0; 4096];
             let count = terminal.read(&mut buffer).unwrap();
             seen.extend(&buffer[..count]);

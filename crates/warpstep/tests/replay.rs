@@ -55,5 +55,8 @@ fn a_log_replays_without_its_program() {
         assert_eq!(f32::from_le_bytes(*bytes), (0..N).map(term).sum::<f32>());
     }
     // Four blocks go through two tiles. For each, a thread writes two floats and passes two barriers; then it writes its result.
-    assert_eq!((counts.borrow().bytes_written, counts.borrow().barriers), ((N * N) as u32 * (2 * 2 + 1) * 4, 4 * 2 * 2));
+    assert_eq!(
+        (counts.borrow().bytes_written, counts.borrow().barriers),
+        ((N * N) as u32 * (2 * 2 + 1) * 4, 4 * 2 * 2)
+    );
 }

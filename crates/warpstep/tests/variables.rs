@@ -38,7 +38,9 @@ impl Generator {
                 _ => (format!("{{ int n = {}; do {{", number % 3), "} while (n--); }", true),
             };
             writeln!(self.source, "{opening}").unwrap();
-            for closing in [closing, if closing.ends_with('{') { "}" } else { "" }].into_iter().filter(|text| !text.is_empty()) {
+            for closing in
+                [closing, if closing.ends_with('{') { "}" } else { "" }].into_iter().filter(|text| !text.is_empty())
+            {
                 self.source += "PROBE;\n";
                 self.block(depth + 1, in_loop || is_loop);
                 writeln!(self.source, "{closing}").unwrap();
@@ -60,7 +62,8 @@ fn source(seed: u64) -> String {
     let mut generator = Generator { state: seed, source: header.into() };
     for function in 0..FUNCTIONS {
         let inline = if function % 3 == 0 { "__forceinline__" } else { "" };
-        writeln!(generator.source, "__host__ __device__ {inline} void f{function}(int t, int a, int *sink) {{").unwrap();
+        writeln!(generator.source, "__host__ __device__ {inline} void f{function}(int t, int a, int *sink) {{")
+            .unwrap();
         generator.source += "long long b = 7;\nunsigned c = t * 5;\nshort d = a;\n";
         generator.block(0, false);
         generator.source += "}\n";
@@ -78,23 +81,47 @@ fn check(seed: u64, flags: &str) {
     let (source, path) = (source(seed), std::path::Path::new(SCRATCH).join(format!("reassign{seed}.cu")));
     std::fs::write(&path, &source).unwrap();
     let probes = source.lines().zip(1..).filter(|(line, _)| *line == "PROBE;");
-    let log = |(_, line)| format!(r#"dprintf reassign{seed}.cu:{line},"debugger {line} %d: %d %lld %u %d\n", t, a, b, c, d"#);
-    let commands: Vec<_> = probes.map(log).chain(["run".into()]).collect();
+    let log = |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", t, {name}"#);
+    let commands: Vec<_> =
+        probes.flat_map(|(_, line)| NAMES.map(|name| log(line, name))).chain(["run".into()]).collect();
     let program = TOOLKIT.build(&[path], flags);
     let output = text(&debug(&program, &commands.iter().map(String::as_str).collect::<Vec<_>>()).output().unwrap());
 
-    let by_place = |prefix| {
+    let by_place = |name| {
         let mut places = BTreeMap::<&str, Vec<&str>>::new();
-        for (place, values) in output.lines().filter_map(|line| line.strip_prefix(prefix)?.split_once(": ")) {
+        for (place, values) in
+            output.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_once(": "))
+        {
             places.entry(place).or_default().push(values);
         }
         places
     };
-    let (truth, shown) = (by_place("program "), by_place("debugger "));
-    assert!(truth.len() > 1000, "{output}");
-    let wrong: Vec<_> = truth.iter().filter(|&(place, values)| shown.get(place) != Some(values)).collect();
-    let examples: Vec<_> = wrong.iter().take(8).map(|&(place, values)| (place, values, shown.get(place))).collect();
-    assert!(wrong.is_empty(), "{} of {} differ, by line and thread: {examples:?}", wrong.len(), truth.len());
+    let (truth, mut right, mut unknown, mut wrong) = (by_place("program"), 0, 0, Vec::new());
+    for (index, name) in NAMES.into_iter().enumerate() {
+        let shown = by_place(name);
+        for (place, lines) in &truth {
+            // A variable that is never read may have no debug information at all, so that its dprintf is refused.
+            let values = shown.get(place).cloned().unwrap_or_else(|| vec!["<optimized out>"; lines.len()]);
+            assert_eq!(values.len(), lines.len(), "hits at line and thread {place}");
+            for (value, line) in values.into_iter().zip(lines) {
+                match line.split(' ').nth(index).unwrap() {
+                    expected if expected == value => right += 1,
+                    _ if value.starts_with("<optimized out") => unknown += 1,
+                    expected => wrong.push(format!("{name} at line and thread {place}: {value}, not {expected}")),
+                }
+            }
+        }
+    }
+    assert!(
+        wrong.is_empty(),
+        "{right} right, {} wrong: {:#?}",
+        wrong.len(),
+        wrong.iter().step_by(wrong.len() / 12 + 1).collect::<Vec<_>>()
+    );
+    eprintln!("{flags}: {right} right, {unknown} unknown");
+    assert!(right > 5000, "{output}");
+    // The compiler drops assignments that nothing reads, even at -G.
+    assert!(unknown <= if flags.contains("READS=1") { 0 } else { right / 2 }, "{unknown} unknown, {right} right");
 }
 
 #[test]

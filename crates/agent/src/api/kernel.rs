@@ -88,7 +88,14 @@ pub extern "C" fn handle(out: Out<u64>, stub: u64) -> i32 {
     report(put(out, stub))
 }
 
-pub extern "C" fn launch<const IS_CUDA_12: bool>(stub: u64, grid: Dim3, block: Dim3, arguments: u64, shared: u64, stream: u64) -> i32 {
+pub extern "C" fn launch<const IS_CUDA_12: bool>(
+    stub: u64,
+    grid: Dim3,
+    block: Dim3,
+    arguments: u64,
+    shared: u64,
+    stream: u64,
+) -> i32 {
     let fits = |Dim3(extent), limit: [u32; 3]| extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part));
     call_on_device(|runtime| {
         runtime.check_stream(stream)?;

@@ -13,7 +13,8 @@ use warpstep_gpu::Waypoint;
 #[derive(Debug)]
 pub enum Location {
     Fixed(Home),
-    Moving(Vec<(Waypoint, Home)>),
+    /// Before its first move it is at the second home, or without one has no value.
+    Moving(Vec<(Waypoint, Home)>, Option<Home>),
 }
 
 #[derive(Debug, Clone)]
@@ -34,7 +35,9 @@ impl Location {
             (Some(Value::Bytes(expression)), _) => {
                 home(Bytes::new(expression, LittleEndian), sections).map(Location::Fixed)
             }
-            (Some(Value::Number(offset)), _) => list(offset as usize, sections).map(Location::Moving),
+            (Some(Value::Number(offset)), _) => {
+                list(offset as usize, sections).map(|moves| Location::Moving(moves, None))
+            }
             (_, Some(Value::Number(bits))) => Ok(Location::Fixed(Home::Constant(bits))),
             (_, Some(Value::Bytes(bytes))) if bytes.len() <= 8 => {
                 Bytes::new(bytes, LittleEndian).read_uint(bytes.len()).map(|bits| Location::Fixed(Home::Constant(bits)))
@@ -44,8 +47,20 @@ impl Location {
         result.unwrap_or_else(|error| Location::Fixed(Home::Unknown(format!("unreadable location: {error}"))))
     }
 
+    pub fn registers(&self) -> impl Iterator<Item = &str> {
+        let (moves, only) = match self {
+            Location::Fixed(home) => (&[][..], Some(home)),
+            Location::Moving(moves, _) => (&moves[..], None),
+        };
+        moves
+            .iter()
+            .map(|(_, home)| home)
+            .chain(only)
+            .filter_map(|home| if let Home::Register(name) = home { Some(&**name) } else { None })
+    }
+
     pub fn waypoints(&self) -> impl Iterator<Item = Waypoint> {
-        let moves = if let Location::Moving(moves) = self { &moves[..] } else { &[] };
+        let moves = if let Location::Moving(moves, _) = self { &moves[..] } else { &[] };
         moves.iter().map(|&(waypoint, _)| waypoint)
     }
 }
@@ -64,6 +79,10 @@ fn list(offset: usize, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, 
     }
 }
 
+fn register(bytes: &mut Bytes<'_>) -> gimli::Result<String> {
+    Ok(String::from_utf8_lossy(&bytes.read_uleb128()?.to_be_bytes()).trim_start_matches('\0').into())
+}
+
 /// gimli cannot evaluate these, since a register's number here is its name.
 fn home(mut bytes: Bytes<'_>, sections: &Sections<'_>) -> gimli::Result<Home> {
     let mut home = Home::Unknown("optimized out".into());
@@ -71,9 +90,13 @@ fn home(mut bytes: Bytes<'_>, sections: &Sections<'_>) -> gimli::Result<Home> {
     while !bytes.is_empty() {
         let operation = DwOp(bytes.read_u8()?);
         home = match (operation, home) {
-            (DW_OP_regx, Home::Unknown(_)) => {
-                let name = bytes.read_uleb128()?.to_be_bytes();
-                Home::Register(String::from_utf8_lossy(&name).trim_start_matches('\0').into())
+            (DW_OP_regx, Home::Unknown(_)) => Home::Register(register(&mut bytes)?.into()),
+            // By the standard this is an address, but nvcc also writes it for a register too narrow to hold one.
+            (DW_OP_bregx, Home::Unknown(_))
+                if let (name, 0) = (register(&mut bytes)?, bytes.read_sleb128()?)
+                    && (!name.starts_with("%rd") || bytes.slice() == [DW_OP_stack_value.0]) =>
+            {
+                Home::Register(name.into())
             }
             (DW_OP_addr, Home::Unknown(_)) if let Some((name, offset)) = sections.symbol(bytes.read_u64()?) => {
                 Home::Symbol(name.into(), offset)

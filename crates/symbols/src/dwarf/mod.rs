@@ -60,9 +60,14 @@ pub struct Variable {
 }
 
 impl Block {
+    /// Its own, and those of the blocks within it.
+    pub fn all_variables(&self) -> Vec<&Variable> {
+        self.variables.iter().chain(self.children.iter().flat_map(Block::all_variables)).collect()
+    }
+
     pub fn waypoints(&self) -> Vec<Waypoint> {
-        let own = self.variables.iter().flat_map(|variable| variable.location.waypoints());
-        let mut all: Vec<_> = own.chain(self.children.iter().flat_map(Block::waypoints)).collect();
+        let mut all: Vec<_> =
+            self.all_variables().into_iter().flat_map(|variable| variable.location.waypoints()).collect();
         all.sort();
         all.dedup();
         all

@@ -192,7 +192,8 @@ impl Access<'_, '_, '_, '_> {
                 store(transfer, &checked, self.registers, mask);
             }
             Op::Atomic(atomic) => {
-                let has_changed = update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new));
+                let has_changed =
+                    update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new));
                 activity.progressed |= has_changed;
                 activity.polled |= !has_changed;
             }
@@ -344,7 +345,8 @@ fn update(
     for lane in lanes(mask) {
         let [b, c] = atomic.operands.map(|operand| registers.get(operand, lane));
         let part = |old: u64, shift: u32| {
-            (evaluate(function, [old >> shift, b >> shift, c >> shift, 0]) & u64::MAX >> (64 - function.ty.bits())) << shift
+            (evaluate(function, [old >> shift, b >> shift, c >> shift, 0]) & u64::MAX >> (64 - function.ty.bits()))
+                << shift
         };
         let (old, new) = replace(lane, &|old| part(old, 0) | if atomic.is_packed { part(old, 16) } else { 0 });
         has_changed |= old != new;

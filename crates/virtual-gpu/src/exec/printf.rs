@@ -1,7 +1,7 @@
 //! `printf` in a kernel. Its arguments lie in a buffer, each aligned to its size.
 
 use super::inspect::ThreadMemory;
-use warpstep_printf::Arguments;
+use warpstep_printf::{Argument, Arguments};
 
 struct Buffer<'a, 'm> {
     memory: &'a ThreadMemory<'m>,
@@ -9,24 +9,30 @@ struct Buffer<'a, 'm> {
     taken: u64,
 }
 
-impl Arguments for Buffer<'_, '_> {
-    type Error = u64;
-
-    fn integer(&mut self, size: usize) -> Result<u64, u64> {
+impl Buffer<'_, '_> {
+    fn take(&mut self, size: usize) -> Result<u64, u64> {
         let (address, mut bytes) = (self.next.checked_next_multiple_of(size as u64).ok_or(self.next)?, [0; 8]);
         self.memory.read(address, &mut bytes[..size]).ok_or(address)?;
         (self.next, self.taken) = (address + size as u64, self.taken + 1);
         Ok(u64::from_le_bytes(bytes))
     }
+}
 
-    fn double(&mut self) -> Result<f64, u64> {
-        self.integer(8).map(f64::from_bits)
+impl Arguments for Buffer<'_, '_> {
+    type Error = u64;
+
+    fn integer(&mut self, size: usize) -> Result<Argument<u64>, u64> {
+        self.take(size).map(Argument::Known)
     }
 
-    fn text(&mut self) -> Result<Vec<u8>, u64> {
-        match self.integer(8)? {
-            0 => Ok(b"(null)".to_vec()),
-            address => self.memory.string(address),
+    fn double(&mut self) -> Result<Argument<f64>, u64> {
+        self.take(8).map(f64::from_bits).map(Argument::Known)
+    }
+
+    fn text(&mut self) -> Result<Argument<Vec<u8>>, u64> {
+        match self.take(8)? {
+            0 => Ok(Argument::Known(b"(null)".to_vec())),
+            address => self.memory.string(address).map(Argument::Known),
         }
     }
 }

@@ -72,7 +72,13 @@ impl Toolkit {
         if !program.exists() {
             let mut nvcc = Command::new(&self.nvcc);
             nvcc.args(flags.split_whitespace()).args(sources).arg("-L").arg(self.libraries());
-            let output = nvcc.arg("-Xlinker").arg(format!("-rpath={}", self.libraries().display())).arg("-o").arg(&partial).output().unwrap();
+            let output = nvcc
+                .arg("-Xlinker")
+                .arg(format!("-rpath={}", self.libraries().display()))
+                .arg("-o")
+                .arg(&partial)
+                .output()
+                .unwrap();
             assert!(output.status.success(), "{}", text(&output));
             fs::rename(partial, &program).unwrap();
         }
