@@ -6,7 +6,8 @@
 
 use crate::dwarf::{Block, Home, Location, Variable};
 use crate::liveness::Liveness;
-use crate::{Site, Symbols, source};
+use crate::{Site, Symbols, Type, source};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 use warpstep_gpu::Waypoint;
@@ -52,12 +53,13 @@ impl Symbols {
         };
         let place_of =
             |waypoint: Waypoint| function.labels[waypoint.0 as usize].instruction.min(function.sites.len() as u32 - 1);
-        let is_in_memory = matches!(&*variable.location, Location::Fixed(Home::Symbol(..) | Home::Unknown(_)));
+        let is_in_memory = matches!(&*variable.location, Location::Fixed(Home::Symbol(..) | Home::Unknown(_)))
+            || matches!(variable.ty.bare(), Type::Reference(_));
         let Some(path) = self.unit(function.unit).files.get(&file).filter(|_| !is_in_memory) else {
             return variable.location.clone();
         };
 
-        let (lines, last) = (self.source_lines(path), extent.map(line_at).max().unwrap_or(0));
+        let (lines, last) = (self.source_lines(path), extent.clone().map(line_at).max().unwrap_or(0));
         let mut dropped: Vec<u32> = (declared.max(1)..=last.min(lines.len() as u32)).collect();
         dropped.retain(|&line| assigns(&lines[line as usize - 1], &variable.name));
         match &*variable.location {
@@ -66,7 +68,14 @@ impl Symbols {
             Location::Moving(moves, _) => {
                 let moved_at: Vec<_> =
                     moves.iter().map(|(waypoint, _)| line_at(place_of(*waypoint).saturating_sub(1))).collect();
-                dropped.retain(|line| !moved_at.contains(line));
+                // Where a line does several things, a move there does not prove that this assignment was kept.
+                let is_tangled = |text: &str| {
+                    text.matches(';').count() > 1
+                        || text.split_once('?').is_some_and(|(_, arms)| assigns(arms, &variable.name))
+                };
+                dropped.retain(|&line| {
+                    !moved_at.contains(&line) || (line != declared && is_tangled(&lines[line as usize - 1]))
+                });
             }
         }
         if dropped.is_empty() {
@@ -78,6 +87,11 @@ impl Symbols {
         let lines_here =
             self.frames_at(site).into_iter().filter_map(|frame| frame.line).filter(|line| line.file == *path);
         let here = lines_here.map(|line| line.number).filter(|&line| line <= last).max().unwrap_or(last);
+        // A later assignment that needed no code may bring an older register back, which is then live all along.
+        let mut first_on_line = BTreeMap::new();
+        extent.rev().for_each(|index| _ = first_on_line.insert(line_at(index), index));
+        let silent = dropped.iter().filter(|&&line| line >= here && !first_on_line.contains_key(&line));
+        let revivals: Vec<u32> = silent.filter_map(|&line| Some(*first_on_line.range(line..).next()?.1)).collect();
         if !liveness.is_in_loop(site.index) {
             dropped.retain(|&line| line < here);
         }
@@ -94,7 +108,9 @@ impl Symbols {
             .filter(|other| !Arc::ptr_eq(&other.location, &variable.location));
         let is_shared =
             |register: &str| others.clone().any(|other| other.location.registers().any(|name| name == register));
-        if variable.location.registers().any(|name| liveness.is_live(name, site.index) && !is_shared(name)) {
+        let is_revived = |register: &str| revivals.iter().any(|&index| liveness.is_live(register, index));
+        let is_read = |name| liveness.is_live(name, site.index) && !is_shared(name) && !is_revived(name);
+        if variable.location.registers().any(is_read) {
             return variable.location.clone();
         }
         let trusted = |home: &Home, is_newer: bool| if is_newer { home.clone() } else { unknown.clone() };
