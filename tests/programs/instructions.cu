@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
-#include <initializer_list>
 #include <random>
 #include <string>
 #include <vector>
@@ -100,7 +99,8 @@ uint64_t without_payloads(std::string form, uint64_t bits) {
     struct Format { const char *name; int width; uint64_t infinity; };
     size_t first = form.find(' ');
     Format found{nullptr, 0, 0};
-    for (Format format : {Format{".f16", 16, 0x7c00}, {".bf16", 16, 0x7f80}, {".f32", 32, 0x7f800000}, {".f64", 64, 0x7ffull << 52}})
+    const Format formats[] = {{".f16", 16, 0x7c00}, {".bf16", 16, 0x7f80}, {".f32", 32, 0x7f800000}, {".f64", 64, 0x7ffull << 52}};
+    for (Format format : formats)
         if (form.find(format.name) < first) first = form.find(format.name), found = format;
     for (int shift = 0; found.name && shift < 64; shift += found.width) {
         uint64_t ones = ~0ull >> (64 - found.width);
