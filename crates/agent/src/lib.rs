@@ -1,10 +1,12 @@
 //! The library that warpstep preloads into the user's program. It redirects the CUDA runtime's entry points to [`api`],
-//! which answers what it can at once and turns the rest into commands for the virtual GPU.
+//! which answers what it can at once and turns the rest into commands for the virtual GPU. On a real GPU it only
+//! introduces the debugger to the driver: see [`hardware`].
 //!
 //! Internal to warpstep: no interface here is stable.
 
 mod api;
 mod foreign;
+mod hardware;
 mod loader;
 mod patch;
 mod registry;

@@ -17,7 +17,7 @@ const REGISTER: &str = "__cudaRegisterFatBinary";
 pub struct Loaded {
     /// Empty for the executable.
     path: PathBuf,
-    bias: u64,
+    pub bias: u64,
     pub segments: Vec<Range<u64>>,
 }
 
@@ -49,6 +49,9 @@ pub fn loaded_files() -> Vec<Loaded> {
 extern "C" fn __gmon_start__() {
     /// Each file seen, and the address of one entry in it if it was patched.
     static SEEN: Mutex<Vec<(PathBuf, u64, Option<patch::Witness>)>> = Mutex::new(Vec::new());
+    if std::env::var_os(warpstep_commands::HARDWARE_VARIABLE).is_some() {
+        return;
+    }
     let Ok(mut seen) = SEEN.lock() else { return };
     let files = loaded_files();
     // A library that was closed and opened again has its old address but none of our patches.

@@ -66,6 +66,11 @@ fn trampoline(target: &Target) -> io::Result<Vec<u8>> {
     })
 }
 
+/// Lets data be written that the loader may have made read-only.
+pub fn make_writable(range: std::ops::Range<u64>) -> io::Result<()> {
+    protect(range.start, range.end, libc::PROT_WRITE)
+}
+
 pub fn apply(jumps: &[Jump]) -> io::Result<Witness> {
     let start = jumps.iter().map(|jump| jump.from).min().unwrap_or(0);
     let end = jumps.iter().map(|jump| jump.from).max().unwrap_or(0) + JUMP as u64;

@@ -89,11 +89,15 @@ fn or_give_up<T>(result: io::Result<T>) -> T {
     result.unwrap_or_else(|_| give_up("the virtual GPU has gone away, so the program ends here"))
 }
 
+pub fn dial() -> io::Result<UnixStream> {
+    let name =
+        std::env::var(SOCKET_VARIABLE).map_err(|error| io::Error::other(format!("{SOCKET_VARIABLE}: {error}")))?;
+    UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
 impl Runtime {
     fn connect() -> io::Result<Runtime> {
-        let name =
-            std::env::var(SOCKET_VARIABLE).map_err(|error| io::Error::other(format!("{SOCKET_VARIABLE}: {error}")))?;
-        let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+        let socket = dial()?;
         wire::write(&socket, &Request::Ask(Question::Hello))?;
         let welcome: Welcome = wire::read(&socket)?;
         let arena = Arena::open(&welcome.arena_path)?;

@@ -6,11 +6,13 @@
 //! Internal to warpstep: no interface here is stable.
 
 pub mod arena;
+mod hardware;
 mod heap;
 pub mod limits;
 mod status;
 pub mod wire;
 
+pub use hardware::*;
 pub use heap::Heap;
 pub use status::Status;
 

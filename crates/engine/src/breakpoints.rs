@@ -7,9 +7,9 @@ use crate::code::{Code, places_in};
 use crate::data::{Breakpoint, BreakpointChange, BreakpointRequest, Location, Message};
 use crate::inspect::formatted;
 use crate::{Error, Result, Session};
-use std::collections::BTreeMap;
-use warpstep_gpu::{Activation, Hit, Lane, Mask, Pc, lanes};
-use warpstep_symbols::{CodePlace, Expression, Reader, check_syntax};
+use std::collections::{BTreeMap, BTreeSet};
+use warpstep_gpu::{Activation, Hit, Interest, Lane, Mask, Pc, lanes};
+use warpstep_symbols::{CodePlace, Expression, Reader, Symbols, check_syntax};
 
 #[derive(Default)]
 pub struct Breakpoints {
@@ -26,6 +26,8 @@ struct Entry {
     /// In loaded modules.
     sites: Vec<Site>,
     has_complained: bool,
+    /// Its condition, as it is now, was compiled into the running program.
+    is_gated: bool,
 }
 
 /// A place, with the breakpoint's expressions as they read there.
@@ -73,7 +75,7 @@ impl Entry {
             return Err(error);
         }
         state.sites = places.into_iter().map(|place| code.site(place)).collect();
-        let mut entry = Entry { state, sites: Vec::new(), has_complained: false };
+        let mut entry = Entry { state, sites: Vec::new(), has_complained: false, is_gated: false };
         (0..code.loaded.len()).for_each(|module| entry.bind(code, module, complaints));
         Ok(entry)
     }
@@ -81,7 +83,11 @@ impl Entry {
     fn bind(&mut self, code: &Code, module: usize, complaints: &mut Vec<String>) {
         for place in places_in(&code.loaded[module], &self.state.request.location) {
             match Site::new(&self.state.request, place, code) {
-                Ok(site) => self.sites.push(site),
+                Ok(mut site) => {
+                    let marker = self.is_gated.then(|| code.loaded[module].gate_marker(self.state.number, place.pc));
+                    site.place.pc = marker.flatten().unwrap_or(place.pc);
+                    self.sites.push(site);
+                }
                 Err(error) => {
                     complaints.push(format!("breakpoint {} is off in {}: {error}", self.state.number, code.site(place)))
                 }
@@ -102,6 +108,18 @@ impl Breakpoints {
         self.all.values_mut().for_each(|entry| entry.sites.clear());
         self.armed.clear();
         self.launch = None;
+    }
+
+    pub fn delete_all(&mut self) {
+        (self.all, self.last_number, self.launch) = Default::default();
+    }
+
+    pub fn set_gated(&mut self, numbers: &BTreeSet<u32>) {
+        self.all.iter_mut().for_each(|(number, entry)| entry.is_gated = numbers.contains(number));
+    }
+
+    pub fn unbind(&mut self, module: &Symbols) {
+        self.all.values_mut().for_each(|entry| entry.sites.retain(|site| !module.contains(site.place.pc)));
     }
 
     pub fn reset_counts(&mut self) {
@@ -181,10 +199,17 @@ impl Session {
     /// Tells the GPU of the breakpoints that can still matter. Once the focus has exited, plain ones cannot.
     pub(crate) fn arm_breakpoints(&mut self) {
         let entries = self.breakpoints.all.values().filter(|entry| entry.state.is_enabled);
-        let is_narrowed = || self.focus.is_some() && !self.settings.breaks_for_all_warps && self.live_focus().is_err();
-        let sites = entries.filter(|entry| !(entry.is_plain() && is_narrowed())).flat_map(|entry| &entry.sites);
+        let is_narrowed = self.focus.is_some() && !self.settings.breaks_for_all_warps && self.live_focus().is_err();
+        let interest = Interest {
+            modules: self.settings.breaks_on_launch || entries.clone().next().is_some(),
+            launches: self.settings.breaks_on_launch || (is_narrowed && entries.clone().any(Entry::is_plain)),
+            failed_calls: self.settings.stops_at_failed_calls,
+        };
+        let sites = entries.filter(|entry| !(entry.is_plain() && is_narrowed)).flat_map(|entry| &entry.sites);
         let pcs: Vec<Pc> = sites.map(|site| site.place).chain(self.breakpoints.launch).map(|place| place.pc).collect();
-        if let Some(gpu) = self.gpu.as_mut().filter(|_| pcs != self.breakpoints.armed) {
+        let Some(gpu) = &mut self.gpu else { return };
+        gpu.set_interest(interest);
+        if pcs != self.breakpoints.armed {
             gpu.set_breakpoints(&pcs);
             self.breakpoints.armed = pcs;
         }
@@ -193,10 +218,9 @@ impl Session {
     /// Does what the breakpoints at a hit ask for. While stepping, only the thread in focus stops.
     pub(crate) fn consider(&mut self, hit: Hit, is_stepping: bool) -> Option<Stopping> {
         let gpu = self.gpu.as_deref()?;
-        let lane = |index: usize| Lane { warp: hit.warp, index: index as u32 };
+        let lane = |index| hit.warp.lane(index);
         let reader = |index| Reader::Thread(gpu, Activation { lane: lane(index), depth: 0 });
-        let is_focus =
-            |focus: &crate::Focus| focus.lane.warp == hit.warp && gpu.coordinates(focus.lane) == Some(focus.thread);
+        let is_focus = |focus: &crate::Focus| focus.lane.warp == hit.warp && focus.is_resident(gpu);
         let own: Mask = self.focus.filter(is_focus).map_or(0, |focus| 1 << focus.lane.index) & hit.lanes;
         let anyone = if self.focus.is_none() || self.settings.breaks_for_all_warps { hit.lanes } else { own };
         let first = |mask: Mask| lane((if mask & own != 0 { own } else { mask }).trailing_zeros() as usize);
@@ -247,10 +271,10 @@ impl Session {
             let stop =
                 stopping.get_or_insert(Stopping { lane: first(mask), place: site.place, breakpoints: Vec::new() });
             // A condition says more about which thread the user wants than a plain breakpoint does.
-            if !is_plain && mask >> stop.lane.index & 1 == 0 {
+            if !is_plain && !stop.lane.is_in(mask) {
                 (stop.lane, stop.breakpoints) = (first(mask), Vec::new());
             }
-            if mask >> stop.lane.index & 1 == 1 {
+            if stop.lane.is_in(mask) {
                 stop.breakpoints.push(entry.state.clone());
             }
         }

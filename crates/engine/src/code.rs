@@ -1,18 +1,24 @@
 //! The program's device code: the modules that it has loaded, and, to name things before that, those in its file.
 
-use crate::data::{CodeSite, Instruction, Location, SourceLine};
+use crate::data::{CodeSite, Location, SourceLine};
 use crate::{Error, Result, Session, refuse};
 use object::{Object, ObjectSection};
-use std::cell::OnceCell;
+use rustc_hash::FxHashMap;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
-use warpstep_gpu::Pc;
+use warpstep_cubin::Cubin;
+use warpstep_gpu::{Kind, Pc};
 use warpstep_ptx::{Module, fatbin};
 use warpstep_symbols::{CodePlace, Line, Scope, SourceFrame, Symbols, source};
 
 pub struct Code {
     executable: PathBuf,
+    kind: Kind,
     pub loaded: Vec<Symbols>,
+    /// The text of functions that have been shown, by entry.
+    pub sass: RefCell<FxHashMap<Pc, Rc<[String]>>>,
     /// Their addresses mean nothing to the GPU.
     in_file: OnceCell<Result<Vec<Symbols>>>,
 }
@@ -26,7 +32,7 @@ pub fn site_of(pc: Pc, frame: &SourceFrame) -> CodeSite {
 }
 
 /// A script or an interpreter has no device code, and that is no error.
-fn read_modules(executable: &Path) -> Result<Vec<Symbols>> {
+fn read_modules(executable: &Path, kind: Kind) -> Result<Vec<Symbols>> {
     let bytes = std::fs::read(executable).unwrap_or_default();
     let Ok(file) = object::File::parse(&*bytes) else { return Ok(Vec::new()) };
     let (mut modules, mut problem) = (Vec::new(), None);
@@ -34,8 +40,15 @@ fn read_modules(executable: &Path) -> Result<Vec<Symbols>> {
         for fatbin in
             fatbin::split_section(section.data().unwrap_or_default()).map_err(|error| Error(error.to_string()))?
         {
+            let base = Pc((modules.len() as u64 + 1) << 34);
             match Module::from_fatbins(&[fatbin]) {
-                Ok(module) => modules.push(Symbols::new(Arc::new(module), Pc((modules.len() as u64 + 1) << 34))),
+                Ok(module) => modules.push(Symbols::of_ptx(Arc::new(module), base)),
+                Err(_)
+                    if kind != Kind::Virtual
+                        && let Ok(Some(image)) = fatbin::cubin(fatbin) =>
+                {
+                    modules.extend(Cubin::placed(image, base.0).map(|cubin| Symbols::of_cubin(cubin.into())));
+                }
                 Err(error) => problem = Some(Error(error.to_string())),
             }
         }
@@ -44,12 +57,12 @@ fn read_modules(executable: &Path) -> Result<Vec<Symbols>> {
 }
 
 impl Code {
-    pub fn new(executable: PathBuf) -> Code {
-        Code { executable, loaded: Vec::new(), in_file: OnceCell::new() }
+    pub fn new(executable: PathBuf, kind: Kind) -> Code {
+        Code { executable, kind, loaded: Vec::new(), sass: RefCell::default(), in_file: OnceCell::new() }
     }
 
     pub fn in_file(&self) -> Result<&[Symbols]> {
-        self.in_file.get_or_init(|| read_modules(&self.executable)).as_deref().map_err(Clone::clone)
+        self.in_file.get_or_init(|| read_modules(&self.executable, self.kind)).as_deref().map_err(Clone::clone)
     }
 
     /// The file is read only if the loaded modules are not enough.
@@ -75,14 +88,15 @@ impl Code {
         self.symbols(place.pc).map(|symbols| symbols.scope(place)).unwrap_or_default()
     }
 
-    /// The innermost place on a call stack that is in the user's own code.
+    /// The innermost place at an instruction that is in the user's own code.
+    pub fn own_site(&self, pc: Pc) -> Option<CodeSite> {
+        self.frames(pc).iter().find(|frame| frame.is_user_code()).map(|frame| site_of(pc, frame))
+    }
+
+    /// The same for a call stack, or else its top.
     pub fn user_site(&self, stack: &[Pc]) -> Option<CodeSite> {
-        let in_user_code =
-            |&pc: &Pc| self.frames(pc).iter().find(|frame| frame.is_user_code()).map(|frame| site_of(pc, frame));
-        stack
-            .iter()
-            .find_map(in_user_code)
-            .or_else(|| Some(self.site(CodePlace { pc: *stack.first()?, inner_frames: 0 })))
+        let top = || Some(self.site(CodePlace { pc: *stack.first()?, inner_frames: 0 }));
+        stack.iter().find_map(|&pc| self.own_site(pc)).or_else(top)
     }
 
     /// Those in loaded modules, or else those in the file.
@@ -142,31 +156,11 @@ impl Session {
 
     /// The lines of a source file, and whether it is newer than the program.
     pub fn source(&self, file: &str) -> Result<(Vec<String>, bool)> {
-        let lines = source::read_lines(file.as_ref()).map_err(|error| Error(format!("{file}: {error}")))?;
+        let lines = source::read_lines(&source::locate(file)).map_err(|error| Error(format!("{file}: {error}")))?;
         let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
         let has_own_code =
             self.code.in_file.get().is_some_and(|modules| modules.as_ref().is_ok_and(|modules| !modules.is_empty()));
         Ok((lines, has_own_code && modified(file.as_ref()) > modified(&self.code.executable)))
-    }
-
-    /// The function at a location.
-    pub fn disassemble(&self, location: Location) -> Result<Vec<Instruction>> {
-        let location = self.pin_down(location)?;
-        let found =
-            self.code.places(&location).first().and_then(|place| Some((place.pc, self.code.symbols(place.pc)?)));
-        let (pc, symbols) = found.ok_or_else(|| Error(format!("No device code matches {location}.")))?;
-        let (labels, current) = (symbols.labels(pc), self.selected().ok().map(|frame| frame.place.pc));
-        let describe = |(pc, text): (Pc, String)| {
-            let from_here = &labels[labels.partition_point(|&(at, _)| at < pc)..];
-            Instruction {
-                pc,
-                labels: from_here.iter().take_while(|&&(at, _)| at == pc).map(|(_, name)| name.to_string()).collect(),
-                text,
-                line: self.code.site(CodePlace { pc, inner_frames: 0 }).line,
-                is_current: current == Some(pc),
-            }
-        };
-        Ok(symbols.instructions(pc).map(describe).collect())
     }
 
     /// The names of functions and source files, for completion.

@@ -1,18 +1,21 @@
 //! What front ends and a session say to each other.
 
 use serde::{Deserialize, Serialize};
-pub use warpstep_gpu::{Device, Dim3, Exit, Lane, Launch, Mask, Pc, Thread, Wait, WarpId};
+pub use warpstep_gpu::{Device, Dim3, Exit, Kind, Lane, Launch, Mask, Pc, Thread, Wait, WarpId};
 
 macro_rules! data {
     ($($item:item)*) => { $(#[derive(Debug, Clone, Serialize, Deserialize)] $item)* };
 }
 
 data! {
-    #[derive(Default)]
+    #[derive(Copy, Default)]
     pub struct Settings {
         pub breaks_on_launch: bool,
         /// Plain breakpoints stop for every warp, not just for the thread in focus.
         pub breaks_for_all_warps: bool,
+        pub stops_at_failed_calls: bool,
+        /// Conditions are never compiled into the program.
+        pub keeps_code_unchanged: bool,
     }
 
     /// Something that happens while the program runs.
@@ -100,14 +103,15 @@ data! {
         Returned(Option<Printed>),
         Fault(FaultReport),
         Interrupted,
+        CallFailed { call: String, error: String },
         ThreadExited,
         Exited { exit: Exit, ran_all_kernels: bool },
     }
 
     pub struct FaultReport {
         pub title: String,
-        pub kernel: String,
-        pub thread: Thread,
+        /// The kernel and the thread, unless the thread is gone.
+        pub culprit: Option<(String, Thread)>,
         pub details: Vec<String>,
     }
 
@@ -121,6 +125,7 @@ data! {
     #[derive(Default, PartialEq, Eq)]
     pub struct Coordinates {
         pub kernel: Option<u64>,
+        pub grid: Option<u64>,
         pub device: Option<u32>,
         pub block: [Option<u32>; 3],
         pub thread: [Option<u32>; 3],
@@ -195,10 +200,21 @@ data! {
         pub arguments: Vec<Variable>,
     }
 
+    #[derive(Copy, PartialEq, Eq)]
+    pub enum Language {
+        /// The one that the GPU runs.
+        Native,
+        Ptx,
+        Sass,
+        Both,
+    }
+
     pub struct Instruction {
         pub pc: Pc,
         pub labels: Vec<String>,
-        pub text: String,
+        /// The PTX instruction that is here, or whose machine code begins here.
+        pub ptx: Option<String>,
+        pub sass: Option<String>,
         pub line: Option<SourceLine>,
         pub is_current: bool,
     }

@@ -1,9 +1,9 @@
 //! Faults in words.
 
 use crate::data::FaultReport;
-use crate::{Error, Result, Session};
-use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Fault, Owner, Space, Stuck, Wait};
-use warpstep_symbols::{CodePlace, plain_name};
+use crate::{Result, Session};
+use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Fault, Lane, Mask, Owner, Pc, Space, Stuck, Wait};
+use warpstep_symbols::plain_name;
 
 /// How many of the places at which threads wait are named.
 const MAX_PLACES: usize = 8;
@@ -51,10 +51,6 @@ fn describe_position(access: &BadAccess) -> String {
 impl Session {
     pub(crate) fn report(&self, fault: &Fault) -> Result<FaultReport> {
         let gpu = self.gpu()?;
-        let (launch, thread) = gpu
-            .launch()
-            .zip(gpu.coordinates(fault.lane))
-            .ok_or_else(|| Error("The faulting thread is gone.".into()))?;
         let of_access = |access| vec![describe_access(access), describe_position(access)];
         let (title, details) = match &fault.cause {
             Cause::IllegalAddress(access) => ("illegal address", of_access(access)),
@@ -64,7 +60,12 @@ impl Session {
             Cause::BadTarget(target) => {
                 ("invalid target", vec![format!("{target:#x} names no function, branch target or barrier")])
             }
-            Cause::Assert { condition } => ("failed assertion", vec![format!("`{condition}` is false")]),
+            Cause::Assert { condition } => {
+                ("failed assertion", condition.iter().map(|text| format!("`{text}` is false")).collect())
+            }
+            Cause::Exception { name, instruction, lanes } => {
+                (name.as_str(), self.describe_exception(fault.lane, *instruction, *lanes))
+            }
             Cause::Trap => ("trap", Vec::new()),
             Cause::StackOverflow { calls, limit } => {
                 let advice = "cudaDeviceSetLimit(cudaLimitStackSize, …) raises the limit for recursion";
@@ -79,9 +80,37 @@ impl Session {
             Cause::Deadlock(places) => ("deadlock", self.describe_waits(places)),
             Cause::Unsupported(what) => ("unsupported code", vec![format!("the virtual GPU cannot run {what}")]),
         };
-        let kernel = self.code.frames(launch.entry).len().saturating_sub(1);
-        let kernel = self.code.site(CodePlace { pc: launch.entry, inner_frames: kernel }).function;
-        Ok(FaultReport { title: title.into(), kernel, thread, details })
+        let culprit = fault.lane.and_then(|lane| {
+            let kernel = self
+                .code
+                .frames(gpu.launch(lane.warp)?.entry)
+                .pop()
+                .map_or("??".into(), |frame| frame.function.to_string());
+            Some((kernel, gpu.coordinates(lane)?))
+        });
+        Ok(FaultReport { title: title.into(), culprit, details })
+    }
+
+    fn describe_exception(&self, lane: Option<Lane>, instruction: Option<Pc>, lanes: Mask) -> Vec<String> {
+        let now = lane.and_then(|lane| self.gpu().ok()?.pc(lane));
+        let mut details = vec![match instruction.and_then(|pc| self.code.user_site(&[pc])) {
+            Some(site) if site.line.is_some() => format!("caused by the instruction at {} in {site}", site.pc),
+            Some(site) => format!("caused by the instruction in {site}"),
+            None => "imprecise: the GPU does not say which instruction caused it".into(),
+        }];
+        match now {
+            None => details.push("imprecise: the thread had exited before the GPU noticed".into()),
+            Some(_) if instruction.is_some() && now != instruction => details
+                .push("imprecise: the thread ran on before the GPU noticed, and values are as they are now".into()),
+            Some(_) => {}
+        }
+        if lanes.count_ones() > 1 {
+            details.push(format!(
+                "imprecise: any of {} threads of this warp may be at fault; --target virtual names the one",
+                lanes.count_ones()
+            ));
+        }
+        details
     }
 
     fn describe_waits(&self, places: &[Stuck]) -> Vec<String> {

@@ -2,13 +2,14 @@
 
 use crate::data::{self, Coordinates, Frame, Variable};
 use crate::{Error, Result, Session, refuse};
-use warpstep_gpu::{Activation, Dim3, Lane, Pc, Thread, WARP_SIZE};
+use warpstep_gpu::{Activation, Dim3, Gpu, Lane, Launch, Pc, Thread, WARP_SIZE};
 use warpstep_symbols::{CodePlace, Format, Reader, show};
 
 /// It lasts until the next launch, even after its thread has exited.
 #[derive(Clone, Copy)]
 pub struct Focus {
     pub lane: Lane,
+    pub launch: u64,
     pub thread: Thread,
     /// Inlined calls that begin at this very instruction, and that the user has not stepped into.
     pub hidden_frames: usize,
@@ -24,14 +25,22 @@ pub struct FrameRef {
     pub is_user_code: bool,
 }
 
+impl Focus {
+    /// Whether its lane is still its thread's. A later block may have taken the warp's slot.
+    pub fn is_resident(&self, gpu: &dyn Gpu) -> bool {
+        gpu.launch(self.lane.warp).is_some_and(|launch| launch.number == self.launch)
+            && gpu.coordinates(self.lane) == Some(self.thread)
+    }
+}
+
 impl Session {
     /// The focus, if its thread is still there.
     pub(crate) fn live_focus(&self) -> Result<Focus> {
         let gpu = self.gpu()?;
-        let Some(focus) = self.focus.filter(|_| gpu.launch().is_some()) else {
+        let Some(focus) = self.focus.filter(|_| !gpu.launches().is_empty()) else {
             return refuse("No kernel is running. Set a breakpoint in one, and continue.");
         };
-        if gpu.coordinates(focus.lane) != Some(focus.thread) || gpu.call_stack(focus.lane).is_empty() {
+        if !focus.is_resident(gpu) || gpu.pc(focus.lane).is_none() {
             return refuse("The thread in focus has exited. Pick another with `cuda block B thread T`, or continue.");
         }
         Ok(focus)
@@ -59,12 +68,9 @@ impl Session {
         self.visible_frames()?.nth(self.live_focus()?.selected).ok_or_else(|| Error("No stack.".into()))
     }
 
-    /// Tells whether that is another thread than before.
-    pub(crate) fn put_focus(&mut self, lane: Lane, hidden_frames: usize) -> bool {
-        let previous = self.focus.take().map(|focus| focus.thread);
-        let thread = self.gpu().ok().and_then(|gpu| gpu.coordinates(lane));
-        self.focus = thread.map(|thread| Focus { lane, thread, hidden_frames, selected: 0 });
-        previous != thread
+    pub(crate) fn put_focus(&mut self, lane: Lane, hidden_frames: usize) {
+        let found = self.gpu().ok().and_then(|gpu| Some((gpu.launch(lane.warp)?.number, gpu.coordinates(lane)?)));
+        self.focus = found.map(|(launch, thread)| Focus { lane, launch, thread, hidden_frames, selected: 0 });
     }
 
     /// A thread may be caught inside `atomicAdd` or `assert`; users want to see the line that called it.
@@ -76,32 +82,51 @@ impl Session {
     }
 
     pub fn focus(&self) -> Result<data::Focus> {
-        let (Focus { lane, thread, .. }, launch) = (self.live_focus()?, self.gpu()?.launch());
-        launch.map(|launch| data::Focus { launch: launch.clone(), thread, lane }).ok_or_else(crate::not_running)
+        let Focus { lane, thread, .. } = self.live_focus()?;
+        let launch = self.gpu()?.launch(lane.warp).ok_or_else(crate::not_running)?;
+        Ok(data::Focus { launch: launch.clone(), thread, lane })
     }
 
     /// What is left open keeps its value.
-    pub fn move_focus(&mut self, wanted: &Coordinates) -> Result<(data::Focus, Frame)> {
+    pub fn move_focus(&mut self, wanted: Coordinates) -> Result<(data::Focus, Frame)> {
         let gpu = self.gpu()?;
-        let (Some(launch), Some(now)) = (gpu.launch(), self.focus) else { return refuse("No kernel is running.") };
-        if wanted.kernel.is_some_and(|kernel| kernel != launch.number)
-            || wanted.device.is_some_and(|device| device != launch.device)
-        {
-            return refuse(format!("Only kernel {} on device {} is running.", launch.number, launch.device));
-        }
+        let (Some(now), [_, ..]) = (self.focus, gpu.launches()) else { return refuse("No kernel is running.") };
+        let candidates = gpu.launches().iter().filter(|launch| wanted.admits_launch(launch));
+        let Some(launch) = candidates.min_by_key(|launch| launch.number != now.launch) else {
+            let running: Vec<_> = gpu
+                .launches()
+                .iter()
+                .map(|launch| format!("kernel {} on device {}", launch.number, launch.device))
+                .collect();
+            return refuse(format!("Only {} is running.", running.join(", ")));
+        };
+        let now = match gpu.warps().iter().find(|warp| warp.launch == launch.number && !warp.groups.is_empty()) {
+            Some(warp) if launch.number != now.launch => {
+                let lane = warp.id.first_of(warp.groups[0].lanes);
+                Focus { lane, thread: gpu.coordinates(lane).unwrap_or(now.thread), hidden_frames: 0, ..now }
+            }
+            _ => now,
+        };
         let lane = if wanted.block != [None; 3] || wanted.thread != [None; 3] {
             let merge =
                 |wanted: [Option<u32>; 3], now: Dim3| Dim3([0, 1, 2].map(|axis| wanted[axis].unwrap_or(now.0[axis])));
-            self.find_thread(Thread {
-                block: merge(wanted.block, now.thread.block),
-                thread: merge(wanted.thread, now.thread.thread),
-            })?
+            self.find_thread(
+                launch,
+                Thread {
+                    block: merge(wanted.block, now.thread.block),
+                    thread: merge(wanted.thread, now.thread.thread),
+                },
+            )?
         } else {
             now.lane
         };
-        let warp = data::WarpId { sm: wanted.sm.unwrap_or(lane.warp.sm), slot: wanted.warp.unwrap_or(lane.warp.slot) };
+        let warp = data::WarpId {
+            sm: wanted.sm.unwrap_or(lane.warp.sm),
+            slot: wanted.warp.unwrap_or(lane.warp.slot),
+            ..lane.warp
+        };
         let lane = Lane { warp, index: wanted.lane.unwrap_or(lane.index) };
-        if gpu.call_stack(lane).is_empty() {
+        if gpu.pc(lane).is_none() {
             let place = format!("sm {}, warp {}, lane {}", warp.sm, warp.slot, lane.index);
             return refuse(format!("No live thread is on {place}. `info cuda warps` lists the warps."));
         }
@@ -111,14 +136,15 @@ impl Session {
         Ok((self.focus()?, self.frame()?))
     }
 
-    fn find_thread(&self, wanted: Thread) -> Result<Lane> {
+    fn find_thread(&self, launch: &Launch, wanted: Thread) -> Result<Lane> {
         let gpu = self.gpu()?;
-        let launch = gpu.launch().ok_or_else(crate::not_running)?;
+        let in_launch = Coordinates { kernel: Some(launch.number), ..Coordinates::default() };
         let span =
             |first: Dim3, last: Dim3| if first == last { first.to_string() } else { format!("{first} to {last}") };
-        let warps: Vec<_> = gpu.warps().into_iter().filter(|warp| warp.block == wanted.block).collect();
+        let warps: Vec<_> =
+            gpu.warps().into_iter().filter(|warp| (warp.launch, warp.block) == (launch.number, wanted.block)).collect();
         if warps.is_empty() {
-            let ranges = self.blocks(&data::Filter::default())?;
+            let ranges = self.blocks(data::Filter { coordinates: in_launch, breakpoint: None })?;
             let resident: Vec<_> = ranges.iter().map(|range| span(range.first.block, range.last.block)).collect();
             let advice = match launch.grid.position(wanted.block) {
                 Some(_) => "To stop in a later block, set a breakpoint with a condition on blockIdx.".into(),
@@ -132,10 +158,16 @@ impl Session {
         }
         let position = launch.block.position(wanted.thread).map(|position| position as usize);
         let lane = position.and_then(|position| {
-            Some(Lane { warp: warps.get(position / WARP_SIZE)?.id, index: (position % WARP_SIZE) as u32 })
+            Some(
+                warps
+                    .iter()
+                    .find(|warp| warp.first_thread as usize / WARP_SIZE == position / WARP_SIZE)?
+                    .id
+                    .lane(position % WARP_SIZE),
+            )
         });
-        lane.filter(|&lane| !gpu.call_stack(lane).is_empty()).ok_or_else(|| {
-            let coordinates = Coordinates { block: wanted.block.0.map(Some), ..Coordinates::default() };
+        lane.filter(|&lane| gpu.pc(lane).is_some()).ok_or_else(|| {
+            let coordinates = Coordinates { block: wanted.block.0.map(Some), ..in_launch };
             let ranges =
                 self.thread_ranges(&data::Filter { coordinates, breakpoint: None }, |_, _| ()).unwrap_or_default();
             let live: Vec<_> = ranges.iter().map(|range| span(range.first.thread, range.last.thread)).collect();
@@ -158,7 +190,7 @@ impl Session {
     }
 
     fn describe(&self, index: usize, frame: FrameRef) -> Result<Frame> {
-        let arguments = if self.is_debugging { self.variables_in(frame, true, true)? } else { Vec::new() };
+        let arguments = if self.shows_arguments { self.variables_in(frame, true, true)? } else { Vec::new() };
         Ok(Frame { index, site: self.code.site(frame.place), is_inlined: frame.is_inlined, arguments })
     }
 

@@ -152,11 +152,13 @@ impl Session {
             ThreadValue { value, elsewhere: line.as_ref().filter(|_| line != own.line).map(source_line) }
         };
         let mut ranges = Vec::new();
-        for warp in gpu
-            .warps()
-            .iter()
-            .filter(|warp| if whole_block { warp.block == focus.thread.block } else { warp.id == focus.lane.warp })
-        {
+        for warp in gpu.warps().iter().filter(|warp| {
+            if whole_block {
+                (warp.launch, warp.block) == (focus.launch, focus.thread.block)
+            } else {
+                warp.id == focus.lane.warp
+            }
+        }) {
             for lane in lanes(warp.launched).map(|index| Lane { warp: warp.id, index: index as u32 }) {
                 let Some(thread) = gpu.coordinates(lane) else { continue };
                 ThreadRange::fold(&mut ranges, thread, true, lane == focus.lane, value_for(lane));
@@ -199,13 +201,11 @@ impl Session {
         self.context().0.names().map(String::from).collect()
     }
 
-    /// The PTX registers that the thread has written, in the order of their names.
+    /// The registers that have values.
     pub fn register_names(&self) -> Result<Vec<String>> {
         let (gpu, frame) = (self.gpu()?, self.selected()?.activation);
         let mut names = gpu.register_names(frame);
-        names.retain(|name| name.starts_with('%') && gpu.register(frame, name).is_ok());
-        names
-            .sort_by_cached_key(|name| (name.trim_end_matches(char::is_numeric).to_string(), name.len(), name.clone()));
+        names.retain(|name| gpu.register(frame, name).is_ok());
         Ok(names)
     }
 

@@ -8,8 +8,10 @@
 mod breakpoints;
 mod code;
 pub mod data;
+mod disassembly;
 mod fault;
 mod focus;
+mod gates;
 mod inspect;
 mod listing;
 mod run;
@@ -21,7 +23,8 @@ use data::{Message, Settings};
 use focus::Focus;
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use warpstep_gpu::{Gpu, Hit};
+use warpstep_commands::Replacement;
+use warpstep_gpu::{Gpu, Hit, Kind};
 use warpstep_symbols::Object;
 
 /// A request that cannot be met. The text is for the user.
@@ -41,15 +44,28 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
     Err(Error(message.into()))
 }
 
-/// Starts the program on a GPU.
-pub type Launcher = Box<dyn FnMut(Option<&[String]>) -> Result<Box<dyn Gpu>>>;
+/// What a session debugs.
+pub struct Target {
+    pub kind: Kind,
+    /// Gives lines and names before the program runs.
+    pub executable: PathBuf,
+    pub connect: Connect,
+    pub nvdisasm: Option<PathBuf>,
+    /// The CUDA version of a driver that can be given other PTX than the program has.
+    pub compiles_up_to: Option<(u32, u32)>,
+}
+
+/// Starts the program on a GPU, with new arguments if any are given and with other fat binaries. Or it
+/// reaches one that is there already.
+pub type Connect = Box<dyn FnMut(Option<Vec<String>>, Vec<Replacement>) -> Result<Box<dyn Gpu>>>;
 
 pub struct Session {
-    pub settings: Settings,
-    launcher: Launcher,
+    settings: Settings,
+    target: Target,
     tell: Box<dyn FnMut(Message)>,
-    /// Without this, debug information is read only to report a fault.
+    /// From the start, so that the GPU notes which way each thread takes.
     is_debugging: bool,
+    shows_arguments: bool,
     gpu: Option<Box<dyn Gpu>>,
     code: Code,
     breakpoints: Breakpoints,
@@ -58,29 +74,56 @@ pub struct Session {
     pending: VecDeque<Hit>,
     /// Stepping is over once a fault has been reported.
     has_faulted: bool,
+    has_started: bool,
     history: Vec<Option<Object>>,
+    /// How the program last ended.
+    ended: Option<data::Reason>,
 }
 
 impl Session {
-    /// `executable` gives lines and names before the program runs. `tell` hears what happens between stops.
-    pub fn new(executable: PathBuf, is_debugging: bool, launcher: Launcher, tell: Box<dyn FnMut(Message)>) -> Session {
+    /// `tell` hears what happens between stops.
+    pub fn new(target: Target, is_debugging: bool, tell: Box<dyn FnMut(Message)>) -> Session {
         Session {
             settings: Settings::default(),
-            launcher,
+            code: Code::new(target.executable.clone(), target.kind),
+            target,
             tell,
             is_debugging,
+            shows_arguments: is_debugging,
             gpu: None,
-            code: Code::new(executable),
+
             breakpoints: Breakpoints::default(),
             focus: None,
             pending: VecDeque::new(),
             has_faulted: false,
+            has_started: false,
             history: Vec::new(),
+            ended: None,
         }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.target.kind
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    pub fn change_settings(&mut self, settings: Settings) -> Result {
+        if settings.stops_at_failed_calls && self.target.kind != Kind::Launched {
+            return refuse("Failed calls stop only a program that warpstep starts with --target gpu.");
+        }
+        self.settings = settings;
+        Ok(())
     }
 
     pub fn is_running(&self) -> bool {
         self.gpu.is_some()
+    }
+
+    pub fn ending(&self) -> Option<data::Reason> {
+        self.ended.clone()
     }
 
     fn gpu(&self) -> Result<&dyn Gpu> {

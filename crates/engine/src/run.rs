@@ -1,32 +1,75 @@
 //! Starts the program, lets it run, and turns what the GPU reports into stops.
 
 use crate::breakpoints::Stopping;
-use crate::data::{Motion, Reason, Stop};
+use crate::data::{Message, Motion, Reason, Stop};
 use crate::{Result, Session};
-use warpstep_gpu::{Event, Goal, Lane, Thread, lanes};
+use std::sync::Arc;
+use warpstep_gpu::{Event, Goal, Kind};
 use warpstep_symbols::Symbols;
 
 impl Session {
-    /// Starts the program afresh, with new arguments if any are given.
-    pub fn start(&mut self, arguments: Option<&[String]>) -> Result<Stop> {
-        self.kill();
+    pub const NOT_OURS: &str = "This debugger did not start the program, so it cannot start it again.";
+
+    /// Starts the program afresh, with new arguments if any are given. Or first reaches one that is there already.
+    pub fn start(&mut self, arguments: Option<Vec<String>>) -> Result<Stop> {
+        if std::mem::replace(&mut self.has_started, true) && matches!(self.target.kind, Kind::Attached | Kind::CoreDump)
+        {
+            return crate::refuse(Session::NOT_OURS);
+        }
+        self.let_go();
         self.breakpoints.reset_counts();
-        self.gpu = Some((self.launcher)(arguments)?);
+        let replacements = self.make_gates();
+        self.gpu = Some((self.target.connect)(arguments, replacements)?);
         self.proceed(Motion::Continue)
     }
 
-    pub fn kill(&mut self) {
+    pub fn kill(&mut self) -> Result {
+        self.gpu_mut()?.kill();
+        self.let_go();
+        Ok(())
+    }
+
+    /// Forgets what a debugger that came and went has set up, and lets the program be.
+    pub fn forget_debugger(&mut self, tell: Box<dyn FnMut(Message)>) {
+        (self.tell, self.shows_arguments) = (tell, false);
+        self.breakpoints.delete_all();
+        (self.settings, self.history) = Default::default();
+        self.pending.clear();
+    }
+
+    /// For a debugger that joins a program which was started without one.
+    pub fn admit_debugger(&mut self, tell: Box<dyn FnMut(Message)>) -> Box<dyn FnMut(Message)> {
+        self.shows_arguments = true;
+        std::mem::replace(&mut self.tell, tell)
+    }
+
+    pub fn detach(&mut self) -> Result {
+        self.gpu()?;
+        if self.target.kind != Kind::Attached {
+            return crate::refuse("Only a program that was reached with --attach can be detached from.");
+        }
+        if self.has_faulted {
+            return crate::refuse("The driver would hide this fault from the program, so it cannot go on. Use `kill`.");
+        }
+        self.let_go();
+        Ok(())
+    }
+
+    fn let_go(&mut self) {
         (self.gpu, self.focus, self.has_faulted) = (None, None, false);
         self.pending.clear();
         self.code.loaded.clear();
+        self.code.sass.take();
         self.breakpoints.unload();
     }
 
     pub fn proceed(&mut self, motion: Motion) -> Result<Stop> {
-        let launch = |session: &Session| session.gpu.as_ref().and_then(|gpu| gpu.launch()).map(|launch| launch.number);
-        let thread = |session: &Session| -> Option<(u64, Thread)> {
-            launch(session).zip(session.focus.map(|focus| focus.thread))
-        };
+        if self.target.kind == Kind::CoreDump && !self.code.loaded.is_empty() {
+            return crate::refuse(
+                "A core dump cannot run. Start the program with `warpstep debug PROGRAM` to step it.",
+            );
+        }
+        let thread = |session: &Session| session.focus.map(|focus| (focus.launch, focus.thread));
         let function = |session: &Session| {
             session.selected().ok().map(|frame| (session.stack_height(frame), session.code.site(frame.place).function))
         };
@@ -38,14 +81,15 @@ impl Session {
         let reason = match motion {
             Motion::Continue => self.run_to_stop()?,
             _ if self.has_faulted => {
-                return crate::refuse(
-                    "The kernel has faulted and cannot go on. `continue` gives the program its error.",
-                );
+                return crate::refuse(match self.target.kind {
+                    Kind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
+                    _ => "The kernel has faulted and cannot go on. `continue` ends the program.",
+                });
             }
             _ => self.step(motion)?,
         };
         let has_moved = thread(self) != thread_before;
-        let is_first_stop = thread(self).is_some() && launch(self) != thread_before.map(|(launch, _)| launch);
+        let is_first_stop = thread(self).is_some_and(|now| thread_before.is_none_or(|before| before.0 != now.0));
         Ok(Stop {
             new_focus: self.focus().ok().filter(|_| has_moved),
             narrows_breakpoints: is_first_stop && !self.settings.breaks_for_all_warps && !self.has_faulted,
@@ -80,13 +124,11 @@ impl Session {
             let event = self.gpu_mut()?.step(lane, goal);
             // Warps that the step had to move are no longer where they were hit.
             let gpu = self.gpu.as_deref().ok_or_else(crate::not_running)?;
-            self.pending.retain(|hit| {
-                gpu.call_stack(Lane { warp: hit.warp, index: hit.lanes.trailing_zeros() }).first() == Some(&hit.pc)
-            });
+            self.pending.retain(|hit| gpu.pc(hit.warp.first_of(hit.lanes)) == Some(hit.pc));
             match event {
                 Event::Stepped => return Ok(None),
                 Event::Breakpoints(hits) => {
-                    let has_arrived = hits.iter().any(|hit| hit.warp == lane.warp && hit.lanes >> lane.index & 1 == 1);
+                    let has_arrived = hits.iter().any(|hit| hit.warp == lane.warp && lane.is_in(hit.lanes));
                     let stops: Vec<_> = hits.into_iter().filter_map(|hit| self.consider(hit, true)).collect();
                     if has_arrived {
                         return Ok(stops.into_iter().next().map(|stopping| self.stop_at(stopping)));
@@ -105,9 +147,19 @@ impl Session {
 
     fn handle(&mut self, event: &Event) -> Result<Option<Reason>> {
         match event {
-            Event::ModuleLoaded { module, base } => self.load(Symbols::new(module.clone(), *base))?,
-            Event::LaunchBegan => {
-                let entry = self.gpu()?.launch().map(|launch| launch.entry).filter(|_| self.settings.breaks_on_launch);
+            Event::ModuleLoaded { module, base } => self.load_ptx(Symbols::of_ptx(module.clone(), *base))?,
+            Event::CubinChanged { old, new } => {
+                let is_old = |symbols: &mut Symbols| {
+                    symbols.cubin().zip(old.as_ref()).is_some_and(|(own, old)| Arc::ptr_eq(own, old))
+                };
+                self.code.loaded.extract_if(.., is_old).for_each(|symbols| self.breakpoints.unbind(&symbols));
+                self.code.sass.take();
+                if let Some(cubin) = new {
+                    self.load(Symbols::of_cubin(cubin.clone()), cubin.has_variables());
+                }
+            }
+            &Event::LaunchBegan(entry) => {
+                let entry = Some(entry).filter(|_| self.settings.breaks_on_launch);
                 self.breakpoints.launch = entry.and_then(|entry| self.code.symbols(entry)?.body(entry));
                 self.focus = None;
             }
@@ -115,41 +167,59 @@ impl Session {
             Event::Fault(fault) => {
                 self.has_faulted = true;
                 self.pending.clear();
-                self.put_focus(fault.lane, 0);
+                self.focus = None;
+                fault.lane.into_iter().for_each(|lane| self.put_focus(lane, 0));
                 self.select_user_frame();
                 return Ok(Some(Reason::Fault(self.report(fault)?)));
             }
-            Event::Interrupted => {
-                let warps = self.gpu()?.warps();
-                let live = warps.iter().filter_map(|warp| Some((warp.id, warp.groups.first()?)));
-                let running = live.min_by_key(|(_, group)| group.waits_for.is_some());
-                let any =
-                    running.and_then(|(warp, group)| Some(Lane { warp, index: lanes(group.lanes).next()? as u32 }));
-                if let Some(lane) = self.live_focus().ok().map(|focus| focus.lane).or(any) {
-                    self.put_focus(lane, 0);
-                    self.select_user_frame();
-                }
-                return Ok(Some(Reason::Interrupted));
+            Event::Interrupted => return self.focus_on_any().map(|()| Some(Reason::Interrupted)),
+            Event::CallFailed { call, error } => {
+                return self
+                    .focus_on_any()
+                    .map(|()| Some(Reason::CallFailed { call: call.clone(), error: error.clone() }));
             }
+            Event::Failed(why) => return crate::refuse(why),
             Event::ThreadExited => return Ok(Some(Reason::ThreadExited)),
             &Event::Exited(exit) => {
                 let ran_all_kernels = self.gpu()?.ran_all_kernels();
-                self.kill();
-                return Ok(Some(Reason::Exited { exit, ran_all_kernels }));
+                self.let_go();
+                self.ended = Some(Reason::Exited { exit, ran_all_kernels });
+                return Ok(self.ending());
             }
             Event::Stepped | Event::Breakpoints(_) => {}
         }
         Ok(None)
     }
 
-    fn load(&mut self, symbols: Symbols) -> Result {
-        if self.is_debugging {
+    /// Keeps the focus if its thread is there, and else prefers a thread that is running.
+    fn focus_on_any(&mut self) -> Result {
+        let warps = self.gpu()?.warps();
+        let live = warps.iter().filter_map(|warp| Some((warp.id, warp.groups.first()?)));
+        let any =
+            live.min_by_key(|(_, group)| group.waits_for.is_some()).map(|(warp, group)| warp.first_of(group.lanes));
+        if let Some(lane) = self.live_focus().ok().map(|focus| focus.lane).or(any) {
+            self.put_focus(lane, 0);
+            self.select_user_frame();
+        }
+        Ok(())
+    }
+
+    fn load_ptx(&mut self, mut symbols: Symbols) -> Result {
+        symbols.is_tracked = self.is_debugging;
+        if symbols.is_tracked {
             let gpu = self.gpu_mut()?;
             symbols.waypoints().for_each(|(function, waypoints)| gpu.track(function, waypoints));
+        }
+        self.load(symbols, self.is_debugging);
+        Ok(())
+    }
+
+    /// Checking reads all debug information, which is too slow for the large modules of libraries.
+    fn load(&mut self, symbols: Symbols, checks: bool) {
+        if checks {
             symbols.problems().for_each(|problem| self.notice(problem.into()));
         }
         self.code.loaded.push(symbols);
         self.bind_breakpoints();
-        Ok(())
     }
 }

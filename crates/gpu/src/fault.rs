@@ -1,12 +1,13 @@
 //! What can end a kernel early.
 
-use crate::{Lane, Pc, Space};
+use crate::{Lane, Mask, Pc, Space};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
-    /// The lowest faulting lane. It stands at the faulting instruction, which has had no effect.
-    pub lane: Lane,
+    /// The lowest faulting lane, unless it is gone. But for an [`Cause::Exception`], it stands at the faulting
+    /// instruction, which has had no effect.
+    pub lane: Option<Lane>,
     pub cause: Cause,
 }
 
@@ -21,9 +22,16 @@ pub enum Cause {
     /// An indirect call or branch to something that is not a valid target.
     BadTarget(u64),
     Assert {
-        condition: String,
+        condition: Option<String>,
     },
     Trap,
+    /// What hardware reports. It notices late, and blames a whole warp.
+    Exception {
+        name: String,
+        instruction: Option<Pc>,
+        /// Those that may be to blame.
+        lanes: Mask,
+    },
     StackOverflow {
         calls: usize,
         limit: u64,

@@ -12,6 +12,7 @@ pub use place::*;
 
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use warpstep_cubin::Cubin;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Device {
@@ -24,8 +25,10 @@ pub struct Device {
 /// A kernel launch in progress.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Launch {
-    /// Counts the program's launches from 0.
+    /// Counts the program's launches from 0, as far as the debugger has heard of them.
     pub number: u64,
+    /// Counts a device's launches from 1, those of the driver too.
+    pub grid_id: u64,
     pub device: u32,
     pub entry: Pc,
     pub grid: Dim3,
@@ -36,6 +39,8 @@ pub struct Launch {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Warp {
     pub id: WarpId,
+    /// The number of its launch.
+    pub launch: u64,
     pub block: Dim3,
     /// Lane 0's position among the block's threads.
     pub first_thread: u32,
@@ -75,26 +80,60 @@ pub enum Event {
         module: Arc<warpstep_ptx::Module>,
         base: Pc,
     },
-    /// The first blocks are resident, at their first instruction.
-    LaunchBegan,
+    /// Machine code was loaded, unloaded, or replaced by an image in which more functions have addresses.
+    CubinChanged {
+        old: Option<Arc<Cubin>>,
+        new: Option<Arc<Cubin>>,
+    },
+    /// With the kernel's entry. It comes before any other event of that launch; see also [`Interest::launches`].
+    LaunchBegan(Pc),
     /// Each hit is reported once; resuming carries the lanes past it.
     Breakpoints(Vec<Hit>),
     /// [`Gpu::step`] reached its goal.
     Stepped,
     /// The thread given to [`Gpu::step`] has exited.
     ThreadExited,
-    /// Resuming ends the launch and gives the program its error.
+    /// Resuming ends the launch. The program gets its error or, where that cannot be done, is killed.
     Fault(Box<Fault>),
     Interrupted,
+    /// A host thread waits just after a CUDA call that failed.
+    CallFailed {
+        call: String,
+        error: String,
+    },
     /// Something that the user should know, such as a call that is not supported.
     Notice(String),
     Exited(Exit),
+    /// What was asked for could not be done, for this reason.
+    Failed(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
     Signal(i32),
+    /// Only a program's parent learns how it ended.
+    Unknown,
+}
+
+/// What the debugger needs to hear of at once. On hardware each of these slows the program.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Interest {
+    /// Modules, before their code runs.
+    pub modules: bool,
+    /// Launches, at their first instruction.
+    pub launches: bool,
+    pub failed_calls: bool,
+}
+
+/// What kind of GPU this is, and how the debugger came to it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Virtual,
+    Launched,
+    Attached,
+    CoreDump,
 }
 
 /// How far [`Gpu::step`] goes.
@@ -105,7 +144,7 @@ pub enum Goal<'a> {
     AnyOf(&'a [Pc]),
 }
 
-/// A label in a function, by its position among that function's labels.
+/// A point in a function: in PTX a label, by its position among the labels, and in machine code an instruction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Waypoint(pub u32);
 
@@ -120,6 +159,10 @@ pub enum Unavailable {
     Memory(u64),
     #[error("optimized out: {0} is unused")]
     Unknown(String),
+    #[error("optimized out: no register holds it here")]
+    Dead,
+    #[error("{0}")]
+    Because(String),
 }
 
 /// One activation of a function in one thread.
@@ -132,41 +175,54 @@ pub struct Activation {
 
 /// Reads the state of a stopped GPU.
 pub trait Inspect {
-    fn launch(&self) -> Option<&Launch>;
+    fn devices(&self) -> Vec<Device>;
+    /// Those with resident blocks, in the order of their numbers.
+    fn launches(&self) -> &[Launch];
+    fn launch(&self, warp: WarpId) -> Option<&Launch>;
+    /// The warps of all resident blocks, in the order of their launches, blocks and threads.
+    fn warps(&self) -> Vec<Warp>;
     /// The block index and thread index of a lane.
     fn coordinates(&self, lane: Lane) -> Option<Thread>;
+    /// The next instruction, unless the thread has exited.
+    fn pc(&self, lane: Lane) -> Option<Pc>;
     /// The next instruction, then each call that led there. Empty once the thread has exited.
     fn call_stack(&self, lane: Lane) -> Vec<Pc>;
-    /// A register, by its PTX name.
+    /// The names of the registers of an activation's function.
+    fn register_names(&self, frame: Activation) -> Vec<String>;
+    /// A register, by its name in PTX or in machine code.
     fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable>;
-    /// The generic address of a PTX variable, parameter or function.
+    /// The generic address of a PTX variable, parameter or function, or of [`FRAME_BASE`].
     fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable>;
     /// The generic address of `address` in `space`.
-    fn to_generic(&self, space: Space, address: u64) -> u64;
+    fn to_generic(&self, lane: Lane, space: Space, address: u64) -> u64;
     /// Reads at a generic address, which the lane's block and stack give meaning to.
     fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable>;
     /// When this activation last passed a waypoint given to [`Gpu::track`]. Later is larger.
-    fn last_passed(&self, frame: Activation, waypoint: Waypoint) -> Option<u64>;
+    fn last_passed(&self, _frame: Activation, _waypoint: Waypoint) -> Option<u64> {
+        None
+    }
 }
+
+/// The symbol for where an activation's local variables are, in machine code.
+pub const FRAME_BASE: &str = "the frame's base";
 
 /// A GPU with a program on it.
 pub trait Gpu: Inspect {
-    fn devices(&self) -> Vec<Device>;
-    /// The warps of all resident blocks, in the order of their blocks and threads.
-    fn warps(&self) -> Vec<Warp>;
-    /// The names of the registers of an activation's function.
-    fn register_names(&self, frame: Activation) -> Vec<String>;
-
     /// After the exit: false if a kernel was beyond this GPU, whatever the program made of the error.
-    fn ran_all_kernels(&self) -> bool;
+    fn ran_all_kernels(&self) -> bool {
+        true
+    }
 
     /// Replaces all breakpoints.
     fn set_breakpoints(&mut self, pcs: &[Pc]);
+    fn set_interest(&mut self, _interest: Interest) {}
     /// Asks that passing these waypoints be noted. Call it on [`Event::ModuleLoaded`].
-    fn track(&mut self, function: Pc, waypoints: Vec<Waypoint>);
+    fn track(&mut self, _function: Pc, _waypoints: Vec<Waypoint>) {}
     fn resume(&mut self) -> Event;
     /// Runs one thread's warp. Other warps run only as far as that thread must wait for them.
     fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event;
+    /// Dropping a GPU ends a program that it started, and lets go of one that it attached to. This ends either.
+    fn kill(&mut self) {}
 
     fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> Result<(), Unavailable>;
     fn write(&mut self, lane: Lane, address: u64, bytes: &[u8]) -> Result<(), Unavailable>;

@@ -62,17 +62,35 @@ impl fmt::Display for Thread {
 }
 
 /// A warp slot of the device. Once a block ends, another block's warp may take it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WarpId {
+    pub device: u32,
     pub sm: u32,
     pub slot: u32,
 }
 
 /// A thread as the device sees it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lane {
     pub warp: WarpId,
     pub index: u32,
+}
+
+impl WarpId {
+    pub fn lane(self, index: usize) -> Lane {
+        Lane { warp: self, index: index as u32 }
+    }
+
+    /// The lowest of some lanes.
+    pub fn first_of(self, lanes: Mask) -> Lane {
+        Lane { warp: self, index: lanes.trailing_zeros() }
+    }
+}
+
+impl Lane {
+    pub fn is_in(self, lanes: Mask) -> bool {
+        lanes.unbounded_shr(self.index) & 1 == 1
+    }
 }
 
 /// The address of an instruction.

@@ -4,6 +4,7 @@ use crate::{Error, MAX_PTX_BYTES};
 
 const MAGIC: u64 = 0xBA55_ED50;
 const KIND_PTX: u64 = 1;
+const KIND_CUBIN: u64 = 2;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 const MIN_ENTRY_HEADER: usize = 64;
@@ -15,7 +16,7 @@ const TRUNCATED: Error = Error::Damaged("truncated");
 struct Entry<'a> {
     header: &'a [u8],
     payload: &'a [u8],
-    is_ptx: bool,
+    kind: u64,
     arch: u32,
 }
 
@@ -54,26 +55,21 @@ fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
         }
         let (header, after) = rest.split_at_checked(header_size).ok_or(TRUNCATED)?;
         let (payload, after) = after.split_at_checked(field(header, 8, 8)? as usize).ok_or(TRUNCATED)?;
-        let (is_ptx, arch) = (field(header, 0, 2)? == KIND_PTX, field(header, 28, 4)? as u32);
-        entries.push(Entry { header, payload, is_ptx, arch });
+        let (kind, arch) = (field(header, 0, 2)?, field(header, 28, 4)? as u32);
+        entries.push(Entry { header, payload, kind, arch });
         rest = after;
     }
     Ok(entries)
 }
 
-/// The PTX text that suits the virtual GPU best.
-pub fn ptx(fatbin: &[u8]) -> Result<String, Error> {
-    let entries = entries(fatbin)?;
-    let entry = (entries.iter().filter(|entry| entry.is_ptx))
-        .min_by_key(|entry| (entry.arch > PREFERRED_ARCH, entry.arch.abs_diff(PREFERRED_ARCH)))
-        .ok_or_else(|| Error::NoPtx { arch: entries.first().map_or(PREFERRED_ARCH, |entry| entry.arch) })?;
-
-    let flags = field(entry.header, 40, 8)?;
-    let mut text = if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
-        entry.payload.to_vec()
-    } else {
-        let packed = entry.payload.get(..field(entry.header, 16, 4)? as usize).ok_or(TRUNCATED)?;
-        let size = field(entry.header, 56, 8)? as usize;
+impl Entry<'_> {
+    fn contents(&self) -> Result<Vec<u8>, Error> {
+        let flags = field(self.header, 40, 8)?;
+        if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
+            return Ok(self.payload.to_vec());
+        }
+        let packed = self.payload.get(..field(self.header, 16, 4)? as usize).ok_or(TRUNCATED)?;
+        let size = field(self.header, 56, 8)? as usize;
         if size > MAX_PTX_BYTES {
             return Err(Error::TooLarge);
         }
@@ -81,10 +77,49 @@ pub fn ptx(fatbin: &[u8]) -> Result<String, Error> {
             0 => zstd::bulk::decompress(packed, size).ok(),
             _ => lz4_flex::block::decompress(packed, size).ok(),
         };
-        unpacked.ok_or(Error::Damaged("damaged (its PTX does not decompress)"))?
-    };
+        unpacked.ok_or(Error::Damaged("damaged (it does not decompress)"))
+    }
+}
+
+fn best_ptx(fatbin: &[u8]) -> Result<Entry<'_>, Error> {
+    let entries = entries(fatbin)?;
+    let arch = entries.first().map_or(PREFERRED_ARCH, |entry| entry.arch);
+    (entries.into_iter().filter(|entry| entry.kind == KIND_PTX))
+        .min_by_key(|entry| (entry.arch > PREFERRED_ARCH, entry.arch.abs_diff(PREFERRED_ARCH)))
+        .ok_or(Error::NoPtx { arch })
+}
+
+/// The PTX text that suits the virtual GPU best.
+pub fn ptx(fatbin: &[u8]) -> Result<String, Error> {
+    let mut text = best_ptx(fatbin)?.contents()?;
     text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
     Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+/// The machine code for the newest architecture, if there is any.
+pub fn cubin(fatbin: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    let cubins = entries(fatbin)?.into_iter().filter(|entry| entry.kind == KIND_CUBIN);
+    cubins.max_by_key(|entry| entry.arch).map(|entry| entry.contents()).transpose()
+}
+
+/// A fat binary with only this text, to be compiled with the options of the PTX that it replaces. `None` if the original
+/// has code for several architectures, which may differ.
+pub fn with_ptx(fatbin: &[u8], text: &str) -> Option<Vec<u8>> {
+    let original = best_ptx(fatbin).ok()?;
+    if entries(fatbin).ok()?.iter().any(|entry| entry.arch != original.arch) {
+        return None;
+    }
+    let (mut header, size) = (original.header.to_vec(), (text.len() + 1).next_multiple_of(8));
+    let flags = field(&header, 40, 8).ok()? & !(FLAG_LZ4 | FLAG_ZSTD);
+    header[8..16].copy_from_slice(&size.to_le_bytes());
+    header[16..20].fill(0);
+    header[40..48].copy_from_slice(&flags.to_le_bytes());
+    header[56..64].fill(0);
+    let padding = vec![0; size - text.len()];
+    Some(
+        [&fatbin[..6], &16u16.to_le_bytes(), &(header.len() + size).to_le_bytes(), &header, text.as_bytes(), &padding]
+            .concat(),
+    )
 }
 
 #[cfg(test)]

@@ -119,7 +119,8 @@ pub struct Function {
 /// Where an instruction stands.
 #[derive(Debug, Clone)]
 pub struct Site {
-    pub(crate) text: Range<u32>,
+    /// Within the text of the unit.
+    pub text: Range<u32>,
     pub scope: Scope,
     /// An index into [`Function::locations`].
     pub location: Option<u32>,
@@ -235,6 +236,19 @@ impl Module {
         let index = self.functions.partition_point(|function| function.first <= number).checked_sub(1)?;
         let function = &self.functions[index];
         (((number - function.first) as usize) < function.sites.len()).then_some(index)
+    }
+
+    /// For each line of the first unit's text that begins an instruction: the function, and the first such instruction.
+    pub fn instructions_by_line(&self) -> FxHashMap<u32, (usize, u32)> {
+        let (mut found, mut line, mut position) = (FxHashMap::default(), 1, 0);
+        for (number, function) in self.functions.iter().enumerate().filter(|(_, function)| function.unit == 0) {
+            for (site, index) in function.sites.iter().zip(0..) {
+                let start = site.text.start as usize;
+                line += self.units[0].text[std::mem::replace(&mut position, start)..start].matches('\n').count() as u32;
+                found.entry(line).or_insert((number, index));
+            }
+        }
+        found
     }
 
     /// An instruction as written, on one line.

@@ -5,7 +5,7 @@
 //! the variable does not move there. A value that such a line may have replaced is reported as unknown.
 
 use crate::dwarf::{Block, Home, Location, Variable};
-use crate::liveness::Liveness;
+
 use crate::{Site, Symbols, Type, source};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -39,23 +39,24 @@ impl Symbols {
         let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
         sources
             .entry(path.clone())
-            .or_insert_with(|| source::read_lines(path.as_ref().as_ref()).unwrap_or_default().into())
+            .or_insert_with(|| source::read_lines(&source::locate(path)).unwrap_or_default().into())
             .clone()
     }
 
     /// The variable's location as it can be trusted at `site`.
     pub(crate) fn trusted_location(&self, variable: &Variable, extent: Range<u32>, site: Site) -> Arc<Location> {
-        let (function, (file, declared)) = (self.function(site), variable.declared);
+        let (file, declared) = variable.declared;
         let line_at = |index: u32| {
             self.location(Site { index, ..site })
                 .filter(|location| location.file == file)
                 .map_or(0, |location| location.line)
         };
         let place_of =
-            |waypoint: Waypoint| function.labels[waypoint.0 as usize].instruction.min(function.sites.len() as u32 - 1);
-        let is_in_memory = matches!(&*variable.location, Location::Fixed(Home::Symbol(..) | Home::Unknown(_)))
-            || matches!(variable.ty.bare(), Type::Reference(_));
-        let Some(path) = self.unit(function.unit).files.get(&file).filter(|_| !is_in_memory) else {
+            |waypoint: Waypoint| self.code.after(site.function, waypoint).min(self.code.length(site.function) - 1);
+        let is_in_memory =
+            matches!(&*variable.location, Location::Fixed(Home::Symbol(..) | Home::At(..) | Home::Unknown(_)))
+                || matches!(variable.ty.bare(), Type::Reference(_));
+        let Some(path) = self.unit_of(site.function).files.get(&file).filter(|_| !is_in_memory) else {
             return variable.location.clone();
         };
 
@@ -81,8 +82,7 @@ impl Symbols {
         if dropped.is_empty() {
             return variable.location.clone();
         }
-        let liveness = self.liveness[site.function]
-            .get_or_init(|| Liveness::new(&self.module, function, self.flow(site.function)));
+        let liveness = self.liveness(site.function);
         // Inside an inlined call, this is the calling line.
         let lines_here =
             self.frames_at(site).into_iter().filter_map(|frame| frame.line).filter(|line| line.file == *path);
@@ -101,7 +101,7 @@ impl Symbols {
             "optimized out: nothing reads it, and the compiler may have dropped the assignment at line {latest}"
         ));
         // A value that the program goes on to read cannot have been replaced, unless it is read as another variable.
-        let root = self.unit(function.unit).functions.get(&site.function);
+        let root = self.root(site.function);
         let others = root
             .into_iter()
             .flat_map(Block::all_variables)

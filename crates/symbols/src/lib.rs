@@ -4,14 +4,17 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod code;
 mod dropped;
 mod dwarf;
 mod expression;
 mod format;
+mod gate;
 mod lines;
 mod liveness;
 mod names;
 mod scope;
+mod settle;
 mod signature;
 pub mod source;
 mod types;
@@ -25,10 +28,12 @@ pub use scope::{NamedValue, Scope};
 pub use types::Type;
 pub use value::{Object, Reader, Write};
 
+use code::Code;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, OnceLock};
+use warpstep_cubin::Cubin;
 use warpstep_gpu::{Pc, Unavailable, Waypoint};
-use warpstep_ptx::{Flow, Function, Module};
+use warpstep_ptx::{Flow, Module};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -49,9 +54,10 @@ fn invalid<T>(message: impl Into<String>) -> Result<T> {
 
 /// The symbols of one module. Each part is read when it is first needed.
 pub struct Symbols {
-    module: Arc<Module>,
-    base: Pc,
-    units: Vec<OnceLock<dwarf::UnitInfo>>,
+    code: Code,
+    /// Whether the GPU notes the passing of [`Symbols::waypoints`].
+    pub is_tracked: bool,
+    units: OnceLock<Vec<OnceLock<dwarf::UnitInfo>>>,
     flows: Vec<OnceLock<Vec<Flow>>>,
     liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
@@ -65,21 +71,34 @@ struct Site {
     index: u32,
 }
 
+fn empty<T>(count: usize) -> Vec<OnceLock<T>> {
+    std::iter::repeat_with(OnceLock::new).take(count).collect()
+}
+
 impl Symbols {
-    pub fn new(module: Arc<Module>, base: Pc) -> Symbols {
-        fn empty<T>(count: usize) -> Vec<OnceLock<T>> {
-            std::iter::repeat_with(OnceLock::new).take(count).collect()
-        }
-        let functions = module.functions.len();
+    pub fn of_ptx(module: Arc<Module>, base: Pc) -> Symbols {
+        Symbols::new(Code::Ptx(module, base))
+    }
+
+    pub fn of_cubin(cubin: Arc<Cubin>) -> Symbols {
+        Symbols::new(Code::Machine(cubin))
+    }
+
+    fn new(code: Code) -> Symbols {
+        let functions = code.function_count();
         Symbols {
-            units: empty(module.units.len()),
+            code,
+            is_tracked: false,
+            units: OnceLock::new(),
             flows: empty(functions),
             liveness: empty(functions),
             names: empty(functions),
             sources: Mutex::default(),
-            module,
-            base,
         }
+    }
+
+    pub fn cubin(&self) -> Option<&Arc<Cubin>> {
+        if let Code::Machine(cubin) = &self.code { Some(cubin) } else { None }
     }
 
     pub fn contains(&self, pc: Pc) -> bool {
@@ -88,28 +107,29 @@ impl Symbols {
 
     /// Debug information that could not be read.
     pub fn problems(&self) -> impl Iterator<Item = &str> {
-        (0..self.units.len()).filter_map(|unit| self.unit(unit).problem.as_deref())
+        self.units()
+            .filter_map(|unit| unit.problem.as_deref())
+            .chain(self.cubin().and_then(|cubin| cubin.line_problem()))
     }
 
     /// For each function, the labels whose passing tells where its variables are.
     pub fn waypoints(&self) -> impl Iterator<Item = (Pc, Vec<Waypoint>)> {
-        let functions = (0..self.units.len()).flat_map(|unit| &self.unit(unit).functions);
+        let functions = self.units().flat_map(|unit| &unit.functions);
         functions.map(|(&function, block)| (self.pc(Site { function, index: 0 }), block.waypoints()))
     }
 
-    /// The instructions of the function around `pc`.
-    pub fn instructions(&self, pc: Pc) -> impl Iterator<Item = (Pc, String)> {
-        self.site(pc).into_iter().flat_map(move |Site { function, .. }| {
-            let code = &self.module.functions[function];
-            (0..code.sites.len())
-                .map(move |index| (self.pc(Site { function, index: index as u32 }), self.module.text(code, index)))
-        })
+    /// The PTX instruction at `pc`, or the one whose machine code begins there.
+    pub fn ptx_text(&self, pc: Pc) -> Option<String> {
+        let site = self.site(pc)?;
+        let (module, function, index) = self.code.ptx_instruction(site)?;
+        let before = site.index.checked_sub(1).and_then(|index| self.code.ptx_instruction(Site { index, ..site }));
+        before.is_none_or(|before| before.2 != index).then(|| module.text(function, index as usize))
     }
 
-    /// The branch targets in the function around `pc`.
+    /// The branch targets in the PTX function around `pc`.
     pub fn labels(&self, pc: Pc) -> Vec<(Pc, &str)> {
-        let Some(site) = self.site(pc) else { return Vec::new() };
-        let function = self.function(site);
+        let (Some(site), Code::Ptx(module, _)) = (self.site(pc), &self.code) else { return Vec::new() };
+        let function = &module.functions[site.function];
         let labels =
             function.label_names().filter(|(name, _)| !name.starts_with("$L__tmp") && !name.starts_with("$L__func"));
         let place = |label: u32| self.pc(Site { index: function.labels[label as usize].instruction, ..site });
@@ -119,28 +139,39 @@ impl Symbols {
     }
 
     fn site(&self, pc: Pc) -> Option<Site> {
-        let number = pc.since(self.base)?;
-        let function = self.module.function_at(number)?;
-        Some(Site { function, index: number - self.module.functions[function].first })
+        self.code.site(pc)
     }
 
     fn pc(&self, site: Site) -> Pc {
-        self.base.plus(self.function(site).first + site.index)
-    }
-
-    fn function(&self, site: Site) -> &Function {
-        &self.module.functions[site.function]
+        self.code.pc(site)
     }
 
     fn unit(&self, unit: usize) -> &dwarf::UnitInfo {
-        self.units[unit].get_or_init(|| dwarf::read(&self.module, unit))
+        self.units.get_or_init(|| empty(self.code.unit_count()))[unit].get_or_init(|| dwarf::read(&self.code, unit))
+    }
+
+    fn units(&self) -> impl Iterator<Item = &dwarf::UnitInfo> {
+        (0..self.code.unit_count()).map(|unit| self.unit(unit))
+    }
+
+    fn unit_of(&self, function: usize) -> &dwarf::UnitInfo {
+        self.unit(self.code.unit_of(function))
+    }
+
+    /// The outermost scope of a function that was built with `-G`.
+    fn root(&self, function: usize) -> Option<&dwarf::Block> {
+        self.unit_of(function).functions.get(&function)
     }
 
     fn flow(&self, function: usize) -> &[Flow] {
-        self.flows[function].get_or_init(|| self.module.flow(&self.module.functions[function]))
+        self.flows[function].get_or_init(|| self.code.flow(function))
+    }
+
+    fn liveness(&self, function: usize) -> &liveness::Liveness {
+        self.liveness[function].get_or_init(|| liveness::Liveness::new(&self.code, function, self.flow(function)))
     }
 
     fn name(&self, function: usize) -> &Arc<str> {
-        self.names[function].get_or_init(|| plain_name(&self.module.functions[function].name).into())
+        self.names[function].get_or_init(|| plain_name(self.code.mangled_name(function)).into())
     }
 }

@@ -44,13 +44,11 @@ impl Symbols {
     }
 
     pub(crate) fn location(&self, site: Site) -> Option<&Location> {
-        let function = self.function(site);
-        Some(&function.locations[function.sites.get(site.index as usize)?.location? as usize])
+        Some(&self.code.locations(site.function)[self.code.location_number(site)? as usize])
     }
 
     pub(crate) fn frames_at(&self, site: Site) -> Vec<SourceFrame> {
-        let (function, mut frames) = (self.function(site), Vec::new());
-        let unit = self.unit(function.unit);
+        let (unit, mut frames) = (self.unit_of(site.function), Vec::new());
         let line = |file, number| Some(Line { file: unit.files.get(&file)?.clone(), number }).filter(|_| number != 0);
         let mut location = self.location(site);
         let mut here = location.and_then(|location| line(location.file, location.line));
@@ -63,8 +61,12 @@ impl Symbols {
             }
         } else {
             while let Some(inlined) = location.and_then(|location| location.inlined.as_ref()) {
-                let call = &function.locations[inlined.at as usize];
-                let name = unit.strings.get(&inlined.name.0).cloned().unwrap_or_else(|| "??".into());
+                let call = &self.code.locations(site.function)[inlined.at as usize];
+                let name = unit
+                    .strings
+                    .get(&inlined.name.0)
+                    .cloned()
+                    .unwrap_or_else(|| names::plain_name(&inlined.name.0).into());
                 frames.push(SourceFrame {
                     function: name,
                     line: here,
@@ -84,8 +86,8 @@ impl Symbols {
 
     /// Whether the compiler begins a statement here. The prologue, which has column 0, is none.
     fn begins_statement(&self, site: Site) -> bool {
-        let sites = &self.function(site).sites[..=site.index as usize];
-        let is_fresh = !matches!(sites, [.., before, this] if before.location == this.location);
+        let number_at = |index| self.code.location_number(Site { index, ..site });
+        let is_fresh = site.index == 0 || number_at(site.index - 1) != number_at(site.index);
         let has_lines = |location: &Location| location.line != 0 && location.column != 0;
         // The way out of a block is charged to its last line, even for threads that skipped that line.
         let line_of = |index| self.location(Site { index, ..site }).map(|location| (location.file, location.line));
@@ -97,8 +99,8 @@ impl Symbols {
         is_fresh && self.location(site).is_some_and(has_lines) && !only_leaves()
     }
 
-    fn sites(&self, function: usize) -> impl Iterator<Item = Site> + use<> {
-        (0..self.module.functions[function].sites.len() as u32).map(move |index| Site { function, index })
+    pub(crate) fn sites(&self, function: usize) -> impl Iterator<Item = Site> + use<> {
+        (0..self.code.length(function)).map(move |index| Site { function, index })
     }
 
     pub fn is_statement(&self, pc: Pc) -> bool {
@@ -139,13 +141,13 @@ impl Symbols {
     }
 
     fn linked_functions(&self) -> impl Iterator<Item = usize> {
-        (0..self.module.functions.len()).filter(|&function| self.module.is_linked(function))
+        (0..self.code.function_count()).filter(|&function| self.code.is_linked(function))
     }
 
     /// The source files that have code, starting with that of the first kernel.
     pub fn files(&self) -> Vec<Line> {
         let mut functions: Vec<_> = self.linked_functions().collect();
-        functions.sort_by_key(|&function| !self.module.functions[function].is_kernel);
+        functions.sort_by_key(|&function| !self.code.is_kernel(function));
         let mut seen = FxHashSet::default();
         let frames = functions.into_iter().filter_map(|function| self.frames_at(Site { function, index: 0 }).pop());
         frames
@@ -157,11 +159,7 @@ impl Symbols {
 
     /// The full path of a source file that the user has named.
     pub fn find_file(&self, wanted: &str) -> Option<Arc<str>> {
-        (0..self.units.len())
-            .flat_map(|unit| self.unit(unit).files.values())
-            .filter(|path| source::is_named(path, wanted))
-            .min()
-            .cloned()
+        self.units().flat_map(|unit| unit.files.values()).filter(|path| source::is_named(path, wanted)).min().cloned()
     }
 
     /// Where a breakpoint on a line belongs. A line without code stands for the next one in its function.
@@ -174,15 +172,14 @@ impl Symbols {
                 .map(|(&number, _)| number)
                 .collect()
         };
-        let file_numbers: Vec<Vec<u32>> = (0..self.units.len()).map(numbers_in).collect();
+        let file_numbers: Vec<Vec<u32>> = (0..self.code.unit_count()).map(numbers_in).collect();
         let mut by_line: BTreeMap<u32, Vec<(usize, Arc<str>)>> = BTreeMap::new();
         for function in self.linked_functions() {
-            let (code, mut spans) = (&self.module.functions[function], BTreeMap::new());
-            if !code.locations.iter().any(|location| file_numbers[code.unit].contains(&location.file)) {
+            let (unit, mut spans) = (self.code.unit_of(function), BTreeMap::new());
+            if !self.code.locations(function).iter().any(|location| file_numbers[unit].contains(&location.file)) {
                 continue;
             }
-            let paths: Vec<_> =
-                file_numbers[code.unit].iter().map(|number| &self.unit(code.unit).files[number]).collect();
+            let paths: Vec<_> = file_numbers[unit].iter().map(|number| &self.unit(unit).files[number]).collect();
             // For each inlined copy: whether it has code at or before the line, and its first statement from there on.
             for site in self.sites(function).filter(|&site| site.index == 0 || self.begins_statement(site)) {
                 for frame in self.frames_at(site) {
@@ -222,7 +219,7 @@ impl Symbols {
         let mut places = Vec::new();
         let without_blanks = |text: &str| text.replace(' ', "");
         for function in self.linked_functions() {
-            let mangled = &self.module.functions[function].name;
+            let mangled = self.code.mangled_name(function);
             let has_signature = |(name, parameters): (&str, &str)| {
                 let signature = without_blanks(&names::signature(mangled).unwrap_or_default());
                 names::is_named(self.name(function), name)

@@ -1,5 +1,6 @@
 //! What names mean at one place in the code.
 
+use crate::code::Code;
 use crate::dwarf::{Block, Home, Location, UnitInfo, Variable};
 use crate::lines::CodePlace;
 use crate::types::{Kind, Number, Type};
@@ -7,6 +8,8 @@ use crate::value::{Object, Reader};
 use crate::{Result, Site, Symbols, names, plain_name};
 use std::ops::Range;
 use std::sync::Arc;
+use warpstep_cubin::{Bank, Register};
+use warpstep_gpu::{FRAME_BASE, Space};
 use warpstep_ptx::{self as ptx, Declared};
 
 #[derive(Default)]
@@ -32,9 +35,8 @@ impl Symbols {
     }
 
     pub fn scope(&self, place: CodePlace) -> Scope<'_> {
-        let Some(site) = self.site(place.pc) else { return self.global_scope() };
-        let function = self.function(site);
-        let variables = match self.unit(function.unit).functions.get(&site.function) {
+        let Some(site) = self.site(place.pc).map(|site| self.before_gate(site)) else { return self.global_scope() };
+        let variables = match self.root(site.function) {
             Some(root) => {
                 let path = root.path_to(site.index);
                 // Each inlined call begins a frame of its own.
@@ -42,7 +44,7 @@ impl Symbols {
                 let blocks = frames.rev().nth(place.inner_frames).unwrap_or_default();
                 blocks.iter().rev().flat_map(|block| in_order_of_declaration(block)).collect()
             }
-            None if function.is_kernel && place.inner_frames + 1 == self.frames_at(site).len() => {
+            None if self.code.is_kernel(site.function) && place.inner_frames + 1 == self.frames_at(site).len() => {
                 self.kernel_parameters(site.function).into_iter().map(|variable| (variable, 0..0)).collect()
             }
             None => Vec::new(),
@@ -56,8 +58,10 @@ impl Symbols {
             self.location(Site { index, ..site })
                 .is_some_and(|location| (location.file, location.line) == variable.declared)
         };
-        let is_static =
-            matches!(&*variable.location, Location::Fixed(Home::Symbol(name, _)) if !name.starts_with("__local_depot"));
+        let is_static = match &*variable.location {
+            Location::Fixed(Home::Symbol(name, _)) => !name.starts_with("__local_depot") && name != FRAME_BASE,
+            location => matches!(location, Location::Fixed(Home::At(..))),
+        };
         variable.is_parameter || is_static || { extent }.find(is_on_its_line).is_none_or(|first| site.index > first)
     }
 }
@@ -80,10 +84,7 @@ impl<'a> Scope<'a> {
 
     /// Whether the code here was built with `-G`.
     pub fn has_variables(&self) -> bool {
-        let has = |(symbols, site): (&Symbols, Site)| {
-            symbols.unit(symbols.function(site).unit).functions.contains_key(&site.function)
-        };
-        self.symbols.zip(self.site).is_some_and(has)
+        self.symbols.zip(self.site).is_some_and(|(symbols, site)| symbols.root(site.function).is_some())
     }
 
     /// The parameters, or else the locals.
@@ -100,15 +101,22 @@ impl<'a> Scope<'a> {
     fn here(&self, (variable, extent): &(Variable, Range<u32>)) -> (Variable, bool) {
         let Some((symbols, site)) = self.symbols.zip(self.site) else { return (variable.clone(), true) };
         let location = symbols.trusted_location(variable, extent.clone(), site);
+        let location = if symbols.is_tracked { location } else { symbols.settle(location, site) };
         (Variable { location, ..variable.clone() }, symbols.is_declared(variable, extent.clone(), site))
     }
 
     /// What the function is about to return, if it stands at its return and the type is known.
     pub fn result(&self, reader: Reader<'_>) -> Option<Object> {
         let (symbols, site) = self.symbols.zip(self.site)?;
-        let (function, (gpu, frame)) = (symbols.function(site), reader.thread().ok()??);
-        let ty = symbols.unit(function.unit).functions.get(&site.function)?.result.clone();
-        let stored = function.results.first().filter(|stored| !matches!(ty, Type::Void) && stored.size >= ty.size())?;
+        let ((gpu, frame), ty) = (reader.thread().ok()??, symbols.root(site.function)?.result.clone());
+        let Code::Ptx(module, _) = &symbols.code else {
+            // The calling convention returns a number in R4, and its upper half in R5.
+            let word = |name| gpu.register(frame, name).ok();
+            let high = if ty.number()?.size > 4 { word("R5")? } else { 0 };
+            return Some(Object::bits(ty, high << 32 | word("R4")?));
+        };
+        let results = &module.functions[site.function].results;
+        let stored = results.first().filter(|stored| !matches!(ty, Type::Void) && stored.size >= ty.size())?;
         Some(Object::at(ty, gpu.address_of(frame, &stored.name).ok()?))
     }
 
@@ -119,10 +127,8 @@ impl<'a> Scope<'a> {
 
     /// This code's own unit first.
     fn units(&self) -> impl Iterator<Item = &'a UnitInfo> {
-        let own = self.symbols.zip(self.site).map(|(symbols, site)| symbols.function(site).unit);
-        self.symbols
-            .into_iter()
-            .flat_map(move |symbols| own.into_iter().chain(0..symbols.units.len()).map(|unit| symbols.unit(unit)))
+        let own = self.symbols.zip(self.site).map(|(symbols, site)| symbols.unit_of(site.function));
+        own.into_iter().chain(self.symbols.into_iter().flat_map(Symbols::units))
     }
 
     /// One that is not yet declared does not hide another of its name.
@@ -168,10 +174,18 @@ impl<'a> Scope<'a> {
         let typed = self.units().flat_map(|unit| &unit.globals).map(|variable| (variable.name.clone(), variable));
         self.choose(name, typed).cloned().or_else(|| {
             // Without DWARF a variable has an address, but no type.
-            let module = &self.symbols?.module;
-            let symbol = self
-                .choose(name, module.variables.iter().map(|variable| (plain_name(&variable.name), &variable.name)))?;
-            let location = Arc::new(Location::Fixed(Home::Symbol(symbol.clone(), 0)));
+            let homes: Vec<_> = match &self.symbols?.code {
+                Code::Ptx(module, _) => module
+                    .variables
+                    .iter()
+                    .map(|variable| (&variable.name, Home::Symbol(variable.name.clone(), 0)))
+                    .collect(),
+                Code::Machine(cubin) => {
+                    cubin.variables.iter().map(|(name, address)| (name, Home::At(Space::Global, *address))).collect()
+                }
+            };
+            let home = self.choose(name, homes.into_iter().map(|(name, home)| (plain_name(name), home)))?;
+            let location = Arc::new(Location::Fixed(home));
             Some(Variable { name: name.into(), ty: Type::Void, is_parameter: false, declared: (0, 0), location })
         })
     }
@@ -197,17 +211,30 @@ impl<'a> Scope<'a> {
         defined.or_else(|| Number::named(name).map(Type::Number)).or_else(|| Type::vector(name))
     }
 
-    /// A PTX register of this function, with the type that it was declared with.
+    /// The PTX state space of a kernel's parameter, or of the variable that holds a function's locals.
+    pub(crate) fn own_space(&self, name: &str) -> Option<&'static str> {
+        let (_, function) = self.symbols?.code.ptx_function(self.site?.function)?;
+        let is_parameter = function.is_kernel && function.parameters.iter().any(|parameter| parameter.name == name);
+        is_parameter.then_some("param").or(name.starts_with("__local_depot").then_some("local"))
+    }
+
+    /// A register of this function. One of PTX has the type that it was declared with.
     pub fn register_type(&self, name: &str) -> Option<Type> {
+        if let (Some(_), Some(Register(bank, _))) = (self.symbols?.cubin(), Register::named(name)) {
+            let is_predicate = matches!(bank, Bank::Predicate | Bank::UniformPredicate);
+            return Some(Type::Number(if is_predicate { Number::BOOL } else { Number::INT }));
+        }
         let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
         let scalar =
-            self.symbols?.function(self.site?).declarations.iter().find_map(|declaration| match declaration.what {
-                Declared::Register { scalar, count }
-                    if declaration.name == if count.is_some() { stem } else { name } =>
-                {
-                    Some(scalar)
+            self.symbols?.code.ptx_function(self.site?.function)?.1.declarations.iter().find_map(|declaration| {
+                match declaration.what {
+                    Declared::Register { scalar, count }
+                        if declaration.name == if count.is_some() { stem } else { name } =>
+                    {
+                        Some(scalar)
+                    }
+                    _ => None,
                 }
-                _ => None,
             })?;
         let kind = match scalar.kind {
             ptx::Kind::Predicate => Kind::Bool,

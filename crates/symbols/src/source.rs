@@ -15,6 +15,13 @@ pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
 }
 
+/// Where a source file is now. A program that was built elsewhere finds it by the longest ending of its path that
+/// exists in the current directory.
+pub fn locate(path: &str) -> PathBuf {
+    let mut endings = std::iter::once(path).chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
+    endings.find(|ending| Path::new(ending).is_file()).unwrap_or(path).into()
+}
+
 /// Resolves `.` and `..` by the text alone, since the file may be on another machine.
 pub(crate) fn tidy(path: &str) -> String {
     let mut tidy = PathBuf::new();

@@ -136,10 +136,28 @@ impl<'a> Reader<'a> {
                 passed.max_by_key(|&(time, _)| time).map(|(_, home)| home).or(at_first.as_ref())
             }
         };
-        let place = match home.filter(|_| is_declared).ok_or(Unavailable::Unassigned)? {
+        self.at_home(home.filter(|_| is_declared).ok_or(Unavailable::Unassigned)?, ty, gpu, frame)
+    }
+
+    fn at_home(self, home: &Home, ty: Type, gpu: &dyn Inspect, frame: Activation) -> Result<Object> {
+        let place = match home {
             Home::Register(name) => Place::Register(name.clone()),
             Home::Symbol(name, offset) => Place::Memory(gpu.address_of(frame, name)?.wrapping_add(*offset)),
+            &Home::At(space, address) => Place::Memory(gpu.to_generic(frame.lane, space, address)),
             Home::Constant(bits) => Place::Bits((*bits).into()),
+            Home::AnyOf(homes) => {
+                let values = homes.iter().map(|home| self.bits(&self.at_home(home, ty.clone(), gpu, frame)?));
+                match &values.collect::<Result<Vec<_>>>()?[..] {
+                    [first, rest @ ..] if ty.size() <= 8 && rest.iter().all(|other| other == first) => {
+                        Place::Bits((*first).into())
+                    }
+                    _ => {
+                        return Err(Error::Unknowable(
+                            "optimized out: its place depends on the way that led here".into(),
+                        ));
+                    }
+                }
+            }
             Home::Unknown(reason) => return Err(Error::Unknowable(reason.clone())),
         };
         Ok(Object { ty, place })

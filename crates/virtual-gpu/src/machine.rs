@@ -236,7 +236,14 @@ impl Machine {
         if program.dynamic_shared_start + u64::from(dynamic_shared) > 2 * limits::SHARED_PER_SM {
             return Err(Rejected::Invalid);
         }
-        let launch = Launch { number: self.launches, device, entry: instance.entry(kernel), grid, block };
+        let launch = Launch {
+            number: self.launches,
+            grid_id: self.launches + 1,
+            device,
+            entry: instance.entry(kernel),
+            grid,
+            block,
+        };
         let &mut Device { stack_limit, heap_limit, peers, has_failed, .. } = self.device(device)?;
         if has_failed {
             return Ok(());
@@ -245,7 +252,17 @@ impl Machine {
             observer.launch_began(&launch);
         }
         let (arguments, devices) = (request.arguments.into_vec(), peers | 1 << device);
-        let kernel = Kernel { program, instance, launch, arguments, dynamic_shared, devices, stack_limit, heap_limit };
+        let kernel = Kernel {
+            program,
+            instance,
+            launch,
+            arguments,
+            dynamic_shared,
+            devices,
+            stack_limit,
+            heap_limit,
+            is_debugged: self.is_debugged,
+        };
         self.grid = Some(Grid::new(kernel, self.clock));
         self.launches += 1;
         Ok(())
@@ -258,7 +275,7 @@ impl Machine {
             memory: &self.memory,
             outcome: &mut self.outcome,
             observer: self.observer.as_deref_mut(),
-            is_debugged: self.is_debugged,
+
             host_is_idle: self.host_is_idle,
         });
         if let Some(Stop::Finished) = stop {
@@ -284,7 +301,7 @@ impl Machine {
             Cause::WrongSpace(_) => Status::InvalidAddressSpace,
             Cause::BadTarget(_) => Status::InvalidPc,
             Cause::Assert { .. } => Status::Assert,
-            Cause::Trap | Cause::BadFree(_) => Status::LaunchFailure,
+            Cause::Trap | Cause::BadFree(_) | Cause::Exception { .. } => Status::LaunchFailure,
             Cause::Deadlock(_) => Status::LaunchTimeout,
             Cause::Unsupported(_) => Status::NotSupported,
         };

@@ -2,12 +2,13 @@
 
 use clap::{Args, Parser, ValueEnum};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use warpstep_commands::limits::MAX_DEVICES;
 
 #[derive(Parser)]
 #[command(name = "warpstep", version, about)]
 pub enum Action {
-    /// Run a CUDA program on the virtual GPU
+    /// Run a CUDA program, on the virtual GPU if there is no real one
     Run(Launch),
     /// Debug a CUDA program's kernels, with cuda-gdb's commands
     Debug(Debug),
@@ -17,6 +18,8 @@ pub enum Action {
         #[arg(long)]
         install_toolkit: bool,
     },
+    #[command(hide = true)]
+    DriverHelper,
 }
 
 #[derive(Args, Clone)]
@@ -44,7 +47,8 @@ pub enum Target {
 
 #[derive(Args)]
 #[command(
-    after_help = "As in gdb, -ex COMMAND stands for --ex, and -x FILE runs the commands in a file. Both may be repeated."
+    after_help = "As in gdb, -ex COMMAND stands for --ex, and -x FILE runs the commands in a file. Both may be repeated.",
+mut_arg("command", |program| program.required(false).required_unless_present_any(["attach", "core"]))
 )]
 pub struct Debug {
     /// Exit after the commands, with status 1 if one failed
@@ -53,6 +57,12 @@ pub struct Debug {
     /// Run a command at the start
     #[arg(long = "ex", value_name = "COMMAND", allow_hyphen_values = true)]
     pub commands: Vec<String>,
+    /// Debug a program that is already running, on a GPU or under `warpstep run`
+    #[arg(long, value_name = "PID", conflicts_with_all = ["command", "core"], value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub attach: Option<u32>,
+    /// Open a GPU core dump
+    #[arg(long, value_name = "FILE")]
+    pub core: Option<PathBuf>,
     #[command(flatten)]
     pub launch: Launch,
 }
@@ -76,7 +86,9 @@ fn respell_gdb_options(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsS
             ),
             "-batch" => respelled.push("--batch".into()),
             "--args" | "-q" | "--quiet" | "-nx" => {}
-            "--target" | "--devices" => respelled.extend([argument].into_iter().chain(arguments.next())),
+            "--target" | "--devices" | "--attach" | "--core" => {
+                respelled.extend([argument].into_iter().chain(arguments.next()))
+            }
             option if option.starts_with('-') && option != "--" => respelled.push(argument),
             _ => {
                 respelled.push(argument);

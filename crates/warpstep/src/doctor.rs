@@ -22,6 +22,9 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
             "virtual GPU: cannot map its memory ({error}). It needs /proc, and 2 TiB of address space: lift `ulimit -v` and `ulimit -f`."
         )),
     }
+    if install_toolkit && toolkit::nvdisasm().is_none() {
+        toolkit::install()?;
+    }
     match if install_toolkit { Some(toolkit::require(true)?) } else { toolkit::find() } {
         Some(nvcc) => {
             let version =
@@ -34,12 +37,21 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
         Some(version) => say(format_args!("host compiler: {version}")),
         None => say("host compiler: g++ not found. nvcc needs it: install your system's g++ package."),
     }
-    let driver = if Path::new("/proc/driver/nvidia").exists() {
-        "a driver is loaded, but"
-    } else {
-        "no driver is loaded, and none is needed:"
-    };
-    say(format_args!("real GPU: {driver} this version runs kernels only on the virtual GPU"));
+    let opened = crate::target::open_helper().and_then(|mut helper| helper.start(None).map(|_| helper.driver.version));
+    match opened {
+        Ok([major, minor, revision]) => {
+            say(format_args!("real GPU: ready, with version {major}.{minor}.{revision} of the Debugger API"))
+        }
+        Err(error) => say(format_args!("real GPU: {error}. The virtual GPU and core dumps work without.")),
+    }
+    match warpstep_real_gpu::attach_restriction() {
+        Some(restriction) => say(format_args!("attach on a real GPU: {restriction}")),
+        None => say("attach on a real GPU: not restricted by Yama"),
+    }
+    match toolkit::nvdisasm() {
+        Some(path) => say(format_args!("nvdisasm: {}", path.display())),
+        None => say("nvdisasm: not found. Only showing SASS needs it: put it on the PATH, or add --install-toolkit."),
+    }
     say(format_args!("cache: {}", toolkit::cache()?.display()));
     Ok(memory.is_err().into())
 }

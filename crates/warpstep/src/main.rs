@@ -6,6 +6,7 @@ mod program;
 mod prompt;
 mod render;
 mod run;
+mod target;
 mod toolkit;
 
 use arguments::Action;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
         Action::Run(launch) => run::run(&launch),
         Action::Debug(options) => prompt::debug(&options),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
+        Action::DriverHelper => warpstep_real_gpu::serve_as_helper().map(|()| 0).map_err(Into::into),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         render::complain(format_args!("{error:#}"));

@@ -4,8 +4,9 @@ use anstyle::{AnsiColor, Style};
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::Write;
-use warpstep_engine::Session;
+
 use warpstep_engine::data::{FaultReport, Focus, Frame, SourceLine, Variable};
+use warpstep_remote::Debugger;
 
 pub const FUNCTION: Style = AnsiColor::Yellow.on_default();
 pub const FILE: Style = AnsiColor::Green.on_default();
@@ -36,14 +37,16 @@ pub fn signal(number: i32) -> String {
 }
 
 pub fn fault(report: &FaultReport) -> String {
-    let FaultReport { title, kernel, thread, details } = report;
+    let FaultReport { title, culprit, details } = report;
     let details: String = details.iter().map(|detail| format!("\n  {detail}")).collect();
-    format!("{ALARM}{title}{ALARM:#} in kernel {FUNCTION}{kernel}{FUNCTION:#}, {thread}{details}")
+    let culprit =
+        culprit.as_ref().map(|(kernel, thread)| format!(" in kernel {FUNCTION}{kernel}{FUNCTION:#}, {thread}"));
+    format!("{ALARM}{title}{ALARM:#}{}{details}", culprit.unwrap_or_default())
 }
 
 pub fn focus(Focus { launch, thread, lane }: &Focus) -> String {
     let place = format!("device {}, sm {}, warp {}, lane {}", launch.device, lane.warp.sm, lane.warp.slot, lane.index);
-    format!("kernel {}, grid {}, {thread}, {place}", launch.number, launch.number + 1)
+    format!("kernel {}, grid {}, {thread}, {place}", launch.number, launch.grid_id)
 }
 
 pub fn arguments(arguments: &[Variable]) -> String {
@@ -79,7 +82,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
 pub struct Sources(HashMap<String, Result<Vec<String>, String>>);
 
 impl Sources {
-    pub fn file(&mut self, session: &Session, file: &str) -> Result<&[String], &str> {
+    pub fn file(&mut self, session: &dyn Debugger, file: &str) -> Result<&[String], &str> {
         let read = || {
             let (lines, is_newer) = session.source(file).map_err(|error| error.0)?;
             if is_newer {
@@ -90,7 +93,7 @@ impl Sources {
         self.0.entry(file.into()).or_insert_with(read).as_deref().map_err(String::as_str)
     }
 
-    pub fn line(&mut self, session: &Session, line: &SourceLine) -> String {
+    pub fn line(&mut self, session: &dyn Debugger, line: &SourceLine) -> String {
         let text = self.file(session, &line.file).map(|lines| lines.get((line.number as usize).wrapping_sub(1)));
         format!(
             "{}\t{}",

@@ -2,17 +2,40 @@
 
 use crate::arguments::Launch;
 use crate::render::{self, Sources};
-use anyhow::Result;
+use crate::target::{self, Gpu};
+use crate::toolkit::Build;
+use anyhow::{Context, Result};
+use std::os::unix::process::CommandExt;
+use std::sync::Arc;
 use warpstep_engine::data::{Exit, Motion, Reason};
+use warpstep_remote::Door;
 
 /// How many frames a fault's report shows.
 const FRAMES_SHOWN: usize = 12;
+const KILLED: u8 = 128 + 9;
 
 pub fn run(launch: &Launch) -> Result<u8> {
-    let mut session = crate::program::session(launch, None)?;
+    let executable = crate::program::executable(launch, Build::Optimised)?;
+    // Under the driver's debugger a fault would not reach the program, so on a real GPU it runs by itself.
+    if let Gpu::Real(helper) = target::choose(launch)? {
+        drop(helper);
+        let error = std::process::Command::new(&executable).args(&launch.command[1..]).exec();
+        return Err(error).with_context(|| format!("cannot start {}", executable.display()));
+    }
+    let interrupt = Arc::default();
+    let door = Door::open(Arc::clone(&interrupt)).context("cannot listen for debuggers")?;
+    let mut session = target::on_virtual_gpu(executable, launch, false, interrupt);
     let mut stop = session.start(None)?;
     loop {
         match stop.reason {
+            Reason::Interrupted => {
+                door.serve(&mut session, &stop)?;
+                if !session.is_running() {
+                    let Some(ending) = session.ending() else { return Ok(KILLED) };
+                    stop.reason = ending;
+                    continue;
+                }
+            }
             Reason::Fault(report) => {
                 let mut text = render::fault(&report);
                 let first = stop.frame.as_ref().map_or(0, |frame| frame.index);

@@ -1,8 +1,10 @@
-//! Turns the data directives of the debug sections into bytes. Labels and variables have no addresses yet, so each gets
-//! a tagged number that leads back to it.
+//! The debug sections as bytes. In PTX they are data directives, and labels and variables have no addresses yet, so
+//! each gets a tagged number that leads back to it.
 
+use super::Home;
 use rustc_hash::FxHashMap;
-use warpstep_gpu::Waypoint;
+use warpstep_cubin::Cubin;
+use warpstep_gpu::{Space, Waypoint};
 use warpstep_ptx::{Error, Module, SectionItem};
 
 const NAMES: [&str; 4] = ["debug_info", "debug_abbrev", "debug_loc", "debug_str"];
@@ -15,9 +17,18 @@ pub struct Sections<'a> {
     pub strings: Vec<u8>,
     symbols: Vec<&'a str>,
     labels: FxHashMap<&'a str, (usize, Waypoint)>,
+    /// For machine code, whose sections hold all units: the line program of the one that is wanted.
+    pub line_program: Option<u64>,
+    cubin: Option<&'a Cubin>,
 }
 
 impl<'a> Sections<'a> {
+    pub fn of_cubin(cubin: &'a Cubin, unit: usize) -> Sections<'a> {
+        let [info, abbreviations, locations, strings] = NAMES.map(|name| cubin.section(&format!(".{name}")).to_vec());
+        let (line_program, (symbols, labels)) = (Some(cubin.units()[unit].offset), Default::default());
+        Sections { info, abbreviations, locations, strings, symbols, labels, line_program, cubin: Some(cubin) }
+    }
+
     pub fn assemble(module: &'a Module, unit: usize) -> Result<Sections<'a>, Error> {
         let (mut bytes, mut offsets, mut references) = (<[Vec<u8>; 4]>::default(), FxHashMap::default(), Vec::new());
         for (section, name) in NAMES.into_iter().enumerate() {
@@ -51,16 +62,32 @@ impl<'a> Sections<'a> {
             })
             .collect();
         let [info, abbreviations, locations, strings] = bytes;
-        Ok(Sections { info, abbreviations, locations, strings, symbols, labels })
+        Ok(Sections { info, abbreviations, locations, strings, symbols, labels, line_program: None, cubin: None })
     }
 
     /// The name and offset that an address stands for.
-    pub fn symbol(&self, address: u64) -> Option<(&'a str, u64)> {
+    fn symbol(&self, address: u64) -> Option<(&'a str, u64)> {
         Some((self.symbols.get((address.checked_sub(TAG)? >> 32) as usize)?, address & u64::from(u32::MAX)))
     }
 
-    /// The function and label that an address stands for.
+    pub fn home(&self, space: Space, address: u64) -> Option<Home> {
+        match self.cubin {
+            Some(_) => Some(Home::At(space, address)),
+            None => self.symbol(address).map(|(name, offset)| Home::Symbol(name.into(), offset)),
+        }
+    }
+
+    /// The function and the point in it that an address stands for.
     pub fn label(&self, address: u64) -> Option<(usize, Waypoint)> {
-        self.labels.get(self.symbol(address)?.0).copied()
+        match self.cubin {
+            Some(cubin) => cubin.find(address).map(|(function, index)| (function, Waypoint(index))),
+            None => self.labels.get(self.symbol(address)?.0).copied(),
+        }
+    }
+
+    /// Like [`Sections::label`], for an address that may be just past the end of the function.
+    pub fn end(&self, function: usize, address: u64) -> Option<Waypoint> {
+        let Some(cubin) = self.cubin else { return Some(self.label(address)?.1) };
+        Some(Waypoint((address.checked_sub(cubin.functions[function].address)? / warpstep_cubin::INSTRUCTION) as u32))
     }
 }

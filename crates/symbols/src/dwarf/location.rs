@@ -8,7 +8,7 @@ use super::assemble::Sections;
 use super::tree::{Entry, Value};
 use gimli::constants::*;
 use gimli::{EndianSlice, LittleEndian, Reader};
-use warpstep_gpu::Waypoint;
+use warpstep_gpu::{FRAME_BASE, Space, Waypoint};
 
 #[derive(Debug)]
 pub enum Location {
@@ -17,12 +17,15 @@ pub enum Location {
     Moving(Vec<(Waypoint, Home)>, Option<Home>),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Home {
     Register(std::sync::Arc<str>),
     /// At an offset from a PTX variable.
     Symbol(String, u64),
+    At(Space, u64),
     Constant(u64),
+    /// It has a value if all of these agree.
+    AnyOf(Vec<Home>),
     /// Says why it cannot be read.
     Unknown(String),
 }
@@ -31,12 +34,19 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 impl Location {
     pub fn read(entry: &Entry<'_>, sections: &Sections<'_>) -> Location {
+        // The values of `ptxStorageKind`.
+        let space = match entry.number(DW_AT_address_class) {
+            Some(6) => Space::Local,
+            Some(7) => Space::Parameter,
+            Some(8) => Space::Shared,
+            _ => Space::Global,
+        };
         let result = match (entry.value(DW_AT_location), entry.value(DW_AT_const_value)) {
             (Some(Value::Bytes(expression)), _) => {
-                home(Bytes::new(expression, LittleEndian), sections).map(Location::Fixed)
+                home(Bytes::new(expression, LittleEndian), space, sections).map(Location::Fixed)
             }
             (Some(Value::Number(offset)), _) => {
-                list(offset as usize, sections).map(|moves| Location::Moving(moves, None))
+                list(offset as usize, space, sections).map(|moves| Location::Moving(moves, None))
             }
             (_, Some(Value::Number(bits))) => Ok(Location::Fixed(Home::Constant(bits))),
             (_, Some(Value::Bytes(bytes))) if bytes.len() <= 8 => {
@@ -65,7 +75,7 @@ impl Location {
     }
 }
 
-fn list(offset: usize, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, Home)>> {
+fn list(offset: usize, space: Space, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, Home)>> {
     let (mut bytes, mut moves) = (Bytes::new(&sections.locations, LittleEndian), Vec::new());
     bytes.skip(offset)?;
     loop {
@@ -75,7 +85,7 @@ fn list(offset: usize, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, 
         }
         let length = bytes.read_u16()?;
         let (_, waypoint) = sections.label(start).ok_or(gimli::Error::AddressOverflow)?;
-        moves.push((waypoint, home(bytes.split(length.into())?, sections)?));
+        moves.push((waypoint, home(bytes.split(length.into())?, space, sections)?));
     }
 }
 
@@ -84,7 +94,7 @@ fn register(bytes: &mut Bytes<'_>) -> gimli::Result<String> {
 }
 
 /// gimli cannot evaluate these, since a register's number here is its name.
-fn home(mut bytes: Bytes<'_>, sections: &Sections<'_>) -> gimli::Result<Home> {
+fn home(mut bytes: Bytes<'_>, space: Space, sections: &Sections<'_>) -> gimli::Result<Home> {
     let mut home = Home::Unknown("optimized out".into());
     let mut is_value = false;
     while !bytes.is_empty() {
@@ -98,8 +108,11 @@ fn home(mut bytes: Bytes<'_>, sections: &Sections<'_>) -> gimli::Result<Home> {
             {
                 Home::Register(name.into())
             }
-            (DW_OP_addr, Home::Unknown(_)) if let Some((name, offset)) = sections.symbol(bytes.read_u64()?) => {
-                Home::Symbol(name.into(), offset)
+            (DW_OP_addr, Home::Unknown(_)) if let Some(home) = sections.home(space, bytes.read_u64()?) => home,
+            (DW_OP_fbreg, Home::Unknown(_)) => Home::Symbol(FRAME_BASE.into(), bytes.read_sleb128()? as u64),
+            (DW_OP_nop, home) => home,
+            (DW_OP_plus_uconst, Home::At(space, address)) => {
+                Home::At(space, address.wrapping_add(bytes.read_uleb128()?))
             }
             (DW_OP_plus_uconst, Home::Symbol(name, offset)) => {
                 Home::Symbol(name, offset.wrapping_add(bytes.read_uleb128()?))

@@ -1,4 +1,4 @@
-//! The DWARF that `nvcc -G` writes into PTX, as scopes, variables and types.
+//! The DWARF that `nvcc -G` writes, as scopes, variables and types.
 #![allow(non_upper_case_globals, reason = "DWARF's own names, as gimli spells them")]
 
 mod assemble;
@@ -8,6 +8,7 @@ mod types;
 
 pub use location::{Home, Location};
 
+use crate::code::Code;
 use crate::names::plain_name;
 use crate::types::Type;
 use assemble::Sections;
@@ -81,15 +82,15 @@ impl Block {
 }
 
 /// What cannot be read is left out, and named in [`UnitInfo::problem`].
-pub fn read(module: &Module, unit: usize) -> UnitInfo {
-    let files = module.units[unit].files.iter().map(|(&number, path)| (number, crate::source::tidy(path).into()));
+pub fn read(code: &Code, unit: usize) -> UnitInfo {
+    let files = code.files(unit).iter().map(|(&number, path)| (number, crate::source::tidy(path).into()));
     let mut info = UnitInfo { files: files.collect(), ..UnitInfo::default() };
     info.problem =
-        fill(&mut info, module, unit).err().map(|error| format!("some debug information cannot be read: {error}"));
+        fill(&mut info, code, unit).err().map(|error| format!("some debug information cannot be read: {error}"));
     info
 }
 
-fn fill(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(), Box<dyn std::error::Error>> {
+fn read_strings(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(), warpstep_ptx::Error> {
     let (mut label, mut text) = ("", Vec::new());
     module.units[unit].read_section("debug_str", |item| match item {
         SectionItem::Label(name) => label = name,
@@ -98,11 +99,16 @@ fn fill(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(), Box<dyn
             text.clear();
         }
         SectionItem::Data { offset, .. } => text.push(offset as u8),
-    })?;
+    })
+}
 
-    let sections = Sections::assemble(module, unit)?;
+fn fill(info: &mut UnitInfo, code: &Code, unit: usize) -> Result<(), Box<dyn std::error::Error>> {
+    let sections = match code {
+        Code::Ptx(module, _) => read_strings(info, module, unit).and_then(|()| Sections::assemble(module, unit))?,
+        Code::Machine(cubin) => Sections::of_cubin(cubin, unit),
+    };
     let tree = Tree::read(&sections)?;
-    let mut reader = Reader { module, sections: &sections, tree: &tree, types: TypeReader::new(&tree) };
+    let mut reader = Reader { code, sections: &sections, tree: &tree, types: TypeReader::new(&tree) };
     for entry in &tree.entries {
         match entry.tag {
             DW_TAG_subprogram => info.functions.extend(reader.block(entry)),
@@ -115,7 +121,7 @@ fn fill(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(), Box<dyn
 }
 
 struct Reader<'a> {
-    module: &'a Module,
+    code: &'a Code,
     sections: &'a Sections<'a>,
     tree: &'a Tree<'a>,
     types: TypeReader<'a>,
@@ -124,11 +130,10 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Also returns the index of the function that the block is in.
     fn block(&mut self, entry: &'a Entry<'a>) -> Option<(usize, Block)> {
-        let place = |attribute| {
-            let (function, label) = self.sections.label(entry.number(attribute)?)?;
-            Some((function, self.module.functions[function].labels[label.0 as usize].instruction))
-        };
-        let ((function, start), (_, end)) = (place(DW_AT_low_pc)?, place(DW_AT_high_pc)?);
+        let (function, start) = self.sections.label(entry.number(DW_AT_low_pc)?)?;
+        let end = self.sections.end(function, entry.number(DW_AT_high_pc)?)?;
+        let [start, end] = [start, end].map(|waypoint| self.code.after(function, waypoint));
+        let end = end.min(self.code.length(function));
         let inlined = (entry.tag == DW_TAG_inlined_subroutine).then(|| {
             let origin = self.tree.origin(entry);
             let name = origin

@@ -65,6 +65,13 @@ impl<'a> Tree<'a> {
                         simplify(attribute.raw_value(), start, &strings).map(|value| (attribute.name(), value)),
                     );
                 }
+                let is_other_unit = |&(name, value): &(DwAt, Value<'_>)| {
+                    name == constants::DW_AT_stmt_list
+                        && matches!((value, sections.line_program), (Value::Number(own), Some(wanted)) if own != wanted)
+                };
+                if attributes.iter().any(is_other_unit) {
+                    break;
+                }
                 let index = entries.len();
                 parents.last().into_iter().for_each(|&parent| entries[parent].children.push(index));
                 parents.extend(abbreviation.has_children().then_some(index));

@@ -88,8 +88,8 @@ impl Builtin {
         let value = match self {
             Builtin::ThreadIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.thread)),
             Builtin::BlockIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.block)),
-            Builtin::BlockExtent => gpu.launch().map(|launch| packed(launch.block)),
-            Builtin::GridExtent => gpu.launch().map(|launch| packed(launch.grid)),
+            Builtin::BlockExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.block)),
+            Builtin::GridExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.grid)),
             Builtin::Lane => Some(frame.lane.index.into()),
             Builtin::Warp => Some(frame.lane.warp.slot.into()),
             Builtin::Sm => Some(frame.lane.warp.sm.into()),
@@ -137,9 +137,9 @@ fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<O
                 address = address.wrapping_add(up.unwrap_or(0)).wrapping_sub(down.unwrap_or(0));
             }
             if space != Space::Generic
-                && let Some((gpu, _)) = reader.thread()?
+                && let Some((gpu, frame)) = reader.thread()?
             {
-                address = gpu.to_generic(space, address);
+                address = gpu.to_generic(frame.lane, space, address);
             }
             Ok(Object::bits(ty.clone(), address))
         }

@@ -1,5 +1,6 @@
 //! C++ expressions. Names are looked up once, while parsing; the result can then be evaluated for many threads.
 
+mod compile;
 mod evaluate;
 mod lexer;
 mod operators;

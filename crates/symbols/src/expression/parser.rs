@@ -293,7 +293,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// `$N` and `$` are earlier results; any other name is a PTX register.
+/// `$N` and `$` are earlier results; any other name is a register.
 fn dollar(name: &str, scope: &Scope<'_>) -> Result<Node> {
     if let Some(number) = name.parse::<usize>().ok().or(name.is_empty().then_some(scope.history.len())) {
         return match scope.history.get(number.wrapping_sub(1)) {
@@ -302,9 +302,10 @@ fn dollar(name: &str, scope: &Scope<'_>) -> Result<Node> {
             None => invalid(format!("there is no ${number} yet")),
         };
     }
-    let register = format!("%{name}");
-    let Some(ty) = scope.register_type(&register) else {
-        return invalid(format!("there is no register {register} here"));
-    };
-    Ok(Node::Value(Object { ty, place: Place::Register(register.into()) }))
+    let typed =
+        [format!("%{name}"), name.into()].into_iter().find_map(|name| Some((scope.register_type(&name)?, name)));
+    match typed {
+        Some((ty, register)) => Ok(Node::Value(Object { ty, place: Place::Register(register.into()) })),
+        None => invalid(format!("there is no register ${name} here")),
+    }
 }

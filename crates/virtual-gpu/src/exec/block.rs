@@ -60,7 +60,11 @@ impl Block {
         let count = threads.div_ceil(WARP_SIZE as u32);
         let warp = |index: u32| {
             let launched = !Mask::MAX.unbounded_shl(threads - index * WARP_SIZE as u32);
-            Warp::new(WarpId { sm: slot % SMS, slot: slot / SMS * count + index }, index, launched)
+            Warp::new(
+                WarpId { device: kernel.launch.device, sm: slot % SMS, slot: slot / SMS * count + index },
+                index,
+                launched,
+            )
         };
         let shared_size = kernel.shared_end() - SHARED_RESERVED;
         let memory = BlockMemory {

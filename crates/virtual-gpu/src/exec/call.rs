@@ -132,7 +132,7 @@ impl Warp {
                     let [tx, ty, tz] = kernel.launch.block.index((self.index as usize * WARP_SIZE + lane) as u64).0;
                     let place = format!("{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{tx},{ty},{tz}]");
                     let _ = writeln!(env.world.outcome.stderr, "{place} Assertion `{condition}` failed.");
-                    failed_assert.get_or_insert((lane, Cause::Assert { condition }));
+                    failed_assert.get_or_insert((lane, Cause::Assert { condition: Some(condition) }));
                     0
                 }
             };

@@ -97,13 +97,14 @@ impl Grid {
     pub(super) fn locate(&self, id: WarpId) -> Option<(usize, usize)> {
         let count = self.worker.thread_indexes.len();
         let slot = id.slot as usize / count * SMS as usize + id.sm as usize;
-        (id.sm < SMS && slot < self.slots.len()).then_some((slot, id.slot as usize % count))
+        (id.device == self.kernel.launch.device && id.sm < SMS && slot < self.slots.len())
+            .then_some((slot, id.slot as usize % count))
     }
 
     /// Runs for a short while. `None` means that there is more to do.
     pub fn advance(&mut self, world: &mut World<'_>) -> Option<Stop> {
         if u64::from(self.kernel.program.routines[0].local_bytes) > LOCAL_PER_THREAD {
-            let lane = Lane { warp: self.slots[0].warps[0].id, index: 0 };
+            let lane = Some(self.slots[0].warps[0].id.lane(0));
             return Some(Stop::Fault(Box::new(Fault {
                 lane,
                 cause: Cause::StackOverflow { calls: 0, limit: LOCAL_PER_THREAD },
@@ -122,7 +123,7 @@ impl Grid {
             Stop::Breakpoints(hits)
         };
         if let Some(Step { lane, .. }) = self.worker.step {
-            let is_stepped = |hit: &Hit| hit.warp == lane.warp && hit.lanes >> lane.index & 1 == 1;
+            let is_stepped = |hit: &Hit| hit.warp == lane.warp && lane.is_in(hit.lanes);
             if !matches!(&stop, Stop::Breakpoints(hits) if !hits.iter().any(is_stepped)) {
                 self.end_step();
                 self.mark_reported(lane);
@@ -230,15 +231,13 @@ impl Grid {
                 u64::from(group.lanes.count_ones());
         }
         let places: Vec<Stuck> = places.into_values().collect();
-        Stop::Fault(Box::new(Fault { lane: places[0].example, cause: Cause::Deadlock(places) }))
+        Stop::Fault(Box::new(Fault { lane: Some(places[0].example), cause: Cause::Deadlock(places) }))
     }
 }
 
 fn stop_for(warp: WarpId, pause: Pause) -> Stop {
     match pause {
-        Pause::Fault(trouble) => {
-            Stop::Fault(Box::new(Fault { lane: Lane { warp, index: trouble.0 as u32 }, cause: trouble.1 }))
-        }
+        Pause::Fault(trouble) => Stop::Fault(Box::new(Fault { lane: Some(warp.lane(trouble.0)), cause: trouble.1 })),
         Pause::SteppedThreadExited => Stop::ThreadExited,
         _ => Stop::Stepped,
     }

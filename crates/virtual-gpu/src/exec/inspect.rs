@@ -54,7 +54,7 @@ impl ThreadMemory<'_> {
             };
             are_assigned &= is_assigned;
         }
-        Some(are_assigned)
+        Some(are_assigned || !self.kernel.is_debugged)
     }
 
     /// The error is the first address that cannot be read.
@@ -94,6 +94,7 @@ impl Grid {
         blocks.sort_by_key(|block| block.position);
         let describe = |block: &Block, warp: &Warp| gpu::Warp {
             id: warp.id,
+            launch: self.kernel.launch.number,
             block: block.memory.index,
             first_thread: warp.index * WARP_SIZE as u32,
             launched: warp.launched,
@@ -114,26 +115,37 @@ impl Grid {
         Some(Thread { block: block.memory.index, thread: gpu::Dim3(thread) })
     }
 
+    pub fn pc(&self, lane: Lane) -> Option<Pc> {
+        self.group(lane).map(|(_, group)| group.pc(&self.kernel.program))
+    }
+
     pub fn call_stack(&self, lane: Lane) -> Vec<Pc> {
         let positions = self.group(lane).into_iter().flat_map(|(_, group)| group.positions().rev());
         positions.map(|at| self.kernel.program.code[at as usize].pc).collect()
     }
 
     pub fn register_names(&self, activation: Activation) -> Vec<String> {
-        self.frame(activation).map_or_else(|_| Vec::new(), |(.., routine)| routine.registers.keys().cloned().collect())
+        let names = self.frame(activation).into_iter().flat_map(|(.., routine)| routine.registers.keys());
+        let mut names: Vec<_> = names.filter(|name| name.starts_with('%')).cloned().collect();
+        names
+            .sort_by_cached_key(|name| (name.trim_end_matches(char::is_numeric).to_string(), name.len(), name.clone()));
+        names
     }
 
     pub fn register(&self, activation: Activation, name: &str) -> Result<u64, Unavailable> {
         let (warp, frame, routine) = self.frame(activation)?;
         let register = *routine.registers.get(name).ok_or_else(|| Unavailable::Unknown(name.into()))?;
-        let value = |storage: &Storage| storage.assigned_value(frame.start, register, activation.lane.index as usize);
-        warp.storage.as_ref().and_then(value).ok_or(Unavailable::Unassigned)
+        let value = |storage: &Storage| storage.value(frame.start, register, activation.lane.index as usize);
+        let known =
+            warp.storage.as_ref().and_then(value).filter(|&(_, is_assigned)| is_assigned || !self.kernel.is_debugged);
+        known.map(|(value, _)| value).ok_or(Unavailable::Unassigned)
     }
 
     pub fn last_passed(&self, activation: Activation, waypoint: Waypoint) -> Option<u64> {
         let (warp, frame, routine) = self.frame(activation).ok()?;
         let register = Reg::Wide(*routine.waypoints.get(&waypoint)?);
-        warp.storage.as_ref()?.assigned_value(frame.start, register, activation.lane.index as usize)
+        let (time, has_passed) = warp.storage.as_ref()?.value(frame.start, register, activation.lane.index as usize)?;
+        has_passed.then_some(time)
     }
 
     pub fn set_register(&mut self, activation: Activation, name: &str, value: u64) -> Result<(), Unavailable> {

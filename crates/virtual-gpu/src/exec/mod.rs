@@ -48,6 +48,8 @@ pub struct Kernel {
     pub devices: u32,
     pub stack_limit: u64,
     pub heap_limit: u64,
+    /// Whether to note what has been assigned, for a debugger.
+    pub is_debugged: bool,
 }
 
 /// What a launch works on, beyond its own threads.
@@ -55,8 +57,6 @@ pub struct World<'a> {
     pub memory: &'a Memory,
     pub outcome: &'a mut Outcome,
     pub observer: Option<&'a mut (dyn Observer + 'static)>,
-    /// Whether to note what has been assigned, for a debugger.
-    pub is_debugged: bool,
     /// True if the host cannot write to memory before the launch ends.
     pub host_is_idle: bool,
 }

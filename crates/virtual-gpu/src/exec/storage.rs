@@ -137,15 +137,17 @@ impl Storage {
         )
     }
 
-    /// A register of the frame at `start`, if the lane has written it.
-    pub fn assigned_value(&self, start: FrameSize, register: Reg, lane: usize) -> Option<u64> {
+    /// A register of the frame at `start`, and whether the lane has written it.
+    pub fn value(&self, start: FrameSize, register: Reg, lane: usize) -> Option<(u64, bool)> {
         let (kind, index) = kind_and_index(register);
         let row = rows(start)[kind] + index;
-        (self.assigned[kind].get(row)? >> lane & 1 == 1).then(|| match register {
+        let is_assigned = self.assigned[kind].get(row)? >> lane & 1 == 1;
+        let value = match register {
             Reg::Predicate(_) => (self.predicates[row] >> lane & 1).into(),
             Reg::Narrow(_) => self.narrow[row].0[lane].into(),
             Reg::Wide(_) => self.wide[row].0[lane],
-        })
+        };
+        Some((value, is_assigned))
     }
 
     /// A byte of a lane's stack, and whether its word has been written.

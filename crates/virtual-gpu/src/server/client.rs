@@ -68,7 +68,7 @@ impl Client {
                 let loading = if let Command::LoadModule { module, .. } = command { Some(module) } else { None };
                 self.machine.apply(command).map(|()| match loading.and_then(|module| self.machine.module(module)) {
                     Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
-                    None => self.machine.grid.is_some().then_some(Event::LaunchBegan),
+                    None => self.machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry)),
                 })
             }
             Request::Uploaded(rows) => self.machine.note_upload(rows).map(|()| None),

@@ -1,19 +1,20 @@
 //! Serves a running program. Each of its processes has a machine of its own; their kernels take turns, whole.
 
 mod client;
-mod program;
+
 mod target;
 
 use crate::exec::Stop;
 use crate::machine::Machine;
 use client::Client;
-use program::Program;
+
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use warpstep_commands::Log;
 use warpstep_gpu::{Cause, Event, Exit, Pc};
+use warpstep_program::Program;
 
 const CODE_BASE: u64 = 0x2200_0000_0000;
 /// Each process's code has addresses of its own, this far apart.

@@ -17,8 +17,31 @@ impl VirtualGpu {
 }
 
 impl Inspect for VirtualGpu {
-    fn launch(&self) -> Option<&Launch> {
-        self.grid().ok().map(|grid| &grid.kernel.launch)
+    fn devices(&self) -> Vec<Device> {
+        let warps_per_sm = limits::THREADS_PER_SM / WARP_SIZE as u32;
+        let device =
+            Device { name: limits::NAME.into(), capability: limits::CAPABILITY, sms: limits::SMS, warps_per_sm };
+        vec![device; self.options.devices as usize]
+    }
+
+    fn warps(&self) -> Vec<Warp> {
+        self.grid().map(Grid::warps).unwrap_or_default()
+    }
+
+    fn register_names(&self, frame: Activation) -> Vec<String> {
+        self.grid().map(|grid| grid.register_names(frame)).unwrap_or_default()
+    }
+
+    fn launches(&self) -> &[Launch] {
+        self.grid().map_or(&[], |grid| std::slice::from_ref(&grid.kernel.launch))
+    }
+
+    fn launch(&self, _: WarpId) -> Option<&Launch> {
+        self.launches().first()
+    }
+
+    fn pc(&self, lane: Lane) -> Option<Pc> {
+        self.grid().ok()?.pc(lane)
     }
 
     fn coordinates(&self, lane: Lane) -> Option<Thread> {
@@ -37,7 +60,7 @@ impl Inspect for VirtualGpu {
         self.grid()?.address_of(frame, symbol)
     }
 
-    fn to_generic(&self, space: Space, address: u64) -> u64 {
+    fn to_generic(&self, _: Lane, space: Space, address: u64) -> u64 {
         if address >> 32 == 0 { window(space) + address } else { address }
     }
 
@@ -51,21 +74,6 @@ impl Inspect for VirtualGpu {
 }
 
 impl Gpu for VirtualGpu {
-    fn devices(&self) -> Vec<Device> {
-        let warps_per_sm = limits::THREADS_PER_SM / WARP_SIZE as u32;
-        let device =
-            Device { name: limits::NAME.into(), capability: limits::CAPABILITY, sms: limits::SMS, warps_per_sm };
-        vec![device; self.options.devices as usize]
-    }
-
-    fn warps(&self) -> Vec<Warp> {
-        self.grid().map(Grid::warps).unwrap_or_default()
-    }
-
-    fn register_names(&self, frame: Activation) -> Vec<String> {
-        self.grid().map(|grid| grid.register_names(frame)).unwrap_or_default()
-    }
-
     fn ran_all_kernels(&self) -> bool {
         !self.was_let_down
     }

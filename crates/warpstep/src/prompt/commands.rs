@@ -32,11 +32,12 @@ commands! {
     RUNNING ["continue", "c", "cont"] "[N]" "Run to the next stop, or to the Nth." => |p, n| p.repeat(Motion::Continue, n);
     RUNNING ["next", "n"] "[N]" "Go to the next line, over calls." => |p, n| p.repeat(Motion::Next, n);
     RUNNING ["step", "s"] "[N]" "Go to the next line, into calls, inlined ones too." => |p, n| p.repeat(Motion::Step, n);
-    RUNNING ["stepi", "si"] "[N]" "Run one PTX instruction." => |p, n| p.repeat(Motion::StepInstruction, n);
-    RUNNING ["nexti", "ni"] "[N]" "Run one PTX instruction, over calls." => |p, n| p.repeat(Motion::NextInstruction, n);
+    RUNNING ["stepi", "si"] "[N]" "Run one instruction: PTX on the virtual GPU, SASS on a real one." => |p, n| p.repeat(Motion::StepInstruction, n);
+    RUNNING ["nexti", "ni"] "[N]" "Run one instruction, over calls." => |p, n| p.repeat(Motion::NextInstruction, n);
     RUNNING ["finish"] "" "Run until the selected frame returns, and show its result." => Prompt::finish;
     RUNNING ["until", "u", "advance"] "[LOCATION]" "Run to a later line, leaving a loop; or to LOCATION or the frame's return." => Prompt::until;
     RUNNING ["kill", "k"] "" "End the program." => Prompt::kill;
+    RUNNING ["detach"] "" "Let a program that was reached with `--attach` run on alone." => Prompt::detach;
 
     BREAKPOINTS ["break", "b", "br"] "[LOCATION] [if CONDITION]" "Stop at LINE, FILE:LINE, FUNCTION or *ADDRESS." => |p, text| p.add_breakpoint(text, false);
     BREAKPOINTS ["tbreak"] "[LOCATION] [if CONDITION]" "Stop there once." => |p, text| p.add_breakpoint(text, true);
@@ -63,9 +64,9 @@ commands! {
     DATA ["ptype"] "EXPRESSION or TYPE" "Show a type with its members." => |p, text| p.show_type(text, true);
     DATA ["whatis"] "EXPRESSION or TYPE" "Show a type's name." => |p, text| p.show_type(text, false);
     DATA ["list", "l"] "[LOCATION or FIRST,LAST]" "Show source lines." => Prompt::list;
-    DATA ["disassemble"] "[LOCATION]" "Show a function's PTX beside its source." => Prompt::disassemble;
+    DATA ["disassemble"] "[-sass or -ptx or -both] [LOCATION]" "Show a function's instructions beside its source." => Prompt::disassemble;
 
-    OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `cuda break_on_launch none|application`, or `cuda breakpoint_scope focus|all`." => Prompt::set;
+    OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `cuda break_on_launch none|application`, `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, or `cuda device_conditions on|off`." => Prompt::set;
     OTHER ["show"] "cuda" "Show the settings." => Prompt::show_settings;
     OTHER ["source"] "FILE" "Run the commands in a file." => Prompt::source;
     OTHER ["echo"] "TEXT" "Show text; \\n ends a line." => |_, text| { write(syntax::unescape(text, None).0); Ok(()) };
@@ -74,17 +75,25 @@ commands! {
 }
 
 /// gdb's commands that we know of but do not have.
-const ABSENT: &[&str] =
-    &["watch", "rwatch", "awatch", "attach", "detach", "thread", "call", "jump", "catch", "start", "record", "target"];
+const ABSENT: &[&str] = &["thread", "call", "jump", "catch", "start", "target"];
 
 pub fn find(word: &str) -> Result<&'static Command> {
     let names: Vec<_> = COMMANDS.iter().map(|command| command.names[0]).collect();
     let with_name = |name: &str| COMMANDS.iter().find(|command| command.names.contains(&name));
     match with_name(word) {
         Some(command) => Ok(command),
-        None if ABSENT.contains(&word) || word.starts_with("reverse-") => {
-            bail!("This version of warpstep has no \"{word}\". Try \"help\".")
+        None if ["watch", "rwatch", "awatch"].contains(&word) => {
+            bail!(
+                "No GPU has watchpoints, and this version has none on the virtual GPU. Use `break LINE if CONDITION` where the value is stored."
+            )
         }
+        None if word == "record" || word.starts_with("reverse-") => {
+            bail!(
+                "No GPU runs backwards, and in this version nor does the virtual GPU. There, `run` repeats exactly: use --target virtual, and stop earlier."
+            )
+        }
+        None if word == "attach" => bail!("To attach, start `warpstep debug --attach PID`."),
+        None if ABSENT.contains(&word) => bail!("This version of warpstep has no \"{word}\". Try \"help\"."),
         None if names.iter().any(|name| name.starts_with(word)) => find(syntax::choose(word, &names, "command")?),
         None => {
             let near = names

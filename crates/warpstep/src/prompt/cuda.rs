@@ -3,11 +3,13 @@
 use super::{Prompt, syntax};
 use crate::render::{self, say};
 use anyhow::{Context, Result, bail};
-use warpstep_engine::data::{CodeSite, Coordinates, Filter, Focus, ThreadState, Wait};
+use warpstep_engine::data::{CodeSite, Coordinates, Filter, Focus, Settings, ThreadState, Wait};
 
 pub const COORDINATES: &[&str] = &["kernel", "grid", "block", "thread", "device", "sm", "warp", "lane"];
 pub const LISTINGS: &[&str] = &["devices", "kernels", "blocks", "threads", "warps", "lanes"];
-pub const SETTINGS: &[&str] = &["break_on_launch", "breakpoint_scope"];
+pub const SETTINGS: &[&str] = &["break_on_launch", "breakpoint_scope", "api_failures", "device_conditions"];
+/// For each setting, the word for its default and the word for the other choice.
+const CHOICES: [[&str; 2]; 4] = [["none", "application"], ["focus", "all"], ["ignore", "stop"], ["on", "off"]];
 /// gdb settings that scripts often begin with, for behaviour that warpstep has anyway.
 const ALREADY_SO: &[&str] =
     &["pagination off", "confirm off", "breakpoint pending on", "height 0", "width 0", "print pretty off"];
@@ -33,7 +35,7 @@ fn split_coordinates(text: &str, names: &[&'static str]) -> Result<Vec<(&'static
 fn current(name: &str, Focus { launch, thread, lane }: &Focus) -> String {
     match name {
         "kernel" => launch.number.to_string(),
-        "grid" => (launch.number + 1).to_string(),
+        "grid" => launch.grid_id.to_string(),
         "block" => thread.block.to_string(),
         "thread" => thread.thread.to_string(),
         "device" => launch.device.to_string(),
@@ -49,6 +51,12 @@ fn state(state: &ThreadState) -> String {
         Some(Wait::Lanes) => "waits for lanes".into(),
         None => if state.is_divergent { "divergent" } else { "active" }.into(),
     }
+}
+
+/// In the order of [`SETTINGS`].
+fn switches(settings: &mut Settings) -> [&mut bool; 4] {
+    let Settings { breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged } = settings;
+    [breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged]
 }
 
 fn place(site: &CodeSite) -> String {
@@ -74,13 +82,13 @@ impl Prompt {
             if parts.len() > if ["block", "thread"].contains(name) { 3 } else { 1 } {
                 bail!("Too many numbers for {name}.");
             }
-            let (Coordinates { kernel, device, block, thread, sm, warp, lane }, first) =
+            let (Coordinates { kernel, grid, device, block, thread, sm, warp, lane }, first) =
                 (&mut filter.coordinates, parts[0]);
             match *name {
                 "block" => block[..parts.len()].copy_from_slice(&parts),
                 "thread" => thread[..parts.len()].copy_from_slice(&parts),
                 "kernel" => *kernel = first.map(u64::from),
-                "grid" => *kernel = first.map(|grid| u64::from(grid).wrapping_sub(1)),
+                "grid" => *grid = first.map(u64::from),
                 "device" => *device = first,
                 "sm" => *sm = first,
                 "warp" => *warp = first,
@@ -99,7 +107,7 @@ impl Prompt {
             say(if parts.is_empty() { render::focus(&focus) } else { parts.join(", ") });
             return Ok(());
         }
-        let (focus, frame) = self.session.move_focus(&self.filter(&pairs)?.coordinates)?;
+        let (focus, frame) = self.session.move_focus(self.filter(&pairs)?.coordinates)?;
         say(format_args!("[Switching focus to CUDA {}]", render::focus(&focus)));
         self.show_frame(&frame, Some(""));
         self.next_listed = None;
@@ -110,7 +118,7 @@ impl Prompt {
         let (listing, rest) = syntax::first_word(text);
         let listing = syntax::choose(listing, LISTINGS, "listing")?;
         let mut filter = self.filter(&split_coordinates(rest, &[COORDINATES, &["breakpoint"]].concat())?)?;
-        let (session, focus) = (&self.session, self.session.focus().ok());
+        let (session, focus) = (&*self.session, self.session.focus().ok());
         let mut rows = Vec::new();
         match listing {
             "devices" => {
@@ -131,14 +139,14 @@ impl Prompt {
             }
             "kernels" => {
                 rows.push(row![false, "Kernel", "Dev", "Grid", "GridDim", "BlockDim", "Invocation"]);
-                rows.extend(session.kernel()?.map(|kernel| {
+                rows.extend(session.kernels()?.into_iter().map(|kernel| {
                     let (launch, call) =
                         (kernel.launch, format!("{}({})", kernel.name, render::arguments(&kernel.arguments)));
                     row![
-                        focus.is_some(),
+                        focus.as_ref().is_some_and(|focus| focus.launch.number == launch.number),
                         launch.number,
                         launch.device,
-                        launch.number + 1,
+                        launch.grid_id,
                         launch.grid,
                         launch.block,
                         call
@@ -149,7 +157,7 @@ impl Prompt {
                 rows.push(row![false, "BlockIdx", "To BlockIdx", "Count"]);
                 rows.extend(
                     session
-                        .blocks(&filter)?
+                        .blocks(filter)?
                         .iter()
                         .map(|range| row![range.has_focus, range.first.block, range.last.block, range.count]),
                 );
@@ -166,7 +174,7 @@ impl Prompt {
                     "PC",
                     "Line"
                 ]);
-                for range in session.threads(&filter)? {
+                for range in session.threads(filter)? {
                     let (first, last, site) = (range.first, range.last, &range.what.site);
                     rows.push(row![
                         range.has_focus,
@@ -197,7 +205,7 @@ impl Prompt {
                     "PC",
                     "Line"
                 ]);
-                for warp in session.warps(&filter)? {
+                for warp in session.warps(filter)? {
                     let [active, divergent, waiting] =
                         [warp.active, warp.divergent, warp.at_barrier].map(|mask| format!("{mask:#010x}"));
                     rows.push(row![
@@ -221,7 +229,7 @@ impl Prompt {
                     (*sm, *warp) = (sm.or(Some(lane.warp.sm)), warp.or(Some(lane.warp.slot)));
                 }
                 rows.push(row![false, "Ln", "To Ln", "ThreadIdx", "To ThreadIdx", "State", "PC", "Line"]);
-                for range in session.threads(&filter)? {
+                for range in session.threads(filter)? {
                     let ([first, last], site) = ([range.first.thread, range.last.thread], &range.what.site);
                     let lane = |thread| launch.block.position(thread).unwrap_or(0) % 32;
                     rows.push(row![
@@ -248,15 +256,22 @@ impl Prompt {
             _ if text.contains('=') => Ok(self.session.execute(text)?),
             _ if ALREADY_SO.contains(&text) => Ok(()),
             ("cuda" | "cu", rest) => {
-                let ((name, value), settings) = (syntax::first_word(rest), &mut self.session.settings);
-                match syntax::choose(name, SETTINGS, "cuda setting")? {
-                    "break_on_launch" => {
-                        settings.breaks_on_launch =
-                            syntax::choose(value, &["none", "application", "all"], "value")? != "none"
-                    }
-                    _ => settings.breaks_for_all_warps = syntax::choose(value, &["focus", "all"], "value")? == "all",
-                }
-                Ok(())
+                let ((name, value), mut settings) = (syntax::first_word(rest), self.session.settings());
+                let name = syntax::choose(name, SETTINGS, "cuda setting")?;
+                let ((_, choices), switch) = SETTINGS
+                    .iter()
+                    .zip(CHOICES)
+                    .zip(switches(&mut settings))
+                    .find(|((known, _), _)| **known == name)
+                    .context("No such setting.")?;
+                // cuda-gdb's other words for what we do.
+                let value = match (name, value) {
+                    ("break_on_launch", "all") => "application",
+                    ("api_failures", "hide") => "ignore",
+                    _ => value,
+                };
+                *switch = syntax::choose(value, &choices, "value")? == choices[1];
+                Ok(self.session.change_settings(settings)?)
             }
             _ => bail!("There is no setting \"{text}\". Try \"help set\"."),
         }
@@ -266,11 +281,8 @@ impl Prompt {
         let (group, name) = syntax::first_word(text);
         syntax::choose(group, &["cuda"], "group of settings")?;
         let wanted = (!name.is_empty()).then(|| syntax::choose(name, SETTINGS, "cuda setting")).transpose()?;
-        let settings = &self.session.settings;
-        let values = [
-            if settings.breaks_on_launch { "application" } else { "none" },
-            if settings.breaks_for_all_warps { "all" } else { "focus" },
-        ];
+        let mut settings = self.session.settings();
+        let values = CHOICES.iter().zip(switches(&mut settings)).map(|(choices, is_on)| choices[usize::from(*is_on)]);
         let shown = SETTINGS.iter().zip(values).filter(|&(&name, _)| wanted.is_none_or(|wanted| wanted == name));
         shown.for_each(|(name, value)| say(format_args!("{name}: {value}")));
         Ok(())

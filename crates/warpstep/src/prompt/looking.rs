@@ -3,13 +3,20 @@
 use super::{Prompt, syntax};
 use crate::render::{self, NAME, say};
 use anyhow::{Context, Result, bail};
-use warpstep_engine::data::{Instruction, Location, Pc, Printed, SourceLine, ThreadRange, Variable};
+use warpstep_engine::data::{Instruction, Language, Location, Pc, Printed, SourceLine, ThreadRange, Variable};
 
 pub const TOPICS: &[&str] = &["args", "breakpoints", "cuda", "display", "locals", "registers"];
 const LINES_LISTED: u32 = 10;
 
-fn instruction_line(instruction: &Instruction) -> String {
-    format!("{} {}:  {}", if instruction.is_current { "=>" } else { "  " }, instruction.pc, instruction.text)
+/// With both languages, the PTX stands above the machine code that it became.
+fn instruction_line(Instruction { pc, ptx, sass, is_current, .. }: &Instruction) -> String {
+    let above =
+        ptx.as_ref().filter(|_| sass.is_some()).map(|ptx| format!("   {NAME}{ptx}{NAME:#}\n")).unwrap_or_default();
+    format!(
+        "{above}{} {pc}:  {}",
+        if *is_current { "=>" } else { "  " },
+        sass.as_ref().or(ptx.as_ref()).map_or("", String::as_str)
+    )
 }
 
 impl Prompt {
@@ -215,7 +222,7 @@ impl Prompt {
 
     /// The lines, and the address after them.
     fn instructions(&self, address: u64, count: usize) -> Result<(String, u64)> {
-        let all = self.session.disassemble(Location::Address(Pc(address)))?;
+        let all = self.session.disassemble(Location::Address(Pc(address)), Language::Native)?;
         let lines: Vec<_> =
             all.iter().skip_while(|instruction| instruction.pc.0 < address).take(count).map(instruction_line).collect();
         Ok((lines.join("\n"), Pc(address).plus(lines.len() as u32).0))
@@ -231,16 +238,26 @@ impl Prompt {
 
     pub fn disassemble(&mut self, text: &str) -> Result<()> {
         let (_, text) = syntax::slash_format(text);
+        let (language, text) = match syntax::first_word(text) {
+            (option, rest) if option.starts_with('-') => {
+                match syntax::choose(option, &["-sass", "-ptx", "-both"], "option")? {
+                    "-sass" => (Language::Sass, rest),
+                    "-ptx" => (Language::Ptx, rest),
+                    _ => (Language::Both, rest),
+                }
+            }
+            _ => (Language::Native, text),
+        };
         let is_address = text.starts_with('$') || text.starts_with("0x");
         let location =
             if is_address { Location::Address(Pc(self.session.address(text)?)) } else { self.location(text)? };
         let mut shown_line = None;
-        for instruction in self.session.disassemble(location)? {
+        for instruction in self.session.disassemble(location, language)? {
             if let Some(line) = instruction.line.as_ref().filter(|&line| shown_line.as_ref() != Some(line)) {
                 if shown_line.replace(line.clone()).is_none_or(|before| before.file != line.file) {
                     say(format_args!("{}:", line.file_name()));
                 }
-                say(self.sources.line(&self.session, line));
+                say(self.sources.line(&*self.session, line));
             }
             instruction.labels.iter().for_each(|label| say(format_args!("   {label}:")));
             say(instruction_line(&instruction));
@@ -261,7 +278,7 @@ impl Prompt {
         let start = first.number.max(1);
         let last =
             syntax::number_or(range.map_or("", |(_, last)| last.trim()), start.saturating_add(LINES_LISTED - 1))?;
-        let lines = self.sources.file(&self.session, &first.file).map_err(|error| anyhow::anyhow!("{error}"))?;
+        let lines = self.sources.file(&*self.session, &first.file).map_err(|error| anyhow::anyhow!("{error}"))?;
         if start as usize > lines.len() {
             bail!("Line number {start} out of range; \"{}\" has {} lines.", first.file_name(), lines.len());
         }

@@ -10,18 +10,21 @@ mod syntax;
 
 use crate::arguments::Debug;
 use crate::render::{self, Sources};
+use crate::target::{self, Gpu};
+use crate::toolkit::Build;
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use warpstep_engine::Session;
-use warpstep_engine::data::{SourceLine, Units};
+
+use warpstep_engine::data::{SourceLine, Stop, Units};
+use warpstep_remote::{Debugger, Remote};
 
 /// How deeply scripts may `source` each other.
 const MAX_SCRIPT_DEPTH: usize = 16;
 
 pub struct Prompt {
-    session: Session,
+    session: Box<dyn Debugger>,
     sources: Sources,
     interrupt: Arc<AtomicBool>,
     /// Set by `set args`, for the next `run`.
@@ -42,10 +45,33 @@ pub struct Prompt {
     exit_code: Option<u8>,
 }
 
+/// A program that is there already comes with its first stop.
+fn open(options: &Debug, interrupt: Arc<AtomicBool>) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
+    let mut session = match (options.attach, &options.core) {
+        (Some(pid), _) if let Some(attached) = Remote::attach(pid, interrupt.clone(), target::tell) => {
+            let (remote, stop) = attached?;
+            return Ok((Box::new(remote), Some(stop)));
+        }
+        (Some(pid), _) => target::attached(pid, interrupt),
+        (_, Some(path)) => target::core_dump(path.clone()),
+        _ => {
+            let executable = crate::program::executable(&options.launch, Build::Debug)?;
+            let session = match target::choose(&options.launch)? {
+                Gpu::Virtual => target::on_virtual_gpu(executable, &options.launch, true, interrupt),
+                Gpu::Real(helper) => target::on_real_gpu(executable, &options.launch, helper, interrupt),
+            };
+            return Ok((Box::new(session), None));
+        }
+    };
+    let stop = session.start(None)?;
+    Ok((Box::new(session), Some(stop)))
+}
+
 pub fn debug(options: &Debug) -> Result<u8> {
     let interrupt = Arc::new(AtomicBool::new(false));
+    let (session, first_stop) = open(options, interrupt.clone())?;
     let mut prompt = Prompt {
-        session: crate::program::session(&options.launch, Some(interrupt.clone()))?,
+        session,
         sources: Sources::default(),
         interrupt: interrupt.clone(),
         arguments: None,
@@ -60,6 +86,7 @@ pub fn debug(options: &Debug) -> Result<u8> {
         exit_code: None,
     };
     signal_hook::flag::register(signal_hook::consts::SIGINT, interrupt)?;
+    first_stop.iter().for_each(|stop| prompt.show_stop(stop, false));
     let mut has_failed = false;
     for command in &options.commands {
         has_failed |= !prompt.obey(command);

@@ -22,17 +22,20 @@ impl Prompt {
         if !arguments.is_empty() {
             self.set_arguments(arguments)?;
         }
-        let stop = self.session.start(self.arguments.as_deref())?;
+        let stop = self.session.start(self.arguments.clone())?;
         self.show_stop(&stop, false);
         Ok(())
     }
 
     pub fn kill(&mut self, _: &str) -> Result<()> {
-        if !self.session.is_running() {
-            bail!("The program is not being run.");
-        }
-        self.session.kill();
+        self.session.kill()?;
         say("[Program killed]");
+        Ok(())
+    }
+
+    pub fn detach(&mut self, _: &str) -> Result<()> {
+        self.session.detach()?;
+        say("[Detached; the program runs on]");
         Ok(())
     }
 
@@ -62,7 +65,7 @@ impl Prompt {
         Ok(())
     }
 
-    fn show_stop(&mut self, stop: &Stop, by_instruction: bool) {
+    pub fn show_stop(&mut self, stop: &Stop, by_instruction: bool) {
         self.next_listed = None;
         self.due_actions = None;
         let mut heading = stop.is_in_new_function.then(String::new);
@@ -102,6 +105,13 @@ impl Prompt {
                 say("Interrupted. No kernel is running, and host code is not stopped.")
             }
             Reason::Interrupted => heading = Some("Interrupted, ".into()),
+            Reason::CallFailed { call, error } => {
+                say(format_args!(
+                    "{call} failed with {error}. Its host thread waits; `continue` lets the call return."
+                ));
+                heading = Some(String::new());
+            }
+            Reason::Exited { exit: Exit::Unknown, .. } => say("[Program exited]"),
             Reason::ThreadExited => say("[The thread in focus has exited]"),
             Reason::Exited { exit: Exit::Code(0), .. } => say("[Program exited normally]"),
             Reason::Exited { exit: Exit::Code(code), .. } => say(format_args!("[Program exited with code {code}]")),
@@ -127,7 +137,7 @@ impl Prompt {
             say(format_args!("{heading}{}", render::frame(frame)));
         }
         match &frame.site.line {
-            Some(line) => say(self.sources.line(&self.session, line)),
+            Some(line) => say(self.sources.line(&*self.session, line)),
             None => self.show_current_instruction(),
         }
     }

@@ -15,17 +15,34 @@ pub fn cache() -> Result<PathBuf> {
     Ok(dirs::cache_dir().context("there is no cache directory; set HOME or XDG_CACHE_HOME")?.join("warpstep"))
 }
 
-pub fn find() -> Option<PathBuf> {
+/// The places where a tool may be, best first.
+fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     let homes = [env::var_os("CUDA_HOME"), env::var_os("CUDA_PATH"), Some("/usr/local/cuda".into())];
     let homes = homes.into_iter().flatten().map(PathBuf::from).chain(install::home().ok());
-    let names = env::var_os("CUDACXX").map(PathBuf::from).into_iter().chain(["nvcc".into()]);
-    names.chain(homes.map(|home| home.join("bin/nvcc"))).find_map(|name| which::which(name).ok())
+    [name.into()].into_iter().chain(homes.map(move |home| home.join("bin").join(name)))
+}
+
+pub fn find() -> Option<PathBuf> {
+    env::var_os("CUDACXX")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(candidates("nvcc"))
+        .find_map(|name| which::which(name).ok())
+}
+
+pub fn nvdisasm() -> Option<PathBuf> {
+    let beside_nvcc = find().map(|nvcc| nvcc.with_file_name("nvdisasm"));
+    beside_nvcc.into_iter().chain(candidates("nvdisasm")).find_map(|name| which::which(name).ok())
+}
+
+pub fn install() -> Result<PathBuf> {
+    install::install().context("cannot install NVIDIA's compiler")
 }
 
 pub fn require(may_install: bool) -> Result<PathBuf> {
     match find() {
         Some(nvcc) => Ok(nvcc),
-        None if may_install => install::install().context("cannot install NVIDIA's compiler"),
+        None if may_install => install(),
         None => bail!("a .cu file needs nvcc, and none was found. {REMEDY}"),
     }
 }

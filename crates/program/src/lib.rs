@@ -1,5 +1,7 @@
 //! The user's program as a process: started with the agent preloaded, and never left behind.
 //!
+//! Internal to warpstep: no interface here is stable.
+//!
 //! Invariant: between `fork` and `exec`, only async-signal-safe system calls are made.
 #![allow(unsafe_code)]
 
@@ -52,6 +54,10 @@ impl Program {
         let (socket, _) = self.listener.accept().ok()?;
         let peer = rustix::net::sockopt::socket_peercred(&socket).ok()?;
         (peer.uid == rustix::process::geteuid()).then_some((socket, peer.pid.as_raw_nonzero().get()))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn exit(&mut self) -> Option<Exit> {

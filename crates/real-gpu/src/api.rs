@@ -1,0 +1,204 @@
+//! The Debugger API's table of functions, and calling them through a [`Port`].
+
+use crate::port::{Argument, Call, Port, Reply, Request, Response};
+use crate::{Error, Result, layout};
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+
+macro_rules! slots {
+    ($($name:ident = $index:literal,)*) => {
+        /// Named as in the header of CUDA 13.2. The table only grows, and all of these are in that of 12.5.
+        #[allow(non_camel_case_types)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(into = "u8", try_from = "u8")]
+        pub enum Slot { $($name = $index,)* }
+
+        impl TryFrom<u8> for Slot {
+            type Error = u8;
+
+            fn try_from(index: u8) -> std::result::Result<Slot, u8> {
+                match index { $($index => Ok(Slot::$name),)* _ => Err(index) }
+            }
+        }
+
+        pub fn slot_facts() -> Vec<String> {
+            vec![$(format!("offsetof(CUDBGAPI_st, {}) == 8 * {}", stringify!($name), $index)),*]
+        }
+    };
+}
+
+slots! {
+    initialize = 0,
+    finalize = 1,
+    suspendDevice = 2,
+    resumeDevice = 3,
+    readBrokenWarps = 10,
+    readValidWarps = 11,
+    readParamMemory = 17,
+    readSharedMemory = 18,
+    readLocalMemory = 19,
+    readRegister = 20,
+    writeParamMemory = 25,
+    writeSharedMemory = 26,
+    writeLocalMemory = 27,
+    writeRegister = 28,
+    getSmType = 34,
+    getNumDevices = 35,
+    getNumSMs = 36,
+    getNumWarps = 37,
+    setBreakpoint = 60,
+    unsetBreakpoint = 61,
+    setNotifyNewEventCallback41 = 73,
+    clearAttachState = 76,
+    acknowledgeSyncEvents = 79,
+    setKernelLaunchNotificationMode = 89,
+    getNextEvent = 94,
+    getElfImageByHandle = 95,
+    resumeWarpsUntilPC60 = 96,
+    readGenericMemory = 99,
+    writeGenericMemory = 100,
+    readGlobalMemory = 101,
+    writeGlobalMemory = 102,
+    requestCleanupOnDetach = 105,
+    readPredicates = 106,
+    writePredicates = 107,
+    getDeviceName = 111,
+    getNumUniformRegisters = 114,
+    readUniformRegisterRange = 115,
+    writeUniformRegister = 116,
+    readUniformPredicates = 118,
+    writeUniformPredicates = 119,
+    getGridInfo120 = 121,
+    readWarpState120 = 123,
+    getDeviceInfoSizes = 129,
+    getDeviceInfo = 130,
+    getConstBankAddress = 131,
+    singleStepWarp = 132,
+    readAllVirtualReturnAddresses = 133,
+    getSupportedDebuggerCapabilities = 134,
+    readSmException = 135,
+}
+
+impl From<Slot> for u8 {
+    fn from(slot: Slot) -> u8 {
+        slot as u8
+    }
+}
+
+/// Values of `CUDBGResult`.
+pub mod status {
+    pub const ALREADY_SUSPENDED: u32 = 0x0f;
+    pub const ALREADY_RUNNING: u32 = 0x10;
+    pub const NO_EVENT: u32 = 0x16;
+    pub const ATTACH_NOT_POSSIBLE: u32 = 0x28;
+    pub const WARPS_CANNOT_RESUME: u32 = 0x29;
+}
+
+/// Values of `CUDBGEventKind`.
+pub mod event {
+    pub const IMAGE_LOADED: u32 = 1;
+    pub const KERNEL_READY: u32 = 2;
+    pub const INTERNAL_ERROR: u32 = 4;
+    pub const CONTEXT_CREATED: u32 = 7;
+    pub const CONTEXT_DESTROYED: u32 = 8;
+    pub const ATTACHED: u32 = 10;
+    pub const DETACHED: u32 = 11;
+    pub const IMAGE_UNLOADED: u32 = 12;
+    pub const FUNCTIONS_LOADED: u32 = 13;
+    pub const SUSPENDED: u32 = 14;
+}
+
+/// The program waits until the events of the first are acknowledged.
+pub const SYNCHRONOUS_QUEUE: u32 = 0;
+pub const ASYNCHRONOUS_QUEUE: u32 = 1;
+
+impl From<u32> for Argument {
+    fn from(value: u32) -> Argument {
+        Argument::Value(value.into())
+    }
+}
+
+impl From<u64> for Argument {
+    fn from(value: u64) -> Argument {
+        Argument::Value(value)
+    }
+}
+
+impl From<&[u8]> for Argument {
+    fn from(bytes: &[u8]) -> Argument {
+        Argument::In(bytes.to_vec().into())
+    }
+}
+
+pub fn out<T>() -> Argument {
+    Argument::Out(size_of::<T>() as u64)
+}
+
+/// Builds a [`Call`].
+macro_rules! call {
+    ($name:ident($($argument:expr),*)) => {
+        $crate::port::Call { slot: $crate::api::Slot::$name, arguments: vec![$($argument.into()),*] }
+    };
+}
+pub(crate) use call;
+
+impl Reply {
+    pub fn get<T: Pod>(&self, output: usize) -> T {
+        layout::read(self.outputs.get(output).map_or(&[][..], |bytes| bytes))
+    }
+
+    pub fn bytes(mut self, size: usize) -> Vec<u8> {
+        let mut bytes = self.outputs.drain(..).next().unwrap_or_default().into_vec();
+        bytes.resize(size, 0);
+        bytes
+    }
+
+    pub fn text(self) -> String {
+        let bytes = self.outputs.first().and_then(|bytes| bytes.split(|&byte| byte == 0).next());
+        String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+    }
+
+    pub fn ok(self) -> Option<Reply> {
+        (self.status == 0).then_some(self)
+    }
+
+    /// `allowed` is a status that is no failure here.
+    pub fn check(self, slot: Slot, allowed: u32) -> Result<Reply> {
+        match self.status {
+            status if status == 0 || status == allowed => Ok(self),
+            status => Err(Error(format!("the driver's debugger failed in {slot:?} with CUDBGResult {status:#x}"))),
+        }
+    }
+}
+
+pub struct Api(pub RefCell<Box<dyn Port>>);
+
+impl Api {
+    pub fn request(&self, request: Request) -> Result<Response> {
+        Ok(self.0.borrow_mut().exchange(vec![request])?.pop().unwrap_or(Response::Done))
+    }
+
+    /// Makes the calls in one round trip.
+    pub fn batch(&self, calls: impl IntoIterator<Item = Call>) -> Result<Vec<Reply>> {
+        let responses = self.0.borrow_mut().exchange(calls.into_iter().map(Request::Call).collect())?;
+        Ok(responses
+            .into_iter()
+            .filter_map(|response| if let Response::Reply(reply) = response { Some(reply) } else { None })
+            .collect())
+    }
+
+    /// Whatever its status.
+    pub fn attempt(&self, call: Call) -> Result<Reply> {
+        self.batch([call])?.pop().ok_or_else(|| Error("a call got no reply".into()))
+    }
+
+    pub fn allowing(&self, allowed: u32, call: Call) -> Result<Reply> {
+        let slot = call.slot;
+        self.attempt(call)?.check(slot, allowed)
+    }
+
+    pub fn call(&self, call: Call) -> Result<Reply> {
+        self.allowing(0, call)
+    }
+}

@@ -1,0 +1,100 @@
+//! What a front end asks of a session, here or elsewhere. Each method is that of [`Session`].
+
+use crate::Remote;
+use std::ops::Range;
+use warpstep_engine::data::*;
+use warpstep_engine::{Error, Result, Session};
+
+/// The answer when the other process is gone. The next request that can fail says so.
+trait Lost {
+    fn lost(error: Error) -> Self;
+}
+
+impl<T> Lost for Result<T> {
+    fn lost(error: Error) -> Self {
+        Err(error)
+    }
+}
+
+macro_rules! lost_as_default {
+    ($($ty:ty),*) => { $(impl Lost for $ty { fn lost(_: Error) -> Self { Self::default() } })* };
+}
+
+lost_as_default!(bool, Kind, Settings, Vec<String>, Vec<Breakpoint>);
+
+macro_rules! requests {
+    ($(fn $name:ident($receiver:ty $(, $argument:ident: $ty:ty)*) -> $answer:ty;)*) => {
+        pub trait Debugger {
+            $(fn $name(self: $receiver $(, $argument: $ty)*) -> $answer;)*
+        }
+
+        impl Debugger for Session {
+            $(fn $name(self: $receiver $(, $argument: $ty)*) -> $answer {
+                Session::$name(self $(, $argument)*)
+            })*
+        }
+
+        impl Debugger for Remote {
+            $(fn $name(self: $receiver $(, $argument: $ty)*) -> $answer {
+                self.ask(stringify!($name), &($($argument,)*)).unwrap_or_else(Lost::lost)
+            })*
+        }
+
+        pub fn dispatch(session: &mut Session, name: &str, arguments: &[u8]) -> postcard::Result<Vec<u8>> {
+            match name {
+                $(stringify!($name) => {
+                    let ($($argument,)*) = postcard::from_bytes(arguments)?;
+                    postcard::to_stdvec(&session.$name($($argument),*))
+                })*
+                _ => Err(postcard::Error::DeserializeBadEnum),
+            }
+        }
+    };
+}
+
+requests! {
+    fn kind(&Self) -> Kind;
+    fn is_running(&Self) -> bool;
+    fn settings(&Self) -> Settings;
+    fn change_settings(&mut Self, settings: Settings) -> Result;
+
+    fn start(&mut Self, arguments: Option<Vec<String>>) -> Result<Stop>;
+    fn proceed(&mut Self, motion: Motion) -> Result<Stop>;
+    fn kill(&mut Self) -> Result;
+    fn detach(&mut Self) -> Result;
+
+    fn breakpoints(&Self) -> Vec<Breakpoint>;
+    fn add_breakpoint(&mut Self, request: BreakpointRequest) -> Result<Breakpoint>;
+    fn change_breakpoint(&mut Self, number: u32, change: BreakpointChange) -> Result;
+
+    fn focus(&Self) -> Result<Focus>;
+    fn move_focus(&mut Self, wanted: Coordinates) -> Result<(Focus, Frame)>;
+    fn frame(&Self) -> Result<Frame>;
+    fn frame_count(&Self) -> Result<usize>;
+    fn backtrace(&Self, range: Range<usize>) -> Result<Vec<Frame>>;
+    fn select_frame(&mut Self, index: usize) -> Result<Frame>;
+
+    fn devices(&Self) -> Result<Vec<Device>>;
+    fn kernels(&Self) -> Result<Vec<KernelState>>;
+    fn blocks(&Self, filter: Filter) -> Result<Vec<ThreadRange<()>>>;
+    fn threads(&Self, filter: Filter) -> Result<Vec<ThreadRange<ThreadState>>>;
+    fn warps(&Self, filter: Filter) -> Result<Vec<WarpState>>;
+
+    fn execute(&mut Self, text: &str) -> Result;
+    fn print(&mut Self, text: &str, letter: Option<char>) -> Result<Printed>;
+    fn evaluate(&Self, text: &str, letter: Option<char>) -> Result<String>;
+    fn evaluate_across(&Self, text: &str, letter: Option<char>, whole_block: bool) -> Result<Vec<ThreadRange<ThreadValue>>>;
+    fn format(&Self, format: &str, values: &str) -> Result<String>;
+    fn type_of(&Self, text: &str, with_members: bool) -> Result<String>;
+    fn variables(&Self, parameters: bool) -> Result<Vec<Variable>>;
+    fn variable_names(&Self) -> Vec<String>;
+    fn register_names(&Self) -> Result<Vec<String>>;
+    fn address(&Self, text: &str) -> Result<u64>;
+    fn examine(&Self, address: u64, units: Units) -> Result<(Vec<(u64, String)>, u64)>;
+
+    fn current_line(&Self) -> Result<SourceLine>;
+    fn find_line(&Self, location: Location) -> Result<SourceLine>;
+    fn source(&Self, file: &str) -> Result<(Vec<String>, bool)>;
+    fn disassemble(&Self, location: Location, language: Language) -> Result<Vec<Instruction>>;
+    fn location_names(&Self) -> Vec<String>;
+}

@@ -1,0 +1,142 @@
+//! Chooses a GPU, and makes the session for it.
+
+use crate::arguments::{Launch, Target as Choice};
+use crate::{render, toolkit};
+use anyhow::{Result, bail};
+use std::env::var_os;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use warpstep_engine::data::{Kind, Message};
+use warpstep_engine::{Connect, Error, Session, Target};
+use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
+use warpstep_virtual_gpu::{Options, VirtualGpu};
+
+const AGENT: &[u8] = include_bytes!(env!("WARPSTEP_AGENT"));
+/// Each names a file, to which the traffic with the driver goes or from which it comes.
+const RECORD: &str = "WARPSTEP_RECORD_API";
+const REPLAY: &str = "WARPSTEP_REPLAY_API";
+
+pub enum Gpu {
+    Virtual,
+    /// Without a helper, it is replayed.
+    Real(Option<Helper>),
+}
+
+pub fn open_helper() -> real::Result<Helper> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg("driver-helper");
+    Helper::open(command)
+}
+
+pub fn choose(launch: &Launch) -> Result<Gpu> {
+    let has_device = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists())
+        && var_os("CUDA_VISIBLE_DEVICES").is_none_or(|list| !list.is_empty() && list != "-1");
+    Ok(match launch.target {
+        Choice::Virtual => Gpu::Virtual,
+        Choice::Gpu if launch.devices > 1 => {
+            bail!("--devices is for the virtual GPU; CUDA_VISIBLE_DEVICES chooses real ones")
+        }
+        Choice::Gpu if var_os(REPLAY).is_some() => Gpu::Real(None),
+        Choice::Gpu => {
+            Gpu::Real(Some(open_helper().map_err(|error| anyhow::anyhow!("{error}; --target virtual needs no GPU"))?))
+        }
+        Choice::Auto => {
+            let (gpu, name) = match (has_device && launch.devices == 1).then(open_helper) {
+                Some(Ok(helper)) => (Gpu::Real(Some(helper)), "real GPU".into()),
+                Some(Err(error)) => (Gpu::Virtual, format!("virtual GPU, since {error}")),
+                None => (Gpu::Virtual, "virtual GPU".into()),
+            };
+            render::complain(format_args!("using the {name}"));
+            gpu
+        }
+    })
+}
+
+pub fn tell(message: Message) {
+    match message {
+        Message::Notice(text) => render::complain(text),
+        Message::Output(text) => render::write(text),
+    }
+}
+
+fn session(
+    kind: Kind,
+    executable: PathBuf,
+    compiles_up_to: Option<(u32, u32)>,
+    is_debugged: bool,
+    connect: Connect,
+) -> Session {
+    let target = Target { kind, executable, connect, compiles_up_to, nvdisasm: toolkit::nvdisasm() };
+    Session::new(target, is_debugged, Box::new(tell))
+}
+
+/// Makes the command for each run. Arguments stay until new ones are given.
+fn commands(executable: &Path, launch: &Launch) -> impl FnMut(Option<Vec<String>>) -> Command + use<> {
+    let (path, mut arguments) = (executable.to_owned(), launch.command[1..].to_vec());
+    move |new_arguments| {
+        if let Some(new_arguments) = new_arguments {
+            arguments = new_arguments.into_iter().map(OsString::from).collect();
+        }
+        let mut command = Command::new(&path);
+        command.args(&arguments);
+        command
+    }
+}
+
+fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
+    Error(format!("cannot start {}: {error}", executable.display()))
+}
+
+pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, is_debugged: bool, interrupt: Arc<AtomicBool>) -> Session {
+    let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
+    let connect = move |arguments, _| {
+        let options = Options { devices, is_debugged, keeps_log: false, interrupt: interrupt.clone() };
+        Ok(Box::new(VirtualGpu::start(command(arguments), AGENT, options).map_err(|error| cannot_start(&path, error))?)
+            as _)
+    };
+    session(Kind::Virtual, executable, None, is_debugged, Box::new(connect))
+}
+
+fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dyn Port>> {
+    Ok(match (var_os(REPLAY), var_os(RECORD)) {
+        (Some(path), _) => Box::new(Replay::open(path.as_ref())?),
+        (_, Some(path)) => Box::new(Recorder::new(Box::new(open(true)?), path.into())),
+        _ => Box::new(open(false)?),
+    })
+}
+
+/// Each run after the first gets a helper of its own.
+pub fn on_real_gpu(
+    executable: PathBuf,
+    launch: &Launch,
+    mut helper: Option<Helper>,
+    interrupt: Arc<AtomicBool>,
+) -> Session {
+    let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
+    let (path, mut command) = (executable.clone(), commands(&executable, launch));
+    let connect = move |arguments, replacements| {
+        let open = |is_recorded| {
+            let helper = helper.take().map_or_else(open_helper, Ok)?;
+            Process::launch(helper, command(arguments), AGENT, replacements, is_recorded, interrupt.clone())
+        };
+        port(open).map(|port| real::debug(port, false)).map_err(|error| cannot_start(&path, error))
+    };
+    session(Kind::Launched, executable, Some(version), true, Box::new(connect))
+}
+
+pub fn attached(pid: u32, interrupt: Arc<AtomicBool>) -> Session {
+    let connect = move |_, _| {
+        let open = |_| Process::attach(pid, open_helper, interrupt.clone());
+        port(open).map(|port| real::debug(port, true)).map_err(|error| Error(error.0))
+    };
+    let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    session(Kind::Attached, executable, None, true, Box::new(connect))
+}
+
+pub fn core_dump(path: PathBuf) -> Session {
+    let connect = move |_, _| real::open_core_dump(&path).map_err(|error| Error(error.0));
+    session(Kind::CoreDump, PathBuf::new(), None, true, Box::new(connect))
+}
