@@ -35,23 +35,28 @@ pub fn site_of(pc: Pc, frame: &SourceFrame) -> CodeSite {
 fn read_modules(executable: &Path, kind: Kind) -> Result<Vec<Symbols>> {
     let bytes = std::fs::read(executable).unwrap_or_default();
     let Ok(file) = object::File::parse(&*bytes) else { return Ok(Vec::new()) };
-    let (mut modules, mut problem) = (Vec::new(), None);
+    let (mut modules, mut machine_code, mut problem) = (Vec::new(), Vec::new(), None);
     for section in ["__nv_relfatbin", ".nv_fatbin"].into_iter().filter_map(|name| file.section_by_name(name)) {
         for fatbin in
             fatbin::split_section(section.data().unwrap_or_default()).map_err(|error| Error(error.to_string()))?
         {
-            let base = Pc((modules.len() as u64 + 1) << 34);
+            let base = Pc((modules.len() + machine_code.len() + 1) as u64 * (1 << 34));
             match Module::from_fatbins(&[fatbin]) {
                 Ok(module) => modules.push(Symbols::of_ptx(Arc::new(module), base)),
                 Err(_)
                     if kind != Kind::Virtual
                         && let Ok(Some(image)) = fatbin::cubin(fatbin) =>
                 {
-                    modules.extend(Cubin::placed(image, base.0).map(|cubin| Symbols::of_cubin(cubin.into())));
+                    machine_code.push((image, base))
                 }
                 Err(error) => problem = Some(Error(error.to_string())),
             }
         }
+    }
+    // Where there is PTX, machine code on its own is what the linker made of it.
+    if modules.is_empty() {
+        let cubins = machine_code.into_iter().flat_map(|(image, base)| Cubin::placed(image, base.0));
+        modules.extend(cubins.filter(|cubin| !cubin.functions.is_empty()).map(|cubin| Symbols::of_cubin(cubin.into())));
     }
     problem.filter(|_| modules.is_empty()).map_or(Ok(modules), Err)
 }

@@ -35,6 +35,10 @@ impl Session {
             }
         };
         let mut instructions: Vec<_> = symbols.flows(pc).enumerate().map(describe).collect();
+        // Machine code is padded with a branch to itself, and blanks.
+        let padding = symbols.flows(pc).zip(0..).filter(|((_, flow), index)| flow.successors == [*index]).last();
+        instructions
+            .truncate(padding.filter(|_| symbols.cubin().is_some()).map_or(usize::MAX, |(_, index)| index as usize));
         if shows_ptx && instructions.iter().all(|instruction| instruction.ptx.is_none()) {
             return refuse("This machine code does not say which PTX it came from; build it with -G or -lineinfo.");
         }

@@ -60,6 +60,7 @@ struct LaneOwners {
     block: Owner,
     warp: Owner,
     lane: Owner,
+    is_in_driver: bool,
 }
 
 /// Memory stays in the file, which may be as large as the GPU's.
@@ -104,6 +105,10 @@ impl Source for Dump {
             Bank::UniformPredicate => (UNIFORM_PREDICATES, owners.warp),
         })?;
         self.bytes(section, u64::from(number) * 4, 4).map(|bytes| layout::read(&bytes))
+    }
+
+    fn is_in_driver(&self, lane: Lane) -> bool {
+        self.lanes.get(&lane).is_none_or(|owners| owners.is_in_driver)
     }
 
     fn return_addresses(&self, lane: Lane) -> Vec<u64> {
@@ -265,13 +270,20 @@ impl Hardware<Dump> {
                         ..WarpState::default()
                     };
                     let (mut blamed, mut code) = (0, 0);
-                    for (lane, DumpedLane { pc, index, thread, exception, .. }) in dump.table(LANES, warp) {
+                    for (lane, DumpedLane { pc, index, thread, exception, driver_depth, .. }) in dump.table(LANES, warp)
+                    {
                         let Some(slot) = state.pcs.get_mut(index as usize) else { continue };
                         (*slot, state.thread, state.valid) = (pc, Dim3(thread), state.valid | entry.valid & 1 << index);
                         (blamed, code) = (blamed | Mask::from(exception != 0) << index, code.max(exception));
                         dump.lanes.insert(
                             Lane { warp: id, index },
-                            LaneOwners { grid: dump.launches[&launch.number], block, warp, lane },
+                            LaneOwners {
+                                grid: dump.launches[&launch.number],
+                                block,
+                                warp,
+                                lane,
+                                is_in_driver: driver_depth > 0,
+                            },
                         );
                     }
                     state.active = entry.active & state.valid;

@@ -17,6 +17,8 @@ pub trait Source {
     fn register(&self, lane: Lane, peers: Mask, register: Register) -> Option<u32>;
     /// Innermost first.
     fn return_addresses(&self, lane: Lane) -> Vec<u64>;
+    /// Whether it is in a call of the driver's, such as `printf`. Its PC is then given as the place to return to.
+    fn is_in_driver(&self, lane: Lane) -> bool;
     fn read(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<Vec<u8>>;
     /// Where shared or local memory lies among generic addresses.
     fn window(&self, launch: &Launch, space: Space) -> Option<u64>;

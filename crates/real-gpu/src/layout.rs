@@ -99,7 +99,7 @@ layouts! {
     }
     DumpedLane = "CudbgThreadTableEntry" {
         pc: u64 = "virtualPC", _physical_pc: u64, index: u32 = "ln", thread: [u32; 3] = "threadIdxX",
-        exception: u32 = "exception",
+        exception: u32 = "exception", _depth: u32, driver_depth: u32 = "syscallCallDepth",
     }
     DumpedCall = "CudbgBacktraceTableEntry" { _physical: u64, back: u64 = "virtualReturnAddress", level: u32 = "level", }
 }

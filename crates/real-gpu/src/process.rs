@@ -20,8 +20,8 @@ use warpstep_program::Program;
 
 /// How often a wait looks for Ctrl-C and for the program's exit.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
-/// Detaching can take a while; a helper that takes longer than this is stuck.
-const LEAVING_TIME: Duration = Duration::from_secs(40);
+/// A helper that takes longer than this over anything but a step is stuck.
+const PATIENCE: Duration = Duration::from_secs(40);
 
 pub fn is_alive(pid: u32) -> bool {
     let status = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
@@ -58,20 +58,21 @@ pub struct Helper {
 }
 
 fn lost() -> Error {
-    Error("the driver's debugger has crashed; use `kill`, and run again".into())
+    Error("the driver's debugger has crashed or hangs; use `kill`, and run again".into())
 }
 
 impl Helper {
     /// `command` must end up in [`crate::serve_as_helper`].
     pub fn open(mut command: Command) -> Result<Helper> {
         let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(PATIENCE))?;
         // In a group of its own, it outlives a signal to warpstep's.
         let mut child = command.stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
         drop(command);
         match wire::read(&socket) {
             Ok(Answer::Opened(Ok(driver))) => Ok(Helper { child, socket, driver, has_events: false, is_stuck: false }),
             answer => {
-                child.wait()?;
+                let _ = (child.kill(), child.wait());
                 Err(if let Ok(Answer::Opened(Err(error))) = answer { error } else { lost() })
             }
         }
@@ -89,12 +90,15 @@ impl Helper {
 
     /// `None` for news of events.
     fn receive(&mut self) -> Result<Option<Answer>> {
-        let answer = wire::read(&self.socket).map_err(|_| lost())?;
+        let answer = wire::read(&self.socket).inspect_err(|_| self.is_stuck = true).map_err(|_| lost())?;
         self.has_events |= matches!(answer, Answer::Wake);
         Ok(Some(answer).filter(|answer| !matches!(answer, Answer::Wake)))
     }
 
     fn ask(&mut self, order: &Order) -> Result<Answer> {
+        if self.is_stuck {
+            return Err(lost());
+        }
         self.tell(order)?;
         loop {
             match self.receive()? {
@@ -114,7 +118,7 @@ impl Drop for Helper {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let began = Instant::now();
-        while !self.is_stuck && began.elapsed() < LEAVING_TIME && matches!(self.child.try_wait(), Ok(None)) {
+        while !self.is_stuck && began.elapsed() < PATIENCE && matches!(self.child.try_wait(), Ok(None)) {
             std::thread::sleep(Duration::from_millis(1));
         }
         let _ = (self.child.kill(), self.child.wait());
@@ -264,7 +268,7 @@ impl Process {
             Request::Kill if self.exit().is_none() => {
                 kill(self.pid);
                 let began = Instant::now();
-                while self.exit().is_none() && began.elapsed() < LEAVING_TIME {
+                while self.exit().is_none() && began.elapsed() < PATIENCE {
                     std::thread::sleep(Duration::from_millis(1));
                 }
             }

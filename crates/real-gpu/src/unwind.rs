@@ -2,7 +2,7 @@
 
 use crate::hardware::{Hardware, Source};
 use std::rc::Rc;
-use warpstep_cubin::{Cubin, Frame, INSTRUCTION, Register, Saved, Storage};
+use warpstep_cubin::{Control, Cubin, Frame, INSTRUCTION, Register, Saved, Storage};
 use warpstep_gpu::{Activation, Inspect, Lane, Pc, Space, Unavailable};
 
 type Result<T> = std::result::Result<T, Unavailable>;
@@ -31,8 +31,13 @@ impl<S: Source> Hardware<S> {
 
     pub fn place(&self, Activation { lane, depth }: Activation) -> Result<(&Cubin, usize, u32)> {
         let pc = if depth == 0 { self.pc(lane) } else { self.stack(lane).get(depth).copied() };
-        self.code(lane.warp.device, pc.ok_or(Unavailable::Exited)?)
-            .ok_or_else(|| Unavailable::Because("the thread is inside the driver's code".into()))
+        // The driver hides its own frames, but the registers are still theirs.
+        let may_be_in_driver =
+            self.pc(lane).is_some_and(|pc| self.control_before(lane.warp.device, pc) == Control::Call);
+        let place = self
+            .code(lane.warp.device, pc.ok_or(Unavailable::Exited)?)
+            .filter(|_| !(may_be_in_driver && self.source.is_in_driver(lane)));
+        place.ok_or_else(|| Unavailable::Because("unknown while the thread is inside the driver".into()))
     }
 
     fn rules(&self, frame: Activation) -> Result<Frame> {

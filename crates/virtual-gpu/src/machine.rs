@@ -262,6 +262,7 @@ impl Machine {
             stack_limit,
             heap_limit,
             is_debugged: self.is_debugged,
+            is_traced: self.is_debugged || !self.breakpoints.is_empty(),
         };
         self.grid = Some(Grid::new(kernel, self.clock));
         self.launches += 1;
@@ -318,5 +319,6 @@ impl Machine {
             program.mark(pcs, mark::BREAKPOINT, true);
         }
         self.breakpoints = pcs.to_vec();
+        self.grid.iter_mut().for_each(|grid| grid.kernel.is_traced = grid.kernel.is_debugged || !pcs.is_empty());
     }
 }

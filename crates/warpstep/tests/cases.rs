@@ -6,9 +6,15 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use support::{SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
+use support::{BUNDLE, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
 
 const PROMPT: &str = "(warpstep) ";
+
+enum Gpu {
+    Virtual,
+    /// With the variable that records or replays its traffic, and how the names of those files begin.
+    Real(Option<(&'static str, PathBuf)>),
+}
 
 fn main() {
     let second = std::env::var_os("WARPSTEP_TEST_NVCC").map(|nvcc| &*Box::leak(Box::new(Toolkit::at(nvcc.into()))));
@@ -23,26 +29,63 @@ fn main() {
     for path in paths {
         let case = fs::read_to_string(&path).unwrap();
         let (head, transcript) = case.split_at(case.find("\n$ ").unwrap() + 1);
-        let values = |key| head.lines().filter_map(move |line: &str| line.strip_prefix(key));
+        let stem = path.file_stem().unwrap().to_str().unwrap();
         for toolkit in [&*TOOLKIT].into_iter().chain(second) {
-            let own_key = format!("with {}: ", toolkit.release.split('.').next().unwrap());
-            let flag_sets = values("with: ").chain(head.lines().filter_map(|line| line.strip_prefix(&own_key)));
-            for (flags, files) in flag_sets.flat_map(|flags| values("build: ").map(move |files| (flags, files))) {
-                let name =
-                    format!("{} {files} {flags} (nvcc {})", path.file_stem().unwrap().display(), toolkit.release);
-                let sources: Vec<PathBuf> = files.split(' ').map(|file| root().join(file)).collect();
-                let (flags, transcript) = (flags.to_string(), with_line_numbers(transcript, &sources));
-                trials.push(Trial::test(name, move || replay(&transcript, &toolkit.build(&sources, &flags))));
+            let flag_sets =
+                [values(head, "with: "), values(head, &format!("with {}: ", &toolkit.release[..2]))].concat();
+            let builds = flag_sets
+                .iter()
+                .flat_map(|flags| values(head, "build: ").into_iter().map(move |files| (*flags, files)));
+            for ((flags, files), number) in builds.chain(flag_sets.is_empty().then_some(("", ""))).zip(1..) {
+                for place in values(head, "on: ").first().unwrap_or(&"virtual").split(' ') {
+                    // A real GPU runs one architecture, and transcripts are of one toolkit.
+                    if place != "virtual" && (flags.contains("sm_") || toolkit.nvcc != TOOLKIT.nvcc) {
+                        continue;
+                    }
+                    let name = format!("{place} {stem} {files} {flags} (nvcc {})", toolkit.release);
+                    let sources: Vec<PathBuf> = files.split_whitespace().map(|file| root().join(file)).collect();
+                    let gpu = match (place, BUNDLE.is_some()) {
+                        ("virtual", _) => Gpu::Virtual,
+                        ("gpu", true) => Gpu::Real(Some((
+                            "WARPSTEP_RECORD_API",
+                            SCRATCH.join(format!("transcripts/{stem}-{number}")),
+                        ))),
+                        ("gpu", false) => Gpu::Real(Some((
+                            "WARPSTEP_REPLAY_API",
+                            root().join(format!("tests/hardware/transcripts/{stem}-{number}")),
+                        ))),
+                        _ => Gpu::Real(None),
+                    };
+                    let is_native = place != "virtual" && BUNDLE.is_some() && !flags.contains("-arch");
+                    let flags = format!("{flags}{}", if is_native { " -arch=native" } else { "" });
+                    let transcript = with_line_numbers(transcript, &sources);
+                    let run = move || {
+                        replay(
+                            &transcript,
+                            &if sources.is_empty() { PathBuf::new() } else { toolkit.build(&sources, &flags) },
+                            &gpu,
+                        )
+                    };
+                    let is_skipped = place == "live" && BUNDLE.is_none();
+                    trials.push(
+                        Trial::test(name + if is_skipped { ", which needs a GPU" } else { "" }, run)
+                            .with_ignored_flag(is_skipped),
+                    );
+                }
             }
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
+fn values<'a>(head: &'a str, key: &str) -> Vec<&'a str> {
+    head.lines().filter_map(|line| line.strip_prefix(key)).collect()
+}
+
 fn tutorial() -> Result<(), Failed> {
     let page = fs::read_to_string(root().join("docs/tutorial.md"))?;
     let blocks = page.split("```console\n").skip(1).filter_map(|block| block.split("```").next());
-    replay(&blocks.collect::<String>(), Path::new(""))
+    replay(&blocks.collect::<String>(), Path::new(""), &Gpu::Virtual)
 }
 
 /// Replaces each `{name}` by the number of the line that is marked `// @name`.
@@ -58,9 +101,12 @@ fn with_line_numbers(transcript: &str, sources: &[PathBuf]) -> String {
     transcript
 }
 
-fn replay(transcript: &str, program: &Path) -> Result<(), Failed> {
+fn replay(transcript: &str, program: &Path, gpu: &Gpu) -> Result<(), Failed> {
     let lines: Vec<_> = transcript.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).collect();
-    for part in lines.chunk_by(|_, next| !next.starts_with("$ ")) {
+    let (target, other) =
+        if let Gpu::Virtual = gpu { ("virtual", "--target gpu") } else { ("gpu", "--target virtual") };
+    let parts = lines.chunk_by(|_, next| !next.starts_with("$ "));
+    for (part, number) in parts.filter(|part| !part[0].contains(other)).zip(1..) {
         let (mut script, mut expected) = (String::new(), String::new());
         for line in &part[1..] {
             match (line.strip_prefix(PROMPT), line.strip_prefix("> "), line.strip_prefix("< ")) {
@@ -73,15 +119,19 @@ fn replay(transcript: &str, program: &Path) -> Result<(), Failed> {
             }
         }
         let command = format!("exec 2>&1; printf %s \"$SCRIPT\" | {} || echo \"[exit $?]\"", &part[0][2..]);
-        let path = format!("{}:{}", Path::new(WARPSTEP).parent().unwrap().display(), std::env::var("PATH")?);
+        let path = format!("{}:{}", WARPSTEP.parent().unwrap().display(), std::env::var("PATH")?);
         let mut shell = Command::new("timeout");
         shell
-            .args(["120", "sh", "-c", &command])
+            .args(["--kill-after=5", if BUNDLE.is_some() { "40" } else { "120" }, "sh", "-c", &command])
             .current_dir(root())
             .env("PATH", path)
             .env("SCRIPT", script)
+            .env("GPU", target)
             .env("PROGRAM", program);
-        let actual = text(&shell.env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", SCRATCH).output()?);
+        if let Gpu::Real(Some((variable, stem))) = gpu {
+            shell.env(variable, format!("{}-{number}.api", stem.display()));
+        }
+        let actual = text(&shell.env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", &*SCRATCH).output()?);
         let [expected, actual] =
             [&expected, &actual].map(|text| text.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>());
         if let Err((wanted, got)) = compare(&expected, &actual) {
@@ -90,7 +140,7 @@ fn replay(transcript: &str, program: &Path) -> Result<(), Failed> {
             return Err(format!(
                 "{}\nexpected: {wanted}\nnear:\n{}",
                 part[0],
-                context[..context.len().min(12)].join("\n")
+                context[..context.len().min(20)].join("\n")
             )
             .into());
         }

@@ -4,7 +4,7 @@ mod support;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use support::{SCRATCH, TOOLKIT, debug, text};
+use support::{SCRATCH, TOOLKIT, debug_on, text};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const FUNCTIONS: u32 = 24;
@@ -78,14 +78,16 @@ fn source(seed: u64) -> String {
 }
 
 fn check(seed: u64, flags: &str) {
-    let (source, path) = (source(seed), std::path::Path::new(SCRATCH).join(format!("reassign{seed}.cu")));
+    let target = if flags.contains("native") { "gpu" } else { "virtual" };
+    let (source, path) = (source(seed), SCRATCH.join(format!("reassign{seed}.cu")));
     std::fs::write(&path, &source).unwrap();
     let probes = source.lines().zip(1..).filter(|(line, _)| *line == "PROBE;");
     let log = |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", t, {name}"#);
     let commands: Vec<_> =
         probes.flat_map(|(_, line)| NAMES.map(|name| log(line, name))).chain(["run".into()]).collect();
     let program = TOOLKIT.build(&[path], flags);
-    let output = text(&debug(&program, &commands.iter().map(String::as_str).collect::<Vec<_>>()).output().unwrap());
+    let output =
+        text(&debug_on(target, &program, &commands.iter().map(String::as_str).collect::<Vec<_>>()).output().unwrap());
 
     let by_place = |name| {
         let mut places = BTreeMap::<&str, Vec<&str>>::new();
@@ -141,4 +143,16 @@ fn the_newer_compiler_backend_matches_too() {
     }
     check(3, "-G -DREADS=1 -arch=sm_120");
     check(4, "-G -DREADS=0 -arch=sm_120");
+}
+
+#[test]
+#[ignore = "needs a GPU; tests/hardware/run.sh runs it"]
+fn live_variables_match_on_hardware() {
+    check(5, "-G -DREADS=1 -arch=native");
+}
+
+#[test]
+#[ignore = "needs a GPU; tests/hardware/run.sh runs it"]
+fn dead_variables_match_on_hardware() {
+    check(6, "-G -DREADS=0 -arch=native");
 }

@@ -79,9 +79,7 @@ pub fn serve_as_helper() -> Result {
     // Each call is a round trip to a thread of the library, which takes half as long within one core.
     let mut core = rustix::thread::CpuSet::new();
     core.set(rustix::thread::sched_getcpu());
-    if std::env::var_os("WS_NOPIN").is_none() {
-        let _ = rustix::thread::sched_setaffinity(None, &core);
-    }
+    let _ = rustix::thread::sched_setaffinity(None, &core);
 
     let opened = start::open();
     answer(Answer::Opened(opened.clone().map(|(_, driver)| driver)));
@@ -138,8 +136,7 @@ impl Server {
             return Ok(());
         };
         let warps = if step.slot == Slot::singleStepWarp { u64::MAX } else { warps };
-        let r = self.table.call(&call!(suspendDevice(device)));
-        eprintln!("DEBUG rescue suspend {}", r.status);
+        self.table.call(&call!(suspendDevice(device)));
         let mut traps = BTreeSet::new();
         for slot in (0..u64::BITS).filter(|slot| warps >> slot & 1 == 1) {
             let reply = self.table.call(&call!(readWarpState120(device, sm, slot, out::<WarpState>())));
@@ -148,8 +145,7 @@ impl Server {
         }
         let traps = &traps - &self.breakpoints;
         traps.iter().for_each(|&(device, address)| drop(self.table.call(&call!(setBreakpoint(device, address)))));
-        let r = self.table.call(&call!(resumeDevice(device)));
-        eprintln!("DEBUG rescue resume {} {traps:x?}", r.status);
+        self.table.call(&call!(resumeDevice(device)));
         let start = Instant::now();
         while !thread.is_finished() && start.elapsed() < RESCUE_TIME {
             std::thread::sleep(Duration::from_millis(5));

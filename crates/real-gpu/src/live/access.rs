@@ -30,6 +30,21 @@ impl Live {
         self.api.attempt(call).ok()?.ok()
     }
 
+    /// Return addresses, the depth of calls, and the depth of those within the driver.
+    fn calls(&self, Lane { warp: WarpId { device, sm, slot }, index }: Lane, room: u32) -> Option<Reply> {
+        let addresses = Argument::Out(u64::from(room) * 8);
+        self.succeed(call!(readAllVirtualReturnAddresses(
+            device,
+            sm,
+            slot,
+            index,
+            addresses,
+            room,
+            out::<u32>(),
+            out::<u32>()
+        )))
+    }
+
     fn on_host(&self, request: Request) -> Option<Reply> {
         if let Ok(Response::Reply(reply)) = self.api.request(request) { reply.ok() } else { None }
     }
@@ -85,20 +100,12 @@ impl Source for Live {
         row[lane.index as usize]
     }
 
-    fn return_addresses(&self, Lane { warp: WarpId { device, sm, slot }, index }: Lane) -> Vec<u64> {
-        let read = |room: u32| {
-            let addresses = Argument::Out(u64::from(room) * 8);
-            self.succeed(call!(readAllVirtualReturnAddresses(
-                device,
-                sm,
-                slot,
-                index,
-                addresses,
-                room,
-                out::<u32>(),
-                out::<u32>()
-            )))
-        };
+    fn is_in_driver(&self, lane: Lane) -> bool {
+        self.calls(lane, 64).is_none_or(|reply| reply.get::<u32>(2) > 0)
+    }
+
+    fn return_addresses(&self, lane: Lane) -> Vec<u64> {
+        let read = |room| self.calls(lane, room);
         let Some(first) = read(64) else { return Vec::new() };
         let depth: u32 = first.get(1);
         let bytes = if depth > 64 { read(depth) } else { Some(first) }.map(|reply| reply.bytes(depth as usize * 8));

@@ -35,8 +35,7 @@ impl Hardware<Live> {
         match (is_attached, is_suspended) {
             (true, _) => self.complete_attach(),
             (_, true) => self.halt(),
-            _ if self.source.interest.modules => self.read_modules(),
-            _ => Ok(()),
+            _ => self.read_modules(self.source.interest.modules),
         }
     }
 
@@ -56,8 +55,10 @@ impl Hardware<Live> {
             event::IMAGE_LOADED => {
                 let ImageEvent { device, context, module, size, handle, properties } = layout::read(body);
                 if properties & SYSTEM == 0 {
-                    live.modules
-                        .insert((device, module), Module { context, handle, size, cubin: None, is_stale: true });
+                    live.modules.insert(
+                        (device, module),
+                        Module { context, handle, size, cubin: None, is_stale: true, is_optimised: false },
+                    );
                 }
             }
             event::IMAGE_UNLOADED => self.unload(|module| module.handle == layout::read::<ImageEvent>(body).handle),
@@ -96,9 +97,11 @@ impl Hardware<Live> {
         }
     }
 
-    pub(super) fn read_modules(&mut self) -> Result {
+    pub(super) fn read_modules(&mut self, needs_all: bool) -> Result {
         let live = &mut self.source;
-        for (&(device, _), module) in live.modules.iter_mut().filter(|(_, module)| module.is_stale) {
+        for (&(device, _), module) in
+            live.modules.iter_mut().filter(|(_, module)| module.is_stale && (needs_all || !module.is_optimised))
+        {
             module.is_stale = false;
             let image = live.api.call(call!(getElfImageByHandle(
                 device,
@@ -107,7 +110,9 @@ impl Hardware<Live> {
                 Argument::Out(module.size),
                 module.size
             )))?;
-            match Cubin::loaded(image.bytes(module.size as usize)).map(Arc::new) {
+            let cubin = Cubin::loaded(image.bytes(module.size as usize)).map(Arc::new);
+            module.is_optimised = !cubin.as_ref().is_ok_and(|cubin| cubin.has_variables());
+            match cubin {
                 Ok(new) if new.functions.is_empty() => {}
                 Ok(new) => {
                     let old = module.cubin.replace(new.clone());

@@ -32,6 +32,8 @@ struct Module {
     cubin: Option<Arc<Cubin>>,
     /// Functions have been loaded since it was read.
     is_stale: bool,
+    /// It is known to have been built without `-G`, so it is read only when someone needs it.
+    is_optimised: bool,
 }
 
 #[derive(Default)]
@@ -138,7 +140,18 @@ impl Hardware<Live> {
         let on_devices = |&Pc(pc)| {
             self.cubins.iter().filter(move |(_, cubin)| cubin.find(pc).is_some()).map(move |&(device, _)| (device, pc))
         };
-        self.source.wanted.iter().flat_map(on_devices).collect()
+        self.source.wanted.iter().flat_map(on_devices).chain(self.assertion_handlers()).collect()
+    }
+
+    /// A failed assertion is caught here, before the driver's code overwrites the thread's registers.
+    fn assertion_handlers(&self) -> impl Iterator<Item = OnDevice> {
+        self.cubins.iter().filter(|(_, cubin)| cubin.has_variables()).flat_map(|(device, cubin)| {
+            cubin
+                .functions
+                .iter()
+                .filter(|function| function.name == "__assert_fail")
+                .map(|handler| (*device, handler.address))
+        })
     }
 
     /// The driver tells of a launch when it is queued. A breakpoint at the kernel's entry tells when it begins.

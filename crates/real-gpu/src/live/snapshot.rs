@@ -3,12 +3,12 @@
 use super::Live;
 use super::events::SYSTEM;
 use crate::api::{call, out, status};
-use crate::hardware::{Exception, Hardware, WarpState};
+use crate::hardware::{Exception, Hardware, Source, WarpState};
 use crate::layout::{self, DeviceInfo, GridInfo, InfoSizes, LevelSizes, SmInfo, WarpInfo};
 use crate::port::{Argument, Request};
 use crate::{Error, Result};
 use std::collections::BTreeSet;
-use warpstep_gpu::{Dim3, Event, Fault, Launch, Mask, Pc, WarpId, lanes};
+use warpstep_gpu::{Activation, Cause, Dim3, Event, Fault, Inspect, Launch, Mask, Pc, Space, WarpId, lanes};
 
 /// The numbers of attributes. At each level, 0 is the mask of the children that the answer covers.
 const UPDATED: usize = 0;
@@ -70,7 +70,7 @@ impl Hardware<Live> {
         if self.devices.is_empty() && self.source.progress.has_used_gpu {
             self.devices = self.source.describe_devices()?;
         }
-        self.read_modules()?;
+        self.read_modules(true)?;
         let mut faulted = Vec::new();
         for device in self.source.devices_in_use() {
             faulted.extend(self.read_device(device)?.into_iter().map(|sm| (device, sm)));
@@ -159,12 +159,9 @@ impl Hardware<Live> {
             self.warps.insert(id, now);
         }
         self.read_launches(false)?;
-        if has_exception
-            || self.sm_exception(device, sm)?.is_some()
-            || self.trap(|pc| self.source.planted.contains(&(device, pc.0))).is_some()
-        {
-            self.find_fault(&[(device, sm)])?;
-        }
+        self.find_fault(
+            (has_exception || self.sm_exception(device, sm)?.is_some()).then_some((device, sm)).as_slice(),
+        )?;
         Ok(moved)
     }
 
@@ -213,6 +210,25 @@ impl Hardware<Live> {
         }))
     }
 
+    fn failed_assertion(&self) -> Option<Fault> {
+        const MAX_CONDITION: u64 = 4096;
+        let handlers: Vec<_> = self.assertion_handlers().collect();
+        let failed = self
+            .warps
+            .iter()
+            .filter(|(id, warp)| warp.active_pc().is_some_and(|pc| handlers.contains(&(id.device, pc.0))));
+        let (id, warp) = failed.min_by_key(|&(&id, _)| self.rank(id))?;
+        let lane = id.first_of(warp.active);
+        // The first argument is the condition's text.
+        let word = |name| self.register(Activation { lane, depth: 0 }, name).ok();
+        let condition = word("R4").zip(word("R5")).map(|(low, high)| {
+            let bytes = (0..MAX_CONDITION)
+                .map_while(|offset| self.source.read(lane, Space::Generic, (high << 32 | low) + offset, 1)?.pop());
+            String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into_owned()
+        });
+        Some(Fault { lane: Some(lane), cause: Cause::Assert { condition } })
+    }
+
     fn find_fault(&mut self, sms: &[(u32, u32)]) -> Result {
         let mut exceptions = Vec::new();
         for &(device, sm) in sms {
@@ -235,6 +251,7 @@ impl Hardware<Live> {
         let first = exceptions.into_iter().min_by_key(|exception| (rank(exception).is_none(), rank(exception)));
         let fault: Option<Fault> = first
             .map(Exception::into_fault)
+            .or_else(|| self.failed_assertion())
             .or_else(|| self.trap(|pc| self.source.planted.iter().any(|place| place.1 == pc.0)));
         if let Some(fault) = fault {
             self.source.progress.has_faulted = true;

@@ -200,6 +200,7 @@ impl Grid {
             Goal::AnyOf(pcs) => (mark::GOAL, pcs.to_vec()),
         };
         self.kernel.program.mark(&goals, mark::GOAL, true);
+        self.kernel.is_traced = true;
         self.stepping = Some(Stepping { goals, stall: StallWatch::default(), needs_others: false });
         self.worker.step = Some(Step { lane, until });
         self.mark_reported(lane);

@@ -14,7 +14,7 @@ impl Warp {
     /// that it is time to pick a group again.
     pub fn interpret(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, Pause> {
         let cpu = env.worker.cpu;
-        if env.kernel.is_debugged || env.world.observer.is_some() {
+        if env.kernel.is_traced || env.world.observer.is_some() {
             cpu.run(
                 #[inline(always)]
                 || self.run_group::<true>(env, block),

@@ -48,8 +48,10 @@ pub struct Kernel {
     pub devices: u32,
     pub stack_limit: u64,
     pub heap_limit: u64,
-    /// Whether to note what has been assigned, for a debugger.
+    /// Whether what has been assigned is noted from the start, for a debugger.
     pub is_debugged: bool,
+    /// Whether to run the slower loop, which can stop at any instruction. A debugger that attaches sets it late.
+    pub is_traced: bool,
 }
 
 /// What a launch works on, beyond its own threads.

@@ -7,8 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 
-pub const WARPSTEP: &str = env!("CARGO_BIN_EXE_warpstep");
-pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+/// Set by `tests/hardware/run.sh` to the directory that holds the prebuilt binaries and the sources. Only then do tests
+/// use a real GPU.
+pub static BUNDLE: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os("WARPSTEP_TEST_BUNDLE").map(PathBuf::from));
+pub static WARPSTEP: LazyLock<PathBuf> = LazyLock::new(|| in_bundle("bin/warpstep", env!("CARGO_BIN_EXE_warpstep")));
+pub static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| in_bundle("scratch", env!("CARGO_TARGET_TMPDIR")));
+
+fn in_bundle(path: &str, otherwise: &str) -> PathBuf {
+    BUNDLE.as_ref().map_or(otherwise.into(), |bundle| bundle.join(path))
+}
 
 pub struct Toolkit {
     pub nvcc: PathBuf,
@@ -18,13 +26,13 @@ pub struct Toolkit {
 
 /// The nvcc that warpstep finds or installs.
 pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
-    let report = Command::new(WARPSTEP).args(["doctor", "--install-toolkit"]).output().unwrap();
+    let report = Command::new(&*WARPSTEP).args(["doctor", "--install-toolkit"]).output().unwrap();
     assert!(report.status.success(), "{}", text(&report));
     Toolkit::at(text(&report).lines().find_map(|line| line.strip_prefix("nvcc: ")).unwrap().into())
 });
 
 pub fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+    in_bundle(".", concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).canonicalize().unwrap()
 }
 
 /// Standard output, then standard error.
@@ -38,14 +46,21 @@ pub fn program(source: &str, flags: &str) -> PathBuf {
 }
 
 pub fn warpstep(action: &str) -> Command {
-    let mut command = Command::new(WARPSTEP);
+    let mut command = Command::new(&*WARPSTEP);
     command.args([action, "--target", "virtual"]);
     command
 }
 
 pub fn debug(program: &Path, commands: &[&str]) -> Command {
-    let mut command = warpstep("debug");
-    command.arg("--batch").args(commands.iter().flat_map(|command| ["-ex", command])).arg(program);
+    debug_on("virtual", program, commands)
+}
+
+pub fn debug_on(target: &str, program: &Path, commands: &[&str]) -> Command {
+    let mut command = Command::new(&*WARPSTEP);
+    command
+        .args(["debug", "--target", target, "--batch"])
+        .args(commands.iter().flat_map(|command| ["-ex", command]))
+        .arg(program);
     command
 }
 
@@ -64,7 +79,7 @@ impl Toolkit {
     pub fn build(&self, sources: &[PathBuf], flags: &str) -> PathBuf {
         let contents: Vec<_> = sources.iter().map(|source| fs::read(source).unwrap()).collect();
         let key = Sha256::digest(format!("{:?}", (&self.nvcc, sources, flags, contents)));
-        let directory = Path::new(SCRATCH).join(&format!("{key:x}")[..16]);
+        let directory = SCRATCH.join(&format!("{key:x}")[..16]);
         fs::create_dir_all(&directory).unwrap();
         let lock = fs::File::create(directory.join("lock")).unwrap();
         lock.lock().unwrap();

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Records what a real GPU answers, as the expected output of the cases named hardware-*. Needs a GPU and nvcc.
-# Usage: tests/record-hardware.sh [DIRECTORY]
+# Usage: tests/hardware/record.sh [DIRECTORY]
 set -eu
-tests=$(dirname "$0")
+tests=$(dirname "$0")/..
 out=${1:-$tests/hardware}
 build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT

@@ -1,0 +1,18 @@
+#!/bin/sh
+# Runs the hardware tests and the benchmark from the bundle that pack.sh makes. Usage: run.sh [tests|bench]
+# The transcripts that it records land in the bundle's scratch/transcripts.
+set -u
+cd "$(dirname "$0")/../.."
+export WARPSTEP_TEST_BUNDLE="$PWD"
+mkdir -p scratch/transcripts
+nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+status=0
+if [ "${1:-tests}" = tests ]; then
+    bin/variables --ignored --nocapture &
+    bin/cases --test-threads 3 --skip 'virtual ' --skip tutorial || status=1
+    wait $! || status=1
+fi
+if [ "${1:-bench}" = bench ]; then
+    python3 bench/hardware.py bin/warpstep || status=1
+fi
+exit $status

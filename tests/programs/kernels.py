@@ -1,0 +1,61 @@
+"""Runs a kernel through the framework that the argument names."""
+
+import sys
+
+import numpy
+
+
+def with_numba():
+    from numba import cuda
+
+    @cuda.jit(debug=True, opt=False)
+    def double(values):
+        index = cuda.grid(1)
+        twice = values[index] * 2
+        values[index] = twice
+
+    values = cuda.to_device(numpy.arange(64, dtype=numpy.int32))
+    double[1, 64](values)
+    return values.copy_to_host()[40]
+
+
+def with_cupy():
+    import cupy
+
+    source = """extern "C" __global__ void shift(int *values, int by) {
+        int moved = values[threadIdx.x] + by;
+        values[threadIdx.x] = moved;
+    }"""
+    values = cupy.asarray(numpy.arange(64, dtype=numpy.int32))
+    cupy.RawKernel(source, "shift", options=("-G",))((1,), (64,), (values, numpy.int32(5)))
+    return values.get()[40]
+
+
+def with_triton():
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def square(values, SIZE: tl.constexpr):
+        offsets = tl.arange(0, SIZE)
+        loaded = tl.load(values + offsets)
+        tl.store(values + offsets, loaded * loaded)
+
+    values = torch.arange(128, dtype=torch.int32, device="cuda")
+    square[(1,)](values, 128)
+    return values[40].item()
+
+
+def with_torch():
+    import torch
+
+    class Wild:
+        __cuda_array_interface__ = {"shape": (1 << 28,), "typestr": "<f4", "version": 2}
+
+    small, wild = torch.ones(4, device="cuda"), Wild()
+    wild.__cuda_array_interface__["data"] = (small.data_ptr(), False)
+    return torch.as_tensor(wild, device="cuda").sum().item()
+
+
+print(globals()["with_" + sys.argv[1]]())
