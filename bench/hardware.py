@@ -67,10 +67,12 @@ def measure(debugger: list[str], scratch: Path) -> dict[str, float]:
 
 def main() -> None:
     warpstep = [sys.argv[1], "debug", "--target", "gpu"]
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    arch = "-arch=sm_" + subprocess.check_output(query, text=True).split()[0].replace(".", "")
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("needle", "matmul", "launches"):
             source = ROOT / f"examples/{name}.cu"
-            subprocess.run(["nvcc", "-G", "-arch=native", source, "-o", f"{scratch}/{name}"], check=True)
+            subprocess.run(["nvcc", "-G", arch, source, "-o", f"{scratch}/{name}"], check=True)
         commands = ["break needle.cu:12 if y < 0", "run", "print y"]
         whole = debug(warpstep, [f"{scratch}/needle", "4096"], commands, "$1 = -9").total
         print(f"{'':44}{'warpstep':>10}{'cuda-gdb':>12}{'ratio':>8}")

@@ -6,6 +6,7 @@ import numpy
 
 
 def with_numba():
+    numpy.row_stack = numpy.vstack  # numba-cuda still uses this name, which NumPy has dropped.
     from numba import cuda
 
     @cuda.jit(debug=True, opt=False)

@@ -47,7 +47,7 @@ fn read_modules(executable: &Path, kind: Kind) -> Result<Vec<Symbols>> {
                     if kind != Kind::Virtual
                         && let Ok(Some(image)) = fatbin::cubin(fatbin) =>
                 {
-                    machine_code.push((image, base))
+                    machine_code.extend((section.name() == Ok(".nv_fatbin")).then_some((image, base)))
                 }
                 Err(error) => problem = Some(Error(error.to_string())),
             }

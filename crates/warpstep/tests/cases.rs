@@ -6,7 +6,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use support::{BUNDLE, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
+use support::{BUNDLE, OWN_ARCH, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
 
 const PROMPT: &str = "(warpstep) ";
 
@@ -57,7 +57,7 @@ fn main() {
                         _ => Gpu::Real(None),
                     };
                     let is_native = place != "virtual" && BUNDLE.is_some() && !flags.contains("-arch");
-                    let flags = format!("{flags}{}", if is_native { " -arch=native" } else { "" });
+                    let flags = format!("{flags} {}", if is_native { &OWN_ARCH } else { "" });
                     let transcript = with_line_numbers(transcript, &sources);
                     let run = move || {
                         replay(

@@ -14,6 +14,12 @@ pub static BUNDLE: LazyLock<Option<PathBuf>> =
 pub static WARPSTEP: LazyLock<PathBuf> = LazyLock::new(|| in_bundle("bin/warpstep", env!("CARGO_BIN_EXE_warpstep")));
 pub static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| in_bundle("scratch", env!("CARGO_TARGET_TMPDIR")));
 
+/// Builds for the first GPU. Unlike `-arch=native`, this keeps the PTX.
+pub static OWN_ARCH: LazyLock<String> = LazyLock::new(|| {
+    let query = Command::new("nvidia-smi").args(["--query-gpu=compute_cap", "--format=csv,noheader"]).output().unwrap();
+    format!("-arch=sm_{}", text(&query).lines().next().unwrap().replace('.', ""))
+});
+
 fn in_bundle(path: &str, otherwise: &str) -> PathBuf {
     BUNDLE.as_ref().map_or(otherwise.into(), |bundle| bundle.join(path))
 }
