@@ -20,6 +20,8 @@ use warpstep_program::Program;
 
 /// How often a wait looks for Ctrl-C and for the program's exit.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+/// The driver sometimes queues an event without calling back.
+const LOOK_ANYWAY: Duration = Duration::from_millis(250);
 /// A helper that takes longer than this over anything but a step is stuck.
 const PATIENCE: Duration = Duration::from_secs(40);
 
@@ -202,6 +204,7 @@ impl Process {
     }
 
     fn wait(&mut self) -> Result<Response> {
+        let began = Instant::now();
         loop {
             if std::mem::take(&mut self.is_ready) {
                 return Ok(Response::Attached);
@@ -212,7 +215,7 @@ impl Process {
             if let Some(exit) = self.exit() {
                 return Ok(Response::Exited(exit));
             }
-            if std::mem::take(&mut self.helper.has_events) {
+            if std::mem::take(&mut self.helper.has_events) || began.elapsed() > LOOK_ANYWAY {
                 return Ok(Response::Done);
             }
             if self.pause(true) {

@@ -138,8 +138,7 @@ fn has_detached(table: Table) -> bool {
         std::iter::from_fn(next).take_while(|&kind| kind != 0).collect::<Vec<_>>()
     };
     let synchronous = kinds(SYNCHRONOUS_QUEUE);
-    if !synchronous.is_empty() {
-        table.call(&call!(acknowledgeSyncEvents()));
-    }
+    // Also for events that the session has read, and not yet acknowledged.
+    table.call(&call!(acknowledgeSyncEvents()));
     [synchronous, kinds(ASYNCHRONOUS_QUEUE)].concat().contains(&event::DETACHED)
 }
