@@ -53,9 +53,14 @@ pub enum Response {
     Reply(Reply),
     Done,
     Interrupted,
-    CallFailed { call: String, error: String },
+    CallFailed {
+        call: String,
+        error: String,
+    },
     Exited(Exit),
     Attached,
+    /// A wait has seen nothing for a while.
+    Idle,
 }
 
 pub trait Port {

@@ -20,8 +20,7 @@ use warpstep_program::Program;
 
 /// How often a wait looks for Ctrl-C and for the program's exit.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
-/// The driver sometimes queues an event without calling back.
-const LOOK_ANYWAY: Duration = Duration::from_millis(250);
+const IDLE: Duration = Duration::from_millis(500);
 /// A helper that takes longer than this over anything but a step is stuck.
 const PATIENCE: Duration = Duration::from_secs(40);
 
@@ -215,8 +214,11 @@ impl Process {
             if let Some(exit) = self.exit() {
                 return Ok(Response::Exited(exit));
             }
-            if std::mem::take(&mut self.helper.has_events) || began.elapsed() > LOOK_ANYWAY {
+            if std::mem::take(&mut self.helper.has_events) {
                 return Ok(Response::Done);
+            }
+            if began.elapsed() > IDLE {
+                return Ok(Response::Idle);
             }
             if self.pause(true) {
                 self.helper.receive()?;

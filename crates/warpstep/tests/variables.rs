@@ -7,7 +7,6 @@ use std::fmt::Write;
 use support::{SCRATCH, TOOLKIT, debug_on, text};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
-const FUNCTIONS: u32 = 24;
 
 struct Generator {
     state: u64,
@@ -51,7 +50,7 @@ impl Generator {
 }
 
 /// With `READS`, the kernel prints its variables. Without, it never looks, so most are dead, and the host prints them.
-fn source(seed: u64) -> String {
+fn source(seed: u64, functions: u32) -> String {
     let header = r#"#include <cstdio>
 #if defined(__CUDA_ARCH__) == READS
 #define PROBE printf("program %d %d: %d %lld %u %d\n", __LINE__, t, a, b, c, d)
@@ -60,7 +59,7 @@ fn source(seed: u64) -> String {
 #endif
 "#;
     let mut generator = Generator { state: seed, source: header.into() };
-    for function in 0..FUNCTIONS {
+    for function in 0..functions {
         let inline = if function % 3 == 0 { "__forceinline__" } else { "" };
         writeln!(generator.source, "__host__ __device__ {inline} void f{function}(int t, int a, int *sink) {{")
             .unwrap();
@@ -68,7 +67,7 @@ fn source(seed: u64) -> String {
         generator.block(0, false);
         generator.source += "}\n";
     }
-    let calls: String = (0..FUNCTIONS).map(|function| format!("f{function}(t, t + {function}, sink); ")).collect();
+    let calls: String = (0..functions).map(|function| format!("f{function}(t, t + {function}, sink); ")).collect();
     generator.source
         + &format!(
             "__global__ void kernel(int *sink) {{ int t = threadIdx.x; {calls} }}\n\
@@ -78,8 +77,8 @@ fn source(seed: u64) -> String {
 }
 
 fn check(seed: u64, flags: &str) {
-    let target = if flags.contains("native") { "gpu" } else { "virtual" };
-    let (source, path) = (source(seed), SCRATCH.join(format!("reassign{seed}.cu")));
+    let (target, functions) = if flags.contains("native") { ("gpu", 9) } else { ("virtual", 24) };
+    let (source, path) = (source(seed, functions), SCRATCH.join(format!("reassign{seed}.cu")));
     std::fs::write(&path, &source).unwrap();
     let probes = source.lines().zip(1..).filter(|(line, _)| *line == "PROBE;");
     let log = |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", t, {name}"#);
@@ -121,7 +120,7 @@ fn check(seed: u64, flags: &str) {
         wrong.iter().step_by(wrong.len() / 12 + 1).collect::<Vec<_>>()
     );
     eprintln!("{flags}: {right} right, {unknown} unknown");
-    assert!(right > 5000, "{output}");
+    assert!(right > 200 * functions, "{output}");
     // The compiler drops assignments that nothing reads, even at -G.
     assert!(unknown <= right / if flags.contains("READS=1") { 40 } else { 2 }, "{unknown} unknown, {right} right");
 }

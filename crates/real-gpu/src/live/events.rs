@@ -17,8 +17,9 @@ const RELOCATED: u32 = 1;
 const MAX_ANNOUNCED: usize = 1 << 16;
 
 impl Hardware<Live> {
-    pub(super) fn take_events(&mut self) -> Result {
-        let (mut is_suspended, mut is_attached) = (false, false);
+    /// Tells whether there were any.
+    pub(super) fn take_events(&mut self) -> Result<bool> {
+        let (mut any, mut is_suspended, mut is_attached) = (false, false, false);
         for queue in [SYNCHRONOUS_QUEUE, ASYNCHRONOUS_QUEUE] {
             loop {
                 let reply =
@@ -27,6 +28,7 @@ impl Hardware<Live> {
                     break;
                 };
                 self.source.progress.owes_acknowledgement |= queue == SYNCHRONOUS_QUEUE;
+                any = true;
                 is_suspended |= kind == event::SUSPENDED;
                 is_attached |= kind == event::ATTACHED && self.source.progress.is_attaching;
                 self.note(kind, &body)?;
@@ -35,8 +37,9 @@ impl Hardware<Live> {
         match (is_attached, is_suspended) {
             (true, _) => self.complete_attach(),
             (_, true) => self.halt(),
-            _ => self.read_modules(self.source.interest.modules),
+            _ => self.read_modules(self.source.interest.modules || self.source.progress.is_halted),
         }
+        .map(|()| any)
     }
 
     fn note(&mut self, kind: u32, body: &[u8]) -> Result {
@@ -55,6 +58,7 @@ impl Hardware<Live> {
             event::IMAGE_LOADED => {
                 let ImageEvent { device, context, module, size, handle, properties } = layout::read(body);
                 if properties & SYSTEM == 0 {
+                    live.progress.may_run_kernels = true;
                     live.modules.insert(
                         (device, module),
                         Module { context, handle, size, cubin: None, is_stale: true, is_optimised: false },

@@ -42,10 +42,15 @@ struct Progress {
     /// The hits of this halt are yet to be reported.
     has_news: bool,
     owes_acknowledgement: bool,
+    /// An acknowledgement also discards events that came after the last was read. One was given while the device ran,
+    /// so it may have halted without our hearing of it.
+    may_have_missed_halt: bool,
     holds_failed_call: bool,
     is_attaching: bool,
     has_faulted: bool,
     has_used_gpu: bool,
+    /// Some of the program's own code has been loaded.
+    may_run_kernels: bool,
     /// The driver tells of each launch; at first it does.
     is_quiet: bool,
     /// It ran while the driver told of no launches, so unknown ones may be queued.
@@ -210,6 +215,10 @@ impl Hardware<Live> {
                 continue;
             }
             self.source.plant(&self.breakpoints() | &sentinels)?;
+            // Whatever came while we were at work would be lost.
+            if self.source.progress.owes_acknowledgement && self.take_events()? {
+                continue;
+            }
             self.release()?;
             match self.source.api.request(Request::Wait)? {
                 Response::Attached => self.complete_attach()?,
@@ -228,7 +237,10 @@ impl Hardware<Live> {
                         .extend((!self.source.progress.has_used_gpu).then(|| Event::Notice(unseen.into())));
                     self.source.queue.push_back(Event::Exited(exit));
                 }
-                _ => self.take_events()?,
+                Response::Idle if self.source.progress.may_have_missed_halt => {
+                    self.take_events().and_then(|_| self.halt())?
+                }
+                _ => drop(self.take_events()?),
             }
         }
     }
@@ -241,15 +253,16 @@ impl Hardware<Live> {
             live.api.call(call!(setKernelLaunchNotificationMode(u32::from(is_quiet))))?;
         }
         live.progress.has_missed_launches |= is_quiet && live.progress.has_used_gpu;
+        if std::mem::take(&mut live.progress.owes_acknowledgement) {
+            live.api.call(call!(acknowledgeSyncEvents()))?;
+            live.progress.may_have_missed_halt |= !live.progress.is_halted && live.progress.may_run_kernels;
+        }
         if std::mem::take(&mut live.progress.is_halted) {
             for device in live.devices_in_use() {
                 live.api.allowing(status::ALREADY_RUNNING, call!(resumeDevice(device)))?;
             }
             self.launches.clear();
             self.warps.clear();
-        }
-        if std::mem::take(&mut live.progress.owes_acknowledgement) {
-            live.api.call(call!(acknowledgeSyncEvents()))?;
         }
         if std::mem::take(&mut live.progress.holds_failed_call) {
             live.api.request(Request::Release)?;

@@ -62,11 +62,15 @@ impl<'a> Answer<'a> {
 impl Hardware<Live> {
     /// Queues what the halt shows: modules, launches that are new, and a fault.
     pub(super) fn halt(&mut self) -> Result {
+        if self.source.progress.is_halted {
+            return Ok(());
+        }
         // Also after an event, which may be left over from an earlier halt.
         for device in self.source.devices_in_use() {
             self.source.api.allowing(status::ALREADY_SUSPENDED, call!(suspendDevice(device)))?;
         }
         (self.source.progress.is_halted, self.source.progress.has_news) = (true, true);
+        self.source.progress.may_have_missed_halt = false;
         if self.devices.is_empty() && self.source.progress.has_used_gpu {
             self.devices = self.source.describe_devices()?;
         }

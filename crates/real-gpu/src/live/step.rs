@@ -184,7 +184,11 @@ impl Hardware<Live> {
         match self.source.api.request(Request::Step(call))? {
             Response::Reply(reply) => return Ok(reply.check(slot, status::WARPS_CANNOT_RESUME)?.status == 0),
             Response::Exited(exit) => self.source.queue.push_back(Event::Exited(exit)),
-            _ => self.halt_for(Event::Interrupted)?,
+            _ => {
+                // Cutting a step short lets the whole device run for a moment.
+                self.source.progress.is_halted = false;
+                self.halt_for(Event::Interrupted)?;
+            }
         }
         Ok(true)
     }

@@ -78,14 +78,26 @@ impl Location {
 fn list(offset: usize, space: Space, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, Home)>> {
     let (mut bytes, mut moves) = (Bytes::new(&sections.locations, LittleEndian), Vec::new());
     bytes.skip(offset)?;
+    let mut previous_end = None;
     loop {
         let (start, end) = (bytes.read_u64()?, bytes.read_u64()?);
         if (start, end) == (0, 0) {
             return Ok(moves);
         }
         let length = bytes.read_u16()?;
-        let (_, waypoint) = sections.label(start).ok_or(gimli::Error::AddressOverflow)?;
-        moves.push((waypoint, home(bytes.split(length.into())?, space, sections)?));
+        let home = home(bytes.split(length.into())?, space, sections)?;
+        let last = sections.label(end).map(|(_, waypoint)| waypoint.0);
+        match (sections.label(start), last) {
+            (Some((_, waypoint)), _) => moves.push((waypoint, home)),
+            // ptxas loses some starts. That move is somewhere after the range before.
+            (None, Some(last)) => {
+                let lost = Home::Unknown("optimized out: the compiler did not record where it moves".into());
+                let first = previous_end.unwrap_or(moves.last().map_or(0, |(waypoint, _)| waypoint.0 + 1));
+                moves.extend((first..=last).map(|index| (Waypoint(index), lost.clone())));
+            }
+            (None, None) => return Err(gimli::Error::AddressOverflow),
+        }
+        previous_end = last;
     }
 }
 
