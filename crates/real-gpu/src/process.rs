@@ -4,6 +4,7 @@ use crate::helper::{Answer, Driver, Order};
 use crate::port::{Call, Port, Reply, Request, Response};
 use crate::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -30,8 +31,7 @@ pub fn is_alive(pid: u32) -> bool {
 }
 
 pub fn kill(pid: u32) {
-    let _ = rustix::process::Pid::from_raw(pid as i32)
-        .map(|pid| rustix::process::kill_process(pid, rustix::process::Signal::KILL));
+    let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::KILL));
 }
 
 /// What this system's settings have against attaching, if anything.
@@ -73,7 +73,7 @@ impl Helper {
         match wire::read(&socket) {
             Ok(Answer::Opened(Ok(driver))) => Ok(Helper { child, socket, driver, has_events: false, is_stuck: false }),
             answer => {
-                let _ = (child.kill(), child.wait());
+                let _ = (kill_process_group(Pid::from_child(&child), Signal::KILL), child.wait());
                 Err(if let Ok(Answer::Opened(Err(error))) = answer { error } else { lost() })
             }
         }
@@ -122,7 +122,9 @@ impl Drop for Helper {
         while !self.is_stuck && began.elapsed() < PATIENCE && matches!(self.child.try_wait(), Ok(None)) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let _ = (self.child.kill(), self.child.wait());
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = (kill_process_group(Pid::from_child(&self.child), Signal::KILL), self.child.wait());
+        }
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Action {
     },
     #[command(hide = true)]
     DriverHelper,
+    #[command(hide = true)]
+    DriverGuardian,
 }
 
 #[derive(Args, Clone)]

@@ -20,6 +20,7 @@ fn main() -> ExitCode {
         Action::Run(launch) => run::run(&launch),
         Action::Debug(options) => prompt::debug(&options),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
+        Action::DriverGuardian => target::guard_helper(),
         Action::DriverHelper => warpstep_real_gpu::serve_as_helper().map(|()| 0).map_err(Into::into),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

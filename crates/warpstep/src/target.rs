@@ -25,10 +25,19 @@ pub enum Gpu {
     Real(Option<Helper>),
 }
 
-pub fn open_helper() -> real::Result<Helper> {
+fn own_command(action: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg("driver-helper");
-    Helper::open(command)
+    command.arg(action);
+    command
+}
+
+pub fn open_helper() -> real::Result<Helper> {
+    Helper::open(own_command("driver-guardian"))
+}
+
+/// The driver's library dies with its process's parent, and must outlive warpstep to detach. This is that parent.
+pub fn guard_helper() -> Result<u8> {
+    Ok((!own_command("driver-helper").status()?.success()).into())
 }
 
 pub fn choose(launch: &Launch) -> Result<Gpu> {

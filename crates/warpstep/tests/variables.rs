@@ -122,7 +122,14 @@ fn check(seed: u64, flags: &str) {
     eprintln!("{flags}: {right} right, {unknown} unknown");
     assert!(right > 200 * functions, "{output}");
     // The compiler drops assignments that nothing reads, even at -G.
-    assert!(unknown <= right / if flags.contains("READS=1") { 40 } else { 2 }, "{unknown} unknown, {right} right");
+    // On hardware, a register is also reused once its value is dead.
+    let allowed = match (target, flags.contains("READS=1")) {
+        ("virtual", true) => right / 40,
+        ("virtual", false) => right / 2,
+        (_, true) => right / 10,
+        (_, false) => right * 3,
+    };
+    assert!(unknown <= allowed, "{unknown} unknown, {right} right");
 }
 
 #[test]

@@ -68,7 +68,10 @@ impl Hardware<Live> {
             event::IMAGE_UNLOADED => self.unload(|module| module.handle == layout::read::<ImageEvent>(body).handle),
             event::FUNCTIONS_LOADED => {
                 let FunctionsEvent { device, module, .. } = layout::read(body);
-                live.modules.entry((device, module)).and_modify(|module| module.is_stale = true);
+                if let Some(module) = live.modules.get_mut(&(device, module)) {
+                    module.is_stale = true;
+                    live.progress.has_optimised_code |= module.is_optimised;
+                }
             }
             event::KERNEL_READY
                 if let KernelEvent { device, grid_id, entry, kind, .. } = layout::read(body)
@@ -119,6 +122,7 @@ impl Hardware<Live> {
             match cubin {
                 Ok(new) if new.functions.is_empty() => {}
                 Ok(new) => {
+                    live.progress.has_optimised_code |= module.is_optimised;
                     let old = module.cubin.replace(new.clone());
                     self.cubins.retain(|(_, cubin)| old.as_ref().is_none_or(|old| !Arc::ptr_eq(cubin, old)));
                     self.cubins.push((device, new.clone()));

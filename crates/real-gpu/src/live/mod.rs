@@ -42,8 +42,8 @@ struct Progress {
     /// The hits of this halt are yet to be reported.
     has_news: bool,
     owes_acknowledgement: bool,
-    /// An acknowledgement also discards events that came after the last was read. One was given while the device ran,
-    /// so it may have halted without our hearing of it.
+    /// The driver can halt without our hearing of it: an acknowledgement also discards events that came after the last
+    /// was read. So each quiet spell gets one look.
     may_have_missed_halt: bool,
     holds_failed_call: bool,
     is_attaching: bool,
@@ -51,6 +51,7 @@ struct Progress {
     has_used_gpu: bool,
     /// Some of the program's own code has been loaded.
     may_run_kernels: bool,
+    has_optimised_code: bool,
     /// The driver tells of each launch; at first it does.
     is_quiet: bool,
     /// It ran while the driver told of no launches, so unknown ones may be queued.
@@ -235,6 +236,9 @@ impl Hardware<Live> {
                     self.source
                         .queue
                         .extend((!self.source.progress.has_used_gpu).then(|| Event::Notice(unseen.into())));
+                    let unsure = "under a debugger, the driver loses a fault at the very end of a kernel built without -G; `warpstep run` does not";
+                    let may_hide_fault = self.source.progress.has_optimised_code && exit == Exit::Code(0);
+                    self.source.queue.extend(may_hide_fault.then(|| Event::Notice(unsure.into())));
                     self.source.queue.push_back(Event::Exited(exit));
                 }
                 Response::Idle if self.source.progress.may_have_missed_halt => {
@@ -255,7 +259,7 @@ impl Hardware<Live> {
         live.progress.has_missed_launches |= is_quiet && live.progress.has_used_gpu;
         if std::mem::take(&mut live.progress.owes_acknowledgement) {
             live.api.call(call!(acknowledgeSyncEvents()))?;
-            live.progress.may_have_missed_halt |= !live.progress.is_halted && live.progress.may_run_kernels;
+            live.progress.may_have_missed_halt = live.progress.may_run_kernels;
         }
         if std::mem::take(&mut live.progress.is_halted) {
             for device in live.devices_in_use() {
