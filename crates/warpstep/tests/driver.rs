@@ -1,0 +1,137 @@
+//! The real GPU's client, as far as it can be tried without one.
+
+mod support;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::rc::Rc;
+use support::{WARPSTEP, program, root, text};
+use warpstep_engine::data::{BreakpointRequest, Kind, Location, Motion, Reason};
+use warpstep_engine::{Session, Target};
+use warpstep_real_gpu::{Argument, Port, Replay, Reply, Request, Response, Slot};
+
+#[test]
+fn doctor_explains_each_refusal() {
+    let directory = tempfile::tempdir().unwrap();
+    let doctor = |version: &str, status: &str| {
+        let mut command = Command::new(&*WARPSTEP);
+        command.arg("doctor").env("LD_LIBRARY_PATH", directory.path()).env("VERSION", version).env("STATUS", status);
+        text(&command.output().unwrap()).lines().find(|line| line.starts_with("real GPU")).unwrap().to_string()
+    };
+    let library = directory.path().join("libcuda.so.1");
+    std::fs::write(&library, "not a library").unwrap();
+    assert!(doctor("", "").contains("no NVIDIA driver is installed"));
+
+    std::fs::copy(program("tests/programs/fake_driver.cpp", "-shared -Xcompiler -fPIC -cudart none"), library).unwrap();
+    for (version, status, expected) in [
+        ("13.0.163", "0", "ready, with version 13.0.163"),
+        ("13.9.200", "0", "ready, with version 13.2.172"),
+        ("12.4.143", "0", "version 12.4 of the Debugger API, and warpstep supports 12.5 to 13.x; install driver 555"),
+        ("14.0.210", "0", "version 14.0 of the Debugger API, and warpstep supports 12.5 to 13.x; update warpstep"),
+        ("13.0.163", "0x14", "libcudadebugger.so.1"),
+        ("13.0.163", "0x18", "drives a display"),
+        ("13.0.163", "0x20", "reboot"),
+        ("13.0.163", "0x27", "sees no GPU"),
+        ("13.0.163", "0x2e", "MPS"),
+        ("13.0.163", "0x77", "CUDBGResult 0x77"),
+    ] {
+        let line = doctor(version, status);
+        assert!(line.contains(expected), "{line}");
+    }
+}
+
+#[test]
+fn our_structures_and_slots_agree_with_the_headers() {
+    let Some(headers) = std::env::var_os("WARPSTEP_TEST_DEBUGGER_HEADERS") else {
+        return eprintln!(
+            "skipped: WARPSTEP_TEST_DEBUGGER_HEADERS does not name the include directory of cuda-gdb 13.2"
+        );
+    };
+    let source = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();
+    let includes = "#include <cstddef>\n#include <cudadebugger.h>\n#include <cudacoredump.h>\n";
+    std::fs::write(&source, format!("{includes}{}", warpstep_real_gpu::assertions())).unwrap();
+    let output = Command::new("g++")
+        .args(["-std=c++17", "-fsyntax-only", "-I"])
+        .arg(headers)
+        .arg(source.path())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", text(&output));
+}
+
+/// Shows a transcript's one device as device 1, beside a device 0 that has a context and no work.
+struct TwoDevices {
+    transcript: Replay,
+    has_announced: bool,
+    idle_calls: Rc<RefCell<BTreeSet<String>>>,
+}
+
+impl TwoDevices {
+    fn answer(&mut self, mut request: Request) -> Response {
+        let words = |words: &[u32]| {
+            let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+            Response::Reply(Reply { status: 0, outputs: vec![bytes.into()] })
+        };
+        let (Request::Call(call) | Request::Step(call)) = &mut request else {
+            return self.transcript.exchange(vec![request]).unwrap().remove(0);
+        };
+        let (slot, name) = (call.slot, format!("{:?}", call.slot));
+        let has_device =
+            !matches!(slot, Slot::getNextEvent | Slot::setKernelLaunchNotificationMode | Slot::readGlobalMemory);
+        match (slot, call.arguments.first_mut().filter(|_| has_device)) {
+            (Slot::getNumDevices, _) => return words(&[2]),
+            (Slot::getNextEvent, _) if !std::mem::replace(&mut self.has_announced, true) => {
+                return words(&[7, 0, 0, 1]);
+            }
+            (_, Some(Argument::Value(0))) if !name.starts_with("get") || slot == Slot::getDeviceInfo => {
+                self.idle_calls.borrow_mut().insert(name);
+                // For `getDeviceInfo`: a header of 8 bytes, with no SM.
+                return Response::Reply(Reply { status: 0, outputs: vec![vec![].into(), vec![8].into()] });
+            }
+            (_, Some(device)) => *device = Argument::Value(0),
+            _ => {}
+        }
+        let mut response = self.transcript.exchange(vec![request]).unwrap().remove(0);
+        // Each event that we read, but for a halt, begins with its device.
+        if let (Slot::getNextEvent, Response::Reply(Reply { status: 0, outputs })) = (slot, &mut response)
+            && outputs[0].len() > 8
+        {
+            outputs[0][4] = 1;
+        }
+        response
+    }
+}
+
+impl Port for TwoDevices {
+    fn exchange(&mut self, requests: Vec<Request>) -> warpstep_real_gpu::Result<Vec<Response>> {
+        Ok(requests.into_iter().map(|request| self.answer(request)).collect())
+    }
+}
+
+#[test]
+fn a_kernel_on_the_second_device_is_debugged() {
+    let idle_calls = Rc::<RefCell<BTreeSet<_>>>::default();
+    let calls = idle_calls.clone();
+    let connect = Box::new(move |_, _| {
+        let transcript = Replay::open(&root().join("tests/hardware/transcripts/needle-1-2.api")).unwrap();
+        Ok(warpstep_real_gpu::debug(
+            Box::new(TwoDevices { transcript, has_announced: false, idle_calls: calls.clone() }),
+            false,
+        ))
+    });
+    let target = Target { kind: Kind::Launched, executable: "".into(), connect, nvdisasm: None, compiles_up_to: None };
+    let mut session = Session::new(target, true, Box::new(drop));
+    let location = Location::Line { file: Some("needle.cu".into()), number: 12 };
+    session
+        .add_breakpoint(BreakpointRequest { location, condition: Some("y < 0".into()), is_temporary: false, log: None })
+        .unwrap();
+
+    let focus = session.start(None).unwrap().new_focus.unwrap();
+    assert_eq!((focus.launch.device, focus.lane.warp.device, session.devices().unwrap().len()), (1, 1, 2));
+    assert_eq!(session.evaluate("y", None).unwrap(), "-9");
+    session.execute("y = 3").unwrap();
+    assert!(matches!(session.proceed(Motion::Continue).unwrap().reason, Reason::Exited { .. }));
+    // The other device is halted and resumed too, and gets no breakpoint.
+    assert_eq!(Vec::from_iter(idle_calls.take()), ["getDeviceInfo", "resumeDevice", "suspendDevice"]);
+}
