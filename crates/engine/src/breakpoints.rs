@@ -230,6 +230,13 @@ impl Session {
         let mut counted_for = None;
         for entry in self.breakpoints.all.values_mut().filter(|entry| entry.state.is_enabled) {
             let Some(site) = entry.sites.iter().find(|site| site.place.pc == hit.pc) else { continue };
+            if site
+                .condition
+                .as_ref()
+                .is_some_and(|condition| condition.rules_out_block(reader(first(hit.lanes).index as usize)))
+            {
+                continue;
+            }
             let (number, is_plain) = (entry.state.number, entry.is_plain());
             let mut holds = |&index: &usize| {
                 site.condition.as_ref().map_or(Ok(true), |condition| condition.is_true(reader(index))).unwrap_or_else(|error| {

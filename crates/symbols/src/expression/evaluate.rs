@@ -76,6 +76,22 @@ impl Node {
         }
     }
 
+    fn is_same_in_block(&self) -> bool {
+        match self {
+            Node::Value(object) => matches!(object.place, Place::Bits(_)),
+            Node::Axis(builtin, _) => *builtin != Builtin::ThreadIndex,
+            Node::Binary(operator, operands) => *operator != "[" && operands.iter().all(Node::is_same_in_block),
+            _ => false,
+        }
+    }
+
+    pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
+        match self {
+            Node::Binary("&&", operands) if !self.is_same_in_block() => operands[0].rules_out_block(reader),
+            _ => self.is_same_in_block() && self.scalar(reader).is_ok_and(|value| !value.is_true()),
+        }
+    }
+
     pub fn scalar(&self, reader: Reader<'_>) -> Result<Scalar> {
         reader.scalar(&self.operand(reader)?)
     }

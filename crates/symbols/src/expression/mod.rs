@@ -82,6 +82,11 @@ impl Expression {
         Ok(self.0.scalar(reader)?.is_true())
     }
 
+    /// Whether it is false for this thread's whole block, because of a test on `blockIdx` with which it begins.
+    pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
+        self.0.rules_out_block(reader)
+    }
+
     pub fn is_assignment(&self) -> bool {
         matches!(&self.0, Node::Binary(operator, _) if operators::assigned_operation(operator).is_some())
     }
