@@ -37,7 +37,7 @@ pub(crate) fn tidy(path: &str) -> String {
 
 /// Whether `wanted`, as a user typed it, names the file at `path`.
 pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
-    let real = |path| std::fs::canonicalize(path).ok();
+    let real = |path| std::fs::canonicalize(locate(path)).ok();
     Path::new(path).ends_with(tidy(wanted))
         || (wanted.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
 }

@@ -64,6 +64,7 @@ fn our_structures_and_slots_agree_with_the_headers() {
 struct TwoDevices {
     transcript: Replay,
     has_announced: bool,
+    held_back: Option<Response>,
     idle_calls: Rc<RefCell<BTreeSet<String>>>,
 }
 
@@ -81,9 +82,7 @@ impl TwoDevices {
             !matches!(slot, Slot::getNextEvent | Slot::setKernelLaunchNotificationMode | Slot::readGlobalMemory);
         match (slot, call.arguments.first_mut().filter(|_| has_device)) {
             (Slot::getNumDevices, _) => return words(&[2]),
-            (Slot::getNextEvent, _) if !std::mem::replace(&mut self.has_announced, true) => {
-                return words(&[7, 0, 0, 1]);
-            }
+            (Slot::getNextEvent, _) if let Some(event) = self.held_back.take() => return event,
             (_, Some(Argument::Value(0))) if !name.starts_with("get") || slot == Slot::getDeviceInfo => {
                 self.idle_calls.borrow_mut().insert(name);
                 // For `getDeviceInfo`: a header of 8 bytes, with no SM.
@@ -98,6 +97,11 @@ impl TwoDevices {
             && outputs[0].len() > 8
         {
             outputs[0][4] = 1;
+            if !std::mem::replace(&mut self.has_announced, true) {
+                self.held_back = Some(response);
+                // A context is created on device 0.
+                return words(&[7, 0, 0, 1]);
+            }
         }
         response
     }
@@ -116,7 +120,7 @@ fn a_kernel_on_the_second_device_is_debugged() {
     let connect = Box::new(move |_, _| {
         let transcript = Replay::open(&root().join("tests/hardware/transcripts/needle-1-2.api")).unwrap();
         Ok(warpstep_real_gpu::debug(
-            Box::new(TwoDevices { transcript, has_announced: false, idle_calls: calls.clone() }),
+            Box::new(TwoDevices { transcript, has_announced: false, held_back: None, idle_calls: calls.clone() }),
             false,
         ))
     });
