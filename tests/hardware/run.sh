@@ -8,9 +8,9 @@ mkdir -p scratch/transcripts
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 status=0
 if [ "${1:-tests}" = tests ]; then
-    bin/variables --ignored --nocapture &
-    bin/cases --test-threads 3 --skip 'virtual ' --skip tutorial || status=1
-    wait $! || status=1
+    # One at a time: with several debuggers on one GPU, a kernel that touches managed memory can stall.
+    bin/cases --test-threads 1 --skip 'virtual ' --skip tutorial || status=1
+    bin/variables --test-threads 1 --ignored --nocapture || status=1
 fi
 if [ "${1:-bench}" = bench ]; then
     python3 bench/hardware.py bin/warpstep || status=1

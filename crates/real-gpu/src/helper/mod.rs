@@ -4,6 +4,7 @@
 //! and so that someone is left to detach from a program if warpstep is killed.
 
 mod attach;
+mod cores;
 mod inject;
 mod library;
 mod start;
@@ -15,6 +16,7 @@ use crate::layout::WarpState;
 use crate::port::{Argument, Call, Reply};
 use crate::{Error, Result};
 use attach::Attachment;
+use cores::Cores;
 use library::Table;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -66,6 +68,7 @@ extern "C" fn wake(_: *mut std::ffi::c_void) {
 struct Server {
     table: Table,
     driver: Driver,
+    cores: Cores,
     attachment: Option<Attachment>,
     /// By device and address.
     breakpoints: BTreeSet<(u64, u64)>,
@@ -76,15 +79,12 @@ struct Server {
 pub fn serve_as_helper() -> Result {
     let orders = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let _ = ANSWERS.set(Mutex::new(orders.try_clone()?));
-    // Each call is a round trip to a thread of the library, which takes half as long within one core.
-    let mut core = rustix::thread::CpuSet::new();
-    core.set(rustix::thread::sched_getcpu());
-    let _ = rustix::thread::sched_setaffinity(None, &core);
 
     let opened = start::open();
     answer(Answer::Opened(opened.clone().map(|(_, driver)| driver)));
     let Ok((table, driver)) = opened else { return Ok(()) };
-    let mut server = Server { table, driver, attachment: None, breakpoints: BTreeSet::new(), step: None };
+    let mut server =
+        Server { table, driver, attachment: None, breakpoints: BTreeSet::new(), step: None, cores: Cores::default() };
     while let Ok(order) = wire::read(&orders) {
         server.obey(order);
     }
@@ -95,7 +95,14 @@ impl Server {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Start(pid) => answer(Answer::Started(self.start(pid))),
-            Order::Calls(calls) => answer(Answer::Replies(calls.iter().map(|call| self.call(call)).collect())),
+            Order::Calls(calls) => {
+                match calls.first().map(|call| call.slot) {
+                    Some(Slot::readRegister) if calls.len() > 1 => self.cores.narrow(),
+                    Some(Slot::resumeDevice) => self.cores.widen(),
+                    _ => {}
+                }
+                answer(Answer::Replies(calls.iter().map(|call| self.call(call)).collect()))
+            }
             Order::Step(call) => {
                 let (table, own) = (self.table, call.clone());
                 self.step = Some((call, std::thread::spawn(move || answer(Answer::Stepped(table.call(&own))))));
