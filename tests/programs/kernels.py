@@ -51,11 +51,9 @@ def with_triton():
 def with_torch():
     import torch
 
-    class Wild:
-        __cuda_array_interface__ = {"shape": (1 << 28,), "typestr": "<f4", "version": 2}
-
-    small, wild = torch.ones(4, device="cuda"), Wild()
-    wild.__cuda_array_interface__["data"] = (small.data_ptr(), False)
+    small = torch.ones(4, device="cuda")
+    too_large = {"shape": (1 << 28,), "typestr": "<f4", "version": 2, "data": (small.data_ptr(), False)}
+    wild = type("Wild", (), {"__cuda_array_interface__": too_large})()
     return torch.as_tensor(wild, device="cuda").sum().item()
 
 

@@ -57,10 +57,12 @@ impl Session {
             return refuse("SASS needs nvdisasm: put it on the PATH, or run `warpstep doctor --install-toolkit`.");
         };
         let (entry, mut known) = (Pc(cubin.functions[function].address), self.code.sass.borrow_mut());
-        if !known.contains_key(&entry) {
-            known
-                .insert(entry, cubin.disassemble(function, nvdisasm).map_err(|error| Error(error.to_string()))?.into());
+        if let Some(text) = known.get(&entry) {
+            return Ok(text.clone());
         }
-        Ok(known[&entry].clone())
+        let text: Rc<[String]> =
+            cubin.disassemble(function, nvdisasm).map_err(|error| Error(error.to_string()))?.into();
+        known.insert(entry, text.clone());
+        Ok(text)
     }
 }

@@ -108,7 +108,7 @@ impl Hardware<Live> {
         for sm in sms.clone().filter(|&sm| is_active(sm) && has_bit(masks[UPDATED], sm) != Some(false)) {
             let SmInfo { valid, broken, flags } = layout::read(answer.take(sizes.sm.size)?);
             let updated = answer.attributes(flags, sizes.sm)?[UPDATED].map_or(u64::MAX, layout::read);
-            slots(!valid).for_each(|slot| drop(self.warps.remove(&WarpId { device, sm, slot })));
+            slots(!valid).for_each(|slot| _ = self.warps.remove(&WarpId { device, sm, slot }));
             for slot in slots(valid) {
                 let state = self.warps.entry(WarpId { device, sm, slot }).or_default();
                 state.is_broken = broken >> slot & 1 == 1;

@@ -160,7 +160,7 @@ impl Hardware<Live> {
             _ => None,
         };
         self.source.plant(traps)?;
-        if run.map_or(Ok(false), |run| self.run_warps(run))? == false {
+        if !run.map_or(Ok(false), |run| self.run_warps(run))? {
             self.source.plant(&self.breakpoints() - &[(device, pc.0)].into())?;
             self.run_warps(single)?;
         }
@@ -171,7 +171,7 @@ impl Hardware<Live> {
         if matches!(control, Control::Barrier(_)) {
             let states = block.iter().map(|&slot| WarpId { device, sm, slot });
             if states.clone().all(|id| self.warps.get(&id).is_none_or(|state| state.active_pc() == Some(pc.plus(1)))) {
-                states.for_each(|id| drop(self.warps.entry(id).and_modify(|state| state.is_released = true)));
+                states.for_each(|id| _ = self.warps.entry(id).and_modify(|state| state.is_released = true));
             }
         }
         let has_run = moved.contains(&id) || moved.is_empty();
