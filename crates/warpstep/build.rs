@@ -1,4 +1,4 @@
-//! Builds the agent, which the binary carries inside it. Stable cargo cannot depend on a shared library as a file, so
+//! Builds the agent and the driver, which the binary carries inside it. Stable cargo cannot depend on a shared library as a file, so
 //! this runs cargo once more, in a target directory of its own.
 
 use std::env;
@@ -8,7 +8,7 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--release", "--package", "warpstep-agent", "--target", &target, "--target-dir"])
+        .args(["build", "--release", "--package", "warpstep-agent", "--package", "warpstep-driver", "--target", &target, "--target-dir"])
         .arg(&out)
         .args(["--config", "profile.release.panic='abort'"])
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
@@ -16,8 +16,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if !status.success() {
         return Err("the agent did not build".into());
     }
-    println!("cargo::rustc-env=WARPSTEP_AGENT={}", out.join(target).join("release/libwarpstep_agent.so").display());
-    for path in ["../agent", "../commands", "../../Cargo.lock"] {
+    println!("cargo::rustc-env=WARPSTEP_LIBRARIES={}", out.join(target).join("release").display());
+    for path in ["../agent", "../commands", "../driver", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={path}");
     }
     Ok(())

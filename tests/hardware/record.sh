@@ -1,17 +1,19 @@
 #!/bin/sh
 # Records what a real GPU answers, as the expected output of the cases named hardware-*. Needs a GPU and nvcc.
-# Usage: tests/hardware/record.sh [DIRECTORY]
+# Usage: tests/hardware/record.sh [DIRECTORY]. With DUMPS set to a directory, the results behind each hash go there.
 set -eu
 tests=$(dirname "$0")/..
 out=${1:-$tests/hardware}
 build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT
 
-for name in instructions language maths runtime faults; do
-    nvcc -O2 -arch=sm_90 "$tests/programs/$name.cu" -o "$build/$name"
+names="instructions language maths runtime matrix cooperation textures graphs"
+for name in $names faults; do
+    nvcc -O2 -arch=sm_90 --extended-lambda "$tests/programs/$name.cu" -o "$build/$name" &
 done
-for name in instructions language maths runtime; do
-    "$build/$name" >"$out/$name.txt"
+wait
+for name in $names; do
+    "$build/$name" ${DUMPS:+"$DUMPS/$name"} >"$out/$name.txt" || echo "$name failed" >&2
 done
 for fault in null misaligned shared assert stack raised trap; do
     echo $fault

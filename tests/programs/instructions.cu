@@ -35,6 +35,34 @@
     ROUNDED(F, "cvt", ".f32" from " r0," in) ROUNDED(F, "cvt", ".f64" from " x0," in) ROUNDED(F, "cvt", ".f16" from " h0," in)
 #define TO_INTEGER(F, from, in) INTEGRAL(F, ".s32" from " r0," in) INTEGRAL(F, ".u32" from " r0," in) INTEGRAL(F, ".s64" from " x0," in) \
     F("cvt.rzi.u64" from " x0," in) F("cvt.rzi.s16" from " h0," in) F("cvt.rzi.u16" from " h0," in)
+#define SMALL(F, to) F("cvt.rn.satfinite" to ".f32 h0,r1,r2") F("cvt.rn.satfinite.relu" to ".f32 h0,r1,r2") \
+    F("cvt.rn.satfinite" to ".f16x2 h0,r1") F("cvt.rn.f16x2" to " r0,h1") F("cvt.rn.relu.f16x2" to " r0,h1")
+#define PACKED(F, to) F("cvt.pack.sat" to ".s32.b32" R4)
+#define VIDEO(F, op, mode) F(op ".s32.s32.s32" mode R3) F(op ".u32.u32.s32.sat" mode R3) F(op ".s32.u32.s32.sat" mode ".add r0,r1.b1,r2.h1,r3") \
+    F(op ".u32.s32.u32" mode ".max r0,r1.h0,r2.b3,r3") F(op ".s32.s32.s32" mode ".min" R4) F(op ".s32.s32.u32.sat" mode " r0.b2,r1.b0,r2.b1,r3") \
+    F(op ".u32.u32.u32.sat" mode " r0.h1,r1.h0,r2,r3")
+#define SHIFTED(F, op) F(op ".u32.u32.u32.clamp" R3) F(op ".s32.s32.u32.sat.wrap" R3) F(op ".u32.s32.u32.wrap.add r0,r1.h1,r2.b0,r3")
+#define LANES(F, op) F(op "2.s32.s32.s32" R4) F(op "2.u32.u32.s32.sat" R4) F(op "2.s32.s32.u32.sat r0.h1,r1.h02,r2.h31,r3") F(op "2.s32.s32.s32.add" R4) \
+    F(op "4.u32.u32.u32" R4) F(op "4.s32.s32.s32.sat" R4) F(op "4.u32.s32.u32.sat r0.b20,r1.b0527,r2.b3316,r3") F(op "4.u32.u32.u32.add r0.b310,r1,r2,r3")
+#define MORE_FORMS(F) \
+    SMALL(F, ".e4m3x2") SMALL(F, ".e5m2x2") F("cvt.rna.tf32.f32" R2) F("cvt.rn.tf32.f32" R2) F("cvt.rz.relu.tf32.f32" R2) F("cvt.rna.satfinite.tf32.f32" R2) \
+    F("cvt.rn.satfinite.f16.f32 h0,r1") F("cvt.rz.satfinite.bf16.f32 h0,r1") F("cvt.rn.relu.satfinite.f16x2.f32" R3) F("cvt.rz.relu.bf16x2.f32" R3) \
+    F("cvt.rn.bf16.f16" H2) F("cvt.rn.f16.bf16" H2) F("cvt.f64.bf16 x0,h1") F("cvt.f64.f16 x0,h1") ROUNDED(F, "cvt", ".bf16.f64 h0,x1") \
+    ROUNDED(F, "cvt", ".bf16.s32 h0,r1") F("cvt.rn.bf16.u64 h0,x1") TO_INTEGER(F, ".bf16", "h1") INTEGRAL(F, ".bf16.bf16" H2) \
+    F("cvt.rzi.s8.f32" R2) F("cvt.rni.u8.f32" R2) F("cvt.rn.sat.f32.s32" R2) F("cvt.rn.sat.f16.f32 h0,r1") F("cvt.sat.f64.f64" X2) F("cvt.rn.ftz.f16.f32 h0,r1") \
+    F("cvt.pack.sat.u16.s32" R3) F("cvt.pack.sat.s16.s32" R3) PACKED(F, ".u8") PACKED(F, ".s8") PACKED(F, ".u4") PACKED(F, ".s4") PACKED(F, ".u2") PACKED(F, ".s2") \
+    F("prmt.b32.f4e" R4) F("prmt.b32.b4e" R4) F("prmt.b32.rc8" R4) F("prmt.b32.ecl" R4) F("prmt.b32.ecr" R4) F("prmt.b32.rc16" R4) \
+    F("bmsk.wrap.b32" R3) F("bmsk.clamp.b32" R3) F("szext.wrap.s32" R3) F("szext.clamp.s32" R3) F("szext.wrap.u32" R3) F("szext.clamp.u32" R3) \
+    F("lop3.or.b32 _|p0,r1,r2,r3,0x80,p1") F("lop3.and.b32 r0|p1,r1,r2,r3,0x28,p2; selp.b16 h0,1,0,p1") F("mad24.hi.sat.s32" R4) \
+    F("div.s16" H3) F("rem.u16" H3) F("neg.s16" H2) F("min.relu.s16x2" R3) F("max.s16x2" R3) F("add.u16x2" R3) F("mad.hi.cc.s64" X4 "; madc.lo.s64" X4) \
+    F("min.xorsign.abs.f32" R3) F("max.NaN.xorsign.abs.f32" R3) F("max.xorsign.abs.f16x2" R3) F("min.NaN.xorsign.abs.bf16" H3) F("max.ftz.NaN.f32" R3) \
+    F("fma.rn.relu.bf16x2" R4) F("fma.rn.ftz.relu.f16x2" R4) F("fma.rn.ftz.sat.f32" R4) F("sub.rn.sat.f16x2" R3) F("mad.rz.f64" X4) F("rcp.rn.ftz.f32" R2) \
+    F("setp.lt.f16x2 p1|p0,r1,r2") F("setp.geu.xor.bf16 p0,h1,h2,p3") F("set.lt.f16.f32 h0,r1,r2") F("set.ne.bf16.s32 h0,r1,r2") F("set.gt.s16.f16" H3) \
+    F(".reg .b128 q; mov.b128 q,{x1,x2}; mov.b128 {x3,x0},q") F(".reg .b8 b<4>; mov.b32 {b0,b1,b2,b3},r1; mov.b32 r0,{b2,b0,b3,b1}") \
+    VIDEO(F, "vadd", "") VIDEO(F, "vsub", "") VIDEO(F, "vabsdiff", "") VIDEO(F, "vmin", "") VIDEO(F, "vmax", "") SHIFTED(F, "vshl") SHIFTED(F, "vshr") \
+    F("vset.s32.u32.lt" R3) F("vset.u32.s32.ge.add r0,r1.b1,r2.h0,r3") F("vset.s32.s32.ne r0.b1,r1,r2,r3") \
+    LANES(F, "vadd") LANES(F, "vsub") LANES(F, "vavrg") LANES(F, "vabsdiff") LANES(F, "vmin") LANES(F, "vmax") \
+    F("vset2.s32.u32.lt" R4) F("vset2.u32.u32.ne.add" R4) F("vset4.s32.s32.ge" R4) F("vset4.u32.u32.eq.add r0.b21,r1.b0123,r2,r3")
 #define FORMS(F) \
     INTEGERS(F, "add", 3) INTEGERS(F, "sub", 3) INTEGERS(F, "mul.lo", 3) INTEGERS(F, "mul.hi", 3) INTEGERS(F, "mad.lo", 4) \
     INTEGERS(F, "mad.hi", 4) INTEGERS(F, "min", 3) INTEGERS(F, "max", 3) INTEGERS(F, "sad", 4) \
@@ -72,7 +100,8 @@
     INTEGRAL(F, ".f32.f32" R2) INTEGRAL(F, ".f64.f64" X2) INTEGRAL(F, ".f16.f16" H2) F("cvt.sat.f32.f32" R2) F("cvt.ftz.f32.f32" R2) \
     ROUNDED(F, "cvt", ".f32.f64 r0,x1") ROUNDED(F, "cvt", ".f16.f32 h0,r1") ROUNDED(F, "cvt", ".f16.f64 h0,x1") \
     F("cvt.rn.ftz.f32.f64 r0,x1") F("cvt.f64.f32 x0,r1") F("cvt.ftz.f64.f32 x0,r1") F("cvt.f32.f16 r0,h1") F("cvt.f32.bf16 r0,h1") \
-    F("cvt.rn.bf16.f32 h0,r1") F("cvt.rz.bf16.f32 h0,r1") F("cvt.rn.relu.f16.f32 h0,r1") F("cvt.rn.f16x2.f32" R3) F("cvt.rn.bf16x2.f32" R3)
+    F("cvt.rn.bf16.f32 h0,r1") F("cvt.rz.bf16.f32 h0,r1") F("cvt.rn.relu.f16.f32 h0,r1") F("cvt.rn.f16x2.f32" R3) F("cvt.rn.bf16x2.f32" R3) \
+    MORE_FORMS(F)
 
 #define NAME(text) text,
 const char *names[] = {FORMS(NAME)};
@@ -98,6 +127,7 @@ __global__ void apply(int form, const uint64_t *in, uint64_t *out) {
 uint64_t without_payloads(std::string form, uint64_t bits) {
     struct Format { const char *name; int width; uint64_t infinity; };
     size_t first = form.find(' ');
+    if (form.find("satfinite.e") < first || form.find("relu.e") < first) return bits;
     Format found{nullptr, 0, 0};
     const Format formats[] = {{".f16", 16, 0x7c00}, {".bf16", 16, 0x7f80}, {".f32", 32, 0x7f800000}, {".f64", 64, 0x7ffull << 52}};
     for (Format format : formats)

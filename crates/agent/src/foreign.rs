@@ -73,3 +73,29 @@ pub fn expose(arena: &Arena) -> io::Result<()> {
     map(arena::ALL.start, arena::HOST_VISIBLE.start, libc::PROT_NONE)?;
     map(arena::HOST_VISIBLE.start, arena::HOST_VISIBLE.end, libc::PROT_READ | libc::PROT_WRITE)
 }
+
+/// Puts other memory with the same contents under whole pages: a part of the arena, or else private memory. What
+/// another thread writes to them meanwhile is lost.
+pub fn move_pages(pages: std::ops::Range<u64>, to: Option<(&Arena, u64)>) -> io::Result<()> {
+    let size = (pages.end - pages.start) as usize;
+    let (flags, file, offset) = to.map_or((libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0), |(arena, address)| {
+        (libc::MAP_SHARED, arena.file().as_raw_fd(), (address - arena::ALL.start) as i64)
+    });
+    // SAFETY: the module's invariant; the pages hold the same bytes afterwards.
+    let is_moved = unsafe {
+        let new = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, file, offset);
+        new != libc::MAP_FAILED && {
+            copy(new as u64, pages.start, size as u64);
+            libc::mremap(new, size, size, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, pages.start) != libc::MAP_FAILED
+        }
+    };
+    if is_moved { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// The return addresses on this thread's stack, innermost first.
+pub fn callers() -> Vec<u64> {
+    let mut addresses = [std::ptr::null_mut(); 16];
+    // SAFETY: the length is the array's.
+    let count = unsafe { libc::backtrace(addresses.as_mut_ptr(), addresses.len() as c_int) };
+    addresses.iter().take(count as usize).map(|&address| address as u64).collect()
+}

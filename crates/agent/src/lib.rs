@@ -5,12 +5,15 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod api;
+mod compilers;
+mod driver;
 mod foreign;
 mod hardware;
 mod loader;
 mod patch;
 mod registry;
 mod runtime;
+mod stripped;
 
 /// Ends the program when it cannot go on under warpstep.
 fn give_up(message: &str) -> ! {

@@ -3,7 +3,7 @@
 //! Invariant: the loader's records are read only inside `dl_iterate_phdr`, which keeps them alive.
 #![allow(unsafe_code)]
 
-use crate::{api, give_up, patch};
+use crate::{api, compilers, give_up, patch, stripped};
 use object::{Object, ObjectSymbol, SymbolKind};
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::File;
@@ -14,11 +14,23 @@ use std::sync::Mutex;
 
 const REGISTER: &str = "__cudaRegisterFatBinary";
 
+const VENDOR_LIBRARIES: [&str; 9] = ["libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libcutensor", "libnccl", "libnpp"];
+
 pub struct Loaded {
     /// Empty for the executable.
     path: PathBuf,
     pub bias: u64,
     pub segments: Vec<Range<u64>>,
+}
+
+impl Loaded {
+    pub fn holds(&self, address: u64) -> bool {
+        self.segments.iter().any(|segment| segment.contains(&address))
+    }
+
+    pub fn name(&self) -> Option<String> {
+        Some(self.path.file_name()?.to_string_lossy().into_owned())
+    }
 }
 
 pub fn loaded_files() -> Vec<Loaded> {
@@ -89,33 +101,43 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
     // SAFETY: the process is already running this file, so it must not change in any case.
     let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
     let file = object::File::parse(&*bytes).ok()?;
-    let is_shared_runtime = path.file_name()?.as_bytes().starts_with(b"libcudart");
+    let is_named = |start: &str| loaded.name().is_some_and(|name| name.starts_with(start));
+    let shown = || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).display().to_string();
+    if is_named("libnvrtc.") || is_named("libnvJitLink.") {
+        let take_over = if is_named("libnvrtc.") { compilers::take_over_nvrtc } else { compilers::take_over_linker };
+        take_over(&file, loaded.bias).unwrap_or_else(|error| give_up(&format!("cannot redirect {}: {error}", shown())));
+        return None;
+    }
+    // These hold only machine code. Their first call to the driver gets them a message.
+    if VENDOR_LIBRARIES.iter().any(|name| is_named(name)) {
+        return None;
+    }
+    let is_shared_runtime = is_named("libcudart");
 
     let mut functions: Vec<(&str, u64)> = (if is_shared_runtime { file.dynamic_symbols() } else { file.symbols() })
         .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
         .filter_map(|symbol| Some((symbol.name().ok()?, symbol.address())))
         .collect();
-    let entries = if is_shared_runtime { &functions } else { static_runtime(&mut functions) };
-    let entries = entries.iter().filter(|(name, _)| is_entry_name(name));
-
-    let shown = || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).display().to_string();
-    if !entries.clone().any(|(name, _)| *name == REGISTER) {
+    let mut entries = if is_shared_runtime { &functions } else { static_runtime(&mut functions) }.to_vec();
+    entries.retain(|(name, _)| is_entry_name(name));
+    if !entries.iter().any(|(name, _)| *name == REGISTER) {
         let has_kernels = file.section_by_name(".nvFatBinSegment").is_some();
-        if has_kernels && !file.dynamic_symbols().any(|symbol| symbol.name() == Ok(REGISTER)) {
-            let message = format!(
-                "{} is stripped, so the CUDA runtime inside it cannot be found; \
+        if !has_kernels || file.dynamic_symbols().any(|symbol| symbol.name() == Ok(REGISTER)) {
+            return None;
+        }
+        entries = stripped::entries(&file).unwrap_or_default();
+        if entries.is_empty() {
+let message = format!(
+                "{} is stripped, and the CUDA runtime inside it cannot be found with certainty; \
                  use the unstripped file, strip with --strip-debug, or link with -cudart shared",
                 shown()
             );
             if is_executable {
                 give_up(&message);
             }
-            eprintln!("warpstep: {message}");
-        }
-        return None;
-    }
-    let is_cuda_12 = entries.clone().any(|(name, _)| *name == "cudaGetDeviceProperties_v2");
-    let jumps = entries.filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
+            eprintln!("warpstep: {message}"); return None; } }
+    let is_cuda_12 = entries.iter().any(|(name, _)| *name == "cudaGetDeviceProperties_v2");
+    let jumps = entries.iter().filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
         from: loaded.bias.wrapping_add(address),
         to: api::entry(name, is_cuda_12)
             .map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),

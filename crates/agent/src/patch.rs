@@ -6,7 +6,9 @@
 
 use crate::api;
 use std::ffi::CString;
+use std::collections::BTreeMap;
 use std::io;
+use std::sync::{Mutex, PoisonError};
 
 const PAGE: u64 = 4096;
 const TRAMPOLINE: u64 = 32;
@@ -64,6 +66,24 @@ fn trampoline(target: &Target) -> io::Result<Vec<u8>> {
             [&MOVE_TO_RDI[..], &name.to_le_bytes(), &JUMP_TO_NEXT_WORD, &report.to_le_bytes()].concat()
         }
     })
+}
+
+/// A function that reports this name as unsupported.
+pub fn reporter(name: &str) -> io::Result<usize> {
+    const ROOM: u64 = 1 << 20;
+    static MADE: Mutex<(u64, BTreeMap<String, u64>)> = Mutex::new((0, BTreeMap::new()));
+    let (start, made) = &mut *MADE.lock().unwrap_or_else(PoisonError::into_inner);
+    if *start == 0 {
+        *start = map_near(reporter as *const () as u64, ROOM)?;
+    }
+    let next = *start + made.len() as u64 * TRAMPOLINE;
+    if !made.contains_key(name) {
+        let code = trampoline(&Target::Unsupported(name.into()))?;
+        protect(next, next + TRAMPOLINE, libc::PROT_WRITE).and((next < *start + ROOM).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into()))?;
+        crate::foreign::copy(next, code.as_ptr() as u64, code.len() as u64);
+        protect(next, next + TRAMPOLINE, 0)?;
+    }
+    Ok(*made.entry(name.into()).or_insert(next) as usize)
 }
 
 /// Lets data be written that the loader may have made read-only.

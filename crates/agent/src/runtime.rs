@@ -4,7 +4,7 @@
 //! every run.
 
 use crate::registry::{self, Named};
-use crate::{foreign, give_up};
+use crate::{api, foreign, give_up};
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,9 +17,14 @@ use warpstep_commands::*;
 
 pub type Result<T = ()> = std::result::Result<T, Status>;
 
+/// Where nothing is mapped, so that no handle equals a host stub's address.
+const HANDLES: u64 = 0x2300_0000_0000;
+
 thread_local! {
     pub static CURRENT_DEVICE: Cell<u32> = const { Cell::new(0) };
-    pub static LAST_ERROR: Cell<Option<Status>> = const { Cell::new(None) };
+    /// Whether the driver API finds the current device's context current.
+pub static HAS_CONTEXT: Cell<bool> = const { Cell::new(false) };
+pub static LAST_ERROR: Cell<Option<Status>> = const { Cell::new(None) };
 }
 
 pub struct Runtime {
@@ -33,6 +38,12 @@ pub struct Runtime {
     pub streams: BTreeMap<u64, (u32, i32)>,
     /// Flags, by handle.
     pub events: BTreeMap<u64, u32>,
+    pub graphs: api::Graphs,
+    /// The mipmap levels of each CUDA array.
+    pub arrays: BTreeMap<u64, api::Array>,
+    pub registered: BTreeMap<u64, api::Registered>,
+    /// The device and the attributes of each memory pool.
+    pub pools: BTreeMap<u64, (u32, BTreeMap<i32, u64>)>,
     pub last_handle: u64,
     loaded_modules: BTreeSet<u32>,
     told: BTreeSet<String>,
@@ -50,8 +61,10 @@ pub struct Device {
     pub kernels: BTreeMap<u64, LoadedKernel>,
     /// Sizes by device address, of the variables that the program has asked about.
     pub variables: BTreeMap<u64, u64>,
-    instances: BTreeSet<u32>,
-}
+    /// The grid barrier of cooperative launches.
+pub workspace: Option<u64>,
+pub default_pool: Option<u64>,
+instances: BTreeSet<u32>, }
 
 pub struct LoadedKernel {
     pub module: u32,
@@ -76,7 +89,8 @@ pub fn call(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
 
 /// Like [`call`], for calls that fail once a kernel has failed on the current device.
 pub fn call_on_device(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
-    call(|runtime| runtime.device().failure.map_or_else(|| body(runtime), Err))
+    HAS_CONTEXT.set(true);
+call(|runtime| runtime.device().failure.map_or_else(|| body(runtime), Err))
 }
 
 pub fn report(result: Result) -> i32 {
@@ -111,7 +125,7 @@ impl Runtime {
             allocations: BTreeMap::new(),
             streams: BTreeMap::new(),
             events: BTreeMap::new(),
-            last_handle: 0x1000,
+            graphs: Default::default(), arrays: BTreeMap::new(), registered: BTreeMap::new(), pools: BTreeMap::new(), last_handle: HANDLES,
             loaded_modules: BTreeSet::new(),
             told: BTreeSet::new(),
         })
@@ -132,11 +146,19 @@ impl Runtime {
 
     /// Tells the user, once, that `what` is beyond the virtual GPU.
     pub fn unsupported(&mut self, what: &str) -> Status {
-        if self.told.insert(what.into()) {
-            let text = format!("the virtual GPU does not support {what}; the program gets cudaErrorNotSupported");
+        self.tell(format!("the virtual GPU does not support {what}; the program gets cudaErrorNotSupported"));
+        Status::NotSupported
+    }
+
+    pub fn tell(&mut self, text: String) {
+        if self.told.insert(text.clone()) {
             self.send(Request::Notice(text));
         }
-        Status::NotSupported
+    }
+
+    pub fn new_handle(&mut self) -> u64 {
+        self.last_handle += 16;
+        self.last_handle
     }
 
     pub fn device(&mut self) -> &mut Device {
@@ -158,9 +180,9 @@ impl Runtime {
     }
 
     /// Loads the module on the current device, whose number it returns.
-    fn instantiate(&mut self, module: u32) -> u32 {
+    pub fn instantiate(&mut self, module: u32) -> u32 {
         if self.loaded_modules.insert(module) {
-            let fatbins = registry::fatbins(module).into_iter().map(Into::into).collect();
+            let fatbins = registry::images(module).into_iter().map(Into::into).collect();
             self.command(Command::LoadModule { module, fatbins });
         }
         let device = CURRENT_DEVICE.get();
@@ -175,7 +197,11 @@ impl Runtime {
             let Named { module, name } =
                 registry::registry().kernels.get(&stub).ok_or(Status::InvalidResourceHandle)?.clone();
             let device = self.instantiate(module);
-            let kernel = self.ask::<Result<Kernel>>(Question::Kernel { module, device, name })?;
+            let kernel = self.ask::<Result<Kernel>>(Question::Kernel { module, device, name: name.clone() });
+            if let Err(Status::InvalidDeviceFunction) = kernel {
+                self.send(Request::CannotRun(format!("the program holds no PTX for the kernel {name}")));
+            }
+            let kernel = kernel?;
             let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(kernel.static_shared);
             self.device().kernels.insert(stub, LoadedKernel { module, kernel, max_dynamic_shared });
         }

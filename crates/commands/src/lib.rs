@@ -10,6 +10,7 @@ mod hardware;
 mod heap;
 pub mod limits;
 mod status;
+pub mod texture;
 pub mod wire;
 
 pub use hardware::*;
@@ -27,7 +28,7 @@ pub type Log = Vec<Command>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// Several fat binaries are the objects of one separately compiled program.
+    /// Each is a fat binary, a cubin or PTX text. Several are the objects of one separately compiled program.
     LoadModule {
         module: u32,
         fatbins: Vec<ByteBuf>,
@@ -53,10 +54,12 @@ pub enum Command {
         from: Rows,
     },
     Fill {
-        to: Rows,
-        value: u8,
-    },
+        to: Rows, value: u8, },
+/// Like `Fill`, with a value of several bytes.
+Repeat { to: Rows, pattern: ByteBuf },
     Launch(Launch),
+    /// Makes a texture or surface object, or without a description destroys it.
+    SetTexture { handle: u64, texture: Option<Box<texture::Texture>> },
     SetStackLimit {
         device: u32,
         bytes: u64,
@@ -122,8 +125,11 @@ pub struct Launch {
     pub kernel: u32,
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    pub dynamic_shared: u32,
-    pub arguments: ByteBuf,
+    /// The blocks of a cluster, if the launch or the kernel names them.
+    pub cluster: Option<[u32; 3]>,
+    /// For a cooperative launch, the address of its grid barrier; otherwise 0.
+    pub workspace: u64,
+    pub dynamic_shared: u32, pub arguments: ByteBuf,
 }
 
 /// What the agent sends. Requests are served in order, so an answer means that all before it is done.
@@ -136,6 +142,8 @@ pub enum Request {
     DestroyEvent(u64),
     /// For the user.
     Notice(String),
+/// A notice that some of the program's kernels will not run.
+CannotRun(String),
     Ask(Question),
 }
 
@@ -147,7 +155,9 @@ pub enum Question {
     Kernel { module: u32, device: u32, name: String },
     /// Answered by `Result<Rows, Status>`.
     Variable { module: u32, device: u32, name: String },
-    /// Answered by [`Outcome`].
+    /// Answered by `Result<(), Status>`: whether the module loaded.
+Module { module: u32, device: u32 },
+/// Answered by [`Outcome`].
     Synchronize,
     /// Answered by `Option<f32>`: the milliseconds between two recorded events.
     Elapsed(u64, u64),
@@ -167,6 +177,7 @@ pub struct Kernel {
     pub static_shared: u64,
     pub local: u64,
     pub max_threads: u32,
+pub cluster: Option<[u32; 3]>,
     pub arch: u32,
 }
 

@@ -15,6 +15,7 @@ pub const SHARED_PER_BLOCK: u64 = 48 << 10;
 pub const SHARED_PER_BLOCK_OPT_IN: u64 = 227 << 10;
 /// Where a block's shared variables begin; hardware keeps what lies below for itself.
 pub const SHARED_RESERVED: u64 = 1 << 10;
+pub const BLOCKS_PER_CLUSTER: u32 = 16;
 pub const LOCAL_PER_THREAD: u64 = 512 << 10;
 pub const DEFAULT_STACK: u64 = 1 << 10;
 pub const DEFAULT_HEAP: u64 = 8 << 20;
@@ -23,4 +24,9 @@ pub const DEFAULT_HEAP: u64 = 8 << 20;
 pub fn blocks_per_sm(threads: u32, shared: u64) -> u32 {
     let by_shared = SHARED_PER_SM / shared.saturating_add(SHARED_RESERVED);
     (THREADS_PER_SM / threads.max(1).next_multiple_of(32)).min(BLOCKS_PER_SM).min(by_shared as u32)
+}
+
+pub fn is_cluster_of(cluster: [u32; 3], grid: [u32; 3]) -> bool {
+    cluster.iter().zip(grid).all(|(&part, whole)| part > 0 && whole.is_multiple_of(part))
+        && cluster.into_iter().fold(1, u32::saturating_mul) <= BLOCKS_PER_CLUSTER
 }

@@ -20,22 +20,25 @@ use warpstep_gpu::Exit;
 pub struct Program {
     child: Child,
     pub listener: UnixListener,
-    /// The program and its children load the agent from this descriptor.
-    _agent: File,
+    /// The program and its children load our libraries from these descriptors.
+_libraries: Vec<File>,
 }
 
 impl Program {
     /// Under a debugger the program ignores Ctrl-C, which is meant for us.
-    pub fn start(mut command: Command, agent_library: &[u8], is_debugged: bool) -> io::Result<Program> {
-        let mut agent = File::from(memfd_create("warpstep-agent", MemfdFlags::CLOEXEC)?);
-        agent.write_all(agent_library)?;
-        let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
+    pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
+let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
 
         // Ours goes last, because a sanitizer's runtime insists on being first.
         let mut preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-        preload.push(format!(" /proc/{}/fd/{}", std::process::id(), agent.as_raw_fd()));
+        let mut files = Vec::new();
+        for library in libraries {
+            let file = files.push_mut(File::from(memfd_create("warpstep-library", MemfdFlags::CLOEXEC)?));
+            file.write_all(library)?;
+            preload.push(format!(" /proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        }
         command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, name);
         let prepare = move || {
             if is_debugged {
@@ -46,7 +49,7 @@ impl Program {
         };
         // SAFETY: the module's invariant.
         let child = unsafe { command.pre_exec(prepare) }.spawn()?;
-        Ok(Program { child, listener, _agent: agent })
+        Ok(Program { child, listener, _libraries: files })
     }
 
     /// A newly connected process and its id. Anyone can reach an abstract socket, so other users are turned away.

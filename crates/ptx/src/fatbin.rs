@@ -89,11 +89,28 @@ fn best_ptx(fatbin: &[u8]) -> Result<Entry<'_>, Error> {
         .ok_or(Error::NoPtx { arch })
 }
 
-/// The PTX text that suits the virtual GPU best.
-pub fn ptx(fatbin: &[u8]) -> Result<String, Error> {
-    let mut text = best_ptx(fatbin)?.contents()?;
-    text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
-    Ok(String::from_utf8_lossy(&text).into_owned())
+/// The PTX that suits the virtual GPU best, from a fat binary, a cubin that carries it, or plain text.
+pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+    if image.starts_with(&object::elf::ELFMAG) {
+        return carried_ptx(image);
+    }
+    if str::from_utf8(image).is_ok_and(|text| text.contains(".version")) {
+        return Ok(vec![text(image)]);
+    }
+    match best_ptx(image) {
+        Err(Error::NoPtx { arch }) => cubin(image)?.and_then(|cubin| carried_ptx(&cubin).ok()).ok_or(Error::NoPtx { arch }),
+        entry => Ok(vec![text(&entry?.contents()?)]),
+    }
+}
+
+/// A cubin built with `-G` or `-lineinfo` holds its PTX, without the lines and variables, and with NUL for newline.
+fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
+    use object::{Object, ObjectSection};
+    let file = object::File::parse(cubin).map_err(|_| Error::Damaged("damaged (a cubin is not valid ELF)"))?;
+    let sections = file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
+    let texts: Vec<_> = sections.filter_map(|section| Some(String::from_utf8_lossy(section.data().ok()?).replace('\0', "\n"))).collect();
+    if texts.is_empty() { Err(Error::NoPtx { arch: PREFERRED_ARCH }) } else { Ok(texts) }
 }
 
 /// The machine code for the newest architecture, if there is any.
@@ -142,8 +159,8 @@ mod tests {
     #[test]
     fn takes_the_newest_ptx_up_to_sm_90() {
         let all = [(1, 100, "newer\0"), (1, 75, "old\0"), (2, 90, "cubin"), (1, 80, "best\0\0")];
-        assert_eq!(ptx(&fatbin(&all)).unwrap(), "best");
-        assert_eq!(ptx(&fatbin(&all[..1])).unwrap(), "newer");
+        assert_eq!(ptx(&fatbin(&all)).unwrap(), ["best"]);
+        assert_eq!(ptx(&fatbin(&all[..1])).unwrap(), ["newer"]);
         assert_eq!(ptx(&fatbin(&all[2..3])), Err(Error::NoPtx { arch: 90 }));
     }
 

@@ -8,7 +8,7 @@ impl Module {
         // One object without PTX does not spoil the others: a call into it is reported by name.
         let any_ptx = results.iter().any(Result::is_ok);
         let texts = results.into_iter().filter(|result| !(any_ptx && matches!(result, Err(Error::NoPtx { .. }))));
-        Module::link(texts.collect::<Result<Vec<_>, _>>()?)
+        Module::link(texts.collect::<Result<Vec<_>, _>>()?.into_iter().flatten())
     }
 
     pub fn link(texts: impl IntoIterator<Item = String>) -> Result<Module, Error> {

@@ -147,13 +147,15 @@ impl Parser<'_> {
                 }
                 _ => break,
             };
-            let mut product = 1u64;
+            let mut numbers = Vec::new();
             while let Token::Number(_) = self.lexer.token {
-                product = product.saturating_mul(self.lexer.integer()?);
+                numbers.push(self.lexer.integer()?);
                 self.lexer.eat(b',');
             }
             if directive.ends_with("ntid") {
-                function.max_threads = Some(product);
+                function.max_threads = Some(numbers.into_iter().fold(1, u64::saturating_mul));
+            } else if directive == "reqnctapercluster" {
+                function.cluster = Some([0, 1, 2].map(|axis| numbers.get(axis).map_or(1, |&count| count as u32)));
             }
         }
         if !self.lexer.eat(b'{') {

@@ -162,7 +162,7 @@ impl Process {
             output = Some(caught.reopen()?);
         }
         // The program waits for its debugger, and this order is half a second faster than the other.
-        let program = Program::start(command, agent_library, true)?;
+        let program = Program::start(command, &[agent_library], true)?;
         helper.start(None)?;
         Ok(Process {
             pid: program.id(),

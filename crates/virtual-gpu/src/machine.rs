@@ -1,4 +1,5 @@
-//! The GPU as a function of its commands: give a fresh machine the same log, and it reaches the same state.
+//! The GPU as a function of its commands: give a fresh machine with one thread the same log, and it reaches the same
+//! state.
 
 use crate::exec::{Grid, Kernel, Stop, World};
 use crate::instance::Instance;
@@ -35,6 +36,8 @@ pub struct Machine {
     pub(crate) tracked: Tracked,
     pub(crate) is_debugged: bool,
     pub(crate) host_is_idle: bool,
+/// How many threads run blocks. With more than one, the order of blocks varies from run to run.
+pub threads: usize,
     pub observer: Option<Box<dyn Observer>>,
     /// Set this to keep the log.
     pub log: Option<Log>,
@@ -87,7 +90,7 @@ impl Machine {
             outcome: Outcome::default(),
             tracked: Tracked::default(),
             is_debugged: false,
-            host_is_idle: false,
+            host_is_idle: false, threads: 1,
             observer: None,
             log: None,
             code_base,
@@ -154,7 +157,21 @@ impl Machine {
                 in_arena(to)?.starts().for_each(|row| arena.discard(row, to.width))
             }
             Command::Fill { to, value } => in_arena(to)?.starts().for_each(|row| arena.fill(row, to.width, value)),
+            Command::Repeat { to, pattern } => {
+                let chunk = pattern.repeat(1024);
+                for row in in_arena(to)?.starts() {
+                    for at in (0..to.width).step_by(chunk.len().max(1)) {
+                        arena.write(row + at, &chunk[..chunk.len().min((to.width - at) as usize)]);
+                    }
+                }
+            }
             Command::Launch(launch) => self.launch(launch)?,
+            Command::SetTexture { handle, texture } => {
+                if texture.as_ref().is_some_and(|texture| !texture.is_valid()) {
+                    return Err(Rejected::Invalid);
+                }
+                self.memory.set_texture(handle, texture);
+            }
             Command::SetStackLimit { device, bytes } => self.device(device)?.stack_limit = bytes,
             Command::SetHeapLimit { device, bytes } => self.device(device)?.heap_limit = bytes,
             Command::SetPeerAccess { device, peer, enabled } => {
@@ -181,7 +198,7 @@ impl Machine {
         Ok(())
     }
 
-    fn instance(&self, module: u32, device: u32) -> Result<Arc<Instance>, Status> {
+    pub(crate) fn instance(&self, module: u32, device: u32) -> Result<Arc<Instance>, Status> {
         if let Some(&Err(status)) = self.modules.get(&module) {
             return Err(status);
         }
@@ -214,7 +231,8 @@ impl Machine {
             static_shared: program.static_shared_end - limits::SHARED_RESERVED,
             local: program.routines[0].local_bytes.into(),
             max_threads: function.max_threads.unwrap_or(u64::MAX).min(limits::THREADS_PER_BLOCK.into()) as u32,
-            arch: instance.module.units[function.unit].arch,
+            cluster: function.cluster,
+arch: instance.module.units[function.unit].arch,
         })
     }
 
@@ -225,15 +243,17 @@ impl Machine {
     }
 
     fn launch(&mut self, request: commands::Launch) -> Result<(), Rejected> {
-        let commands::Launch { module, device, kernel, dynamic_shared, .. } = request;
+        let commands::Launch { module, device, kernel, dynamic_shared, workspace, .. } = request;
         let (grid, block, kernel) = (Dim3(request.grid), Dim3(request.block), kernel as usize);
         let instance = self.instance(module, device).map_err(|_| Rejected::Invalid)?;
         let is_kernel = instance.module.functions.get(kernel).is_some_and(|function| function.is_kernel);
         if !is_kernel || grid.count() == 0 || !(1..=limits::THREADS_PER_BLOCK.into()).contains(&block.count()) {
             return Err(Rejected::Invalid);
         }
-        let program = self.program(&instance, module, device, kernel);
-        if program.dynamic_shared_start + u64::from(dynamic_shared) > 2 * limits::SHARED_PER_SM {
+        if request.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, request.grid)) {
+            return Err(Rejected::Invalid);
+        }
+        let program = self.program(&instance, module, device, kernel); if program.dynamic_shared_start + u64::from(dynamic_shared) > 2 * limits::SHARED_PER_SM {
             return Err(Rejected::Invalid);
         }
         let launch = Launch {
@@ -257,8 +277,7 @@ impl Machine {
             instance,
             launch,
             arguments,
-            dynamic_shared,
-            devices,
+            dynamic_shared, cluster: request.cluster.map(Dim3), workspace, threads: self.threads, devices,
             stack_limit,
             heap_limit,
             is_debugged: self.is_debugged,
@@ -297,7 +316,7 @@ impl Machine {
     /// Ends the launch after a fault. The device then drops launches, as CUDA does.
     pub fn fail(&mut self, cause: &Cause) {
         let status = match cause {
-            Cause::IllegalAddress(_) | Cause::StackOverflow { .. } => Status::IllegalAddress,
+            Cause::IllegalAddress(_) | Cause::StackOverflow { .. } | Cause::BadTexture(_) => Status::IllegalAddress,
             Cause::Misaligned(_) => Status::MisalignedAddress,
             Cause::WrongSpace(_) => Status::InvalidAddressSpace,
             Cause::BadTarget(_) => Status::InvalidPc,

@@ -32,6 +32,9 @@ pub struct Launch {
     /// How many virtual devices the program sees
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DEVICES)))]
     pub devices: u32,
+    /// How many threads `run` gives the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
+    #[arg(long, value_name = "N")]
+    pub threads: Option<std::num::NonZeroUsize>,
     /// Fetch NVIDIA's compiler into the cache if no nvcc is found
     #[arg(long)]
     pub install_toolkit: bool,

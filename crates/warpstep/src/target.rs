@@ -14,7 +14,8 @@ use warpstep_engine::{Connect, Error, Session, Target};
 use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
 use warpstep_virtual_gpu::{Options, VirtualGpu};
 
-const AGENT: &[u8] = include_bytes!(env!("WARPSTEP_AGENT"));
+const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
+const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_driver.so"));
 /// Each names a file, to which the traffic with the driver goes or from which it comes.
 const RECORD: &str = "WARPSTEP_RECORD_API";
 const REPLAY: &str = "WARPSTEP_REPLAY_API";
@@ -100,10 +101,12 @@ fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
 }
 
 pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, is_debugged: bool, interrupt: Arc<AtomicBool>) -> Session {
-    let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
+    let cores = launch.threads.or_else(|| std::thread::available_parallelism().ok());
+let threads = cores.filter(|_| !is_debugged).map_or(1, usize::from);
+let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
     let connect = move |arguments, _| {
-        let options = Options { devices, is_debugged, keeps_log: false, interrupt: interrupt.clone() };
-        Ok(Box::new(VirtualGpu::start(command(arguments), AGENT, options).map_err(|error| cannot_start(&path, error))?)
+        let options = Options { devices, threads, is_debugged, keeps_log: false, interrupt: interrupt.clone() };
+        Ok(Box::new(VirtualGpu::start(command(arguments), &[AGENT, DRIVER], options).map_err(|error| cannot_start(&path, error))?)
             as _)
     };
     session(Kind::Virtual, executable, None, is_debugged, Box::new(connect))

@@ -1,6 +1,7 @@
 //! Copies and fills. Within the arena they are commands; to or from pageable memory we wait, then copy ourselves.
 
 use super::memory::{Pitched, Triple};
+use super::work::Work;
 use crate::foreign;
 use crate::runtime::{Result, Runtime, call_on_device};
 use warpstep_commands::{Command, Request, Rows, Status, arena};
@@ -10,7 +11,7 @@ const HOST_TO_HOST: i32 = 0;
 const HOST_TO_DEVICE: i32 = 1;
 const DEVICE_TO_HOST: i32 = 2;
 const DEVICE_TO_DEVICE: i32 = 3;
-const BY_ADDRESS: i32 = 4;
+pub const BY_ADDRESS: i32 = 4;
 
 impl Runtime {
     /// Whether the rows are in the arena. It is an error if they leave their allocation.
@@ -21,12 +22,11 @@ impl Runtime {
         if is_valid && rows.address != 0 { Ok(is_in_arena) } else { Err(Status::InvalidValue) }
     }
 
-    /// With a stream, the copy is asynchronous.
-    fn copy(&mut self, to: Rows, from: Rows, kind: i32, stream: Option<u64>) -> Result {
-        if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
+    pub fn copy(&mut self, to: Rows, from: Rows, kind: i32) -> Result {
+if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
             return Err(Status::InvalidMemcpyDirection);
         }
-        self.check_stream(stream.unwrap_or(0))?;
+        
         if to.width == 0 || to.count == 0 {
             return Ok(());
         }
@@ -37,9 +37,8 @@ impl Runtime {
         let from_arena = self.locate(from, matches!(kind, DEVICE_TO_HOST | DEVICE_TO_DEVICE))?;
         if to_arena && from_arena {
             self.command(Command::Copy { to, from });
-            let touches_host = [to, from].iter().any(|rows| arena::HOST_VISIBLE.contains(&rows.address));
-            return if stream.is_none() && touches_host { self.synchronize() } else { Ok(()) };
-        }
+            return Ok(());
+}
         self.synchronize()?;
         let here = |address, in_arena| if in_arena { self.arena.pointer(address, to.width) as u64 } else { address };
         for (target, source) in to.starts().zip(from.starts()) {
@@ -51,8 +50,8 @@ impl Runtime {
         Ok(())
     }
 
-    fn fill(&mut self, to: Rows, value: i32, stream: Option<u64>) -> Result {
-        self.check_stream(stream.unwrap_or(0))?;
+    pub fn fill(&mut self, to: Rows, pattern: &[u8]) -> Result {
+        
         if to.width == 0 || to.count == 0 {
             return Ok(());
         }
@@ -60,8 +59,39 @@ impl Runtime {
             return Err(Status::InvalidValue);
         }
         self.locate(to, true)?;
-        self.command(Command::Fill { to, value: value as u8 });
-        if stream.is_none() && arena::HOST_VISIBLE.contains(&to.address) { self.synchronize() } else { Ok(()) }
+        self.command(match *pattern {
+            [value] => Command::Fill { to, value },
+            _ => Command::Repeat { to, pattern: pattern.to_vec().into() },
+        });
+        Ok(())
+    }
+
+    /// Without a stream, it waits if the host could see the difference.
+    pub fn transfer(&mut self, work: Work, stream: Option<u64>) -> Result {
+        let is_on_host = |rows: &Rows| arena::HOST_VISIBLE.contains(&rows.address);
+        let touches_host = match &work {
+            Work::Copy(pairs, _) => pairs.iter().flatten().any(is_on_host),
+            Work::Fill(slices, _) => slices.iter().any(is_on_host),
+            _ => false,
+        };
+        self.submit(stream.unwrap_or(0), work)?;
+        if stream.is_none() && touches_host { self.synchronize() } else { Ok(()) }
+    }
+
+    pub fn volume_copy(&mut self, VolumeCopy { from, to, extent, kind }: &VolumeCopy) -> Result<Work> {
+        // With an array at either end, the extent counts its texels.
+        let array = [to, from].into_iter().find(|end| end.array != 0);
+        let texel = array.map_or(Ok(1), |end| self.array(end.array).map(|array| array.format.texel_size()))?;
+        let Triple([width, height, depth]) = *extent;
+        let extent = Triple([width.saturating_mul(texel), height, depth]);
+        let rows = |end: &VolumeEnd, layer: u64| {
+            let Triple([x, y, z]) = end.position;
+            match end.array {
+                0 => Ok(slice(end.memory, end.position, extent, layer)),
+                array => self.array(array)?.rows([x.saturating_mul(texel), y, z.saturating_add(layer)], extent.0[0], height),
+            }
+        };
+        Ok(Work::Copy((0..depth).map(|layer| Ok([rows(to, layer)?, rows(from, layer)?])).collect::<Result<_>>()?, *kind))
     }
 
     fn within_symbol(&mut self, shadow: u64, offset: u64, size: u64) -> Result<Rows> {
@@ -71,65 +101,44 @@ impl Runtime {
     }
 }
 
-pub extern "C" fn linear(to: u64, from: u64, size: u64, kind: i32) -> i32 {
-    pitched(to, size, from, size, size, 1, kind)
+/// The last argument of a call's asynchronous form. The other form has whatever the register holds.
+pub fn stream_if<const IS_ASYNC: bool>(stream: u64) -> Option<u64> {
+    IS_ASYNC.then_some(stream)
 }
 
-pub extern "C" fn linear_async(to: u64, from: u64, size: u64, kind: i32, stream: u64) -> i32 {
-    pitched_async(to, size, from, size, size, 1, kind, stream)
+pub extern "C" fn linear<const IS_ASYNC: bool>(to: u64, from: u64, size: u64, kind: i32, stream: u64) -> i32 {
+    pitched::<IS_ASYNC>(to, size, from, size, size, 1, kind, stream)
 }
 
-pub extern "C" fn pitched(
-    to: u64,
-    to_pitch: u64,
-    from: u64,
-    from_pitch: u64,
-    width: u64,
-    count: u64,
-    kind: i32,
-) -> i32 {
-    let rows = |address, pitch| Rows { address, width, pitch, count };
-    call_on_device(|runtime| runtime.copy(rows(to, to_pitch), rows(from, from_pitch), kind, None))
+pub extern "C" fn pitched<const IS_ASYNC: bool>(to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, count: u64, kind: i32, stream: u64) -> i32 {
+    let pair = [(to, to_pitch), (from, from_pitch)].map(|(address, pitch)| Rows { address, width, pitch, count });
+    call_on_device(|runtime| runtime.transfer(Work::Copy(vec![pair], kind), stream_if::<IS_ASYNC>(stream)))
 }
 
-pub extern "C" fn pitched_async(
-    to: u64,
-    to_pitch: u64,
-    from: u64,
-    from_pitch: u64,
-    width: u64,
-    count: u64,
-    kind: i32,
-    stream: u64,
-) -> i32 {
-    let rows = |address, pitch| Rows { address, width, pitch, count };
-    call_on_device(|runtime| runtime.copy(rows(to, to_pitch), rows(from, from_pitch), kind, Some(stream)))
+pub extern "C" fn peer<const IS_ASYNC: bool>(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: u64) -> i32 {
+    match call_on_device(|runtime| runtime.check_device(to_device).and(runtime.check_device(from_device)).map(drop)) {
+        0 => linear::<IS_ASYNC>(to, from, size, DEVICE_TO_DEVICE, stream),
+        code => code,
+    }
 }
 
-pub extern "C" fn peer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) -> i32 {
-    call_on_device(|runtime| {
-        runtime.check_device(to_device).and(runtime.check_device(from_device))?;
-        runtime.copy(Rows::single(to, size), Rows::single(from, size), DEVICE_TO_DEVICE, None)
-    })
-}
-
-pub extern "C" fn to_symbol(shadow: u64, from: u64, size: u64, offset: u64, kind: i32) -> i32 {
+pub extern "C" fn to_symbol<const IS_ASYNC: bool>(shadow: u64, from: u64, size: u64, offset: u64, kind: i32, stream: u64) -> i32 {
     call_on_device(|runtime| {
         let to = runtime.within_symbol(shadow, offset, size)?;
         if matches!(kind, HOST_TO_HOST | DEVICE_TO_HOST) {
             return Err(Status::InvalidMemcpyDirection);
         }
-        runtime.copy(to, Rows::single(from, size), kind, None)
+        runtime.transfer(Work::Copy(vec![[to, Rows::single(from, size)]], kind), stream_if::<IS_ASYNC>(stream))
     })
 }
 
-pub extern "C" fn from_symbol(to: u64, shadow: u64, size: u64, offset: u64, kind: i32) -> i32 {
+pub extern "C" fn from_symbol<const IS_ASYNC: bool>(to: u64, shadow: u64, size: u64, offset: u64, kind: i32, stream: u64) -> i32 {
     call_on_device(|runtime| {
         let from = runtime.within_symbol(shadow, offset, size)?;
         if matches!(kind, HOST_TO_HOST | HOST_TO_DEVICE) {
             return Err(Status::InvalidMemcpyDirection);
         }
-        runtime.copy(Rows::single(to, size), from, kind, None)
+        runtime.transfer(Work::Copy(vec![[Rows::single(to, size), from]], kind), stream_if::<IS_ASYNC>(stream))
     })
 }
 
@@ -155,31 +164,23 @@ fn slice(memory: Pitched, Triple([x, y, z]): Triple, Triple([width, count, _]): 
     Rows { address, width, pitch: memory.pitch, count }
 }
 
-pub extern "C" fn volume(copy: Option<&VolumeCopy>) -> i32 {
+pub extern "C" fn volume<const IS_ASYNC: bool>(copy: Option<&VolumeCopy>, stream: u64) -> i32 {
     call_on_device(|runtime| {
-        let VolumeCopy { from, to, extent, kind } = copy.ok_or(Status::InvalidValue)?;
-        if from.array != 0 || to.array != 0 {
-            return Err(runtime.unsupported("CUDA arrays in cudaMemcpy3D"));
-        }
-        let rows = |end: &VolumeEnd, layer| slice(end.memory, end.position, *extent, layer);
-        (0..extent.0[2]).try_for_each(|layer| runtime.copy(rows(to, layer), rows(from, layer), *kind, None))
+        let work = runtime.volume_copy(copy.ok_or(Status::InvalidValue)?)?;
+        runtime.transfer(work, stream_if::<IS_ASYNC>(stream))
     })
 }
 
-pub extern "C" fn fill(address: u64, value: i32, size: u64) -> i32 {
-    fill_pitched(address, size, value, size, 1)
+pub extern "C" fn fill<const IS_ASYNC: bool>(address: u64, value: i32, size: u64, stream: u64) -> i32 {
+    fill_pitched::<IS_ASYNC>(address, size, value, size, 1, stream)
 }
 
-pub extern "C" fn fill_async(address: u64, value: i32, size: u64, stream: u64) -> i32 {
-    call_on_device(|runtime| runtime.fill(Rows::single(address, size), value, Some(stream)))
+pub extern "C" fn fill_pitched<const IS_ASYNC: bool>(address: u64, pitch: u64, value: i32, width: u64, count: u64, stream: u64) -> i32 {
+    let work = Work::Fill(vec![Rows { address, width, pitch, count }], vec![value as u8]);
+    call_on_device(|runtime| runtime.transfer(work, stream_if::<IS_ASYNC>(stream)))
 }
 
-pub extern "C" fn fill_pitched(address: u64, pitch: u64, value: i32, width: u64, count: u64) -> i32 {
-    call_on_device(|runtime| runtime.fill(Rows { address, width, pitch, count }, value, None))
-}
-
-pub extern "C" fn fill_volume(memory: Pitched, value: i32, extent: Triple) -> i32 {
-    call_on_device(|runtime| {
-        (0..extent.0[2]).try_for_each(|layer| runtime.fill(slice(memory, Triple([0; 3]), extent, layer), value, None))
-    })
+pub extern "C" fn fill_volume<const IS_ASYNC: bool>(memory: Pitched, value: i32, extent: Triple, stream: u64) -> i32 {
+    let slices = (0..extent.0[2]).map(|layer| slice(memory, Triple([0; 3]), extent, layer)).collect();
+    call_on_device(|runtime| runtime.transfer(Work::Fill(slices, vec![value as u8]), stream_if::<IS_ASYNC>(stream)))
 }

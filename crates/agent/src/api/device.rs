@@ -1,13 +1,13 @@
 //! Choosing, configuring and resetting devices, and the last error.
 
 use super::{Out, put};
-use crate::runtime::{CURRENT_DEVICE, Device, LAST_ERROR, call, call_on_device, report};
+use crate::runtime::{CURRENT_DEVICE, Device, HAS_CONTEXT, LAST_ERROR, call, call_on_device, report};
 use warpstep_commands::{Command, Status, limits};
 
 const STACK_LIMIT: i32 = 0;
 const HEAP_LIMIT: i32 = 2;
-/// Stack, printf buffer, heap.
-const DEFAULT_LIMITS: [u64; 3] = [limits::DEFAULT_STACK, 1 << 20, limits::DEFAULT_HEAP];
+/// Stack, printf buffer, heap, two for launches from kernels, and two for the L2 cache.
+const DEFAULT_LIMITS: [u64; 7] = [limits::DEFAULT_STACK, 1 << 20, limits::DEFAULT_HEAP, 2, 2048, 64, 0];
 
 pub extern "C" fn take_last_error() -> i32 {
     let code = peek_last_error();
@@ -32,7 +32,7 @@ pub extern "C" fn current(out: Out<u32>) -> i32 {
 }
 
 pub extern "C" fn select(device: i32) -> i32 {
-    call(|runtime| runtime.check_device(device).map(|device| CURRENT_DEVICE.set(device)))
+    call(|runtime| runtime.check_device(device).map(|device| (CURRENT_DEVICE.set(device), HAS_CONTEXT.set(true)).0))
 }
 
 pub extern "C" fn flags(out: Out<u32>) -> i32 {

@@ -1,27 +1,12 @@
-//! Registering modules and launching kernels. The address of a kernel's host stub is its handle.
+//! Registering modules, and asking about kernels. The address of a kernel's host stub is its handle.
 
+use super::launch::{Configuration, Dim3};
 use super::{Out, put};
 use crate::foreign;
-use crate::registry::{Named, registry};
-use crate::runtime::{CURRENT_DEVICE, call, call_on_device, report};
+use crate::registry::{Named, Source, registry};
+use crate::runtime::{call, call_on_device, report};
 use std::cell::RefCell;
-use warpstep_commands::{Command, Launch, Status, limits};
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Dim3([u32; 3]);
-
-/// `cudaLaunchConfig_t`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Configuration {
-    grid: Dim3,
-    block: Dim3,
-    shared: u64,
-    stream: u64,
-    attributes: u64,
-    attribute_count: u32,
-}
+use warpstep_commands::{Status, limits};
 
 thread_local! {
     /// A stack, since the arguments of one `<<<>>>` may themselves launch.
@@ -29,18 +14,13 @@ thread_local! {
 }
 
 pub extern "C" fn register_module(wrapper: u64) -> &'static u32 {
-    let mut registry = registry();
-    registry.wrappers.push(wrapper);
-    Box::leak(Box::new(registry.wrappers.len() as u32 - 1))
+    Box::leak(Box::new(registry().add(Source::Wrapper(wrapper))))
 }
 
 pub extern "C" fn end_registration() {}
 
 pub extern "C" fn unregister_module(&module: &u32) {
-    let registry = &mut *registry();
-    for names in [&mut registry.kernels, &mut registry.variables, &mut registry.managed] {
-        names.retain(|_, named| named.module != module);
-    }
+    registry().forget(module);
 }
 
 pub extern "C" fn register_kernel(&module: &u32, stub: u64, _: u64, name: u64) {
@@ -88,62 +68,6 @@ pub extern "C" fn handle(out: Out<u64>, stub: u64) -> i32 {
     report(put(out, stub))
 }
 
-pub extern "C" fn launch<const IS_CUDA_12: bool>(
-    stub: u64,
-    grid: Dim3,
-    block: Dim3,
-    arguments: u64,
-    shared: u64,
-    stream: u64,
-) -> i32 {
-    let fits = |Dim3(extent), limit: [u32; 3]| extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part));
-    call_on_device(|runtime| {
-        runtime.check_stream(stream)?;
-        let loaded = match runtime.kernel(stub) {
-            Err(Status::InvalidResourceHandle) if IS_CUDA_12 => Err(Status::InvalidDeviceFunction),
-            result => result,
-        }?;
-        if !fits(grid, limits::GRID_EXTENT)
-            || !fits(block, limits::BLOCK_EXTENT)
-            || block.0.iter().product::<u32>() > limits::THREADS_PER_BLOCK
-        {
-            return Err(if IS_CUDA_12 { Status::InvalidConfiguration } else { Status::InvalidValue });
-        }
-        if block.0.iter().product::<u32>() > loaded.kernel.max_threads
-            || shared > loaded.max_dynamic_shared
-            || (arguments == 0 && !loaded.kernel.parameters.is_empty())
-        {
-            return Err(Status::InvalidValue);
-        }
-        let mut packed = Vec::new();
-        for (&(offset, size), pointer) in loaded.kernel.parameters.iter().zip((arguments..).step_by(8)) {
-            packed.resize(offset as usize, 0);
-            packed.extend(foreign::bytes(foreign::read(pointer), size.into()));
-        }
-        let launch = Launch {
-            module: loaded.module,
-            device: CURRENT_DEVICE.get(),
-            kernel: loaded.kernel.index,
-            grid: grid.0,
-            block: block.0,
-            dynamic_shared: shared as u32,
-            arguments: packed.into(),
-        };
-        runtime.command(Command::Launch(launch));
-        Ok(())
-    })
-}
-
-pub extern "C" fn launch_extended(configuration: Option<&Configuration>, stub: u64, arguments: u64) -> i32 {
-    match configuration {
-        None => report(Err(Status::InvalidValue)),
-        Some(&Configuration { grid, block, shared, stream, attribute_count: 0, .. }) => {
-            launch::<false>(stub, grid, block, arguments, shared, stream)
-        }
-        Some(_) => call(|runtime| Err(runtime.unsupported("launch attributes in cudaLaunchKernelEx"))),
-    }
-}
-
 /// `cudaFuncAttributes`.
 #[repr(C)]
 #[derive(Default)]
@@ -182,13 +106,16 @@ pub extern "C" fn attributes(out: Out<Attributes>, stub: u64) -> i32 {
 pub extern "C" fn set_attribute(stub: u64, attribute: i32, value: i32) -> i32 {
     const MAX_DYNAMIC_SHARED: i32 = 8;
     const PREFERRED_CARVEOUT: i32 = 9;
+const LARGE_CLUSTERS: i32 = 14;
+const CLUSTER_POLICY: i32 = 15;
     call_on_device(|runtime| {
         let loaded = runtime.kernel(stub)?;
         let room = limits::SHARED_PER_BLOCK_OPT_IN.saturating_sub(loaded.kernel.static_shared);
         match attribute {
             MAX_DYNAMIC_SHARED if (0..=room as i32).contains(&value) => loaded.max_dynamic_shared = value as u64,
             PREFERRED_CARVEOUT if (-1..=100).contains(&value) => {}
-            MAX_DYNAMIC_SHARED | PREFERRED_CARVEOUT => return Err(Status::InvalidValue),
+            LARGE_CLUSTERS | CLUSTER_POLICY => {}
+MAX_DYNAMIC_SHARED | PREFERRED_CARVEOUT => return Err(Status::InvalidValue),
             _ => return Err(runtime.unsupported(&format!("attribute {attribute} of cudaFuncSetAttribute"))),
         }
         Ok(())
@@ -202,4 +129,39 @@ pub extern "C" fn occupancy(out: Out<u32>, stub: u64, threads: i32, shared: u64)
         let can_launch = threads <= loaded.kernel.max_threads && shared <= loaded.max_dynamic_shared;
         put(out, if can_launch { limits::blocks_per_sm(threads, loaded.kernel.static_shared + shared) } else { 0 })
     })
+}
+
+/// An attribute by the driver API's number.
+pub fn attribute(out: Out<i32>, attribute: i32, stub: u64) -> i32 {
+    call_on_device(|runtime| {
+        let loaded = runtime.kernel(stub)?;
+        let kernel = &loaded.kernel;
+        let value = match attribute {
+            0 => kernel.max_threads,
+            1 => kernel.static_shared as u32,
+            3 => kernel.local as u32,
+            5 => kernel.arch,
+            6 => limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1,
+            8 => loaded.max_dynamic_shared as u32,
+            9 => u32::MAX,
+            11..=13 => kernel.cluster.map_or(0, |cluster| cluster[attribute as usize - 11]),
+            2 | 4 | 7 | 10 | 14 | 15 => 0,
+            _ => return Err(Status::InvalidValue),
+        };
+        put(out, value as i32)
+    })
+}
+
+/// The block size that fills an SM best, and the smallest grid that fills the device with it.
+pub fn best_block(grid: Out<u32>, block: Out<u32>, stub: u64, shared_for: impl Fn(i32) -> u64, limit: i32) -> i32 {
+    let mut kernel = (0, 0);
+    let code = call_on_device(|runtime| runtime.kernel(stub).map(|loaded| kernel = (loaded.kernel.max_threads, loaded.kernel.static_shared)));
+    if code != 0 {
+        return code;
+    }
+    let largest = if limit > 0 { kernel.0.min(limit as u32) } else { kernel.0 };
+    let sizes = (32..largest).step_by(32).chain([largest]);
+    let choices = sizes.map(|size| (limits::blocks_per_sm(size, kernel.1 + shared_for(size as i32)), size));
+    let (blocks, size) = choices.max_by_key(|(blocks, size)| blocks * size).unwrap_or_default();
+    report(put(grid, blocks * limits::SMS).and(put(block, size)))
 }

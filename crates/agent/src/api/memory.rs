@@ -27,32 +27,41 @@ impl Runtime {
         if kind == MemoryKind::Device { &mut self.device_heap } else { &mut self.host_heap }
     }
 
-    fn allocate(&mut self, size: u64, kind: MemoryKind) -> Result<u64> {
+    pub fn allocate(&mut self, size: u64, kind: MemoryKind) -> Result<u64> {
         if size == 0 {
             return Ok(0);
         }
-        let charged = if kind == MemoryKind::Device { size } else { 0 };
-        if charged > limits::MEMORY - self.device().used_memory {
+        let (address, allocation) = self.reserve(size, kind)?;
+        self.commit(address, allocation);
+        Ok(address)
+    }
+
+    pub fn reserve(&mut self, size: u64, kind: MemoryKind) -> Result<(u64, Allocation)> {
+let charged = if kind == MemoryKind::Device { size } else { 0 };
+        if charged > limits::MEMORY.saturating_sub(self.device().used_memory) {
             return Err(Status::MemoryAllocation);
         }
         let address = self.heap(kind).allocate(size, ALIGNMENT).ok_or(Status::MemoryAllocation)?;
-        let allocation = Allocation { size, kind, device: CURRENT_DEVICE.get() };
-        self.device().used_memory += charged;
-        self.allocations.insert(address, allocation);
+        Ok((address, Allocation { size, kind, device: CURRENT_DEVICE.get() }))
+    }
+
+    pub fn commit(&mut self, address: u64, allocation: Allocation) {
+        if self.allocations.insert(address, allocation).is_none() && allocation.kind == MemoryKind::Device {
+            self.devices[allocation.device as usize].used_memory += allocation.size;
+        }
         self.command(Command::Allocate { address, allocation });
-        Ok(address)
     }
 
     pub fn release(&mut self, address: u64) {
         let Some(allocation) = self.allocations.remove(&address) else { return };
-        self.heap(allocation.kind).free(address);
+        if !self.graphs.reserved.contains(&address) { self.heap(allocation.kind).free(address); }
         if allocation.kind == MemoryKind::Device {
             self.devices[allocation.device as usize].used_memory -= allocation.size;
         }
         self.command(Command::Free { address });
     }
 
-    fn free(&mut self, address: u64, is_pinned: bool) -> Result {
+    pub fn free(&mut self, address: u64, is_pinned: bool) -> Result {
         if address == 0 {
             return Ok(());
         }
@@ -65,6 +74,10 @@ impl Runtime {
 
     /// The allocation or variable that holds all `size` bytes at `address`.
     pub fn holder(&self, address: u64, size: u64) -> Option<Allocation> {
+        self.start_and_holder(address, size).map(|(_, found)| found)
+    }
+
+    pub fn start_and_holder(&self, address: u64, size: u64) -> Option<(u64, Allocation)> {
         let allocation =
             self.allocations.range(..=address).next_back().map(|(&start, &allocation)| (start, allocation));
         let kind = if arena::HOST_VISIBLE.contains(&address) { MemoryKind::Managed } else { MemoryKind::Device };
@@ -73,7 +86,7 @@ impl Runtime {
             Some((start, Allocation { size, kind, device }))
         });
         let holds = |(start, found): &(u64, Allocation)| (address - start).saturating_add(size) <= found.size;
-        allocation.into_iter().chain(variables).find(holds).map(|(_, found)| found)
+        allocation.into_iter().chain(variables).find(holds)
     }
 
     pub fn symbol(&mut self, shadow: u64) -> Result<Rows> {
@@ -81,7 +94,7 @@ impl Runtime {
         self.variable(named)
     }
 
-    fn allocate_rows(&mut self, width: u64, height: u64) -> Result<(u64, u64)> {
+    pub fn allocate_rows(&mut self, width: u64, height: u64) -> Result<(u64, u64)> {
         let pitch = width.checked_next_multiple_of(ALIGNMENT).ok_or(Status::MemoryAllocation)?;
         Ok((self.allocate(pitch.saturating_mul(height), MemoryKind::Device)?, pitch))
     }
@@ -107,13 +120,6 @@ pub extern "C" fn allocate_managed(out: Out<u64>, size: u64) -> i32 {
     allocate(out, size, MemoryKind::Managed)
 }
 
-pub extern "C" fn allocate_in_stream(out: Out<u64>, size: u64, stream: u64) -> i32 {
-    call_on_device(|runtime| {
-        runtime.check_stream(stream)?;
-        put(out, runtime.allocate(size, MemoryKind::Device)?)
-    })
-}
-
 pub extern "C" fn allocate_pitched(out: Out<u64>, out_pitch: Out<u64>, width: u64, height: u64) -> i32 {
     call_on_device(|runtime| {
         let (address, pitch) = runtime.allocate_rows(width, height)?;
@@ -136,17 +142,6 @@ pub extern "C" fn free_pinned(address: u64) -> i32 {
     call_on_device(|runtime| runtime.free(address, true))
 }
 
-pub extern "C" fn free_in_stream(address: u64, stream: u64) -> i32 {
-    call_on_device(|runtime| runtime.check_stream(stream).and_then(|()| runtime.free(address, false)))
-}
-
-pub extern "C" fn device_pointer(out: Out<u64>, address: u64) -> i32 {
-    call_on_device(|runtime| {
-        runtime.holder(address, 1).filter(|found| found.kind != MemoryKind::Device).ok_or(Status::InvalidValue)?;
-        put(out, address)
-    })
-}
-
 /// The part of `cudaPointerAttributes` that all versions share.
 #[repr(C)]
 pub struct PointerAttributes {
@@ -161,7 +156,8 @@ pub extern "C" fn pointer_attributes(out: Out<PointerAttributes>, address: u64) 
     call(|runtime| {
         let holder = runtime.holder(address, 1);
         let (kind, on_device, on_host) = match holder.map(|found| found.kind) {
-            None => (0, 0, address),
+            None if runtime.registration(address).is_some() => (1, runtime.device_address(address)?, address),
+None => (0, 0, address),
             Some(MemoryKind::Pinned) => (1, address, address),
             Some(MemoryKind::Device) => (2, address, 0),
             Some(MemoryKind::Managed) => (3, address, address),
@@ -174,7 +170,7 @@ pub extern "C" fn pointer_attributes(out: Out<PointerAttributes>, address: u64) 
 pub extern "C" fn usage(free: Out<u64>, total: Out<u64>) -> i32 {
     call_on_device(|runtime| {
         // CUDA lets either be null.
-        let _ = (put(free, limits::MEMORY - runtime.device().used_memory), put(total, limits::MEMORY));
+        let _ = (put(free, limits::MEMORY.saturating_sub(runtime.device().used_memory)), put(total, limits::MEMORY));
         Ok(())
     })
 }

@@ -1,21 +1,33 @@
 //! The CUDA runtime's entry points, with the signatures of `cuda_runtime_api.h`. Pointers that we only pass on or
 //! compare are `u64`; a pointer to a result is an [`Out`].
 
-mod copy;
-mod device;
-mod kernel;
-mod memory;
-mod properties;
-mod stream;
+mod array;
+pub mod capture;
+pub mod copy;
+pub mod device;
+pub mod graph;
+pub mod kernel;
+pub mod launch;
+pub mod memory;
+pub mod pool;
+pub mod properties;
+pub mod registered;
+pub mod stream;
+mod texture;
+pub mod work;
+
+pub use array::Array;
+pub use graph::Graphs;
+pub use registered::Registered;
 
 use crate::foreign;
 use crate::runtime::{Result, call};
 use std::mem::MaybeUninit;
 use warpstep_commands::Status;
 
-type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+pub type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
-fn put<T>(out: Out<'_, T>, value: T) -> Result {
+pub fn put<T>(out: Out<'_, T>, value: T) -> Result {
     out.ok_or(Status::InvalidValue)?.write(value);
     Ok(())
 }
@@ -31,7 +43,7 @@ pub extern "C" fn unsupported(name: u64) -> i32 {
 }
 
 /// For calls that only tune performance.
-extern "C" fn hint() -> i32 {
+pub extern "C" fn hint() -> i32 {
     crate::runtime::call_on_device(|_| Ok(()))
 }
 
@@ -41,7 +53,9 @@ macro_rules! entries {
         pub fn entry(name: &str, is_cuda_12: bool) -> Option<usize> {
             // All streams run in the order of submission, so the per-thread default stream needs no twin.
             Some(match name.trim_end_matches("_ptds").trim_end_matches("_ptsz") {
-                "__cudaLaunchKernel" | "cudaLaunchKernel" if is_cuda_12 => kernel::launch::<true> as *const () as usize,
+                "__cudaLaunchKernel" | "cudaLaunchKernel" if is_cuda_12 => launch::plain::<true, false> as *const () as usize,
+                "cudaGraphAddDependencies" if is_cuda_12 => graph::connect::<false> as *const () as usize,
+                "cudaStreamBeginCapture" if name.ends_with("_ptsz") => capture::begin::<true> as *const () as usize,
                 $($(stringify!($name))|+ => $function as *const () as usize,)*
                 _ => return None,
             })
@@ -59,9 +73,10 @@ entries! {
     __cudaInitModule => kernel::bind_managed,
     __cudaPushCallConfiguration => kernel::push_configuration,
     __cudaPopCallConfiguration => kernel::pop_configuration,
-    __cudaGetKernel | cudaGetKernel => kernel::handle,
-    __cudaLaunchKernel | cudaLaunchKernel => kernel::launch::<false>,
-    cudaLaunchKernelExC => kernel::launch_extended,
+    __cudaGetKernel | cudaGetKernel | cudaGetFuncBySymbol => kernel::handle,
+    __cudaLaunchKernel | cudaLaunchKernel => launch::plain::<false, false>,
+    cudaLaunchCooperativeKernel => launch::plain::<false, true>,
+    cudaLaunchKernelExC => launch::extended,
     cudaFuncGetAttributes => kernel::attributes,
     cudaFuncSetAttribute => kernel::set_attribute,
     cudaOccupancyMaxActiveBlocksPerMultiprocessor | cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags => kernel::occupancy,
@@ -86,32 +101,97 @@ entries! {
     cudaGetDeviceProperties => properties::of_cuda_13,
 
     cudaMalloc => memory::allocate_device,
-    cudaMallocAsync => memory::allocate_in_stream,
     cudaMallocPitch => memory::allocate_pitched,
     cudaMalloc3D => memory::allocate_3d,
     cudaMallocHost | cudaHostAlloc => memory::allocate_pinned,
     cudaMallocManaged => memory::allocate_managed,
     cudaFree => memory::free_device,
-    cudaFreeAsync => memory::free_in_stream,
     cudaFreeHost => memory::free_pinned,
-    cudaHostGetDevicePointer => memory::device_pointer,
+    cudaHostRegister => registered::register,
+    cudaHostUnregister => registered::unregister,
+    cudaHostGetDevicePointer => registered::device_pointer,
     cudaPointerGetAttributes => memory::pointer_attributes,
     cudaMemGetInfo => memory::usage,
     cudaGetSymbolAddress => memory::symbol_address,
     cudaGetSymbolSize => memory::symbol_size,
 
-    cudaMemcpy => copy::linear,
-    cudaMemcpyAsync => copy::linear_async,
-    cudaMemcpy2D => copy::pitched,
-    cudaMemcpy2DAsync => copy::pitched_async,
-    cudaMemcpy3D | cudaMemcpy3DAsync => copy::volume,
-    cudaMemcpyPeer | cudaMemcpyPeerAsync => copy::peer,
-    cudaMemcpyToSymbol | cudaMemcpyToSymbolAsync => copy::to_symbol,
-    cudaMemcpyFromSymbol | cudaMemcpyFromSymbolAsync => copy::from_symbol,
-    cudaMemset => copy::fill,
-    cudaMemsetAsync => copy::fill_async,
-    cudaMemset2D | cudaMemset2DAsync => copy::fill_pitched,
-    cudaMemset3D | cudaMemset3DAsync => copy::fill_volume,
+    cudaMemcpy => copy::linear::<false>,
+    cudaMemcpyAsync => copy::linear::<true>,
+    cudaMemcpy2D => copy::pitched::<false>,
+    cudaMemcpy2DAsync => copy::pitched::<true>,
+    cudaMemcpy3D => copy::volume::<false>,
+    cudaMemcpy3DAsync => copy::volume::<true>,
+    cudaMemcpyPeer => copy::peer::<false>,
+    cudaMemcpyPeerAsync => copy::peer::<true>,
+    cudaMemcpyToSymbol => copy::to_symbol::<false>,
+    cudaMemcpyToSymbolAsync => copy::to_symbol::<true>,
+    cudaMemcpyFromSymbol => copy::from_symbol::<false>,
+    cudaMemcpyFromSymbolAsync => copy::from_symbol::<true>,
+    cudaMemset => copy::fill::<false>,
+    cudaMemsetAsync => copy::fill::<true>,
+    cudaMemset2D => copy::fill_pitched::<false>,
+    cudaMemset2DAsync => copy::fill_pitched::<true>,
+    cudaMemset3D => copy::fill_volume::<false>,
+    cudaMemset3DAsync => copy::fill_volume::<true>,
+    cudaMemcpyToArray => array::write::<false>,
+    cudaMemcpyToArrayAsync => array::write::<true>,
+    cudaMemcpyFromArray => array::read::<false>,
+    cudaMemcpyFromArrayAsync => array::read::<true>,
+    cudaMemcpy2DToArray => array::write_2d::<false>,
+    cudaMemcpy2DToArrayAsync => array::write_2d::<true>,
+    cudaMemcpy2DFromArray => array::read_2d::<false>,
+    cudaMemcpy2DFromArrayAsync => array::read_2d::<true>,
+
+    cudaMallocAsync => pool::allocate,
+    cudaMallocFromPoolAsync => pool::allocate_from,
+    cudaFreeAsync => pool::free,
+    cudaDeviceGetDefaultMemPool | cudaDeviceGetMemPool => pool::of_device,
+    cudaMemPoolCreate => pool::create,
+    cudaMemPoolDestroy => pool::destroy,
+    cudaMemPoolGetAttribute => pool::attribute,
+    cudaMemPoolSetAttribute => pool::set_attribute,
+
+    cudaMallocArray => array::allocate,
+    cudaMalloc3DArray => array::allocate_3d,
+    cudaMallocMipmappedArray => array::allocate_levels,
+    cudaGetMipmappedArrayLevel => array::level,
+    cudaFreeArray | cudaFreeMipmappedArray => array::free,
+    cudaArrayGetInfo => array::describe,
+    cudaGetChannelDesc => array::channels,
+    cudaCreateTextureObject => texture::create,
+    cudaCreateSurfaceObject => texture::create_surface,
+    cudaDestroyTextureObject | cudaDestroySurfaceObject => texture::destroy,
+
+    cudaStreamBeginCapture => capture::begin::<false>,
+    cudaStreamEndCapture => capture::end,
+    cudaStreamIsCapturing => capture::status,
+    cudaThreadExchangeStreamCaptureMode => capture::exchange_mode,
+    cudaGraphCreate => graph::create,
+    cudaGraphClone => graph::clone,
+    cudaGraphDestroy | cudaGraphExecDestroy => graph::destroy,
+    cudaGraphInstantiate | cudaGraphInstantiateWithFlags => graph::instantiate,
+    cudaGraphExecUpdate => graph::update,
+    cudaGraphLaunch => graph::launch,
+    cudaGraphGetNodes => graph::nodes,
+    cudaGraphAddDependencies | cudaGraphAddDependencies_v2 => graph::connect::<true>,
+    cudaGraphAddKernelNode => graph::add::<Option<&graph::KernelNode>>,
+    cudaGraphKernelNodeSetParams => graph::change_in_source::<Option<&graph::KernelNode>>,
+    cudaGraphExecKernelNodeSetParams => graph::change::<Option<&graph::KernelNode>>,
+    cudaGraphAddMemsetNode => graph::add::<Option<&graph::FillNode>>,
+    cudaGraphMemsetNodeSetParams => graph::change_in_source::<Option<&graph::FillNode>>,
+    cudaGraphExecMemsetNodeSetParams => graph::change::<Option<&graph::FillNode>>,
+    cudaGraphAddMemcpyNode => graph::add::<Option<&copy::VolumeCopy>>,
+    cudaGraphMemcpyNodeSetParams => graph::change_in_source::<Option<&copy::VolumeCopy>>,
+    cudaGraphExecMemcpyNodeSetParams => graph::change::<Option<&copy::VolumeCopy>>,
+    cudaGraphAddHostNode => graph::add::<Option<&graph::HostNode>>,
+    cudaGraphHostNodeSetParams => graph::change_in_source::<Option<&graph::HostNode>>,
+    cudaGraphExecHostNodeSetParams => graph::change::<Option<&graph::HostNode>>,
+    cudaGraphAddMemcpyNode1D => graph::add_linear_copy,
+    cudaGraphAddChildGraphNode => graph::add::<graph::ChildNode>,
+    cudaGraphAddMemAllocNode => graph::add::<Option<&mut graph::AllocationNode>>,
+    cudaGraphAddMemFreeNode => graph::add_free,
+    cudaGraphAddEventRecordNode => graph::add_record,
+    cudaGraphAddEmptyNode | cudaGraphAddEventWaitNode => graph::add_empty,
 
     cudaStreamCreate => stream::create,
     cudaStreamCreateWithFlags => stream::create_with_flags,
@@ -122,7 +202,6 @@ entries! {
     cudaDeviceGetStreamPriorityRange => stream::priority_range,
     cudaStreamSynchronize | cudaStreamQuery => stream::synchronize,
     cudaStreamWaitEvent => stream::wait_for_event,
-    cudaStreamIsCapturing => stream::is_capturing,
     cudaStreamAddCallback => stream::add_callback,
     cudaLaunchHostFunc => stream::call_host,
     cudaEventCreate => stream::create_event,
@@ -134,5 +213,6 @@ entries! {
 
     cudaFuncSetCacheConfig | cudaFuncSetSharedMemConfig | cudaDeviceSetCacheConfig | cudaDeviceSetSharedMemConfig
         | cudaMemAdvise | cudaMemAdvise_v2 | cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 | cudaStreamAttachMemAsync
-        | cudaProfilerStart | cudaProfilerStop => hint,
+        | cudaStreamSetAttribute | cudaCtxResetPersistingL2Cache | cudaMemPoolTrimTo | cudaDeviceGraphMemTrim
+        | cudaGraphUpload | cudaProfilerStart | cudaProfilerStop => hint,
 }

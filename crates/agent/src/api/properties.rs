@@ -10,7 +10,7 @@ const PCI_BUS: i32 = 33;
 /// Where a field is in `cudaDeviceProp`: its size, and its offset in CUDA 12 and in CUDA 13 (0 where it is absent).
 struct Field(usize, [usize; 2]);
 
-/// The `cudaDeviceAttr`, field and value of all that is not zero. Features that we lack, such as textures, are zero.
+/// The `cudaDeviceAttr`, field and value of all that is not zero. Features that we lack are zero.
 const PROPERTIES: &[(i32, Field, u64)] = &[
     (1, Field(4, [320, 320]), THREADS_PER_BLOCK as u64),
     (2, Field(4, [324, 324]), BLOCK_EXTENT[0] as u64),
@@ -29,6 +29,23 @@ const PROPERTIES: &[(i32, Field, u64)] = &[
     (15, Field(4, [384, 0]), 1),                 // overlap
     (16, Field(4, [388, 384]), SMS as u64),
     (19, Field(4, [400, 392]), 1),       // can map host memory
+    (21, Field(4, [408, 396]), 1 << 17), // textures: 1D
+    (22, Field(4, [420, 404]), 1 << 17), // 2D
+    (23, Field(4, [424, 408]), 1 << 16),
+    (24, Field(4, [456, 440]), 1 << 14), // 3D
+    (25, Field(4, [460, 444]), 1 << 14),
+    (26, Field(4, [464, 448]), 1 << 14),
+    (27, Field(4, [492, 476]), 1 << 15), // layered 2D
+    (28, Field(4, [496, 480]), 1 << 15),
+    (29, Field(4, [500, 484]), 1 << 11),
+    (30, Field(8, [568, 552]), 512), // surface alignment
+    (55, Field(4, [512, 496]), 1 << 15), // surfaces: 1D
+    (56, Field(4, [516, 500]), 1 << 17), // 2D
+    (57, Field(4, [520, 504]), 1 << 16),
+    (95, Field(4, [688, 668]), 1), // cooperative launches
+    (99, Field(4, [728, 704]), 1), // registered memory
+    (115, Field(4, [744, 720]), 1), // memory pools
+    (120, Field(4, [772, 748]), 1), // clusters
     (36, Field(4, [608, 0]), 1_000_000), // memory clock, kHz
     (37, Field(4, [612, 592]), 64),      // bus width
     (38, Field(4, [616, 596]), 1 << 20), // L2 size

@@ -1,5 +1,6 @@
 //! Streams and events. All work runs in the order of submission, which satisfies every dependency that they express.
 
+use super::work::{self, Work};
 use super::{Out, put};
 use crate::runtime::{Result, Runtime, call_on_device, report};
 use warpstep_commands::{Question, Request, Status};
@@ -23,10 +24,7 @@ impl Runtime {
         self.events.get(&event).copied().ok_or(Status::InvalidResourceHandle)
     }
 
-    fn new_handle(&mut self, out: Out<u64>) -> Result<u64> {
-        self.last_handle += 16;
-        put(out, self.last_handle).map(|()| self.last_handle)
-    }
+    fn put_handle(&mut self, out: Out<u64>) -> Result<u64> { let handle = self.new_handle(); put(out, handle).map(|()| handle) }
 }
 
 pub extern "C" fn create(out: Out<u64>) -> i32 {
@@ -39,7 +37,7 @@ pub extern "C" fn create_with_flags(out: Out<u64>, flags: u32) -> i32 {
 
 pub extern "C" fn create_with_priority(out: Out<u64>, flags: u32, priority: i32) -> i32 {
     call_on_device(|runtime| {
-        let stream = runtime.new_handle(out.filter(|_| flags <= 1))?;
+        let stream = runtime.put_handle(out.filter(|_| flags <= 1))?;
         runtime.streams.insert(stream, (flags, priority.clamp(HIGHEST_PRIORITY, 0)));
         Ok(())
     })
@@ -64,21 +62,16 @@ pub extern "C" fn priority_range(lowest: Out<i32>, highest: Out<i32>) -> i32 {
 }
 
 pub extern "C" fn synchronize(stream: u64) -> i32 {
-    call_on_device(|runtime| runtime.check_stream(stream).and_then(|()| runtime.synchronize()))
+    call_on_device(|runtime| runtime.check_stream(stream).and(runtime.forbid_capture(stream)).and_then(|()| runtime.synchronize()))
 }
 
 pub extern "C" fn wait_for_event(stream: u64, event: u64) -> i32 {
-    call_on_device(|runtime| runtime.event_flags(event).and(runtime.check_stream(stream)))
-}
-
-pub extern "C" fn is_capturing(stream: u64, out: Out<i32>) -> i32 {
-    call_on_device(|runtime| runtime.check_stream(stream).and(put(out, 0)))
-}
+    call_on_device(|runtime| runtime.event_flags(event).and(runtime.check_stream(stream)).and_then(|()| runtime.capture_wait(stream, event))) }
 
 pub extern "C" fn add_callback(stream: u64, callback: Option<extern "C" fn(u64, i32, u64)>, data: u64) -> i32 {
     let Some(callback) = callback else { return report(Err(Status::InvalidValue)) };
     let code = synchronize(stream);
-    if code == Status::InvalidResourceHandle as i32 {
+    if [Status::InvalidResourceHandle, Status::StreamCaptureUnsupported].iter().any(|&status| code == status as i32) {
         return code;
     }
     callback(stream, code, data);
@@ -87,11 +80,7 @@ pub extern "C" fn add_callback(stream: u64, callback: Option<extern "C" fn(u64, 
 
 pub extern "C" fn call_host(stream: u64, function: Option<extern "C" fn(u64)>, data: u64) -> i32 {
     let Some(function) = function else { return report(Err(Status::InvalidValue)) };
-    let code = synchronize(stream);
-    if code == 0 {
-        function(data);
-    }
-    code
+    work::submit(stream, Work::Host(function, data))
 }
 
 pub extern "C" fn create_event(out: Out<u64>) -> i32 {
@@ -100,7 +89,7 @@ pub extern "C" fn create_event(out: Out<u64>) -> i32 {
 
 pub extern "C" fn create_event_with_flags(out: Out<u64>, flags: u32) -> i32 {
     call_on_device(|runtime| {
-        let event = runtime.new_handle(out.filter(|_| flags < 8))?;
+        let event = runtime.put_handle(out.filter(|_| flags < 8))?;
         runtime.events.insert(event, flags);
         Ok(())
     })
@@ -117,8 +106,7 @@ pub extern "C" fn destroy_event(event: u64) -> i32 {
 pub extern "C" fn record_event(event: u64, stream: u64) -> i32 {
     call_on_device(|runtime| {
         runtime.event_flags(event).and(runtime.check_stream(stream))?;
-        runtime.send(Request::RecordEvent(event));
-        Ok(())
+        if runtime.capture_event(event, stream) { Ok(()) } else { runtime.submit(stream, Work::RecordEvent(event)) }
     })
 }
 

@@ -8,7 +8,7 @@ use super::storage::{Registers, Stack, Word, blend};
 use super::{Env, Trouble};
 use crate::ir::{Address, Atomic, Base, Op, Reg, Src, Transfer, Type};
 use crate::math::evaluate;
-use crate::memory::{Checked, Offsets, Span, distance, space_of, window};
+use crate::memory::{BANK_SHIFT, RESERVED_BANK, Checked, Offsets, Span, distance, space_of, window};
 use crate::observer::{AccessEvent, Site};
 use warpstep_commands::arena;
 use warpstep_commands::limits::SHARED_RESERVED;
@@ -37,6 +37,11 @@ struct Region {
     space: Space,
     start: u64,
     length: u64,
+}
+
+#[inline(always)]
+fn bank(address: u64) -> u32 {
+    address as u32 >> BANK_SHIFT
 }
 
 impl Request {
@@ -118,7 +123,13 @@ impl Access<'_, '_, '_, '_> {
     fn region(&mut self, address: u64) -> Option<Region> {
         let space = space_of(address);
         let (start, length) = match space {
-            Space::Shared => (window(space) + SHARED_RESERVED, self.block.shared_size),
+            Space::Shared => match bank(address) {
+                RESERVED_BANK => (window(space) + u64::from(RESERVED_BANK << BANK_SHIFT), SHARED_RESERVED),
+                bank => {
+                    let bank = if bank as usize <= self.env.worker.neighbours.len() { bank } else { 0 };
+                    (window(space) + u64::from(bank << BANK_SHIFT) + SHARED_RESERVED, self.block.shared_size)
+                }
+            },
             Space::Local => (window(space), self.stack.rows.len() as u64 * 4),
             Space::Parameter => (window(space), self.env.kernel.arguments.len() as u64),
             _ => {
@@ -173,24 +184,36 @@ impl Access<'_, '_, '_, '_> {
             return false;
         };
         let Some(offsets) = &self.offsets(request, region, first, mask) else { return false };
-        let span = match region.space {
+        let mut assigned: &mut [bool] = &mut [];
+let span = match region.space {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
-            Space::Shared => Span::of_words(&mut self.block.shared, region.length),
+            Space::Shared if bank(region.start) == RESERVED_BANK => {
+                self.block.reserved.resize(SHARED_RESERVED as usize / 8, 0);
+                Span::of_words(&mut self.block.reserved, region.length)
+            }
+            Space::Shared => {
+                let shared = match bank(region.start).checked_sub(1).filter(|&rank| rank != self.block.rank) {
+                    Some(rank) => &mut self.env.worker.neighbours[rank as usize],
+                    None => &mut self.block.shared,
+                };
+                assigned = &mut shared.assigned;
+                Span::of_words(&mut shared.words, region.length)
+            }
             Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
             _ => Span::of_arena(&self.env.world.memory.arena, region.start, region.length),
         };
         let Some(checked) = span.check(offsets, request.size) else { return false };
-        let activity = &mut self.env.worker.activity;
+        let (activity, memory) = (&mut self.env.worker.activity, self.env.world.memory);
         match op {
             Op::Load(transfer) => {
                 activity.polled |= transfer.is_polling;
-                load(transfer, &checked, self.registers, mask);
-                return true;
+                let _lock = (transfer.is_polling && transfer.values.len() > 1).then(|| memory.lock_wide_access());
+load(transfer, &checked, self.registers, mask); return true;
             }
             Op::Store(transfer) => {
                 activity.progressed = true;
-                store(transfer, &checked, self.registers, mask);
-            }
+                let _lock = (transfer.is_polling && transfer.values.len() > 1).then(|| memory.lock_wide_access());
+store(transfer, &checked, self.registers, mask); }
             Op::Atomic(atomic) => {
                 let has_changed =
                     update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new));
@@ -199,9 +222,9 @@ impl Access<'_, '_, '_, '_> {
             }
             _ => {}
         }
-        if TRACED && region.space == Space::Shared {
+        if TRACED && !assigned.is_empty() {
             for word in 0..request.size.div_ceil(4) {
-                offsets.iter().for_each(|offset| self.block.shared_assigned[(offset / 4 + word) as usize] = true);
+                offsets.iter().for_each(|offset| assigned[(offset / 4 + word) as usize] = true);
             }
         }
         true

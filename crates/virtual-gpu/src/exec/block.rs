@@ -11,7 +11,7 @@ const BARRIERS: usize = 16;
 const BARRIER_COST: i32 = 4;
 
 pub struct Block {
-    /// Its position in the grid.
+    /// Its place in the order in which blocks start.
     pub position: u64,
     pub warps: Vec<Warp>,
     pub memory: BlockMemory,
@@ -20,17 +20,27 @@ pub struct Block {
 /// What the warps of a block share.
 pub struct BlockMemory {
     pub index: Dim3,
-    /// Begins at `SHARED_RESERVED`. As on hardware, it holds what the last block left.
-    pub shared: Vec<u64>,
+    /// Within its cluster.
+    pub rank: u32,
+    pub shared: Shared,
     pub shared_size: u64,
-    /// By 4-byte word; kept only for a debugger.
-    pub shared_assigned: Vec<bool>,
+    /// See [`crate::memory::RESERVED_BANK`].
+    pub reserved: Vec<u64>,
+    /// How often each thread has arrived at the cluster's barrier, by warp.
+    pub cluster_arrivals: Vec<[u32; WARP_SIZE]>,
     /// Threads that have arrived at each barrier without waiting.
     passed: [u32; BARRIERS],
 }
 
-impl Warp {
-    pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Trouble> {
+#[derive(Default)]
+pub struct Shared {
+    /// Begins at `SHARED_RESERVED`. As on hardware, it holds what the last block left.
+    pub words: Vec<u64>,
+    /// By 4-byte word; kept only for a debugger.
+    pub assigned: Vec<bool>,
+}
+
+impl Warp { pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Trouble> {
         let mask = self.groups[0].lanes;
         let (first, registers) = (mask.trailing_zeros() as usize, self.registers(0));
         let (id, quorum) =
@@ -69,18 +79,21 @@ impl Block {
         let shared_size = kernel.shared_end() - SHARED_RESERVED;
         let memory = BlockMemory {
             index: Dim3::default(),
-            shared: vec![0; shared_size.div_ceil(8) as usize],
-            shared_size,
-            shared_assigned: vec![false; shared_size.div_ceil(4) as usize],
-            passed: [0; BARRIERS],
+            rank: 0,
+shared: Shared { words: vec![0; shared_size.div_ceil(8) as usize], assigned: vec![false; shared_size.div_ceil(4) as usize] },
+shared_size, reserved: Vec::new(),
+cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.program.has_cluster_barrier { count as usize } else { 0 }],
+passed: [0; BARRIERS],
         };
         Block { position: 0, warps: (0..count).map(warp).collect(), memory }
     }
 
-    pub fn restart(&mut self, position: u64, kernel: &Kernel) {
-        self.position = position;
-        self.memory.index = kernel.launch.grid.index(position);
-        self.memory.shared_assigned.fill(false);
+    pub fn restart(&mut self, cluster: u64, rank: u32, kernel: &Kernel) {
+        self.position = cluster * kernel.cluster_size() as u64 + u64::from(rank);
+        (self.memory.index, self.memory.rank) = (kernel.block_index(cluster, rank), rank);
+        self.memory.shared.assigned.fill(false);
+        self.memory.reserved.clear();
+        self.memory.cluster_arrivals.fill([0; WARP_SIZE]);
         self.memory.passed = [0; BARRIERS];
         self.warps.iter_mut().for_each(|warp| warp.restart(&kernel.program));
     }

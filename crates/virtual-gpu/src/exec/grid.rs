@@ -4,6 +4,7 @@
 //! finds the whole wave at about the same place, as it would on hardware.
 
 use super::block::Block;
+use super::cluster;
 use super::stall::StallWatch;
 use super::warp::{Pause, TURN, Warp};
 use super::{Activity, Env, Kernel, Step, Stop, Worker, World};
@@ -16,12 +17,19 @@ use warpstep_gpu::{Cause, Fault, Goal, Hit, Lane, Pc, Stuck, WARP_SIZE, WarpId};
 /// A wave that waits for later blocks grows to this many times its size, which is what an H100 holds at once.
 const MAX_WAVES: usize = 33;
 
+/// A launch gets more threads once it has run this many instructions, which take longer than starting them.
+const WORTH_SPREADING: u64 = 20_000;
+
 pub struct Grid {
     pub kernel: Kernel,
     pub(super) slots: Vec<Block>,
     pub(super) worker: Worker,
+    /// The workers of a burst.
+    pub(super) helpers: Vec<Worker>,
+    pub(super) next_cluster: u64,
+    /// In blocks.
     wave: usize,
-    next_block: u64,
+    began_at: u64,
     stall: StallWatch,
     stepping: Option<Stepping>,
 }
@@ -33,8 +41,7 @@ struct Stepping {
     needs_others: bool,
 }
 
-impl Grid {
-    pub fn new(kernel: Kernel, clock: u64) -> Grid {
+impl Worker { pub(super) fn new(kernel: &Kernel, clock: u64) -> Worker {
         let block = kernel.launch.block;
         let thread_indexes = (0..block.count().div_ceil(WARP_SIZE as u64)).map(|warp| {
             let indexes: [_; WARP_SIZE] =
@@ -42,7 +49,7 @@ impl Grid {
             [0, 1, 2].map(|axis| indexes.map(|index| index.0[axis]))
         });
         let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        let worker = Worker {
+        Worker {
             cpu: Cpu::detect(),
             arguments: kernel.arguments.chunks(8).map(word).collect(),
             thread_indexes: thread_indexes.collect(),
@@ -50,17 +57,17 @@ impl Grid {
             clock,
             activity: Activity::default(),
             spare: Vec::new(),
-            step: None,
-        };
-        let wave =
-            (SMS * limits::blocks_per_sm(block.count() as u32, kernel.shared_end() - SHARED_RESERVED).max(1)) as usize;
+            step: None, neighbours: Vec::new(), cluster_phase: 0 }
+    }
+}
+
+impl Grid {
+    pub fn new(kernel: Kernel, clock: u64) -> Grid {
+        let per_sm = limits::blocks_per_sm(kernel.launch.block.count() as u32, kernel.shared_end() - SHARED_RESERVED);
+        let wave = ((SMS * per_sm.max(1)) as usize).next_multiple_of(kernel.cluster_size());
         let mut grid = Grid {
-            kernel,
-            slots: Vec::new(),
-            worker,
-            wave,
-            next_block: 0,
-            stall: StallWatch::default(),
+            worker: Worker::new(&kernel, clock), kernel, slots: Vec::new(), helpers: Vec::new(), wave, next_cluster: 0, began_at: clock,
+stall: StallWatch::default(),
             stepping: None,
         };
         grid.add_wave();
@@ -76,7 +83,7 @@ impl Grid {
     }
 
     fn blocks_to_come(&self) -> u64 {
-        self.kernel.launch.grid.count() - self.next_block
+        self.kernel.launch.grid.count() - self.next_cluster * self.kernel.cluster_size() as u64
     }
 
     fn add_wave(&mut self) {
@@ -86,11 +93,9 @@ impl Grid {
     }
 
     fn fill_slots(&mut self) {
-        let to_come = self.blocks_to_come() as usize;
-        for block in self.slots.iter_mut().filter(|block| !block.is_live()).take(to_come) {
-            block.restart(self.next_block, &self.kernel);
-            self.next_block += 1;
-        }
+        let mut to_come = self.next_cluster..self.kernel.clusters().count();
+        cluster::refill(&mut self.slots, &self.kernel, || to_come.next());
+        self.next_cluster = to_come.start;
     }
 
     /// The indexes of a warp's slot, and of the warp within it.
@@ -132,10 +137,29 @@ impl Grid {
         Some(stop)
     }
 
+    /// Debugging, observing and proving a stall all need the fixed order.
+    fn should_spread(&self, world: &World<'_>) -> bool {
+        self.kernel.threads > 1 && self.clock() - self.began_at > WORTH_SPREADING && self.kernel.clusters().count() > 1
+            && !(self.kernel.is_traced || world.observer.is_some() || self.stall.is_watching())
+    }
+
     fn round(&mut self, world: &mut World<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
-        self.fill_slots();
-        for slot in 0..self.slots.len() {
-            self.run_block(slot, world, hits, true)?;
+        if self.should_spread(world) {
+            while self.blocks_to_come() > 0 && self.slots.len() < self.kernel.threads * self.kernel.cluster_size() {
+                self.add_wave();
+            }
+            self.burst(world).map_err(|(warp, pause)| stop_for(warp, pause))?;
+            if let Some(slot) = self.slots.iter().position(Block::is_deadlocked) {
+                return Err(self.deadlock(slot..slot + 1));
+            }
+        } else {
+            self.fill_slots();
+            for slot in 0..self.slots.len() {
+                self.run_block(slot, world, hits, true)?;
+                if self.should_spread(world) {
+                    return Ok(());
+                }
+            }
         }
         if self.blocks_to_come() == 0 && !self.slots.iter().any(Block::is_live) {
             return Err(Stop::Finished);
@@ -163,20 +187,22 @@ impl Grid {
         passes_barriers: bool,
     ) -> Result<(), Stop> {
         let env = &mut Env { kernel: &self.kernel, world, worker: &mut self.worker };
-        self.slots[slot].run(env, hits, passes_barriers).map_err(|(warp, pause)| stop_for(warp, pause))?;
+        cluster::run_block(&mut self.slots, slot, env, hits, passes_barriers).map_err(|(warp, pause)| stop_for(warp, pause))?;
         if self.slots[slot].is_deadlocked() { Err(self.deadlock(slot..slot + 1)) } else { Ok(()) }
     }
 
     /// Runs the stepped warp alone, or, if it waits at a barrier, its block up to that barrier.
     fn step_turn(&mut self, lane: Lane, world: &mut World<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
         let (slot, index) = self.locate(lane.warp).ok_or(Stop::ThreadExited)?;
-        let (block, env) = (&mut self.slots[slot], &mut Env { kernel: &self.kernel, world, worker: &mut self.worker });
-        let warp = &mut block.warps[index];
-        warp.group_of(lane.index).ok_or(Stop::ThreadExited)?;
-        warp.fuel = TURN;
-        match warp.run(env, &mut block.memory) {
+        let env = &mut Env { kernel: &self.kernel, world, worker: &mut self.worker };
+        self.slots[slot].warps[index].group_of(lane.index).ok_or(Stop::ThreadExited)?;
+        let pause = cluster::with_neighbours(&mut self.slots, slot, env, |block, env| {
+            block.warps[index].fuel = TURN;
+            block.warps[index].run(env, &mut block.memory)
+        });
+        match pause {
             Pause::Breakpoint(hit) => hits.push(hit),
-            Pause::Idle if block.release_barriers(env) => {}
+            Pause::Idle if self.slots[slot].release_barriers(env) => {}
             Pause::Idle => self.run_block(slot, world, hits, false)?,
             Pause::OutOfFuel => {}
             pause => return Err(stop_for(lane.warp, pause)),

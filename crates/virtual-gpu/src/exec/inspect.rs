@@ -48,7 +48,7 @@ impl ThreadMemory<'_> {
         for (byte, at) in bytes.iter_mut().zip(start..) {
             let is_assigned;
             (*byte, is_assigned) = match space {
-                Space::Shared => (self.block.shared[at / 8].to_le_bytes()[at % 8], self.block.shared_assigned[at / 4]),
+                Space::Shared => (self.block.shared.words[at / 8].to_le_bytes()[at % 8], self.block.shared.assigned[at / 4]),
                 Space::Local => self.storage.map_or((0, false), |storage| storage.stack_byte(at, self.lane)),
                 _ => (self.kernel.arguments[at], true),
             };
@@ -214,8 +214,8 @@ impl Grid {
         for (&byte, at) in bytes.iter().zip(start..) {
             match space {
                 Space::Shared => {
-                    set_byte(&mut block.memory.shared, at, byte);
-                    block.memory.shared_assigned[at / 4] = true;
+                    set_byte(&mut block.memory.shared.words, at, byte);
+                    block.memory.shared.assigned[at / 4] = true;
                 }
                 Space::Local => {
                     let mut stack = block.warps[index].storage(&mut self.worker.spare).frame(frame.start, frame.end).1;

@@ -78,7 +78,7 @@ impl Warp {
                 Op::Waypoint(register) => registers.set_row(Reg::Wide(*register), &[clock; WARP_SIZE], mask | exited),
                 Op::Read(to, special) => {
                     let place =
-                        Place { block: block.index, warp: self.id, index: self.index, frame: stack.frame, mask, clock };
+                        Place { block: block.index, rank: block.rank, warp: self.id, index: self.index, frame: stack.frame, mask, clock };
                     read_special(*special, *to, &mut registers, place, env);
                 }
                 Op::Sleep => env.worker.activity.polled = true,
@@ -86,6 +86,13 @@ impl Warp {
                     let site = site(mask);
                     let mut access = Access { registers: &mut registers, stack: &mut stack, block, env };
                     if let Err(trouble) = access.run::<TRACED>(&instr.op, site) {
+                        break Err(Pause::Fault(trouble));
+                    }
+                }
+                Op::Repeat(_) | Op::Product(_) | Op::Texture(_) | Op::Fence => {
+                    let site = site(mask);
+                    let mut access = Access { registers: &mut registers, stack: &mut stack, block, env };
+                    if let Err(trouble) = access.run_compound(&instr.op, site) {
                         break Err(Pause::Fault(trouble));
                     }
                 }
@@ -127,6 +134,7 @@ fn note_assigned(op: &Op, assigned: &mut Assigned<'_>, mask: Mask) {
             let copied = *assigned.of(*from) & mask;
             *assigned.of(*to) = *assigned.of(*to) & !mask | copied;
         }
+        Op::Repeat(repeat) => repeat.body.iter().for_each(|op| op.destinations(|to| *assigned.of(to) |= mask)),
         _ => op.destinations(|to| *assigned.of(to) |= mask),
     }
 }
@@ -135,7 +143,8 @@ fn note_assigned(op: &Op, assigned: &mut Assigned<'_>, mask: Mask) {
 #[derive(Clone, Copy)]
 struct Place {
     block: Dim3,
-    warp: WarpId,
+rank: u32,
+warp: WarpId,
     /// Of the warp within its block.
     index: u32,
     frame: u32,
@@ -168,6 +177,15 @@ fn read_special(special: Special, to: Reg, registers: &mut Registers<'_>, place:
         Special::LaunchNumber => launch.number + 1,
         Special::Clock => place.clock,
         Special::DynamicSharedSize => env.kernel.dynamic_shared.into(),
+        Special::TotalSharedSize => env.kernel.shared_end(),
+        Special::Cluster(axis) => (place.block.0[axis] / env.kernel.cluster_extent().0[axis]).into(),
+        Special::ClusterCount(axis) => env.kernel.clusters().0[axis].into(),
+        Special::BlockInCluster(axis) => (place.block.0[axis] % env.kernel.cluster_extent().0[axis]).into(),
+        Special::ClusterExtent(axis) => env.kernel.cluster_extent().0[axis].into(),
+        Special::ClusterRank => place.rank.into(),
+        Special::ClusterSize => env.kernel.cluster_size() as u64,
+        Special::IsExplicitCluster => env.kernel.cluster.is_some().into(),
+        Special::Workspace(position) => env.kernel.workspace >> position,
         Special::Frame(offset) => place.frame.wrapping_add(offset).into(),
     };
     match to {

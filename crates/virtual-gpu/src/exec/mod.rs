@@ -4,13 +4,17 @@
 mod access;
 mod block;
 mod call;
+mod cluster;
 mod collective;
+mod compound;
 mod grid;
 mod inspect;
 mod interpret;
+mod parallel;
 mod printf;
 mod stall;
 mod storage;
+mod texture;
 mod warp;
 
 pub use grid::Grid;
@@ -25,7 +29,7 @@ use crate::memory::Memory;
 use crate::observer::Observer;
 use std::sync::Arc;
 use warpstep_commands::Outcome;
-use warpstep_gpu::{Cause, Fault, Hit, Lane, Launch};
+use warpstep_gpu::{Cause, Dim3, Fault, Hit, Lane, Launch};
 
 /// Why a launch stopped running.
 #[derive(Debug)]
@@ -44,6 +48,10 @@ pub struct Kernel {
     pub launch: Launch,
     pub arguments: Vec<u8>,
     pub dynamic_shared: u32,
+    pub cluster: Option<Dim3>,
+    pub workspace: u64,
+    /// How many threads of the host may run its blocks.
+    pub threads: usize,
     /// A bit for each device whose memory it may use.
     pub devices: u32,
     pub stack_limit: u64,
@@ -63,7 +71,7 @@ pub struct World<'a> {
     pub host_is_idle: bool,
 }
 
-/// State that all warps of a wave use in turn.
+/// State that the warps on one thread of the host use in turn.
 struct Worker {
     cpu: Cpu,
     /// The kernel's arguments, aligned.
@@ -78,6 +86,10 @@ struct Worker {
     /// Left by warps that have ended, and still warm in the cache.
     spare: Vec<storage::Storage>,
     step: Option<Step>,
+    /// Lent by the running block's cluster, by rank.
+    neighbours: Vec<block::Shared>,
+    /// How often every live thread of that cluster has arrived at its barrier.
+    cluster_phase: u32,
 }
 
 #[derive(Default, Clone, Copy)]

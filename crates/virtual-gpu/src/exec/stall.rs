@@ -17,7 +17,16 @@ pub struct StallWatch {
     seen: Vec<u64>,
 }
 
+fn is_in_window(quiet_turns: u64) -> bool {
+    quiet_turns >= FIRST_WINDOW && quiet_turns - (1 << quiet_turns.ilog2()) < WINDOW
+}
+
 impl StallWatch {
+    /// Whether the next turn's state will be compared, if that turn is quiet too.
+    pub fn is_watching(&self) -> bool {
+        is_in_window(self.quiet_turns + 1)
+    }
+
     /// Whether no thread has made progress for so long that more blocks might help.
     pub fn is_overdue(&self) -> bool {
         self.quiet_turns >= FIRST_WINDOW - 1
@@ -26,7 +35,7 @@ impl StallWatch {
     /// Call after each turn. True once the warps are known to be going in a circle.
     pub fn is_stuck<'a>(&mut self, progressed: bool, warps: impl Iterator<Item = &'a Warp>, program: &Program) -> bool {
         self.quiet_turns = if progressed { 0 } else { self.quiet_turns + 1 };
-        if self.quiet_turns < FIRST_WINDOW || self.quiet_turns - (1 << self.quiet_turns.ilog2()) >= WINDOW {
+        if !is_in_window(self.quiet_turns) {
             self.seen.truncate(if progressed { 0 } else { WINDOW as usize });
             return false;
         }

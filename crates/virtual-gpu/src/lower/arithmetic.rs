@@ -44,7 +44,7 @@ fn simple(opcode: &str) -> Option<(Operation, usize, Domain)> {
         "brev" => (Reverse, 1, Integers),
         "bfe" => (BitFieldExtract, 3, Integers),
         "bfi" => (BitFieldInsert, 4, Integers),
-        "prmt" => (PermuteBytes, 3, Integers),
+        
         "dp4a" => (DotProduct { parts: 4, first_byte: 0, signed_bytes: false }, 3, Integers),
         "dp2a" => (DotProduct { parts: 2, first_byte: 0, signed_bytes: false }, 3, Integers),
         "testp" => (Classify(0), 1, Floats),
@@ -97,7 +97,7 @@ fn refine(opcode: &str, operation: Operation, ty: Type, modifiers: &mut Modifier
     })
 }
 
-fn comparison(modifiers: &mut Modifiers<'_>) -> Result<u8> {
+pub fn comparison(modifiers: &mut Modifiers<'_>) -> Result<u8> {
     use outcome::{EQUAL as E, GREATER as G, LESS as L, UNORDERED as U};
     modifiers.require(&[
         ("eq", E),

@@ -81,6 +81,23 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
+    /// Adds an operation among the lanes of `members`, and returns its result.
+    pub fn among(&mut self, members: Src, kind: CollectiveKind, from: [Src; 3]) -> Src {
+        let to = self.names.scratch(Type::U64);
+        self.ops.push(Op::Collective(Box::new(Collective { kind, members, from, to: [Some(to), None] })));
+        Src::Reg(to)
+    }
+
+    /// The lowest lane leads.
+    pub fn elect(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        modifiers.take("sync");
+        let [Operand::Pair(to), members] = operands else { return Err("expected two destinations and a mask".into()) };
+        let (members, lane) = (self.source(members, Type::U32)?, self.read(Special::Lane, Type::U32));
+        let leader = self.among(members, CollectiveKind::Reduce(Function::plain(Operation::Min, Type::U32)), [lane; 3]);
+        let leads = self.temporary(Operation::Compare(outcome::EQUAL), Type::U32, &[leader, lane]);
+        self.assign(&to[0], Type::U32, leader).and(self.assign(&to[1], Type::Bool, leads))
+    }
+
     pub fn collective(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         use {crate::ir::Shuffle as By, CollectiveKind::*, Operation::*};
         modifiers.require(&[("sync", ())])?;

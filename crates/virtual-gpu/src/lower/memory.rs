@@ -8,17 +8,33 @@ use warpstep_gpu::Space;
 use warpstep_ptx::Operand;
 
 /// Takes the modifiers of ordering, scope and caching. Tells whether the access expects other threads' writes.
-fn is_ordered(modifiers: &mut Modifiers<'_>) -> bool {
+pub fn is_ordered(modifiers: &mut Modifiers<'_>) -> bool {
     const HINTS: &[&str] = &["weak", "nc", "ca", "cs", "lu", "wb", "wt", "cta", "cluster", "gpu", "sys", "noftz"];
     modifiers.take_where(|name| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::"));
     modifiers
         .take_where(|name| ["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cv", "cg"].contains(&name))
 }
 
-fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {
+pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {
     let elements = if let Operand::Vector(elements) = operand { elements } else { std::slice::from_ref(operand) };
-    let count = modifiers.choose(&[("v2", 2), ("v4", 4)]).unwrap_or(1);
+    let count = modifiers.choose(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1);
     if elements.len() == count { Ok(elements) } else { Err(format!("expected {count} values")) }
+}
+
+/// What an atomic does, and whether to two halves at once.
+pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(Function, bool)> {
+    use Operation::*;
+    let (ty, is_packed) = modifiers.packing()?;
+    if ty.size() < 2 {
+        return Err("an atomic needs at least 16 bits".into());
+    }
+    let arithmetic = [("add", Add), ("min", Min), ("max", Max), ("exch", Exchange)];
+    let bitwise = [("and", And), ("or", Or), ("xor", Xor), ("cas", CompareAndSwap), ("inc", WrappingIncrement), ("dec", WrappingDecrement)];
+    let operation = match modifiers.choose(&arithmetic) {
+        Some(operation) => operation,
+        None => modifiers.require(if ty.is_float() { &[] } else { &bitwise })?,
+    };
+    Ok((Function::plain(operation, ty), is_packed))
 }
 
 impl<'a> Lowering<'a, '_> {
@@ -30,7 +46,7 @@ impl<'a> Lowering<'a, '_> {
         }
     }
 
-    fn address(&mut self, modifiers: &mut Modifiers<'_>, operand: &Operand<'a>) -> Result<Address> {
+    pub fn address(&mut self, modifiers: &mut Modifiers<'_>, operand: &Operand<'a>) -> Result<Address> {
         let space = self.space(modifiers);
         let Operand::Address(inside) = operand else { return Err("expected an address".into()) };
         match inside[..] {
@@ -63,37 +79,96 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn atomic(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], has_result: bool) -> Result {
-        use Operation::*;
         is_ordered(modifiers);
-        let (ty, is_packed) = modifiers.packing()?;
-        if ty.size() < 2 {
-            return Err("an atomic needs at least 16 bits".into());
-        }
-        let arithmetic = [("add", Add), ("min", Min), ("max", Max), ("exch", Exchange)];
-        let bitwise = [
-            ("and", And),
-            ("or", Or),
-            ("xor", Xor),
-            ("cas", CompareAndSwap),
-            ("inc", WrappingIncrement),
-            ("dec", WrappingDecrement),
-        ];
-        let operation = match modifiers.choose(&arithmetic) {
-            Some(operation) => operation,
-            None => modifiers.require(if ty.is_float() { &[] } else { &bitwise })?,
-        };
+        let (function, is_packed) = atomic_function(modifiers)?;
         let (to, rest) = operands.split_at_checked(has_result.into()).ok_or("expected a destination")?;
         let [address, first, rest @ ..] = rest else { return Err("expected an address and a value".into()) };
-        let second = rest.first().filter(|_| operation == CompareAndSwap).unwrap_or(first);
-        let atomic = Atomic {
-            address: self.address(modifiers, address)?,
-            function: Function::plain(operation, ty),
-            is_packed,
-            operands: [self.source(first, ty)?, self.source(second, ty)?],
-            to: to.first().map(|to| self.names.destination(to)).transpose()?.flatten(),
+        let (address, ty) = (self.address(modifiers, address)?, function.ty);
+        let values = self.sources(elements(modifiers, first)?, ty)?;
+        let second = rest.first().filter(|_| function.operation == Operation::CompareAndSwap);
+        let second = second.map(|second| self.source(second, ty)).transpose()?;
+        let to = if let [Operand::Vector(parts)] = to { parts } else { to };
+        // Each element of a vector is an atomic of its own. A destination may be a later one's operand.
+        let mut results = Vec::new();
+        for (value, index) in values.iter().zip(0..) {
+            let address = address.plus(index * u64::from(ty.size() << u32::from(is_packed)));
+            let own = match to {
+                [only] => self.names.destination(only)?,
+                _ => to.first().map(|_| self.names.scratch(Type::U32)),
+            };
+            results.extend(own.filter(|_| to.len() > 1));
+            let operands = [*value, second.unwrap_or(*value)];
+            self.ops.push(Op::Atomic(Box::new(Atomic { address, function, is_packed, operands, to: own })));
+        }
+        to.iter().zip(results).try_for_each(|(to, result)| self.assign(to, Type::U32, Src::Reg(result)))
+    }
+
+    /// The forms of `mov`, `ld`, `st` and `atom` on a 128-bit register.
+    pub fn on_128_bits(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        use {Operation::*, Type::*};
+        is_ordered(modifiers);
+        let is_swap = opcode == "atom" && modifiers.require(&[("cas", true), ("exch", false)])?;
+        let value = match (opcode, operands) {
+            ("st", [address, from, ..]) => {
+                let (address, values) = (self.address(modifiers, address)?, self.names.halves(from)?.map(Src::Reg).into());
+                self.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values, is_polling: true })));
+                return Ok(());
+            }
+            ("mov", [_, Operand::Vector(parts)]) => self.sources(exactly::<2>(parts)?, U64)?,
+            ("mov", [_, from]) => self.names.halves(from)?.map(Src::Reg).into(),
+            ("ld", [_, address, ..]) => {
+                let address = self.address(modifiers, address)?;
+                self.load_scratch(address, U64, 2, true)
+            }
+            ("atom", [_, address, first, rest @ ..]) => {
+                let (address, first) = (self.address(modifiers, address)?, self.names.halves(first)?.map(Src::Reg));
+                let second = rest.first().filter(|_| is_swap).map(|second| self.names.halves(second)).transpose()?;
+                let mut old = Vec::new();
+                self.repeat(Src::Constant(1), true, |this| {
+                    old = this.load_scratch(address, U64, 2, false);
+                    let new = second.map_or(first, |second| {
+                        let equal = [0, 1].map(|half| this.temporary(Compare(outcome::EQUAL), U64, &[old[half], first[half]]));
+                        let both = this.temporary(And, Bool, &equal);
+                        [0, 1].map(|half| this.temporary(Select, U64, &[Src::Reg(second[half]), old[half], both]))
+                    });
+                    this.store_values(address, U64, new.into());
+                });
+                old
+            }
+            _ => return Err("wrong number of operands".into()),
         };
-        self.ops.push(Op::Atomic(Box::new(atomic)));
+        if let Operand::Vector(parts) = &operands[0] {
+            return exactly::<2>(parts)?.iter().zip(value).try_for_each(|(to, half)| self.assign(to, U64, half));
+        }
+        for (to, half) in self.names.halves(&operands[0])?.into_iter().zip(value) {
+            self.emit(Function::plain(Move, U64), to, &[half]);
+        }
         Ok(())
+    }
+
+    pub fn load_scratch(&mut self, address: Address, ty: Type, count: usize, is_polling: bool) -> Vec<Src> {
+        let values: Vec<_> = (0..count).map(|_| Some(self.names.scratch(ty))).collect();
+        let loaded = values.iter().flatten().copied().map(Src::Reg).collect();
+        self.ops.push(Op::Load(Box::new(Transfer { address, ty, values, is_polling })));
+        loaded
+    }
+
+    pub fn store_values(&mut self, address: Address, ty: Type, values: Vec<Src>) {
+        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, is_polling: false })));
+    }
+
+    /// An address within its space, in a wide scratch register.
+    pub fn address_value(&mut self, Address { base, offset, .. }: Address) -> Src {
+        let base = match base {
+            Base::Zero => Src::Constant(0),
+            Base::Frame => self.read(Special::Frame(0), Type::U64),
+            Base::Narrow(index) => {
+                let sum = self.temporary(Operation::Add, Type::U32, &[Src::Reg(Reg::Narrow(index)), Src::Constant(offset)]);
+                return self.temporary(Operation::Convert(Type::U32), Type::U64, &[sum]);
+            }
+            Base::Wide(index) => Src::Reg(Reg::Wide(index)),
+        };
+        self.temporary(Operation::Add, Type::U64, &[base, Src::Constant(offset)])
     }
 
     pub fn convert_address(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
@@ -111,6 +186,11 @@ impl<'a> Lowering<'a, '_> {
     pub fn test_space(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let [to, address] = exactly(operands)?;
         let (to, address) = (self.names.register_in(to)?, self.source(address, Type::U64)?);
+        if modifiers.choose(&[("shared", ()), ("shared::cta", ())]).is_some() {
+            let is_own = self.is_own_shared(address);
+            self.emit(Function::plain(Operation::Move, Type::Bool), to, &[is_own]);
+            return Ok(());
+        }
         let (start, size, wanted) = match modifiers.space() {
             Space::Constant => (arena::CONSTANTS.start, arena::CONSTANTS.end - arena::CONSTANTS.start, outcome::LESS),
             // Whatever is neither shared nor local; those windows are neighbours.

@@ -2,11 +2,18 @@
 //! stops only a thread that reaches it.
 
 mod arithmetic;
+mod asynchronous;
+mod bits;
+mod cluster;
 mod control;
+mod matrix;
 mod memory;
+mod missing;
 mod modifiers;
 mod names;
 mod order;
+mod texture;
+mod video;
 
 use crate::instance::Instance;
 use crate::ir::*;
@@ -59,9 +66,7 @@ impl<'a> Builder<'a> {
             routine_at: FxHashMap::default(),
             shared: FxHashMap::default(),
             static_shared_end: SHARED_RESERVED,
-            dynamic_shared_start,
-        };
-        let mut builder = Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false };
+            dynamic_shared_start, has_cluster_barrier: false }; let mut builder = Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false };
         builder.routine_number(kernel);
         while let Some(&function) = builder.queue.get(builder.program.routines.len()) {
             builder.lower_function(function, tracked);
@@ -150,7 +155,8 @@ impl<'a> Lowering<'a, '_> {
         let result =
             module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|instruction| {
                 guard = instruction.guard.as_ref().map(|operand| self.guard(operand)).transpose()?;
-                let mut modifiers = Modifiers::new(instruction.modifiers);
+                missing::check(instruction.opcode, &instruction.modifiers)?;
+let mut modifiers = Modifiers::new(instruction.modifiers);
                 self.instruction(instruction.opcode, &mut modifiers, &instruction.operands)?;
                 modifiers.finish()
             });
@@ -173,6 +179,25 @@ impl<'a> Lowering<'a, '_> {
 
     fn instruction(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         match opcode {
+            "ld" | "st" | "mov" | "atom" if modifiers.take("b128") => self.on_128_bits(opcode, modifiers, operands),
+            "st" | "red" if modifiers.take("async") => self.send(modifiers, operands, opcode == "red"),
+            "cp" => self.copy(modifiers, operands),
+            "mbarrier" => self.mbarrier(modifiers, operands),
+            "barrier" if modifiers.take("cluster") => self.cluster_barrier(modifiers),
+            "mapa" => self.map_to_rank(modifiers, operands),
+            "getctarank" => self.rank_of(modifiers, operands),
+            "elect" => self.elect(modifiers, operands),
+            "mma" => self.product(modifiers, operands, false),
+            "wmma" => self.wmma(modifiers, operands),
+            "ldmatrix" | "stmatrix" | "movmatrix" => self.move_matrix(opcode, modifiers, operands),
+            "tex" | "tld4" => self.sample(modifiers, operands, opcode == "tld4"),
+            "suld" | "sust" => self.surface(modifiers, operands, opcode == "sust"),
+            "txq" | "suq" => self.query_texture(modifiers, operands),
+            "bmsk" | "szext" => self.by_width(modifiers, operands, opcode == "bmsk"),
+            "prmt" => self.permute(modifiers, operands),
+            "lop3" if operands.len() == 6 => self.lookup_and_test(modifiers, operands),
+            "cvt" if modifiers.take("pack") => self.pack_saturated(modifiers, operands),
+            "cvt" if modifiers.has(&["e4m3x2", "e5m2x2", "tf32"]) => self.convert_small(modifiers, operands),
             "ld" | "ldu" => self.load(modifiers, operands),
             "st" => self.store(modifiers, operands),
             "atom" | "red" => self.atomic(modifiers, operands, opcode == "atom"),
@@ -183,11 +208,21 @@ impl<'a> Lowering<'a, '_> {
             "bar" | "barrier" if !modifiers.take("warp") => self.barrier(modifiers, operands),
             "bar" | "shfl" | "vote" | "match" | "redux" => self.collective(opcode, modifiers, operands),
             "ret" | "exit" | "trap" | "nanosleep" | "activemask" => self.simple_control(opcode, modifiers, operands),
-            // One thread runs at a time, so memory is always in order; caches and counters do not exist.
-            "membar" | "fence" | "prefetch" | "prefetchu" | "pmevent" => {
+            "membar" | "fence" => {
+                modifiers.take_all();
+                self.ops.push(Op::Fence);
+                Ok(())
+            }
+            // Caches and counters do not exist, registers are not rationed, and launches do not overlap.
+            "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "setmaxnreg" | "griddepcontrol" => {
                 modifiers.take_all();
                 Ok(())
             }
+            "createpolicy" => {
+                modifiers.take_all();
+                self.assign(operands.first().ok_or("expected a destination")?, Type::U64, Src::Constant(0))
+            }
+            _ if opcode.starts_with('v') => self.video(opcode, modifiers, operands),
             "mov" => self.mov(modifiers, operands),
             "cvt" => self.convert(modifiers, operands),
             "set" | "setp" => self.compare(modifiers, operands, opcode == "set"),
@@ -201,11 +236,30 @@ impl<'a> Lowering<'a, '_> {
         self.ops.push(Op::Compute(Box::new(compute), crate::math::compile(compute)));
     }
 
+    fn assign(&mut self, to: &Operand<'a>, ty: Type, value: Src) -> Result {
+        if let Some(to) = self.names.destination(to)? {
+            self.emit(Function::plain(Operation::Move, ty), to, &[value]);
+        }
+        Ok(())
+    }
+
+    /// Makes each lane run what `body` emits, `times` times.
+    fn repeat(&mut self, times: Src, is_atomic: bool, body: impl FnOnce(&mut Self)) {
+        let start = self.ops.len();
+        body(self);
+        let body = self.ops.split_off(start);
+        self.ops.push(Op::Repeat(Box::new(Repeat { times, body, is_atomic })));
+    }
+
     /// Computes into a scratch register.
     fn temporary(&mut self, operation: Operation, ty: Type, sources: &[Src]) -> Src {
         let is_test = matches!(operation, Operation::Compare(_) | Operation::CarryOut | Operation::BorrowOut);
-        let to = self.names.scratch(if is_test { Type::Bool } else { ty });
-        self.emit(Function::plain(operation, ty), to, sources);
+        self.computed(Function::plain(operation, ty), if is_test { Type::Bool } else { ty }, sources)
+    }
+
+    fn computed(&mut self, function: Function, result: Type, sources: &[Src]) -> Src {
+        let to = self.names.scratch(result);
+        self.emit(function, to, sources);
         Src::Reg(to)
     }
 }

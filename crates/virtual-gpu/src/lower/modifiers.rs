@@ -4,6 +4,7 @@ use super::Result;
 use crate::ir::{Mode, Rounding, Type};
 use warpstep_gpu::Space;
 
+#[derive(Clone)]
 pub struct Modifiers<'a>(Vec<&'a str>);
 
 /// A type, and whether a register holds two of it.
@@ -38,6 +39,7 @@ const SPACES: &[(&str, Space)] = &[
     ("const", Space::Constant),
     ("shared", Space::Shared),
     ("shared::cta", Space::Shared),
+("shared::cluster", Space::Shared),
     ("local", Space::Local),
     ("param", Space::Parameter),
     ("param::entry", Space::Parameter),
@@ -53,9 +55,21 @@ impl<'a> Modifiers<'a> {
         self.choose(&[(name, ())]).is_some()
     }
 
+    pub fn starts_with(&self, names: &[&str]) -> bool {
+        self.0.first().is_some_and(|modifier| names.contains(modifier))
+    }
+
+    pub fn has(&self, names: &[&str]) -> bool {
+        self.0.iter().any(|modifier| names.contains(modifier))
+    }
+
     /// Takes the first modifier that the table knows.
     pub fn choose<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
-        let meaning = |modifier: &str| table.iter().find(|(name, _)| *name == modifier).map(|&(_, meaning)| meaning);
+        self.parse(|modifier| table.iter().find(|(name, _)| *name == modifier).map(|&(_, meaning)| meaning))
+    }
+
+    /// Takes the first modifier that has a meaning.
+    pub fn parse<T>(&mut self, meaning: impl Fn(&str) -> Option<T>) -> Option<T> {
         let (index, meaning) =
             self.0.iter().enumerate().find_map(|(index, modifier)| Some((index, meaning(modifier)?)))?;
         self.0.remove(index);
@@ -110,6 +124,8 @@ impl<'a> Modifiers<'a> {
             rectify: self.take("relu"),
             keep_nan: self.take("NaN"),
             approximate: self.take("approx"),
+finite: self.take("satfinite"),
+xor_sign: self.take("xorsign") && self.take("abs"),
         }
     }
 

@@ -21,8 +21,8 @@ pub struct Names<'a> {
     declared: FxHashMap<(Scope, &'a str), Meaning>,
     /// A register gets a row when it is first used.
     used: FxHashMap<(Scope, &'a str), Reg>,
-    routine: Routine,
-    /// Scratch registers of each width, and how many of them this instruction holds.
+    halves: FxHashMap<(Scope, &'a str), [Reg; 2]>,
+routine: Routine, /// Scratch registers of each width, and how many of them this instruction holds.
     scratch: [(Vec<Reg>, usize); 3],
     carry: Option<Reg>,
 }
@@ -84,6 +84,7 @@ impl<'a> Names<'a> {
             scope: 0,
             declared,
             used: FxHashMap::default(),
+halves: FxHashMap::default(),
             routine,
             scratch: Default::default(),
             carry: None,
@@ -168,6 +169,17 @@ impl<'a> Names<'a> {
         Some(register)
     }
 
+    /// The low and high half of a 128-bit register.
+    pub fn halves(&mut self, operand: &Operand<'a>) -> Result<[Reg; 2]> {
+        let key = match *operand {
+            Operand::Name(name, 0) if let Some((scope, Meaning::Registers(Scalar { size: 16, .. }, _))) = self.meaning(name) => (scope, name),
+            _ => return Err("expected a 128-bit register".into()),
+        };
+        let halves = self.halves.get(&key).copied().unwrap_or_else(|| [self.allocate(64), self.allocate(64)]);
+        self.halves.insert(key, halves);
+        Ok(halves)
+    }
+
     pub fn register_in(&mut self, operand: &Operand<'a>) -> Result<Reg> {
         match operand {
             Operand::Name(name, 0) | Operand::Not(name) => {
@@ -208,6 +220,8 @@ fn special(name: &str) -> Option<Special> {
             "%ntid" => Special::BlockExtent(axis),
             "%ctaid" => Special::Block(axis),
             "%nctaid" => Special::GridExtent(axis),
+"%clusterid" => Special::Cluster(axis), "%nclusterid" => Special::ClusterCount(axis),
+"%cluster_ctaid" => Special::BlockInCluster(axis), "%cluster_nctaid" => Special::ClusterExtent(axis),
             _ => return None,
         });
     }
@@ -223,6 +237,10 @@ fn special(name: &str) -> Option<Special> {
         "%gridid" => Special::LaunchNumber,
         "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
         "%dynamic_smem_size" => Special::DynamicSharedSize,
+"%total_smem_size" => Special::TotalSharedSize,
+"%cluster_ctarank" => Special::ClusterRank, "%cluster_nctarank" => Special::ClusterSize,
+"%is_explicit_cluster" => Special::IsExplicitCluster,
+"%envreg1" => Special::Workspace(32), "%envreg2" => Special::Workspace(0),
         _ => return None,
     })
 }
@@ -232,9 +250,8 @@ fn named_constant(name: &str) -> Option<u32> {
         "WARP_SZ" => Some(32),
         "%nsmid" => Some(limits::SMS),
         "%nwarpid" => Some(limits::THREADS_PER_SM / 32),
-        // The driver sets these only for a cooperative launch.
-        "%envreg1" | "%envreg2" => Some(0),
-        _ => None,
+        "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => Some(crate::memory::RESERVED_BANK << crate::memory::BANK_SHIFT),
+_ => None,
     }
 }
 
@@ -262,7 +279,7 @@ impl<'a> Lowering<'a, '_> {
         operands.iter().map(|operand| self.source(operand, ty)).collect()
     }
 
-    fn read(&mut self, special: Special, ty: Type) -> Src {
+    pub fn read(&mut self, special: Special, ty: Type) -> Src {
         let to = self.names.scratch(ty);
         self.ops.push(Op::Read(to, special));
         Src::Reg(to)

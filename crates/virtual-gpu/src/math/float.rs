@@ -32,7 +32,7 @@ macro_rules! in_format {
     };
 }
 
-fn widen(ty: Type, bits: u64) -> f64 {
+pub fn widen(ty: Type, bits: u64) -> f64 {
     match ty {
         Type::F16 => half::f16::from_bits(bits as u16).to_f64(),
         Type::Bf16 => half::bf16::from_bits(bits as u16).to_f64(),
@@ -41,7 +41,7 @@ fn widen(ty: Type, bits: u64) -> f64 {
     }
 }
 
-fn narrow(ty: Type, value: f64, rounding: Rounding) -> u64 {
+pub fn narrow(ty: Type, value: f64, rounding: Rounding) -> u64 {
     match (ty, rounding) {
         (Type::F64, _) => value.to_bits(),
         (Type::F32, Rounding::Nearest) => (value as f32).to_bits().into(),
@@ -81,7 +81,8 @@ fn finish(ty: Type, mode: Mode, bits: u64) -> u64 {
         () if mode.saturate && (value.is_nan() || value <= 0.0) => 0,
         () if mode.saturate && value > 1.0 => narrow(ty, 1.0, Rounding::Nearest),
         () if mode.rectify && value <= 0.0 => 0,
-        () if value.is_nan() && ty != Type::F64 => sign_bit(ty) - 1,
+        () if mode.finite && value.is_infinite() => bits - 1,
+() if value.is_nan() && ty != Type::F64 => sign_bit(ty) - 1,
         () => flushed(ty, bits, mode.flush),
     }
 }
@@ -94,6 +95,11 @@ pub fn evaluate(Function { operation, ty, mode }: Function, operands: [u64; 3]) 
         Operation::Compare(wanted) => return (outcome_of(x.partial_cmp(&y)) & wanted != 0).into(),
         Operation::Classify(wanted) => return (classify(ty, a) & wanted != 0).into(),
         Operation::CopySign => return a & sign_bit(ty) | b & !sign_bit(ty),
+        Operation::Min | Operation::Max if mode.xor_sign => {
+            let plain = Function { operation, ty, mode: Mode { xor_sign: false, ..mode } };
+            let magnitude = evaluate(plain, operands.map(|bits| bits & !sign_bit(ty)));
+            return finish(ty, mode, magnitude | (a ^ b) & sign_bit(ty));
+        }
         Operation::Absolute => x.abs(),
         Operation::Negate => -x,
         Operation::Min | Operation::Max if x.is_nan() || y.is_nan() => [x, y][usize::from(x.is_nan() != mode.keep_nan)],

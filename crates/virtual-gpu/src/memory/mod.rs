@@ -5,13 +5,19 @@ mod span;
 pub use span::{Checked, Offsets, Span};
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use warpstep_commands::texture::Texture;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use warpstep_commands::arena::{self, Arena};
 use warpstep_commands::{Allocation, Heap, MemoryKind};
 use warpstep_gpu::{Extent, Owner, Space};
 use warpstep_ptx::Variable;
 
 pub const WINDOW_SIZE: u64 = 1 << 36;
+/// The bits of a shared address from here up are its bank: 0 is the block's own memory, and N that of the cluster's
+/// block of rank N - 1.
+pub const BANK_SHIFT: u32 = 24;
+/// What the driver reserves in each block for cooperative groups; far off, so that no overrun lands in it.
+pub const RESERVED_BANK: u32 = 0x80;
 const WINDOWS: u64 = 0x2100_0000_0000;
 const WINDOWED: [Space; 3] = [Space::Shared, Space::Local, Space::Parameter];
 /// Beyond this distance, an address is not related to an allocation.
@@ -64,12 +70,12 @@ struct Table {
     heaps: [Heap; 3],
     /// Bytes that kernels hold from `malloc`, by device.
     malloc_used: BTreeMap<u32, u64>,
-}
+textures: BTreeMap<u64, Arc<Texture>>, }
 
 pub struct Memory {
     pub arena: Arena,
     table: RwLock<Table>,
-}
+wide_access: Mutex<()>, }
 
 impl Use {
     fn heap(self) -> usize {
@@ -84,8 +90,8 @@ impl Use {
 impl Memory {
     pub fn new(arena: Arena) -> Memory {
         let heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(Heap::new);
-        let table = Table { regions: BTreeMap::new(), freed: VecDeque::new(), heaps, malloc_used: BTreeMap::new() };
-        Memory { arena, table: RwLock::new(table) }
+        let table = Table { regions: BTreeMap::new(), freed: VecDeque::new(), heaps, malloc_used: BTreeMap::new(), textures: BTreeMap::new() };
+        Memory { arena, table: RwLock::new(table), wide_access: Mutex::new(()) }
     }
 
     fn table(&self) -> RwLockReadGuard<'_, Table> {
@@ -94,6 +100,22 @@ impl Memory {
 
     fn table_mut(&self) -> RwLockWriteGuard<'_, Table> {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Held during ordered accesses of several words, which other workers must see whole.
+    pub fn lock_wide_access(&self) -> MutexGuard<'_, ()> {
+        self.wide_access.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_texture(&self, handle: u64, texture: Option<Box<Texture>>) {
+        match texture {
+            Some(texture) => self.table_mut().textures.insert(handle, texture.into()),
+            None => self.table_mut().textures.remove(&handle),
+        };
+    }
+
+    pub fn texture(&self, handle: u64) -> Option<Arc<Texture>> {
+        self.table().textures.get(&handle).cloned()
     }
 
     /// Records an allocation whose address the program's side has chosen.

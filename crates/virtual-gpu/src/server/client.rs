@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
-use warpstep_commands::{Command, Question, Request, Status, Welcome, wire};
+use warpstep_commands::{Command, Question, Request, Welcome, wire};
 use warpstep_gpu::Event;
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
@@ -75,8 +75,12 @@ impl Client {
             Request::RecordEvent(event) => Ok(self.events.insert(event, Instant::now()).and(None)),
             Request::DestroyEvent(event) => Ok(self.events.remove(&event).and(None)),
             Request::Notice(text) => Ok(Some(Event::Notice(text))),
+            Request::CannotRun(text) => {
+                self.was_let_down = true;
+                Ok(Some(Event::Notice(text)))
+            }
             // A failed reply means that the process is gone, which the next `receive` finds.
-            Request::Ask(question) => Ok(self.answer(question).unwrap_or(None)),
+            Request::Ask(question) => Ok(self.answer(question).ok().and(None)),
         };
         result.unwrap_or_else(|rejected: Rejected| {
             self.was_let_down = true;
@@ -84,31 +88,24 @@ impl Client {
         })
     }
 
-    fn answer(&mut self, question: Question) -> io::Result<Option<Event>> {
+    fn answer(&mut self, question: Question) -> io::Result<()> {
         let (socket, machine) = (&self.socket, &mut self.machine);
         match question {
             Question::Hello => {
                 wire::write(socket, &Welcome { devices: self.devices, arena_path: machine.arena().path() })?
             }
             Question::Kernel { module, device, name } => {
-                let kernel = machine.describe_kernel(module, device, &name);
-                wire::write(socket, &kernel)?;
-                if let Err(Status::InvalidDeviceFunction) = kernel {
-                    self.was_let_down = true;
-                    return Ok(Some(Event::Notice(format!("the program holds no PTX for the kernel {name}"))));
-                }
-            }
-            Question::Variable { module, device, name } => {
+                wire::write(socket, &machine.describe_kernel(module, device, &name))? }
+Question::Variable { module, device, name } => {
                 wire::write(socket, &machine.describe_variable(module, device, &name))?
             }
-            Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
+            Question::Module { module, device } => wire::write(socket, &machine.instance(module, device).map(drop))?,
+Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
             Question::Elapsed(start, end) => {
                 let milliseconds = |(start, end): (&Instant, &Instant)| {
                     (end.duration_since(*start).as_secs_f32() - start.duration_since(*end).as_secs_f32()) * 1e3
                 };
                 wire::write(socket, &self.events.get(&start).zip(self.events.get(&end)).map(milliseconds))?;
             }
-        }
-        Ok(None)
-    }
+        } Ok(()) }
 }

@@ -26,6 +26,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub devices: u32,
+pub threads: usize,
     pub is_debugged: bool,
     pub keeps_log: bool,
     /// Set this to stop the GPU.
@@ -52,11 +53,11 @@ impl VirtualGpu {
     /// The program is killed when the calling thread ends.
     pub fn start(
         command: std::process::Command,
-        agent_library: &[u8],
+        libraries: &[&[u8]],
         options: Options,
     ) -> std::io::Result<VirtualGpu> {
         Ok(VirtualGpu {
-            program: Program::start(command, agent_library, options.is_debugged)?,
+            program: Program::start(command, libraries, options.is_debugged)?,
             options,
             clients: Vec::new(),
             accepted: 0,
@@ -170,7 +171,7 @@ impl VirtualGpu {
     fn accept(&mut self) -> std::io::Result<()> {
         let Some((socket, pid)) = self.program.accept() else { return Ok(()) };
         let mut machine = Machine::new(self.options.devices, Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN))?;
-        machine.is_debugged = self.options.is_debugged;
+        (machine.is_debugged, machine.threads) = (self.options.is_debugged, self.options.threads);
         machine.log = self.options.keeps_log.then(Log::new);
         machine.set_breakpoints(&self.breakpoints);
         self.clients.push(Client::new(socket, pid, self.options.devices, machine));

@@ -1,6 +1,12 @@
 //! The form in which kernels run. Operands are resolved, every access has one address space, and nothing here knows
 //! the syntax of PTX. One source instruction becomes one or more of these.
 
+mod matrix;
+mod texture;
+
+pub use matrix::*;
+pub use texture::*;
+
 use crate::math::RowFunction;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -16,6 +22,7 @@ pub struct Program {
     pub shared: FxHashMap<usize, Extent>,
     pub static_shared_end: u64,
     pub dynamic_shared_start: u64,
+pub has_cluster_barrier: bool,
 }
 
 #[derive(Default)]
@@ -87,8 +94,13 @@ pub enum Op {
     Load(Box<Transfer<Option<Reg>>>),
     Store(Box<Transfer<Src>>),
     Atomic(Box<Atomic>),
-    Jump(u32),
-    JumpTable(Src, Box<[u32]>),
+    Repeat(Box<Repeat>),
+    Product(Box<Product>),
+    Texture(Box<TextureOp>),
+    Fence,
+    ClusterArrive,
+    ClusterWait,
+    Jump(u32), JumpTable(Src, Box<[u32]>),
     Call(Box<Call>),
     Return,
     Exit,
@@ -160,6 +172,10 @@ pub struct Mode {
     /// `Min` and `Max` return NaN if either operand is one.
     pub keep_nan: bool,
     pub approximate: bool,
+    /// Results beyond the largest finite number become that number.
+    pub finite: bool,
+    /// `Min` and `Max` take magnitudes, and give the sign of the operands' product.
+    pub xor_sign: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -251,8 +267,11 @@ pub enum Operation {
     Classify(u8),
     /// From this type to `ty`.
     Convert(Type),
-    RoundToIntegral,
-    CopySign,
+    /// From `ty` to an 8-bit float, and from one to `ty`.
+    ToByte(ByteFloat),
+    FromByte(ByteFloat),
+    ToTf32 { ties_away: bool },
+    RoundToIntegral, CopySign,
     Reciprocal,
     SquareRoot,
     ReciprocalSquareRoot,
@@ -265,6 +284,22 @@ pub enum Operation {
     CompareAndSwap,
     WrappingIncrement,
     WrappingDecrement,
+    /// The next state of an mbarrier, after this many arrivals and more bytes to expect.
+    Arrive { drops: bool },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ByteFloat {
+    E4m3,
+    E5m2,
+}
+
+/// Where an mbarrier keeps its counts. The lowest field is the arrivals that each phase expects.
+pub mod mbarrier {
+    pub const COUNT_BITS: u32 = 20;
+    pub const PENDING: u32 = 20;
+    pub const BYTES: u32 = 40;
+    pub const PHASE: u32 = 63;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -282,6 +317,16 @@ pub enum Special {
     LaunchNumber,
     Clock,
     DynamicSharedSize,
+    TotalSharedSize,
+    Cluster(usize),
+    ClusterCount(usize),
+    BlockInCluster(usize),
+    ClusterExtent(usize),
+    ClusterRank,
+    ClusterSize,
+    IsExplicitCluster,
+    /// The bits of the grid barrier's address, from this position up.
+    Workspace(u8),
     /// The local address of this offset in the frame.
     Frame(u32),
 }
@@ -322,8 +367,15 @@ pub struct Atomic {
     pub to: Option<Reg>,
 }
 
-#[derive(Debug, Clone)]
-pub struct Call {
+/// Computations and accesses, which each lane runs a number of times of its own.
+pub struct Repeat {
+    pub times: Src,
+    pub body: Vec<Op>,
+    /// The lanes run it one after the other, and nothing comes between its accesses.
+    pub is_atomic: bool,
+}
+
+#[derive(Debug, Clone)] pub struct Call {
     pub callee: Callee,
     pub arguments: Vec<Slot>,
     pub results: Vec<Slot>,
@@ -423,6 +475,23 @@ impl Function {
     }
 }
 
+impl Address {
+    /// The address that a register or constant holds.
+    pub fn at(space: Space, value: Src) -> Address {
+        let (base, offset) = match value {
+            Src::Reg(Reg::Wide(index)) => (Base::Wide(index), 0),
+            Src::Reg(Reg::Narrow(index)) => (Base::Narrow(index), 0),
+            Src::Reg(Reg::Predicate(_)) => (Base::Zero, 0),
+            Src::Constant(offset) => (Base::Zero, offset),
+        };
+        Address { space, base, offset }
+    }
+
+    pub fn plus(self, bytes: u64) -> Address {
+        Address { offset: self.offset.wrapping_add(bytes), ..self }
+    }
+}
+
 impl Instr {
     #[inline(always)]
     pub fn marks(&self) -> u8 {
@@ -440,6 +509,8 @@ impl Op {
             Op::Waypoint(register) => each(Reg::Wide(*register)),
             Op::Load(load) => load.values.iter().flatten().copied().for_each(each),
             Op::Atomic(atomic) => atomic.to.into_iter().for_each(each),
+            Op::Product(product) => product.to.iter().copied().for_each(each),
+            Op::Texture(texture) => texture.to.iter().flatten().copied().for_each(each),
             Op::Barrier(barrier) => barrier.poll.into_iter().for_each(|(_, _, to)| each(to)),
             Op::Collective(collective) => collective.to.into_iter().flatten().for_each(each),
             _ => {}

@@ -1,0 +1,138 @@
+//! NVRTC and nvJitLink give the program machine code, which the virtual GPU cannot run. So NVRTC is made to give its PTX
+//! instead, which any driver loads too, and what goes into nvJitLink is remembered by the cubin that comes out.
+//!
+//! Invariant: each function is called with the signature that `nvJitLink.h` gives its name.
+#![allow(unsafe_code)]
+
+use crate::{foreign, patch};
+use object::{Object, ObjectSection, ObjectSymbol};
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::hash::{DefaultHasher, Hasher};
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// `nvJitLinkInputType`.
+const LTO_IR: u64 = 3;
+
+#[derive(Default, Clone)]
+struct Link {
+    options: Vec<CString>,
+    inputs: Vec<(u64, Vec<u8>)>,
+}
+
+struct State {
+    /// nvJitLink's own functions.
+    originals: BTreeMap<String, u64>,
+    links: BTreeMap<u64, Link>,
+    /// By the hash of what they were linked into.
+    sources: BTreeMap<u64, Vec<Vec<u8>>>,
+}
+
+fn state() -> MutexGuard<'static, State> {
+    static STATE: Mutex<State> = Mutex::new(State { originals: BTreeMap::new(), links: BTreeMap::new(), sources: BTreeMap::new() });
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn hash(image: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    // Padding is no part of an image.
+    hasher.write(&image[..image.iter().rposition(|&byte| byte != 0).unwrap_or(0)]);
+    hasher.finish()
+}
+
+pub fn remember(image: &[u8], sources: Vec<Vec<u8>>) {
+    state().sources.insert(hash(image), sources);
+}
+
+/// What an image was linked from, or else itself.
+pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
+    state().sources.get(&hash(&image)).cloned().unwrap_or_else(|| vec![image])
+}
+
+pub fn take_over_nvrtc(file: &object::File<'_>, bias: u64) -> io::Result<()> {
+    let address = |name: String| Some(bias + file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address());
+    let jump = |suffix| {
+        let (from, to) = (address(format!("nvrtcGetCUBIN{suffix}"))?, address(format!("nvrtcGetPTX{suffix}"))?);
+        Some(patch::Jump { from, to: patch::Target::Function(to as usize) })
+    };
+    let jumps: Vec<_> = ["", "Size"].into_iter().filter_map(jump).collect();
+    if jumps.is_empty() { Ok(()) } else { patch::apply(&jumps).map(drop) }
+}
+
+/// Changes the library's table of symbols, so that a lookup finds our function and the original still works.
+pub fn take_over_linker(file: &object::File<'_>, bias: u64) -> io::Result<()> {
+    let Some(table) = file.section_by_name(".dynsym") else { return Ok(()) };
+    for symbol in file.dynamic_symbols().filter(ObjectSymbol::is_definition) {
+        // Each also has names such as `__nvJitLinkCreate_12_6`.
+        let name = symbol.name().unwrap_or_default().trim_start_matches('_').split('_').next().unwrap_or_default();
+        let Some(name) = name.strip_prefix("nvJitLink") else { continue };
+        state().originals.insert(name.into(), bias + symbol.address());
+        let ours = match name {
+            "Create" => create as *const (),
+            "AddData" => add_data as *const (),
+            "AddFile" => add_file as *const (),
+            "GetLinkedCubin" => linked_cubin as *const (),
+            _ => continue,
+        };
+        let value = bias + table.address() + symbol.index().0 as u64 * 24 + 8;
+        patch::make_writable(value..value + 8)?;
+        foreign::write(value, (ours as u64).wrapping_sub(bias));
+    }
+    Ok(())
+}
+
+/// All of them take at most five whole numbers or pointers.
+fn original<const N: usize>(name: &str, arguments: [u64; N]) -> i32 {
+    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    let Some(address) = state().originals.get(name).copied() else { return -1 };
+    // SAFETY: the module's invariant.
+    unsafe { std::mem::transmute::<u64, extern "C" fn(u64, u64, u64, u64, u64) -> i32>(address)(a, b, c, d, e) }
+}
+
+extern "C" fn create(out: u64, count: u32, options: u64) -> i32 {
+    let code = original("Create", [out, count.into(), options]);
+    if code == 0 {
+        let option = |index: u64| CString::new(foreign::text(foreign::read(options + 8 * index))).ok();
+        state().links.insert(foreign::read(out), Link { options: (0..count.into()).filter_map(option).collect(), inputs: Vec::new() });
+    }
+    code
+}
+
+extern "C" fn add_data(link: u64, kind: u32, data: u64, size: u64, name: u64) -> i32 {
+    let code = original("AddData", [link, kind.into(), data, size, name]);
+    state().links.entry(link).or_default().inputs.extend((code == 0).then(|| (kind.into(), foreign::bytes(data, size))));
+    code
+}
+
+extern "C" fn add_file(link: u64, kind: u32, path: u64) -> i32 {
+    let code = original("AddFile", [link, kind.into(), path]);
+    let contents = (code == 0).then(|| std::fs::read(foreign::text(path)).ok()).flatten();
+    state().links.entry(link).or_default().inputs.extend(contents.map(|contents| (kind.into(), contents)));
+    code
+}
+
+extern "C" fn linked_cubin(link: u64, out: u64) -> i32 {
+    let (code, mut size) = (original("GetLinkedCubin", [link, out]), 0);
+    let Some(Link { options, inputs }) = state().links.remove(&link) else { return code };
+    if code == 0 && original("GetLinkedCubinSize", [link, &raw mut size as u64]) == 0 {
+        let (intermediate, ready): (Vec<_>, Vec<_>) = inputs.into_iter().partition(|input| input.0 == LTO_IR);
+        let compiled = (!intermediate.is_empty()).then(|| to_ptx(&options, &intermediate)).flatten();
+        let ready = ready.into_iter().flat_map(|input| sources_of(input.1));
+        remember(&foreign::bytes(out, size), compiled.into_iter().chain(ready).collect());
+    }
+    code
+}
+
+/// Links the intermediate code once more, as far as PTX.
+fn to_ptx(options: &[CString], inputs: &[(u64, Vec<u8>)]) -> Option<Vec<u8>> {
+    let options: Vec<_> = options.iter().map(|option| option.as_ptr()).chain([c"-ptx".as_ptr()]).collect();
+    let (mut link, mut size) = (0u64, 0u64);
+    (original("Create", [&raw mut link as u64, options.len() as u64, options.as_ptr() as u64]) == 0).then_some(())?;
+    let add = |(kind, data): &(u64, Vec<u8>)| original("AddData", [link, *kind, data.as_ptr() as u64, data.len() as u64, c"".as_ptr() as u64]) == 0;
+    let is_linked = inputs.iter().all(add) && original("Complete", [link]) == 0 && original("GetLinkedPtxSize", [link, &raw mut size as u64]) == 0;
+    let mut text = vec![0; size as usize];
+    let is_read = is_linked && original("GetLinkedPtx", [link, text.as_mut_ptr() as u64]) == 0;
+    original("Destroy", [&raw mut link as u64]);
+    is_read.then_some(text)
+}
