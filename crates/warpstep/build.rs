@@ -8,7 +8,17 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--release", "--package", "warpstep-agent", "--package", "warpstep-driver", "--target", &target, "--target-dir"])
+        .args([
+            "build",
+            "--release",
+            "--package",
+            "warpstep-agent",
+            "--package",
+            "warpstep-driver",
+            "--target",
+            &target,
+            "--target-dir",
+        ])
         .arg(&out)
         .args(["--config", "profile.release.panic='abort'"])
         .env_remove("RUSTC_WORKSPACE_WRAPPER")

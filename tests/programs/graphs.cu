@@ -15,7 +15,7 @@ int main() {
     cudaEvent_t fork, join;
     cudaEventCreate(&fork), cudaEventCreate(&join);
     cudaGraph_t graph, outer;
-    cudaGraphExec_t ready;
+    cudaGraphExec_t ready, unchanged;
     cudaStreamCaptureStatus status;
     size_t count;
 
@@ -51,9 +51,10 @@ int main() {
     cudaGraphAddDependencies(outer, &kernel, &child, 1);
 #endif
     term = 1000;
+    cudaGraphInstantiate(&unchanged, outer, 0);
     SHOW(cudaGraphInstantiate(&ready, outer, 0));
-    cudaGraphLaunch(ready, first);
     SHOW(cudaGraphExecKernelNodeSetParams(ready, kernel, &launch));
+    cudaGraphLaunch(unchanged, first);
     cudaGraphLaunch(ready, first);
     cudaStreamSynchronize(first);
     SHOW(cudaGraphExecDestroy(ready));

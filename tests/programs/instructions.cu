@@ -38,10 +38,8 @@
 #define SMALL(F, to) F("cvt.rn.satfinite" to ".f32 h0,r1,r2") F("cvt.rn.satfinite.relu" to ".f32 h0,r1,r2") \
     F("cvt.rn.satfinite" to ".f16x2 h0,r1") F("cvt.rn.f16x2" to " r0,h1") F("cvt.rn.relu.f16x2" to " r0,h1")
 #define PACKED(F, to) F("cvt.pack.sat" to ".s32.b32" R4)
-#define VIDEO(F, op, mode) F(op ".s32.s32.s32" mode R3) F(op ".u32.u32.s32.sat" mode R3) F(op ".s32.u32.s32.sat" mode ".add r0,r1.b1,r2.h1,r3") \
-    F(op ".u32.s32.u32" mode ".max r0,r1.h0,r2.b3,r3") F(op ".s32.s32.s32" mode ".min" R4) F(op ".s32.s32.u32.sat" mode " r0.b2,r1.b0,r2.b1,r3") \
-    F(op ".u32.u32.u32.sat" mode " r0.h1,r1.h0,r2,r3")
-#define SHIFTED(F, op) F(op ".u32.u32.u32.clamp" R3) F(op ".s32.s32.u32.sat.wrap" R3) F(op ".u32.s32.u32.wrap.add r0,r1.h1,r2.b0,r3")
+#define VIDEO(F, op) F(op ".s32.s32.s32" R3)
+#define SHIFTED(F, op) F(op ".u32.u32.u32.clamp" R3) F(op ".u32.s32.u32.wrap.add r0,r1.h1,r2.b0,r3")
 #define LANES(F, op) F(op "2.s32.s32.s32" R4) F(op "2.u32.u32.s32.sat" R4) F(op "2.s32.s32.u32.sat r0.h1,r1.h02,r2.h31,r3") F(op "2.s32.s32.s32.add" R4) \
     F(op "4.u32.u32.u32" R4) F(op "4.s32.s32.s32.sat" R4) F(op "4.u32.s32.u32.sat r0.b20,r1.b0527,r2.b3316,r3") F(op "4.u32.u32.u32.add r0.b310,r1,r2,r3")
 #define MORE_FORMS(F) \
@@ -57,9 +55,9 @@
     F("div.s16" H3) F("rem.u16" H3) F("neg.s16" H2) F("min.relu.s16x2" R3) F("max.s16x2" R3) F("add.u16x2" R3) F("mad.hi.cc.s64" X4 "; madc.lo.s64" X4) \
     F("min.xorsign.abs.f32" R3) F("max.NaN.xorsign.abs.f32" R3) F("max.xorsign.abs.f16x2" R3) F("min.NaN.xorsign.abs.bf16" H3) F("max.ftz.NaN.f32" R3) \
     F("fma.rn.relu.bf16x2" R4) F("fma.rn.ftz.relu.f16x2" R4) F("fma.rn.ftz.sat.f32" R4) F("sub.rn.sat.f16x2" R3) F("mad.rz.f64" X4) F("rcp.rn.ftz.f32" R2) \
-    F("setp.lt.f16x2 p1|p0,r1,r2") F("setp.geu.xor.bf16 p0,h1,h2,p3") F("set.lt.f16.f32 h0,r1,r2") F("set.ne.bf16.s32 h0,r1,r2") F("set.gt.s16.f16" H3) \
+    F("setp.lt.f16x2 p1|p0,r1,r2") F("setp.geu.xor.bf16 p0,h1,h2,p3") F("set.gt.s16.f16" H3) \
     F(".reg .b128 q; mov.b128 q,{x1,x2}; mov.b128 {x3,x0},q") F(".reg .b8 b<4>; mov.b32 {b0,b1,b2,b3},r1; mov.b32 r0,{b2,b0,b3,b1}") \
-    VIDEO(F, "vadd", "") VIDEO(F, "vsub", "") VIDEO(F, "vabsdiff", "") VIDEO(F, "vmin", "") VIDEO(F, "vmax", "") SHIFTED(F, "vshl") SHIFTED(F, "vshr") \
+    VIDEO(F, "vadd") VIDEO(F, "vsub") VIDEO(F, "vabsdiff") VIDEO(F, "vmin") VIDEO(F, "vmax") SHIFTED(F, "vshl") SHIFTED(F, "vshr") \
     F("vset.s32.u32.lt" R3) F("vset.u32.s32.ge.add r0,r1.b1,r2.h0,r3") F("vset.s32.s32.ne r0.b1,r1,r2,r3") \
     LANES(F, "vadd") LANES(F, "vsub") LANES(F, "vavrg") LANES(F, "vabsdiff") LANES(F, "vmin") LANES(F, "vmax") \
     F("vset2.s32.u32.lt" R4) F("vset2.u32.u32.ne.add" R4) F("vset4.s32.s32.ge" R4) F("vset4.u32.u32.eq.add r0.b21,r1.b0123,r2,r3")

@@ -30,7 +30,8 @@ struct State {
 }
 
 fn state() -> MutexGuard<'static, State> {
-    static STATE: Mutex<State> = Mutex::new(State { originals: BTreeMap::new(), links: BTreeMap::new(), sources: BTreeMap::new() });
+    static STATE: Mutex<State> =
+        Mutex::new(State { originals: BTreeMap::new(), links: BTreeMap::new(), sources: BTreeMap::new() });
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -51,7 +52,8 @@ pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
 }
 
 pub fn take_over_nvrtc(file: &object::File<'_>, bias: u64) -> io::Result<()> {
-    let address = |name: String| Some(bias + file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address());
+    let address =
+        |name: String| Some(bias + file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address());
     let jump = |suffix| {
         let (from, to) = (address(format!("nvrtcGetCUBIN{suffix}"))?, address(format!("nvrtcGetPTX{suffix}"))?);
         Some(patch::Jump { from, to: patch::Target::Function(to as usize) })
@@ -94,14 +96,22 @@ extern "C" fn create(out: u64, count: u32, options: u64) -> i32 {
     let code = original("Create", [out, count.into(), options]);
     if code == 0 {
         let option = |index: u64| CString::new(foreign::text(foreign::read(options + 8 * index))).ok();
-        state().links.insert(foreign::read(out), Link { options: (0..count.into()).filter_map(option).collect(), inputs: Vec::new() });
+        state().links.insert(
+            foreign::read(out),
+            Link { options: (0..count.into()).filter_map(option).collect(), inputs: Vec::new() },
+        );
     }
     code
 }
 
 extern "C" fn add_data(link: u64, kind: u32, data: u64, size: u64, name: u64) -> i32 {
     let code = original("AddData", [link, kind.into(), data, size, name]);
-    state().links.entry(link).or_default().inputs.extend((code == 0).then(|| (kind.into(), foreign::bytes(data, size))));
+    state()
+        .links
+        .entry(link)
+        .or_default()
+        .inputs
+        .extend((code == 0).then(|| (kind.into(), foreign::bytes(data, size))));
     code
 }
 
@@ -129,8 +139,12 @@ fn to_ptx(options: &[CString], inputs: &[(u64, Vec<u8>)]) -> Option<Vec<u8>> {
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).chain([c"-ptx".as_ptr()]).collect();
     let (mut link, mut size) = (0u64, 0u64);
     (original("Create", [&raw mut link as u64, options.len() as u64, options.as_ptr() as u64]) == 0).then_some(())?;
-    let add = |(kind, data): &(u64, Vec<u8>)| original("AddData", [link, *kind, data.as_ptr() as u64, data.len() as u64, c"".as_ptr() as u64]) == 0;
-    let is_linked = inputs.iter().all(add) && original("Complete", [link]) == 0 && original("GetLinkedPtxSize", [link, &raw mut size as u64]) == 0;
+    let add = |(kind, data): &(u64, Vec<u8>)| {
+        original("AddData", [link, *kind, data.as_ptr() as u64, data.len() as u64, c"".as_ptr() as u64]) == 0
+    };
+    let is_linked = inputs.iter().all(add)
+        && original("Complete", [link]) == 0
+        && original("GetLinkedPtxSize", [link, &raw mut size as u64]) == 0;
     let mut text = vec![0; size as usize];
     let is_read = is_linked && original("GetLinkedPtx", [link, text.as_mut_ptr() as u64]) == 0;
     original("Destroy", [&raw mut link as u64]);

@@ -14,7 +14,17 @@ use std::sync::Mutex;
 
 const REGISTER: &str = "__cudaRegisterFatBinary";
 
-const VENDOR_LIBRARIES: [&str; 9] = ["libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libcutensor", "libnccl", "libnpp"];
+const VENDOR_LIBRARIES: [&str; 9] = [
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnccl",
+    "libnpp",
+];
 
 pub struct Loaded {
     /// Empty for the executable.
@@ -26,6 +36,10 @@ pub struct Loaded {
 impl Loaded {
     pub fn holds(&self, address: u64) -> bool {
         self.segments.iter().any(|segment| segment.contains(&address))
+    }
+
+    pub fn is_vendor_library(&self) -> bool {
+        self.name().is_some_and(|name| VENDOR_LIBRARIES.iter().any(|start| name.starts_with(start)))
     }
 
     pub fn name(&self) -> Option<String> {
@@ -109,7 +123,7 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
         return None;
     }
     // These hold only machine code. Their first call to the driver gets them a message.
-    if VENDOR_LIBRARIES.iter().any(|name| is_named(name)) {
+    if loaded.is_vendor_library() {
         return None;
     }
     let is_shared_runtime = is_named("libcudart");
@@ -127,7 +141,7 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
         }
         entries = stripped::entries(&file).unwrap_or_default();
         if entries.is_empty() {
-let message = format!(
+            let message = format!(
                 "{} is stripped, and the CUDA runtime inside it cannot be found with certainty; \
                  use the unstripped file, strip with --strip-debug, or link with -cudart shared",
                 shown()
@@ -135,13 +149,17 @@ let message = format!(
             if is_executable {
                 give_up(&message);
             }
-            eprintln!("warpstep: {message}"); return None; } }
+            eprintln!("warpstep: {message}");
+            return None;
+        }
+    }
     let is_cuda_12 = entries.iter().any(|(name, _)| *name == "cudaGetDeviceProperties_v2");
-    let jumps = entries.iter().filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
-        from: loaded.bias.wrapping_add(address),
-        to: api::entry(name, is_cuda_12)
-            .map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
-    });
+    let jumps =
+        entries.iter().filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
+            from: loaded.bias.wrapping_add(address),
+            to: api::entry(name, is_cuda_12)
+                .map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
+        });
     match patch::apply(&jumps.collect::<Vec<_>>()) {
         Ok(witness) => Some(witness),
         Err(error) => give_up(&format!("cannot redirect the CUDA runtime in {}: {error}", shown())),

@@ -5,8 +5,8 @@
 #![allow(unsafe_code)]
 
 use crate::api;
-use std::ffi::CString;
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::io;
 use std::sync::{Mutex, PoisonError};
 
@@ -79,7 +79,8 @@ pub fn reporter(name: &str) -> io::Result<usize> {
     let next = *start + made.len() as u64 * TRAMPOLINE;
     if !made.contains_key(name) {
         let code = trampoline(&Target::Unsupported(name.into()))?;
-        protect(next, next + TRAMPOLINE, libc::PROT_WRITE).and((next < *start + ROOM).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into()))?;
+        protect(next, next + TRAMPOLINE, libc::PROT_WRITE)
+            .and((next < *start + ROOM).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into()))?;
         crate::foreign::copy(next, code.as_ptr() as u64, code.len() as u64);
         protect(next, next + TRAMPOLINE, 0)?;
     }

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub struct Registry {
     /// A module's number is its index.
-pub modules: Vec<Source>,
-/// By the address of the host's stub or shadow variable.
+    pub modules: Vec<Source>,
+    /// By the address of the host's stub or shadow variable.
     pub kernels: BTreeMap<u64, Named>,
     pub variables: BTreeMap<u64, Named>,
     /// By the address of the host's pointer to each.
@@ -34,7 +34,8 @@ impl Registry {
     }
 }
 
-#[derive(Clone)] pub struct Named {
+#[derive(Clone)]
+pub struct Named {
     pub module: u32,
     pub name: String,
 }
@@ -60,7 +61,7 @@ pub fn images(module: u32) -> Vec<Vec<u8>> {
 
 pub fn fatbins(wrapper: u64) -> Vec<Vec<u8>> {
     const SEPARATELY_COMPILED: u32 = 2;
-let (linked, objects): (u64, u64) = (foreign::read(wrapper + 8), foreign::read(wrapper + 16));
+    let (linked, objects): (u64, u64) = (foreign::read(wrapper + 8), foreign::read(wrapper + 16));
     let mut addresses = Vec::new();
     if foreign::read::<u32>(wrapper + 4) == SEPARATELY_COMPILED && objects != 0 {
         addresses.extend((objects..).step_by(8).map(foreign::read::<u64>).take_while(|&address| address != 0));

@@ -62,9 +62,10 @@ pub struct Device {
     /// Sizes by device address, of the variables that the program has asked about.
     pub variables: BTreeMap<u64, u64>,
     /// The grid barrier of cooperative launches.
-pub workspace: Option<u64>,
-pub default_pool: Option<u64>,
-instances: BTreeSet<u32>, }
+    pub workspace: Option<u64>,
+    pub default_pool: Option<u64>,
+    instances: BTreeSet<u32>,
+}
 
 pub struct LoadedKernel {
     pub module: u32,
@@ -90,7 +91,7 @@ pub fn call(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
 /// Like [`call`], for calls that fail once a kernel has failed on the current device.
 pub fn call_on_device(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
     HAS_CONTEXT.set(true);
-call(|runtime| runtime.device().failure.map_or_else(|| body(runtime), Err))
+    call(|runtime| runtime.device().failure.map_or_else(|| body(runtime), Err))
 }
 
 pub fn report(result: Result) -> i32 {
@@ -125,7 +126,11 @@ impl Runtime {
             allocations: BTreeMap::new(),
             streams: BTreeMap::new(),
             events: BTreeMap::new(),
-            graphs: Default::default(), arrays: BTreeMap::new(), registered: BTreeMap::new(), pools: BTreeMap::new(), last_handle: HANDLES,
+            graphs: Default::default(),
+            arrays: BTreeMap::new(),
+            registered: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            last_handle: HANDLES,
             loaded_modules: BTreeSet::new(),
             told: BTreeSet::new(),
         })

@@ -42,27 +42,38 @@ fn displaced(base: u64, bytes: &[u8]) -> Option<u64> {
 
 impl<'a> Image<'a> {
     fn at(&self, address: u64) -> Option<&'a [u8]> {
-        self.sections.iter().find_map(|&(start, bytes)| bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty()))
+        self.sections.iter().find_map(|&(start, bytes)| {
+            bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())
+        })
     }
 
     fn name_at(&self, address: u64) -> Option<&'a str> {
-        let name = std::ffi::CStr::from_bytes_until_nul(self.at(address).filter(|text| text.starts_with(b"cuda"))?).ok()?.to_str().ok()?;
+        let name = std::ffi::CStr::from_bytes_until_nul(self.at(address).filter(|text| text.starts_with(b"cuda"))?)
+            .ok()?
+            .to_str()
+            .ok()?;
         name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_').then_some(name)
     }
 
     /// The one name that a function takes the address of, or loads a pointer to.
     fn name_in(&self, start: u64, end: u64) -> Option<&'a str> {
         let reference = |(code, address): (&[u8], u64)| {
-            let is_relative = code[0] & 0xFB == 0x48 && code[2] & 0xC7 == 5;
-            let target = displaced(address + 7, &code[3..]).filter(|_| is_relative)?;
-            let stored = || self.pointers.get(&target).copied().or_else(|| Some(u64::from_le_bytes(*self.at(target)?.first_chunk()?)));
-            match code[1] {
-                0x8D => self.name_at(target),
-                0x8B => self.name_at(stored()?),
+            let target = displaced(address + 7, &code[3..]).filter(|_| code[2] & 0xC7 == 5)?;
+            let stored = || {
+                self.pointers
+                    .get(&target)
+                    .copied()
+                    .or_else(|| Some(u64::from_le_bytes(*self.at(target)?.first_chunk()?)))
+            };
+            // `lea`, `mov` and `movq`, each relative to the instruction.
+            match code[..2] {
+                [0x48 | 0x4C, 0x8D] => self.name_at(target),
+                [0x48 | 0x4C, 0x8B] | [0x0F, 0x7E] => self.name_at(stored()?),
                 _ => None,
             }
         };
-        let names: BTreeSet<_> = self.at(start)?.get(..(end - start) as usize)?.windows(7).zip(start..).filter_map(reference).collect();
+        let names: BTreeSet<_> =
+            self.at(start)?.get(..(end - start) as usize)?.windows(7).zip(start..).filter_map(reference).collect();
         names.first().copied().filter(|_| names.len() == 1)
     }
 
@@ -75,19 +86,25 @@ impl<'a> Image<'a> {
 pub fn entries<'a>(file: &object::File<'a>) -> Option<Vec<(&'a str, u64)>> {
     /// Version 1, with a count and a table of 32-bit offsets from the section.
     const TABLE_FORMAT: [u8; 4] = [1, 0x1B, 3, 0x3B];
-    let sections = file.sections().filter(|section| section.address() != 0).filter_map(|section| Some((section.address(), section.data().ok()?)));
-    let pointers = file.dynamic_relocations().into_iter().flatten().map(|(at, relocation)| (at, relocation.addend() as u64));
+    let sections = file
+        .sections()
+        .filter(|section| section.address() != 0)
+        .filter_map(|section| Some((section.address(), section.data().ok()?)));
+    let pointers =
+        file.dynamic_relocations().into_iter().flatten().map(|(at, relocation)| (at, relocation.addend() as u64));
     let image = Image { sections: sections.collect(), pointers: pointers.collect() };
     let table = file.section_by_name(".eh_frame_hdr")?;
     let rows = table.data().ok()?.strip_prefix(&TABLE_FORMAT)?.get(8..)?.chunks_exact(8);
     let starts: Vec<u64> = rows.map(|row| displaced(table.address(), row)).collect::<Option<_>>()?;
 
-    let name_of = |index: usize| image.name_in(*starts.get(index)?, *starts.get(index + 1).filter(|&&end| end > starts[index])?);
+    let name_of =
+        |index: usize| image.name_in(*starts.get(index)?, *starts.get(index + 1).filter(|&&end| end > starts[index])?);
     let forwards = |index: usize, name| {
         let target = starts.get(index).and_then(|&start| starts.binary_search(&image.forwards_to(start)?).ok());
         target.and_then(name_of) == Some(name)
     };
-    let launch = (0..starts.len()).find(|&index| forwards(index, "cudaLaunchKernel") && forwards(index + 1, "cudaLaunchKernel_ptsz"))?;
+    let launch = (0..starts.len())
+        .find(|&index| forwards(index, "cudaLaunchKernel") && forwards(index + 1, "cudaLaunchKernel_ptsz"))?;
     let internal = INTERNAL.into_iter().zip(starts[launch.checked_sub(INTERNAL.len() - 2)?..].iter().copied());
 
     let (mut public, mut gap) = (BTreeMap::new(), 0);

@@ -54,12 +54,20 @@ pub enum Command {
         from: Rows,
     },
     Fill {
-        to: Rows, value: u8, },
-/// Like `Fill`, with a value of several bytes.
-Repeat { to: Rows, pattern: ByteBuf },
+        to: Rows,
+        value: u8,
+    },
+    /// Like `Fill`, with a value of several bytes.
+    Repeat {
+        to: Rows,
+        pattern: ByteBuf,
+    },
     Launch(Launch),
     /// Makes a texture or surface object, or without a description destroys it.
-    SetTexture { handle: u64, texture: Option<Box<texture::Texture>> },
+    SetTexture {
+        handle: u64,
+        texture: Option<Box<texture::Texture>>,
+    },
     SetStackLimit {
         device: u32,
         bytes: u64,
@@ -129,7 +137,8 @@ pub struct Launch {
     pub cluster: Option<[u32; 3]>,
     /// For a cooperative launch, the address of its grid barrier; otherwise 0.
     pub workspace: u64,
-    pub dynamic_shared: u32, pub arguments: ByteBuf,
+    pub dynamic_shared: u32,
+    pub arguments: ByteBuf,
 }
 
 /// What the agent sends. Requests are served in order, so an answer means that all before it is done.
@@ -142,8 +151,8 @@ pub enum Request {
     DestroyEvent(u64),
     /// For the user.
     Notice(String),
-/// A notice that some of the program's kernels will not run.
-CannotRun(String),
+    /// A notice that some of the program's kernels will not run.
+    CannotRun(String),
     Ask(Question),
 }
 
@@ -156,8 +165,8 @@ pub enum Question {
     /// Answered by `Result<Rows, Status>`.
     Variable { module: u32, device: u32, name: String },
     /// Answered by `Result<(), Status>`: whether the module loaded.
-Module { module: u32, device: u32 },
-/// Answered by [`Outcome`].
+    Module { module: u32, device: u32 },
+    /// Answered by [`Outcome`].
     Synchronize,
     /// Answered by `Option<f32>`: the milliseconds between two recorded events.
     Elapsed(u64, u64),
@@ -177,7 +186,7 @@ pub struct Kernel {
     pub static_shared: u64,
     pub local: u64,
     pub max_threads: u32,
-pub cluster: Option<[u32; 3]>,
+    pub cluster: Option<[u32; 3]>,
     pub arch: u32,
 }
 

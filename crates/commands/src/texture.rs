@@ -56,7 +56,10 @@ pub enum Edge {
 impl Texture {
     pub fn is_valid(&self) -> bool {
         let fits = |image: &Image| image.extent.iter().all(|extent| (1..1 << 32).contains(extent));
-        !self.levels.is_empty() && self.levels.iter().all(fits) && self.format.channels <= 4 && [1, 2, 4].contains(&self.format.bytes)
+        !self.levels.is_empty()
+            && self.levels.iter().all(fits)
+            && self.format.channels <= 4
+            && [1, 2, 4].contains(&self.format.bytes)
     }
 }
 

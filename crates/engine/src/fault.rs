@@ -57,8 +57,10 @@ impl Session {
             Cause::Misaligned(access) => ("misaligned address", of_access(access)),
             Cause::WrongSpace(access) => ("access that this address space does not allow", of_access(access)),
             Cause::BadFree(address) => ("invalid free", vec![format!("{address:#x} is not a live block from malloc")]),
-            Cause::BadTexture(handle) => ("invalid texture", vec![format!("{handle:#x} is not a live texture or surface object")]),
-Cause::BadTarget(target) => {
+            Cause::BadTexture(handle) => {
+                ("invalid texture", vec![format!("{handle:#x} is not a live texture or surface object")])
+            }
+            Cause::BadTarget(target) => {
                 ("invalid target", vec![format!("{target:#x} names no function, branch target or barrier")])
             }
             Cause::Assert { condition } => {

@@ -40,8 +40,8 @@ pub enum Cause {
     Deadlock(Vec<Stuck>),
     /// Not the program's fault: we cannot execute this. Names the instruction or function.
     Unsupported(String),
-/// A handle that is no texture or surface object.
-BadTexture(u64),
+    /// A handle that is no texture or surface object.
+    BadTexture(u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

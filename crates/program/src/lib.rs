@@ -21,13 +21,13 @@ pub struct Program {
     child: Child,
     pub listener: UnixListener,
     /// The program and its children load our libraries from these descriptors.
-_libraries: Vec<File>,
+    _libraries: Vec<File>,
 }
 
 impl Program {
     /// Under a debugger the program ignores Ctrl-C, which is meant for us.
     pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
-let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
 

@@ -99,7 +99,9 @@ pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
         return Ok(vec![text(image)]);
     }
     match best_ptx(image) {
-        Err(Error::NoPtx { arch }) => cubin(image)?.and_then(|cubin| carried_ptx(&cubin).ok()).ok_or(Error::NoPtx { arch }),
+        Err(Error::NoPtx { arch }) => {
+            cubin(image)?.and_then(|cubin| carried_ptx(&cubin).ok()).ok_or(Error::NoPtx { arch })
+        }
         entry => Ok(vec![text(&entry?.contents()?)]),
     }
 }
@@ -108,8 +110,11 @@ pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
 fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
     use object::{Object, ObjectSection};
     let file = object::File::parse(cubin).map_err(|_| Error::Damaged("damaged (a cubin is not valid ELF)"))?;
-    let sections = file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
-    let texts: Vec<_> = sections.filter_map(|section| Some(String::from_utf8_lossy(section.data().ok()?).replace('\0', "\n"))).collect();
+    let sections =
+        file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
+    let texts: Vec<_> = sections
+        .filter_map(|section| Some(String::from_utf8_lossy(section.data().ok()?).replace('\0', "\n")))
+        .collect();
     if texts.is_empty() { Err(Error::NoPtx { arch: PREFERRED_ARCH }) } else { Ok(texts) }
 }
 

@@ -122,7 +122,7 @@ fn operand<'a>(lexer: &mut Lexer<'a>, depth: usize) -> Result<Operand<'a>, Error
     } else if let Token::Word(_) = lexer.token {
         Operand::Name(lexer.word()?, lexer.offset()?)
     } else {
-        Operand::Literal(lexer.literal()?)
+        Operand::Literal(lexer.constant()?)
     };
     Ok(if lexer.eat(b'|') { Operand::Pair(Box::new([first, inner(lexer)?])) } else { first })
 }

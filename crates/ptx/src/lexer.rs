@@ -171,11 +171,6 @@ impl<'a> Lexer<'a> {
         u32::try_from(self.integer()?).map_err(|_| self.error("the number does not fit in 32 bits"))
     }
 
-    /// The `+N` or `-N` after a name, or 0.
-    pub fn offset(&mut self) -> Result<u64, Error> {
-        if self.eat(b'+') || self.token == Token::Mark(b'-') { self.integer() } else { Ok(0) }
-    }
-
     /// Comma-separated items, up to and including `close`.
     pub fn list<T>(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();

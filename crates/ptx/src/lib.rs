@@ -5,6 +5,7 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod constant;
 pub mod fatbin;
 mod instruction;
 mod lexer;

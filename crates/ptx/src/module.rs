@@ -104,8 +104,8 @@ pub struct Function {
     pub results: Vec<Variable>,
     /// From `__launch_bounds__`.
     pub max_threads: Option<u64>,
-/// From `__cluster_dims__`.
-pub cluster: Option<[u32; 3]>,
+    /// From `__cluster_dims__`.
+    pub cluster: Option<[u32; 3]>,
     /// The module-wide number of the first instruction.
     pub first: u32,
     pub sites: Vec<Site>,

@@ -36,8 +36,8 @@ pub struct Machine {
     pub(crate) tracked: Tracked,
     pub(crate) is_debugged: bool,
     pub(crate) host_is_idle: bool,
-/// How many threads run blocks. With more than one, the order of blocks varies from run to run.
-pub threads: usize,
+    /// How many threads run blocks. With more than one, the order of blocks varies from run to run.
+    pub threads: usize,
     pub observer: Option<Box<dyn Observer>>,
     /// Set this to keep the log.
     pub log: Option<Log>,
@@ -90,7 +90,8 @@ impl Machine {
             outcome: Outcome::default(),
             tracked: Tracked::default(),
             is_debugged: false,
-            host_is_idle: false, threads: 1,
+            host_is_idle: false,
+            threads: 1,
             observer: None,
             log: None,
             code_base,
@@ -232,7 +233,7 @@ impl Machine {
             local: program.routines[0].local_bytes.into(),
             max_threads: function.max_threads.unwrap_or(u64::MAX).min(limits::THREADS_PER_BLOCK.into()) as u32,
             cluster: function.cluster,
-arch: instance.module.units[function.unit].arch,
+            arch: instance.module.units[function.unit].arch,
         })
     }
 
@@ -253,7 +254,8 @@ arch: instance.module.units[function.unit].arch,
         if request.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, request.grid)) {
             return Err(Rejected::Invalid);
         }
-        let program = self.program(&instance, module, device, kernel); if program.dynamic_shared_start + u64::from(dynamic_shared) > 2 * limits::SHARED_PER_SM {
+        let program = self.program(&instance, module, device, kernel);
+        if program.dynamic_shared_start + u64::from(dynamic_shared) > 2 * limits::SHARED_PER_SM {
             return Err(Rejected::Invalid);
         }
         let launch = Launch {
@@ -277,7 +279,11 @@ arch: instance.module.units[function.unit].arch,
             instance,
             launch,
             arguments,
-            dynamic_shared, cluster: request.cluster.map(Dim3), workspace, threads: self.threads, devices,
+            dynamic_shared,
+            cluster: request.cluster.map(Dim3),
+            workspace,
+            threads: self.threads,
+            devices,
             stack_limit,
             heap_limit,
             is_debugged: self.is_debugged,

@@ -102,12 +102,14 @@ fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
 
 pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, is_debugged: bool, interrupt: Arc<AtomicBool>) -> Session {
     let cores = launch.threads.or_else(|| std::thread::available_parallelism().ok());
-let threads = cores.filter(|_| !is_debugged).map_or(1, usize::from);
-let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
+    let threads = cores.filter(|_| !is_debugged).map_or(1, usize::from);
+    let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
     let connect = move |arguments, _| {
         let options = Options { devices, threads, is_debugged, keeps_log: false, interrupt: interrupt.clone() };
-        Ok(Box::new(VirtualGpu::start(command(arguments), &[AGENT, DRIVER], options).map_err(|error| cannot_start(&path, error))?)
-            as _)
+        Ok(Box::new(
+            VirtualGpu::start(command(arguments), &[AGENT, DRIVER], options)
+                .map_err(|error| cannot_start(&path, error))?,
+        ) as _)
     };
     session(Kind::Virtual, executable, None, is_debugged, Box::new(connect))
 }

@@ -33,8 +33,14 @@ fn a_log_replays_without_its_program() {
     const N: usize = 32;
     let mut command = std::process::Command::new(support::program("examples/matmul.cu", "-O2 -lineinfo"));
     command.arg(N.to_string()).stdout(std::process::Stdio::null());
-    let options = Options { devices: 1, threads: 1, is_debugged: false, keeps_log: true, interrupt: Default::default() };
-    let mut gpu = VirtualGpu::start(command, &[include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"))], options).unwrap();
+    let options =
+        Options { devices: 1, threads: 1, is_debugged: false, keeps_log: true, interrupt: Default::default() };
+    let mut gpu = VirtualGpu::start(
+        command,
+        &[include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"))],
+        options,
+    )
+    .unwrap();
     let exit = std::iter::repeat_with(|| gpu.resume()).find(|event| matches!(event, Event::Exited(_)));
     assert!(matches!(exit, Some(Event::Exited(Exit::Code(0)))));
 

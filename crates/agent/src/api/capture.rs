@@ -113,7 +113,8 @@ pub extern "C" fn end(stream: u64, out: Out<u64>) -> i32 {
 pub extern "C" fn status(stream: u64, out: Out<i32>) -> i32 {
     call_on_device(|runtime| {
         runtime.check_stream(stream)?;
-        let capture = runtime.graphs.frontiers.get(&key(stream)).map(|frontier| &runtime.graphs.captures[&frontier.graph]);
+        let capture =
+            runtime.graphs.frontiers.get(&key(stream)).map(|frontier| &runtime.graphs.captures[&frontier.graph]);
         put(out, capture.map_or(0, |capture| 1 + i32::from(capture.is_invalid)))
     })
 }

@@ -23,10 +23,10 @@ impl Runtime {
     }
 
     pub fn copy(&mut self, to: Rows, from: Rows, kind: i32) -> Result {
-if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
+        if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
             return Err(Status::InvalidMemcpyDirection);
         }
-        
+
         if to.width == 0 || to.count == 0 {
             return Ok(());
         }
@@ -38,7 +38,7 @@ if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
         if to_arena && from_arena {
             self.command(Command::Copy { to, from });
             return Ok(());
-}
+        }
         self.synchronize()?;
         let here = |address, in_arena| if in_arena { self.arena.pointer(address, to.width) as u64 } else { address };
         for (target, source) in to.starts().zip(from.starts()) {
@@ -51,7 +51,6 @@ if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
     }
 
     pub fn fill(&mut self, to: Rows, pattern: &[u8]) -> Result {
-        
         if to.width == 0 || to.count == 0 {
             return Ok(());
         }
@@ -88,10 +87,15 @@ if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
             let Triple([x, y, z]) = end.position;
             match end.array {
                 0 => Ok(slice(end.memory, end.position, extent, layer)),
-                array => self.array(array)?.rows([x.saturating_mul(texel), y, z.saturating_add(layer)], extent.0[0], height),
+                array => {
+                    self.array(array)?.rows([x.saturating_mul(texel), y, z.saturating_add(layer)], extent.0[0], height)
+                }
             }
         };
-        Ok(Work::Copy((0..depth).map(|layer| Ok([rows(to, layer)?, rows(from, layer)?])).collect::<Result<_>>()?, *kind))
+        Ok(Work::Copy(
+            (0..depth).map(|layer| Ok([rows(to, layer)?, rows(from, layer)?])).collect::<Result<_>>()?,
+            *kind,
+        ))
     }
 
     fn within_symbol(&mut self, shadow: u64, offset: u64, size: u64) -> Result<Rows> {
@@ -110,19 +114,42 @@ pub extern "C" fn linear<const IS_ASYNC: bool>(to: u64, from: u64, size: u64, ki
     pitched::<IS_ASYNC>(to, size, from, size, size, 1, kind, stream)
 }
 
-pub extern "C" fn pitched<const IS_ASYNC: bool>(to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, count: u64, kind: i32, stream: u64) -> i32 {
+pub extern "C" fn pitched<const IS_ASYNC: bool>(
+    to: u64,
+    to_pitch: u64,
+    from: u64,
+    from_pitch: u64,
+    width: u64,
+    count: u64,
+    kind: i32,
+    stream: u64,
+) -> i32 {
     let pair = [(to, to_pitch), (from, from_pitch)].map(|(address, pitch)| Rows { address, width, pitch, count });
     call_on_device(|runtime| runtime.transfer(Work::Copy(vec![pair], kind), stream_if::<IS_ASYNC>(stream)))
 }
 
-pub extern "C" fn peer<const IS_ASYNC: bool>(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: u64) -> i32 {
+pub extern "C" fn peer<const IS_ASYNC: bool>(
+    to: u64,
+    to_device: i32,
+    from: u64,
+    from_device: i32,
+    size: u64,
+    stream: u64,
+) -> i32 {
     match call_on_device(|runtime| runtime.check_device(to_device).and(runtime.check_device(from_device)).map(drop)) {
         0 => linear::<IS_ASYNC>(to, from, size, DEVICE_TO_DEVICE, stream),
         code => code,
     }
 }
 
-pub extern "C" fn to_symbol<const IS_ASYNC: bool>(shadow: u64, from: u64, size: u64, offset: u64, kind: i32, stream: u64) -> i32 {
+pub extern "C" fn to_symbol<const IS_ASYNC: bool>(
+    shadow: u64,
+    from: u64,
+    size: u64,
+    offset: u64,
+    kind: i32,
+    stream: u64,
+) -> i32 {
     call_on_device(|runtime| {
         let to = runtime.within_symbol(shadow, offset, size)?;
         if matches!(kind, HOST_TO_HOST | DEVICE_TO_HOST) {
@@ -132,7 +159,14 @@ pub extern "C" fn to_symbol<const IS_ASYNC: bool>(shadow: u64, from: u64, size: 
     })
 }
 
-pub extern "C" fn from_symbol<const IS_ASYNC: bool>(to: u64, shadow: u64, size: u64, offset: u64, kind: i32, stream: u64) -> i32 {
+pub extern "C" fn from_symbol<const IS_ASYNC: bool>(
+    to: u64,
+    shadow: u64,
+    size: u64,
+    offset: u64,
+    kind: i32,
+    stream: u64,
+) -> i32 {
     call_on_device(|runtime| {
         let from = runtime.within_symbol(shadow, offset, size)?;
         if matches!(kind, HOST_TO_HOST | HOST_TO_DEVICE) {
@@ -175,7 +209,14 @@ pub extern "C" fn fill<const IS_ASYNC: bool>(address: u64, value: i32, size: u64
     fill_pitched::<IS_ASYNC>(address, size, value, size, 1, stream)
 }
 
-pub extern "C" fn fill_pitched<const IS_ASYNC: bool>(address: u64, pitch: u64, value: i32, width: u64, count: u64, stream: u64) -> i32 {
+pub extern "C" fn fill_pitched<const IS_ASYNC: bool>(
+    address: u64,
+    pitch: u64,
+    value: i32,
+    width: u64,
+    count: u64,
+    stream: u64,
+) -> i32 {
     let work = Work::Fill(vec![Rows { address, width, pitch, count }], vec![value as u8]);
     call_on_device(|runtime| runtime.transfer(work, stream_if::<IS_ASYNC>(stream)))
 }

@@ -39,7 +39,8 @@ impl Graph {
 
     /// Each node after those that it depends on, and else the oldest first. Nodes in a cycle are left out.
     fn order(&self) -> Vec<u64> {
-        let edges: BTreeSet<_> = self.0.iter().flat_map(|(&to, node)| node.after.iter().map(move |&from| (from, to))).collect();
+        let edges: BTreeSet<_> =
+            self.0.iter().flat_map(|(&to, node)| node.after.iter().map(move |&from| (from, to))).collect();
         let mut waiting: BTreeMap<u64, usize> = BTreeMap::new();
         edges.iter().for_each(|&(_, to)| *waiting.entry(to).or_default() += 1);
         let mut ready: BTreeSet<_> = self.0.keys().copied().filter(|node| !waiting.contains_key(node)).collect();
@@ -207,14 +208,24 @@ pub extern "C" fn add_record(out: Out<u64>, graph: u64, after: u64, count: u64, 
     add(out, graph, after, count, Work::RecordEvent(event))
 }
 
-pub extern "C" fn add_linear_copy(out: Out<u64>, graph: u64, after: u64, count: u64, to: u64, from: u64, size: u64, kind: i32) -> i32 {
+pub extern "C" fn add_linear_copy(
+    out: Out<u64>,
+    graph: u64,
+    after: u64,
+    count: u64,
+    to: u64,
+    from: u64,
+    size: u64,
+    kind: i32,
+) -> i32 {
     add(out, graph, after, count, Work::Copy(vec![[to, from].map(|address| Rows::single(address, size))], kind))
 }
 
 pub extern "C" fn change<P: Parameters>(graph: u64, node: u64, parameters: P) -> i32 {
     call_on_device(|runtime| {
         let work = parameters.work(runtime)?;
-        let node = runtime.graph(graph)?.0.get_mut(&node).filter(|node| discriminant(&node.work) == discriminant(&work));
+        let node =
+            runtime.graph(graph)?.0.get_mut(&node).filter(|node| discriminant(&node.work) == discriminant(&work));
         node.ok_or(Status::InvalidValue)?.work = work;
         Ok(())
     })
@@ -237,7 +248,12 @@ pub extern "C" fn connect<const HAS_DATA: bool>(graph: u64, from: u64, to: u64, 
         let Graph(nodes) = runtime.graph(graph)?;
         for (from, to) in handles(from, count).zip(handles(to, count)) {
             let is_known = nodes.contains_key(&from);
-            nodes.get_mut(&to).filter(|node| is_known && !node.after.contains(&from)).ok_or(Status::InvalidValue)?.after.push(from);
+            nodes
+                .get_mut(&to)
+                .filter(|node| is_known && !node.after.contains(&from))
+                .ok_or(Status::InvalidValue)?
+                .after
+                .push(from);
         }
         Ok(())
     })
@@ -255,7 +271,9 @@ pub extern "C" fn clone(out: Out<u64>, graph: u64) -> i32 {
     call_on_device(|runtime| {
         let Graph(nodes) = runtime.graph(graph)?.clone();
         let renamed: BTreeMap<_, _> = nodes.keys().map(|&node| (node, runtime.new_handle())).collect();
-        let rename = |(handle, Node { after, work })| (renamed[&handle], Node { after: after.iter().map(|node| renamed[node]).collect(), work });
+        let rename = |(handle, Node { after, work })| {
+            (renamed[&handle], Node { after: after.iter().map(|node| renamed[node]).collect(), work })
+        };
         put(out, runtime.add_graph(Graph(nodes.into_iter().map(rename).collect())))
     })
 }

@@ -106,8 +106,8 @@ pub extern "C" fn attributes(out: Out<Attributes>, stub: u64) -> i32 {
 pub extern "C" fn set_attribute(stub: u64, attribute: i32, value: i32) -> i32 {
     const MAX_DYNAMIC_SHARED: i32 = 8;
     const PREFERRED_CARVEOUT: i32 = 9;
-const LARGE_CLUSTERS: i32 = 14;
-const CLUSTER_POLICY: i32 = 15;
+    const LARGE_CLUSTERS: i32 = 14;
+    const CLUSTER_POLICY: i32 = 15;
     call_on_device(|runtime| {
         let loaded = runtime.kernel(stub)?;
         let room = limits::SHARED_PER_BLOCK_OPT_IN.saturating_sub(loaded.kernel.static_shared);
@@ -115,7 +115,7 @@ const CLUSTER_POLICY: i32 = 15;
             MAX_DYNAMIC_SHARED if (0..=room as i32).contains(&value) => loaded.max_dynamic_shared = value as u64,
             PREFERRED_CARVEOUT if (-1..=100).contains(&value) => {}
             LARGE_CLUSTERS | CLUSTER_POLICY => {}
-MAX_DYNAMIC_SHARED | PREFERRED_CARVEOUT => return Err(Status::InvalidValue),
+            MAX_DYNAMIC_SHARED | PREFERRED_CARVEOUT => return Err(Status::InvalidValue),
             _ => return Err(runtime.unsupported(&format!("attribute {attribute} of cudaFuncSetAttribute"))),
         }
         Ok(())
@@ -155,7 +155,9 @@ pub fn attribute(out: Out<i32>, attribute: i32, stub: u64) -> i32 {
 /// The block size that fills an SM best, and the smallest grid that fills the device with it.
 pub fn best_block(grid: Out<u32>, block: Out<u32>, stub: u64, shared_for: impl Fn(i32) -> u64, limit: i32) -> i32 {
     let mut kernel = (0, 0);
-    let code = call_on_device(|runtime| runtime.kernel(stub).map(|loaded| kernel = (loaded.kernel.max_threads, loaded.kernel.static_shared)));
+    let code = call_on_device(|runtime| {
+        runtime.kernel(stub).map(|loaded| kernel = (loaded.kernel.max_threads, loaded.kernel.static_shared))
+    });
     if code != 0 {
         return code;
     }

@@ -56,16 +56,22 @@ fn packed_in(extra: u64) -> Result<Vec<u8>> {
 impl Runtime {
     pub fn prepare(&mut self, request: Request) -> Result<Work> {
         let Request { grid, block, shared, arguments, is_cuda_12, .. } = request;
-        let fits = |extent: [u32; 3], limit: [u32; 3]| extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part));
+        let fits = |extent: [u32; 3], limit: [u32; 3]| {
+            extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part))
+        };
         let loaded = match self.kernel(request.stub) {
             Err(Status::InvalidResourceHandle) if is_cuda_12 => Err(Status::InvalidDeviceFunction),
             result => result,
         }?;
         let (kernel, threads) = (&loaded.kernel, block.into_iter().fold(1, u32::saturating_mul));
-        if !fits(grid, limits::GRID_EXTENT) || !fits(block, limits::BLOCK_EXTENT) || threads > limits::THREADS_PER_BLOCK {
+        if !fits(grid, limits::GRID_EXTENT) || !fits(block, limits::BLOCK_EXTENT) || threads > limits::THREADS_PER_BLOCK
+        {
             return Err(if is_cuda_12 { Status::InvalidConfiguration } else { Status::InvalidValue });
         }
-        if threads > kernel.max_threads || shared > loaded.max_dynamic_shared || (arguments | request.extra == 0 && !kernel.parameters.is_empty()) {
+        if threads > kernel.max_threads
+            || shared > loaded.max_dynamic_shared
+            || (arguments | request.extra == 0 && !kernel.parameters.is_empty())
+        {
             return Err(Status::InvalidValue);
         }
         let cluster = kernel.cluster.or(request.cluster);
@@ -77,7 +83,9 @@ impl Runtime {
             return Err(Status::CooperativeLaunchTooLarge);
         }
         let mut packed = if request.extra != 0 { packed_in(request.extra)? } else { Vec::new() };
-        for (&(offset, size), pointer) in kernel.parameters.iter().zip((arguments..).step_by(8)).filter(|_| arguments != 0) {
+        for (&(offset, size), pointer) in
+            kernel.parameters.iter().zip((arguments..).step_by(8)).filter(|_| arguments != 0)
+        {
             packed.resize(offset as usize, 0);
             packed.extend(foreign::bytes(foreign::read(pointer), size.into()));
         }
@@ -110,14 +118,31 @@ pub fn submit(mut request: Request, stream: u64, (attributes, count): (u64, u32)
     })
 }
 
-pub extern "C" fn plain<const IS_CUDA_12: bool, const IS_COOPERATIVE: bool>(stub: u64, Dim3(grid): Dim3, Dim3(block): Dim3, arguments: u64, shared: u64, stream: u64) -> i32 {
+pub extern "C" fn plain<const IS_CUDA_12: bool, const IS_COOPERATIVE: bool>(
+    stub: u64,
+    Dim3(grid): Dim3,
+    Dim3(block): Dim3,
+    arguments: u64,
+    shared: u64,
+    stream: u64,
+) -> i32 {
     let (is_cuda_12, is_cooperative) = (IS_CUDA_12, IS_COOPERATIVE);
-    submit(Request { stub, grid, block, shared, arguments, is_cooperative, is_cuda_12, ..Request::default() }, stream, (0, 0))
+    submit(
+        Request { stub, grid, block, shared, arguments, is_cooperative, is_cuda_12, ..Request::default() },
+        stream,
+        (0, 0),
+    )
 }
 
 pub extern "C" fn extended(configuration: Option<&Configuration>, stub: u64, arguments: u64) -> i32 {
-    let Some(&Configuration { grid: Dim3(grid), block: Dim3(block), shared, stream, attributes, attribute_count }) = configuration else {
+    let Some(&Configuration { grid: Dim3(grid), block: Dim3(block), shared, stream, attributes, attribute_count }) =
+        configuration
+    else {
         return report(Err(Status::InvalidValue));
     };
-    submit(Request { stub, grid, block, shared, arguments, ..Request::default() }, stream, (attributes, attribute_count))
+    submit(
+        Request { stub, grid, block, shared, arguments, ..Request::default() },
+        stream,
+        (attributes, attribute_count),
+    )
 }

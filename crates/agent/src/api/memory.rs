@@ -37,7 +37,7 @@ impl Runtime {
     }
 
     pub fn reserve(&mut self, size: u64, kind: MemoryKind) -> Result<(u64, Allocation)> {
-let charged = if kind == MemoryKind::Device { size } else { 0 };
+        let charged = if kind == MemoryKind::Device { size } else { 0 };
         if charged > limits::MEMORY.saturating_sub(self.device().used_memory) {
             return Err(Status::MemoryAllocation);
         }
@@ -54,7 +54,9 @@ let charged = if kind == MemoryKind::Device { size } else { 0 };
 
     pub fn release(&mut self, address: u64) {
         let Some(allocation) = self.allocations.remove(&address) else { return };
-        if !self.graphs.reserved.contains(&address) { self.heap(allocation.kind).free(address); }
+        if !self.graphs.reserved.contains(&address) {
+            self.heap(allocation.kind).free(address);
+        }
         if allocation.kind == MemoryKind::Device {
             self.devices[allocation.device as usize].used_memory -= allocation.size;
         }
@@ -157,7 +159,7 @@ pub extern "C" fn pointer_attributes(out: Out<PointerAttributes>, address: u64) 
         let holder = runtime.holder(address, 1);
         let (kind, on_device, on_host) = match holder.map(|found| found.kind) {
             None if runtime.registration(address).is_some() => (1, runtime.device_address(address)?, address),
-None => (0, 0, address),
+            None => (0, 0, address),
             Some(MemoryKind::Pinned) => (1, address, address),
             Some(MemoryKind::Device) => (2, address, 0),
             Some(MemoryKind::Managed) => (3, address, address),

@@ -45,7 +45,9 @@ pub extern "C" fn allocate(out: Out<u64>, size: u64, stream: u64) -> i32 {
 
 pub extern "C" fn allocate_from(out: Out<u64>, size: u64, pool: u64, stream: u64) -> i32 {
     let own = CURRENT_DEVICE.get();
-    let code = call_on_device(|runtime| runtime.pools.get(&pool).map(|pool| CURRENT_DEVICE.set(pool.0)).ok_or(Status::InvalidValue));
+    let code = call_on_device(|runtime| {
+        runtime.pools.get(&pool).map(|pool| CURRENT_DEVICE.set(pool.0)).ok_or(Status::InvalidValue)
+    });
     let code = if code == 0 { allocate(out, size, stream) } else { code };
     CURRENT_DEVICE.set(own);
     code

@@ -38,14 +38,14 @@ const PROPERTIES: &[(i32, Field, u64)] = &[
     (27, Field(4, [492, 476]), 1 << 15), // layered 2D
     (28, Field(4, [496, 480]), 1 << 15),
     (29, Field(4, [500, 484]), 1 << 11),
-    (30, Field(8, [568, 552]), 512), // surface alignment
+    (30, Field(8, [568, 552]), 512),     // surface alignment
     (55, Field(4, [512, 496]), 1 << 15), // surfaces: 1D
     (56, Field(4, [516, 500]), 1 << 17), // 2D
     (57, Field(4, [520, 504]), 1 << 16),
-    (95, Field(4, [688, 668]), 1), // cooperative launches
-    (99, Field(4, [728, 704]), 1), // registered memory
-    (115, Field(4, [744, 720]), 1), // memory pools
-    (120, Field(4, [772, 748]), 1), // clusters
+    (95, Field(4, [688, 668]), 1),       // cooperative launches
+    (99, Field(4, [728, 704]), 1),       // registered memory
+    (115, Field(4, [744, 720]), 1),      // memory pools
+    (120, Field(4, [772, 748]), 1),      // clusters
     (36, Field(4, [608, 0]), 1_000_000), // memory clock, kHz
     (37, Field(4, [612, 592]), 64),      // bus width
     (38, Field(4, [616, 596]), 1 << 20), // L2 size

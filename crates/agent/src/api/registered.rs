@@ -10,7 +10,8 @@ use warpstep_commands::{Allocation, MemoryKind, Status, arena};
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy)]
-pub struct Registered { pub size: u64,
+pub struct Registered {
+    pub size: u64,
     /// What the arena has reserved for its pages, and its own address among them.
     alias: Option<(u64, u64)>,
 }
@@ -42,7 +43,9 @@ impl Runtime {
         let moved = self.registered.iter().filter(|(_, other)| other.alias.is_some());
         let mut in_use = moved.map(|(&at, other)| pages(at, other.size)).chain([pages(here - 4 * PAGE, 4 * PAGE)]);
         if in_use.any(|other| overlap(&own, &other)) {
-            return Err(self.unsupported("mapping registered memory that shares a page with other such memory or with the top of the stack"));
+            return Err(self.unsupported(
+                "mapping registered memory that shares a page with other such memory or with the top of the stack",
+            ));
         }
         let (reserved, allocation) = self.reserve(own.end - own.start + PAGE, MemoryKind::Pinned)?;
         let alias = reserved.next_multiple_of(PAGE) + start % PAGE;

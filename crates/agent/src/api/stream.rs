@@ -24,7 +24,10 @@ impl Runtime {
         self.events.get(&event).copied().ok_or(Status::InvalidResourceHandle)
     }
 
-    fn put_handle(&mut self, out: Out<u64>) -> Result<u64> { let handle = self.new_handle(); put(out, handle).map(|()| handle) }
+    fn put_handle(&mut self, out: Out<u64>) -> Result<u64> {
+        let handle = self.new_handle();
+        put(out, handle).map(|()| handle)
+    }
 }
 
 pub extern "C" fn create(out: Out<u64>) -> i32 {
@@ -62,11 +65,16 @@ pub extern "C" fn priority_range(lowest: Out<i32>, highest: Out<i32>) -> i32 {
 }
 
 pub extern "C" fn synchronize(stream: u64) -> i32 {
-    call_on_device(|runtime| runtime.check_stream(stream).and(runtime.forbid_capture(stream)).and_then(|()| runtime.synchronize()))
+    call_on_device(|runtime| {
+        runtime.check_stream(stream).and(runtime.forbid_capture(stream)).and_then(|()| runtime.synchronize())
+    })
 }
 
 pub extern "C" fn wait_for_event(stream: u64, event: u64) -> i32 {
-    call_on_device(|runtime| runtime.event_flags(event).and(runtime.check_stream(stream)).and_then(|()| runtime.capture_wait(stream, event))) }
+    call_on_device(|runtime| {
+        runtime.event_flags(event).and(runtime.check_stream(stream)).and_then(|()| runtime.capture_wait(stream, event))
+    })
+}
 
 pub extern "C" fn add_callback(stream: u64, callback: Option<extern "C" fn(u64, i32, u64)>, data: u64) -> i32 {
     let Some(callback) = callback else { return report(Err(Status::InvalidValue)) };

@@ -50,7 +50,9 @@ pub fn submit(stream: u64, work: Work) -> i32 {
     });
     match nested.filter(|_| code == 0 && !is_captured) {
         Some(Work::Host(function, data)) => function(data),
-        Some(Work::Child(graph)) => return graph.into_order().map(|work| submit(stream, work)).find(|&code| code != 0).unwrap_or(0),
+        Some(Work::Child(graph)) => {
+            return graph.into_order().map(|work| submit(stream, work)).find(|&code| code != 0).unwrap_or(0);
+        }
         _ => {}
     }
     code

@@ -73,7 +73,9 @@ pub fn reset(device: i32) -> i32 {
 }
 
 pub fn device_name(out: u64, room: i32, device: i32) -> i32 {
-    let Some(room) = usize::try_from(room - 1).ok().filter(|_| out != 0) else { return report(Err(Status::InvalidValue)) };
+    let Some(room) = usize::try_from(room - 1).ok().filter(|_| out != 0) else {
+        return report(Err(Status::InvalidValue));
+    };
     let name = [&limits::NAME.as_bytes()[..room.min(limits::NAME.len())], &[0]].concat();
     call(|runtime| runtime.check_device(device).map(|_| foreign::copy(out, name.as_ptr() as u64, name.len() as u64)))
 }

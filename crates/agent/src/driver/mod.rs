@@ -66,14 +66,15 @@ fn look_up(name: u64, out: Out<usize>, version: i32) -> i32 {
     report(put(out, function(&(name + suffix))))
 }
 
-/// Only NVIDIA's own libraries ask for these undocumented tables. Its compilers do without them.
+/// Only NVIDIA's own code asks for these undocumented tables. Its compilers, and a runtime that we have taken over, do
+/// without them.
 fn refuse_export_table() -> i32 {
     let files = loader::loaded_files();
-    let names = foreign::callers().into_iter().filter_map(|address| files.iter().find(|file| file.holds(address))?.name());
-    let name = names.into_iter().find(|name| name.starts_with("lib")).filter(|name| !name.starts_with("libc.")).unwrap_or("a library in the program".into());
+    let mut callers =
+        foreign::callers().into_iter().filter_map(|address| files.iter().find(|file| file.holds(address)));
     call(|runtime| {
-        if !["libnvrtc", "libnvJitLink", "libnvvm"].iter().any(|compiler| name.starts_with(compiler)) {
-            runtime.tell(format!("{name} needs NVIDIA's own driver and cannot run on the virtual GPU; use --target gpu"));
+        if let Some(name) = callers.find(|file| file.is_vendor_library()).and_then(loader::Loaded::name) {
+            runtime.tell(format!("{name} is machine code that the virtual GPU cannot run; use --target gpu"));
         }
         Err(Status::NotSupported)
     })

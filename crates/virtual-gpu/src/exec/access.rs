@@ -8,7 +8,7 @@ use super::storage::{Registers, Stack, Word, blend};
 use super::{Env, Trouble};
 use crate::ir::{Address, Atomic, Base, Op, Reg, Src, Transfer, Type};
 use crate::math::evaluate;
-use crate::memory::{BANK_SHIFT, RESERVED_BANK, Checked, Offsets, Span, distance, space_of, window};
+use crate::memory::{BANK_SHIFT, Checked, Offsets, RESERVED_BANK, Span, distance, space_of, window};
 use crate::observer::{AccessEvent, Site};
 use warpstep_commands::arena;
 use warpstep_commands::limits::SHARED_RESERVED;
@@ -185,7 +185,7 @@ impl Access<'_, '_, '_, '_> {
         };
         let Some(offsets) = &self.offsets(request, region, first, mask) else { return false };
         let mut assigned: &mut [bool] = &mut [];
-let span = match region.space {
+        let span = match region.space {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
             Space::Shared if bank(region.start) == RESERVED_BANK => {
                 self.block.reserved.resize(SHARED_RESERVED as usize / 8, 0);
@@ -208,12 +208,14 @@ let span = match region.space {
             Op::Load(transfer) => {
                 activity.polled |= transfer.is_polling;
                 let _lock = (transfer.is_polling && transfer.values.len() > 1).then(|| memory.lock_wide_access());
-load(transfer, &checked, self.registers, mask); return true;
+                load(transfer, &checked, self.registers, mask);
+                return true;
             }
             Op::Store(transfer) => {
                 activity.progressed = true;
                 let _lock = (transfer.is_polling && transfer.values.len() > 1).then(|| memory.lock_wide_access());
-store(transfer, &checked, self.registers, mask); }
+                store(transfer, &checked, self.registers, mask);
+            }
             Op::Atomic(atomic) => {
                 let has_changed =
                     update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new));

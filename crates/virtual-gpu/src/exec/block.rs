@@ -40,7 +40,8 @@ pub struct Shared {
     pub assigned: Vec<bool>,
 }
 
-impl Warp { pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Trouble> {
+impl Warp {
+    pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Trouble> {
         let mask = self.groups[0].lanes;
         let (first, registers) = (mask.trailing_zeros() as usize, self.registers(0));
         let (id, quorum) =
@@ -80,10 +81,14 @@ impl Block {
         let memory = BlockMemory {
             index: Dim3::default(),
             rank: 0,
-shared: Shared { words: vec![0; shared_size.div_ceil(8) as usize], assigned: vec![false; shared_size.div_ceil(4) as usize] },
-shared_size, reserved: Vec::new(),
-cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.program.has_cluster_barrier { count as usize } else { 0 }],
-passed: [0; BARRIERS],
+            shared: Shared {
+                words: vec![0; shared_size.div_ceil(8) as usize],
+                assigned: vec![false; shared_size.div_ceil(4) as usize],
+            },
+            shared_size,
+            reserved: Vec::new(),
+            cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.program.has_cluster_barrier { count as usize } else { 0 }],
+            passed: [0; BARRIERS],
         };
         Block { position: 0, warps: (0..count).map(warp).collect(), memory }
     }

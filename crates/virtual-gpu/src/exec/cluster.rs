@@ -36,11 +36,22 @@ pub fn refill(slots: &mut [Block], kernel: &Kernel, mut next: impl FnMut() -> Op
 }
 
 /// Does [`Block::run`] with what the block needs of its cluster.
-pub fn run_block(slots: &mut [Block], slot: usize, env: &mut Env<'_, '_>, hits: &mut Vec<Hit>, passes_barriers: bool) -> Result<(), (WarpId, Pause)> {
+pub fn run_block(
+    slots: &mut [Block],
+    slot: usize,
+    env: &mut Env<'_, '_>,
+    hits: &mut Vec<Hit>,
+    passes_barriers: bool,
+) -> Result<(), (WarpId, Pause)> {
     with_neighbours(slots, slot, env, |block, env| block.run(env, hits, passes_barriers))
 }
 
-pub fn with_neighbours<R>(slots: &mut [Block], slot: usize, env: &mut Env<'_, '_>, run: impl FnOnce(&mut Block, &mut Env<'_, '_>) -> R) -> R {
+pub fn with_neighbours<R>(
+    slots: &mut [Block],
+    slot: usize,
+    env: &mut Env<'_, '_>,
+    run: impl FnOnce(&mut Block, &mut Env<'_, '_>) -> R,
+) -> R {
     let size = env.kernel.cluster_size();
     let (cluster, rank) = (&mut slots[slot / size * size..][..size], slot % size);
     if env.kernel.program.has_cluster_barrier {

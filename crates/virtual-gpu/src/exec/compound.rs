@@ -24,7 +24,8 @@ impl Access<'_, '_, '_, '_> {
                 Ok(())
             }
             Op::Product(_) => {
-                let cause = Cause::Unsupported("a matrix product by fewer than 32 lanes, which PTX leaves undefined".into());
+                let cause =
+                    Cause::Unsupported("a matrix product by fewer than 32 lanes, which PTX leaves undefined".into());
                 Err(Box::new((site.lanes.trailing_zeros() as usize, cause)))
             }
             Op::Texture(texture) => self.texture(texture, site.lanes),

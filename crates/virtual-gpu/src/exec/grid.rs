@@ -41,7 +41,8 @@ struct Stepping {
     needs_others: bool,
 }
 
-impl Worker { pub(super) fn new(kernel: &Kernel, clock: u64) -> Worker {
+impl Worker {
+    pub(super) fn new(kernel: &Kernel, clock: u64) -> Worker {
         let block = kernel.launch.block;
         let thread_indexes = (0..block.count().div_ceil(WARP_SIZE as u64)).map(|warp| {
             let indexes: [_; WARP_SIZE] =
@@ -57,7 +58,10 @@ impl Worker { pub(super) fn new(kernel: &Kernel, clock: u64) -> Worker {
             clock,
             activity: Activity::default(),
             spare: Vec::new(),
-            step: None, neighbours: Vec::new(), cluster_phase: 0 }
+            step: None,
+            neighbours: Vec::new(),
+            cluster_phase: 0,
+        }
     }
 }
 
@@ -66,8 +70,14 @@ impl Grid {
         let per_sm = limits::blocks_per_sm(kernel.launch.block.count() as u32, kernel.shared_end() - SHARED_RESERVED);
         let wave = ((SMS * per_sm.max(1)) as usize).next_multiple_of(kernel.cluster_size());
         let mut grid = Grid {
-            worker: Worker::new(&kernel, clock), kernel, slots: Vec::new(), helpers: Vec::new(), wave, next_cluster: 0, began_at: clock,
-stall: StallWatch::default(),
+            worker: Worker::new(&kernel, clock),
+            kernel,
+            slots: Vec::new(),
+            helpers: Vec::new(),
+            wave,
+            next_cluster: 0,
+            began_at: clock,
+            stall: StallWatch::default(),
             stepping: None,
         };
         grid.add_wave();
@@ -139,7 +149,9 @@ stall: StallWatch::default(),
 
     /// Debugging, observing and proving a stall all need the fixed order.
     fn should_spread(&self, world: &World<'_>) -> bool {
-        self.kernel.threads > 1 && self.clock() - self.began_at > WORTH_SPREADING && self.kernel.clusters().count() > 1
+        self.kernel.threads > 1
+            && self.clock() - self.began_at > WORTH_SPREADING
+            && self.kernel.clusters().count() > 1
             && !(self.kernel.is_traced || world.observer.is_some() || self.stall.is_watching())
     }
 
@@ -187,7 +199,8 @@ stall: StallWatch::default(),
         passes_barriers: bool,
     ) -> Result<(), Stop> {
         let env = &mut Env { kernel: &self.kernel, world, worker: &mut self.worker };
-        cluster::run_block(&mut self.slots, slot, env, hits, passes_barriers).map_err(|(warp, pause)| stop_for(warp, pause))?;
+        cluster::run_block(&mut self.slots, slot, env, hits, passes_barriers)
+            .map_err(|(warp, pause)| stop_for(warp, pause))?;
         if self.slots[slot].is_deadlocked() { Err(self.deadlock(slot..slot + 1)) } else { Ok(()) }
     }
 

@@ -48,7 +48,9 @@ impl ThreadMemory<'_> {
         for (byte, at) in bytes.iter_mut().zip(start..) {
             let is_assigned;
             (*byte, is_assigned) = match space {
-                Space::Shared => (self.block.shared.words[at / 8].to_le_bytes()[at % 8], self.block.shared.assigned[at / 4]),
+                Space::Shared => {
+                    (self.block.shared.words[at / 8].to_le_bytes()[at % 8], self.block.shared.assigned[at / 4])
+                }
                 Space::Local => self.storage.map_or((0, false), |storage| storage.stack_byte(at, self.lane)),
                 _ => (self.kernel.arguments[at], true),
             };

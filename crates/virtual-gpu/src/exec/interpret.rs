@@ -3,9 +3,10 @@
 use super::Env;
 use super::access::Access;
 use super::block::BlockMemory;
-use super::storage::{Assigned, Registers};
+use super::storage::{Assigned, Registers, Word};
 use super::warp::{Pause, Warp};
 use crate::ir::{Compute, Op, Operation, Reg, Special, Src, mark, outcome};
+use crate::memory::Span;
 use crate::observer::Site;
 use warpstep_gpu::{Dim3, Hit, Mask, WARP_SIZE, WarpId};
 
@@ -77,15 +78,31 @@ impl Warp {
                 Op::Compute(_, code) => code(&mut registers, mask | exited),
                 Op::Waypoint(register) => registers.set_row(Reg::Wide(*register), &[clock; WARP_SIZE], mask | exited),
                 Op::Read(to, special) => {
-                    let place =
-                        Place { block: block.index, rank: block.rank, warp: self.id, index: self.index, frame: stack.frame, mask, clock };
+                    let place = Place {
+                        block: block.index,
+                        rank: block.rank,
+                        warp: self.id,
+                        index: self.index,
+                        frame: stack.frame,
+                        mask,
+                        clock,
+                    };
                     read_special(*special, *to, &mut registers, place, env);
                 }
                 Op::Sleep => env.worker.activity.polled = true,
-                Op::Load(_) | Op::Store(_) | Op::Atomic(_) => {
+                Op::LoadShared { to, base, offset, .. }
+                    if mask == !0
+                        && !(TRACED && env.world.observer.is_some())
+                        && let Some(words) = Span::of_words(&mut block.shared.words, block.shared_size)
+                            .regular_words(&u32::rows(&registers)[*base as usize].0, *offset) =>
+                {
+                    u32::rows_mut(&mut registers)[*to as usize].0 = words;
+                }
+                Op::Load(_) | Op::LoadShared { .. } | Op::Store(_) | Op::Atomic(_) => {
                     let site = site(mask);
+                    let op = if let Op::LoadShared { general, .. } = &instr.op { general } else { &instr.op };
                     let mut access = Access { registers: &mut registers, stack: &mut stack, block, env };
-                    if let Err(trouble) = access.run::<TRACED>(&instr.op, site) {
+                    if let Err(trouble) = access.run::<TRACED>(op, site) {
                         break Err(Pause::Fault(trouble));
                     }
                 }
@@ -143,8 +160,8 @@ fn note_assigned(op: &Op, assigned: &mut Assigned<'_>, mask: Mask) {
 #[derive(Clone, Copy)]
 struct Place {
     block: Dim3,
-rank: u32,
-warp: WarpId,
+    rank: u32,
+    warp: WarpId,
     /// Of the warp within its block.
     index: u32,
     frame: u32,

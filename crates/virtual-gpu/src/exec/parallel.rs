@@ -30,7 +30,8 @@ impl Burst<'_> {
             env.worker.activity = Activity::default();
             // One cluster at a time, so that the last ones are shared out evenly and each stays in the cache.
             let mut may_start = !slots.iter().any(Block::is_live);
-            let take = || self.next_cluster.try_update(Relaxed, Relaxed, |next| (next < count).then_some(next + 1)).ok();
+            let take =
+                || self.next_cluster.try_update(Relaxed, Relaxed, |next| (next < count).then_some(next + 1)).ok();
             refill(slots, kernel, || std::mem::take(&mut may_start).then(take).flatten());
             let result = (0..slots.len()).try_for_each(|slot| run_block(slots, slot, env, &mut Vec::new(), true));
             let activity = env.worker.activity;
@@ -51,7 +52,8 @@ impl Grid {
         let share = (self.slots.len() / kernel.cluster_size()).div_ceil(kernel.threads) * kernel.cluster_size();
         let shares = self.slots.chunks_mut(share);
         self.helpers.resize_with(shares.len(), || Worker::new(kernel, 0));
-        let burst = Burst { kernel, memory: world.memory, next_cluster: self.next_cluster.into(), end: Instant::now() + BURST };
+        let burst =
+            Burst { kernel, memory: world.memory, next_cluster: self.next_cluster.into(), end: Instant::now() + BURST };
         let results: Vec<_> = std::thread::scope(|scope| {
             let start = |(slots, worker): (_, _)| {
                 let (burst, worker): (_, &mut Worker) = (&burst, worker);
@@ -59,7 +61,10 @@ impl Grid {
                 scope.spawn(move || burst.work(slots, worker))
             };
             let threads: Vec<_> = shares.zip(&mut self.helpers).map(start).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
         });
         (self.next_cluster, self.worker.recent) = (burst.next_cluster.into_inner(), Default::default());
         for helper in &self.helpers {

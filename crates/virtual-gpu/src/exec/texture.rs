@@ -37,7 +37,9 @@ impl Access<'_, '_, '_, '_> {
                 _ => {
                     let texture = memory.texture(handle).ok_or_else(|| fail(Cause::BadTexture(handle)))?;
                     let start = texture.levels.first().map_or(0, |image| image.address);
-                    memory.find(start, devices).ok_or_else(|| fail(bad_read(start, 1, memory.nearest(start, devices))))?;
+                    memory
+                        .find(start, devices)
+                        .ok_or_else(|| fail(bad_read(start, 1, memory.nearest(start, devices))))?;
                     texture
                 }
             };
@@ -49,6 +51,8 @@ impl Access<'_, '_, '_, '_> {
                 TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
                 TextureAction::Sample { is_cube, level } => {
                     let (sampler, real) = if is_cube { sampler.face(real) } else { (sampler, real) };
+                    // Hardware takes a line for a plane of one row, whose border filtering reaches.
+                    let sampler = Sampler { axes: sampler.axes.max(2), ..sampler };
                     sampler.at_level(real, level.map_or(0.0, |level| f32::from_bits(get(level) as u32))).map(u64::from)
                 }
                 TextureAction::Gather(channel) => sampler.gather(real, channel).map(u64::from),
@@ -58,7 +62,10 @@ impl Access<'_, '_, '_, '_> {
             known = Some((handle, texture));
         }
         for (lane, result) in lanes(mask).zip(results) {
-            op.to.iter().zip(result).for_each(|(to, value)| to.iter().for_each(|&to| self.registers.set(to, lane, value)));
+            op.to
+                .iter()
+                .zip(result)
+                .for_each(|(to, value)| to.iter().for_each(|&to| self.registers.set(to, lane, value)));
         }
         Ok(())
     }
@@ -67,7 +74,9 @@ impl Access<'_, '_, '_, '_> {
 impl Sampler<'_> {
     /// Wrapping and mirroring need normalised coordinates.
     fn edges(self) -> [Edge; 3] {
-        self.texture.edges.map(|edge| if self.texture.is_normalized || edge == Edge::Border { edge } else { Edge::Clamp })
+        self.texture
+            .edges
+            .map(|edge| if self.texture.is_normalized || edge == Edge::Border { edge } else { Edge::Clamp })
     }
 
     fn texel(self, mut place: [i64; 3], edges: [Edge; 3]) -> Texel {
@@ -76,14 +85,19 @@ impl Sampler<'_> {
             let (at, extent) = (place[axis], self.image.extent[axis] as i64);
             place[axis] = match edges[axis] {
                 _ if (0..extent).contains(&at) => at,
-                Edge::Border => return std::array::from_fn(|channel| if channel < format.channels.into() { self.texture.border[channel] } else { 0 }),
+                Edge::Border => {
+                    return std::array::from_fn(|channel| {
+                        if channel < format.channels.into() { self.texture.border[channel] } else { 0 }
+                    });
+                }
                 Edge::Clamp => at.clamp(0, extent - 1),
                 Edge::Wrap => at.rem_euclid(extent),
                 Edge::Mirror => at.rem_euclid(2 * extent).min((-1 - at).rem_euclid(2 * extent)),
             };
         }
         let slice = (place[2] as u64 + self.layer).min(self.image.extent[2] - 1);
-        let (address, mut bytes) = (self.image.row(place[1] as u64, slice) + place[0] as u64 * format.texel_size(), [0; 20]);
+        let (address, mut bytes) =
+            (self.image.row(place[1] as u64, slice) + place[0] as u64 * format.texel_size(), [0; 20]);
         if arena::contains(address, format.texel_size()) {
             self.arena.read(address, &mut bytes[..format.texel_size() as usize]);
         }
@@ -122,14 +136,16 @@ impl Sampler<'_> {
         }
         mix((0..1 << self.axes).map(|corner: i64| {
             let steps = [0, 1, 2].map(|axis| corner >> axis & 1);
-            let weight = (0..3).map(|axis| if steps[axis] == 1 { fractions[axis] } else { 1.0 - fractions[axis] }).product();
+            let weight =
+                (0..3).map(|axis| if steps[axis] == 1 { fractions[axis] } else { 1.0 - fractions[axis] }).product();
             (weight, self.texel([0, 1, 2].map(|axis| first[axis] + steps[axis]), self.edges()))
         }))
     }
 
     fn at_level(self, place: [f32; 3], level: f32) -> Texel {
         let Texture { levels, level_bias, level_range: [lowest, highest], .. } = self.texture;
-        let of_level = |level: f64| Sampler { image: &levels[(level as usize).min(levels.len() - 1)], ..self }.sample(place);
+        let of_level =
+            |level: f64| Sampler { image: &levels[(level as usize).min(levels.len() - 1)], ..self }.sample(place);
         let level = (f64::from((level + level_bias).max(*lowest).min(*highest)).max(0.0) * STEPS).floor() / STEPS;
         match self.texture.blends_levels && level.fract() != 0.0 {
             true => mix([(1.0 - level.fract(), of_level(level)), (level.fract(), of_level(level + 1.0))].into_iter()),
@@ -152,7 +168,8 @@ impl Sampler<'_> {
 
     fn gather(self, place: [f32; 3], channel: usize) -> Texel {
         let ([x, y, _], _) = self.split(place, true);
-        [(0, 1), (1, 1), (1, 0), (0, 0)].map(|(right, down)| self.texel([x + right, y + down, 0], self.edges())[channel])
+        [(0, 1), (1, 1), (1, 0), (0, 0)]
+            .map(|(right, down)| self.texel([x + right, y + down, 0], self.edges())[channel])
     }
 
     /// The first coordinate of a surface counts bytes.
@@ -162,7 +179,8 @@ impl Sampler<'_> {
         let inside = [0, 1, 2].map(|axis| wanted[axis].clamp(0, ends[axis] as i64));
         let address = |[x, y, z]: [i64; 3]| self.image.row(y as u64, z as u64).wrapping_add(x as u64);
         if inside != wanted && boundary == Boundary::Trap {
-            let owner = Owner::Described(format!("surface of {width} x {height} x {depth}, which has no byte {x} of row {y}"));
+            let owner =
+                Owner::Described(format!("surface of {width} x {height} x {depth}, which has no byte {x} of row {y}"));
             let whole = Extent { start: self.image.address, size: self.image.pitch * height * depth, owner };
             return Err(bad_read(address(wanted), size, Some(whole)));
         }
@@ -171,6 +189,8 @@ impl Sampler<'_> {
 }
 
 fn mix(weighted: impl Iterator<Item = (f64, Texel)>) -> Texel {
-    let add = |sum: [f64; 4], (weight, texel): (f64, Texel)| std::array::from_fn(|channel| sum[channel] + weight * f64::from(f32::from_bits(texel[channel])));
+    let add = |sum: [f64; 4], (weight, texel): (f64, Texel)| {
+        std::array::from_fn(|channel| sum[channel] + weight * f64::from(f32::from_bits(texel[channel])))
+    };
     weighted.filter(|&(weight, _)| weight != 0.0).fold([0.0; 4], add).map(|sum| (sum as f32).to_bits())
 }

@@ -250,8 +250,14 @@ impl Warp {
                 self.complete_collectives(program);
                 Ok(())
             }
-            Op::ClusterArrive => { self.arrive_in_cluster(env, block); Ok(()) }
-            Op::ClusterWait => { self.wait_in_cluster(env, block); Ok(()) }
+            Op::ClusterArrive => {
+                self.arrive_in_cluster(env, block);
+                Ok(())
+            }
+            Op::ClusterWait => {
+                self.wait_in_cluster(env, block);
+                Ok(())
+            }
             Op::Unsupported(reason) => Err(Box::new((first, Cause::Unsupported(reason.to_string())))),
             _ => Err(Box::new((first, Cause::Trap))),
         };

@@ -22,7 +22,7 @@ pub struct Program {
     pub shared: FxHashMap<usize, Extent>,
     pub static_shared_end: u64,
     pub dynamic_shared_start: u64,
-pub has_cluster_barrier: bool,
+    pub has_cluster_barrier: bool,
 }
 
 #[derive(Default)]
@@ -92,6 +92,13 @@ pub enum Op {
     Compute(Box<Compute>, RowFunction),
     Read(Reg, Special),
     Load(Box<Transfer<Option<Reg>>>),
+    /// The commonest load, ready for a short cut: one word of shared memory, at a narrow register plus an offset.
+    LoadShared {
+        to: u32,
+        base: u32,
+        offset: u32,
+        general: Box<Op>,
+    },
     Store(Box<Transfer<Src>>),
     Atomic(Box<Atomic>),
     Repeat(Box<Repeat>),
@@ -100,7 +107,8 @@ pub enum Op {
     Fence,
     ClusterArrive,
     ClusterWait,
-    Jump(u32), JumpTable(Src, Box<[u32]>),
+    Jump(u32),
+    JumpTable(Src, Box<[u32]>),
     Call(Box<Call>),
     Return,
     Exit,
@@ -270,8 +278,11 @@ pub enum Operation {
     /// From `ty` to an 8-bit float, and from one to `ty`.
     ToByte(ByteFloat),
     FromByte(ByteFloat),
-    ToTf32 { ties_away: bool },
-    RoundToIntegral, CopySign,
+    ToTf32 {
+        ties_away: bool,
+    },
+    RoundToIntegral,
+    CopySign,
     Reciprocal,
     SquareRoot,
     ReciprocalSquareRoot,
@@ -285,7 +296,9 @@ pub enum Operation {
     WrappingIncrement,
     WrappingDecrement,
     /// The next state of an mbarrier, after this many arrivals and more bytes to expect.
-    Arrive { drops: bool },
+    Arrive {
+        drops: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -375,7 +388,8 @@ pub struct Repeat {
     pub is_atomic: bool,
 }
 
-#[derive(Debug, Clone)] pub struct Call {
+#[derive(Debug, Clone)]
+pub struct Call {
     pub callee: Callee,
     pub arguments: Vec<Slot>,
     pub results: Vec<Slot>,
@@ -506,6 +520,7 @@ impl Op {
         match self {
             Op::Compute(compute, _) => each(compute.to),
             Op::Read(to, _) => each(*to),
+            Op::LoadShared { to, .. } => each(Reg::Narrow(*to)),
             Op::Waypoint(register) => each(Reg::Wide(*register)),
             Op::Load(load) => load.values.iter().flatten().copied().for_each(each),
             Op::Atomic(atomic) => atomic.to.into_iter().for_each(each),

@@ -15,7 +15,10 @@ pub struct TextureOp {
 pub enum TextureAction {
     /// A texel by its whole coordinates.
     Fetch,
-    Sample { is_cube: bool, level: Option<Src> },
+    Sample {
+        is_cube: bool,
+        level: Option<Src>,
+    },
     /// This channel of the four texels that filtering would use.
     Gather(usize),
     /// Gives the address of this many bytes of a surface, and whether to access them.

@@ -44,7 +44,7 @@ fn simple(opcode: &str) -> Option<(Operation, usize, Domain)> {
         "brev" => (Reverse, 1, Integers),
         "bfe" => (BitFieldExtract, 3, Integers),
         "bfi" => (BitFieldInsert, 4, Integers),
-        
+
         "dp4a" => (DotProduct { parts: 4, first_byte: 0, signed_bytes: false }, 3, Integers),
         "dp2a" => (DotProduct { parts: 2, first_byte: 0, signed_bytes: false }, 3, Integers),
         "testp" => (Classify(0), 1, Floats),
@@ -270,6 +270,9 @@ impl<'a> Lowering<'a, '_> {
         let combine = modifiers.choose(&[("and", And), ("or", Or), ("xor", Xor)]);
         let number_type = as_number.then(|| modifiers.packing()).transpose()?.map(|(ty, _)| ty);
         let (ty, is_packed) = modifiers.packing()?;
+        if number_type.is_some_and(|number| number.is_float() && number.bits() == 16 && number != ty) {
+            return Err("an H100 departs from the manual when it answers in 16 bits about another type".into());
+        }
         let function = Function { operation: Compare(wanted), ty, mode: modifiers.mode() };
         let (main, extra) = operands.split_at_checked(3).ok_or("expected 3 operands")?;
         let (to, from) = (self.names.destinations(&main[0])?, self.sources(&main[1..], ty)?);

@@ -15,7 +15,8 @@ impl<'a> Lowering<'a, '_> {
         modifiers.take_where(|name| ["b64", "noComplete"].contains(&name));
         if modifiers.take("pending_count") {
             let [to, state] = exactly(operands)?;
-            let field = [self.source(state, U64)?, Constant(mbarrier::PENDING.into()), Constant(mbarrier::COUNT_BITS.into())];
+            let field =
+                [self.source(state, U64)?, Constant(mbarrier::PENDING.into()), Constant(mbarrier::COUNT_BITS.into())];
             let pending = self.temporary(BitFieldExtract, U64, &field);
             return self.assign(to, U32, pending);
         }
@@ -65,7 +66,11 @@ impl<'a> Lowering<'a, '_> {
         let mut spare = modifiers.clone();
         let barrier = self.address(&mut spare, barrier)?;
         let size = elements(&mut spare, values)?.len() as u64 * u64::from(spare.ty()?.size());
-        if is_reduction { self.atomic(modifiers, &operands[..2], false) } else { self.store(modifiers, &operands[..2]) }?;
+        if is_reduction {
+            self.atomic(modifiers, &operands[..2], false)
+        } else {
+            self.store(modifiers, &operands[..2])
+        }?;
         self.complete_bytes(barrier, Constant(size));
         Ok(())
     }
@@ -95,7 +100,9 @@ impl<'a> Lowering<'a, '_> {
         let Constant(size @ (4 | 8 | 16)) = size else { return Err("the size must be 4, 8 or 16".into()) };
         let words = size as usize / 4;
         let present = match rest.first().map(|present| self.source(present, U32)).transpose()? {
-            Some(ignores @ Src::Reg(Reg::Predicate(_))) => self.temporary(Select, U32, &[Constant(0), Constant(size), ignores]),
+            Some(ignores @ Src::Reg(Reg::Predicate(_))) => {
+                self.temporary(Select, U32, &[Constant(0), Constant(size), ignores])
+            }
             Some(present) => self.temporary(Min, U32, &[present, Constant(size)]),
             None => {
                 let values = self.load_scratch(ends[1], U32, words, false);
@@ -104,13 +111,20 @@ impl<'a> Lowering<'a, '_> {
             }
         };
         self.store_values(ends[0], U32, vec![Constant(0); words]);
-        let [whole, bytes] = [Divide, Remainder].map(|operation| self.temporary(operation, U32, &[present, Constant(size)]));
+        let [whole, bytes] =
+            [Divide, Remainder].map(|operation| self.temporary(operation, U32, &[present, Constant(size)]));
         self.copy_pieces(ends, whole, (U32, words), |this, to, values| this.store_values(to, U32, values));
         self.copy_pieces(ends, bytes, (U8, 1), |this, to, values| this.store_values(to, U8, values));
         Ok(())
     }
 
-    fn copy_in_bulk(&mut self, modifiers: &mut Modifiers<'a>, ends: [Address; 2], size: Src, rest: &[Operand<'a>]) -> Result {
+    fn copy_in_bulk(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        ends: [Address; 2],
+        size: Src,
+        rest: &[Operand<'a>],
+    ) -> Result {
         let reduction = modifiers.take("reduce").then(|| atomic_function(modifiers)).transpose()?;
         let (ty, count) = reduction.map_or((U32, 4), |(function, _)| (function.ty, 1));
         let pieces = self.temporary(Divide, U32, &[size, Constant(u64::from(ty.size()) * count as u64)]);
@@ -129,14 +143,24 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// Loads adjacent pieces from the second address, and has `put` put each at the first.
-    fn copy_pieces(&mut self, ends: [Address; 2], pieces: Src, (ty, count): (Type, usize), put: impl FnOnce(&mut Self, Address, Vec<Src>)) {
+    fn copy_pieces(
+        &mut self,
+        ends: [Address; 2],
+        pieces: Src,
+        (ty, count): (Type, usize),
+        put: impl FnOnce(&mut Self, Address, Vec<Src>),
+    ) {
         let cursors = ends.map(|end| self.address_value(end));
         self.repeat(pieces, false, |this| {
             let values = this.load_scratch(Address::at(ends[1].space, cursors[1]), ty, count, false);
             put(this, Address::at(ends[0].space, cursors[0]), values);
             for cursor in cursors {
                 let Src::Reg(register) = cursor else { continue };
-                this.emit(Function::plain(Add, U64), register, &[cursor, Constant(u64::from(ty.size()) * count as u64)]);
+                this.emit(
+                    Function::plain(Add, U64),
+                    register,
+                    &[cursor, Constant(u64::from(ty.size()) * count as u64)],
+                );
             }
         });
     }

@@ -69,7 +69,8 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn pack_saturated(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let field = |name: &str| Some((name.starts_with('s'), name.strip_prefix(['s', 'u'])?.parse::<u32>().ok()?));
-        let (is_signed, bits) = modifiers.parse(field).filter(|field| (2..=16).contains(&field.1)).ok_or("expected a narrow type")?;
+        let (is_signed, bits) =
+            modifiers.parse(field).filter(|field| (2..=16).contains(&field.1)).ok_or("expected a narrow type")?;
         modifiers.take_where(|name| ["sat", "s32", "b32"].contains(&name));
         let [to, a, b, rest @ ..] = operands else { return Err("expected 3 operands".into()) };
         let mut packed = rest.first().map_or(Ok(Constant(0)), |above| self.source(above, U32))?;
@@ -93,7 +94,8 @@ impl<'a> Lowering<'a, '_> {
             let result = self.computed(Function { operation, ty, mode }, U32, &from);
             return self.assign(to, U32, result);
         };
-        let (operation, from_bits, to_bits) = if is_narrowing { (ToByte(format), 16, 8) } else { (FromByte(format), 8, 16) };
+        let (operation, from_bits, to_bits) =
+            if is_narrowing { (ToByte(format), 16, 8) } else { (FromByte(format), 8, 16) };
         let parts = match from[..] {
             [high, low] => [low, high],
             [both] => [both, self.temporary(Extract(from_bits), U16, &[both])],

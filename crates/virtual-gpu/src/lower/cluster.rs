@@ -37,7 +37,11 @@ impl<'a> Lowering<'a, '_> {
 
     /// The rank of the block that a shared address belongs to, and that of this block.
     fn owner(&mut self, address: Src) -> (Src, Src) {
-        let bank = self.temporary(BitFieldExtract, U32, &[address, Constant(BANK_SHIFT.into()), Constant(RESERVED_BANK.ilog2().into())]);
+        let bank = self.temporary(
+            BitFieldExtract,
+            U32,
+            &[address, Constant(BANK_SHIFT.into()), Constant(RESERVED_BANK.ilog2().into())],
+        );
         let is_named = self.temporary(Compare(outcome::GREATER), U32, &[bank]);
         let (named, own) = (self.temporary(Subtract, U32, &[bank, Constant(1)]), self.read(Special::ClusterRank, U32));
         (self.temporary(Select, U32, &[named, own, is_named]), own)
@@ -47,7 +51,10 @@ impl<'a> Lowering<'a, '_> {
     pub fn is_own_shared(&mut self, address: Src) -> Src {
         let upper = self.temporary(Extract(32), U32, &[address]);
         let is_shared = self.temporary(Compare(outcome::EQUAL), U32, &[upper, Constant(window(Space::Shared) >> 32)]);
-        let is_own = { let (rank, own) = self.owner(address); self.temporary(Compare(outcome::EQUAL), U32, &[rank, own]) };
+        let is_own = {
+            let (rank, own) = self.owner(address);
+            self.temporary(Compare(outcome::EQUAL), U32, &[rank, own])
+        };
         self.temporary(And, Bool, &[is_shared, is_own])
     }
 }

@@ -25,14 +25,20 @@ const WHOLE_WARP: Src = Constant(u32::MAX as u64);
 /// Reads `m16n8k8`.
 fn shape(modifiers: &mut Modifiers<'_>) -> Result<[usize; 3]> {
     let numbers = |name: &str| {
-        let numbers: Option<Vec<u16>> = name.strip_prefix('m')?.split(['n', 'k']).map(|number| number.parse().ok()).collect();
+        let numbers: Option<Vec<u16>> =
+            name.strip_prefix('m')?.split(['n', 'k']).map(|number| number.parse().ok()).collect();
         <[u16; 3]>::try_from(numbers?).ok()
     };
     Ok(modifiers.parse(numbers).ok_or("expected a shape")?.map(usize::from))
 }
 
 /// The layout of operand 0, 1 or 2 of a product, checked against its registers.
-fn fragment<'o, 'a>([m, n, k]: [usize; 3], which: usize, element: Element, operand: &'o Operand<'a>) -> Result<(Fragment, &'o [Operand<'a>])> {
+fn fragment<'o, 'a>(
+    [m, n, k]: [usize; 3],
+    which: usize,
+    element: Element,
+    operand: &'o Operand<'a>,
+) -> Result<(Fragment, &'o [Operand<'a>])> {
     let (rows, columns, run) = [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
     let fragment = Fragment { element, rows, columns, run };
     let registers = if let Operand::Vector(parts) = operand { parts } else { std::slice::from_ref(operand) };
@@ -63,7 +69,8 @@ impl<'a> Lowering<'a, '_> {
         };
         let (from, (result, to)) = ([operand(0)?, operand(1)?, operand(2)?], fragment(shape, 2, result, to)?);
         let to = to.iter().map(|to| self.names.register_in(to)).collect::<Result<_>>()?;
-        let product = Product { from, result, to, is_xor: modifiers.take("xor"), saturates: modifiers.take("satfinite") };
+        let product =
+            Product { from, result, to, is_xor: modifiers.take("xor"), saturates: modifiers.take("satfinite") };
         self.among(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
         self.ops.push(Op::Product(Box::new(product)));
         Ok(())
@@ -102,9 +109,11 @@ impl<'a> Lowering<'a, '_> {
                 let (row, column) = fragment.position(0, number * element.per_register() + part);
                 let (outer, inner) = if is_along_rows { (row, column) } else { (column, row) };
                 let index = self.temporary(MultiplyAdd, U32, &[Constant(outer as u64), stride, own]);
-                let bits = self.computed(Function::plain(MultiplyWide, U32), U64, &[index, Constant(element.bits() as u64)]);
+                let bits =
+                    self.computed(Function::plain(MultiplyWide, U32), U64, &[index, Constant(element.bits() as u64)]);
                 let bytes = self.temporary(ShiftRight, U64, &[bits, Constant(3)]);
-                let place = Address::at(address.space, self.temporary(Add, U64, &[start, bytes])).plus((inner * element.bits() / 8) as u64);
+                let place = Address::at(address.space, self.temporary(Add, U64, &[start, bytes]))
+                    .plus((inner * element.bits() / 8) as u64);
                 let shift = (part * element.bits()) as u8;
                 if stores {
                     let value = self.temporary(Extract(shift), ty, &[word]);

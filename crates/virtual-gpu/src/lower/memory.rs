@@ -4,6 +4,7 @@ use super::{Lowering, Modifiers, Result, exactly};
 use crate::ir::*;
 use crate::memory::{WINDOW_SIZE, window};
 use warpstep_commands::arena;
+use warpstep_commands::limits::SHARED_RESERVED;
 use warpstep_gpu::Space;
 use warpstep_ptx::Operand;
 
@@ -29,7 +30,14 @@ pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(Function, bool)
         return Err("an atomic needs at least 16 bits".into());
     }
     let arithmetic = [("add", Add), ("min", Min), ("max", Max), ("exch", Exchange)];
-    let bitwise = [("and", And), ("or", Or), ("xor", Xor), ("cas", CompareAndSwap), ("inc", WrappingIncrement), ("dec", WrappingDecrement)];
+    let bitwise = [
+        ("and", And),
+        ("or", Or),
+        ("xor", Xor),
+        ("cas", CompareAndSwap),
+        ("inc", WrappingIncrement),
+        ("dec", WrappingDecrement),
+    ];
     let operation = match modifiers.choose(&arithmetic) {
         Some(operation) => operation,
         None => modifiers.require(if ty.is_float() { &[] } else { &bitwise })?,
@@ -66,7 +74,20 @@ impl<'a> Lowering<'a, '_> {
         let [to, address, ..] = operands else { return Err("expected 2 operands".into()) };
         let values = elements(modifiers, to)?.iter().map(|to| self.names.destination(to)).collect::<Result<_>>()?;
         let (address, ty, is_polling) = (self.address(modifiers, address)?, modifiers.ty()?, is_ordered(modifiers));
-        self.ops.push(Op::Load(Box::new(Transfer { address, ty, values, is_polling })));
+        let load = Transfer { address, ty, values, is_polling };
+        self.ops.push(match (address, &load.values[..]) {
+            (Address { space: Space::Shared, base: Base::Narrow(base), offset }, &[Some(Reg::Narrow(to))])
+                if ty.size() == 4 && !is_polling =>
+            {
+                Op::LoadShared {
+                    to,
+                    base,
+                    offset: offset.wrapping_sub(SHARED_RESERVED) as u32,
+                    general: Box::new(Op::Load(load.into())),
+                }
+            }
+            _ => Op::Load(load.into()),
+        });
         Ok(())
     }
 
@@ -110,7 +131,8 @@ impl<'a> Lowering<'a, '_> {
         let is_swap = opcode == "atom" && modifiers.require(&[("cas", true), ("exch", false)])?;
         let value = match (opcode, operands) {
             ("st", [address, from, ..]) => {
-                let (address, values) = (self.address(modifiers, address)?, self.names.halves(from)?.map(Src::Reg).into());
+                let (address, values) =
+                    (self.address(modifiers, address)?, self.names.halves(from)?.map(Src::Reg).into());
                 self.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values, is_polling: true })));
                 return Ok(());
             }
@@ -127,7 +149,8 @@ impl<'a> Lowering<'a, '_> {
                 self.repeat(Src::Constant(1), true, |this| {
                     old = this.load_scratch(address, U64, 2, false);
                     let new = second.map_or(first, |second| {
-                        let equal = [0, 1].map(|half| this.temporary(Compare(outcome::EQUAL), U64, &[old[half], first[half]]));
+                        let equal =
+                            [0, 1].map(|half| this.temporary(Compare(outcome::EQUAL), U64, &[old[half], first[half]]));
                         let both = this.temporary(And, Bool, &equal);
                         [0, 1].map(|half| this.temporary(Select, U64, &[Src::Reg(second[half]), old[half], both]))
                     });
@@ -163,7 +186,8 @@ impl<'a> Lowering<'a, '_> {
             Base::Zero => Src::Constant(0),
             Base::Frame => self.read(Special::Frame(0), Type::U64),
             Base::Narrow(index) => {
-                let sum = self.temporary(Operation::Add, Type::U32, &[Src::Reg(Reg::Narrow(index)), Src::Constant(offset)]);
+                let sum =
+                    self.temporary(Operation::Add, Type::U32, &[Src::Reg(Reg::Narrow(index)), Src::Constant(offset)]);
                 return self.temporary(Operation::Convert(Type::U32), Type::U64, &[sum]);
             }
             Base::Wide(index) => Src::Reg(Reg::Wide(index)),

@@ -15,6 +15,9 @@ const MISSING: &[(&str, &str)] = &[
     ("stacksave", "stack frames that grow"),
     ("stackrestore", "stack frames that grow"),
     ("vmad", "the video multiply-add"),
+    ("vop.sat", "scalar video forms in which an H100 departs from the manual"),
+    ("vop.min", "scalar video forms in which an H100 departs from the manual"),
+    ("vop.max", "scalar video forms in which an H100 departs from the manual"),
     ("tex.grad", "mipmap levels chosen by gradients"),
     ("tex.2dms", "multisample textures"),
     ("tex.a2dms", "multisample textures"),
@@ -25,6 +28,8 @@ const MISSING: &[(&str, &str)] = &[
 ];
 
 pub fn check(opcode: &str, modifiers: &[&str]) -> Result {
+    let is_scalar_video = ["vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vset"].contains(&opcode);
+    let opcode = if is_scalar_video { "vop" } else { opcode };
     let is_form = |form: &str| {
         let mut parts = form.split('.');
         parts.next() == Some(opcode) && parts.all(|part| modifiers.contains(&part))

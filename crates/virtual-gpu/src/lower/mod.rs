@@ -66,7 +66,10 @@ impl<'a> Builder<'a> {
             routine_at: FxHashMap::default(),
             shared: FxHashMap::default(),
             static_shared_end: SHARED_RESERVED,
-            dynamic_shared_start, has_cluster_barrier: false }; let mut builder = Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false };
+            dynamic_shared_start,
+            has_cluster_barrier: false,
+        };
+        let mut builder = Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false };
         builder.routine_number(kernel);
         while let Some(&function) = builder.queue.get(builder.program.routines.len()) {
             builder.lower_function(function, tracked);
@@ -156,7 +159,7 @@ impl<'a> Lowering<'a, '_> {
             module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|instruction| {
                 guard = instruction.guard.as_ref().map(|operand| self.guard(operand)).transpose()?;
                 missing::check(instruction.opcode, &instruction.modifiers)?;
-let mut modifiers = Modifiers::new(instruction.modifiers);
+                let mut modifiers = Modifiers::new(instruction.modifiers);
                 self.instruction(instruction.opcode, &mut modifiers, &instruction.operands)?;
                 modifiers.finish()
             });

@@ -39,7 +39,7 @@ const SPACES: &[(&str, Space)] = &[
     ("const", Space::Constant),
     ("shared", Space::Shared),
     ("shared::cta", Space::Shared),
-("shared::cluster", Space::Shared),
+    ("shared::cluster", Space::Shared),
     ("local", Space::Local),
     ("param", Space::Parameter),
     ("param::entry", Space::Parameter),
@@ -124,8 +124,8 @@ impl<'a> Modifiers<'a> {
             rectify: self.take("relu"),
             keep_nan: self.take("NaN"),
             approximate: self.take("approx"),
-finite: self.take("satfinite"),
-xor_sign: self.take("xorsign") && self.take("abs"),
+            finite: self.take("satfinite"),
+            xor_sign: self.take("xorsign") && self.take("abs"),
         }
     }
 

@@ -22,7 +22,8 @@ pub struct Names<'a> {
     /// A register gets a row when it is first used.
     used: FxHashMap<(Scope, &'a str), Reg>,
     halves: FxHashMap<(Scope, &'a str), [Reg; 2]>,
-routine: Routine, /// Scratch registers of each width, and how many of them this instruction holds.
+    routine: Routine,
+    /// Scratch registers of each width, and how many of them this instruction holds.
     scratch: [(Vec<Reg>, usize); 3],
     carry: Option<Reg>,
 }
@@ -84,7 +85,7 @@ impl<'a> Names<'a> {
             scope: 0,
             declared,
             used: FxHashMap::default(),
-halves: FxHashMap::default(),
+            halves: FxHashMap::default(),
             routine,
             scratch: Default::default(),
             carry: None,
@@ -172,7 +173,11 @@ halves: FxHashMap::default(),
     /// The low and high half of a 128-bit register.
     pub fn halves(&mut self, operand: &Operand<'a>) -> Result<[Reg; 2]> {
         let key = match *operand {
-            Operand::Name(name, 0) if let Some((scope, Meaning::Registers(Scalar { size: 16, .. }, _))) = self.meaning(name) => (scope, name),
+            Operand::Name(name, 0)
+                if let Some((scope, Meaning::Registers(Scalar { size: 16, .. }, _))) = self.meaning(name) =>
+            {
+                (scope, name)
+            }
             _ => return Err("expected a 128-bit register".into()),
         };
         let halves = self.halves.get(&key).copied().unwrap_or_else(|| [self.allocate(64), self.allocate(64)]);
@@ -220,8 +225,10 @@ fn special(name: &str) -> Option<Special> {
             "%ntid" => Special::BlockExtent(axis),
             "%ctaid" => Special::Block(axis),
             "%nctaid" => Special::GridExtent(axis),
-"%clusterid" => Special::Cluster(axis), "%nclusterid" => Special::ClusterCount(axis),
-"%cluster_ctaid" => Special::BlockInCluster(axis), "%cluster_nctaid" => Special::ClusterExtent(axis),
+            "%clusterid" => Special::Cluster(axis),
+            "%nclusterid" => Special::ClusterCount(axis),
+            "%cluster_ctaid" => Special::BlockInCluster(axis),
+            "%cluster_nctaid" => Special::ClusterExtent(axis),
             _ => return None,
         });
     }
@@ -237,10 +244,12 @@ fn special(name: &str) -> Option<Special> {
         "%gridid" => Special::LaunchNumber,
         "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
         "%dynamic_smem_size" => Special::DynamicSharedSize,
-"%total_smem_size" => Special::TotalSharedSize,
-"%cluster_ctarank" => Special::ClusterRank, "%cluster_nctarank" => Special::ClusterSize,
-"%is_explicit_cluster" => Special::IsExplicitCluster,
-"%envreg1" => Special::Workspace(32), "%envreg2" => Special::Workspace(0),
+        "%total_smem_size" => Special::TotalSharedSize,
+        "%cluster_ctarank" => Special::ClusterRank,
+        "%cluster_nctarank" => Special::ClusterSize,
+        "%is_explicit_cluster" => Special::IsExplicitCluster,
+        "%envreg1" => Special::Workspace(32),
+        "%envreg2" => Special::Workspace(0),
         _ => return None,
     })
 }
@@ -250,8 +259,10 @@ fn named_constant(name: &str) -> Option<u32> {
         "WARP_SZ" => Some(32),
         "%nsmid" => Some(limits::SMS),
         "%nwarpid" => Some(limits::THREADS_PER_SM / 32),
-        "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => Some(crate::memory::RESERVED_BANK << crate::memory::BANK_SHIFT),
-_ => None,
+        "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => {
+            Some(crate::memory::RESERVED_BANK << crate::memory::BANK_SHIFT)
+        }
+        _ => None,
     }
 }
 

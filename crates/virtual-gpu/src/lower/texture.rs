@@ -19,7 +19,13 @@ const GEOMETRIES: &[(&str, (usize, bool, bool))] = &[
 
 impl<'a> Lowering<'a, '_> {
     /// Reads `[handle, {coordinates}]`. `action` is told whether the geometry is a cube.
-    fn texture_op(&mut self, modifiers: &mut Modifiers<'a>, operand: &Operand<'a>, ty: Type, action: impl FnOnce(bool) -> TextureAction) -> Result<TextureOp> {
+    fn texture_op(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        operand: &Operand<'a>,
+        ty: Type,
+        action: impl FnOnce(bool) -> TextureAction,
+    ) -> Result<TextureOp> {
         let (count, is_layered, is_cube) = modifiers.require(GEOMETRIES)?;
         let Operand::Address(inside) = operand else { return Err("expected an object and coordinates".into()) };
         let [handle, place] = exactly(inside)?;
@@ -60,11 +66,14 @@ impl<'a> Lowering<'a, '_> {
     pub fn surface(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], stores: bool) -> Result {
         is_ordered(modifiers);
         modifiers.require(&[("b", ())])?;
-        let boundary = modifiers.require(&[("trap", Boundary::Trap), ("clamp", Boundary::Clamp), ("zero", Boundary::Zero)])?;
+        let boundary =
+            modifiers.require(&[("trap", Boundary::Trap), ("clamp", Boundary::Clamp), ("zero", Boundary::Zero)])?;
         let [first, second] = exactly(operands)?;
         let (place, values) = if stores { (first, second) } else { (second, first) };
         let (ty, values) = (modifiers.ty()?, elements(modifiers, values)?);
-        let op = self.texture_op(modifiers, place, Type::S32, |_| TextureAction::Locate(ty.size() * values.len() as u32, boundary))?;
+        let op = self.texture_op(modifiers, place, Type::S32, |_| {
+            TextureAction::Locate(ty.size() * values.len() as u32, boundary)
+        })?;
         let [address, is_inside] = [Type::U64, Type::Bool].map(|ty| self.names.scratch(ty));
         self.ops.push(Op::Texture(Box::new(TextureOp { to: vec![Some(address), Some(is_inside)], ..op })));
         let (address, is_inside) = (Address::at(Space::Global, Src::Reg(address)), Src::Reg(is_inside));
@@ -85,8 +94,11 @@ impl<'a> Lowering<'a, '_> {
     pub fn query_texture(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.ty()?;
         let action = TextureAction::Extent(modifiers.require(&[("width", 0), ("height", 1), ("depth", 2)])?);
-        let [to, Operand::Address(inside)] = operands else { return Err("expected a destination and an object".into()) };
-        let (handle, to) = (Src::Reg(self.names.register_in(&exactly::<1>(inside)?[0])?), vec![self.names.destination(to)?]);
+        let [to, Operand::Address(inside)] = operands else {
+            return Err("expected a destination and an object".into());
+        };
+        let (handle, to) =
+            (Src::Reg(self.names.register_in(&exactly::<1>(inside)?[0])?), vec![self.names.destination(to)?]);
         self.ops.push(Op::Texture(Box::new(TextureOp { action, handle, coordinates: Vec::new(), layer: None, to })));
         Ok(())
     }

@@ -19,7 +19,8 @@ fn selection<'a>(operand: &Operand<'a>, parts: u8) -> Result<(Operand<'a>, u8, V
     let Some((register, selector)) = selected else { return Ok((operand.clone(), 32 / parts, Vec::new())) };
     let bits = if selector.starts_with('b') { 8 } else { 16 };
     let number = |digit: char| digit.to_digit(64 / u32::from(bits)).map(|number| number as u8);
-    let numbers = selector.chars().skip(1).map(number).collect::<Option<Vec<_>>>().ok_or("a selector is out of range")?;
+    let numbers =
+        selector.chars().skip(1).map(number).collect::<Option<Vec<_>>>().ok_or("a selector is out of range")?;
     Ok((Operand::Name(register, 0), bits, numbers.into_iter().rev().collect()))
 }
 
@@ -42,7 +43,8 @@ impl<'a> Lowering<'a, '_> {
         };
         let is_signed = stem != "vset" && modifiers.ty()?.is_signed();
         let signs = [modifiers.ty()?.is_signed(), modifiers.ty()?.is_signed()];
-        let (saturates, second) = (modifiers.take("sat"), modifiers.choose(&[("add", Add), ("min", Min), ("max", Max)]));
+        let (saturates, second) =
+            (modifiers.take("sat"), modifiers.choose(&[("add", Add), ("min", Min), ("max", Max)]));
         let [to, a, b, rest @ ..] = operands else { return Err("expected 3 operands".into()) };
         let ((to, bits, mut written), from) = (selection(to, parts)?, [selection(a, parts)?, selection(b, parts)?]);
         if written.is_empty() {

@@ -82,7 +82,7 @@ fn finish(ty: Type, mode: Mode, bits: u64) -> u64 {
         () if mode.saturate && value > 1.0 => narrow(ty, 1.0, Rounding::Nearest),
         () if mode.rectify && value <= 0.0 => 0,
         () if mode.finite && value.is_infinite() => bits - 1,
-() if value.is_nan() && ty != Type::F64 => sign_bit(ty) - 1,
+        () if value.is_nan() && ty != Type::F64 => sign_bit(ty) - 1,
         () => flushed(ty, bits, mode.flush),
     }
 }

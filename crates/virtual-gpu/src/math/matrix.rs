@@ -24,7 +24,8 @@ fn assemble(fragment: Fragment, sources: &[Src], registers: &Registers<'_>) -> V
         let words = registers.row::<u64>(sources[index / element.per_register()]);
         let ((top, left), shift) = (fragment.position(0, index), index % element.per_register() * element.bits());
         for (lane, word) in words.into_iter().enumerate() {
-            matrix[(top + lane / 4) * fragment.columns + left + lane % 4 * fragment.run] = decode(element, word >> shift);
+            matrix[(top + lane / 4) * fragment.columns + left + lane % 4 * fragment.run] =
+                decode(element, word >> shift);
         }
     }
     matrix

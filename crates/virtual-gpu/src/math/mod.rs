@@ -35,7 +35,8 @@ pub fn evaluate(function: Function, operands: [u64; 4]) -> u64 {
 /// A phase ends when neither arrivals nor bytes are outstanding.
 fn arrive(state: u64, arrivals: u32, bytes: u32, drops: bool) -> u64 {
     use crate::ir::mbarrier::*;
-    let field = |position: u32, change: u32, bits: u32| (state >> position).wrapping_add(change.into()) & ((1 << bits) - 1);
+    let field =
+        |position: u32, change: u32, bits: u32| (state >> position).wrapping_add(change.into()) & ((1 << bits) - 1);
     let expected = field(0, if drops { arrivals.wrapping_neg() } else { 0 }, COUNT_BITS);
     let (pending, bytes) = (field(PENDING, arrivals.wrapping_neg(), COUNT_BITS), field(BYTES, bytes, PHASE - BYTES));
     match (pending, bytes) {

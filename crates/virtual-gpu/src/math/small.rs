@@ -36,14 +36,15 @@ pub fn from_byte(format: ByteFloat, bits: u64) -> f64 {
 pub fn to_tf32(bits: u32, mode: Mode, ties_away: bool) -> u32 {
     const HALF: u32 = 0x1000;
     let value = f32::from_bits(bits);
-    let rounded = TF32 & match mode.rounding {
-        // Hardware only drops the low bits here, which makes infinities of some NaNs.
-        _ if ties_away && !value.is_finite() => bits,
-        _ if ties_away => bits + HALF,
-        _ if value.is_nan() => i32::MAX as u32,
-        _ if mode.rectify && value <= 0.0 => 0,
-        Rounding::Nearest => bits + HALF - 1 + (bits >> 13 & 1),
-        _ => bits,
-    };
+    let rounded = TF32
+        & match mode.rounding {
+            // Hardware only drops the low bits here, which makes infinities of some NaNs.
+            _ if ties_away && !value.is_finite() => bits,
+            _ if ties_away => bits + HALF,
+            _ if value.is_nan() => i32::MAX as u32,
+            _ if mode.rectify && value <= 0.0 => 0,
+            Rounding::Nearest => bits + HALF - 1 + (bits >> 13 & 1),
+            _ => bits,
+        };
     if mode.finite && f32::from_bits(rounded).is_infinite() { (rounded - 1) & TF32 } else { rounded }
 }

@@ -5,9 +5,9 @@ mod span;
 pub use span::{Checked, Offsets, Span};
 
 use std::collections::{BTreeMap, VecDeque};
-use warpstep_commands::texture::Texture;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use warpstep_commands::arena::{self, Arena};
+use warpstep_commands::texture::Texture;
 use warpstep_commands::{Allocation, Heap, MemoryKind};
 use warpstep_gpu::{Extent, Owner, Space};
 use warpstep_ptx::Variable;
@@ -70,12 +70,14 @@ struct Table {
     heaps: [Heap; 3],
     /// Bytes that kernels hold from `malloc`, by device.
     malloc_used: BTreeMap<u32, u64>,
-textures: BTreeMap<u64, Arc<Texture>>, }
+    textures: BTreeMap<u64, Arc<Texture>>,
+}
 
 pub struct Memory {
     pub arena: Arena,
     table: RwLock<Table>,
-wide_access: Mutex<()>, }
+    wide_access: Mutex<()>,
+}
 
 impl Use {
     fn heap(self) -> usize {
@@ -90,7 +92,13 @@ impl Use {
 impl Memory {
     pub fn new(arena: Arena) -> Memory {
         let heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(Heap::new);
-        let table = Table { regions: BTreeMap::new(), freed: VecDeque::new(), heaps, malloc_used: BTreeMap::new(), textures: BTreeMap::new() };
+        let table = Table {
+            regions: BTreeMap::new(),
+            freed: VecDeque::new(),
+            heaps,
+            malloc_used: BTreeMap::new(),
+            textures: BTreeMap::new(),
+        };
         Memory { arena, table: RwLock::new(table), wide_access: Mutex::new(()) }
     }
 

@@ -46,6 +46,30 @@ impl<'a> Span<'a> {
         Span { start: arena.pointer(address, length), length, memory: PhantomData }
     }
 
+    /// The word at each offset plus `shift`, if each half of the warp reads either one word or adjacent ones.
+    #[inline(always)]
+    pub fn regular_words(self, offsets: &Offsets, shift: u32) -> Option<[u32; WARP_SIZE]> {
+        const HALF: usize = WARP_SIZE / 2;
+        let mut words = [0; WARP_SIZE];
+        for (words, offsets) in words.as_chunks_mut::<HALF>().0.iter_mut().zip(offsets.as_chunks::<HALF>().0) {
+            let first = offsets[0].wrapping_add(shift);
+            let (at, fits) = (self.start.wrapping_add(first as usize), |size| {
+                first % 4 == 0 && u64::from(first) + size <= self.length
+            });
+            // SAFETY: each branch reads as much as it has just found to fit.
+            *words = unsafe {
+                if has_stride(offsets, 0) && fits(4) {
+                    [at.cast::<u32>().read_unaligned(); HALF]
+                } else if has_stride(offsets, 4) && fits(4 * HALF as u64) {
+                    at.cast::<[u32; HALF]>().read_unaligned()
+                } else {
+                    return None;
+                }
+            };
+        }
+        Some(words)
+    }
+
     #[inline(always)]
     pub fn check(self, offsets: &'a Offsets, size: u32) -> Option<Checked<'a>> {
         let highest = offsets.iter().fold(0, |highest, &offset| highest.max(offset));
@@ -129,7 +153,7 @@ impl Checked<'_> {
     }
 }
 
-/// Offsets are below 2^31, so the sums cannot wrap.
+/// The sums wrap; callers check that the run lies below 2^32.
 #[inline(always)]
 fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
     let mut difference = 0;

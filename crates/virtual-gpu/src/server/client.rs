@@ -95,17 +95,20 @@ impl Client {
                 wire::write(socket, &Welcome { devices: self.devices, arena_path: machine.arena().path() })?
             }
             Question::Kernel { module, device, name } => {
-                wire::write(socket, &machine.describe_kernel(module, device, &name))? }
-Question::Variable { module, device, name } => {
+                wire::write(socket, &machine.describe_kernel(module, device, &name))?
+            }
+            Question::Variable { module, device, name } => {
                 wire::write(socket, &machine.describe_variable(module, device, &name))?
             }
             Question::Module { module, device } => wire::write(socket, &machine.instance(module, device).map(drop))?,
-Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
+            Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
             Question::Elapsed(start, end) => {
                 let milliseconds = |(start, end): (&Instant, &Instant)| {
                     (end.duration_since(*start).as_secs_f32() - start.duration_since(*end).as_secs_f32()) * 1e3
                 };
                 wire::write(socket, &self.events.get(&start).zip(self.events.get(&end)).map(milliseconds))?;
             }
-        } Ok(()) }
+        }
+        Ok(())
+    }
 }

@@ -26,7 +26,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub devices: u32,
-pub threads: usize,
+    pub threads: usize,
     pub is_debugged: bool,
     pub keeps_log: bool,
     /// Set this to stop the GPU.
@@ -51,11 +51,7 @@ pub struct VirtualGpu {
 
 impl VirtualGpu {
     /// The program is killed when the calling thread ends.
-    pub fn start(
-        command: std::process::Command,
-        libraries: &[&[u8]],
-        options: Options,
-    ) -> std::io::Result<VirtualGpu> {
+    pub fn start(command: std::process::Command, libraries: &[&[u8]], options: Options) -> std::io::Result<VirtualGpu> {
         Ok(VirtualGpu {
             program: Program::start(command, libraries, options.is_debugged)?,
             options,

@@ -148,9 +148,9 @@ impl Prompt {
             bail!("{path} is not UTF-8 text; if it is UTF-16, save it as UTF-8");
         }
         if lines.iter().any(|line| line.contains('\r')) {
- bail!("{path} ends its lines with a carriage return alone; save it with LF or CRLF");
-}
-if self.script_depth == MAX_SCRIPT_DEPTH {
+            bail!("{path} ends its lines with a carriage return alone; save it with LF or CRLF");
+        }
+        if self.script_depth == MAX_SCRIPT_DEPTH {
             bail!("scripts source each other more than {MAX_SCRIPT_DEPTH} deep");
         }
         self.script_depth += 1;
