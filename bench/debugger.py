@@ -3,21 +3,15 @@
 The peer is matmul's product as a naive C loop at -O2, so that figures from different machines compare.
 """
 
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-RUNS = 7
+from common import RUNS, WARPSTEP, Builder, output, reported_seconds
+
 STEPS = 1000
-
-
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
 def wall_seconds(command: list[str | Path], expected: str) -> float:
@@ -31,47 +25,28 @@ def wall_seconds(command: list[str | Path], expected: str) -> float:
     return statistics.median(times)
 
 
-def reported_seconds(*command: str | Path) -> float:
-    """What the program measures itself, and prints last."""
-    return statistics.median(float(output(*command).split()[-1]) for _ in range(RUNS))
-
-
-def measure(warpstep: Path, scratch: Path) -> list[tuple[str, float]]:
-    nvcc = re.findall(r"^nvcc: (.*)$", output(warpstep, "doctor", "--install-toolkit"), re.MULTILINE)[0]
-
-    def build(name: str, flag: str) -> Path:
-        output(nvcc, flag, ROOT / f"examples/{name}.cu", "-o", scratch / (name + flag))
-        return scratch / (name + flag)
-
+def measure(builder: Builder) -> list[tuple[str, float]]:
     def debug(program: Path, *commands: str) -> list[str | Path]:
         options = [word for command in commands for word in ("-ex", command)]
-        return [warpstep, "debug", "--target", "virtual", "--batch", *options, program]
+        return [WARPSTEP, "debug", "--target", "virtual", "--batch", *options, program]
 
-    def run(program: Path) -> float:
-        return reported_seconds(warpstep, "run", "--target", "virtual", program)
-
-    output("g++", "-O2", ROOT / "bench/naive_matmul.cpp", "-o", scratch / "naive")
-    needle, matmul = build("needle", "-G"), build("matmul", "-G")
+    needle, matmul = builder.cuda("examples/needle.cu", "-G"), builder.cuda("examples/matmul.cu", "-G")
     search = debug(needle, "break needle.cu:12 if y < 0", "run", "print y", "print blockIdx.x")
     first_stop = ["tbreak matmul", "run"]
     steps = [*first_stop, "next 3", *["next"] * STEPS]
     to_first_stop = wall_seconds(debug(matmul, *first_stop), "breakpoint 1, matmul")
     return [
-        ("naive C loop, 512", reported_seconds(scratch / "naive")),
+        ("naive C loop, 512", reported_seconds(builder.peers(), "naive", "512")),
         ("needle: find y < 0, whole command", wall_seconds(search, "$1 = -9\n$2 = 4095")),
         ("matmul 512: stop at the first line", to_first_stop),
         ("matmul 512: stop at the last line", wall_seconds(debug(matmul, "break 23", "run"), "Breakpoint 1, matmul")),
         ("matmul 512: next", (wall_seconds(debug(matmul, *steps), "sum +=") - to_first_stop) / STEPS),
-        ("matmul 512 -O2: kernel", run(build("matmul", "-O2"))),
-        ("matmul 512 -G: kernel", run(matmul)),
-        ("launches 10000: one launch", run(build("launches", "-O2")) / 10000),
     ]
 
 
 def main() -> None:
-    warpstep = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "target/release/warpstep"
     with tempfile.TemporaryDirectory() as scratch:
-        results = measure(warpstep, Path(scratch))
+        results = measure(Builder(Path(scratch)))
     for name, seconds in results:
         print(f"{name:40}{seconds * 1e3:12.4f} ms{seconds / results[0][1]:12.5f} x the C loop")
 

@@ -89,9 +89,16 @@ fn best_ptx(fatbin: &[u8]) -> Result<Entry<'_>, Error> {
         .ok_or(Error::NoPtx { arch })
 }
 
-/// The PTX that suits the virtual GPU best, from a fat binary, a cubin that carries it, or plain text.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
+}
+
+/// The PTX that suits the virtual GPU best, from a fat binary, a cubin, an object file, an archive, or plain text.
 pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+    if let Ok(archive) = object::read::archive::ArchiveFile::parse(image) {
+        let members = archive.members().filter_map(|member| member.ok()?.data(image).ok());
+        return Ok(members.filter_map(|member| carried_ptx(member).ok()).flatten().collect());
+    }
     if image.starts_with(&object::elf::ELFMAG) {
         return carried_ptx(image);
     }
@@ -106,10 +113,15 @@ pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
     }
 }
 
-/// A cubin built with `-G` or `-lineinfo` holds its PTX, without the lines and variables, and with NUL for newline.
+/// An object file holds fat binaries. A cubin built with `-G` or `-lineinfo` holds its PTX, without the lines and
+/// variables, and with NUL for newline.
 fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
     use object::{Object, ObjectSection};
     let file = object::File::parse(cubin).map_err(|_| Error::Damaged("damaged (a cubin is not valid ELF)"))?;
+    if let Some(section) = file.section_by_name("__nv_relfatbin") {
+        let fatbins = split_section(section.data().map_err(|_| TRUNCATED)?)?;
+        return fatbins.into_iter().map(|fatbin| Ok(text(&best_ptx(fatbin)?.contents()?))).collect();
+    }
     let sections =
         file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
     let texts: Vec<_> = sections

@@ -9,6 +9,8 @@ use std::process::Command;
 use support::{BUNDLE, OWN_ARCH, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
 
 const PROMPT: &str = "(warpstep) ";
+/// Names the directory of a `python3` that has numba-cuda and CuPy.
+const PYTHON: &str = "WARPSTEP_TEST_PYTHON";
 
 enum Gpu {
     Virtual,
@@ -45,7 +47,7 @@ fn main() {
                     let name = format!("{place} {stem} {files} {flags} (nvcc {})", toolkit.release);
                     let sources: Vec<PathBuf> = files.split_whitespace().map(|file| root().join(file)).collect();
                     let gpu = match (place, BUNDLE.is_some()) {
-                        ("virtual", _) => Gpu::Virtual,
+                        ("virtual" | "python", _) => Gpu::Virtual,
                         ("gpu", true) => Gpu::Real(Some((
                             "WARPSTEP_RECORD_API",
                             SCRATCH.join(format!("transcripts/{stem}-{number}")),
@@ -66,11 +68,12 @@ fn main() {
                             &gpu,
                         )
                     };
-                    let is_skipped = place == "live" && BUNDLE.is_none();
-                    trials.push(
-                        Trial::test(name + if is_skipped { ", which needs a GPU" } else { "" }, run)
-                            .with_ignored_flag(is_skipped),
-                    );
+                    let lack = match place {
+                        "live" if BUNDLE.is_none() => ", which needs a GPU",
+                        "python" if std::env::var_os(PYTHON).is_none() => ", as WARPSTEP_TEST_PYTHON names no Python",
+                        _ => "",
+                    };
+                    trials.push(Trial::test(name + lack, run).with_ignored_flag(!lack.is_empty()));
                 }
             }
         }
@@ -119,7 +122,8 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu) -> Result<(), Failed> {
             }
         }
         let command = format!("exec 2>&1; printf %s \"$SCRIPT\" | {} || echo \"[exit $?]\"", &part[0][2..]);
-        let path = format!("{}:{}", WARPSTEP.parent().unwrap().display(), std::env::var("PATH")?);
+        let python = std::env::var(PYTHON).map_or(String::new(), |directory| directory + ":");
+        let path = format!("{}:{python}{}", WARPSTEP.parent().unwrap().display(), std::env::var("PATH")?);
         let mut shell = Command::new("timeout");
         shell
             .args(["--kill-after=5", if BUNDLE.is_some() { "40" } else { "120" }, "sh", "-c", &command])

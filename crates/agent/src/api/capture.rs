@@ -119,6 +119,14 @@ pub extern "C" fn status(stream: u64, out: Out<i32>) -> i32 {
     })
 }
 
+/// Outside a capture, the status is all that there is to tell.
+pub extern "C" fn details(stream: u64, out: Out<i32>) -> i32 {
+    call_on_device(|runtime| match runtime.is_captured(stream) {
+        true => Err(runtime.unsupported("asking for the details of a capture")),
+        false => runtime.check_stream(stream).and(put(out, 0)),
+    })
+}
+
 /// The mode only decides which unsafe calls a capture refuses, and we refuse none.
 pub extern "C" fn exchange_mode(mode: Option<&mut i32>) -> i32 {
     report(mode.map(|mode| *mode = MODE.replace(*mode)).ok_or(Status::InvalidValue))

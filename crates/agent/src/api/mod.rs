@@ -165,6 +165,7 @@ entries! {
     cudaStreamBeginCapture => capture::begin::<false>,
     cudaStreamEndCapture => capture::end,
     cudaStreamIsCapturing => capture::status,
+    cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v2 | cudaStreamGetCaptureInfo_v3 => capture::details,
     cudaThreadExchangeStreamCaptureMode => capture::exchange_mode,
     cudaGraphCreate => graph::create,
     cudaGraphClone => graph::clone,

@@ -4,7 +4,7 @@ use crate::api::{Out, device, put};
 use crate::foreign;
 use crate::runtime::{CURRENT_DEVICE, HAS_CONTEXT, call, report};
 use std::cell::RefCell;
-use warpstep_commands::{Status, limits};
+use warpstep_commands::Status;
 
 const FIRST: u64 = 0x2400_0000_0000;
 
@@ -72,10 +72,10 @@ pub fn reset(device: i32) -> i32 {
     }
 }
 
-pub fn device_name(out: u64, room: i32, device: i32) -> i32 {
+pub fn device_text(out: u64, room: i32, device: i32, text: &str) -> i32 {
     let Some(room) = usize::try_from(room - 1).ok().filter(|_| out != 0) else {
         return report(Err(Status::InvalidValue));
     };
-    let name = [&limits::NAME.as_bytes()[..room.min(limits::NAME.len())], &[0]].concat();
+    let name = [&text.as_bytes()[..room.min(text.len())], &[0]].concat();
     call(|runtime| runtime.check_device(device).map(|_| foreign::copy(out, name.as_ptr() as u64, name.len() as u64)))
 }

@@ -9,7 +9,7 @@ mod module;
 use crate::api::{self, Out, capture, copy, device, graph, kernel, launch, pool, properties, put, registered, stream};
 use crate::runtime::{LAST_ERROR, call, report};
 use crate::{foreign, loader, patch};
-use warpstep_commands::Status;
+use warpstep_commands::{Status, limits};
 
 /// Runs a call without touching the runtime's last error, and translates its code.
 fn translated(body: impl FnOnce() -> i32) -> i32 {
@@ -112,9 +112,10 @@ entries! {
     cuDeviceGetAttribute(out: Out<i32>, attribute: i32, device: i32) => properties::attribute(out, attribute, device),
     cuDeviceComputeCapability(major: Out<i32>, minor: Out<i32>, device: i32) =>
         properties::attribute(major, 75, device).max(properties::attribute(minor, 76, device)),
-    cuDeviceGetName(out: u64, room: i32, device: i32) => context::device_name(out, room, device),
+    cuDeviceGetName(out: u64, room: i32, device: i32) => context::device_text(out, room, device, limits::NAME),
     cuDeviceGetUuid(out: Out<[u64; 2]>, device: i32) =>
         call(|runtime| put(out, [u64::from(runtime.check_device(device)?) + 1, 0])),
+    cuDeviceGetPCIBusId(out: u64, room: i32, device: i32) => context::device_text(out, room, device, &format!("0000:{device:02x}:00.0")),
     cuDeviceTotalMem(out: Out<u64>) => api::memory::usage(None, out),
     cuDeviceCanAccessPeer(out: Out<i32>, device: i32, peer: i32) => device::can_access_peer(out, device, peer),
 
@@ -189,6 +190,8 @@ entries! {
     cuDeviceGetDefaultMemPool | cuDeviceGetMemPool(out: Out<u64>, device: i32) => pool::of_device(out, device),
     cuMemPoolGetAttribute(pool: u64, attribute: i32, out: u64) => pool::attribute(pool, attribute, out),
     cuMemPoolSetAttribute(pool: u64, attribute: i32, new: u64) => pool::set_attribute(pool, attribute, new),
+    cuMemPoolCreate(out: Out<u64>, properties: Option<&[i32; 4]>) => pool::create(out, properties),
+    cuMemPoolDestroy(pool: u64) => pool::destroy(pool),
     cuMemGetInfo(free: Out<u64>, total: Out<u64>) => api::memory::usage(free, total),
     cuMemHostRegister(address: u64, size: u64) => registered::register(address, size),
     cuMemHostUnregister(address: u64) => registered::unregister(address),
@@ -230,6 +233,8 @@ entries! {
     cuStreamBeginCapture(stream: u64) => capture::begin::<false>(stream),
     cuStreamEndCapture(stream: u64, out: Out<u64>) => capture::end(stream, out),
     cuStreamIsCapturing(stream: u64, out: Out<i32>) => capture::status(stream, out),
+    cuStreamGetCaptureInfo(stream: u64, out: Out<i32>) => capture::details(stream, out),
+    cuThreadExchangeStreamCaptureMode(mode: Option<&mut i32>) => capture::exchange_mode(mode),
     cuGraphInstantiate | cuGraphInstantiateWithFlags(out: Out<u64>, graph: u64) => graph::instantiate(out, graph),
     cuGraphLaunch(graph: u64, stream: u64) => graph::launch(graph, stream),
     cuGraphDestroy | cuGraphExecDestroy(graph: u64) => graph::destroy(graph),

@@ -6,7 +6,7 @@
 use super::block::BlockMemory;
 use super::storage::{Registers, Stack, Word, blend};
 use super::{Env, Trouble};
-use crate::ir::{Address, Atomic, Base, Op, Reg, Src, Transfer, Type};
+use crate::ir::{Address, Atomic, Base, Op, Operation, Reg, Src, Transfer, Type};
 use crate::math::evaluate;
 use crate::memory::{BANK_SHIFT, Checked, Offsets, RESERVED_BANK, Span, distance, space_of, window};
 use crate::observer::{AccessEvent, Site};
@@ -217,8 +217,12 @@ impl Access<'_, '_, '_, '_> {
                 store(transfer, &checked, self.registers, mask);
             }
             Op::Atomic(atomic) => {
-                let has_changed =
-                    update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new));
+                let has_changed = match (atomic.function.operation, atomic.function.ty) {
+                    (Operation::Add, Type::U32 | Type::S32) => {
+                        add(atomic, &checked, self.registers, mask, region.space)
+                    }
+                    _ => update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new)),
+                };
                 activity.progressed |= has_changed;
                 activity.polled |= !has_changed;
             }
@@ -353,6 +357,14 @@ fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<
             _ => checked.scatter(index, &registers.row::<u64>(from), mask),
         }
     }
+}
+
+/// The commonest atomic. Tells whether any value changed.
+fn add(atomic: &Atomic, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
+    let (terms, mut old) = (registers.row::<u32>(atomic.operands[0]), [0; WARP_SIZE]);
+    lanes(mask).for_each(|lane| old[lane] = checked.add(lane, terms[lane], space == Space::Shared));
+    atomic.to.into_iter().for_each(|to| registers.set_row(to, &old, mask));
+    lanes(mask).any(|lane| terms[lane] != 0)
 }
 
 /// Runs an atomic lane by lane. `replace` applies a function to one lane's place, and returns the old and new value.

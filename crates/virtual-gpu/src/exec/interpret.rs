@@ -37,7 +37,7 @@ impl Warp {
         let (mut registers, mut stack, mut assigned) = storage.frame(group.frame.start, group.frame.end);
         let (lanes, start, mut at, mut clock) = (group.lanes, group.at, group.at, env.worker.clock);
         // Writing to lanes that have exited harms nothing, and lets a partial warp write whole rows.
-        let exited = !self.live;
+        let (exited, block_index) = (!self.live, block.index);
 
         let step = env.worker.step.filter(|step| step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1);
         let stop_marks = mark::BREAKPOINT | step.map_or(0, |step| step.until);
@@ -48,7 +48,7 @@ impl Warp {
 
         let result = loop {
             let instr = &program.code[at as usize];
-            let site = |lanes| Site { block: block.index, warp: self.index, lanes, pc: instr.pc };
+            let site = |lanes| Site { block: block_index, warp: self.index, lanes, pc: instr.pc };
             let marks = instr.marks();
             if marks & watched != 0 {
                 if marks & mark::JOIN != 0 && instr.rank >= meeting_rank && at != start {
@@ -93,8 +93,7 @@ impl Warp {
                 Op::LoadShared { to, base, offset, .. }
                     if mask == !0
                         && !(TRACED && env.world.observer.is_some())
-                        && let Some(words) = Span::of_words(&mut block.shared.words, block.shared_size)
-                            .regular_words(&u32::rows(&registers)[*base as usize].0, *offset) =>
+                        && let Some(words) = regular_shared_words(block, &registers, *base, *offset) =>
                 {
                     u32::rows_mut(&mut registers)[*to as usize].0 = words;
                 }
@@ -137,6 +136,28 @@ impl Warp {
         };
         (group.at, env.worker.clock) = (at, clock);
         result
+    }
+}
+
+#[inline(always)]
+fn regular_shared_words(
+    block: &mut BlockMemory,
+    registers: &Registers<'_>,
+    base: Reg,
+    offset: u64,
+) -> Option<[u32; WARP_SIZE]> {
+    let span = Span::of_words(&mut block.shared.words, block.shared_size);
+    match base {
+        Reg::Narrow(index) => span.regular_words(&u32::rows(registers)[index as usize].0, offset as u32),
+        Reg::Wide(index) => {
+            let (row, mut offsets, mut all) = (&u64::rows(registers)[index as usize].0, [0; WARP_SIZE], 0);
+            for lane in 0..WARP_SIZE {
+                let own = row[lane].wrapping_add(offset);
+                (offsets[lane], all) = (own as u32, all | own);
+            }
+            if all >> 32 == 0 { span.regular_words(&offsets, 0) } else { None }
+        }
+        Reg::Predicate(_) => None,
     }
 }
 

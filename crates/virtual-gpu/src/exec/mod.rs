@@ -72,6 +72,8 @@ pub struct World<'a> {
 }
 
 /// State that the warps on one thread of the host use in turn.
+// Aligned so that two never share a cache line.
+#[repr(align(128))]
 struct Worker {
     cpu: Cpu,
     /// The kernel's arguments, aligned.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use warpstep_commands::Outcome;
 use warpstep_gpu::WarpId;
 
-const BURST: Duration = Duration::from_millis(20);
+const BURST: Duration = Duration::from_millis(50);
 
 /// What the workers of one burst have in common.
 struct Burst<'a> {
@@ -52,19 +52,17 @@ impl Grid {
         let share = (self.slots.len() / kernel.cluster_size()).div_ceil(kernel.threads) * kernel.cluster_size();
         let shares = self.slots.chunks_mut(share);
         self.helpers.resize_with(shares.len(), || Worker::new(kernel, 0));
+        self.helpers.iter_mut().for_each(|helper| (helper.clock, helper.recent) = (clock, Default::default()));
         let burst =
             Burst { kernel, memory: world.memory, next_cluster: self.next_cluster.into(), end: Instant::now() + BURST };
         let results: Vec<_> = std::thread::scope(|scope| {
-            let start = |(slots, worker): (_, _)| {
-                let (burst, worker): (_, &mut Worker) = (&burst, worker);
-                (worker.clock, worker.recent) = (clock, Default::default());
-                scope.spawn(move || burst.work(slots, worker))
-            };
-            let threads: Vec<_> = shares.zip(&mut self.helpers).map(start).collect();
-            threads
+            let (burst, mut jobs) = (&burst, shares.zip(&mut self.helpers));
+            let own = jobs.next();
+            let threads: Vec<_> = jobs.map(|(slots, worker)| scope.spawn(move || burst.work(slots, worker))).collect();
+            let others = threads
                 .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            own.map(|(slots, worker)| burst.work(slots, worker)).into_iter().chain(others).collect()
         });
         (self.next_cluster, self.worker.recent) = (burst.next_cluster.into_inner(), Default::default());
         for helper in &self.helpers {

@@ -92,11 +92,12 @@ pub enum Op {
     Compute(Box<Compute>, RowFunction),
     Read(Reg, Special),
     Load(Box<Transfer<Option<Reg>>>),
-    /// The commonest load, ready for a short cut: one word of shared memory, at a narrow register plus an offset.
+    /// The commonest load, ready for a short cut: one word that is or may be in shared memory.
+    /// A register plus the offset gives its place in the block's storage.
     LoadShared {
         to: u32,
-        base: u32,
-        offset: u32,
+        base: Reg,
+        offset: u64,
         general: Box<Op>,
     },
     Store(Box<Transfer<Src>>),

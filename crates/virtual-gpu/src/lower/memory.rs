@@ -75,17 +75,19 @@ impl<'a> Lowering<'a, '_> {
         let values = elements(modifiers, to)?.iter().map(|to| self.names.destination(to)).collect::<Result<_>>()?;
         let (address, ty, is_polling) = (self.address(modifiers, address)?, modifiers.ty()?, is_ordered(modifiers));
         let load = Transfer { address, ty, values, is_polling };
-        self.ops.push(match (address, &load.values[..]) {
-            (Address { space: Space::Shared, base: Base::Narrow(base), offset }, &[Some(Reg::Narrow(to))])
-                if ty.size() == 4 && !is_polling =>
-            {
-                Op::LoadShared {
-                    to,
-                    base,
-                    offset: offset.wrapping_sub(SHARED_RESERVED) as u32,
-                    general: Box::new(Op::Load(load.into())),
-                }
-            }
+        let shortcut = match (address.space, address.base) {
+            (Space::Shared, Base::Narrow(base)) => Some((Reg::Narrow(base), 0)),
+            (Space::Shared, Base::Wide(base)) => Some((Reg::Wide(base), 0)),
+            (Space::Generic, Base::Wide(base)) => Some((Reg::Wide(base), window(Space::Shared))),
+            _ => None,
+        };
+        self.ops.push(match (shortcut, &load.values[..]) {
+            (Some((base, start)), &[Some(Reg::Narrow(to))]) if ty.size() == 4 && !is_polling => Op::LoadShared {
+                to,
+                base,
+                offset: address.offset.wrapping_sub(start + SHARED_RESERVED),
+                general: Box::new(Op::Load(load.into())),
+            },
             _ => Op::Load(load.into()),
         });
         Ok(())

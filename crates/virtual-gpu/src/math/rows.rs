@@ -189,6 +189,10 @@ fn specialised(compute: Compute) -> Option<RowFunction> {
         return conversion(compute, from);
     }
     match operation {
+        // A correctly rounded result serves as an approximate one.
+        SquareRoot | Reciprocal if ty == F32 && mode == (Mode { approximate: true, ..Mode::default() }) => {
+            specialised(Compute { function: Function::plain(operation, ty), ..c })
+        }
         _ if mode != Mode::default() => None,
         Move if ty == Bool => logic(c, |a, _| a),
         Not if ty == Bool => logic(c, |a, _| !a),
@@ -199,6 +203,9 @@ fn specialised(compute: Compute) -> Option<RowFunction> {
         Move => map1(c, |a: u32| a),
         Select => select::<u32>(c).or_else(|| select::<u64>(c)),
         Extract(position) if ty.bits() == 32 => map1(c, move |a: u64| (a >> position) as u32),
+        Extract(position) if ty == U16 => map1(c, move |a: u32| a.unbounded_shr(position.into()) & 0xFFFF),
+        Pack(position @ ..32) => map2(c, move |low: u32, high: u32| low & !(u32::MAX << position) | high << position),
+        CountOnes if ty == U32 => map1(c, u32::count_ones),
         Pack(32) => map2(c, |low: u32, high: u32| u64::from(high) << 32 | u64::from(low)),
         Compare(wanted) if ty.is_float() => floats!(compare::<T>(c, wanted)),
         Compare(wanted) => integers!(compare::<T>(c, wanted)),

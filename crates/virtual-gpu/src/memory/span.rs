@@ -5,7 +5,10 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicU16, AtomicU32, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use warpstep_commands::arena::Arena;
 use warpstep_gpu::{Mask, WARP_SIZE, lanes};
 
@@ -126,6 +129,21 @@ impl Checked<'_> {
         }
     }
 
+    /// Adds to one lane's word, and returns what it held. No other thread can see `is_private` memory.
+    #[inline(always)]
+    pub fn add(&self, lane: usize, term: u32, is_private: bool) -> u32 {
+        let pointer = self.element::<u32>(0).wrapping_byte_add(self.offsets[lane] as usize);
+        assert!(pointer.is_aligned());
+        // SAFETY: the place is in bounds and, as just asserted, aligned.
+        let word = unsafe { AtomicU32::from_ptr(pointer) };
+        if !is_private {
+            return word.fetch_add(term, SeqCst);
+        }
+        let old = word.load(Relaxed);
+        word.store(old.wrapping_add(term), Relaxed);
+        old
+    }
+
     /// Atomically replaces one lane's value, which the host may be updating too. Returns the old and the new one.
     pub fn update(&self, lane: usize, function: impl Fn(u64) -> u64) -> (u64, u64) {
         let mut new = 0;
@@ -154,11 +172,29 @@ impl Checked<'_> {
 }
 
 /// The sums wrap; callers check that the run lies below 2^32.
+#[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
-    let mut difference = 0;
-    for (index, &offset) in offsets.iter().enumerate() {
-        difference |= offset ^ offsets[0].wrapping_add((index * stride) as u32);
+    *offsets == std::array::from_fn(|index| offsets[0].wrapping_add((index * stride) as u32))
+}
+
+/// Left to itself, the compiler sees that lane 0 matches, and shuffles all the other lanes into its place.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
+    use std::arch::x86_64::*;
+    const { assert!(N.is_multiple_of(4)) };
+    // SAFETY: every x86-64 processor has SSE2, and each load reads one chunk.
+    unsafe {
+        let (first, mut difference) = (_mm_set1_epi32(offsets[0] as i32), _mm_setzero_si128());
+        for (index, chunk) in offsets.as_chunks::<4>().0.iter().enumerate() {
+            let step = |lane: usize| ((4 * index + lane) * stride) as i32;
+            let start = _mm_sub_epi32(
+                _mm_loadu_si128(chunk.as_ptr().cast()),
+                _mm_setr_epi32(step(0), step(1), step(2), step(3)),
+            );
+            difference = _mm_or_si128(difference, _mm_xor_si128(start, first));
+        }
+        _mm_movemask_epi8(_mm_cmpeq_epi8(difference, _mm_setzero_si128())) == 0xFFFF
     }
-    difference == 0
 }
