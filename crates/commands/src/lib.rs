@@ -185,6 +185,8 @@ pub struct Kernel {
     pub parameters: Vec<(u32, u32)>,
     pub static_shared: u64,
     pub local: u64,
+    /// The constant memory of its module.
+    pub constant: u64,
     pub max_threads: u32,
     pub cluster: Option<[u32; 3]>,
     pub arch: u32,

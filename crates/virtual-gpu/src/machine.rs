@@ -230,6 +230,9 @@ impl Machine {
             index: index as u32,
             parameters: places.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect(),
             static_shared: program.static_shared_end - limits::SHARED_RESERVED,
+            constant: (instance.module.variables.iter().filter(|variable| variable.space == ptx::Space::Const))
+                .map(|variable| variable.size)
+                .sum(),
             local: program.routines[0].local_bytes.into(),
             max_threads: function.max_threads.unwrap_or(u64::MAX).min(limits::THREADS_PER_BLOCK.into()) as u32,
             cluster: function.cluster,

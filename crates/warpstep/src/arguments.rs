@@ -33,8 +33,8 @@ pub struct Launch {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DEVICES)))]
     pub devices: u32,
     /// How many threads `run` gives the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
-    #[arg(long, value_name = "N")]
-    pub threads: Option<std::num::NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
     /// Fetch NVIDIA's compiler into the cache if no nvcc is found
     #[arg(long)]
     pub install_toolkit: bool,

@@ -101,8 +101,8 @@ fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
 }
 
 pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, is_debugged: bool, interrupt: Arc<AtomicBool>) -> Session {
-    let cores = launch.threads.or_else(|| std::thread::available_parallelism().ok());
-    let threads = cores.filter(|_| !is_debugged).map_or(1, usize::from);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = if is_debugged { 1 } else { launch.threads.map_or(cores, usize::from) };
     let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
     let connect = move |arguments, _| {
         let options = Options { devices, threads, is_debugged, keeps_log: false, interrupt: interrupt.clone() };

@@ -147,6 +147,10 @@ fn copy(
     })
 }
 
+fn rectangle(x: u64, y: u64, other: Rows) -> impl FnOnce(&Array) -> Result<Vec<[Rows; 2]>> {
+    move |array| Ok(vec![[array.rows([x, y, 0], other.width, other.count)?, other]])
+}
+
 pub extern "C" fn write_2d<const IS_ASYNC: bool>(
     array: u64,
     x: u64,
@@ -158,7 +162,7 @@ pub extern "C" fn write_2d<const IS_ASYNC: bool>(
     kind: i32,
     stream: u64,
 ) -> i32 {
-    let pairs = |array: &Array| Ok(vec![[array.rows([x, y, 0], width, count)?, Rows { address, width, pitch, count }]]);
+    let pairs = rectangle(x, y, Rows { address, width, pitch, count });
     copy(array, true, kind, stream_if::<IS_ASYNC>(stream), pairs)
 }
 
@@ -173,7 +177,7 @@ pub extern "C" fn read_2d<const IS_ASYNC: bool>(
     kind: i32,
     stream: u64,
 ) -> i32 {
-    let pairs = |array: &Array| Ok(vec![[array.rows([x, y, 0], width, count)?, Rows { address, width, pitch, count }]]);
+    let pairs = rectangle(x, y, Rows { address, width, pitch, count });
     copy(array, false, kind, stream_if::<IS_ASYNC>(stream), pairs)
 }
 

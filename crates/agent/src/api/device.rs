@@ -32,7 +32,11 @@ pub extern "C" fn current(out: Out<u32>) -> i32 {
 }
 
 pub extern "C" fn select(device: i32) -> i32 {
-    call(|runtime| runtime.check_device(device).map(|device| (CURRENT_DEVICE.set(device), HAS_CONTEXT.set(true)).0))
+    call(|runtime| {
+        CURRENT_DEVICE.set(runtime.check_device(device)?);
+        HAS_CONTEXT.set(true);
+        Ok(())
+    })
 }
 
 pub extern "C" fn flags(out: Out<u32>) -> i32 {

@@ -92,6 +92,7 @@ pub extern "C" fn attributes(out: Out<Attributes>, stub: u64) -> i32 {
         let attributes = Attributes {
             shared: loaded.kernel.static_shared,
             local: loaded.kernel.local,
+            constant: loaded.kernel.constant,
             max_threads: loaded.kernel.max_threads,
             ptx_version: loaded.kernel.arch,
             binary_version: limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1,
@@ -139,13 +140,14 @@ pub fn attribute(out: Out<i32>, attribute: i32, stub: u64) -> i32 {
         let value = match attribute {
             0 => kernel.max_threads,
             1 => kernel.static_shared as u32,
+            2 => kernel.constant as u32,
             3 => kernel.local as u32,
             5 => kernel.arch,
             6 => limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1,
             8 => loaded.max_dynamic_shared as u32,
             9 => u32::MAX,
             11..=13 => kernel.cluster.map_or(0, |cluster| cluster[attribute as usize - 11]),
-            2 | 4 | 7 | 10 | 14 | 15 => 0,
+            4 | 7 | 10 | 14 | 15 => 0,
             _ => return Err(Status::InvalidValue),
         };
         put(out, value as i32)

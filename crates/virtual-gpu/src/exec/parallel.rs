@@ -3,7 +3,7 @@
 use super::block::Block;
 use super::cluster::{refill, run_block};
 use super::warp::Pause;
-use super::{Activity, Env, Grid, Kernel, Worker, World};
+use super::{Env, Grid, Kernel, Worker, World};
 use crate::memory::Memory;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -27,9 +27,10 @@ impl Burst<'_> {
         let world = &mut World { memory: self.memory, outcome: &mut outcome, observer: None, host_is_idle: false };
         let (env, count) = (&mut Env { kernel, world, worker }, kernel.clusters().count());
         let result = loop {
-            env.worker.activity = Activity::default();
-            // One cluster at a time, so that the last ones are shared out evenly and each stays in the cache.
-            let mut may_start = !slots.iter().any(Block::is_live);
+            // One cluster at a time, so that the last ones are shared out evenly and each stays in the cache. Those that
+            // poll may be waiting for the next.
+            let mut may_start =
+                std::mem::take(&mut env.worker.activity).any_polled || !slots.iter().any(Block::is_live);
             let take =
                 || self.next_cluster.try_update(Relaxed, Relaxed, |next| (next < count).then_some(next + 1)).ok();
             refill(slots, kernel, || std::mem::take(&mut may_start).then(take).flatten());

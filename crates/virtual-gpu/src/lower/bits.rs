@@ -17,13 +17,13 @@ const PERMUTATIONS: &[(&str, u64)] = &[
 
 impl<'a> Lowering<'a, '_> {
     pub fn permute(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
-        let (ty, [to, from @ ..]) = (modifiers.ty()?, exactly::<4>(operands)?);
+        let (ty, [to, from @ ..]) = (modifiers.require(&[("b32", U32)])?, exactly::<4>(operands)?);
         let (to, mut from) = (self.names.register_in(to)?, self.sources(from, U32)?);
         if let Some(selectors) = modifiers.choose(PERMUTATIONS) {
             let shift = self.temporary(BitFieldInsert, U32, &[from[2], Constant(0), Constant(4), Constant(2)]);
             from[2] = self.temporary(ShiftRight, U64, &[Constant(selectors), shift]);
         }
-        self.emit(Function::plain(PermuteBytes, if ty.is_float() { U32 } else { ty }), to, &from);
+        self.emit(Function::plain(PermuteBytes, ty), to, &from);
         Ok(())
     }
 

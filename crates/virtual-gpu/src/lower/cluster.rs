@@ -51,10 +51,8 @@ impl<'a> Lowering<'a, '_> {
     pub fn is_own_shared(&mut self, address: Src) -> Src {
         let upper = self.temporary(Extract(32), U32, &[address]);
         let is_shared = self.temporary(Compare(outcome::EQUAL), U32, &[upper, Constant(window(Space::Shared) >> 32)]);
-        let is_own = {
-            let (rank, own) = self.owner(address);
-            self.temporary(Compare(outcome::EQUAL), U32, &[rank, own])
-        };
+        let (rank, own) = self.owner(address);
+        let is_own = self.temporary(Compare(outcome::EQUAL), U32, &[rank, own]);
         self.temporary(And, Bool, &[is_shared, is_own])
     }
 }
