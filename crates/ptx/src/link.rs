@@ -13,21 +13,24 @@ impl Module {
 
     pub fn link(texts: impl IntoIterator<Item = String>) -> Result<Module, Error> {
         let mut module = Module::default();
-        for text in texts {
-            if text.len() > MAX_PTX_BYTES {
-                return Err(Error::TooLarge);
-            }
-            let mut unit = parser::parse(&text, &mut module)?;
-            for (name, &definition) in unit.symbols.iter().filter(|(_, (linkage, _))| *linkage != Linkage::Internal) {
-                let exported = module.exports.entry(name.clone()).or_insert(definition);
-                if definition.0 > exported.0 {
-                    *exported = definition;
-                }
-            }
-            unit.text = text;
-            module.units.push(unit);
-        }
+        texts.into_iter().try_for_each(|text| module.add(text))?;
         Ok(module)
+    }
+
+    pub fn add(&mut self, text: String) -> Result<(), Error> {
+        if text.len() > MAX_PTX_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let mut unit = parser::parse(&text, self)?;
+        for (name, &definition) in unit.symbols.iter().filter(|(_, (linkage, _))| *linkage != Linkage::Internal) {
+            let exported = self.exports.entry(name.clone()).or_insert(definition);
+            if definition.0 > exported.0 {
+                *exported = definition;
+            }
+        }
+        unit.text = text;
+        self.units.push(unit);
+        Ok(())
     }
 
     /// What `name` means to code in `unit`.

@@ -81,6 +81,13 @@ fn in_arena(rows: Rows) -> Result<Rows, Rejected> {
     rows.span().filter(|&span| arena::contains(rows.address, span)).map(|_| rows).ok_or(Rejected::Invalid)
 }
 
+fn with_driver_functions(mut module: Module) -> Result<Module, ptx::Error> {
+    if module.find("cudaCGSynchronize").is_some() {
+        module.add(include_str!("grid_sync.ptx").into())?;
+    }
+    Ok(module)
+}
+
 impl Machine {
     /// Function pointers hold addresses from `code_base` on.
     pub fn new(devices: u32, code_base: Pc) -> std::io::Result<Machine> {
@@ -125,7 +132,7 @@ impl Machine {
         let arena = &self.memory.arena;
         match command {
             Command::LoadModule { module, fatbins } => {
-                let result = Module::from_fatbins(&fatbins);
+                let result = Module::from_fatbins(&fatbins).and_then(with_driver_functions);
                 let status = result.as_ref().err().map(|error| match error {
                     ptx::Error::NoPtx { .. } => Status::NoKernelImageForDevice,
                     ptx::Error::Damaged(_) => Status::InvalidKernelImage,
