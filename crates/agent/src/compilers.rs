@@ -48,7 +48,8 @@ pub fn remember(image: &[u8], sources: Vec<Vec<u8>>) {
 
 /// What an image was linked from, or else itself.
 pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
-    state().sources.get(&hash(&image)).cloned().unwrap_or_else(|| vec![image])
+    let sources = &state().sources;
+    (!sources.is_empty()).then(|| sources.get(&hash(&image)).cloned()).flatten().unwrap_or_else(|| vec![image])
 }
 
 pub fn take_over_nvrtc(file: &object::File<'_>, bias: u64) -> io::Result<()> {

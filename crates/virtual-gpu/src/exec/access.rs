@@ -17,6 +17,9 @@ use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, WARP
 /// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
 const REACH: u64 = 1 << 29;
 
+/// The size of the largest access.
+pub const WIDEST: u32 = 16;
+
 pub struct Access<'a, 'r, 'e, 'w> {
     pub registers: &'a mut Registers<'r>,
     pub stack: &'a mut Stack<'r>,
@@ -120,14 +123,18 @@ impl Access<'_, '_, '_, '_> {
 
     /// For a window, the region is returned even if it does not hold the address.
     #[inline(always)]
-    fn region(&mut self, address: u64) -> Option<Region> {
+    fn region(&mut self, address: u64, request: Request) -> Option<Region> {
         let space = space_of(address);
         let (start, length) = match space {
             Space::Shared => match bank(address) {
                 RESERVED_BANK => (window(space) + u64::from(RESERVED_BANK << BANK_SHIFT), SHARED_RESERVED),
                 bank => {
                     let bank = if bank as usize <= self.env.worker.neighbours.len() { bank } else { 0 };
-                    (window(space) + u64::from(bank << BANK_SHIFT) + SHARED_RESERVED, self.block.shared_size)
+                    // The compiler reads the last elements of a shared array with a whole vector.
+                    let slack =
+                        if request.direction == Direction::Read && request.size == WIDEST { WIDEST - 1 } else { 0 };
+                    let length = (self.block.shared_size + u64::from(slack)) & !u64::from(slack);
+                    (window(space) + u64::from(bank << BANK_SHIFT) + SHARED_RESERVED, length)
                 }
             },
             Space::Local => (window(space), self.stack.rows.len() as u64 * 4),
@@ -180,7 +187,7 @@ impl Access<'_, '_, '_, '_> {
     #[inline(always)]
     fn try_together<const TRACED: bool>(&mut self, op: &Op, request: Request, mask: Mask) -> bool {
         let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
-        let Some(region) = self.region(first).filter(|region| request.is_allowed_in(region.space)) else {
+        let Some(region) = self.region(first, request).filter(|region| request.is_allowed_in(region.space)) else {
             return false;
         };
         let Some(offsets) = &self.offsets(request, region, first, mask) else { return false };
@@ -295,7 +302,7 @@ impl Access<'_, '_, '_, '_> {
         let address = self.generic_address(request.address, lane);
         let holds =
             |region: &Region| address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length;
-        let cause = match self.region(address).filter(holds) {
+        let cause = match self.region(address, request).filter(holds) {
             Some(region) if !request.is_allowed_in(region.space) => Cause::WrongSpace,
             _ if !address.is_multiple_of(request.size.into()) => Cause::Misaligned,
             Some(_) => return None,

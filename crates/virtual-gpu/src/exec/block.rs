@@ -1,5 +1,6 @@
 //! A resident block: its warps, shared memory and barriers.
 
+use super::access::WIDEST;
 use super::warp::{Pause, TURN, Warp};
 use super::{Env, Kernel, Trouble};
 use crate::ir::{Barrier, Op, Program};
@@ -82,7 +83,7 @@ impl Block {
             index: Dim3::default(),
             rank: 0,
             shared: Shared {
-                words: vec![0; shared_size.div_ceil(8) as usize],
+                words: vec![0; shared_size.next_multiple_of(WIDEST.into()) as usize / 8],
                 assigned: vec![false; shared_size.div_ceil(4) as usize],
             },
             shared_size,
