@@ -42,13 +42,14 @@ fn read_modules(executable: &Path, kind: Kind) -> Result<Vec<Symbols>> {
         {
             let base = Pc((modules.len() + machine_code.len() + 1) as u64 * (1 << 34));
             match Module::from_fatbins(&[fatbin]) {
-                Ok(module) => modules.push(Symbols::of_ptx(Arc::new(module), base)),
-                Err(_)
+                ref result
                     if kind != Kind::Virtual
+                        && !(result.is_ok() && fatbin::has_ptx(fatbin))
                         && let Ok(Some(image)) = fatbin::cubin(fatbin) =>
                 {
                     machine_code.extend((section.name() == Ok(".nv_fatbin")).then_some((image, base)))
                 }
+                Ok(module) => modules.push(Symbols::of_ptx(Arc::new(module), base)),
                 Err(error) => problem = Some(Error(error.to_string())),
             }
         }

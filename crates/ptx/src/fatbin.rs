@@ -89,6 +89,11 @@ fn best_ptx(fatbin: &[u8]) -> Result<Entry<'_>, Error> {
         .ok_or(Error::NoPtx { arch })
 }
 
+/// Whether it has PTX of its own, with the lines and variables that a cubin's copy lacks.
+pub fn has_ptx(fatbin: &[u8]) -> bool {
+    best_ptx(fatbin).is_ok()
+}
+
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
 }
