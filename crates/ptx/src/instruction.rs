@@ -44,6 +44,11 @@ pub struct Flow {
 }
 
 impl<'a> Operand<'a> {
+    /// A vector's elements, or else the operand alone.
+    pub fn elements(&self) -> &[Operand<'a>] {
+        if let Operand::Vector(elements) = self { elements } else { std::slice::from_ref(self) }
+    }
+
     fn names(&self) -> Vec<&'a str> {
         match self {
             Operand::Name(name, _) | Operand::Not(name) => vec![name],

@@ -19,7 +19,7 @@ impl Poll {
     }
 }
 
-fn mask_where(among: Mask, test: impl Fn(usize) -> bool) -> Mask {
+pub fn mask_where(among: Mask, test: impl Fn(usize) -> bool) -> Mask {
     lanes(among).filter(|&lane| test(lane)).fold(0, |mask, lane| mask | 1 << lane)
 }
 

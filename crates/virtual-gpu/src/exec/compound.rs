@@ -2,6 +2,7 @@
 
 use super::Trouble;
 use super::access::Access;
+use super::collective::mask_where;
 use crate::ir::{Op, Repeat};
 use crate::observer::Site;
 use std::sync::atomic::{Ordering, fence};
@@ -39,7 +40,7 @@ impl Access<'_, '_, '_, '_> {
     fn repeat(&mut self, repeat: &Repeat, mut site: Site) -> Result<(), Trouble> {
         let times = self.registers.row::<u32>(repeat.times);
         for done in 0.. {
-            site.lanes = lanes(site.lanes).filter(|&lane| times[lane] > done).fold(0, |mask, lane| mask | 1 << lane);
+            site.lanes = mask_where(site.lanes, |lane| times[lane] > done);
             if site.lanes == 0 {
                 break;
             }

@@ -5,6 +5,7 @@
 //! spin lock within a warp ends.
 
 use super::block::BlockMemory;
+use super::collective::mask_where;
 use super::storage::Storage;
 use super::{Env, Trouble};
 use crate::ir::{FrameSize, Op, Program, mark};
@@ -268,8 +269,7 @@ impl Warp {
     pub fn keep_alike(&mut self, value: impl Fn(usize) -> u64) -> Mask {
         let mask = self.groups[0].lanes;
         let wanted = value(mask.trailing_zeros() as usize);
-        let others =
-            warpstep_gpu::lanes(mask).filter(|&lane| value(lane) != wanted).fold(0, |all, lane| all | 1 << lane);
+        let others = mask_where(mask, |lane| value(lane) != wanted);
         if others != 0 {
             self.split(0, others).is_reported = true;
         }

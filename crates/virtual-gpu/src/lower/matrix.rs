@@ -41,7 +41,7 @@ fn fragment<'o, 'a>(
 ) -> Result<(Fragment, &'o [Operand<'a>])> {
     let (rows, columns, run) = [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
     let fragment = Fragment { element, rows, columns, run };
-    let registers = if let Operand::Vector(parts) = operand { parts } else { std::slice::from_ref(operand) };
+    let registers = operand.elements();
     let fits = (1..=registers.len() * element.per_register()).contains(&fragment.per_lane());
     if fits { Ok((fragment, registers)) } else { Err("the registers do not fit the shape".into()) }
 }
@@ -164,7 +164,7 @@ impl<'a> Lowering<'a, '_> {
         }
         let stores = opcode == "stmatrix";
         let (address, tiles) = if stores { (first, second) } else { (second, first) };
-        let tiles = if let Operand::Vector(tiles) = tiles { tiles } else { std::slice::from_ref(tiles) };
+        let tiles = tiles.elements();
         let address = self.address(modifiers, address)?;
         let (rows, [row, member]) = (self.address_value(address), self.place_in_tile());
         for (tile, number) in tiles.iter().zip(0..) {

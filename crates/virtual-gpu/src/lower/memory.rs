@@ -17,7 +17,7 @@ pub fn is_ordered(modifiers: &mut Modifiers<'_>) -> bool {
 }
 
 pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {
-    let elements = if let Operand::Vector(elements) = operand { elements } else { std::slice::from_ref(operand) };
+    let elements = operand.elements();
     let count = modifiers.choose(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1);
     if elements.len() == count { Ok(elements) } else { Err(format!("expected {count} values")) }
 }

@@ -29,7 +29,7 @@ impl<'a> Lowering<'a, '_> {
         let (count, is_layered, is_cube) = modifiers.require(GEOMETRIES)?;
         let Operand::Address(inside) = operand else { return Err("expected an object and coordinates".into()) };
         let [handle, place] = exactly(inside)?;
-        let place = if let Operand::Vector(parts) = place { parts } else { std::slice::from_ref(place) };
+        let place = place.elements();
         let first = usize::from(is_layered);
         Ok(TextureOp {
             action: action(is_cube),
