@@ -57,7 +57,7 @@ pub fn take_over_nvrtc(file: &object::File<'_>, bias: u64) -> io::Result<()> {
         |name: String| Some(bias + file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address());
     let jump = |suffix| {
         let (from, to) = (address(format!("nvrtcGetCUBIN{suffix}"))?, address(format!("nvrtcGetPTX{suffix}"))?);
-        Some(patch::Jump { from, to: patch::Target::Function(to as usize) })
+        Some(patch::Jump { from, name: "nvrtcGetCUBIN", to: to as usize })
     };
     let jumps: Vec<_> = ["", "Size"].into_iter().filter_map(jump).collect();
     if jumps.is_empty() { Ok(()) } else { patch::apply(&jumps).map(drop) }

@@ -94,7 +94,7 @@ pub fn move_pages(pages: std::ops::Range<u64>, to: Option<(&Arena, u64)>) -> io:
 
 /// The return addresses on this thread's stack, innermost first.
 pub fn callers() -> Vec<u64> {
-    let mut addresses = [std::ptr::null_mut(); 16];
+    let mut addresses = [std::ptr::null_mut(); 32];
     // SAFETY: the length is the array's.
     let count = unsafe { libc::backtrace(addresses.as_mut_ptr(), addresses.len() as c_int) };
     addresses.iter().take(count as usize).map(|&address| address as u64).collect()

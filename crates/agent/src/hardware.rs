@@ -46,8 +46,8 @@ fn announce(announcement: Announcement) -> io::Result<()> {
         foreign::write(symbol(name)?, value);
     }
     // The driver calls this empty function after each failure, for a debugger to put its breakpoint in.
-    let to = patch::Target::Function(report_failed_call as *const () as usize);
-    patch::apply(&[patch::Jump { from: symbol(c"cudbgReportDriverApiError")?, to }])?;
+    let (name, to) = ("cudbgReportDriverApiError", report_failed_call as *const () as usize);
+    patch::apply(&[patch::Jump { from: symbol(c"cudbgReportDriverApiError")?, name, to }])?;
     announcement.replacements.into_iter().try_for_each(replace)
 }
 

@@ -5,11 +5,13 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod api;
+mod calls;
 mod compilers;
 mod driver;
 mod foreign;
 mod hardware;
 mod loader;
+mod nvtx;
 mod patch;
 mod registry;
 mod runtime;

@@ -38,6 +38,11 @@ impl Loaded {
         self.segments.iter().any(|segment| segment.contains(&address))
     }
 
+    pub fn full_path(&self) -> PathBuf {
+        let path = if self.path.as_os_str().is_empty() { Path::new("/proc/self/exe") } else { &self.path };
+        path.canonicalize().unwrap_or_else(|_| path.into())
+    }
+
     pub fn is_vendor_library(&self) -> bool {
         self.name().is_some_and(|name| VENDOR_LIBRARIES.iter().any(|start| name.starts_with(start)))
     }
@@ -116,7 +121,7 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
     let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
     let file = object::File::parse(&*bytes).ok()?;
     let is_named = |start: &str| loaded.name().is_some_and(|name| name.starts_with(start));
-    let shown = || std::fs::canonicalize(path).unwrap_or_else(|_| path.into()).display().to_string();
+    let shown = || loaded.full_path().display().to_string();
     if is_named("libnvrtc.") || is_named("libnvJitLink.") {
         let take_over = if is_named("libnvrtc.") { compilers::take_over_nvrtc } else { compilers::take_over_linker };
         take_over(&file, loaded.bias).unwrap_or_else(|error| give_up(&format!("cannot redirect {}: {error}", shown())));
@@ -157,8 +162,8 @@ fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
     let jumps =
         entries.iter().filter(|(name, _)| !api::works_without_a_driver(name)).map(|&(name, address)| patch::Jump {
             from: loaded.bias.wrapping_add(address),
-            to: api::entry(name, is_cuda_12)
-                .map_or_else(|| patch::Target::Unsupported(name.into()), patch::Target::Function),
+            name,
+            to: api::entry(name, is_cuda_12).unwrap_or(api::unsupported as *const () as usize),
         });
     match patch::apply(&jumps.collect::<Vec<_>>()) {
         Ok(witness) => Some(witness),

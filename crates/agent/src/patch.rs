@@ -1,28 +1,24 @@
 //! Overwrites the start of functions with jumps. Some entries are too short for a jump that reaches anywhere, so each
 //! jumps to a trampoline that is mapped nearby.
 //!
-//! Invariant: every `Jump::from` is the start of a function of at least five bytes that no thread is running.
+//! Invariant: every `Jump::from` is the start of a function of at least five bytes that no thread is running, and
+//! that takes no floating-point argument.
 #![allow(unsafe_code)]
 
-use crate::api;
+use crate::calls;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
 use std::sync::{Mutex, PoisonError};
 
 const PAGE: u64 = 4096;
-const TRAMPOLINE: u64 = 32;
+const TRAMPOLINE: u64 = 48;
 const JUMP: usize = 5;
 
-pub struct Jump {
+pub struct Jump<'a> {
     pub from: u64,
-    pub to: Target,
-}
-
-pub enum Target {
-    Function(usize),
-    /// Reports this name.
-    Unsupported(String),
+    pub name: &'a str,
+    pub to: usize,
 }
 
 /// One patched address, by which to tell that a file is still patched.
@@ -55,30 +51,39 @@ fn map_near(address: u64, size: u64) -> io::Result<u64> {
         .ok_or_else(|| io::Error::other("no free addresses near it"))
 }
 
-fn trampoline(target: &Target) -> io::Result<Vec<u8>> {
-    const MOVE_TO_RDI: [u8; 2] = [0x48, 0xBF];
-    const JUMP_TO_NEXT_WORD: [u8; 6] = [0xFF, 0x25, 0, 0, 0, 0];
-    Ok(match target {
-        Target::Function(address) => [&JUMP_TO_NEXT_WORD[..], &address.to_le_bytes()].concat(),
-        Target::Unsupported(name) => {
-            let name = CString::new(name.as_str())?.into_raw() as usize;
-            let report = api::unsupported as *const () as usize;
-            [&MOVE_TO_RDI[..], &name.to_le_bytes(), &JUMP_TO_NEXT_WORD, &report.to_le_bytes()].concat()
-        }
-    })
+/// Takes a name in `r10`, and the function to go on to in `r11`.
+#[unsafe(naked)]
+extern "C" fn note_name() {
+    std::arch::naked_asm!(
+        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push r11",
+        "mov rdi, r10",
+        "call {enter}",
+        "pop r11; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+        "jmp r11",
+        enter = sym calls::enter,
+    )
 }
 
-/// A function that reports this name as unsupported.
-pub fn reporter(name: &str) -> io::Result<usize> {
+fn trampoline(name: &str, target: usize) -> io::Result<Vec<u8>> {
+    const MOVE_TO_R10: &[u8] = &[0x49, 0xBA];
+    const MOVE_TO_R11: &[u8] = &[0x49, 0xBB];
+    const JUMP_TO_NEXT_WORD: &[u8] = &[0xFF, 0x25, 0, 0, 0, 0];
+    let words = [CString::new(name)?.into_raw() as usize, target, note_name as *const () as usize];
+    let [name, target, next] = words.map(usize::to_le_bytes);
+    Ok([MOVE_TO_R10, &name, MOVE_TO_R11, &target, JUMP_TO_NEXT_WORD, &next].concat())
+}
+
+/// A function that does what `target` does, under this name.
+pub fn named(name: &str, target: usize) -> io::Result<usize> {
     const ROOM: u64 = 1 << 20;
     static MADE: Mutex<(u64, BTreeMap<String, u64>)> = Mutex::new((0, BTreeMap::new()));
     let (start, made) = &mut *MADE.lock().unwrap_or_else(PoisonError::into_inner);
     if *start == 0 {
-        *start = map_near(reporter as *const () as u64, ROOM)?;
+        *start = map_near(named as *const () as u64, ROOM)?;
     }
     let next = *start + made.len() as u64 * TRAMPOLINE;
     if !made.contains_key(name) {
-        let code = trampoline(&Target::Unsupported(name.into()))?;
+        let code = trampoline(name, target)?;
         protect(next, next + TRAMPOLINE, libc::PROT_WRITE)
             .and((next < *start + ROOM).then_some(()).ok_or(io::ErrorKind::OutOfMemory.into()))?;
         crate::foreign::copy(next, code.as_ptr() as u64, code.len() as u64);
@@ -92,7 +97,7 @@ pub fn make_writable(range: std::ops::Range<u64>) -> io::Result<()> {
     protect(range.start, range.end, libc::PROT_WRITE)
 }
 
-pub fn apply(jumps: &[Jump]) -> io::Result<Witness> {
+pub fn apply(jumps: &[Jump<'_>]) -> io::Result<Witness> {
     let start = jumps.iter().map(|jump| jump.from).min().unwrap_or(0);
     let end = jumps.iter().map(|jump| jump.from).max().unwrap_or(0) + JUMP as u64;
     let size = jumps.len() as u64 * TRAMPOLINE;
@@ -100,7 +105,7 @@ pub fn apply(jumps: &[Jump]) -> io::Result<Witness> {
     protect(start, end, libc::PROT_WRITE)?;
     let mut witness = Witness(start, [0; JUMP]);
     for (jump, at) in jumps.iter().zip((trampolines..).step_by(TRAMPOLINE as usize)) {
-        let code = trampoline(&jump.to)?;
+        let code = trampoline(jump.name, jump.to)?;
         let distance = i32::try_from(at as i64 - (jump.from as i64 + JUMP as i64)).map_err(io::Error::other)?;
         let [a, b, c, d] = distance.to_le_bytes();
         witness = Witness(jump.from, [0xE9, a, b, c, d]);

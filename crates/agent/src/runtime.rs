@@ -4,7 +4,7 @@
 //! every run.
 
 use crate::registry::{self, Named};
-use crate::{api, foreign, give_up};
+use crate::{api, calls, foreign, give_up};
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,8 +34,7 @@ pub struct Runtime {
     pub device_heap: Heap,
     pub host_heap: Heap,
     pub allocations: BTreeMap<u64, Allocation>,
-    /// Flags and priority, by handle.
-    pub streams: BTreeMap<u64, (u32, i32)>,
+    pub streams: BTreeMap<u64, api::stream::Stream>,
     /// Flags, by handle.
     pub events: BTreeMap<u64, u32>,
     pub graphs: api::Graphs,
@@ -45,6 +44,10 @@ pub struct Runtime {
     /// The device and the attributes of each memory pool.
     pub pools: BTreeMap<u64, (u32, BTreeMap<i32, u64>)>,
     pub last_handle: u64,
+    /// `None` unless warpstep wants to hear what the host does.
+    pub places: Option<calls::Places>,
+    /// Set by a call just before it fails.
+    pub attempt: Option<Attempt>,
     loaded_modules: BTreeSet<u32>,
     told: BTreeSet<String>,
 }
@@ -81,11 +84,18 @@ pub fn call(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
         Err(error) => give_up(&format!("this process cannot reach the virtual GPU: {error}")),
     });
     // CUDA does not survive a fork.
-    let is_forked = *owner != std::process::id();
-    report(match is_forked {
-        true => Err(Status::InitializationError),
-        false => body(&mut runtime.lock().unwrap_or_else(PoisonError::into_inner)),
-    })
+    if *owner != std::process::id() {
+        return report(Err(Status::InitializationError));
+    }
+    let runtime = &mut runtime.lock().unwrap_or_else(PoisonError::into_inner);
+    let result = body(runtime);
+    // A kernel's failure has been told already.
+    if let (attempt, Err(status)) = (runtime.attempt.take(), result)
+        && runtime.device().failure != Some(status)
+    {
+        runtime.note(|_| HostEvent::Failed { status, attempt });
+    }
+    report(result)
 }
 
 /// Like [`call`], for calls that fail once a kernel has failed on the current device.
@@ -131,6 +141,8 @@ impl Runtime {
             registered: BTreeMap::new(),
             pools: BTreeMap::new(),
             last_handle: HANDLES,
+            places: welcome.wants_host_events.then(Default::default),
+            attempt: None,
             loaded_modules: BTreeSet::new(),
             told: BTreeSet::new(),
         })
@@ -140,7 +152,8 @@ impl Runtime {
         or_give_up(wire::write(&self.socket, &request));
     }
 
-    pub fn command(&self, command: Command) {
+    pub fn command(&mut self, command: Command) {
+        self.tell_call();
         self.send(Request::Do(command));
     }
 
@@ -172,6 +185,25 @@ impl Runtime {
 
     pub fn check_device(&self, device: i32) -> Result<u32> {
         u32::try_from(device).ok().filter(|&device| (device as usize) < self.devices.len()).ok_or(Status::InvalidDevice)
+    }
+
+    /// Waits for all work, though the program may count only on what it asked for.
+    pub fn wait_for(&mut self, awaited: impl FnOnce(&Runtime) -> Awaited) -> Result {
+        self.note(|runtime| HostEvent::Awaited(awaited(runtime)));
+        self.synchronize()
+    }
+
+    pub fn wait_for_stream(&mut self, stream: u64) -> Result {
+        self.wait_for(|runtime| Awaited::Stream(runtime.identify(stream)))
+    }
+
+    pub fn wait_for_device(&mut self) -> Result {
+        self.wait_for(|_| Awaited::Device(CURRENT_DEVICE.get()))
+    }
+
+    pub fn refuse<T>(&mut self, attempt: Attempt, status: Status) -> Result<T> {
+        self.attempt = Some(attempt);
+        Err(status)
     }
 
     /// Waits for all work on all streams.

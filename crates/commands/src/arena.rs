@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -76,9 +76,19 @@ impl Arena {
         unsafe { self.pointer(address, bytes.len() as u64).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
-    pub fn copy(&self, to: u64, from: u64, size: u64) {
+    pub fn copy(&self, to: u64, source: &Arena, from: u64, size: u64) {
         // SAFETY: `pointer` checks both ranges, which may overlap.
-        unsafe { self.pointer(to, size).copy_from(self.pointer(from, size), size as usize) }
+        unsafe { self.pointer(to, size).copy_from(source.pointer(from, size), size as usize) }
+    }
+
+    /// The parts of a range that have ever been touched. The rest is zero, and reading it would cost memory.
+    pub fn touched(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let (mut at, end) = (range.start - ALL.start, range.end - ALL.start);
+        std::iter::from_fn(move || {
+            let start = seek(&self.file, SeekFrom::Data(at)).ok().filter(|&start| start < end)?;
+            at = seek(&self.file, SeekFrom::Hole(start)).map_or(end, |hole| hole.min(end));
+            Some(ALL.start + start..ALL.start + at)
+        })
     }
 
     pub fn fill(&self, address: u64, size: u64, value: u8) {

@@ -8,6 +8,7 @@
 pub mod arena;
 mod hardware;
 mod heap;
+mod host;
 pub mod limits;
 mod status;
 pub mod texture;
@@ -15,6 +16,7 @@ pub mod wire;
 
 pub use hardware::*;
 pub use heap::Heap;
+pub use host::*;
 pub use status::Status;
 
 use serde::{Deserialize, Serialize};
@@ -22,9 +24,6 @@ use serde_bytes::ByteBuf;
 
 /// Names the abstract socket on which warpstep waits for the agent.
 pub const SOCKET_VARIABLE: &str = "WARPSTEP_SOCKET";
-
-/// Every command so far, in order, with its data.
-pub type Log = Vec<Command>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -110,6 +109,18 @@ pub struct Rows {
     pub count: u64,
 }
 
+impl Command {
+    /// The memory that it writes and reads, other than through a kernel.
+    pub fn reach(&self) -> (Option<Rows>, Option<Rows>) {
+        match *self {
+            Command::Write { address, ref bytes } => (Some(Rows::single(address, bytes.len() as u64)), None),
+            Command::Copy { to, from } => (Some(to), Some(from)),
+            Command::Fill { to, .. } | Command::Repeat { to, .. } => (Some(to), None),
+            _ => (None, None),
+        }
+    }
+}
+
 impl Rows {
     pub fn single(address: u64, width: u64) -> Rows {
         Rows { address, width, pitch: width, count: 1 }
@@ -118,6 +129,12 @@ impl Rows {
     /// From the first byte to the last, or `None` on overflow.
     pub fn span(self) -> Option<u64> {
         self.pitch.checked_mul(self.count.saturating_sub(1))?.checked_add(self.width)
+    }
+
+    /// The first row that shares a byte with this range.
+    pub fn row_over(self, address: u64, size: u64) -> Option<u64> {
+        let row = (address + 1).saturating_sub(self.address + self.width).div_ceil(self.pitch.max(1));
+        (row < self.count && self.width > 0 && self.address + row * self.pitch < address + size).then_some(row)
     }
 
     pub fn starts(self) -> impl Iterator<Item = u64> {
@@ -145,8 +162,9 @@ pub struct Launch {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Do(Command),
-    /// The agent has copied into the arena itself, after a [`Question::Synchronize`].
-    Uploaded(Rows),
+    Host(HostEvent),
+    /// The agent has done the copy of a [`HostEvent::Download`] or [`HostEvent::Upload`], or has given it up.
+    Transferred,
     RecordEvent(u64),
     DestroyEvent(u64),
     /// For the user.
@@ -176,6 +194,7 @@ pub enum Question {
 pub struct Welcome {
     pub devices: u32,
     pub arena_path: String,
+    pub wants_host_events: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

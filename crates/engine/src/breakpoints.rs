@@ -122,6 +122,21 @@ impl Breakpoints {
         self.all.values_mut().for_each(|entry| entry.sites.retain(|site| !module.contains(site.place.pc)));
     }
 
+    /// The one with this number, if it is enabled.
+    pub fn enabled(&mut self, number: u32) -> Option<&mut Breakpoint> {
+        self.all.get_mut(&number).map(|entry| &mut entry.state).filter(|state| state.is_enabled)
+    }
+
+    /// Where those are that can stop a thread.
+    pub fn stopping_pcs(&self) -> Vec<Pc> {
+        let entries = self.all.values().filter(|entry| entry.state.is_enabled && entry.state.request.log.is_none());
+        entries.flat_map(|entry| &entry.sites).map(|site| site.place.pc).collect()
+    }
+
+    pub fn delete_temporary(&mut self, hit: &[Breakpoint]) {
+        hit.iter().filter(|hit| hit.request.is_temporary).for_each(|hit| drop(self.all.remove(&hit.number)));
+    }
+
     pub fn reset_counts(&mut self) {
         self.all.values_mut().for_each(|entry| (entry.state.hits, entry.has_complained) = (0, false));
     }
@@ -145,7 +160,8 @@ impl Session {
         {
             return crate::refuse(format!("No loaded instruction is at {pc}."));
         }
-        let number = self.breakpoints.last_number + 1;
+        let (number, watch) = (self.breakpoints.last_number + 1, self.new_watch(&request.location)?);
+        let is_watch = watch.is_some();
         let state = self.install(Breakpoint {
             number,
             request,
@@ -155,7 +171,8 @@ impl Session {
             sites: Vec::new(),
         })?;
         self.breakpoints.last_number = number;
-        if let (Err(problem), []) = (self.code.in_file(), &state.sites[..]) {
+        self.watches.extend(watch.map(|watch| (number, watch)));
+        if !is_watch && let (Err(problem), []) = (self.code.in_file(), &state.sites[..]) {
             self.notice(problem.0);
         }
         Ok(state)
@@ -174,7 +191,7 @@ impl Session {
         let entry =
             self.breakpoints.all.get_mut(&number).ok_or_else(|| Error(format!("No breakpoint number {number}.")))?;
         match change {
-            BreakpointChange::Delete => drop(self.breakpoints.all.remove(&number)),
+            BreakpointChange::Delete => drop((self.breakpoints.all.remove(&number), self.watches.remove(&number))),
             BreakpointChange::Enable(is_enabled) => entry.state.is_enabled = is_enabled,
             BreakpointChange::Ignore(count) => entry.state.ignored_hits = count,
             BreakpointChange::Condition(condition) => {
@@ -198,6 +215,7 @@ impl Session {
 
     /// Tells the GPU of the breakpoints that can still matter. Once the focus has exited, plain ones cannot.
     pub(crate) fn arm_breakpoints(&mut self) {
+        let probe = self.watch_probe();
         let entries = self.breakpoints.all.values().filter(|entry| entry.state.is_enabled);
         let is_narrowed = self.focus.is_some() && !self.settings.breaks_for_all_warps && self.live_focus().is_err();
         let interest = Interest {
@@ -209,10 +227,34 @@ impl Session {
         let pcs: Vec<Pc> = sites.map(|site| site.place).chain(self.breakpoints.launch).map(|place| place.pc).collect();
         let Some(gpu) = &mut self.gpu else { return };
         gpu.set_interest(interest);
+        gpu.set_probe(probe);
+        gpu.limit_history(self.settings.history_limit);
         if pcs != self.breakpoints.armed {
             gpu.set_breakpoints(&pcs);
             self.breakpoints.armed = pcs;
         }
+    }
+
+    /// The stop that a hit in the past would be. Nothing is counted or printed again.
+    pub(crate) fn reconsider(&self, hit: Hit, is_stepping: bool) -> Option<Stopping> {
+        let gpu = self.gpu.as_deref()?;
+        let focus = self.focus.filter(|focus| gpu.launch(hit.warp).is_some_and(|launch| launch.number == focus.launch));
+        let own = focus.filter(|focus| focus.lane.warp == hit.warp && focus.is_resident(gpu)).map(|focus| focus.lane);
+        let entries =
+            self.breakpoints.all.values().filter(|entry| entry.state.is_enabled && entry.state.request.log.is_none());
+        let stop_of = |entry: &Entry| {
+            let site = entry.sites.iter().find(|site| site.place.pc == hit.pc)?;
+            let is_for_all =
+                !is_stepping && (!entry.is_plain() || focus.is_none() || self.settings.breaks_for_all_warps);
+            let others = lanes(if is_for_all { hit.lanes } else { 0 }).map(|index| hit.warp.lane(index));
+            let holds = |&lane: &Lane| {
+                let reader = Reader::Thread(gpu, Activation { lane, depth: 0 });
+                site.condition.as_ref().is_none_or(|condition| condition.is_true(reader) == Ok(true))
+            };
+            let lane = own.filter(|own| own.is_in(hit.lanes)).into_iter().chain(others).find(holds)?;
+            Some((entry.is_plain(), Stopping { lane, place: site.place, breakpoints: vec![entry.state.clone()] }))
+        };
+        entries.filter_map(stop_of).min_by_key(|(is_plain, _)| *is_plain).map(|(_, stopping)| stopping)
     }
 
     /// Does what the breakpoints at a hit ask for. While stepping, only the thread in focus stops.
@@ -285,9 +327,7 @@ impl Session {
                 stop.breakpoints.push(entry.state.clone());
             }
         }
-        for hit in stopping.iter().flat_map(|stop| &stop.breakpoints).filter(|hit| hit.request.is_temporary) {
-            self.breakpoints.all.remove(&hit.number);
-        }
+        stopping.iter().for_each(|stop| self.breakpoints.delete_temporary(&stop.breakpoints));
         // An ignore count follows one thread, so that it counts the rounds of a loop and not warps.
         if let (Some(lane), None, None) = (counted_for, self.focus, &stopping) {
             self.put_focus(lane, 0);

@@ -183,7 +183,7 @@ impl std::fmt::Display for Location {
                 SourceLine { file: file.clone(), number: *number }.fmt(formatter)
             }
             Location::Line { number, .. } => write!(formatter, "line {number}"),
-            Location::Function(name) => formatter.write_str(name),
+            Location::Function(name) | Location::Value { expression: name, .. } => formatter.write_str(name),
             Location::Address(pc) => write!(formatter, "*{pc}"),
             Location::Here => formatter.write_str("the current place"),
         }

@@ -1,14 +1,16 @@
 //! What front ends and a session say to each other.
 
 use serde::{Deserialize, Serialize};
-pub use warpstep_gpu::{Device, Dim3, Exit, Kind, Lane, Launch, Mask, Pc, Thread, Wait, WarpId};
+pub use warpstep_gpu::{
+    Cause, Device, Dim3, Exit, Finding, Kind, Lane, Launch, Level, Mask, Pc, Side, SourcePlace, Thread, Wait, WarpId,
+};
 
 macro_rules! data {
     ($($item:item)*) => { $(#[derive(Debug, Clone, Serialize, Deserialize)] $item)* };
 }
 
 data! {
-    #[derive(Copy, Default)]
+    #[derive(Copy)]
     pub struct Settings {
         pub breaks_on_launch: bool,
         /// Plain breakpoints stop for every warp, not just for the thread in focus.
@@ -16,6 +18,8 @@ data! {
         pub stops_at_failed_calls: bool,
         /// Conditions are never compiled into the program.
         pub keeps_code_unchanged: bool,
+        /// In bytes.
+        pub history_limit: u64,
     }
 
     /// Something that happens while the program runs.
@@ -39,6 +43,8 @@ data! {
         Address(Pc),
         /// Where the selected frame is.
         Here,
+        /// Wherever a value is changed or read.
+        Value { expression: String, reads: bool, writes: bool },
     }
 
     #[derive(PartialEq, Eq)]
@@ -82,6 +88,7 @@ data! {
         Finish,
         /// Without a location: like `Next`, but never back to an earlier instruction.
         Until(Option<Location>),
+        Reverse(Box<Motion>),
     }
 
     pub struct Stop {
@@ -92,12 +99,43 @@ data! {
         pub narrows_breakpoints: bool,
         pub frame: Option<Frame>,
         pub is_in_new_function: bool,
+        pub is_past: bool,
+        /// The watchpoints that were hit.
+        pub changes: Vec<Change>,
+    }
+
+    pub struct Change {
+        pub watchpoint: Breakpoint,
+        /// Set if only this element of an array is shown.
+        pub element: Option<usize>,
+        /// What it was before this motion, whichever way that went. `None` if it is the same.
+        pub old: Option<String>,
+        pub new: String,
+        /// Who touched it and where, in words.
+        pub by: String,
+    }
+
+    /// One value in the answer to `why`. The values that it came from follow it, one deeper.
+    pub struct Derivation {
+        pub depth: usize,
+        pub name: String,
+        pub value: String,
+        /// In words.
+        pub origin: String,
+        pub line: Option<SourceLine>,
     }
 
     pub enum Reason {
         /// Those that were hit, as they were before a temporary one was deleted.
         Breakpoints(Vec<Breakpoint>),
         Launch,
+        /// See [`Stop::changes`].
+        Watchpoint,
+        Finding(Finding),
+        /// Says why there is no going further back.
+        NoHistory(String),
+        /// Back where the program stands, for this reason.
+        Present(Box<Reason>),
         Step,
         /// With the function's result, if it has one.
         Returned(Option<Printed>),
@@ -110,9 +148,11 @@ data! {
 
     pub struct FaultReport {
         pub title: String,
+        pub cause: Cause,
         /// The kernel and the thread, unless the thread is gone.
         pub culprit: Option<(String, Thread)>,
         pub details: Vec<String>,
+        pub sides: Vec<Side>,
     }
 
     pub struct Focus {
@@ -225,6 +265,18 @@ data! {
         pub count: u64,
         pub letter: char,
         pub size: u8,
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            breaks_on_launch: false,
+            breaks_for_all_warps: false,
+            stops_at_failed_calls: false,
+            keeps_code_unchanged: false,
+            history_limit: 1 << 30,
+        }
     }
 }
 

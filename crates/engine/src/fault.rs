@@ -2,50 +2,19 @@
 
 use crate::data::FaultReport;
 use crate::{Result, Session};
-use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Fault, Lane, Mask, Owner, Pc, Space, Stuck, Wait};
-use warpstep_symbols::plain_name;
+use warpstep_gpu::{Cause, Fault, Lane, Mask, Pc, Side, Stuck, Wait};
+use warpstep_symbols::words::{counted, describe_access, describe_position, source_stack};
 
 /// How many of the places at which threads wait are named.
 const MAX_PLACES: usize = 8;
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn describe_access(access: &BadAccess) -> String {
-    let verb = match access.direction {
-        Direction::Read => "read of",
-        Direction::Write => "write to",
-        Direction::Atomic => "atomic on",
+fn doing(stuck: &Stuck) -> String {
+    let doing = match stuck.waits_for {
+        None => "spinning".into(),
+        Some(Wait::Barrier(id)) => format!("waiting at barrier {id}"),
+        Some(Wait::Lanes) => "waiting for other lanes".into(),
     };
-    format!("{}-byte {verb} {} memory at address {:#x}", access.size, access.space, access.address)
-}
-
-fn describe_position(access: &BadAccess) -> String {
-    let Some(Extent { start, size, owner }) = &access.nearest else {
-        return match (access.space, access.address) {
-            (Space::Shared, _) => "the kernel has no shared memory".into(),
-            (_, ..0x10_0000) => "no allocation is near: this looks like a null pointer".into(),
-            _ => "no allocation is near: this may be a host pointer, or a wild one".into(),
-        };
-    };
-    let what = match owner {
-        Owner::Variable(name) => format!("variable `{}`", plain_name(name).rsplit("::").next().unwrap_or_default()),
-        Owner::Described(what) => what.clone(),
-    };
-    let address = if access.space == Space::Shared && access.address >> 32 == 0 {
-        (access.address as i32).into()
-    } else {
-        access.address as i64
-    };
-    let offset = address.wrapping_sub(*start as i64);
-    let position = match u64::try_from(offset) {
-        Err(_) => format!("{} before the start of", counted(offset.unsigned_abs(), "byte")),
-        Ok(offset) if offset == *size => "just past the end of".into(),
-        Ok(offset) if offset > *size => format!("{} past the end of", counted(offset - size, "byte")),
-        Ok(offset) => format!("{} into", counted(offset, "byte")),
-    };
-    format!("that is {position} the {size}-byte {what} at {start:#x}")
+    format!("{} {doing}", counted(stuck.threads, "thread"))
 }
 
 impl Session {
@@ -91,7 +60,19 @@ impl Session {
                 .map_or("??".into(), |frame| frame.function.to_string());
             Some((kernel, gpu.coordinates(lane)?))
         });
-        Ok(FaultReport { title: title.into(), culprit, details })
+        let side = |what: String, lane: Lane| Side {
+            what,
+            launch: gpu.launch(lane.warp).map(|launch| launch.number),
+            thread: gpu.coordinates(lane),
+            stack: source_stack(&self.code.loaded, &gpu.call_stack(lane)),
+        };
+        let sides = match &fault.cause {
+            Cause::Deadlock(places) => {
+                places.iter().take(MAX_PLACES).map(|stuck| side(doing(stuck), stuck.example)).collect()
+            }
+            _ => fault.lane.map(|lane| side(title.into(), lane)).into_iter().collect(),
+        };
+        Ok(FaultReport { title: title.into(), cause: fault.cause.clone(), culprit, details, sides })
     }
 
     fn describe_exception(&self, lane: Option<Lane>, instruction: Option<Pc>, lanes: Mask) -> Vec<String> {
@@ -119,13 +100,8 @@ impl Session {
     fn describe_waits(&self, places: &[Stuck]) -> Vec<String> {
         let Ok(gpu) = self.gpu() else { return Vec::new() };
         let describe = |stuck: &Stuck| {
-            let doing = match stuck.waits_for {
-                None => "spinning".into(),
-                Some(Wait::Barrier(id)) => format!("waiting at barrier {id}"),
-                Some(Wait::Lanes) => "waiting for other lanes".into(),
-            };
             let (site, first) = (self.code.user_site(&gpu.call_stack(stuck.example))?, gpu.coordinates(stuck.example)?);
-            Some(format!("{} {doing} in {site}, such as {first}", counted(stuck.threads, "thread")))
+            Some(format!("{} in {site}, such as {first}", doing(stuck)))
         };
         let more = places
             .len()

@@ -2,7 +2,7 @@
 
 use crate::data::{self, Coordinates, Frame, Variable};
 use crate::{Error, Result, Session, refuse};
-use warpstep_gpu::{Activation, Dim3, Gpu, Lane, Launch, Pc, Thread, WARP_SIZE};
+use warpstep_gpu::{Activation, Dim3, Gpu, Lane, Launch, Pc, Thread, ThreadId, WARP_SIZE};
 use warpstep_symbols::{CodePlace, Format, Reader, show};
 
 /// It lasts until the next launch, even after its thread has exited.
@@ -26,11 +26,19 @@ pub struct FrameRef {
 }
 
 impl Focus {
-    /// Whether its lane is still its thread's. A later block may have taken the warp's slot.
-    pub fn is_resident(&self, gpu: &dyn Gpu) -> bool {
-        gpu.launch(self.lane.warp).is_some_and(|launch| launch.number == self.launch)
-            && gpu.coordinates(self.lane) == Some(self.thread)
+    pub fn id(&self) -> ThreadId {
+        ThreadId { launch: self.launch, thread: self.thread, lane: self.lane }
     }
+
+    pub fn is_resident(&self, gpu: &dyn Gpu) -> bool {
+        is_resident(self.id(), gpu)
+    }
+}
+
+/// Whether its lane is still its thread's. A later block may have taken the warp's slot.
+pub fn is_resident(id: ThreadId, gpu: &dyn Gpu) -> bool {
+    gpu.launch(id.lane.warp).is_some_and(|launch| launch.number == id.launch)
+        && gpu.coordinates(id.lane) == Some(id.thread)
 }
 
 impl Session {
@@ -41,7 +49,10 @@ impl Session {
             return refuse("No kernel is running. Set a breakpoint in one, and continue.");
         };
         if !focus.is_resident(gpu) || gpu.pc(focus.lane).is_none() {
-            return refuse("The thread in focus has exited. Pick another with `cuda block B thread T`, or continue.");
+            let state = if self.present.is_some() { "is not running at this time" } else { "has exited" };
+            return refuse(format!(
+                "The thread in focus {state}. Pick another with `cuda block B thread T`, or continue."
+            ));
         }
         Ok(focus)
     }

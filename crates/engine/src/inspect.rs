@@ -64,7 +64,7 @@ fn format_for(letter: Option<char>) -> Result<Format> {
 }
 
 impl Session {
-    fn context_of(&self, frame: Option<FrameRef>) -> (Scope<'_>, Reader<'_>) {
+    pub(crate) fn context_of(&self, frame: Option<FrameRef>) -> (Scope<'_>, Reader<'_>) {
         let (mut scope, reader) = match (frame, self.gpu()) {
             (Some(frame), Ok(gpu)) => (self.code.scope(frame.place), Reader::Thread(gpu, frame.activation)),
             _ => (self.code.all().next().map(|symbols| symbols.global_scope()).unwrap_or_default(), Reader::Nothing),
@@ -73,12 +73,12 @@ impl Session {
         (scope, reader)
     }
 
-    fn context(&self) -> (Scope<'_>, Reader<'_>) {
+    pub(crate) fn context(&self) -> (Scope<'_>, Reader<'_>) {
         self.context_of(self.selected().ok())
     }
 
     /// Without a thread, a name that is not found is most likely a local: say why there is none.
-    fn parse(&self, text: &str) -> Result<Expression> {
+    pub(crate) fn parse(&self, text: &str) -> Result<Expression> {
         Expression::parse(text, &self.context().0).map_err(|error| match self.live_focus() {
             Err(why) => Error(format!("{error} {why}")),
             Ok(_) => error.into(),
@@ -96,6 +96,11 @@ impl Session {
 
     fn assign(&mut self, expression: &Expression) -> Result {
         let Some(write) = expression.assignment(self.context().1)? else { return Ok(()) };
+        if self.present.is_some() {
+            return refuse(
+                "The past cannot be changed: the program has already acted on it. `continue` leads back to the present.",
+            );
+        }
         let (frame, gpu) = (self.selected()?.activation, self.gpu_mut()?);
         let result = match write {
             Write::Memory(address, bytes) => gpu.write(frame.lane, address, &bytes),

@@ -14,14 +14,18 @@ mod focus;
 mod gates;
 mod inspect;
 mod listing;
+mod past;
+mod reverse;
 mod run;
 mod step;
+mod watch;
+mod why;
 
 use breakpoints::Breakpoints;
 use code::Code;
 use data::{Message, Settings};
 use focus::Focus;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use warpstep_commands::Replacement;
 use warpstep_gpu::{Gpu, Hit, Kind};
@@ -36,6 +40,12 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 
 impl From<warpstep_symbols::Error> for Error {
     fn from(error: warpstep_symbols::Error) -> Error {
+        Error(error.to_string())
+    }
+}
+
+impl From<warpstep_gpu::Derailed> for Error {
+    fn from(error: warpstep_gpu::Derailed) -> Error {
         Error(error.to_string())
     }
 }
@@ -78,6 +88,13 @@ pub struct Session {
     history: Vec<Option<Object>>,
     /// How the program last ended.
     ended: Option<data::Reason>,
+    watches: BTreeMap<u32, watch::Watch>,
+    /// What they have seen during this motion.
+    changes: Vec<data::Change>,
+    /// Why the program last stopped in the present.
+    last_reason: data::Reason,
+    /// Set while the GPU is in the past.
+    present: Option<past::Present>,
 }
 
 impl Session {
@@ -99,6 +116,10 @@ impl Session {
             has_started: false,
             history: Vec::new(),
             ended: None,
+            watches: BTreeMap::new(),
+            changes: Vec::new(),
+            last_reason: data::Reason::Interrupted,
+            present: None,
         }
     }
 

@@ -1,8 +1,9 @@
 //! Starts the program, lets it run, and turns what the GPU reports into stops.
 
 use crate::breakpoints::Stopping;
-use crate::data::{Message, Motion, Reason, Stop};
+use crate::data::{Finding, Message, Motion, Reason, Stop};
 use crate::{Result, Session};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use warpstep_gpu::{Event, Goal, Kind};
 use warpstep_symbols::Symbols;
@@ -33,6 +34,7 @@ impl Session {
     pub fn forget_debugger(&mut self, tell: Box<dyn FnMut(Message)>) {
         (self.tell, self.shows_arguments) = (tell, false);
         self.breakpoints.delete_all();
+        self.watches.clear();
         (self.settings, self.history) = Default::default();
         self.pending.clear();
     }
@@ -56,7 +58,7 @@ impl Session {
     }
 
     fn let_go(&mut self) {
-        (self.gpu, self.focus, self.has_faulted) = (None, None, false);
+        (self.gpu, self.focus, self.present, self.has_faulted) = (None, None, None, false);
         self.pending.clear();
         self.code.loaded.clear();
         self.code.sass.take();
@@ -75,10 +77,15 @@ impl Session {
         };
         let (thread_before, function_before) = (thread(self), function(self));
         // The user has seen this thread where it is, so it does not stop there again.
-        if let Some(focus) = self.focus {
+        if let Some(focus) = self.focus.filter(|_| !matches!(motion, Motion::Reverse(_))) {
             self.pending.retain(|hit| hit.warp != focus.lane.warp);
         }
+        self.changes.clear();
+        self.refresh_watches();
+        let is_forward = !matches!(motion, Motion::Reverse(_));
         let reason = match motion {
+            Motion::Reverse(motion) => self.reverse(*motion)?,
+            Motion::Continue if self.present.is_some() => self.replay_to_stop()?,
             Motion::Continue => self.run_to_stop()?,
             _ if self.has_faulted => {
                 return crate::refuse(match self.target.kind {
@@ -88,11 +95,25 @@ impl Session {
             }
             _ => self.step(motion)?,
         };
+        if is_forward {
+            self.note_last_changes();
+        }
+        if self.present.is_none() && !matches!(reason, Reason::Present(_) | Reason::NoHistory(_)) {
+            self.last_reason = reason.clone();
+        }
         let has_moved = thread(self) != thread_before;
         let is_first_stop = thread(self).is_some_and(|now| thread_before.is_none_or(|before| before.0 != now.0));
         Ok(Stop {
             new_focus: self.focus().ok().filter(|_| has_moved),
-            narrows_breakpoints: is_first_stop && !self.settings.breaks_for_all_warps && !self.has_faulted,
+            narrows_breakpoints: is_first_stop
+                && !self.settings.breaks_for_all_warps
+                && !self.has_faulted
+                && matches!(
+                    reason,
+                    Reason::Breakpoints(_) | Reason::Launch | Reason::Interrupted | Reason::CallFailed { .. }
+                ),
+            is_past: self.present.is_some(),
+            changes: std::mem::take(&mut self.changes),
             frame: self.frame().ok(),
             is_in_new_function: has_moved || function(self) != function_before,
             reason,
@@ -110,6 +131,7 @@ impl Session {
             self.arm_breakpoints();
             match self.gpu_mut()?.resume() {
                 Event::Breakpoints(hits) => self.pending.extend(hits),
+                Event::Sighted(sighting) if self.stops_for(&sighting, false) => return Ok(Reason::Watchpoint),
                 event if let Some(reason) = self.handle(&event)? => return Ok(reason),
                 _ => {}
             }
@@ -118,6 +140,17 @@ impl Session {
 
     /// Moves the thread in focus towards a goal. `None` if it got there or to some breakpoint that is no stop.
     pub(crate) fn advance(&mut self, goal: Goal<'_>) -> Result<Option<Reason>> {
+        if self.present.is_some()
+            && let ControlFlow::Break(reason) = self.replay_to_goal(goal)?
+        {
+            return Ok(reason);
+        }
+        let result = self.step_until(goal);
+        self.gpu.iter_mut().for_each(|gpu| gpu.end_step());
+        result
+    }
+
+    fn step_until(&mut self, goal: Goal<'_>) -> Result<Option<Reason>> {
         let lane = self.live_focus()?.lane;
         loop {
             self.arm_breakpoints();
@@ -127,6 +160,7 @@ impl Session {
             self.pending.retain(|hit| gpu.pc(hit.warp.first_of(hit.lanes)) == Some(hit.pc));
             match event {
                 Event::Stepped => return Ok(None),
+                Event::Sighted(sighting) if self.stops_for(&sighting, true) => return Ok(Some(Reason::Watchpoint)),
                 Event::Breakpoints(hits) => {
                     let has_arrived = hits.iter().any(|hit| hit.warp == lane.warp && lane.is_in(hit.lanes));
                     let stops: Vec<_> = hits.into_iter().filter_map(|hit| self.consider(hit, true)).collect();
@@ -140,7 +174,7 @@ impl Session {
         }
     }
 
-    fn stop_at(&mut self, Stopping { lane, place, breakpoints }: Stopping) -> Reason {
+    pub(crate) fn stop_at(&mut self, Stopping { lane, place, breakpoints }: Stopping) -> Reason {
         self.put_focus(lane, place.inner_frames);
         if breakpoints.is_empty() { Reason::Launch } else { Reason::Breakpoints(breakpoints) }
     }
@@ -162,6 +196,14 @@ impl Session {
                 let entry = Some(entry).filter(|_| self.settings.breaks_on_launch);
                 self.breakpoints.launch = entry.and_then(|entry| self.code.symbols(entry)?.body(entry));
                 self.focus = None;
+                self.bind_watches();
+            }
+            Event::Finding(finding, lane) => {
+                if let &Some(lane) = lane {
+                    self.put_focus(lane, 0);
+                    self.select_user_frame();
+                }
+                return Ok(Some(Reason::Finding(Finding::clone(finding))));
             }
             Event::Notice(text) => self.notice(text.clone()),
             Event::Fault(fault) => {
@@ -186,13 +228,13 @@ impl Session {
                 self.ended = Some(Reason::Exited { exit, ran_all_kernels });
                 return Ok(self.ending());
             }
-            Event::Stepped | Event::Breakpoints(_) => {}
+            Event::Stepped | Event::Breakpoints(_) | Event::Sighted(_) => {}
         }
         Ok(None)
     }
 
     /// Keeps the focus if its thread is there, and else prefers a thread that is running.
-    fn focus_on_any(&mut self) -> Result {
+    pub(crate) fn focus_on_any(&mut self) -> Result {
         let warps = self.gpu()?.warps();
         let live = warps.iter().filter_map(|warp| Some((warp.id, warp.groups.first()?)));
         let any =

@@ -60,7 +60,7 @@ impl Session {
         self.gpu().map_or(0, |gpu| gpu.call_stack(frame.activation.lane).len()) - frame.activation.depth
     }
 
-    fn symbols(&self, pc: Pc) -> Result<&Symbols> {
+    pub(crate) fn symbols(&self, pc: Pc) -> Result<&Symbols> {
         self.code.symbols(pc).ok_or_else(|| Error(format!("No code is known at {pc}.")))
     }
 

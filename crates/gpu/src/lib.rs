@@ -5,9 +5,13 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod fault;
+mod finding;
+mod history;
 mod place;
 
 pub use fault::*;
+pub use finding::*;
+pub use history::*;
 pub use place::*;
 
 use serde::{Deserialize, Serialize};
@@ -96,6 +100,11 @@ pub enum Event {
     /// Resuming ends the launch. The program gets its error or, where that cannot be done, is killed.
     Fault(Box<Fault>),
     Interrupted,
+    /// Of the probe given to [`Gpu::set_probe`].
+    Sighted(Sighting),
+
+    /// The checker has found something new, at this lane if it is in a kernel.
+    Finding(Box<Finding>, Option<Lane>),
     /// A host thread waits just after a CUDA call that failed.
     CallFailed {
         call: String,
@@ -201,10 +210,16 @@ pub trait Inspect {
     fn last_passed(&self, _frame: Activation, _waypoint: Waypoint) -> Option<u64> {
         None
     }
+    /// Whether the activation's next instruction reads this register.
+    fn reads_register(&self, _frame: Activation, _name: &str) -> bool {
+        false
+    }
 }
 
 /// The symbol for where an activation's local variables are, in machine code.
 pub const FRAME_BASE: &str = "the frame's base";
+
+pub const NO_HISTORY: &str = "No GPU runs backwards; use --target virtual.";
 
 /// A GPU with a program on it.
 pub trait Gpu: Inspect {
@@ -221,6 +236,16 @@ pub trait Gpu: Inspect {
     fn resume(&mut self) -> Event;
     /// Runs one thread's warp. Other warps run only as far as that thread must wait for them.
     fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event;
+    /// Gives up a step that another event has cut short. Otherwise the next [`Gpu::step`] of that lane goes on with it.
+    fn end_step(&mut self) {}
+    /// Only the virtual GPU can be probed.
+    fn set_probe(&mut self, _probe: Probe) {}
+    /// The error says why there is none.
+    fn history(&mut self) -> Result<&mut dyn History, &'static str> {
+        Err(NO_HISTORY)
+    }
+    /// How many bytes the history may take; with 0 none is kept.
+    fn limit_history(&mut self, _bytes: u64) {}
     /// Dropping a GPU ends a program that it started, and lets go of one that it attached to. This ends either.
     fn kill(&mut self) {}
 

@@ -17,6 +17,9 @@ use std::process::{Child, Command};
 use warpstep_commands::SOCKET_VARIABLE;
 use warpstep_gpu::Exit;
 
+/// As the value of a command's variable, it stands for the path of the first library.
+pub const FIRST_LIBRARY: &str = "<agent>";
+
 pub struct Program {
     child: Child,
     pub listener: UnixListener,
@@ -37,7 +40,12 @@ impl Program {
         for library in libraries {
             let file = files.push_mut(File::from(memfd_create("warpstep-library", MemfdFlags::CLOEXEC)?));
             file.write_all(library)?;
-            preload.push(format!(" /proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+            let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+            preload.push(format!(" {path}"));
+            let placeholder = command.get_envs().find(|(_, value)| *value == Some(FIRST_LIBRARY.as_ref()));
+            if let Some(name) = placeholder.map(|(name, _)| name.to_owned()) {
+                command.env(name, path);
+            }
         }
         command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, name);
         let prepare = move || {

@@ -84,6 +84,7 @@ requests! {
     fn print(&mut Self, text: &str, letter: Option<char>) -> Result<Printed>;
     fn evaluate(&Self, text: &str, letter: Option<char>) -> Result<String>;
     fn evaluate_across(&Self, text: &str, letter: Option<char>, whole_block: bool) -> Result<Vec<ThreadRange<ThreadValue>>>;
+    fn why(&mut Self, text: &str) -> Result<Vec<Derivation>>;
     fn format(&Self, format: &str, values: &str) -> Result<String>;
     fn type_of(&Self, text: &str, with_members: bool) -> Result<String>;
     fn variables(&Self, parameters: bool) -> Result<Vec<Variable>>;

@@ -19,6 +19,7 @@ mod signature;
 pub mod source;
 mod types;
 mod value;
+pub mod words;
 
 pub use expression::{Expression, check_syntax, parse_type};
 pub use format::{Format, show};
@@ -103,6 +104,11 @@ impl Symbols {
 
     pub fn contains(&self, pc: Pc) -> bool {
         self.site(pc).is_some()
+    }
+
+    /// The name of the function around `pc`, whatever is inlined there.
+    pub fn function_at(&self, pc: Pc) -> Option<&str> {
+        self.site(pc).map(|site| &**self.name(site.function))
     }
 
     /// Debug information that could not be read.

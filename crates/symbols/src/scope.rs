@@ -120,6 +120,18 @@ impl<'a> Scope<'a> {
         Some(Object::at(ty, gpu.address_of(frame, &stored.name).ok()?))
     }
 
+    pub fn parameter_name(&self, index: usize) -> Option<String> {
+        self.positional(&format!("param_{index}")).map(|(variable, _)| variable.name)
+    }
+
+    /// The variable that lives in this register, here or at another place.
+    pub fn variable_in(&self, register: &str) -> Option<&str> {
+        let mut variables = self.variables.iter().map(|(variable, _)| variable);
+        variables
+            .find(|variable| variable.location.registers().any(|own| own == register))
+            .map(|variable| &*variable.name)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let globals = self.units().flat_map(|unit| &unit.globals);
         self.variables.iter().map(|(variable, _)| variable).chain(globals).map(|variable| variable.name.as_str())

@@ -4,7 +4,7 @@ use crate::dwarf::{Home, Location, Variable};
 use crate::types::{BitField, Kind, Member, Number, Type};
 use crate::{Error, Result, invalid};
 use std::sync::Arc;
-use warpstep_gpu::{Activation, Inspect, Unavailable};
+use warpstep_gpu::{Activation, Inspect, Shape, Unavailable};
 
 /// How deeply records may nest within a value.
 pub(crate) const MAX_NESTING: usize = 64;
@@ -59,6 +59,46 @@ impl Object {
 
     pub(crate) fn number(number: Number, value: Scalar) -> Object {
         Object::bits(Type::Number(number), value.encode(number))
+    }
+
+    pub fn of_shape(shape: Shape, bits: u64) -> Object {
+        let kind = match shape {
+            Shape::Bool => Kind::Bool,
+            Shape::Signed(_) => Kind::Signed,
+            Shape::Unsigned(_) => Kind::Unsigned,
+            Shape::Float(_) => Kind::Float,
+            Shape::BrainFloat => Kind::BrainFloat,
+        };
+        let number = Number::of(kind, shape.size() as u8).unwrap_or(Number::UNSIGNED_LONG);
+        Object::bits(Type::Number(number), if shape == Shape::Bool { bits & 1 } else { bits })
+    }
+
+    /// The first element in which two states of an array of numbers differ, as it is in each.
+    pub fn first_difference(&self, states: [&[u8]; 2]) -> Option<(usize, [Object; 2])> {
+        let Type::Array(element, _) = self.ty.bare() else { return None };
+        let size = usize::from(element.number()?.size);
+        let index = states[0].iter().zip(states[1]).position(|(old, new)| old != new)? / size;
+        let bits =
+            |state: &[u8]| state[index * size..][..size].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        Some((index, states.map(|state| Object::bits(Type::clone(element), bits(state)))))
+    }
+
+    /// `None` unless it is a number or a pointer.
+    pub fn shape(&self) -> Option<Shape> {
+        self.ty.number().map(|Number { kind, size, .. }| match kind {
+            Kind::Signed => Shape::Signed(size),
+            Kind::Unsigned | Kind::Bool => Shape::Unsigned(size),
+            Kind::Float => Shape::Float(size),
+            Kind::BrainFloat => Shape::BrainFloat,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.ty.size()
+    }
+
+    pub fn register(&self) -> Option<&str> {
+        if let Place::Register(name) = &self.place { Some(name) } else { None }
     }
 
     pub fn address(&self) -> Option<u64> {

@@ -38,7 +38,7 @@ impl Instance {
         let instance = Instance { module, base, addresses };
         for (variable, &address) in instance.module.variables.iter().zip(&instance.addresses) {
             if address != 0 && (is_first || !variable.is_managed) {
-                memory.arena.write(address, &instance.initial_bytes(variable));
+                memory.write(address, &instance.initial_bytes(variable));
             }
         }
         Some(instance)

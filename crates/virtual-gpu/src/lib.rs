@@ -7,15 +7,18 @@
 
 mod exec;
 mod instance;
-mod ir;
+pub mod ir;
 mod lower;
 mod machine;
 mod math;
 mod memory;
 mod observer;
 mod server;
+mod timeline;
 
-pub use exec::Stop;
-pub use machine::{Machine, Rejected};
-pub use observer::{AccessEvent, Observer, Site};
+pub use exec::{Frame, Kernel, Registers, Stack, Stop};
+pub use machine::{Limits, Machine, Manner, Rejected};
+pub use math::{Cpu, evaluate};
+pub use memory::{HalfWarp, Memory, window};
+pub use observer::{AccessEvent, Attention, Meeting, Observer, Seat, Site};
 pub use server::{Options, VirtualGpu};

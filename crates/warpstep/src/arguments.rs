@@ -1,6 +1,6 @@
 //! The command line.
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, CommandFactory, Parser, ValueEnum};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use warpstep_commands::limits::MAX_DEVICES;
@@ -12,6 +12,8 @@ pub enum Action {
     Run(Launch),
     /// Debug a CUDA program's kernels, with cuda-gdb's commands
     Debug(Debug),
+    /// Find memory errors, races and faulty synchronisation, in one run on the virtual GPU
+    Check(Check),
     /// Say what is installed, and what to do about what is missing
     Doctor {
         /// Fetch NVIDIA's compiler into the cache if no nvcc is found
@@ -35,6 +37,9 @@ pub struct Launch {
     /// How many threads `run` gives the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
+    /// Shuffle the virtual GPU's schedule; one seed always gives the same one
+    #[arg(long, value_name = "N", conflicts_with = "threads")]
+    pub seed: Option<u64>,
     /// Fetch NVIDIA's compiler into the cache if no nvcc is found
     #[arg(long)]
     pub install_toolkit: bool,
@@ -68,12 +73,63 @@ pub struct Debug {
     /// Open a GPU core dump
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
+    /// Stop at each finding of `warpstep check`
+    #[arg(long, conflicts_with_all = ["attach", "core"])]
+    pub check: bool,
+    /// Stop only at the finding with this number
+    #[arg(long, value_name = "N", requires = "check")]
+    pub finding: Option<u32>,
+    #[command(flatten)]
+    pub checks: Checks,
     #[command(flatten)]
     pub launch: Launch,
 }
 
+#[derive(Args)]
+pub struct Check {
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: Format,
+    /// Write the report here; %p is the process id, %q{VAR} a variable and %% a percent sign
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<String>,
+    #[command(flatten)]
+    pub checks: Checks,
+    #[command(flatten)]
+    pub launch: Launch,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Sarif,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Checks {
+    /// Also find the operations that make NaNs
+    #[arg(long)]
+    pub nan: bool,
+    /// Also find memory that is never freed
+    #[arg(long)]
+    pub leaks: bool,
+    /// Check only kernels whose names match; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    pub kernel: Vec<regex_lite::Regex>,
+    /// Leave out the findings that this file names; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub suppressions: Vec<PathBuf>,
+}
+
 pub fn parse() -> Action {
     Action::parse_from(respell_gdb_options(std::env::args_os()))
+}
+
+fn takes_value(option: &str) -> bool {
+    let is_it = |known: &clap::Arg| {
+        known.get_long().is_some() && known.get_long() == option.strip_prefix("--") && known.get_action().takes_values()
+    };
+    Action::command().find_subcommand("debug").is_some_and(|debug| debug.get_arguments().any(is_it))
 }
 
 /// gdb's options have one dash, and its `-ex` and `-x` keep their order. The program's own arguments stay as they are.
@@ -91,9 +147,7 @@ fn respell_gdb_options(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsS
             ),
             "-batch" => respelled.push("--batch".into()),
             "--args" | "-q" | "--quiet" | "-nx" => {}
-            "--target" | "--devices" | "--attach" | "--core" => {
-                respelled.extend([argument].into_iter().chain(arguments.next()))
-            }
+            option if takes_value(option) => respelled.extend([argument].into_iter().chain(arguments.next())),
             option if option.starts_with('-') && option != "--" => respelled.push(argument),
             _ => {
                 respelled.push(argument);

@@ -1,7 +1,9 @@
 //! The `warpstep` command.
 
 mod arguments;
+mod check;
 mod doctor;
+mod output;
 mod program;
 mod prompt;
 mod render;
@@ -19,6 +21,7 @@ fn main() -> ExitCode {
     let result = match arguments::parse() {
         Action::Run(launch) => run::run(&launch),
         Action::Debug(options) => prompt::debug(&options),
+        Action::Check(options) => check::check(&options),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
         Action::DriverGuardian => target::guard_helper(),
         Action::DriverHelper => warpstep_real_gpu::serve_as_helper().map(|()| 0).map_err(Into::into),

@@ -37,7 +37,7 @@ pub fn signal(number: i32) -> String {
 }
 
 pub fn fault(report: &FaultReport) -> String {
-    let FaultReport { title, culprit, details } = report;
+    let FaultReport { title, culprit, details, .. } = report;
     let details: String = details.iter().map(|detail| format!("\n  {detail}")).collect();
     let culprit =
         culprit.as_ref().map(|(kernel, thread)| format!(" in kernel {FUNCTION}{kernel}{FUNCTION:#}, {thread}"));

@@ -24,7 +24,7 @@ pub fn run(launch: &Launch) -> Result<u8> {
     }
     let interrupt = Arc::default();
     let door = Door::open(Arc::clone(&interrupt)).context("cannot listen for debuggers")?;
-    let mut session = target::on_virtual_gpu(executable, launch, false, interrupt);
+    let mut session = target::on_virtual_gpu(executable, launch, target::Purpose::default(), interrupt);
     let mut stop = session.start(None)?;
     loop {
         match stop.reason {

@@ -3,16 +3,19 @@
 use crate::arguments::{Launch, Target as Choice};
 use crate::{render, toolkit};
 use anyhow::{Result, bail};
+use std::cell::RefCell;
 use std::env::var_os;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use warpstep_check::{Checker, Report};
 use warpstep_engine::data::{Kind, Message};
 use warpstep_engine::{Connect, Error, Session, Target};
 use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
-use warpstep_virtual_gpu::{Options, VirtualGpu};
+use warpstep_virtual_gpu::{Manner, Observer, Options, VirtualGpu};
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
 const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_driver.so"));
@@ -49,12 +52,13 @@ pub fn choose(launch: &Launch) -> Result<Gpu> {
         Choice::Gpu if launch.devices > 1 => {
             bail!("--devices is for the virtual GPU; CUDA_VISIBLE_DEVICES chooses real ones")
         }
+        Choice::Gpu if launch.seed.is_some() => bail!("--seed is for the virtual GPU; leave out --target gpu"),
         Choice::Gpu if var_os(REPLAY).is_some() => Gpu::Real(None),
         Choice::Gpu => {
             Gpu::Real(Some(open_helper().map_err(|error| anyhow::anyhow!("{error}; --target virtual needs no GPU"))?))
         }
         Choice::Auto => {
-            let (gpu, name) = match (has_device && launch.devices == 1).then(open_helper) {
+            let (gpu, name) = match (has_device && launch.devices == 1 && launch.seed.is_none()).then(open_helper) {
                 Some(Ok(helper)) => (Gpu::Real(Some(helper)), "real GPU".into()),
                 Some(Err(error)) => (Gpu::Virtual, format!("virtual GPU, since {error}")),
                 None => (Gpu::Virtual, "virtual GPU".into()),
@@ -100,16 +104,35 @@ fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
     Error(format!("cannot start {}: {error}", executable.display()))
 }
 
-pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, is_debugged: bool, interrupt: Arc<AtomicBool>) -> Session {
+/// What a session on the virtual GPU is for.
+#[derive(Default)]
+pub struct Purpose {
+    pub is_debugged: bool,
+    /// Where a checker puts its findings.
+    pub report: Option<Rc<RefCell<Report>>>,
+    /// The program's output goes to standard error instead.
+    pub needs_stdout: bool,
+}
+
+pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, interrupt: Arc<AtomicBool>) -> Session {
+    let Purpose { is_debugged, report, needs_stdout } = purpose;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if is_debugged { 1 } else { launch.threads.map_or(cores, usize::from) };
+    let manner = Manner { threads, is_debugged, is_checked: report.is_some(), seed: launch.seed };
     let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
     let connect = move |arguments, _| {
-        let options = Options { devices, threads, is_debugged, keeps_log: false, interrupt: interrupt.clone() };
-        Ok(Box::new(
-            VirtualGpu::start(command(arguments), &[AGENT, DRIVER], options)
-                .map_err(|error| cannot_start(&path, error))?,
-        ) as _)
+        let mut command: Command = command(arguments);
+        if needs_stdout {
+            command.stdout(std::io::stderr());
+        }
+        let observe = report.clone().map(|report| {
+            report.borrow_mut().start_afresh();
+            command.env("NVTX_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY);
+            Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
+        });
+        let options = Options { devices, manner, observe, interrupt: interrupt.clone() };
+        Ok(Box::new(VirtualGpu::start(command, &[AGENT, DRIVER], options).map_err(|error| cannot_start(&path, error))?)
+            as _)
     };
     session(Kind::Virtual, executable, None, is_debugged, Box::new(connect))
 }

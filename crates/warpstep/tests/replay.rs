@@ -4,9 +4,9 @@ mod support;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use warpstep_commands::Command;
-use warpstep_gpu::{Dim3, Direction, Event, Exit, Gpu, Pc};
-use warpstep_virtual_gpu::{AccessEvent, Machine, Observer, Options, Site, Stop, VirtualGpu};
+use warpstep_commands::{Command, HostEvent, Rows};
+use warpstep_gpu::{Direction, Event, Exit, Gpu, Lane, Mask, Pc};
+use warpstep_virtual_gpu::*;
 
 #[derive(Default)]
 struct Counts {
@@ -16,14 +16,40 @@ struct Counts {
 
 struct Counter(Rc<RefCell<Counts>>);
 
+/// Holds the upload that is under way, whose bytes are there by the next event.
+struct Logger(Rc<RefCell<Vec<Command>>>, Option<Rows>);
+
+impl Observer for Logger {
+    fn host(&mut self, event: &HostEvent, memory: &Memory) {
+        if let Some(Rows { address, width, .. }) = self.1.take() {
+            let mut bytes = vec![0; width as usize];
+            memory.read(address, &mut bytes);
+            self.0.borrow_mut().push(Command::Write { address, bytes: bytes.into() });
+        }
+        self.1 = if let &HostEvent::Upload(rows) = event { Some(rows) } else { None };
+    }
+
+    fn command(&mut self, command: &Command, _: &Memory) {
+        self.0.borrow_mut().push(command.clone());
+    }
+
+    fn attention(&self, _: &Site<'_>) -> Attention {
+        Attention::default()
+    }
+}
+
 impl Observer for Counter {
-    fn access(&mut self, site: Site, access: AccessEvent<'_>) {
+    fn attention(&self, _: &Site<'_>) -> Attention {
+        Attention { accesses: true, ..Attention::default() }
+    }
+
+    fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
         if access.direction == Direction::Write {
             self.0.borrow_mut().bytes_written += site.lanes.count_ones() * access.size;
         }
     }
 
-    fn barrier_released(&mut self, _: Dim3, _: u8) {
+    fn barrier_released(&mut self, _: &Kernel, _: Seat, _: u8, _: u32, _: &[Mask], _: Lane) {
         self.0.borrow_mut().barriers += 1;
     }
 }
@@ -33,8 +59,10 @@ fn a_log_replays_without_its_program() {
     const N: usize = 32;
     let mut command = std::process::Command::new(support::program("examples/matmul.cu", "-O2 -lineinfo"));
     command.arg(N.to_string()).stdout(std::process::Stdio::null());
-    let options =
-        Options { devices: 1, threads: 1, is_debugged: false, keeps_log: true, interrupt: Default::default() };
+    let (log, manner) = (Rc::new(RefCell::new(Vec::new())), Manner { threads: 1, ..Manner::default() });
+    let shared = log.clone();
+    let observe = Box::new(move || Box::new(Logger(shared.clone(), None)) as Box<dyn Observer>);
+    let options = Options { devices: 1, manner, observe: Some(observe), interrupt: Default::default() };
     let mut gpu = VirtualGpu::start(
         command,
         &[include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"))],
@@ -44,14 +72,17 @@ fn a_log_replays_without_its_program() {
     let exit = std::iter::repeat_with(|| gpu.resume()).find(|event| matches!(event, Event::Exited(_)));
     assert!(matches!(exit, Some(Event::Exited(Exit::Code(0)))));
 
-    let (mut machine, counts, mut last_allocation) = (Machine::new(1, Pc(1 << 50)).unwrap(), Rc::default(), 0);
+    let (mut machine, counts, mut last_allocation) = (Machine::new(1, Pc(1 << 50), manner).unwrap(), Rc::default(), 0);
     machine.observer = Some(Box::new(Counter(Rc::clone(&counts))));
-    for command in gpu.logs()[0].clone() {
+    for command in log.take() {
         if let Command::Allocate { address, .. } = command {
             last_allocation = address;
         }
-        machine.apply(command).unwrap();
-        assert!(matches!(std::iter::repeat_with(|| machine.advance()).flatten().next(), Some(Stop::Finished)));
+        machine.apply(&command).unwrap();
+        assert!(matches!(
+            std::iter::repeat_with(|| machine.advance(Limits::default())).flatten().next(),
+            Some(Stop::Finished)
+        ));
     }
 
     let mut product = [0; N * N * 4];

@@ -114,7 +114,7 @@ pub extern "C" fn free(array: u64) -> i32 {
         }
         for image in runtime.arrays.remove(&array).ok_or(Status::InvalidValue)?.levels {
             runtime.arrays.remove(&(image.address + 1));
-            runtime.free(image.address, false)?;
+            runtime.free(image.address, false, Runtime::wait_for_device)?;
         }
         Ok(())
     })

@@ -4,7 +4,7 @@ use super::memory::{Pitched, Triple};
 use super::work::Work;
 use crate::foreign;
 use crate::runtime::{Result, Runtime, call_on_device};
-use warpstep_commands::{Command, Request, Rows, Status, arena};
+use warpstep_commands::{Attempt, Command, HostEvent, Request, Rows, Status, arena};
 
 /// `cudaMemcpyKind`.
 const HOST_TO_HOST: i32 = 0;
@@ -15,14 +15,18 @@ pub const BY_ADDRESS: i32 = 4;
 
 impl Runtime {
     /// Whether the rows are in the arena. It is an error if they leave their allocation.
-    fn locate(&self, rows: Rows, must_be_on_device: bool) -> Result<bool> {
+    fn locate(&mut self, rows: Rows, must_be_on_device: bool) -> Result<bool> {
         let is_in_arena = arena::ALL.contains(&rows.address);
         let span = rows.span().ok_or(Status::InvalidValue)?;
         let is_valid = if is_in_arena { self.holder(rows.address, span).is_some() } else { !must_be_on_device };
-        if is_valid && rows.address != 0 { Ok(is_in_arena) } else { Err(Status::InvalidValue) }
+        if is_valid && rows.address != 0 {
+            Ok(is_in_arena)
+        } else {
+            self.refuse(Attempt::Reach(rows), Status::InvalidValue)
+        }
     }
 
-    pub fn copy(&mut self, to: Rows, from: Rows, kind: i32) -> Result {
+    pub fn copy(&mut self, to: Rows, from: Rows, kind: i32, stream: u64) -> Result {
         if !(HOST_TO_HOST..=BY_ADDRESS).contains(&kind) {
             return Err(Status::InvalidMemcpyDirection);
         }
@@ -39,15 +43,17 @@ impl Runtime {
             self.command(Command::Copy { to, from });
             return Ok(());
         }
-        self.synchronize()?;
+        if to_arena || from_arena {
+            self.note(|_| if to_arena { HostEvent::Upload(to) } else { HostEvent::Download(from) });
+        }
+        // CUDA may only stage an upload, and return while the stream is still busy.
+        let result = if to_arena { self.synchronize() } else { self.wait_for_stream(stream) };
         let here = |address, in_arena| if in_arena { self.arena.pointer(address, to.width) as u64 } else { address };
-        for (target, source) in to.starts().zip(from.starts()) {
+        for (target, source) in to.starts().zip(from.starts()).filter(|_| result.is_ok()) {
             foreign::copy(here(target, to_arena), here(source, from_arena), to.width);
         }
-        if to_arena {
-            self.send(Request::Uploaded(to));
-        }
-        Ok(())
+        self.places.iter().for_each(|_| self.send(Request::Transferred));
+        result
     }
 
     pub fn fill(&mut self, to: Rows, pattern: &[u8]) -> Result {
@@ -67,14 +73,14 @@ impl Runtime {
 
     /// Without a stream, it waits if the host could see the difference.
     pub fn transfer(&mut self, work: Work, stream: Option<u64>) -> Result {
-        let is_on_host = |rows: &Rows| arena::HOST_VISIBLE.contains(&rows.address);
+        let is_on_host = |rows: &Rows| !(arena::ALL.start..arena::HOST_VISIBLE.start).contains(&rows.address);
         let touches_host = match &work {
             Work::Copy(pairs, _) => pairs.iter().flatten().any(is_on_host),
             Work::Fill(slices, _) => slices.iter().any(is_on_host),
             _ => false,
         };
         self.submit(stream.unwrap_or(0), work)?;
-        if stream.is_none() && touches_host { self.synchronize() } else { Ok(()) }
+        if stream.is_none() && touches_host { self.wait_for_stream(0) } else { Ok(()) }
     }
 
     pub fn volume_copy(&mut self, VolumeCopy { from, to, extent, kind }: &VolumeCopy) -> Result<Work> {
@@ -101,7 +107,8 @@ impl Runtime {
     fn within_symbol(&mut self, shadow: u64, offset: u64, size: u64) -> Result<Rows> {
         let variable = self.symbol(shadow)?;
         let fits = offset.saturating_add(size) <= variable.width;
-        if fits { Ok(Rows::single(variable.address + offset, size)) } else { Err(Status::InvalidValue) }
+        let rows = Rows::single(variable.address.wrapping_add(offset), size);
+        if fits { Ok(rows) } else { self.refuse(Attempt::Reach(rows), Status::InvalidValue) }
     }
 }
 

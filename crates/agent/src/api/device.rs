@@ -2,7 +2,7 @@
 
 use super::{Out, put};
 use crate::runtime::{CURRENT_DEVICE, Device, HAS_CONTEXT, LAST_ERROR, call, call_on_device, report};
-use warpstep_commands::{Command, Status, limits};
+use warpstep_commands::{Command, HostEvent, Status, limits};
 
 const STACK_LIMIT: i32 = 0;
 const HEAP_LIMIT: i32 = 2;
@@ -16,7 +16,13 @@ pub extern "C" fn take_last_error() -> i32 {
 }
 
 pub extern "C" fn peek_last_error() -> i32 {
-    LAST_ERROR.get().map_or(0, |status| status as i32)
+    let Some(status) = LAST_ERROR.get() else { return 0 };
+    call(|runtime| {
+        runtime.note(|_| HostEvent::LookedAtError);
+        Ok(())
+    });
+    LAST_ERROR.set(Some(status));
+    status as i32
 }
 
 pub extern "C" fn driver_version(out: Out<i32>) -> i32 {
@@ -52,12 +58,12 @@ pub extern "C" fn set_flags(flags: u32) -> i32 {
 }
 
 pub extern "C" fn synchronize() -> i32 {
-    call(|runtime| runtime.synchronize())
+    call(|runtime| runtime.wait_for_device())
 }
 
 pub extern "C" fn reset() -> i32 {
     call(|runtime| {
-        let (device, has_failed) = (CURRENT_DEVICE.get(), runtime.synchronize().is_err());
+        let (device, has_failed) = (CURRENT_DEVICE.get(), runtime.wait_for_device().is_err());
         let owned = runtime.allocations.iter().filter(|(_, allocation)| allocation.device == device);
         for address in owned.map(|(&address, _)| address).collect::<Vec<_>>() {
             runtime.release(address);

@@ -2,8 +2,9 @@
 
 use super::work::Work;
 use crate::foreign;
+use crate::registry::registry;
 use crate::runtime::{CURRENT_DEVICE, Result, Runtime, call_on_device, report};
-use warpstep_commands::{Launch, MemoryKind, Status, limits};
+use warpstep_commands::{Attempt, Launch, MemoryKind, Status, limits};
 
 /// `cudaLaunchAttribute`: its size, and the numbers of those that change what a kernel does.
 const ATTRIBUTE_SIZE: usize = 72;
@@ -113,7 +114,11 @@ pub fn submit(mut request: Request, stream: u64, (attributes, count): (u64, u32)
                 other => return Err(runtime.unsupported(&format!("launch attribute {other}"))),
             }
         }
-        let work = runtime.prepare(request)?;
+        let work = runtime.prepare(request).or_else(|status| {
+            let Request { grid, block, shared, stub, .. } = request;
+            let kernel = registry().kernels.get(&stub).map(|kernel| kernel.name.clone()).unwrap_or_default();
+            runtime.refuse(Attempt::Launch { kernel, grid, block, shared }, status)
+        })?;
         runtime.submit(stream, work)
     })
 }

@@ -3,7 +3,7 @@
 use super::{Out, put};
 use crate::registry::registry;
 use crate::runtime::{CURRENT_DEVICE, Result, Runtime, call, call_on_device};
-use warpstep_commands::{Allocation, Command, Heap, MemoryKind, Rows, Status, arena, limits};
+use warpstep_commands::{Allocation, Attempt, Command, Heap, MemoryKind, Rows, Status, arena, limits};
 
 const ALIGNMENT: u64 = 512;
 
@@ -63,13 +63,14 @@ impl Runtime {
         self.command(Command::Free { address });
     }
 
-    pub fn free(&mut self, address: u64, is_pinned: bool) -> Result {
+    pub fn free(&mut self, address: u64, is_pinned: bool, wait: impl FnOnce(&mut Runtime) -> Result) -> Result {
         if address == 0 {
             return Ok(());
         }
-        self.synchronize()?;
-        let allocation = self.allocations.get(&address);
-        allocation.filter(|found| (found.kind == MemoryKind::Pinned) == is_pinned).ok_or(Status::InvalidValue)?;
+        wait(self)?;
+        if self.allocations.get(&address).is_none_or(|found| (found.kind == MemoryKind::Pinned) != is_pinned) {
+            return self.refuse(Attempt::Free(address), Status::InvalidValue);
+        }
         self.release(address);
         Ok(())
     }
@@ -137,11 +138,11 @@ pub extern "C" fn allocate_3d(out: Out<Pitched>, Triple([width, height, depth]):
 }
 
 pub extern "C" fn free_device(address: u64) -> i32 {
-    call_on_device(|runtime| runtime.free(address, false))
+    call_on_device(|runtime| runtime.free(address, false, Runtime::wait_for_device))
 }
 
 pub extern "C" fn free_pinned(address: u64) -> i32 {
-    call_on_device(|runtime| runtime.free(address, true))
+    call_on_device(|runtime| runtime.free(address, true, Runtime::wait_for_device))
 }
 
 /// The part of `cudaPointerAttributes` that all versions share.

@@ -20,7 +20,7 @@ pub use array::Array;
 pub use graph::Graphs;
 pub use registered::Registered;
 
-use crate::foreign;
+use crate::calls;
 use crate::runtime::{Result, call};
 use std::mem::MaybeUninit;
 use warpstep_commands::Status;
@@ -38,8 +38,8 @@ pub fn works_without_a_driver(name: &str) -> bool {
         .contains(&name)
 }
 
-pub extern "C" fn unsupported(name: u64) -> i32 {
-    call(|runtime| Err(runtime.unsupported(&foreign::text(name))))
+pub extern "C" fn unsupported() -> i32 {
+    call(|runtime| Err(runtime.unsupported(&calls::name())))
 }
 
 /// For calls that only tune performance.

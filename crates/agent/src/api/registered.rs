@@ -72,7 +72,7 @@ pub extern "C" fn unregister(address: u64) -> i32 {
     call_on_device(|runtime| {
         let Registered { size, alias } = runtime.registered.remove(&address).ok_or(Status::HostMemoryNotRegistered)?;
         let Some((reserved, alias)) = alias else { return Ok(()) };
-        let result = runtime.synchronize();
+        let result = runtime.wait_for_device();
         foreign::move_pages(pages(address, size), None).map_err(|_| Status::InvalidValue)?;
         runtime.release(alias);
         runtime.host_heap.free(reserved);

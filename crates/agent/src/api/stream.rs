@@ -2,17 +2,24 @@
 
 use super::work::{self, Work};
 use super::{Out, put};
-use crate::runtime::{Result, Runtime, call_on_device, report};
-use warpstep_commands::{Question, Request, Status};
+use crate::runtime::{CURRENT_DEVICE, Result, Runtime, call_on_device, report};
+use warpstep_commands::{Awaited, HostEvent, Question, Request, Status};
 
 /// The null, legacy and per-thread default streams.
 const LAST_DEFAULT_STREAM: u64 = 2;
 const HIGHEST_PRIORITY: i32 = -5;
 const EVENT_DISABLE_TIMING: u32 = 2;
 
+#[derive(Clone, Copy, Default)]
+pub struct Stream {
+    pub device: u32,
+    pub flags: u32,
+    priority: i32,
+}
+
 impl Runtime {
-    fn stream(&self, stream: u64) -> Result<(u32, i32)> {
-        let default = (stream <= LAST_DEFAULT_STREAM).then_some((0, 0));
+    fn stream(&self, stream: u64) -> Result<Stream> {
+        let default = (stream <= LAST_DEFAULT_STREAM).then(Stream::default);
         default.or_else(|| self.streams.get(&stream).copied()).ok_or(Status::InvalidResourceHandle)
     }
 
@@ -41,7 +48,8 @@ pub extern "C" fn create_with_flags(out: Out<u64>, flags: u32) -> i32 {
 pub extern "C" fn create_with_priority(out: Out<u64>, flags: u32, priority: i32) -> i32 {
     call_on_device(|runtime| {
         let stream = runtime.put_handle(out.filter(|_| flags <= 1))?;
-        runtime.streams.insert(stream, (flags, priority.clamp(HIGHEST_PRIORITY, 0)));
+        let priority = priority.clamp(HIGHEST_PRIORITY, 0);
+        runtime.streams.insert(stream, Stream { device: CURRENT_DEVICE.get(), flags, priority });
         Ok(())
     })
 }
@@ -51,11 +59,11 @@ pub extern "C" fn destroy(stream: u64) -> i32 {
 }
 
 pub extern "C" fn flags(stream: u64, out: Out<u32>) -> i32 {
-    call_on_device(|runtime| put(out, runtime.stream(stream)?.0))
+    call_on_device(|runtime| put(out, runtime.stream(stream)?.flags))
 }
 
 pub extern "C" fn priority(stream: u64, out: Out<i32>) -> i32 {
-    call_on_device(|runtime| put(out, runtime.stream(stream)?.1))
+    call_on_device(|runtime| put(out, runtime.stream(stream)?.priority))
 }
 
 pub extern "C" fn priority_range(lowest: Out<i32>, highest: Out<i32>) -> i32 {
@@ -66,13 +74,15 @@ pub extern "C" fn priority_range(lowest: Out<i32>, highest: Out<i32>) -> i32 {
 
 pub extern "C" fn synchronize(stream: u64) -> i32 {
     call_on_device(|runtime| {
-        runtime.check_stream(stream).and(runtime.forbid_capture(stream)).and_then(|()| runtime.synchronize())
+        runtime.check_stream(stream).and(runtime.forbid_capture(stream)).and_then(|()| runtime.wait_for_stream(stream))
     })
 }
 
 pub extern "C" fn wait_for_event(stream: u64, event: u64) -> i32 {
     call_on_device(|runtime| {
-        runtime.event_flags(event).and(runtime.check_stream(stream)).and_then(|()| runtime.capture_wait(stream, event))
+        runtime.event_flags(event).and(runtime.check_stream(stream))?;
+        runtime.note(|runtime| HostEvent::Wait { stream: runtime.identify(stream), event });
+        runtime.capture_wait(stream, event)
     })
 }
 
@@ -119,7 +129,7 @@ pub extern "C" fn record_event(event: u64, stream: u64) -> i32 {
 }
 
 pub extern "C" fn synchronize_event(event: u64) -> i32 {
-    call_on_device(|runtime| runtime.event_flags(event).and_then(|_| runtime.synchronize()))
+    call_on_device(|runtime| runtime.event_flags(event).and_then(|_| runtime.wait_for(|_| Awaited::Event(event))))
 }
 
 pub extern "C" fn elapsed(out: Out<f32>, start: u64, end: u64) -> i32 {

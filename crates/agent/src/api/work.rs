@@ -2,7 +2,7 @@
 
 use super::graph::Graph;
 use crate::runtime::{Result, Runtime, call_on_device};
-use warpstep_commands::{Allocation, Command, Launch, Request, Rows};
+use warpstep_commands::{Allocation, Command, HostEvent, Launch, Request, Rows};
 
 #[derive(Clone)]
 pub enum Work {
@@ -22,19 +22,25 @@ pub enum Work {
 impl Runtime {
     pub fn submit(&mut self, stream: u64, work: Work) -> Result {
         self.check_stream(stream)?;
-        if self.is_captured(stream) { self.capture(stream, work) } else { self.perform(work) }
+        if self.is_captured(stream) { self.capture(stream, work) } else { self.perform(stream, work) }
     }
 
     /// For a host function, it only waits.
-    fn perform(&mut self, work: Work) -> Result {
+    fn perform(&mut self, stream: u64, work: Work) -> Result {
+        self.note(|runtime| HostEvent::Enqueue(runtime.identify(stream)));
         match work {
             Work::Launch(launch) => self.command(Command::Launch(launch)),
-            Work::Copy(pairs, kind) => return pairs.into_iter().try_for_each(|[to, from]| self.copy(to, from, kind)),
+            Work::Copy(pairs, kind) => {
+                return pairs.into_iter().try_for_each(|[to, from]| self.copy(to, from, kind, stream));
+            }
             Work::Fill(slices, pattern) => return slices.into_iter().try_for_each(|to| self.fill(to, &pattern)),
             Work::Allocate(address, allocation) => self.commit(address, allocation),
-            Work::Free(address) => return self.free(address, false),
-            Work::RecordEvent(event) => self.send(Request::RecordEvent(event)),
-            Work::Host(..) => return self.synchronize(),
+            Work::Free(address) => return self.free(address, false, Runtime::synchronize),
+            Work::RecordEvent(event) => {
+                self.note(|runtime| HostEvent::Record { event, stream: runtime.identify(stream) });
+                self.send(Request::RecordEvent(event));
+            }
+            Work::Host(..) => return self.wait_for_stream(stream),
             Work::Nothing | Work::Child(_) => {}
         }
         Ok(())

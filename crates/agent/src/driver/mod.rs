@@ -42,9 +42,10 @@ macro_rules! entries {
 
 /// Our function for a name with or without its version, or one that reports the name.
 fn function(name: &str) -> usize {
-    let name = name.trim_end_matches("_ptds").trim_end_matches("_ptsz");
-    let found = entry(name).or_else(|| entry(name.rsplit_once("_v")?.0));
-    found.unwrap_or_else(|| patch::reporter(name).unwrap_or_else(|error| crate::give_up(&format!("{name}: {error}"))))
+    let plain = name.trim_end_matches("_ptds").trim_end_matches("_ptsz");
+    let found = entry(plain).or_else(|| entry(plain.rsplit_once("_v")?.0));
+    patch::named(name, found.unwrap_or(api::unsupported as *const () as usize))
+        .unwrap_or_else(|error| crate::give_up(&format!("{name}: {error}")))
 }
 
 /// What each function of `libcuda.so.1` jumps to.

@@ -6,16 +6,19 @@
 use super::block::BlockMemory;
 use super::storage::{Registers, Stack, Word, blend};
 use super::{Env, Trouble};
-use crate::ir::{Address, Atomic, Base, Op, Operation, Reg, Src, Transfer, Type};
+use crate::ir::{Address, Atomic, Base, Op, Operation, Order, Reg, Src, Transfer, Type};
 use crate::math::evaluate;
-use crate::memory::{BANK_SHIFT, Checked, Offsets, RESERVED_BANK, Span, distance, space_of, window};
-use crate::observer::{AccessEvent, Site};
+use crate::memory::{BANK_SHIFT, Checked, Offsets, RESERVED_BANK, Span, space_of, window};
+
 use warpstep_commands::arena;
 use warpstep_commands::limits::SHARED_RESERVED;
 use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, WARP_SIZE, lanes};
 
 /// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
 const REACH: u64 = 1 << 29;
+
+/// A forgiving launch still faults once a warp has passed over this many accesses, as it may be in a loop without end.
+const MAX_FORGIVEN: u32 = 4096;
 
 /// The size of the largest access.
 pub const WIDEST: u32 = 16;
@@ -25,31 +28,32 @@ pub struct Access<'a, 'r, 'e, 'w> {
     pub stack: &'a mut Stack<'r>,
     pub block: &'a mut BlockMemory,
     pub env: &'a mut Env<'e, 'w>,
+    pub forgiven: &'a mut u32,
 }
 
 #[derive(Clone, Copy)]
-struct Request {
+pub struct Request {
     address: Address,
-    direction: Direction,
-    size: u32,
+    pub direction: Direction,
+    pub size: u32,
 }
 
 /// Addresses that may be used, as generic addresses.
 #[derive(Clone, Copy)]
-struct Region {
-    space: Space,
-    start: u64,
-    length: u64,
+pub struct Region {
+    pub space: Space,
+    pub start: u64,
+    pub length: u64,
 }
 
 #[inline(always)]
-fn bank(address: u64) -> u32 {
+pub fn bank(address: u64) -> u32 {
     address as u32 >> BANK_SHIFT
 }
 
 impl Request {
     #[inline(always)]
-    fn of(op: &Op) -> Request {
+    pub fn of(op: &Op) -> Request {
         let (address, direction, size) = match op {
             Op::Load(load) => (load.address, Direction::Read, load.ty.size() * load.values.len() as u32),
             Op::Store(store) => (store.address, Direction::Write, store.ty.size() * store.values.len() as u32),
@@ -78,35 +82,28 @@ impl Request {
 
 impl Access<'_, '_, '_, '_> {
     #[inline(always)]
-    pub fn run<const TRACED: bool>(&mut self, op: &Op, site: Site) -> Result<(), Trouble> {
+    pub fn run<const TRACED: bool>(&mut self, op: &Op, mask: Mask) -> Result<(), Trouble> {
         let request = Request::of(op);
-        if TRACED && self.env.world.observer.is_some() {
-            self.announce(request, site);
-        }
-        if self.try_together::<TRACED>(op, request, site.lanes) {
-            Ok(())
-        } else {
-            self.one_by_one(op, request, site.lanes)
-        }
+        if self.try_together::<TRACED>(op, request, mask) { Ok(()) } else { self.one_by_one(op, request, mask) }
     }
 
     #[cold]
-    fn announce(&mut self, request: Request, site: Site) {
-        let addresses = &std::array::from_fn(|lane| self.generic_address(request.address, lane));
-        if let Some(observer) = &mut self.env.world.observer {
-            observer.access(site, AccessEvent { direction: request.direction, addresses, size: request.size });
+    fn one_by_one(&mut self, op: &Op, request: Request, mut mask: Mask) -> Result<(), Trouble> {
+        let (is_forgiving, asked) = (self.env.kernel.is_forgiving && *self.forgiven < MAX_FORGIVEN, mask);
+        for lane in lanes(asked) {
+            match self.fault(request, lane) {
+                Some(cause) if !is_forgiving => return Err(Box::new((lane, cause))),
+                Some(_) => mask &= !(1 << lane),
+                None => {}
+            }
         }
-    }
-
-    #[cold]
-    fn one_by_one(&mut self, op: &Op, request: Request, mask: Mask) -> Result<(), Trouble> {
-        if let Some(trouble) = lanes(mask).find_map(|lane| Some((lane, self.fault(request, lane)?))) {
-            return Err(Box::new(trouble));
-        }
+        *self.forgiven += u32::from(mask != asked);
+        let refused = asked & !mask;
         for lane in lanes(mask) {
             let is_done = self.try_together::<true>(op, request, 1 << lane);
             assert!(is_done, "an access passed its check and then failed");
         }
+        op.destinations(|to| self.registers.set_row(to, &[0u32; WARP_SIZE], refused));
         Ok(())
     }
 
@@ -183,14 +180,18 @@ impl Access<'_, '_, '_, '_> {
         (low_bits & (request.size - 1) == 0).then_some(offsets)
     }
 
+    /// The region of the first lane, if all lanes are aligned and not far from it.
+    #[inline(always)]
+    pub fn locate(&mut self, request: Request, mask: Mask) -> Option<(Region, Offsets)> {
+        let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
+        let region = self.region(first, request).filter(|region| request.is_allowed_in(region.space))?;
+        Some((region, self.offsets(request, region, first, mask)?))
+    }
+
     /// False, with nothing done, unless all lanes may use one region.
     #[inline(always)]
     fn try_together<const TRACED: bool>(&mut self, op: &Op, request: Request, mask: Mask) -> bool {
-        let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
-        let Some(region) = self.region(first, request).filter(|region| request.is_allowed_in(region.space)) else {
-            return false;
-        };
-        let Some(offsets) = &self.offsets(request, region, first, mask) else { return false };
+        let Some((region, ref offsets)) = self.locate(request, mask) else { return false };
         let mut assigned: &mut [bool] = &mut [];
         let span = match region.space {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
@@ -207,23 +208,41 @@ impl Access<'_, '_, '_, '_> {
                 Span::of_words(&mut shared.words, region.length)
             }
             Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
-            _ => Span::of_arena(&self.env.world.memory.arena, region.start, region.length),
+            _ => Span::of_arena(self.env.world.memory.backing(region.start), region.start, region.length),
         };
         let Some(checked) = span.check(offsets, request.size) else { return false };
         let (activity, memory) = (&mut self.env.worker.activity, self.env.world.memory);
+        let is_exclusive = self.env.worker.is_exclusive;
+        let lock =
+            |order: Order, count| (order.is_strong() && count > 1 && !is_exclusive).then(|| memory.lock_wide_access());
+        let changes_global = TRACED && region.space == Space::Global && request.direction != Direction::Read;
+        if changes_global {
+            memory.will_store(region.start, offsets, mask);
+        }
+        let is_mirrored = changes_global && memory.is_mirrored(region.start);
         match op {
             Op::Load(transfer) => {
-                activity.polled |= transfer.is_polling;
-                let _lock = (transfer.is_polling && transfer.values.len() > 1).then(|| memory.lock_wide_access());
+                activity.polled |= transfer.order.is_strong();
+                let _lock = lock(transfer.order, transfer.values.len());
                 load(transfer, &checked, self.registers, mask);
                 return true;
             }
             Op::Store(transfer) => {
                 activity.progressed = true;
-                let _lock = (transfer.is_polling && transfer.values.len() > 1).then(|| memory.lock_wide_access());
+                let _lock = lock(transfer.order, transfer.values.len());
                 store(transfer, &checked, self.registers, mask);
+                for lane in lanes(if is_mirrored { mask } else { 0 }) {
+                    memory.publish(region.start + u64::from(offsets[lane]), request.size.into());
+                }
             }
             Op::Atomic(atomic) => {
+                if is_mirrored
+                    && let Some(theirs) =
+                        Span::of_arena(&memory.arena, region.start, region.length).check(offsets, request.size)
+                {
+                    let unheeded = Atomic { to: None, ..**atomic };
+                    update(&unheeded, self.registers, mask, region.space, |lane, new| theirs.update(lane, new));
+                }
                 let has_changed = match (atomic.function.operation, atomic.function.ty) {
                     (Operation::Add, Type::U32 | Type::S32) => {
                         add(atomic, &checked, self.registers, mask, region.space)
@@ -298,7 +317,7 @@ impl Access<'_, '_, '_, '_> {
         true
     }
 
-    fn fault(&mut self, request: Request, lane: usize) -> Option<Cause> {
+    pub fn fault(&mut self, request: Request, lane: usize) -> Option<Cause> {
         let address = self.generic_address(request.address, lane);
         let holds =
             |region: &Region| address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length;
@@ -320,18 +339,7 @@ impl Access<'_, '_, '_, '_> {
         match space {
             Space::Local => described(self.stack.rows.len() as u64 * 4, "stack of this thread"),
             Space::Parameter => described(kernel.arguments.len() as u64, "argument list of the kernel"),
-            Space::Shared => {
-                let sized = |extent: &Extent| match extent.size {
-                    0 => Extent { size: kernel.dynamic_shared.into(), ..extent.clone() },
-                    _ => extent.clone(),
-                };
-                // A negative index wraps around in 32 bits.
-                let address = (address as i32).max(0) as u64;
-                let variables = kernel.program.shared.iter().map(|(&index, extent)| (index, sized(extent)));
-                variables
-                    .min_by_key(|(index, extent)| (distance(address, extent.start, extent.size), *index))
-                    .map(|found| found.1)
-            }
+            Space::Shared => kernel.nearest_shared(address),
             _ => self.env.world.memory.nearest(address, kernel.devices),
         }
     }

@@ -2,25 +2,29 @@
 
 use super::access::WIDEST;
 use super::warp::{Pause, TURN, Warp};
-use super::{Env, Kernel, Trouble};
+use super::{Env, Kernel, Trouble, in_turn, mix};
 use crate::ir::{Barrier, Op, Program};
+use crate::observer::Seat;
+use std::sync::Weak;
 use warpstep_commands::limits::{SHARED_RESERVED, SMS};
-use warpstep_gpu::{Cause, Dim3, Hit, Mask, WARP_SIZE, Wait, WarpId, lanes};
+use warpstep_gpu::{Cause, Hit, Mask, WARP_SIZE, Wait, WarpId, lanes};
 
 const BARRIERS: usize = 16;
 /// What passing a barrier costs of a turn.
 const BARRIER_COST: i32 = 4;
 
+#[derive(Clone)]
 pub struct Block {
-    /// Its place in the order in which blocks start.
-    pub position: u64,
     pub warps: Vec<Warp>,
     pub memory: BlockMemory,
+    /// A checkpoint's copy, for as long as the block has not changed.
+    pub saved: Weak<Block>,
 }
 
 /// What the warps of a block share.
+#[derive(Clone)]
 pub struct BlockMemory {
-    pub index: Dim3,
+    pub seat: Seat,
     /// Within its cluster.
     pub rank: u32,
     pub shared: Shared,
@@ -33,7 +37,7 @@ pub struct BlockMemory {
     passed: [u32; BARRIERS],
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shared {
     /// Begins at `SHARED_RESERVED`. As on hardware, it holds what the last block left.
     pub words: Vec<u64>,
@@ -80,7 +84,7 @@ impl Block {
         };
         let shared_size = kernel.shared_end() - SHARED_RESERVED;
         let memory = BlockMemory {
-            index: Dim3::default(),
+            seat: Seat { slot: slot as usize, ..Seat::default() },
             rank: 0,
             shared: Shared {
                 words: vec![0; shared_size.next_multiple_of(WIDEST.into()) as usize / 8],
@@ -91,12 +95,13 @@ impl Block {
             cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.program.has_cluster_barrier { count as usize } else { 0 }],
             passed: [0; BARRIERS],
         };
-        Block { position: 0, warps: (0..count).map(warp).collect(), memory }
+        Block { warps: (0..count).map(warp).collect(), memory, saved: Weak::new() }
     }
 
     pub fn restart(&mut self, cluster: u64, rank: u32, kernel: &Kernel) {
-        self.position = cluster * kernel.cluster_size() as u64 + u64::from(rank);
-        (self.memory.index, self.memory.rank) = (kernel.block_index(cluster, rank), rank);
+        self.saved = Weak::new();
+        self.memory.seat.position = cluster * kernel.cluster_size() as u64 + u64::from(rank);
+        (self.memory.seat.index, self.memory.rank) = (kernel.block_index(cluster, rank), rank);
         self.memory.shared.assigned.fill(false);
         self.memory.reserved.clear();
         self.memory.cluster_arrivals.fill([0; WARP_SIZE]);
@@ -121,19 +126,32 @@ impl Block {
         hits: &mut Vec<Hit>,
         passes_barriers: bool,
     ) -> Result<(), (WarpId, Pause)> {
-        let earlier_hits = hits.len();
-        self.warps.iter_mut().for_each(|warp| warp.fuel = TURN);
+        let resumed = env.worker.suspended;
+        let earlier_hits = resumed.map_or(hits.len(), |resumed| resumed.earlier_hits);
+        if resumed.is_none() {
+            self.warps.iter_mut().for_each(|warp| warp.fuel = TURN);
+        }
+        let (count, salt) =
+            (self.warps.len(), env.kernel.seed.map(|_| mix(env.worker.salt, self.memory.seat.position)));
+        let mut first = resumed.and_then(|resumed| resumed.warps_done).unwrap_or(0);
+        let mut is_last_pass = resumed.map_or(!passes_barriers, |resumed| resumed.is_last_pass);
         loop {
-            let mut is_over = !passes_barriers;
-            for warp in &mut self.warps {
+            for turn in std::mem::take(&mut first)..count {
+                let warp = &mut self.warps[in_turn(turn, count, salt)];
                 match warp.run(env, &mut self.memory) {
                     Pause::Idle => warp.fuel -= BARRIER_COST,
-                    Pause::OutOfFuel => is_over = true,
+                    Pause::OutOfFuel => is_last_pass = true,
                     Pause::Breakpoint(hit) => hits.push(hit),
-                    pause => return Err((warp.id, pause)),
+                    pause => {
+                        if let Some(left) = &mut env.worker.suspended {
+                            (left.warps_done, left.is_last_pass, left.earlier_hits) =
+                                (Some(turn), is_last_pass, earlier_hits);
+                        }
+                        return Err((warp.id, pause));
+                    }
                 }
             }
-            if !self.release_barriers(env) || is_over || hits.len() > earlier_hits {
+            if !self.release_barriers(env) || is_last_pass || hits.len() > earlier_hits {
                 return Ok(());
             }
         }
@@ -159,8 +177,21 @@ impl Block {
             *passed =
                 passed.saturating_sub(quorum.unwrap_or(0).saturating_sub(leaving.count_ones() * WARP_SIZE as u32));
             self.release(leaving, &env.kernel.program);
-            if let Some(observer) = &mut env.world.observer {
-                observer.barrier_released(self.memory.index, id as u8);
+            if env.world.is_observed() {
+                let exited: [Mask; WARP_SIZE] =
+                    std::array::from_fn(|index| self.warps.get(index).map_or(0, |warp| warp.launched & !warp.live));
+                let (seat, exited) = (self.memory.seat, &exited[..self.warps.len()]);
+                let first = &self.warps[leaving.trailing_zeros() as usize];
+                env.world.tell(|observer| {
+                    observer.barrier_released(
+                        env.kernel,
+                        seat,
+                        id as u8,
+                        leaving,
+                        exited,
+                        first.id.first_of(first.live),
+                    )
+                });
             }
             has_released = true;
         }

@@ -4,7 +4,7 @@ use super::block::BlockMemory;
 use super::inspect::ThreadMemory;
 use super::warp::{Frame, Warp};
 use super::{Env, Trouble, printf};
-use crate::ir::{Call, Callee, FrameSize, Op, Program, Slot};
+use crate::ir::{Call, Callee, FrameSize, Op, Slot};
 use std::io::Write;
 use warpstep_commands::limits::LOCAL_PER_THREAD;
 use warpstep_gpu::{BadAccess, Cause, Direction, Pc, Space, WARP_SIZE, lanes};
@@ -19,12 +19,12 @@ impl Warp {
     pub fn call(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Trouble> {
         let first = self.groups[0].lanes.trailing_zeros() as usize;
         let result = match call.callee {
-            Callee::Routine(routine) => self.enter(routine, call, env),
+            Callee::Routine(routine) => self.enter(routine, call, env, block),
             Callee::Pointer(pointer) => {
                 let pointers = self.registers(0).row::<u64>(pointer);
                 self.keep_alike(|lane| pointers[lane]);
                 match env.kernel.program.routine_at.get(&Pc(pointers[first])) {
-                    Some(&routine) if routine != 0 => self.enter(routine, call, env),
+                    Some(&routine) if routine != 0 => self.enter(routine, call, env, block),
                     _ => Err(Cause::BadTarget(pointers[first])),
                 }
             }
@@ -33,7 +33,7 @@ impl Warp {
         result.map_err(|cause| Box::new((first, cause)))
     }
 
-    fn enter(&mut self, number: u32, call: &Call, env: &mut Env<'_, '_>) -> Result<(), Cause> {
+    fn enter(&mut self, number: u32, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Cause> {
         let (routine, group) = (&env.kernel.program.routines[number as usize], &mut self.groups[0]);
         let (caller, size) = (group.frame, routine.size);
         let start = FrameSize { stack: caller.end.stack.next_multiple_of(routine.stack_align), ..caller.end };
@@ -54,16 +54,9 @@ impl Warp {
             }
         }
 
-        let storage = self.storage.get_or_insert_default();
-        storage.enter(start, end, group.lanes);
-        for (to, from) in routine.parameters.iter().zip(&call.arguments) {
-            storage.copy_on_stack(
-                start.stack + to.offset,
-                caller.start.stack + from.offset,
-                to.size.min(from.size),
-                group.lanes,
-            );
-        }
+        self.storage.get_or_insert_default().enter(start, end, group.lanes);
+        self.pass((&routine.parameters, start), (&call.arguments, caller.start), env, block);
+        let group = &mut self.groups[0];
         group.callers.push(caller);
         group.frame = Frame { routine: number, start, end, call: group.at, recursion };
         group.at = routine.entry;
@@ -71,21 +64,34 @@ impl Warp {
         Ok(())
     }
 
-    pub fn leave(&mut self, program: &Program) {
-        let (group, storage) = (&mut self.groups[0], self.storage.get_or_insert_default());
-        let (callee, Some(caller)) = (group.frame, group.callers.pop()) else { return };
+    pub fn leave(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) {
+        let (program, group) = (&*env.kernel.program, &self.groups[0]);
+        let (callee, Some(&caller)) = (group.frame, group.callers.last()) else { return };
         if let Op::Call(call) = &program.code[callee.call as usize].op {
-            for (to, from) in call.results.iter().zip(&program.routines[callee.routine as usize].results) {
-                let size = to.size.min(from.size);
-                storage.copy_on_stack(
-                    caller.start.stack + to.offset,
-                    callee.start.stack + from.offset,
-                    size,
-                    group.lanes,
-                );
-            }
+            let results = &program.routines[callee.routine as usize].results;
+            self.pass((&call.results, caller.start), (results, callee.start), env, block);
         }
+        let group = &mut self.groups[0];
+        group.callers.pop();
         (group.frame, group.at) = (caller, callee.call + 1);
+    }
+
+    /// Copies arguments or results between the slots of two frames.
+    fn pass(
+        &mut self,
+        to: (&[Slot], FrameSize),
+        from: (&[Slot], FrameSize),
+        env: &mut Env<'_, '_>,
+        block: &BlockMemory,
+    ) {
+        for (target, source) in to.0.iter().zip(from.0) {
+            let (to, from, size) =
+                (to.1.stack + target.offset, from.1.stack + source.offset, target.size.min(source.size));
+            self.storage.get_or_insert_default().copy_on_stack(to, from, size, self.groups[0].lanes);
+            env.world.tell(|observer| {
+                observer.copied(&self.site(0, env.kernel, block.seat, env.worker.clock), to, from, size)
+            });
+        }
     }
 
     fn call_driver(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Trouble> {
@@ -111,12 +117,16 @@ impl Warp {
                 }
                 Callee::Printf => printf::format(arguments[0], arguments[1], &memory, &mut env.world.outcome.stdout)
                     .map_err(unreadable)?,
-                Callee::Malloc => heap.malloc(arguments[0], kernel.launch.device, kernel.heap_limit).unwrap_or(0),
+                Callee::Malloc => heap
+                    .malloc(arguments[0], kernel.launch.device, kernel.heap_limit)
+                    .inspect(|&address| env.world.tell(|observer| observer.allocated(address, arguments[0])))
+                    .unwrap_or(0),
                 Callee::Free if arguments[0] != 0 && !heap.is_from_malloc(arguments[0]) => {
                     return Err(Box::new((lane, Cause::BadFree(arguments[0]))));
                 }
                 Callee::Free => {
                     heap.free(arguments[0]);
+
                     env.worker.recent = Default::default();
                     0
                 }
@@ -128,7 +138,7 @@ impl Warp {
                             .map_err(unreadable)
                     };
                     let (condition, file, line, function) = (text(0)?, text(1)?, arguments[2], text(3)?);
-                    let [bx, by, bz] = block.index.0;
+                    let [bx, by, bz] = block.seat.index.0;
                     let [tx, ty, tz] = kernel.launch.block.index((self.index as usize * WARP_SIZE + lane) as u64).0;
                     let place = format!("{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{tx},{ty},{tz}]");
                     let _ = writeln!(env.world.outcome.stderr, "{place} Assertion `{condition}` failed.");

@@ -4,6 +4,7 @@
 use super::block::{Block, BlockMemory};
 use super::warp::{Pause, Warp};
 use super::{Env, Kernel};
+use std::sync::Weak;
 use warpstep_gpu::{Dim3, Hit, WarpId, lanes};
 
 impl Kernel {
@@ -11,13 +12,19 @@ impl Kernel {
         self.cluster.unwrap_or(Dim3([1; 3]))
     }
 
-    pub(super) fn cluster_size(&self) -> usize {
+    pub fn cluster_size(&self) -> usize {
         self.cluster_extent().count() as usize
     }
 
     /// The grid, counted in clusters.
     pub(super) fn clusters(&self) -> Dim3 {
         Dim3([0, 1, 2].map(|axis| self.launch.grid.0[axis] / self.cluster_extent().0[axis]))
+    }
+
+    /// The block that starts as the nth.
+    pub fn block_at(&self, position: u64) -> Dim3 {
+        let size = self.cluster_size() as u64;
+        self.block_index(position / size, (position % size) as u32)
     }
 
     pub(super) fn block_index(&self, cluster: u64, rank: u32) -> Dim3 {
@@ -54,7 +61,8 @@ pub fn with_neighbours<R>(
 ) -> R {
     let size = env.kernel.cluster_size();
     let (cluster, rank) = (&mut slots[slot / size * size..][..size], slot % size);
-    if env.kernel.program.has_cluster_barrier {
+    cluster.iter_mut().for_each(|block| block.saved = Weak::new());
+    if env.kernel.program.has_cluster_barrier && env.worker.suspended.is_none() {
         let warps = cluster.iter().flat_map(|block| block.warps.iter().zip(&block.memory.cluster_arrivals));
         let arrivals = warps.flat_map(|(warp, arrivals)| lanes(warp.live).map(|lane| arrivals[lane]));
         env.worker.cluster_phase = arrivals.min().unwrap_or(0);

@@ -1,9 +1,11 @@
 //! Shuffles, votes and the like. A lane waits until all that its mask names have come to an operation of the same
 //! kind, though not necessarily the same instruction, or have exited.
 
+use super::Env;
 use super::warp::Warp;
 use crate::ir::{Collective, CollectiveKind, Op, Poll, Program, Shuffle};
 use crate::math::evaluate;
+use crate::observer::{Meeting, Seat, Site};
 use warpstep_gpu::{Mask, WARP_SIZE, Wait, lanes};
 
 type Column = [u64; WARP_SIZE];
@@ -32,15 +34,17 @@ impl Warp {
         }
     }
 
-    pub fn complete_collectives(&mut self, program: &Program) {
+    pub fn complete_collectives(&mut self, env: &mut Env<'_, '_>, block: Seat) {
+        let program = &*env.kernel.program;
         for group in 0..self.groups.len() {
             if let Some(collective) = self.collective_of(group, program) {
-                self.complete(collective.kind, program);
+                self.complete(collective.kind, env, block);
             }
         }
     }
 
-    fn complete(&mut self, kind: CollectiveKind, program: &Program) {
+    fn complete(&mut self, kind: CollectiveKind, env: &mut Env<'_, '_>, block: Seat) {
+        let (program, mut named) = (&*env.kernel.program, [0; WARP_SIZE]);
         let of_kind = |warp: &Warp, group| warp.collective_of(group, program).filter(|found| found.kind == kind);
         let (mut arrived, mut members, mut operands) = (0, [0; WARP_SIZE], [[0; WARP_SIZE]; 3]);
         for group in 0..self.groups.len() {
@@ -48,7 +52,8 @@ impl Warp {
             let (mask, live, registers) = (self.groups[group].lanes, self.live, self.registers(group));
             arrived |= mask;
             for lane in lanes(mask) {
-                members[lane] = (registers.get(collective.members, lane) as Mask | 1 << lane) & live;
+                named[lane] = registers.get(collective.members, lane) as Mask;
+                members[lane] = (named[lane] | 1 << lane) & live;
                 (0..3).for_each(|index| operands[index][lane] = registers.get(collective.from[index], lane));
             }
         }
@@ -58,6 +63,17 @@ impl Warp {
         for group in 0..self.groups.len() {
             let mask = self.groups[group].lanes & ready;
             let Some(collective) = of_kind(self, group).filter(|_| mask != 0) else { continue };
+            if env.world.is_observed() {
+                let sources = &std::array::from_fn(|lane| match kind {
+                    CollectiveKind::Shuffle(shuffle) => {
+                        source_lane(shuffle, lane, operands[1][lane], operands[2][lane]).unwrap_or(lane)
+                    }
+                    _ => lane,
+                });
+                let site = Site { lanes: mask, ..self.site(group, env.kernel, block, env.worker.clock) };
+                env.world
+                    .tell(|observer| observer.lanes_met(&site, &Meeting { collective, named: &named, ready, sources }));
+            }
             let mut registers = self.registers(group);
             for lane in lanes(mask) {
                 let shares_answer = !matches!(kind, CollectiveKind::Shuffle(_) | CollectiveKind::MatchAny(_));
@@ -90,17 +106,22 @@ fn result(kind: CollectiveKind, [a, b, c]: &[Column; 3], members: Mask, lane: us
             true,
         ),
         CollectiveKind::Shuffle(shuffle) => {
-            let (own, distance, clamp, segment) =
-                (lane as i32, b[lane] as i32 & 31, c[lane] as i32 & 31, c[lane] as i32 >> 8 & 31);
-            let bound = own & segment | clamp & !segment;
-            let source = match shuffle {
-                Shuffle::Up => own - distance,
-                Shuffle::Down => own + distance,
-                Shuffle::Butterfly => own ^ distance,
-                Shuffle::Index => own & segment | distance & !segment,
-            };
-            let is_valid = if shuffle == Shuffle::Up { source >= bound } else { source <= bound };
-            (a[if is_valid { source as usize } else { lane }], is_valid)
+            let source = source_lane(shuffle, lane, b[lane], c[lane]);
+            (a[source.unwrap_or(lane)], source.is_some())
         }
     }
+}
+
+/// `None` if it lies outside the lane's segment.
+fn source_lane(shuffle: Shuffle, lane: usize, distance: u64, limits: u64) -> Option<usize> {
+    let (own, distance, clamp, segment) =
+        (lane as i32, distance as i32 & 31, limits as i32 & 31, limits as i32 >> 8 & 31);
+    let bound = own & segment | clamp & !segment;
+    let source = match shuffle {
+        Shuffle::Up => own - distance,
+        Shuffle::Down => own + distance,
+        Shuffle::Butterfly => own ^ distance,
+        Shuffle::Index => own & segment | distance & !segment,
+    };
+    (if shuffle == Shuffle::Up { source >= bound } else { source <= bound }).then_some(source as usize)
 }

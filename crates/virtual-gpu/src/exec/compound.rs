@@ -10,11 +10,15 @@ use warpstep_gpu::{Cause, Mask, lanes};
 
 impl Access<'_, '_, '_, '_> {
     #[inline(never)]
-    pub fn run_compound(&mut self, op: &Op, site: Site) -> Result<(), Trouble> {
+    pub fn run_compound(&mut self, op: &Op, site: Site<'_>) -> Result<(), Trouble> {
         match op {
             Op::Repeat(repeat) if repeat.is_atomic => {
                 let _lock = self.env.world.memory.lock_wide_access();
-                lanes(site.lanes).try_for_each(|lane| self.repeat(repeat, Site { lanes: 1 << lane, ..site }))
+                self.env.worker.is_exclusive = true;
+                let result =
+                    lanes(site.lanes).try_for_each(|lane| self.repeat(repeat, Site { lanes: 1 << lane, ..site }));
+                self.env.worker.is_exclusive = false;
+                result
             }
             Op::Repeat(repeat) => self.repeat(repeat, site),
             Op::Product(product) if site.lanes == Mask::MAX => {
@@ -37,7 +41,7 @@ impl Access<'_, '_, '_, '_> {
         }
     }
 
-    fn repeat(&mut self, repeat: &Repeat, mut site: Site) -> Result<(), Trouble> {
+    fn repeat(&mut self, repeat: &Repeat, mut site: Site<'_>) -> Result<(), Trouble> {
         let times = self.registers.row::<u32>(repeat.times);
         for done in 0.. {
             site.lanes = mask_where(site.lanes, |lane| times[lane] > done);
@@ -47,7 +51,12 @@ impl Access<'_, '_, '_, '_> {
             for op in &repeat.body {
                 match op {
                     Op::Compute(_, code) => code(self.registers, site.lanes),
-                    _ => self.run::<true>(op, site)?,
+                    _ => {
+                        if self.env.world.attention(&site).accesses {
+                            self.announce(op, &site);
+                        }
+                        self.run::<true>(op, site.lanes)?;
+                    }
                 }
             }
         }

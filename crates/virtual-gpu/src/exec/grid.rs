@@ -6,11 +6,12 @@
 use super::block::Block;
 use super::cluster;
 use super::stall::StallWatch;
-use super::warp::{Pause, TURN, Warp};
-use super::{Activity, Env, Kernel, Step, Stop, Worker, World};
+use super::warp::{Group, Pause, TURN, Warp};
+use super::{Activity, Env, Kernel, Step, Stop, Worker, World, in_turn, mix};
 use crate::ir::mark;
 use crate::math::Cpu;
 use std::collections::BTreeMap;
+use std::sync::Weak;
 use warpstep_commands::limits::{self, LOCAL_PER_THREAD, SHARED_RESERVED, SMS};
 use warpstep_gpu::{Cause, Fault, Goal, Hit, Lane, Pc, Stuck, WARP_SIZE, WarpId};
 
@@ -20,6 +21,7 @@ const MAX_WAVES: usize = 33;
 /// A launch gets more threads once it has run this many instructions, which take longer than starting them.
 const WORTH_SPREADING: u64 = 20_000;
 
+#[derive(Clone)]
 pub struct Grid {
     pub kernel: Kernel,
     pub(super) slots: Vec<Block>,
@@ -32,8 +34,11 @@ pub struct Grid {
     began_at: u64,
     stall: StallWatch,
     stepping: Option<Stepping>,
+    /// Those of a round that has been halted.
+    hits: Vec<Hit>,
 }
 
+#[derive(Clone)]
 struct Stepping {
     goals: Vec<Pc>,
     stall: StallWatch,
@@ -61,13 +66,20 @@ impl Worker {
             step: None,
             neighbours: Vec::new(),
             cluster_phase: 0,
+            is_exclusive: false,
+            suspended: None,
+            salt: 0,
+            preempt_at: u64::MAX,
         }
     }
 }
 
 impl Grid {
     pub fn new(kernel: Kernel, clock: u64) -> Grid {
-        let per_sm = limits::blocks_per_sm(kernel.launch.block.count() as u32, kernel.shared_end() - SHARED_RESERVED);
+        let per_sm = limits::blocks_per_sm(
+            kernel.launch.block.count() as u32,
+            kernel.shared_end() - SHARED_RESERVED - kernel.program.shared_gaps,
+        );
         let wave = ((SMS * per_sm.max(1)) as usize).next_multiple_of(kernel.cluster_size());
         let mut grid = Grid {
             worker: Worker::new(&kernel, clock),
@@ -79,6 +91,7 @@ impl Grid {
             began_at: clock,
             stall: StallWatch::default(),
             stepping: None,
+            hits: Vec::new(),
         };
         grid.add_wave();
         grid
@@ -125,12 +138,21 @@ impl Grid {
                 cause: Cause::StackOverflow { calls: 0, limit: LOCAL_PER_THREAD },
             })));
         }
-        self.worker.activity = Activity::default();
-        let mut hits = Vec::new();
+        if self.worker.suspended.is_none() {
+            self.worker.activity = Activity::default();
+            // Proving a stall needs the fixed order.
+            let seed = self.kernel.seed.filter(|_| !self.stall.is_overdue());
+            self.worker.salt = seed.map_or(0, |seed| mix(mix(0, seed), self.worker.clock));
+        }
+        let mut hits = std::mem::take(&mut self.hits);
         let result = match (&self.stepping, self.worker.step) {
             (Some(Stepping { needs_others: false, .. }), Some(step)) => self.step_turn(step.lane, world, &mut hits),
             _ => self.round(world, &mut hits),
         };
+        if self.worker.suspended.is_some() {
+            self.hits = hits;
+            return Some(Stop::Halted);
+        }
         // Whatever else stopped the warps has had no effect yet, and will stop them again.
         let stop = if hits.is_empty() || matches!(result, Err(Stop::ThreadExited)) {
             result.err()?
@@ -152,7 +174,7 @@ impl Grid {
         self.kernel.threads > 1
             && self.clock() - self.began_at > WORTH_SPREADING
             && self.kernel.clusters().count() > 1
-            && !(self.kernel.is_traced || world.observer.is_some() || self.stall.is_watching())
+            && !(self.kernel.is_traced || world.is_observed() || self.stall.is_watching())
     }
 
     fn round(&mut self, world: &mut World<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
@@ -165,9 +187,14 @@ impl Grid {
                 return Err(self.deadlock(slot..slot + 1));
             }
         } else {
-            self.fill_slots();
-            for slot in 0..self.slots.len() {
-                self.run_block(slot, world, hits, true)?;
+            if self.worker.suspended.is_none() {
+                self.fill_slots();
+            }
+            let (count, salt) = (self.slots.len(), self.kernel.seed.map(|_| self.worker.salt));
+            for turn in self.worker.suspended.map_or(0, |left| left.blocks_done)..count {
+                let result = self.run_block(in_turn(turn, count, salt), world, hits, true);
+                self.worker.suspended.iter_mut().for_each(|left| left.blocks_done = turn);
+                result?;
                 if self.should_spread(world) {
                     return Ok(());
                 }
@@ -208,14 +235,21 @@ impl Grid {
     fn step_turn(&mut self, lane: Lane, world: &mut World<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
         let (slot, index) = self.locate(lane.warp).ok_or(Stop::ThreadExited)?;
         let env = &mut Env { kernel: &self.kernel, world, worker: &mut self.worker };
-        self.slots[slot].warps[index].group_of(lane.index).ok_or(Stop::ThreadExited)?;
-        let pause = cluster::with_neighbours(&mut self.slots, slot, env, |block, env| {
-            block.warps[index].fuel = TURN;
-            block.warps[index].run(env, &mut block.memory)
-        });
+        let resumed = env.worker.suspended;
+        let is_in_block = resumed.is_some_and(|resumed| resumed.warps_done.is_some());
+        if resumed.is_none() {
+            self.slots[slot].warps[index].group_of(lane.index).ok_or(Stop::ThreadExited)?;
+            self.slots[slot].warps[index].fuel = TURN;
+        }
+        let pause = match is_in_block {
+            true => Pause::Idle,
+            false => cluster::with_neighbours(&mut self.slots, slot, env, |block, env| {
+                block.warps[index].run(env, &mut block.memory)
+            }),
+        };
         match pause {
             Pause::Breakpoint(hit) => hits.push(hit),
-            Pause::Idle if self.slots[slot].release_barriers(env) => {}
+            Pause::Idle if !is_in_block && self.slots[slot].release_barriers(env) => {}
             Pause::Idle => self.run_block(slot, world, hits, false)?,
             Pause::OutOfFuel => {}
             pause => return Err(stop_for(lane.warp, pause)),
@@ -228,12 +262,14 @@ impl Grid {
         Ok(())
     }
 
-    /// Makes [`Grid::advance`] step this lane. A step that other lanes' breakpoints interrupted just goes on.
+    pub fn stepped(&self) -> Option<Lane> {
+        self.worker.step.map(|step| step.lane)
+    }
+
+    /// Makes [`Grid::advance`] step this lane.
     pub fn begin_step(&mut self, lane: Lane, goal: Goal<'_>) {
-        if self.worker.step.is_some_and(|step| step.lane == lane) {
-            return;
-        }
         self.end_step();
+        self.abandon_round();
         let (until, goals) = match goal {
             Goal::Instruction => (mark::BEGINS, Vec::new()),
             Goal::AnyOf(pcs) => (mark::GOAL, pcs.to_vec()),
@@ -247,17 +283,48 @@ impl Grid {
 
     pub fn end_step(&mut self) {
         self.worker.step = None;
-        if let Some(stepping) = self.stepping.take() {
-            self.kernel.program.mark(&stepping.goals, mark::GOAL, false);
+        self.mark_goals(false);
+        if self.stepping.take().is_some() {
+            self.abandon_round();
         }
     }
 
-    fn mark_reported(&mut self, lane: Lane) {
-        let Some((slot, index)) = self.locate(lane.warp) else { return };
-        let warp = &mut self.slots[slot].warps[index];
-        if let Some(group) = warp.group_of(lane.index).map(|group| &mut warp.groups[group]) {
-            group.is_reported = group.waits_for.is_none();
+    pub fn mark_goals(&self, is_set: bool) {
+        self.stepping.iter().for_each(|stepping| self.kernel.program.mark(&stepping.goals, mark::GOAL, is_set));
+    }
+
+    /// Forgets where a halt has left the round. Warps whose hits nobody has heard of will hit again.
+    fn abandon_round(&mut self) {
+        self.worker
+            .suspended
+            .take()
+            .and_then(|left| left.reported)
+            .into_iter()
+            .for_each(|lane| self.mark_reported(lane));
+        for hit in std::mem::take(&mut self.hits) {
+            self.group_mut(hit.warp.first_of(hit.lanes)).into_iter().for_each(|group| group.is_reported = false);
         }
+    }
+
+    fn group_mut(&mut self, lane: Lane) -> Option<&mut Group> {
+        let (slot, index) = self.locate(lane.warp)?;
+        let warp = &mut self.block_mut(slot).warps[index];
+        warp.group_of(lane.index).map(|group| &mut warp.groups[group])
+    }
+
+    pub(super) fn block_mut(&mut self, slot: usize) -> &mut Block {
+        self.slots[slot].saved = Weak::new();
+        &mut self.slots[slot]
+    }
+
+    fn mark_reported(&mut self, lane: Lane) {
+        self.group_mut(lane).into_iter().for_each(|group| group.is_reported = group.waits_for.is_none());
+    }
+
+    /// Whether it seems to wait for the host to write to memory, and whether it has done nothing else for long.
+    pub fn waits_for_host(&self) -> (bool, bool) {
+        let Activity { read_host_memory, any_polled, progressed, .. } = self.worker.activity;
+        (read_host_memory && (any_polled || !progressed), read_host_memory && self.stall.is_overdue())
     }
 
     fn deadlock(&self, slots: std::ops::Range<usize>) -> Stop {
@@ -279,6 +346,7 @@ fn stop_for(warp: WarpId, pause: Pause) -> Stop {
     match pause {
         Pause::Fault(trouble) => Stop::Fault(Box::new(Fault { lane: Some(warp.lane(trouble.0)), cause: trouble.1 })),
         Pause::SteppedThreadExited => Stop::ThreadExited,
+        Pause::Halted => Stop::Halted,
         _ => Stop::Stepped,
     }
 }

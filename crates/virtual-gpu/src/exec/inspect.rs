@@ -4,7 +4,7 @@ use super::block::{Block, BlockMemory};
 use super::storage::Storage;
 use super::warp::{Frame, Group, Warp};
 use super::{Grid, Kernel};
-use crate::ir::{Reg, Routine};
+use crate::ir::{Address, Op, Reg, Routine, Src};
 use crate::memory::{Memory, space_of, window};
 use warpstep_commands::limits::SHARED_RESERVED;
 use warpstep_gpu::{self as gpu, Activation, Lane, LaneGroup, Pc, Space, Thread, Unavailable, WARP_SIZE, Waypoint};
@@ -41,7 +41,7 @@ impl ThreadMemory<'_> {
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Option<bool> {
         let (space, start) = self.offset(address, bytes.len())?;
         if window(space) == 0 {
-            self.memory.arena.read(address, bytes);
+            self.memory.read(address, bytes);
             return Some(true);
         }
         let mut are_assigned = true;
@@ -93,11 +93,11 @@ impl Grid {
 
     pub fn warps(&self) -> Vec<gpu::Warp> {
         let mut blocks: Vec<&Block> = self.slots.iter().filter(|block| block.is_live()).collect();
-        blocks.sort_by_key(|block| block.position);
+        blocks.sort_by_key(|block| block.memory.seat.position);
         let describe = |block: &Block, warp: &Warp| gpu::Warp {
             id: warp.id,
             launch: self.kernel.launch.number,
-            block: block.memory.index,
+            block: block.memory.seat.index,
             first_thread: warp.index * WARP_SIZE as u32,
             launched: warp.launched,
             groups: (warp.groups.iter())
@@ -114,7 +114,7 @@ impl Grid {
     pub fn coordinates(&self, lane: Lane) -> Option<Thread> {
         let (block, warp) = self.warp(lane).filter(|(_, warp)| warp.launched.unbounded_shr(lane.index) & 1 == 1)?;
         let thread = self.worker.thread_indexes[warp.index as usize].each_ref().map(|row| row[lane.index as usize]);
-        Some(Thread { block: block.memory.index, thread: gpu::Dim3(thread) })
+        Some(Thread { block: block.memory.seat.index, thread: gpu::Dim3(thread) })
     }
 
     pub fn pc(&self, lane: Lane) -> Option<Pc> {
@@ -143,6 +143,24 @@ impl Grid {
         known.map(|(value, _)| value).ok_or(Unavailable::Unassigned)
     }
 
+    /// The kind and row of a register.
+    pub fn row_of(&self, activation: Activation, name: &str) -> Option<(usize, usize)> {
+        let (_, frame, routine) = self.frame(activation).ok()?;
+        Some(frame.start.row(*routine.registers.get(name)?))
+    }
+
+    pub fn reads_register(&self, activation: Activation, name: &str) -> bool {
+        let (Ok((.., routine)), Some((_, group))) = (self.frame(activation), self.group(activation.lane)) else {
+            return false;
+        };
+        let (code, register) = (&self.kernel.program.code[group.at as usize..], routine.registers.get(name).copied());
+        let mut ops = code.iter().take_while(|instr| instr.pc == code[0].pc).map(|instr| &instr.op);
+        let reads = |op: &Op, register| {
+            op.sources().contains(&Src::Reg(register)) || op.address().and_then(Address::register) == Some(register)
+        };
+        activation.depth == 0 && register.is_some_and(|register| ops.any(|op| reads(op, register)))
+    }
+
     pub fn last_passed(&self, activation: Activation, waypoint: Waypoint) -> Option<u64> {
         let (warp, frame, routine) = self.frame(activation).ok()?;
         let register = Reg::Wide(*routine.waypoints.get(&waypoint)?);
@@ -154,6 +172,7 @@ impl Grid {
         let (_, frame, routine) = self.frame(activation)?;
         let register = *routine.registers.get(name).ok_or_else(|| Unavailable::Unknown(name.into()))?;
         let (slot, index) = self.locate(activation.lane.warp).ok_or(Unavailable::Exited)?;
+        self.block_mut(slot);
         let storage = self.slots[slot].warps[index].storage(&mut self.worker.spare);
         let (mut registers, _, mut assigned) = storage.frame(frame.start, frame.end);
         registers.set(register, activation.lane.index as usize, value);
@@ -209,6 +228,7 @@ impl Grid {
         let place = self.memory_of(lane, memory).and_then(|view| view.offset(address, bytes.len()));
         let ((space, start), (slot, index)) = place.zip(self.locate(lane.warp)).ok_or(Unavailable::Memory(address))?;
         let frame = self.group(lane).map(|(_, group)| group.frame).unwrap_or_default();
+        self.block_mut(slot);
         let block = &mut self.slots[slot];
         let set_byte = |words: &mut [u64], at: usize, byte: u8| {
             words[at / 8] = words[at / 8] & !(0xFF << (at % 8 * 8)) | u64::from(byte) << (at % 8 * 8);
@@ -227,7 +247,7 @@ impl Grid {
                     set_byte(&mut self.worker.arguments, at, byte);
                     self.kernel.arguments[at] = byte;
                 }
-                _ => memory.arena.write(address + (at - start) as u64, &[byte]),
+                _ => memory.write(address + (at - start) as u64, &[byte]),
             }
         }
         // Threads that were stuck may now get on.

@@ -1,13 +1,13 @@
 //! The inner loop: runs one group of lanes for as long as they stay together in one function.
 
-use super::Env;
 use super::access::Access;
 use super::block::BlockMemory;
 use super::storage::{Assigned, Registers, Word};
 use super::warp::{Pause, Warp};
+use super::{Announced, Env, Suspension};
 use crate::ir::{Compute, Op, Operation, Reg, Special, Src, mark, outcome};
-use crate::memory::Span;
-use crate::observer::Site;
+use crate::memory::{HalfWarp, Offsets, Span};
+use crate::observer::{Attention, Site};
 use warpstep_gpu::{Dim3, Hit, Mask, WARP_SIZE, WarpId};
 
 impl Warp {
@@ -15,42 +15,68 @@ impl Warp {
     /// that it is time to pick a group again.
     pub fn interpret(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, Pause> {
         let cpu = env.worker.cpu;
-        if env.kernel.is_traced || env.world.observer.is_some() {
+        if env.world.is_observed() {
             cpu.run(
                 #[inline(always)]
-                || self.run_group::<true>(env, block),
+                || self.run_together::<true, true>(env, block),
+            )
+        } else if env.kernel.is_traced {
+            cpu.run(
+                #[inline(always)]
+                || self.run_together::<true, false>(env, block),
             )
         } else {
             cpu.run(
                 #[inline(always)]
-                || self.run_group::<false>(env, block),
+                || self.run_together::<false, false>(env, block),
             )
         }
     }
 
     #[inline(always)]
-    fn run_group<const TRACED: bool>(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, Pause> {
+    fn run_together<const TRACED: bool, const OBSERVED: bool>(
+        &mut self,
+        env: &mut Env<'_, '_>,
+        block: &mut BlockMemory,
+    ) -> Result<Mask, Pause> {
         let program = &*env.kernel.program;
         let meeting_rank = self.meeting_rank(program);
         self.storage(&mut env.worker.spare);
         let (group, storage) = (&mut self.groups[0], self.storage.get_or_insert_default());
         let (mut registers, mut stack, mut assigned) = storage.frame(group.frame.start, group.frame.end);
-        let (lanes, start, mut at, mut clock) = (group.lanes, group.at, group.at, env.worker.clock);
+        let (lanes, mut at, mut clock) = (group.lanes, group.at, env.worker.clock);
+        let mut resumed = if TRACED { env.worker.suspended.take() } else { None };
+        let start = resumed.map_or(at, |resumed| resumed.start);
         // Writing to lanes that have exited harms nothing, and lets a partial warp write whole rows.
-        let (exited, block_index) = (!self.live, block.index);
+        let (exited, seat, kernel) = (!self.live, block.seat, env.kernel);
+        let (warp, index, live, frame, callers) = (self.id, self.index, self.live, &group.frame, &group.callers[..]);
+        let site = |mask, at, clock| Site {
+            kernel,
+            block: seat,
+            warp,
+            index,
+            lanes: mask,
+            group: lanes,
+            live,
+            at,
+            clock,
+            frame,
+            callers,
+        };
+        let mut attention = if OBSERVED { env.world.attention(&site(lanes, at, clock)) } else { Attention::default() };
+        let mut next_look = env.world.deadline.min(env.world.soft_deadline);
 
         let step = env.worker.step.filter(|step| step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1);
         let stop_marks = mark::BREAKPOINT | step.map_or(0, |step| step.until);
         let usual_marks = stop_marks
             | if meeting_rank == u32::MAX { 0 } else { mark::JOIN }
-            | if env.world.observer.is_some() { mark::BEGINS } else { 0 };
+            | if kernel.seed.is_some() { mark::BEGINS } else { 0 };
         let mut watched = usual_marks | if group.is_reported { mark::BEGINS } else { 0 };
 
         let result = loop {
             let instr = &program.code[at as usize];
-            let site = |lanes| Site { block: block_index, warp: self.index, lanes, pc: instr.pc };
-            let marks = instr.marks();
-            if marks & watched != 0 {
+            let (marks, resumed) = (instr.marks(), resumed.take());
+            if marks & watched != 0 && resumed.is_none() {
                 if marks & mark::JOIN != 0 && instr.rank >= meeting_rank && at != start {
                     break Ok(0);
                 }
@@ -62,15 +88,52 @@ impl Warp {
                         break Err(Pause::Breakpoint(Hit { warp: self.id, lanes, pc: instr.pc }));
                     } else if marks & stop_marks != 0 {
                         break Err(Pause::Stepped);
-                    }
-                    if let Some(observer) = &mut env.world.observer {
-                        observer.instruction(site(lanes));
+                    } else if clock >= env.worker.preempt_at && env.worker.salt != 0 {
+                        break Err(Pause::OutOfFuel);
                     }
                 }
             }
             let mask = instr.guard.map_or(lanes, |guard| {
                 lanes & (registers.truths(Src::Reg(Reg::Predicate(guard.predicate))) ^ guard.invert)
             });
+            if TRACED {
+                let mut announced = resumed.map_or(Announced::Nothing, |resumed| resumed.announced);
+                let mut halts = clock >= next_look && (clock >= env.world.deadline || marks & mark::BEGINS != 0);
+                if OBSERVED && !halts && !attention.halts {
+                    let is_access =
+                        matches!(instr.op, Op::Load(_) | Op::LoadShared { .. } | Op::Store(_) | Op::Atomic(_));
+                    let is_sync =
+                        matches!(instr.op, Op::Fence { .. } | Op::Barrier(_) | Op::ClusterArrive | Op::ClusterWait);
+                    if (attention.operations || is_sync || marks & mark::PROBE != 0) && announced < Announced::Operation
+                    {
+                        let site = site(mask, at, clock);
+                        env.world.tell(|observer| observer.operation(&site, &registers));
+                        (attention, announced) = (env.world.attention(&site), Announced::Operation);
+                    }
+                    if is_access && mask != 0 && attention.accesses && !attention.halts && announced < Announced::Access
+                    {
+                        let (site, forgiven) = (site(mask, at, clock), &mut self.forgiven);
+                        let is_passed = matches!(instr.op, Op::LoadShared { base, offset, .. } if mask == !0
+                        && with_shared_offsets(&registers, base, offset, HalfWarp::both).is_some_and(|halves| {
+                            env.world.observers.iter_mut().flatten().all(|observer| observer.passes_shared_read(&site, halves))
+                        }));
+                        if !is_passed {
+                            Access { registers: &mut registers, stack: &mut stack, block, env, forgiven }
+                                .announce(&instr.op, &site);
+                            (attention, announced) = (env.world.attention(&site), Announced::Access);
+                        }
+                    }
+                    if attention.halts_soon {
+                        (env.world.soft_deadline, next_look) = (0, 0);
+                    }
+                }
+                halts |= OBSERVED && attention.halts;
+                if halts {
+                    let reported = (marks & mark::BREAKPOINT != 0).then(|| warp.first_of(lanes));
+                    env.worker.suspended = Some(Suspension { start, reported, announced, ..Suspension::default() });
+                    break Err(Pause::Halted);
+                }
+            }
             clock += 1;
             match &instr.op {
                 _ if mask == 0 => {}
@@ -79,7 +142,7 @@ impl Warp {
                 Op::Waypoint(register) => registers.set_row(Reg::Wide(*register), &[clock; WARP_SIZE], mask | exited),
                 Op::Read(to, special) => {
                     let place = Place {
-                        block: block.index,
+                        block: seat.index,
                         rank: block.rank,
                         warp: self.id,
                         index: self.index,
@@ -92,24 +155,28 @@ impl Warp {
                 Op::Sleep => env.worker.activity.polled = true,
                 Op::LoadShared { to, base, offset, .. }
                     if mask == !0
-                        && !(TRACED && env.world.observer.is_some())
                         && let Some(words) = regular_shared_words(block, &registers, *base, *offset) =>
                 {
                     u32::rows_mut(&mut registers)[*to as usize].0 = words;
                 }
                 Op::Load(_) | Op::LoadShared { .. } | Op::Store(_) | Op::Atomic(_) => {
-                    let site = site(mask);
-                    let op = if let Op::LoadShared { general, .. } = &instr.op { general } else { &instr.op };
-                    let mut access = Access { registers: &mut registers, stack: &mut stack, block, env };
-                    if let Err(trouble) = access.run::<TRACED>(op, site) {
+                    let forgiven = &mut self.forgiven;
+                    let mut access = Access { registers: &mut registers, stack: &mut stack, block, env, forgiven };
+                    if let Err(trouble) = access.run::<TRACED>(instr.op.general(), mask) {
                         break Err(Pause::Fault(trouble));
                     }
                 }
-                Op::Repeat(_) | Op::Product(_) | Op::Texture(_) | Op::Fence => {
-                    let site = site(mask);
-                    let mut access = Access { registers: &mut registers, stack: &mut stack, block, env };
+                Op::Repeat(_) | Op::Product(_) | Op::Texture(_) | Op::Fence { .. } => {
+                    let (site, forgiven) = (site(mask, at, clock - 1), &mut self.forgiven);
+                    let mut access = Access { registers: &mut registers, stack: &mut stack, block, env, forgiven };
                     if let Err(trouble) = access.run_compound(&instr.op, site) {
                         break Err(Pause::Fault(trouble));
+                    }
+                    if OBSERVED {
+                        attention = env.world.attention(&site);
+                        if attention.halts_soon {
+                            (env.world.soft_deadline, next_look) = (0, 0);
+                        }
                     }
                 }
                 Op::Jump(target) if mask == lanes => {
@@ -134,6 +201,9 @@ impl Warp {
             }
             at += 1;
         };
+        if TRACED && clock != env.worker.clock {
+            self.last_ran = clock;
+        }
         (group.at, env.worker.clock) = (at, clock);
         result
     }
@@ -147,15 +217,32 @@ fn regular_shared_words(
     offset: u64,
 ) -> Option<[u32; WARP_SIZE]> {
     let span = Span::of_words(&mut block.shared.words, block.shared_size);
+    with_shared_offsets(
+        registers,
+        base,
+        offset,
+        #[inline(always)]
+        |offsets, shift| span.regular_words(offsets, shift),
+    )
+}
+
+/// Gives `then` the lanes' offsets, and a number to add to each.
+#[inline(always)]
+fn with_shared_offsets<T>(
+    registers: &Registers<'_>,
+    base: Reg,
+    offset: u64,
+    then: impl FnOnce(&Offsets, u32) -> Option<T>,
+) -> Option<T> {
     match base {
-        Reg::Narrow(index) => span.regular_words(&u32::rows(registers)[index as usize].0, offset as u32),
+        Reg::Narrow(index) => then(&u32::rows(registers)[index as usize].0, offset as u32),
         Reg::Wide(index) => {
             let (row, mut offsets, mut all) = (&u64::rows(registers)[index as usize].0, [0; WARP_SIZE], 0);
             for lane in 0..WARP_SIZE {
                 let own = row[lane].wrapping_add(offset);
                 (offsets[lane], all) = (own as u32, all | own);
             }
-            if all >> 32 == 0 { span.regular_words(&offsets, 0) } else { None }
+            if all >> 32 == 0 { then(&offsets, 0) } else { None }
         }
         Reg::Predicate(_) => None,
     }
@@ -215,7 +302,7 @@ fn read_special(special: Special, to: Reg, registers: &mut Registers<'_>, place:
         Special::LaunchNumber => launch.number + 1,
         Special::Clock => place.clock,
         Special::DynamicSharedSize => env.kernel.dynamic_shared.into(),
-        Special::TotalSharedSize => env.kernel.shared_end(),
+        Special::TotalSharedSize => env.kernel.shared_end() - env.kernel.program.shared_gaps,
         Special::Cluster(axis) => (place.block.0[axis] / env.kernel.cluster_extent().0[axis]).into(),
         Special::ClusterCount(axis) => env.kernel.clusters().0[axis].into(),
         Special::BlockInCluster(axis) => (place.block.0[axis] % env.kernel.cluster_extent().0[axis]).into(),

@@ -24,7 +24,14 @@ impl Burst<'_> {
     /// Ends early if the blocks only wait.
     fn work(&self, slots: &mut [Block], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, Pause)>) {
         let (kernel, mut outcome, mut progressed) = (self.kernel, Outcome::default(), false);
-        let world = &mut World { memory: self.memory, outcome: &mut outcome, observer: None, host_is_idle: false };
+        let world = &mut World {
+            memory: self.memory,
+            outcome: &mut outcome,
+            observers: [None, None],
+            deadline: u64::MAX,
+            soft_deadline: u64::MAX,
+            host_is_idle: false,
+        };
         let (env, count) = (&mut Env { kernel, world, worker }, kernel.clusters().count());
         let result = loop {
             // One cluster at a time, so that the last ones are shared out evenly and each stays in the cache. Those that

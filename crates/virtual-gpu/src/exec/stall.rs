@@ -11,7 +11,7 @@ use std::hash::{Hash, Hasher};
 const FIRST_WINDOW: u64 = 16;
 const WINDOW: u64 = 64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StallWatch {
     quiet_turns: u64,
     seen: Vec<u64>,

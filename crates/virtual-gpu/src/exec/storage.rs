@@ -11,7 +11,7 @@ use warpstep_gpu::{Mask, WARP_SIZE, lanes};
 #[repr(align(64))]
 pub struct Row<W>(pub [W; WARP_SIZE]);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Storage {
     predicates: Vec<Mask>,
     narrow: Vec<Row<u32>>,
@@ -86,14 +86,6 @@ pub fn blend<W: Copy>(to: &mut [W; WARP_SIZE], from: &[W; WARP_SIZE], mask: Mask
     }
 }
 
-fn kind_and_index(register: Reg) -> (usize, usize) {
-    match register {
-        Reg::Predicate(index) => (0, index as usize),
-        Reg::Narrow(index) => (1, index as usize),
-        Reg::Wide(index) => (2, index as usize),
-    }
-}
-
 /// Row numbers, in the order of [`Storage::assigned`].
 fn rows(size: FrameSize) -> [usize; 4] {
     [size.predicates, size.narrow, size.wide, size.stack / 4].map(|count| count as usize)
@@ -139,8 +131,7 @@ impl Storage {
 
     /// A register of the frame at `start`, and whether the lane has written it.
     pub fn value(&self, start: FrameSize, register: Reg, lane: usize) -> Option<(u64, bool)> {
-        let (kind, index) = kind_and_index(register);
-        let row = rows(start)[kind] + index;
+        let (kind, row) = start.row(register);
         let is_assigned = self.assigned[kind].get(row)? >> lane & 1 == 1;
         let value = match register {
             Reg::Predicate(_) => (self.predicates[row] >> lane & 1).into(),
@@ -165,6 +156,10 @@ impl Storage {
             blend(&mut self.stack[to].0, &row.0, mask);
             self.assigned[3][to] |= mask;
         }
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.narrow.len() + 2 * self.wide.len() + self.stack.len()) * (size_of::<Row<u32>>() + size_of::<Mask>())
     }
 
     /// Hashes a frame, less its first `clocks` wide registers.
@@ -238,7 +233,7 @@ impl Registers<'_> {
 impl Assigned<'_> {
     #[inline(always)]
     pub fn of(&mut self, register: Reg) -> &mut Mask {
-        let (kind, index) = kind_and_index(register);
+        let (kind, index) = FrameSize::default().row(register);
         &mut self.0[kind][index]
     }
 }

@@ -46,7 +46,13 @@ impl Access<'_, '_, '_, '_> {
             let place = [0, 1, 2].map(|axis| op.coordinates.get(axis).map_or(0, |&source| get(source) as u32));
             let (whole, real) = (place.map(|bits| i64::from(bits as i32)), place.map(f32::from_bits));
             let (image, layer) = (&texture.levels[0], op.layer.map_or(0, |layer| get(layer) as u32).into());
-            let sampler = Sampler { texture: &texture, image, arena: &memory.arena, axes: op.coordinates.len(), layer };
+            let sampler = Sampler {
+                texture: &texture,
+                image,
+                arena: memory.backing(image.address),
+                axes: op.coordinates.len(),
+                layer,
+            };
             results.push(match op.action {
                 TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
                 TextureAction::Sample { is_cube, level } => {

@@ -7,8 +7,10 @@
 use super::block::BlockMemory;
 use super::collective::mask_where;
 use super::storage::Storage;
-use super::{Env, Trouble};
+use super::{Env, Kernel, Trouble};
 use crate::ir::{FrameSize, Op, Program, mark};
+use crate::observer::{Seat, Site};
+use std::sync::Arc;
 use warpstep_gpu::{Cause, Hit, Mask, Pc, Wait, WarpId};
 
 /// How many loop iterations and calls make one turn.
@@ -18,6 +20,7 @@ pub const POLL_COST: i32 = TURN / 4;
 /// A group that does not poll is put back only this seldom, since lanes that pass it have left it for good.
 const TURNS_BEFORE_DEFERRING: u32 = 16;
 
+#[derive(Clone)]
 pub struct Warp {
     pub id: WarpId,
     /// Within its block.
@@ -31,6 +34,10 @@ pub struct Warp {
     pub fuel: i32,
     /// Turns since a group was last put back. Part of the warp's state, as it decides who runs next.
     pub turns: u32,
+    /// The clock after its last instruction, or 0. Kept only in the slower loop.
+    pub last_ran: u64,
+    /// How many faulting accesses it has passed over.
+    pub forgiven: u32,
 }
 
 #[derive(Clone)]
@@ -64,6 +71,7 @@ pub enum Pause {
     /// All its lanes wait or have exited.
     Idle,
     OutOfFuel,
+    Halted,
     Breakpoint(Hit),
     Stepped,
     SteppedThreadExited,
@@ -94,13 +102,24 @@ impl Group {
 
 impl Warp {
     pub fn new(id: WarpId, index: u32, launched: Mask) -> Warp {
-        Warp { id, index, launched, live: 0, groups: Vec::new(), storage: None, fuel: 0, turns: 0 }
+        Warp {
+            id,
+            index,
+            launched,
+            live: 0,
+            groups: Vec::new(),
+            storage: None,
+            fuel: 0,
+            turns: 0,
+            last_ran: 0,
+            forgiven: 0,
+        }
     }
 
     /// Puts all lanes at the kernel's first instruction.
     pub fn restart(&mut self, program: &Program) {
         let frame = Frame { end: program.routines[0].size, ..Frame::default() };
-        (self.live, self.turns) = (self.launched, 0);
+        (self.live, self.turns, self.last_ran, self.forgiven) = (self.launched, 0, 0, 0);
         self.groups.push(Group {
             lanes: self.live,
             at: 0,
@@ -117,9 +136,9 @@ impl Warp {
         self.groups.iter().position(|group| group.lanes.unbounded_shr(lane) & 1 == 1)
     }
 
-    pub fn storage(&mut self, spare: &mut Vec<Storage>) -> &mut Storage {
+    pub fn storage(&mut self, spare: &mut Vec<Arc<Storage>>) -> &mut Storage {
         self.storage.get_or_insert_with(|| {
-            let mut storage = spare.pop().unwrap_or_default();
+            let mut storage = spare.pop().map(Arc::unwrap_or_clone).unwrap_or_default();
             storage.enter(FrameSize::default(), self.groups[0].frame.end, !0);
             storage
         })
@@ -127,11 +146,22 @@ impl Warp {
 
     pub fn run(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Pause {
         let program = &*env.kernel.program;
-        env.worker.activity.polled = false;
+        if env.worker.suspended.is_some() {
+            if let Err(pause) = self.run_group(env, block) {
+                return pause;
+            }
+        } else {
+            env.worker.activity.polled = false;
+            if env.kernel.seed.is_some() {
+                // Mostly short, sometimes long.
+                let random = super::mix(env.worker.salt, env.worker.clock);
+                env.worker.preempt_at = env.worker.clock + 1 + (random >> 32) % (2 << (random % 12));
+            }
+        }
         loop {
             if !self.pick(program) {
                 if self.live == 0 {
-                    env.worker.spare.extend(self.storage.take());
+                    env.worker.spare.extend(self.storage.take().map(Arc::new));
                 }
                 return Pause::Idle;
             }
@@ -142,11 +172,22 @@ impl Warp {
                 self.turns = if must_give_way { 0 } else { self.turns + 1 };
                 return Pause::OutOfFuel;
             }
-            let outcome = self.interpret(env, block).and_then(|mask| self.control(mask, env, block));
-            if let Err(pause) = outcome {
+            if let Err(pause) = self.run_group(env, block) {
                 return pause;
             }
         }
+    }
+
+    #[inline(always)]
+    fn run_group(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), Pause> {
+        self.interpret(env, block).and_then(|mask| self.control(mask, env, block))
+    }
+
+    /// A group at the operation that it has just begun.
+    pub fn site<'a>(&'a self, group: usize, kernel: &'a Kernel, block: Seat, clock: u64) -> Site<'a> {
+        let Group { lanes, at, ref frame, ref callers, .. } = self.groups[group];
+        let (warp, index, live) = (self.id, self.index, self.live);
+        Site { kernel, block, warp, index, lanes, group: lanes, live, at, clock: clock - 1, frame, callers }
     }
 
     /// Joins groups that have met, and moves the one to run to the front. False if none can run.
@@ -241,14 +282,14 @@ impl Warp {
             }
             Op::Call(call) => self.call(call, env, block),
             Op::Return if !self.groups[0].callers.is_empty() => {
-                self.leave(program);
+                self.leave(env, block);
                 Ok(())
             }
-            Op::Return | Op::Exit => return self.exit(env),
+            Op::Return | Op::Exit => return self.exit(env, block),
             Op::Barrier(barrier) => self.arrive(barrier, block),
             Op::Collective(_) => {
                 self.groups[0].waits_for = Some(Wait::Lanes);
-                self.complete_collectives(program);
+                self.complete_collectives(env, block.seat);
                 Ok(())
             }
             Op::ClusterArrive => {
@@ -284,11 +325,11 @@ impl Warp {
         }
     }
 
-    fn exit(&mut self, env: &mut Env<'_, '_>) -> Result<(), Pause> {
+    fn exit(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Pause> {
         let lanes = self.groups.swap_remove(0).lanes;
         self.live &= !lanes;
         env.worker.activity.progressed = true;
-        self.complete_collectives(&env.kernel.program);
+        self.complete_collectives(env, block.seat);
         match env.worker.step {
             Some(step) if step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1 => {
                 Err(Pause::SteppedThreadExited)

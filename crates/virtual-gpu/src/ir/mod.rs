@@ -1,16 +1,20 @@
 //! The form in which kernels run. Operands are resolved, every access has one address space, and nothing here knows
 //! the syntax of PTX. One source instruction becomes one or more of these.
 
+mod access;
+mod function;
 mod matrix;
 mod texture;
 
+pub use access::*;
+pub use function::*;
 pub use matrix::*;
 pub use texture::*;
 
 use crate::math::RowFunction;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU8, Ordering};
-use warpstep_gpu::{Extent, Pc, Space, Waypoint};
+use warpstep_gpu::{Extent, Pc, Waypoint};
 
 /// A kernel with every function that it can call.
 pub struct Program {
@@ -22,6 +26,8 @@ pub struct Program {
     pub shared: FxHashMap<usize, Extent>,
     pub static_shared_end: u64,
     pub dynamic_shared_start: u64,
+    /// Bytes left unused between shared variables, so that an overrun shows.
+    pub shared_gaps: u64,
     pub has_cluster_barrier: bool,
 }
 
@@ -41,6 +47,8 @@ pub struct Routine {
     pub results: Vec<Slot>,
     pub registers: FxHashMap<String, Reg>,
     pub frame_variables: FxHashMap<String, Slot>,
+    /// The local variables among those.
+    pub locals: Vec<Slot>,
     /// The wide register in which each waypoint notes when it was passed.
     pub waypoints: FxHashMap<Waypoint, u32>,
 }
@@ -69,6 +77,8 @@ pub mod mark {
     pub const JOIN: u8 = 2;
     pub const BREAKPOINT: u8 = 4;
     pub const GOAL: u8 = 8;
+    /// Observers hear of it, whatever they attend to.
+    pub const PROBE: u8 = 16;
 }
 
 pub struct Instr {
@@ -105,7 +115,9 @@ pub enum Op {
     Repeat(Box<Repeat>),
     Product(Box<Product>),
     Texture(Box<TextureOp>),
-    Fence,
+    Fence {
+        is_for_block: bool,
+    },
     ClusterArrive,
     ClusterWait,
     Jump(u32),
@@ -124,7 +136,7 @@ pub enum Op {
 }
 
 /// An index into the frame's registers of one width. Narrow registers hold up to 32 bits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reg {
     Predicate(u32),
     Narrow(u32),
@@ -135,185 +147,6 @@ pub enum Reg {
 pub enum Src {
     Reg(Reg),
     Constant(u64),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Type {
-    Bool,
-    U8,
-    S8,
-    U16,
-    S16,
-    U32,
-    S32,
-    U64,
-    S64,
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-/// A pure function of up to four operands, applied to each lane.
-#[derive(Debug, Clone, Copy)]
-pub struct Compute {
-    pub function: Function,
-    pub to: Reg,
-    pub from: [Src; 4],
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Function {
-    pub operation: Operation,
-    pub ty: Type,
-    pub mode: Mode,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Mode {
-    pub rounding: Rounding,
-    /// Subnormal operands and results become zero.
-    pub flush: bool,
-    /// Floats are clamped to [0, 1], integers to their range.
-    pub saturate: bool,
-    /// Negative results become zero.
-    pub rectify: bool,
-    /// `Min` and `Max` return NaN if either operand is one.
-    pub keep_nan: bool,
-    pub approximate: bool,
-    /// Results beyond the largest finite number become that number.
-    pub finite: bool,
-    /// `Min` and `Max` take magnitudes, and give the sign of the operands' product.
-    pub xor_sign: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Rounding {
-    #[default]
-    Nearest,
-    Zero,
-    Down,
-    Up,
-}
-
-/// The outcomes for which a comparison is true.
-pub mod outcome {
-    pub const LESS: u8 = 1;
-    pub const EQUAL: u8 = 2;
-    pub const GREATER: u8 = 4;
-    pub const UNORDERED: u8 = 8;
-}
-
-/// The classes of float for which a test is true.
-pub mod class {
-    pub const NAN: u8 = 1;
-    pub const INFINITE: u8 = 2;
-    pub const SUBNORMAL: u8 = 4;
-    /// Zero is among them.
-    pub const NORMAL: u8 = 8;
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    Move,
-    /// The third operand picks the first or the second.
-    Select,
-    /// The operand's bits from this position up.
-    Extract(u8),
-    /// The low bits of the first operand, this many, with the second above them.
-    Pack(u8),
-    Add,
-    Subtract,
-    Multiply,
-    MultiplyAdd,
-    /// The upper half of the product, plus the third operand.
-    MultiplyHigh,
-    /// The whole product, plus the third operand, in twice the width.
-    MultiplyWide,
-    Multiply24 {
-        high: bool,
-    },
-    Divide,
-    Remainder,
-    Absolute,
-    Negate,
-    Min,
-    Max,
-    AbsoluteDifference,
-    AddWithCarry,
-    CarryOut,
-    SubtractWithBorrow,
-    BorrowOut,
-    And,
-    Or,
-    Xor,
-    Not,
-    /// The fourth operand is the truth table.
-    Lookup3,
-    ShiftLeft,
-    ShiftRight,
-    Funnel {
-        left: bool,
-        clamp: bool,
-    },
-    CountOnes,
-    LeadingZeros,
-    FindTopBit {
-        as_shift: bool,
-    },
-    FindNthBit,
-    Reverse,
-    BitFieldExtract,
-    BitFieldInsert,
-    PermuteBytes,
-    /// `ty` gives the first operand's sign; it has `parts` parts, which meet the second's bytes from `first_byte` on.
-    DotProduct {
-        parts: u8,
-        first_byte: u8,
-        signed_bytes: bool,
-    },
-    Compare(u8),
-    Classify(u8),
-    /// From this type to `ty`.
-    Convert(Type),
-    /// From `ty` to an 8-bit float, and from one to `ty`.
-    ToByte(ByteFloat),
-    FromByte(ByteFloat),
-    ToTf32 {
-        ties_away: bool,
-    },
-    RoundToIntegral,
-    CopySign,
-    Reciprocal,
-    SquareRoot,
-    ReciprocalSquareRoot,
-    Sine,
-    Cosine,
-    Log2,
-    Exp2,
-    Tanh,
-    Exchange,
-    CompareAndSwap,
-    WrappingIncrement,
-    WrappingDecrement,
-    /// The next state of an mbarrier, after this many arrivals and more bytes to expect.
-    Arrive {
-        drops: bool,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ByteFloat {
-    E4m3,
-    E5m2,
-}
-
-/// Where an mbarrier keeps its counts. The lowest field is the arrivals that each phase expects.
-pub mod mbarrier {
-    pub const COUNT_BITS: u32 = 20;
-    pub const PENDING: u32 = 20;
-    pub const BYTES: u32 = 40;
-    pub const PHASE: u32 = 63;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -343,42 +176,6 @@ pub enum Special {
     Workspace(u8),
     /// The local address of this offset in the frame.
     Frame(u32),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Address {
-    pub space: Space,
-    pub base: Base,
-    pub offset: u64,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Base {
-    Zero,
-    Frame,
-    Narrow(u32),
-    Wide(u32),
-}
-
-/// A load or store of one to four adjacent values.
-#[derive(Debug, Clone)]
-pub struct Transfer<T> {
-    pub address: Address,
-    pub ty: Type,
-    pub values: Vec<T>,
-    /// Volatile or ordered: the kind of load that waits for another thread.
-    pub is_polling: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct Atomic {
-    pub address: Address,
-    /// Applied to the old value and the operands.
-    pub function: Function,
-    /// Two halves are updated as one word.
-    pub is_packed: bool,
-    pub operands: [Src; 2],
-    pub to: Option<Reg>,
 }
 
 /// Computations and accesses, which each lane runs a number of times of its own.
@@ -412,6 +209,8 @@ pub struct Barrier {
     /// `None` for the whole block.
     pub threads: Option<Src>,
     pub waits: bool,
+    /// All threads must come to this very instruction.
+    pub is_aligned: bool,
     pub poll: Option<(Poll, Src, Reg)>,
 }
 
@@ -453,57 +252,15 @@ pub enum Shuffle {
     Index,
 }
 
-impl Type {
-    pub fn bits(self) -> u32 {
-        match self {
-            Type::Bool => 1,
-            Type::U8 | Type::S8 => 8,
-            Type::U16 | Type::S16 | Type::F16 | Type::Bf16 => 16,
-            Type::U32 | Type::S32 | Type::F32 => 32,
-            Type::U64 | Type::S64 | Type::F64 => 64,
+impl FrameSize {
+    /// The kind of a register of the frame that begins here, and its row among the thread's rows of that kind.
+    #[inline(always)]
+    pub fn row(self, register: Reg) -> (usize, usize) {
+        match register {
+            Reg::Predicate(index) => (0, (self.predicates + index) as usize),
+            Reg::Narrow(index) => (1, (self.narrow + index) as usize),
+            Reg::Wide(index) => (2, (self.wide + index) as usize),
         }
-    }
-
-    pub fn size(self) -> u32 {
-        self.bits().div_ceil(8)
-    }
-
-    pub fn is_signed(self) -> bool {
-        matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64)
-    }
-
-    pub fn is_float(self) -> bool {
-        matches!(self, Type::F16 | Type::Bf16 | Type::F32 | Type::F64)
-    }
-
-    /// Extends the type's own bits to 64, by sign if it has one. Registers may hold anything above those bits.
-    #[inline]
-    pub fn extend(self, value: u64) -> u64 {
-        let spare = 64 - self.bits();
-        if self.is_signed() { ((value << spare) as i64 >> spare) as u64 } else { value << spare >> spare }
-    }
-}
-
-impl Function {
-    pub fn plain(operation: Operation, ty: Type) -> Function {
-        Function { operation, ty, mode: Mode::default() }
-    }
-}
-
-impl Address {
-    /// The address that a register or constant holds.
-    pub fn at(space: Space, value: Src) -> Address {
-        let (base, offset) = match value {
-            Src::Reg(Reg::Wide(index)) => (Base::Wide(index), 0),
-            Src::Reg(Reg::Narrow(index)) => (Base::Narrow(index), 0),
-            Src::Reg(Reg::Predicate(_)) => (Base::Zero, 0),
-            Src::Constant(offset) => (Base::Zero, offset),
-        };
-        Address { space, base, offset }
-    }
-
-    pub fn plus(self, bytes: u64) -> Address {
-        Address { offset: self.offset.wrapping_add(bytes), ..self }
     }
 }
 
@@ -530,6 +287,36 @@ impl Op {
             Op::Barrier(barrier) => barrier.poll.into_iter().for_each(|(_, _, to)| each(to)),
             Op::Collective(collective) => collective.to.into_iter().flatten().for_each(each),
             _ => {}
+        }
+    }
+
+    /// The same operation, without a short cut.
+    #[inline(always)]
+    pub fn general(&self) -> &Op {
+        if let Op::LoadShared { general, .. } = self { general } else { self }
+    }
+
+    pub fn address(&self) -> Option<Address> {
+        match self.general() {
+            Op::Load(load) => Some(load.address),
+            Op::Store(store) => Some(store.address),
+            Op::Atomic(atomic) => Some(atomic.address),
+            _ => None,
+        }
+    }
+
+    /// The values that this takes, apart from an address.
+    pub fn sources(&self) -> Vec<Src> {
+        match self {
+            Op::Compute(compute, _) => compute.from.into(),
+            Op::Store(store) => store.values.clone(),
+            Op::Atomic(atomic) => atomic.operands.into(),
+            Op::Collective(collective) => collective.from.into(),
+            Op::Barrier(barrier) => barrier.poll.map(|(_, vote, _)| vote).into_iter().collect(),
+            Op::Product(product) => product.from.iter().flat_map(|(_, sources)| sources).copied().collect(),
+            Op::Texture(texture) => texture.coordinates.clone(),
+            &Op::JumpTable(index, _) => vec![index],
+            _ => Vec::new(),
         }
     }
 }

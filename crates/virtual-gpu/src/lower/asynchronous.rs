@@ -1,6 +1,6 @@
 //! Asynchronous copies, and the barriers in memory that count them. A copy is complete when its instruction ends.
 
-use super::memory::{atomic_function, elements, is_ordered};
+use super::memory::{atomic_function, elements, order};
 use super::{Lowering, Modifiers, Result, exactly};
 use crate::ir::Src::Constant;
 use crate::ir::{Operation::*, Type::*, *};
@@ -11,7 +11,7 @@ const COMPLETES_BYTES: &str = "mbarrier::complete_tx::bytes";
 
 impl<'a> Lowering<'a, '_> {
     pub fn mbarrier(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
-        is_ordered(modifiers);
+        order(modifiers, Strength::Weak);
         modifiers.take_where(|name| ["b64", "noComplete"].contains(&name));
         if modifiers.take("pending_count") {
             let [to, state] = exactly(operands)?;
@@ -33,7 +33,7 @@ impl<'a> Lowering<'a, '_> {
         } else if modifiers.take("test_wait") || modifiers.take("try_wait") {
             let phase = Extract(mbarrier::PHASE as u8);
             let awaited = self.temporary(if modifiers.take("parity") { Move } else { phase }, Bool, &[value]);
-            let state = self.load_scratch(address, U64, 1, true);
+            let state = self.load_scratch(address, U64, 1, Order::RELAXED);
             let current = self.temporary(phase, Bool, &state);
             self.temporary(Xor, Bool, &[awaited, current])
         } else if modifiers.take("complete_tx") {
@@ -50,7 +50,14 @@ impl<'a> Lowering<'a, '_> {
     /// Returns the state before.
     fn arrive(&mut self, address: Address, drops: bool, operands: [Src; 2]) -> Src {
         let (function, to) = (Function::plain(Arrive { drops }, U64), self.names.scratch(U64));
-        self.ops.push(Op::Atomic(Box::new(Atomic { address, function, is_packed: false, operands, to: Some(to) })));
+        self.ops.push(Op::Atomic(Box::new(Atomic {
+            address,
+            function,
+            is_packed: false,
+            operands,
+            to: Some(to),
+            order: Order::RELEASE,
+        })));
         Src::Reg(to)
     }
 
@@ -91,7 +98,7 @@ impl<'a> Lowering<'a, '_> {
             return Ok(());
         }
         let operands = &operands[..operands.len().saturating_sub(modifiers.take("L2::cache_hint").into())];
-        is_ordered(modifiers);
+        order(modifiers, Strength::Weak);
         let [to, from, size, rest @ ..] = operands else { return Err("expected 3 operands".into()) };
         let (ends, size) = ([self.address(modifiers, to)?, self.address(modifiers, from)?], self.source(size, U32)?);
         if modifiers.take("bulk") {
@@ -105,7 +112,7 @@ impl<'a> Lowering<'a, '_> {
             }
             Some(present) => self.temporary(Min, U32, &[present, Constant(size)]),
             None => {
-                let values = self.load_scratch(ends[1], U32, words, false);
+                let values = self.load_scratch(ends[1], U32, words, Order::default());
                 self.store_values(ends[0], U32, values);
                 return Ok(());
             }
@@ -130,7 +137,14 @@ impl<'a> Lowering<'a, '_> {
         let pieces = self.temporary(Divide, U32, &[size, Constant(u64::from(ty.size()) * count as u64)]);
         self.copy_pieces(ends, pieces, (ty, count), |this, address, values| match reduction {
             Some((function, _)) => {
-                let atomic = Atomic { address, function, is_packed: false, operands: [values[0]; 2], to: None };
+                let atomic = Atomic {
+                    address,
+                    function,
+                    is_packed: false,
+                    operands: [values[0]; 2],
+                    to: None,
+                    order: Order::RELAXED,
+                };
                 this.ops.push(Op::Atomic(Box::new(atomic)));
             }
             None => this.store_values(address, ty, values),
@@ -152,7 +166,7 @@ impl<'a> Lowering<'a, '_> {
     ) {
         let cursors = ends.map(|end| self.address_value(end));
         self.repeat(pieces, false, |this| {
-            let values = this.load_scratch(Address::at(ends[1].space, cursors[1]), ty, count, false);
+            let values = this.load_scratch(Address::at(ends[1].space, cursors[1]), ty, count, Order::default());
             put(this, Address::at(ends[0].space, cursors[0]), values);
             for cursor in cursors {
                 let Src::Reg(register) = cursor else { continue };

@@ -1,6 +1,6 @@
 //! Instructions for clusters of blocks. The top byte of a shared address is its bank: see [`BANK_SHIFT`].
 
-use super::memory::is_ordered;
+use super::memory::order;
 use super::{Lowering, Modifiers, Result, exactly};
 use crate::ir::Src::Constant;
 use crate::ir::{Operation::*, Type::*, *};
@@ -10,7 +10,7 @@ use warpstep_ptx::Operand;
 
 impl<'a> Lowering<'a, '_> {
     pub fn cluster_barrier(&mut self, modifiers: &mut Modifiers<'a>) -> Result {
-        is_ordered(modifiers);
+        order(modifiers, Strength::Weak);
         modifiers.take("aligned");
         self.builder.program.has_cluster_barrier = true;
         let waits = modifiers.require(&[("arrive", false), ("wait", true)])?;

@@ -65,8 +65,9 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
-    pub fn barrier(&mut self, modifiers: &mut Modifiers<'a>, mut operands: &[Operand<'a>]) -> Result {
-        modifiers.take_where(|name| ["cta", "aligned", "sync"].contains(&name));
+    pub fn barrier(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, mut operands: &[Operand<'a>]) -> Result {
+        let is_aligned = modifiers.take("aligned") || opcode == "bar";
+        modifiers.take_where(|name| ["cta", "sync"].contains(&name));
         let (waits, mut poll) = (!modifiers.take("arrive"), None);
         if let (true, [to, middle @ .., vote]) = (modifiers.take("red"), operands) {
             let kind = modifiers.require(&[("popc", Poll::Count), ("and", Poll::All), ("or", Poll::Any)])?;
@@ -77,7 +78,7 @@ impl<'a> Lowering<'a, '_> {
         modifiers.finish()?;
         let sources = self.sources(operands, Type::U32)?;
         let id = *sources.first().ok_or("expected a barrier's number")?;
-        self.ops.push(Op::Barrier(Box::new(Barrier { id, threads: sources.get(1).copied(), waits, poll })));
+        self.ops.push(Op::Barrier(Box::new(Barrier { id, threads: sources.get(1).copied(), waits, is_aligned, poll })));
         Ok(())
     }
 

@@ -119,7 +119,7 @@ impl<'a> Lowering<'a, '_> {
                     let value = self.temporary(Extract(shift), ty, &[word]);
                     self.store_values(place, ty, vec![value]);
                 } else {
-                    let value = self.load_scratch(place, ty, 1, false)[0];
+                    let value = self.load_scratch(place, ty, 1, Order::default())[0];
                     word = if part == 0 { value } else { self.temporary(Pack(shift), U32, &[word, value]) };
                 }
             }
@@ -176,7 +176,7 @@ impl<'a> Lowering<'a, '_> {
                 let word = turned(self, word);
                 self.store_values(Address::at(address.space, own), U32, vec![word]);
             } else {
-                let word = self.load_scratch(Address::at(address.space, own), U32, 1, false)[0];
+                let word = self.load_scratch(Address::at(address.space, own), U32, 1, Order::default())[0];
                 let word = turned(self, word);
                 self.assign(tile, U32, word)?;
             }

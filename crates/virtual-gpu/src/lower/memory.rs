@@ -8,12 +8,20 @@ use warpstep_commands::limits::SHARED_RESERVED;
 use warpstep_gpu::Space;
 use warpstep_ptx::Operand;
 
-/// Takes the modifiers of ordering, scope and caching. Tells whether the access expects other threads' writes.
-pub fn is_ordered(modifiers: &mut Modifiers<'_>) -> bool {
-    const HINTS: &[&str] = &["weak", "nc", "ca", "cs", "lu", "wb", "wt", "cta", "cluster", "gpu", "sys", "noftz"];
+/// Takes the modifiers of ordering, scope and caching.
+pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> Order {
+    use Strength::*;
+    const HINTS: &[&str] = &["weak", "nc", "ca", "cs", "lu", "wb", "wt", "cluster", "gpu", "sys", "noftz"];
     modifiers.take_where(|name| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::"));
-    modifiers
-        .take_where(|name| ["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cv", "cg"].contains(&name))
+    // Code from before the memory model polls by passing the first cache.
+    let kinds: [(&[&str], _); 3] = [
+        (&["volatile"], Volatile),
+        (&["relaxed", "acquire", "mmio", "cv", "cg"], Relaxed),
+        (&["release", "acq_rel"], Release),
+    ];
+    let named = kinds.into_iter().filter(|(names, _)| modifiers.take_where(|name| names.contains(&name)));
+    let strength = named.map(|(_, strength)| strength).fold(at_least, Strength::max);
+    Order { strength, is_for_block: modifiers.take("cta") }
 }
 
 pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {
@@ -73,8 +81,9 @@ impl<'a> Lowering<'a, '_> {
     pub fn load(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let [to, address, ..] = operands else { return Err("expected 2 operands".into()) };
         let values = elements(modifiers, to)?.iter().map(|to| self.names.destination(to)).collect::<Result<_>>()?;
-        let (address, ty, is_polling) = (self.address(modifiers, address)?, modifiers.ty()?, is_ordered(modifiers));
-        let load = Transfer { address, ty, values, is_polling };
+        let (address, ty, order) =
+            (self.address(modifiers, address)?, modifiers.ty()?, order(modifiers, Strength::Weak));
+        let load = Transfer { address, ty, values, order };
         let shortcut = match (address.space, address.base) {
             (Space::Shared, Base::Narrow(base)) => Some((Reg::Narrow(base), 0)),
             (Space::Shared, Base::Wide(base)) => Some((Reg::Wide(base), 0)),
@@ -82,7 +91,7 @@ impl<'a> Lowering<'a, '_> {
             _ => None,
         };
         self.ops.push(match (shortcut, &load.values[..]) {
-            (Some((base, start)), &[Some(Reg::Narrow(to))]) if ty.size() == 4 && !is_polling => Op::LoadShared {
+            (Some((base, start)), &[Some(Reg::Narrow(to))]) if ty.size() == 4 && !order.is_strong() => Op::LoadShared {
                 to,
                 base,
                 offset: address.offset.wrapping_sub(start + SHARED_RESERVED),
@@ -95,14 +104,15 @@ impl<'a> Lowering<'a, '_> {
 
     pub fn store(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let [address, from, ..] = operands else { return Err("expected 2 operands".into()) };
-        let (address, ty, is_polling) = (self.address(modifiers, address)?, modifiers.ty()?, is_ordered(modifiers));
+        let (address, ty, order) =
+            (self.address(modifiers, address)?, modifiers.ty()?, order(modifiers, Strength::Weak));
         let values = self.sources(elements(modifiers, from)?, ty)?;
-        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, is_polling })));
+        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, order })));
         Ok(())
     }
 
     pub fn atomic(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], has_result: bool) -> Result {
-        is_ordered(modifiers);
+        let order = order(modifiers, Strength::Relaxed);
         let (function, is_packed) = atomic_function(modifiers)?;
         let (to, rest) = operands.split_at_checked(has_result.into()).ok_or("expected a destination")?;
         let [address, first, rest @ ..] = rest else { return Err("expected an address and a value".into()) };
@@ -121,7 +131,7 @@ impl<'a> Lowering<'a, '_> {
             };
             results.extend(own.filter(|_| to.len() > 1));
             let operands = [*value, second.unwrap_or(*value)];
-            self.ops.push(Op::Atomic(Box::new(Atomic { address, function, is_packed, operands, to: own })));
+            self.ops.push(Op::Atomic(Box::new(Atomic { address, function, is_packed, operands, to: own, order })));
         }
         to.iter().zip(results).try_for_each(|(to, result)| self.assign(to, Type::U32, Src::Reg(result)))
     }
@@ -129,34 +139,34 @@ impl<'a> Lowering<'a, '_> {
     /// The forms of `mov`, `ld`, `st` and `atom` on a 128-bit register.
     pub fn on_128_bits(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         use {Operation::*, Type::*};
-        is_ordered(modifiers);
+        let order = order(modifiers, Strength::Relaxed);
         let is_swap = opcode == "atom" && modifiers.require(&[("cas", true), ("exch", false)])?;
         let value = match (opcode, operands) {
             ("st", [address, from, ..]) => {
                 let (address, values) =
                     (self.address(modifiers, address)?, self.names.halves(from)?.map(Src::Reg).into());
-                self.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values, is_polling: true })));
+                self.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values, order })));
                 return Ok(());
             }
             ("mov", [_, Operand::Vector(parts)]) => self.sources(exactly::<2>(parts)?, U64)?,
             ("mov", [_, from]) => self.names.halves(from)?.map(Src::Reg).into(),
             ("ld", [_, address, ..]) => {
                 let address = self.address(modifiers, address)?;
-                self.load_scratch(address, U64, 2, true)
+                self.load_scratch(address, U64, 2, order)
             }
             ("atom", [_, address, first, rest @ ..]) => {
                 let (address, first) = (self.address(modifiers, address)?, self.names.halves(first)?.map(Src::Reg));
                 let second = rest.first().filter(|_| is_swap).map(|second| self.names.halves(second)).transpose()?;
                 let mut old = Vec::new();
                 self.repeat(Src::Constant(1), true, |this| {
-                    old = this.load_scratch(address, U64, 2, false);
+                    old = this.load_scratch(address, U64, 2, order);
                     let new = second.map_or(first, |second| {
                         let equal =
                             [0, 1].map(|half| this.temporary(Compare(outcome::EQUAL), U64, &[old[half], first[half]]));
                         let both = this.temporary(And, Bool, &equal);
                         [0, 1].map(|half| this.temporary(Select, U64, &[Src::Reg(second[half]), old[half], both]))
                     });
-                    this.store_values(address, U64, new.into());
+                    this.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values: new.into(), order })));
                 });
                 old
             }
@@ -171,15 +181,15 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
-    pub fn load_scratch(&mut self, address: Address, ty: Type, count: usize, is_polling: bool) -> Vec<Src> {
+    pub fn load_scratch(&mut self, address: Address, ty: Type, count: usize, order: Order) -> Vec<Src> {
         let values: Vec<_> = (0..count).map(|_| Some(self.names.scratch(ty))).collect();
         let loaded = values.iter().flatten().copied().map(Src::Reg).collect();
-        self.ops.push(Op::Load(Box::new(Transfer { address, ty, values, is_polling })));
+        self.ops.push(Op::Load(Box::new(Transfer { address, ty, values, order })));
         loaded
     }
 
     pub fn store_values(&mut self, address: Address, ty: Type, values: Vec<Src>) {
-        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, is_polling: false })));
+        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, order: Order::default() })));
     }
 
     /// An address within its space, in a wide scratch register.

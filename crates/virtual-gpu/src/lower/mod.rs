@@ -30,14 +30,14 @@ pub type Tracked = FxHashMap<Pc, Vec<Waypoint>>;
 /// Why an instruction cannot be lowered.
 type Result<T = ()> = std::result::Result<T, String>;
 
-pub fn lower(instance: &Instance, kernel: usize, tracked: &Tracked) -> Program {
+pub fn lower(instance: &Instance, kernel: usize, tracked: &Tracked, leaves_gaps: bool) -> Program {
     // Dynamic shared memory follows the static, whose size is known only once all functions have been seen.
-    let program = Builder::build(instance, kernel, tracked, SHARED_RESERVED);
+    let program = Builder::build(instance, kernel, tracked, leaves_gaps, SHARED_RESERVED);
     let is_settled = |extent: &Extent| extent.size > 0 || extent.start == program.dynamic_shared_start;
     if program.shared.values().all(is_settled) {
         return program;
     }
-    Builder::build(instance, kernel, tracked, program.dynamic_shared_start)
+    Builder::build(instance, kernel, tracked, leaves_gaps, program.dynamic_shared_start)
 }
 
 struct Builder<'a> {
@@ -47,6 +47,7 @@ struct Builder<'a> {
     queue: Vec<usize>,
     dynamic_align: u64,
     calls_pointers: bool,
+    leaves_gaps: bool,
 }
 
 /// Lowers one function.
@@ -59,7 +60,13 @@ struct Lowering<'a, 'b> {
 }
 
 impl<'a> Builder<'a> {
-    fn build(instance: &'a Instance, kernel: usize, tracked: &Tracked, dynamic_shared_start: u64) -> Program {
+    fn build(
+        instance: &'a Instance,
+        kernel: usize,
+        tracked: &Tracked,
+        leaves_gaps: bool,
+        dynamic_shared_start: u64,
+    ) -> Program {
         let program = Program {
             code: Vec::new(),
             routines: Vec::new(),
@@ -67,9 +74,11 @@ impl<'a> Builder<'a> {
             shared: FxHashMap::default(),
             static_shared_end: SHARED_RESERVED,
             dynamic_shared_start,
+            shared_gaps: 0,
             has_cluster_barrier: false,
         };
-        let mut builder = Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false };
+        let mut builder =
+            Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false, leaves_gaps };
         builder.routine_number(kernel);
         while let Some(&function) = builder.queue.get(builder.program.routines.len()) {
             builder.lower_function(function, tracked);
@@ -104,7 +113,10 @@ impl<'a> Builder<'a> {
                 self.dynamic_align = self.dynamic_align.max(variable.align);
             } else {
                 start = program.static_shared_end.next_multiple_of(variable.align);
-                program.static_shared_end = start + variable.size;
+                // Whole kilobytes, so that alignments and banks stay as they are.
+                let gap = if self.leaves_gaps { variable.size.clamp(1, 16 << 10).next_multiple_of(1 << 10) } else { 0 };
+                program.static_shared_end = start + variable.size + gap;
+                program.shared_gaps += gap;
             }
             Extent { start, size: variable.size, owner: Owner::Variable(variable.name.clone()) }
         };
@@ -208,12 +220,12 @@ impl<'a> Lowering<'a, '_> {
             "isspacep" => self.test_space(modifiers, operands),
             "bra" | "brx" => self.branch(modifiers, operands),
             "call" => self.call(modifiers, operands),
-            "bar" | "barrier" if !modifiers.take("warp") => self.barrier(modifiers, operands),
+            "bar" | "barrier" if !modifiers.take("warp") => self.barrier(opcode, modifiers, operands),
             "bar" | "shfl" | "vote" | "match" | "redux" => self.collective(opcode, modifiers, operands),
             "ret" | "exit" | "trap" | "nanosleep" | "activemask" => self.simple_control(opcode, modifiers, operands),
             "membar" | "fence" => {
+                self.ops.push(Op::Fence { is_for_block: modifiers.take("cta") });
                 modifiers.take_all();
-                self.ops.push(Op::Fence);
                 Ok(())
             }
             // Caches and counters do not exist, registers are not rationed, and launches do not overlap.

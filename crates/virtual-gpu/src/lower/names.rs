@@ -67,6 +67,7 @@ impl<'a> Names<'a> {
                 Declared::InFrame(variable) if is_local(what) => {
                     let slot = place(variable, &mut end);
                     routine.stack_align = routine.stack_align.max(variable.align.min(4096) as u32);
+                    routine.locals.push(slot);
                     routine.local_bytes = routine.local_bytes.saturating_add(slot.size);
                     Meaning::InFrame(slot)
                 }

@@ -1,6 +1,6 @@
 //! Texture and surface instructions.
 
-use super::memory::{elements, is_ordered};
+use super::memory::{elements, order};
 use super::{Lowering, Modifiers, Result, exactly};
 use crate::ir::*;
 use warpstep_gpu::Space;
@@ -64,7 +64,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn surface(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], stores: bool) -> Result {
-        is_ordered(modifiers);
+        order(modifiers, Strength::Weak);
         modifiers.require(&[("b", ())])?;
         let boundary =
             modifiers.require(&[("trap", Boundary::Trap), ("clamp", Boundary::Clamp), ("zero", Boundary::Zero)])?;
@@ -83,7 +83,7 @@ impl<'a> Lowering<'a, '_> {
             return Ok(());
         }
         let mut loaded = Vec::new();
-        self.repeat(is_inside, false, |this| loaded = this.load_scratch(address, ty, values.len(), false));
+        self.repeat(is_inside, false, |this| loaded = this.load_scratch(address, ty, values.len(), Order::default()));
         for (to, value) in values.iter().zip(loaded) {
             let to = self.names.register_in(to)?;
             self.emit(Function::plain(Operation::Select, ty), to, &[value, Src::Constant(0), is_inside]);

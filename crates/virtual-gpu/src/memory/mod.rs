@@ -1,8 +1,11 @@
 //! Global memory, and the one address space in which all other spaces appear as windows.
 
+mod contents;
+mod journal;
 mod span;
 
-pub use span::{Checked, Offsets, Span};
+pub use journal::{PAGE, Pages};
+pub use span::{Checked, HalfWarp, Offsets, Span};
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -63,7 +66,8 @@ struct Region {
     name: Option<String>,
 }
 
-struct Table {
+#[derive(Clone)]
+pub struct Table {
     regions: BTreeMap<u64, Region>,
     freed: VecDeque<(u64, Region)>,
     /// For device, constant and managed variables.
@@ -74,9 +78,21 @@ struct Table {
 }
 
 pub struct Memory {
+    /// What the program maps.
     pub arena: Arena,
+    /// See [`Memory::keep_history`].
+    mirror: Option<Arena>,
+    journal: Option<Mutex<journal::Journal>>,
+    /// While set, the program sees no change.
+    pub is_past: bool,
     table: RwLock<Table>,
     wide_access: Mutex<()>,
+}
+
+impl Table {
+    pub fn bytes(&self) -> u64 {
+        ((self.regions.len() + self.freed.len()) * 2 * size_of::<Region>()) as u64
+    }
 }
 
 impl Use {
@@ -99,7 +115,14 @@ impl Memory {
             malloc_used: BTreeMap::new(),
             textures: BTreeMap::new(),
         };
-        Memory { arena, table: RwLock::new(table), wide_access: Mutex::new(()) }
+        Memory {
+            arena,
+            mirror: None,
+            journal: None,
+            is_past: false,
+            table: RwLock::new(table),
+            wide_access: Mutex::new(()),
+        }
     }
 
     fn table(&self) -> RwLockReadGuard<'_, Table> {
@@ -108,6 +131,14 @@ impl Memory {
 
     fn table_mut(&self) -> RwLockWriteGuard<'_, Table> {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn save_table(&self) -> Table {
+        self.table().clone()
+    }
+
+    pub fn restore_table(&self, table: &Table) {
+        self.table_mut().clone_from(table);
     }
 
     /// Held during ordered accesses of several words, which other workers must see whole.
@@ -165,7 +196,7 @@ impl Memory {
         if region.purpose == Use::Malloc {
             *table.malloc_used.entry(region.device).or_default() -= region.size;
         }
-        self.arena.discard(address, region.size);
+        self.discard(address, region.size);
         if table.freed.len() == FREED_REMEMBERED {
             table.freed.pop_back();
         }

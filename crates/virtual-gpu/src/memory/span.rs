@@ -52,7 +52,7 @@ impl<'a> Span<'a> {
     /// The word at each offset plus `shift`, if each half of the warp reads either one word or adjacent ones.
     #[inline(always)]
     pub fn regular_words(self, offsets: &Offsets, shift: u32) -> Option<[u32; WARP_SIZE]> {
-        const HALF: usize = WARP_SIZE / 2;
+        const HALF: usize = HalfWarp::LANES;
         let mut words = [0; WARP_SIZE];
         for (words, offsets) in words.as_chunks_mut::<HALF>().0.iter_mut().zip(offsets.as_chunks::<HALF>().0) {
             let first = offsets[0].wrapping_add(shift);
@@ -81,6 +81,35 @@ impl<'a> Span<'a> {
             offsets,
             size,
         })
+    }
+}
+
+/// Half a warp that reads one word, or adjacent ones.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HalfWarp {
+    pub first: u32,
+    pub is_adjacent: bool,
+}
+
+impl HalfWarp {
+    pub const LANES: usize = WARP_SIZE / 2;
+
+    /// `None` unless both halves are regular and aligned.
+    #[inline(always)]
+    pub fn both(offsets: &Offsets, shift: u32) -> Option<[HalfWarp; 2]> {
+        let mut both = [HalfWarp::default(); 2];
+        for (half, offsets) in both.iter_mut().zip(offsets.as_chunks::<{ HalfWarp::LANES }>().0) {
+            *half = HalfWarp { first: offsets[0].wrapping_add(shift), is_adjacent: !has_stride(offsets, 0) };
+            if half.first % 4 != 0 || (half.is_adjacent && !has_stride(offsets, 4)) {
+                return None;
+            }
+        }
+        Some(both)
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> u32 {
+        if self.is_adjacent { 4 * HalfWarp::LANES as u32 } else { 4 }
     }
 }
 

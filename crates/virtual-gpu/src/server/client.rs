@@ -1,12 +1,13 @@
 //! One process of the user's program, and the machine that serves it.
 
-use crate::machine::{Machine, Rejected};
+use crate::machine::in_arena;
+use crate::timeline::{Action, Refused, Timeline};
 use rustix::net::{RecvFlags, recv};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
-use warpstep_commands::{Command, Question, Request, Welcome, wire};
+use warpstep_commands::{Command, HostEvent, Question, Request, Welcome, wire};
 use warpstep_gpu::Event;
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
@@ -14,7 +15,9 @@ const MAX_QUEUED: usize = 4096;
 
 pub struct Client {
     pub socket: UnixStream,
-    pub machine: Machine,
+    pub timeline: Timeline,
+    /// The program may have written to pinned or managed memory since we last looked.
+    may_have_written: bool,
     pub has_hung_up: bool,
     /// Some of its kernels could not be run, through no fault of the program's logic.
     pub was_let_down: bool,
@@ -26,9 +29,20 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(socket: UnixStream, pid: i32, devices: u32, machine: Machine) -> Client {
+    pub fn new(socket: UnixStream, pid: i32, devices: u32, timeline: Timeline) -> Client {
         let (received, requests, events) = Default::default();
-        Client { socket, machine, has_hung_up: false, was_let_down: false, pid, devices, received, requests, events }
+        Client {
+            socket,
+            timeline,
+            may_have_written: false,
+            has_hung_up: false,
+            was_let_down: false,
+            pid,
+            devices,
+            received,
+            requests,
+            events,
+        }
     }
 
     pub fn has_requests(&self) -> bool {
@@ -47,7 +61,10 @@ impl Client {
             let mut rest = &self.received[..];
             while wire::is_complete(rest) && !self.has_hung_up {
                 match wire::read(&mut rest) {
-                    Ok(request) => self.requests.push_back(request),
+                    Ok(request) => {
+                        self.requests.push_back(request);
+                        self.may_have_written = true;
+                    }
                     Err(_) => self.has_hung_up = true,
                 }
             }
@@ -64,14 +81,12 @@ impl Client {
     /// Serves the next request, and returns what a debugger should hear of it.
     pub fn serve(&mut self) -> Option<Event> {
         let result = match self.requests.pop_front()? {
-            Request::Do(command) => {
-                let loading = if let Command::LoadModule { module, .. } = command { Some(module) } else { None };
-                self.machine.apply(command).map(|()| match loading.and_then(|module| self.machine.module(module)) {
-                    Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
-                    None => self.machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry)),
-                })
+            Request::Do(command) => self.obey(command),
+            Request::Host(event) => self.hear(&event).map(|()| None),
+            Request::Transferred => {
+                self.timeline.end_transfer();
+                Ok(None)
             }
-            Request::Uploaded(rows) => self.machine.note_upload(rows).map(|()| None),
             Request::RecordEvent(event) => Ok(self.events.insert(event, Instant::now()).and(None)),
             Request::DestroyEvent(event) => Ok(self.events.remove(&event).and(None)),
             Request::Notice(text) => Ok(Some(Event::Notice(text))),
@@ -82,17 +97,49 @@ impl Client {
             // A failed reply means that the process is gone, which the next `receive` finds.
             Request::Ask(question) => Ok(self.answer(question).ok().and(None)),
         };
-        result.unwrap_or_else(|rejected: Rejected| {
+        result.unwrap_or_else(|rejected: Refused| {
             self.was_let_down = true;
             Some(Event::Notice(rejected.to_string()))
         })
     }
 
+    fn obey(&mut self, command: Command) -> Result<Option<Event>, Refused> {
+        let loading = if let Command::LoadModule { module, .. } = command { Some(module) } else { None };
+        match command {
+            Command::Allocate { .. } | Command::Instantiate { .. } => self.may_have_written = true,
+            // One look covers all the requests that had been sent by then.
+            Command::Launch(_) | Command::Copy { .. } if std::mem::take(&mut self.may_have_written) => {
+                self.timeline.adopt_host_writes()
+            }
+            _ => {}
+        }
+        self.timeline.act(Action::Command(command))?;
+        let machine = &self.timeline.machine;
+        Ok(match loading.and_then(|module| machine.module(module)) {
+            Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
+            None => machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry)),
+        })
+    }
+
+    fn hear(&mut self, event: &HostEvent) -> Result<(), Refused> {
+        match *event {
+            HostEvent::Upload(rows) => self.timeline.begin_transfer(Some(rows))?,
+            HostEvent::Download(rows) => in_arena(rows).and_then(|_| self.timeline.begin_transfer(None))?,
+            _ => {}
+        }
+        self.timeline.machine.tell(|observer, memory| observer.host(event, memory));
+        Ok(())
+    }
+
     fn answer(&mut self, question: Question) -> io::Result<()> {
-        let (socket, machine) = (&self.socket, &mut self.machine);
+        let (socket, machine) = (&self.socket, &mut self.timeline.machine);
         match question {
             Question::Hello => {
-                wire::write(socket, &Welcome { devices: self.devices, arena_path: machine.arena().path() })?
+                let wants_host_events = machine.manner.is_debugged || machine.observer.is_some();
+                wire::write(
+                    socket,
+                    &Welcome { devices: self.devices, arena_path: machine.arena().path(), wants_host_events },
+                )?
             }
             Question::Kernel { module, device, name } => {
                 wire::write(socket, &machine.describe_kernel(module, device, &name))?

@@ -1,19 +1,20 @@
 //! Serves a running program. Each of its processes has a machine of its own; their kernels take turns, whole.
 
 mod client;
-
 mod target;
 
-use crate::exec::Stop;
-use crate::machine::Machine;
+use crate::exec::{Grid, Stop};
+use crate::machine::{Machine, Manner};
+use crate::observer::Observer;
+use crate::timeline::{Action, Timeline};
 use client::Client;
-
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use warpstep_commands::Log;
-use warpstep_gpu::{Cause, Event, Exit, Pc};
+
+use warpstep_gpu::{Cause, Event, Exit, Pc, Probe};
 use warpstep_program::Program;
 
 const CODE_BASE: u64 = 0x2200_0000_0000;
@@ -26,9 +27,9 @@ const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub devices: u32,
-    pub threads: usize,
-    pub is_debugged: bool,
-    pub keeps_log: bool,
+    pub manner: Manner,
+    /// Makes an observer for each process.
+    pub observe: Option<Box<dyn FnMut() -> Box<dyn Observer>>>,
     /// Set this to stop the GPU.
     pub interrupt: Arc<AtomicBool>,
 }
@@ -46,14 +47,21 @@ pub struct VirtualGpu {
     /// How long kernels have run for a process that is gone.
     overtime: Duration,
     was_let_down: bool,
-    logs: Vec<Log>,
+    probe: Probe,
+    history_limit: u64,
+    /// See [`crate::Limits`].
+    host_is_idle: bool,
+    /// When a kernel that polls the host's memory may next be given a fresh look at it.
+    next_look: Instant,
+    /// Events that came together with another.
+    queued: VecDeque<Event>,
 }
 
 impl VirtualGpu {
     /// The program is killed when the calling thread ends.
     pub fn start(command: std::process::Command, libraries: &[&[u8]], options: Options) -> std::io::Result<VirtualGpu> {
         Ok(VirtualGpu {
-            program: Program::start(command, libraries, options.is_debugged)?,
+            program: Program::start(command, libraries, options.manner.is_debugged)?,
             options,
             clients: Vec::new(),
             accepted: 0,
@@ -63,35 +71,54 @@ impl VirtualGpu {
             last_check: Instant::now(),
             overtime: Duration::ZERO,
             was_let_down: false,
-            logs: Vec::new(),
+            probe: Probe::default(),
+            history_limit: 0,
+            host_is_idle: false,
+            next_look: Instant::now(),
+            queued: VecDeque::new(),
         })
-    }
-
-    /// The log of each process that has ended, if [`Options::keeps_log`].
-    pub fn logs(&self) -> &[Log] {
-        &self.logs
     }
 
     fn run(&mut self) -> Event {
         if let (Some(cause), Some(client)) = (self.fault.take(), self.clients.first_mut()) {
             client.was_let_down |= matches!(cause, Cause::Unsupported(_));
-            client.machine.fail(&cause);
+            let _ = client.timeline.act(Action::Fail(cause));
         }
         self.last_check = Instant::now();
         loop {
+            if let Some(event) = self.news() {
+                return event;
+            }
             if self.options.interrupt.swap(false, Ordering::Relaxed) {
                 return Event::Interrupted;
             }
+            if let Some(Client { timeline, .. }) = self.clients.first_mut() {
+                timeline.limit_history(self.history_limit);
+                timeline.set_probe(&self.probe);
+                if timeline.machine.breakpoints() != self.breakpoints {
+                    let _ = timeline.act(Action::Breakpoints(self.breakpoints.clone()));
+                }
+            }
             let event = match self.clients.first_mut() {
-                Some(client) if client.machine.grid.is_some() => self.run_kernel(),
+                Some(client) if client.timeline.machine.grid.is_some() => self.run_kernel(),
                 Some(client) if client.has_requests() => client.serve(),
                 Some(client) if client.has_hung_up => self.drop_client(),
                 _ => self.wait(),
             };
-            if let Some(event) = event {
-                return event;
-            }
+            self.queued.extend(event);
         }
+    }
+
+    /// What observers have seen comes before the event that followed it.
+    fn news(&mut self) -> Option<Event> {
+        let seen = self.clients.first_mut().and_then(|Client { timeline, .. }| {
+            timeline.take_sighting().map(Event::Sighted).or_else(|| timeline.machine.observer.as_mut()?.take_event())
+        });
+        let event = seen.or_else(|| self.queued.pop_front())?;
+        if let Event::Fault(fault) = &event {
+            self.fault = Some(fault.cause.clone());
+        }
+        Some(event)
     }
 
     fn run_kernel(&mut self) -> Option<Event> {
@@ -101,7 +128,7 @@ impl VirtualGpu {
             self.last_check = Instant::now();
             self.exit = self.exit.or_else(|| self.program.exit());
             client.receive();
-            client.machine.host_is_idle = client.is_idle();
+            self.host_is_idle = client.is_idle();
             if client.has_hung_up || self.exit.is_some() {
                 self.overtime += elapsed;
             }
@@ -110,29 +137,38 @@ impl VirtualGpu {
                 return Some(Event::Notice("the program ended while a kernel was still running".into()));
             }
         }
-        let stop = client.machine.advance()?;
-        client.machine.host_is_idle = false;
-        Some(match stop {
-            Stop::Finished => return None,
-            Stop::Breakpoints(hits) => Event::Breakpoints(hits),
-            Stop::Stepped => Event::Stepped,
-            Stop::ThreadExited => Event::ThreadExited,
-            Stop::Fault(fault) => {
-                self.fault = Some(fault.cause.clone());
-                Event::Fault(fault)
-            }
-        })
+        let (polls, only_polls) = client.timeline.machine.grid.as_ref().map_or((false, false), Grid::waits_for_host);
+        if only_polls || (polls && Instant::now() > self.next_look) {
+            let began = Instant::now();
+            client.timeline.adopt_host_writes();
+            self.next_look = began + 10 * began.elapsed();
+        }
+        let event = match client.timeline.advance(self.host_is_idle)? {
+            Stop::Halted => return None,
+            Stop::Finished => None,
+            Stop::Breakpoints(hits) => Some(Event::Breakpoints(hits)),
+            Stop::Stepped => Some(Event::Stepped),
+            Stop::ThreadExited => Some(Event::ThreadExited),
+            Stop::Fault(fault) => Some(Event::Fault(fault)),
+        };
+        self.host_is_idle = false;
+        event
     }
 
     fn drop_client(&mut self) -> Option<Event> {
         let mut client = self.clients.remove(0);
-        client.machine.end_launch();
+        let machine = &mut client.timeline.machine;
+        machine.end_launch(false);
+        if let Some(observer) = &mut machine.observer {
+            observer.ended();
+            self.queued.extend(std::iter::from_fn(|| observer.take_event()));
+        }
         self.overtime = Duration::ZERO;
         self.was_let_down |= client.was_let_down;
-        self.logs.extend(client.machine.log.take());
+
         let lost = "the program ended without waiting for its kernels, so their printf output is lost; \
                     call cudaDeviceSynchronize first";
-        (!client.machine.outcome.stdout.is_empty()).then(|| Event::Notice(lost.into()))
+        (!machine.outcome.stdout.is_empty()).then(|| Event::Notice(lost.into()))
     }
 
     /// Waits a moment for something to serve, and brings the client that has it to the front.
@@ -166,11 +202,14 @@ impl VirtualGpu {
 
     fn accept(&mut self) -> std::io::Result<()> {
         let Some((socket, pid)) = self.program.accept() else { return Ok(()) };
-        let mut machine = Machine::new(self.options.devices, Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN))?;
-        (machine.is_debugged, machine.threads) = (self.options.is_debugged, self.options.threads);
-        machine.log = self.options.keeps_log.then(Log::new);
-        machine.set_breakpoints(&self.breakpoints);
-        self.clients.push(Client::new(socket, pid, self.options.devices, machine));
+        let (code_base, manner) = (Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN), self.options.manner);
+        let mut machine = Machine::new(self.options.devices, code_base, manner)?;
+        machine.observer = self.options.observe.as_mut().map(|observe| observe());
+        if manner.is_debugged {
+            machine.memory.keep_history()?;
+        }
+        let timeline = Timeline::new(machine, self.options.interrupt.clone());
+        self.clients.push(Client::new(socket, pid, self.options.devices, timeline));
         self.accepted += 1;
         Ok(())
     }

@@ -3,16 +3,18 @@
 use super::VirtualGpu;
 use crate::exec::Grid;
 use crate::memory::window;
+use crate::timeline::Action;
 use warpstep_commands::limits;
 use warpstep_gpu::*;
 
 impl VirtualGpu {
     fn grid(&self) -> Result<&Grid, Unavailable> {
-        self.clients.first().and_then(|client| client.machine.grid.as_ref()).ok_or(Unavailable::Exited)
+        self.clients.first().and_then(|client| client.timeline.machine.grid.as_ref()).ok_or(Unavailable::Exited)
     }
 
-    fn grid_mut(&mut self) -> Result<&mut Grid, Unavailable> {
-        self.clients.first_mut().and_then(|client| client.machine.grid.as_mut()).ok_or(Unavailable::Exited)
+    fn act(&mut self, action: Action) -> Result<(), Unavailable> {
+        let client = self.clients.first_mut().ok_or(Unavailable::Exited)?;
+        client.timeline.act(action).map_err(|refused| Unavailable::Because(refused.to_string()))
     }
 }
 
@@ -65,11 +67,20 @@ impl Inspect for VirtualGpu {
     }
 
     fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable> {
-        self.grid()?.read(&self.clients[0].machine.memory, lane, address, bytes)
+        let memory = &self.clients.first().ok_or(Unavailable::Exited)?.timeline.machine.memory;
+        if let Ok(grid) = self.grid() {
+            return grid.read(memory, lane, address, bytes);
+        }
+        let holder = memory.find(address, !0).filter(|(start, size)| address + bytes.len() as u64 <= start + size);
+        holder.map(|_| memory.read(address, bytes)).ok_or(Unavailable::Memory(address))
     }
 
     fn last_passed(&self, frame: Activation, waypoint: Waypoint) -> Option<u64> {
         self.grid().ok()?.last_passed(frame, waypoint)
+    }
+
+    fn reads_register(&self, frame: Activation, name: &str) -> bool {
+        self.grid().is_ok_and(|grid| grid.reads_register(frame, name))
     }
 }
 
@@ -80,40 +91,72 @@ impl Gpu for VirtualGpu {
 
     fn set_breakpoints(&mut self, pcs: &[Pc]) {
         self.breakpoints = pcs.to_vec();
-        self.clients.iter_mut().for_each(|client| client.machine.set_breakpoints(pcs));
     }
 
     fn track(&mut self, function: Pc, waypoints: Vec<Waypoint>) {
         if let Some(client) = self.clients.first_mut() {
-            client.machine.tracked.insert(function, waypoints);
+            client.timeline.machine.tracked.insert(function, waypoints);
         }
     }
 
     fn resume(&mut self) -> Event {
-        if let Ok(grid) = self.grid_mut() {
-            grid.end_step();
-        }
+        self.end_step();
         self.run()
     }
 
     fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event {
-        match self.grid_mut() {
-            Ok(grid) => grid.begin_step(lane, goal),
-            Err(_) => return Event::ThreadExited,
+        let goals = if let Goal::AnyOf(pcs) = goal { Some(pcs.to_vec()) } else { None };
+        let has_ended = matches!(
+            self.queued.front(),
+            Some(Event::Stepped | Event::ThreadExited | Event::Breakpoints(_) | Event::Fault(_))
+        );
+        if !has_ended
+            && !self.grid().is_ok_and(|grid| grid.stepped() == Some(lane))
+            && self.act(Action::BeginStep(lane, goals)).is_err()
+        {
+            return Event::ThreadExited;
         }
         let event = self.run();
-        if let (Event::Interrupted, Ok(grid)) = (&event, self.grid_mut()) {
-            grid.end_step();
+        if let Event::Interrupted = event {
+            self.end_step();
         }
         event
     }
 
+    fn end_step(&mut self) {
+        self.queued.retain(|event| !matches!(event, Event::Stepped | Event::ThreadExited));
+        if self.grid().is_ok_and(|grid| grid.stepped().is_some()) {
+            let _ = self.act(Action::EndStep);
+        }
+    }
+
+    fn set_probe(&mut self, probe: Probe) {
+        self.probe = probe;
+    }
+
+    fn history(&mut self) -> Result<&mut dyn History, &'static str> {
+        match self.clients.first_mut().map(|client| &mut client.timeline) {
+            _ if !self.options.manner.is_debugged => {
+                Err("`warpstep run` keeps no history; start the program with `warpstep debug`.")
+            }
+            _ if self.history_limit == 0 => Err("No history is kept, as `history_limit` is 0."),
+            Some(timeline) if timeline.is_transferring() => {
+                Err("The program is in the middle of a copy; stop in a kernel first.")
+            }
+            Some(timeline) if timeline.has_history() => Ok(timeline),
+            _ => Err("There is no history yet."),
+        }
+    }
+
+    fn limit_history(&mut self, bytes: u64) {
+        self.history_limit = if self.options.manner.is_debugged { bytes } else { 0 };
+    }
+
     fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> Result<(), Unavailable> {
-        self.grid_mut()?.set_register(frame, name, value)
+        self.act(Action::SetRegister(frame, name.into(), value))
     }
 
     fn write(&mut self, lane: Lane, address: u64, bytes: &[u8]) -> Result<(), Unavailable> {
-        let machine = &mut self.clients.first_mut().ok_or(Unavailable::Exited)?.machine;
-        machine.grid.as_mut().ok_or(Unavailable::Exited)?.write(&machine.memory, lane, address, bytes)
+        self.act(Action::Write(lane, address, bytes.into()))
     }
 }

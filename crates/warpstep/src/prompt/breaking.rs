@@ -3,23 +3,40 @@
 use super::{Prompt, syntax};
 use crate::render::{self, say};
 use anyhow::{Context, Result};
-use warpstep_engine::data::{Breakpoint, BreakpointChange, BreakpointRequest};
+use warpstep_engine::data::{Breakpoint, BreakpointChange, BreakpointRequest, Location};
 
-fn kind(request: &BreakpointRequest) -> &'static str {
+pub fn kind(request: &BreakpointRequest) -> &'static str {
     match request {
+        BreakpointRequest { location: Location::Value { reads: false, .. }, .. } => "Watchpoint",
+        BreakpointRequest { location: Location::Value { writes: false, .. }, .. } => "Read watchpoint",
+        BreakpointRequest { location: Location::Value { .. }, .. } => "Access watchpoint",
         BreakpointRequest { log: Some(_), .. } => "Dprintf",
         BreakpointRequest { is_temporary: true, .. } => "Temporary breakpoint",
         _ => "Breakpoint",
     }
 }
 
+fn split_condition(text: &str) -> (String, Option<String>) {
+    let spaced = format!(" {text} ");
+    let split = spaced.match_indices(" if").map(|(at, _)| at).find(|&at| spaced[at + 3..].starts_with([' ', '(']));
+    split.map_or((text.into(), None), |at| (spaced[..at].trim().into(), Some(spaced[at + 3..].trim().into())))
+}
+
 impl Prompt {
     pub fn add_breakpoint(&mut self, text: &str, is_temporary: bool) -> Result<()> {
-        let spaced = format!(" {text} ");
-        let split = spaced.match_indices(" if").map(|(at, _)| at).find(|&at| spaced[at + 3..].starts_with([' ', '(']));
-        let (location, condition) =
-            split.map_or((text, None), |at| (&spaced[..at], Some(spaced[at + 3..].trim().into())));
-        self.add(BreakpointRequest { location: self.location(location)?, condition, is_temporary, log: None })
+        let (location, condition) = split_condition(text);
+        self.add(BreakpointRequest { location: self.location(&location)?, condition, is_temporary, log: None })
+    }
+
+    pub fn add_watchpoint(&mut self, text: &str, reads: bool, writes: bool) -> Result<()> {
+        // A watchpoint on memory always keeps its address, as gdb's does with this option.
+        let (expression, condition) =
+            split_condition(text.strip_prefix("-l ").or(text.strip_prefix("-location ")).unwrap_or(text));
+        let location = Location::Value { expression, reads, writes };
+        let Breakpoint { number, request, .. } =
+            self.session.add_breakpoint(BreakpointRequest { location, condition, is_temporary: false, log: None })?;
+        say(format_args!("{} {number}: {}", kind(&request), request.location));
+        Ok(())
     }
 
     pub fn add_log_point(&mut self, text: &str) -> Result<()> {
@@ -96,7 +113,8 @@ impl Prompt {
         let mut rows = vec![["Num", "Type", "Enb", "Hits", "What"].map(String::from).to_vec()];
         for Breakpoint { number, request, is_enabled, hits, ignored_hits, sites } in breakpoints {
             let mut lines: Vec<String> = sites.iter().map(|site| format!("in {site}")).collect();
-            lines.extend(sites.is_empty().then(|| format!("{} (pending)", request.location)));
+            let state = if let Location::Value { .. } = request.location { "" } else { " (pending)" };
+            lines.extend(sites.is_empty().then(|| format!("{}{state}", request.location)));
             lines.extend(request.condition.as_ref().map(|condition| format!("only if {condition}")));
             lines.extend((ignored_hits > 0).then(|| format!("ignore next {ignored_hits} hits")));
             lines.extend(request.log.as_ref().map(|(format, values)| format!("printf {format:?}, {values}")));

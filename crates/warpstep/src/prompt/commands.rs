@@ -36,11 +36,20 @@ commands! {
     RUNNING ["nexti", "ni"] "[N]" "Run one instruction, over calls." => |p, n| p.repeat(Motion::NextInstruction, n);
     RUNNING ["finish"] "" "Run until the selected frame returns, and show its result." => Prompt::finish;
     RUNNING ["until", "u", "advance"] "[LOCATION]" "Run to a later line, leaving a loop; or to LOCATION or the frame's return." => Prompt::until;
+    RUNNING ["reverse-continue", "rc"] "[N]" "Run backwards to the last stop, in this launch or an earlier one." => |p, n| p.reverse(Motion::Continue, n);
+    RUNNING ["reverse-next", "rn"] "[N]" "Go back a line, over calls." => |p, n| p.reverse(Motion::Next, n);
+    RUNNING ["reverse-step", "rs"] "[N]" "Go back a line, into calls." => |p, n| p.reverse(Motion::Step, n);
+    RUNNING ["reverse-stepi", "rsi"] "[N]" "Go back one instruction." => |p, n| p.reverse(Motion::StepInstruction, n);
+    RUNNING ["reverse-nexti", "rni"] "[N]" "Go back one instruction, over calls." => |p, n| p.reverse(Motion::NextInstruction, n);
+    RUNNING ["reverse-finish"] "" "Go back to the call of the selected frame." => |p, _| p.reverse(Motion::Finish, "");
     RUNNING ["kill", "k"] "" "End the program." => Prompt::kill;
     RUNNING ["detach"] "" "Let a program that was reached with `--attach` run on alone." => Prompt::detach;
 
     BREAKPOINTS ["break", "b", "br"] "[LOCATION] [if CONDITION]" "Stop at LINE, FILE:LINE, FUNCTION or *ADDRESS." => |p, text| p.add_breakpoint(text, false);
     BREAKPOINTS ["tbreak"] "[LOCATION] [if CONDITION]" "Stop there once." => |p, text| p.add_breakpoint(text, true);
+    BREAKPOINTS ["watch", "wa"] "EXPRESSION [if CONDITION]" "Stop when a value changes." => |p, text| p.add_watchpoint(text, false, true);
+    BREAKPOINTS ["rwatch"] "EXPRESSION [if CONDITION]" "Stop when it is read." => |p, text| p.add_watchpoint(text, true, false);
+    BREAKPOINTS ["awatch"] "EXPRESSION [if CONDITION]" "Stop when it is read or written." => |p, text| p.add_watchpoint(text, true, true);
     BREAKPOINTS ["dprintf"] "LOCATION,\"FORMAT\",VALUES" "Print there, for every thread, without stopping." => Prompt::add_log_point;
     BREAKPOINTS ["condition"] "N [CONDITION]" "Set or remove a breakpoint's condition." => Prompt::set_condition;
     BREAKPOINTS ["ignore"] "N COUNT" "Pass a breakpoint's next COUNT stops." => Prompt::ignore;
@@ -57,6 +66,7 @@ commands! {
     THREADS ["down"] "[N]" "Select a callee." => |p, n| p.shift_frame(n, -1);
 
     DATA ["print", "p"] "[-warp or -block] [/F] EXPRESSION" "Show a value, for the focus or for each thread of its warp or block. F is one of x o t d u c a f z." => Prompt::print;
+    DATA ["why"] "EXPRESSION" "Say what wrote a value, and from which other values." => Prompt::why;
     DATA ["display"] "[/F] [EXPRESSION]" "Show a value at every stop." => Prompt::display;
     DATA ["undisplay"] "[N...]" "Stop showing it." => Prompt::undisplay;
     DATA ["printf"] "\"FORMAT\",VALUES" "Show values as C's printf does." => Prompt::printf;
@@ -66,8 +76,8 @@ commands! {
     DATA ["list", "l"] "[LOCATION or FIRST,LAST]" "Show source lines." => Prompt::list;
     DATA ["disassemble"] "[-sass or -ptx or -both] [LOCATION]" "Show a function's instructions beside its source." => Prompt::disassemble;
 
-    OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `cuda break_on_launch none|application`, `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, or `cuda device_conditions on|off`." => Prompt::set;
-    OTHER ["show"] "cuda" "Show the settings." => Prompt::show_settings;
+    OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `history_limit SIZE`, `cuda break_on_launch none|application`, `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, or `cuda device_conditions on|off`." => Prompt::set;
+    OTHER ["show"] "cuda or history_limit" "Show the settings." => Prompt::show_settings;
     OTHER ["source"] "FILE" "Run the commands in a file." => Prompt::source;
     OTHER ["echo"] "TEXT" "Show text; \\n ends a line." => |_, text| { write(syntax::unescape(text, None).0); Ok(()) };
     OTHER ["help", "h"] "[COMMAND]" "Describe the commands." => |_, name| help(name);
@@ -82,15 +92,8 @@ pub fn find(word: &str) -> Result<&'static Command> {
     let with_name = |name: &str| COMMANDS.iter().find(|command| command.names.contains(&name));
     match with_name(word) {
         Some(command) => Ok(command),
-        None if ["watch", "rwatch", "awatch"].contains(&word) => {
-            bail!(
-                "No GPU has watchpoints, and this version has none on the virtual GPU. Use `break LINE if CONDITION` where the value is stored."
-            )
-        }
-        None if word == "record" || word.starts_with("reverse-") => {
-            bail!(
-                "No GPU runs backwards, and in this version nor does the virtual GPU. There, `run` repeats exactly: use --target virtual, and stop earlier."
-            )
+        None if word == "record" => {
+            bail!("The virtual GPU always records, so `reverse-next` and the like just work. A real GPU cannot.")
         }
         None if word == "attach" => bail!("To attach, start `warpstep debug --attach PID`."),
         None if ABSENT.contains(&word) => bail!("This version of warpstep has no \"{word}\". Try \"help\"."),

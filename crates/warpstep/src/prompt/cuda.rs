@@ -55,7 +55,7 @@ fn state(state: &ThreadState) -> String {
 
 /// In the order of [`SETTINGS`].
 fn switches(settings: &mut Settings) -> [&mut bool; 4] {
-    let Settings { breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged } = settings;
+    let Settings { breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged, .. } = settings;
     [breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged]
 }
 
@@ -253,6 +253,13 @@ impl Prompt {
         match syntax::first_word(text) {
             ("var" | "variable", assignment) => Ok(self.session.execute(assignment)?),
             ("args", arguments) => self.set_arguments(arguments),
+            ("history_limit", size) => {
+                let history_limit = parse_size::Config::new()
+                    .with_binary()
+                    .parse_size(size)
+                    .context("Write a size, such as 512M or 2G.")?;
+                Ok(self.session.change_settings(Settings { history_limit, ..self.session.settings() })?)
+            }
             _ if text.contains('=') => Ok(self.session.execute(text)?),
             _ if ALREADY_SO.contains(&text) => Ok(()),
             ("cuda" | "cu", rest) => {
@@ -279,7 +286,10 @@ impl Prompt {
 
     pub fn show_settings(&mut self, text: &str) -> Result<()> {
         let (group, name) = syntax::first_word(text);
-        syntax::choose(group, &["cuda"], "group of settings")?;
+        if syntax::choose(group, &["cuda", "history_limit"], "group of settings")? == "history_limit" {
+            say(format_args!("history_limit: {} bytes", self.session.settings().history_limit));
+            return Ok(());
+        }
         let wanted = (!name.is_empty()).then(|| syntax::choose(name, SETTINGS, "cuda setting")).transpose()?;
         let mut settings = self.session.settings();
         let values = CHOICES.iter().zip(switches(&mut settings)).map(|(choices, is_on)| choices[usize::from(*is_on)]);

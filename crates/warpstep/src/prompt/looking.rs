@@ -3,7 +3,9 @@
 use super::{Prompt, syntax};
 use crate::render::{self, NAME, say};
 use anyhow::{Context, Result, bail};
-use warpstep_engine::data::{Instruction, Language, Location, Pc, Printed, SourceLine, ThreadRange, Variable};
+use warpstep_engine::data::{
+    Derivation, Instruction, Language, Location, Pc, Printed, SourceLine, ThreadRange, Variable,
+};
 
 pub const TOPICS: &[&str] = &["args", "breakpoints", "cuda", "display", "locals", "registers"];
 const LINES_LISTED: u32 = 10;
@@ -20,6 +22,18 @@ fn instruction_line(Instruction { pc, ptx, sass, is_current, .. }: &Instruction)
 }
 
 impl Prompt {
+    pub fn why(&mut self, text: &str) -> Result<()> {
+        for Derivation { depth, name, value, origin, line } in self.session.why(text)? {
+            let (indent, colon) = ("  ".repeat(depth), if origin.is_empty() { "" } else { ": " });
+            say(format_args!("{indent}{NAME}{name}{NAME:#} = {value}{colon}{origin}"));
+            if let Some(line) = line {
+                let shown = self.sources.line(&*self.session, &line);
+                say(format_args!("{indent}| {}", shown.split_once('\t').map_or("", |(_, text)| text.trim())));
+            }
+        }
+        Ok(())
+    }
+
     pub fn info(&mut self, text: &str) -> Result<()> {
         let (topic, rest) = syntax::first_word(text);
         match syntax::choose(topic, TOPICS, "info topic")? {

@@ -8,14 +8,15 @@ mod looking;
 mod moving;
 mod syntax;
 
-use crate::arguments::Debug;
+use crate::arguments::{Checks, Debug, Target};
 use crate::render::{self, Sources};
-use crate::target::{self, Gpu};
+use crate::target::{self, Gpu, Purpose};
 use crate::toolkit::Build;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use warpstep_check::Stops;
 
 use warpstep_engine::data::{SourceLine, Stop, Units};
 use warpstep_remote::{Debugger, Remote};
@@ -41,6 +42,7 @@ pub struct Prompt {
     next_listed: Option<SourceLine>,
     next_examined: (Option<u64>, Units),
     script_depth: usize,
+    is_past: bool,
     /// Set by `quit`.
     exit_code: Option<u8>,
 }
@@ -56,8 +58,22 @@ fn open(options: &Debug, interrupt: Arc<AtomicBool>) -> Result<(Box<dyn Debugger
         (_, Some(path)) => target::core_dump(path.clone()),
         _ => {
             let executable = crate::program::executable(&options.launch, Build::Debug)?;
-            let session = match target::choose(&options.launch)? {
-                Gpu::Virtual => target::on_virtual_gpu(executable, &options.launch, true, interrupt),
+            let Checks { nan, leaks, kernel, suppressions } = &options.checks;
+            ensure!(
+                options.check || !(*nan || *leaks || kernel.len() + suppressions.len() > 0),
+                "--nan, --leaks, --kernel and --suppressions need --check"
+            );
+            ensure!(
+                !options.check || options.launch.target != Target::Gpu,
+                "--check runs on the virtual GPU; leave out --target gpu"
+            );
+            let stops = options.finding.map_or(Stops::All, Stops::Number);
+            let report = options.check.then(|| crate::check::report_for(&options.checks, stops)).transpose()?;
+            let session = match if options.check { Gpu::Virtual } else { target::choose(&options.launch)? } {
+                Gpu::Virtual => {
+                    let purpose = Purpose { is_debugged: true, report, ..Purpose::default() };
+                    target::on_virtual_gpu(executable, &options.launch, purpose, interrupt)
+                }
                 Gpu::Real(helper) => target::on_real_gpu(executable, &options.launch, helper, interrupt),
             };
             return Ok((Box::new(session), None));
@@ -83,6 +99,7 @@ pub fn debug(options: &Debug) -> Result<u8> {
         next_listed: None,
         next_examined: (None, Units { count: 1, letter: 'x', size: 4 }),
         script_depth: 0,
+        is_past: false,
         exit_code: None,
     };
     signal_hook::flag::register(signal_hook::consts::SIGINT, interrupt)?;

@@ -3,7 +3,19 @@
 use super::{Prompt, syntax};
 use crate::render::{self, say};
 use anyhow::{Context, Result, bail};
-use warpstep_engine::data::{Exit, Frame, Location, Motion, Printed, Reason, Stop};
+use warpstep_engine::data::{Change, Exit, Frame, Location, Motion, Printed, Reason, Stop};
+
+fn show_change(Change { watchpoint, element, old, new, by }: &Change) {
+    let element = element.map(|index| format!(", element {index}")).unwrap_or_default();
+    let by = if by.is_empty() { String::new() } else { format!(", by {by}") };
+    say(format_args!(
+        "{} {}: {}{element}{by}",
+        super::breaking::kind(&watchpoint.request),
+        watchpoint.number,
+        watchpoint.request.location
+    ));
+    say(old.as_ref().map_or_else(|| format!("Value = {new}"), |old| format!("Old value = {old}\nNew value = {new}")));
+}
 
 impl Prompt {
     pub fn location(&self, text: &str) -> Result<Location> {
@@ -47,15 +59,22 @@ impl Prompt {
         self.repeat(Motion::Until((!location.is_empty()).then(|| self.location(location)).transpose()?), "")
     }
 
+    pub fn reverse(&mut self, motion: Motion, count: &str) -> Result<()> {
+        self.repeat(Motion::Reverse(motion.into()), count)
+    }
+
     /// Repeats for as long as the motion ends as it should.
     pub fn repeat(&mut self, motion: Motion, count: &str) -> Result<()> {
-        let by_instruction = matches!(motion, Motion::StepInstruction | Motion::NextInstruction);
+        let kind = if let Motion::Reverse(kind) = &motion { kind } else { &motion };
+        let by_instruction = matches!(kind, Motion::StepInstruction | Motion::NextInstruction);
         for remaining in (0..syntax::number_or(count, 1u64)?).rev() {
             let stop = self.session.proceed(motion.clone())?;
-            let goes_on =
-                matches!((&motion, &stop.reason), (_, Reason::Step) | (Motion::Continue, Reason::Breakpoints(_)));
+            let goes_on = matches!(
+                (kind, &stop.reason),
+                (_, Reason::Step) | (Motion::Continue, Reason::Breakpoints(_) | Reason::Watchpoint)
+            );
             // The stops that `continue N` passes are not shown, unless the focus moves.
-            if !(goes_on && remaining > 0 && matches!(motion, Motion::Continue) && stop.new_focus.is_none()) {
+            if !(goes_on && remaining > 0 && matches!(kind, Motion::Continue) && stop.new_focus.is_none()) {
                 self.show_stop(&stop, by_instruction);
             }
             if !goes_on {
@@ -69,14 +88,21 @@ impl Prompt {
         self.next_listed = None;
         self.due_actions = None;
         let mut heading = stop.is_in_new_function.then(String::new);
-        if let Reason::Breakpoints(hit) = &stop.reason {
+        let was_past = std::mem::replace(&mut self.is_past, stop.is_past);
+        let reason = if let Reason::Present(reason) = &stop.reason { reason } else { &stop.reason };
+        let hit = if let Reason::Breakpoints(hit) = &stop.reason { &hit[..] } else { &[] };
+        if !hit.is_empty() || !stop.changes.is_empty() {
+            let hit = hit.iter().chain(stop.changes.iter().map(|change| &change.watchpoint));
             let mut actions: Vec<String> =
-                hit.iter().filter_map(|breakpoint| self.actions.get(&breakpoint.number)).flatten().cloned().collect();
+                hit.filter_map(|breakpoint| self.actions.get(&breakpoint.number)).flatten().cloned().collect();
             let is_silent = actions.extract_if(.., |action| action == "silent").count() > 0;
             self.due_actions = Some(actions);
             if is_silent {
                 return;
             }
+        }
+        if was_past && !stop.is_past && !matches!(reason, Reason::Exited { .. }) {
+            say("[Back in the present]");
         }
         if let Some(focus) = &stop.new_focus {
             say(format_args!("[Switching focus to CUDA {}]", render::focus(focus)));
@@ -86,7 +112,14 @@ impl Prompt {
                 "[Until the next launch, plain breakpoints stop only this thread; `set cuda breakpoint_scope all` stops every warp]",
             );
         }
-        match &stop.reason {
+        stop.changes.iter().for_each(show_change);
+        match reason {
+            Reason::Watchpoint => heading = Some(String::new()),
+            Reason::NoHistory(why) => say(format_args!("No more reverse-execution history: {why}.")),
+            Reason::Finding(finding) => {
+                say(crate::check::text::finding(finding, None));
+                heading = Some(String::new());
+            }
             Reason::Breakpoints(hit) => {
                 let kind = if hit.iter().all(|breakpoint| breakpoint.request.is_temporary) {
                     "Temporary breakpoint"
@@ -118,7 +151,7 @@ impl Prompt {
             Reason::Exited { exit: Exit::Signal(signal), .. } => {
                 say(format_args!("[Program killed by {}]", render::signal(*signal)))
             }
-            Reason::Step | Reason::Returned(_) => {}
+            Reason::Step | Reason::Returned(_) | Reason::Present(_) => {}
         }
         let Some(frame) = &stop.frame else { return };
         self.show_frame(frame, heading.as_deref());

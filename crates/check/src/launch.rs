@@ -1,0 +1,136 @@
+//! What is kept for a running launch and for each of its resident blocks.
+
+use crate::alarm::{Alarm, Party};
+use crate::kinds::Kind;
+use crate::labels::{Labels, Suspects};
+use crate::order::{BlockOrder, Channels};
+use crate::shared::Shared;
+use crate::sites::{SiteId, Sites};
+use crate::streams::Operation;
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use warpstep_commands::limits::SHARED_RESERVED;
+use warpstep_gpu::{Mask, WARP_SIZE};
+use warpstep_virtual_gpu::{Kernel, Site};
+
+type AlarmKey = (Kind, SiteId, Option<SiteId>, Option<u64>);
+
+pub struct Launch {
+    pub operation: Operation,
+    pub sites: Rc<RefCell<Sites>>,
+    /// See [`crate::streams::Launched`].
+    pub shift: u32,
+    /// Of one that is not, only the writes to global memory are noted.
+    pub is_checked: bool,
+    pub finds_races: bool,
+    pub finds_nans: bool,
+    /// Whether every operation must be seen, and not just those of warps that hold labels.
+    pub follows_all: bool,
+    /// The bytes of each shared variable, within the block's storage.
+    pub variables: Vec<Range<u32>>,
+    /// By slot.
+    pub blocks: Vec<Block>,
+    pub blocks_begun: u64,
+    pub channels: Channels,
+    pub alarms: VecDeque<Alarm>,
+    /// The finding that each kind of alarm has come to, by its two sites and the other operation.
+    pub sounded: FxHashMap<AlarmKey, Option<usize>>,
+    /// The lanes of each warp that each finding has counted.
+    counted: FxHashMap<(usize, u64), Mask>,
+}
+
+pub struct Block {
+    pub position: u64,
+    pub order: BlockOrder,
+    pub shared: Shared,
+    pub suspects: Suspects,
+    pub warps: Vec<Warp>,
+    /// The first thread to have come to each barrier that is for the whole block, and whether all must come there.
+    pub waiting: [Option<(Party, bool)>; 16],
+}
+
+#[derive(Default)]
+pub struct Warp {
+    pub labels: Labels,
+    /// Where each lane last stored to memory that others can see.
+    pub last_store: [SiteId; WARP_SIZE],
+}
+
+impl Launch {
+    pub fn new(operation: Operation, is_checked: bool, finds_nans: bool) -> Option<Launch> {
+        let launched = operation.launch.clone()?;
+        let bytes = |start: u64, size: u64| (start - SHARED_RESERVED) as u32..(start + size - SHARED_RESERVED) as u32;
+        let follows_all = finds_nans || !launched.sites.borrow().arrays.is_empty();
+        Some(Launch {
+            finds_races: operation.first_actor.saturating_add(operation.actors()) <= crate::shadow::MAX_ACTOR,
+            operation,
+            sites: launched.sites.clone(),
+            shift: launched.shift,
+            is_checked,
+            finds_nans,
+            follows_all,
+            variables: launched
+                .kernel
+                .shared_variables()
+                .iter()
+                .map(|extent| bytes(extent.start, extent.size))
+                .collect(),
+            blocks: Vec::new(),
+            blocks_begun: 0,
+            channels: Channels::default(),
+            alarms: VecDeque::new(),
+            sounded: FxHashMap::default(),
+            counted: FxHashMap::default(),
+        })
+    }
+
+    /// Makes sure that a slot has the state of this block.
+    #[inline(always)]
+    pub fn seat(&mut self, kernel: &Kernel, slot: usize, position: u64) {
+        if self.blocks.get(slot).is_none_or(|block| block.position != position) {
+            self.begin_block(kernel, slot, position);
+        }
+    }
+
+    #[cold]
+    fn begin_block(&mut self, kernel: &Kernel, slot: usize, position: u64) {
+        let warps = kernel.launch.block.count().div_ceil(WARP_SIZE as u64) as usize;
+        let first_actor = self.operation.first_actor.wrapping_add(position << self.shift);
+        let block = |position| Block {
+            position,
+            order: BlockOrder::new(first_actor, warps),
+            shared: Shared::new(
+                (kernel.shared_end() - SHARED_RESERVED) as usize,
+                &self.variables,
+                kernel.cluster_size() == 1,
+            ),
+            suspects: Suspects::default(),
+            warps: std::iter::repeat_with(Warp::default).take(warps).collect(),
+            waiting: [None; 16],
+        };
+        self.blocks.resize_with(self.blocks.len().max(slot + 1), || block(u64::MAX));
+        self.blocks[slot] = block(position);
+        self.blocks_begun += 1;
+    }
+
+    /// Lane 0 of the site's warp. The block must have been seated.
+    #[inline(always)]
+    pub fn party(&self, site: &Site<'_>) -> Party {
+        let actor = self.blocks[site.block.slot].order.first_actor + u64::from(site.index) * WARP_SIZE as u64;
+        Party { actor, site: self.sites.borrow_mut().id(site) }
+    }
+
+    pub fn is_first_time(&mut self, finding: usize, actor: u64) -> bool {
+        let (lanes, lane) = (self.counted.entry((finding, actor / 32)).or_default(), 1 << (actor % 32));
+        std::mem::replace(lanes, *lanes | lane) & lane == 0
+    }
+}
+
+impl Party {
+    pub fn lane(self, lane: usize) -> Party {
+        Party { actor: self.actor + lane as u64, ..self }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a checker reports. These names are the keys of `check --format json`, so they never change.
+
+use crate::Thread;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// From 1, in the order of discovery.
+    pub number: u32,
+    pub kind: String,
+    pub level: Level,
+    pub title: String,
+    pub kernel: Option<String>,
+    /// How many threads did it, or for the host how many calls.
+    pub count: u64,
+    /// The first is where it happened.
+    pub sides: Vec<Side>,
+    pub details: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    /// Worth knowing, but no failure.
+    Note,
+}
+
+/// One of the parties to a finding.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Side {
+    pub what: String,
+    pub launch: Option<u64>,
+    pub thread: Option<Thread>,
+    /// The calls that led there, innermost first, from the first that is in the user's own code.
+    pub stack: Vec<SourcePlace>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourcePlace {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+impl std::fmt::Display for SourcePlace {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.function)?;
+        match self.file.as_ref().zip(self.line) {
+            Some((file, line)) => write!(formatter, " at {}:{line}", file.rsplit('/').next().unwrap_or_default()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Findings for the terminal, in the manner of a compiler's errors.
+
+use super::Summary;
+use crate::render::{ALARM, FILE, FUNCTION, NAME};
+use warpstep_engine::data::{Finding, Level, Side, SourcePlace};
+use warpstep_symbols::source;
+use warpstep_symbols::words::counted;
+
+const CALLERS_SHOWN: usize = 4;
+
+/// What a side did, and who it is.
+pub fn label(Side { what, launch, thread, .. }: &Side) -> String {
+    match thread.zip(*launch) {
+        Some((thread, launch)) => format!("{what}: {thread} of launch {launch}"),
+        None => what.clone(),
+    }
+}
+
+fn side(side: &Side) -> String {
+    let mut text = match side.stack.first() {
+        Some(SourcePlace { function, file: Some(file), line: Some(line) }) => {
+            let mut text = format!(
+                "   --> {FILE}{}:{line}{FILE:#} in {FUNCTION}{function}{FUNCTION:#}\n",
+                super::relative(file).display()
+            );
+            let lines = source::read_lines(&source::locate(file)).unwrap_or_default();
+            text.extend(
+                lines.get((*line as usize).wrapping_sub(1)).map(|source| format!("{line:5} | {}\n", source.trim())),
+            );
+            text
+        }
+        Some(SourcePlace { function, .. }) => {
+            let flag = if side.thread.is_some() { "-lineinfo" } else { "-g" };
+            format!("   --> {FUNCTION}{function}{FUNCTION:#} (build with {flag} for the line)\n")
+        }
+        None => String::new(),
+    };
+    text += &format!("      | {NAME}{}{NAME:#}\n", label(side));
+    text.extend(side.stack.iter().skip(1).take(CALLERS_SHOWN).map(|caller| format!("      | called from {caller}\n")));
+    text
+}
+
+/// `debug` is the command that stops there. Without one, the finding is new and not yet counted.
+pub fn finding(finding: &Finding, debug: Option<&str>) -> String {
+    let Finding { number, kind, level, title, kernel, count, sides, details } = finding;
+    let (level, style) = if *level == Level::Error { ("error", ALARM) } else { ("note", NAME) };
+    let kernel =
+        kernel.as_ref().map(|kernel| format!(", in kernel {FUNCTION}{kernel}{FUNCTION:#}")).unwrap_or_default();
+    let mut text = format!("{style}{level} {number} [{kind}]{style:#}: {title}{kernel}\n");
+    text.extend(sides.iter().map(side));
+    let noun = if sides.first().is_some_and(|side| side.thread.is_some()) { "thread" } else { "call" };
+    let counted = debug.map(|debug| [format!("{} in all", counted(*count, noun)), format!("stop there: {debug}")]);
+    text.extend(details.iter().chain(counted.iter().flatten()).map(|detail| format!("      = {detail}\n")));
+    text.trim_end().into()
+}
+
+pub fn ending(summary: &Summary) -> String {
+    let (errors, notes) = (summary.errors() as u64, (summary.findings.len() - summary.errors()) as u64);
+    let launches = format!("{} launch{}", summary.launches, if summary.launches == 1 { "" } else { "es" });
+    let parts = [
+        Some(if errors == 0 {
+            format!("no errors in {launches}")
+        } else {
+            format!("{} in {launches}", counted(errors, "error"))
+        }),
+        (notes > 0).then(|| counted(notes, "note")),
+        (summary.suppressed > 0).then(|| format!("{} suppressed", summary.suppressed)),
+        summary.exit_code.filter(|&code| code != 0).map(|code| format!("the program exited with code {code}")),
+    ];
+    let gaps: String =
+        summary.unchecked.iter().map(|gap| format!("warpstep: the check is not complete: {gap}\n")).collect();
+    format!("{gaps}warpstep: {}", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+}
+
+pub fn all(summary: &Summary) -> String {
+    let findings = summary.findings.iter().map(|found| finding(&found.finding, Some(&found.debug)) + "\n\n");
+    findings.chain([ending(summary) + "\n"]).collect()
+}
