@@ -123,7 +123,13 @@ __global__ void bytes(char *text) { text[threadIdx.x] = text[threadIdx.x] + 1; }
 
 __global__ void edge_maths(float *data, float zero) { data[threadIdx.x] = expf(logf(zero)) + tanhf(1 / zero) + powf(zero, 2); }
 
-__global__ void raise_flag(int *flag) { *flag = 1; }
+// At -G, a variable that is assigned at the end of a comma expression is read back.
+__global__ void raise_flag() {
+    __shared__ int own[256], flag;
+    own[threadIdx.x] = 1, flag = 1;
+    __syncthreads();
+    if (own[threadIdx.x] != *(volatile int *)&flag) __trap();
+}
 
 int main() {
     int *data, *words;
@@ -143,7 +149,7 @@ int main() {
     copy_padded<<<1, 64>>>(padded, data);
     bytes<<<1, 64>>>((char *)data);
     edge_maths<<<1, 32>>>((float *)data, 0);
-    raise_flag<<<4, 64>>>(words + 6);
+    raise_flag<<<1, 256>>>();
 
     cudaStream_t streams[2];
     cudaEvent_t event;

@@ -4,7 +4,7 @@ use crate::Checker;
 use crate::alarm::{Alarm, Deed, Party, Rival, direction_noun};
 use crate::global::{Global, PAGE};
 use crate::kinds::Kind;
-use crate::launch::Launch;
+use crate::launch::{Launch, Stored};
 use crate::shadow::{ALL_BYTES, RUN, Record, Shadow, Use, words_of};
 use crate::streams::Streams;
 use std::hint::select_unpredictable;
@@ -35,6 +35,13 @@ fn use_of(op: &Op, space: Space, has_fenced: bool) -> Use {
         (Op::Atomic(atomic), _) if atomic.function.operation == Operation::CompareAndSwap => Use::CompareAndSwap,
         _ => Use::AtomicWrite,
     }
+}
+
+/// At -G, nvcc follows some stores with a load of the same place. Whatever races with that load races with the store,
+/// which alone can tell that all threads write one value.
+fn reads_back(stored: &Stored, site: &Site<'_>, size: u32, stamp: u32) -> bool {
+    (stored.at + 1, stored.stamp, stored.lanes, stored.size) == (site.at, stamp, site.lanes, size)
+        && site.kernel.program.code[stored.at as usize].op.address() == site.instr().op.address()
 }
 
 pub fn deed(access: &AccessEvent<'_>, lane: usize, meant_for: Option<Extent>) -> Deed {
@@ -178,6 +185,16 @@ impl Launch {
         let block = &mut self.blocks[slot];
         let kind = use_of(access.op, access.space, block.order.has_fenced(warp));
         let record = Record::new(party.actor, block.order.stamp(), 0, kind, party.site);
+        if let Some(stored) = block.warps[warp].just_stored.take()
+            && kind == Use::Read
+            && reads_back(&stored, site, access.size, block.order.stamp())
+        {
+            return;
+        }
+        if kind == Use::Write {
+            block.warps[warp].just_stored =
+                Some(Stored { at: site.at, stamp: block.order.stamp(), lanes: mask, size: access.size });
+        }
         let settled = block.order.viewer(warp, self.operation.first_actor, self.shift, streams).settled();
         if is_shared && block.shared.is_quiet {
             if kind == Use::Read && block.shared.has_room() {

@@ -57,6 +57,16 @@ pub struct Warp {
     pub labels: Labels,
     /// Where each lane last stored to memory that others can see.
     pub last_store: [SiteId; WARP_SIZE],
+    /// The last access, if it was a plain store.
+    pub just_stored: Option<Stored>,
+}
+
+/// A warp's plain store.
+pub struct Stored {
+    pub at: u32,
+    pub stamp: u32,
+    pub lanes: Mask,
+    pub size: u32,
 }
 
 impl Launch {

@@ -3,14 +3,14 @@
 use super::{Function, Reg, Src, Type};
 use warpstep_gpu::Space;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Address {
     pub space: Space,
     pub base: Base,
     pub offset: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Base {
     Zero,
     Frame,
