@@ -4,6 +4,7 @@ use crate::Checker;
 use crate::alarm::{Alarm, Deed, Party, Rival, direction_noun};
 use crate::global::{Global, PAGE};
 use crate::kinds::Kind;
+use crate::lanes_where;
 use crate::launch::{Launch, Stored};
 use crate::shadow::{ALL_BYTES, RUN, Record, Shadow, Use, words_of};
 use crate::streams::Streams;
@@ -156,8 +157,7 @@ impl Launch {
         {
             return mask;
         }
-        let outside =
-            lanes(mask).filter(|&lane| holder(access.offsets[lane]).is_none()).fold(0, |all, lane| all | 1 << lane);
+        let outside = lanes_where(mask, |&lane| holder(access.offsets[lane]).is_none());
         let alarm = |lane| Alarm {
             kind: Kind::OutOfBounds,
             party: party.lane(lane),

@@ -3,6 +3,7 @@
 use crate::alarm::{Deed, Party};
 use crate::kinds::Kind;
 use crate::labels::{Label, Row, STACK};
+use crate::lanes_where;
 use crate::launch::{Block, Launch};
 use warpstep_gpu::{Mask, Shape, WARP_SIZE, lanes};
 use warpstep_symbols::{Format, Object, Reader, show};
@@ -68,7 +69,7 @@ fn new_nans(compute: &Compute, mask: Mask, registers: &Registers<'_>) -> Mask {
             (0..4).any(|index| matches!(compute.from[index], Src::Reg(_)) && magnitude(rows[index][lane]) > infinity);
         !has_nan && magnitude(evaluate(compute.function, rows.each_ref().map(|row| row[lane]))) > infinity
     };
-    lanes(mask).filter(is_new).fold(0, |all, lane| all | 1 << lane)
+    lanes_where(mask, is_new)
 }
 
 fn nan_deed(compute: &Compute, lane: usize, registers: &Registers<'_>) -> Deed {

@@ -329,3 +329,8 @@ impl Observer for Checker {
         self.events.pop_front()
     }
 }
+
+#[inline(always)]
+fn lanes_where(mask: warpstep_gpu::Mask, holds: impl FnMut(&usize) -> bool) -> warpstep_gpu::Mask {
+    warpstep_gpu::lanes(mask).filter(holds).fold(0, |all, lane| all | 1 << lane)
+}

@@ -5,6 +5,7 @@
 
 use crate::alarm::{Alarm, Deed, Party, Rival};
 use crate::kinds::Kind;
+use crate::lanes_where;
 use crate::launch::Launch;
 use warpstep_gpu::{Mask, Side, Stuck, WARP_SIZE, Wait, lanes};
 use warpstep_virtual_gpu::ir::Op;
@@ -105,7 +106,7 @@ impl Launch {
         let (party, warp, mut rest) = (self.party(site), site.index as usize, site.lanes);
         while let Some(first) = lanes(rest).next() {
             let mask = named[first];
-            let alike = lanes(*ready).filter(|&lane| named[lane] == mask).fold(0, |all, lane| all | 1 << lane);
+            let alike = lanes_where(*ready, |&lane| named[lane] == mask);
             self.blocks[site.block.slot].order.lanes_meet(warp, (mask | alike) & ready, site.live);
             let deserter = self.deserter(site.block.slot, warp, mask & !site.live, party);
             for lane in lanes(alike & rest).filter(|_| mask & site.live != alike || deserter.is_some()) {

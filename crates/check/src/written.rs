@@ -5,6 +5,7 @@ use crate::alarm::{Alarm, Party};
 use crate::global::Global;
 use crate::kinds::Kind;
 use crate::labels::{Label, Row, STACK};
+use crate::lanes_where;
 use crate::launch::{Block, Launch};
 use crate::shadow::{Shadow, words_of};
 use std::ops::Range;
@@ -186,12 +187,7 @@ impl Launch {
                         let leaves = |lane: &usize| {
                             access.space == Space::Global || row.is_some_and(|row| suspects.is_nan(row[*lane]))
                         };
-                        suspects.accuse(
-                            row.as_ref(),
-                            lanes(mask).filter(leaves).fold(0, |all, lane| all | 1 << lane),
-                            party,
-                            &mut self.alarms,
-                        );
+                        suspects.accuse(row.as_ref(), lanes_where(mask, leaves), party, &mut self.alarms);
                         continue;
                     }
                     // A word keeps one label, so that of a smaller value would spread to its neighbours.
