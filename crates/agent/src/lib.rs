@@ -16,6 +16,7 @@ mod patch;
 mod registry;
 mod runtime;
 mod stripped;
+mod tracing;
 
 /// Ends the program when it cannot go on under warpstep.
 fn give_up(message: &str) -> ! {

@@ -80,6 +80,8 @@ pub fn loaded_files() -> Vec<Loaded> {
 extern "C" fn __gmon_start__() {
     /// Each file seen, and the address of one entry in it if it was patched.
     static SEEN: Mutex<Vec<(PathBuf, u64, Option<patch::Witness>)>> = Mutex::new(Vec::new());
+    static PREPARED: std::sync::Once = std::sync::Once::new();
+    PREPARED.call_once(crate::tracing::prepare);
     if std::env::var_os(warpstep_commands::HARDWARE_VARIABLE).is_some() {
         return;
     }

@@ -94,6 +94,7 @@ pub fn call(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
         && runtime.device().failure != Some(status)
     {
         runtime.note(|_| HostEvent::Failed { status, attempt });
+        runtime.places.iter().for_each(|_| runtime.ask(Question::Ready));
     }
     report(result)
 }

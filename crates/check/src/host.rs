@@ -273,7 +273,8 @@ impl Checker {
     }
 
     fn call_side(&mut self, call: Option<u32>, mut what: String, kernel: Option<&str>) -> Side {
-        let mut stack = call.map(|call| self.host_code.stack(&self.calls[call as usize], kernel)).unwrap_or_default();
+        let mut stack =
+            call.map(|call| self.host_code.stack(self.calls[call as usize].returns(), kernel)).unwrap_or_default();
         if let Some(top) = stack.first_mut().filter(|top| top.line.is_none()) {
             let mut files: Vec<_> = self
                 .modules

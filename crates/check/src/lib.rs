@@ -87,7 +87,7 @@ pub struct Checker {
     streams: streams::Streams,
     global: global::Global,
     heap: heap::Heap,
-    host_code: host_code::HostCode,
+    host_code: warpstep_host::HostCode,
     calls: Vec<Call>,
     /// The one that the host is in, and whether that has put work in a stream.
     call: Option<u32>,

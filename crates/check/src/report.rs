@@ -14,6 +14,8 @@ type Identity = (Kind, Option<String>, Vec<(Option<SourcePlace>, u64)>);
 
 pub struct Report {
     pub options: Options,
+    /// Whether the next run is checked.
+    pub is_on: bool,
     pub findings: Vec<Finding>,
     pub suppressed: u64,
     /// Those past the limit.
@@ -42,6 +44,7 @@ impl Report {
         let (findings, gaps, known) = Default::default();
         Report {
             options,
+            is_on: true,
             findings,
             suppressed: 0,
             dropped: 0,

@@ -40,6 +40,12 @@ pub struct Call {
     pub stack: Vec<ReturnAddress>,
 }
 
+impl Call {
+    pub fn returns(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.stack.iter().map(|frame| (&*frame.file, frame.address))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReturnAddress {
     pub file: String,

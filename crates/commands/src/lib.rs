@@ -25,6 +25,11 @@ use serde_bytes::ByteBuf;
 /// Names the abstract socket on which warpstep waits for the agent.
 pub const SOCKET_VARIABLE: &str = "WARPSTEP_SOCKET";
 
+/// Holds the id of a debugger that can bring in gdb. Its child tells it of a crash with `SIGUSR1`, and waits.
+pub const DEBUGGER_VARIABLE: &str = "WARPSTEP_DEBUGGER";
+/// If it is set too, the child waits for gdb before it runs.
+pub const WAIT_VARIABLE: &str = "WARPSTEP_WAIT_FOR_GDB";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Each is a fat binary, a cubin or PTX text. Several are the objects of one separately compiled program.
@@ -184,6 +189,8 @@ pub enum Question {
     Variable { module: u32, device: u32, name: String },
     /// Answered by `Result<(), Status>`: whether the module loaded.
     Module { module: u32, device: u32 },
+    /// Answered by `()`, once a debugger lets the program go on.
+    Ready,
     /// Answered by [`Outcome`].
     Synchronize,
     /// Answered by `Option<f32>`: the milliseconds between two recorded events.

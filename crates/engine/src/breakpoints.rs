@@ -156,6 +156,7 @@ impl Session {
     pub fn add_breakpoint(&mut self, mut request: BreakpointRequest) -> Result<Breakpoint> {
         request.location = self.pin_down(request.location)?;
         if let Location::Address(pc) = request.location
+            && !self.is_on_host()
             && !self.code.loaded.iter().any(|symbols| symbols.contains(pc))
         {
             return crate::refuse(format!("No loaded instruction is at {pc}."));
@@ -169,10 +170,13 @@ impl Session {
             hits: 0,
             ignored_hits: 0,
             sites: Vec::new(),
+            host_sites: Vec::new(),
         })?;
         self.breakpoints.last_number = number;
         self.watches.extend(watch.map(|watch| (number, watch)));
-        if !is_watch && let (Err(problem), []) = (self.code.in_file(), &state.sites[..]) {
+        if !is_watch
+            && let (Err(problem), []) = (self.code.in_file(), &[&state.sites[..], &state.host_sites].concat()[..])
+        {
             self.notice(problem.0);
         }
         Ok(state)
@@ -180,7 +184,8 @@ impl Session {
 
     fn install(&mut self, state: Breakpoint) -> Result<Breakpoint> {
         let mut complaints = Vec::new();
-        let entry = Entry::new(state, &self.code, &mut complaints)?;
+        let mut entry = Entry::new(state, &self.code, &mut complaints)?;
+        entry.state.host_sites = self.set_on_host(&entry.state, &self.code.places(&entry.state.request.location))?;
         let state = entry.state.clone();
         self.breakpoints.all.insert(state.number, entry);
         complaints.into_iter().for_each(|text| self.notice(text));
@@ -192,7 +197,10 @@ impl Session {
             self.breakpoints.all.get_mut(&number).ok_or_else(|| Error(format!("No breakpoint number {number}.")))?;
         match change {
             BreakpointChange::Delete => drop((self.breakpoints.all.remove(&number), self.watches.remove(&number))),
-            BreakpointChange::Enable(is_enabled) => entry.state.is_enabled = is_enabled,
+            BreakpointChange::Enable(is_enabled) => {
+                entry.state.is_enabled = is_enabled;
+                self.tell_gdb_about(number, if is_enabled { "enable" } else { "disable" });
+            }
             BreakpointChange::Ignore(count) => entry.state.ignored_hits = count,
             BreakpointChange::Condition(condition) => {
                 let mut state = entry.state.clone();
@@ -200,6 +208,7 @@ impl Session {
                 self.install(state)?;
             }
         }
+        self.prune_host_breakpoints();
         Ok(())
     }
 
@@ -213,14 +222,20 @@ impl Session {
         complaints.into_iter().for_each(|text| self.notice(text));
     }
 
+    pub(crate) fn breaks_on_launch(&self) -> bool {
+        self.settings.breaks_on_launch || self.host.enters_kernel
+    }
+
     /// Tells the GPU of the breakpoints that can still matter. Once the focus has exited, plain ones cannot.
     pub(crate) fn arm_breakpoints(&mut self) {
         let probe = self.watch_probe();
-        let entries = self.breakpoints.all.values().filter(|entry| entry.state.is_enabled);
+        let is_for_device = |entry: &&Entry| entry.state.host_sites.is_empty() || !entry.state.sites.is_empty();
+        let entries = self.breakpoints.all.values().filter(|entry| entry.state.is_enabled).filter(is_for_device);
+        let breaks_on_launch = self.breaks_on_launch();
         let is_narrowed = self.focus.is_some() && !self.settings.breaks_for_all_warps && self.live_focus().is_err();
         let interest = Interest {
-            modules: self.settings.breaks_on_launch || entries.clone().next().is_some(),
-            launches: self.settings.breaks_on_launch || (is_narrowed && entries.clone().any(Entry::is_plain)),
+            modules: breaks_on_launch || entries.clone().next().is_some(),
+            launches: breaks_on_launch || (is_narrowed && entries.clone().any(Entry::is_plain)),
             failed_calls: self.settings.stops_at_failed_calls,
         };
         let sites = entries.filter(|entry| !(entry.is_plain() && is_narrowed)).flat_map(|entry| &entry.sites);

@@ -130,14 +130,14 @@ impl Session {
     pub(crate) fn pin_down(&self, location: Location) -> Result<Location> {
         Ok(match location {
             Location::Line { file: None, number } => Location::Line { file: Some(self.current_line()?.file), number },
-            Location::Here => Location::Address(self.selected()?.place.pc),
+            Location::Here => Location::Address(self.frame()?.site.pc),
             other => other,
         })
     }
 
     /// The selected frame's line, or else the beginning of the first kernel.
     pub fn current_line(&self) -> Result<SourceLine> {
-        if let Some(line) = self.selected().ok().and_then(|frame| self.code.site(frame.place).line) {
+        if let Some(line) = self.frame().ok().and_then(|frame| frame.site.line) {
             return Ok(line);
         }
         self.code.in_file()?;

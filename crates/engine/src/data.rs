@@ -70,6 +70,7 @@ data! {
         pub ignored_hits: u64,
         /// Empty while no known code matches.
         pub sites: Vec<CodeSite>,
+        pub host_sites: Vec<CodeSite>,
     }
 
     pub enum BreakpointChange {
@@ -100,6 +101,8 @@ data! {
         pub frame: Option<Frame>,
         pub is_in_new_function: bool,
         pub is_past: bool,
+        /// Set if it is a thread of the host that stopped.
+        pub host_thread: Option<u32>,
         /// The watchpoints that were hit.
         pub changes: Vec<Change>,
     }
@@ -141,6 +144,10 @@ data! {
         Returned(Option<Printed>),
         Fault(FaultReport),
         Interrupted,
+        /// See [`crate::Signals::nudge`].
+        Nudged,
+        /// The name and meaning of one that the host has got.
+        Signal(String),
         CallFailed { call: String, error: String },
         ThreadExited,
         Exited { exit: Exit, ran_all_kernels: bool },
@@ -191,6 +198,26 @@ data! {
     pub struct Variable {
         pub name: String,
         pub value: String,
+    }
+
+    pub struct HostThread {
+        pub number: u32,
+        pub name: String,
+        pub site: CodeSite,
+        pub is_selected: bool,
+    }
+
+    /// A value that may open into others.
+    #[derive(Default)]
+    pub struct Inspected {
+        pub name: String,
+        pub expression: String,
+        pub value: String,
+        pub ty: String,
+        pub parts: u64,
+        pub is_array: bool,
+        /// What it points to, or else where it is.
+        pub address: Option<u64>,
     }
 
     pub struct Printed {

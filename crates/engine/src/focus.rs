@@ -76,6 +76,11 @@ impl Session {
     }
 
     pub(crate) fn selected(&self) -> Result<FrameRef> {
+        if self.is_on_host() {
+            return refuse(
+                "That is for GPU threads, and a host thread is selected. `gdb COMMAND` asks gdb; `thread gpu` goes to the GPU.",
+            );
+        }
         self.visible_frames()?.nth(self.live_focus()?.selected).ok_or_else(|| Error("No stack.".into()))
     }
 
@@ -142,6 +147,7 @@ impl Session {
             return refuse(format!("No live thread is on {place}. `info cuda warps` lists the warps."));
         }
         let is_alongside = gpu.call_stack(lane) == gpu.call_stack(now.lane);
+        self.host.selected = None;
         self.put_focus(lane, if is_alongside { now.hidden_frames } else { 0 });
         self.select_user_frame();
         Ok((self.focus()?, self.frame()?))
@@ -207,19 +213,31 @@ impl Session {
 
     /// The selected frame.
     pub fn frame(&self) -> Result<Frame> {
+        if let Some((_, index)) = self.host.selected {
+            return self.host_frame(index);
+        }
         self.describe(self.live_focus()?.selected, self.selected()?)
     }
 
     pub fn frame_count(&self) -> Result<usize> {
+        if self.is_on_host() {
+            return self.host_frame_count();
+        }
         Ok(self.visible_frames()?.count())
     }
 
     pub fn backtrace(&self, range: std::ops::Range<usize>) -> Result<Vec<Frame>> {
+        if self.is_on_host() {
+            return self.host_frames(range);
+        }
         let frames = self.visible_frames()?.enumerate().take(range.end).skip(range.start);
         frames.map(|(index, frame)| self.describe(index, frame)).collect()
     }
 
     pub fn select_frame(&mut self, index: usize) -> Result<Frame> {
+        if self.is_on_host() {
+            return self.select_host_frame(index);
+        }
         let count = self.frame_count()?;
         if index >= count {
             return refuse(format!("No frame at level {index}; the outermost is {}.", count - 1));

@@ -44,9 +44,27 @@ impl warpstep_printf::Arguments for Values<'_> {
     }
 }
 
+/// Cuts a format at each `%V`, which as in gdb shows any value, and tells whether one follows.
+pub fn pieces(format: &str) -> Vec<(&str, bool)> {
+    let is_conversion = |&at: &usize| (at - format[..at].trim_end_matches('%').len()).is_multiple_of(2);
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for at in format.match_indices("%V").map(|(at, _)| at).filter(is_conversion) {
+        pieces.push((&format[std::mem::replace(&mut start, at + 2)..at], true));
+    }
+    pieces.push((&format[start..], false));
+    pieces
+}
+
 pub fn formatted(format: &str, values: &[Expression], reader: Reader<'_>) -> Result<String> {
     let (mut values, mut text) = (Values { rest: values.iter(), reader }, Vec::new());
-    warpstep_printf::format(format.as_bytes(), &mut values, &mut text)?;
+    for (piece, has_value) in pieces(format) {
+        warpstep_printf::format(piece.as_bytes(), &mut values, &mut text)?;
+        if has_value {
+            let (Argument::Known(shown) | Argument::Missing(shown)) =
+                values.next(|reader, object| show(Ok(object.clone()), Format::default(), reader))?;
+            text.extend(shown.bytes());
+        }
+    }
     if values.rest.len() > 0 {
         refuse("The format needs fewer arguments.")
     } else {
@@ -87,6 +105,9 @@ impl Session {
 
     /// Evaluates an expression, and carries out an assignment.
     pub fn execute(&mut self, text: &str) -> Result {
+        if self.is_on_host() {
+            return self.host_console(&format!("set var {text}")).map(drop);
+        }
         let expression = self.parse(text)?;
         if !expression.is_assignment() {
             return refuse("That is not an assignment; write VARIABLE = VALUE.");
@@ -96,11 +117,7 @@ impl Session {
 
     fn assign(&mut self, expression: &Expression) -> Result {
         let Some(write) = expression.assignment(self.context().1)? else { return Ok(()) };
-        if self.present.is_some() {
-            return refuse(
-                "The past cannot be changed: the program has already acted on it. `continue` leads back to the present.",
-            );
-        }
+        self.require_present()?;
         let (frame, gpu) = (self.selected()?.activation, self.gpu_mut()?);
         let result = match write {
             Write::Memory(address, bytes) => gpu.write(frame.lane, address, &bytes),
@@ -111,6 +128,11 @@ impl Session {
 
     /// Like [`Session::evaluate`], but it may assign, and the result joins the history.
     pub fn print(&mut self, text: &str, letter: Option<char>) -> Result<Printed> {
+        if self.is_on_host() {
+            let value = self.host_value(text, letter)?;
+            self.history.push(None);
+            return Ok(Printed { number: self.history.len(), value });
+        }
         let (expression, format) = (self.parse(text)?, Format { shows_pointer_type: true, ..format_for(letter)? });
         self.assign(&expression)?;
         let reader = self.context().1;
@@ -122,6 +144,9 @@ impl Session {
     }
 
     pub fn evaluate(&self, text: &str, letter: Option<char>) -> Result<String> {
+        if self.is_on_host() {
+            return self.host_value(text, letter);
+        }
         self.evaluate_in(self.selected().ok(), text, letter)
     }
 
@@ -173,12 +198,19 @@ impl Session {
     }
 
     pub fn format(&self, format: &str, values: &str) -> Result<String> {
+        if self.is_on_host() {
+            return self.host_format(format, values);
+        }
         let (scope, reader) = self.context();
         formatted(format, &if values.is_empty() { Vec::new() } else { Expression::parse_list(values, &scope)? }, reader)
     }
 
     /// The type of an expression, or the type that the text names.
     pub fn type_of(&self, text: &str, with_members: bool) -> Result<String> {
+        if self.is_on_host() {
+            let shown = self.host_console(&format!("{} {text}", if with_members { "ptype" } else { "whatis" }))?;
+            return Ok(shown.trim_start_matches("type = ").trim_end().into());
+        }
         let ty = match parse_type(text, &self.context().0) {
             Some(ty) => ty,
             None => {
@@ -191,6 +223,9 @@ impl Session {
 
     /// The parameters, or else the locals.
     pub fn variables(&self, parameters: bool) -> Result<Vec<Variable>> {
+        if self.is_on_host() {
+            return self.host_variables(parameters);
+        }
         let frame = self.selected()?;
         let variables = self.variables_in(frame, parameters, false)?;
         if variables.is_empty() && !self.code.scope(frame.place).has_variables() {

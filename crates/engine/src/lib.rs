@@ -12,8 +12,10 @@ mod disassembly;
 mod fault;
 mod focus;
 mod gates;
+mod host;
 mod inspect;
 mod listing;
+mod parts;
 mod past;
 mod reverse;
 mod run;
@@ -27,6 +29,8 @@ use data::{Message, Settings};
 use focus::Focus;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use warpstep_commands::Replacement;
 use warpstep_gpu::{Gpu, Hit, Kind};
 use warpstep_symbols::Object;
@@ -63,11 +67,32 @@ pub struct Target {
     pub nvdisasm: Option<PathBuf>,
     /// The CUDA version of a driver that can be given other PTX than the program has.
     pub compiles_up_to: Option<(u32, u32)>,
+    pub gdb: Option<PathBuf>,
+    pub signals: Signals,
 }
 
-/// Starts the program on a GPU, with new arguments if any are given and with other fat binaries. Or it
-/// reaches one that is there already.
-pub type Connect = Box<dyn FnMut(Option<Vec<String>>, Vec<Replacement>) -> Result<Box<dyn Gpu>>>;
+/// What other threads and signal handlers may tell a session while the program runs.
+#[derive(Clone, Default)]
+pub struct Signals {
+    /// Stops it.
+    pub interrupt: Arc<AtomicBool>,
+    /// Set before `interrupt`, makes that stop one that changes nothing, so that `continue` goes on as if it had not been.
+    pub nudge: Arc<AtomicBool>,
+    /// Set before `interrupt` when the program has crashed and waits for gdb.
+    pub crash: Arc<AtomicBool>,
+}
+
+/// How to start the program.
+pub struct Start {
+    /// `None` keeps those of the last run.
+    pub arguments: Option<Vec<String>>,
+    /// Other fat binaries for it.
+    pub replacements: Vec<Replacement>,
+    pub environment: Vec<(&'static str, String)>,
+}
+
+/// Starts the program on a GPU, or reaches one that is there already.
+pub type Connect = Box<dyn FnMut(Start) -> Result<Box<dyn Gpu>>>;
 
 pub struct Session {
     settings: Settings,
@@ -76,6 +101,8 @@ pub struct Session {
     /// From the start, so that the GPU notes which way each thread takes.
     is_debugging: bool,
     shows_arguments: bool,
+    /// Dropped before the GPU, which waits for the program to end.
+    host: host::Host,
     gpu: Option<Box<dyn Gpu>>,
     code: Code,
     breakpoints: Breakpoints,
@@ -102,6 +129,7 @@ impl Session {
     pub fn new(target: Target, is_debugging: bool, tell: Box<dyn FnMut(Message)>) -> Session {
         Session {
             settings: Settings::default(),
+            host: host::Host::new(target.kind != Kind::Attached),
             code: Code::new(target.executable.clone(), target.kind),
             target,
             tell,
@@ -132,8 +160,10 @@ impl Session {
     }
 
     pub fn change_settings(&mut self, settings: Settings) -> Result {
-        if settings.stops_at_failed_calls && self.target.kind != Kind::Launched {
-            return refuse("Failed calls stop only a program that warpstep starts with --target gpu.");
+        if settings.stops_at_failed_calls
+            && !(self.is_debugging && matches!(self.target.kind, Kind::Launched | Kind::Virtual))
+        {
+            return refuse("Failed calls stop only a program that `warpstep debug` starts.");
         }
         self.settings = settings;
         Ok(())

@@ -40,6 +40,15 @@ impl Session {
         result
     }
 
+    pub(crate) fn require_present(&self) -> Result {
+        match self.present {
+            Some(_) => crate::refuse(
+                "The past cannot be changed: the program has already acted on it. `continue` leads back to the present.",
+            ),
+            None => Ok(()),
+        }
+    }
+
     fn present_reason(&self) -> Reason {
         Reason::Present(self.last_reason.clone().into())
     }

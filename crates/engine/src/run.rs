@@ -2,6 +2,7 @@
 
 use crate::breakpoints::Stopping;
 use crate::data::{Finding, Message, Motion, Reason, Stop};
+use crate::host::Wake;
 use crate::{Result, Session};
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -20,11 +21,14 @@ impl Session {
         self.let_go();
         self.breakpoints.reset_counts();
         let replacements = self.make_gates();
-        self.gpu = Some((self.target.connect)(arguments, replacements)?);
+        let environment = self.host_environment();
+        self.gpu = Some((self.target.connect)(crate::Start { arguments, replacements, environment })?);
+        self.attach_for_breakpoints().inspect_err(|_| self.let_go())?;
         self.proceed(Motion::Continue)
     }
 
     pub fn kill(&mut self) -> Result {
+        self.host.let_go();
         self.gpu_mut()?.kill();
         self.let_go();
         Ok(())
@@ -58,6 +62,7 @@ impl Session {
     }
 
     fn let_go(&mut self) {
+        self.host.let_go();
         (self.gpu, self.focus, self.present, self.has_faulted) = (None, None, None, false);
         self.pending.clear();
         self.code.loaded.clear();
@@ -72,8 +77,12 @@ impl Session {
             );
         }
         let thread = |session: &Session| session.focus.map(|focus| (focus.launch, focus.thread));
-        let function = |session: &Session| {
-            session.selected().ok().map(|frame| (session.stack_height(frame), session.code.site(frame.place).function))
+        let function = |session: &Session| match session.host.selected {
+            Some((thread, _)) => Some((Some(thread), session.frame_count().ok()?, session.frame().ok()?.site.function)),
+            None => session
+                .selected()
+                .ok()
+                .map(|frame| (None, session.stack_height(frame), session.code.site(frame.place).function)),
         };
         let (thread_before, function_before) = (thread(self), function(self));
         // The user has seen this thread where it is, so it does not stop there again.
@@ -83,29 +92,23 @@ impl Session {
         self.changes.clear();
         self.refresh_watches();
         let is_forward = !matches!(motion, Motion::Reverse(_));
-        let reason = match motion {
-            Motion::Reverse(motion) => self.reverse(*motion)?,
-            Motion::Continue if self.present.is_some() => self.replay_to_stop()?,
-            Motion::Continue => self.run_to_stop()?,
-            _ if self.has_faulted => {
-                return crate::refuse(match self.target.kind {
-                    Kind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
-                    _ => "The kernel has faulted and cannot go on. `continue` ends the program.",
-                });
-            }
-            _ => self.step(motion)?,
-        };
+        let result = self.make_motion(motion);
+        self.halt_host()?;
+        self.prune_host_breakpoints();
+        let reason = result?;
         if is_forward {
             self.note_last_changes();
         }
         if self.present.is_none() && !matches!(reason, Reason::Present(_) | Reason::NoHistory(_)) {
             self.last_reason = reason.clone();
         }
-        let has_moved = thread(self) != thread_before;
+        let has_moved = thread(self) != thread_before && !self.is_on_host();
         let is_first_stop = thread(self).is_some_and(|now| thread_before.is_none_or(|before| before.0 != now.0));
         Ok(Stop {
             new_focus: self.focus().ok().filter(|_| has_moved),
+            host_thread: self.host.selected.map(|(thread, _)| thread),
             narrows_breakpoints: is_first_stop
+                && !self.is_on_host()
                 && !self.settings.breaks_for_all_warps
                 && !self.has_faulted
                 && matches!(
@@ -120,8 +123,34 @@ impl Session {
         })
     }
 
+    fn make_motion(&mut self, motion: Motion) -> Result<Reason> {
+        match motion {
+            Motion::Reverse(motion) if self.is_on_host() && !matches!(*motion, Motion::Continue) => crate::refuse(
+                "Host code does not run backwards. `reverse-continue` goes to a breakpoint in an earlier kernel.",
+            ),
+            Motion::Reverse(motion) => self.past().map(drop).and_then(|()| {
+                self.host.selected = None;
+                self.reverse(*motion)
+            }),
+            Motion::Continue if self.present.is_some() => {
+                self.host.selected = None;
+                self.replay_to_stop()
+            }
+            Motion::Continue => self.run_to_stop(),
+            _ if self.is_on_host() && self.present.is_some() => {
+                crate::refuse("The host waits in the present; `continue` leads back there.")
+            }
+            _ if self.is_on_host() => self.step_host(motion).and_then(|()| self.run_to_stop()),
+            _ if self.has_faulted => crate::refuse(match self.target.kind {
+                Kind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
+                _ => "The kernel has faulted and cannot go on. `continue` ends the program.",
+            }),
+            _ => self.step(motion),
+        }
+    }
+
     fn run_to_stop(&mut self) -> Result<Reason> {
-        self.has_faulted = false;
+        (self.has_faulted, self.host.selected) = (false, None);
         loop {
             while let Some(hit) = self.pending.pop_front() {
                 if let Some(stopping) = self.consider(hit, false) {
@@ -129,7 +158,15 @@ impl Session {
                 }
             }
             self.arm_breakpoints();
-            match self.gpu_mut()?.resume() {
+            self.host.resume()?;
+            // Kernels that were launched before the host stopped have their stops first.
+            let catches_up = self.host.has_pending();
+            match if catches_up { self.gpu_mut()?.catch_up() } else { self.gpu_mut()?.resume() } {
+                Event::Interrupted => {
+                    if let Wake::Stop(reason) = self.wake(catches_up)? {
+                        return Ok(reason);
+                    }
+                }
                 Event::Breakpoints(hits) => self.pending.extend(hits),
                 Event::Sighted(sighting) if self.stops_for(&sighting, false) => return Ok(Reason::Watchpoint),
                 event if let Some(reason) = self.handle(&event)? => return Ok(reason),
@@ -193,7 +230,7 @@ impl Session {
                 }
             }
             &Event::LaunchBegan(entry) => {
-                let entry = Some(entry).filter(|_| self.settings.breaks_on_launch);
+                let entry = Some(entry).filter(|_| self.breaks_on_launch());
                 self.breakpoints.launch = entry.and_then(|entry| self.code.symbols(entry)?.body(entry));
                 self.focus = None;
                 self.bind_watches();
@@ -216,9 +253,9 @@ impl Session {
             }
             Event::Interrupted => return self.focus_on_any().map(|()| Some(Reason::Interrupted)),
             Event::CallFailed { call, error } => {
-                return self
-                    .focus_on_any()
-                    .map(|()| Some(Reason::CallFailed { call: call.clone(), error: error.clone() }));
+                self.focus_on_any()?;
+                self.look_at_host_if_idle();
+                return Ok(Some(Reason::CallFailed { call: call.clone(), error: error.clone() }));
             }
             Event::Failed(why) => return crate::refuse(why),
             Event::ThreadExited => return Ok(Some(Reason::ThreadExited)),

@@ -210,6 +210,10 @@ pub trait Inspect {
     fn last_passed(&self, _frame: Activation, _waypoint: Waypoint) -> Option<u64> {
         None
     }
+    /// The files and return addresses of the host's call that made a launch, innermost first, if they are known.
+    fn launched_from(&self, _launch: u64) -> Vec<(&str, u64)> {
+        Vec::new()
+    }
     /// Whether the activation's next instruction reads this register.
     fn reads_register(&self, _frame: Activation, _name: &str) -> bool {
         false
@@ -236,6 +240,15 @@ pub trait Gpu: Inspect {
     fn resume(&mut self) -> Event;
     /// Runs one thread's warp. Other warps run only as far as that thread must wait for them.
     fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event;
+    /// Like [`Gpu::resume`], while the host stands still: it is [`Event::Interrupted`] once the work that the host has
+    /// submitted is done, or takes too long.
+    fn catch_up(&mut self) -> Event {
+        Event::Interrupted
+    }
+    /// Unless there is no live program.
+    fn process_id(&self) -> Option<u32> {
+        None
+    }
     /// Gives up a step that another event has cut short. Otherwise the next [`Gpu::step`] of that lane goes on with it.
     fn end_step(&mut self) {}
     /// Only the virtual GPU can be probed.

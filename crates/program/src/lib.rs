@@ -27,6 +27,12 @@ pub struct Program {
     _libraries: Vec<File>,
 }
 
+/// Starts a process that is killed when the calling thread ends.
+pub fn spawn_bound(command: &mut Command) -> io::Result<Child> {
+    // SAFETY: the module's invariant.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }.spawn()
+}
+
 impl Program {
     /// Under a debugger the program ignores Ctrl-C, which is meant for us.
     pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
@@ -48,15 +54,15 @@ impl Program {
             }
         }
         command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, name);
-        let prepare = move || {
+        let ignore_interrupts = move || {
             if is_debugged {
                 // SAFETY: ignoring a signal installs no handler.
                 unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
             }
-            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+            Ok(())
         };
         // SAFETY: the module's invariant.
-        let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        let child = spawn_bound(unsafe { command.pre_exec(ignore_interrupts) })?;
         Ok(Program { child, listener, _libraries: files })
     }
 

@@ -67,6 +67,10 @@ pub trait Port {
     /// One response to each request.
     fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>>;
 
+    fn process_id(&self) -> Option<u32> {
+        None
+    }
+
     /// What the program has written since the last time, if that is being caught.
     fn take_output(&mut self) -> Vec<u8> {
         Vec::new()

@@ -286,6 +286,10 @@ impl Process {
 }
 
 impl Port for Process {
+    fn process_id(&self) -> Option<u32> {
+        Some(self.pid)
+    }
+
     fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>> {
         if !requests.iter().all(|request| matches!(request, Request::Call(_))) {
             return requests.into_iter().map(|request| self.serve(request)).collect();

@@ -74,6 +74,17 @@ requests! {
     fn backtrace(&Self, range: Range<usize>) -> Result<Vec<Frame>>;
     fn select_frame(&mut Self, index: usize) -> Result<Frame>;
 
+    fn launch_stack(&Self) -> Result<Vec<SourcePlace>>;
+    fn host_threads(&mut Self, attaches: bool) -> Result<Vec<HostThread>>;
+    fn select_thread(&mut Self, thread: Option<u32>) -> Result<Frame>;
+    fn ask_gdb(&mut Self, command: &str) -> Result<String>;
+
+    fn inspect(&Self, text: &str) -> Result<Inspected>;
+    fn parts(&Self, text: &str, range: Range<u64>) -> Result<Vec<Inspected>>;
+    fn inspect_variables(&Self) -> Result<Vec<Inspected>>;
+    fn read_memory(&Self, address: u64, size: usize) -> Result<Vec<u8>>;
+    fn write_memory(&mut Self, address: u64, bytes: Vec<u8>) -> Result;
+
     fn devices(&Self) -> Result<Vec<Device>>;
     fn kernels(&Self) -> Result<Vec<KernelState>>;
     fn blocks(&Self, filter: Filter) -> Result<Vec<ThreadRange<()>>>;

@@ -24,10 +24,10 @@ pub mod words;
 pub use expression::{Expression, check_syntax, parse_type};
 pub use format::{Format, show};
 pub use lines::{CodePlace, Line, SourceFrame};
-pub use names::plain_name;
+pub use names::{plain_name, split_list};
 pub use scope::{NamedValue, Scope};
 pub use types::Type;
-pub use value::{Object, Reader, Write};
+pub use value::{Object, Parts, Reader, Write};
 
 use code::Code;
 use rustc_hash::FxHashMap;
@@ -109,6 +109,10 @@ impl Symbols {
     /// The name of the function around `pc`, whatever is inlined there.
     pub fn function_at(&self, pc: Pc) -> Option<&str> {
         self.site(pc).map(|site| &**self.name(site.function))
+    }
+
+    pub fn is_in_kernel(&self, pc: Pc) -> bool {
+        self.site(pc).is_some_and(|site| self.code.is_kernel(site.function))
     }
 
     /// Debug information that could not be read.

@@ -43,7 +43,7 @@ pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
 }
 
 /// Whether the file is one of the toolkit's headers, whose functions users think of as built in.
-pub(crate) fn is_toolkit_header(path: &str) -> bool {
+pub fn is_toolkit_header(path: &str) -> bool {
     const PREFIXES: &[&str] = &[
         "sm_2",
         "sm_3",

@@ -31,6 +31,14 @@ pub(crate) enum Scalar {
     Float(f64),
 }
 
+/// What an object opens into.
+pub enum Parts {
+    Elements(u64),
+    /// What a pointer points to.
+    Target,
+    Members(Vec<String>),
+}
+
 /// A change that an assignment asks for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Write {
@@ -95,6 +103,23 @@ impl Object {
 
     pub fn size(&self) -> u64 {
         self.ty.size()
+    }
+
+    pub fn parts(&self) -> Parts {
+        fn names(ty: &Type) -> Vec<String> {
+            let Type::Record(record) = ty.bare() else { return Vec::new() };
+            let own = |member: &Member| {
+                if member.is_base || member.name.is_empty() { names(&member.ty) } else { vec![member.name.clone()] }
+            };
+            record.members().iter().flat_map(own).filter(|name| !name.starts_with("__vptr")).collect()
+        }
+        match self.ty.bare() {
+            &Type::Array(_, length) => Parts::Elements(length),
+            Type::Pointer(target) if target.size() > 0 && !matches!(target.bare(), Type::Void | Type::Function) => {
+                Parts::Target
+            }
+            ty => Parts::Members(names(ty)),
+        }
     }
 
     pub fn register(&self) -> Option<&str> {

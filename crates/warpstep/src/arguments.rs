@@ -14,6 +14,16 @@ pub enum Action {
     Debug(Debug),
     /// Find memory errors, races and faulty synchronisation, in one run on the virtual GPU
     Check(Check),
+    /// Serve an editor, by the Debug Adapter Protocol on standard input and output
+    Dap,
+    /// Write a small CUDA project, set up for clangd and VS Code
+    New {
+        /// A directory that does not exist yet
+        directory: PathBuf,
+        /// With a CMakeLists.txt instead of a Makefile
+        #[arg(long)]
+        cmake: bool,
+    },
     /// Say what is installed, and what to do about what is missing
     Doctor {
         /// Fetch NVIDIA's compiler into the cache if no nvcc is found
@@ -26,7 +36,7 @@ pub enum Action {
     DriverGuardian,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct Launch {
     /// Which GPU runs the kernels
     #[arg(long, value_enum, default_value = "auto")]
@@ -46,10 +56,18 @@ pub struct Launch {
     /// An executable or a .cu file, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+    /// For the program alone; `None` removes a variable.
+    #[arg(skip)]
+    pub environment: Vec<(String, Option<String>)>,
+    /// The program's input and output, instead of ours.
+    #[arg(skip)]
+    pub terminal: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Target {
+    #[default]
     Auto,
     Gpu,
     Virtual,

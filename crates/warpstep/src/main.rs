@@ -2,7 +2,9 @@
 
 mod arguments;
 mod check;
+mod dap;
 mod doctor;
+mod new;
 mod output;
 mod program;
 mod prompt;
@@ -22,6 +24,8 @@ fn main() -> ExitCode {
         Action::Run(launch) => run::run(&launch),
         Action::Debug(options) => prompt::debug(&options),
         Action::Check(options) => check::check(&options),
+        Action::Dap => dap::serve(),
+        Action::New { directory, cmake } => new::write_project(&directory, cmake),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
         Action::DriverGuardian => target::guard_helper(),
         Action::DriverHelper => warpstep_real_gpu::serve_as_helper().map(|()| 0).map_err(Into::into),

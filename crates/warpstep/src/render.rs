@@ -1,6 +1,7 @@
 //! Text for the terminal. Colour is dropped where the output is not one, or `NO_COLOR` is set.
 
 use anstyle::{AnsiColor, Style};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::Write;
@@ -13,10 +14,23 @@ pub const FILE: Style = AnsiColor::Green.on_default();
 pub const NAME: Style = AnsiColor::Cyan.on_default();
 pub const ALARM: Style = AnsiColor::Red.on_default().bold();
 
+thread_local! {
+    static CAPTURED: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Also returns what it would have written, without colour.
+pub fn capture<T>(action: impl FnOnce() -> T) -> (T, String) {
+    CAPTURED.set(Some(String::new()));
+    let result = action();
+    (result, anstream::adapter::strip_str(&CAPTURED.take().unwrap_or_default()).to_string())
+}
+
 /// A reader that has gone away, as with `| head`, is no reason to fail.
 pub fn write(text: impl Display) {
-    let mut out = anstream::stdout().lock();
-    let _ = write!(out, "{text}").and_then(|()| out.flush());
+    if CAPTURED.with_borrow_mut(|captured| captured.as_mut().map(|captured| *captured += &text.to_string())).is_none() {
+        let mut out = anstream::stdout().lock();
+        let _ = write!(out, "{text}").and_then(|()| out.flush());
+    }
 }
 
 pub fn say(text: impl Display) {

@@ -6,7 +6,7 @@ use crate::target::{self, Gpu};
 use crate::toolkit::Build;
 use anyhow::{Context, Result};
 use std::os::unix::process::CommandExt;
-use std::sync::Arc;
+
 use warpstep_engine::data::{Exit, Motion, Reason};
 use warpstep_remote::Door;
 
@@ -22,9 +22,9 @@ pub fn run(launch: &Launch) -> Result<u8> {
         let error = std::process::Command::new(&executable).args(&launch.command[1..]).exec();
         return Err(error).with_context(|| format!("cannot start {}", executable.display()));
     }
-    let interrupt = Arc::default();
-    let door = Door::open(Arc::clone(&interrupt)).context("cannot listen for debuggers")?;
-    let mut session = target::on_virtual_gpu(executable, launch, target::Purpose::default(), interrupt);
+    let signals = warpstep_engine::Signals::default();
+    let door = Door::open(signals.interrupt.clone()).context("cannot listen for debuggers")?;
+    let mut session = target::on_virtual_gpu(executable, launch, target::Purpose::default(), signals);
     let mut stop = session.start(None)?;
     loop {
         match stop.reason {

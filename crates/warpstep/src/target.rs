@@ -3,18 +3,18 @@
 use crate::arguments::{Launch, Target as Choice};
 use crate::{render, toolkit};
 use anyhow::{Result, bail};
+use rustix::fs::{Mode, OFlags};
 use std::cell::RefCell;
 use std::env::var_os;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use warpstep_check::{Checker, Report};
-use warpstep_engine::data::{Kind, Message};
-use warpstep_engine::{Connect, Error, Session, Target};
+use warpstep_engine::data::{Kind, Message, Stop};
+use warpstep_engine::{Connect, Error, Session, Signals, Start, Target};
 use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
+use warpstep_remote::{Debugger, Remote};
 use warpstep_virtual_gpu::{Manner, Observer, Options, VirtualGpu};
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
@@ -81,22 +81,40 @@ fn session(
     executable: PathBuf,
     compiles_up_to: Option<(u32, u32)>,
     is_debugged: bool,
+    signals: Signals,
     connect: Connect,
 ) -> Session {
-    let target = Target { kind, executable, connect, compiles_up_to, nvdisasm: toolkit::nvdisasm() };
-    Session::new(target, is_debugged, Box::new(tell))
+    let (nvdisasm, gdb) = (toolkit::nvdisasm(), which::which("gdb").ok());
+    Session::new(
+        Target { kind, executable, connect, compiles_up_to, nvdisasm, gdb, signals },
+        is_debugged,
+        Box::new(tell),
+    )
 }
 
 /// Makes the command for each run. Arguments stay until new ones are given.
-fn commands(executable: &Path, launch: &Launch) -> impl FnMut(Option<Vec<String>>) -> Command + use<> {
-    let (path, mut arguments) = (executable.to_owned(), launch.command[1..].to_vec());
-    move |new_arguments| {
-        if let Some(new_arguments) = new_arguments {
-            arguments = new_arguments.into_iter().map(OsString::from).collect();
+fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) -> Result<Command, Error> + use<> {
+    let (path, mut launch) = (executable.to_owned(), launch.clone());
+    move |start| {
+        if let Some(arguments) = start.arguments.take() {
+            launch.command.splice(1.., arguments.into_iter().map(OsString::from));
         }
         let mut command = Command::new(&path);
-        command.args(&arguments);
-        command
+        command.args(&launch.command[1..]).envs(start.environment.drain(..));
+        for (name, value) in &launch.environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        if let Some(terminal) = &launch.terminal {
+            let open = || {
+                rustix::fs::open(terminal, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
+                    .map_err(|error| cannot_start(terminal, error))
+            };
+            command.stdin(open()?).stdout(open()?).stderr(open()?);
+        }
+        Ok(command)
     }
 }
 
@@ -114,27 +132,28 @@ pub struct Purpose {
     pub needs_stdout: bool,
 }
 
-pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, interrupt: Arc<AtomicBool>) -> Session {
+pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, signals: Signals) -> Session {
     let Purpose { is_debugged, report, needs_stdout } = purpose;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if is_debugged { 1 } else { launch.threads.map_or(cores, usize::from) };
-    let manner = Manner { threads, is_debugged, is_checked: report.is_some(), seed: launch.seed };
+    let (seed, interrupt) = (launch.seed, signals.interrupt.clone());
     let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
-    let connect = move |arguments, _| {
-        let mut command: Command = command(arguments);
+    let connect = move |mut start| {
+        let mut command = command(&mut start)?;
         if needs_stdout {
             command.stdout(std::io::stderr());
         }
-        let observe = report.clone().map(|report| {
+        let observe = report.clone().filter(|report| report.borrow().is_on).map(|report| {
             report.borrow_mut().start_afresh();
             command.env("NVTX_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY);
             Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
         });
+        let manner = Manner { threads, is_debugged, is_checked: observe.is_some(), seed };
         let options = Options { devices, manner, observe, interrupt: interrupt.clone() };
         Ok(Box::new(VirtualGpu::start(command, &[AGENT, DRIVER], options).map_err(|error| cannot_start(&path, error))?)
             as _)
     };
-    session(Kind::Virtual, executable, None, is_debugged, Box::new(connect))
+    session(Kind::Virtual, executable, None, is_debugged, signals, Box::new(connect))
 }
 
 fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dyn Port>> {
@@ -146,34 +165,65 @@ fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dy
 }
 
 /// Each run after the first gets a helper of its own.
-pub fn on_real_gpu(
-    executable: PathBuf,
-    launch: &Launch,
-    mut helper: Option<Helper>,
-    interrupt: Arc<AtomicBool>,
-) -> Session {
+pub fn on_real_gpu(executable: PathBuf, launch: &Launch, mut helper: Option<Helper>, signals: Signals) -> Session {
     let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
     let (path, mut command) = (executable.clone(), commands(&executable, launch));
-    let connect = move |arguments, replacements| {
+    let interrupt = signals.interrupt.clone();
+    let connect = move |mut start| {
+        let command = command(&mut start)?;
         let open = |is_recorded| {
             let helper = helper.take().map_or_else(open_helper, Ok)?;
-            Process::launch(helper, command(arguments), AGENT, replacements, is_recorded, interrupt.clone())
+            Process::launch(helper, command, AGENT, start.replacements, is_recorded, interrupt.clone())
         };
         port(open).map(|port| real::debug(port, false)).map_err(|error| cannot_start(&path, error))
     };
-    session(Kind::Launched, executable, Some(version), true, Box::new(connect))
+    session(Kind::Launched, executable, Some(version), true, signals, Box::new(connect))
 }
 
-pub fn attached(pid: u32, interrupt: Arc<AtomicBool>) -> Session {
-    let connect = move |_, _| {
+pub fn attached(pid: u32, signals: Signals) -> Session {
+    let interrupt = signals.interrupt.clone();
+    let connect = move |_| {
         let open = |_| Process::attach(pid, open_helper, interrupt.clone());
         port(open).map(|port| real::debug(port, true)).map_err(|error| Error(error.0))
     };
     let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    session(Kind::Attached, executable, None, true, Box::new(connect))
+    session(Kind::Attached, executable, None, true, signals, Box::new(connect))
 }
 
-pub fn core_dump(path: PathBuf) -> Session {
-    let connect = move |_, _| real::open_core_dump(&path).map_err(|error| Error(error.0));
-    session(Kind::CoreDump, PathBuf::new(), None, true, Box::new(connect))
+pub fn core_dump(path: PathBuf, signals: Signals) -> Session {
+    let connect = move |_| real::open_core_dump(&path).map_err(|error| Error(error.0));
+    session(Kind::CoreDump, PathBuf::new(), None, true, signals, Box::new(connect))
+}
+
+/// For a debugger: the agent tells of a crash with `SIGUSR1`.
+pub fn debugger_signals() -> Result<Signals> {
+    let signals = Signals::default();
+    for flag in [&signals.crash, &signals.interrupt] {
+        signal_hook::flag::register(signal_hook::consts::SIGUSR1, flag.clone())?;
+    }
+    Ok(signals)
+}
+
+/// A program that is there already comes with its first stop.
+pub fn attach(pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
+    match Remote::attach(pid, signals.interrupt.clone(), tell).transpose()? {
+        Some((remote, stop)) => Ok((Box::new(remote), stop)),
+        None => started(attached(pid, signals)),
+    }
+}
+
+pub fn started(mut session: Session) -> Result<(Box<dyn Debugger>, Stop)> {
+    let stop = session.start(None)?;
+    Ok((Box::new(session), stop))
+}
+
+/// `report` is used only on the virtual GPU.
+pub fn for_debugging(launch: &Launch, report: Option<Rc<RefCell<Report>>>, signals: Signals) -> Result<Session> {
+    let executable = crate::program::executable(launch, toolkit::Build::Debug)?;
+    Ok(match choose(launch)? {
+        Gpu::Virtual => {
+            on_virtual_gpu(executable, launch, Purpose { is_debugged: true, report, ..Purpose::default() }, signals)
+        }
+        Gpu::Real(helper) => on_real_gpu(executable, launch, helper, signals),
+    })
 }

@@ -292,6 +292,10 @@ fn event(result: Result<Event>) -> Event {
 }
 
 impl Gpu for Hardware<Live> {
+    fn process_id(&self) -> Option<u32> {
+        self.source.api.0.borrow().process_id()
+    }
+
     fn set_breakpoints(&mut self, pcs: &[Pc]) {
         self.source.wanted = pcs.iter().copied().collect();
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
-use warpstep_commands::{Command, HostEvent, Question, Request, Welcome, wire};
+use warpstep_commands::{Call, Command, HostEvent, Question, Request, Welcome, wire};
 use warpstep_gpu::Event;
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
@@ -26,11 +26,15 @@ pub struct Client {
     received: Vec<u8>,
     requests: VecDeque<Request>,
     events: BTreeMap<u64, Instant>,
+    calls: Vec<Call>,
+    /// Among those: the one that the host is in, and the one that made each launch.
+    call: u32,
+    launch_calls: Vec<u32>,
 }
 
 impl Client {
     pub fn new(socket: UnixStream, pid: i32, devices: u32, timeline: Timeline) -> Client {
-        let (received, requests, events) = Default::default();
+        let (received, requests, events, calls, call, launch_calls) = Default::default();
         Client {
             socket,
             timeline,
@@ -42,6 +46,9 @@ impl Client {
             received,
             requests,
             events,
+            calls,
+            call,
+            launch_calls,
         }
     }
 
@@ -82,7 +89,7 @@ impl Client {
     pub fn serve(&mut self) -> Option<Event> {
         let result = match self.requests.pop_front()? {
             Request::Do(command) => self.obey(command),
-            Request::Host(event) => self.hear(&event).map(|()| None),
+            Request::Host(event) => self.hear(&event),
             Request::Transferred => {
                 self.timeline.end_transfer();
                 Ok(None)
@@ -115,20 +122,32 @@ impl Client {
         }
         self.timeline.act(Action::Command(command))?;
         let machine = &self.timeline.machine;
+        if machine.manner.is_debugged {
+            self.launch_calls.resize(machine.launches() as usize, self.call);
+        }
         Ok(match loading.and_then(|module| machine.module(module)) {
             Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
             None => machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry)),
         })
     }
 
-    fn hear(&mut self, event: &HostEvent) -> Result<(), Refused> {
+    fn hear(&mut self, event: &HostEvent) -> Result<Option<Event>, Refused> {
         match *event {
+            HostEvent::NewCall(ref call) => self.calls.push(call.clone()),
+            HostEvent::Called(call) => self.call = call,
             HostEvent::Upload(rows) => self.timeline.begin_transfer(Some(rows))?,
             HostEvent::Download(rows) => in_arena(rows).and_then(|_| self.timeline.begin_transfer(None))?,
             _ => {}
         }
         self.timeline.machine.tell(|observer, memory| observer.host(event, memory));
-        Ok(())
+        let (&HostEvent::Failed { status, .. }, Some(call)) = (event, self.calls.get(self.call as usize)) else {
+            return Ok(None);
+        };
+        Ok(Some(Event::CallFailed { call: call.name.clone(), error: format!("cudaError{status:?}") }))
+    }
+
+    pub fn launched_from(&self, launch: u64) -> Option<&Call> {
+        self.calls.get(*self.launch_calls.get(launch as usize)? as usize)
     }
 
     fn answer(&mut self, question: Question) -> io::Result<()> {
@@ -148,6 +167,7 @@ impl Client {
                 wire::write(socket, &machine.describe_variable(module, device, &name))?
             }
             Question::Module { module, device } => wire::write(socket, &machine.instance(module, device).map(drop))?,
+            Question::Ready => wire::write(socket, &())?,
             Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
             Question::Elapsed(start, end) => {
                 let milliseconds = |(start, end): (&Instant, &Instant)| {

@@ -25,6 +25,9 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// A program may exit without waiting for its kernels. They get this long, so that their faults are still found.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// How long kernels may keep the user from a stop in host code.
+const CATCH_UP: Duration = Duration::from_secs(2);
+
 pub struct Options {
     pub devices: u32,
     pub manner: Manner,
@@ -49,6 +52,9 @@ pub struct VirtualGpu {
     was_let_down: bool,
     probe: Probe,
     history_limit: u64,
+    wants_failed_calls: bool,
+    /// Set while the host stands still.
+    catching_up_since: Option<Instant>,
     /// See [`crate::Limits`].
     host_is_idle: bool,
     /// When a kernel that polls the host's memory may next be given a fresh look at it.
@@ -73,6 +79,8 @@ impl VirtualGpu {
             was_let_down: false,
             probe: Probe::default(),
             history_limit: 0,
+            wants_failed_calls: false,
+            catching_up_since: None,
             host_is_idle: false,
             next_look: Instant::now(),
             queued: VecDeque::new(),
@@ -89,7 +97,8 @@ impl VirtualGpu {
             if let Some(event) = self.news() {
                 return event;
             }
-            if self.options.interrupt.swap(false, Ordering::Relaxed) {
+            let is_late = self.catching_up_since.is_some_and(|since| since.elapsed() > CATCH_UP);
+            if self.options.interrupt.swap(false, Ordering::Relaxed) || is_late {
                 return Event::Interrupted;
             }
             if let Some(Client { timeline, .. }) = self.clients.first_mut() {
@@ -103,9 +112,11 @@ impl VirtualGpu {
                 Some(client) if client.timeline.machine.grid.is_some() => self.run_kernel(),
                 Some(client) if client.has_requests() => client.serve(),
                 Some(client) if client.has_hung_up => self.drop_client(),
+                _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(Event::Interrupted),
                 _ => self.wait(),
             };
-            self.queued.extend(event);
+            self.queued
+                .extend(event.filter(|event| self.wants_failed_calls || !matches!(event, Event::CallFailed { .. })));
         }
     }
 
@@ -191,13 +202,19 @@ impl VirtualGpu {
             }
             self.exit = is_quiet.then(|| self.program.exit()).flatten();
         }
+        self.find_work();
+        self.exit.filter(|_| self.clients.is_empty()).map(Event::Exited)
+    }
+
+    /// Brings a client that has something to serve to the front.
+    fn find_work(&mut self) -> bool {
         for client in &mut self.clients {
             client.receive();
             client.has_hung_up |= self.exit.is_some();
         }
         let ready = self.clients.iter().rposition(|client| client.has_requests() || client.has_hung_up);
         self.clients.rotate_left(ready.unwrap_or(0));
-        self.exit.filter(|_| self.clients.is_empty()).map(Event::Exited)
+        ready.is_some()
     }
 
     fn accept(&mut self) -> std::io::Result<()> {

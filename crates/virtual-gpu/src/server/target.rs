@@ -79,6 +79,15 @@ impl Inspect for VirtualGpu {
         self.grid().ok()?.last_passed(frame, waypoint)
     }
 
+    fn launched_from(&self, launch: u64) -> Vec<(&str, u64)> {
+        self.clients
+            .first()
+            .and_then(|client| client.launched_from(launch))
+            .into_iter()
+            .flat_map(|call| call.returns())
+            .collect()
+    }
+
     fn reads_register(&self, frame: Activation, name: &str) -> bool {
         self.grid().is_ok_and(|grid| grid.reads_register(frame, name))
     }
@@ -121,6 +130,21 @@ impl Gpu for VirtualGpu {
             self.end_step();
         }
         event
+    }
+
+    fn catch_up(&mut self) -> Event {
+        self.catching_up_since = Some(std::time::Instant::now());
+        let event = self.resume();
+        self.catching_up_since = None;
+        event
+    }
+
+    fn process_id(&self) -> Option<u32> {
+        Some(self.program.id())
+    }
+
+    fn set_interest(&mut self, interest: Interest) {
+        self.wants_failed_calls = interest.failed_calls;
     }
 
     fn end_step(&mut self) {

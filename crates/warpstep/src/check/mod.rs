@@ -14,8 +14,7 @@ use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
 use warpstep_check::{Options, Progress, Report, Stops};
 use warpstep_engine::data::{Exit, FaultReport, Finding, Level, Motion, Reason};
 
@@ -94,12 +93,12 @@ fn progress_bar(report: &mut Report) -> Result<ProgressBar> {
 
 /// Runs the program to its end, and returns how that came.
 fn run(options: &Check, report: &Rc<RefCell<Report>>) -> Result<Option<i32>> {
-    let (executable, interrupt) =
-        (crate::program::executable(&options.launch, Build::Debug)?, Arc::new(AtomicBool::new(false)));
-    signal_hook::flag::register(signal_hook::consts::SIGINT, interrupt.clone())?;
+    let (executable, signals) =
+        (crate::program::executable(&options.launch, Build::Debug)?, warpstep_engine::Signals::default());
+    signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt.clone())?;
     let needs_stdout = options.output.is_none() && options.format != Format::Text;
     let purpose = Purpose { is_debugged: false, report: Some(report.clone()), needs_stdout };
-    let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, interrupt);
+    let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, signals);
     let mut stop = session.start(None)?;
     loop {
         let mut report = report.borrow_mut();

@@ -47,10 +47,11 @@ impl Prompt {
     }
 
     fn add(&mut self, request: BreakpointRequest) -> Result<()> {
-        let Breakpoint { number, request, sites, .. } = self.session.add_breakpoint(request)?;
+        let Breakpoint { number, request, sites, host_sites, .. } = self.session.add_breakpoint(request)?;
+        let sites = [sites, host_sites].concat();
         let place = match &sites[..] {
             [] => {
-                format!("({}) pending: no device code matches it yet. Host code cannot be stopped.", request.location)
+                format!("({}) pending: no code matches it yet. Host code has lines only with -g.", request.location)
             }
             [only] => format!("in {only}."),
             [first, ..] => format!("in {first} ({} locations).", sites.len()),
@@ -111,10 +112,11 @@ impl Prompt {
             return Ok(());
         }
         let mut rows = vec![["Num", "Type", "Enb", "Hits", "What"].map(String::from).to_vec()];
-        for Breakpoint { number, request, is_enabled, hits, ignored_hits, sites } in breakpoints {
+        for Breakpoint { number, request, is_enabled, hits, ignored_hits, sites, host_sites } in breakpoints {
             let mut lines: Vec<String> = sites.iter().map(|site| format!("in {site}")).collect();
+            lines.extend(host_sites.iter().map(|site| format!("in {site}, on the host")));
             let state = if let Location::Value { .. } = request.location { "" } else { " (pending)" };
-            lines.extend(sites.is_empty().then(|| format!("{}{state}", request.location)));
+            lines.extend(lines.is_empty().then(|| format!("{}{state}", request.location)));
             lines.extend(request.condition.as_ref().map(|condition| format!("only if {condition}")));
             lines.extend((ignored_hits > 0).then(|| format!("ignore next {ignored_hits} hits")));
             lines.extend(request.log.as_ref().map(|(format, values)| format!("printf {format:?}, {values}")));

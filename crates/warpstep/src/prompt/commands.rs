@@ -29,9 +29,10 @@ macro_rules! commands {
 
 commands! {
     RUNNING ["run", "r"] "[ARGS]" "Start the program afresh." => Prompt::run;
+    RUNNING ["start"] "[ARGS]" "Start it, and stop in `main`." => Prompt::start;
     RUNNING ["continue", "c", "cont"] "[N]" "Run to the next stop, or to the Nth." => |p, n| p.repeat(Motion::Continue, n);
     RUNNING ["next", "n"] "[N]" "Go to the next line, over calls." => |p, n| p.repeat(Motion::Next, n);
-    RUNNING ["step", "s"] "[N]" "Go to the next line, into calls, inlined ones too." => |p, n| p.repeat(Motion::Step, n);
+    RUNNING ["step", "s"] "[N]" "Go to the next line, into calls, inlined ones too, and into a kernel from its launch." => |p, n| p.repeat(Motion::Step, n);
     RUNNING ["stepi", "si"] "[N]" "Run one instruction: PTX on the virtual GPU, SASS on a real one." => |p, n| p.repeat(Motion::StepInstruction, n);
     RUNNING ["nexti", "ni"] "[N]" "Run one instruction, over calls." => |p, n| p.repeat(Motion::NextInstruction, n);
     RUNNING ["finish"] "" "Run until the selected frame returns, and show its result." => Prompt::finish;
@@ -59,7 +60,8 @@ commands! {
     BREAKPOINTS ["delete", "d"] "[N...]" "Remove breakpoints." => Prompt::delete;
 
     THREADS ["cuda", "cu"] "[kernel K] [block B] [thread T] [device D] [sm S] [warp W] [lane L]" "Move the focus, or show it. B and T are X or (X,Y,Z)." => Prompt::cuda;
-    THREADS ["info", "i"] "TOPIC" "Show `locals`, `args`, `registers`, `breakpoints`, `display`, or `cuda` and one of `devices`, `kernels`, `blocks`, `threads`, `warps`, `lanes`." => Prompt::info;
+    THREADS ["thread", "t"] "[N or gpu]" "Go to a thread of the host, or back to the GPU." => Prompt::thread;
+    THREADS ["info", "i"] "TOPIC" "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `threads`, or `cuda` and one of `devices`, `kernels`, `blocks`, `threads`, `warps`, `lanes`." => Prompt::info;
     THREADS ["backtrace", "bt", "where"] "[full] [N]" "Show the calls that led here: all, the innermost N, or the outermost -N." => Prompt::backtrace;
     THREADS ["frame", "f"] "[N]" "Select a frame, or show the selected one." => Prompt::frame;
     THREADS ["up"] "[N]" "Select a caller." => |p, n| p.shift_frame(n, 1);
@@ -78,6 +80,7 @@ commands! {
 
     OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `history_limit SIZE`, `cuda break_on_launch none|application`, `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, or `cuda device_conditions on|off`." => Prompt::set;
     OTHER ["show"] "cuda or history_limit" "Show the settings." => Prompt::show_settings;
+    OTHER ["gdb"] "COMMAND" "Have gdb look at the host, as in `gdb x/4x p` or `gdb info registers`." => Prompt::gdb;
     OTHER ["source"] "FILE" "Run the commands in a file." => Prompt::source;
     OTHER ["echo"] "TEXT" "Show text; \\n ends a line." => |_, text| { write(syntax::unescape(text, None).0); Ok(()) };
     OTHER ["help", "h"] "[COMMAND]" "Describe the commands." => |_, name| help(name);
@@ -85,7 +88,7 @@ commands! {
 }
 
 /// gdb's commands that we know of but do not have.
-const ABSENT: &[&str] = &["thread", "call", "jump", "catch", "start", "target"];
+const ABSENT: &[&str] = &["call", "jump", "catch", "target"];
 
 pub fn find(word: &str) -> Result<&'static Command> {
     let names: Vec<_> = COMMANDS.iter().map(|command| command.names[0]).collect();

@@ -11,7 +11,21 @@ use std::io::IsTerminal;
 
 /// An empty line repeats these without their arguments, so that they go on from where they were.
 const CONTINUED: &[&str] = &["list", "x"];
-const REPEATED: &[&str] = &["continue", "next", "step", "stepi", "nexti", "finish", "up", "down"];
+const REPEATED: &[&str] = &[
+    "continue",
+    "next",
+    "step",
+    "stepi",
+    "nexti",
+    "finish",
+    "up",
+    "down",
+    "reverse-continue",
+    "reverse-next",
+    "reverse-step",
+    "reverse-stepi",
+    "reverse-nexti",
+];
 
 #[derive(Default, Helper, Highlighter, Hinter, Validator)]
 struct Completion {
@@ -23,12 +37,32 @@ impl Completer for Completion {
     type Candidate = String;
 
     fn complete(&self, line: &str, position: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<String>)> {
+        Ok(self.of(line, position))
+    }
+}
+
+impl Prompt {
+    fn completion(&self) -> Completion {
+        Completion { locations: self.session.location_names(), variables: self.session.variable_names() }
+    }
+
+    /// Where the last word begins, and what it may become.
+    pub fn complete(&self, line: &str) -> (usize, Vec<String>) {
+        self.completion().of(line, line.len())
+    }
+}
+
+impl Completion {
+    fn of(&self, line: &str, position: usize) -> (usize, Vec<String>) {
         let (word, rest) = syntax::first_word(&line[..position]);
         let command = commands::find(word).map_or("", |command| command.names[0]);
         let wants_location =
             ["break", "tbreak", "dprintf", "until", "list", "disassemble"].contains(&command) && !rest.contains(" if");
         let before = line[..position].trim_end_matches(|character: char| {
-            character.is_alphanumeric() || "_:".contains(character) || (wants_location && character == '.')
+            character.is_alphanumeric()
+                || "_:".contains(character)
+                || (rest.is_empty() && character == '-')
+                || (wants_location && character == '.')
         });
         let words = before.split_whitespace().count();
         let fixed = |words: &[&str]| words.iter().map(|word| word.to_string()).collect();
@@ -45,7 +79,7 @@ impl Completer for Completion {
         candidates.retain(|candidate| candidate.starts_with(&line[before.len()..position]));
         candidates.sort();
         candidates.dedup();
-        Ok((before.len(), candidates))
+        (before.len(), candidates)
     }
 }
 
@@ -62,10 +96,7 @@ pub fn converse(prompt: &mut Prompt) -> Result<()> {
     let mut repeat = String::new();
     while prompt.exit_code.is_none() {
         if is_terminal {
-            editor.set_helper(Some(Completion {
-                locations: prompt.session.location_names(),
-                variables: prompt.session.variable_names(),
-            }));
+            editor.set_helper(Some(prompt.completion()));
         }
         let line = match editor.readline(if prompt.recording.is_some() { "> " } else { "(warpstep) " }) {
             Ok(line) if line.trim().is_empty() && is_terminal => repeat.clone(),

@@ -7,7 +7,7 @@ use warpstep_engine::data::{
     Derivation, Instruction, Language, Location, Pc, Printed, SourceLine, ThreadRange, Variable,
 };
 
-pub const TOPICS: &[&str] = &["args", "breakpoints", "cuda", "display", "locals", "registers"];
+pub const TOPICS: &[&str] = &["args", "breakpoints", "cuda", "display", "locals", "registers", "threads"];
 const LINES_LISTED: u32 = 10;
 
 /// With both languages, the PTX stands above the machine code that it became.
@@ -40,6 +40,7 @@ impl Prompt {
             "breakpoints" => self.list_breakpoints(rest),
             "cuda" => self.cuda_listing(rest),
             "registers" => self.registers(rest),
+            "threads" => self.list_threads(),
             "display" => {
                 self.displays.iter().for_each(|(number, (_, expression))| say(format_args!("{number}: {expression}")));
                 Ok(())
@@ -91,6 +92,10 @@ impl Prompt {
         }
         if range.end < count {
             say("(More stack frames follow...)");
+        } else if limit > count as isize && self.session.host_threads(false)?.iter().all(|thread| !thread.is_selected) {
+            for (place, index) in self.session.launch_stack()?.iter().zip(count..) {
+                say(format_args!("#{index:<2} {place} [host, at the launch]"));
+            }
         }
         Ok(self.session.select_frame(selected).map(drop)?)
     }

@@ -4,28 +4,29 @@ mod breaking;
 mod commands;
 mod cuda;
 mod editor;
+mod host;
 mod looking;
 mod moving;
 mod syntax;
 
 use crate::arguments::{Checks, Debug, Target};
 use crate::render::{self, Sources};
-use crate::target::{self, Gpu, Purpose};
-use crate::toolkit::Build;
+use crate::target;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use warpstep_check::Stops;
+use warpstep_engine::Signals;
 
 use warpstep_engine::data::{SourceLine, Stop, Units};
-use warpstep_remote::{Debugger, Remote};
+use warpstep_remote::Debugger;
 
 /// How deeply scripts may `source` each other.
 const MAX_SCRIPT_DEPTH: usize = 16;
 
 pub struct Prompt {
-    session: Box<dyn Debugger>,
+    pub session: Box<dyn Debugger>,
     sources: Sources,
     interrupt: Arc<AtomicBool>,
     /// Set by `set args`, for the next `run`.
@@ -43,66 +44,40 @@ pub struct Prompt {
     next_examined: (Option<u64>, Units),
     script_depth: usize,
     is_past: bool,
+    /// For an editor whose console has moved the program.
+    pub last_stop: Option<Stop>,
     /// Set by `quit`.
     exit_code: Option<u8>,
 }
 
 /// A program that is there already comes with its first stop.
-fn open(options: &Debug, interrupt: Arc<AtomicBool>) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
-    let mut session = match (options.attach, &options.core) {
-        (Some(pid), _) if let Some(attached) = Remote::attach(pid, interrupt.clone(), target::tell) => {
-            let (remote, stop) = attached?;
-            return Ok((Box::new(remote), Some(stop)));
-        }
-        (Some(pid), _) => target::attached(pid, interrupt),
-        (_, Some(path)) => target::core_dump(path.clone()),
+fn open(options: &Debug, signals: Signals) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
+    let (session, stop) = match (options.attach, &options.core) {
+        (Some(pid), _) => target::attach(pid, signals)?,
+        (_, Some(path)) => target::started(target::core_dump(path.clone(), signals))?,
         _ => {
-            let executable = crate::program::executable(&options.launch, Build::Debug)?;
-            let Checks { nan, leaks, kernel, suppressions } = &options.checks;
+            let (Checks { nan, leaks, kernel, suppressions }, mut launch) = (&options.checks, options.launch.clone());
             ensure!(
                 options.check || !(*nan || *leaks || kernel.len() + suppressions.len() > 0),
                 "--nan, --leaks, --kernel and --suppressions need --check"
             );
-            ensure!(
-                !options.check || options.launch.target != Target::Gpu,
-                "--check runs on the virtual GPU; leave out --target gpu"
-            );
+            if options.check {
+                ensure!(launch.target != Target::Gpu, "--check runs on the virtual GPU; leave out --target gpu");
+                launch.target = Target::Virtual;
+            }
             let stops = options.finding.map_or(Stops::All, Stops::Number);
             let report = options.check.then(|| crate::check::report_for(&options.checks, stops)).transpose()?;
-            let session = match if options.check { Gpu::Virtual } else { target::choose(&options.launch)? } {
-                Gpu::Virtual => {
-                    let purpose = Purpose { is_debugged: true, report, ..Purpose::default() };
-                    target::on_virtual_gpu(executable, &options.launch, purpose, interrupt)
-                }
-                Gpu::Real(helper) => target::on_real_gpu(executable, &options.launch, helper, interrupt),
-            };
-            return Ok((Box::new(session), None));
+            return Ok((Box::new(target::for_debugging(&launch, report, signals)?), None));
         }
     };
-    let stop = session.start(None)?;
-    Ok((Box::new(session), Some(stop)))
+    Ok((session, Some(stop)))
 }
 
 pub fn debug(options: &Debug) -> Result<u8> {
-    let interrupt = Arc::new(AtomicBool::new(false));
-    let (session, first_stop) = open(options, interrupt.clone())?;
-    let mut prompt = Prompt {
-        session,
-        sources: Sources::default(),
-        interrupt: interrupt.clone(),
-        arguments: None,
-        actions: BTreeMap::new(),
-        recording: None,
-        due_actions: None,
-        displays: BTreeMap::new(),
-        last_display: 0,
-        next_listed: None,
-        next_examined: (None, Units { count: 1, letter: 'x', size: 4 }),
-        script_depth: 0,
-        is_past: false,
-        exit_code: None,
-    };
-    signal_hook::flag::register(signal_hook::consts::SIGINT, interrupt)?;
+    let signals = target::debugger_signals()?;
+    let (session, first_stop) = open(options, signals.clone())?;
+    let mut prompt = Prompt::new(session, signals.interrupt.clone());
+    signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt)?;
     first_stop.iter().for_each(|stop| prompt.show_stop(stop, false));
     let mut has_failed = false;
     for command in &options.commands {
@@ -119,6 +94,31 @@ pub fn debug(options: &Debug) -> Result<u8> {
 }
 
 impl Prompt {
+    pub fn new(session: Box<dyn Debugger>, interrupt: Arc<AtomicBool>) -> Prompt {
+        Prompt {
+            session,
+            sources: Sources::default(),
+            interrupt,
+            arguments: None,
+            actions: BTreeMap::new(),
+            recording: None,
+            due_actions: None,
+            displays: BTreeMap::new(),
+            last_display: 0,
+            next_listed: None,
+            next_examined: (None, Units { count: 1, letter: 'x', size: 4 }),
+            script_depth: 0,
+            is_past: false,
+            last_stop: None,
+            exit_code: None,
+        }
+    }
+
+    /// Whether the line begins with the whole name of a command, or one of its short ones.
+    pub fn is_command(line: &str) -> bool {
+        commands::COMMANDS.iter().any(|command| command.names.contains(&syntax::first_word(line).0))
+    }
+
     /// Runs a command that the user gave, and tells whether it succeeded.
     fn obey(&mut self, line: &str) -> bool {
         self.interrupt.store(false, Ordering::Relaxed);
@@ -126,7 +126,7 @@ impl Prompt {
     }
 
     /// Breakpoints' commands run in a loop, since those that continue may be hit without end.
-    fn execute_with_actions(&mut self, line: &str) -> Result<()> {
+    pub fn execute_with_actions(&mut self, line: &str) -> Result<()> {
         self.execute(line)?;
         while let Some(actions) = self.due_actions.take() {
             for action in actions {

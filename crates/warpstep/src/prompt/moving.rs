@@ -84,10 +84,25 @@ impl Prompt {
         Ok(())
     }
 
+    /// What an editor's own windows do not say of a stop.
+    pub fn show_news(stop: &Stop) {
+        stop.new_focus.iter().for_each(|focus| say(format_args!("[Switching focus to CUDA {}]", render::focus(focus))));
+        stop.changes.iter().for_each(show_change);
+        if stop.narrows_breakpoints {
+            say(
+                "[Until the next launch, plain breakpoints stop only this thread; `set cuda breakpoint_scope all` stops every warp]",
+            );
+        }
+        if let Reason::NoHistory(why) = &stop.reason {
+            say(format_args!("No more reverse-execution history: {why}."));
+        }
+    }
+
     pub fn show_stop(&mut self, stop: &Stop, by_instruction: bool) {
         self.next_listed = None;
         self.due_actions = None;
         let mut heading = stop.is_in_new_function.then(String::new);
+        self.last_stop = Some(stop.clone());
         let was_past = std::mem::replace(&mut self.is_past, stop.is_past);
         let reason = if let Reason::Present(reason) = &stop.reason { reason } else { &stop.reason };
         let hit = if let Reason::Breakpoints(hit) = &stop.reason { &hit[..] } else { &[] };
@@ -104,18 +119,10 @@ impl Prompt {
         if was_past && !stop.is_past && !matches!(reason, Reason::Exited { .. }) {
             say("[Back in the present]");
         }
-        if let Some(focus) = &stop.new_focus {
-            say(format_args!("[Switching focus to CUDA {}]", render::focus(focus)));
-        }
-        if stop.narrows_breakpoints {
-            say(
-                "[Until the next launch, plain breakpoints stop only this thread; `set cuda breakpoint_scope all` stops every warp]",
-            );
-        }
-        stop.changes.iter().for_each(show_change);
+        Prompt::show_news(stop);
         match reason {
             Reason::Watchpoint => heading = Some(String::new()),
-            Reason::NoHistory(why) => say(format_args!("No more reverse-execution history: {why}.")),
+
             Reason::Finding(finding) => {
                 say(crate::check::text::finding(finding, None));
                 heading = Some(String::new());
@@ -129,13 +136,17 @@ impl Prompt {
                 let numbers: Vec<_> = hit.iter().map(|breakpoint| breakpoint.number.to_string()).collect();
                 heading = Some(format!("{kind} {}, ", numbers.join(", ")));
             }
+            Reason::Signal(signal) => {
+                say(format_args!("The host received signal {signal}."));
+                heading = Some(String::new());
+            }
             Reason::Launch => heading = Some("Kernel launch, ".into()),
             Reason::Fault(report) => {
                 say(format_args!("Fault: {}", render::fault(report)));
                 heading = Some(String::new());
             }
             Reason::Interrupted if stop.frame.is_none() => {
-                say("Interrupted. No kernel is running, and host code is not stopped.")
+                say("Interrupted. No kernel is running, and without gdb host code is not stopped.")
             }
             Reason::Interrupted => heading = Some("Interrupted, ".into()),
             Reason::CallFailed { call, error } => {
@@ -151,7 +162,7 @@ impl Prompt {
             Reason::Exited { exit: Exit::Signal(signal), .. } => {
                 say(format_args!("[Program killed by {}]", render::signal(*signal)))
             }
-            Reason::Step | Reason::Returned(_) | Reason::Present(_) => {}
+            Reason::Step | Reason::Returned(_) | Reason::Present(_) | Reason::Nudged | Reason::NoHistory(_) => {}
         }
         let Some(frame) = &stop.frame else { return };
         self.show_frame(frame, heading.as_deref());

@@ -1,0 +1,216 @@
+import { DebugClient } from "@vscode/debugadapter-testsupport";
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, writeFileSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
+import { readFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { test } from "node:test";
+import { inRepository, line, source, warpstep } from "./support.mjs";
+
+const GPU = 1;
+const target = process.env.WARPSTEP_TEST_TARGET ?? "virtual";
+
+class Client extends DebugClient {
+  output = "";
+
+  constructor(context) {
+    super(warpstep, "dap", "warpstep");
+    this.defaultTimeout = 120_000;
+    this.on("output", ({ body }) => (this.output += body.output));
+    context.after(() => this.stop());
+  }
+
+  async ask(command, body = {}) {
+    return (await this.send(command, body)).body;
+  }
+
+  /** Sends a request, and returns the event that follows. */
+  async until(event, command, body = { threadId: GPU }) {
+    return (await Promise.all([this.waitForEvent(event), this.send(command, body)]))[0].body;
+  }
+
+  async begin(launch, configure = () => {}, event = "stopped", request = "launch") {
+    await this.start();
+    await this.ask("initialize", { adapterID: "warpstep", supportsProgressReporting: true, supportsRunInTerminalRequest: true });
+    await this.until("initialized", request, { program: source, target, ...launch });
+    await configure();
+    return this.until(event, "configurationDone");
+  }
+
+  breakAt(breakpoints, path = source) {
+    return this.ask("setBreakpoints", { source: { path }, breakpoints });
+  }
+
+  async frames(threadId = GPU) {
+    return (await this.ask("stackTrace", { threadId })).stackFrames;
+  }
+
+  async open(variablesReference, page = {}) {
+    const { variables } = await this.ask("variables", { variablesReference, ...page });
+    return Object.fromEntries(variables.map((variable) => [variable.name, variable]));
+  }
+
+  async scope(threadId = GPU, index = 0) {
+    const [{ id }] = await this.frames(threadId);
+    return (await this.ask("scopes", { frameId: id })).scopes[index].variablesReference;
+  }
+
+  async value(expression, context = "watch") {
+    return (await this.ask("evaluate", { expression, context })).result;
+  }
+}
+
+test("from the launch to the locals", async (context) => {
+  const client = new Client(context);
+  const stop = await client.begin({}, () => client.breakAt([{ line: line("paint"), condition: "index == 53" }]));
+  assert.deepEqual([stop.reason, stop.threadId, stop.hitBreakpointIds], ["breakpoint", GPU, [1]]);
+  assert.deepEqual((await client.ask("threads")).threads, [{ id: GPU, name: "GPU: block (1,0,0), thread (5,2,0)" }]);
+  assert.equal((await client.frames())[0].line, line("paint"));
+  const locals = await client.open(await client.scope());
+  assert.deepEqual([locals.x.value, locals.y.value, locals.shade.value], ["5", "2", "15"]);
+  const { offsets } = await client.open(locals.scale.variablesReference);
+  assert.equal(offsets.indexedVariables, 3);
+  const page = await client.open(offsets.variablesReference, { filter: "indexed", start: 1, count: 1 });
+  assert.deepEqual(Object.values(page).map(({ evaluateName, value }) => [evaluateName, value]), [["scale.offsets[1]", "20"]]);
+  await client.ask("setVariable", { variablesReference: await client.scope(), name: "shade", value: "x + 100" });
+  assert.equal(await client.value("shade", "hover"), "105");
+});
+
+test("from main into the kernel, and back in time", async (context) => {
+  const client = new Client(context);
+  const entry = await client.begin({ stopAtEntry: true }, () => client.breakAt([{ line: line("launch") }]));
+  assert.equal(entry.reason, "entry");
+  const { threadId } = await client.until("stopped", "continue");
+  const { scale } = await client.open(await client.scope(threadId));
+  assert.equal((await client.open(scale.variablesReference)).factor.value, "3");
+  assert.equal((await client.until("stopped", "stepIn", { threadId })).threadId, GPU);
+  assert.deepEqual((await client.frames()).map((frame) => [frame.name, frame.line]), [["paint", line("begin")], ["main [at the launch]", line("launch")]]);
+  for (const command of ["next", "next", "next", "stepBack"]) await client.until("stopped", command);
+  assert.equal((await client.frames())[0].line, line("shade"));
+  await client.until("stopped", "warpstep/focus", { block: [0, 0, 0], thread: [5, 2, 0] });
+  assert.equal(await client.value("index"), "21");
+  await assert.rejects(client.ask("warpstep/focus", { block: [9, 0, 0], thread: [0, 0, 0] }), /not resident/);
+  const { rows } = await client.ask("warpstep/lanes", { expressions: ["y"] });
+  assert.deepEqual(rows[0].values, Array.from({ length: 32 }, (_, lane) => String(lane >> 3)));
+});
+
+test("function, log, hit-count, data and instruction breakpoints", async (context) => {
+  const client = new Client(context);
+  const [path, at] = [inRepository("tests/programs/history.cu"), (name) => line(name, inRepository("tests/programs/history.cu"))];
+  await client.begin({ program: path }, async () => {
+    await client.ask("setFunctionBreakpoints", { breakpoints: [{ name: "consume" }] });
+    await client.breakAt([{ line: at("tile"), logMessage: "100% of {i}: {in[i] * 0.5}", condition: "i == 7" }, { line: at("sum"), hitCondition: "3" }], path);
+  });
+  assert.match(client.output, /100% of 7: 3.5\n/);
+  await client.until("stopped", "continue");
+  assert.equal(await client.value("k"), "2");
+  await client.breakAt([], path);
+  const { dataId } = await client.ask("dataBreakpointInfo", { name: "middle[i]" });
+  await client.ask("setFunctionBreakpoints", { breakpoints: [] });
+  await client.ask("setDataBreakpoints", { breakpoints: [{ dataId }] });
+  assert.equal((await client.until("stopped", "reverseContinue")).reason, "data breakpoint");
+  const [{ name, instructionPointerReference }] = await client.frames();
+  assert.equal(name, "produce");
+  const { instructions } = await client.ask("disassemble", { memoryReference: instructionPointerReference, instructionOffset: -200, instructionCount: 202 });
+  assert.deepEqual([instructions.length, instructions[0].presentationHint], [202, "invalid"]);
+  assert.match(instructions[200].instruction, /^st\./);
+  await client.ask("setInstructionBreakpoints", { breakpoints: [{ instructionReference: instructions[198].address }] });
+  await client.until("stopped", "reverseContinue");
+  await client.until("stopped", "stepIn", { threadId: GPU, granularity: "instruction" });
+  assert.equal((await client.frames())[0].instructionPointerReference, instructions[199].address);
+  assert.ok("%r1" in (await client.open(await client.scope(GPU, 1))));
+});
+
+test("memory, and the console", async (context) => {
+  const client = new Client(context);
+  await client.begin({}, () => client.breakAt([{ line: line("paint") }]));
+  const { memoryReference } = await client.ask("evaluate", { expression: "pixels" });
+  await client.until("stopped", "writeMemory", { memoryReference, offset: 380, data: "BwAAAA==" });
+  const read = await client.ask("readMemory", { memoryReference, offset: 380, count: 10 });
+  assert.deepEqual([read.data, read.unreadableBytes], ["BwAAAA==", 6]);
+  await client.until("stopped", "evaluate", { expression: "cuda block 2 thread (1,1,0)", context: "repl" });
+  assert.equal(await client.value("x", "repl"), "1");
+  assert.match(await client.value("info cuda kernels", "repl"), /paint/);
+  assert.match(await client.value("`print index", "repl"), /= 73$/);
+  assert.deepEqual((await client.ask("completions", { text: "print sha", column: 10 })).targets, [{ label: "shade", length: 3 }]);
+  const { values, columns } = await client.ask("warpstep/elements", { expression: "tile" });
+  assert.deepEqual([values.length, columns, values[5]], [32, 8, "nan"]);
+});
+
+test("faults, failed calls and findings", async (context) => {
+  const program = inRepository("tests/programs/bugs/ramp_tail.cu");
+  const cases = [
+    [{ program }, "faults", /illegal address/],
+    [{ program }, "findings", /out-of-bounds/],
+    [{ args: "fail" }, "api", /cudaSetDevice failed/],
+  ];
+  for (const [launch, filter, text] of cases) {
+    const client = new Client(context);
+    const { reason, threadId } = await client.begin(launch, () => client.ask("setExceptionBreakpoints", { filters: [filter] }));
+    assert.equal(reason, "exception");
+    assert.match((await client.ask("exceptionInfo", { threadId })).description, text);
+  }
+});
+
+test("a kernel that never ends takes a breakpoint, and a pause", async (context) => {
+  const [client, program] = [new Client(context), inRepository("tests/programs/endless.cu")];
+  await client.begin({ program, breakOnLaunch: true });
+  const { line } = (await client.frames())[0];
+  await client.ask("continue", { threadId: GPU });
+  assert.equal((await client.breakAt([{ line, condition: "threadIdx.x > 5000" }], program)).breakpoints[0].verified, true);
+  assert.equal((await client.until("stopped", "pause")).reason, "pause");
+  await client.until("terminated", "terminate");
+});
+
+test("the program's input, output, environment and exit code", async (context) => {
+  const [client, directory] = [new Client(context), mkdtempSync(join(tmpdir(), "warpstep é "))];
+  writeFileSync(join(directory, "env"), "\ufeff# set\r\nA=1\r\n\r\nunset HOME\r\n");
+  const launch = { program: "sh", args: ["-c", 'echo "$A$B$C$HOME $PWD"; exit 3'], cwd: directory, envFile: "env", env: { B: "2" }, environment: [{ name: "C", value: "3" }] };
+  assert.equal((await client.begin(launch, undefined, "exited")).exitCode, 3);
+  assert.equal(client.output, `123 ${directory}\n`);
+});
+
+test("a core dump", async (context) => {
+  const [client, core] = [new Client(context), join(mkdtempSync(join(tmpdir(), "warpstep")), "core")];
+  writeFileSync(core, gunzipSync(readFileSync(inRepository("tests/hardware/crash.core.gz"))));
+  assert.equal((await client.begin({ core }, undefined, "stopped", "attach")).reason, "exception");
+  assert.match((await client.frames())[0].source.name, /crash\.cu/);
+});
+
+test("attaching to a run", async (context) => {
+  const run = spawn(warpstep, ["run", "--target", "virtual", "sh", "-c", "echo ready; exec cat"], { stdio: ["pipe", "pipe", "inherit"] });
+  await once(run.stdout, "data");
+  const client = new Client(context);
+  assert.equal((await client.begin({ processId: run.pid }, undefined, "stopped", "attach")).reason, "pause");
+  await client.ask("disconnect");
+  run.stdin.end();
+  assert.deepEqual(await once(run, "exit"), [0, null]);
+});
+
+test("bad messages get errors, and the server goes on", async () => {
+  const server = spawn(warpstep, ["dap"]);
+  const frame = (text) => `Content-Length: ${Buffer.byteLength(text)}\r\n\r\n${text}`;
+  const request = (command, body = null) => frame(JSON.stringify({ seq: 1, type: "request", command, arguments: body }));
+  const messages = [
+    [frame("{]"), false],
+    [frame("[1]"), false],
+    ["Content-Length: 99999999999\r\n\r\n", false],
+    [request("threads"), false],
+    [request("initialize"), true],
+    [request("initialize"), false],
+    [request("next"), false],
+    [request("absent"), false],
+    [request("launch", { program: 7 }), false],
+    [request("launch", { program: "/absent" }), false],
+    [request("variables", { variablesReference: -1 }), false],
+    [request("launch", { program: "true", target: "virtual" }), true],
+    [request("stackTrace", { threadId: 0 }), false],
+  ];
+  server.stdin.end(messages.map(([message]) => message).join(""));
+  const answers = (await server.stdout.toArray()).join("").split(/Content-Length: \d+\r\n\r\n/).slice(1).map((text) => JSON.parse(text));
+  const successes = answers.filter(({ type, command }) => type === "response" && command !== "disconnect").map(({ success }) => success);
+  assert.deepEqual(successes, messages.map(([, success]) => success));
+});
