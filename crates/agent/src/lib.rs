@@ -4,8 +4,10 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod activity;
 mod api;
 mod calls;
+mod capture;
 mod compilers;
 mod driver;
 mod foreign;

@@ -14,6 +14,12 @@ pub enum Action {
     Debug(Debug),
     /// Find memory errors, races and faulty synchronisation, in one run on the virtual GPU
     Check(Check),
+    /// Write a program's launches to a file, which replays anywhere
+    Record(crate::record::Options),
+    /// Say where the time goes, and which line to change
+    Profile(crate::profile::Options),
+    #[command(flatten)]
+    Recording(crate::record::Action),
     /// Serve an editor, by the Debug Adapter Protocol on standard input and output
     Dap,
     /// Write a small CUDA project, set up for clangd and VS Code

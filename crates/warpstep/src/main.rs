@@ -6,8 +6,10 @@ mod dap;
 mod doctor;
 mod new;
 mod output;
+mod profile;
 mod program;
 mod prompt;
+mod record;
 mod render;
 mod run;
 mod target;
@@ -24,6 +26,9 @@ fn main() -> ExitCode {
         Action::Run(launch) => run::run(&launch),
         Action::Debug(options) => prompt::debug(&options),
         Action::Check(options) => check::check(&options),
+        Action::Record(options) => record::record(&options),
+        Action::Profile(options) => profile::profile(&options),
+        Action::Recording(action) => record::act(action),
         Action::Dap => dap::serve(),
         Action::New { directory, cmake } => new::write_project(&directory, cmake),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),

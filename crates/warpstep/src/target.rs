@@ -17,8 +17,8 @@ use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
 use warpstep_remote::{Debugger, Remote};
 use warpstep_virtual_gpu::{Manner, Observer, Options, VirtualGpu};
 
-const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
-const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_driver.so"));
+pub const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
+pub const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_driver.so"));
 /// Each names a file, to which the traffic with the driver goes or from which it comes.
 const RECORD: &str = "WARPSTEP_RECORD_API";
 const REPLAY: &str = "WARPSTEP_REPLAY_API";
@@ -76,7 +76,7 @@ pub fn tell(message: Message) {
     }
 }
 
-fn session(
+pub fn session(
     kind: Kind,
     executable: PathBuf,
     compiles_up_to: Option<(u32, u32)>,
@@ -93,7 +93,7 @@ fn session(
 }
 
 /// Makes the command for each run. Arguments stay until new ones are given.
-fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) -> Result<Command, Error> + use<> {
+pub fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) -> Result<Command, Error> + use<> {
     let (path, mut launch) = (executable.to_owned(), launch.clone());
     move |start| {
         if let Some(arguments) = start.arguments.take() {
@@ -118,7 +118,7 @@ fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) -> Res
     }
 }
 
-fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
+pub fn cannot_start(executable: &Path, error: impl std::fmt::Display) -> Error {
     Error(format!("cannot start {}: {error}", executable.display()))
 }
 

@@ -117,14 +117,22 @@ impl Port for TwoDevices {
 fn a_kernel_on_the_second_device_is_debugged() {
     let idle_calls = Rc::<RefCell<BTreeSet<_>>>::default();
     let calls = idle_calls.clone();
-    let connect = Box::new(move |_, _| {
+    let connect = Box::new(move |_| {
         let transcript = Replay::open(&root().join("tests/hardware/transcripts/needle-1-2.api")).unwrap();
         Ok(warpstep_real_gpu::debug(
             Box::new(TwoDevices { transcript, has_announced: false, held_back: None, idle_calls: calls.clone() }),
             false,
         ))
     });
-    let target = Target { kind: Kind::Launched, executable: "".into(), connect, nvdisasm: None, compiles_up_to: None };
+    let target = Target {
+        kind: Kind::Launched,
+        executable: "".into(),
+        connect,
+        nvdisasm: None,
+        compiles_up_to: None,
+        gdb: None,
+        signals: Default::default(),
+    };
     let mut session = Session::new(target, true, Box::new(drop));
     let location = Location::Line { file: Some("needle.cu".into()), number: 12 };
     session

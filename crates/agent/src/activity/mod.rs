@@ -1,0 +1,1 @@
+//! Times the work of a real GPU.

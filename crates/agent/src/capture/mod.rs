@@ -1,0 +1,1 @@
+//! Captures launches on a real GPU.

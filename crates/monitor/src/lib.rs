@@ -1,0 +1,3 @@
+//! Sessions on another machine.
+//!
+//! Internal to warpstep: no interface here is stable.

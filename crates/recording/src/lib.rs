@@ -1,0 +1,3 @@
+//! The recording file.
+//!
+//! Internal to warpstep: no interface here is stable.
