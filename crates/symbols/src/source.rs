@@ -5,8 +5,15 @@ use std::path::{Component, Path, PathBuf};
 /// Larger files are not read.
 const MAX_BYTES: u64 = 64 << 20;
 
+/// Set on a machine that runs the program for another, which has the sources.
+pub static LENDER: std::sync::OnceLock<Lender> = std::sync::OnceLock::new();
+type Lender = fn(&Path) -> Option<Vec<String>>;
+
 /// The lines of a text file, without a byte order mark or carriage returns.
 pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
+    if let Some(lines) = LENDER.get().and_then(|borrow| borrow(path)) {
+        return Ok(lines);
+    }
     let mut bytes = Vec::new();
     std::io::Read::read_to_end(&mut std::io::Read::take(std::fs::File::open(path)?, MAX_BYTES + 1), &mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {

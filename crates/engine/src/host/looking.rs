@@ -86,8 +86,9 @@ impl Session {
         }
         self.host.selected = Some((thread, 0));
         let frames = self.ask_host("-stack-list-frames", "0 64")?;
-        let has_source =
-            |frame: &Value| frame["fullname"].as_str().is_some_and(|file| std::path::Path::new(file).is_file());
+        let has_source = |frame: &Value| {
+            frame["fullname"].as_str().is_some_and(|file| warpstep_symbols::source::read_lines(file.as_ref()).is_ok())
+        };
         self.select_host_frame(list(&frames["stack"]).position(has_source).unwrap_or(0))
     }
 
