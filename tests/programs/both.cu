@@ -1,4 +1,4 @@
-// Host and device code to step between. With an argument it reads a number, or crashes.
+// Host and device code to step between. With an argument it reads a number, crashes, or makes a call that fails.
 #include <cstdio>
 #include <cstring>
 
@@ -25,7 +25,7 @@ void crash(int *nowhere) {
     *nowhere = 1; // @crash
 }
 
-int main(int argc, char **argv) {
+int main(int argc, char **argv) { // @entry
     Scale scale = {3, {10, 20, 30}}; // @main
     int *pixels;
     if (argc > 1 && !strcmp(argv[1], "read") && scanf("%d", &scale.factor) != 1) return 1;

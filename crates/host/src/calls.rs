@@ -47,7 +47,9 @@ impl HostCode {
         places.truncate(places.iter().position(|place| place.function == "main").map_or(usize::MAX, |main| main + 1));
         let is_stub =
             |place: &SourcePlace| place.function.contains("__device_stub_") || Some(&*place.function) == kernel;
-        let own = places.iter().position(|place| !is_wrapper(place) && !is_stub(place));
-        places.split_off(own.unwrap_or(0))
+        // The real runtime's own frames, which have no names, come before its entry point.
+        let entry = places.iter().rposition(is_wrapper).unwrap_or(0);
+        let own = places[entry..].iter().position(|place| !is_wrapper(place) && !is_stub(place));
+        places.split_off(entry + own.unwrap_or(0))
     }
 }

@@ -168,7 +168,7 @@ impl Gdb {
 
     /// Kills the program, or lets it run on alone.
     pub fn let_go(&mut self, kills: bool) {
-        if self.is_attached && self.halt().is_ok() && self.is_attached {
+        if self.halt().is_ok() && self.is_attached {
             let _ = self.console("", if kills { "kill" } else { "detach" });
         }
         (self.is_attached, self.is_running, self.pending, self.has_stray_interrupt) = Default::default();

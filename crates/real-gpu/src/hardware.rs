@@ -1,5 +1,6 @@
 //! A stopped GPU as a debugger sees it, whether the state comes from the driver or from a core dump.
 
+use crate::callers::Stack;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -23,6 +24,9 @@ pub trait Source {
     /// Where shared or local memory lies among generic addresses.
     fn window(&self, launch: &Launch, space: Space) -> Option<u64>;
     fn uniform_registers(&self, device: u32) -> u32;
+    fn launched_from(&self, _launch: u64) -> Option<&Stack> {
+        None
+    }
 }
 
 #[derive(Clone, Default)]
@@ -147,6 +151,11 @@ impl<S: Source> Hardware<S> {
 }
 
 impl<S: Source> Inspect for Hardware<S> {
+    fn launched_from(&self, launch: u64) -> Vec<(&str, u64)> {
+        let stack = self.source.launched_from(launch).map_or(&[][..], |stack| stack);
+        stack.iter().map(|(file, address)| (file.as_str(), *address)).collect()
+    }
+
     fn devices(&self) -> Vec<Device> {
         self.devices.clone()
     }

@@ -52,7 +52,7 @@ layouts! {
     }
     ContextEvent = "CUDBGEvent.cases.contextCreate" { device: u32 = "dev", _thread: u32, context: u64 = "context", }
     KernelEvent = "CUDBGEvent.cases.kernelReady" {
-        device: u32 = "dev", _thread: u32, grid_id: u64 = "gridId", _handles: [u64; 3], entry: u64 = "functionEntry",
+        device: u32 = "dev", thread: u32 = "tid", grid_id: u64 = "gridId", _handles: [u64; 3], entry: u64 = "functionEntry",
         _extents: [u32; 6], kind: u32 = "type",
     }
     GridInfo = "CUDBGGridInfo120" {

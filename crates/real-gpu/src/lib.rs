@@ -9,6 +9,7 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod api;
+mod callers;
 mod dump;
 mod hardware;
 mod helper;

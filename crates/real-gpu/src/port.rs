@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::api::Slot;
+use crate::callers::Stack;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use warpstep_gpu::Exit;
@@ -68,6 +69,11 @@ pub trait Port {
     fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>>;
 
     fn process_id(&self) -> Option<u32> {
+        None
+    }
+
+    /// The stack of a host thread that waits for its launch to be acknowledged.
+    fn callers(&mut self, _thread: u32) -> Option<Stack> {
         None
     }
 

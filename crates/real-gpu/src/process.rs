@@ -1,5 +1,6 @@
 //! The real [`Port`]: the helper process, and the program that it debugs.
 
+use crate::callers::{Callers, Stack};
 use crate::helper::{Answer, Driver, Order};
 use crate::port::{Call, Port, Reply, Request, Response};
 use crate::{Error, Result};
@@ -129,8 +130,8 @@ impl Drop for Helper {
 }
 
 pub struct Process {
-    /// Unless we attached to it. With the file in which its agent finds the [`Announcement`].
-    program: Option<(Program, File)>,
+    /// Unless we attached to it. With the file in which its agent finds the [`Announcement`], and answers.
+    program: Option<(Program, Callers)>,
     helper: Helper,
     pid: u32,
     interrupt: Arc<AtomicBool>,
@@ -166,7 +167,7 @@ impl Process {
         helper.start(None)?;
         Ok(Process {
             pid: program.id(),
-            program: Some((program, file)),
+            program: Some((program, Callers::new(file)?)),
             helper,
             interrupt,
             failed_call: None,
@@ -288,6 +289,10 @@ impl Process {
 impl Port for Process {
     fn process_id(&self) -> Option<u32> {
         Some(self.pid)
+    }
+
+    fn callers(&mut self, thread: u32) -> Option<Stack> {
+        self.program.as_mut()?.1.ask(self.pid, thread)
     }
 
     fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>> {

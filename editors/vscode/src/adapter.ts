@@ -1,5 +1,7 @@
 // The adapter's own requests, and the binary that serves them.
 import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { delimiter, join } from "node:path";
 import * as vscode from "vscode";
 
 export type Index = [number, number, number];
@@ -68,9 +70,13 @@ export async function ask<Name extends keyof Requests>(name: Name, body: Request
 /** Fires when the program stops or ends, or the focus moves. */
 export const changed = new vscode.EventEmitter<void>();
 
+/** Throws if there is none, since the editor ends a session whose adapter is missing without a word. */
 export function binary(context: vscode.ExtensionContext): string {
-  const own = context.asAbsolutePath("bin/warpstep");
-  return vscode.workspace.getConfiguration("warpstep").get<string>("path") || (existsSync(own) ? own : "warpstep");
+  const named = vscode.workspace.getConfiguration("warpstep").get<string>("path");
+  const folders = [context.asAbsolutePath("bin"), ...(process.env.PATH ?? "").split(delimiter), join(homedir(), ".cargo/bin")];
+  const found = (named ? [named] : folders.map((folder) => join(folder, "warpstep"))).find((path) => existsSync(path));
+  if (!found) throw new Error(`${named || "warpstep"} is not there. Install warpstep, or give its full path in the setting warpstep.path.`);
+  return found;
 }
 
 export const indexText = (index: Index): string => `(${index.join(",")})`;

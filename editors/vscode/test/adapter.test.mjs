@@ -2,12 +2,11 @@ import { DebugClient } from "@vscode/debugadapter-testsupport";
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, writeFileSync } from "node:fs";
-import { gunzipSync } from "node:zlib";
-import { readFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
+import { gunzipSync } from "node:zlib";
 import { inRepository, line, source, warpstep } from "./support.mjs";
 
 const GPU = 1;
@@ -20,7 +19,11 @@ class Client extends DebugClient {
     super(warpstep, "dap", "warpstep");
     this.defaultTimeout = 120_000;
     this.on("output", ({ body }) => (this.output += body.output));
-    context.after(() => this.stop());
+    context.after(() => this.leave());
+  }
+
+  leave() {
+    return (this.left ??= this.stop());
   }
 
   async ask(command, body = {}) {
@@ -177,7 +180,7 @@ test("a core dump", async (context) => {
   const [client, core] = [new Client(context), join(mkdtempSync(join(tmpdir(), "warpstep")), "core")];
   writeFileSync(core, gunzipSync(readFileSync(inRepository("tests/hardware/crash.core.gz"))));
   assert.equal((await client.begin({ core }, undefined, "stopped", "attach")).reason, "exception");
-  assert.match((await client.frames())[0].source.name, /crash\.cu/);
+  assert.deepEqual((await client.frames()).slice(1).map(({ name, line }) => [name, line]), [["put", 10], ["spread", 16], ["crash", 27]]);
 });
 
 test("attaching to a run", async (context) => {
@@ -185,7 +188,7 @@ test("attaching to a run", async (context) => {
   await once(run.stdout, "data");
   const client = new Client(context);
   assert.equal((await client.begin({ processId: run.pid }, undefined, "stopped", "attach")).reason, "pause");
-  await client.ask("disconnect");
+  await client.leave();
   run.stdin.end();
   assert.deepEqual(await once(run, "exit"), [0, null]);
 });

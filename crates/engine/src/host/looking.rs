@@ -183,7 +183,15 @@ impl Session {
     }
 
     pub(crate) fn inspect_on_host(&self, expression: &str) -> Result<Inspected> {
-        self.with_object(expression, |object| Ok(inspected(expression.into(), expression.into(), object)))
+        let mut found =
+            self.with_object(expression, |object| Ok(inspected(expression.into(), expression.into(), object)))?;
+        // A variable object leaves out the members.
+        if found.value == "{...}"
+            && let Ok(whole) = self.host_value(expression, None)
+        {
+            found.value = whole;
+        }
+        Ok(found)
     }
 
     pub(crate) fn parts_on_host(&self, expression: &str, range: Range<u64>) -> Result<Vec<Inspected>> {

@@ -2,6 +2,7 @@
 
 use super::Live;
 use crate::api::{call, out};
+use crate::callers::Stack;
 use crate::hardware::{Hardware, Source};
 use crate::port::{Argument, Call, Reply, Request, Response};
 use crate::unwind::{Cell, Home};
@@ -83,6 +84,10 @@ impl Live {
 }
 
 impl Source for Live {
+    fn launched_from(&self, launch: u64) -> Option<&Stack> {
+        self.launched_from.get(&launch)
+    }
+
     /// Once a second lane is asked for, the others are likely to follow, so they are read in one batch.
     fn register(&self, lane: Lane, peers: Mask, register @ Register(bank, number): Register) -> Option<u32> {
         let mut registers = self.registers.borrow_mut();

@@ -74,12 +74,16 @@ impl Hardware<Live> {
                 }
             }
             event::KERNEL_READY
-                if let KernelEvent { device, grid_id, entry, kind, .. } = layout::read(body)
+                if let KernelEvent { device, thread, grid_id, entry, kind, .. } = layout::read(body)
                     && kind != SYSTEM =>
             {
                 live.announced.insert((device, grid_id), live.launch_count);
                 live.awaited.insert((device, entry), grid_id);
+                live.launched_from.extend(live.api.0.get_mut().callers(thread).map(|stack| (live.launch_count, stack)));
                 live.launch_count += 1;
+                if live.launched_from.len() > MAX_ANNOUNCED {
+                    live.launched_from.pop_first();
+                }
                 if live.announced.len() > MAX_ANNOUNCED {
                     live.announced.pop_first();
                 }

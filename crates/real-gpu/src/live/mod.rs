@@ -6,6 +6,7 @@ mod snapshot;
 mod step;
 
 use crate::api::{Api, call, out, status};
+use crate::callers::Stack;
 use crate::hardware::Hardware;
 use crate::layout::InfoSizes;
 use crate::port::{Argument, Port, Request, Response};
@@ -74,6 +75,8 @@ pub struct Live {
     launch_count: u64,
     /// Launches that the driver has told of, and no halt has shown yet: their numbers.
     announced: BTreeMap<OnDevice, u64>,
+    /// By the number of a launch that the driver has told of.
+    launched_from: BTreeMap<u64, Stack>,
     /// For each kernel, the grid of its latest launch if that is among those.
     awaited: BTreeMap<OnDevice, u64>,
     /// The resident grids, with whether they are clustered. `None` for the driver's own.
@@ -97,6 +100,7 @@ pub fn debug(port: Box<dyn Port>, is_attaching: bool) -> Box<dyn Gpu> {
         planted: BTreeSet::new(),
         launch_count: 0,
         announced: BTreeMap::new(),
+        launched_from: BTreeMap::new(),
         awaited: BTreeMap::new(),
         grids: BTreeMap::new(),
         registers: RefCell::default(),

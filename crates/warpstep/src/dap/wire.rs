@@ -100,6 +100,8 @@ impl Wire {
             let is_cut = str::from_utf8(bytes).err().filter(|error| error.error_len().is_none());
             let whole: Vec<u8> = bytes.drain(..is_cut.map_or(bytes.len(), |error| error.valid_up_to())).collect();
             if !whole.is_empty() {
+                // Editors show standard error in red.
+                let category = if whole.starts_with(b"warpstep: using") { "console" } else { category };
                 self.event("output", json!({ "category": category, "output": String::from_utf8_lossy(&whole) }));
             }
         }

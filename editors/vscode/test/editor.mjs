@@ -1,0 +1,126 @@
+// Real VS Code with the packaged extension, and the gestures that tests make in it. Pictures go to `screenshots/`.
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { chromium } from "playwright-core";
+import { inRepository, warpstep } from "./support.mjs";
+
+const [server, browserPath] = [process.env.WARPSTEP_TEST_CODE_SERVER, process.env.WARPSTEP_TEST_CHROMIUM];
+export const skip = !(server && browserPath) && "WARPSTEP_TEST_CODE_SERVER and WARPSTEP_TEST_CHROMIUM name no programs";
+const PATIENCE = Number(process.env.PATIENCE ?? 120_000);
+const SETTINGS = {
+  "workbench.startupEditor": "none",
+  "workbench.secondarySideBar.defaultVisibility": "hidden",
+  "window.autoDetectColorScheme": true,
+  "editor.minimap.enabled": false,
+  "chat.disableAIFeatures": true,
+  "telemetry.telemetryLevel": "off",
+  "debug.toolBarLocation": "docked",
+  "debug.onTaskErrors": "showErrors",
+  "terminal.integrated.gpuAcceleration": "off",
+};
+
+/** The editor ignores keys until its parts have loaded, so each step is tried until it shows. */
+export async function eventually(step) {
+  for (const end = Date.now() + PATIENCE; ; await new Promise((resolve) => setTimeout(resolve, 200))) {
+    try {
+      return await step();
+    } catch (error) {
+      if (Date.now() > end) throw error;
+    }
+  }
+}
+
+export class Editor {
+  home = mkdtempSync(join(tmpdir(), "warpstep-editor-"));
+
+  async start() {
+    const { home } = this;
+    for (const [scope, settings] of [["User", SETTINGS], ["Machine", { "warpstep.path": warpstep }]]) {
+      mkdirSync(join(home, "data", scope), { recursive: true });
+      writeFileSync(join(home, "data", scope, "settings.json"), JSON.stringify(settings));
+    }
+    // code-server needs the newer Node.js that is installed beside it.
+    const env = { ...process.env, PATH: `${dirname(server)}:${process.env.PATH}`, XDG_CONFIG_HOME: home, XDG_DATA_HOME: home, EXTENSIONS_GALLERY: "{}" };
+    const places = ["--user-data-dir", join(home, "data"), "--extensions-dir", join(home, "extensions")];
+    execFileSync(server, [...places, "--install-extension", inRepository("editors/vscode/warpstep.vsix")], { env });
+    const options = ["--auth", "none", "--bind-addr", "127.0.0.1:0", "--disable-telemetry", "--disable-update-check", "--disable-workspace-trust"];
+    this.server = spawn(server, [...places, ...options], { env, detached: true, stdio: ["ignore", "pipe", "ignore"] });
+    let log = "";
+    this.server.stdout.on("data", (chunk) => (log += chunk));
+    this.browser = await chromium.launch({ executablePath: browserPath, args: ["--disable-gpu", "--disable-quic", "--disable-background-networking"] });
+    this.address = await eventually(() => /http:\/\/127\.0\.0\.1:\d+\//.exec(log)[0]);
+  }
+
+  async stop() {
+    await this.browser?.close();
+    if (this.server) process.kill(-this.server.pid, "SIGKILL");
+    rmSync(this.home, { recursive: true, force: true, maxRetries: 5 });
+  }
+
+  /** Runs the steps in a window of their own. */
+  async inFolder(folder, steps) {
+    this.page = await this.browser.newPage({ viewport: { width: 1400, height: 900 }, colorScheme: "dark" });
+    this.page.setDefaultTimeout(10_000);
+    try {
+      await this.page.goto(`${this.address}?folder=${encodeURIComponent(folder)}`, { timeout: PATIENCE });
+      await steps(this.page);
+    } catch (error) {
+      await this.picture(`failure-${folder.split("/").pop()}`);
+      throw error;
+    } finally {
+      await this.page.close();
+    }
+  }
+
+  picture(name) {
+    return this.page.screenshot({ path: inRepository(`editors/vscode/screenshots/${name}.png`), timeout: PATIENCE });
+  }
+
+  shows(selector, text) {
+    return eventually(async () => assert.match((await this.page.locator(selector).allInnerTexts()).join("\n").replaceAll("\u00a0", " "), text));
+  }
+
+  async open(file, text) {
+    await eventually(() => this.page.locator(".explorer-folders-view").getByText(file).dblclick());
+    await this.shows(".view-lines", text);
+  }
+
+  async answer(prompt, text) {
+    await this.shows(".quick-input-widget", prompt);
+    await this.page.locator(".quick-input-box input").fill(text);
+    await this.page.keyboard.press("Enter");
+  }
+
+  command(title) {
+    return eventually(async () => {
+      await this.page.keyboard.press("Escape");
+      await this.page.keyboard.press("F1");
+      await this.page.locator(".quick-input-box input").fill(`>${title}`);
+      await this.page.locator(".quick-input-list .monaco-list-row", { hasText: title }).first().click();
+    });
+  }
+
+  /** Until the editor has found its debuggers, F5 only opens their view. */
+  startDebugging() {
+    return eventually(async () => {
+      await this.page.keyboard.press("F5");
+      await this.page.locator('[id="status.debug"]').waitFor({ timeout: 5000 });
+    });
+  }
+
+  async isAt(name, line) {
+    await this.shows(".debug-call-stack .monaco-list-row", new RegExp(`^${name}\\s+\\w+.cu\\s+${line}:`, "m"));
+    await this.shows(".statusbar", new RegExp(`Ln ${line},`));
+  }
+
+  /** Waits until the rows and paragraphs of the webviews match. */
+  pagesShow(text) {
+    return eventually(async () => {
+      const all = await Promise.all(this.page.frames().slice(1).map((frame) => frame.locator("tr, p").allInnerTexts()));
+      assert.match(all.flat().map((row) => row.trim().split(/\s+/).join(" ")).join("\n"), text);
+    });
+  }
+}
