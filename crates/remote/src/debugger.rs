@@ -1,6 +1,7 @@
 //! What a front end asks of a session, here or elsewhere. Each method is that of [`Session`].
 
-use crate::Remote;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use std::ops::Range;
 use warpstep_engine::data::*;
 use warpstep_engine::{Error, Result, Session};
@@ -22,6 +23,29 @@ macro_rules! lost_as_default {
 
 lost_as_default!(bool, Kind, Settings, Vec<String>, Vec<Breakpoint>);
 
+/// A method's name, and its arguments.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Call(pub String, pub ByteBuf);
+
+impl Call {
+    pub fn new(name: &str, arguments: &impl Serialize) -> Call {
+        Call(name.into(), encode(arguments))
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> ByteBuf {
+    postcard::to_stdvec(value).expect("the session's data is plain").into()
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|_| Error("The other end is another build of warpstep.".into()))
+}
+
+/// A session that is reached by calls. A call that `changes` it makes earlier answers stale.
+pub trait Ask {
+    fn ask(&self, call: Call, changes: bool) -> Result<ByteBuf>;
+}
+
 macro_rules! requests {
     ($(fn $name:ident($receiver:ty $(, $argument:ident: $ty:ty)*) -> $answer:ty;)*) => {
         pub trait Debugger {
@@ -34,19 +58,21 @@ macro_rules! requests {
             })*
         }
 
-        impl Debugger for Remote {
+        impl<T: Ask> Debugger for T {
             $(fn $name(self: $receiver $(, $argument: $ty)*) -> $answer {
-                self.ask(stringify!($name), &($($argument,)*)).unwrap_or_else(Lost::lost)
+                let call = Call::new(stringify!($name), &($($argument,)*));
+                let answer = self.ask(call, stringify!($receiver).contains("mut"));
+                answer.and_then(|bytes| decode(&bytes)).unwrap_or_else(Lost::lost)
             })*
         }
 
-        pub fn dispatch(session: &mut Session, name: &str, arguments: &[u8]) -> postcard::Result<Vec<u8>> {
-            match name {
+        pub fn dispatch(session: &mut dyn Debugger, Call(name, arguments): &Call) -> Result<ByteBuf> {
+            match name.as_str() {
                 $(stringify!($name) => {
-                    let ($($argument,)*) = postcard::from_bytes(arguments)?;
-                    postcard::to_stdvec(&session.$name($($argument),*))
+                    let ($($argument,)*) = decode(arguments)?;
+                    Ok(encode(&session.$name($($argument),*)))
                 })*
-                _ => Err(postcard::Error::DeserializeBadEnum),
+                _ => Err(Error(format!("A session has no request {name}."))),
             }
         }
     };

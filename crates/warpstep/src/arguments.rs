@@ -20,6 +20,10 @@ pub enum Action {
     Profile(crate::profile::Options),
     #[command(flatten)]
     Recording(crate::record::Action),
+    /// Merge the reports of `check` from many ranks into one
+    Report(Merge),
+    /// Take launches from other machines
+    Monitor(crate::monitor::Options),
     /// Serve an editor, by the Debug Adapter Protocol on standard input and output
     Dap,
     /// Write a small CUDA project, set up for clangd and VS Code
@@ -40,6 +44,10 @@ pub enum Action {
     DriverHelper,
     #[command(hide = true)]
     DriverGuardian,
+    #[command(hide = true)]
+    MonitorGuardian { socket: String },
+    #[command(hide = true)]
+    MonitorJob { socket: String },
 }
 
 #[derive(Args, Clone, Default)]
@@ -62,6 +70,8 @@ pub struct Launch {
     /// An executable or a .cu file, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub place: crate::monitor::Place,
     /// For the program alone; `None` removes a variable.
     #[arg(skip)]
     pub environment: Vec<(String, Option<String>)>,
@@ -100,6 +110,9 @@ pub struct Debug {
     /// Stop at each finding of `warpstep check`
     #[arg(long, conflicts_with_all = ["attach", "core"])]
     pub check: bool,
+    /// For an editor elsewhere, which says before each run whether it is checked.
+    #[arg(long, hide = true)]
+    pub may_check: bool,
     /// Stop only at the finding with this number
     #[arg(long, value_name = "N", requires = "check")]
     pub finding: Option<u32>,
@@ -110,12 +123,28 @@ pub struct Debug {
 }
 
 #[derive(Args)]
-pub struct Check {
-    #[arg(long, value_enum, default_value = "text")]
-    pub format: Format,
+pub struct Merge {
+    #[command(flatten)]
+    pub report: Delivery,
+    /// What `check` wrote as JSON
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Delivery {
+    /// [default: json or sarif if the output's name ends so, else text]
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
     /// Write the report here; %p is the process id, %q{VAR} a variable and %% a percent sign
     #[arg(long, short, value_name = "FILE")]
-    pub output: Option<String>,
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub report: Delivery,
     #[command(flatten)]
     pub checks: Checks,
     #[command(flatten)]
@@ -145,8 +174,8 @@ pub struct Checks {
     pub suppressions: Vec<PathBuf>,
 }
 
-pub fn parse() -> Action {
-    Action::parse_from(respell_gdb_options(std::env::args_os()))
+pub fn parse(arguments: Vec<OsString>) -> Action {
+    Action::parse_from(respell_gdb_options(arguments.into_iter()))
 }
 
 fn takes_value(option: &str) -> bool {

@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod dap;
 mod doctor;
+mod monitor;
 mod new;
 mod output;
 mod profile;
@@ -21,8 +22,8 @@ use std::process::ExitCode;
 /// warpstep itself could not do its job.
 const FAILURE: u8 = 2;
 
-fn main() -> ExitCode {
-    let result = match arguments::parse() {
+fn act(action: Action) -> anyhow::Result<u8> {
+    match action {
         Action::Run(launch) => run::run(&launch),
         Action::Debug(options) => prompt::debug(&options),
         Action::Check(options) => check::check(&options),
@@ -34,7 +35,16 @@ fn main() -> ExitCode {
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
         Action::DriverGuardian => target::guard_helper(),
         Action::DriverHelper => warpstep_real_gpu::serve_as_helper().map(|()| 0).map_err(Into::into),
-    };
+        Action::Report(options) => check::merge(&options),
+        Action::Monitor(options) => monitor::act(options),
+        Action::MonitorGuardian { socket } => warpstep_monitor::target::guard(&socket).map(|()| 0),
+        Action::MonitorJob { socket } => monitor::job::work(&socket),
+    }
+}
+
+fn main() -> ExitCode {
+    let mut action = arguments::parse(std::env::args_os().collect());
+    let result = monitor::run(&mut action).unwrap_or_else(|| act(action));
     ExitCode::from(result.unwrap_or_else(|error| {
         render::complain(format_args!("{error:#}"));
         FAILURE

@@ -25,8 +25,9 @@ fn expand(pattern: &str) -> Result<String> {
 }
 
 impl Output {
-    pub fn new(pattern: &str) -> Result<Output> {
-        let output = Output(expand(pattern)?.into());
+    pub fn new(pattern: impl AsRef<Path>) -> Result<Output> {
+        let pattern = pattern.as_ref();
+        let output = Output(pattern.to_str().map(expand).transpose()?.map_or(pattern.into(), PathBuf::from));
         if output.0.is_dir() {
             bail!("cannot write {}: it is a directory", output.0.display());
         }
@@ -34,6 +35,10 @@ impl Output {
             output.staging()?;
         }
         Ok(output)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     /// Such as `/dev/stdout`, which must not be replaced.

@@ -1,8 +1,11 @@
 //! Runs the transcripts in `tests/cases` and in the tutorial. `tests/README.md` describes their format.
 
+#[path = "remote/standing.rs"]
+mod standing;
 mod support;
 
 use libtest_mimic::{Arguments, Failed, Trial};
+use standing::Standing;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +14,10 @@ use support::{BUNDLE, OWN_ARCH, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text}
 const PROMPT: &str = "(warpstep) ";
 /// Names the directory of a `python3` that has numba-cuda and CuPy.
 const PYTHON: &str = "WARPSTEP_TEST_PYTHON";
+/// These also run through a monitor, as do all that debug on both GPUs.
+const REMOTE: &[&str] = &[];
 
+#[derive(Clone)]
 enum Gpu {
     Virtual,
     /// With the variable that records or replays its traffic, and how the names of those files begin.
@@ -61,19 +67,27 @@ fn main() {
                     let is_native = place != "virtual" && BUNDLE.is_some() && !flags.contains("-arch");
                     let flags = format!("{flags} {}", if is_native { &OWN_ARCH } else { "" });
                     let transcript = with_line_numbers(transcript, &sources);
-                    let run = move || {
-                        replay(
-                            &transcript,
-                            &if sources.is_empty() { PathBuf::new() } else { toolkit.build(&sources, &flags) },
-                            &gpu,
-                        )
+                    let is_conformance =
+                        transcript.contains("$ warpstep debug --target $GPU") || REMOTE.contains(&stem);
+                    let is_remote_too = is_conformance
+                        && number == 1
+                        && toolkit.nvcc == TOOLKIT.nvcc
+                        && ["virtual", "gpu"].contains(&place)
+                        && BUNDLE.is_none();
+                    let run = move |monitor: Option<Standing>| {
+                        let program = if sources.is_empty() { PathBuf::new() } else { toolkit.build(&sources, &flags) };
+                        replay(&transcript, &program, &gpu, monitor.as_ref())
                     };
+                    if is_remote_too {
+                        let run = run.clone();
+                        trials.push(Trial::test(format!("monitor {name}"), move || run(Some(Standing::new(&[])))));
+                    }
                     let lack = match place {
                         "live" if BUNDLE.is_none() => ", which needs a GPU",
                         "python" if std::env::var_os(PYTHON).is_none() => ", as WARPSTEP_TEST_PYTHON names no Python",
                         _ => "",
                     };
-                    trials.push(Trial::test(name + lack, run).with_ignored_flag(!lack.is_empty()));
+                    trials.push(Trial::test(name + lack, move || run(None)).with_ignored_flag(!lack.is_empty()));
                 }
             }
         }
@@ -88,7 +102,7 @@ fn values<'a>(head: &'a str, key: &str) -> Vec<&'a str> {
 fn tutorial() -> Result<(), Failed> {
     let page = fs::read_to_string(root().join("docs/tutorial.md"))?;
     let blocks = page.split("```console\n").skip(1).filter_map(|block| block.split("```").next());
-    replay(&blocks.collect::<String>(), Path::new(""), &Gpu::Virtual)
+    replay(&blocks.collect::<String>(), Path::new(""), &Gpu::Virtual, None)
 }
 
 /// Replaces each `{name}` by the number of the line that is marked `// @name`.
@@ -104,7 +118,7 @@ fn with_line_numbers(transcript: &str, sources: &[PathBuf]) -> String {
     transcript
 }
 
-fn replay(transcript: &str, program: &Path, gpu: &Gpu) -> Result<(), Failed> {
+fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing>) -> Result<(), Failed> {
     let lines: Vec<_> = transcript.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).collect();
     let (target, other) =
         if let Gpu::Virtual = gpu { ("virtual", "--target gpu") } else { ("gpu", "--target virtual") };
@@ -131,7 +145,8 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu) -> Result<(), Failed> {
             .env("PATH", path)
             .env("SCRIPT", script)
             .env("GPU", target)
-            .env("PROGRAM", program);
+            .env("PROGRAM", program)
+            .envs(monitor.map(|monitor| ("WARPSTEP_REMOTE", &monitor.ticket)));
         if let Gpu::Real(Some((variable, stem))) = gpu {
             shell.env(variable, format!("{}-{number}.api", stem.display()));
         }

@@ -1,9 +1,13 @@
 //! `warpstep check`.
 
+mod merge;
 mod sarif;
 pub mod text;
 
-use crate::arguments::{Check, Checks, Format, Launch, Target};
+pub use merge::merge;
+
+use crate::arguments::{Check, Checks, Delivery, Format, Launch, Target};
+use crate::monitor::job::{users_directory, users_name};
 use crate::output::Output;
 use crate::render;
 use crate::target::{self, Purpose};
@@ -16,10 +20,12 @@ use std::path::Path;
 use std::rc::Rc;
 
 use warpstep_check::{Options, Progress, Report, Stops};
-use warpstep_engine::data::{Exit, FaultReport, Finding, Level, Motion, Reason};
+use warpstep_engine::data::{Exit, FaultReport, Finding, Level, Motion, Reason, Side};
+
+const VERSION: u32 = 1;
 
 /// The JSON report. Keys are only ever added.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
     pub version: u32,
     pub command: Vec<String>,
@@ -38,11 +44,43 @@ pub struct Reproducible {
     pub finding: Finding,
     /// A shell command that stops there.
     pub debug: String,
+    /// After merging, the files that had it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reports: Vec<String>,
+}
+
+/// The sides that did it. Any others only explain.
+fn parties(finding: &Finding) -> &[Side] {
+    &finding.sides[..finding.sides.len().min(if finding.kind.contains("race") { 2 } else { 1 })]
+}
+
+impl Delivery {
+    fn format(&self) -> Format {
+        let by_name = match self.output.as_deref().and_then(Path::extension).and_then(|ending| ending.to_str()) {
+            Some("json") => Format::Json,
+            Some("sarif") => Format::Sarif,
+            _ => Format::Text,
+        };
+        self.format.unwrap_or(by_name)
+    }
+
+    fn open(&self) -> Result<Option<Output>> {
+        self.output.as_ref().map(Output::new).transpose()
+    }
+}
+
+fn users_command(launch: &Launch) -> Vec<String> {
+    let program = launch.command.first().map(|program| users_name(program.as_ref()).as_os_str());
+    program
+        .into_iter()
+        .chain(launch.command.iter().skip(1).map(AsRef::as_ref))
+        .map(|word| word.to_string_lossy().into())
+        .collect()
 }
 
 /// From the current directory, if it lies within.
 fn relative(file: &str) -> &Path {
-    std::env::current_dir().ok().and_then(|here| Path::new(file).strip_prefix(here).ok()).unwrap_or(Path::new(file))
+    users_directory().and_then(|here| Path::new(file).strip_prefix(here).ok()).unwrap_or(Path::new(file))
 }
 
 pub fn report_for(checks: &Checks, stops: Stops) -> Result<Rc<RefCell<Report>>> {
@@ -69,12 +107,13 @@ fn debug_command(finding: &Finding, checks: &Checks, launch: &Launch) -> String 
         [(checks.nan, "--nan"), (checks.leaks, "--leaks")].into_iter().filter(|flag| flag.0).map(|flag| flag.1.into()),
     );
     let options = (checks.kernel.iter().map(|pattern| ("--kernel", pattern.to_string())))
-        .chain(checks.suppressions.iter().map(|path| ("--suppressions", path.display().to_string())))
+        .chain(checks.suppressions.iter().map(|path| ("--suppressions", users_name(path).display().to_string())))
         .chain(launch.seed.map(|seed| ("--seed", seed.to_string())))
         .chain((launch.devices > 1).then(|| ("--devices", launch.devices.to_string())))
+        .chain(launch.place.options())
         .chain([("-ex", "run".into())]);
     words.extend(options.flat_map(|(name, value)| [name.into(), value]));
-    words.extend(launch.command.iter().map(|word| word.to_string_lossy().into()));
+    words.extend(users_command(launch));
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
@@ -96,7 +135,7 @@ fn run(options: &Check, report: &Rc<RefCell<Report>>) -> Result<Option<i32>> {
     let (executable, signals) =
         (crate::program::executable(&options.launch, Build::Debug)?, warpstep_engine::Signals::default());
     signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt.clone())?;
-    let needs_stdout = options.output.is_none() && options.format != Format::Text;
+    let needs_stdout = options.report.output.is_none() && options.report.format() != Format::Text;
     let purpose = Purpose { is_debugged: false, report: Some(report.clone()), needs_stdout };
     let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, signals);
     let mut stop = session.start(None)?;
@@ -133,8 +172,7 @@ fn run(options: &Check, report: &Rc<RefCell<Report>>) -> Result<Option<i32>> {
 
 pub fn check(options: &Check) -> Result<u8> {
     ensure!(options.launch.target != Target::Gpu, "`check` runs on the virtual GPU; leave out --target gpu");
-    let (output, report) =
-        (options.output.as_deref().map(Output::new).transpose()?, report_for(&options.checks, Stops::None)?);
+    let (output, report) = (options.report.open()?, report_for(&options.checks, Stops::None)?);
     let bar = progress_bar(&mut report.borrow_mut())?;
     let exit_code = run(options, &report);
     bar.finish_and_clear();
@@ -143,18 +181,21 @@ pub fn check(options: &Check) -> Result<u8> {
         render::complain(format_args!("shadow bytes: {}", report.shadow_bytes));
     }
     let dropped = (report.dropped > 0).then(|| format!("{} more findings are not listed", report.dropped));
-    let reproducible =
-        |finding: Finding| Reproducible { debug: debug_command(&finding, &options.checks, &options.launch), finding };
+    let reproducible = |finding: Finding| Reproducible {
+        debug: debug_command(&finding, &options.checks, &options.launch),
+        finding,
+        reports: Vec::new(),
+    };
     let summary = Summary {
-        version: 1,
-        command: options.launch.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        version: VERSION,
+        command: users_command(&options.launch),
         exit_code: exit_code?,
         launches: report.launches,
         findings: report.findings.drain(..).map(reproducible).collect(),
         suppressed: report.suppressed,
         unchecked: report.gaps.drain(..).chain(dropped).collect(),
     };
-    summary.deliver(options.format, output)
+    summary.deliver(options.report.format(), output)
 }
 
 impl Summary {

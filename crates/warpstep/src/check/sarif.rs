@@ -29,20 +29,19 @@ fn location(side: &Side, id: usize) -> Value {
     location
 }
 
-fn result(Reproducible { finding, debug }: &Reproducible) -> Value {
+fn result(Reproducible { finding, debug, reports }: &Reproducible) -> Value {
     let locations: Vec<_> = finding.sides.iter().enumerate().map(|(id, side)| location(side, id)).collect();
     let links = finding.sides.iter().enumerate().skip(1).map(|(id, side)| format!("See [{}]({id})", plain(&side.what)));
     let sentences: Vec<_> =
         [&finding.title].into_iter().chain(&finding.details).map(|text| plain(text)).chain(links).collect();
-    let parties = if finding.kind.contains("race") { 2 } else { 1 };
     json!({
         "ruleId": finding.kind,
         "level": finding.level,
         "message": { "text": sentences.join(". ") + "." },
-        "locations": locations[..parties.min(locations.len())],
+        "locations": locations[..super::parties(finding).len()],
         "relatedLocations": locations.get(1..).unwrap_or_default(),
         "occurrenceCount": finding.count.max(1),
-        "properties": { "kernel": finding.kernel, "debug": debug },
+        "properties": { "kernel": finding.kernel, "debug": debug, "reports": reports },
     })
 }
 

@@ -7,6 +7,7 @@ use warpstep_symbols::source;
 use warpstep_symbols::words::counted;
 
 const CALLERS_SHOWN: usize = 4;
+const REPORTS_SHOWN: usize = 8;
 
 /// What a side did, and who it is.
 pub fn label(Side { what, launch, thread, .. }: &Side) -> String {
@@ -73,6 +74,15 @@ pub fn ending(summary: &Summary) -> String {
 }
 
 pub fn all(summary: &Summary) -> String {
-    let findings = summary.findings.iter().map(|found| finding(&found.finding, Some(&found.debug)) + "\n\n");
+    let sharers = |reports: &[String]| {
+        let (shown, more) =
+            (&reports[..reports.len().min(REPORTS_SHOWN)], if reports.len() > REPORTS_SHOWN { ", ..." } else { "" });
+        let line = format!("\n      = in {}: {}{more}", counted(reports.len() as u64, "report"), shown.join(", "));
+        if reports.is_empty() { String::new() } else { line }
+    };
+    let findings = summary
+        .findings
+        .iter()
+        .map(|found| finding(&found.finding, Some(&found.debug)) + &sharers(&found.reports) + "\n\n");
     findings.chain([ending(summary) + "\n"]).collect()
 }

@@ -13,13 +13,15 @@ use crate::arguments::{Checks, Debug, Target};
 use crate::render::{self, Sources};
 use crate::target;
 use anyhow::{Context, Result, bail, ensure};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use warpstep_check::Stops;
+use warpstep_check::{Report, Stops};
 use warpstep_engine::Signals;
 
-use warpstep_engine::data::{SourceLine, Stop, Units};
+use warpstep_engine::data::{Message, SourceLine, Stop, Units};
 use warpstep_remote::Debugger;
 
 /// How deeply scripts may `source` each other.
@@ -50,24 +52,37 @@ pub struct Prompt {
     exit_code: Option<u8>,
 }
 
-/// A program that is there already comes with its first stop.
-fn open(options: &Debug, signals: Signals) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
+/// Where the findings go, if the session is checked.
+pub fn checking(options: &Debug) -> Result<Option<Rc<RefCell<Report>>>> {
+    let (Checks { nan, leaks, kernel, suppressions }, is_checked) =
+        (&options.checks, options.check || options.may_check);
+    ensure!(
+        is_checked || !(*nan || *leaks || kernel.len() + suppressions.len() > 0),
+        "--nan, --leaks, --kernel and --suppressions need --check"
+    );
+    let stops = options.finding.map_or(Stops::All, Stops::Number);
+    is_checked.then(|| crate::check::report_for(&options.checks, stops)).transpose()
+}
+
+/// On this machine. A program that is there already comes with its first stop.
+pub fn open(
+    options: &Debug,
+    report: Option<Rc<RefCell<Report>>>,
+    tell: Option<Box<dyn FnMut(Message)>>,
+    signals: Signals,
+) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
     let (session, stop) = match (options.attach, &options.core) {
         (Some(pid), _) => target::attach(pid, signals)?,
         (_, Some(path)) => target::started(target::core_dump(path.clone(), signals))?,
         _ => {
-            let (Checks { nan, leaks, kernel, suppressions }, mut launch) = (&options.checks, options.launch.clone());
-            ensure!(
-                options.check || !(*nan || *leaks || kernel.len() + suppressions.len() > 0),
-                "--nan, --leaks, --kernel and --suppressions need --check"
-            );
+            let mut launch = options.launch.clone();
             if options.check {
                 ensure!(launch.target != Target::Gpu, "--check runs on the virtual GPU; leave out --target gpu");
                 launch.target = Target::Virtual;
             }
-            let stops = options.finding.map_or(Stops::All, Stops::Number);
-            let report = options.check.then(|| crate::check::report_for(&options.checks, stops)).transpose()?;
-            return Ok((Box::new(target::for_debugging(&launch, report, signals)?), None));
+            let mut session = target::for_debugging(&launch, report, signals)?;
+            drop(tell.map(|tell| session.admit_debugger(tell)));
+            return Ok((Box::new(session), None));
         }
     };
     Ok((session, Some(stop)))
@@ -75,7 +90,11 @@ fn open(options: &Debug, signals: Signals) -> Result<(Box<dyn Debugger>, Option<
 
 pub fn debug(options: &Debug) -> Result<u8> {
     let signals = target::debugger_signals()?;
-    let (session, first_stop) = open(options, signals.clone())?;
+    let (session, first_stop) = if options.launch.place.is_elsewhere() {
+        crate::monitor::debug(&options.launch, signals.clone())?
+    } else {
+        open(options, checking(options)?, None, signals.clone())?
+    };
     let mut prompt = Prompt::new(session, signals.interrupt.clone());
     signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt)?;
     first_stop.iter().for_each(|stop| prompt.show_stop(stop, false));

@@ -1,0 +1,29 @@
+//! What only libc can say or do about signals.
+//!
+//! Invariant: each call gets structures that are zeroed, which is valid for them, and live until it returns.
+#![allow(unsafe_code)]
+
+use rustix::process::Pid;
+use std::fs::File;
+use std::ptr::{null, null_mut};
+
+/// As `nohup` leaves `SIGHUP`.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: the module's invariant.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Puts a process group in the terminal's foreground. From the background that would stop us, but for the mask.
+pub fn give_terminal(terminal: &File, group: Pid) {
+    // SAFETY: the module's invariant.
+    unsafe {
+        let (mut blocked, mut before): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
+        libc::sigaddset(&mut blocked, libc::SIGTTOU);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        let _ = rustix::termios::tcsetpgrp(terminal, group);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
+    }
+}

@@ -1,0 +1,112 @@
+//! Why no process outlives its session. Between the monitor and each job stands a guardian, which adopts the job's
+//! orphans. When the job ends, or the socket to the monitor closes for whatever reason, it kills them all.
+
+use crate::protocol::Order;
+use crate::{TICK, is_readable};
+use anyhow::Result;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use std::fs;
+use std::io::Read;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use warpstep_commands::wire;
+use warpstep_gpu::Exit;
+
+/// For a debugger to let go of a program that it has attached to.
+const GRACE: Duration = Duration::from_secs(2);
+/// For the driver's helper to do so when the debugger could not.
+const HELPER_GRACE: Duration = Duration::from_secs(10);
+
+pub(super) fn own_command(action: &str, socket: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("warpstep").args([action, socket]);
+    command
+}
+
+fn connect(name: &str) -> std::io::Result<UnixStream> {
+    UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
+/// For the job: its request, and its sockets for the session and for sources.
+pub fn join(name: &str) -> Result<(Vec<u8>, UnixStream, UnixStream)> {
+    let (session, sources) = (connect(name)?, connect(name)?);
+    Ok((wire::read::<serde_bytes::ByteBuf>(&sources)?.into_vec(), session, sources))
+}
+
+pub(super) fn descendants(ancestor: Pid) -> Vec<Pid> {
+    let with_parent = |found: fs::DirEntry| {
+        let pid = Pid::from_raw(found.file_name().to_str()?.parse().ok()?)?;
+        let status = fs::read(found.path().join("stat")).ok()?;
+        Some((
+            pid,
+            Pid::from_raw(String::from_utf8_lossy(&status).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?)?,
+        ))
+    };
+    let all: Vec<_> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect();
+    let (mut family, mut next) = (vec![ancestor], 0);
+    while let Some(&parent) = family.get(next).filter(|_| next <= all.len()) {
+        family.extend(all.iter().filter(|(_, own)| *own == parent).map(|(pid, _)| pid));
+        next += 1;
+    }
+    family.split_off(1)
+}
+
+/// Buries the children that have ended. Tells whether any are left, and how the job ended if it is among the dead.
+fn reap(job: Pid, exit: &mut Option<Exit>) -> bool {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if pid == job => {
+                *exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+fn is_helper(pid: Pid) -> bool {
+    let words = fs::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero())).unwrap_or_default();
+    [&b"\0driver-helper\0"[..], b"\0driver-guardian\0"].iter().any(|name| words.ends_with(name))
+}
+
+pub fn guard(name: &str) -> Result<()> {
+    process::setsid()?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    // A signal that has a handler is back to its default in the job, even if the monitor ignores it.
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    let (monitor, (mut deaths, bell)) = (connect(name)?, UnixStream::pair()?);
+    signal_hook::low_level::pipe::register(SIGCHLD, bell)?;
+    let Order { environment, is_debugged, .. } = wire::read(&monitor)?;
+    let mut command = own_command("monitor-job", name);
+    let job = Pid::from_child(&warpstep_program::spawn_bound(command.envs(environment).process_group(0))?);
+    let (mut exit, mut deadline) = (None, None::<Instant>);
+    while reap(job, &mut exit) && exit.is_none() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        if is_readable(&deaths, TICK) {
+            let _ = deaths.read(&mut [0; 256]);
+        }
+        if deadline.is_none() && is_readable(&monitor, Duration::ZERO) {
+            match wire::read(&monitor).ok().and_then(Signal::from_named_raw) {
+                Some(signal) => _ = process::kill_process_group(job, signal),
+                None => deadline = Some(Instant::now() + if is_debugged { GRACE } else { Duration::ZERO }),
+            }
+        }
+    }
+    let since = Instant::now();
+    while reap(job, &mut exit) {
+        let doomed =
+            descendants(process::getpid()).into_iter().filter(|&pid| since.elapsed() > HELPER_GRACE || !is_helper(pid));
+        doomed.for_each(|pid| _ = process::kill_process(pid, Signal::KILL));
+        std::thread::sleep(TICK / 5);
+    }
+    // The monitor may be gone.
+    let _ = wire::write(&monitor, &exit.unwrap_or(Exit::Unknown));
+    Ok(())
+}

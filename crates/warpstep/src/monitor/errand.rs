@@ -1,0 +1,260 @@
+//! The host's side: turns a command line into a job for the target.
+
+use super::files::{self, Files};
+use super::job::Request;
+use super::{Place, sources};
+use crate::arguments::{self, Action, Launch, Target};
+use crate::output::Output;
+use crate::{render, target};
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+use warpstep_check::Report;
+use warpstep_engine::data::{Exit, Kind, Message, Stop};
+use warpstep_engine::{Error, Session, Signals};
+use warpstep_monitor::host::{self, Job, Plan, Results, Route, Streams};
+use warpstep_monitor::tree::Parcel;
+use warpstep_monitor::{Gpu, Input, Order};
+use warpstep_remote::{Debugger, Lasting, Reach, Remote, Wait};
+
+/// These variables describe a machine or a login, so the target keeps its own. `*` stands for any ending.
+const LOCAL_VARIABLES: &str = "_ CONDA_* CREDENTIALS_DIRECTORY CUDACXX CUDA_HOME CUDA_PATH DBUS_* DISPLAY GPG_* HOME HOSTNAME \
+    KRB5* KUBERNETES_* LD_AUDIT LD_LIBRARY_PATH LD_PRELOAD LOADEDMODULES LOGNAME MAIL MODULE* NVIDIA_DRIVER_CAPABILITIES \
+    NVIDIA_VISIBLE_DEVICES OLDPWD PATH PMI_* PMIX_* PWD PYTHONHOME SHELL SHLVL SLURM* SSH_* TEMP TMP TMPDIR TMUX* USER \
+    VIRTUAL_ENV WARPSTEP_REMOTE WAYLAND_* XAUTHORITY XDG_*";
+
+fn environment() -> Vec<(OsString, OsString)> {
+    let is_local = |name: &str| {
+        let fits = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+        LOCAL_VARIABLES.split_whitespace().any(fits)
+    };
+    let is_ticket = |value: &OsString| value.to_string_lossy().contains(warpstep_monitor::Ticket::SCHEME);
+    std::env::vars_os().filter(|(name, value)| !is_local(&name.to_string_lossy()) && !is_ticket(value)).collect()
+}
+
+type Stamps = Vec<(PathBuf, Option<(u64, SystemTime)>)>;
+
+struct Errand {
+    route: Route,
+    order: Order,
+    here: PathBuf,
+    program: Option<PathBuf>,
+    /// The program, and the files that options name.
+    named: Vec<(PathBuf, String)>,
+    sync: Vec<PathBuf>,
+    results: Results,
+    terminal: Option<PathBuf>,
+    signals: Signals,
+    /// Of the files as they were last sent.
+    sent: Stamps,
+    /// An editor turns checking on and off in this.
+    report: Option<Rc<RefCell<Report>>>,
+}
+
+impl Errand {
+    /// `given` has the place, and what no command line can say.
+    fn new(arguments: Vec<OsString>, given: &Launch, signals: Signals) -> Result<Errand> {
+        let (place, mut action) = (&given.place, arguments::parse(arguments.clone()));
+        let (route, here) = (place.route()?, std::env::current_dir().context("the current directory is gone")?);
+        let (is_debugged, is_checked, shares_input) = match &action {
+            Action::Debug(options) => (true, options.check, !options.batch),
+            other => (false, matches!(other, Action::Check(_)), false),
+        };
+        let is_exclusive = place.exclusive || matches!(action, Action::Profile(_));
+        let Files { launch, build, inputs, outputs } = files::of(&mut action).context("this command stays here")?;
+        let fetches = files::fetched(&here, &place.fetch)?;
+        files::synced(&here, &place.sync)?;
+
+        let (mut named, mut results) = (Vec::new(), Results { root: here.clone(), fetches, ..Results::default() });
+        let mut send = |path: &Path, folder: &str| {
+            let name = files::name_there(&here, path, folder);
+            named.push((path.to_owned(), name.clone()));
+            if Path::new(&name) == path { path.into() } else { Path::new(".").join(name) }
+        };
+        let program = files::program(launch, build)?;
+        let mut request = Request {
+            arguments: arguments.clone(),
+            directory: here.clone().into(),
+            program: program.as_ref().map(|path| send(path, "bin")),
+            environment: given.environment.clone(),
+            has_terminal: given.terminal.is_some(),
+            ..Request::default()
+        };
+        for (path, number) in inputs.into_iter().zip(1..) {
+            request.inputs.push(path.is_file().then(|| send(path, &format!("in{number}"))));
+        }
+        for (pattern, number) in outputs.into_iter().zip(1..) {
+            let path = Output::new(pattern)?.path().to_owned();
+            // The job expands the name once more.
+            let name = files::name_there(&here, &path, &format!("out{number}")).replace('%', "_");
+            request.outputs.push(name.clone().into());
+            results.outputs.push((name, path));
+        }
+        let name = launch.command.first().and_then(|name| Path::new(name).file_name()).unwrap_or_default();
+        let is_virtual = is_checked || launch.target == Target::Virtual || launch.devices > 1 || launch.seed.is_some();
+        let order = Order {
+            request: postcard::to_stdvec(&request)?.into(),
+            title: format!("{} {}", arguments[1].display(), name.display()).trim_end().into(),
+            environment: environment(),
+            gpu: if is_virtual { Gpu::Virtual } else { Gpu::RealIfAny },
+            is_exclusive,
+            is_debugged,
+            input: if shares_input { Input::OnDemand } else { Input::Eager },
+            fetches: results.fetches.clone(),
+            outputs: results.outputs.iter().map(|(name, _)| name.clone()).collect(),
+        };
+        host::pass_on_signals(is_debugged)?;
+        let (sync, terminal) = (place.sync.clone(), given.terminal.clone());
+        Ok(Errand {
+            route,
+            order,
+            here,
+            program,
+            named,
+            sync,
+            results,
+            terminal,
+            signals,
+            sent: Stamps::new(),
+            report: None,
+        })
+    }
+
+    fn parcels(&self) -> Result<(Vec<Parcel>, Stamps)> {
+        let mut parcels = files::synced(&self.here, &self.sync)?;
+        parcels.extend(self.program.as_deref().map(files::libraries).transpose()?.unwrap_or_default());
+        for (path, name) in &self.named {
+            parcels.push(Parcel::new(path, name.clone())?);
+        }
+        let stamp = |path: &Path| {
+            path.metadata()
+                .ok()
+                .filter(|found| found.is_file())
+                .and_then(|found| Some((found.len(), found.modified().ok()?)))
+        };
+        let stamps = parcels.iter().map(|parcel| (parcel.from.clone(), stamp(&parcel.from))).collect();
+        Ok((parcels, stamps))
+    }
+
+    fn start(&mut self) -> Result<(Job, UnixStream)> {
+        let parcels;
+        (parcels, self.sent) = self.parcels()?;
+        let (job, sockets) = Job::start(Plan {
+            route: self.route.clone(),
+            order: self.order.clone(),
+            parcels,
+            results: self.results.clone(),
+            streams: Streams::open(self.terminal.as_deref())?,
+            interrupt: self.signals.interrupt.clone(),
+            complain: render::complain,
+        })?;
+        let program = self.program.clone();
+        std::thread::spawn(move || sources::lend(&sockets.sources, program));
+        Ok((job, sockets.session))
+    }
+
+    fn into_debugger(self) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
+        let (session, stop) = Lasting::open(Box::new(self))?;
+        Ok((Box::new(session), stop))
+    }
+}
+
+/// A session that is never started, for what can be known from the program's file.
+pub fn idle_session(kind: Kind, program: Option<PathBuf>) -> Session {
+    let connect = Box::new(|_| Err(Error("The target is not connected.".into())));
+    let mut session = target::session(kind, program.unwrap_or_default(), None, true, Signals::default(), connect);
+    // The target has said all of that before.
+    drop(session.admit_debugger(Box::new(drop)));
+    session
+}
+
+impl Reach for Errand {
+    fn connect(&mut self) -> warpstep_engine::Result<Remote> {
+        let (job, socket) = self.start().map_err(|error| Error(format!("{error:#}")))?;
+        let carrier = move |wait| match wait {
+            Wait::Begun => job.set_waiting(true),
+            Wait::Interrupted => job.interrupt(),
+            Wait::Over => job.set_waiting(false),
+        };
+        Ok(Remote::new(socket, self.signals.clone(), target::tell, Some(Box::new(carrier))))
+    }
+
+    fn is_stale(&self) -> bool {
+        self.parcels().map_or(true, |(_, stamps)| stamps != self.sent)
+    }
+
+    fn is_checked(&self) -> bool {
+        self.report.as_ref().is_none_or(|report| report.borrow().is_on)
+    }
+
+    fn standby(&self, kind: Kind) -> Session {
+        idle_session(kind, self.program.clone())
+    }
+
+    fn tell(&self, message: Message) {
+        target::tell(message);
+    }
+}
+
+/// Does this process's command line on the target, if it names one and needs no prompt.
+pub fn run(action: &mut Action) -> Option<Result<u8>> {
+    let is_debug = matches!(action, Action::Debug(_));
+    let launch = files::of(action).filter(|files| files.launch.place.is_elsewhere() && !is_debug)?.launch;
+    let attempt = || {
+        let (mut job, _session) = Errand::new(std::env::args_os().collect(), launch, Signals::default())?.start()?;
+        match job.wait()? {
+            Exit::Code(code) => Ok(code as u8),
+            // A shell stops a script when a command dies of Ctrl-C.
+            Exit::Signal(signal @ (signal_hook::consts::SIGINT | signal_hook::consts::SIGTERM)) => {
+                Ok(signal_hook::low_level::emulate_default_handler(signal).map(|()| crate::FAILURE)?)
+            }
+            Exit::Signal(signal) => {
+                render::complain(format_args!("the program was killed by {}", render::signal(signal)));
+                Ok(128 + signal as u8)
+            }
+            Exit::Unknown => bail!("the target does not know how the program ended"),
+        }
+    };
+    Some(attempt())
+}
+
+/// For this process's command line. A program that is there already comes with its first stop.
+pub fn debug(launch: &Launch, signals: Signals) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
+    let errand = Errand::new(std::env::args_os().collect(), launch, signals.clone())?;
+    signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt)?;
+    errand.into_debugger()
+}
+
+/// For an editor: [`target::for_debugging`], at the launch's place.
+pub fn for_debugging(
+    launch: &Launch,
+    report: Option<Rc<RefCell<Report>>>,
+    signals: Signals,
+) -> Result<Box<dyn Debugger>> {
+    let target = launch.target.to_possible_value().context("the target has no name")?;
+    let mut words = vec![format!("--target={}", target.get_name()), format!("--devices={}", launch.devices)];
+    words.extend(launch.seed.map(|seed| format!("--seed={seed}")));
+    words.extend(launch.install_toolkit.then(|| "--install-toolkit".into()));
+    words.extend(report.as_ref().map(|_| "--may-check".into()));
+    words.extend(report.iter().filter(|report| report.borrow().options.finds_nans).map(|_| "--nan".into()));
+    let arguments = editor_command(words).chain(["--".into()]).chain(launch.command.clone()).collect();
+    Ok(Errand { report, ..Errand::new(arguments, launch, signals)? }.into_debugger()?.0)
+}
+
+/// For an editor: [`target::attach`], to a process of the target.
+pub fn attach(place: &Place, pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
+    let (arguments, launch) =
+        (editor_command(vec![format!("--attach={pid}")]), Launch { place: place.clone(), ..Launch::default() });
+    let (session, stop) = Errand::new(arguments.collect(), &launch, signals)?.into_debugger()?;
+    Ok((session, stop.context("the program did not stop")?))
+}
+
+/// An editor has no prompt that would read the program's input.
+fn editor_command(options: Vec<String>) -> impl Iterator<Item = OsString> {
+    ["warpstep", "debug", "--batch"].map(String::from).into_iter().chain(options).map(OsString::from)
+}
