@@ -39,7 +39,7 @@ fn describe(stack: &[u64]) -> Call {
         let file = files.iter().find(|file| file.holds(address) && !file.holds(enter as *const () as u64))?;
         Some(ReturnAddress { file: file.full_path().to_string_lossy().into(), address: address - file.bias })
     });
-    Call { name: name(), stack: outside.collect() }
+    Call { name: name(), stack: outside.collect(), drops_result: false }
 }
 
 impl Runtime {

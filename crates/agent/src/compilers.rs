@@ -1,16 +1,15 @@
 //! NVRTC and nvJitLink give the program machine code, which the virtual GPU cannot run. So NVRTC is made to give its PTX
 //! instead, which any driver loads too, and what goes into nvJitLink is remembered by the cubin that comes out.
-//!
-//! Invariant: each function is called with the signature that `nvJitLink.h` gives its name.
-#![allow(unsafe_code)]
 
-use crate::{foreign, patch};
-use object::{Object, ObjectSection, ObjectSymbol};
+use crate::{cupti, foreign, patch, wrap};
+use object::{Object, ObjectSymbol};
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::hash::{DefaultHasher, Hasher};
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use warpstep_commands::capture::SOURCES_VARIABLE;
 
 /// `nvJitLinkInputType`.
 const LTO_IR: u64 = 3;
@@ -22,7 +21,7 @@ struct Link {
 }
 
 struct State {
-    /// nvJitLink's own functions.
+    /// The compilers' own functions.
     originals: BTreeMap<String, u64>,
     links: BTreeMap<u64, Link>,
     /// By the hash of what they were linked into.
@@ -52,6 +51,17 @@ pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
     (!sources.is_empty()).then(|| sources.get(&hash(&image)).cloned()).flatten().unwrap_or_else(|| vec![image])
 }
 
+/// Triton's cubins carry their PTX without its lines, but its cache has the whole text beside each.
+pub fn from_triton(kernel: &str, cubin: &[u8]) -> Option<Vec<u8>> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let home = || Some(variable("TRITON_HOME").or_else(|| variable("HOME"))?.join(".triton/cache"));
+    let cache = variable("TRITON_CACHE_DIR").or_else(home).filter(|_| cubin.starts_with(&object::elf::ELFMAG))?;
+    let mut entries = cache.read_dir().ok()?.flatten().map(|entry| entry.path());
+    let holds_it =
+        |entry: &PathBuf| std::fs::read(entry.join(format!("{kernel}.cubin"))).is_ok_and(|own| own.starts_with(cubin));
+    std::fs::read(entries.find(holds_it)?.join(format!("{kernel}.ptx"))).ok()
+}
+
 pub fn take_over_nvrtc(file: &object::File<'_>, bias: u64) -> io::Result<()> {
     let address =
         |name: String| Some(bias + file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address());
@@ -63,34 +73,63 @@ pub fn take_over_nvrtc(file: &object::File<'_>, bias: u64) -> io::Result<()> {
     if jumps.is_empty() { Ok(()) } else { patch::apply(&jumps).map(drop) }
 }
 
-/// Changes the library's table of symbols, so that a lookup finds our function and the original still works.
 pub fn take_over_linker(file: &object::File<'_>, bias: u64) -> io::Result<()> {
-    let Some(table) = file.section_by_name(".dynsym") else { return Ok(()) };
-    for symbol in file.dynamic_symbols().filter(ObjectSymbol::is_definition) {
+    wrap::redirect_exports(file, bias, |name, address| {
         // Each also has names such as `__nvJitLinkCreate_12_6`.
-        let name = symbol.name().unwrap_or_default().trim_start_matches('_').split('_').next().unwrap_or_default();
-        let Some(name) = name.strip_prefix("nvJitLink") else { continue };
-        state().originals.insert(name.into(), bias + symbol.address());
-        let ours = match name {
+        let name = name.trim_start_matches('_').split('_').next()?.strip_prefix("nvJitLink")?;
+        state().originals.insert(name.into(), address);
+        Some(Ok(match name {
             "Create" => create as *const (),
             "AddData" => add_data as *const (),
             "AddFile" => add_file as *const (),
             "GetLinkedCubin" => linked_cubin as *const (),
-            _ => continue,
-        };
-        let value = bias + table.address() + symbol.index().0 as u64 * 24 + 8;
-        patch::make_writable(value..value + 8)?;
-        foreign::write(value, (ours as u64).wrapping_sub(bias));
-    }
-    Ok(())
+            _ => return None,
+        } as u64))
+    })
 }
 
-/// All of them take at most five whole numbers or pointers.
+/// For a recording: keeps each source, and on a real GPU the PTX of each cubin, which stays what the program gets.
+pub fn watch_nvrtc(file: &object::File<'_>, bias: u64, keeps_ptx: bool) -> io::Result<()> {
+    wrap::redirect_exports(file, bias, |name, address| {
+        if name.starts_with("nvrtcGet") {
+            state().originals.insert(name.into(), address);
+        }
+        match name {
+            "nvrtcCreateProgram" => Some(wrap::wrap(address, 0, keep_source)),
+            "nvrtcGetCUBIN" if keeps_ptx => Some(wrap::wrap(address, 0, keep_ptx)),
+            _ => None,
+        }
+    })
+}
+
+fn keep_source(_: usize, &[_, text, name, ..]: &wrap::Arguments, create: &dyn Fn() -> u32) -> u32 {
+    let code = create();
+    if let Some(directory) = std::env::var_os(SOURCES_VARIABLE).filter(|_| code == 0) {
+        let name = Some(name).filter(|&name| name != 0).map(foreign::text).filter(|name| !name.is_empty());
+        let both = format!("{}\0{}", name.as_deref().unwrap_or("default_program"), foreign::text(text));
+        let _ = std::fs::write(std::path::Path::new(&directory).join(hash(both.as_bytes()).to_string()), both);
+    }
+    code
+}
+
+fn keep_ptx(_: usize, &[program, out, ..]: &wrap::Arguments, get: &dyn Fn() -> u32) -> u32 {
+    let size = |name| {
+        let mut size = 0u64;
+        (original(name, [program, &raw mut size as u64]) == 0 && size > 1).then_some(size)
+    };
+    let code = get();
+    if let (0, Some(cubin), Some(ptx)) = (code, size("nvrtcGetCUBINSize"), size("nvrtcGetPTXSize")) {
+        let mut text = vec![0; ptx as usize];
+        if original("nvrtcGetPTX", [program, text.as_mut_ptr() as u64]) == 0 {
+            remember(&foreign::bytes(out, cubin), vec![text]);
+        }
+    }
+    code
+}
+
 fn original<const N: usize>(name: &str, arguments: [u64; N]) -> i32 {
-    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    let Some(address) = state().originals.get(name).copied() else { return -1 };
-    // SAFETY: the module's invariant.
-    unsafe { std::mem::transmute::<u64, extern "C" fn(u64, u64, u64, u64, u64) -> i32>(address)(a, b, c, d, e) }
+    let address = state().originals.get(name).copied();
+    address.map_or(-1, |address| cupti::call(address, arguments) as i32)
 }
 
 extern "C" fn create(out: u64, count: u32, options: u64) -> i32 {

@@ -1,6 +1,6 @@
 //! The library that warpstep preloads into the user's program. It redirects the CUDA runtime's entry points to [`api`],
-//! which answers what it can at once and turns the rest into commands for the virtual GPU. On a real GPU it only
-//! introduces the debugger to the driver: see [`hardware`].
+//! which answers what it can at once and turns the rest into commands for the virtual GPU. On a real GPU it
+//! introduces the debugger to the driver ([`hardware`]), captures launches ([`capture`]) or times them ([`activity`]).
 //!
 //! Internal to warpstep: no interface here is stable.
 
@@ -9,6 +9,7 @@ mod api;
 mod calls;
 mod capture;
 mod compilers;
+mod cupti;
 mod driver;
 mod foreign;
 mod hardware;
@@ -19,6 +20,7 @@ mod registry;
 mod runtime;
 mod stripped;
 mod tracing;
+mod wrap;
 
 /// Ends the program when it cannot go on under warpstep.
 fn give_up(message: &str) -> ! {

@@ -3,7 +3,7 @@
 //! Invariant: the loader's records are read only inside `dl_iterate_phdr`, which keeps them alive.
 #![allow(unsafe_code)]
 
-use crate::{api, compilers, give_up, patch, stripped};
+use crate::{api, capture, compilers, give_up, patch, stripped};
 use object::{Object, ObjectSymbol, SymbolKind};
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::File;
@@ -11,6 +11,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use warpstep_commands::HARDWARE_VARIABLE;
+use warpstep_commands::capture::{CUPTI_VARIABLE, SOURCES_VARIABLE};
 
 const REGISTER: &str = "__cudaRegisterFatBinary";
 
@@ -82,7 +84,8 @@ extern "C" fn __gmon_start__() {
     static SEEN: Mutex<Vec<(PathBuf, u64, Option<patch::Witness>)>> = Mutex::new(Vec::new());
     static PREPARED: std::sync::Once = std::sync::Once::new();
     PREPARED.call_once(crate::tracing::prepare);
-    if std::env::var_os(warpstep_commands::HARDWARE_VARIABLE).is_some() {
+    let is_on_hardware = std::env::var_os(HARDWARE_VARIABLE).is_some();
+    if is_on_hardware && !capture::is_wanted() {
         return;
     }
     let Ok(mut seen) = SEEN.lock() else { return };
@@ -94,7 +97,7 @@ extern "C" fn __gmon_start__() {
     });
     for file in files {
         if !seen.iter().any(|(path, bias, _)| (&file.path, &file.bias) == (path, bias)) {
-            let witness = take_over(&file);
+            let witness = take_over(&file, is_on_hardware);
             seen.push((file.path, file.bias, witness));
         }
     }
@@ -116,17 +119,31 @@ fn static_runtime<'a, 'n>(functions: &'a mut [(&'n str, u64)]) -> &'a [(&'n str,
     &run[run.iter().position(is_helper).unwrap_or(0)..run.iter().rposition(is_helper).unwrap_or(0)]
 }
 
-fn take_over(loaded: &Loaded) -> Option<patch::Witness> {
+fn take_over(loaded: &Loaded, is_on_hardware: bool) -> Option<patch::Witness> {
+    let is_named = |start: &str| loaded.name().is_some_and(|name| name.starts_with(start));
+    let is_set = |variable| std::env::var_os(variable).is_some();
+    let wraps_driver = is_on_hardware && is_named("libcuda.so") && !is_set(CUPTI_VARIABLE);
+    let is_compiler = is_named("libnvrtc.") || is_named("libnvJitLink.");
+    if is_on_hardware && !wraps_driver && !is_compiler {
+        return None;
+    }
     let is_executable = loaded.path.as_os_str().is_empty();
     let path = if is_executable { Path::new("/proc/self/exe") } else { &loaded.path };
     // SAFETY: the process is already running this file, so it must not change in any case.
     let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
     let file = object::File::parse(&*bytes).ok()?;
-    let is_named = |start: &str| loaded.name().is_some_and(|name| name.starts_with(start));
     let shown = || loaded.full_path().display().to_string();
-    if is_named("libnvrtc.") || is_named("libnvJitLink.") {
-        let take_over = if is_named("libnvrtc.") { compilers::take_over_nvrtc } else { compilers::take_over_linker };
-        take_over(&file, loaded.bias).unwrap_or_else(|error| give_up(&format!("cannot redirect {}: {error}", shown())));
+    if wraps_driver || is_compiler {
+        let result = match loaded.bias {
+            bias if wraps_driver => capture::wrap_driver(&file, bias),
+            bias if is_named("libnvJitLink.") => compilers::take_over_linker(&file, bias),
+            bias if is_on_hardware => compilers::watch_nvrtc(&file, bias, true),
+            bias if is_set(SOURCES_VARIABLE) => {
+                compilers::take_over_nvrtc(&file, bias).and_then(|()| compilers::watch_nvrtc(&file, bias, false))
+            }
+            bias => compilers::take_over_nvrtc(&file, bias),
+        };
+        result.unwrap_or_else(|error| give_up(&format!("cannot redirect {}: {error}", shown())));
         return None;
     }
     // These hold only machine code. Their first call to the driver gets them a message.

@@ -116,8 +116,11 @@ fn or_give_up<T>(result: io::Result<T>) -> T {
 }
 
 pub fn dial() -> io::Result<UnixStream> {
-    let name =
-        std::env::var(SOCKET_VARIABLE).map_err(|error| io::Error::other(format!("{SOCKET_VARIABLE}: {error}")))?;
+    dial_to(SOCKET_VARIABLE)
+}
+
+pub fn dial_to(variable: &str) -> io::Result<UnixStream> {
+    let name = std::env::var(variable).map_err(|error| io::Error::other(format!("{variable}: {error}")))?;
     UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)
 }
 

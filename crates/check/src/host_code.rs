@@ -67,5 +67,5 @@ fn fate_of_result(ReturnAddress { file, address }: &ReturnAddress) -> Option<Fat
 /// True only if no way on from the call reads what it returned.
 pub fn drops_result(call: &Call) -> bool {
     let fate = call.stack.iter().map(fate_of_result).find(|fate| !matches!(fate, Some(Fate::Returned)));
-    matches!(fate, Some(Some(Fate::Overwritten)))
+    call.drops_result || matches!(fate, Some(Some(Fate::Overwritten)))
 }

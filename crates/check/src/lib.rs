@@ -23,6 +23,7 @@ mod suppress;
 mod sync;
 mod written;
 
+pub use host_code::drops_result;
 pub use kinds::KINDS;
 pub use report::Report;
 pub use suppress::Suppressions;

@@ -18,6 +18,8 @@ const BASE: u64 = 0x2000_0000_0000;
 pub const ALL: Range<u64> = BASE..BASE + 576 * GIB;
 /// `cudaMalloc`. The unused start lets a negative index still be traced to the first allocation.
 pub const DEVICE: Range<u64> = BASE + GIB..BASE + 256 * GIB;
+/// In a replay of picked launches, the grid barrier of cooperative ones.
+pub const WORKSPACE: u64 = DEVICE.end - GIB;
 pub const CONSTANTS: Range<u64> = DEVICE.end..DEVICE.end + GIB;
 /// Module variables and `malloc` in kernels.
 pub const DEVICE_INTERNAL: Range<u64> = CONSTANTS.end..BASE + 384 * GIB;
@@ -30,6 +32,8 @@ pub const MANAGED_VARIABLES: Range<u64> = PINNED_AND_MANAGED.end..ALL.end;
 pub struct Arena {
     file: File,
     map: MmapRaw,
+    /// Addresses of another GPU, in order, each range with its place in the file.
+    adopted: Vec<(Range<u64>, u64)>,
 }
 
 impl Arena {
@@ -47,7 +51,39 @@ impl Arena {
         let map = MmapOptions::new().len((ALL.end - ALL.start) as usize).map_raw(&file)?;
         // A core dump would otherwise write out every page of it.
         map.advise(Advice::DontDump)?;
-        Ok(Arena { file, map })
+        Ok(Arena { file, map, adopted: Vec::new() })
+    }
+
+    /// Makes these addresses valid too, so that pointers from another GPU need no change. They are kept in the place
+    /// of [`DEVICE`], and must be sorted, apart, and whole pages. False if they do not fit.
+    pub fn adopt(&mut self, ranges: &[Range<u64>]) -> bool {
+        let mut next = DEVICE.start;
+        let place = |range: &Range<u64>| {
+            let offset = next - ALL.start;
+            next = next.saturating_add(range.end - range.start);
+            (range.clone(), offset)
+        };
+        let adopted = ranges.iter().map(place).collect();
+        self.adopted = if next <= WORKSPACE { adopted } else { Vec::new() };
+        next <= WORKSPACE
+    }
+
+    #[inline]
+    fn find(&self, address: u64, size: u64) -> Option<u64> {
+        if ALL.contains(&address) {
+            return (size <= ALL.end - address).then_some(address - ALL.start);
+        }
+        let (range, offset) = self.adopted.get(self.adopted.partition_point(|(range, _)| range.end <= address))?;
+        (range.start <= address && size <= range.end - address).then(|| offset + (address - range.start))
+    }
+
+    pub fn holds(&self, address: u64, size: u64) -> bool {
+        self.find(address, size).is_some()
+    }
+
+    #[inline]
+    fn offset(&self, address: u64, size: u64) -> u64 {
+        self.find(address, size).unwrap_or_else(|| panic!("{size} bytes at {address:#x} are outside the arena"))
     }
 
     /// Where another process of this user can open it.
@@ -62,8 +98,7 @@ impl Arena {
     /// Where `size` bytes at a device address are in this process. Panics if they are not in the arena.
     #[inline]
     pub fn pointer(&self, address: u64, size: u64) -> *mut u8 {
-        assert!(contains(address, size), "{size} bytes at {address:#x} are outside the arena");
-        self.map.as_mut_ptr().wrapping_add((address - ALL.start) as usize)
+        self.map.as_mut_ptr().wrapping_add(self.offset(address, size) as usize)
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
@@ -83,11 +118,12 @@ impl Arena {
 
     /// The parts of a range that have ever been touched. The rest is zero, and reading it would cost memory.
     pub fn touched(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let (mut at, end) = (range.start - ALL.start, range.end - ALL.start);
+        let first = self.offset(range.start, range.end - range.start);
+        let (mut at, end) = (first, first + (range.end - range.start));
         std::iter::from_fn(move || {
             let start = seek(&self.file, SeekFrom::Data(at)).ok().filter(|&start| start < end)?;
             at = seek(&self.file, SeekFrom::Hole(start)).map_or(end, |hole| hole.min(end));
-            Some(ALL.start + start..ALL.start + at)
+            Some(range.start + (start - first)..range.start + (at - first))
         })
     }
 
@@ -99,7 +135,7 @@ impl Arena {
     /// Zeroes a range and gives its whole pages back to the system.
     pub fn discard(&self, address: u64, size: u64) {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if size > 0 && fallocate(&self.file, flags, address - ALL.start, size).is_err() {
+        if size > 0 && fallocate(&self.file, flags, self.offset(address, size), size).is_err() {
             self.fill(address, size, 0);
         }
     }

@@ -3,6 +3,7 @@
 use crate::{Rows, Status};
 use serde::{Deserialize, Serialize};
 
+/// Recordings hold these, as they do [`crate::Command`]s.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum HostEvent {
     /// A call from a new place. Places are numbered from 0 as they come.
@@ -38,6 +39,8 @@ pub struct Call {
     pub name: String,
     /// Innermost first.
     pub stack: Vec<ReturnAddress>,
+    /// For a recorded call, which has no stack: the program was seen to ignore what it returns.
+    pub drops_result: bool,
 }
 
 impl Call {

@@ -6,6 +6,7 @@
 //! Internal to warpstep: no interface here is stable.
 
 pub mod arena;
+pub mod capture;
 mod hardware;
 mod heap;
 mod host;
@@ -30,6 +31,7 @@ pub const DEBUGGER_VARIABLE: &str = "WARPSTEP_DEBUGGER";
 /// If it is set too, the child waits for gdb before it runs.
 pub const WAIT_VARIABLE: &str = "WARPSTEP_WAIT_FOR_GDB";
 
+/// Recordings hold these, so a change other than a new last variant needs a new version of their format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Each is a fat binary, a cubin or PTX text. Several are the objects of one separately compiled program.
@@ -89,6 +91,42 @@ pub enum Command {
     Reset {
         device: u32,
     },
+    /// Like `Instantiate` on device 0, with these global variables where another GPU had them.
+    Place {
+        module: u32,
+        variables: Vec<(String, Rows)>,
+    },
+    /// Gives memory what it held in a recorded run: these bytes, or zeros if there are none.
+    Restore {
+        to: Rows,
+        bytes: ByteBuf,
+    },
+    /// Lets device 0 launch again after a fault.
+    Recover,
+}
+
+/// How a launch ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Finished,
+    /// With CUDA's error code.
+    Failed(u32),
+    /// The program ended first.
+    #[default]
+    Unfinished,
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Ending::Finished => formatter.write_str("finished"),
+            Ending::Unfinished => formatter.write_str("was cut off"),
+            Ending::Failed(code) => match Status::FAULTS.into_iter().find(|&status| status as u32 == code) {
+                Some(status) => write!(formatter, "failed with cudaError{status:?}"),
+                None => write!(formatter, "failed with error {code}"),
+            },
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,7 +158,7 @@ impl Command {
         match *self {
             Command::Write { address, ref bytes } => (Some(Rows::single(address, bytes.len() as u64)), None),
             Command::Copy { to, from } => (Some(to), Some(from)),
-            Command::Fill { to, .. } | Command::Repeat { to, .. } => (Some(to), None),
+            Command::Fill { to, .. } | Command::Repeat { to, .. } | Command::Restore { to, .. } => (Some(to), None),
             _ => (None, None),
         }
     }

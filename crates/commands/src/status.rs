@@ -51,3 +51,18 @@ pub enum Status {
     GraphExecUpdateFailure = 910,
     InvalidClusterSize = 912,
 }
+
+impl Status {
+    /// Those with which a kernel can end.
+    pub const FAULTS: [Status; 9] = [
+        Status::IllegalAddress,
+        Status::LaunchTimeout,
+        Status::Assert,
+        Status::IllegalInstruction,
+        Status::MisalignedAddress,
+        Status::InvalidAddressSpace,
+        Status::InvalidPc,
+        Status::LaunchFailure,
+        Status::NotSupported,
+    ];
+}

@@ -12,7 +12,10 @@ pub fn write(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
     let length = u32::try_from(frame.len() - HEADER).map_err(io::Error::other)?;
     frame[..HEADER].copy_from_slice(&length.to_le_bytes());
-    let mut rest = &frame[..];
+    write_plain(stream, &frame)
+}
+
+pub fn write_plain(stream: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
     while !rest.is_empty() {
         // A closed socket must not raise SIGPIPE in the user's program.
         rest = &rest[rustix::io::retry_on_intr(|| send(stream, rest, SendFlags::NOSIGNAL))?..];

@@ -16,12 +16,17 @@ use warpstep_symbols::{CodePlace, Line, Scope, SourceFrame, Symbols, source};
 pub struct Code {
     executable: PathBuf,
     kind: Kind,
+    /// For a recording, which has its modules and sources inside it.
+    pub recorded: Option<RecordedModules>,
     pub loaded: Vec<Symbols>,
     /// The text of functions that have been shown, by entry.
     pub sass: RefCell<FxHashMap<Pc, Rc<[String]>>>,
     /// Their addresses mean nothing to the GPU.
     in_file: OnceCell<Result<Vec<Symbols>>>,
 }
+
+/// Reads the images of each module.
+pub type RecordedModules = Box<dyn Fn() -> Vec<Vec<Vec<u8>>>>;
 
 pub fn source_line(line: &Line) -> SourceLine {
     SourceLine { file: line.file.to_string(), number: line.number }
@@ -64,11 +69,23 @@ fn read_modules(executable: &Path, kind: Kind) -> Result<Vec<Symbols>> {
 
 impl Code {
     pub fn new(executable: PathBuf, kind: Kind) -> Code {
-        Code { executable, kind, loaded: Vec::new(), sass: RefCell::default(), in_file: OnceCell::new() }
+        Code {
+            executable,
+            kind,
+            recorded: None,
+            loaded: Vec::new(),
+            sass: RefCell::default(),
+            in_file: OnceCell::new(),
+        }
     }
 
     pub fn in_file(&self) -> Result<&[Symbols]> {
-        self.in_file.get_or_init(|| read_modules(&self.executable, self.kind)).as_deref().map_err(Clone::clone)
+        let read = || {
+            let Some(recorded) = &self.recorded else { return read_modules(&self.executable, self.kind) };
+            let modules = recorded().into_iter().flat_map(|images| Module::from_fatbins(&images));
+            Ok(modules.zip(1..).map(|(module, number)| Symbols::of_ptx(module.into(), Pc(number << 34))).collect())
+        };
+        self.in_file.get_or_init(read).as_deref().map_err(Clone::clone)
     }
 
     /// The file is read only if the loaded modules are not enough.
@@ -126,6 +143,10 @@ pub fn places_in(symbols: &Symbols, location: &Location) -> Vec<CodePlace> {
 }
 
 impl Session {
+    pub fn use_recorded(&mut self, modules: RecordedModules) {
+        self.code.recorded = Some(modules);
+    }
+
     /// Makes a location independent of where the focus is.
     pub(crate) fn pin_down(&self, location: Location) -> Result<Location> {
         Ok(match location {
@@ -166,7 +187,10 @@ impl Session {
         let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
         let has_own_code =
             self.code.in_file.get().is_some_and(|modules| modules.as_ref().is_ok_and(|modules| !modules.is_empty()));
-        Ok((lines, has_own_code && modified(file.as_ref()) > modified(&self.code.executable)))
+        Ok((
+            lines,
+            has_own_code && self.code.recorded.is_none() && modified(file.as_ref()) > modified(&self.code.executable),
+        ))
     }
 
     /// The names of functions and source files, for completion.

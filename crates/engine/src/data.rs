@@ -18,6 +18,8 @@ data! {
         pub stops_at_failed_calls: bool,
         /// Conditions are never compiled into the program.
         pub keeps_code_unchanged: bool,
+        /// From the next run on, a real GPU's latest launch is kept for `rewind`.
+        pub captures: bool,
         /// In bytes.
         pub history_limit: u64,
     }
@@ -302,6 +304,7 @@ impl Default for Settings {
             breaks_for_all_warps: false,
             stops_at_failed_calls: false,
             keeps_code_unchanged: false,
+            captures: false,
             history_limit: 1 << 30,
         }
     }

@@ -18,10 +18,13 @@ mod listing;
 mod parts;
 mod past;
 mod reverse;
+mod rewind;
 mod run;
 mod step;
 mod watch;
 mod why;
+
+pub use rewind::{Captured, Rewinder};
 
 use breakpoints::Breakpoints;
 use code::Code;
@@ -89,6 +92,8 @@ pub struct Start {
     /// Other fat binaries for it.
     pub replacements: Vec<Replacement>,
     pub environment: Vec<(&'static str, String)>,
+    /// See [`Settings::captures`].
+    pub captures: bool,
 }
 
 /// Starts the program on a GPU, or reaches one that is there already.
@@ -122,6 +127,7 @@ pub struct Session {
     last_reason: data::Reason,
     /// Set while the GPU is in the past.
     present: Option<past::Present>,
+    rewinder: Option<Rewinder>,
 }
 
 impl Session {
@@ -148,6 +154,7 @@ impl Session {
             changes: Vec::new(),
             last_reason: data::Reason::Interrupted,
             present: None,
+            rewinder: None,
         }
     }
 

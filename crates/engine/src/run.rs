@@ -22,7 +22,8 @@ impl Session {
         self.breakpoints.reset_counts();
         let replacements = self.make_gates();
         let environment = self.host_environment();
-        self.gpu = Some((self.target.connect)(crate::Start { arguments, replacements, environment })?);
+        let captures = self.settings.captures;
+        self.gpu = Some((self.target.connect)(crate::Start { arguments, replacements, environment, captures })?);
         self.attach_for_breakpoints().inspect_err(|_| self.let_go())?;
         self.proceed(Motion::Continue)
     }

@@ -33,11 +33,23 @@ pub fn spawn_bound(command: &mut Command) -> io::Result<Child> {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }.spawn()
 }
 
+/// A new abstract socket, and its name.
+pub fn listen() -> io::Result<(UnixListener, String)> {
+    let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
+    Ok((UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?, name))
+}
+
+/// A newly connected process and its id. Anyone can reach an abstract socket, so other users are turned away.
+pub fn accept(listener: &UnixListener) -> Option<(UnixStream, i32)> {
+    let (socket, _) = listener.accept().ok()?;
+    let peer = rustix::net::sockopt::socket_peercred(&socket).ok()?;
+    (peer.uid == rustix::process::geteuid()).then_some((socket, peer.pid.as_raw_nonzero().get()))
+}
+
 impl Program {
     /// Under a debugger the program ignores Ctrl-C, which is meant for us.
     pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
-        let name = format!("warpstep-{}-{:?}", std::process::id(), std::time::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        let (listener, name) = listen()?;
         listener.set_nonblocking(true)?;
 
         // Ours goes last, because a sanitizer's runtime insists on being first.
@@ -48,10 +60,9 @@ impl Program {
             file.write_all(library)?;
             let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
             preload.push(format!(" {path}"));
-            let placeholder = command.get_envs().find(|(_, value)| *value == Some(FIRST_LIBRARY.as_ref()));
-            if let Some(name) = placeholder.map(|(name, _)| name.to_owned()) {
-                command.env(name, path);
-            }
+            let placeholders = command.get_envs().filter(|(_, value)| *value == Some(FIRST_LIBRARY.as_ref()));
+            let filled: Vec<_> = placeholders.map(|(name, _)| (name.to_owned(), &path)).collect();
+            command.envs(filled);
         }
         command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, name);
         let ignore_interrupts = move || {
@@ -66,11 +77,8 @@ impl Program {
         Ok(Program { child, listener, _libraries: files })
     }
 
-    /// A newly connected process and its id. Anyone can reach an abstract socket, so other users are turned away.
     pub fn accept(&self) -> Option<(UnixStream, i32)> {
-        let (socket, _) = self.listener.accept().ok()?;
-        let peer = rustix::net::sockopt::socket_peercred(&socket).ok()?;
-        (peer.uid == rustix::process::geteuid()).then_some((socket, peer.pid.as_raw_nonzero().get()))
+        accept(&self.listener)
     }
 
     pub fn id(&self) -> u32 {

@@ -86,6 +86,7 @@ requests! {
 
     fn start(&mut Self, arguments: Option<Vec<String>>) -> Result<Stop>;
     fn proceed(&mut Self, motion: Motion) -> Result<Stop>;
+    fn rewind(&mut Self) -> Result<Stop>;
     fn kill(&mut Self) -> Result;
     fn detach(&mut Self) -> Result;
 

@@ -1,6 +1,8 @@
 //! Source files and their paths.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 /// Larger files are not read.
 const MAX_BYTES: u64 = 64 << 20;
@@ -22,15 +24,26 @@ pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
 }
 
+/// Copies that stand for source files, by path.
+static COPIES: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+
+/// Has [`locate`] find a recording's own sources, whatever this machine has under their names.
+pub fn redirect(copies: Vec<(String, PathBuf)>) {
+    COPIES.lock().unwrap_or_else(PoisonError::into_inner).extend(copies);
+}
+
 /// Where a source file is now. A program that was built elsewhere finds it by the longest ending of its path that
 /// exists in the current directory.
 pub fn locate(path: &str) -> PathBuf {
+    if let Some(copy) = COPIES.lock().unwrap_or_else(PoisonError::into_inner).get(path) {
+        return copy.clone();
+    }
     let mut endings = std::iter::once(path).chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
     endings.find(|ending| Path::new(ending).is_file()).unwrap_or(path).into()
 }
 
 /// Resolves `.` and `..` by the text alone, since the file may be on another machine.
-pub(crate) fn tidy(path: &str) -> String {
+pub fn tidy(path: &str) -> String {
     let mut tidy = PathBuf::new();
     for component in Path::new(path).components() {
         match component {

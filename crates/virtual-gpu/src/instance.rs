@@ -1,7 +1,9 @@
 //! A module on one device: where its variables are.
 
 use crate::memory::{Memory, Use};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use warpstep_commands::Rows;
 use warpstep_gpu::Pc;
 use warpstep_ptx::{Initial, Kind, Module, Space, Symbol, Variable};
 
@@ -14,12 +16,13 @@ pub struct Instance {
 
 impl Instance {
     /// `managed` holds the module's managed variables, which all devices share; the first instance fills it in.
-    /// `None` if memory runs out.
+    /// `placed` has the addresses that a recording gives some. `None` if memory runs out.
     pub fn new(
         module: Arc<Module>,
         base: Pc,
         device: u32,
         managed: &mut Vec<u64>,
+        placed: &BTreeMap<&str, Rows>,
         memory: &Memory,
     ) -> Option<Instance> {
         let is_first = managed.is_empty();
@@ -31,7 +34,10 @@ impl Instance {
                 Space::Const => Use::Constant,
                 _ => Use::Variable,
             };
-            memory.allocate_variable(purpose, variable, device)
+            match placed.get(&*variable.name).filter(|rows| rows.width == variable.size && purpose != Use::Constant) {
+                Some(rows) => memory.place_variable(purpose, variable, rows.address),
+                None => memory.allocate_variable(purpose, variable, device),
+            }
         };
         let addresses: Vec<u64> = module.variables.iter().enumerate().map(place).collect::<Option<_>>()?;
         managed.clone_from(&addresses);

@@ -19,6 +19,6 @@ mod timeline;
 pub use exec::{Frame, Kernel, Registers, Stack, Stop};
 pub use machine::{Limits, Machine, Manner, Rejected};
 pub use math::{Cpu, evaluate};
-pub use memory::{HalfWarp, Memory, window};
+pub use memory::{HalfWarp, Memory, PAGE, window};
 pub use observer::{AccessEvent, Attention, Meeting, Observer, Seat, Site};
-pub use server::{Options, VirtualGpu};
+pub use server::{Cue, Options, Script, Seen, Tap, VirtualGpu};

@@ -1,8 +1,8 @@
-//! From PROGRAM on the command line to an executable.
+//! From PROGRAM on the command line to an executable or a recording.
 
-use crate::arguments::Launch;
+use crate::arguments::{Launch, Target};
 use crate::toolkit::{self, Build};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use object::{Object, ObjectKind};
 use std::path::{Path, PathBuf};
 
@@ -13,10 +13,17 @@ pub fn executable(launch: &Launch, build: Build) -> Result<PathBuf> {
         let source = given.canonicalize().with_context(|| format!("cannot open {shown}"))?;
         return toolkit::build(&toolkit::require(launch.install_toolkit)?, &source, build);
     }
+    if warpstep_recording::is_recording(given) {
+        ensure!(launch.command.len() == 1, "{shown} is a recording, which takes no arguments; options go before it");
+        ensure!(launch.target != Target::Gpu, "a recording replays on the virtual GPU; leave out --target gpu");
+        return crate::record::open(given).map(|_| given.into());
+    }
     // As in gdb, a bare name means a file here before one on the PATH.
     let path = match which::which(Path::new(".").join(given)).or_else(|_| which::which(given)) {
         Ok(path) => path,
-        Err(_) if given.exists() => bail!("{shown} is not an executable; give a program built by nvcc, or a .cu file"),
+        Err(_) if given.exists() => {
+            bail!("{shown} is not an executable; give a program built by nvcc, or a .cu file")
+        }
         Err(_) => bail!("{shown}: no such file, here or on the PATH"),
     };
     let contents = object::ReadCache::new(std::fs::File::open(&path).with_context(|| format!("cannot read {shown}"))?);

@@ -7,28 +7,46 @@ use crate::toolkit::Build;
 use anyhow::{Context, Result};
 use std::os::unix::process::CommandExt;
 
+use warpstep_engine::Session;
 use warpstep_engine::data::{Exit, Motion, Reason};
 use warpstep_remote::Door;
 
 /// How many frames a fault's report shows.
 const FRAMES_SHOWN: usize = 12;
-const KILLED: u8 = 128 + 9;
+const KILLED: Exit = Exit::Signal(9);
 
 pub fn run(launch: &Launch) -> Result<u8> {
     let executable = crate::program::executable(launch, Build::Optimised)?;
     // Under the driver's debugger a fault would not reach the program, so on a real GPU it runs by itself.
     if let Gpu::Real(helper) = target::choose(launch)? {
         drop(helper);
-        let error = std::process::Command::new(&executable).args(&launch.command[1..]).exec();
+        let error = target::plain_command(&executable, launch).exec();
         return Err(error).with_context(|| format!("cannot start {}", executable.display()));
     }
     let signals = warpstep_engine::Signals::default();
     let door = Door::open(signals.interrupt.clone()).context("cannot listen for debuggers")?;
-    let mut session = target::on_virtual_gpu(executable, launch, target::Purpose::default(), signals);
+    follow(target::on_virtual_gpu(executable, launch, target::Purpose::default(), signals), Some(door)).map(status)
+}
+
+/// Our own exit status, after the program's.
+pub fn status(exit: Exit) -> u8 {
+    match exit {
+        Exit::Code(code) => code as u8,
+        Exit::Signal(signal) => {
+            render::complain(format_args!("the program was killed by {}", render::signal(signal)));
+            128 + signal as u8
+        }
+        Exit::Unknown => crate::FAILURE,
+    }
+}
+
+/// Runs the program to its end, and reports its faults. Without a door for debuggers, an interrupt kills it.
+pub fn follow(mut session: Session, door: Option<Door>) -> Result<Exit> {
     let mut stop = session.start(None)?;
     loop {
         match stop.reason {
             Reason::Interrupted => {
+                let Some(door) = &door else { return Ok(KILLED) };
                 door.serve(&mut session, &stop)?;
                 if !session.is_running() {
                     let Some(ending) = session.ending() else { return Ok(KILLED) };
@@ -47,12 +65,10 @@ pub fn run(launch: &Launch) -> Result<u8> {
                 }
                 render::complain(text);
             }
-            Reason::Exited { exit: Exit::Code(0), ran_all_kernels: false } => return Ok(crate::FAILURE),
-            Reason::Exited { exit: Exit::Code(code), .. } => return Ok(code as u8),
-            Reason::Exited { exit: Exit::Signal(signal), .. } => {
-                render::complain(format_args!("the program was killed by {}", render::signal(signal)));
-                return Ok(128 + signal as u8);
+            Reason::Exited { exit: Exit::Code(0), ran_all_kernels: false } => {
+                return Ok(Exit::Code(crate::FAILURE.into()));
             }
+            Reason::Exited { exit, .. } => return Ok(exit),
             _ => {}
         }
         stop = session.proceed(Motion::Continue)?;

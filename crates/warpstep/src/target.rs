@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::Arc;
 use warpstep_check::{Checker, Report};
 use warpstep_engine::data::{Kind, Message, Stop};
 use warpstep_engine::{Connect, Error, Session, Signals, Start, Target};
@@ -44,29 +45,45 @@ pub fn guard_helper() -> Result<u8> {
     Ok((!own_command("driver-helper").status()?.success()).into())
 }
 
-pub fn choose(launch: &Launch) -> Result<Gpu> {
-    let has_device = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists())
-        && var_os("CUDA_VISIBLE_DEVICES").is_none_or(|list| !list.is_empty() && list != "-1");
+fn has_device() -> bool {
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists())
+        && var_os("CUDA_VISIBLE_DEVICES").is_none_or(|list| !list.is_empty() && list != "-1")
+}
+
+/// `open` is tried if a real GPU may be meant; `None` stands for the virtual one.
+fn choose_with<T>(launch: &Launch, open: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
     Ok(match launch.target {
-        Choice::Virtual => Gpu::Virtual,
+        _ if warpstep_recording::is_recording(launch.command[0].as_ref()) => None,
+        Choice::Virtual => None,
         Choice::Gpu if launch.devices > 1 => {
             bail!("--devices is for the virtual GPU; CUDA_VISIBLE_DEVICES chooses real ones")
         }
         Choice::Gpu if launch.seed.is_some() => bail!("--seed is for the virtual GPU; leave out --target gpu"),
-        Choice::Gpu if var_os(REPLAY).is_some() => Gpu::Real(None),
-        Choice::Gpu => {
-            Gpu::Real(Some(open_helper().map_err(|error| anyhow::anyhow!("{error}; --target virtual needs no GPU"))?))
-        }
+        Choice::Gpu => Some(open().map_err(|error| anyhow::anyhow!("{error}; --target virtual needs no GPU"))?),
         Choice::Auto => {
-            let (gpu, name) = match (has_device && launch.devices == 1 && launch.seed.is_none()).then(open_helper) {
-                Some(Ok(helper)) => (Gpu::Real(Some(helper)), "real GPU".into()),
-                Some(Err(error)) => (Gpu::Virtual, format!("virtual GPU, since {error}")),
-                None => (Gpu::Virtual, "virtual GPU".into()),
+            let (gpu, name) = match (has_device() && launch.devices == 1 && launch.seed.is_none()).then(open) {
+                Some(Ok(gpu)) => (Some(gpu), "real GPU".into()),
+                Some(Err(error)) => (None, format!("virtual GPU, since {error}")),
+                None => (None, "virtual GPU".into()),
             };
             render::complain(format_args!("using the {name}"));
             gpu
         }
     })
+}
+
+pub fn choose(launch: &Launch) -> Result<Gpu> {
+    let is_replayed = launch.target == Choice::Gpu && var_os(REPLAY).is_some();
+    Ok(choose_with(launch, || Ok((!is_replayed).then(open_helper).transpose()?))?.map_or(Gpu::Virtual, Gpu::Real))
+}
+
+/// Like [`choose`], for work that needs no Debugger API.
+pub fn wants_gpu(launch: &Launch) -> Result<bool> {
+    let open = || match has_device() || var_os(REPLAY).is_some() {
+        true => Ok(()),
+        false => bail!("this machine has no NVIDIA GPU that the program may use"),
+    };
+    Ok(choose_with(launch, open)?.is_some())
 }
 
 pub fn tell(message: Message) {
@@ -92,6 +109,16 @@ pub fn session(
     )
 }
 
+pub fn plain_command(executable: &Path, launch: &Launch) -> Command {
+    let mut command = Command::new(executable);
+    command.args(&launch.command[1..]);
+    command
+}
+
+pub fn open_terminal(path: &Path) -> std::io::Result<std::os::fd::OwnedFd> {
+    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
 /// Makes the command for each run. Arguments stay until new ones are given.
 pub fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) -> Result<Command, Error> + use<> {
     let (path, mut launch) = (executable.to_owned(), launch.clone());
@@ -99,8 +126,8 @@ pub fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) ->
         if let Some(arguments) = start.arguments.take() {
             launch.command.splice(1.., arguments.into_iter().map(OsString::from));
         }
-        let mut command = Command::new(&path);
-        command.args(&launch.command[1..]).envs(start.environment.drain(..));
+        let mut command = plain_command(&path, &launch);
+        command.envs(start.environment.drain(..));
         for (name, value) in &launch.environment {
             match value {
                 Some(value) => command.env(name, value),
@@ -108,10 +135,7 @@ pub fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) ->
             };
         }
         if let Some(terminal) = &launch.terminal {
-            let open = || {
-                rustix::fs::open(terminal, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
-                    .map_err(|error| cannot_start(terminal, error))
-            };
+            let open = || open_terminal(terminal).map_err(|error| cannot_start(terminal, error));
             command.stdin(open()?).stdout(open()?).stderr(open()?);
         }
         Ok(command)
@@ -130,14 +154,19 @@ pub struct Purpose {
     pub report: Option<Rc<RefCell<Report>>>,
     /// The program's output goes to standard error instead.
     pub needs_stdout: bool,
+    pub recorder: Option<Arc<warpstep_recording::Recorder>>,
 }
 
 pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, signals: Signals) -> Session {
-    let Purpose { is_debugged, report, needs_stdout } = purpose;
+    let Purpose { is_debugged, report, needs_stdout, recorder } = purpose;
+    let recording = crate::record::opened(&executable);
+    let header = recording.as_ref().map(|recording| &recording.header);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if is_debugged { 1 } else { launch.threads.map_or(cores, usize::from) };
-    let (seed, interrupt) = (launch.seed, signals.interrupt.clone());
-    let (path, devices, mut command) = (executable.clone(), launch.devices, commands(&executable, launch));
+    let (seed, interrupt) = (launch.seed.or(header.and_then(|header| header.seed)), signals.interrupt.clone());
+    let devices = header.map_or(launch.devices, |header| header.devices);
+    let replayed = recording.clone().map(|recording| (recording, launch.clone()));
+    let (path, mut command) = (executable.clone(), commands(&executable, launch));
     let connect = move |mut start| {
         let mut command = command(&mut start)?;
         if needs_stdout {
@@ -150,10 +179,23 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
         });
         let manner = Manner { threads, is_debugged, is_checked: observe.is_some(), seed };
         let options = Options { devices, manner, observe, interrupt: interrupt.clone() };
-        Ok(Box::new(VirtualGpu::start(command, &[AGENT, DRIVER], options).map_err(|error| cannot_start(&path, error))?)
-            as _)
+        recorder.iter().for_each(|recorder| recorder.prepare(&mut command));
+        let gpu = match &replayed {
+            Some((recording, launch)) => {
+                let replay = crate::record::replay(recording.clone(), launch, options.observe.is_none(), needs_stdout);
+                replay.map(|replay| VirtualGpu::replay(Box::new(replay), options))
+            }
+            None => VirtualGpu::start(command, &[AGENT, DRIVER], options),
+        };
+        let mut gpu = gpu.map_err(|error| cannot_start(&path, error))?;
+        gpu.tap = recorder.clone().map(|recorder| Box::new(move || recorder.tap()) as _);
+        Ok(Box::new(gpu) as _)
     };
-    session(Kind::Virtual, executable, None, is_debugged, signals, Box::new(connect))
+    let mut session = session(Kind::Virtual, executable, None, is_debugged, signals, Box::new(connect));
+    if let Some(recording) = recording {
+        session.use_recorded(Box::new(move || recording.modules().flatten().collect()));
+    }
+    session
 }
 
 fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dyn Port>> {
@@ -169,15 +211,20 @@ pub fn on_real_gpu(executable: PathBuf, launch: &Launch, mut helper: Option<Help
     let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
     let (path, mut command) = (executable.clone(), commands(&executable, launch));
     let interrupt = signals.interrupt.clone();
-    let connect = move |mut start| {
-        let command = command(&mut start)?;
+    let capture = crate::record::Capture::default();
+    let rewinder = capture.clone().rewinder(launch.clone(), signals.clone());
+    let connect = move |mut start: Start| {
+        let mut command = command(&mut start)?;
+        capture.prepare(&mut command, start.captures).map_err(|error| cannot_start(&path, error))?;
         let open = |is_recorded| {
             let helper = helper.take().map_or_else(open_helper, Ok)?;
             Process::launch(helper, command, AGENT, start.replacements, is_recorded, interrupt.clone())
         };
         port(open).map(|port| real::debug(port, false)).map_err(|error| cannot_start(&path, error))
     };
-    session(Kind::Launched, executable, Some(version), true, signals, Box::new(connect))
+    let mut session = session(Kind::Launched, executable, Some(version), true, signals, Box::new(connect));
+    session.allow_rewind(rewinder);
+    session
 }
 
 pub fn attached(pid: u32, signals: Signals) -> Session {

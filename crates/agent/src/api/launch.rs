@@ -7,9 +7,9 @@ use crate::runtime::{CURRENT_DEVICE, Result, Runtime, call_on_device, report};
 use warpstep_commands::{Attempt, Launch, MemoryKind, Status, limits};
 
 /// `cudaLaunchAttribute`: its size, and the numbers of those that change what a kernel does.
-const ATTRIBUTE_SIZE: usize = 72;
-const COOPERATIVE: u32 = 2;
-const CLUSTER: u32 = 4;
+pub const ATTRIBUTE_SIZE: usize = 72;
+pub const COOPERATIVE: u32 = 2;
+pub const CLUSTER: u32 = 4;
 /// Cache policies, priorities, and leave to overlap.
 const HINTS: [u32; 10] = [0, 1, 3, 5, 6, 8, 9, 10, 11, 14];
 
@@ -54,6 +54,16 @@ fn packed_in(extra: u64) -> Result<Vec<u8>> {
     Ok(foreign::bytes(buffer, foreign::read(size)))
 }
 
+/// `layout` has the offset and size of each argument; the others are as in [`Request`].
+pub fn pack(layout: &[(u32, u32)], arguments: u64, extra: u64) -> Result<Vec<u8>> {
+    let mut packed = if extra != 0 { packed_in(extra)? } else { Vec::new() };
+    for (&(offset, size), pointer) in layout.iter().zip((arguments..).step_by(8)).filter(|_| arguments != 0) {
+        packed.resize(offset as usize, 0);
+        packed.extend(foreign::bytes(foreign::read(pointer), size.into()));
+    }
+    Ok(packed)
+}
+
 impl Runtime {
     pub fn prepare(&mut self, request: Request) -> Result<Work> {
         let Request { grid, block, shared, arguments, is_cuda_12, .. } = request;
@@ -83,13 +93,7 @@ impl Runtime {
         if request.is_cooperative && grid.into_iter().fold(1, u32::saturating_mul) > resident {
             return Err(Status::CooperativeLaunchTooLarge);
         }
-        let mut packed = if request.extra != 0 { packed_in(request.extra)? } else { Vec::new() };
-        for (&(offset, size), pointer) in
-            kernel.parameters.iter().zip((arguments..).step_by(8)).filter(|_| arguments != 0)
-        {
-            packed.resize(offset as usize, 0);
-            packed.extend(foreign::bytes(foreign::read(pointer), size.into()));
-        }
+        let packed = pack(&kernel.parameters, arguments, request.extra)?;
         let (module, kernel, device) = (loaded.module, kernel.index, CURRENT_DEVICE.get());
         let workspace = if request.is_cooperative { self.workspace()? } else { 0 };
         let (dynamic_shared, arguments) = (shared as u32, packed.into());

@@ -4,7 +4,7 @@
 mod context;
 mod errors;
 mod memory;
-mod module;
+pub mod module;
 
 use crate::api::{self, Out, capture, copy, device, graph, kernel, launch, pool, properties, put, registered, stream};
 use crate::runtime::{LAST_ERROR, call, report};
@@ -83,13 +83,14 @@ fn refuse_export_table() -> i32 {
 
 /// `CUlaunchConfig`.
 #[repr(C)]
-struct Configuration {
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared: u32,
+#[derive(Clone, Copy)]
+pub struct Configuration {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared: u32,
     stream: u64,
-    attributes: u64,
-    attribute_count: u32,
+    pub attributes: u64,
+    pub attribute_count: u32,
 }
 
 fn request(stub: u64, grid: [u32; 3], block: [u32; 3], shared: u32, arguments: u64, extra: u64) -> launch::Request {

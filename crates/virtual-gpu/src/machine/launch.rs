@@ -7,7 +7,7 @@ use crate::ir::{Program, mark};
 use crate::lower::lower;
 use crate::observer::Observer;
 use std::sync::Arc;
-use warpstep_commands::{self as commands, Outcome, Status, limits};
+use warpstep_commands::{self as commands, Ending, Outcome, Status, limits};
 use warpstep_gpu::{Cause, Dim3, Launch, Pc};
 use warpstep_ptx::{self as ptx, Symbol};
 
@@ -101,7 +101,10 @@ impl Machine {
             stack_limit,
             heap_limit,
             is_debugged,
-            is_traced: is_debugged || seed.is_some() || !self.ledger.breakpoints.is_empty(),
+            is_traced: is_debugged
+                || seed.is_some()
+                || !self.ledger.breakpoints.is_empty()
+                || self.memory.tracks_changes(),
             is_forgiving: is_checked,
             seed,
         };
@@ -109,6 +112,10 @@ impl Machine {
         self.grid = Some(Grid::new(kernel, self.ledger.clock));
         self.ledger.launches += 1;
         Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.grid.is_some()
     }
 
     pub fn clock(&self) -> u64 {
@@ -138,6 +145,7 @@ impl Machine {
         let Some(mut grid) = self.grid.take() else { return };
         grid.end_step();
         self.ledger.clock = grid.clock();
+        self.set_ending(if is_whole { Ending::Finished } else { Ending::Unfinished });
         self.tell(|observer, _| observer.launch_ended(is_whole));
     }
 
@@ -158,6 +166,13 @@ impl Machine {
             self.outcome.failures.extend((!self.memory.is_past).then_some((device, status)));
         }
         self.end_launch(false);
+        self.set_ending(Ending::Failed(status as u32));
+    }
+
+    fn set_ending(&mut self, ending: Ending) {
+        if !self.memory.is_past {
+            self.ending = ending;
+        }
     }
 
     /// Sets or clears the marks of breakpoints, probes and a step, which lie outside any checkpoint.

@@ -15,8 +15,8 @@ use crate::memory::Memory;
 use crate::observer::Observer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use warpstep_commands::arena::{self, Arena};
-use warpstep_commands::{Command, Outcome, Rows, Status, limits};
+use warpstep_commands::arena::Arena;
+use warpstep_commands::{Command, Ending, Outcome, Rows, Status, limits};
 use warpstep_gpu::Pc;
 use warpstep_ptx::{self as ptx, Module, Symbol};
 
@@ -46,10 +46,12 @@ pub struct Manner {
 }
 
 pub struct Machine {
-    pub(crate) memory: Memory,
+    pub memory: Memory,
     pub(crate) grid: Option<Grid>,
     /// What the program has yet to learn.
-    pub(crate) outcome: Outcome,
+    pub outcome: Outcome,
+    /// Of the last launch.
+    pub ending: Ending,
     pub(crate) tracked: Tracked,
     pub(crate) manner: Manner,
     /// It hears nothing of the past.
@@ -100,10 +102,6 @@ impl Default for Device {
     }
 }
 
-pub fn in_arena(rows: Rows) -> Result<Rows, Rejected> {
-    rows.span().filter(|&span| arena::contains(rows.address, span)).map(|_| rows).ok_or(Rejected::Invalid)
-}
-
 fn with_driver_functions(mut module: Module) -> Result<Module, ptx::Error> {
     if module.find("cudaCGSynchronize").is_some() {
         module.add(include_str!("../grid_sync.ptx").into())?;
@@ -118,6 +116,7 @@ impl Machine {
             memory: Memory::new(Arena::create()?),
             grid: None,
             outcome: Outcome::default(),
+            ending: Ending::default(),
             tracked: Tracked::default(),
             manner,
             observer: None,
@@ -140,12 +139,26 @@ impl Machine {
         &self.memory.arena
     }
 
+    pub(crate) fn in_arena(&self, rows: Rows) -> Result<Rows, Rejected> {
+        rows.span().filter(|&span| self.arena().holds(rows.address, span)).map(|_| rows).ok_or(Rejected::Invalid)
+    }
+
+    fn instantiate(&mut self, module: u32, device: u32, placed: &[(String, Rows)]) -> Result<(), Rejected> {
+        self.device(device)?;
+        if let (Some((code, base)), Some(Ok(loaded))) = (self.module(module), self.ledger.modules.get_mut(&module)) {
+            let placed = placed.iter().map(|(name, rows)| (&**name, *rows)).collect();
+            let instance = Instance::new(code, base, device, &mut loaded.managed, &placed, &self.memory);
+            self.device(device)?.instances.insert(module, Arc::new(instance.ok_or(Rejected::OutOfMemory)?));
+        }
+        Ok(())
+    }
+
     fn device(&mut self, device: u32) -> Result<&mut Device, Rejected> {
         self.ledger.devices.get_mut(device as usize).ok_or(Rejected::Invalid)
     }
 
     /// A module that loaded, and the address of its code.
-    pub(crate) fn module(&self, module: u32) -> Option<(Arc<Module>, Pc)> {
+    pub fn module(&self, module: u32) -> Option<(Arc<Module>, Pc)> {
         let loaded = self.ledger.modules.get(&module)?.as_ref().ok()?;
         Some((loaded.module.clone(), Pc(self.code_base.0 + u64::from(module) * MODULE_SPAN)))
     }
@@ -153,7 +166,7 @@ impl Machine {
     /// Carries out a command. A launch only begins: [`Machine::advance`] must end it before the next command.
     pub fn apply(&mut self, command: &Command) -> Result<(), Rejected> {
         let (written, read) = command.reach();
-        written.into_iter().chain(read).try_for_each(|rows| in_arena(rows).map(drop))?;
+        written.into_iter().chain(read).try_for_each(|rows| self.in_arena(rows).map(drop))?;
         self.tell(|observer, memory| observer.command(command, memory));
         let memory = &self.memory;
         match *command {
@@ -170,18 +183,11 @@ impl Machine {
                     self.tell(|observer, _| observer.module_loaded(&module, base));
                 }
             }
-            Command::Instantiate { module, device } => {
-                self.device(device)?;
-                if let (Some((code, base)), Some(Ok(loaded))) =
-                    (self.module(module), self.ledger.modules.get_mut(&module))
-                {
-                    let instance = Instance::new(code, base, device, &mut loaded.managed, &self.memory);
-                    self.device(device)?.instances.insert(module, Arc::new(instance.ok_or(Rejected::OutOfMemory)?));
-                }
-            }
+            Command::Instantiate { module, device } => self.instantiate(module, device, &[])?,
+            Command::Place { module, ref variables } => self.instantiate(module, 0, variables)?,
             Command::Allocate { address, allocation } => {
                 self.device(allocation.device)?;
-                self.memory.add(in_arena(Rows::single(address, allocation.size))?.address, allocation);
+                self.memory.add(self.in_arena(Rows::single(address, allocation.size))?.address, allocation);
             }
             Command::Free { address } => self.memory.free(address),
             Command::Write { address, ref bytes } => memory.adopt(address, bytes),
@@ -193,6 +199,11 @@ impl Machine {
             Command::Fill { to, value: 0 } if to.width >= 64 << 20 => {
                 to.starts().for_each(|row| memory.discard(row, to.width))
             }
+            Command::Restore { to, ref bytes } if bytes.is_empty() => memory.discard(to.address, to.width),
+            Command::Restore { to, ref bytes } => {
+                memory.write(to.address, &bytes[..bytes.len().min(to.width as usize)])
+            }
+            Command::Recover => self.device(0)?.has_failed = false,
             Command::Fill { to, value } => to.starts().for_each(|row| memory.fill(row, to.width, value)),
             Command::Repeat { to, ref pattern } => {
                 let chunk = pattern.repeat(1024);
@@ -236,7 +247,7 @@ impl Machine {
             .ok_or(Status::MemoryAllocation)
     }
 
-    pub(crate) fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, Status> {
+    pub fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, Status> {
         let instance = self.instance(module, device)?;
         let Some(Symbol::Variable(index)) = instance.module.find(name) else { return Err(Status::InvalidSymbol) };
         Ok(Rows::single(instance.addresses[index], instance.module.variables[index].size))

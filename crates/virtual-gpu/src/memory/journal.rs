@@ -2,7 +2,7 @@
 
 use super::Memory;
 use rustc_hash::FxHashMap;
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use warpstep_gpu::{Mask, WARP_SIZE, lanes};
 
 pub const PAGE: u64 = 4096;
@@ -87,11 +87,35 @@ impl Memory {
     /// For aligned accesses, which stay within a page.
     #[inline(always)]
     pub fn will_store(&self, start: u64, offsets: &[u32; WARP_SIZE], mask: Mask) {
-        if self.journal.is_some() {
+        if self.journal.is_some() || self.changes.is_some() {
             let page = |lane: usize| (start + u64::from(offsets[lane])) / PAGE;
             let is_one_page = (1..WARP_SIZE).fold(true, |is_same, lane| is_same & (page(lane) == page(0)));
-            self.save(lanes(if is_one_page { 1 } else { mask }).map(page));
+            let pages = || lanes(if is_one_page { 1 } else { mask }).map(page);
+            self.save(pages());
+            if let Some(changes) = self.changes.as_ref().filter(|_| !self.is_past) {
+                let contents = &mut changes.lock().unwrap_or_else(PoisonError::into_inner).pages.contents;
+                pages().for_each(|number| _ = contents.entry(number).or_insert_with(|| self.page(number)));
+            }
         }
+    }
+
+    /// From now on, notes the pages that kernels store to. They then run on one thread.
+    pub fn track_changes(&mut self) {
+        self.changes = Some(Mutex::default());
+    }
+
+    pub fn tracks_changes(&self) -> bool {
+        self.changes.is_some()
+    }
+
+    /// The pages stored to since the last call, in order, and what each held before; `None` is zeros.
+    pub fn take_changes(&self) -> Vec<(u64, Option<Box<Page>>)> {
+        let taken =
+            |changes: &Mutex<Journal>| std::mem::take(&mut *changes.lock().unwrap_or_else(PoisonError::into_inner));
+        let pages = self.changes.iter().flat_map(|changes| taken(changes).pages.contents);
+        let mut pages: Vec<_> = pages.map(|(number, page)| (number * PAGE, page)).collect();
+        pages.sort_unstable_by_key(|&(address, _)| address);
+        pages
     }
 
     pub fn journaled_bytes(&self) -> u64 {

@@ -8,6 +8,7 @@ pub use journal::{PAGE, Pages};
 pub use span::{Checked, HalfWarp, Offsets, Span};
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use warpstep_commands::arena::{self, Arena};
 use warpstep_commands::texture::Texture;
@@ -83,6 +84,8 @@ pub struct Memory {
     /// See [`Memory::keep_history`].
     mirror: Option<Arena>,
     journal: Option<Mutex<journal::Journal>>,
+    /// See [`Memory::track_changes`].
+    changes: Option<Mutex<journal::Journal>>,
     /// While set, the program sees no change.
     pub is_past: bool,
     table: RwLock<Table>,
@@ -119,6 +122,7 @@ impl Memory {
             arena,
             mirror: None,
             journal: None,
+            changes: None,
             is_past: false,
             table: RwLock::new(table),
             wide_access: Mutex::new(()),
@@ -174,6 +178,21 @@ impl Memory {
             Region { size: variable.size, purpose, device, name: Some(variable.name.clone()) },
             variable.align,
         )
+    }
+
+    pub fn place_variable(&self, purpose: Use, variable: &Variable, address: u64) -> Option<u64> {
+        let region = Region { size: variable.size, purpose, device: 0, name: Some(variable.name.clone()) };
+        self.arena.holds(address, region.size).then(|| self.table_mut().regions.insert(address, region))?;
+        Some(address)
+    }
+
+    /// Prepares for memory that was recorded elsewhere: see [`Arena::adopt`]. What this machine allocates for itself
+    /// keeps clear of what another virtual GPU did.
+    pub fn adopt_addresses(&mut self, ranges: &[Range<u64>]) -> bool {
+        let upper_half = |range: Range<u64>| Heap::new(range.start.midpoint(range.end)..range.end);
+        self.table_mut().heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(upper_half);
+        ranges.iter().all(|range| range.end <= arena::ALL.start || range.start >= WINDOWS + 4 * WINDOW_SIZE)
+            && self.arena.adopt(ranges)
     }
 
     /// `malloc` in a kernel, from a heap of `limit` bytes.

@@ -1,6 +1,6 @@
 //! One process of the user's program, and the machine that serves it.
 
-use crate::machine::in_arena;
+use super::{Seen, Tap};
 use crate::timeline::{Action, Refused, Timeline};
 use rustix::net::{RecvFlags, recv};
 use std::collections::{BTreeMap, VecDeque};
@@ -14,7 +14,11 @@ use warpstep_gpu::Event;
 const MAX_QUEUED: usize = 4096;
 
 pub struct Client {
-    pub socket: UnixStream,
+    /// A process of a recording has none.
+    pub socket: Option<UnixStream>,
+    pub tap: Option<Box<dyn Tap>>,
+    /// The tap has yet to hear how a launch ended.
+    is_launching: bool,
     pub timeline: Timeline,
     /// The program may have written to pinned or managed memory since we last looked.
     may_have_written: bool,
@@ -33,10 +37,12 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(socket: UnixStream, pid: i32, devices: u32, timeline: Timeline) -> Client {
+    pub fn new(socket: Option<UnixStream>, pid: i32, devices: u32, timeline: Timeline) -> Client {
         let (received, requests, events, calls, call, launch_calls) = Default::default();
         Client {
             socket,
+            tap: None,
+            is_launching: false,
             timeline,
             may_have_written: false,
             has_hung_up: false,
@@ -56,11 +62,34 @@ impl Client {
         !self.requests.is_empty()
     }
 
+    pub fn push(&mut self, request: Request) {
+        self.requests.push_back(request);
+    }
+
+    fn tell_tap(&mut self, seen: Seen<'_>) {
+        self.tap.iter_mut().for_each(|tap| tap.see(seen, &self.timeline.machine));
+    }
+
+    /// Call before anything follows a launch.
+    pub fn note_launch_end(&mut self) {
+        if self.timeline.machine.grid.is_none() && std::mem::take(&mut self.is_launching) {
+            self.tell_tap(Seen::Ended(self.timeline.machine.ending));
+        }
+    }
+
+    pub fn adopt_host_writes(&mut self) {
+        for (address, bytes) in self.timeline.machine.memory.host_writes() {
+            self.tell_tap(Seen::HostWrite(address, &bytes));
+            let _ = self.timeline.act(Action::HostWrite(address, bytes));
+        }
+    }
+
     /// Takes in what has arrived, without waiting.
     pub fn receive(&mut self) {
+        let Some(socket) = &self.socket else { return };
         while !self.has_hung_up && self.requests.len() < MAX_QUEUED {
             self.received.reserve(64 << 10);
-            match recv(&self.socket, rustix::buffer::spare_capacity(&mut self.received), RecvFlags::DONTWAIT) {
+            match recv(socket, rustix::buffer::spare_capacity(&mut self.received), RecvFlags::DONTWAIT) {
                 Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => return,
                 Ok((0, _)) | Err(_) => self.has_hung_up = true,
                 Ok(_) => {}
@@ -82,7 +111,7 @@ impl Client {
     /// True if the process's only thread waits for our answer.
     pub fn is_idle(&self) -> bool {
         let threads = || std::fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
-        matches!(self.requests.back(), Some(Request::Ask(_))) && threads() == 1
+        self.socket.is_none() || (matches!(self.requests.back(), Some(Request::Ask(_))) && threads() == 1)
     }
 
     /// Serves the next request, and returns what a debugger should hear of it.
@@ -91,6 +120,7 @@ impl Client {
             Request::Do(command) => self.obey(command),
             Request::Host(event) => self.hear(&event),
             Request::Transferred => {
+                self.timeline.upload().into_iter().for_each(|rows| self.tell_tap(Seen::Uploaded(rows)));
                 self.timeline.end_transfer();
                 Ok(None)
             }
@@ -99,6 +129,7 @@ impl Client {
             Request::Notice(text) => Ok(Some(Event::Notice(text))),
             Request::CannotRun(text) => {
                 self.was_let_down = true;
+                self.tell_tap(Seen::CannotRun(&text));
                 Ok(Some(Event::Notice(text)))
             }
             // A failed reply means that the process is gone, which the next `receive` finds.
@@ -116,12 +147,16 @@ impl Client {
             Command::Allocate { .. } | Command::Instantiate { .. } => self.may_have_written = true,
             // One look covers all the requests that had been sent by then.
             Command::Launch(_) | Command::Copy { .. } if std::mem::take(&mut self.may_have_written) => {
-                self.timeline.adopt_host_writes()
+                self.adopt_host_writes()
             }
             _ => {}
         }
-        self.timeline.act(Action::Command(command))?;
+        let tapped = self.tap.as_ref().map(|_| command.clone());
+        let result = self.timeline.act(Action::Command(command));
+        tapped.iter().for_each(|command| self.tell_tap(Seen::Done(command)));
+        result?;
         let machine = &self.timeline.machine;
+        self.is_launching = machine.grid.is_some();
         if machine.manner.is_debugged {
             self.launch_calls.resize(machine.launches() as usize, self.call);
         }
@@ -136,9 +171,12 @@ impl Client {
             HostEvent::NewCall(ref call) => self.calls.push(call.clone()),
             HostEvent::Called(call) => self.call = call,
             HostEvent::Upload(rows) => self.timeline.begin_transfer(Some(rows))?,
-            HostEvent::Download(rows) => in_arena(rows).and_then(|_| self.timeline.begin_transfer(None))?,
+            HostEvent::Download(rows) => {
+                self.timeline.machine.in_arena(rows).and_then(|_| self.timeline.begin_transfer(None))?
+            }
             _ => {}
         }
+        self.tell_tap(Seen::Host(event));
         self.timeline.machine.tell(|observer, memory| observer.host(event, memory));
         let (&HostEvent::Failed { status, .. }, Some(call)) = (event, self.calls.get(self.call as usize)) else {
             return Ok(None);
@@ -151,10 +189,10 @@ impl Client {
     }
 
     fn answer(&mut self, question: Question) -> io::Result<()> {
-        let (socket, machine) = (&self.socket, &mut self.timeline.machine);
+        let (Some(socket), machine) = (&self.socket, &mut self.timeline.machine) else { return Ok(()) };
         match question {
             Question::Hello => {
-                let wants_host_events = machine.manner.is_debugged || machine.observer.is_some();
+                let wants_host_events = machine.manner.is_debugged || machine.observer.is_some() || self.tap.is_some();
                 wire::write(
                     socket,
                     &Welcome { devices: self.devices, arena_path: machine.arena().path(), wants_host_events },
@@ -177,5 +215,14 @@ impl Client {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        if self.tap.is_some() {
+            self.timeline.machine.end_launch(false);
+            self.note_launch_end();
+        }
     }
 }

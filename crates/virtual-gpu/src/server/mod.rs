@@ -1,7 +1,10 @@
 //! Serves a running program. Each of its processes has a machine of its own; their kernels take turns, whole.
 
 mod client;
+mod recording;
 mod target;
+
+pub use recording::{Cue, Script, Seen, Tap};
 
 use crate::exec::{Grid, Stop};
 use crate::machine::{Machine, Manner};
@@ -10,6 +13,7 @@ use crate::timeline::{Action, Timeline};
 use client::Client;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::collections::VecDeque;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -38,7 +42,11 @@ pub struct Options {
 }
 
 pub struct VirtualGpu {
-    program: Program,
+    /// One of these two gives the commands.
+    program: Option<Program>,
+    script: Option<Box<dyn Script>>,
+    /// Makes a tap for each process.
+    pub tap: Option<Box<dyn FnMut() -> Box<dyn Tap>>>,
     options: Options,
     /// The one being served is the first.
     clients: Vec<Client>,
@@ -66,8 +74,18 @@ pub struct VirtualGpu {
 impl VirtualGpu {
     /// The program is killed when the calling thread ends.
     pub fn start(command: std::process::Command, libraries: &[&[u8]], options: Options) -> std::io::Result<VirtualGpu> {
-        Ok(VirtualGpu {
-            program: Program::start(command, libraries, options.manner.is_debugged)?,
+        Ok(VirtualGpu::new(Some(Program::start(command, libraries, options.manner.is_debugged)?), None, options))
+    }
+
+    pub fn replay(script: Box<dyn Script>, options: Options) -> VirtualGpu {
+        VirtualGpu::new(None, Some(script), options)
+    }
+
+    fn new(program: Option<Program>, script: Option<Box<dyn Script>>, options: Options) -> VirtualGpu {
+        VirtualGpu {
+            program,
+            script,
+            tap: None,
             options,
             clients: Vec::new(),
             accepted: 0,
@@ -84,7 +102,7 @@ impl VirtualGpu {
             host_is_idle: false,
             next_look: Instant::now(),
             queued: VecDeque::new(),
-        })
+        }
     }
 
     fn run(&mut self) -> Event {
@@ -94,6 +112,7 @@ impl VirtualGpu {
         }
         self.last_check = Instant::now();
         loop {
+            self.clients.first_mut().into_iter().for_each(Client::note_launch_end);
             if let Some(event) = self.news() {
                 return event;
             }
@@ -112,6 +131,7 @@ impl VirtualGpu {
                 Some(client) if client.timeline.machine.grid.is_some() => self.run_kernel(),
                 Some(client) if client.has_requests() => client.serve(),
                 Some(client) if client.has_hung_up => self.drop_client(),
+                _ if self.script.is_some() => self.play(),
                 _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(Event::Interrupted),
                 _ => self.wait(),
             };
@@ -137,7 +157,7 @@ impl VirtualGpu {
         let elapsed = self.last_check.elapsed();
         if elapsed > CHECK_INTERVAL {
             self.last_check = Instant::now();
-            self.exit = self.exit.or_else(|| self.program.exit());
+            self.exit = self.exit.or_else(|| self.program.as_mut()?.exit());
             client.receive();
             self.host_is_idle = client.is_idle();
             if client.has_hung_up || self.exit.is_some() {
@@ -151,7 +171,7 @@ impl VirtualGpu {
         let (polls, only_polls) = client.timeline.machine.grid.as_ref().map_or((false, false), Grid::waits_for_host);
         if only_polls || (polls && Instant::now() > self.next_look) {
             let began = Instant::now();
-            client.timeline.adopt_host_writes();
+            client.adopt_host_writes();
             self.next_look = began + 10 * began.elapsed();
         }
         let event = match client.timeline.advance(self.host_is_idle)? {
@@ -184,9 +204,10 @@ impl VirtualGpu {
 
     /// Waits a moment for something to serve, and brings the client that has it to the front.
     fn wait(&mut self) -> Option<Event> {
-        if self.exit.is_none() {
-            let sockets = self.clients.iter().map(|client| PollFd::new(&client.socket, PollFlags::IN));
-            let mut watched: Vec<_> = sockets.chain([PollFd::new(&self.program.listener, PollFlags::IN)]).collect();
+        if let (None, Some(program)) = (self.exit, &mut self.program) {
+            let sockets = self.clients.iter().flat_map(|client| &client.socket);
+            let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
+            let mut watched: Vec<_> = sockets.chain([PollFd::new(&program.listener, PollFlags::IN)]).collect();
             // The timeout is how we notice the exit, and Ctrl-C.
             let _ = poll(
                 &mut watched,
@@ -200,7 +221,7 @@ impl VirtualGpu {
                     .err()
                     .map(|error| Event::Notice(format!("cannot make the virtual GPU's memory: {error}")));
             }
-            self.exit = is_quiet.then(|| self.program.exit()).flatten();
+            self.exit = is_quiet.then(|| program.exit()).flatten();
         }
         self.find_work();
         self.exit.filter(|_| self.clients.is_empty()).map(Event::Exited)
@@ -218,16 +239,27 @@ impl VirtualGpu {
     }
 
     fn accept(&mut self) -> std::io::Result<()> {
-        let Some((socket, pid)) = self.program.accept() else { return Ok(()) };
+        let Some((socket, pid)) = self.program.as_ref().and_then(Program::accept) else { return Ok(()) };
+        let tap = self.tap.as_mut().map(|make| make());
+        let follows_all = tap.as_ref().is_some_and(|tap| tap.follows_all());
+        let needs_mirror = self.options.manner.is_debugged || follows_all;
+        let client = self.add_client(Some(socket), pid)?;
+        if needs_mirror {
+            client.timeline.machine.memory.keep_history()?;
+        }
+        if follows_all {
+            client.timeline.machine.memory.track_changes();
+        }
+        client.tap = tap;
+        Ok(())
+    }
+
+    fn add_client(&mut self, socket: Option<UnixStream>, pid: i32) -> std::io::Result<&mut Client> {
         let (code_base, manner) = (Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN), self.options.manner);
         let mut machine = Machine::new(self.options.devices, code_base, manner)?;
         machine.observer = self.options.observe.as_mut().map(|observe| observe());
-        if manner.is_debugged {
-            machine.memory.keep_history()?;
-        }
         let timeline = Timeline::new(machine, self.options.interrupt.clone());
-        self.clients.push(Client::new(socket, pid, self.options.devices, timeline));
         self.accepted += 1;
-        Ok(())
+        Ok(self.clients.push_mut(Client::new(socket, pid, self.options.devices, timeline)))
     }
 }

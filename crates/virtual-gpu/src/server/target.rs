@@ -140,7 +140,7 @@ impl Gpu for VirtualGpu {
     }
 
     fn process_id(&self) -> Option<u32> {
-        Some(self.program.id())
+        self.program.as_ref().map(|program| program.id())
     }
 
     fn set_interest(&mut self, interest: Interest) {

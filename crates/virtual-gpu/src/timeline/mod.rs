@@ -10,7 +10,7 @@ mod trace;
 mod watcher;
 
 use crate::exec::Stop;
-use crate::machine::{Limits, Machine, Rejected, in_arena};
+use crate::machine::{Limits, Machine, Rejected};
 use checkpoints::Checkpoints;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -81,7 +81,7 @@ pub struct Timeline {
 impl Action {
     fn bytes(&self) -> u64 {
         let data = match self {
-            Action::Command(Command::Write { bytes, .. }) => bytes.len(),
+            Action::Command(Command::Write { bytes, .. } | Command::Restore { bytes, .. }) => bytes.len(),
             Action::Command(Command::LoadModule { fatbins, .. }) => fatbins.iter().map(|image| image.len()).sum(),
             Action::Command(Command::Launch(launch)) => launch.arguments.len(),
             Action::HostWrite(_, bytes) => bytes.len(),
@@ -184,7 +184,7 @@ impl Timeline {
     /// `upload` is where the program will write.
     pub fn begin_transfer(&mut self, upload: Option<Rows>) -> Result<(), Rejected> {
         self.keep_up();
-        if let Some(rows) = upload.map(in_arena).transpose()? {
+        if let Some(rows) = upload.map(|rows| self.machine.in_arena(rows)).transpose()? {
             if !self.checkpoints.has_room_for(rows.width * rows.count) {
                 self.forget();
             }
@@ -212,9 +212,8 @@ impl Timeline {
         self.transfer = None;
     }
 
-    pub fn adopt_host_writes(&mut self) {
-        for (address, bytes) in self.machine.memory.host_writes() {
-            let _ = self.act(Action::HostWrite(address, bytes));
-        }
+    /// Where the program is copying to.
+    pub fn upload(&self) -> Option<Rows> {
+        self.transfer.flatten()
     }
 }

@@ -85,6 +85,7 @@ impl Watcher {
                 let what = match command {
                     Command::Write { .. } => UPLOAD,
                     Command::Copy { .. } => "a copy",
+                    Command::Restore { .. } => "the recorded run",
                     _ => "a memset",
                 };
                 let is_read =

@@ -136,7 +136,7 @@ fn run(options: &Check, report: &Rc<RefCell<Report>>) -> Result<Option<i32>> {
         (crate::program::executable(&options.launch, Build::Debug)?, warpstep_engine::Signals::default());
     signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt.clone())?;
     let needs_stdout = options.report.output.is_none() && options.report.format() != Format::Text;
-    let purpose = Purpose { is_debugged: false, report: Some(report.clone()), needs_stdout };
+    let purpose = Purpose { report: Some(report.clone()), needs_stdout, ..Purpose::default() };
     let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, signals);
     let mut stop = session.start(None)?;
     loop {

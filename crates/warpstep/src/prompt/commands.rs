@@ -43,6 +43,7 @@ commands! {
     RUNNING ["reverse-stepi", "rsi"] "[N]" "Go back one instruction." => |p, n| p.reverse(Motion::StepInstruction, n);
     RUNNING ["reverse-nexti", "rni"] "[N]" "Go back one instruction, over calls." => |p, n| p.reverse(Motion::NextInstruction, n);
     RUNNING ["reverse-finish"] "" "Go back to the call of the selected frame." => |p, _| p.reverse(Motion::Finish, "");
+    RUNNING ["rewind"] "" "Carry a real GPU's launch to the virtual one, which runs backwards. Needs `set cuda capture on`." => Prompt::rewind;
     RUNNING ["kill", "k"] "" "End the program." => Prompt::kill;
     RUNNING ["detach"] "" "Let a program that was reached with `--attach` run on alone." => Prompt::detach;
 
@@ -78,7 +79,7 @@ commands! {
     DATA ["list", "l"] "[LOCATION or FIRST,LAST]" "Show source lines." => Prompt::list;
     DATA ["disassemble"] "[-sass or -ptx or -both] [LOCATION]" "Show a function's instructions beside its source." => Prompt::disassemble;
 
-    OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `history_limit SIZE`, `cuda break_on_launch none|application`, `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, or `cuda device_conditions on|off`." => Prompt::set;
+    OTHER ["set"] "SETTING" "`var TARGET = VALUE`, `args ARGS`, `history_limit SIZE`, `cuda break_on_launch none|application`, `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, `cuda device_conditions on|off`, or `cuda capture on|off`." => Prompt::set;
     OTHER ["show"] "cuda or history_limit" "Show the settings." => Prompt::show_settings;
     OTHER ["gdb"] "COMMAND" "Have gdb look at the host, as in `gdb x/4x p` or `gdb info registers`." => Prompt::gdb;
     OTHER ["source"] "FILE" "Run the commands in a file." => Prompt::source;
@@ -96,7 +97,9 @@ pub fn find(word: &str) -> Result<&'static Command> {
     match with_name(word) {
         Some(command) => Ok(command),
         None if word == "record" => {
-            bail!("The virtual GPU always records, so `reverse-next` and the like just work. A real GPU cannot.")
+            bail!(
+                "The virtual GPU always records, so `reverse-next` and the like just work. On a real GPU, see `help rewind`."
+            )
         }
         None if word == "attach" => bail!("To attach, start `warpstep debug --attach PID`."),
         None if ABSENT.contains(&word) => bail!("This version of warpstep has no \"{word}\". Try \"help\"."),

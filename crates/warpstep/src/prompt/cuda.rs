@@ -7,9 +7,10 @@ use warpstep_engine::data::{CodeSite, Coordinates, Filter, Focus, Settings, Thre
 
 pub const COORDINATES: &[&str] = &["kernel", "grid", "block", "thread", "device", "sm", "warp", "lane"];
 pub const LISTINGS: &[&str] = &["devices", "kernels", "blocks", "threads", "warps", "lanes"];
-pub const SETTINGS: &[&str] = &["break_on_launch", "breakpoint_scope", "api_failures", "device_conditions"];
+pub const SETTINGS: &[&str] = &["break_on_launch", "breakpoint_scope", "api_failures", "device_conditions", "capture"];
 /// For each setting, the word for its default and the word for the other choice.
-const CHOICES: [[&str; 2]; 4] = [["none", "application"], ["focus", "all"], ["ignore", "stop"], ["on", "off"]];
+const CHOICES: [[&str; 2]; 5] =
+    [["none", "application"], ["focus", "all"], ["ignore", "stop"], ["on", "off"], ["off", "on"]];
 /// gdb settings that scripts often begin with, for behaviour that warpstep has anyway.
 const ALREADY_SO: &[&str] =
     &["pagination off", "confirm off", "breakpoint pending on", "height 0", "width 0", "print pretty off"];
@@ -54,9 +55,11 @@ fn state(state: &ThreadState) -> String {
 }
 
 /// In the order of [`SETTINGS`].
-fn switches(settings: &mut Settings) -> [&mut bool; 4] {
-    let Settings { breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged, .. } = settings;
-    [breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged]
+fn switches(settings: &mut Settings) -> [&mut bool; 5] {
+    let Settings {
+        breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged, captures, ..
+    } = settings;
+    [breaks_on_launch, breaks_for_all_warps, stops_at_failed_calls, keeps_code_unchanged, captures]
 }
 
 fn place(site: &CodeSite) -> String {

@@ -39,6 +39,12 @@ impl Prompt {
         Ok(())
     }
 
+    pub fn rewind(&mut self, _: &str) -> Result<()> {
+        let stop = self.session.rewind()?;
+        self.show_stop(&stop, false);
+        Ok(())
+    }
+
     pub fn kill(&mut self, _: &str) -> Result<()> {
         self.session.kill()?;
         say("[Program killed]");

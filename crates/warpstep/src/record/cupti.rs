@@ -1,0 +1,44 @@
+//! Finds the user's CUPTI, and has the driver start the agent with it.
+
+use crate::toolkit;
+use anyhow::{Context, Result};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use warpstep_commands::HARDWARE_VARIABLE;
+use warpstep_commands::capture::CUPTI_VARIABLE;
+
+const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
+
+/// Where NVIDIA's wheels put it, if the program is in a Python environment.
+fn in_wheels(executable: &Path) -> impl Iterator<Item = PathBuf> {
+    let environments = executable
+        .ancestors()
+        .nth(2)
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(env::var_os("VIRTUAL_ENV").map(PathBuf::from));
+    let versions = environments.flat_map(|root| root.join("lib").read_dir()).flatten().flatten();
+    let pythons = versions.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python"));
+    pythons
+        .flat_map(|python| ["cu13", "cuda_cupti"].map(|wheel| python.path().join("site-packages/nvidia").join(wheel)))
+}
+
+/// The program's own comes first, since it may load that later. The loader's search comes last.
+fn candidates(executable: &Path) -> Vec<PathBuf> {
+    if let Some(path) = env::var_os("WARPSTEP_CUPTI") {
+        return vec![path.into()];
+    }
+    let of_nvcc = toolkit::find().and_then(|nvcc| Some(nvcc.canonicalize().ok()?.ancestors().nth(2)?.into()));
+    let homes = in_wheels(executable).chain(of_nvcc).chain(["/usr/local/cuda".into()]);
+    let directories = homes.flat_map(|home| ["lib64", "lib", "extras/CUPTI/lib64"].map(|within| home.join(within)));
+    let files = directories.flat_map(|directory| NAMES.map(|name| directory.join(name)));
+    files.filter(|file| file.is_file()).chain(NAMES.map(PathBuf::from)).collect()
+}
+
+pub fn inject(command: &mut Command, executable: &Path) -> Result<()> {
+    let candidates = env::join_paths(candidates(executable)).context("the path of libcupti holds a colon")?;
+    command.env(CUPTI_VARIABLE, candidates).env(HARDWARE_VARIABLE, "");
+    command.env("CUDA_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY);
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Keeps the latest launch of a program that is being debugged on a real GPU, for `rewind`.
+
+use super::{header, open};
+use crate::arguments::Launch;
+use crate::target::{self, Purpose};
+use std::cell::RefCell;
+use std::process::Command;
+use std::rc::Rc;
+use warpstep_engine::{Captured, Error, Rewinder, Signals};
+use warpstep_gpu::Dim3;
+use warpstep_recording::{Keep, Plan, Recorder, Server};
+
+/// Empty unless the program was started with capture on.
+#[derive(Clone, Default)]
+pub struct Capture(Rc<RefCell<Option<Server>>>);
+
+impl Capture {
+    /// Call before each run.
+    pub fn prepare(&self, command: &mut Command, is_on: bool) -> std::io::Result<()> {
+        self.0.take();
+        if is_on {
+            let (header, plan) =
+                (header([command.get_program()], true), Plan { keep: Keep::Latest, ..Plan::default() });
+            let server = Server::start(Recorder::new(tempfile::tempfile()?, header, plan, |_| {})?)?;
+            self.0.borrow_mut().insert(server).prepare(command);
+        }
+        Ok(())
+    }
+
+    fn rewind(&self, launch: &Launch, signals: Signals) -> anyhow::Result<Captured> {
+        let Some(server) = &*self.0.borrow() else {
+            anyhow::bail!("capture is off; `set cuda capture on`, and `run` again")
+        };
+        let file = tempfile::NamedTempFile::new()?;
+        let shape = server.recorder.write_latest(file.reopen()?).map_err(anyhow::Error::msg)?;
+        open(file.path())?;
+        let purpose = Purpose { is_debugged: true, ..Purpose::default() };
+        let session = target::on_virtual_gpu(file.path().into(), launch, purpose, signals);
+        Ok(Captured { session, grid: Dim3(shape.grid), block: Dim3(shape.block) })
+    }
+
+    pub fn rewinder(self, launch: Launch, signals: Signals) -> Rewinder {
+        Box::new(move || {
+            self.rewind(&launch, signals.clone()).map_err(|error| Error(format!("Cannot rewind: {error:#}.")))
+        })
+    }
+}
