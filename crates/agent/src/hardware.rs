@@ -3,7 +3,7 @@
 //! Invariant: each symbol is used with the type that `cudadebugger.h` gives it, and the driver is never unloaded.
 #![allow(unsafe_code)]
 
-use crate::{foreign, give_up, loader, patch, runtime};
+use crate::{capture, foreign, give_up, loader, patch, runtime};
 use std::ffi::CStr;
 use std::io::{self, Read};
 use warpstep_commands::{Announcement, FailedCall, HARDWARE_VARIABLE, Replacement, wire};
@@ -67,6 +67,9 @@ fn replace(Replacement { address, wrappers, fatbin }: Replacement) -> io::Result
 }
 
 extern "C" fn report_failed_call() {
+    if capture::is_busy() {
+        return;
+    }
     let value = |name: &CStr| symbol(name).map(foreign::read::<u64>).ok();
     let text = |name| value(name).filter(|&address| address != 0).map(foreign::text);
     let call = text(c"cudbgReportedDriverApiErrorFuncNameAddr").unwrap_or_else(|| "A CUDA call".into());

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use warpstep_commands::HARDWARE_VARIABLE;
 use warpstep_commands::capture::{CUPTI_VARIABLE, SOURCES_VARIABLE};
 
@@ -82,8 +83,11 @@ pub fn loaded_files() -> Vec<Loaded> {
 extern "C" fn __gmon_start__() {
     /// Each file seen, and the address of one entry in it if it was patched.
     static SEEN: Mutex<Vec<(PathBuf, u64, Option<patch::Witness>)>> = Mutex::new(Vec::new());
-    static PREPARED: std::sync::Once = std::sync::Once::new();
-    PREPARED.call_once(crate::tracing::prepare);
+    static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+    // Preparing may load a library, which calls this again.
+    if !IS_PREPARED.swap(true, Ordering::Relaxed) {
+        crate::tracing::prepare();
+    }
     let is_on_hardware = std::env::var_os(HARDWARE_VARIABLE).is_some();
     if is_on_hardware && !capture::is_wanted() {
         return;

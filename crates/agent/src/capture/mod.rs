@@ -49,6 +49,11 @@ pub fn is_wanted() -> bool {
     std::env::var_os(CAPTURE_VARIABLE).is_some()
 }
 
+/// Whether this thread's call to the driver is ours, not the program's.
+pub fn is_busy() -> bool {
+    IS_BUSY.get()
+}
+
 fn or_give_up<T>(result: io::Result<T>) -> T {
     result.unwrap_or_else(|_| give_up("the recorder has gone away, so the program ends here"))
 }

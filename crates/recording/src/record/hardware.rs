@@ -166,6 +166,8 @@ impl<'a> Process<'a> {
 
     fn capture(&mut self, mut picked: Picked) -> io::Result<()> {
         let (recorder, name) = (self.recorder, plain_name(&picked.kernel));
+        // A library's template arguments run to many lines.
+        let name = name.split('<').next().unwrap_or_default();
         if let Some(allocations) = picked.allocations.take() {
             self.allocations = Arc::new(allocations.into_iter().collect());
         }
