@@ -25,7 +25,7 @@ void crash(int *nowhere) {
     *nowhere = 1; // @crash
 }
 
-int main(int argc, char **argv) { // @entry
+int main(int argc, char **argv) {
     Scale scale = {3, {10, 20, 30}}; // @main
     int *pixels;
     if (argc > 1 && !strcmp(argv[1], "read") && scanf("%d", &scale.factor) != 1) return 1;

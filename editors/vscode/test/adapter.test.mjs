@@ -168,12 +168,33 @@ test("a kernel that never ends takes a breakpoint, and a pause", async (context)
   await client.until("terminated", "terminate");
 });
 
-test("the program's input, output, environment and exit code", async (context) => {
+test("restart, and a cancelled search of the past", async (context) => {
+  const client = new Client(context);
+  await client.begin({}, () => client.breakAt([{ line: line("paint") }]));
+  await client.ask("setVariable", { variablesReference: await client.scope(), name: "shade", value: "9" });
+  await client.until("stopped", "restart");
+  assert.equal(await client.value("shade"), "0");
+  assert.equal((await client.until("progressStart", "warpstep/why", { expression: "index" })).cancellable, true);
+  // It names the request that follows it.
+  await client.ask("cancel", { requestId: client.sequence + 1 });
+  await assert.rejects(client.ask("warpstep/why", { expression: "index" }), /cancelled/);
+  assert.equal(await client.value("index"), "0");
+});
+
+test("the program's output, environment and exit code", async (context) => {
   const [client, directory] = [new Client(context), mkdtempSync(join(tmpdir(), "warpstep é "))];
   writeFileSync(join(directory, "env"), "\ufeff# set\r\nA=1\r\n\r\nunset HOME\r\n");
   const launch = { program: "sh", args: ["-c", 'echo "$A$B$C$HOME $PWD"; exit 3'], cwd: directory, envFile: "env", env: { B: "2" }, environment: [{ name: "C", value: "3" }] };
   assert.equal((await client.begin(launch, undefined, "exited")).exitCode, 3);
   assert.equal(client.output, `123 ${directory}\n`);
+});
+
+test("on another machine", async (context) => {
+  const client = new Client(context);
+  await client.begin({ via: "env" }, () => client.breakAt([{ line: line("paint"), condition: "index == 53" }]));
+  assert.equal((await client.open(await client.scope())).shade.value, "15");
+  await client.until("exited", "continue");
+  assert.match(client.output, /41 21/);
 });
 
 test("a core dump", async (context) => {

@@ -18,7 +18,7 @@ describe("in VS Code", { skip }, () => {
     return editor.inFolder(folder, async (page) => {
       await editor.open("both.cu", /__global__/);
       await editor.startDebugging();
-      await editor.isAt("main", line("entry"));
+      await editor.isAt("main", line("main"));
       await editor.command("Go to Line");
       await editor.answer(/line/i, `:${line("launch")}`);
       await page.keyboard.press("F9");

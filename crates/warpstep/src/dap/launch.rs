@@ -2,6 +2,7 @@
 
 use super::{Adapter, Sequel, get, get_or};
 use crate::arguments::{Checks, Launch};
+use crate::monitor::{self, Place};
 use crate::prompt::Prompt;
 use crate::target;
 use anyhow::{Context, Result, bail, ensure};
@@ -68,6 +69,11 @@ fn environment(arguments: &Value) -> Result<Vec<(String, Option<String>)>> {
     Ok(all)
 }
 
+fn place(arguments: &Value) -> Result<Place> {
+    Place::deserialize(arguments)
+        .context("\"via\" and \"remote\" are strings, and \"sync\" and \"fetch\" lists of paths")
+}
+
 /// Also moves to the working directory, which is the program's own unless one is given.
 fn command_line(arguments: &Value) -> Result<Launch> {
     let (mut program, given): (PathBuf, _) = (get(arguments, "program")?, get_or(arguments, "cwd", PathBuf::new())?);
@@ -89,7 +95,7 @@ fn command_line(arguments: &Value) -> Result<Launch> {
     Ok(Launch {
         // Nsight's remote sessions have an object here.
         target: if arguments["target"].is_object() {
-            bail!("\"target\" is auto, gpu or virtual.")
+            bail!("\"target\" is auto, gpu or virtual; for another machine, give \"via\" or \"remote\".")
         } else {
             get_or(arguments, "target", Default::default())?
         },
@@ -98,6 +104,7 @@ fn command_line(arguments: &Value) -> Result<Launch> {
         install_toolkit: get_or(arguments, "installToolkit", false)?,
         command: [program.into()].into_iter().chain(words.into_iter().map(Into::into)).collect(),
         environment: environment(arguments)?,
+        place: place(arguments)?,
         ..Launch::default()
     })
 }
@@ -110,7 +117,9 @@ impl Adapter {
             let pid = arguments["processId"]
                 .as_str()
                 .map_or_else(|| get(arguments, "processId"), |text| Ok(Some(text.parse()?)))?;
+            let place = place(arguments)?;
             let (session, stop) = match (pid, get(arguments, "core")?) {
+                (Some(pid @ 1..=0x7FFF_FFFF), _) if place.is_elsewhere() => monitor::attach(&place, pid, signals)?,
                 (Some(pid @ 1..=0x7FFF_FFFF), _) => target::attach(pid, signals)?,
                 (_, Some(path)) => target::started(target::core_dump(path, signals))?,
                 _ => bail!("Give \"processId\", or \"core\"."),
@@ -125,9 +134,11 @@ impl Adapter {
             )?;
             report.borrow_mut().is_on = false;
             self.report = Some(report.clone());
-            let session =
-                self.with_progress("Building", false, |_| target::for_debugging(&launch, Some(report), signals))?;
-            (Box::new(session) as _, None)
+            let open = |_: &mut Adapter| match launch.place.is_elsewhere() {
+                true => monitor::for_debugging(&launch, Some(report), signals),
+                false => Ok(Box::new(target::for_debugging(&launch, Some(report), signals)?) as _),
+            };
+            (self.with_progress("Building", false, open)?, None)
         };
         let is_plain_run = get_or(arguments, "noDebug", false)?;
         let stops_at_failed_calls = arguments["onAPIError"] == "stop" && !is_plain_run;
