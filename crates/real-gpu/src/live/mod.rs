@@ -237,9 +237,8 @@ impl Hardware<Live> {
                 Response::Exited(exit) => {
                     let unseen =
                         "the program made no CUDA context; processes that it starts are not debugged on a real GPU";
-                    self.source
-                        .queue
-                        .extend((!self.source.progress.has_used_gpu).then(|| Event::Notice(unseen.into())));
+                    let may_have_delegated = !self.source.progress.has_used_gpu && !matches!(exit, Exit::Signal(_));
+                    self.source.queue.extend(may_have_delegated.then(|| Event::Notice(unseen.into())));
                     let unsure = "under a debugger, the driver loses a fault at the very end of a kernel built without -G; `warpstep run` does not";
                     let may_hide_fault = self.source.progress.has_optimised_code && exit == Exit::Code(0);
                     self.source.queue.extend(may_hide_fault.then(|| Event::Notice(unsure.into())));
