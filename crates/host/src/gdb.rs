@@ -6,9 +6,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// A gdb that takes longer than this is stuck.
@@ -26,14 +26,18 @@ pub struct Gdb {
     /// Each with the console's text since the last.
     answers: Receiver<(String, Value, String)>,
     halts: Receiver<Halt>,
-    /// Whether a halt sets the session's interrupt.
-    wakes: Arc<AtomicBool>,
+    /// Whether a halt sets the session's interrupt. Locked from then until the halt is in its queue.
+    wakes: Arc<Mutex<bool>>,
     pub is_attached: bool,
     is_running: bool,
     /// One that has not been reported. The program stays where it is until it has.
     pub pending: Option<Halt>,
     /// Our own interrupt came too late, and will stop the program once more.
     has_stray_interrupt: bool,
+}
+
+fn lock(wakes: &Mutex<bool>) -> MutexGuard<'_, bool> {
+    wakes.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Halt {
@@ -59,7 +63,7 @@ impl Gdb {
         let mut child = warpstep_program::spawn_bound(&mut command)
             .map_err(|error| format!("cannot start {}: {error}", gdb.display()))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(GONE)?;
-        let ((answer, answers), (halt, halts), wakes) = (channel(), channel(), Arc::new(AtomicBool::new(false)));
+        let ((answer, answers), (halt, halts), wakes) = (channel(), channel(), Arc::new(Mutex::new(false)));
         let should_wake = wakes.clone();
         std::thread::spawn(move || {
             let mut console = String::new();
@@ -72,7 +76,8 @@ impl Gdb {
                     Record::Event(class, results) if class == "stopped" => {
                         console.clear();
                         // Set first, so that whoever has taken the halt can take the interrupt back.
-                        interrupt.fetch_or(should_wake.load(SeqCst), SeqCst);
+                        let should_wake = lock(&should_wake);
+                        interrupt.fetch_or(*should_wake, SeqCst);
                         let _ = halt.send(Halt(results));
                     }
                     Record::Event(..) => {}
@@ -125,7 +130,7 @@ impl Gdb {
 
     /// With a command such as `-exec-next`.
     pub fn resume(&mut self, command: &str, wakes: bool) -> Result {
-        self.wakes.store(wakes, SeqCst);
+        *lock(&self.wakes) = wakes;
         self.ask(command)?;
         self.is_running = true;
         Ok(())
@@ -144,13 +149,13 @@ impl Gdb {
 
     /// Tells whether the program has stopped or ended since the last time.
     pub fn poll(&mut self) -> bool {
-        let patience = Duration::from_millis(if self.is_running { 20 } else { 0 });
-        self.halts.recv_timeout(patience).map(|halt| self.take_in(halt)).is_ok()
+        drop(lock(&self.wakes));
+        self.halts.try_recv().map(|halt| self.take_in(halt)).is_ok()
     }
 
     /// Stops the program where it is. Tells whether it had stopped by itself.
     pub fn halt(&mut self) -> Result<bool> {
-        self.wakes.store(false, SeqCst);
+        *lock(&self.wakes) = false;
         if !self.is_running {
             return Ok(false);
         }

@@ -162,7 +162,11 @@ test("a kernel that never ends takes a breakpoint, and a pause", async (context)
   const [client, program] = [new Client(context), inRepository("tests/programs/endless.cu")];
   await client.begin({ program, breakOnLaunch: true });
   const { line } = (await client.frames())[0];
+  const answered = client.sequence;
   await client.ask("continue", { threadId: GPU });
+  // Requests are served until the program is on its way.
+  while (await client.frames().catch(() => undefined));
+  await client.ask("cancel", { requestId: answered });
   assert.equal((await client.breakAt([{ line, condition: "threadIdx.x > 5000" }], program)).breakpoints[0].verified, true);
   assert.equal((await client.until("stopped", "pause")).reason, "pause");
   await client.until("terminated", "terminate");

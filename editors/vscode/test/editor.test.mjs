@@ -41,6 +41,8 @@ describe("in VS Code", { skip }, () => {
       await editor.shows(".debug-variables", /index\s*=\s*53\s+shade\s*=\s*15/);
       await editor.pagesShow(/^index 32 33 .*\nshade 0 3 6 .* 0 3 -1 9 /m);
 
+      await editor.shows(".pane", /block \(1,0,0\)\s+warp at \(0,0,0\)\s*both.cu:21, 32 lanes/);
+
       await editor.command("Show as an Array");
       await editor.answer(/An array/, "tile");
       await editor.pagesShow(/^0 0 3 6 9 12 NaN 18 21$/m);

@@ -63,7 +63,7 @@ impl Adapter {
                 "line": line.as_ref().map_or(0, |(_, number)| number.saturating_sub(offset)),
                 "column": u32::from(line.is_some()),
                 "instructionPointerReference": pc.filter(|_| thread == GPU_THREAD).map(|pc| pc.to_string()),
-                "presentationHint": pc.is_none().then_some("subtle"),
+                "presentationHint": (pc.is_none() || line.is_none()).then_some("subtle"),
             }))
         };
         Ok(json!({ "stackFrames": all.map(describe).collect::<Vec<_>>(), "totalFrames": total }))

@@ -34,7 +34,7 @@ struct Status {
     /// Whether the program runs, and if so whether freely.
     running: Option<bool>,
     /// The request that is being served.
-    serving: u64,
+    serving: Option<u64>,
     threads: Value,
     cancelled: Vec<u64>,
     wants_pause: bool,
@@ -101,8 +101,9 @@ fn read_requests(
             ("cancel", _) => {
                 let wanted = request.arguments["requestId"].as_u64();
                 status.cancelled.extend(wanted);
-                status.wants_pause |= wanted.is_none();
-                signals.interrupt.fetch_or(wanted.is_none_or(|wanted| wanted == status.serving), SeqCst);
+                // Editors also cancel requests whose answers are on their way, and that must not stop the program.
+                let is_at_work = wanted.is_none() || wanted == status.serving;
+                signals.interrupt.fetch_or(is_at_work, SeqCst);
                 wire.respond(&request, Ok(Value::Null));
                 continue;
             }
@@ -194,7 +195,7 @@ impl Adapter {
         let mut status = lock(&self.status);
         let is_cancelled = status.cancelled.contains(&request.seq);
         status.cancelled.retain(|&seq| seq > request.seq);
-        status.serving = request.seq;
+        status.serving = Some(request.seq);
         self.signals.interrupt.store(false, SeqCst);
         drop(status);
         if request.kind != "response" {
@@ -202,6 +203,7 @@ impl Adapter {
             self.wire.forward_output();
             self.wire.respond(request, result);
         }
+        lock(&self.status).serving = None;
     }
 
     fn dispatch(&mut self, Request { kind, command, arguments, .. }: &Request) -> Result<Value> {
