@@ -53,6 +53,7 @@ impl Runtime {
     /// Says where the current call comes from, if anyone asks.
     pub fn tell_call(&mut self) {
         let Some(places) = self.places.as_mut().filter(|_| !IS_TOLD.replace(true)) else { return };
+        crate::activity::told_of_call();
         let (next, mut new) = (places.len() as u32, None);
         let number = *places.entry((NAME.get(), foreign::callers())).or_insert_with_key(|(_, stack)| {
             new = Some(HostEvent::NewCall(describe(stack)));

@@ -79,6 +79,7 @@ pub struct LoadedKernel {
 /// Runs the body of an API call, and returns its code as CUDA does.
 pub fn call(body: impl FnOnce(&mut Runtime) -> Result) -> i32 {
     static RUNTIME: OnceLock<(u32, Mutex<Runtime>)> = OnceLock::new();
+    let _timed = crate::activity::calling();
     let (owner, runtime) = RUNTIME.get_or_init(|| match Runtime::connect() {
         Ok(runtime) => (std::process::id(), Mutex::new(runtime)),
         Err(error) => give_up(&format!("this process cannot reach the virtual GPU: {error}")),

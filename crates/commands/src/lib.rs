@@ -5,6 +5,7 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+pub mod activity;
 pub mod arena;
 pub mod capture;
 mod hardware;

@@ -8,11 +8,15 @@ use std::os::unix::net::UnixStream;
 
 const HEADER: usize = 4;
 
-pub fn write(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+pub fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
     let length = u32::try_from(frame.len() - HEADER).map_err(io::Error::other)?;
     frame[..HEADER].copy_from_slice(&length.to_le_bytes());
-    write_plain(stream, &frame)
+    Ok(frame)
+}
+
+pub fn write(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    write_plain(stream, &frame(message)?)
 }
 
 pub fn write_plain(stream: &UnixStream, mut rest: &[u8]) -> io::Result<()> {

@@ -10,6 +10,9 @@ const PARAMETER: u8 = 0x17;
 const REGISTER_COUNT: u8 = 0x2f;
 const BRANCH_TARGETS: u8 = 0x34;
 
+/// An ELF symbol, which begins with the offset of its name.
+const SYMBOL_BYTES: usize = 24;
+
 pub struct Parameter {
     /// In parameter memory.
     pub address: u64,
@@ -50,6 +53,19 @@ impl Cubin {
     /// The most general registers that a function of this module uses.
     pub fn register_count(&self) -> Option<u32> {
         self.attribute(".nv.info", REGISTER_COUNT).iter().filter_map(|value| value.get(1).copied()).max()
+    }
+
+    /// The general registers of each thread of a kernel.
+    pub fn registers_of(&self, kernel: &str) -> Option<u32> {
+        let is_kernel = |symbol: u32| {
+            let entry = self.section(".symtab").get(symbol as usize * SYMBOL_BYTES..)?.first_chunk()?;
+            let name = self.section(".strtab").get(u32::from_le_bytes(*entry) as usize..)?;
+            Some(name.strip_prefix(kernel.as_bytes())?.first() == Some(&0))
+        };
+        self.attribute(".nv.info", REGISTER_COUNT).into_iter().find_map(|value| match value[..] {
+            [symbol, count] => is_kernel(symbol)?.then_some(count),
+            _ => None,
+        })
     }
 
     /// Where the indirect branch at an address may go.

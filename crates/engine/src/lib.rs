@@ -86,6 +86,7 @@ pub struct Signals {
 }
 
 /// How to start the program.
+#[derive(Default)]
 pub struct Start {
     /// `None` keeps those of the last run.
     pub arguments: Option<Vec<String>>,

@@ -137,8 +137,12 @@ fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
 
 /// The machine code for the newest architecture, if there is any.
 pub fn cubin(fatbin: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    nearest_cubin(fatbin, u32::MAX)
+}
+
+pub fn nearest_cubin(fatbin: &[u8], arch: u32) -> Result<Option<Vec<u8>>, Error> {
     let cubins = entries(fatbin)?.into_iter().filter(|entry| entry.kind == KIND_CUBIN);
-    cubins.max_by_key(|entry| entry.arch).map(|entry| entry.contents()).transpose()
+    cubins.max_by_key(|entry| std::cmp::Reverse(entry.arch.abs_diff(arch))).map(|entry| entry.contents()).transpose()
 }
 
 /// A fat binary with only this text, to be compiled with the options of the PTX that it replaces. `None` if the original

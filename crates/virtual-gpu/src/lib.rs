@@ -20,5 +20,5 @@ pub use exec::{Frame, Kernel, Registers, Stack, Stop};
 pub use machine::{Limits, Machine, Manner, Rejected};
 pub use math::{Cpu, evaluate};
 pub use memory::{HalfWarp, Memory, PAGE, window};
-pub use observer::{AccessEvent, Attention, Meeting, Observer, Seat, Site};
+pub use observer::{AccessEvent, Attention, Coverage, Meeting, Observer, Seat, Site};
 pub use server::{Cue, Options, Script, Seen, Tap, VirtualGpu};

@@ -80,12 +80,31 @@ pub struct Attention {
     pub halts_soon: bool,
 }
 
+/// Which blocks of a launch an observer hears of.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Coverage {
+    Whole,
+    /// The launch runs at full speed.
+    Nothing,
+    /// Blocks from all over the grid, up to this many, and no new ones after this many instructions. More than
+    /// none only if [`Kernel::can_be_sampled`]. Skipping the other blocks leaves wrong results in memory.
+    Sample {
+        blocks: u64,
+        instructions: u64,
+        skips_rest: bool,
+    },
+}
+
 pub trait Observer {
     fn host(&mut self, _event: &HostEvent, _memory: &Memory) {}
     /// It is valid, and about to be carried out.
     fn command(&mut self, _command: &Command, _memory: &Memory) {}
     fn module_loaded(&mut self, _module: &Arc<Module>, _base: Pc) {}
     fn launch_began(&mut self, _kernel: &Kernel) {}
+    /// Asked once a launch has begun.
+    fn coverage(&self) -> Coverage {
+        Coverage::Whole
+    }
     /// Comes every so often while a kernel runs.
     fn progress(&mut self) {}
     /// `is_whole` unless it was cut short.

@@ -152,13 +152,15 @@ pub struct Purpose {
     pub is_debugged: bool,
     /// Where a checker puts its findings.
     pub report: Option<Rc<RefCell<Report>>>,
+    /// Makes an observer for each process, unless there is a checker.
+    pub observe: Option<Rc<dyn Fn() -> Box<dyn Observer>>>,
     /// The program's output goes to standard error instead.
     pub needs_stdout: bool,
     pub recorder: Option<Arc<warpstep_recording::Recorder>>,
 }
 
 pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, signals: Signals) -> Session {
-    let Purpose { is_debugged, report, needs_stdout, recorder } = purpose;
+    let Purpose { is_debugged, report, observe: other, needs_stdout, recorder } = purpose;
     let recording = crate::record::opened(&executable);
     let header = recording.as_ref().map(|recording| &recording.header);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -178,6 +180,7 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
             Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
         });
         let manner = Manner { threads, is_debugged, is_checked: observe.is_some(), seed };
+        let observe = observe.or_else(|| other.clone().map(|make| Box::new(move || make()) as _));
         let options = Options { devices, manner, observe, interrupt: interrupt.clone() };
         recorder.iter().for_each(|recorder| recorder.prepare(&mut command));
         let gpu = match &replayed {

@@ -70,7 +70,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Plan {
-    fn matches(&self, mangled: &str) -> bool {
+    pub fn matches(&self, mangled: &str) -> bool {
         let name = plain_name(mangled);
         self.kernels.is_empty() || self.kernels.iter().any(|pattern| pattern.is_match(&name))
     }

@@ -145,8 +145,8 @@ impl Access<'_, '_, '_, '_> {
                     worker.recent[0] = found;
                     Some(found)
                 })?;
-                worker.activity.read_host_memory |= start >= arena::HOST_VISIBLE.start;
-                let near = start.max((address - REACH) & !0xFFF);
+                worker.activity.read_host_memory |= arena::HOST_VISIBLE.contains(&start);
+                let near = start.max(address.saturating_sub(REACH) & !0xFFF);
                 (near, (start + size - near).min(2 * REACH))
             }
         };

@@ -5,11 +5,13 @@
 
 use super::block::Block;
 use super::cluster;
+use super::sample::Order;
 use super::stall::StallWatch;
 use super::warp::{Group, Pause, TURN, Warp};
 use super::{Activity, Env, Kernel, Step, Stop, Worker, World, in_turn, mix};
 use crate::ir::mark;
 use crate::math::Cpu;
+use crate::observer::Coverage;
 use std::collections::BTreeMap;
 use std::sync::Weak;
 use warpstep_commands::limits::{self, LOCAL_PER_THREAD, SHARED_RESERVED, SMS};
@@ -28,10 +30,14 @@ pub struct Grid {
     pub(super) worker: Worker,
     /// The workers of a burst.
     pub(super) helpers: Vec<Worker>,
+    /// Both count in `order`. Only a sample ends before the grid does.
     pub(super) next_cluster: u64,
+    pub(super) end_cluster: u64,
+    pub(super) order: Order,
+    pub(super) coverage: Coverage,
     /// In blocks.
     wave: usize,
-    began_at: u64,
+    pub(super) began_at: u64,
     stall: StallWatch,
     stepping: Option<Stepping>,
     /// Those of a round that has been halted.
@@ -75,12 +81,17 @@ impl Worker {
 }
 
 impl Grid {
-    pub fn new(kernel: Kernel, clock: u64) -> Grid {
+    pub fn new(kernel: Kernel, clock: u64, coverage: Coverage) -> Grid {
         let per_sm = limits::blocks_per_sm(
             kernel.launch.block.count() as u32,
             kernel.shared_end() - SHARED_RESERVED - kernel.program.shared_gaps,
         );
         let wave = ((SMS * per_sm.max(1)) as usize).next_multiple_of(kernel.cluster_size());
+        let count = kernel.clusters().count();
+        let (end_cluster, is_sampled) = match coverage {
+            Coverage::Sample { blocks, .. } => (blocks.div_ceil(kernel.cluster_size() as u64).min(count), true),
+            _ => (count, false),
+        };
         let mut grid = Grid {
             worker: Worker::new(&kernel, clock),
             kernel,
@@ -88,6 +99,9 @@ impl Grid {
             helpers: Vec::new(),
             wave,
             next_cluster: 0,
+            end_cluster,
+            order: Order::new(count, is_sampled),
+            coverage,
             began_at: clock,
             stall: StallWatch::default(),
             stepping: None,
@@ -106,7 +120,7 @@ impl Grid {
     }
 
     fn blocks_to_come(&self) -> u64 {
-        self.kernel.launch.grid.count() - self.next_cluster * self.kernel.cluster_size() as u64
+        (self.end_cluster - self.next_cluster).saturating_mul(self.kernel.cluster_size() as u64)
     }
 
     fn add_wave(&mut self) {
@@ -116,8 +130,9 @@ impl Grid {
     }
 
     fn fill_slots(&mut self) {
-        let mut to_come = self.next_cluster..self.kernel.clusters().count();
-        cluster::refill(&mut self.slots, &self.kernel, || to_come.next());
+        self.close_full_sample();
+        let mut to_come = self.next_cluster..self.end_cluster;
+        cluster::refill(&mut self.slots, &self.kernel, || to_come.next().map(|n| self.order.nth(n)));
         self.next_cluster = to_come.start;
     }
 
@@ -131,12 +146,15 @@ impl Grid {
 
     /// Runs for a short while. `None` means that there is more to do.
     pub fn advance(&mut self, world: &mut World<'_>) -> Option<Stop> {
-        if u64::from(self.kernel.program.routines[0].local_bytes) > LOCAL_PER_THREAD {
+        if u64::from(self.kernel.program.routines[0].local_bytes) > LOCAL_PER_THREAD && !self.slots.is_empty() {
             let lane = Some(self.slots[0].warps[0].id.lane(0));
             return Some(Stop::Fault(Box::new(Fault {
                 lane,
                 cause: Cause::StackOverflow { calls: 0, limit: LOCAL_PER_THREAD },
             })));
+        }
+        if self.coverage == Coverage::Nothing {
+            world.observers[0] = None;
         }
         if self.worker.suspended.is_none() {
             self.worker.activity = Activity::default();
@@ -201,7 +219,7 @@ impl Grid {
             }
         }
         if self.blocks_to_come() == 0 && !self.slots.iter().any(Block::is_live) {
-            return Err(Stop::Finished);
+            return if self.go_on_after_sample() { Ok(()) } else { Err(Stop::Finished) };
         }
         let activity = self.worker.activity;
         let can_grow = self.blocks_to_come() > 0 && self.slots.len() < self.wave * MAX_WAVES;

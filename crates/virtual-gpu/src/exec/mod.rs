@@ -13,6 +13,7 @@ mod inspect;
 mod interpret;
 mod parallel;
 mod printf;
+mod sample;
 mod saved;
 mod stall;
 mod storage;

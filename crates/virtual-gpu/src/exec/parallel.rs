@@ -2,6 +2,7 @@
 
 use super::block::Block;
 use super::cluster::{refill, run_block};
+use super::sample::Order;
 use super::warp::Pause;
 use super::{Env, Grid, Kernel, Worker, World};
 use crate::memory::Memory;
@@ -17,6 +18,7 @@ struct Burst<'a> {
     kernel: &'a Kernel,
     memory: &'a Memory,
     next_cluster: AtomicU64,
+    order: Order,
     end: Instant,
 }
 
@@ -40,7 +42,7 @@ impl Burst<'_> {
                 std::mem::take(&mut env.worker.activity).any_polled || !slots.iter().any(Block::is_live);
             let take =
                 || self.next_cluster.try_update(Relaxed, Relaxed, |next| (next < count).then_some(next + 1)).ok();
-            refill(slots, kernel, || std::mem::take(&mut may_start).then(take).flatten());
+            refill(slots, kernel, || std::mem::take(&mut may_start).then(take).flatten().map(|n| self.order.nth(n)));
             let result = (0..slots.len()).try_for_each(|slot| run_block(slots, slot, env, &mut Vec::new(), true));
             let activity = env.worker.activity;
             progressed |= activity.progressed;
@@ -61,8 +63,13 @@ impl Grid {
         let shares = self.slots.chunks_mut(share);
         self.helpers.resize_with(shares.len(), || Worker::new(kernel, 0));
         self.helpers.iter_mut().for_each(|helper| (helper.clock, helper.recent) = (clock, Default::default()));
-        let burst =
-            Burst { kernel, memory: world.memory, next_cluster: self.next_cluster.into(), end: Instant::now() + BURST };
+        let burst = Burst {
+            kernel,
+            memory: world.memory,
+            next_cluster: self.next_cluster.into(),
+            order: self.order,
+            end: Instant::now() + BURST,
+        };
         let results: Vec<_> = std::thread::scope(|scope| {
             let (burst, mut jobs) = (&burst, shares.zip(&mut self.helpers));
             let own = jobs.next();

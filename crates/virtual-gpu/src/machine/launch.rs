@@ -5,7 +5,7 @@ use crate::exec::{Grid, Kernel, Stop, World};
 use crate::instance::Instance;
 use crate::ir::{Program, mark};
 use crate::lower::lower;
-use crate::observer::Observer;
+use crate::observer::{Coverage, Observer};
 use std::sync::Arc;
 use warpstep_commands::{self as commands, Ending, Outcome, Status, limits};
 use warpstep_gpu::{Cause, Dim3, Launch, Pc};
@@ -109,7 +109,8 @@ impl Machine {
             seed,
         };
         self.tell(|observer, _| observer.launch_began(&kernel));
-        self.grid = Some(Grid::new(kernel, self.ledger.clock));
+        let coverage = self.observer.as_ref().map_or(Coverage::Whole, |observer| observer.coverage());
+        self.grid = Some(Grid::new(kernel, self.ledger.clock, coverage));
         self.ledger.launches += 1;
         Ok(())
     }

@@ -34,7 +34,7 @@ pub fn of(action: &mut Action) -> Option<Files<'_>> {
         }
         Action::Record(options) => (&mut options.launch, Build::Debug, vec![], vec![&mut options.output]),
         Action::Profile(options) => {
-            let (inputs, outputs) = (vec![], options.output.iter_mut().collect());
+            let (inputs, outputs) = (options.baseline.iter_mut().collect(), options.output.iter_mut().collect());
             (&mut options.launch, Build::Optimised, inputs, outputs)
         }
         _ => return None,

@@ -81,7 +81,7 @@ fn parse_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
 }
 
 impl Selection {
-    fn plan(&self) -> Plan {
+    pub fn plan(&self) -> Plan {
         Plan {
             kernels: self.kernel.clone(),
             launches: self.launch.clone(),
@@ -108,7 +108,7 @@ fn recorder(path: &Path, header: Header, plan: Plan) -> Result<Arc<Recorder>> {
 }
 
 /// A batch system ends a job with `SIGTERM`.
-fn catch_interrupts(flag: &Arc<AtomicBool>) -> Result<()> {
+pub fn catch_interrupts(flag: &Arc<AtomicBool>) -> Result<()> {
     for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
         signal_hook::flag::register(signal, flag.clone())?;
     }

@@ -1,0 +1,169 @@
+//! Runs the program once. A real GPU gives times, and captures launches for the virtual GPU to count afterwards.
+
+use super::Options;
+use crate::arguments::Launch;
+use crate::record::{self, Selection};
+use crate::render;
+use crate::target::{self, Purpose};
+use crate::toolkit::Build;
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use warpstep_commands::activity::ACTIVITY_VARIABLE;
+use warpstep_commands::capture::Picker;
+use warpstep_engine::data::{Motion, Reason};
+use warpstep_engine::{Signals, Start};
+use warpstep_gpu::Exit;
+use warpstep_profile::data::Target;
+use warpstep_profile::{Activity, Ledger, Plan, Profile, Profiler, Sampling};
+use warpstep_symbols::{plain_name, source};
+use warpstep_virtual_gpu::Observer;
+
+/// What the virtual GPU made of a program or a recording.
+struct Counted {
+    ledger: Rc<RefCell<Ledger>>,
+    /// `None` if it was interrupted.
+    exit: Option<Exit>,
+    /// Why some kernels have no counts.
+    failures: Vec<String>,
+}
+
+fn plan(options: &Options, selection: Selection, may_skip: bool) -> Plan {
+    let (counts, plan, mut picker) = (!options.timeline_only, selection.plan(), Picker::new(selection.launch));
+    let picks = move |name: &str| counts && picker.pick(plan.matches(name)).is_some();
+    let sampling =
+        if options.exact { Sampling::Exact } else { options.sample.map_or(Sampling::Automatic, Sampling::Blocks) };
+    Plan { picks: Box::new(picks), sampling, may_skip, arch: None }
+}
+
+fn count(program: PathBuf, launch: &Launch, plan: Plan, needs_stdout: bool) -> Result<Counted> {
+    let (ledger, signals) = (Rc::new(RefCell::new(Ledger::new(plan))), Signals::default());
+    record::catch_interrupts(&signals.interrupt)?;
+    let shared = ledger.clone();
+    let observe = Some(Rc::new(move || Box::new(Profiler::new(shared.clone())) as Box<dyn Observer>) as _);
+    let mut session =
+        target::on_virtual_gpu(program, launch, Purpose { observe, needs_stdout, ..Purpose::default() }, signals);
+    let (mut stop, mut failures) = (session.start(None)?, Vec::new());
+    let exit = loop {
+        match stop.reason {
+            Reason::Fault(report) => {
+                let text = anstream::adapter::strip_str(&render::fault(&report)).to_string();
+                failures.push(format!("the virtual GPU stopped a launch: {}", text.replace("\n  ", "; ")));
+            }
+            Reason::Exited { exit, ran_all_kernels } => {
+                if !ran_all_kernels && failures.is_empty() {
+                    failures.push("the virtual GPU could not run all of the program".into());
+                }
+                break Some(exit);
+            }
+            _ => break None,
+        }
+        stop = session.proceed(Motion::Continue)?;
+    };
+    Ok(Counted { ledger, exit, failures })
+}
+
+fn on_real_gpu(options: &Options, executable: &Path, launch: &Launch, capture: &Path) -> Result<Exit> {
+    let mut command = target::commands(executable, launch)(&mut Start::default())?;
+    if options.needs_stdout() {
+        command.stdout(std::io::stderr());
+    }
+    let first_of_each_kernel = options.selection.launch.is_empty();
+    let selection = Selection { first_of_each_kernel, inputs_only: true, ..options.selection.clone() };
+    record::on_hardware(command, executable, (!options.timeline_only).then_some((&selection, capture)))
+}
+
+fn count_captured(options: &Options, capture: PathBuf, arch: Option<u32>) -> Result<Counted> {
+    let mut plan = Plan { arch, ..plan(options, Selection::default(), true) };
+    if options.timeline_only {
+        return Ok(Counted {
+            ledger: Rc::new(Ledger::new(plan).into()),
+            exit: Some(Exit::Code(0)),
+            failures: Vec::new(),
+        });
+    }
+    // Hidden unless standard error is a terminal.
+    let bar = ProgressBar::new(record::open(&capture)?.launch_count)
+        .with_style(ProgressStyle::with_template("counting launch {pos} of {len}: {wide_msg}")?);
+    plan.picks = Box::new(move |name| {
+        bar.set_message(super::text::plain(&plain_name(name)));
+        bar.inc(1);
+        true
+    });
+    // What the kernels print has been printed once already.
+    let replay =
+        Launch { command: vec![capture.clone().into()], terminal: Some("/dev/null".into()), ..Launch::default() };
+    count(capture, &replay, plan, true)
+}
+
+fn read_sources(profile: &mut Profile) {
+    let files = profile.kernels.iter().flat_map(|kernel| &kernel.lines).map(|line| &line.place.file);
+    for file in files.collect::<BTreeSet<_>>() {
+        match source::read_lines(&source::locate(file)) {
+            Ok(lines) => _ = profile.sources.insert(file.clone(), lines),
+            Err(error) => profile.notes.push(format!("{file} cannot be shown: {error}.")),
+        }
+    }
+}
+
+pub fn measure(options: &Options) -> Result<Profile> {
+    let executable = crate::program::executable(&options.launch, Build::Optimised)?;
+    let scratch =
+        tempfile::Builder::new().prefix("warpstep-profile").tempdir().context("cannot make a temporary directory")?;
+    let log = std::path::absolute(scratch.path().join("activity"))?;
+    let file = std::fs::File::create_new(&log)?;
+    let mut launch = options.launch.clone();
+    let variables =
+        [(ACTIVITY_VARIABLE, &*log.to_string_lossy()), ("NVTX_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY)];
+    launch.environment.extend(variables.map(|(name, value)| (name.into(), Some(value.into()))));
+
+    let read = || Activity::read(BufReader::new(&file));
+    let (target, exit, activity, counted) = if target::wants_gpu(&launch)? {
+        let capture = scratch.path().join("launches");
+        let (exit, activity) = (on_real_gpu(options, &executable, &launch, &capture)?, read());
+        let counted = count_captured(options, capture, activity.arch())?;
+        (Target::Gpu, Some(exit), activity, counted)
+    } else {
+        let may_skip = record::opened(&executable).is_some_and(|recording| recording.header.is_snapshots);
+        let plan = plan(options, options.selection.clone(), may_skip);
+        let counted = count(executable, &launch, plan, options.needs_stdout())?;
+        (Target::Virtual, counted.exit, read(), counted)
+    };
+
+    let mut profile = Profile::new(target, activity, &mut counted.ledger.borrow_mut());
+    profile.command = launch.command.iter().map(|word| word.to_string_lossy().into()).collect();
+    read_sources(&mut profile);
+    match exit {
+        Some(Exit::Code(code)) => {
+            profile.exit_code = Some(code);
+            profile.problems.extend((code != 0).then(|| format!("the program exited with {code}")));
+        }
+        Some(Exit::Signal(signal)) => {
+            profile.problems.push(format!("the program was killed by {}", render::signal(signal)))
+        }
+        Some(Exit::Unknown) | None => {}
+    }
+    profile.problems.extend(counted.exit.is_none().then(|| "it was interrupted".into()));
+    let uncounted = profile.kernels.iter().filter(|kernel| kernel.counted_launches == 0).count();
+    let is_choosing = !(options.selection.kernel.is_empty() && options.selection.launch.is_empty());
+    if profile.kernels.is_empty() {
+        profile.problems.push("no launch of a kernel was seen".into());
+    } else if is_choosing && uncounted == profile.kernels.len() {
+        profile.problems.push("--kernel and --launch picked no launch that could be counted".into());
+    } else if target == Target::Gpu && uncounted > 0 && !is_choosing && !options.timeline_only {
+        let kernels = warpstep_profile::words::counted(uncounted as u64, "kernel has", "kernels have");
+        profile.notes.push(format!("{kernels} no counts. Counting needs PTX, and a launch from outside a graph."));
+    }
+    // On a real GPU the program has run whole, whatever the virtual one makes of a launch.
+    match target {
+        Target::Gpu => {
+            profile.notes.extend(counted.failures.iter().map(|failure| format!("While counting, {failure}")))
+        }
+        Target::Virtual => profile.problems.extend(counted.failures),
+    }
+    Ok(profile)
+}
