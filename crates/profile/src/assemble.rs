@@ -3,7 +3,7 @@
 use crate::activity::{Activity, Event};
 use crate::counter::Counter;
 use crate::data::{Instruction, Kernel, Kind, Line, Profile, Target, VERSION};
-use crate::observer::{Entry, Ledger};
+use crate::observer::{Entry, Ledger, threads};
 use crate::words::{duration, list};
 use crate::{Counts, advice, occupancy, roofline, timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -30,7 +30,7 @@ fn add_counts(kernel: &mut Kernel, entry: &Entry, counter: &Counter) {
     }
     kernel.lines = lines.into_iter().map(|(place, counts)| Line { place: place.clone(), counts }).collect();
     kernel.defined_at = counter.code.instructions.iter().find_map(|instruction| instruction.place.clone());
-    kernel.counted_launches = entry.counted_launches;
+    (kernel.counted_launches, kernel.counted_threads) = (entry.counted_launches, entry.counted_threads);
     kernel.sample = Some(counter.blocks).filter(|sample| sample.blocks < sample.of);
 }
 
@@ -114,6 +114,7 @@ impl Profile {
                 name: plain_name(&shape.mangled_name),
                 mangled_name: shape.mangled_name.clone(),
                 launches: launches.len() as u64,
+                threads: launches.iter().map(|(_, shape)| threads(shape)).fold(0, u64::saturating_add),
                 time_ns: time_of(&launches).filter(|_| is_timed),
                 grid: shape.grid,
                 block: shape.block,

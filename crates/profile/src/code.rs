@@ -4,9 +4,12 @@ use crate::data::Place;
 use std::sync::Arc;
 use warpstep_gpu::Pc;
 use warpstep_ptx::{Function, Module};
-use warpstep_symbols::Symbols;
+use warpstep_symbols::{SourceFrame, Symbols};
 use warpstep_virtual_gpu::Kernel;
 use warpstep_virtual_gpu::ir::{Element, Op, Operation, Program, Src, Type, mark};
+
+/// To users, `tl.sum` and the like are built in.
+const TRITON_LIBRARY: &str = "/triton/language/";
 
 /// A PTX instruction.
 pub struct Instruction {
@@ -100,7 +103,11 @@ impl Code {
             for index in 0..function.sites.len().max(1) as u32 {
                 let frames = symbols.frames(Pc(routine.address).plus(index));
                 // What the compiler gives line 0 goes with the line before.
-                let line = frames.into_iter().find(|frame| frame.is_user_code()).and_then(|frame| frame.line);
+                let line = frames
+                    .into_iter()
+                    .filter(SourceFrame::is_user_code)
+                    .flat_map(|frame| frame.line)
+                    .find(|line| !line.file.contains(TRITON_LIBRARY));
                 place = line.map(|line| Place { file: line.file.to_string(), line: line.number }).or(place);
                 instructions.push(Instruction {
                     function: routine.function,

@@ -42,10 +42,12 @@ pub struct Kernel {
     pub name: String,
     pub mangled_name: String,
     pub launches: u64,
+    pub threads: u64,
     /// Of all launches, on a real GPU.
     pub time_ns: Option<u64>,
     /// Those that the counts are the sum of.
     pub counted_launches: u64,
+    pub counted_threads: u64,
     /// If some blocks were not counted. The counts are then scaled up to stand for all.
     pub sample: Option<Sample>,
     /// These, the occupancy and `defined_at` are of the first launch that was counted, or else of the first.
@@ -214,8 +216,8 @@ impl Profile {
 }
 
 impl Kernel {
-    /// What all launches would come to, if they were like those counted.
+    /// What all launches would come to, if their threads were like those counted.
     pub fn projected(&self) -> Counts {
-        self.counts.scaled(self.launches, self.counted_launches)
+        self.counts.scaled(self.threads, self.counted_threads)
     }
 }

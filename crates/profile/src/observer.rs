@@ -11,7 +11,7 @@ use std::sync::Arc;
 use warpstep_commands::activity::{Batch, End, Label, Place, Shape, now};
 use warpstep_commands::{Command, HostEvent, MemoryKind, Rows, Stream, arena, limits};
 use warpstep_cubin::Cubin;
-use warpstep_gpu::Pc;
+use warpstep_gpu::{Dim3, Pc};
 use warpstep_ptx::{Module, fatbin};
 use warpstep_symbols::{Symbols, plain_name};
 use warpstep_virtual_gpu::ir::Program;
@@ -23,6 +23,8 @@ use warpstep_virtual_gpu::{
 /// run anyway, so that counting on costs only a few times as much.
 const BUDGET_WHEN_SKIPPING: u64 = 10_000_000;
 const BUDGET: u64 = 200_000_000;
+
+const ELF_EXECUTABLE: u16 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sampling {
@@ -48,8 +50,8 @@ pub(crate) struct Entry {
     pub shape: Shape,
     /// That of the machine code that gave the registers.
     pub arch: Option<u32>,
-    pub launches: u64,
     pub counted_launches: u64,
+    pub counted_threads: u64,
     /// With the fingerprint of its code. Lent to the profiler during a launch.
     pub counter: Option<(u64, Box<Counter>)>,
 }
@@ -84,9 +86,8 @@ struct Known {
 struct Running {
     entry: usize,
     fingerprint: u64,
-    label: Label,
+    shape: Shape,
     start: u64,
-    blocks: u64,
 }
 
 /// Watches one process.
@@ -120,7 +121,13 @@ fn machine_code(image: &[u8]) -> Option<Cubin> {
     let arch = limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1;
     let cubin =
         if image.starts_with(b"\x7fELF") { image.to_vec() } else { fatbin::nearest_cubin(image, arch).ok()?? };
-    Cubin::loaded(cubin).ok()
+    // Before linking, the registers of a kernel's callees are missing.
+    let is_linked = cubin.get(16..18) == Some(&ELF_EXECUTABLE.to_le_bytes());
+    is_linked.then(|| Cubin::loaded(cubin).ok())?
+}
+
+pub(crate) fn threads(shape: &Shape) -> u64 {
+    Dim3(shape.grid).count().saturating_mul(Dim3(shape.block).count())
 }
 
 fn shape(kernel: &Kernel, registers: Option<u32>) -> Shape {
@@ -185,7 +192,7 @@ impl Profiler {
                     name: plain_name(name),
                     shape,
                     arch,
-                    launches: 0,
+                    counted_threads: 0,
                     counted_launches: 0,
                     counter: None,
                 });
@@ -238,7 +245,6 @@ impl Observer for Profiler {
         let (known, loaded) = (&self.known[&(Arc::as_ptr(&kernel.program) as usize)], &self.modules[module]);
         let Ledger { plan, entries, notes, too_new, .. } = &mut *self.ledger.borrow_mut();
         let (entry, shape) = (&mut entries[known.entry], shape(kernel, known.registers));
-        entry.launches += 1;
 
         let budget = if plan.may_skip { BUDGET_WHEN_SKIPPING } else { BUDGET };
         let spent = entry.counter.as_ref().map_or(0, |(_, counter)| counter.instructions);
@@ -274,9 +280,7 @@ impl Observer for Profiler {
             Sampling::Exact => Coverage::Whole,
         };
         self.stream.device = kernel.launch.device;
-        let (label, blocks) = (Label::Kernel(shape), kernel.launch.grid.count());
-        self.running =
-            Some(Running { entry: known.entry, fingerprint: known.fingerprint, label, start: now(), blocks });
+        self.running = Some(Running { entry: known.entry, fingerprint: known.fingerprint, shape, start: now() });
     }
 
     fn coverage(&self) -> Coverage {
@@ -284,12 +288,16 @@ impl Observer for Profiler {
     }
 
     fn launch_ended(&mut self, is_whole: bool) {
-        let Some(Running { entry, fingerprint, label, start, blocks }) = self.running.take() else { return };
-        self.add_work(label, [start, now()]);
+        let Some(Running { entry, fingerprint, shape, start }) = self.running.take() else { return };
+        let (blocks, threads) = (Dim3(shape.grid).count(), threads(&shape));
+        self.add_work(Label::Kernel(shape), [start, now()]);
         if let Some(mut counter) = self.counter.take() {
             counter.end_launch(blocks, is_whole);
             let entry = &mut self.ledger.borrow_mut().entries[entry];
-            entry.counted_launches += u64::from(is_whole);
+            if is_whole {
+                entry.counted_launches += 1;
+                entry.counted_threads = entry.counted_threads.saturating_add(threads);
+            }
             entry.counter = Some((fingerprint, counter));
         }
     }

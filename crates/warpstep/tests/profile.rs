@@ -171,6 +171,7 @@ fn launches_can_be_picked_here_and_in_a_recording() {
         let found = profile(&["--kernel", "^ti", "--launch", "1"], given, &[]);
         let tick = kernel(&found, "tick");
         assert_eq!([&tick["launches"], &tick["counted_launches"], &tick["global_requests"]], [3, 1, 4]);
+        assert_eq!([&tick["threads"], &tick["counted_threads"]], [128, 64]);
         assert_eq!(sum(&found["kernels"], "counted_launches"), 1);
     }
 }

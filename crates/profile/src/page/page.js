@@ -218,7 +218,7 @@ function showKernels() {
     const cells = [
       grouped(launches),
       ...(isTimed ? (time_ns === null ? ["", ""] : [duration(time_ns), percent(time_ns / all)]) : []),
-      ...counts.map((count) => (counted_launches ? sign + grouped((count * launches) / counted_launches) : "")),
+      ...counts.map((count) => (counted_launches ? sign + grouped((count * kernel.threads) / kernel.counted_threads) : "")),
       occupancy ? percent(occupancy.fraction) : "",
     ];
     const element = make("tr", "", nameCell(kernel.name), ...cells.map((cell) => make("td", "", cell)));

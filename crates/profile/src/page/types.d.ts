@@ -30,6 +30,8 @@ interface Kernel extends Counts {
   name: string;
   launches: number;
   counted_launches: number;
+  threads: number;
+  counted_threads: number;
   time_ns: number | null;
   sample: { blocks: number; of: number } | null;
   grid: number[];

@@ -245,6 +245,7 @@ pub fn comparison(comparison: &Comparison<'_>) -> String {
     text.extend(comparison.remarks.iter().map(|remark| format!("  {}\n", plain(remark))));
     let kernels = counted(comparison.judged as u64, "kernel", "kernels");
     text + &match comparison.changes.iter().filter(|change| change.is_regression).count() {
+        0 if comparison.judged == 0 => String::new(),
         0 => format!("No regression in {kernels}.\n"),
         count => format!("{ALARM}{}{ALARM:#} in {kernels}.\n", counted(count as u64, "regression", "regressions")),
     }
