@@ -6,8 +6,10 @@
 pub mod host;
 mod link;
 mod protocol;
-mod signals;
+mod system;
 pub mod target;
+#[cfg(test)]
+mod tests;
 mod ticket;
 mod tls;
 pub mod tree;

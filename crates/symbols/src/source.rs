@@ -58,8 +58,13 @@ pub fn tidy(path: &str) -> String {
 /// Whether `wanted`, as a user typed it, names the file at `path`.
 pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
     let real = |path| std::fs::canonicalize(locate(path)).ok();
+    let is_lent_alike = |borrow: &fn(&Path) -> Option<Vec<String>>| {
+        let (path, wanted) = (Path::new(path), Path::new(wanted));
+        path.file_name() == wanted.file_name() && borrow(path).is_some_and(|lines| Some(lines) == borrow(wanted))
+    };
     Path::new(path).ends_with(tidy(wanted))
         || (wanted.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
+        || LENDER.get().is_some_and(is_lent_alike)
 }
 
 /// Whether the file is one of the toolkit's headers, whose functions users think of as built in.

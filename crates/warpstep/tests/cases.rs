@@ -14,8 +14,6 @@ use support::{BUNDLE, OWN_ARCH, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text}
 const PROMPT: &str = "(warpstep) ";
 /// Names the directory of a `python3` that has numba-cuda and CuPy.
 const PYTHON: &str = "WARPSTEP_TEST_PYTHON";
-/// These also run through a monitor, as do all that debug on both GPUs.
-const REMOTE: &[&str] = &[];
 
 #[derive(Clone)]
 enum Gpu {
@@ -67,8 +65,7 @@ fn main() {
                     let is_native = place != "virtual" && BUNDLE.is_some() && !flags.contains("-arch");
                     let flags = format!("{flags} {}", if is_native { &OWN_ARCH } else { "" });
                     let transcript = with_line_numbers(transcript, &sources);
-                    let is_conformance =
-                        transcript.contains("$ warpstep debug --target $GPU") || REMOTE.contains(&stem);
+                    let is_conformance = transcript.contains("$ warpstep debug");
                     let is_remote_too = is_conformance
                         && number == 1
                         && toolkit.nvcc == TOOLKIT.nvcc
@@ -124,6 +121,10 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing
         if let Gpu::Virtual = gpu { ("virtual", "--target gpu") } else { ("gpu", "--target virtual") };
     let parts = lines.chunk_by(|_, next| !next.starts_with("$ "));
     for (part, number) in parts.filter(|part| !part[0].contains(other)).zip(1..) {
+        // A target has a PATH of its own.
+        if monitor.is_some() && part[0].starts_with("$ PATH=") {
+            continue;
+        }
         let (mut script, mut expected) = (String::new(), String::new());
         for line in &part[1..] {
             match (line.strip_prefix(PROMPT), line.strip_prefix("> "), line.strip_prefix("< ")) {

@@ -115,7 +115,7 @@ impl Results {
     }
 
     /// Fails only with the link. A file that cannot be written does not keep back the others.
-    pub(super) fn receive(&mut self, entry: &Entry, size: u64, link: &Link, complain: fn(String)) -> Result<()> {
+    pub(crate) fn receive(&mut self, entry: &Entry, size: u64, link: &Link, complain: fn(String)) -> Result<()> {
         let (mut opened, bar, mut left) = (self.open(entry), progress(&entry.path, size), size);
         while left > 0 {
             let ToHost::Contents(packed) = link.receive()? else { bail!("the target is out of step") };

@@ -44,7 +44,7 @@ static FINISHED: Condvar = Condvar::new();
 
 /// From now on, a signal goes to the job, or else ends it before it ends us. A debugger keeps Ctrl-C.
 pub fn pass_on_signals(is_debugged: bool) -> Result<()> {
-    let others = [SIGHUP, SIGQUIT, SIGTERM].into_iter().filter(|&signal| !crate::signals::is_ignored(signal));
+    let others = [SIGHUP, SIGQUIT, SIGTERM].into_iter().filter(|&signal| !crate::system::is_ignored(signal));
     let mut signals = signal_hook::iterator::Signals::new(others.chain((!is_debugged).then_some(SIGINT)))?;
     std::thread::spawn(move || {
         for signal in &mut signals {

@@ -8,9 +8,9 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
@@ -32,6 +32,14 @@ pub fn forward(mut socket: UnixStream, stream: Stream, link: &Link) {
             }
         }
     });
+}
+
+/// The first block stays in a file or pipe until the program reads it, so one that reads nothing takes nothing.
+fn peek(input: &mut File, block: &mut [u8]) -> io::Result<usize> {
+    match input.stream_position() {
+        Ok(position) => input.read_at(block, position),
+        Err(_) => crate::system::peek(input, block),
+    }
 }
 
 impl Streams {
@@ -82,7 +90,7 @@ impl Streams {
                 rustix::termios::tcgetpgrp(input).ok().is_none_or(|group| group == rustix::process::getpgrp())
                     && (manner == Input::Eager || presence.is_waiting.load(SeqCst))
             };
-            let mut block = vec![0; BLOCK];
+            let (mut block, mut is_first) = (vec![0; BLOCK], manner == Input::Eager);
             while link.why_closed().is_none() {
                 if !is_ours(&input) {
                     std::thread::sleep(TICK);
@@ -96,10 +104,13 @@ impl Streams {
                     std::thread::sleep(2 * TICK);
                     continue;
                 }
-                let count = input.read(&mut block).unwrap_or(0);
+                let peeked = std::mem::take(&mut is_first).then(|| peek(&mut input, &mut block)).and_then(Result::ok);
+                let count = peeked.unwrap_or_else(|| input.read(&mut block).unwrap_or(0));
                 link.send(ToTarget::Bytes(Stream::Input, block[..count].to_vec().into()))?;
                 if count == 0 {
                     break;
+                } else if peeked.is_some() && answers.recv()? {
+                    input.read_exact(&mut block[..count])?;
                 }
             }
             anyhow::Ok(())

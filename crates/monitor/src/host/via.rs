@@ -6,7 +6,7 @@
 use super::Link;
 use crate::link::Connection;
 use crate::protocol::VERSION;
-use crate::signals::give_terminal;
+use crate::system::give_terminal;
 use crate::target::{GREETING, UNHEARD};
 use crate::{TICK, is_readable};
 use anyhow::{Context, Result, bail, ensure};

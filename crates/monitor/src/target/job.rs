@@ -205,10 +205,14 @@ fn gather(streams: &mut Vec<(Stream, File)>) -> Vec<ToHost> {
 
 fn feed(mut input: File, queue: &mpsc::Receiver<ByteBuf>, manner: Input, link: &Link) -> Result<()> {
     let ask = || if manner == Input::Eager { link.send(ToHost::WantsInput(true)) } else { Ok(()) };
-    (0..INPUT_CREDIT).try_for_each(|_| ask())?;
-    for bytes in queue.iter().take_while(|bytes| !bytes.is_empty()) {
+    ask()?;
+    for (bytes, number) in queue.iter().take_while(|bytes| !bytes.is_empty()).zip(0..) {
         input.write_all(&bytes)?;
-        ask()?;
+        // More is asked for only if the program turns out to read.
+        while number == 0 && manner == Input::Eager && rustix::io::ioctl_fionread(&input)? == bytes.len() as u64 {
+            ensure!(!link.is_closed_within(TICK / 2), "the host has left");
+        }
+        (0..if number == 0 { INPUT_CREDIT } else { 1 }).try_for_each(|_| ask())?;
     }
     Ok(())
 }

@@ -30,9 +30,9 @@ type Link = crate::link::Link<ToHost, ToTarget>;
 pub(crate) const GREETING: &str = "<warpstep monitor ";
 pub(crate) const UNHEARD: &str = "<warpstep unheard>";
 pub const PORT: u16 = 7463;
-const MAX_SESSIONS: usize = 32;
+pub(crate) const MAX_SESSIONS: usize = 32;
 /// Of those that have yet to show a token.
-const MAX_STRANGERS: usize = 64;
+pub(crate) const MAX_STRANGERS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Limits {

@@ -1,10 +1,12 @@
-//! What only libc can say or do about signals.
+//! What only libc can do for us.
 //!
 //! Invariant: each call gets structures that are zeroed, which is valid for them, and live until it returns.
 #![allow(unsafe_code)]
 
 use rustix::process::Pid;
 use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::ptr::{null, null_mut};
 
 /// As `nohup` leaves `SIGHUP`.
@@ -26,4 +28,13 @@ pub fn give_terminal(terminal: &File, group: Pid) {
         let _ = rustix::termios::tcsetpgrp(terminal, group);
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
     }
+}
+
+/// Reads from a pipe, and leaves the bytes in it.
+pub fn peek(pipe: &File, block: &mut [u8]) -> io::Result<usize> {
+    let (mut copy, writer) = io::pipe()?;
+    // SAFETY: it takes only descriptors, which are open.
+    let count = unsafe { libc::tee(pipe.as_raw_fd(), writer.as_raw_fd(), block.len(), libc::SPLICE_F_NONBLOCK) };
+    let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+    copy.read_exact(&mut block[..count]).map(|()| count)
 }

@@ -1,0 +1,167 @@
+//! What travels: programs, libraries, files, streams, variables and signals.
+
+use crate::link::Wire;
+use crate::standing::{Owned, Standing};
+use crate::support::{WARPSTEP, program, root, text, warpstep};
+use crate::user::{Dialogue, User, expect, flow, noise};
+use rustix::process::Signal;
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering::SeqCst;
+
+#[test]
+fn arguments_variables_streams_and_the_exit_code_are_as_here() {
+    let (monitor, input) = (Standing::new(&[]), noise(1, 3_000_000));
+    let user = User::at(&monitor.ticket);
+    user.write("input", &input);
+    let mut command = user.shell(&[], r#"cat; printf '[%s]' "$0" "$1" "$MINE" "$SLURM_JOB_ID" >&2; exit 7"#);
+    command.args(["a 'b' $c", "--via"]).env("MINE", "x=\ny").env("SLURM_JOB_ID", "the host's");
+    let output = command.stdin(File::open(user.path("input")).unwrap()).output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(7), &b"[a 'b' $c][--via][x=\ny][]"[..]));
+    assert!(output.stdout == input);
+
+    // A program that reads nothing leaves its input to the next.
+    user.write("input", "kept");
+    for line in [r#"{ "$@"; cat; } <input"#, r#"cat input | { "$@"; cat; }"#] {
+        let (mut shell, idle) = (Command::new("sh"), user.shell(&[], "sleep 0.2"));
+        shell.args(["-c", line, "-"]).arg(idle.get_program()).args(idle.get_args()).current_dir(user.folder.path());
+        expect(&mut shell, 0, "kept");
+    }
+
+    let mut endless = Owned(user.shell(&[], "exec yes").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    endless.0.stdout = None;
+    assert_eq!(endless.0.wait().unwrap().code(), Some(128 + 13));
+}
+
+#[test]
+fn ctrl_c_ends_a_run_and_stops_a_debugged_kernel() {
+    let (monitor, endless) = (Standing::new(&[]), program("tests/programs/endless.cu", "-G"));
+    let user = User::at(&monitor.ticket);
+    let mut run = Dialogue::with(user.command("run", &[]).arg(&endless));
+    run.hear("pid ");
+    run.signal(Signal::INT);
+    assert_eq!(run.end().signal(), Some(2));
+
+    let mut session = user.debug(&endless);
+    session.ask("run", "pid ");
+    session.signal(Signal::INT);
+    session.hear("Interrupted, endless (");
+    assert_eq!(session.ask("print *counter > 0", "$1 = "), "true");
+    assert!(session.end().success());
+    monitor.await_no_sessions();
+}
+
+#[test]
+fn input_goes_to_the_program_only_when_it_reads() {
+    let monitor = Standing::new(&[]);
+    let user = User::at(&monitor.ticket);
+    let line = "echo busy; until [ -e \"$0\" ]; do sleep 0.1; done";
+    let mut session = Dialogue::with(user.command("debug", &["sh", "-c", line]).arg(user.path("go")));
+    session.ask("run", "busy");
+    session.tell("run -c 'echo asks; read word; echo got $word'");
+    user.write("go", "");
+    session.hear("asks");
+    assert_eq!(session.ask("this", "got "), "this");
+}
+
+#[test]
+fn only_what_changed_is_sent_and_results_come_back() {
+    let (monitor, mut data) = (Standing::new(&[]), noise(2, 12_000_000));
+    let (wire, ticket) = Wire::to(&monitor);
+    let user = User::at(&ticket);
+    user.write("in put/kept", "old");
+    let sent_for = |data: &[u8]| {
+        user.write("in put/dāta", data);
+        let line = r#"mkdir -p out/empty; cp "in put/dāta" out/copy; echo new >"in put/made""#;
+        expect(&mut user.shell(&["--sync", "in put", "--fetch", "out", "--fetch", "./in put/"], line), 0, "");
+        assert!(fs::read(user.path("out/copy")).unwrap() == data && user.path("out/empty").is_dir());
+        wire.sent.swap(0, SeqCst)
+    };
+    assert!(sent_for(&data) > 12_000_000);
+    let kept = || user.path("in put/kept").metadata().unwrap().modified().unwrap();
+    let before = kept();
+    assert!(sent_for(&data) < 100_000);
+    data.insert(5_000_000, 1);
+    assert!(sent_for(&data) < 3_000_000);
+    assert_eq!((kept(), fs::read_to_string(user.path("in put/made")).unwrap()), (before, "new\n".into()));
+
+    for piece in fs::read_dir(monitor.state.join("cache/ann")).unwrap().take(3) {
+        fs::write(piece.unwrap().path(), "damaged").unwrap();
+    }
+    sent_for(&data);
+    expect(&mut user.shell(&["--fetch", "absent"], "true"), 2, "cannot fetch: there is no absent");
+}
+
+#[test]
+fn a_rebuilt_program_is_sent_at_the_next_run() {
+    let monitor = Standing::new(&[]);
+    let user = User::at(&monitor.ticket);
+    fs::copy(flow(), user.path("app")).unwrap();
+    let mut session = user.debug("app".as_ref());
+    session.ask("break walk", "Breakpoint 1");
+    session.ask("break add", "Breakpoint 2");
+    session.ask("run", "Breakpoint 1, walk");
+    fs::copy(program("tests/programs/host.cu", "-G"), user.path("app")).unwrap();
+    session.ask("run devices", "Breakpoint 2, add");
+}
+
+/// The monitor sees neither the user's folder nor the sources.
+#[test]
+fn libraries_travel_and_sources_stay() {
+    let mut user = User::at("");
+    let mut hidden = Command::new("unshare");
+    hidden.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@""#,
+    ]);
+    hidden.arg(user.folder.path()).arg(root().join("tests/programs")).arg(&*WARPSTEP);
+    if !Command::new("unshare").args(["--map-root-user", "--mount", "true"]).status().unwrap().success() {
+        return crate::clusters::skip("hiding files from a monitor, which needs a mount namespace");
+    }
+    let monitor = Standing::under(hidden, &[]);
+    user.place[1] = monitor.ticket.clone();
+
+    user.write("lib/part.c", "int part(void) { return 42; }");
+    user.write("main.c", "int part(void); int main(void) { return part(); }");
+    let build =
+        r#"cc -shared -fPIC lib/part.c -o lib/libpart.so && cc main.c -Llib -lpart -Wl,-rpath,"$PWD/lib" -o app"#;
+    expect(Command::new("sh").args(["-c", build]).current_dir(user.folder.path()), 0, "");
+    expect(&mut user.command("run", &["./app"]), 42, "");
+
+    // Without -G, the names of a kernel's parameters are read from its source.
+    let (optimised, commands) = (
+        program("tests/programs/flow.cu", "-O2 -lineinfo"),
+        ["--batch", "-ex", "break walk", "-ex", "run", "-ex", "list"],
+    );
+    let here = text(&warpstep("debug").args(commands).arg(&optimised).output().unwrap());
+    assert!(here.contains("rounds=3") && here.contains("threadIdx.x"), "{here}");
+    assert_eq!(expect(user.command("debug", &commands).arg(&optimised), 0, ""), here);
+
+    user.write("known", "race other.cu\n");
+    let faulty = program("tests/programs/bugs/ramp_tail.cu", "-G");
+    let options = ["--suppressions", "known", "--output", "report 100%%.txt"];
+    expect(user.command("check", &options).arg(&faulty), 1, "1 error");
+    let report = fs::read_to_string(user.path("report 100%.txt")).unwrap();
+    let again = format!("--suppressions known --remote TICKET -ex run {}", faulty.display());
+    assert!(report.contains("// FAULT") && report.contains(&again), "{report}");
+}
+
+#[test]
+fn a_program_on_the_target_can_be_attached_to() {
+    let (monitor, mut hung) = (Standing::new(&[]), warpstep("run"));
+    let mut running = Dialogue::with(hung.arg(program("tests/programs/hung.cu", "-G")));
+    running.hear("hung");
+    let user = User::at(&monitor.ticket);
+    let mut session = Dialogue::with(&mut user.command("debug", &["--attach", &running.id().to_string()]));
+    assert_eq!(session.ask("print scale", "$1 = "), "3");
+    session.ask("run", "did not start the program");
+    session.tell("set var go = 1");
+    session.ask("detach", "Detached");
+    assert_eq!(running.hear("cudaSuccess "), "12096");
+    assert!(running.end().success());
+    expect(&mut user.command("debug", &["--attach", "2147483647"]), 2, "2147483647");
+}

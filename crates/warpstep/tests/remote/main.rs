@@ -1,0 +1,12 @@
+//! Sessions on another machine, which is this one: reached on loopback, by ssh and by Slurm.
+
+mod clusters;
+mod faults;
+mod files;
+mod link;
+mod safety;
+mod standing;
+#[path = "../support/mod.rs"]
+mod support;
+mod team;
+mod user;

@@ -1,0 +1,158 @@
+//! A user at the host, with a folder of their own.
+
+use crate::standing::{Owned, until};
+use crate::support::{WARPSTEP, program, text};
+use rustix::process::{Pid, Signal};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use tempfile::{NamedTempFile, TempDir};
+
+pub fn flow() -> PathBuf {
+    program("tests/programs/flow.cu", "-G")
+}
+
+pub fn is_alive(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|status| !status.contains(") Z "))
+}
+
+/// Bytes that do not compress.
+pub fn noise(mut seed: u64, size: usize) -> Vec<u8> {
+    (0..size.div_ceil(8)).flat_map(|_| random(&mut seed).to_le_bytes()).take(size).collect()
+}
+
+/// SplitMix64.
+pub fn random(seed: &mut u64) -> u64 {
+    *seed = seed.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let mixed = (*seed ^ (*seed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    mixed ^ (mixed >> 31)
+}
+
+pub struct User {
+    /// `--via` or `--remote`, and its value.
+    pub place: [String; 2],
+    pub folder: TempDir,
+}
+
+impl User {
+    pub fn new(option: &str, value: &str) -> User {
+        User {
+            place: [option.into(), value.into()],
+            folder: tempfile::Builder::new().prefix("my prōject").tempdir().unwrap(),
+        }
+    }
+
+    pub fn at(ticket: &str) -> User {
+        User::new("--remote", ticket)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn command(&self, action: &str, options: &[&str]) -> Command {
+        let mut command = Command::new(&*WARPSTEP);
+        command.args([action, "--target", "virtual"]).args(&self.place).args(options);
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a line of the target's shell.
+    pub fn shell(&self, options: &[&str], line: &str) -> Command {
+        let mut command = self.command("run", options);
+        command.args(["sh", "-c", line]);
+        command
+    }
+
+    pub fn debug(&self, program: &Path) -> Dialogue {
+        Dialogue::with(self.command("debug", &[]).arg(program))
+    }
+}
+
+/// Returns what it has written.
+#[track_caller]
+pub fn expect(command: &mut Command, code: i32, part: &str) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.code() == Some(code) && text(&output).contains(part), "{}: {}", output.status, text(&output));
+    text(&output)
+}
+
+/// A warpstep that is typed at.
+pub struct Dialogue {
+    process: Owned,
+    output: NamedTempFile,
+    /// How much of the output has been looked at.
+    seen: usize,
+}
+
+impl Dialogue {
+    pub fn with(command: &mut Command) -> Dialogue {
+        let output = NamedTempFile::new().unwrap();
+        let end = || File::options().append(true).open(&output).unwrap();
+        let process =
+            Owned(command.stdin(Stdio::piped()).stdout(end()).stderr(end()).process_group(0).spawn().unwrap());
+        Dialogue { process, output, seen: 0 }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub fn text(&self) -> String {
+        fs::read_to_string(&self.output).unwrap()
+    }
+
+    /// Waits for a new line with that part, and returns the rest of it.
+    #[track_caller]
+    pub fn hear(&mut self, part: &str) -> String {
+        let mut found = None;
+        until(&format!("warpstep says {part:?}"), || {
+            let (has_ended, text) = (self.process.0.try_wait().unwrap().is_some(), self.text());
+            let start = text[self.seen..].find(part).map(|at| self.seen + at + part.len());
+            found = start.and_then(|start| Some((start, text[start..].split_once('\n')?.0.to_string())));
+            assert!(found.is_some() || !has_ended, "warpstep ended without saying {part:?}");
+            found.is_some()
+        });
+        let (start, rest) = found.unwrap();
+        self.seen = start;
+        rest
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.process.0.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
+    #[track_caller]
+    pub fn ask(&mut self, line: &str, part: &str) -> String {
+        self.tell(line);
+        self.hear(part)
+    }
+
+    /// As a terminal does, to the whole group.
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process_group(Pid::from_child(&self.process.0), signal).unwrap();
+    }
+
+    /// Closes its input, and waits for it.
+    pub fn end(&mut self) -> ExitStatus {
+        self.process.0.stdin = None;
+        until("warpstep ends", || self.process.0.try_wait().unwrap().is_some());
+        self.process.0.wait().unwrap()
+    }
+}
+
+impl Drop for Dialogue {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("warpstep said:\n{}", self.text());
+        }
+    }
+}
