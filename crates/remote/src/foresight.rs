@@ -10,13 +10,17 @@ use std::time::{Duration, Instant};
 pub type Foreseen = Vec<(Call, Option<ByteBuf>)>;
 
 /// The calls that may be made again unasked: they are cheap, and change nothing.
-const HABITS: &[&str] =
-    &["backtrace", "evaluate", "inspect", "parts", "location_names", "variable_names", "register_names", "kernels"];
+const HABITS: &str =
+    "backtrace evaluate inspect inspect_variables kernels location_names parts register_names variable_names variables";
 const MAX_HABITS: usize = 256;
 /// Guessing ends when it has held up the answer for this long.
 const BUDGET: Duration = Duration::from_millis(40);
 /// How many frames editors ask for at first.
 const FIRST_FRAMES: usize = 20;
+
+fn is_habit(call: &Call) -> bool {
+    HABITS.split(' ').any(|name| name == call.0)
+}
 
 /// The front end's side.
 #[derive(Default)]
@@ -29,7 +33,7 @@ pub struct Memory {
 impl Memory {
     pub fn recall(&mut self, call: &Call) -> Option<ByteBuf> {
         let asked = &mut self.asked[0];
-        if HABITS.contains(&call.0.as_str()) && asked.len() < MAX_HABITS && !asked.contains(call) {
+        if is_habit(call) && asked.len() < MAX_HABITS && !asked.contains(call) {
             asked.push(call.clone());
         }
         self.answers.get(call).cloned()
@@ -66,11 +70,15 @@ impl Seer {
         let is_on_host = session.host_threads(false).is_ok_and(|threads| threads.iter().any(|one| one.is_selected));
         calls.extend((!is_on_host).then(|| Call::new("select_thread", &None::<u32>)));
         calls.extend(["frame_count", "launch_stack"].map(plain));
-        calls.extend([Call::new("variables", &false), plain("inspect_variables")]);
         // On the host, an expression can call a function.
         let is_harmless = |call: &Call| !is_on_host || !["evaluate", "inspect", "parts"].contains(&call.0.as_str());
-        calls.extend(habits.into_iter().filter(|call| HABITS.contains(&call.0.as_str()) && is_harmless(call)));
-        calls.extend([Call::new("backtrace", &(0..FIRST_FRAMES)), Call::new("variables", &true)]);
+        calls.extend(habits.into_iter().filter(|call| is_habit(call) && is_harmless(call)));
+        calls.extend([
+            Call::new("variables", &false),
+            plain("inspect_variables"),
+            Call::new("backtrace", &(0..FIRST_FRAMES)),
+            Call::new("variables", &true),
+        ]);
 
         let (old, mut foreseen) = (std::mem::take(&mut self.0), Foreseen::new());
         for (index, call) in calls.into_iter().enumerate() {

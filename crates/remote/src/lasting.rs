@@ -110,7 +110,7 @@ impl State {
         };
         let Some(answer) = remote.exchange(call.clone(), changes) else {
             self.let_go();
-            return if ["start", "proceed"].contains(&call.0.as_str()) {
+            return if ["start", "proceed", "rewind"].contains(&call.0.as_str()) {
                 Err(Error(LOST.into()))
             } else {
                 self.ask(call, changes)

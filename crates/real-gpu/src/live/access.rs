@@ -149,8 +149,10 @@ impl Source for Live {
                 self.succeed(call!(readGlobalMemory(bank + WINDOWS, out::<[u64; 2]>(), 16u32)))?.get(0);
             windows.iter().all(|&base| base != 0 && base % (1 << 24) == 0).then_some(windows)
         };
-        let windows = *self.windows.borrow_mut().entry((device, grid_id)).or_insert_with(read);
-        Some(windows?[usize::from(space == Space::Local)])
+        let mut known = self.windows.borrow_mut();
+        let windows = known.entry((device, grid_id)).or_default();
+        *windows = windows.or_else(read);
+        Some((*windows)?[usize::from(space == Space::Local)])
     }
 
     fn uniform_registers(&self, device: u32) -> u32 {

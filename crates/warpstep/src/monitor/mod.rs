@@ -23,7 +23,7 @@ use warpstep_monitor::target::{self, Limits, Monitor, PORT, Record, Stage, State
 /// Stands for `--remote` where no place is named.
 const REMOTE: &str = "WARPSTEP_REMOTE";
 
-/// The keys of launch.json have the same names.
+// The keys of launch.json have the same names.
 #[derive(Args, Clone, Default, serde::Deserialize)]
 #[serde(default)]
 #[command(next_help_heading = "On another machine")]

@@ -165,3 +165,14 @@ fn a_program_on_the_target_can_be_attached_to() {
     assert!(running.end().success());
     expect(&mut user.command("debug", &["--attach", "2147483647"]), 2, "2147483647");
 }
+
+#[test]
+fn a_recording_comes_home_and_goes_back() {
+    let monitor = Standing::new(&[]);
+    let user = User::at(&monitor.ticket);
+    fs::create_dir(user.path("out")).unwrap();
+    expect(user.command("record", &["--launch", "1", "--output", "out/run"]).arg(flow()), 0, "191776 96080");
+    let commands = ["--batch", "-ex", "break walk", "-ex", "run", "out/run"];
+    let here = expect(warpstep("debug").args(commands).current_dir(user.folder.path()), 0, "rounds=1");
+    assert_eq!(expect(&mut user.command("debug", &commands), 0, ""), here);
+}

@@ -1,6 +1,7 @@
 //! Sessions on another machine, which is this one: reached on loopback, by ssh and by Slurm.
 
 mod clusters;
+mod editor;
 mod faults;
 mod files;
 mod link;

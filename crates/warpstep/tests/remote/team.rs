@@ -1,8 +1,11 @@
-//! Many people at one monitor.
+//! Many people at one monitor, and many ranks.
 
 use crate::standing::{Standing, until};
+use crate::support::{WARPSTEP, program, warpstep};
 use crate::user::{Dialogue, User, expect, flow};
 use rustix::process::Signal;
+use serde_json::{Value, json};
+use std::process::Command;
 
 #[test]
 fn eight_clients_debug_at_once() {
@@ -54,4 +57,34 @@ fn a_run_that_needs_the_gpu_alone_waits_in_a_queue() {
     fourth.hear("behind bob");
     assert!(monitor.ask(&["status"]).contains("holds it alone") && second.end().success());
     fourth.hear("began");
+}
+
+#[test]
+fn equal_findings_of_many_ranks_are_merged() {
+    let user = User::at("");
+    let (tail, race) =
+        (program("tests/programs/bugs/ramp_tail.cu", "-G"), program("tests/programs/bugs/step_counter.cu", "-G"));
+    let read = |name: &str| serde_json::from_slice::<Value>(&std::fs::read(user.path(name)).unwrap()).unwrap();
+    for (name, program) in [("0.json", &tail), ("1.json", &race), ("2.json", &tail)] {
+        expect(warpstep("check").arg("--output").arg(user.path(name)).arg(program), 1, "error");
+    }
+    user.write("2.json", format!("\u{feff}{:#}\n\n", read("2.json")).replace('\n', "\r\n"));
+    let report = |words: &str, code, part| {
+        expect(
+            Command::new(&*WARPSTEP).arg("report").args(words.split(' ')).current_dir(user.folder.path()),
+            code,
+            part,
+        )
+    };
+    report("--output all.json 0.json 1.json 2.json", 1, "errors");
+    let (all, others) = (read("all.json"), read("1.json")["findings"].as_array().unwrap().len());
+    let [first, second] = [0, 1].map(|index| &all["findings"][index]);
+    assert_eq!(all["findings"].as_array().unwrap().len(), 1 + others);
+    assert_eq!(json!([first["count"], first["reports"]]), json!([10, ["0.json", "2.json"]]));
+    assert_eq!(json!([second["number"], second["reports"]]), json!([2, ["1.json"]]));
+
+    expect(warpstep("check").arg("--output").arg(user.path("idle.json")).arg("true"), 2, "");
+    report("idle.json", 2, "not complete: idle.json: the program never used CUDA");
+    user.write("cut.json", "{\"version\": 1,");
+    report("0.json cut.json", 2, "cannot read cut.json: it is no report");
 }

@@ -1,0 +1,39 @@
+//! launch.json with a ticket.
+
+use crate::standing::{Standing, until};
+use crate::support::{WARPSTEP, program};
+use crate::user::{Dialogue, User};
+use serde_json::{Value, json};
+use std::process::Command;
+
+/// Returns once the adapter has said that much more.
+fn request(adapter: &mut Dialogue, command: &str, arguments: Value, expected: &str) {
+    let body = json!({ "seq": 1, "type": "request", "command": command, "arguments": arguments }).to_string();
+    let before = adapter.text().len();
+    adapter.tell(&format!("Content-Length: {}\r\n\r\n{body}", body.len() + 1));
+    until(&format!("the adapter says {expected}"), || adapter.text()[before..].contains(expected));
+}
+
+#[test]
+fn an_editor_stops_at_a_finding_pauses_and_fetches() {
+    let monitor = Standing::new(&[]);
+    let (user, mut adapter) = (User::at(""), Dialogue::with(Command::new(&*WARPSTEP).arg("dap")));
+    user.write("in", "sent");
+    std::fs::copy(program("tests/programs/bugs/ramp_tail.cu", "-G"), user.path("faulty")).unwrap();
+    let line = "echo $(cat in) $MINE >out; ./faulty; echo idle; sleep 1000";
+    let launch = json!({
+        "program": "sh", "args": ["-c", line], "cwd": user.folder.path(), "env": { "MINE": "too" }, "target": "virtual",
+        "remote": monitor.ticket, "sync": ["in", "faulty"], "fetch": ["out"],
+    });
+    request(&mut adapter, "initialize", json!({ "adapterID": "warpstep" }), "supportsStepBack");
+    request(&mut adapter, "launch", launch, r#""event":"initialized""#);
+    request(&mut adapter, "setExceptionBreakpoints", json!({ "filters": ["findings"] }), r#""success":true"#);
+    request(&mut adapter, "configurationDone", json!({}), r#""event":"stopped""#);
+    request(&mut adapter, "evaluate", json!({ "expression": "i" }), r#""result":"1019""#);
+    request(&mut adapter, "continue", json!({ "threadId": 1 }), "idle");
+    request(&mut adapter, "pause", json!({ "threadId": 1 }), r#""reason":"pause""#);
+    request(&mut adapter, "disconnect", json!({}), r#""command":"disconnect""#);
+    assert!(adapter.end().success());
+    assert_eq!(std::fs::read_to_string(user.path("out")).unwrap(), "sent too\n");
+    monitor.await_no_sessions();
+}
