@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the hardware tests and the benchmark from the bundle that pack.sh makes. Usage: run.sh [tests|bench]
+# Runs the hardware tests and the benchmarks from the bundle that pack.sh makes. Usage: run.sh [tests|bench]
 # The transcripts that it records land in the bundle's scratch/transcripts.
 set -u
 cd "$(dirname "$0")/../.."
@@ -13,6 +13,9 @@ if [ "${1:-tests}" = tests ]; then
     bin/variables --test-threads 1 --ignored --nocapture || status=1
 fi
 if [ "${1:-bench}" = bench ]; then
-    python3 bench/hardware.py bin/warpstep || status=1
+    for name in hardware record profiler; do
+        python3 bench/$name.py bin/warpstep || status=1
+    done
+    python3 bench/adapter.py bin/warpstep gpu || status=1
 fi
 exit $status
