@@ -27,7 +27,9 @@ def compare(alone: list[str], recorded: list[str]) -> list[tuple[float, float]]:
     """The medians of each, taken in turns so that both meet the same conditions."""
     runs = [(timed(alone), timed(recorded)) for _ in range(ROUNDS)]
     sides = [[run[side] for run in runs] for side in (0, 1)]
-    return [(statistics.median(own for own, _ in side), statistics.median(whole for _, whole in side)) for side in sides]
+    return [
+        (statistics.median(own for own, _ in side), statistics.median(whole for _, whole in side)) for side in sides
+    ]
 
 
 def main(scratch: Path) -> int:
@@ -39,7 +41,9 @@ def main(scratch: Path) -> int:
     many = [launches, str(LAUNCHES)]
     (alone, _), (passed, _) = compare(many, [*record, "--launch", str(LAUNCHES), *many])
     added = (passed - alone) / LAUNCHES * 1e6
-    print(f"a launch that is not picked: {alone / LAUNCHES * 1e6:.2f} us alone, {added:+.2f} us (target {MAX_MICROSECONDS})")
+    print(
+        f"a launch that is not picked: {alone / LAUNCHES * 1e6:.2f} us alone, {added:+.2f} us (target {MAX_MICROSECONDS})"
+    )
 
     (alone, whole_alone), (passed, whole) = compare(matmul, [*record, "--kernel", "other", *matmul])
     ratio = passed / alone

@@ -155,7 +155,9 @@ def main() -> None:
             try:
                 assert monitor.stderr
                 link = Link(int(monitor.stderr.readline().rsplit(":", 1)[1]))
-                ticket = output(WARPSTEP, "monitor", "invite", "bench", state, f"--address=127.0.0.1:{link.port}").strip()
+                ticket = output(
+                    WARPSTEP, "monitor", "invite", "bench", state, f"--address=127.0.0.1:{link.port}"
+                ).strip()
                 trip = round_trip()
                 steps = {"prompt": prompt_step(ticket, program), "editor": editor_step(ticket, program)}
                 print(f"round trip: {trip * 1e3:.1f} ms")

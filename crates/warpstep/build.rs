@@ -7,6 +7,8 @@ use std::process::Command;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    // Beside the build scripts' own directories, of which clippy and each set of features get another.
+    let out = out.ancestors().nth(2).ok_or("OUT_DIR has no parents")?.join("warpstep-libraries");
     let status = Command::new(env::var("CARGO")?)
         .args([
             "build",

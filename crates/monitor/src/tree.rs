@@ -81,7 +81,7 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let mut file = staging(path, 0o600)?;
         std::io::Write::write_all(&mut file, bytes)?;
-        std::io::Result::Ok(drop(file.persist(path)?))
+        file.persist(path).map(drop).map_err(std::io::Error::from)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -76,6 +76,9 @@ fn send_pieces(link: &Link, pieces: &[&(Piece, &PathBuf, u64)]) -> Result<()> {
     Ok(())
 }
 
+/// A file being written, and the name that it then gets.
+type Staged = (tempfile::TempPath, PathBuf);
+
 /// Where results go. The target can write nothing else.
 #[derive(Clone, Default)]
 pub struct Results {
@@ -93,8 +96,8 @@ impl Results {
         self.has_failed = true;
     }
 
-    /// Returns where the contents go, unless it is a folder, and the name that a staged file then gets.
-    fn open(&self, entry: &Entry) -> Result<Option<(File, Option<(tempfile::TempPath, PathBuf)>)>> {
+    /// Returns where the contents go, unless it is a folder.
+    fn open(&self, entry: &Entry) -> Result<Option<(File, Option<Staged>)>> {
         let path = match self.outputs.iter().find(|(name, _)| *name == entry.path && !entry.is_directory) {
             // Such as /dev/stdout, which must not be replaced.
             Some((_, path)) if path.symlink_metadata().is_ok_and(|found| !found.is_file()) => {

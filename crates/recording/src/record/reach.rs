@@ -76,7 +76,7 @@ impl Code {
             let owner = if variable.space == Space::Const { Owner::Constant } else { Owner::Variable };
             // Functions and constants have other addresses in a replay, so a table of them keeps its initial value.
             let moves =
-                |initial| matches!(initial, &Initial::Address { ref symbol, .. } if !placed.contains(&**symbol));
+                |initial: &Initial| matches!(initial, Initial::Address { symbol, .. } if !placed.contains(&**symbol));
             (
                 Part { address, size: variable.size, owner: owner(variable.name.clone()) },
                 !variable.initial.iter().any(moves),

@@ -12,7 +12,7 @@ use std::process::Command;
 /// Past the capture of a test's output, so that it is seen.
 pub fn skip(what: &str) {
     assert!(std::env::var_os("WARPSTEP_TEST_CLUSTERS").is_none(), "cannot test {what}");
-    writeln!(std::io::stderr(), "skipped: {what}").unwrap();
+    std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes()).unwrap();
 }
 
 /// The servers of `tests/programs/cluster.sh`, until this is dropped.
