@@ -62,13 +62,18 @@ fn each_bug_is_found_at_its_line_and_not_once_mended() {
         ("step_counter", "uninitialised"),
         ("stream_readback", "stream-race"),
     ];
-    for ((name, kind), flags) in bugs.into_iter().flat_map(|bug| BUILDS.map(|flags| (bug, flags))) {
+    let verify = |(name, kind): (&str, &str), flags: &str| {
         let source = format!("tests/programs/bugs/{name}.cu");
         let (found, marked) = (errors(&support::program(&source, flags), ""), markers(&source));
         let is_right = |(own, line): &(String, u64)| own == kind && marked.iter().any(|marker| marker.0 == *line);
         assert!(!found.is_empty() && found.iter().all(is_right), "{name} {flags}: {found:?}");
         assert_eq!(errors(&support::program(&source, &format!("{flags} -DFIXED")), ""), [], "{name} {flags}");
-    }
+    };
+    std::thread::scope(|scope| {
+        for flags in BUILDS {
+            scope.spawn(move || bugs.into_iter().for_each(|bug| verify(bug, flags)));
+        }
+    });
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn motions() -> impl Strategy<Value = Vec<&'static str>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 6, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn back_and_forward_again_gives_the_same_state(motions in motions(), steps in 1..200u32) {

@@ -76,6 +76,7 @@ fn a_silent_link_is_reported_and_the_stop_is_kept() {
     until("the monitor misses its host", || monitor.ask(&["status"]).contains("host away"));
     wire.is_frozen.store(false, SeqCst);
     assert_eq!(session.hear("$2 = "), "1235");
+    until("the link is back", || session.text().contains("answers again"));
 
     wire.is_cut.store(true, SeqCst);
     session.ask("next", "lost the connection");
