@@ -7,9 +7,9 @@ out=${1:-$tests/hardware}
 build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT
 
-names="instructions language maths runtime matrix cooperation textures graphs"
+names="instructions language maths runtime matrix cooperation textures graphs nested branching driver_codes"
 for name in $names faults; do
-    nvcc -O2 -arch=sm_90 --extended-lambda "$tests/programs/$name.cu" -o "$build/$name" &
+    nvcc -O2 -arch=sm_90 --extended-lambda -rdc="$([ $name = nested ] && echo true || echo false)" "$tests/programs/$name.cu" -o "$build/$name" &
 done
 wait
 for name in $names; do

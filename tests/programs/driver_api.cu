@@ -1,7 +1,6 @@
 // Uses the driver API beside the runtime, with a module that is PTX text or, given its name, a file.
+#include "driver.h"
 #include <cstdio>
-#include <cuda.h>
-#include <dlfcn.h>
 
 const char *TEXT = R"(.version 8.0
 .target sm_75
@@ -16,8 +15,6 @@ __device__ unsigned bonus;
 __global__ void raise_too(unsigned *values) { atomicAdd(values, 2 * bonus); }
 }
 
-#define QUOTED(name) #name
-#define DRIVER(name) ((decltype(&name))dlsym(dlopen("libcuda.so.1", RTLD_NOW), QUOTED(name)))
 void show(CUresult code) {
     const char *name;
     DRIVER(cuGetErrorName)(code, &name);

@@ -24,6 +24,12 @@ pub fn write<T: Copy>(address: u64, value: T) {
     unsafe { (address as *mut T).write_unaligned(value) }
 }
 
+/// For a structure of the program's that CUDA may write to.
+pub fn change<T, R>(address: u64, edit: impl FnOnce(&mut T) -> R) -> R {
+    // SAFETY: the module's invariant; the program made it as a `T`, so it is aligned.
+    edit(unsafe { &mut *(address as *mut T) })
+}
+
 pub fn bytes(address: u64, size: u64) -> Vec<u8> {
     let mut bytes = vec![0; size as usize];
     copy(bytes.as_mut_ptr() as u64, address, size);

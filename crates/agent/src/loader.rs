@@ -17,10 +17,11 @@ use warpstep_commands::capture::{CUPTI_VARIABLE, SOURCES_VARIABLE};
 
 const REGISTER: &str = "__cudaRegisterFatBinary";
 
-const VENDOR_LIBRARIES: [&str; 9] = [
+const VENDOR_LIBRARIES: [&str; 10] = [
     "libcublas",
     "libcudnn",
     "libcufft",
+    "libcufile",
     "libcurand",
     "libcusolver",
     "libcusparse",

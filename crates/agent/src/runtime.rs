@@ -23,8 +23,8 @@ const HANDLES: u64 = 0x2300_0000_0000;
 thread_local! {
     pub static CURRENT_DEVICE: Cell<u32> = const { Cell::new(0) };
     /// Whether the driver API finds the current device's context current.
-pub static HAS_CONTEXT: Cell<bool> = const { Cell::new(false) };
-pub static LAST_ERROR: Cell<Option<Status>> = const { Cell::new(None) };
+    pub static HAS_CONTEXT: Cell<bool> = const { Cell::new(false) };
+    pub static LAST_ERROR: Cell<Option<Status>> = const { Cell::new(None) };
 }
 
 pub struct Runtime {
@@ -67,6 +67,8 @@ pub struct Device {
     /// The grid barrier of cooperative launches.
     pub workspace: Option<u64>,
     pub default_pool: Option<u64>,
+    /// The most bytes that graphs have held at once.
+    pub graph_peak: u64,
     instances: BTreeSet<u32>,
 }
 

@@ -101,6 +101,7 @@ impl Arena {
         self.map.as_mut_ptr().wrapping_add(self.offset(address, size) as usize)
     }
 
+    #[inline]
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
         // SAFETY: `pointer` checks the range, and a slice never points into the arena.
         unsafe { self.pointer(address, bytes.len() as u64).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }

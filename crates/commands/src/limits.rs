@@ -26,6 +26,12 @@ pub fn blocks_per_sm(threads: u32, shared: u64) -> u32 {
     (THREADS_PER_SM / threads.max(1).next_multiple_of(32)).min(BLOCKS_PER_SM).min(by_shared as u32)
 }
 
+pub fn is_shape(grid: [u32; 3], block: [u32; 3]) -> bool {
+    let fits =
+        |extent: [u32; 3], limit: [u32; 3]| extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part));
+    fits(grid, GRID_EXTENT) && fits(block, BLOCK_EXTENT) && block.iter().product::<u32>() <= THREADS_PER_BLOCK
+}
+
 pub fn is_cluster_of(cluster: [u32; 3], grid: [u32; 3]) -> bool {
     cluster.iter().zip(grid).all(|(&part, whole)| part > 0 && whole.is_multiple_of(part))
         && cluster.into_iter().fold(1, u32::saturating_mul) <= BLOCKS_PER_CLUSTER

@@ -64,6 +64,7 @@ impl Texture {
 }
 
 impl Format {
+    #[inline]
     pub fn texel_size(self) -> u64 {
         u64::from(self.channels) * u64::from(self.bytes)
     }
@@ -71,6 +72,7 @@ impl Format {
 
 impl Image {
     /// The address of a row in a slice.
+    #[inline]
     pub fn row(&self, y: u64, z: u64) -> u64 {
         self.address.wrapping_add(z.wrapping_mul(self.extent[1]).wrapping_add(y).wrapping_mul(self.pitch))
     }

@@ -135,6 +135,8 @@ impl<'a> Lexer<'a> {
     /// Consumes tokens up to and including `mark`, and returns where the mark stands.
     pub fn skip_through(&mut self, mark: u8) -> Result<usize, Error> {
         while self.token != Token::Mark(mark) && self.token != Token::End {
+            // Only a comment or a string can hide it.
+            self.skip_while(|byte| byte != mark && byte != b'/' && byte != b'"');
             self.advance();
         }
         let position = self.start;

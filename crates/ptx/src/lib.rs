@@ -28,7 +28,7 @@ pub enum Error {
     TooLarge,
     #[error(
         "the program holds no PTX, only machine code, which the virtual GPU cannot run; \
-         rebuild it with the nvcc flag -gencode arch=compute_{arch},code=compute_{arch}"
+         rebuild it with the nvcc flag -gencode arch=compute_{arch},code=compute_{arch}, or use --target gpu"
     )]
     NoPtx { arch: u32 },
 }

@@ -15,6 +15,7 @@ mod render;
 mod run;
 mod target;
 mod toolkit;
+mod triton;
 
 use arguments::Action;
 use std::process::ExitCode;

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// Made before the work, so that a bad name fails at once.
-pub struct Output(PathBuf);
+pub struct Output(pub PathBuf);
 
 /// Fills in `%p`, `%q{VAR}` and `%%`, as NVIDIA's tools do.
 fn expand(pattern: &str) -> Result<String> {
@@ -52,12 +52,12 @@ impl Output {
         file.map_err(|error| anyhow::anyhow!("cannot write {}: {}", self.0.display(), error.kind()))
     }
 
-    pub fn write(&self, text: &str) -> Result<()> {
+    pub fn write(&self, contents: impl AsRef<[u8]>) -> Result<()> {
         let written = if self.is_stream() {
-            File::create(&self.0).and_then(|mut file| file.write_all(text.as_bytes()))
+            File::create(&self.0).and_then(|mut file| file.write_all(contents.as_ref()))
         } else {
             let mut file = self.staging()?;
-            file.write_all(text.as_bytes()).and_then(|()| Ok(file.persist(&self.0).map(drop)?))
+            file.write_all(contents.as_ref()).and_then(|()| Ok(file.persist(&self.0).map(drop)?))
         };
         written.with_context(|| format!("cannot write {}", self.0.display()))
     }

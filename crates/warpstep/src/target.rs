@@ -188,7 +188,10 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
                 let replay = crate::record::replay(recording.clone(), launch, options.observe.is_none(), needs_stdout);
                 replay.map(|replay| VirtualGpu::replay(Box::new(replay), options))
             }
-            None => VirtualGpu::start(command, &[AGENT, DRIVER], options),
+            None => {
+                crate::triton::prepare(&mut command);
+                VirtualGpu::start(command, &[AGENT, DRIVER], options)
+            }
         };
         let mut gpu = gpu.map_err(|error| cannot_start(&path, error))?;
         gpu.tap = recorder.clone().map(|recorder| Box::new(move || recorder.tap()) as _);

@@ -15,8 +15,8 @@ const CUBE: u32 = 4;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Channels {
-    bits: [i32; 4],
-    kind: i32,
+    pub bits: [i32; 4],
+    pub kind: i32,
 }
 
 #[derive(Clone)]

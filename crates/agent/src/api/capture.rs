@@ -1,6 +1,6 @@
 //! Stream capture: work goes into a graph instead of being done.
 
-use super::graph::Graph;
+use super::graph::{Graph, handles};
 use super::work::Work;
 use super::{Out, put};
 use crate::runtime::{Result, Runtime, call_on_device, report};
@@ -20,6 +20,8 @@ pub struct Frontier {
 pub struct Capture {
     origin: u64,
     is_invalid: bool,
+    /// Nodes up to this handle were in the graph before.
+    began_at: u64,
 }
 
 thread_local! {
@@ -76,6 +78,14 @@ impl Runtime {
 }
 
 pub extern "C" fn begin<const IS_PER_THREAD: bool>(stream: u64) -> i32 {
+    begin_in::<IS_PER_THREAD>(stream, None, Vec::new())
+}
+
+pub extern "C" fn begin_in_graph(stream: u64, graph: u64, after: u64, _data: u64, count: u64) -> i32 {
+    begin_in::<false>(stream, Some(graph), handles(after, count).collect())
+}
+
+fn begin_in<const IS_PER_THREAD: bool>(stream: u64, graph: Option<u64>, nodes: Vec<u64>) -> i32 {
     call_on_device(|runtime| {
         runtime.check_stream(stream)?;
         if stream == LEGACY_STREAM || (stream == 0 && !IS_PER_THREAD) {
@@ -84,28 +94,34 @@ pub extern "C" fn begin<const IS_PER_THREAD: bool>(stream: u64) -> i32 {
         if runtime.is_captured(stream) {
             return Err(Status::IllegalState);
         }
-        let graph = runtime.add_graph(Graph::default());
-        runtime.graphs.captures.insert(graph, Capture { origin: key(stream), is_invalid: false });
-        runtime.graphs.frontiers.insert(key(stream), Frontier { graph, nodes: Vec::new() });
+        let graph = graph.unwrap_or_else(|| runtime.add_graph(Graph::default()));
+        runtime.graph(graph)?;
+        if runtime.graphs.captures.contains_key(&graph) {
+            return Err(Status::IllegalState);
+        }
+        let capture = Capture { origin: key(stream), is_invalid: false, began_at: runtime.last_handle };
+        runtime.graphs.captures.insert(graph, capture);
+        runtime.graphs.frontiers.insert(key(stream), Frontier { graph, nodes });
         Ok(())
     })
 }
 
 pub extern "C" fn end(stream: u64, out: Out<u64>) -> i32 {
     call_on_device(|runtime| {
-        let (out, graphs) = (out.ok_or(Status::InvalidValue)?.write(0), &mut runtime.graphs);
+        let (out, graphs) = (out.map(|out| out.write(0)), &mut runtime.graphs);
         let Frontier { graph, nodes } = graphs.frontiers.get(&key(stream)).cloned().ok_or(Status::IllegalState)?;
-        if graphs.captures[&graph].origin != key(stream) {
+        let Capture { origin, began_at, .. } = graphs.captures[&graph];
+        if origin != key(stream) {
             return Err(Status::StreamCaptureUnmatched);
         }
         graphs.frontiers.retain(|_, frontier| frontier.graph != graph);
         if graphs.captures.remove(&graph).is_some_and(|capture| capture.is_invalid) {
             return Err(Status::StreamCaptureInvalidated);
         }
-        if !runtime.graph(graph)?.leaves().all(|leaf| nodes.contains(&leaf)) {
+        if !runtime.graph(graph)?.leaves().all(|leaf| leaf <= began_at || nodes.contains(&leaf)) {
             return Err(Status::StreamCaptureUnjoined);
         }
-        *out = graph;
+        out.into_iter().for_each(|out| *out = graph);
         Ok(())
     })
 }
@@ -119,12 +135,53 @@ pub extern "C" fn status(stream: u64, out: Out<i32>) -> i32 {
     })
 }
 
-/// Outside a capture, the status is all that there is to tell.
-pub extern "C" fn details(stream: u64, out: Out<i32>) -> i32 {
-    call_on_device(|runtime| match runtime.is_captured(stream) {
-        true => Err(runtime.unsupported("asking for the details of a capture")),
-        false => runtime.check_stream(stream).and(put(out, 0)),
+/// The graph's handle serves as the capture's number. All but the status may be null, and no edge has data.
+pub extern "C" fn details(
+    stream: u64,
+    out: Out<i32>,
+    number: Out<u64>,
+    graph: Out<u64>,
+    nodes: Out<u64>,
+    data: Out<u64>,
+    count: Out<u64>,
+) -> i32 {
+    call_on_device(|runtime| {
+        if let Some(own) = runtime.graphs.frontiers.get(&key(stream)) {
+            let _ = (put(number, own.graph), put(graph, own.graph), put(nodes, own.nodes.as_ptr() as u64));
+            let _ = (put(data, 0), put(count, own.nodes.len() as u64));
+        }
+        Ok(())
+    });
+    status(stream, out)
+}
+
+pub extern "C" fn details_v2(
+    stream: u64,
+    out: Out<i32>,
+    number: Out<u64>,
+    graph: Out<u64>,
+    nodes: Out<u64>,
+    count: Out<u64>,
+) -> i32 {
+    details(stream, out, number, graph, nodes, None, count)
+}
+
+pub extern "C" fn details_v1(stream: u64, out: Out<i32>, number: Out<u64>) -> i32 {
+    details(stream, out, number, None, None, None, None)
+}
+
+pub extern "C" fn redirect(stream: u64, after: u64, _data: u64, count: u64, replaces: u32) -> i32 {
+    call_on_device(|runtime| {
+        let new: Vec<_> = handles(after, count).collect();
+        let own = runtime.graphs.frontiers.get_mut(&key(stream)).ok_or(Status::IllegalState)?;
+        own.nodes.retain(|node| replaces == 0 && !new.contains(node));
+        own.nodes.extend(new);
+        Ok(())
     })
+}
+
+pub extern "C" fn redirect_v1(stream: u64, after: u64, count: u64, replaces: u32) -> i32 {
+    redirect(stream, after, 0, count, replaces)
 }
 
 /// The mode only decides which unsafe calls a capture refuses, and we refuse none.

@@ -1,6 +1,7 @@
 //! Graphs. An executable graph is a copy of its source, whose nodes keep their handles.
 
 use super::capture::{Capture, Frontier};
+use super::conditional::ConditionalNode;
 use super::copy::VolumeCopy;
 use super::launch::Request;
 use super::work::{self, Work};
@@ -20,6 +21,8 @@ pub struct Graphs {
     pub frontiers: BTreeMap<u64, Frontier>,
     /// The addresses of allocation nodes, which stay theirs when freed.
     pub reserved: BTreeSet<u64>,
+    /// By graph: what comes first in each launch.
+    pub preambles: BTreeMap<u64, Vec<Work>>,
 }
 
 #[derive(Clone, Default)]
@@ -73,6 +76,22 @@ impl Runtime {
         self.graphs.all.get_mut(&graph).ok_or(Status::InvalidValue)
     }
 
+    /// A copy that can run, and that later changes do not reach.
+    fn executable(&mut self, handle: u64) -> Result<Graph> {
+        let Graph(mut nodes) = self.graph(handle)?.clone();
+        for node in nodes.values_mut() {
+            if let Work::Conditional(own) = &mut node.work
+                && own.bodies.is_empty()
+            {
+                own.bodies = own.sources.iter().map(|&body| self.executable(body)).collect::<Result<_>>()?;
+            }
+        }
+        // The lowest handles run first.
+        let preamble = self.graphs.preambles.get(&handle).into_iter().flatten().cloned();
+        nodes.extend((0..).zip(preamble.map(|work| Node { after: Vec::new(), work })));
+        Ok(Graph(nodes))
+    }
+
     pub fn add_graph(&mut self, graph: Graph) -> u64 {
         let handle = self.new_handle();
         self.graphs.all.insert(handle, graph);
@@ -89,7 +108,7 @@ impl Runtime {
     }
 }
 
-fn handles(array: u64, count: u64) -> impl Iterator<Item = u64> {
+pub fn handles(array: u64, count: u64) -> impl Iterator<Item = u64> {
     (0..count).map(move |index| foreign::read(array + 8 * index))
 }
 
@@ -185,13 +204,42 @@ pub struct ChildNode(u64);
 
 impl Parameters for ChildNode {
     fn work(self, runtime: &mut Runtime) -> Result<Work> {
-        Ok(Work::Child(runtime.graph(self.0)?.clone()))
+        Ok(Work::Child(runtime.executable(self.0)?))
     }
 }
 
 pub extern "C" fn add<P: Parameters>(out: Out<u64>, graph: u64, after: u64, count: u64, parameters: P) -> i32 {
     call_on_device(|runtime| {
         let work = parameters.work(runtime)?;
+        put(out, runtime.add_node(graph, handles(after, count).collect(), work)?)
+    })
+}
+
+/// `cudaGraphNodeParams` has the kind of node, and 16 bytes in its parameters. With `HAS_DATA`, see [`connect`].
+pub extern "C" fn add_any<const HAS_DATA: bool>(
+    out: Out<u64>,
+    graph: u64,
+    after: u64,
+    rest0: u64,
+    rest1: u64,
+    rest2: u64,
+) -> i32 {
+    let (count, node) = if HAS_DATA { (rest1, rest2) } else { (rest0, rest1) };
+    call_on_device(|runtime| {
+        let own = Some(node).filter(|&node| node != 0).ok_or(Status::InvalidValue)? + 16;
+        let work = match foreign::read::<u32>(node) {
+            0 => foreign::change(own, |node: &mut KernelNode| (&*node).work(runtime))?,
+            1 => foreign::change(own + 16, |node: &mut VolumeCopy| (&*node).work(runtime))?,
+            2 => foreign::change(own, |node: &mut FillNode| (&*node).work(runtime))?,
+            3 => foreign::change(own, |node: &mut HostNode| (&*node).work(runtime))?,
+            4 => ChildNode(foreign::read(own)).work(runtime)?,
+            5 | 6 => Work::Nothing,
+            7 => Work::RecordEvent(foreign::read(own)),
+            10 => foreign::change(own, |node: &mut AllocationNode| node.work(runtime))?,
+            11 => Work::Free(foreign::read(own)),
+            13 => foreign::change(own, |node: &mut ConditionalNode| node.work(runtime))?,
+            kind => return Err(runtime.unsupported(&format!("graph nodes of kind {kind}"))),
+        };
         put(out, runtime.add_node(graph, handles(after, count).collect(), work)?)
     })
 }
@@ -264,12 +312,18 @@ pub extern "C" fn create(out: Out<u64>) -> i32 {
 }
 
 pub extern "C" fn destroy(graph: u64) -> i32 {
-    call_on_device(|runtime| runtime.graphs.all.remove(&graph).map(drop).ok_or(Status::InvalidValue))
+    call_on_device(|runtime| {
+        runtime.graphs.preambles.remove(&graph);
+        runtime.graphs.all.remove(&graph).map(drop).ok_or(Status::InvalidValue)
+    })
 }
 
 pub extern "C" fn clone(out: Out<u64>, graph: u64) -> i32 {
     call_on_device(|runtime| {
         let Graph(nodes) = runtime.graph(graph)?.clone();
+        if nodes.values().any(|node| matches!(node.work, Work::Conditional(_))) {
+            return Err(Status::NotSupported);
+        }
         let renamed: BTreeMap<_, _> = nodes.keys().map(|&node| (node, runtime.new_handle())).collect();
         let rename = |(handle, Node { after, work })| {
             (renamed[&handle], Node { after: after.iter().map(|node| renamed[node]).collect(), work })
@@ -280,7 +334,7 @@ pub extern "C" fn clone(out: Out<u64>, graph: u64) -> i32 {
 
 pub extern "C" fn instantiate(out: Out<u64>, graph: u64) -> i32 {
     call_on_device(|runtime| {
-        let graph = runtime.graph(graph)?.clone();
+        let graph = runtime.executable(graph)?;
         if graph.order().len() < graph.0.len() {
             return Err(Status::InvalidValue);
         }
@@ -292,7 +346,7 @@ pub extern "C" fn instantiate(out: Out<u64>, graph: u64) -> i32 {
 pub extern "C" fn update(executable: u64, graph: u64, result: Out<[u64; 3]>) -> i32 {
     const TOPOLOGY_CHANGED: u64 = 2;
     call_on_device(|runtime| {
-        let (new, old) = (runtime.graph(graph)?.clone(), runtime.graph(executable)?);
+        let (new, old) = (runtime.executable(graph)?, runtime.graph(executable)?);
         let is_alike = new.shape() == old.shape();
         put(result, [if is_alike { 0 } else { TOPOLOGY_CHANGED }, 0, 0])?;
         is_alike.then_some(()).ok_or(Status::GraphExecUpdateFailure)?;

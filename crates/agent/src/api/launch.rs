@@ -67,16 +67,12 @@ pub fn pack(layout: &[(u32, u32)], arguments: u64, extra: u64) -> Result<Vec<u8>
 impl Runtime {
     pub fn prepare(&mut self, request: Request) -> Result<Work> {
         let Request { grid, block, shared, arguments, is_cuda_12, .. } = request;
-        let fits = |extent: [u32; 3], limit: [u32; 3]| {
-            extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part))
-        };
         let loaded = match self.kernel(request.stub) {
             Err(Status::InvalidResourceHandle) if is_cuda_12 => Err(Status::InvalidDeviceFunction),
             result => result,
         }?;
         let (kernel, threads) = (&loaded.kernel, block.into_iter().fold(1, u32::saturating_mul));
-        if !fits(grid, limits::GRID_EXTENT) || !fits(block, limits::BLOCK_EXTENT) || threads > limits::THREADS_PER_BLOCK
-        {
+        if !limits::is_shape(grid, block) {
             return Err(if is_cuda_12 { Status::InvalidConfiguration } else { Status::InvalidValue });
         }
         if threads > kernel.max_threads

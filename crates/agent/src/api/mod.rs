@@ -1,8 +1,9 @@
 //! The CUDA runtime's entry points, with the signatures of `cuda_runtime_api.h`. Pointers that we only pass on or
 //! compare are `u64`; a pointer to a result is an [`Out`].
 
-mod array;
+pub mod array;
 pub mod capture;
+mod conditional;
 pub mod copy;
 pub mod device;
 pub mod graph;
@@ -13,7 +14,7 @@ pub mod pool;
 pub mod properties;
 pub mod registered;
 pub mod stream;
-mod texture;
+pub mod texture;
 pub mod work;
 
 pub use array::Array;
@@ -55,6 +56,9 @@ macro_rules! entries {
             Some(match name.trim_end_matches("_ptds").trim_end_matches("_ptsz") {
                 "__cudaLaunchKernel" | "cudaLaunchKernel" if is_cuda_12 => launch::plain::<true, false> as *const () as usize,
                 "cudaGraphAddDependencies" if is_cuda_12 => graph::connect::<false> as *const () as usize,
+                "cudaGraphAddNode" if is_cuda_12 => graph::add_any::<false> as *const () as usize,
+                "cudaStreamGetCaptureInfo" if is_cuda_12 => capture::details_v1 as *const () as usize,
+                "cudaStreamUpdateCaptureDependencies" if is_cuda_12 => capture::redirect_v1 as *const () as usize,
                 "cudaStreamBeginCapture" if name.ends_with("_ptsz") => capture::begin::<true> as *const () as usize,
                 $($(stringify!($name))|+ => $function as *const () as usize,)*
                 _ => return None,
@@ -150,6 +154,8 @@ entries! {
     cudaMemPoolDestroy => pool::destroy,
     cudaMemPoolGetAttribute => pool::attribute,
     cudaMemPoolSetAttribute => pool::set_attribute,
+    cudaMemPoolSetAccess => pool::set_access,
+    cudaDeviceGetGraphMemAttribute => pool::graph_attribute,
 
     cudaMallocArray => array::allocate,
     cudaMalloc3DArray => array::allocate_3d,
@@ -165,7 +171,12 @@ entries! {
     cudaStreamBeginCapture => capture::begin::<false>,
     cudaStreamEndCapture => capture::end,
     cudaStreamIsCapturing => capture::status,
-    cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v2 | cudaStreamGetCaptureInfo_v3 => capture::details,
+    cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v3 => capture::details,
+    cudaStreamGetCaptureInfo_v2 => capture::details_v2,
+    cudaStreamUpdateCaptureDependencies | cudaStreamUpdateCaptureDependencies_v2 => capture::redirect,
+    cudaStreamBeginCaptureToGraph => capture::begin_in_graph,
+    cudaGraphConditionalHandleCreate => conditional::create_handle,
+    cudaGraphAddNode | cudaGraphAddNode_v2 => graph::add_any::<true>,
     cudaThreadExchangeStreamCaptureMode => capture::exchange_mode,
     cudaGraphCreate => graph::create,
     cudaGraphClone => graph::clone,

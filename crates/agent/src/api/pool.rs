@@ -5,7 +5,7 @@ use super::{Out, put};
 use crate::foreign;
 use crate::runtime::{CURRENT_DEVICE, Result, Runtime, call_on_device};
 use std::collections::BTreeMap;
-use warpstep_commands::{MemoryKind, Status};
+use warpstep_commands::{Command, MemoryKind, Status};
 
 /// Of `cudaMemPoolAttr`: three switches for reuse, then the release threshold.
 const RELEASE_THRESHOLD: i32 = 4;
@@ -16,6 +16,15 @@ impl Runtime {
         let (address, allocation) = self.reserve(size, MemoryKind::Device)?;
         self.graphs.reserved.insert(address);
         Ok((address, Work::Allocate(address, allocation)))
+    }
+
+    /// The bytes that graphs have allocated on a device: now, and at most.
+    pub fn graph_memory(&mut self, device: u32) -> [u64; 2] {
+        let live = self.graphs.reserved.iter().filter_map(|address| self.allocations.get(address));
+        let now: u64 = live.filter(|allocation| allocation.device == device).map(|allocation| allocation.size).sum();
+        let peak = &mut self.devices[device as usize].graph_peak;
+        *peak = now.max(*peak);
+        [now, *peak]
     }
 
     fn add_pool(&mut self, device: u32) -> u64 {
@@ -93,6 +102,30 @@ pub extern "C" fn set_attribute(pool: u64, attribute: i32, new: u64) -> i32 {
     call_on_device(|runtime| {
         let value: *mut u64 = runtime.pool_attribute(pool, attribute)?;
         foreign::copy(value as u64, new, size_of_attribute(attribute));
+        Ok(())
+    })
+}
+
+/// `cudaGraphMemAttributeType` has what is used and its peak, then the same for what is reserved.
+pub extern "C" fn graph_attribute(device: i32, attribute: u32, out: Out<u64>) -> i32 {
+    call_on_device(|runtime| {
+        let bytes = runtime.graph_memory(runtime.check_device(device)?);
+        put(out.filter(|_| attribute < 4), bytes[attribute as usize % 2])
+    })
+}
+
+/// Each `cudaMemAccessDesc` has a kind of location, its number, and the access. Access is by device, not by pool.
+pub extern "C" fn set_access(pool: u64, descriptions: u64, count: u64) -> i32 {
+    call_on_device(|runtime| {
+        let peer = runtime.pools.get(&pool).ok_or(Status::InvalidValue)?.0;
+        for at in (descriptions..).step_by(12).take(count as usize) {
+            let [1, device, access] = foreign::read::<[i32; 3]>(at) else {
+                return Err(runtime.unsupported("the host's access to memory pools"));
+            };
+            let device = runtime.check_device(device)?;
+            let enabled = access != 0 || runtime.devices[device as usize].peers.contains(&peer);
+            runtime.command(Command::SetPeerAccess { device, peer, enabled });
+        }
         Ok(())
     })
 }

@@ -42,13 +42,15 @@ const PROPERTIES: &[(i32, Field, u64)] = &[
     (55, Field(4, [512, 496]), 1 << 15), // surfaces: 1D
     (56, Field(4, [516, 500]), 1 << 17), // 2D
     (57, Field(4, [520, 504]), 1 << 16),
-    (95, Field(4, [688, 668]), 1),       // cooperative launches
-    (99, Field(4, [728, 704]), 1),       // registered memory
-    (115, Field(4, [744, 720]), 1),      // memory pools
-    (120, Field(4, [772, 748]), 1),      // clusters
-    (36, Field(4, [608, 0]), 1_000_000), // memory clock, kHz
-    (37, Field(4, [612, 592]), 64),      // bus width
-    (38, Field(4, [616, 596]), 1 << 20), // L2 size
+    (95, Field(4, [688, 668]), 1),        // cooperative launches
+    (99, Field(4, [728, 704]), 1),        // registered memory
+    (115, Field(4, [744, 720]), 1),       // memory pools
+    (120, Field(4, [772, 748]), 1),       // clusters
+    (36, Field(4, [608, 0]), 1_000_000),  // memory clock, kHz
+    (37, Field(4, [612, 592]), 64),       // bus width
+    (38, Field(4, [616, 596]), 1 << 20),  // L2 size
+    (108, Field(4, [620, 600]), 1 << 19), // of which lines may persist, as a hint
+    (109, Field(4, [716, 692]), 1 << 27), // and the window for that
     (39, Field(4, [624, 604]), THREADS_PER_SM as u64),
     (40, Field(4, [600, 584]), 1),  // copy engines
     (41, Field(4, [604, 588]), 1),  // unified addressing

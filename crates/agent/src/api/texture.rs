@@ -9,29 +9,29 @@ use warpstep_commands::{Command, Rows, Status};
 /// `cudaResourceDesc`. An array's has only the handle, and linear memory's only the first size, in bytes.
 #[repr(C)]
 pub struct Resource {
-    kind: i32,
-    handle: u64,
-    channels: Channels,
-    sizes: [u64; 3],
+    pub kind: i32,
+    pub handle: u64,
+    pub channels: Channels,
+    pub sizes: [u64; 3],
 }
 
 /// `cudaTextureDesc`.
 #[repr(C)]
 pub struct Sampling {
-    edges: [u32; 3],
-    filter: u32,
-    read_mode: u32,
-    is_srgb: u32,
-    border: [u32; 4],
-    is_normalized: u32,
-    anisotropy: u32,
-    level_filter: u32,
-    level_bias: f32,
-    level_range: [f32; 2],
+    pub edges: [u32; 3],
+    pub filter: u32,
+    pub read_mode: u32,
+    pub is_srgb: u32,
+    pub border: [u32; 4],
+    pub is_normalized: u32,
+    pub anisotropy: u32,
+    pub level_filter: u32,
+    pub level_bias: f32,
+    pub level_range: [f32; 2],
 }
 
 impl Runtime {
-    fn resource(&mut self, resource: Option<&Resource>) -> Result<Texture> {
+    pub fn resource(&mut self, resource: Option<&Resource>) -> Result<Texture> {
         const LINEAR: i32 = 2;
         let &Resource { kind, handle: address, channels, sizes } = resource.ok_or(Status::InvalidValue)?;
         if kind < LINEAR {

@@ -1,5 +1,6 @@
 //! What can be put in a stream. It is done at once, unless the stream is being captured into a graph.
 
+use super::conditional::Conditional;
 use super::graph::Graph;
 use crate::runtime::{Result, Runtime, call_on_device};
 use warpstep_commands::{Allocation, Command, HostEvent, Launch, Request, Rows};
@@ -17,6 +18,7 @@ pub enum Work {
     RecordEvent(u64),
     Host(extern "C" fn(u64), u64),
     Child(Graph),
+    Conditional(Conditional),
 }
 
 impl Runtime {
@@ -34,14 +36,17 @@ impl Runtime {
                 return pairs.into_iter().try_for_each(|[to, from]| self.copy(to, from, kind, stream));
             }
             Work::Fill(slices, pattern) => return slices.into_iter().try_for_each(|to| self.fill(to, &pattern)),
-            Work::Allocate(address, allocation) => self.commit(address, allocation),
+            Work::Allocate(address, allocation) => {
+                self.commit(address, allocation);
+                self.graph_memory(allocation.device);
+            }
             Work::Free(address) => return self.free(address, false, Runtime::synchronize),
             Work::RecordEvent(event) => {
                 self.note(|runtime| HostEvent::Record { event, stream: runtime.identify(stream) });
                 self.send(Request::RecordEvent(event));
             }
             Work::Host(..) => return self.wait_for_stream(stream),
-            Work::Nothing | Work::Child(_) => {}
+            Work::Nothing | Work::Child(_) | Work::Conditional(_) => {}
         }
         Ok(())
     }
@@ -49,13 +54,15 @@ impl Runtime {
 
 /// Submits any work. Host functions are called with the runtime unlocked.
 pub fn submit(stream: u64, work: Work) -> i32 {
-    let (mut is_captured, nested) = (false, matches!(work, Work::Host(..) | Work::Child(_)).then(|| work.clone()));
+    let (mut is_captured, nested) =
+        (false, matches!(work, Work::Host(..) | Work::Child(_) | Work::Conditional(_)).then(|| work.clone()));
     let code = call_on_device(|runtime| {
         is_captured = runtime.is_captured(stream);
         runtime.submit(stream, work)
     });
     match nested.filter(|_| code == 0 && !is_captured) {
         Some(Work::Host(function, data)) => function(data),
+        Some(Work::Conditional(node)) => return node.run(stream),
         Some(Work::Child(graph)) => {
             return graph.into_order().map(|work| submit(stream, work)).find(|&code| code != 0).unwrap_or(0);
         }

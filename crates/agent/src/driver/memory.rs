@@ -13,6 +13,9 @@ const DEVICE: u32 = 2;
 const ARRAY: u32 = 3;
 
 pub fn fill(address: u64, pattern: &[u8], count: u64, stream: Option<u64>) -> i32 {
+    if !address.is_multiple_of(pattern.len() as u64) {
+        return Status::InvalidValue as i32;
+    }
     let rows = Rows::single(address, count.saturating_mul(pattern.len() as u64));
     call_on_device(|runtime| runtime.transfer(Work::Fill(vec![rows], pattern.into()), stream))
 }

@@ -5,6 +5,7 @@ mod context;
 mod errors;
 mod memory;
 pub mod module;
+mod texture;
 
 use crate::api::{self, Out, capture, copy, device, graph, kernel, launch, pool, properties, put, registered, stream};
 use crate::runtime::{LAST_ERROR, call, report};
@@ -18,7 +19,14 @@ fn translated(body: impl FnOnce() -> i32) -> i32 {
     LAST_ERROR.set(last);
     let is_one_of = |statuses: &[Status]| statuses.iter().any(|&status| status as i32 == code);
     match () {
-        () if is_one_of(&[Status::InvalidConfiguration, Status::InvalidPitchValue]) => Status::InvalidValue as i32,
+        () if is_one_of(&[
+            Status::InvalidConfiguration,
+            Status::InvalidPitchValue,
+            Status::InvalidChannelDescriptor,
+        ]) =>
+        {
+            Status::InvalidValue as i32
+        }
         () if is_one_of(&[Status::InvalidSymbol, Status::InvalidDeviceFunction]) => Status::SymbolNotFound as i32,
         () => code,
     }
@@ -61,6 +69,8 @@ fn look_up(name: u64, out: Out<usize>, version: i32) -> i32 {
     let suffix = match (name.as_str(), version) {
         ("cuCtxCreate", 12050..) => "_v4",
         ("cuCtxCreate", 11040..) => "_v3",
+        ("cuStreamGetCaptureInfo", 12030..) => "_v3",
+        ("cuStreamGetCaptureInfo", 11030..) => "_v2",
         ("cuGetProcAddress", 12000..) => "_v2",
         _ => "",
     };
@@ -193,6 +203,7 @@ entries! {
     cuMemPoolGetAttribute(pool: u64, attribute: i32, out: u64) => pool::attribute(pool, attribute, out),
     cuMemPoolSetAttribute(pool: u64, attribute: i32, new: u64) => pool::set_attribute(pool, attribute, new),
     cuMemPoolCreate(out: Out<u64>, properties: Option<&[i32; 4]>) => pool::create(out, properties),
+    cuMemPoolSetAccess(pool: u64, descriptions: u64, count: u64) => pool::set_access(pool, descriptions, count),
     cuMemPoolDestroy(pool: u64) => pool::destroy(pool),
     cuMemGetInfo(free: Out<u64>, total: Out<u64>) => api::memory::usage(free, total),
     cuMemHostRegister(address: u64, size: u64) => registered::register(address, size),
@@ -215,6 +226,14 @@ entries! {
     cuMemsetD16Async(to: u64, value: u16, count: u64, stream: u64) => memory::fill(to, &value.to_le_bytes(), count, Some(stream)),
     cuMemsetD32Async(to: u64, value: u32, count: u64, stream: u64) => memory::fill(to, &value.to_le_bytes(), count, Some(stream)),
 
+    cuArrayCreate(out: Out<u64>, plane: &texture::Plane) => texture::allocate(out, plane),
+    cuArray3DCreate(out: Out<u64>, volume: &texture::Volume) => texture::allocate_3d(out, volume),
+    cuArrayDestroy(array: u64) => api::array::free(array),
+    cuTexObjectCreate(out: Out<u64>, source: &texture::Source, how: &texture::Description, view: u64) =>
+        texture::create(out, source, how, view),
+    cuSurfObjectCreate(out: Out<u64>, source: &texture::Source) => texture::create_surface(out, source),
+    cuTexObjectDestroy | cuSurfObjectDestroy(handle: u64) => api::texture::destroy(handle),
+
     cuStreamCreate(out: Out<u64>, flags: u32) => stream::create_with_flags(out, flags),
     cuStreamCreateWithPriority(out: Out<u64>, flags: u32, priority: i32) => stream::create_with_priority(out, flags, priority),
     cuStreamDestroy(stream: u64) => stream::destroy(stream),
@@ -235,7 +254,12 @@ entries! {
     cuStreamBeginCapture(stream: u64) => capture::begin::<false>(stream),
     cuStreamEndCapture(stream: u64, out: Out<u64>) => capture::end(stream, out),
     cuStreamIsCapturing(stream: u64, out: Out<i32>) => capture::status(stream, out),
-    cuStreamGetCaptureInfo(stream: u64, out: Out<i32>) => capture::details(stream, out),
+    cuStreamGetCaptureInfo(stream: u64, out: Out<i32>, number: Out<u64>) => capture::details_v1(stream, out, number),
+    cuStreamGetCaptureInfo_v2(stream: u64, out: Out<i32>, number: Out<u64>, graph: Out<u64>, nodes: Out<u64>, count: Out<u64>) =>
+        capture::details_v2(stream, out, number, graph, nodes, count),
+    cuStreamGetCaptureInfo_v3(
+        stream: u64, out: Out<i32>, number: Out<u64>, graph: Out<u64>, nodes: Out<u64>, data: Out<u64>, count: Out<u64>
+    ) => capture::details(stream, out, number, graph, nodes, data, count),
     cuThreadExchangeStreamCaptureMode(mode: Option<&mut i32>) => capture::exchange_mode(mode),
     cuGraphInstantiate | cuGraphInstantiateWithFlags(out: Out<u64>, graph: u64) => graph::instantiate(out, graph),
     cuGraphLaunch(graph: u64, stream: u64) => graph::launch(graph, stream),

@@ -102,6 +102,14 @@ impl Warp {
             let stack = storage.frame(frame.start, frame.end).1;
             let read = |slot: &Slot| stack.get(stack.frame + slot.offset, slot.size.min(8), lane);
             let arguments: Vec<u64> = call.arguments.iter().map(read).collect();
+            let words = |slot: &Slot| {
+                let word = |at: u32| {
+                    if at < slot.size { stack.get(stack.frame + slot.offset + at, 4, lane) as u32 } else { 0 }
+                };
+                [0, 4, 8, 12].map(word)
+            };
+            let given: Vec<_> =
+                call.arguments.iter().filter(|_| matches!(call.callee, Callee::Runtime(_))).map(words).collect();
             let memory =
                 ThreadMemory { kernel, memory: heap, block, storage: Some(storage), stack_end: frame.end.stack, lane };
             let unreadable = |address| {
@@ -117,6 +125,10 @@ impl Warp {
                 }
                 Callee::Printf => printf::format(arguments[0], arguments[1], &memory, &mut env.world.outcome.stdout)
                     .map_err(unreadable)?,
+                Callee::Runtime(function) => {
+                    let caller = (block.seat.position, (self.index as usize * WARP_SIZE + lane) as u64);
+                    env.call_runtime(function, caller, &given).map_err(|cause| Box::new((lane, cause)))?
+                }
                 Callee::Malloc => heap
                     .malloc(arguments[0], kernel.launch.device, kernel.heap_limit)
                     .inspect(|&address| env.world.tell(|observer| observer.allocated(address, arguments[0])))
@@ -126,7 +138,6 @@ impl Warp {
                 }
                 Callee::Free => {
                     heap.free(arguments[0]);
-
                     env.worker.recent = Default::default();
                     0
                 }

@@ -2,8 +2,9 @@
 //! kind, though not necessarily the same instruction, or have exited.
 
 use super::Env;
+use super::storage::Registers;
 use super::warp::Warp;
-use crate::ir::{Collective, CollectiveKind, Op, Poll, Program, Shuffle};
+use crate::ir::{Collective, CollectiveKind, Op, Poll, Program, Reg, Shuffle};
 use crate::math::evaluate;
 use crate::observer::{Meeting, Seat, Site};
 use warpstep_gpu::{Mask, WARP_SIZE, Wait, lanes};
@@ -23,6 +24,39 @@ impl Poll {
 
 pub fn mask_where(among: Mask, test: impl Fn(usize) -> bool) -> Mask {
     lanes(among).filter(|&lane| test(lane)).fold(0, |mask, lane| mask | 1 << lane)
+}
+
+/// The commonest kinds, a row at a time, when every live lane is there. False, with nothing done, for the rest.
+#[inline(always)]
+pub fn complete_converged(collective: &Collective, registers: &mut Registers<'_>, live: Mask) -> bool {
+    let (mut values, mut valid) = ([0; WARP_SIZE], live);
+    match collective.kind {
+        CollectiveKind::Meet => {}
+        CollectiveKind::Shuffle(shuffle) if live == Mask::MAX => {
+            let [a, b, c] = collective.from;
+            let (a, b, c) = (registers.row::<u32>(a), registers.row::<u32>(b), registers.row::<u32>(c));
+            for lane in 0..WARP_SIZE {
+                let source = source_lane(shuffle, lane, b[lane].into(), c[lane].into());
+                values[lane] = a[source.unwrap_or(lane) % WARP_SIZE];
+                valid &= !(Mask::from(source.is_none()) << lane);
+            }
+        }
+        CollectiveKind::Vote(poll)
+            if registers.row::<u32>(collective.members).iter().all(|named| live & !named == 0) =>
+        {
+            values.fill(poll.result(registers.truths(collective.from[0]) & live, live) as u32);
+        }
+        _ => return false,
+    }
+    match collective.to[0] {
+        Some(Reg::Predicate(index)) => registers.set_predicate(index, values[0].wrapping_neg(), live),
+        Some(register) => registers.set_row(register, &values, live),
+        None => {}
+    }
+    if let Some(Reg::Predicate(index)) = collective.to[1] {
+        registers.set_predicate(index, valid, live);
+    }
+    true
 }
 
 impl Warp {
@@ -113,6 +147,7 @@ fn result(kind: CollectiveKind, [a, b, c]: &[Column; 3], members: Mask, lane: us
 }
 
 /// `None` if it lies outside the lane's segment.
+#[inline(always)]
 fn source_lane(shuffle: Shuffle, lane: usize, distance: u64, limits: u64) -> Option<usize> {
     let (own, distance, clamp, segment) =
         (lane as i32, distance as i32 & 31, limits as i32 & 31, limits as i32 >> 8 & 31);

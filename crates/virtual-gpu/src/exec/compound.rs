@@ -33,7 +33,10 @@ impl Access<'_, '_, '_, '_> {
                     Cause::Unsupported("a matrix product by fewer than 32 lanes, which PTX leaves undefined".into());
                 Err(Box::new((site.lanes.trailing_zeros() as usize, cause)))
             }
-            Op::Texture(texture) => self.texture(texture, site.lanes),
+            Op::Texture(texture) => self.env.worker.cpu.run(
+                #[inline(always)]
+                || self.texture(texture, site.lanes),
+            ),
             _ => {
                 fence(Ordering::SeqCst);
                 Ok(())

@@ -76,6 +76,7 @@ impl Worker {
             suspended: None,
             salt: 0,
             preempt_at: u64::MAX,
+            nested: Default::default(),
         }
     }
 }
@@ -187,11 +188,12 @@ impl Grid {
         Some(stop)
     }
 
-    /// Debugging, observing and proving a stall all need the fixed order.
+    /// Debugging, observing, launching and proving a stall all need the fixed order.
     fn should_spread(&self, world: &World<'_>) -> bool {
         self.kernel.threads > 1
             && self.clock() - self.began_at > WORTH_SPREADING
             && self.kernel.clusters().count() > 1
+            && !self.kernel.program.calls_runtime
             && !(self.kernel.is_traced || world.is_observed() || self.stall.is_watching())
     }
 

@@ -2,10 +2,11 @@
 
 use super::access::Access;
 use super::block::BlockMemory;
+use super::collective;
 use super::storage::{Assigned, Registers, Word};
 use super::warp::{Pause, Warp};
 use super::{Announced, Env, Suspension};
-use crate::ir::{Compute, Op, Operation, Reg, Special, Src, mark, outcome};
+use crate::ir::{Compute, Memo, Op, Operation, Reg, Special, Src, mark, outcome};
 use crate::memory::{HalfWarp, Offsets, Span};
 use crate::observer::{Attention, Site};
 use warpstep_gpu::{Dim3, Hit, Mask, WARP_SIZE, WarpId};
@@ -73,6 +74,7 @@ impl Warp {
             | if kernel.seed.is_some() { mark::BEGINS } else { 0 };
         let mut watched = usual_marks | if group.is_reported { mark::BEGINS } else { 0 };
 
+        let mut patterns = [None; Memo::SLOTS];
         let result = loop {
             let instr = &program.code[at as usize];
             let (marks, resumed) = (instr.marks(), resumed.take());
@@ -152,10 +154,19 @@ impl Warp {
                     };
                     read_special(*special, *to, &mut registers, place, env);
                 }
+                Op::Collective(collective)
+                    if !TRACED && mask == live && collective::complete_converged(collective, &mut registers, mask) => {}
                 Op::Sleep => env.worker.activity.polled = true,
-                Op::LoadShared { to, base, offset, .. }
+                Op::LoadShared { to, base, offset, memo, .. }
                     if mask == !0
-                        && let Some(words) = regular_shared_words(block, &registers, *base, *offset) =>
+                        && let Some(words) = {
+                            let known = &mut patterns[usize::from(memo.slot) % Memo::SLOTS];
+                            if !memo.is_repeat || known.is_none() {
+                                *known = pattern(&registers, *base, *offset);
+                            }
+                            let span = Span::of_words(&mut block.shared.words, block.shared_size);
+                            if let Some(halves) = *known { span.regular_words(halves, *offset as u32) } else { None }
+                        } =>
                 {
                     u32::rows_mut(&mut registers)[*to as usize].0 = words;
                 }
@@ -209,20 +220,15 @@ impl Warp {
     }
 }
 
+/// How the lanes' addresses lie, if regularly, before a number that is added to each.
 #[inline(always)]
-fn regular_shared_words(
-    block: &mut BlockMemory,
-    registers: &Registers<'_>,
-    base: Reg,
-    offset: u64,
-) -> Option<[u32; WARP_SIZE]> {
-    let span = Span::of_words(&mut block.shared.words, block.shared_size);
+fn pattern(registers: &Registers<'_>, base: Reg, offset: u64) -> Option<[HalfWarp; 2]> {
     with_shared_offsets(
         registers,
         base,
         offset,
         #[inline(always)]
-        |offsets, shift| span.regular_words(offsets, shift),
+        |offsets, shift| HalfWarp::both(offsets, shift.wrapping_sub(offset as u32)),
     )
 }
 
@@ -300,7 +306,8 @@ fn read_special(special: Special, to: Reg, registers: &mut Registers<'_>, place:
         Special::Warp => place.warp.slot.into(),
         Special::Sm => place.warp.sm.into(),
         Special::LaunchNumber => launch.number + 1,
-        Special::Clock => place.clock,
+        // About the nanoseconds that an instruction takes here, so a loop that waits for a time takes about that time.
+        Special::Clock => place.clock * 16,
         Special::DynamicSharedSize => env.kernel.dynamic_shared.into(),
         Special::TotalSharedSize => env.kernel.shared_end() - env.kernel.program.shared_gaps,
         Special::Cluster(axis) => (place.block.0[axis] / env.kernel.cluster_extent().0[axis]).into(),

@@ -11,6 +11,7 @@ mod compound;
 mod grid;
 mod inspect;
 mod interpret;
+mod nested;
 mod parallel;
 mod printf;
 mod sample;
@@ -53,6 +54,7 @@ pub enum Stop {
 pub struct Kernel {
     pub program: Arc<Program>,
     pub instance: Arc<Instance>,
+    pub module: u32,
     pub launch: Launch,
     pub arguments: Vec<u8>,
     pub dynamic_shared: u32,
@@ -115,6 +117,7 @@ struct Worker {
     /// With a seed: what shuffles this round, and when the running warp must give way. No salt, no giving way.
     salt: u64,
     preempt_at: u64,
+    nested: nested::Nested,
 }
 
 /// Where a halt has left each of the loops that schedule warps.

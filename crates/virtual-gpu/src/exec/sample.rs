@@ -55,7 +55,7 @@ fn listens_to_other_blocks(program: &Program) -> bool {
 impl Kernel {
     /// Blocks that wait for each other, or share out work, cannot be reordered or stand for the rest.
     pub fn can_be_sampled(&self) -> bool {
-        self.workspace == 0 && !listens_to_other_blocks(&self.program)
+        self.workspace == 0 && !self.program.calls_runtime && !listens_to_other_blocks(&self.program)
     }
 }
 

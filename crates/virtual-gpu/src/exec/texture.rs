@@ -5,7 +5,7 @@ use super::access::Access;
 use crate::ir::{Boundary, TextureAction, TextureOp};
 use warpstep_commands::arena::{self, Arena};
 use warpstep_commands::texture::{Channel, Edge, Image, Texture};
-use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, lanes};
+use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, WARP_SIZE, lanes};
 
 /// Hardware weighs texels and levels in steps of one over this.
 const STEPS: f64 = 256.0;
@@ -26,9 +26,10 @@ fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> Cause {
 }
 
 impl Access<'_, '_, '_, '_> {
+    #[inline(always)]
     pub fn texture(&mut self, op: &TextureOp, mask: Mask) -> Result<(), Trouble> {
         let (memory, devices) = (self.env.world.memory, self.env.kernel.devices);
-        let (mut known, mut results) = (None, Vec::with_capacity(32));
+        let (mut known, mut results) = (None, [[0; 4]; WARP_SIZE]);
         for lane in lanes(mask) {
             let (get, fail) = (|source| self.registers.get(source, lane), |cause| Box::new((lane, cause)));
             let handle = get(op.handle);
@@ -53,7 +54,7 @@ impl Access<'_, '_, '_, '_> {
                 axes: op.coordinates.len(),
                 layer,
             };
-            results.push(match op.action {
+            results[lane] = match op.action {
                 TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
                 TextureAction::Sample { is_cube, level } => {
                     let (sampler, real) = if is_cube { sampler.face(real) } else { (sampler, real) };
@@ -64,14 +65,11 @@ impl Access<'_, '_, '_, '_> {
                 TextureAction::Gather(channel) => sampler.gather(real, channel).map(u64::from),
                 TextureAction::Locate(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
                 TextureAction::Extent(axis) => [image.extent[axis]; 4],
-            });
+            };
             known = Some((handle, texture));
         }
-        for (lane, result) in lanes(mask).zip(results) {
-            op.to
-                .iter()
-                .zip(result)
-                .for_each(|(to, value)| to.iter().for_each(|&to| self.registers.set(to, lane, value)));
+        for (channel, to) in op.to.iter().enumerate() {
+            to.iter().for_each(|&to| self.registers.set_row(to, &results.map(|result| result[channel]), mask));
         }
         Ok(())
     }
@@ -79,12 +77,14 @@ impl Access<'_, '_, '_, '_> {
 
 impl Sampler<'_> {
     /// Wrapping and mirroring need normalised coordinates.
+    #[inline(always)]
     fn edges(self) -> [Edge; 3] {
         self.texture
             .edges
             .map(|edge| if self.texture.is_normalized || edge == Edge::Border { edge } else { Edge::Clamp })
     }
 
+    #[inline(always)]
     fn texel(self, mut place: [i64; 3], edges: [Edge; 3]) -> Texel {
         let format = self.texture.format;
         for axis in 0..self.axes {
@@ -104,8 +104,14 @@ impl Sampler<'_> {
         let slice = (place[2] as u64 + self.layer).min(self.image.extent[2] - 1);
         let (address, mut bytes) =
             (self.image.row(place[1] as u64, slice) + place[0] as u64 * format.texel_size(), [0; 20]);
-        if arena::contains(address, format.texel_size()) {
-            self.arena.read(address, &mut bytes[..format.texel_size() as usize]);
+        match format.texel_size() {
+            size if !arena::contains(address, size) => {}
+            // One word, which needs no conversion.
+            4 if format.bytes == 4 && !self.texture.reads_fractions => {
+                self.arena.read(address, &mut bytes[..4]);
+                return [u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]), 0, 0, 0];
+            }
+            size => self.arena.read(address, &mut bytes[..size as usize]),
         }
         std::array::from_fn(|channel| {
             let (at, spare) = (channel * usize::from(format.bytes), 32 - 8 * u32::from(format.bytes));
@@ -122,19 +128,19 @@ impl Sampler<'_> {
     }
 
     /// The texel at or before a point along each axis, and how far past it the point is.
+    #[inline(always)]
     fn split(self, place: [f32; 3], is_between: bool) -> ([i64; 3], [f64; 3]) {
-        let scaled = [0, 1, 2].map(|axis| {
+        let (mut first, mut fractions) = ([0; 3], [0.0; 3]);
+        for axis in (0..self.axes).filter(|&axis| !place[axis].is_nan()) {
             let scale = if self.texture.is_normalized { self.image.extent[axis] as f64 } else { 1.0 };
             let at = (f64::from(place[axis]) * scale).clamp(-1e15, 1e15);
-            match is_between {
-                _ if axis >= self.axes || at.is_nan() => 0.0,
-                true => ((at - 0.5) * STEPS + 0.5).floor() / STEPS,
-                false => at.floor(),
-            }
-        });
-        (scaled.map(|at| at.floor() as i64), scaled.map(|at| at - at.floor()))
+            let at = if is_between { ((at - 0.5) * STEPS + 0.5).floor() / STEPS } else { at.floor() };
+            (first[axis], fractions[axis]) = (at.floor() as i64, at - at.floor());
+        }
+        (first, fractions)
     }
 
+    #[inline(always)]
     fn sample(self, place: [f32; 3]) -> Texel {
         let (first, fractions) = self.split(place, self.texture.is_filtered);
         if !self.texture.is_filtered {
@@ -148,8 +154,12 @@ impl Sampler<'_> {
         }))
     }
 
+    #[inline(always)]
     fn at_level(self, place: [f32; 3], level: f32) -> Texel {
         let Texture { levels, level_bias, level_range: [lowest, highest], .. } = self.texture;
+        if levels.len() == 1 {
+            return self.sample(place);
+        }
         let of_level =
             |level: f64| Sampler { image: &levels[(level as usize).min(levels.len() - 1)], ..self }.sample(place);
         let level = (f64::from((level + level_bias).max(*lowest).min(*highest)).max(0.0) * STEPS).floor() / STEPS;

@@ -29,6 +29,7 @@ pub struct Program {
     /// Bytes left unused between shared variables, so that an overrun shows.
     pub shared_gaps: u64,
     pub has_cluster_barrier: bool,
+    pub calls_runtime: bool,
 }
 
 #[derive(Default)]
@@ -97,6 +98,18 @@ pub struct Guard {
     pub invert: u32,
 }
 
+/// Where a shared load notes the pattern of its base register.
+#[derive(Clone, Copy, Default)]
+pub struct Memo {
+    pub slot: u8,
+    /// The last load to use the slot had the same base, which has not changed since.
+    pub is_repeat: bool,
+}
+
+impl Memo {
+    pub const SLOTS: usize = 2;
+}
+
 pub enum Op {
     Nothing,
     Compute(Box<Compute>, RowFunction),
@@ -108,6 +121,7 @@ pub enum Op {
         to: u32,
         base: Reg,
         offset: u64,
+        memo: Memo,
         general: Box<Op>,
     },
     Store(Box<Transfer<Src>>),
@@ -201,6 +215,21 @@ pub enum Callee {
     Malloc,
     Free,
     AssertFailed,
+    Runtime(RuntimeCall),
+}
+
+/// What a kernel can ask of the CUDA runtime.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RuntimeCall {
+    /// It only orders work, which is in order already.
+    Succeed,
+    ParameterBuffer,
+    Launch,
+    Copy,
+    Fill,
+    PeekAtError,
+    TakeError,
+    Device,
 }
 
 #[derive(Debug, Clone)]

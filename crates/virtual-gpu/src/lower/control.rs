@@ -1,5 +1,6 @@
 //! Branches, calls, and instructions that wait for other threads.
 
+use super::runtime::is_in_runtime;
 use super::{Lowering, Modifiers, Result, exactly};
 use crate::ir::*;
 use warpstep_ptx::{Operand, Symbol};
@@ -50,6 +51,7 @@ impl<'a> Lowering<'a, '_> {
                 self.builder.allow_pointer_calls();
                 Callee::Pointer(Src::Reg(pointer))
             }
+            _ if is_in_runtime(name) => self.builder.runtime_callee(name, arguments.len())?,
             (_, Some(Symbol::Function(index)), ..) if !module.functions[index].is_kernel => {
                 Callee::Routine(self.builder.routine_number(index))
             }

@@ -95,6 +95,7 @@ impl<'a> Lowering<'a, '_> {
                 to,
                 base,
                 offset: address.offset.wrapping_sub(start + SHARED_RESERVED),
+                memo: Default::default(),
                 general: Box::new(Op::Load(load.into())),
             },
             _ => Op::Load(load.into()),

@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod asynchronous;
+mod bases;
 mod bits;
 mod cluster;
 mod control;
@@ -12,6 +13,7 @@ mod missing;
 mod modifiers;
 mod names;
 mod order;
+mod runtime;
 mod texture;
 mod video;
 
@@ -23,6 +25,8 @@ use rustc_hash::FxHashMap;
 use warpstep_commands::limits::SHARED_RESERVED;
 use warpstep_gpu::{Extent, Owner, Pc, Waypoint};
 use warpstep_ptx::{self as ptx, Operand};
+
+pub use runtime::with_driver_functions;
 
 /// The waypoints to note in each function.
 pub type Tracked = FxHashMap<Pc, Vec<Waypoint>>;
@@ -76,6 +80,7 @@ impl<'a> Builder<'a> {
             dynamic_shared_start,
             shared_gaps: 0,
             has_cluster_barrier: false,
+            calls_runtime: false,
         };
         let mut builder =
             Builder { instance, program, queue: Vec::new(), dynamic_align: 16, calls_pointers: false, leaves_gaps };
@@ -157,6 +162,7 @@ impl<'a> Builder<'a> {
         let routine =
             Routine { function: index, address: address.0, entry, starts, waypoints, ..lowering.names.finish() };
         order::link(&mut self.program.code[entry as usize..], entry, &label_places);
+        bases::note_repeats(&mut self.program.code[entry as usize..]);
         self.program.routines.push(routine);
     }
 }

@@ -91,6 +91,7 @@ impl Machine {
         let kernel = Kernel {
             program,
             instance,
+            module,
             launch,
             arguments,
             dynamic_shared,
@@ -127,7 +128,8 @@ impl Machine {
         self.ledger.launches
     }
 
-    /// Runs the launch for a short while. `None` means that there is more to do.
+    /// Runs the launch for a short while. `None` means that there is more to do. When it finishes, one that a kernel
+    /// has made may begin.
     pub fn advance(&mut self, Limits { deadline, soft_deadline, host_is_idle, probe }: Limits<'_>) -> Option<Stop> {
         let Some(grid) = &mut self.grid else { return Some(Stop::Finished) };
         let (memory, unheard) = (&self.memory, &mut Outcome::default());
@@ -138,6 +140,12 @@ impl Machine {
         self.tell(|observer, _| observer.progress());
         if let Some(Stop::Finished) = stop {
             self.end_launch(true);
+            // They were checked when they were made.
+            while !self.is_running()
+                && let Some(next) = self.ledger.nested.pop()
+            {
+                let _ = self.launch(&next);
+            }
         }
         stop
     }
@@ -145,6 +153,10 @@ impl Machine {
     pub(crate) fn end_launch(&mut self, is_whole: bool) {
         let Some(mut grid) = self.grid.take() else { return };
         grid.end_step();
+        match is_whole {
+            true => self.ledger.nested.extend(grid.take_children().rev()),
+            false => self.ledger.nested.clear(),
+        }
         self.ledger.clock = grid.clock();
         self.set_ending(if is_whole { Ending::Finished } else { Ending::Unfinished });
         self.tell(|observer, _| observer.launch_ended(is_whole));

@@ -10,13 +10,13 @@ pub use state::State;
 use crate::exec::Grid;
 use crate::instance::Instance;
 use crate::ir::Program;
-use crate::lower::Tracked;
+use crate::lower::{Tracked, with_driver_functions};
 use crate::memory::Memory;
 use crate::observer::Observer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_commands::arena::Arena;
-use warpstep_commands::{Command, Ending, Outcome, Rows, Status, limits};
+use warpstep_commands::{Command, Ending, Launch, Outcome, Rows, Status, limits};
 use warpstep_gpu::Pc;
 use warpstep_ptx::{self as ptx, Module, Symbol};
 
@@ -68,6 +68,8 @@ struct Ledger {
     modules: BTreeMap<u32, Result<Loaded, Status>>,
     devices: Vec<Device>,
     breakpoints: Vec<Pc>,
+    /// What kernels have launched and is yet to run, the next one last.
+    nested: Vec<Arc<Launch>>,
     launches: u64,
     clock: u64,
 }
@@ -100,13 +102,6 @@ impl Default for Device {
             has_failed: false,
         }
     }
-}
-
-fn with_driver_functions(mut module: Module) -> Result<Module, ptx::Error> {
-    if module.find("cudaCGSynchronize").is_some() {
-        module.add(include_str!("../grid_sync.ptx").into())?;
-    }
-    Ok(module)
 }
 
 impl Machine {

@@ -12,7 +12,9 @@ pub struct State {
 
 impl State {
     pub fn bytes(&self) -> u64 {
-        self.table.bytes() + self.grid.as_ref().map_or(0, SavedGrid::bytes)
+        self.table.bytes()
+            + size_of_val(&self.ledger.nested[..]) as u64
+            + self.grid.as_ref().map_or(0, SavedGrid::bytes)
     }
 }
 

@@ -48,7 +48,7 @@ macro_rules! copy {
         }
     };
 }
-copy!(avx2, "avx2", "fma");
+copy!(avx2, "avx2", "fma", "bmi1", "bmi2");
 copy!(avx512, "avx512f", "avx512vl", "avx512bw", "avx512dq", "bmi1", "bmi2");
 
 impl Cpu {

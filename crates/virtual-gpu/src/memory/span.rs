@@ -49,24 +49,23 @@ impl<'a> Span<'a> {
         Span { start: arena.pointer(address, length), length, memory: PhantomData }
     }
 
-    /// The word at each offset plus `shift`, if each half of the warp reads either one word or adjacent ones.
+    /// What the two halves of a warp read once `shift` is added to their offsets, if it is aligned and within bounds.
     #[inline(always)]
-    pub fn regular_words(self, offsets: &Offsets, shift: u32) -> Option<[u32; WARP_SIZE]> {
+    pub fn regular_words(self, halves: [HalfWarp; 2], shift: u32) -> Option<[u32; WARP_SIZE]> {
         const HALF: usize = HalfWarp::LANES;
         let mut words = [0; WARP_SIZE];
-        for (words, offsets) in words.as_chunks_mut::<HALF>().0.iter_mut().zip(offsets.as_chunks::<HALF>().0) {
-            let first = offsets[0].wrapping_add(shift);
-            let (at, fits) = (self.start.wrapping_add(first as usize), |size| {
-                first % 4 == 0 && u64::from(first) + size <= self.length
-            });
-            // SAFETY: each branch reads as much as it has just found to fit.
+        for (words, half) in words.as_chunks_mut::<HALF>().0.iter_mut().zip(halves) {
+            let first = half.first.wrapping_add(shift);
+            if first % 4 != 0 || u64::from(first) + u64::from(half.size()) > self.length {
+                return None;
+            }
+            let at = self.start.wrapping_add(first as usize);
+            // SAFETY: each branch reads `half.size()` bytes, which were just found to fit.
             *words = unsafe {
-                if has_stride(offsets, 0) && fits(4) {
-                    [at.cast::<u32>().read_unaligned(); HALF]
-                } else if has_stride(offsets, 4) && fits(4 * HALF as u64) {
+                if half.is_adjacent {
                     at.cast::<[u32; HALF]>().read_unaligned()
                 } else {
-                    return None;
+                    [at.cast::<u32>().read_unaligned(); HALF]
                 }
             };
         }

@@ -155,15 +155,20 @@ impl Client {
         let result = self.timeline.act(Action::Command(command));
         tapped.iter().for_each(|command| self.tell_tap(Seen::Done(command)));
         result?;
+        self.is_launching = self.timeline.machine.is_running();
+        Ok(match loading.and_then(|module| self.timeline.machine.module(module)) {
+            Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
+            None => self.note_launch(),
+        })
+    }
+
+    /// Call when a launch may have begun. One that a kernel made counts as made by the host's last call.
+    pub fn note_launch(&mut self) -> Option<Event> {
         let machine = &self.timeline.machine;
-        self.is_launching = machine.grid.is_some();
         if machine.manner.is_debugged {
             self.launch_calls.resize(machine.launches() as usize, self.call);
         }
-        Ok(match loading.and_then(|module| machine.module(module)) {
-            Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
-            None => machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry)),
-        })
+        machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry))
     }
 
     fn hear(&mut self, event: &HostEvent) -> Result<Option<Event>, Refused> {

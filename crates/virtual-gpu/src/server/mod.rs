@@ -176,7 +176,7 @@ impl VirtualGpu {
         }
         let event = match client.timeline.advance(self.host_is_idle)? {
             Stop::Halted => return None,
-            Stop::Finished => None,
+            Stop::Finished => client.note_launch(),
             Stop::Breakpoints(hits) => Some(Event::Breakpoints(hits)),
             Stop::Stepped => Some(Event::Stepped),
             Stop::ThreadExited => Some(Event::ThreadExited),
