@@ -5,6 +5,10 @@
 //! Invariant: between `fork` and `exec`, only async-signal-safe system calls are made.
 #![allow(unsafe_code)]
 
+mod terminal;
+
+pub use terminal::raw_terminal;
+
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use std::fs::File;

@@ -16,6 +16,7 @@ mod run;
 mod target;
 mod toolkit;
 mod triton;
+mod typed;
 
 use arguments::Action;
 use std::process::ExitCode;

@@ -6,10 +6,8 @@ use crate::protocol::{BLOCK, INPUT_CREDIT, Input, Order, Outlets, Stream, ToHost
 use crate::{TICK, is_readable, tree};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions, Winsize};
+use rustix::termios::{self, Winsize};
 use serde_bytes::ByteBuf;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -29,21 +27,12 @@ use warpstep_gpu::Exit;
 /// hold the stop back.
 const BLOCKS_AT_ONCE: usize = 32;
 
-/// Our end, and the job's. With a terminal, a program writes each line at once.
+/// Our end, and the job's.
 fn outlet(terminal: Option<(u16, u16)>) -> io::Result<(File, OwnedFd)> {
     let Some((ws_row, ws_col)) = terminal else {
         return io::pipe().map(|(ours, theirs)| (OwnedFd::from(ours).into(), theirs.into()));
     };
-    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    pty::unlockpt(&ours)?;
-    let theirs = rustix::fs::open(
-        pty::ptsname(&ours, Vec::new())?,
-        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    let mut settings = termios::tcgetattr(&theirs)?;
-    settings.make_raw();
-    termios::tcsetattr(&theirs, OptionalActions::Now, &settings)?;
+    let (ours, theirs) = warpstep_program::raw_terminal()?;
     termios::tcsetwinsize(&theirs, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })?;
     Ok((ours.into(), theirs))
 }

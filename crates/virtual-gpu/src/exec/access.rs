@@ -224,6 +224,9 @@ impl Access<'_, '_, '_, '_> {
             Op::Load(transfer) => {
                 activity.polled |= transfer.order.is_strong();
                 let _lock = lock(transfer.order, transfer.values.len());
+                if region.space == Space::Global {
+                    checked.prefetch_for_later_warps();
+                }
                 load(transfer, &checked, self.registers, mask);
                 return true;
             }

@@ -2,10 +2,10 @@
 
 use super::access::Access;
 use super::block::BlockMemory;
-use super::collective;
 use super::storage::{Assigned, Registers, Word};
 use super::warp::{Pause, Warp};
 use super::{Announced, Env, Suspension};
+use super::{collective, tile};
 use crate::ir::{Compute, Memo, Op, Operation, Reg, Special, Src, mark, outcome};
 use crate::memory::{HalfWarp, Offsets, Span};
 use crate::observer::{Attention, Site};
@@ -157,7 +157,7 @@ impl Warp {
                 Op::Collective(collective)
                     if !TRACED && mask == live && collective::complete_converged(collective, &mut registers, mask) => {}
                 Op::Sleep => env.worker.activity.polled = true,
-                Op::LoadShared { to, base, offset, memo, .. }
+                Op::LoadShared { to, base, offset, memo, following, .. }
                     if mask == !0
                         && let Some(words) = {
                             let known = &mut patterns[usize::from(memo.slot) % Memo::SLOTS];
@@ -169,6 +169,11 @@ impl Warp {
                         } =>
                 {
                     u32::rows_mut(&mut registers)[*to as usize].0 = words;
+                    if !TRACED && !following.is_empty() {
+                        let shared = Span::of_words(&mut block.shared.words, block.shared_size);
+                        let done = tile::run(following, u32::rows_mut(&mut registers), shared, patterns);
+                        (at, clock) = (at + done as u32, clock + done as u64);
+                    }
                 }
                 Op::Load(_) | Op::LoadShared { .. } | Op::Store(_) | Op::Atomic(_) => {
                     let forgiven = &mut self.forgiven;

@@ -19,6 +19,7 @@ mod saved;
 mod stall;
 mod storage;
 mod texture;
+mod tile;
 mod warp;
 
 pub use grid::Grid;

@@ -192,9 +192,11 @@ impl Warp {
 
     /// Joins groups that have met, and moves the one to run to the front. False if none can run.
     fn pick(&mut self, program: &Program) -> bool {
-        if self.groups.len() > 1 {
-            self.join(program);
+        if let [only] = &mut self.groups[..] {
+            only.is_deferred = false;
+            return only.can_run();
         }
+        self.join(program);
         if !self.groups.iter().any(Group::can_run) {
             self.groups.iter_mut().for_each(|group| group.is_deferred = false);
         }

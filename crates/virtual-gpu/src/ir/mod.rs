@@ -110,6 +110,15 @@ impl Memo {
     pub const SLOTS: usize = 2;
 }
 
+/// An instruction without a guard, on narrow registers.
+#[derive(Clone, Copy)]
+pub enum TileStep {
+    /// A shared load that repeats the pattern in a slot.
+    Load { to: u32, slot: u8, offset: u32 },
+    /// Of single-precision numbers, rounded to nearest.
+    MultiplyAdd { to: u32, from: [u32; 3] },
+}
+
 pub enum Op {
     Nothing,
     Compute(Box<Compute>, RowFunction),
@@ -122,6 +131,8 @@ pub enum Op {
         base: Reg,
         offset: u64,
         memo: Memo,
+        /// The instructions that come next, as far as they are such steps and no jump leads to them.
+        following: Box<[TileStep]>,
         general: Box<Op>,
     },
     Store(Box<Transfer<Src>>),

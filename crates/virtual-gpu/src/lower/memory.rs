@@ -94,6 +94,7 @@ impl<'a> Lowering<'a, '_> {
             (Some((base, start)), &[Some(Reg::Narrow(to))]) if ty.size() == 4 && !order.is_strong() => Op::LoadShared {
                 to,
                 base,
+                following: Box::default(),
                 offset: address.offset.wrapping_sub(start + SHARED_RESERVED),
                 memo: Default::default(),
                 general: Box::new(Op::Load(load.into())),

@@ -60,3 +60,9 @@ fn number(ty: Type, bits: u64) -> i128 {
 fn outcome_of(ordering: Option<std::cmp::Ordering>) -> u8 {
     ordering.map_or(crate::ir::outcome::UNORDERED, |ordering| 1 << (ordering as i8 + 1))
 }
+
+/// The GPU has one NaN in single precision.
+#[inline(always)]
+pub fn single_bits(value: f32) -> u32 {
+    if value.is_nan() { 0x7FFF_FFFF } else { value.to_bits() }
+}

@@ -45,7 +45,7 @@ values! {
     i32: u32, u32::cast_signed, i32::cast_unsigned;
     u64: u64, u64::from, u64::from;
     i64: u64, u64::cast_signed, i64::cast_unsigned;
-    f32: u32, f32::from_bits, |value: f32| if value.is_nan() { 0x7FFF_FFFF } else { value.to_bits() };
+    f32: u32, f32::from_bits, super::single_bits;
     f64: u64, f64::from_bits, f64::to_bits;
 }
 

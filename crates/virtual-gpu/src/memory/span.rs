@@ -120,6 +120,19 @@ impl Checked<'_> {
         self.span.start.cast::<T>().wrapping_add(index)
     }
 
+    /// Warps run one after another, so each would wait for its own cache misses. This guesses where later ones read.
+    #[inline(always)]
+    pub fn prefetch_for_later_warps(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for half in 2..6 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let step = self.offsets[HalfWarp::LANES].wrapping_sub(self.offsets[0]);
+            let offset = self.offsets[0].wrapping_add(step.wrapping_mul(half));
+            // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.span.start.wrapping_add(offset as usize).cast()) }
+        }
+    }
+
     /// Hardware gathers are slow, and most runs of lanes read either one address or adjacent ones.
     #[inline(always)]
     pub fn gather<T: Plain>(&self, index: usize) -> [T; WARP_SIZE] {

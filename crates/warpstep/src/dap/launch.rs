@@ -54,8 +54,7 @@ pub fn capabilities() -> Value {
 fn environment(arguments: &Value) -> Result<Vec<(String, Option<String>)>> {
     let mut all = Vec::new();
     if let Some(path) = get::<Option<PathBuf>>(arguments, "envFile")? {
-        let lines =
-            warpstep_symbols::source::read_lines(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let lines = crate::typed::read_lines(&path)?;
         for line in lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#')) {
             all.push(match (line.strip_prefix("unset "), line.trim_start_matches("export ").split_once('=')) {
                 (Some(name), _) => (name.trim().into(), None),

@@ -3,9 +3,6 @@
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::fs::File;
@@ -56,26 +53,11 @@ pub fn receive(input: &mut impl BufRead) -> Option<Result<Request, String>> {
     Some(serde_json::from_slice(&body).map_err(|error| format!("The message is no request: {error}.")))
 }
 
-/// With a terminal for its output, a program writes each line at once.
-fn terminal() -> Result<(OwnedFd, OwnedFd)> {
-    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    pty::unlockpt(&ours)?;
-    let theirs = rustix::fs::open(
-        pty::ptsname(&ours, Vec::new())?,
-        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    let mut settings = termios::tcgetattr(&theirs)?;
-    settings.make_raw();
-    termios::tcsetattr(&theirs, OptionalActions::Now, &settings)?;
-    Ok((ours, theirs))
-}
-
 impl Wire {
     pub fn open() -> Result<(Arc<Wire>, impl BufRead + Send)> {
         let (input, output) =
             (std::io::stdin().as_fd().try_clone_to_owned()?, std::io::stdout().as_fd().try_clone_to_owned()?);
-        let ((out, their_out), (errors, their_errors)) = (terminal()?, std::io::pipe()?);
+        let ((out, their_out), (errors, their_errors)) = (warpstep_program::raw_terminal()?, std::io::pipe()?);
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         rustix::stdio::dup2_stdout(their_out)?;
         rustix::stdio::dup2_stderr(their_errors)?;

@@ -178,14 +178,7 @@ impl Prompt {
 
     fn source(&mut self, path: &str) -> Result<()> {
         let path = syntax::unquote(path);
-        let lines =
-            warpstep_symbols::source::read_lines(path.as_ref()).with_context(|| format!("cannot read {path}"))?;
-        if lines.iter().any(|line| line.contains('\0')) {
-            bail!("{path} is not UTF-8 text; if it is UTF-16, save it as UTF-8");
-        }
-        if lines.iter().any(|line| line.contains('\r')) {
-            bail!("{path} ends its lines with a carriage return alone; save it with LF or CRLF");
-        }
+        let lines = crate::typed::read_lines(path.as_ref())?;
         if self.script_depth == MAX_SCRIPT_DEPTH {
             bail!("scripts source each other more than {MAX_SCRIPT_DEPTH} deep");
         }

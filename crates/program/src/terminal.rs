@@ -1,0 +1,18 @@
+//! With a terminal for its output, a program writes each line at once.
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{self, OptionalActions};
+use std::os::fd::OwnedFd;
+
+/// Our end of a terminal that changes no bytes, and the program's.
+pub fn raw_terminal() -> std::io::Result<(OwnedFd, OwnedFd)> {
+    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    pty::unlockpt(&ours)?;
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let theirs = rustix::fs::open(pty::ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
+    let mut settings = termios::tcgetattr(&theirs)?;
+    settings.make_raw();
+    termios::tcsetattr(&theirs, OptionalActions::Now, &settings)?;
+    Ok((ours, theirs))
+}
