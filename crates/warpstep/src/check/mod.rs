@@ -213,7 +213,7 @@ impl Summary {
         match (&output, format) {
             (None, Format::Text) => render::say_error(body.trim_end()),
             (None, _) => render::write(body),
-            (Some(output), _) => output.write(&anstream::adapter::strip_str(&body).to_string())?,
+            (Some(output), _) => output.write(anstream::adapter::strip_str(&body).to_string())?,
         }
         if output.is_some() || format != Format::Text {
             render::say_error(text::ending(self));

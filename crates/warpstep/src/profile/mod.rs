@@ -105,7 +105,7 @@ pub fn profile(options: &Options) -> Result<u8> {
     };
     match (&output, options.format()) {
         (None, _) => render::write(body),
-        (Some(output), Format::Text) => output.write(&anstream::adapter::strip_str(&body).to_string())?,
+        (Some(output), Format::Text) => output.write(anstream::adapter::strip_str(&body).to_string())?,
         (Some(output), _) => output.write(&body)?,
     }
     if output.is_some() || options.needs_stdout() {
