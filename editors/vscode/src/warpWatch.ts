@@ -32,7 +32,7 @@ function table({ lanes, rows }: Lanes, areChosen: boolean): Html {
     const problem = values.every((value) => value.startsWith("<")) && html`<td class="inactive" colspan="32" style="text-align: left">${values[0] ?? ""}</td>`;
     return html`<tr><th>${expression}${remove}</th>${problem || cells}</tr>`;
   });
-  return html`<table><tr><th>thread</th>${heads}</tr>${body}</table>`;
+  return html`<div class="lanes"><table><tr><th>thread</th>${heads}</tr>${body}</table></div>`;
 }
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {

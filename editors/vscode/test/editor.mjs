@@ -116,6 +116,15 @@ export class Editor {
     await this.shows(".statusbar", new RegExp(`Ln ${line},`));
   }
 
+  /** Waits until a webview has this element, scrolled into its window. */
+  isInView(selector) {
+    return eventually(async () => {
+      const places = await Promise.all(this.page.frames().slice(1).map((frame) => frame.locator(selector).evaluateAll((all) =>
+        all.map((one) => one.getBoundingClientRect().right / one.ownerDocument.defaultView.innerWidth))));
+      assert.ok(places.flat().some((place) => place > 0 && place <= 1), `${selector} ends at ${places.flat()} of its window's width`);
+    });
+  }
+
   /** Waits until the rows and paragraphs of the webviews match. */
   pagesShow(text) {
     return eventually(async () => {

@@ -40,6 +40,7 @@ describe("in VS Code", { skip }, () => {
       }
       await editor.shows(".debug-variables", /index\s*=\s*53\s+shade\s*=\s*15/);
       await editor.pagesShow(/^index 32 33 .*\nshade 0 3 6 .* 0 3 -1 9 /m);
+      await editor.isInView("th.focus");
 
       await editor.shows(".pane", /block \(1,0,0\)\s+warp at \(0,0,0\)\s*both.cu:21, 32 lanes/);
 
