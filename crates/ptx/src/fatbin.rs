@@ -132,7 +132,7 @@ fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
     let texts: Vec<_> = sections
         .filter_map(|section| Some(String::from_utf8_lossy(section.data().ok()?).replace('\0', "\n")))
         .collect();
-    if texts.is_empty() { Err(Error::NoPtx { arch: PREFERRED_ARCH }) } else { Ok(texts) }
+    if texts.is_empty() { Err(Error::BareCubin) } else { Ok(texts) }
 }
 
 /// The machine code for the newest architecture, if there is any.

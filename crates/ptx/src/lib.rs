@@ -31,6 +31,17 @@ pub enum Error {
          rebuild it with the nvcc flag -gencode arch=compute_{arch},code=compute_{arch}, or use --target gpu"
     )]
     NoPtx { arch: u32 },
+    #[error(
+        "a cubin holds no PTX, only machine code, which the virtual GPU cannot run; build it with -lineinfo, \
+         or use --target gpu. If numba or CuPy cached it, set NUMBA_CACHE_DIR or CUPY_CACHE_DIR to an empty directory"
+    )]
+    BareCubin,
+}
+
+impl Error {
+    pub fn is_machine_code(&self) -> bool {
+        matches!(self, Error::NoPtx { .. } | Error::BareCubin)
+    }
 }
 
 /// The largest PTX text that one source file may compile to.

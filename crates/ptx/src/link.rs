@@ -7,7 +7,8 @@ impl Module {
         let results: Vec<_> = fatbins.iter().map(|bytes| fatbin::ptx(bytes.as_ref())).collect();
         // One object without PTX does not spoil the others: a call into it is reported by name.
         let any_ptx = results.iter().any(Result::is_ok);
-        let texts = results.into_iter().filter(|result| !(any_ptx && matches!(result, Err(Error::NoPtx { .. }))));
+        let texts =
+            results.into_iter().filter(|result| !(any_ptx && result.as_ref().is_err_and(Error::is_machine_code)));
         Module::link(texts.collect::<Result<Vec<_>, _>>()?.into_iter().flatten())
     }
 

@@ -139,7 +139,7 @@ impl<'a> Process<'a> {
             Ok(module) => {
                 Ok(Code::new(images.into(), module.into(), |names| self.agent.ask(Order::Locate(names)))?.into())
             }
-            Err(warpstep_ptx::Error::NoPtx { .. }) => Err(NO_PTX.into()),
+            Err(error) if error.is_machine_code() => Err(NO_PTX.into()),
             Err(error) => Err(error.to_string()),
         })
     }

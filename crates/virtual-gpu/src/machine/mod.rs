@@ -168,7 +168,7 @@ impl Machine {
             Command::LoadModule { module, ref fatbins } => {
                 let result = Module::from_fatbins(fatbins).and_then(with_driver_functions);
                 let status = result.as_ref().err().map(|error| match error {
-                    ptx::Error::NoPtx { .. } => Status::NoKernelImageForDevice,
+                    _ if error.is_machine_code() => Status::NoKernelImageForDevice,
                     ptx::Error::Damaged(_) => Status::InvalidKernelImage,
                     _ => Status::InvalidPtx,
                 });
