@@ -21,6 +21,7 @@ mod reverse;
 mod rewind;
 mod run;
 mod step;
+mod views;
 mod watch;
 mod why;
 

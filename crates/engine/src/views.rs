@@ -1,0 +1,1 @@
+//! What an editor's views need to know about values.
