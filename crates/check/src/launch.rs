@@ -34,6 +34,8 @@ pub struct Launch {
     /// By slot.
     pub blocks: Vec<Block>,
     pub blocks_begun: u64,
+    /// Whether a block that has left its slot had run out of time stamps.
+    had_run_out: bool,
     pub channels: Channels,
     pub alarms: VecDeque<Alarm>,
     /// The finding that each kind of alarm has come to, by its two sites and the other operation.
@@ -90,6 +92,7 @@ impl Launch {
                 .collect(),
             blocks: Vec::new(),
             blocks_begun: 0,
+            had_run_out: false,
             channels: Channels::default(),
             alarms: VecDeque::new(),
             sounded: FxHashMap::default(),
@@ -122,8 +125,14 @@ impl Launch {
             waiting: [None; 16],
         };
         self.blocks.resize_with(self.blocks.len().max(slot + 1), || block(u64::MAX));
+        self.had_run_out |= self.blocks[slot].order.has_run_out();
         self.blocks[slot] = block(position);
         self.blocks_begun += 1;
+    }
+
+    /// See [`BlockOrder::has_run_out`].
+    pub fn has_run_out_of_time(&self) -> bool {
+        self.had_run_out || self.blocks.iter().any(|block| block.order.has_run_out())
     }
 
     /// Lane 0 of the site's warp. The block must have been seated.

@@ -141,6 +141,9 @@ impl Checker {
         let operation = Operation { first_actor, call: self.call, launch };
         self.next_actor = first_actor.saturating_add(operation.actors()).min(1 << 62);
         self.streams.begin(operation.clone(), self.next_actor);
+        if self.next_actor > shadow::MAX_ACTOR {
+            self.report.borrow_mut().add_gap("races are not looked for after the first 68 billion threads");
+        }
         operation
     }
 
@@ -210,25 +213,25 @@ impl Observer for Checker {
             .unwrap_or_default()
             .to_string();
         let shift = kernel.launch.block.count().max(WARP_SIZE as u64).next_power_of_two().ilog2();
-        let (is_checked, finds_nans) =
-            (self.report.borrow().options.wants(&name), self.report.borrow().options.finds_nans);
+        let is_checked = self.report.borrow_mut().begin_launch(&name);
+        let finds_nans = self.report.borrow().options.finds_nans;
         let operation = self.begin_operation(Some(Rc::new(Launched { kernel: kernel.clone(), name, sites, shift })));
         self.launch = Launch::new(operation, is_checked, finds_nans);
         if kernel.workspace != 0 {
             self.global.set_written(kernel.workspace..kernel.workspace + 8, true);
-        }
-        let report = &mut self.report.borrow_mut();
-        report.launches += u64::from(is_checked);
-        if self.launch.as_ref().is_some_and(|launch| !launch.finds_races) {
-            report.add_gap("races are not looked for after the first 68 billion threads");
         }
     }
 
     fn launch_ended(&mut self, is_whole: bool) {
         self.has_failed |= !is_whole;
         self.has_faulted |= !is_whole;
-
-        self.launch = None;
+        let report = &mut self.report.borrow_mut();
+        if !is_whole {
+            report.cut_launch_short();
+        }
+        if self.launch.take().is_some_and(|launch| launch.has_run_out_of_time()) {
+            report.add_gap("races are not looked for in a block after it has synchronised two million times");
+        }
     }
 
     fn progress(&mut self) {
@@ -312,11 +315,6 @@ impl Observer for Checker {
         let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) else { return };
         launch.seat(kernel, block.slot, block.position);
         launch.release_barrier(block.slot, kernel.launch.block.count(), barrier, warps, exited);
-        if launch.blocks[block.slot].order.has_run_out() {
-            self.report
-                .borrow_mut()
-                .add_gap("races are not looked for in a block after it has synchronised two million times");
-        }
         if !launch.alarms.is_empty() {
             self.sound_alarms(None, |_| Some(first));
         }

@@ -2,7 +2,7 @@
 
 use crate::kinds::Kind;
 use crate::{Options, Progress};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_gpu::{Cause, Finding, Level, Side, SourcePlace};
 
 /// Past this many, findings are only counted.
@@ -28,6 +28,10 @@ pub struct Report {
     pub shadow_bytes: u64,
     pub progress: Option<ShowProgress>,
     known: FxHashMap<Identity, Option<usize>>,
+    /// The indexes of the kernel patterns that have matched a launch.
+    matched_patterns: FxHashSet<usize>,
+    /// A fault has been reported, and the launch that it stopped has yet to end.
+    has_open_fault: bool,
 }
 
 /// A finding that has yet to get its number.
@@ -41,25 +45,49 @@ pub struct Draft {
 
 impl Report {
     pub fn new(options: Options) -> Report {
-        let (findings, gaps, known) = Default::default();
         Report {
             options,
             is_on: true,
-            findings,
+            findings: Vec::new(),
             suppressed: 0,
             dropped: 0,
-            gaps,
+            gaps: Vec::new(),
             processes: 0,
             launches: 0,
             shadow_bytes: 0,
             progress: None,
-            known,
+            known: FxHashMap::default(),
+            matched_patterns: FxHashSet::default(),
+            has_open_fault: false,
         }
     }
 
     /// For another run of the program.
     pub fn start_afresh(&mut self) {
         *self = Report { progress: self.progress.take(), ..Report::new(self.options.clone()) };
+    }
+
+    /// The patterns of [`Options::kernels`] that have matched no launch in any process.
+    pub fn unmatched_kernel_patterns(&self) -> Vec<String> {
+        let patterns = self.options.kernels.iter().enumerate();
+        let unmatched = patterns.filter(|(index, _)| !self.matched_patterns.contains(index));
+        unmatched.map(|(_, pattern)| pattern.to_string()).collect()
+    }
+
+    /// Counts a launch of this kernel, and tells whether it is to be checked.
+    pub(crate) fn begin_launch(&mut self, kernel: &str) -> bool {
+        let patterns = self.options.kernels.iter().enumerate();
+        self.matched_patterns.extend(patterns.filter(|(_, pattern)| pattern.is_match(kernel)).map(|(index, _)| index));
+        let is_checked = self.options.wants(kernel);
+        self.launches += u64::from(is_checked);
+        is_checked
+    }
+
+    /// Notes a launch that did not run to its end. If a fault stopped it, that has been reported already.
+    pub(crate) fn cut_launch_short(&mut self) {
+        if !std::mem::take(&mut self.has_open_fault) {
+            self.add_gap("the program ended while a kernel was still running");
+        }
     }
 
     /// Returns its index, unless it is left out, and whether it is new. `places` tell apart the first sides, where
@@ -110,6 +138,7 @@ impl Report {
         sides: Vec<Side>,
         mut details: Vec<String>,
     ) {
+        self.has_open_fault = true;
         let (kind, count) = match cause {
             Cause::Unsupported(what) => return self.add_gap(&format!("the virtual GPU cannot run {what}")),
             Cause::Deadlock(places) => {
@@ -119,8 +148,10 @@ impl Report {
             Cause::BadFree(_) => (Kind::BadFree, 1),
             cause => (crate::alarm::kind_of(cause), 1),
         };
-        if let (Some(index), true) = self.add(Draft { kind, title, kernel, sides, details }, &[0]) {
-            self.findings[index].count = count;
+        match self.add(Draft { kind, title, kernel, sides, details }, &[0]) {
+            (Some(index), true) => self.findings[index].count = count,
+            (Some(_), false) => {}
+            (None, _) => self.add_gap("a fault that is not listed stopped a kernel, and its device ran no more"),
         }
     }
 }
