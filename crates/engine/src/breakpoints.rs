@@ -47,6 +47,9 @@ pub struct Stopping {
 
 impl Site {
     fn new(request: &BreakpointRequest, place: CodePlace, code: &Code) -> Result<Site> {
+        if request.condition.is_none() && request.log.is_none() {
+            return Ok(Site { place, condition: None, log_values: Vec::new() });
+        }
         let scope = code.scope(place);
         let condition = request.condition.as_deref().map(|text| Expression::parse(text, &scope)).transpose()?;
         if let Some(condition) = &condition {
@@ -122,9 +125,13 @@ impl Breakpoints {
         self.all.values_mut().for_each(|entry| entry.sites.retain(|site| !module.contains(site.place.pc)));
     }
 
+    pub fn get_mut(&mut self, number: u32) -> Option<&mut Breakpoint> {
+        self.all.get_mut(&number).map(|entry| &mut entry.state)
+    }
+
     /// The one with this number, if it is enabled.
     pub fn enabled(&mut self, number: u32) -> Option<&mut Breakpoint> {
-        self.all.get_mut(&number).map(|entry| &mut entry.state).filter(|state| state.is_enabled)
+        self.get_mut(number).filter(|state| state.is_enabled)
     }
 
     /// Where those are that can stop a thread.
@@ -154,6 +161,9 @@ impl Session {
     }
 
     pub fn add_breakpoint(&mut self, mut request: BreakpointRequest) -> Result<Breakpoint> {
+        if !self.is_running() && self.code.is_outdated() {
+            self.read_program_again();
+        }
         request.location = self.pin_down(request.location)?;
         if let Location::Address(pc) = request.location
             && !self.is_on_host()
@@ -162,7 +172,6 @@ impl Session {
             return crate::refuse(format!("No loaded instruction is at {pc}."));
         }
         let (number, watch) = (self.breakpoints.last_number + 1, self.new_watch(&request.location)?);
-        let is_watch = watch.is_some();
         let state = self.install(Breakpoint {
             number,
             request,
@@ -171,32 +180,64 @@ impl Session {
             ignored_hits: 0,
             sites: Vec::new(),
             host_sites: Vec::new(),
+            why_pending: String::new(),
         })?;
         self.breakpoints.last_number = number;
         self.watches.extend(watch.map(|watch| (number, watch)));
-        if !is_watch
-            && let (Err(problem), []) = (self.code.in_file(), &[&state.sites[..], &state.host_sites].concat()[..])
-        {
-            self.notice(problem.0);
-        }
         Ok(state)
     }
 
     fn install(&mut self, state: Breakpoint) -> Result<Breakpoint> {
         let mut complaints = Vec::new();
         let mut entry = Entry::new(state, &self.code, &mut complaints)?;
-        entry.state.host_sites = self.set_on_host(&entry.state, &self.code.places(&entry.state.request.location))?;
+        entry.state.host_sites.clear();
+        match self.set_on_host(&entry.state)? {
+            Ok(sites) => entry.state.host_sites = sites,
+            Err(_) if !entry.state.sites.is_empty() => {}
+            Err(miss) => entry.state.why_pending = self.why_pending(&entry.state.request.location, miss),
+        }
         let state = entry.state.clone();
         self.breakpoints.all.insert(state.number, entry);
         complaints.into_iter().for_each(|text| self.notice(text));
         Ok(state)
     }
 
+    /// Finds the places of all breakpoints anew. One that no longer makes sense is disabled.
+    pub(crate) fn reinstall_breakpoints(&mut self, is_rebuilt: bool) {
+        for state in self.breakpoints() {
+            let number = state.number;
+            let result = match state.request.location {
+                Location::Value { .. } => continue,
+                Location::Address(_) if is_rebuilt => crate::refuse("Its address is one of the earlier build."),
+                _ => self.install(state),
+            };
+            if let Err(error) = result
+                && let Some(state) = self.breakpoints.get_mut(number)
+            {
+                state.sites.clear();
+                state.host_sites.clear();
+                state.why_pending.clone_from(&error.0);
+                if std::mem::take(&mut state.is_enabled) {
+                    self.notice(format!("breakpoint {number} is disabled. {error}"));
+                }
+            }
+        }
+    }
+
     pub fn change_breakpoint(&mut self, number: u32, change: BreakpointChange) -> Result {
         let entry =
             self.breakpoints.all.get_mut(&number).ok_or_else(|| Error(format!("No breakpoint number {number}.")))?;
         match change {
-            BreakpointChange::Delete => drop((self.breakpoints.all.remove(&number), self.watches.remove(&number))),
+            BreakpointChange::Delete => {
+                self.breakpoints.all.remove(&number);
+                self.watches.remove(&number);
+                self.clear_on_host(number);
+            }
+            // It may have been disabled because it could not be set.
+            BreakpointChange::Enable(true) if entry.state.sites.is_empty() && entry.state.host_sites.is_empty() => {
+                let state = Breakpoint { is_enabled: true, ..entry.state.clone() };
+                self.install(state)?;
+            }
             BreakpointChange::Enable(is_enabled) => {
                 entry.state.is_enabled = is_enabled;
                 self.tell_gdb_about(number, if is_enabled { "enable" } else { "disable" });
@@ -208,7 +249,6 @@ impl Session {
                 self.install(state)?;
             }
         }
-        self.prune_host_breakpoints();
         Ok(())
     }
 

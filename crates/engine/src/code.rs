@@ -5,6 +5,7 @@ use crate::{Error, Result, Session, refuse};
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,6 +24,18 @@ pub struct Code {
     pub sass: RefCell<FxHashMap<Pc, Rc<[String]>>>,
     /// Their addresses mean nothing to the GPU.
     in_file: OnceCell<Result<Vec<Symbols>>>,
+    /// Likewise for the libraries in which host code has been looked at.
+    libraries: RefCell<FxHashMap<PathBuf, Rc<[Symbols]>>>,
+    has_host_lines: OnceCell<bool>,
+    /// Of the executable that all this describes.
+    version: Option<FileVersion>,
+}
+
+/// The inode, the size, and the seconds and nanoseconds of the last change.
+type FileVersion = (u64, u64, i64, i64);
+
+fn version_of(path: &Path) -> Option<FileVersion> {
+    path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 /// Reads the images of each module.
@@ -70,13 +83,46 @@ fn read_modules(executable: &Path, kind: Kind) -> Result<Vec<Symbols>> {
 impl Code {
     pub fn new(executable: PathBuf, kind: Kind) -> Code {
         Code {
+            version: version_of(&executable),
             executable,
             kind,
             recorded: None,
             loaded: Vec::new(),
             sass: RefCell::default(),
             in_file: OnceCell::new(),
+            libraries: RefCell::default(),
+            has_host_lines: OnceCell::new(),
         }
+    }
+
+    /// Whether the executable has been rebuilt since it was first seen.
+    pub fn is_outdated(&self) -> bool {
+        self.recorded.is_none() && self.version != version_of(&self.executable)
+    }
+
+    /// Forgets the modules of a run, and its libraries, which may be rebuilt before the next.
+    pub fn unload(&mut self) {
+        self.loaded.clear();
+        self.sass.take();
+        self.libraries.take();
+    }
+
+    /// Whether the executable was built with `-g`.
+    pub fn has_host_lines(&self) -> bool {
+        *self.has_host_lines.get_or_init(|| {
+            let cache = std::fs::File::open(&self.executable).map(object::ReadCache::new);
+            cache.is_ok_and(|cache| object::File::parse(&cache).is_ok_and(|file| file.has_debug_symbols()))
+        })
+    }
+
+    pub fn is_executable(&self, path: &Path) -> bool {
+        version_of(path) == self.version
+    }
+
+    /// The modules in a library's file, which the program need not have loaded yet.
+    pub fn in_library(&self, path: &Path) -> Rc<[Symbols]> {
+        let read = || read_modules(path, self.kind).unwrap_or_default().into();
+        self.libraries.borrow_mut().entry(path.into()).or_insert_with(read).clone()
     }
 
     pub fn in_file(&self) -> Result<&[Symbols]> {
@@ -189,7 +235,9 @@ impl Session {
             self.code.in_file.get().is_some_and(|modules| modules.as_ref().is_ok_and(|modules| !modules.is_empty()));
         Ok((
             lines,
-            has_own_code && self.code.recorded.is_none() && modified(file.as_ref()) > modified(&self.code.executable),
+            has_own_code
+                && self.code.recorded.is_none()
+                && modified(&source::on_disk(file)) > modified(&self.code.executable),
         ))
     }
 

@@ -73,6 +73,8 @@ data! {
         /// Empty while no known code matches.
         pub sites: Vec<CodeSite>,
         pub host_sites: Vec<CodeSite>,
+        /// While neither side has a site: why not, and the remedy.
+        pub why_pending: String,
     }
 
     pub enum BreakpointChange {
@@ -151,6 +153,7 @@ data! {
         /// The name and meaning of one that the host has got.
         Signal(String),
         CallFailed { call: String, error: String },
+        /// A step has ended the thread in focus, and the host's code cannot be shown instead.
         ThreadExited,
         Exited { exit: Exit, ran_all_kernels: bool },
     }

@@ -14,9 +14,11 @@ mod focus;
 mod gates;
 mod host;
 mod inspect;
+mod kernel_end;
 mod listing;
 mod parts;
 mod past;
+mod pending;
 mod reverse;
 mod rewind;
 mod run;
@@ -44,7 +46,7 @@ use warpstep_symbols::Object;
 #[error("{0}")]
 pub struct Error(pub String);
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl From<warpstep_symbols::Error> for Error {
     fn from(error: warpstep_symbols::Error) -> Error {
@@ -129,6 +131,8 @@ pub struct Session {
     last_reason: data::Reason,
     /// Set while the GPU is in the past.
     present: Option<past::Present>,
+    /// Set if the last motion was a step that ended its thread.
+    last_step: Option<kernel_end::LastStep>,
     rewinder: Option<Rewinder>,
 }
 
@@ -156,6 +160,7 @@ impl Session {
             changes: Vec::new(),
             last_reason: data::Reason::Interrupted,
             present: None,
+            last_step: None,
             rewinder: None,
         }
     }

@@ -10,6 +10,8 @@ use warpstep_gpu::{Derailed, Goal, History, Hit, Probe, Replayed, Sighting};
 /// What the session was in the present.
 pub struct Present {
     focus: Option<Focus>,
+    /// See [`crate::host::Host::selected`].
+    host: Option<(u32, usize)>,
     pending: VecDeque<Hit>,
     has_faulted: bool,
 }
@@ -22,15 +24,17 @@ impl Session {
     /// Runs something that moves in time and, should it fail, goes back to where it began.
     pub(crate) fn travel<T>(&mut self, journey: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
         let (start, focus) = (self.past()?.now(), self.focus);
+        let host = self.host.selected.take();
         if self.present.is_none() {
             let (pending, has_faulted) = (std::mem::take(&mut self.pending), std::mem::take(&mut self.has_faulted));
-            self.present = Some(Present { focus, pending, has_faulted });
+            self.present = Some(Present { focus, host, pending, has_faulted });
         }
         let result = journey(self);
         if result.is_err() {
             // Without a history the GPU is in the present.
             let is_back = self.past().is_ok_and(|past| past.seek(start).is_ok());
             self.focus = if is_back { focus } else { self.present.as_ref().and_then(|present| present.focus) };
+            self.host.selected = host;
         }
         if self.past().map_or(true, |past| past.now() == past.present())
             && let Some(present) = self.present.take()
@@ -86,6 +90,7 @@ impl Session {
                     Break(reason) => {
                         if let Reason::Present(_) = reason {
                             session.focus = session.present.as_ref().and_then(|present| present.focus);
+                            session.host.selected = session.present.as_ref().and_then(|present| present.host);
                         }
                         return Ok(reason);
                     }

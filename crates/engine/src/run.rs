@@ -1,8 +1,9 @@
 //! Starts the program, lets it run, and turns what the GPU reports into stops.
 
 use crate::breakpoints::Stopping;
+use crate::code::Code;
 use crate::data::{Finding, Message, Motion, Reason, Stop};
-use crate::host::Wake;
+use crate::host::{Host, Wake};
 use crate::{Result, Session};
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -14,18 +15,39 @@ impl Session {
 
     /// Starts the program afresh, with new arguments if any are given. Or first reaches one that is there already.
     pub fn start(&mut self, arguments: Option<Vec<String>>) -> Result<Stop> {
-        if std::mem::replace(&mut self.has_started, true) && matches!(self.target.kind, Kind::Attached | Kind::CoreDump)
-        {
+        let is_restart = std::mem::replace(&mut self.has_started, true);
+        if is_restart && matches!(self.target.kind, Kind::Attached | Kind::CoreDump) {
             return crate::refuse(Session::NOT_OURS);
         }
         self.let_go();
         self.breakpoints.reset_counts();
+        if is_restart || self.code.is_outdated() {
+            self.read_program_again();
+        }
         let replacements = self.make_gates();
         let environment = self.host_environment();
         let captures = self.settings.captures;
         self.gpu = Some((self.target.connect)(crate::Start { arguments, replacements, environment, captures })?);
-        self.attach_for_breakpoints().inspect_err(|_| self.let_go())?;
-        self.proceed(Motion::Continue)
+        match self.attach_for_breakpoints().inspect_err(|_| self.let_go()) {
+            Ok(()) => self.proceed(Motion::Continue),
+            Err(error) if self.breakpoints().iter().any(|breakpoint| !breakpoint.host_sites.is_empty()) => Err(error),
+            // Pending breakpoints may well be for the GPU. The program has done nothing yet but wait for gdb.
+            Err(error) => {
+                self.notice(format!("{error}; breakpoints bind only in device code"));
+                self.target.gdb = None;
+                self.start(None)
+            }
+        }
+    }
+
+    /// The executable or its libraries may have been rebuilt, so no breakpoint keeps the places that it had.
+    pub(crate) fn read_program_again(&mut self) {
+        let is_rebuilt = self.code.is_outdated();
+        if is_rebuilt {
+            self.code = Code::new(self.target.executable.clone(), self.target.kind);
+        }
+        self.host = Host::new(self.target.kind != Kind::Attached);
+        self.reinstall_breakpoints(is_rebuilt);
     }
 
     pub fn kill(&mut self) -> Result {
@@ -66,8 +88,8 @@ impl Session {
         self.host.let_go();
         (self.gpu, self.focus, self.present, self.has_faulted) = (None, None, None, false);
         self.pending.clear();
-        self.code.loaded.clear();
-        self.code.sass.take();
+        self.last_step = None;
+        self.code.unload();
         self.breakpoints.unload();
     }
 
@@ -125,18 +147,20 @@ impl Session {
     }
 
     fn make_motion(&mut self, motion: Motion) -> Result<Reason> {
+        let last_step = self.last_step.take();
         match motion {
+            Motion::Reverse(motion)
+                if !matches!(*motion, Motion::Continue)
+                    && (self.is_on_host() || self.live_focus().is_err())
+                    && let Some(step) = last_step =>
+            {
+                self.undo(step)
+            }
             Motion::Reverse(motion) if self.is_on_host() && !matches!(*motion, Motion::Continue) => crate::refuse(
                 "Host code does not run backwards. `reverse-continue` goes to a breakpoint in an earlier kernel.",
             ),
-            Motion::Reverse(motion) => self.past().map(drop).and_then(|()| {
-                self.host.selected = None;
-                self.reverse(*motion)
-            }),
-            Motion::Continue if self.present.is_some() => {
-                self.host.selected = None;
-                self.replay_to_stop()
-            }
+            Motion::Reverse(motion) => self.reverse(*motion),
+            Motion::Continue if self.present.is_some() => self.replay_to_stop(),
             Motion::Continue => self.run_to_stop(),
             _ if self.is_on_host() && self.present.is_some() => {
                 crate::refuse("The host waits in the present; `continue` leads back there.")
@@ -146,11 +170,11 @@ impl Session {
                 Kind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
                 _ => "The kernel has faulted and cannot go on. `continue` ends the program.",
             }),
-            _ => self.step(motion),
+            _ => self.step_or_leave_kernel(motion),
         }
     }
 
-    fn run_to_stop(&mut self) -> Result<Reason> {
+    pub(crate) fn run_to_stop(&mut self) -> Result<Reason> {
         (self.has_faulted, self.host.selected) = (false, None);
         loop {
             while let Some(hit) = self.pending.pop_front() {

@@ -7,11 +7,14 @@ use warpstep_symbols::plain_name;
 #[derive(Default)]
 pub struct HostCode(FxHashMap<String, Option<addr2line::Loader>>);
 
+/// Whether the file holds the inline parts of the CUDA runtime.
+pub fn is_runtime_header(file: &str) -> bool {
+    file.ends_with("/cuda_runtime.h") || file.contains("/include/crt/")
+}
+
 /// What nvcc and the toolkit's headers put between the user's line and the runtime.
 fn is_wrapper(place: &SourcePlace) -> bool {
-    let is_in_toolkit =
-        place.file.as_deref().is_some_and(|file| file.ends_with("/cuda_runtime.h") || file.contains("/include/crt/"));
-    is_in_toolkit
+    place.file.as_deref().is_some_and(is_runtime_header)
         || ["cudaLaunchKernel", "cudaMalloc", "cudaMemcpy", "cudaHostAlloc", "__cuda"]
             .iter()
             .any(|name| place.function.starts_with(name))
@@ -19,8 +22,12 @@ fn is_wrapper(place: &SourcePlace) -> bool {
 
 impl HostCode {
     fn frames(&mut self, file: &str, address: u64) -> Vec<SourcePlace> {
-        let (loader, mut places) =
-            (self.0.entry(file.into()).or_insert_with(|| addr2line::Loader::new(file).ok()), Vec::new());
+        let (loader, mut places) = (
+            self.0
+                .entry(file.into())
+                .or_insert_with(|| addr2line::Loader::new(warpstep_symbols::source::on_disk(file)).ok()),
+            Vec::new(),
+        );
         let mut frames = loader.as_ref().and_then(|loader| loader.find_frames(address - 1).ok());
         while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
             let function =

@@ -26,6 +26,7 @@ pub struct Gdb {
     /// Each with the console's text since the last.
     answers: Receiver<(String, Value, String)>,
     halts: Receiver<Halt>,
+    changed_breakpoints: Receiver<Value>,
     /// Whether a halt sets the session's interrupt. Locked from then until the halt is in its queue.
     wakes: Arc<Mutex<bool>>,
     pub is_attached: bool,
@@ -41,6 +42,11 @@ fn lock(wakes: &Mutex<bool>) -> MutexGuard<'_, bool> {
 }
 
 impl Halt {
+    /// For a thread that is already where a step should end.
+    pub fn after_step(thread: u32) -> Halt {
+        Halt(serde_json::json!({ "reason": "end-stepping-range", "thread-id": thread.to_string() }))
+    }
+
     pub fn reason(&self) -> &str {
         self.0["reason"].as_str().unwrap_or_default()
     }
@@ -58,12 +64,15 @@ impl Gdb {
     pub fn start(gdb: &Path, executable: &Path, interrupt: Arc<AtomicBool>) -> Result<Gdb> {
         let mut command = Command::new(gdb);
         command.args(["--interpreter=mi3", "--nx", "--quiet"]).env("DEBUGINFOD_URLS", "");
+        // A script has no symbols; its interpreter's are read on attaching.
+        command.arg("--se").arg(executable);
         // In a group of its own, it does not see Ctrl-C.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         let mut child = warpstep_program::spawn_bound(&mut command)
             .map_err(|error| format!("cannot start {}: {error}", gdb.display()))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(GONE)?;
         let ((answer, answers), (halt, halts), wakes) = (channel(), channel(), Arc::new(Mutex::new(false)));
+        let (changed_breakpoint, changed_breakpoints) = channel();
         let should_wake = wakes.clone();
         std::thread::spawn(move || {
             let mut console = String::new();
@@ -80,6 +89,9 @@ impl Gdb {
                         interrupt.fetch_or(*should_wake, SeqCst);
                         let _ = halt.send(Halt(results));
                     }
+                    Record::Event(class, mut results) if class == "breakpoint-modified" => {
+                        let _ = changed_breakpoint.send(results["bkpt"].take());
+                    }
                     Record::Event(..) => {}
                 }
             }
@@ -89,6 +101,7 @@ impl Gdb {
             input,
             answers,
             halts,
+            changed_breakpoints,
             wakes,
             is_attached: false,
             is_running: false,
@@ -98,8 +111,6 @@ impl Gdb {
         ["mi-async on", "print thread-events off", "width 0"]
             .iter()
             .try_for_each(|setting| gdb.ask(&format!("-gdb-set {setting}")).map(drop))?;
-        // A script has no symbols; its interpreter's are read on attaching.
-        let _ = gdb.ask(&format!("-file-exec-and-symbols {}", quote(&executable.to_string_lossy())));
         Ok(gdb)
     }
 
@@ -118,6 +129,11 @@ impl Gdb {
     /// Runs one of gdb's own commands, and returns what it prints. `context` is options that choose a thread and frame.
     pub fn console(&self, context: &str, command: &str) -> Result<String> {
         Ok(self.exchange(&format!("-interpreter-exec {context} console {}", quote(command)))?.1)
+    }
+
+    /// The breakpoints that have changed since the last call, as when a library has brought their code.
+    pub fn changed_breakpoints(&self) -> Vec<Value> {
+        self.changed_breakpoints.try_iter().collect()
     }
 
     /// Leaves the program stopped.

@@ -4,8 +4,10 @@
 
 mod calls;
 mod gdb;
+mod maps;
 mod mi;
 
-pub use calls::HostCode;
+pub use calls::{HostCode, is_runtime_header};
 pub use gdb::{Gdb, Halt};
+pub use maps::mapped_file;
 pub use mi::quote;

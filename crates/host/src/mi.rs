@@ -13,9 +13,13 @@ pub enum Record {
     Console(String),
 }
 
-/// As one parameter of a command.
-pub fn quote(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\r', r"\r"))
+/// As one parameter of a command. It takes bytes, since a path need not be UTF-8.
+pub fn quote(text: impl AsRef<[u8]>) -> String {
+    let escape = |chunk: std::str::Utf8Chunk<'_>| {
+        let valid = chunk.valid().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\r', r"\r");
+        chunk.invalid().iter().fold(valid, |text, byte| format!("{text}\\{byte:03o}"))
+    };
+    format!("\"{}\"", text.as_ref().utf8_chunks().map(escape).collect::<String>())
 }
 
 fn skip(rest: &mut &[u8], byte: u8) -> bool {
@@ -66,7 +70,7 @@ pub fn parse(line: &[u8]) -> Option<Record> {
     let record = match kind {
         b'~' => return skip(&mut rest, b'"').then(|| string(&mut rest))?.map(Record::Console),
         b'^' => Record::Answer,
-        b'*' => Record::Event,
+        b'*' | b'=' => Record::Event,
         _ => return None,
     };
     let class = rest.split_off(..rest.iter().position(|&byte| byte == b',').unwrap_or(rest.len()))?;

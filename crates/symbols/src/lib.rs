@@ -13,6 +13,7 @@ mod gate;
 mod lines;
 mod liveness;
 mod names;
+mod places;
 mod scope;
 mod settle;
 mod signature;
@@ -62,6 +63,7 @@ pub struct Symbols {
     flows: Vec<OnceLock<Vec<Flow>>>,
     liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
+    places: places::Index,
     sources: Mutex<FxHashMap<Arc<str>, Arc<Vec<String>>>>,
 }
 
@@ -94,6 +96,7 @@ impl Symbols {
             flows: empty(functions),
             liveness: empty(functions),
             names: empty(functions),
+            places: places::Index::new(functions),
             sources: Mutex::default(),
         }
     }

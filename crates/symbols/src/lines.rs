@@ -2,7 +2,6 @@
 
 use crate::{Site, Symbols, names, source};
 use rustc_hash::FxHashSet;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_gpu::Pc;
 use warpstep_ptx::{Flow, Location};
@@ -85,7 +84,7 @@ impl Symbols {
     }
 
     /// Whether the compiler begins a statement here. The prologue, which has column 0, is none.
-    fn begins_statement(&self, site: Site) -> bool {
+    pub(crate) fn begins_statement(&self, site: Site) -> bool {
         let number_at = |index| self.code.location_number(Site { index, ..site });
         let is_fresh = site.index == 0 || number_at(site.index - 1) != number_at(site.index);
         let has_lines = |location: &Location| location.line != 0 && location.column != 0;
@@ -113,34 +112,7 @@ impl Symbols {
         sites.map(|site| (self.pc(site), &self.flow(site.function)[site.index as usize]))
     }
 
-    /// Where control first enters the frames that pass the test: for each inlined copy, the statements that can be reached
-    /// without passing another of them.
-    fn entries(&self, function: usize, test: impl Fn(&SourceFrame) -> bool) -> Vec<CodePlace> {
-        let mut by_copy: BTreeMap<u64, BTreeMap<u32, usize>> = BTreeMap::new();
-        for site in self.sites(function).filter(|&site| self.begins_statement(site)) {
-            for (inner_frames, frame) in self.frames_at(site).iter().enumerate().filter(|(_, frame)| test(frame)) {
-                by_copy.entry(frame.copy).or_default().insert(site.index, inner_frames);
-            }
-        }
-        let mut places = Vec::new();
-        for candidates in by_copy.values() {
-            let (mut to_visit, mut seen) = (vec![0], FxHashSet::from_iter([0]));
-            while let Some(index) = to_visit.pop() {
-                match candidates.get(&index) {
-                    Some(&inner_frames) => {
-                        places.push(CodePlace { pc: self.pc(Site { function, index }), inner_frames })
-                    }
-                    None => to_visit.extend(
-                        self.flow(function)[index as usize].successors.iter().filter(|&&next| seen.insert(next)),
-                    ),
-                }
-            }
-        }
-        places.sort_by_key(|place| place.pc);
-        places
-    }
-
-    fn linked_functions(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn linked_functions(&self) -> impl Iterator<Item = usize> {
         (0..self.code.function_count()).filter(|&function| self.code.is_linked(function))
     }
 
@@ -162,78 +134,12 @@ impl Symbols {
         self.units().flat_map(|unit| unit.files.values()).filter(|path| source::is_named(path, wanted)).min().cloned()
     }
 
-    /// Where a breakpoint on a line belongs. A line without code stands for the next one in its function.
-    pub fn line_places(&self, file: &str, number: u32) -> Vec<CodePlace> {
-        let numbers_in = |unit: usize| -> Vec<u32> {
-            self.unit(unit)
-                .files
-                .iter()
-                .filter(|(_, path)| source::is_named(path, file))
-                .map(|(&number, _)| number)
-                .collect()
-        };
-        let file_numbers: Vec<Vec<u32>> = (0..self.code.unit_count()).map(numbers_in).collect();
-        let mut by_line: BTreeMap<u32, Vec<(usize, Arc<str>)>> = BTreeMap::new();
-        for function in self.linked_functions() {
-            let (unit, mut spans) = (self.code.unit_of(function), BTreeMap::new());
-            if !self.code.locations(function).iter().any(|location| file_numbers[unit].contains(&location.file)) {
-                continue;
-            }
-            let paths: Vec<_> = file_numbers[unit].iter().map(|number| &self.unit(unit).files[number]).collect();
-            // For each inlined copy: whether it has code at or before the line, and its first statement from there on.
-            for site in self.sites(function).filter(|&site| site.index == 0 || self.begins_statement(site)) {
-                for frame in self.frames_at(site) {
-                    let Some(line) = frame.line.filter(|line| paths.contains(&&line.file)) else { continue };
-                    let (has_begun, next) = spans.entry((frame.copy, line.file)).or_insert((false, u32::MAX));
-                    *has_begun |= line.number <= number;
-                    if line.number >= number && self.begins_statement(site) {
-                        *next = line.number.min(*next);
-                    }
-                }
-            }
-            for ((_, path), (_, next)) in
-                spans.into_iter().filter(|&(_, (has_begun, next))| has_begun && next != u32::MAX)
-            {
-                by_line.entry(next).or_default().push((function, path));
-            }
-        }
-        let Some((number, mut functions)) = by_line.pop_first() else { return Vec::new() };
-        functions.dedup();
-        let places = |(function, file)| {
-            let wanted = Some(Line { file, number });
-            self.entries(function, |frame| frame.line == wanted)
-        };
-        functions.into_iter().flat_map(places).collect()
-    }
-
     /// Just after the prologue of the function around `pc`.
     pub fn body(&self, pc: Pc) -> Option<CodePlace> {
         let function = self.site(pc)?.function;
         let site =
             self.sites(function).find(|&site| self.begins_statement(site)).unwrap_or(Site { function, index: 0 });
         Some(CodePlace { pc: self.pc(site), inner_frames: self.frames_at(site).len() - 1 })
-    }
-
-    /// Where a breakpoint on a function belongs: in each instance of a template, and each inlined copy.
-    pub fn function_places(&self, wanted: &str) -> Vec<CodePlace> {
-        let mut places = Vec::new();
-        let without_blanks = |text: &str| text.replace(' ', "");
-        for function in self.linked_functions() {
-            let mangled = self.code.mangled_name(function);
-            let has_signature = |(name, parameters): (&str, &str)| {
-                let signature = without_blanks(&names::signature(mangled).unwrap_or_default());
-                names::is_named(self.name(function), name)
-                    && signature.ends_with(&format!("({}", without_blanks(parameters)))
-            };
-            if mangled == wanted
-                || names::is_named(self.name(function), wanted)
-                || wanted.split_once('(').is_some_and(has_signature)
-            {
-                places.extend(self.body(self.pc(Site { function, index: 0 })));
-            }
-            places.extend(self.entries(function, |frame| frame.copy != 0 && names::is_named(&frame.function, wanted)));
-        }
-        places
     }
 
     pub fn function_names(&self) -> impl Iterator<Item = &str> {

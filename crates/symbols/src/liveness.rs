@@ -14,7 +14,7 @@ pub struct Liveness {
     in_loop: Vec<bool>,
 }
 
-fn predecessors(flow: &[Flow]) -> Vec<Vec<u32>> {
+pub fn predecessors(flow: &[Flow]) -> Vec<Vec<u32>> {
     let mut predecessors = vec![Vec::new(); flow.len()];
     for (flow, index) in flow.iter().zip(0..) {
         flow.successors.iter().for_each(|&next| predecessors[next as usize].push(index));

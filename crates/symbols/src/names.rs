@@ -21,17 +21,27 @@ pub fn signature(name: &str) -> Option<String> {
     demangled(name, DemangleOptions::new().no_return_type())
 }
 
-/// Whether `wanted` names `full`. It may leave out leading namespaces and template arguments.
-pub fn is_named(full: &str, wanted: &str) -> bool {
-    let (keeps_arguments, mut depth) = (wanted.contains('<'), 0);
-    let kept = full.chars().filter(|&character| {
+/// Without blanks, and without template arguments unless they are to be kept.
+fn compact(name: &str, keeps_arguments: bool) -> String {
+    let mut depth = 0;
+    let kept = name.chars().filter(|&character| {
         depth += i32::from(character == '<');
         let is_kept = character != ' ' && (keeps_arguments || depth == 0);
         depth -= i32::from(character == '>');
         is_kept
     });
-    let full: String = kept.collect();
+    kept.collect()
+}
+
+/// Whether `wanted` names `full`. It may leave out leading namespaces and template arguments.
+pub fn is_named(full: &str, wanted: &str) -> bool {
+    let full = compact(full, wanted.contains('<'));
     full.strip_suffix(&wanted.replace(' ', "")).is_some_and(|before| before.is_empty() || before.ends_with("::"))
+}
+
+/// Without namespaces and template arguments. Two names that [`is_named`] matches have the same stem.
+pub fn stem(name: &str) -> String {
+    compact(name, false).rsplit("::").next().unwrap_or_default().into()
 }
 
 /// Splits at the commas that no bracket encloses.

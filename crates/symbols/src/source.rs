@@ -11,7 +11,7 @@ const MAX_BYTES: u64 = 64 << 20;
 pub static LENDER: std::sync::OnceLock<Lender> = std::sync::OnceLock::new();
 type Lender = fn(&Path) -> Option<Vec<String>>;
 
-/// The lines of a text file, without a byte order mark or carriage returns.
+/// The lines of a text file, without a byte order mark. As for the compiler, LF, CRLF and a lone CR each end a line.
 pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     if let Some(lines) = LENDER.get().and_then(|borrow| borrow(path)) {
         return Ok(lines);
@@ -21,7 +21,22 @@ pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(std::io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    Ok(text.trim_start_matches('\u{feff}').lines().map(String::from).collect())
+}
+
+/// The path on disk that is shown as `path`. They differ where a name is not UTF-8, as under a Latin-1 locale.
+pub fn on_disk(path: &str) -> PathBuf {
+    if !path.contains(char::REPLACEMENT_CHARACTER) {
+        return path.into();
+    }
+    let mut found = PathBuf::new();
+    for part in Path::new(path) {
+        let entries = Path::new(".").join(&found).read_dir().into_iter().flatten().flatten();
+        let name = entries.map(|entry| entry.file_name()).find(|name| *name.to_string_lossy() == *part);
+        found.push(name.as_deref().unwrap_or(part));
+    }
+    found
 }
 
 /// Copies that stand for source files, by path.
@@ -38,8 +53,8 @@ pub fn locate(path: &str) -> PathBuf {
     if let Some(copy) = COPIES.lock().unwrap_or_else(PoisonError::into_inner).get(path) {
         return copy.clone();
     }
-    let mut endings = std::iter::once(path).chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
-    endings.find(|ending| Path::new(ending).is_file()).unwrap_or(path).into()
+    let endings = std::iter::once(path).chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
+    endings.map(on_disk).find(|ending| ending.is_file()).unwrap_or_else(|| path.into())
 }
 
 /// Resolves `.` and `..` by the text alone, since the file may be on another machine.

@@ -19,7 +19,7 @@ pub fn number(value: &Value) -> u64 {
     word.strip_prefix("0x").map_or_else(|| word.parse(), |digits| u64::from_str_radix(digits, 16)).unwrap_or(0)
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
@@ -85,11 +85,14 @@ impl Session {
             return refuse(format!("The host has no thread {thread}; `info threads` lists them."));
         }
         self.host.selected = Some((thread, 0));
-        let frames = self.ask_host("-stack-list-frames", "0 64")?;
-        let has_source = |frame: &Value| {
-            frame["fullname"].as_str().is_some_and(|file| warpstep_symbols::source::read_lines(file.as_ref()).is_ok())
-        };
-        self.select_host_frame(list(&frames["stack"]).position(has_source).unwrap_or(0))
+        let has_source = |site: &CodeSite| site.line.as_ref().is_some_and(|line| self.source(&line.file).is_ok());
+        self.select_host_frame(self.innermost_sites(thread)?.iter().position(has_source).unwrap_or(0))
+    }
+
+    /// The top of a thread's stack.
+    pub(super) fn innermost_sites(&self, thread: u32) -> Result<Vec<CodeSite>> {
+        let frames = self.stopped_gdb()?.ask(&format!("-stack-list-frames --thread {thread} 0 64")).map_err(Error)?;
+        Ok(list(&frames["stack"]).map(site).collect())
     }
 
     pub(crate) fn host_frame_count(&self) -> Result<usize> {
@@ -167,13 +170,13 @@ impl Session {
     /// gdb puts a class's members under nodes for `public` and `private`, which have no type.
     fn children(&self, object: &Value, range: &str) -> Result<Vec<Inspected>> {
         let (found, mut all) = (
-            self.ask_host("-var-list-children", &format!("--all-values {} {range}", quote(&text(&object["name"]))))?,
+            self.ask_host("-var-list-children", &format!("--all-values {} {range}", quote(text(&object["name"]))))?,
             Vec::new(),
         );
         for child in list(&found["children"]) {
             match child["type"].is_string() {
                 true => {
-                    let path = self.ask_host("-var-info-path-expression", &quote(&text(&child["name"])))?;
+                    let path = self.ask_host("-var-info-path-expression", &quote(text(&child["name"])))?;
                     all.push(inspected(text(&child["exp"]), text(&path["path_expr"]), child));
                 }
                 false => all.extend(self.children(child, "")?),

@@ -2,14 +2,19 @@
 
 mod breakpoints;
 mod looking;
+mod matching;
+mod returning;
 
-use crate::data::{Kind, Location, Motion, Printed, Reason, SourcePlace};
+use crate::data::{Kind, Launch, Location, Motion, Printed, Reason, SourcePlace};
 use crate::{Error, Result, Session, refuse};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use warpstep_commands::{DEBUGGER_VARIABLE, WAIT_VARIABLE};
 use warpstep_host::{Gdb, Halt, HostCode, quote};
+use warpstep_symbols::source;
 
 const NO_GDB: &str = "Host code needs gdb, and there is none on the PATH. Install it, or stop in a kernel.";
 
@@ -19,8 +24,14 @@ pub struct Host {
     is_ours: bool,
     /// The thread and frame that the user is looking at, unless that is the GPU.
     pub selected: Option<(u32, usize)>,
-    /// gdb's number for each breakpoint that it has.
-    breakpoints: BTreeMap<u32, String>,
+    /// By the session's number.
+    breakpoints: BTreeMap<u32, breakpoints::HostBreakpoint>,
+    /// The session's number for each of gdb's.
+    numbers: BTreeMap<String, u32>,
+    /// By name and file.
+    functions: BTreeMap<(String, Option<String>), matching::HostFunction>,
+    /// The host is on its way back to the user's code, for a step that has left a kernel.
+    leaves_kernel: bool,
     /// A step is to end in the kernel that its line launches.
     pub enters_kernel: bool,
     code: RefCell<HostCode>,
@@ -39,6 +50,9 @@ impl Host {
             is_ours,
             selected: None,
             breakpoints: BTreeMap::new(),
+            numbers: BTreeMap::new(),
+            functions: BTreeMap::new(),
+            leaves_kernel: false,
             enters_kernel: false,
             code: RefCell::default(),
         }
@@ -84,6 +98,13 @@ impl Session {
         Ok(gdb)
     }
 
+    /// The library that an address of the running host belongs to. `None` for the executable.
+    fn library_at(&self, address: u64) -> Option<PathBuf> {
+        self.host.gdb.as_ref().filter(|gdb| gdb.is_attached)?;
+        let file = warpstep_host::mapped_file(self.gpu().ok()?.process_id()?, address)?;
+        (!self.code.is_executable(&file)).then_some(file)
+    }
+
     pub(crate) fn host_environment(&self) -> Vec<(&'static str, String)> {
         let variables = [
             (DEBUGGER_VARIABLE, self.is_debugging && self.target.gdb.is_some()),
@@ -105,12 +126,14 @@ impl Session {
     /// Call at every stop.
     pub(crate) fn halt_host(&mut self) -> Result {
         self.host.enters_kernel = false;
+        self.host.leaves_kernel = false;
         let Some(gdb) = &mut self.host.gdb else { return Ok(()) };
         if gdb.halt().map_err(Error)? {
             self.target.signals.interrupt.store(false, SeqCst);
         }
         // A step that a kernel's stop has cut short is over, and Ctrl-C has been heeded.
         gdb.pending.take_if(|halt| halt.ends_step() || halt.is_interrupt());
+        self.review_host_breakpoints();
         Ok(())
     }
 
@@ -182,7 +205,9 @@ impl Session {
         let (field, thread) = (|name: &str| halt.0[name].as_str(), looking::number(&halt.0["thread-id"]).max(1) as u32);
         self.host.selected = Some((thread, 0));
         let reason = match halt.reason() {
-            "breakpoint-hit" => self.host_hit(field("bkptno").unwrap_or_default())?,
+            "breakpoint-hit" => {
+                self.host_hit(field("bkptno").unwrap_or_default(), looking::site(&halt.0["frame"]).pc)?
+            }
             "signal-received" => {
                 self.select_thread(Some(thread))?;
                 Some(Reason::Signal(format!(
@@ -191,10 +216,12 @@ impl Session {
                     field("signal-meaning").unwrap_or_default()
                 )))
             }
-            "function-finished" => Some(Reason::Returned(field("return-value").map(|value| {
-                self.history.push(None);
-                Printed { number: self.history.len(), value: value.into() }
-            }))),
+            "function-finished" if !self.host.leaves_kernel => {
+                Some(Reason::Returned(field("return-value").map(|value| {
+                    self.history.push(None);
+                    Printed { number: self.history.len(), value: value.into() }
+                })))
+            }
             _ => Some(Reason::Step),
         };
         self.host.selected.take_if(|_| reason.is_none());
@@ -203,7 +230,11 @@ impl Session {
 
     /// The host's calls that made the launch in focus.
     pub fn launch_stack(&self) -> Result<Vec<SourcePlace>> {
-        let (gpu, launch) = (self.gpu()?, self.focus()?.launch);
+        self.stack_of(&self.focus()?.launch)
+    }
+
+    fn stack_of(&self, launch: &Launch) -> Result<Vec<SourcePlace>> {
+        let gpu = self.gpu()?;
         let kernel = self.code.symbols(launch.entry).and_then(|symbols| symbols.function_at(launch.entry));
         Ok(self.host.code.borrow_mut().stack(gpu.launched_from(launch.number).into_iter(), kernel))
     }
@@ -221,12 +252,20 @@ impl Session {
     }
 }
 
+/// As parameters of `-break-insert`. Given apart from its line, a file's name may hold any character.
+fn explicit_location(location: &Location) -> Option<String> {
+    let Location::Line { file: Some(file), number } = location else { return linespec(location) };
+    Some(format!("--source {} --line {number}", quote(source::on_disk(file).as_os_str().as_bytes())))
+}
+
 /// As a quoted parameter for gdb.
 fn linespec(location: &Location) -> Option<String> {
     match location {
-        Location::Line { file: Some(file), number } => Some(quote(&format!("'{file}':{number}"))),
+        Location::Line { file: Some(file), number } => {
+            Some(quote([b"'", source::on_disk(file).as_os_str().as_bytes(), format!("':{number}").as_bytes()].concat()))
+        }
         Location::Function(name) => Some(quote(name)),
-        Location::Address(pc) => Some(quote(&format!("*{pc}"))),
+        Location::Address(pc) => Some(quote(format!("*{pc}"))),
         _ => None,
     }
 }

@@ -150,7 +150,26 @@ impl<'a> Reader<'a> {
             .filter(|child| matches!(child.tag, DW_TAG_lexical_block | DW_TAG_inlined_subroutine));
         let children = nested.filter_map(|child| Some(self.block(child)?.1)).collect();
         let result = self.types.type_of(self.tree.origin(entry));
-        Some((function, Block { range: start..end, inlined, result, variables: self.variables(entry), children }))
+        let mut block = Block { range: start..end, inlined, result, variables: self.variables(entry), children };
+        self.include_leading_calls(function, &mut block);
+        Some((function, block))
+    }
+
+    /// Where an inlined function begins with another inlined call, nvcc leaves that call's own instructions out of its
+    /// range. They would seem to be the caller's, on a line of the callee.
+    fn include_leading_calls(&self, function: usize, block: &mut Block) {
+        let stated_start = block.range.start;
+        block.range.start = block.children.iter().map(|child| child.range.start).fold(stated_start, u32::min);
+        let Some(own) = &block.inlined else { return };
+        let inner_calls = block.path_to(stated_start).into_iter().skip(1).filter_map(|inner| inner.inlined.as_ref());
+        let mut lines: Vec<_> = inner_calls.map(|call| (call.call_file, call.call_line)).collect();
+        lines.retain(|&line| line != (own.call_file, own.call_line));
+        let is_inner_call = |&index: &u32| {
+            let number = self.code.location_number(crate::Site { function, index });
+            let location = number.map(|number| &self.code.locations(function)[number as usize]);
+            location.is_some_and(|location| lines.contains(&(location.file, location.line)))
+        };
+        block.range.start = (0..block.range.start).rev().take_while(is_inner_call).last().unwrap_or(block.range.start);
     }
 
     fn variables(&mut self, parent: &'a Entry<'a>) -> Vec<Variable> {

@@ -47,12 +47,11 @@ impl Prompt {
     }
 
     fn add(&mut self, request: BreakpointRequest) -> Result<()> {
-        let Breakpoint { number, request, sites, host_sites, .. } = self.session.add_breakpoint(request)?;
+        let Breakpoint { number, request, sites, host_sites, why_pending, .. } =
+            self.session.add_breakpoint(request)?;
         let sites = [sites, host_sites].concat();
         let place = match &sites[..] {
-            [] => {
-                format!("({}) pending: no code matches it yet. Host code has lines only with -g.", request.location)
-            }
+            [] => format!("({}) pending. {why_pending}", request.location),
             [only] => format!("in {only}."),
             [first, ..] => format!("in {first} ({} locations).", sites.len()),
         };
@@ -112,11 +111,16 @@ impl Prompt {
             return Ok(());
         }
         let mut rows = vec![["Num", "Type", "Enb", "Hits", "What"].map(String::from).to_vec()];
-        for Breakpoint { number, request, is_enabled, hits, ignored_hits, sites, host_sites } in breakpoints {
+        for Breakpoint { number, request, is_enabled, hits, ignored_hits, sites, host_sites, why_pending } in
+            breakpoints
+        {
             let mut lines: Vec<String> = sites.iter().map(|site| format!("in {site}")).collect();
             lines.extend(host_sites.iter().map(|site| format!("in {site}, on the host")));
-            let state = if let Location::Value { .. } = request.location { "" } else { " (pending)" };
-            lines.extend(lines.is_empty().then(|| format!("{}{state}", request.location)));
+            match request.location {
+                Location::Value { .. } => lines.push(request.location.to_string()),
+                _ if lines.is_empty() => lines.extend([format!("{} (pending)", request.location), why_pending]),
+                _ => {}
+            }
             lines.extend(request.condition.as_ref().map(|condition| format!("only if {condition}")));
             lines.extend((ignored_hits > 0).then(|| format!("ignore next {ignored_hits} hits")));
             lines.extend(request.log.as_ref().map(|(format, values)| format!("printf {format:?}, {values}")));

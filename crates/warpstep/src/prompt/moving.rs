@@ -34,6 +34,8 @@ impl Prompt {
         if !arguments.is_empty() {
             self.set_arguments(arguments)?;
         }
+        // The sources may have been edited, and the program rebuilt.
+        self.sources = render::Sources::default();
         let stop = self.session.start(self.arguments.clone())?;
         self.show_stop(&stop, false);
         Ok(())

@@ -1,0 +1,71 @@
+//! Says why a breakpoint has no code.
+
+use crate::Session;
+use crate::data::Location;
+
+/// Why the host has no place for a breakpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HostMiss {
+    /// There is no host to debug, or the place cannot be the host's.
+    NotAsked,
+    NoGdb,
+    UnknownName,
+    /// gdb knows the file or the name, but has no code for the place.
+    NoCodeThere,
+    /// All that matches is the stub that launches a kernel.
+    OnlyStub,
+}
+
+impl Session {
+    pub(crate) fn why_pending(&self, location: &Location, miss: HostMiss) -> String {
+        if let Err(problem) = self.code.in_file() {
+            return format!("The program's device code cannot be read: {problem}.");
+        }
+        let reason = match (location, miss) {
+            (Location::Line { file: Some(file), number }, _) => self.why_no_line(file, *number, miss),
+            (_, HostMiss::OnlyStub) => "It is a kernel whose code is not loaded yet.".into(),
+            _ => "No code loaded so far has this function; a library or module may bring it.".into(),
+        };
+        match miss {
+            HostMiss::NoGdb => format!("{reason} Host code needs gdb."),
+            _ => reason,
+        }
+    }
+
+    fn why_no_line(&self, file: &str, number: u32, miss: HostMiss) -> String {
+        const DEVICE_FLAGS: &str = "Device code has lines only with -G or -lineinfo.";
+        const HOST_FLAGS: &str = "Host code has lines only with -g.";
+        let on_device = |name: &str| self.code.all().find_map(|symbols| symbols.find_file(name));
+        let name = file.rsplit('/').next().unwrap_or(file);
+        let is_on_host = matches!(miss, HostMiss::NoCodeThere | HostMiss::OnlyStub);
+        let length = || self.source(on_device(file).as_deref().unwrap_or(file)).ok().map(|(lines, _)| lines.len());
+        let no_code = format!("No code was compiled for line {number} of {name}.");
+        match (on_device(file).is_some(), is_on_host) {
+            (true, _) | (_, true) if let Some(length) = length().filter(|&length| length < number as usize) => {
+                format!("{name} has only {length} lines.")
+            }
+            (true, false) if miss == HostMiss::UnknownName => format!("{no_code} {HOST_FLAGS}"),
+            (true, _) => no_code,
+            (false, true) if miss == HostMiss::OnlyStub => format!("The line is in device code. {DEVICE_FLAGS}"),
+            (false, true) => {
+                format!("No code loaded so far comes from line {number} of {name}; a library or module may bring it.")
+            }
+            _ if let Some(path) = on_device(name) => {
+                format!(
+                    "The program was built from {path}, which is another path. If that is this file, call it {name}."
+                )
+            }
+            _ if self.host_has_file(name) => {
+                format!("The program was built from a {name} at another path. If that is this file, call it {name}.")
+            }
+            _ => {
+                let has_device_code = self.code.all().next().is_some();
+                let lacks_device_lines = has_device_code && self.code.all().all(|symbols| symbols.files().is_empty());
+                let lacks_host_lines = has_device_code && miss == HostMiss::UnknownName && !self.code.has_host_lines();
+                let flags = [(lacks_device_lines, DEVICE_FLAGS), (lacks_host_lines, HOST_FLAGS)];
+                let advice: String = flags.iter().filter(|flag| flag.0).map(|(_, text)| format!(" {text}")).collect();
+                format!("No code loaded so far has lines of {name}; a library or module may bring them.{advice}")
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Where a breakpoint on a line or a function belongs. Code is indexed once, so each further breakpoint costs little.
+
+use crate::{CodePlace, Site, Symbols, empty, liveness, names, source};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+/// Each part is made when it is first needed.
+pub struct Index {
+    /// By a file's name as the user gave it.
+    files: Mutex<FxHashMap<String, Arc<Lines>>>,
+    /// By [`names::stem`].
+    functions: OnceLock<FxHashMap<String, Functions>>,
+    graphs: Vec<OnceLock<Graph>>,
+}
+
+/// The statements of each line.
+type Lines = BTreeMap<u32, Vec<Statement>>;
+
+/// An instruction that begins a statement, as one of its source frames sees it.
+#[derive(Clone, Copy)]
+struct Statement {
+    site: Site,
+    /// See [`crate::SourceFrame::copy`].
+    copy: u64,
+    inner_frames: usize,
+    /// The lowest line of the file on which that copy has code.
+    first_line: u32,
+}
+
+#[derive(Default)]
+struct Functions {
+    called: Vec<usize>,
+    /// By full name, the statements of all inlined copies.
+    inlined: FxHashMap<Arc<str>, Vec<Statement>>,
+}
+
+/// The control flow of one function.
+struct Graph {
+    predecessors: Vec<Vec<u32>>,
+    /// The fewest instructions that lead from the entry to each, or `None` where nothing does.
+    distances: Vec<Option<u32>>,
+}
+
+impl Index {
+    pub fn new(functions: usize) -> Index {
+        Index { files: Mutex::default(), functions: OnceLock::new(), graphs: empty(functions) }
+    }
+}
+
+impl Graph {
+    fn new(flow: &[warpstep_ptx::Flow]) -> Graph {
+        let mut distances = vec![None; flow.len()];
+        let mut to_visit = VecDeque::from([(0, 0)]);
+        while let Some((index, distance)) = to_visit.pop_front() {
+            if let Some(unseen @ None) = distances.get_mut(index as usize) {
+                *unseen = Some(distance);
+                to_visit.extend(flow[index as usize].successors.iter().map(|&next| (next, distance + 1)));
+            }
+        }
+        Graph { predecessors: liveness::predecessors(flow), distances }
+    }
+
+    /// Those of the instructions that can be reached from the entry without passing another of them.
+    fn firsts(&self, instructions: &FxHashSet<u32>) -> FxHashSet<u32> {
+        let distance = |index: u32| self.distances[index as usize];
+        // The shortest way to anything this near passes none of them, so a search backwards can end there.
+        let nearest = instructions.iter().filter_map(|&index| distance(index)).min();
+        let is_first = |&start: &u32| {
+            let mut seen = FxHashSet::from_iter([start]);
+            let mut to_visit = vec![start];
+            while let Some(index) = to_visit.pop() {
+                if distance(index).is_some() && distance(index) <= nearest {
+                    return true;
+                }
+                let earlier = self.predecessors[index as usize].iter();
+                to_visit.extend(earlier.filter(|&&before| !instructions.contains(&before) && seen.insert(before)));
+            }
+            false
+        };
+        instructions.iter().copied().filter(is_first).collect()
+    }
+}
+
+impl Symbols {
+    /// Where control first enters these statements, in each function and each inlined copy.
+    fn entries<'a>(&self, statements: impl Iterator<Item = &'a Statement>) -> Vec<CodePlace> {
+        let mut copies = FxHashMap::<(usize, u64), Vec<&Statement>>::default();
+        for statement in statements {
+            copies.entry((statement.site.function, statement.copy)).or_default().push(statement);
+        }
+        let mut entries = Vec::<&Statement>::new();
+        for ((function, _), statements) in copies {
+            let graph = self.places.graphs[function].get_or_init(|| Graph::new(self.flow(function)));
+            let firsts = graph.firsts(&statements.iter().map(|statement| statement.site.index).collect());
+            entries.extend(statements.into_iter().filter(|statement| firsts.contains(&statement.site.index)));
+        }
+        entries.sort_by_key(|entry| (entry.site.function, entry.site.index, entry.copy));
+        entries.iter().map(|entry| CodePlace { pc: self.pc(entry.site), inner_frames: entry.inner_frames }).collect()
+    }
+
+    fn index_lines(&self, file: &str) -> Lines {
+        let matching = |unit: &crate::dwarf::UnitInfo| -> FxHashMap<u32, Arc<str>> {
+            let named = unit.files.iter().filter(|(_, path)| source::is_named(path, file));
+            named.map(|(&number, path)| (number, path.clone())).collect()
+        };
+        let files_by_unit: Vec<_> = self.units().map(matching).collect();
+        let mut lines = Lines::new();
+        for function in self.linked_functions() {
+            let files = &files_by_unit[self.code.unit_of(function)];
+            if !self.code.locations(function).iter().any(|location| files.contains_key(&location.file)) {
+                continue;
+            }
+            let mut first_lines = FxHashMap::default();
+            let mut found = Vec::new();
+            for site in self.sites(function).filter(|&site| site.index == 0 || self.begins_statement(site)) {
+                for (inner_frames, frame) in self.frames_at(site).into_iter().enumerate() {
+                    let Some(line) = frame.line.filter(|line| files.values().any(|path| *path == line.file)) else {
+                        continue;
+                    };
+                    let first_line = first_lines.entry((frame.copy, line.file.clone())).or_insert(line.number);
+                    *first_line = line.number.min(*first_line);
+                    found.extend(self.begins_statement(site).then_some((site, frame.copy, inner_frames, line)));
+                }
+            }
+            for (site, copy, inner_frames, line) in found {
+                let first_line = first_lines[&(copy, line.file)];
+                lines.entry(line.number).or_default().push(Statement { site, copy, inner_frames, first_line });
+            }
+        }
+        lines
+    }
+
+    /// Where a breakpoint on a line belongs. A line without code stands for the next one in its function.
+    pub fn line_places(&self, file: &str, number: u32) -> Vec<CodePlace> {
+        let mut files = self.places.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let lines = files.entry(file.into()).or_insert_with(|| self.index_lines(file).into()).clone();
+        let has_begun = |statement: &&Statement| statement.first_line <= number;
+        let next = lines.range(number..).find(|(_, statements)| statements.iter().any(|own| has_begun(&own)));
+        next.map_or_else(Vec::new, |(_, statements)| self.entries(statements.iter().filter(has_begun)))
+    }
+
+    fn index_functions(&self) -> FxHashMap<String, Functions> {
+        let mut index = FxHashMap::<String, Functions>::default();
+        let mut inlined = FxHashMap::<Arc<str>, Vec<Statement>>::default();
+        for function in self.linked_functions() {
+            for name in [self.code.mangled_name(function), self.name(function)] {
+                index.entry(names::stem(name)).or_default().called.push(function);
+            }
+            for site in self.sites(function).filter(|&site| self.begins_statement(site)) {
+                let frames = self.frames_at(site).into_iter().enumerate();
+                for (inner_frames, frame) in frames.filter(|(_, frame)| frame.copy != 0) {
+                    let statement = Statement { site, copy: frame.copy, inner_frames, first_line: 0 };
+                    inlined.entry(frame.function).or_default().push(statement);
+                }
+            }
+        }
+        for (name, statements) in inlined {
+            index.entry(names::stem(&name)).or_default().inlined.insert(name, statements);
+        }
+        index
+    }
+
+    /// Whether `wanted` is the function's mangled name, its plain one, or that with its parameter types.
+    fn is_function(&self, function: usize, wanted: &str) -> bool {
+        let mangled = self.code.mangled_name(function);
+        let has_signature = |(name, parameters): (&str, &str)| {
+            let signature = names::signature(mangled).unwrap_or_default().replace(' ', "");
+            names::is_named(self.name(function), name)
+                && signature.ends_with(&format!("({}", parameters.replace(' ', "")))
+        };
+        mangled == wanted
+            || names::is_named(self.name(function), wanted)
+            || wanted.split_once('(').is_some_and(has_signature)
+    }
+
+    /// Where a breakpoint on a function belongs: in each instance of a template, and each inlined copy.
+    pub fn function_places(&self, wanted: &str) -> Vec<CodePlace> {
+        let index = self.places.functions.get_or_init(|| self.index_functions());
+        let spellings = std::iter::once(wanted).chain(wanted.split_once('(').map(|(name, _)| name));
+        let mut places = Vec::new();
+        for Functions { called, inlined } in spellings.filter_map(|name| index.get(&names::stem(name))) {
+            let called = called.iter().filter(|&&function| self.is_function(function, wanted));
+            places.extend(called.filter_map(|&function| self.body(self.pc(Site { function, index: 0 }))));
+            let copies = inlined.iter().filter(|(name, _)| names::is_named(name, wanted));
+            places.extend(self.entries(copies.flat_map(|(_, statements)| statements)));
+        }
+        places.sort_by_key(|place| (place.pc, place.inner_frames));
+        places.dedup();
+        places
+    }
+}

@@ -1,0 +1,159 @@
+//! Breakpoints in programs whose files matter: libraries, rebuilds, moved sources and unusual names.
+
+mod support;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use support::{SCRATCH, TOOLKIT, debug, program, root, text};
+
+const LIBRARY: &str = "tests/programs/library.cu";
+const BOTH: &str = "tests/programs/both.cu";
+
+/// The number of the line that ends in `// @name`.
+fn line(source: &str, name: &str) -> usize {
+    let text = fs::read_to_string(root().join(source)).unwrap();
+    text.lines().position(|line| line.ends_with(&format!("// @{name}"))).unwrap() + 1
+}
+
+fn session(program: &Path, commands: &[&str]) -> String {
+    text(&debug(program, commands).output().unwrap())
+}
+
+#[track_caller]
+fn assert_in_order(output: &str, parts: &[&str]) {
+    let mut rest = output;
+    for part in parts {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("`{part}` is missing or misplaced in:\n{output}")).1;
+    }
+}
+
+fn library() -> PathBuf {
+    program(LIBRARY, "-g -G -shared -Xcompiler -fPIC -DLIBRARY")
+}
+
+/// Debugs the program that is linked to the library, and the one that opens it.
+fn with_library(commands: &[&str]) -> [String; 2] {
+    let linked = program(LIBRARY, &format!("-g -Xlinker --no-as-needed,{}", library().display()));
+    [linked, program(LIBRARY, "-g -DOPEN")]
+        .map(|program| text(&debug(&program, commands).arg(library()).output().unwrap()))
+}
+
+#[test]
+fn host_code_in_libraries_stops_in_every_run() {
+    let launch = line(LIBRARY, "launch");
+    let at_launch = format!("break library.cu:{launch} if count == 4");
+    let commands = ["break run_part", &at_launch, "run", "continue", "info breakpoints", "run", "continue"];
+    let first = "Breakpoint 1, run_part (count=4)";
+    let second = format!("Breakpoint 2, run_part (count=4) at library.cu:{launch}\n");
+    for output in with_library(&commands) {
+        assert_in_order(&output, &[first, &second, &format!("library.cu:{launch}, on the host"), first, &second]);
+        assert!(!output.contains("-g"), "{output}");
+    }
+}
+
+#[test]
+fn device_code_in_libraries_stops_only_on_the_device() {
+    let inlined = format!("break library.cu:{}", line(LIBRARY, "inlined"));
+    let in_kernel = format!("break library.cu:{}", line(LIBRARY, "kernel"));
+    let commands = ["break fill", &in_kernel, &inlined, "run", "continue", "info breakpoints", "continue"];
+    for output in with_library(&commands) {
+        assert_in_order(
+            &output,
+            &["Breakpoint 1, 2, fill", "Breakpoint 3, doubled", "done\n[Program exited normally]"],
+        );
+        assert_eq!(output.matches("Breakpoint 1,").count(), 1, "{output}");
+        assert!(!output.contains("on the host") && !output.contains("run_part"), "{output}");
+    }
+}
+
+#[test]
+fn a_kernels_stop_can_set_a_breakpoint_in_its_library() {
+    let done = line(LIBRARY, "done");
+    for output in with_library(&["tbreak fill", "run", &format!("break {done}"), "continue"]) {
+        assert_in_order(
+            &output,
+            &["Breakpoint 2 in run_part", &format!("Breakpoint 2, run_part (count=4) at library.cu:{done}")],
+        );
+    }
+}
+
+#[test]
+fn a_pending_breakpoint_gives_the_true_reason() {
+    let in_kernel = format!("both.cu:{}", line(BOTH, "shade"));
+    let on_host = format!("both.cu:{}", line(BOTH, "wait"));
+    let cases = [
+        ("-g -G", "both.cu:999", "both.cu has only 38 lines.\n"),
+        ("-g -G", "other.cu:5", "No code loaded so far has lines of other.cu; a library or module may bring them.\n"),
+        ("-g -G", &format!("src/{in_kernel}"), "tests/programs/both.cu, which is another path."),
+        ("-G", &on_host, "Host code has lines only with -g.\n"),
+        ("-g", &in_kernel, "The line is in device code. Device code has lines only with -G or -lineinfo.\n"),
+    ];
+    for (flags, place, reason) in cases {
+        let output = session(&program(BOTH, flags), &[&format!("break {place}"), "info breakpoints"]);
+        assert_in_order(&output, &["pending. ", reason, "(pending)", reason]);
+    }
+}
+
+#[test]
+fn a_rebuilt_program_gets_its_breakpoints_anew() {
+    let original = fs::read_to_string(root().join(BOTH)).unwrap();
+    let folder = SCRATCH.join("rebuilt");
+    fs::create_dir_all(&folder).unwrap();
+    let source = folder.join("app.cu");
+    let executable = folder.join("app");
+    let make = |text: &str| {
+        fs::write(&source, text).unwrap();
+        let built = TOOLKIT.build(std::slice::from_ref(&source), "-g -G");
+        let _ = fs::remove_file(&executable);
+        fs::copy(built, &executable).unwrap();
+    };
+    // The line of a host statement becomes that of a kernel's, and then that of the host again.
+    let (host_line, device_line) = (line(BOTH, "launch"), line(BOTH, "paint"));
+    make(&original);
+    let mut command = support::warpstep("debug");
+    let mut child = command.arg(&executable).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut ask = |commands: &str| {
+        writeln!(input, "{commands}\necho answered\\n").unwrap();
+        lines.by_ref().take_while(|line| !line.ends_with("answered")).collect::<Vec<_>>().join("\n")
+    };
+    let on_host = ["Breakpoint 1, main (argc=1, argv=", &format!("app.cu:{host_line}\n"), "paint<<<"];
+    assert_in_order(&ask(&format!("break app.cu:{host_line}\nrun")), &on_host);
+    make(&("\n".repeat(host_line - device_line) + &original));
+    assert_in_order(
+        &ask("run"),
+        &["Breakpoint 1, paint (pixels=0x", &format!("app.cu:{host_line}\n"), "pixels[index] ="],
+    );
+    assert!(!ask("info breakpoints").contains("on the host"));
+    make(&original);
+    assert_in_order(&ask("run"), &on_host);
+    drop(input);
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_latin_1_folder_and_lone_carriage_returns_change_nothing() {
+    let folder = SCRATCH.join(OsStr::from_bytes(b"caf\xe9's"));
+    fs::create_dir_all(&folder).unwrap();
+    let source = folder.join("mac.cu");
+    fs::write(&source, fs::read_to_string(root().join(BOTH)).unwrap().replace('\n', "\r")).unwrap();
+    let mut nvcc = Command::new(&TOOLKIT.nvcc);
+    nvcc.current_dir(&folder).args(["-g", "-G", "mac.cu", "-o", "mac", "-L"]).arg(TOOLKIT.libraries());
+    assert!(nvcc.output().unwrap().status.success());
+    let [launch, paint, print] = ["launch", "paint", "print"].map(|name| line(BOTH, name));
+    let breaks = [format!("break mac.cu:{launch}"), format!("break {paint}"), format!("break {print}")];
+    let output =
+        session(&folder.join("mac"), &[&breaks[0], "run", &breaks[1], &breaks[2], "continue", "backtrace", "continue"]);
+    let expected = [
+        format!("{launch}\t    paint<<<"),
+        format!("{paint}\t    pixels[index] ="),
+        format!("main at mac.cu:{launch} [host"),
+        format!("{print}\t    printf("),
+    ];
+    assert_in_order(&output, &expected.each_ref().map(String::as_str));
+}
