@@ -36,6 +36,12 @@ pub fn bytes(address: u64, size: u64) -> Vec<u8> {
     bytes
 }
 
+/// Like [`bytes`] without the copy, for memory that nothing writes to.
+pub fn view<T>(address: u64, size: u64, look: impl FnOnce(&[u8]) -> T) -> T {
+    // SAFETY: the module's invariant.
+    look(unsafe { std::slice::from_raw_parts(address as *const u8, size as usize) })
+}
+
 pub fn text(address: u64) -> String {
     // SAFETY: the module's invariant.
     unsafe { CStr::from_ptr(address as *const c_char) }.to_string_lossy().into_owned()

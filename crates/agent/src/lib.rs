@@ -6,6 +6,7 @@
 
 mod activity;
 mod api;
+mod arch;
 mod calls;
 mod capture;
 mod compilers;
@@ -13,6 +14,7 @@ mod cupti;
 mod driver;
 mod foreign;
 mod hardware;
+mod link;
 mod loader;
 mod nvtx;
 mod patch;
@@ -22,8 +24,4 @@ mod stripped;
 mod tracing;
 mod wrap;
 
-/// Ends the program when it cannot go on under warpstep.
-fn give_up(message: &str) -> ! {
-    eprintln!("warpstep: {message}");
-    foreign::exit_now(2)
-}
+use link::give_up;

@@ -17,18 +17,26 @@ use warpstep_commands::capture::{CUPTI_VARIABLE, SOURCES_VARIABLE};
 
 const REGISTER: &str = "__cudaRegisterFatBinary";
 
-const VENDOR_LIBRARIES: [&str; 10] = [
+const VENDOR_LIBRARIES: [&str; 15] = [
     "libcublas",
     "libcudnn",
+    "libcudss",
     "libcufft",
     "libcufile",
     "libcurand",
     "libcusolver",
     "libcusparse",
+    "libcustatevec",
     "libcutensor",
     "libnccl",
     "libnpp",
+    "libnvcomp",
+    "libnvinfer",
+    "libnvjpeg",
 ];
+
+/// The files whose CUDA runtime is still NVIDIA's own.
+static NOT_TAKEN_OVER: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub struct Loaded {
     /// Empty for the executable.
@@ -49,6 +57,10 @@ impl Loaded {
 
     pub fn is_vendor_library(&self) -> bool {
         self.name().is_some_and(|name| VENDOR_LIBRARIES.iter().any(|start| name.starts_with(start)))
+    }
+
+    pub fn has_own_runtime(&self) -> bool {
+        NOT_TAKEN_OVER.lock().is_ok_and(|paths| paths.contains(&self.path))
     }
 
     pub fn name(&self) -> Option<String> {
@@ -87,6 +99,7 @@ extern "C" fn __gmon_start__() {
     static IS_PREPARED: AtomicBool = AtomicBool::new(false);
     // Preparing may load a library, which calls this again.
     if !IS_PREPARED.swap(true, Ordering::Relaxed) {
+        crate::link::remember_addresses();
         crate::tracing::prepare();
     }
     let is_on_hardware = std::env::var_os(HARDWARE_VARIABLE).is_some();
@@ -179,6 +192,7 @@ fn take_over(loaded: &Loaded, is_on_hardware: bool) -> Option<patch::Witness> {
                 give_up(&message);
             }
             eprintln!("warpstep: {message}");
+            NOT_TAKEN_OVER.lock().ok()?.push(loaded.path.clone());
             return None;
         }
     }

@@ -64,11 +64,18 @@ extern "C" fn note_name() {
     )
 }
 
+/// The address of a copy that lasts. LeakSanitizer does not see pointers in trampolines, so a static holds it too.
+fn intern(name: &str) -> io::Result<usize> {
+    static NAMES: Mutex<BTreeMap<String, CString>> = Mutex::new(BTreeMap::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(names.entry(name.into()).or_insert(CString::new(name)?).as_ptr() as usize)
+}
+
 fn trampoline(name: &str, target: usize) -> io::Result<Vec<u8>> {
     const MOVE_TO_R10: &[u8] = &[0x49, 0xBA];
     const MOVE_TO_R11: &[u8] = &[0x49, 0xBB];
     const JUMP_TO_NEXT_WORD: &[u8] = &[0xFF, 0x25, 0, 0, 0, 0];
-    let words = [CString::new(name)?.into_raw() as usize, target, note_name as *const () as usize];
+    let words = [intern(name)?, target, note_name as *const () as usize];
     let [name, target, next] = words.map(usize::to_le_bytes);
     Ok([MOVE_TO_R10, &name, MOVE_TO_R11, &target, JUMP_TO_NEXT_WORD, &next].concat())
 }

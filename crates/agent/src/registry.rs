@@ -1,8 +1,10 @@
 //! What the program's constructors have registered. Nothing is sent to the GPU until the program uses it.
 
-use crate::{foreign, loader};
-use std::collections::BTreeMap;
+use crate::foreign;
+use crate::loader::{self, Loaded};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use warpstep_fatbin::Kind;
 
 pub struct Registry {
     /// A module's number is its index.
@@ -59,22 +61,48 @@ pub fn images(module: u32) -> Vec<Vec<u8>> {
     fatbins(wrapper)
 }
 
-pub fn fatbins(wrapper: u64) -> Vec<Vec<u8>> {
+/// The fat binary that nvcc linked for a module, and those of its objects if they were compiled separately.
+fn parts(wrapper: u64) -> (u64, Vec<u64>) {
     const SEPARATELY_COMPILED: u32 = 2;
-    let (linked, objects): (u64, u64) = (foreign::read(wrapper + 8), foreign::read(wrapper + 16));
-    let mut addresses = Vec::new();
-    if foreign::read::<u32>(wrapper + 4) == SEPARATELY_COMPILED && objects != 0 {
-        addresses.extend((objects..).step_by(8).map(foreign::read::<u64>).take_while(|&address| address != 0));
+    let list: u64 = foreign::read(wrapper + 16);
+    let mut objects = Vec::new();
+    if foreign::read::<u32>(wrapper + 4) == SEPARATELY_COMPILED && list != 0 {
+        objects.extend((list..).step_by(8).map(foreign::read::<u64>).take_while(|&address| address != 0));
     }
-    if addresses.is_empty() {
-        addresses.push(linked);
+    (foreign::read(wrapper + 8), objects)
+}
+
+/// A damaged header must not make us read past the file; the reader reports what is missing.
+fn size_of_fatbin(address: u64, files: &[Loaded]) -> u64 {
+    let claimed = foreign::read::<u64>(address + 8).saturating_add(foreign::read::<u16>(address + 6).into());
+    let segment = files.iter().flat_map(|file| &file.segments).find(|segment| segment.contains(&address));
+    segment.map_or(claimed, |segment| claimed.min(segment.end - address))
+}
+
+pub fn fatbins(wrapper: u64) -> Vec<Vec<u8>> {
+    let files = loader::loaded_files();
+    let (linked, objects) = parts(wrapper);
+    let addresses = if objects.is_empty() { vec![linked] } else { objects };
+    addresses.into_iter().map(|address| foreign::bytes(address, size_of_fatbin(address, &files))).collect()
+}
+
+/// Of the modules with kernels that are built into the program: the architectures of each one's PTX, and those of all
+/// their machine code.
+pub fn architectures() -> (Vec<Vec<u32>>, BTreeSet<u32>) {
+    let files = loader::loaded_files();
+    let registry = registry();
+    let with_kernels: BTreeSet<_> = registry.kernels.values().map(|kernel| kernel.module).collect();
+    let mut all_ptx = Vec::new();
+    let mut all_cubins = BTreeSet::new();
+    for module in with_kernels {
+        let Source::Wrapper(wrapper) = registry.modules[module as usize] else { continue };
+        let (linked, objects) = parts(wrapper);
+        let [ptx, cubins] = foreign::view(linked, size_of_fatbin(linked, &files), |image| {
+            [Kind::Ptx, Kind::Cubin].map(|kind| warpstep_fatbin::architectures(image, kind))
+        });
+        all_cubins.extend(&cubins);
+        // The device linker keeps only machine code, but that says what the objects were linked for.
+        all_ptx.push(if objects.is_empty() { ptx } else { cubins });
     }
-    let segments: Vec<_> = loader::loaded_files().into_iter().flat_map(|file| file.segments).collect();
-    let copy = |address: u64| {
-        let claimed = foreign::read::<u64>(address + 8).saturating_add(foreign::read::<u16>(address + 6).into());
-        // A damaged header must not make us read past the file; the reader reports what is missing.
-        let mapped = segments.iter().find(|segment| segment.contains(&address)).map(|segment| segment.end - address);
-        foreign::bytes(address, mapped.map_or(claimed, |mapped| mapped.min(claimed)))
-    };
-    addresses.into_iter().map(copy).collect()
+    (all_ptx, all_cubins)
 }

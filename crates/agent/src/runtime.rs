@@ -3,8 +3,9 @@
 //! A kernel's failure is learnt only when the program waits for the GPU, so the call that reports it is the same on
 //! every run.
 
+pub use crate::link::dial;
 use crate::registry::{self, Named};
-use crate::{api, calls, foreign, give_up};
+use crate::{api, arch, calls, foreign, give_up};
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,9 @@ thread_local! {
 pub struct Runtime {
     socket: UnixStream,
     pub arena: Arena,
+    /// False if something else, such as ThreadSanitizer, has the addresses of pinned and managed memory.
+    has_host_memory: bool,
+    pub arch: arch::Choice,
     pub devices: Vec<Device>,
     pub device_heap: Heap,
     pub host_heap: Heap,
@@ -115,11 +119,13 @@ pub fn report(result: Result) -> i32 {
 }
 
 fn or_give_up<T>(result: io::Result<T>) -> T {
-    result.unwrap_or_else(|_| give_up("the virtual GPU has gone away, so the program ends here"))
-}
-
-pub fn dial() -> io::Result<UnixStream> {
-    dial_to(SOCKET_VARIABLE)
+    result.unwrap_or_else(|error| match error.raw_os_error() {
+        Some(libc::EBADF | libc::ENOTSOCK) => give_up(
+            "the program closed the descriptor of its link to the virtual GPU, so it ends here; \
+             close descriptors before the first CUDA call",
+        ),
+        _ => give_up("the link to the virtual GPU is lost, so the program ends here"),
+    })
 }
 
 pub fn dial_to(variable: &str) -> io::Result<UnixStream> {
@@ -133,9 +139,11 @@ impl Runtime {
         wire::write(&socket, &Request::Ask(Question::Hello))?;
         let welcome: Welcome = wire::read(&socket)?;
         let arena = Arena::open(&welcome.arena_path)?;
-        foreign::expose(&arena)?;
         Ok(Runtime {
             socket,
+            has_host_memory: foreign::expose(&arena)
+                .map_or_else(|_| arena::check_limits().map(|()| false), |()| Ok(true))?,
+            arch: arch::Choice::new(welcome.arch),
             arena,
             devices: (0..welcome.devices).map(|_| Device::default()).collect(),
             device_heap: Heap::new(arena::DEVICE),
@@ -159,7 +167,19 @@ impl Runtime {
         or_give_up(wire::write(&self.socket, &request));
     }
 
+    fn require_reachable(&self, address: u64) {
+        if !self.has_host_memory && arena::HOST_VISIBLE.contains(&address) {
+            give_up(
+                "the addresses of pinned and managed memory are taken in this process, as by ThreadSanitizer; \
+                 build without -fsanitize=thread",
+            );
+        }
+    }
+
     pub fn command(&mut self, command: Command) {
+        if let Command::Allocate { address, .. } = command {
+            self.require_reachable(address);
+        }
         self.tell_call();
         self.send(Request::Do(command));
     }
@@ -171,13 +191,23 @@ impl Runtime {
 
     /// Tells the user, once, that `what` is beyond the virtual GPU.
     pub fn unsupported(&mut self, what: &str) -> Status {
-        self.tell(format!("the virtual GPU does not support {what}; the program gets cudaErrorNotSupported"));
+        let text = format!("the virtual GPU does not support {what}; the program gets cudaErrorNotSupported");
+        self.send_once(Request::Unsupported, text);
         Status::NotSupported
     }
 
+    /// Tells the user, once, why some of the program's work will not run.
+    pub fn cannot_run(&mut self, text: String) {
+        self.send_once(Request::CannotRun, text);
+    }
+
     pub fn tell(&mut self, text: String) {
+        self.send_once(Request::Notice, text);
+    }
+
+    fn send_once(&mut self, request: fn(String) -> Request, text: String) {
         if self.told.insert(text.clone()) {
-            self.send(Request::Notice(text));
+            self.send(request(text));
         }
     }
 
@@ -226,7 +256,7 @@ impl Runtime {
     /// Loads the module on the current device, whose number it returns.
     pub fn instantiate(&mut self, module: u32) -> u32 {
         if self.loaded_modules.insert(module) {
-            let fatbins = registry::images(module).into_iter().map(Into::into).collect();
+            let fatbins = self.select_code(registry::images(module)).into_iter().map(Into::into).collect();
             self.command(Command::LoadModule { module, fatbins });
         }
         let device = CURRENT_DEVICE.get();
@@ -243,9 +273,10 @@ impl Runtime {
             let device = self.instantiate(module);
             let kernel = self.ask::<Result<Kernel>>(Question::Kernel { module, device, name: name.clone() });
             if let Err(Status::InvalidDeviceFunction) = kernel {
-                self.send(Request::CannotRun(format!("the program holds no PTX for the kernel {name}")));
+                self.cannot_run(format!("the program holds no PTX for the kernel {name}"));
             }
             let kernel = kernel?;
+            self.admit_code(kernel.arch)?;
             let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(kernel.static_shared);
             self.device().kernels.insert(stub, LoadedKernel { module, kernel, max_dynamic_shared });
         }
@@ -255,6 +286,7 @@ impl Runtime {
     pub fn variable(&mut self, Named { module, name }: Named) -> Result<Rows> {
         let device = self.instantiate(module);
         let variable = self.ask::<Result<Rows>>(Question::Variable { module, device, name })?;
+        self.require_reachable(variable.address);
         self.device().variables.insert(variable.address, variable.width);
         Ok(variable)
     }

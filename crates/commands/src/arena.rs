@@ -6,6 +6,7 @@
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
+use rustix::process::{Resource, getrlimit};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -36,8 +37,28 @@ pub struct Arena {
     adopted: Vec<(Range<u64>, u64)>,
 }
 
+/// The shell's name for a limit of this process that leaves no room for an arena. The arena is a file, and a program
+/// maps it twice, though only what is touched takes memory.
+pub fn limit_in_force() -> Option<&'static str> {
+    let size = ALL.end - ALL.start;
+    let limits = [(Resource::Fsize, size, "ulimit -f"), (Resource::As, 2 * size + GIB, "ulimit -v")];
+    let is_too_low =
+        |&(resource, needed, _): &(Resource, u64, _)| getrlimit(resource).current.is_some_and(|it| it < needed);
+    limits.into_iter().find(is_too_low).map(|(_, _, name)| name)
+}
+
+pub fn check_limits() -> io::Result<()> {
+    let Some(limit) = limit_in_force() else { return Ok(()) };
+    Err(io::Error::other(format!(
+        "`{limit}` leaves no room for the virtual GPU's memory, a sparse file of {} GiB that costs only what is used; \
+         lift the limit with `{limit} unlimited`",
+        (ALL.end - ALL.start) / GIB
+    )))
+}
+
 impl Arena {
     pub fn create() -> io::Result<Arena> {
+        check_limits()?;
         let file = File::from(memfd_create("warpstep-memory", MemfdFlags::CLOEXEC)?);
         file.set_len(ALL.end - ALL.start)?;
         Arena::map(file)
@@ -45,6 +66,7 @@ impl Arena {
 
     pub fn open(path: &str) -> io::Result<Arena> {
         Arena::map(File::options().read(true).write(true).open(path)?)
+            .map_err(|error| check_limits().err().unwrap_or(error))
     }
 
     fn map(file: File) -> io::Result<Arena> {

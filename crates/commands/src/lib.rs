@@ -27,6 +27,9 @@ use serde_bytes::ByteBuf;
 /// Names the abstract socket on which warpstep waits for the agent.
 pub const SOCKET_VARIABLE: &str = "WARPSTEP_SOCKET";
 
+/// Names the file to which a process adds a line when it has to end because of warpstep.
+pub const PROBLEMS_VARIABLE: &str = "WARPSTEP_PROBLEMS";
+
 /// Holds the id of a debugger that can bring in gdb. Its child tells it of a crash with `SIGUSR1`, and waits.
 pub const DEBUGGER_VARIABLE: &str = "WARPSTEP_DEBUGGER";
 /// If it is set too, the child waits for gdb before it runs.
@@ -215,6 +218,10 @@ pub enum Request {
     Notice(String),
     /// A notice that some of the program's kernels will not run.
     CannotRun(String),
+    /// A notice that a call was refused only because the virtual GPU lacks it. The program may have a way around.
+    Unsupported(String),
+    /// The architecture that the devices have by now, such as 90.
+    Arch(u32),
     Ask(Question),
 }
 
@@ -226,7 +233,7 @@ pub enum Question {
     Kernel { module: u32, device: u32, name: String },
     /// Answered by `Result<Rows, Status>`.
     Variable { module: u32, device: u32, name: String },
-    /// Answered by `Result<(), Status>`: whether the module loaded.
+    /// Answered by `Result<u32, Status>`: if the module loaded, the newest architecture among its kernels.
     Module { module: u32, device: u32 },
     /// Answered by `()`, once a debugger lets the program go on.
     Ready,
@@ -239,6 +246,8 @@ pub enum Question {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Welcome {
     pub devices: u32,
+    /// The architecture that the user wants, such as 90.
+    pub arch: Option<u32>,
     pub arena_path: String,
     pub wants_host_events: bool,
 }

@@ -1,6 +1,7 @@
 //! The virtual GPU's size. Per block and per SM it is an H100; it has few SMs, so that a wave of blocks is small.
 
 pub const NAME: &str = "warpstep virtual GPU";
+/// That of the GPU whose limits these are. What the device reports depends on the program.
 pub const CAPABILITY: (u32, u32) = (9, 0);
 pub const MAX_DEVICES: u32 = 16;
 pub const MEMORY: u64 = 80 << 30;

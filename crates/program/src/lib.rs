@@ -5,20 +5,22 @@
 //! Invariant: between `fork` and `exec`, only async-signal-safe system calls are made.
 #![allow(unsafe_code)]
 
+pub mod signals;
 mod terminal;
 
 pub use terminal::raw_terminal;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, set_parent_process_death_signal};
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
-use warpstep_commands::SOCKET_VARIABLE;
+use warpstep_commands::{PROBLEMS_VARIABLE, SOCKET_VARIABLE};
 use warpstep_gpu::Exit;
 
 /// As the value of a command's variable, it stands for the path of the first library.
@@ -29,6 +31,10 @@ pub struct Program {
     pub listener: UnixListener,
     /// The program and its children load our libraries from these descriptors.
     _libraries: Vec<File>,
+    /// See [`PROBLEMS_VARIABLE`].
+    problems: File,
+    /// The socket's variable, as it stands in the environment of every process of the program.
+    marker: String,
 }
 
 /// Starts a process that is killed when the calling thread ends.
@@ -50,35 +56,55 @@ pub fn accept(listener: &UnixListener) -> Option<(UnixStream, i32)> {
     (peer.uid == rustix::process::geteuid()).then_some((socket, peer.pid.as_raw_nonzero().get()))
 }
 
+pub fn is_alive(pid: i32) -> bool {
+    // A process that has ended has no executable, even before its parent has waited for it.
+    std::fs::read_link(format!("/proc/{pid}/exe"))
+        .map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |_| true)
+}
+
+/// A file in memory, and the path by which our other processes can open it.
+fn memory_file(name: &str) -> io::Result<(File, String)> {
+    let file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
+    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    Ok((file, path))
+}
+
+/// The value that a variable will have for the command.
+fn variable(command: &Command, name: &str) -> OsString {
+    let own = command.get_envs().find(|(own, _)| *own == name).map(|(_, value)| value.map(OsString::from));
+    own.unwrap_or_else(|| std::env::var_os(name)).unwrap_or_default()
+}
+
 impl Program {
     /// Under a debugger the program ignores Ctrl-C, which is meant for us.
     pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
         let (listener, name) = listen()?;
         listener.set_nonblocking(true)?;
 
-        // Ours goes last, because a sanitizer's runtime insists on being first.
-        let mut preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+        // AddressSanitizer refuses to come after any library, lest that replace `malloc`. Ours do not.
+        let mut sanitizer = OsString::from("verify_asan_link_order=0:");
+        sanitizer.push(variable(&command, "ASAN_OPTIONS"));
+        command.env("ASAN_OPTIONS", sanitizer);
+
+        let mut preload = variable(&command, "LD_PRELOAD");
         let mut files = Vec::new();
         for library in libraries {
-            let file = files.push_mut(File::from(memfd_create("warpstep-library", MemfdFlags::CLOEXEC)?));
-            file.write_all(library)?;
-            let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+            let (file, path) = memory_file("warpstep-library")?;
+            files.push_mut(file).write_all(library).map_err(|error| match error.kind() {
+                io::ErrorKind::FileTooLarge => io::Error::other("`ulimit -f` is too low; use `ulimit -f unlimited`"),
+                _ => error,
+            })?;
             preload.push(format!(" {path}"));
             let placeholders = command.get_envs().filter(|(_, value)| *value == Some(FIRST_LIBRARY.as_ref()));
             let filled: Vec<_> = placeholders.map(|(name, _)| (name.to_owned(), &path)).collect();
             command.envs(filled);
         }
-        command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, name);
-        let ignore_interrupts = move || {
-            if is_debugged {
-                // SAFETY: ignoring a signal installs no handler.
-                unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
-            }
-            Ok(())
-        };
-        // SAFETY: the module's invariant.
-        let child = spawn_bound(unsafe { command.pre_exec(ignore_interrupts) })?;
-        Ok(Program { child, listener, _libraries: files })
+        let (problems, problems_path) = memory_file("warpstep-problems")?;
+        command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, &name).env(PROBLEMS_VARIABLE, problems_path);
+        signals::prepare(&mut command, is_debugged);
+        let child = spawn_bound(&mut command)?;
+        signals::started(&child);
+        Ok(Program { child, listener, _libraries: files, problems, marker: format!("{SOCKET_VARIABLE}={name}") })
     }
 
     pub fn accept(&self) -> Option<(UnixStream, i32)> {
@@ -89,8 +115,22 @@ impl Program {
         self.child.id()
     }
 
+    /// Why processes of the program had to end, since the last call.
+    pub fn take_problems(&mut self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let _ = self.problems.read_to_end(&mut lines);
+        String::from_utf8_lossy(&lines).lines().map(String::from).collect()
+    }
+
+    /// Whether any process that the program started is still there. Orphans are known only by their environment.
+    pub fn has_left_processes(&self) -> bool {
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut environments = processes.filter_map(|process| std::fs::read(process.path().join("environ")).ok());
+        environments.any(|variables| variables.split(|&byte| byte == 0).any(|entry| entry == self.marker.as_bytes()))
+    }
+
     pub fn exit(&mut self) -> Option<Exit> {
-        let status = self.child.try_wait().ok()??;
+        let status = signals::reap(&mut self.child, |child| child.try_wait().ok()?)?;
         status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
     }
 }
@@ -98,6 +138,6 @@ impl Program {
 impl Drop for Program {
     fn drop(&mut self) {
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        signals::reap(&mut self.child, |child| child.wait().ok());
     }
 }

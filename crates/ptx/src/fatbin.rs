@@ -1,37 +1,18 @@
-//! The container in which nvcc embeds a source file's machine code and PTX.
+//! Finds the PTX and the machine code in a fat binary, a cubin, an object file or an archive.
 
 use crate::{Error, MAX_PTX_BYTES};
+pub use warpstep_fatbin::DEFAULT_ARCH;
+use warpstep_fatbin::{Damaged, Entry, Kind, entries, field, split_first};
 
-const MAGIC: u64 = 0xBA55_ED50;
-const KIND_PTX: u64 = 1;
-const KIND_CUBIN: u64 = 2;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
-const MIN_ENTRY_HEADER: usize = 64;
-/// PTX for a newer architecture is taken only where there is no other.
-const PREFERRED_ARCH: u32 = 90;
 
-const TRUNCATED: Error = Error::Damaged("truncated");
+const TRUNCATED: Error = Error::Damaged(warpstep_fatbin::TRUNCATED.0);
 
-struct Entry<'a> {
-    header: &'a [u8],
-    payload: &'a [u8],
-    kind: u64,
-    arch: u32,
-}
-
-fn field(bytes: &[u8], offset: usize, size: usize) -> Result<u64, Error> {
-    let field = bytes.get(offset..offset + size).ok_or(TRUNCATED)?;
-    Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
-}
-
-/// Splits off the entries of the first fat binary from what follows it.
-fn split_first(bytes: &[u8]) -> Result<(&[u8], &[u8]), Error> {
-    if field(bytes, 0, 4)? != MAGIC {
-        return Err(Error::Damaged("damaged (its magic number is wrong)"));
+impl From<Damaged> for Error {
+    fn from(Damaged(how): Damaged) -> Error {
+        Error::Damaged(how)
     }
-    let after_header = bytes.get(field(bytes, 6, 2)?.max(16) as usize..).ok_or(TRUNCATED)?;
-    after_header.split_at_checked(field(bytes, 8, 8)? as usize).ok_or(TRUNCATED)
 }
 
 /// The fat binaries that lie one after another in an ELF section.
@@ -45,48 +26,27 @@ pub fn split_section(mut section: &[u8]) -> Result<Vec<&[u8]>, Error> {
     Ok(found)
 }
 
-fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
-    let (mut rest, _) = split_first(fatbin)?;
-    let mut entries = Vec::new();
-    while !rest.is_empty() {
-        let header_size = field(rest, 4, 4)? as usize;
-        if header_size < MIN_ENTRY_HEADER {
-            return Err(Error::Damaged("damaged (an entry's header is too short)"));
-        }
-        let (header, after) = rest.split_at_checked(header_size).ok_or(TRUNCATED)?;
-        let (payload, after) = after.split_at_checked(field(header, 8, 8)? as usize).ok_or(TRUNCATED)?;
-        let (kind, arch) = (field(header, 0, 2)?, field(header, 28, 4)? as u32);
-        entries.push(Entry { header, payload, kind, arch });
-        rest = after;
+fn contents(entry: Entry<'_>) -> Result<Vec<u8>, Error> {
+    let flags = field(entry.header, 40, 8)?;
+    if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
+        return Ok(entry.payload.to_vec());
     }
-    Ok(entries)
-}
-
-impl Entry<'_> {
-    fn contents(&self) -> Result<Vec<u8>, Error> {
-        let flags = field(self.header, 40, 8)?;
-        if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
-            return Ok(self.payload.to_vec());
-        }
-        let packed = self.payload.get(..field(self.header, 16, 4)? as usize).ok_or(TRUNCATED)?;
-        let size = field(self.header, 56, 8)? as usize;
-        if size > MAX_PTX_BYTES {
-            return Err(Error::TooLarge);
-        }
-        let unpacked = match flags & FLAG_LZ4 {
-            0 => zstd::bulk::decompress(packed, size).ok(),
-            _ => lz4_flex::block::decompress(packed, size).ok(),
-        };
-        unpacked.ok_or(Error::Damaged("damaged (it does not decompress)"))
+    let packed = entry.payload.get(..field(entry.header, 16, 4)? as usize).ok_or(TRUNCATED)?;
+    let size = field(entry.header, 56, 8)? as usize;
+    if size > MAX_PTX_BYTES {
+        return Err(Error::TooLarge);
     }
+    let unpacked = match flags & FLAG_LZ4 {
+        0 => zstd::bulk::decompress(packed, size).ok(),
+        _ => lz4_flex::block::decompress(packed, size).ok(),
+    };
+    unpacked.ok_or(Error::Damaged("damaged (it does not decompress)"))
 }
 
 fn best_ptx(fatbin: &[u8]) -> Result<Entry<'_>, Error> {
     let entries = entries(fatbin)?;
-    let arch = entries.first().map_or(PREFERRED_ARCH, |entry| entry.arch);
-    (entries.into_iter().filter(|entry| entry.kind == KIND_PTX))
-        .min_by_key(|entry| (entry.arch > PREFERRED_ARCH, entry.arch.abs_diff(PREFERRED_ARCH)))
-        .ok_or(Error::NoPtx { arch })
+    let arch = entries.first().map_or(DEFAULT_ARCH, |entry| entry.arch);
+    warpstep_fatbin::best_ptx(&entries, DEFAULT_ARCH).ok_or(Error::NoPtx { arch })
 }
 
 /// Whether it has PTX of its own, with the lines and variables that a cubin's copy lacks.
@@ -114,7 +74,7 @@ pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
         Err(Error::NoPtx { arch }) => {
             cubin(image)?.and_then(|cubin| carried_ptx(&cubin).ok()).ok_or(Error::NoPtx { arch })
         }
-        entry => Ok(vec![text(&entry?.contents()?)]),
+        entry => Ok(vec![text(&contents(entry?)?)]),
     }
 }
 
@@ -125,7 +85,7 @@ fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
     let file = object::File::parse(cubin).map_err(|_| Error::Damaged("damaged (a cubin is not valid ELF)"))?;
     if let Some(section) = file.section_by_name("__nv_relfatbin") {
         let fatbins = split_section(section.data().map_err(|_| TRUNCATED)?)?;
-        return fatbins.into_iter().map(|fatbin| Ok(text(&best_ptx(fatbin)?.contents()?))).collect();
+        return fatbins.into_iter().map(|fatbin| Ok(text(&contents(best_ptx(fatbin)?)?))).collect();
     }
     let sections =
         file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv_debug_ptx_txt")));
@@ -141,8 +101,8 @@ pub fn cubin(fatbin: &[u8]) -> Result<Option<Vec<u8>>, Error> {
 }
 
 pub fn nearest_cubin(fatbin: &[u8], arch: u32) -> Result<Option<Vec<u8>>, Error> {
-    let cubins = entries(fatbin)?.into_iter().filter(|entry| entry.kind == KIND_CUBIN);
-    cubins.max_by_key(|entry| std::cmp::Reverse(entry.arch.abs_diff(arch))).map(|entry| entry.contents()).transpose()
+    let cubins = entries(fatbin)?.into_iter().filter(|entry| entry.kind == Kind::Cubin);
+    cubins.max_by_key(|entry| std::cmp::Reverse(entry.arch.abs_diff(arch))).map(contents).transpose()
 }
 
 /// A fat binary with only this text, to be compiled with the options of the PTX that it replaces. `None` if the original
@@ -158,11 +118,9 @@ pub fn with_ptx(fatbin: &[u8], text: &str) -> Option<Vec<u8>> {
     header[16..20].fill(0);
     header[40..48].copy_from_slice(&flags.to_le_bytes());
     header[56..64].fill(0);
-    let padding = vec![0; size - text.len()];
-    Some(
-        [&fatbin[..6], &16u16.to_le_bytes(), &(header.len() + size).to_le_bytes(), &header, text.as_bytes(), &padding]
-            .concat(),
-    )
+    let mut payload = text.as_bytes().to_vec();
+    payload.resize(size, 0);
+    Some(warpstep_fatbin::join([Entry { header: &header, payload: &payload, ..original }]))
 }
 
 #[cfg(test)]
@@ -188,6 +146,16 @@ mod tests {
         assert_eq!(ptx(&fatbin(&all)).unwrap(), ["best"]);
         assert_eq!(ptx(&fatbin(&all[..1])).unwrap(), ["newer"]);
         assert_eq!(ptx(&fatbin(&all[2..3])), Err(Error::NoPtx { arch: 90 }));
+    }
+
+    #[test]
+    fn a_fat_binary_cut_down_for_a_device_gives_that_devices_ptx() {
+        let whole = fatbin(&[(1, 120, "120"), (1, 75, "75"), (2, 90, "cubin"), (1, 90, "90")]);
+        for (device, wanted) in [(121, "120"), (100, "90"), (89, "75"), (70, "75")] {
+            let cut = warpstep_fatbin::for_device(whole.clone(), device);
+            assert_eq!(ptx(&cut).unwrap(), [wanted]);
+            assert_eq!(cubin(&cut).unwrap().unwrap(), b"cubin");
+        }
     }
 
     #[test]

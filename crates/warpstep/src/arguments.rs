@@ -58,6 +58,9 @@ pub struct Launch {
     /// How many virtual devices the program sees
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DEVICES)))]
     pub devices: u32,
+    /// The virtual GPU's compute capability, such as sm_80, and what a .cu file is built for [default: the program's own]
+    #[arg(long, value_name = "sm_XX")]
+    pub arch: Option<crate::arch::Arch>,
     /// How many threads `run` gives the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -78,6 +81,13 @@ pub struct Launch {
     /// The program's input and output, instead of ours.
     #[arg(skip)]
     pub terminal: Option<PathBuf>,
+}
+
+impl Launch {
+    /// Whether it has an option that only the virtual GPU can honour.
+    pub fn needs_virtual_gpu(&self) -> bool {
+        self.devices > 1 || self.seed.is_some() || self.arch.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum, serde::Deserialize)]

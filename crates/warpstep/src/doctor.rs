@@ -18,9 +18,7 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
     let memory = Arena::create().and_then(|arena| Arena::open(&arena.path()));
     match &memory {
         Ok(_) => say("virtual GPU: ready"),
-        Err(error) => say(format_args!(
-            "virtual GPU: cannot map its memory ({error}). It needs /proc, and 2 TiB of address space: lift `ulimit -v` and `ulimit -f`."
-        )),
+        Err(error) => say(format_args!("virtual GPU: cannot map its memory: {error}")),
     }
     if install_toolkit && toolkit::nvdisasm().is_none() {
         toolkit::install()?;

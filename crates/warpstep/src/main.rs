@@ -1,5 +1,6 @@
 //! The `warpstep` command.
 
+mod arch;
 mod arguments;
 mod check;
 mod dap;
@@ -45,10 +46,15 @@ fn act(action: Action) -> anyhow::Result<u8> {
 }
 
 fn main() -> ExitCode {
+    // With a handler, a write past `ulimit -f` is an error that we report. Without one, it kills us.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     let mut action = arguments::parse(std::env::args_os().collect());
     let result = monitor::run(&mut action).unwrap_or_else(|| act(action));
-    ExitCode::from(result.unwrap_or_else(|error| {
+    let status = result.unwrap_or_else(|error| {
         render::complain(format_args!("{error:#}"));
         FAILURE
-    }))
+    });
+    let Some(problem) = render::failed_write() else { return status.into() };
+    render::complain(problem);
+    if status == 0 { FAILURE.into() } else { status.into() }
 }

@@ -29,9 +29,12 @@ int main() {
 const MAKEFILE: &str = "CUDACXX ?= nvcc
 FLAGS ?= -g -G
 
-build/app: main.cu
+build/app: main.cu Makefile
 \tmkdir -p build
-\t\"$(CUDACXX)\" $(FLAGS) $^ -o $@
+\t\"$(CUDACXX)\" $(FLAGS) -MMD -MP -MF $@.d -MT $@ main.cu -o $@
+
+# The headers that the last build read.
+-include build/app.d
 ";
 
 const CMAKE_LISTS: &str = "cmake_minimum_required(VERSION 3.24)

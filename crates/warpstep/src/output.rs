@@ -1,13 +1,14 @@
-//! Files that warpstep writes for the user. Each appears whole or not at all.
+//! The files that `--output` names, and the files that it must never replace.
 
+use crate::arguments::Launch;
 use anyhow::{Context, Result, bail};
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Made before the work, so that a bad name fails at once.
-pub struct Output(pub PathBuf);
+/// A debugger's output is never one of these, so such a name is a slip, as in `-o tiny.cu ./tiny`.
+const SOURCE_ENDINGS: [&str; 14] =
+    ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "hxx", "inl", "ptx", "py", "rs"];
 
 /// Fills in `%p`, `%q{VAR}` and `%%`, as NVIDIA's tools do.
 fn expand(pattern: &str) -> Result<String> {
@@ -24,41 +25,66 @@ fn expand(pattern: &str) -> Result<String> {
     Ok(format!("{before}{value}{}", expand(rest)?))
 }
 
+pub fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+}
+
+/// The files that a launch may read: the program, its arguments with or without `--name=`, and our standard input.
+fn inputs(launch: &Launch) -> Vec<PathBuf> {
+    let values = launch.command.iter().filter_map(|word| word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1));
+    let words = launch.command.iter().map(AsRef::as_ref).chain(values.map(OsStr::from_bytes));
+    let on_path = launch.command.first().and_then(|program| which::which(program).ok());
+    words.map(PathBuf::from).chain(on_path).chain(["/dev/stdin".into()]).collect()
+}
+
+fn is_machine_code(path: &Path) -> bool {
+    std::fs::File::open(path).is_ok_and(|file| object::FileKind::parse(&object::ReadCache::new(file)).is_ok())
+}
+
+/// The output of a command that reads `inputs`. It replaces none of them, and no source file or program.
+pub fn open_beside(
+    pattern: impl AsRef<Path>,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<warpstep_output::Output> {
+    let pattern = pattern.as_ref();
+    let path = pattern.to_str().map(expand).transpose()?.map_or(pattern.into(), PathBuf::from);
+    let output = warpstep_output::Output::new(path)?;
+    output.refuse_inputs(inputs)?;
+    if let Some(old) = output.path().canonicalize().ok().filter(|_| !output.is_stream()) {
+        if SOURCE_ENDINGS.iter().any(|ending| has_ending(&old, ending)) {
+            bail!(output.refusal("it is a source file"));
+        }
+        if is_machine_code(&old) {
+            bail!(output.refusal("it is a program or a library"));
+        }
+    }
+    Ok(output)
+}
+
+/// The output of a command that runs a program.
+pub fn open(pattern: impl AsRef<Path>, launch: &Launch) -> Result<warpstep_output::Output> {
+    open_beside(pattern, inputs(launch))
+}
+
+/// A report or a profile must not take the place of a recording, which may have cost hours on a GPU.
+pub fn refuse_recording(output: &warpstep_output::Output) -> Result<()> {
+    if !output.is_stream() && warpstep_recording::is_recording(output.path()) {
+        bail!(output.refusal("it is a recording"));
+    }
+    Ok(())
+}
+
+pub struct Output(warpstep_output::Output);
+
 impl Output {
     pub fn new(pattern: impl AsRef<Path>) -> Result<Output> {
-        let pattern = pattern.as_ref();
-        let output = Output(pattern.to_str().map(expand).transpose()?.map_or(pattern.into(), PathBuf::from));
-        if output.0.is_dir() {
-            bail!("cannot write {}: it is a directory", output.0.display());
-        }
-        if !output.is_stream() {
-            output.staging()?;
-        }
-        Ok(output)
+        open_beside(pattern, [""; 0]).map(Output)
     }
+}
 
-    pub fn path(&self) -> &Path {
+impl std::ops::Deref for Output {
+    type Target = warpstep_output::Output;
+    fn deref(&self) -> &Self::Target {
         &self.0
-    }
-
-    /// Such as `/dev/stdout`, which must not be replaced.
-    fn is_stream(&self) -> bool {
-        self.0.symlink_metadata().is_ok_and(|found| !found.is_file())
-    }
-
-    fn staging(&self) -> Result<tempfile::NamedTempFile> {
-        let directory = self.0.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(directory);
-        file.map_err(|error| anyhow::anyhow!("cannot write {}: {}", self.0.display(), error.kind()))
-    }
-
-    pub fn write(&self, contents: impl AsRef<[u8]>) -> Result<()> {
-        let written = if self.is_stream() {
-            File::create(&self.0).and_then(|mut file| file.write_all(contents.as_ref()))
-        } else {
-            let mut file = self.staging()?;
-            file.write_all(contents.as_ref()).and_then(|()| Ok(file.persist(&self.0).map(drop)?))
-        };
-        written.with_context(|| format!("cannot write {}", self.0.display()))
     }
 }

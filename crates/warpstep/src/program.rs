@@ -6,12 +6,17 @@ use anyhow::{Context, Result, bail, ensure};
 use object::{Object, ObjectKind};
 use std::path::{Path, PathBuf};
 
+pub fn is_source(path: &Path) -> bool {
+    crate::output::has_ending(path, "cu")
+}
+
 pub fn executable(launch: &Launch, build: Build) -> Result<PathBuf> {
     let given = Path::new(&launch.command[0]);
     let shown = given.display();
-    if given.extension().is_some_and(|extension| extension == "cu") {
+    if is_source(given) {
         let source = given.canonicalize().with_context(|| format!("cannot open {shown}"))?;
-        return toolkit::build(&toolkit::require(launch.install_toolkit)?, &source, build);
+        let nvcc = toolkit::require(launch.install_toolkit)?;
+        return toolkit::build(&nvcc, &source, build, crate::arch::to_build_for(launch, &nvcc));
     }
     if warpstep_recording::is_recording(given) {
         ensure!(launch.command.len() == 1, "{shown} is a recording, which takes no arguments; options go before it");

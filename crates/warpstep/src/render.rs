@@ -4,8 +4,8 @@ use anstyle::{AnsiColor, Style};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::io::Write;
-
+use std::io::{self, Write};
+use std::sync::OnceLock;
 use warpstep_engine::data::{FaultReport, Focus, Frame, SourceLine, Variable};
 use warpstep_remote::Debugger;
 
@@ -25,11 +25,24 @@ pub fn capture<T>(action: impl FnOnce() -> T) -> (T, String) {
     (result, anstream::adapter::strip_str(&CAPTURED.take().unwrap_or_default()).to_string())
 }
 
+/// The first write to standard output or standard error that failed.
+static FAILED_WRITE: OnceLock<String> = OnceLock::new();
+
 /// A reader that has gone away, as with `| head`, is no reason to fail.
+fn note_failure(stream: &str, result: io::Result<()>) {
+    if let Some(error) = result.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        FAILED_WRITE.get_or_init(|| format!("cannot write {stream}: {error}"));
+    }
+}
+
+pub fn failed_write() -> Option<&'static str> {
+    FAILED_WRITE.get().map(String::as_str)
+}
+
 pub fn write(text: impl Display) {
     if CAPTURED.with_borrow_mut(|captured| captured.as_mut().map(|captured| *captured += &text.to_string())).is_none() {
         let mut out = anstream::stdout().lock();
-        let _ = write!(out, "{text}").and_then(|()| out.flush());
+        note_failure("standard output", write!(out, "{text}").and_then(|()| out.flush()));
     }
 }
 
@@ -38,7 +51,7 @@ pub fn say(text: impl Display) {
 }
 
 pub fn say_error(text: impl Display) {
-    let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+    note_failure("standard error", anstream::stderr().write_all(format!("{text}\n").as_bytes()));
 }
 
 /// For messages that may appear among the program's own.

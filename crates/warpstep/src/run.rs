@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 
 use warpstep_engine::Session;
 use warpstep_engine::data::{Exit, Motion, Reason};
+use warpstep_program::signals;
 use warpstep_remote::Door;
 
 /// How many frames a fault's report shows.
@@ -25,7 +26,13 @@ pub fn run(launch: &Launch) -> Result<u8> {
     }
     let signals = warpstep_engine::Signals::default();
     let door = Door::open(signals.interrupt.clone()).context("cannot listen for debuggers")?;
-    follow(target::on_virtual_gpu(executable, launch, target::Purpose::default(), signals), Some(door)).map(status)
+    signals::forward_only(&signals.interrupt)?;
+    let exit = follow(target::on_virtual_gpu(executable, launch, target::Purpose::default(), signals), Some(door))?;
+    if let Some(signal) = signals::ending().filter(|&signal| exit == Exit::Signal(signal)) {
+        // A shell ends its loop after Ctrl-C only if the command died of it.
+        signal_hook::low_level::emulate_default_handler(signal)?;
+    }
+    Ok(status(exit))
 }
 
 /// Our own exit status, after the program's.
@@ -46,6 +53,9 @@ pub fn follow(mut session: Session, door: Option<Door>) -> Result<Exit> {
     loop {
         match stop.reason {
             Reason::Interrupted => {
+                if let Some(signal) = signals::ending().filter(|_| signals::has_given_up()) {
+                    return Ok(Exit::Signal(signal));
+                }
                 let Some(door) = &door else { return Ok(KILLED) };
                 door.serve(&mut session, &stop)?;
                 if !session.is_running() {

@@ -45,7 +45,7 @@ pub fn guard_helper() -> Result<u8> {
     Ok((!own_command("driver-helper").status()?.success()).into())
 }
 
-fn has_device() -> bool {
+pub fn has_device() -> bool {
     ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists())
         && var_os("CUDA_VISIBLE_DEVICES").is_none_or(|list| !list.is_empty() && list != "-1")
 }
@@ -59,9 +59,12 @@ fn choose_with<T>(launch: &Launch, open: impl FnOnce() -> Result<T>) -> Result<O
             bail!("--devices is for the virtual GPU; CUDA_VISIBLE_DEVICES chooses real ones")
         }
         Choice::Gpu if launch.seed.is_some() => bail!("--seed is for the virtual GPU; leave out --target gpu"),
+        Choice::Gpu if launch.arch.is_some() && !crate::program::is_source(launch.command[0].as_ref()) => {
+            bail!("--arch is for the virtual GPU and for .cu files; leave out --target gpu")
+        }
         Choice::Gpu => Some(open().map_err(|error| anyhow::anyhow!("{error}; --target virtual needs no GPU"))?),
         Choice::Auto => {
-            let (gpu, name) = match (has_device() && launch.devices == 1 && launch.seed.is_none()).then(open) {
+            let (gpu, name) = match (has_device() && !launch.needs_virtual_gpu()).then(open) {
                 Some(Ok(gpu)) => (Some(gpu), "real GPU".into()),
                 Some(Err(error)) => (None, format!("virtual GPU, since {error}")),
                 None => (None, "virtual GPU".into()),
@@ -167,6 +170,7 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
     let threads = if is_debugged { 1 } else { launch.threads.map_or(cores, usize::from) };
     let (seed, interrupt) = (launch.seed.or(header.and_then(|header| header.seed)), signals.interrupt.clone());
     let devices = header.map_or(launch.devices, |header| header.devices);
+    let arch = launch.arch.map(|arch| arch.number);
     let replayed = recording.clone().map(|recording| (recording, launch.clone()));
     let (path, mut command) = (executable.clone(), commands(&executable, launch));
     let connect = move |mut start| {
@@ -194,6 +198,9 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
             }
         };
         let mut gpu = gpu.map_err(|error| cannot_start(&path, error))?;
+        gpu.arch = arch;
+        gpu.on_gap =
+            report.clone().map(|report| Box::new(move |gap: &str| report.borrow_mut().gaps.push(gap.into())) as _);
         gpu.tap = recorder.clone().map(|recorder| Box::new(move || recorder.tap()) as _);
         Ok(Box::new(gpu) as _)
     };

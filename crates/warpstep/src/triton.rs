@@ -1,10 +1,10 @@
 //! What Triton needs to be told on the virtual GPU.
 
-use crate::output::Output;
 use crate::target::DRIVER;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::Command;
+use warpstep_output::Output;
 
 /// Triton links its launchers against a file of this name. What runs is still the preloaded copy.
 fn driver_directory() -> Result<PathBuf> {
@@ -12,7 +12,7 @@ fn driver_directory() -> Result<PathBuf> {
     let library = directory.join("libcuda.so.1");
     if !library.exists() {
         std::fs::create_dir_all(&directory)?;
-        Output(library).write(DRIVER)?;
+        Output::new(library)?.write(DRIVER)?;
     }
     Ok(directory)
 }

@@ -26,8 +26,7 @@ fn main() {
     let second = std::env::var_os("WARPSTEP_TEST_NVCC").map(|nvcc| &*Box::leak(Box::new(Toolkit::at(nvcc.into()))));
     let mut trials = vec![Trial::test("tutorial", tutorial)];
     if second.is_none() {
-        trials
-            .push(Trial::test("a second toolkit, as WARPSTEP_TEST_NVCC names none", || Ok(())).with_ignored_flag(true));
+        trials.push(lacking("a second toolkit", "WARPSTEP_TEST_NVCC names none"));
     }
     let mut paths: Vec<_> =
         fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -79,17 +78,25 @@ fn main() {
                         let run = run.clone();
                         trials.push(Trial::test(format!("monitor {name}"), move || run(Some(Standing::new(&[])))));
                     }
-                    let lack = match place {
-                        "live" if BUNDLE.is_none() => ", which needs a GPU",
-                        "python" if std::env::var_os(PYTHON).is_none() => ", as WARPSTEP_TEST_PYTHON names no Python",
-                        _ => "",
-                    };
-                    trials.push(Trial::test(name + lack, move || run(None)).with_ignored_flag(!lack.is_empty()));
+                    trials.push(match place {
+                        "live" if BUNDLE.is_none() => {
+                            Trial::test(name + ", which needs a GPU", move || run(None)).with_ignored_flag(true)
+                        }
+                        "python" if std::env::var_os(PYTHON).is_none() => {
+                            lacking(&name, "WARPSTEP_TEST_PYTHON names no Python")
+                        }
+                        _ => Trial::test(name, move || run(None)),
+                    });
                 }
             }
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+/// A case whose tools are missing is counted as ignored, and fails in CI.
+fn lacking(name: &str, reason: &'static str) -> Trial {
+    Trial::test(format!("{name}, as {reason}"), move || Err(reason.into())).with_ignored_flag(!support::is_ci())
 }
 
 fn values<'a>(head: &'a str, key: &str) -> Vec<&'a str> {

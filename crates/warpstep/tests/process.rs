@@ -114,24 +114,6 @@ fn windows_files_in_odd_paths_work() {
 }
 
 #[test]
-fn a_source_file_is_rebuilt_only_when_an_input_changes() {
-    let directory = tempfile::Builder::new().prefix("with space").tempdir().unwrap();
-    let (source, header) = (directory.path().join("a.cu"), directory.path().join("a b.h"));
-    fs::write(&source, "#include <cstdio>\n#include \"a b.h\"\nint main() { puts(TEXT); }\n").unwrap();
-    let run = || {
-        let mut command = warpstep("run");
-        command.arg(&source);
-        with_cache(command, directory.path())
-    };
-    fs::write(&header, "#warning compiling\n#define TEXT \"one\"\n").unwrap();
-    assert!(run().contains("compiling"));
-    assert_eq!(run(), "one\n");
-    fs::write(&header, "#define TEXT undeclared\n").unwrap();
-    let output = run();
-    assert!(output.contains("error: identifier \"undeclared\" is undefined") && output.ends_with("a.cu\n"), "{output}");
-}
-
-#[test]
 fn a_truncated_fat_binary_is_named() {
     let (directory, whole) = (tempfile::tempdir().unwrap(), program("examples/needle.cu", "-G"));
     let mut bytes = fs::read(&whole).unwrap();

@@ -6,6 +6,7 @@ use crate::foreign;
 use crate::registry::{Named, Source, registry};
 use crate::runtime::{call, call_on_device, report};
 use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
 use warpstep_commands::{Status, limits};
 
 thread_local! {
@@ -14,7 +15,11 @@ thread_local! {
 }
 
 pub extern "C" fn register_module(wrapper: u64) -> &'static u32 {
-    Box::leak(Box::new(registry().add(Source::Wrapper(wrapper))))
+    // A library forgets its handle when it is closed, and LeakSanitizer would report it then.
+    static HANDLES: Mutex<Vec<&u32>> = Mutex::new(Vec::new());
+    let handle: &u32 = Box::leak(Box::new(registry().add(Source::Wrapper(wrapper))));
+    HANDLES.lock().unwrap_or_else(PoisonError::into_inner).push(handle);
+    handle
 }
 
 pub extern "C" fn end_registration() {}
@@ -88,6 +93,7 @@ pub struct Attributes {
 
 pub extern "C" fn attributes(out: Out<Attributes>, stub: u64) -> i32 {
     call_on_device(|runtime| {
+        let arch = runtime.reported_arch();
         let loaded = runtime.kernel(stub)?;
         let attributes = Attributes {
             shared: loaded.kernel.static_shared,
@@ -95,7 +101,7 @@ pub extern "C" fn attributes(out: Out<Attributes>, stub: u64) -> i32 {
             constant: loaded.kernel.constant,
             max_threads: loaded.kernel.max_threads,
             ptx_version: loaded.kernel.arch,
-            binary_version: limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1,
+            binary_version: arch,
             max_dynamic_shared: loaded.max_dynamic_shared as u32,
             preferred_carveout: -1,
             ..Attributes::default()
@@ -135,6 +141,7 @@ pub extern "C" fn occupancy(out: Out<u32>, stub: u64, threads: i32, shared: u64)
 /// An attribute by the driver API's number.
 pub fn attribute(out: Out<i32>, attribute: i32, stub: u64) -> i32 {
     call_on_device(|runtime| {
+        let arch = runtime.reported_arch();
         let loaded = runtime.kernel(stub)?;
         let kernel = &loaded.kernel;
         let value = match attribute {
@@ -143,7 +150,7 @@ pub fn attribute(out: Out<i32>, attribute: i32, stub: u64) -> i32 {
             2 => kernel.constant as u32,
             3 => kernel.local as u32,
             5 => kernel.arch,
-            6 => limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1,
+            6 => arch,
             8 => loaded.max_dynamic_shared as u32,
             9 => u32::MAX,
             11..=13 => kernel.cluster.map_or(0, |cluster| cluster[attribute as usize - 11]),

@@ -6,6 +6,8 @@ use warpstep_commands::limits::*;
 
 const LAST_ATTRIBUTE: i32 = 147;
 const PCI_BUS: i32 = 33;
+const MAJOR: i32 = 75;
+const MINOR: i32 = 76;
 
 /// Where a field is in `cudaDeviceProp`: its size, and its offset in CUDA 12 and in CUDA 13 (0 where it is absent).
 struct Field(usize, [usize; 2]);
@@ -55,9 +57,7 @@ const PROPERTIES: &[(i32, Field, u64)] = &[
     (40, Field(4, [600, 584]), 1),  // copy engines
     (41, Field(4, [604, 588]), 1),  // unified addressing
     (51, Field(8, [376, 376]), 32), // texture pitch alignment
-    (75, Field(4, [360, 360]), CAPABILITY.0 as u64),
-    (76, Field(4, [364, 364]), CAPABILITY.1 as u64),
-    (78, Field(4, [628, 608]), 1), // stream priorities
+    (78, Field(4, [628, 608]), 1),  // stream priorities
     (81, Field(8, [640, 624]), SHARED_PER_SM),
     (82, Field(4, [648, 632]), 64 << 10), // registers per SM
     (83, Field(4, [652, 636]), 1),        // managed memory
@@ -72,6 +72,8 @@ pub extern "C" fn attribute(out: Out<i32>, attribute: i32, device: i32) -> i32 {
         let device = runtime.check_device(device)?;
         let value = match attribute {
             PCI_BUS => device.into(),
+            MAJOR => (runtime.reported_arch() / 10).into(),
+            MINOR => (runtime.reported_arch() % 10).into(),
             1..=LAST_ATTRIBUTE => PROPERTIES.iter().find(|row| row.0 == attribute).map_or(0, |row| row.2),
             _ => return Err(warpstep_commands::Status::InvalidValue),
         };
@@ -92,9 +94,16 @@ fn properties<const SIZE: usize>(out: Out<[u8; SIZE]>, device: i32, layout: usiz
         let device = u64::from(runtime.check_device(device)?);
         let mut bytes = [0; SIZE];
         bytes[..NAME.len()].copy_from_slice(NAME.as_bytes());
-        let (uuid, memory, bus) = (Field(8, [256, 256]), Field(8, [288, 288]), Field(4, [584, 568]));
+        let arch = u64::from(runtime.reported_arch());
+        let own = [
+            (Field(8, [256, 256]), device + 1), // UUID
+            (Field(8, [288, 288]), MEMORY),
+            (Field(4, [360, 360]), arch / 10),
+            (Field(4, [364, 364]), arch % 10),
+            (Field(4, [584, 568]), device), // PCI bus
+        ];
         let fields = PROPERTIES.iter().map(|(_, field, value)| (field, *value));
-        for (Field(size, offsets), value) in fields.chain([(&uuid, device + 1), (&memory, MEMORY), (&bus, device)]) {
+        for (Field(size, offsets), value) in fields.chain(own.iter().map(|(field, value)| (field, *value))) {
             if offsets[layout] != 0 {
                 bytes[offsets[layout]..][..*size].copy_from_slice(&value.to_le_bytes()[..*size]);
             }

@@ -3,13 +3,14 @@
 
 mod context;
 mod errors;
+mod libraries;
 mod memory;
 pub mod module;
 mod texture;
 
 use crate::api::{self, Out, capture, copy, device, graph, kernel, launch, pool, properties, put, registered, stream};
 use crate::runtime::{LAST_ERROR, call, report};
-use crate::{foreign, loader, patch};
+use crate::{foreign, patch};
 use warpstep_commands::{Status, limits};
 
 /// Runs a call without touching the runtime's last error, and translates its code.
@@ -77,20 +78,6 @@ fn look_up(name: u64, out: Out<usize>, version: i32) -> i32 {
     report(put(out, function(&(name + suffix))))
 }
 
-/// Only NVIDIA's own code asks for these undocumented tables. Its compilers, and a runtime that we have taken over, do
-/// without them.
-fn refuse_export_table() -> i32 {
-    let files = loader::loaded_files();
-    let mut callers =
-        foreign::callers().into_iter().filter_map(|address| files.iter().find(|file| file.holds(address)));
-    call(|runtime| {
-        if let Some(name) = callers.find(|file| file.is_vendor_library()).and_then(loader::Loaded::name) {
-            runtime.tell(format!("{name} is machine code that the virtual GPU cannot run; use --target gpu"));
-        }
-        Err(Status::NotSupported)
-    })
-}
-
 /// `CUlaunchConfig`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -115,7 +102,7 @@ entries! {
         let _ = put(status, 0);
         look_up(name, out, version)
     },
-    cuGetExportTable() => refuse_export_table(),
+    cuGetExportTable() => libraries::refuse_export_table(),
     cuGetErrorName(code: i32, out: Out<u64>) => errors::describe(code, out, 0),
     cuGetErrorString(code: i32, out: Out<u64>) => errors::describe(code, out, 1),
 

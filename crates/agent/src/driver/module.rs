@@ -49,7 +49,11 @@ pub fn load(out: Out<u64>, images: Result<Vec<Vec<u8>>>) -> i32 {
     call(|runtime| {
         let module = registry().add(Source::Images(images?));
         let device = runtime.instantiate(module);
-        runtime.ask::<Result>(Question::Module { module, device })?;
+        let arch = runtime.ask::<Result<u32>>(Question::Module { module, device });
+        if arch.is_err() {
+            super::libraries::name_vendor_library(runtime);
+        }
+        runtime.admit_code(arch?)?;
         put(out, FIRST + u64::from(module))
     })
 }

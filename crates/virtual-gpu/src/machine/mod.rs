@@ -242,6 +242,13 @@ impl Machine {
             .ok_or(Status::MemoryAllocation)
     }
 
+    /// The newest architecture that a kernel of the module was built for, or 0 if it has no kernels.
+    pub(crate) fn newest_arch(&self, module: u32, device: u32) -> Result<u32, Status> {
+        let module = &self.instance(module, device)?.module;
+        let kernels = module.functions.iter().filter(|function| function.is_kernel);
+        Ok(kernels.map(|kernel| module.units[kernel.unit].arch).max().unwrap_or(0))
+    }
+
     pub fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, Status> {
         let instance = self.instance(module, device)?;
         let Some(Symbol::Variable(index)) = instance.module.find(name) else { return Err(Status::InvalidSymbol) };

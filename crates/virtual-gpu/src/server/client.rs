@@ -25,7 +25,11 @@ pub struct Client {
     pub has_hung_up: bool,
     /// Some of its kernels could not be run, through no fault of the program's logic.
     pub was_let_down: bool,
-    pid: i32,
+    /// Why some of what it asked for did not run.
+    pub gaps: Vec<String>,
+    /// Of its devices, such as 90. At first it is what the user wants.
+    pub arch: Option<u32>,
+    pub pid: i32,
     devices: u32,
     received: Vec<u8>,
     requests: VecDeque<Request>,
@@ -47,6 +51,8 @@ impl Client {
             may_have_written: false,
             has_hung_up: false,
             was_let_down: false,
+            gaps: Vec::new(),
+            arch: None,
             pid,
             devices,
             received,
@@ -129,16 +135,23 @@ impl Client {
             Request::Notice(text) => Ok(Some(Event::Notice(text))),
             Request::CannotRun(text) => {
                 self.was_let_down = true;
-                self.tell_tap(Seen::CannotRun(&text));
-                Ok(Some(Event::Notice(text)))
+                Ok(Some(self.add_gap(text)))
             }
+            Request::Unsupported(text) => Ok(Some(self.add_gap(text))),
+            Request::Arch(arch) => Ok(self.arch.replace(arch).and(None)),
             // A failed reply means that the process is gone, which the next `receive` finds.
             Request::Ask(question) => Ok(self.answer(question).ok().and(None)),
         };
         result.unwrap_or_else(|rejected: Refused| {
             self.was_let_down = true;
-            Some(Event::Notice(rejected.to_string()))
+            Some(Event::Notice(self.gaps.push_mut(rejected.to_string()).clone()))
         })
+    }
+
+    fn add_gap(&mut self, text: String) -> Event {
+        self.tell_tap(Seen::CannotRun(&text));
+        self.gaps.push(text.clone());
+        Event::Notice(text)
     }
 
     fn obey(&mut self, command: Command) -> Result<Option<Event>, Refused> {
@@ -200,7 +213,12 @@ impl Client {
                 let wants_host_events = machine.manner.is_debugged || machine.observer.is_some() || self.tap.is_some();
                 wire::write(
                     socket,
-                    &Welcome { devices: self.devices, arena_path: machine.arena().path(), wants_host_events },
+                    &Welcome {
+                        devices: self.devices,
+                        arch: self.arch,
+                        arena_path: machine.arena().path(),
+                        wants_host_events,
+                    },
                 )?
             }
             Question::Kernel { module, device, name } => {
@@ -209,7 +227,7 @@ impl Client {
             Question::Variable { module, device, name } => {
                 wire::write(socket, &machine.describe_variable(module, device, &name))?
             }
-            Question::Module { module, device } => wire::write(socket, &machine.instance(module, device).map(drop))?,
+            Question::Module { module, device } => wire::write(socket, &machine.newest_arch(module, device))?,
             Question::Ready => wire::write(socket, &())?,
             Question::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
             Question::Elapsed(start, end) => {

@@ -1,6 +1,7 @@
 //! Serves a running program. Each of its processes has a machine of its own; their kernels take turns, whole.
 
 mod client;
+mod ending;
 mod recording;
 mod target;
 
@@ -11,6 +12,7 @@ use crate::machine::{Machine, Manner};
 use crate::observer::Observer;
 use crate::timeline::{Action, Timeline};
 use client::Client;
+use ending::GRACE;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
@@ -26,9 +28,6 @@ const CODE_BASE: u64 = 0x2200_0000_0000;
 const PROCESS_SPAN: u64 = 1 << 48;
 /// How often a long kernel looks at what the program is doing.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-/// A program may exit without waiting for its kernels. They get this long, so that their faults are still found.
-const GRACE: Duration = Duration::from_secs(2);
-
 /// How long kernels may keep the user from a stop in host code.
 const CATCH_UP: Duration = Duration::from_secs(2);
 
@@ -41,19 +40,25 @@ pub struct Options {
     pub interrupt: Arc<AtomicBool>,
 }
 
+type GapListener = Box<dyn FnMut(&str)>;
+
 pub struct VirtualGpu {
     /// One of these two gives the commands.
     program: Option<Program>,
     script: Option<Box<dyn Script>>,
     /// Makes a tap for each process.
     pub tap: Option<Box<dyn FnMut() -> Box<dyn Tap>>>,
+    /// Hears each reason why some of what the program asked for did not run.
+    pub on_gap: Option<GapListener>,
+    /// The architecture that the user wants the devices to have, such as 90.
+    pub arch: Option<u32>,
     options: Options,
     /// The one being served is the first.
     clients: Vec<Client>,
     accepted: u64,
     breakpoints: Vec<Pc>,
     fault: Option<Cause>,
-    exit: Option<Exit>,
+    exit: Option<(Exit, Instant)>,
     last_check: Instant,
     /// How long kernels have run for a process that is gone.
     overtime: Duration,
@@ -74,6 +79,7 @@ pub struct VirtualGpu {
 impl VirtualGpu {
     /// The program is killed when the calling thread ends.
     pub fn start(command: std::process::Command, libraries: &[&[u8]], options: Options) -> std::io::Result<VirtualGpu> {
+        warpstep_commands::arena::check_limits()?;
         Ok(VirtualGpu::new(Some(Program::start(command, libraries, options.manner.is_debugged)?), None, options))
     }
 
@@ -86,6 +92,8 @@ impl VirtualGpu {
             program,
             script,
             tap: None,
+            on_gap: None,
+            arch: None,
             options,
             clients: Vec::new(),
             accepted: 0,
@@ -103,6 +111,13 @@ impl VirtualGpu {
             next_look: Instant::now(),
             queued: VecDeque::new(),
         }
+    }
+
+    /// What the devices of the process that is being served report.
+    pub fn capability(&self) -> (u32, u32) {
+        let arch = self.clients.first().and_then(|client| client.arch).or(self.arch);
+        let arch = arch.unwrap_or(warpstep_ptx::fatbin::DEFAULT_ARCH);
+        (arch / 10, arch % 10)
     }
 
     fn run(&mut self) -> Event {
@@ -153,21 +168,25 @@ impl VirtualGpu {
     }
 
     fn run_kernel(&mut self) -> Option<Event> {
-        let client = &mut self.clients[0];
         let elapsed = self.last_check.elapsed();
         if elapsed > CHECK_INTERVAL {
             self.last_check = Instant::now();
-            self.exit = self.exit.or_else(|| self.program.as_mut()?.exit());
+            self.look_for_exit();
+            self.hang_up_on_leftovers();
+            let client = &mut self.clients[0];
             client.receive();
             self.host_is_idle = client.is_idle();
-            if client.has_hung_up || self.exit.is_some() {
+            if client.has_hung_up {
                 self.overtime += elapsed;
             }
-            if self.overtime > GRACE || matches!(self.exit, Some(Exit::Signal(_))) {
+            if self.overtime > GRACE || (client.has_hung_up && matches!(self.exit, Some((Exit::Signal(_), _)))) {
                 self.drop_client();
-                return Some(Event::Notice("the program ended while a kernel was still running".into()));
+                let reason = "the program ended while a kernel was still running";
+                self.add_gap(reason);
+                return Some(Event::Notice(reason.into()));
             }
         }
+        let client = &mut self.clients[0];
         let (polls, only_polls) = client.timeline.machine.grid.as_ref().map_or((false, false), Grid::waits_for_host);
         if only_polls || (polls && Instant::now() > self.next_look) {
             let began = Instant::now();
@@ -196,6 +215,7 @@ impl VirtualGpu {
         }
         self.overtime = Duration::ZERO;
         self.was_let_down |= client.was_let_down;
+        client.gaps.iter().for_each(|reason| self.add_gap(reason));
 
         let lost = "the program ended without waiting for its kernels, so their printf output is lost; \
                     call cudaDeviceSynchronize first";
@@ -204,7 +224,7 @@ impl VirtualGpu {
 
     /// Waits a moment for something to serve, and brings the client that has it to the front.
     fn wait(&mut self) -> Option<Event> {
-        if let (None, Some(program)) = (self.exit, &mut self.program) {
+        if let Some(program) = &self.program {
             let sockets = self.clients.iter().flat_map(|client| &client.socket);
             let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
             let mut watched: Vec<_> = sockets.chain([PollFd::new(&program.listener, PollFlags::IN)]).collect();
@@ -216,23 +236,21 @@ impl VirtualGpu {
             let is_calling = watched.pop().is_some_and(|listener| !listener.revents().is_empty());
             let is_quiet = watched.iter().all(|socket| socket.revents().is_empty());
             if is_calling {
-                return self
-                    .accept()
-                    .err()
-                    .map(|error| Event::Notice(format!("cannot make the virtual GPU's memory: {error}")));
+                let error = self.accept().err()?;
+                return Some(self.cannot_run(format!("cannot make the virtual GPU's memory: {error}")));
             }
-            self.exit = is_quiet.then(|| program.exit()).flatten();
+            if is_quiet {
+                self.look_for_exit();
+            }
         }
         self.find_work();
-        self.exit.filter(|_| self.clients.is_empty()).map(Event::Exited)
+        self.exit_event()
     }
 
     /// Brings a client that has something to serve to the front.
     fn find_work(&mut self) -> bool {
-        for client in &mut self.clients {
-            client.receive();
-            client.has_hung_up |= self.exit.is_some();
-        }
+        self.clients.iter_mut().for_each(Client::receive);
+        self.hang_up_on_leftovers();
         let ready = self.clients.iter().rposition(|client| client.has_requests() || client.has_hung_up);
         self.clients.rotate_left(ready.unwrap_or(0));
         ready.is_some()
@@ -260,6 +278,8 @@ impl VirtualGpu {
         machine.observer = self.options.observe.as_mut().map(|observe| observe());
         let timeline = Timeline::new(machine, self.options.interrupt.clone());
         self.accepted += 1;
-        Ok(self.clients.push_mut(Client::new(socket, pid, self.options.devices, timeline)))
+        let client = self.clients.push_mut(Client::new(socket, pid, self.options.devices, timeline));
+        client.arch = self.arch;
+        Ok(client)
     }
 }

@@ -65,10 +65,7 @@ impl VirtualGpu {
             }
             Cue::End => self.clients.first_mut()?.has_hung_up = true,
             Cue::Exit(code) => return Some(Event::Exited(Exit::Code(code))),
-            Cue::Abandon(text) => {
-                self.was_let_down = true;
-                return Some(Event::Notice(text));
-            }
+            Cue::Abandon(text) => return Some(self.cannot_run(text)),
             Cue::Notice(text) => return Some(Event::Notice(text)),
         }
         None

@@ -1,7 +1,7 @@
 //! `warpstep report`: the reports of many processes as one, in which a bug that several have is one finding.
 
 use super::{Reproducible, Summary};
-use crate::arguments::Merge;
+use crate::arguments::{Launch, Merge};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::io::Read;
@@ -30,12 +30,13 @@ fn read(path: &Path) -> Result<Summary> {
 }
 
 pub fn merge(options: &Merge) -> Result<u8> {
-    let output = options.report.open()?;
+    let output = options.report.open(&Launch::default(), &options.files)?;
     let (mut all, mut known) =
         (Summary { version: super::VERSION, exit_code: Some(0), ..Summary::default() }, HashMap::new());
     for path in &options.files {
         let (name, mut seen) = (path.display().to_string(), HashMap::new());
-        let part = read(path).with_context(|| format!("cannot read {name}"))?;
+        let mut part = read(path).with_context(|| format!("cannot read {name}"))?;
+        part.judge();
         for mut found in part.findings {
             if found.reports.is_empty() {
                 found.reports.push(name.clone());
@@ -60,5 +61,6 @@ pub fn merge(options: &Merge) -> Result<u8> {
         all.suppressed = all.suppressed.saturating_add(part.suppressed);
         all.unchecked.extend(part.unchecked.iter().map(|gap| format!("{name}: {gap}")));
     }
+    all.judge();
     all.deliver(options.report.format(), output)
 }

@@ -3,12 +3,15 @@
 mod merge;
 mod sarif;
 pub mod text;
+mod verdict;
 
 pub use merge::merge;
+#[allow(unused_imports)]
+pub use sarif::repository_root;
 
 use crate::arguments::{Check, Checks, Delivery, Format, Launch, Target};
 use crate::monitor::job::{users_directory, users_name};
-use crate::output::Output;
+use crate::output::{self, has_ending};
 use crate::render;
 use crate::target::{self, Purpose};
 use crate::toolkit::Build;
@@ -16,11 +19,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
-
+use verdict::Verdict;
 use warpstep_check::{Options, Progress, Report, Stops};
-use warpstep_engine::data::{Exit, FaultReport, Finding, Level, Motion, Reason, Side};
+use warpstep_engine::data::{Exit, FaultReport, Finding, Motion, Reason, Side};
+use warpstep_output::Output;
+use warpstep_program::signals;
 
 const VERSION: u32 = 1;
 
@@ -28,6 +34,8 @@ const VERSION: u32 = 1;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
     pub version: u32,
+    #[serde(skip_deserializing)]
+    pub verdict: Verdict,
     pub command: Vec<String>,
     /// `None` if the program was killed or interrupted.
     pub exit_code: Option<i32>,
@@ -56,16 +64,20 @@ fn parties(finding: &Finding) -> &[Side] {
 
 impl Delivery {
     fn format(&self) -> Format {
-        let by_name = match self.output.as_deref().and_then(Path::extension).and_then(|ending| ending.to_str()) {
-            Some("json") => Format::Json,
-            Some("sarif") => Format::Sarif,
+        self.format.unwrap_or(match &self.output {
+            Some(path) if has_ending(path, "json") => Format::Json,
+            Some(path) if has_ending(path, "sarif") => Format::Sarif,
             _ => Format::Text,
-        };
-        self.format.unwrap_or(by_name)
+        })
     }
 
-    fn open(&self) -> Result<Option<Output>> {
-        self.output.as_ref().map(Output::new).transpose()
+    /// `inputs` are the files that the command reads besides those of its launch.
+    fn open(&self, launch: &Launch, inputs: &[PathBuf]) -> Result<Option<Output>> {
+        let Some(pattern) = &self.output else { return Ok(None) };
+        let output = output::open(pattern, launch)?;
+        output.refuse_inputs(inputs)?;
+        output::refuse_recording(&output)?;
+        Ok(Some(output))
     }
 }
 
@@ -110,6 +122,7 @@ fn debug_command(finding: &Finding, checks: &Checks, launch: &Launch) -> String 
         .chain(checks.suppressions.iter().map(|path| ("--suppressions", users_name(path).display().to_string())))
         .chain(launch.seed.map(|seed| ("--seed", seed.to_string())))
         .chain((launch.devices > 1).then(|| ("--devices", launch.devices.to_string())))
+        .chain(launch.arch.map(|arch| ("--arch", arch.to_string())))
         .chain(launch.place.options())
         .chain([("-ex", "run".into())]);
     words.extend(options.flat_map(|(name, value)| [name.into(), value]));
@@ -130,100 +143,126 @@ fn progress_bar(report: &mut Report) -> Result<ProgressBar> {
     Ok(bar)
 }
 
-/// Runs the program to its end, and returns how that came.
-fn run(options: &Check, report: &Rc<RefCell<Report>>) -> Result<Option<i32>> {
-    let (executable, signals) =
-        (crate::program::executable(&options.launch, Build::Debug)?, warpstep_engine::Signals::default());
-    signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt.clone())?;
+/// How the program's run ended.
+enum Ending {
+    Exited { exit: Exit, ran_all_kernels: bool },
+    Interrupted,
+}
+
+/// Runs the program to its end. `save` is called when a signal asks it to end, as a kill may follow.
+fn run(options: &Check, report: &Rc<RefCell<Report>>, save: impl Fn() -> Result<()>) -> Result<Ending> {
+    let executable = crate::program::executable(&options.launch, Build::Debug)?;
+    let flags = warpstep_engine::Signals::default();
+    signals::forward(&flags.interrupt)?;
+    signals::always_interrupt();
     let needs_stdout = options.report.output.is_none() && options.report.format() != Format::Text;
     let purpose = Purpose { report: Some(report.clone()), needs_stdout, ..Purpose::default() };
-    let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, signals);
+    let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, flags);
     let mut stop = session.start(None)?;
     loop {
-        let mut report = report.borrow_mut();
         match stop.reason {
             Reason::Fault(FaultReport { title, cause, culprit, details, sides }) => {
-                report.add_fault(&cause, title, culprit.map(|(kernel, _)| kernel), sides, details);
+                report.borrow_mut().add_fault(&cause, title, culprit.map(|(kernel, _)| kernel), sides, details);
             }
-            Reason::Exited { exit: Exit::Code(code), ran_all_kernels } => {
-                let gap = match () {
-                    () if report.processes == 0 => Some("the program never used CUDA"),
-                    () if !ran_all_kernels && report.gaps.is_empty() => {
-                        Some("the virtual GPU could not run all of the program")
-                    }
-                    () => None,
-                };
-                report.gaps.extend(gap.map(String::from));
-                return Ok(Some(code));
+            Reason::Exited { exit, ran_all_kernels } => return Ok(Ending::Exited { exit, ran_all_kernels }),
+            Reason::Interrupted if !signals::has_given_up() => {
+                save().unwrap_or_else(|error| render::complain(format_args!("{error:#}")))
             }
-            Reason::Exited { exit: Exit::Signal(signal), .. } => {
-                report.gaps.push(format!("the program was killed by {}", render::signal(signal)));
-                return Ok(None);
-            }
-            _ => {
-                report.gaps.push("the check was interrupted".into());
-                return Ok(None);
-            }
+            _ => return Ok(Ending::Interrupted),
         }
-        drop(report);
         stop = session.proceed(Motion::Continue)?;
     }
 }
 
+/// Every reason why the findings may not be all that there are.
+fn gaps(report: &Report, ending: &Ending) -> Vec<String> {
+    let mut gaps = report.gaps.clone();
+    match *ending {
+        Ending::Interrupted => gaps.push("the check was interrupted".into()),
+        Ending::Exited { exit: Exit::Signal(signal), .. } => {
+            gaps.push(format!("the program was killed by {}", render::signal(signal)))
+        }
+        // These only say less of what is known already.
+        Ending::Exited { .. } if !gaps.is_empty() => {}
+        Ending::Exited { .. } if report.processes == 0 => gaps.push("the program never used CUDA".into()),
+        Ending::Exited { ran_all_kernels: false, .. } => {
+            gaps.push("the virtual GPU could not run all of the program".into())
+        }
+        Ending::Exited { .. } => {}
+    }
+    let unmatched = report.unmatched_kernel_patterns().into_iter();
+    gaps.extend(unmatched.map(|pattern| format!("--kernel '{pattern}' matches no kernel that was launched")));
+    gaps.extend((report.dropped > 0).then(|| format!("{} more findings are not listed", report.dropped)));
+    let mut seen = HashSet::new();
+    gaps.retain(|gap| seen.insert(gap.clone()));
+    gaps
+}
+
+fn summarise(options: &Check, report: &Report, ending: &Ending) -> Summary {
+    let reproducible = |finding: &Finding| Reproducible {
+        debug: debug_command(finding, &options.checks, &options.launch),
+        finding: finding.clone(),
+        reports: Vec::new(),
+    };
+    let mut summary = Summary {
+        version: VERSION,
+        command: users_command(&options.launch),
+        exit_code: if let Ending::Exited { exit: Exit::Code(code), .. } = *ending { Some(code) } else { None },
+        launches: report.launches,
+        findings: report.findings.iter().map(reproducible).collect(),
+        suppressed: report.suppressed,
+        unchecked: gaps(report, ending),
+        verdict: Verdict::default(),
+    };
+    summary.judge();
+    summary
+}
+
 pub fn check(options: &Check) -> Result<u8> {
     ensure!(options.launch.target != Target::Gpu, "`check` runs on the virtual GPU; leave out --target gpu");
-    let (output, report) = (options.report.open()?, report_for(&options.checks, Stops::None)?);
+    let output = options.report.open(&options.launch, &options.checks.suppressions)?;
+    let report = report_for(&options.checks, Stops::None)?;
+    let format = options.report.format();
+    let save_so_far = || match output.as_ref().filter(|output| !output.is_stream()) {
+        Some(output) => summarise(options, &report.borrow(), &Ending::Interrupted).write(format, output),
+        None => Ok(()),
+    };
     let bar = progress_bar(&mut report.borrow_mut())?;
-    let exit_code = run(options, &report);
+    let ending = run(options, &report, save_so_far);
     bar.finish_and_clear();
-    let mut report = report.borrow_mut();
+    let report = report.borrow();
     if report.options.measures {
         render::complain(format_args!("shadow bytes: {}", report.shadow_bytes));
     }
-    let dropped = (report.dropped > 0).then(|| format!("{} more findings are not listed", report.dropped));
-    let reproducible = |finding: Finding| Reproducible {
-        debug: debug_command(&finding, &options.checks, &options.launch),
-        finding,
-        reports: Vec::new(),
-    };
-    let summary = Summary {
-        version: VERSION,
-        command: users_command(&options.launch),
-        exit_code: exit_code?,
-        launches: report.launches,
-        findings: report.findings.drain(..).map(reproducible).collect(),
-        suppressed: report.suppressed,
-        unchecked: report.gaps.drain(..).chain(dropped).collect(),
-    };
-    summary.deliver(options.report.format(), output)
+    summarise(options, &report, &ending?).deliver(format, output)
 }
 
 impl Summary {
-    fn errors(&self) -> usize {
-        self.findings.iter().filter(|found| found.finding.level == Level::Error).count()
-    }
-
-    /// Returns the exit status.
-    pub fn deliver(&self, format: Format, output: Option<Output>) -> Result<u8> {
-        let body = match format {
+    fn render(&self, format: Format) -> Result<String> {
+        Ok(match format {
             Format::Text => text::all(self),
             Format::Json => serde_json::to_string_pretty(self)? + "\n",
             Format::Sarif => serde_json::to_string_pretty(&sarif::log(self))? + "\n",
-        };
+        })
+    }
+
+    fn write(&self, format: Format, output: &Output) -> Result<()> {
+        Ok(output.write(anstream::adapter::strip_str(&self.render(format)?).to_string())?)
+    }
+
+    /// Returns the exit status.
+    fn deliver(&self, format: Format, output: Option<Output>) -> Result<u8> {
         match (&output, format) {
-            (None, Format::Text) => render::say_error(body.trim_end()),
-            (None, _) => render::write(body),
-            (Some(output), _) => output.write(anstream::adapter::strip_str(&body).to_string())?,
+            (None, Format::Text) => render::say_error(text::all(self).trim_end()),
+            (None, _) => render::write(self.render(format)?),
+            // The findings must not be lost with the file.
+            (Some(output), _) => {
+                self.write(format, output).inspect_err(|_| render::say_error(text::all(self).trim_end()))?
+            }
         }
         if output.is_some() || format != Format::Text {
             render::say_error(text::ending(self));
         }
-        Ok(if self.errors() > 0 {
-            1
-        } else if self.unchecked.is_empty() {
-            0
-        } else {
-            crate::FAILURE
-        })
+        Ok(self.verdict.status())
     }
 }

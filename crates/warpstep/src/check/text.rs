@@ -1,6 +1,6 @@
 //! Findings for the terminal, in the manner of a compiler's errors.
 
-use super::Summary;
+use super::{Summary, Verdict};
 use crate::render::{ALARM, FILE, FUNCTION, NAME};
 use warpstep_engine::data::{Finding, Level, Side, SourcePlace};
 use warpstep_symbols::source;
@@ -59,14 +59,14 @@ pub fn ending(summary: &Summary) -> String {
     let (errors, notes) = (summary.errors() as u64, (summary.findings.len() - summary.errors()) as u64);
     let launches = format!("{} launch{}", summary.launches, if summary.launches == 1 { "" } else { "es" });
     let parts = [
-        Some(if errors == 0 {
-            format!("no errors in {launches}")
-        } else {
-            format!("{} in {launches}", counted(errors, "error"))
+        Some(match summary.verdict {
+            Verdict::Passed => format!("no errors in {launches}"),
+            Verdict::Errors => format!("{} in {launches}", counted(errors, "error")),
+            Verdict::Incomplete => format!("not passed, though nothing was found in {launches}"),
         }),
         (notes > 0).then(|| counted(notes, "note")),
         (summary.suppressed > 0).then(|| format!("{} suppressed", summary.suppressed)),
-        summary.exit_code.filter(|&code| code != 0).map(|code| format!("the program exited with code {code}")),
+        summary.failure().filter(|failure| !summary.unchecked.contains(failure)),
     ];
     let gaps: String =
         summary.unchecked.iter().map(|gap| format!("warpstep: the check is not complete: {gap}\n")).collect();

@@ -1,11 +1,17 @@
 //! Builds a `.cu` file, unless the cache has a build of the very same inputs.
 
-use anyhow::{Context, Result, bail, ensure};
+use super::inputs::{self, Stamps};
+use crate::arch::Arch;
+use crate::render;
+use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
+use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
+
+/// How many builds are tried while the sources keep changing under them.
+const ATTEMPTS: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub enum Build {
@@ -13,73 +19,118 @@ pub enum Build {
     Optimised,
 }
 
-fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
-    let hasher = parts.into_iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0]));
-    format!("{:x}", hasher.finalize())[..24].into()
+#[derive(Debug)]
+pub struct BuildFailed {
+    pub source: PathBuf,
+    /// What nvcc printed. It has gone to standard error too.
+    #[allow(dead_code)]
+    pub messages: String,
 }
 
-/// Changes whenever nvcc or a file in the make rule does.
-fn fingerprint(nvcc: &Path, rule: &str) -> String {
-    // A make rule escapes spaces, and nothing else that we allow in a path.
-    let words = rule.replace("\\\n", " ").replace("\\ ", "\0");
-    let inputs = words
-        .split_whitespace()
-        .skip_while(|word| !word.ends_with(':'))
-        .skip(1)
-        .map(|word| PathBuf::from(word.replace('\0', " ")));
-    let stamp =
-        |path: PathBuf| format!("{:?}", fs::metadata(path).and_then(|file| Ok((file.len(), file.modified()?))).ok());
-    digest(inputs.chain([nvcc.into()]).map(stamp).collect::<Vec<_>>().iter().map(String::as_bytes))
+impl std::fmt::Display for BuildFailed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "nvcc could not build {}", self.source.display())
+    }
 }
 
-/// nvcc's messages go to the terminal as they are.
-pub fn build(nvcc: &Path, source: &Path, build: Build) -> Result<PathBuf> {
+impl std::error::Error for BuildFailed {}
+
+fn digest(value: impl std::fmt::Debug) -> String {
+    format!("{:x}", Sha256::digest(format!("{value:?}")))[..24].into()
+}
+
+/// One source with one set of options, and its directory in the cache.
+struct Recipe<'a> {
+    nvcc: &'a Path,
+    source: &'a Path,
+    flags: Vec<OsString>,
+    directory: PathBuf,
+}
+
+impl Recipe<'_> {
+    fn stamps(&self, rule: &[u8]) -> Stamps {
+        inputs::stamps([inputs::prerequisites(rule), inputs::unlisted(self.nvcc), vec![self.source.into()]].concat())
+    }
+
+    fn fingerprint(&self, stamps: &Stamps) -> String {
+        digest((stamps, inputs::namesakes(self.source, stamps)))
+    }
+
+    /// Leaves the program in `staging`, and returns its make rule.
+    fn compile(&self, staging: &Path) -> Result<Vec<u8>> {
+        let mut command = Command::new(self.nvcc);
+        command.args(&self.flags).arg(self.source);
+        command.args(["-MD", "-MF"]).arg(staging.join("rule")).arg("-o").arg(staging.join("program"));
+        let (status, messages) =
+            super::job::run(command, staging).with_context(|| format!("cannot run {}", self.nvcc.display()))?;
+        if !messages.is_empty() {
+            render::say_error(messages.trim_end());
+        }
+        if !status.success() {
+            if let Some(limit) = warpstep_commands::arena::limit_in_force() {
+                render::complain(format_args!(
+                    "`{limit}` is in force, and nvcc may need more; try `{limit} unlimited`"
+                ));
+            }
+            bail!(BuildFailed { source: self.source.into(), messages });
+        }
+        Ok(fs::read(staging.join("rule"))?)
+    }
+
+    /// The record of a build is its fingerprint, then its make rule.
+    fn bring_up_to_date(&self, program: &Path) -> Result<()> {
+        let record = self.directory.join(".inputs");
+        let recorded = fs::read(&record).unwrap_or_default();
+        let mut parts = recorded.splitn(2, |&byte| byte == b'\n');
+        let fingerprint = parts.next();
+        let mut before = self.stamps(parts.next().unwrap_or_default());
+        let is_known = before.values().all(Option::is_some);
+        if is_known && fingerprint == Some(self.fingerprint(&before).as_bytes()) && program.exists() {
+            return Ok(());
+        }
+        let _lock = super::lock_cache(&self.directory)?;
+        for _ in 0..ATTEMPTS {
+            let staging = tempfile::tempdir_in(&self.directory)?;
+            let began = inputs::stamp(staging.path()).map(|stamp| stamp.changed);
+            let rule = self.compile(staging.path())?;
+            let after = self.stamps(&rule);
+            let is_unchanged = after.iter().all(|(path, now)| match before.get(path) {
+                Some(then) => then == now,
+                None => now.map(|stamp| stamp.changed) < began,
+            });
+            if is_unchanged {
+                fs::write(staging.path().join("record"), [self.fingerprint(&after).as_bytes(), &rule].join(&b'\n'))?;
+                fs::rename(staging.path().join("program"), program)?;
+                return Ok(fs::rename(staging.path().join("record"), record)?);
+            }
+            before = after;
+        }
+        bail!("{} or one of its headers keeps changing while it is built; try again", self.source.display())
+    }
+}
+
+/// Returns the program. Without an architecture, nvcc chooses.
+pub fn build(nvcc: &Path, source: &Path, build: Build, arch: Option<Arch>) -> Result<PathBuf> {
     // nvcc hands paths to a shell inside double quotes.
     if let Some(character) = source.to_string_lossy().chars().find(|character| "$`\"\\\n".contains(*character)) {
         bail!("nvcc cannot build {} safely because of the {character:?} in its path; rename it", source.display());
     }
-    let flags: &[&str] = match build {
-        Build::Debug => &["-g", "-G"],
-        Build::Optimised => &["-O2", "-lineinfo"],
+    let mut flags: Vec<OsString> = match build {
+        Build::Debug => vec!["-g".into(), "-G".into()],
+        Build::Optimised => vec!["-O2".into(), "-lineinfo".into()],
     };
-    let settings = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"]
-        .map(|name| std::env::var_os(name).unwrap_or_default());
-    let key =
-        [nvcc.as_os_str(), source.as_os_str(), flags[0].as_ref()].into_iter().chain(settings.iter().map(AsRef::as_ref));
-    let directory = super::cache()?.join("builds").join(digest(key.map(OsStrExt::as_bytes)));
-    let (program, record) = (directory.join(source.file_stem().unwrap_or_default()), directory.join(".inputs"));
-    if let Ok(text) = fs::read_to_string(&record)
-        && text.split_once('\n').is_some_and(|(then, rule)| then == fingerprint(nvcc, rule))
-        && program.exists()
-    {
-        return Ok(program);
+    flags.extend(arch.map(|arch| format!("-arch={arch}").into()));
+    // nvcc knows the ending only in lower case.
+    if source.extension().is_none_or(|ending| ending != "cu") {
+        flags.extend(["-x".into(), "cu".into()]);
     }
-
-    fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
-    let staging = tempfile::tempdir_in(&directory)?;
-    let mut command = Command::new(nvcc);
-    command
-        .args(flags)
-        .arg(source)
-        .args(["-MD", "-MF"])
-        .arg(staging.path().join("rule"))
-        .arg("-o")
-        .arg(staging.path().join("program"));
     // A toolkit installed by pip has its libraries where nvcc does not look.
-    if let Some(libraries) =
-        nvcc.ancestors().nth(2).map(|home| home.join("lib")).filter(|path| path.join("libcudart_static.a").exists())
-    {
-        command.arg("-L").arg(libraries);
+    let libraries = nvcc.ancestors().nth(2).map(|home| home.join("lib"));
+    if let Some(libraries) = libraries.filter(|path| path.join("libcudart_static.a").exists()) {
+        flags.extend(["-L".into(), libraries.into()]);
     }
-    let status = command
-        .stdin(Stdio::null())
-        .stdout(std::io::stderr())
-        .status()
-        .with_context(|| format!("cannot run {}", nvcc.display()))?;
-    ensure!(status.success(), "nvcc could not build {}", source.display());
-    let rule = String::from_utf8_lossy(&fs::read(staging.path().join("rule"))?).into_owned();
-    fs::write(staging.path().join("record"), format!("{}\n{rule}", fingerprint(nvcc, &rule)))?;
-    fs::rename(staging.path().join("program"), &program)?;
-    fs::rename(staging.path().join("record"), record)?;
+    let directory = super::cache()?.join("builds").join(digest((nvcc, source, &flags, inputs::settings())));
+    let program = directory.join(source.file_stem().unwrap_or_default());
+    Recipe { nvcc, source, flags, directory }.bring_up_to_date(&program)?;
     Ok(program)
 }

@@ -3,7 +3,7 @@
 use crate::render::complain;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
-use std::fs::{self, File};
+use std::fs;
 use std::io::Cursor;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
@@ -47,9 +47,7 @@ pub fn home() -> Result<PathBuf> {
 /// Returns the path of nvcc.
 pub fn install() -> Result<PathBuf> {
     let (cache, home) = (super::cache()?, home()?);
-    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let lock = File::create(cache.join("install.lock"))?;
-    lock.lock()?;
+    let _lock = super::lock_cache(&cache)?;
     if !home.exists() {
         complain(format_args!(
             "fetching NVIDIA's CUDA 13.0 compiler, which is under NVIDIA's licence, into {}",

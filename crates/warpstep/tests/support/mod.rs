@@ -37,6 +37,27 @@ pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
     Toolkit::at(text(&report).lines().find_map(|line| line.strip_prefix("nvcc: ")).unwrap().into())
 });
 
+/// Says that the calling test lacks something that it needs, after which the test returns. In CI, that is a failure.
+pub fn skip(reason: impl std::fmt::Display) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    assert!(!is_ci(), "{test} cannot run: {reason}");
+    // The harness hides what `eprintln!` prints in a test that passes.
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("\nSKIPPED {test}: {reason}\n").as_bytes());
+}
+
+/// Waits until the condition holds. The limit only keeps a failing test from hanging.
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed().as_secs() < 60, "the condition never came to hold");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
+pub fn is_ci() -> bool {
+    std::env::var_os("CI").is_some_and(|value| !value.is_empty())
+}
+
 pub fn root() -> PathBuf {
     in_bundle(".", concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).canonicalize().unwrap()
 }

@@ -1,0 +1,177 @@
+//! Passes the signals that warpstep gets on to the program, so that its handlers run and warpstep can report afterwards.
+//!
+//! A terminal, `timeout` and Slurm signal every process of a job, the program included, and a second copy would
+//! interrupt its handler. A signal does not say who else got it. So an idle process of our group, the witness, blocks
+//! these signals: one that is pending there was sent to the whole group.
+//!
+//! Invariant: between `fork` and `exec`, only async-signal-safe system calls are made.
+
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
+use signal_hook::iterator::Signals;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
+const FORWARDED: [Signal; 5] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
+/// How long a sender may take to get from us to the rest of the group.
+const SETTLING_TIME: Duration = Duration::from_millis(50);
+/// Signals that come closer together than this are one request: a closing terminal sends several.
+const REPEAT_TIME: Duration = Duration::from_secs(1);
+
+/// What we were started with ignored, as by `nohup`. The program inherits that, whatever handlers we have by then.
+static IGNORED: LazyLock<Vec<Signal>> = LazyLock::new(|| in_status("self", "SigIgn:"));
+
+#[derive(Default)]
+struct State {
+    program: Option<Pid>,
+    /// The first signal that asked us to end.
+    ending: Option<(Signal, Instant)>,
+    /// One that came before the program was started.
+    undelivered: Option<Signal>,
+    interrupt: Option<Arc<AtomicBool>>,
+    spares_program: bool,
+    always_interrupts: bool,
+    has_given_up: bool,
+}
+
+fn state() -> MutexGuard<'static, State> {
+    static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The forwarded signals that are in one of the masks of `/proc/PROCESS/status`.
+fn in_status(process: impl std::fmt::Display, key: &str) -> Vec<Signal> {
+    let status = std::fs::read(format!("/proc/{process}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let digits = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+    let mask = u64::from_str_radix(digits.trim(), 16).unwrap_or(0);
+    FORWARDED.into_iter().filter(|signal| mask >> (signal.as_raw() - 1) & 1 == 1).collect()
+}
+
+/// It ends when we close its input, or die.
+struct Witness(Child);
+
+impl Witness {
+    fn start() -> io::Result<Witness> {
+        let block = || {
+            // SAFETY: the module's invariant; the set is initialised before use.
+            unsafe {
+                let mut all = std::mem::zeroed();
+                libc::sigfillset(&mut all);
+                libc::sigprocmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+            }
+            Ok(())
+        };
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", "read line"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        // SAFETY: the module's invariant.
+        unsafe { command.pre_exec(block) }.spawn().map(Witness)
+    }
+
+    fn pending(&self) -> Vec<Signal> {
+        in_status(self.0.id(), "ShdPnd:")
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+impl State {
+    fn receive(&mut self, signal: Signal, reached_group: bool) {
+        let is_ending = ENDING.contains(&signal) && !IGNORED.contains(&signal);
+        let is_repeated = is_ending && self.ending.get_or_insert((signal, Instant::now())).1.elapsed() > REPEAT_TIME;
+        match self.program {
+            Some(program) if is_repeated && !self.spares_program => _ = kill_process(program, Signal::KILL),
+            Some(program) if reached_group && getpgid(Some(program)) == Ok(getpgrp()) => {}
+            Some(program) => _ = kill_process(program, signal),
+            None if is_ending => {
+                self.undelivered = Some(signal);
+                self.has_given_up = true;
+            }
+            None => {}
+        }
+        if is_ending && (self.has_given_up || self.always_interrupts) {
+            self.interrupt.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+        }
+    }
+}
+
+/// From now on, INT, TERM, HUP, USR1 and USR2 go to the running [`crate::Program`]. A second INT, TERM or HUP kills it,
+/// so that a program which hangs cannot hold back a report. While there is no program, those three set `interrupt`.
+pub fn forward(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
+    if state().interrupt.replace(interrupt.clone()).is_some() {
+        return Ok(());
+    }
+    LazyLock::force(&IGNORED);
+    let mut witness = Witness::start().ok();
+    let mut signals = Signals::new(FORWARDED.map(Signal::as_raw))?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        while let Some(first) = signals.forever().next() {
+            std::thread::sleep(SETTLING_TIME);
+            let received: Vec<_> = signals.pending().chain([first]).collect();
+            let seen = std::mem::replace(&mut witness, Witness::start().ok()).map(|old| old.pending());
+            for signal in FORWARDED.into_iter().filter(|signal| received.contains(&signal.as_raw())) {
+                state().receive(signal, seen.as_ref().is_some_and(|seen| seen.contains(&signal)));
+            }
+        }
+    })?;
+    Ok(())
+}
+
+/// Like [`forward`], but never kills the program, which may be one that takes Ctrl-C many times.
+pub fn forward_only(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
+    state().spares_program = true;
+    forward(interrupt)
+}
+
+/// The number of the first INT, TERM or HUP that has come since [`forward`].
+pub fn ending() -> Option<i32> {
+    state().ending.map(|(signal, _)| signal.as_raw())
+}
+
+/// Makes INT, TERM and HUP set the interrupt flag also when they go to a program, for a caller with work to save.
+pub fn always_interrupt() {
+    state().always_interrupts = true;
+}
+
+/// Whether INT, TERM or HUP came while there was no program to take it, so that warpstep itself must end.
+pub fn has_given_up() -> bool {
+    state().has_given_up
+}
+
+/// Gives the command's process the ignored signals that we were given, and with `ignores_interrupts` INT too.
+pub(crate) fn prepare(command: &mut Command, ignores_interrupts: bool) {
+    let ignored: Vec<_> = IGNORED.iter().copied().chain(ignores_interrupts.then_some(Signal::INT)).collect();
+    let ignore = move || {
+        for signal in &ignored {
+            // SAFETY: ignoring a signal installs no handler.
+            unsafe { libc::signal(signal.as_raw(), libc::SIG_IGN) };
+        }
+        Ok(())
+    };
+    // SAFETY: the module's invariant.
+    unsafe { command.pre_exec(ignore) };
+}
+
+pub(crate) fn started(child: &Child) {
+    let mut state = state();
+    let program = *state.program.insert(Pid::from_child(child));
+    if let Some(signal) = state.undelivered.take() {
+        let _ = kill_process(program, signal);
+    }
+}
+
+/// Collects the child's exit status with `wait`. No signal is sent meanwhile, as its id may be given to another process.
+pub(crate) fn reap<T>(child: &mut Child, wait: impl FnOnce(&mut Child) -> Option<T>) -> Option<T> {
+    let mut state = state();
+    let status = wait(child)?;
+    state.program.take_if(|program| *program == Pid::from_child(child));
+    Some(status)
+}

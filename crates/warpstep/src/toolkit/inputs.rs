@@ -1,0 +1,129 @@
+//! What a build reads, and whether any of it has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+const INCLUDE_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
+/// The other variables that steer nvcc, gcc or the linker.
+const OTHER_VARIABLES: [&str; 12] = [
+    "NVCC_CCBIN",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "LIBRARIES",
+    "CUDAFE_FLAGS",
+    "PTXAS_FLAGS",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "LIBRARY_PATH",
+    "LD_RUN_PATH",
+    "SOURCE_DATE_EPOCH",
+    "NVVMIR_LIBRARY_DIR",
+];
+
+/// What the user's variables add to nvcc's command line.
+pub fn user_flags() -> Vec<String> {
+    FLAG_VARIABLES.iter().filter_map(|name| shlex::split(&env::var(name).ok()?)).flatten().collect()
+}
+
+/// The variables that affect a build, and the directory from which their relative paths start.
+pub fn settings() -> Vec<OsString> {
+    let names = FLAG_VARIABLES.iter().chain(&INCLUDE_VARIABLES).chain(&OTHER_VARIABLES);
+    let mut settings: Vec<_> =
+        names.filter_map(|name| Some([name.into(), env::var_os(name)?])).flatten().collect::<Vec<OsString>>();
+    if !settings.is_empty() {
+        settings.extend(env::current_dir().map(OsString::from));
+    }
+    settings
+}
+
+/// The values of an option such as `-I`, joined to it or not.
+fn option_values(flags: &[String], option: &str) -> Vec<PathBuf> {
+    let value = |(index, flag): (usize, &String)| match flag.strip_prefix(option)? {
+        "" => flags.get(index + 1).map(PathBuf::from),
+        joined => Some(joined.trim_start_matches('=').into()),
+    };
+    flags.iter().enumerate().filter_map(value).collect()
+}
+
+fn search_path(variable: &str) -> Vec<PathBuf> {
+    env::var_os(variable).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+/// The inputs that nvcc's make rule does not list: the compilers, and the objects and archives that the user links in.
+pub fn unlisted(nvcc: &Path) -> Vec<PathBuf> {
+    let flags = user_flags();
+    let compilers = ["gcc".into(), "g++".into()].into_iter().chain(env::var_os("NVCC_CCBIN"));
+    let directories = [option_values(&flags, "-L"), search_path("LIBRARY_PATH")].concat();
+    let archives = option_values(&flags, "-l")
+        .into_iter()
+        .flat_map(|name| directories.iter().map(move |directory| directory.join(format!("lib{}.a", name.display()))));
+    let files =
+        compilers.filter_map(|name| which::which(name).ok()).chain(archives).chain(flags.iter().map(Into::into));
+    files.filter(|path| path.is_file()).chain([nvcc.into()]).collect()
+}
+
+/// The prerequisites in a make rule, where a backslash escapes a space or a `#`, or continues the line.
+pub fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
+    let mut words = vec![Vec::new()];
+    let mut bytes = rule.iter().copied().peekable();
+    while let Some(byte) = bytes.next() {
+        let escaped = bytes.next_if(|next| byte == b'\\' && b" #\n".contains(next));
+        match (escaped, byte) {
+            (Some(b'\n'), _) | (None, b' ' | b'\t' | b'\n') => words.push(Vec::new()),
+            _ => words.last_mut().into_iter().for_each(|word| word.push(escaped.unwrap_or(byte))),
+        }
+    }
+    let after_target = words.into_iter().skip_while(|word| !word.ends_with(b":")).skip(1);
+    after_target.filter(|word| !word.is_empty()).map(|word| OsString::from_vec(word).into()).collect()
+}
+
+/// Changes whenever a file does. Unlike the time of modification, the time of change cannot be set back.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    /// Seconds and nanoseconds.
+    pub changed: (i64, i64),
+}
+
+pub fn stamp(path: &Path) -> Option<Stamp> {
+    let file = path.metadata().ok()?;
+    Some(Stamp { inode: file.ino(), size: file.size(), changed: (file.ctime(), file.ctime_nsec()) })
+}
+
+pub type Stamps = BTreeMap<PathBuf, Option<Stamp>>;
+
+pub fn stamps(paths: impl IntoIterator<Item = PathBuf>) -> Stamps {
+    paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect()
+}
+
+/// What lies in the user's include directories under a name that the build used. A new such file may hide a header.
+pub fn namesakes(source: &Path, inputs: &Stamps) -> BTreeSet<PathBuf> {
+    let names: BTreeSet<&OsStr> = inputs.keys().flat_map(|path| path.iter()).collect();
+    let home = source.parent().unwrap_or(source);
+    let own = inputs.keys().filter_map(|path| path.parent()).filter(|directory| directory.starts_with(home));
+    let directories: BTreeSet<PathBuf> = (own.map(Into::into))
+        .chain(INCLUDE_VARIABLES.into_iter().flat_map(search_path))
+        .chain(option_values(&user_flags(), "-I"))
+        .collect();
+    let names = names.into_iter().filter(|name| !name.as_bytes().starts_with(b"/"));
+    let paths = names.flat_map(|name| directories.iter().map(move |directory| directory.join(name)));
+    paths.filter(|path| path.exists()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_make_rule_keeps_odd_names_whole() {
+        let names = prerequisites(b"/out\\ dir/a.o : /a\\ b/k.cu \\\n    /caf\xe9/x\\#1.h \\\n    /usr/y.h\n");
+        let wanted: [&[u8]; 3] = [b"/a b/k.cu", b"/caf\xe9/x#1.h", b"/usr/y.h"];
+        assert_eq!(names, wanted.map(|name| PathBuf::from(OsStr::from_bytes(name))));
+    }
+}
