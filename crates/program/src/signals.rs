@@ -11,11 +11,10 @@ use signal_hook::iterator::Signals;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 const FORWARDED: [Signal; 5] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
 /// How long a sender may take to get from us to the rest of the group.
 const SETTLING_TIME: Duration = Duration::from_millis(50);
@@ -25,11 +24,14 @@ const REPEAT_TIME: Duration = Duration::from_secs(1);
 /// What we were started with ignored, as by `nohup`. The program inherits that, whatever handlers we have by then.
 static IGNORED: LazyLock<Vec<Signal>> = LazyLock::new(|| in_status("self", "SigIgn:"));
 
+/// The number of the last signal that asked us to end, or 0. Its handler sets it, as the program may die of it at once.
+static ENDING_SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
 #[derive(Default)]
 struct State {
     program: Option<Pid>,
-    /// The first signal that asked us to end.
-    ending: Option<(Signal, Instant)>,
+    program_ended: Option<Instant>,
+    first_asked_to_end: Option<Instant>,
     /// One that came before the program was started.
     undelivered: Option<Signal>,
     interrupt: Option<Arc<AtomicBool>>,
@@ -83,14 +85,21 @@ impl Drop for Witness {
     }
 }
 
+fn asks_to_end(signal: Signal) -> bool {
+    [Signal::INT, Signal::TERM, Signal::HUP].contains(&signal) && !IGNORED.contains(&signal)
+}
+
 impl State {
     fn receive(&mut self, signal: Signal, reached_group: bool) {
-        let is_ending = ENDING.contains(&signal) && !IGNORED.contains(&signal);
-        let is_repeated = is_ending && self.ending.get_or_insert((signal, Instant::now())).1.elapsed() > REPEAT_TIME;
+        let is_ending = asks_to_end(signal);
+        let is_repeated = is_ending && self.first_asked_to_end.get_or_insert_with(Instant::now).elapsed() > REPEAT_TIME;
+        let has_just_ended = self.program_ended.is_some_and(|when| when.elapsed() < REPEAT_TIME);
         match self.program {
             Some(program) if is_repeated && !self.spares_program => _ = kill_process(program, Signal::KILL),
             Some(program) if reached_group && getpgid(Some(program)) == Ok(getpgrp()) => {}
             Some(program) => _ = kill_process(program, signal),
+            // The program took this signal, and what it started may still be handling it.
+            None if reached_group && has_just_ended && !is_repeated => {}
             None if is_ending => {
                 self.undelivered = Some(signal);
                 self.has_given_up = true;
@@ -111,6 +120,9 @@ pub fn forward(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
     }
     LazyLock::force(&IGNORED);
     let mut witness = Witness::start().ok();
+    for signal in FORWARDED.into_iter().filter(|&signal| asks_to_end(signal)).map(Signal::as_raw) {
+        signal_hook::flag::register_usize(signal, ENDING_SIGNAL.clone(), signal as usize)?;
+    }
     let mut signals = Signals::new(FORWARDED.map(Signal::as_raw))?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         while let Some(first) = signals.forever().next() {
@@ -131,9 +143,9 @@ pub fn forward_only(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
     forward(interrupt)
 }
 
-/// The number of the first INT, TERM or HUP that has come since [`forward`].
+/// The number of the last INT, TERM or HUP that has come since [`forward`].
 pub fn ending() -> Option<i32> {
-    state().ending.map(|(signal, _)| signal.as_raw())
+    Some(ENDING_SIGNAL.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
 }
 
 /// Makes INT, TERM and HUP set the interrupt flag also when they go to a program, for a caller with work to save.
@@ -172,6 +184,8 @@ pub(crate) fn started(child: &Child) {
 pub(crate) fn reap<T>(child: &mut Child, wait: impl FnOnce(&mut Child) -> Option<T>) -> Option<T> {
     let mut state = state();
     let status = wait(child)?;
-    state.program.take_if(|program| *program == Pid::from_child(child));
+    if state.program.take_if(|program| *program == Pid::from_child(child)).is_some() {
+        state.program_ended = Some(Instant::now());
+    }
     Some(status)
 }

@@ -134,3 +134,19 @@ fn kernels_in_a_library_that_is_opened_twice_run() {
     let opener = program("tests/programs/opener.cpp", "-ldl");
     assert_eq!(text(&warpstep("run").arg(opener).arg(library).output().unwrap()), "3 -9\n3 -9\n");
 }
+
+#[test]
+fn our_driver_has_every_function_that_nvidias_header_declares() {
+    // A library such as cuFFT looks them all up, and fails in silence if one is missing.
+    let header = TOOLKIT.nvcc.ancestors().nth(2).unwrap().join("include/cuda.h");
+    let mut names = std::collections::BTreeSet::new();
+    for macro_name in ["PLAIN", "CUDA_API_PER_THREAD_DEFAULT_STREAM", "__CUDA_API_VERSION_INTERNAL"] {
+        let declarations = text(&Command::new("gcc").args(["-E", "-D", macro_name]).arg(&header).output().unwrap());
+        let pattern = regex_lite::Regex::new(r"CUresult +(cu\w+)").unwrap();
+        names.extend(pattern.captures_iter(&declarations).map(|found| found[1].to_owned()));
+    }
+    assert!(names.len() > 500, "{} declares only {names:?}", header.display());
+    let script =
+        "import ctypes, sys; d = ctypes.CDLL('libcuda.so.1'); print([n for n in sys.argv[1:] if not hasattr(d, n)])";
+    assert_eq!(text(&warpstep("run").args(["python3", "-c", script]).args(names).output().unwrap()), "[]\n");
+}

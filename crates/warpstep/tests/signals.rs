@@ -47,6 +47,18 @@ fn a_handler_runs_once_and_finishes() {
 }
 
 #[test]
+fn a_handler_finishes_after_the_script_that_started_its_program_has_died() {
+    for action in ["run", "check"] {
+        let mut command = warpstep(action);
+        command.args(["sh", "-c", r#""$0" "$1"; true"#]);
+        let (mut child, output) = start(command, "handle");
+        kill_process_group(Pid::from_child(&child), Signal::TERM).unwrap();
+        assert_eq!(std::io::read_to_string(output).unwrap(), "saved 7 after 1 signal\n", "{action}");
+        assert!(!child.wait().unwrap().success());
+    }
+}
+
+#[test]
 fn a_run_dies_of_the_signal_that_its_program_died_of() {
     let (mut child, _output) = start(warpstep("run"), "bug-sleep");
     kill_process_group(Pid::from_child(&child), Signal::TERM).unwrap();

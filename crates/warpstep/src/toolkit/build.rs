@@ -19,22 +19,6 @@ pub enum Build {
     Optimised,
 }
 
-#[derive(Debug)]
-pub struct BuildFailed {
-    pub source: PathBuf,
-    /// What nvcc printed. It has gone to standard error too.
-    #[allow(dead_code)]
-    pub messages: String,
-}
-
-impl std::fmt::Display for BuildFailed {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "nvcc could not build {}", self.source.display())
-    }
-}
-
-impl std::error::Error for BuildFailed {}
-
 fn digest(value: impl std::fmt::Debug) -> String {
     format!("{:x}", Sha256::digest(format!("{value:?}")))[..24].into()
 }
@@ -61,18 +45,15 @@ impl Recipe<'_> {
         let mut command = Command::new(self.nvcc);
         command.args(&self.flags).arg(self.source);
         command.args(["-MD", "-MF"]).arg(staging.join("rule")).arg("-o").arg(staging.join("program"));
-        let (status, messages) =
+        let status =
             super::job::run(command, staging).with_context(|| format!("cannot run {}", self.nvcc.display()))?;
-        if !messages.is_empty() {
-            render::say_error(messages.trim_end());
-        }
         if !status.success() {
             if let Some(limit) = warpstep_commands::arena::limit_in_force() {
                 render::complain(format_args!(
                     "`{limit}` is in force, and nvcc may need more; try `{limit} unlimited`"
                 ));
             }
-            bail!(BuildFailed { source: self.source.into(), messages });
+            bail!("nvcc could not build {}", self.source.display());
         }
         Ok(fs::read(staging.join("rule"))?)
     }

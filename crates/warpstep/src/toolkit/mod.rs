@@ -5,8 +5,7 @@ mod inputs;
 mod install;
 mod job;
 
-#[allow(unused_imports)]
-pub use build::{Build, BuildFailed, build};
+pub use build::{Build, build};
 pub use inputs::user_flags;
 
 use anyhow::{Context, Result, anyhow, bail};
