@@ -53,6 +53,10 @@ def measure(debugger: list[str], scratch: Path) -> dict[str, float]:
         output = debug(debugger, [f"{scratch}/launches", "10000"], ["run"], "count 10000").output
         return float(output.split("launches_s")[1].split()[0])
 
+    def waits(count: int) -> float:
+        output = debug(debugger, [f"{scratch}/late_fault", "none", str(count)], ["run"], "waits_s").output
+        return float(output.split("waits_s")[1].split()[0])
+
     steps = ["tbreak matmul", "run", MARK, "info cuda threads", MARK, *["next"] * STEPS, MARK]
     walks = [debug(debugger, [f"{scratch}/matmul", "2048"], steps, "sum += tileA") for _ in range(3)]
     return {
@@ -62,6 +66,8 @@ def measure(debugger: list[str], scratch: Path) -> dict[str, float]:
         "matmul 2048, start to first stop": statistics.median(walk.marks[0] for walk in walks),
         "matmul 2048, info cuda threads": statistics.median(walk.between(0) for walk in walks),
         "launches 10000": statistics.median(launches() for _ in range(3)),
+        "optimised, 10 launches, each waited for": waits(10),
+        "optimised, 50000 launches, each waited for": waits(50000),
     }
 
 
@@ -73,6 +79,8 @@ def main() -> None:
         for name in ("needle", "matmul", "launches"):
             source = ROOT / f"examples/{name}.cu"
             subprocess.run(["nvcc", "-G", arch, source, "-o", f"{scratch}/{name}"], check=True)
+        source = ROOT / "tests/programs/late_fault.cu"
+        subprocess.run(["nvcc", "-O2", arch, source, "-o", f"{scratch}/late_fault"], check=True)
         commands = ["break needle.cu:12 if y < 0", "run", "print y"]
         whole = debug(warpstep, [f"{scratch}/needle", "4096"], commands, "$1 = -9").total
         print(f"{'':44}{'warpstep':>10}{'cuda-gdb':>12}{'ratio':>8}")

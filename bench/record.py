@@ -19,8 +19,11 @@ MAX_MICROSECONDS = 3
 def timed(command: list[str]) -> tuple[float, float]:
     """What the program measures itself, and the whole run."""
     start = time.perf_counter()
-    printed = subprocess.run(command, check=True, text=True, capture_output=True).stdout
-    return float(printed.split()[-1]), time.perf_counter() - start
+    result = subprocess.run(command, check=False, text=True, capture_output=True)
+    # Picking nothing is what some of the runs measure.
+    if "no launch was picked" not in result.stderr:
+        result.check_returncode()
+    return float(result.stdout.split()[-1]), time.perf_counter() - start
 
 
 def compare(alone: list[str], recorded: list[str]) -> list[tuple[float, float]]:

@@ -31,10 +31,13 @@ pub fn driver_symbol(name: &CStr) -> Option<u64> {
     symbol(open(c"libcuda.so.1", 0)?, name)
 }
 
-/// Whether the address lies in a file that the loader has mapped.
-pub fn is_in_file(address: u64) -> bool {
-    // SAFETY: `dladdr` only fills in the record, and does not follow the address.
-    unsafe { libc::dladdr(address as _, &mut std::mem::zeroed()) != 0 }
+/// The path of the file that the loader has mapped at this address.
+pub fn file_at(address: u64) -> Option<String> {
+    // SAFETY: a zeroed record is valid. `dladdr` only fills it in, and does not follow the address.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as _, &mut found) != 0).then(|| foreign::text(found.dli_fname as u64))
+    }
 }
 
 /// A process can have only one CUPTI at work, so one that it has loaded comes first.

@@ -1,16 +1,24 @@
-//! On a real GPU: tells the driver of its debugger before the program's first CUDA call, and reports failed calls.
+//! On a real GPU: tells the driver of its debugger before the program's first CUDA call, and reports failed calls and
+//! waits for the GPU.
 //!
 //! Invariant: each symbol is used with the type that `cudadebugger.h` gives it, and the driver is never unloaded.
 #![allow(unsafe_code)]
 
+mod intercept;
+mod waits;
+
 use crate::{capture, foreign, give_up, loader, patch, runtime};
 use std::ffi::CStr;
 use std::io::{self, Read};
-use warpstep_commands::{Announcement, FailedCall, HARDWARE_VARIABLE, Replacement, wire};
+use std::sync::atomic::{AtomicU32, Ordering};
+use warpstep_commands::{Announcement, HARDWARE_VARIABLE, Hold, Replacement, wire};
 
 /// `cudaErrorNotReady` is an answer, not a failure.
 const SUPPRESS_NOT_READY: u32 = 1;
 const WRAPPER_SIZE: usize = 24;
+
+/// The process that is debugged. A child that it forks has our wrappers too, but no debugger.
+static DEBUGGED: AtomicU32 = AtomicU32::new(0);
 
 /// It runs before the executable's constructors, which register its fat binaries.
 #[used]
@@ -48,6 +56,8 @@ fn announce(announcement: Announcement) -> io::Result<()> {
     // The driver calls this empty function after each failure, for a debugger to put its breakpoint in.
     let (name, to) = ("cudbgReportDriverApiError", report_failed_call as *const () as usize);
     patch::apply(&[patch::Jump { from: symbol(c"cudbgReportDriverApiError")?, name, to }])?;
+    DEBUGGED.store(std::process::id(), Ordering::Relaxed);
+    intercept::wrap_driver()?;
     announcement.replacements.into_iter().try_for_each(replace)
 }
 
@@ -76,6 +86,16 @@ extern "C" fn report_failed_call() {
     let code = value(c"cudbgReportedDriverApiErrorCode").unwrap_or(0);
     let error = text(c"cudbgReportedDriverApiErrorNameAddr")
         .map_or_else(|| format!("error {code}"), |name| format!("{name} ({code})"));
-    let _ = runtime::dial()
-        .and_then(|mut socket| wire::write(&socket, &FailedCall { call, error }).and_then(|()| socket.read(&mut [0])));
+    hold(&Hold::FailedCall { call, error });
+}
+
+/// Returns when warpstep lets this thread go on.
+fn hold(why: &Hold) {
+    if DEBUGGED.load(Ordering::Relaxed) == std::process::id()
+        && let Ok(mut socket) = runtime::dial()
+        && wire::write(&socket, why).is_ok()
+    {
+        // This reads on after a signal, such as the one that asks for our stack.
+        let _ = socket.read_to_end(&mut Vec::new());
+    }
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use warpstep_commands::HARDWARE_VARIABLE;
-use warpstep_commands::capture::{CUPTI_VARIABLE, SOURCES_VARIABLE};
+use warpstep_commands::capture::SOURCES_VARIABLE;
 
 const REGISTER: &str = "__cudaRegisterFatBinary";
 
@@ -140,9 +140,8 @@ fn static_runtime<'a, 'n>(functions: &'a mut [(&'n str, u64)]) -> &'a [(&'n str,
 fn take_over(loaded: &Loaded, is_on_hardware: bool) -> Option<patch::Witness> {
     let is_named = |start: &str| loaded.name().is_some_and(|name| name.starts_with(start));
     let is_set = |variable| std::env::var_os(variable).is_some();
-    let wraps_driver = is_on_hardware && is_named("libcuda.so") && !is_set(CUPTI_VARIABLE);
     let is_compiler = is_named("libnvrtc.") || is_named("libnvJitLink.");
-    if is_on_hardware && !wraps_driver && !is_compiler {
+    if is_on_hardware && !is_compiler {
         return None;
     }
     let is_executable = loaded.path.as_os_str().is_empty();
@@ -151,9 +150,8 @@ fn take_over(loaded: &Loaded, is_on_hardware: bool) -> Option<patch::Witness> {
     let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
     let file = object::File::parse(&*bytes).ok()?;
     let shown = || loaded.full_path().display().to_string();
-    if wraps_driver || is_compiler {
+    if is_compiler {
         let result = match loaded.bias {
-            bias if wraps_driver => capture::wrap_driver(&file, bias),
             bias if is_named("libnvJitLink.") => compilers::take_over_linker(&file, bias),
             bias if is_on_hardware => compilers::watch_nvrtc(&file, bias, true),
             bias if is_set(SOURCES_VARIABLE) => {

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Names the file.
 pub const ACTIVITY_VARIABLE: &str = "WARPSTEP_ACTIVITY";
@@ -12,6 +13,13 @@ pub const ACTIVITY_VARIABLE: &str = "WARPSTEP_ACTIVITY";
 pub fn now() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Tells modules apart by what they were loaded from, in all processes of one run.
+pub fn digest(images: &[impl AsRef<[u8]>]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    images.iter().for_each(|image| image.as_ref().hash(&mut hasher));
+    hasher.finish()
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,6 +56,8 @@ pub struct Shape {
     /// Static and dynamic.
     pub shared_bytes: u32,
     pub registers: Option<u32>,
+    /// The [`digest`] of its module. CUPTI does not tell it; [`Record::Launched`] may.
+    pub module: Option<u64>,
 }
 
 /// The memory at one end of a copy.
@@ -93,6 +103,16 @@ pub enum Record {
     Buffering,
     Flushed,
     Problem(String),
+    /// The program has launched this kernel of the module with this [`digest`], or has put a launch of it in a graph.
+    Kernel {
+        mangled_name: String,
+        module: u64,
+    },
+    /// The call with this link has launched a kernel of that module.
+    Launched {
+        link: u32,
+        module: u64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -88,6 +88,9 @@ pub enum Order {
     Read { address: u64, size: u64 },
     /// The kernel's later launches are not wanted.
     Forget,
+    /// Wait for all other contexts too. Answered by `bool`: false if a graph is being captured, which that would spoil.
+    /// Only the launch's stream has been waited for then.
+    WaitForAll,
     /// Launch it, and wait for its end.
     Launch,
     /// Let the program go on.

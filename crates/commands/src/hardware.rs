@@ -26,9 +26,15 @@ pub struct Replacement {
     pub fatbin: ByteBuf,
 }
 
-/// The calling thread waits until its connection is closed.
+/// Why a thread of the program has connected. It waits until its connection is closed.
 #[derive(Serialize, Deserialize)]
-pub struct FailedCall {
-    pub call: String,
-    pub error: String,
+pub enum Hold {
+    FailedCall {
+        call: String,
+        error: String,
+    },
+    /// A call is about to tell the program that the GPU's work has succeeded.
+    Waited,
+    /// A context or the process is about to end.
+    Ending,
 }

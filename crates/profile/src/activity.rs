@@ -22,6 +22,10 @@ pub struct Activity {
     pub(crate) devices: BTreeMap<u32, Device>,
     pub(crate) problems: BTreeSet<String>,
     pub(crate) notes: Vec<String>,
+    /// On a real GPU: the digest of the module whose kernel a call launched, by [`Event::link`].
+    pub(crate) launched: FxHashMap<(u32, u32), u64>,
+    /// On a real GPU: the digests of the modules from which the program has used a kernel, by its mangled name.
+    pub(crate) modules: FxHashMap<String, BTreeSet<u64>>,
     numbers: FxHashMap<Label, u32>,
     open: BTreeMap<(u32, u64), Span>,
     unflushed: BTreeSet<u32>,
@@ -86,6 +90,10 @@ impl Activity {
                 Record::Buffering => _ = self.unflushed.insert(process),
                 Record::Flushed => _ = self.unflushed.remove(&process),
                 Record::Problem(problem) => _ = self.problems.insert(problem),
+                Record::Kernel { mangled_name, module } => {
+                    self.modules.entry(mangled_name).or_default().insert(module);
+                }
+                Record::Launched { link, module } => _ = self.launched.insert((process, link), module),
             }
         }
     }

@@ -227,6 +227,7 @@ fn advice(kind: &str, kernel: Option<&Kernel>, place: Option<&Place>, message: S
     Advice {
         kind: kind.into(),
         kernel: kernel.map(|kernel| kernel.name.clone()),
+        variant: kernel.and_then(|kernel| kernel.variant),
         file: place.map(|place| place.file.clone()),
         line: place.map(|place| place.line),
         message,
@@ -261,7 +262,7 @@ pub fn on_lines(kernel: &Kernel, counter: &Counter) -> Vec<Advice> {
 
 /// `device` is the real GPU that it ran on.
 pub fn on_launches(kernel: &Kernel, device: Option<&Device>) -> Option<Advice> {
-    let (name, blocks, occupancy) = (&kernel.name, Dim3(kernel.grid).count(), kernel.occupancy.as_ref()?);
+    let (name, blocks, occupancy) = (kernel.title(), Dim3(kernel.grid).count(), kernel.occupancy.as_ref()?);
     let said = |kind, message, remedy| Some(advice(kind, Some(kernel), kernel.defined_at.as_ref(), message, remedy));
     let sms = device.map_or(1, |device| device.sms.into());
     if kernel.counted_launches == 0 {

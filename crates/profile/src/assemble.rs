@@ -3,10 +3,11 @@
 use crate::activity::{Activity, Event};
 use crate::counter::Counter;
 use crate::data::{Instruction, Kernel, Kind, Line, Profile, Target, VERSION};
+use crate::launches::{self, Identity, Launches};
 use crate::observer::{Entry, Ledger, threads};
 use crate::words::{duration, list};
 use crate::{Counts, advice, occupancy, roofline, timeline};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use std::collections::{BTreeMap, BTreeSet};
 use warpstep_commands::activity::{Label, Place, Shape};
 use warpstep_symbols::plain_name;
@@ -34,22 +35,14 @@ fn add_counts(kernel: &mut Kernel, entry: &Entry, counter: &Counter) {
     kernel.sample = Some(counter.blocks).filter(|sample| sample.blocks < sample.of);
 }
 
-/// Each kernel's launches, in the order of their first.
-fn launches(activity: &Activity) -> Vec<Vec<(&Event, &Shape)>> {
-    let (mut all, mut by_name) = (Vec::<Vec<_>>::new(), FxHashMap::default());
-    for event in activity.events.iter().chain(&activity.untimed) {
-        if let Label::Kernel(shape) = activity.label(event) {
-            let index = *by_name.entry(&shape.mangled_name).or_insert(all.len());
-            all.resize_with(all.len().max(index + 1), Vec::new);
-            all[index].push((event, shape));
-        }
-    }
-    all
-}
-
 /// `None` if one has no time.
 fn time_of(launches: &[(&Event, &Shape)]) -> Option<u64> {
     launches.iter().map(|(event, _)| event.is_timed().then(|| event.duration())).sum()
+}
+
+/// `None` unless it has counts.
+fn with_counter(entry: &Entry) -> Option<(&Entry, &Counter)> {
+    Some((entry, entry.counter.as_deref().filter(|_| entry.counted_launches > 0)?))
 }
 
 /// What limits the worth of the counts.
@@ -87,22 +80,21 @@ impl Profile {
             activity.add_work(std::mem::take(&mut ledger.work));
         }
         activity.settle();
-        let counted = ledger.entries.iter().filter(|entry| entry.counted_launches > 0);
-        let counted: Vec<_> = counted.filter_map(|entry| Some((entry, &*entry.counter.as_ref()?.1))).collect();
-        let by_name: FxHashMap<_, _> = counted.iter().map(|&pair| (&pair.0.shape.mangled_name, pair)).collect();
+        let counted: Vec<_> = ledger.entries.iter().filter_map(with_counter).collect();
         let captures = activity.events.iter().filter(|event| *activity.label(event) == Label::Capture);
         let captured: FxHashSet<_> = captures.filter_map(Event::link).collect();
         let (is_timed, virtual_gpu) = (target == Target::Gpu, occupancy::virtual_gpu());
 
         let (mut kernels, mut advised) = (Vec::new(), Vec::new());
-        for launches in launches(&activity) {
+        let mut unidentified = Vec::new();
+        for Launches { identity, variant, all: launches } in launches::by_kernel(&activity, ledger) {
             let picked: Vec<_> = launches
                 .iter()
                 .filter(|(event, _)| event.link().is_some_and(|link| captured.contains(&link)))
                 .copied()
                 .collect();
             let (event, mut shape) = *picked.first().unwrap_or(&launches[0]);
-            let found = by_name.get(&shape.mangled_name);
+            let found = if let Identity::Entry(index) = identity { with_counter(&ledger.entries[index]) } else { None };
             let device = match event.span.place {
                 Place::Stream { device, .. } if is_timed => activity.devices.get(&device),
                 _ => Some(&virtual_gpu),
@@ -113,6 +105,7 @@ impl Profile {
             let mut kernel = Kernel {
                 name: plain_name(&shape.mangled_name),
                 mangled_name: shape.mangled_name.clone(),
+                variant,
                 launches: launches.len() as u64,
                 threads: launches.iter().map(|(_, shape)| threads(shape)).fold(0, u64::saturating_add),
                 time_ns: time_of(&launches).filter(|_| is_timed),
@@ -121,6 +114,9 @@ impl Profile {
                 occupancy: device.map(|device| occupancy::of(shape, device)),
                 ..Kernel::default()
             };
+            if matches!(identity, Identity::Registers(_)) && variant.is_some() {
+                unidentified.push(kernel.title());
+            }
             found.into_iter().for_each(|(entry, counter)| add_counts(&mut kernel, entry, counter));
             // Counts and times must be of the very same launches.
             if !picked.is_empty() && picked.len() as u64 == kernel.counted_launches {
@@ -141,6 +137,12 @@ impl Profile {
             format!(
                 "The PTX of {} is for a newer GPU, so it is not the code that ran.",
                 list(ledger.too_new.iter().map(String::as_str))
+            )
+        }));
+        notes.extend((!unidentified.is_empty()).then(|| {
+            format!(
+                "Only the name and the number of registers are known of {}, so each may stand for several kernels.",
+                list(unidentified.iter().map(String::as_str))
             )
         }));
         notes.extend(ledger.notes.iter().chain(&activity.notes).cloned());

@@ -13,7 +13,7 @@ pub struct Tolerance {
 pub const TIME: &str = "time";
 
 pub struct Change<'a> {
-    pub kernel: &'a str,
+    pub kernel: &'a Kernel,
     /// A key of the JSON, or [`TIME`].
     pub figure: &'static str,
     pub old: u64,
@@ -42,19 +42,39 @@ fn figures(counts: Counts) -> [(&'static str, u64); 7] {
     ]
 }
 
-/// A kernel keeps its plain name when its parameters change, but overloads share theirs.
+/// Without its directory, which differs between checkouts.
+fn file_name(kernel: &Kernel) -> Option<&str> {
+    kernel.defined_at.as_ref()?.file.rsplit('/').next()
+}
+
+fn those(profile: &Profile, test: impl Fn(&Kernel) -> bool) -> Vec<&Kernel> {
+    let mut kernels: Vec<_> = profile.kernels.iter().filter(|kernel| test(kernel)).collect();
+    kernels.sort_by_key(|kernel| kernel.variant);
+    kernels
+}
+
+/// The kernel of the other profile that stands for this one.
 fn twin<'a>(kernel: &Kernel, own: &Profile, other: &'a Profile) -> Option<&'a Kernel> {
-    let is_unique = |profile: &Profile| profile.kernels.iter().filter(|any| any.name == kernel.name).count() == 1;
-    let by_name =
-        || other.kernels.iter().find(|any| any.name == kernel.name).filter(|_| is_unique(own) && is_unique(other));
-    other.kernels.iter().find(|any| any.mangled_name == kernel.mangled_name).or_else(by_name)
+    // A kernel keeps its plain name when its parameters change, but overloads share theirs.
+    let has_name = |any: &Kernel| any.name == kernel.name;
+    if let ([_], &[only]) = (&those(own, has_name)[..], &those(other, has_name)[..]) {
+        return Some(only);
+    }
+    // Kernels of one mangled name are paired by their files where all have one, and then in the order of their launches.
+    let is_namesake = |any: &Kernel| any.mangled_name == kernel.mangled_name;
+    let namesakes = [those(own, is_namesake), those(other, is_namesake)].concat();
+    let goes_by_file =
+        namesakes.iter().all(|any| any.defined_at.is_some()) && namesakes.iter().any(|any| any.variant.is_some());
+    let is_alike = |any: &Kernel| is_namesake(any) && (!goes_by_file || file_name(any) == file_name(kernel));
+    let rank = those(own, is_alike).iter().position(|any| any.variant == kernel.variant)?;
+    those(other, is_alike).get(rank).copied()
 }
 
 pub fn compare<'a>(old: &Profile, new: &'a Profile, tolerance: Tolerance) -> Comparison<'a> {
     let mut comparison = Comparison::default();
     for kernel in &new.kernels {
         let Some(before) = twin(kernel, new, old) else {
-            comparison.remarks.push(format!("{} is new", kernel.name));
+            comparison.remarks.push(format!("{} is new", kernel.title()));
             continue;
         };
         let mut pairs: Vec<_> =
@@ -65,15 +85,15 @@ pub fn compare<'a>(old: &Profile, new: &'a Profile, tolerance: Tolerance) -> Com
                 pairs.extend(both.map(|((figure, old), (_, new))| (figure, old, new, Some(tolerance.counts))));
             }
             (false, false) => {}
-            _ => comparison.remarks.push(format!("{} has counts in only one of the two", kernel.name)),
+            _ => comparison.remarks.push(format!("{} has counts in only one of the two", kernel.title())),
         }
         comparison.judged += usize::from(pairs.iter().any(|pair| pair.3.is_some()));
         for (figure, old, new, allowed) in pairs.into_iter().filter(|pair| pair.1 != pair.2) {
             let is_regression = allowed.is_some_and(|percent| 100.0 * new as f64 > (100.0 + percent) * old as f64);
-            comparison.changes.push(Change { kernel: &kernel.name, figure, old, new, is_regression });
+            comparison.changes.push(Change { kernel, figure, old, new, is_regression });
         }
     }
     let gone = old.kernels.iter().filter(|kernel| twin(kernel, old, new).is_none());
-    comparison.remarks.extend(gone.map(|kernel| format!("{} is gone", kernel.name)));
+    comparison.remarks.extend(gone.map(|kernel| format!("{} is gone", kernel.title())));
     comparison
 }

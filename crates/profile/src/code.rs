@@ -1,6 +1,7 @@
 //! What a kernel's code says of each operation before it runs.
 
 use crate::data::Place;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use warpstep_gpu::Pc;
 use warpstep_ptx::{Function, Module};
@@ -81,12 +82,22 @@ fn traffic(opcode: &str, modifiers: &[&str], op: &Op) -> Traffic {
     }
 }
 
-/// The same for each launch of a kernel, whichever process, device or copy of the module it comes from.
+/// Stands for the code of a kernel and its callees, and for the source lines of that code. It is the same whichever
+/// process, device or copy of the module a launch comes from.
 pub fn fingerprint(kernel: &Kernel) -> u64 {
-    let (module, function) = (&kernel.instance.module, entry(kernel));
-    let range = function.sites.first().zip(function.sites.last()).map(|(first, last)| first.text.start..last.text.end);
-    let text = range.map(|range| &module.units[function.unit].text[range.start as usize..range.end as usize]);
-    std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, (text, kernel.program.code.len()))
+    let module = &kernel.instance.module;
+    let mut hasher = DefaultHasher::new();
+    for function in kernel.program.routines.iter().map(|routine| &module.functions[routine.function]) {
+        let unit = &module.units[function.unit];
+        for site in &function.sites {
+            unit.text[site.text.start as usize..site.text.end as usize].hash(&mut hasher);
+        }
+        for location in &function.locations {
+            (unit.files.get(&location.file), location.line).hash(&mut hasher);
+        }
+    }
+    (kernel.program.code.len(), kernel.program.static_shared_end).hash(&mut hasher);
+    hasher.finish()
 }
 
 pub fn entry(kernel: &Kernel) -> &Function {

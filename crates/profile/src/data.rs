@@ -41,6 +41,8 @@ pub enum Target {
 pub struct Kernel {
     pub name: String,
     pub mangled_name: String,
+    /// If several kernels have that name: its number among them, from 1, in the order of their first launches.
+    pub variant: Option<u32>,
     pub launches: u64,
     pub threads: u64,
     /// Of all launches, on a real GPU.
@@ -136,6 +138,8 @@ pub struct Advice {
     pub kind: String,
     /// `None` for advice on the host's code.
     pub kernel: Option<String>,
+    /// That kernel's [`Kernel::variant`].
+    pub variant: Option<u32>,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub message: String,
@@ -215,7 +219,16 @@ impl Profile {
     }
 }
 
+/// A kernel's name in reports.
+pub fn title(name: &str, variant: Option<u32>) -> String {
+    variant.map_or(name.into(), |number| format!("{name} #{number}"))
+}
+
 impl Kernel {
+    pub fn title(&self) -> String {
+        title(&self.name, self.variant)
+    }
+
     /// What all launches would come to, if their threads were like those counted.
     pub fn projected(&self) -> Counts {
         self.counts.scaled(self.threads, self.counted_threads)

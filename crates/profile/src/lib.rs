@@ -13,6 +13,7 @@ mod code;
 mod counter;
 mod counts;
 pub mod data;
+mod launches;
 mod observer;
 mod occupancy;
 mod page;

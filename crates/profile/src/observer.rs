@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
-use warpstep_commands::activity::{Batch, End, Label, Place, Shape, now};
+use warpstep_commands::activity::{Batch, End, Label, Place, Shape, digest, now};
 use warpstep_commands::{Command, HostEvent, MemoryKind, Rows, Stream, arena, limits};
 use warpstep_cubin::Cubin;
 use warpstep_gpu::{Dim3, Pc};
@@ -44,7 +44,7 @@ pub struct Plan {
     pub arch: Option<u32>,
 }
 
-/// All launches of the kernels with one name.
+/// All launches of one kernel. Several modules may hold it, and other kernels may have its name.
 pub(crate) struct Entry {
     pub name: String,
     pub shape: Shape,
@@ -52,15 +52,18 @@ pub(crate) struct Entry {
     pub arch: Option<u32>,
     pub counted_launches: u64,
     pub counted_threads: u64,
-    /// With the fingerprint of its code. Lent to the profiler during a launch.
-    pub counter: Option<(u64, Box<Counter>)>,
+    /// Lent to the profiler during a launch.
+    pub counter: Option<Box<Counter>>,
 }
 
 /// What the profilers of all processes have found.
 pub struct Ledger {
     plan: Plan,
     pub(crate) entries: Vec<Entry>,
-    by_name: FxHashMap<String, usize>,
+    /// The index of each entry, by its mangled name and the fingerprint of its code.
+    by_code: FxHashMap<(String, u64), usize>,
+    /// The same, by its mangled name and the digest of each module that holds it.
+    pub(crate) by_module: FxHashMap<(String, u64), usize>,
     pub(crate) notes: BTreeSet<String>,
     /// The kernels whose PTX that GPU cannot have run.
     pub(crate) too_new: BTreeSet<String>,
@@ -72,20 +75,19 @@ struct Loaded {
     module: Arc<Module>,
     symbols: Symbols,
     cubin: Option<Cubin>,
+    digest: u64,
 }
 
 /// What is known of a lowered kernel, which this keeps alive.
 struct Known {
     _program: Arc<Program>,
     entry: usize,
-    fingerprint: u64,
     can_be_sampled: bool,
     registers: Option<u32>,
 }
 
 struct Running {
     entry: usize,
-    fingerprint: u64,
     shape: Shape,
     start: u64,
 }
@@ -95,8 +97,8 @@ pub struct Profiler {
     ledger: Rc<RefCell<Ledger>>,
     cpu: Cpu,
     modules: Vec<Loaded>,
-    /// Of the module that is being loaded.
-    cubin: Option<Cubin>,
+    /// The machine code and digest of the module that is being loaded.
+    loading: (Option<Cubin>, u64),
     known: FxHashMap<usize, Known>,
     running: Option<Running>,
     counter: Option<Box<Counter>>,
@@ -112,8 +114,8 @@ pub struct Profiler {
 
 impl Ledger {
     pub fn new(plan: Plan) -> Ledger {
-        let (entries, by_name, notes, too_new, work) = Default::default();
-        Ledger { plan, entries, by_name, notes, too_new, work }
+        let (entries, by_code, by_module, notes, too_new, work) = Default::default();
+        Ledger { plan, entries, by_code, by_module, notes, too_new, work }
     }
 }
 
@@ -130,7 +132,7 @@ pub(crate) fn threads(shape: &Shape) -> u64 {
     Dim3(shape.grid).count().saturating_mul(Dim3(shape.block).count())
 }
 
-fn shape(kernel: &Kernel, registers: Option<u32>) -> Shape {
+fn shape(kernel: &Kernel, loaded: &Loaded, registers: Option<u32>) -> Shape {
     let static_shared = kernel.program.static_shared_end - limits::SHARED_RESERVED;
     Shape {
         mangled_name: code::entry(kernel).name.clone(),
@@ -138,18 +140,19 @@ fn shape(kernel: &Kernel, registers: Option<u32>) -> Shape {
         block: kernel.launch.block.0,
         shared_bytes: static_shared as u32 + kernel.dynamic_shared,
         registers,
+        module: Some(loaded.digest),
     }
 }
 
 impl Profiler {
     pub fn new(ledger: Rc<RefCell<Ledger>>) -> Profiler {
-        let (modules, cubin, known, running, counter, work, managed, stream, streams, link) = Default::default();
+        let (modules, loading, known, running, counter, work, managed, stream, streams, link) = Default::default();
         let (cpu, coverage) = (Cpu::detect(), Coverage::Nothing);
         Profiler {
             ledger,
             cpu,
             modules,
-            cubin,
+            loading,
             known,
             running,
             counter,
@@ -182,12 +185,15 @@ impl Profiler {
     }
 
     fn introduce(&mut self, kernel: &Kernel, module: usize) {
-        let Ledger { entries, by_name, .. } = &mut *self.ledger.borrow_mut();
+        let Ledger { entries, by_code, by_module, .. } = &mut *self.ledger.borrow_mut();
         self.known.entry(Arc::as_ptr(&kernel.program) as usize).or_insert_with(|| {
-            let (name, cubin) = (&code::entry(kernel).name, self.modules[module].cubin.as_ref());
+            let name = &code::entry(kernel).name;
+            let loaded = &self.modules[module];
+            let cubin = loaded.cubin.as_ref();
             let registers = cubin.and_then(|cubin| cubin.registers_of(name));
-            let entry = *by_name.entry(name.clone()).or_insert_with(|| {
-                let (shape, arch) = (shape(kernel, registers), registers.and(cubin).map(|cubin| cubin.arch));
+            let entry = *by_code.entry((name.clone(), code::fingerprint(kernel))).or_insert_with(|| {
+                let shape = shape(kernel, loaded, registers);
+                let arch = registers.and(cubin).map(|cubin| cubin.arch);
                 entries.push(Entry {
                     name: plain_name(name),
                     shape,
@@ -198,8 +204,8 @@ impl Profiler {
                 });
                 entries.len() - 1
             });
-            let (fingerprint, can_be_sampled) = (code::fingerprint(kernel), kernel.can_be_sampled());
-            Known { _program: kernel.program.clone(), entry, fingerprint, can_be_sampled, registers }
+            by_module.insert((name.clone(), loaded.digest), entry);
+            Known { _program: kernel.program.clone(), entry, can_be_sampled: kernel.can_be_sampled(), registers }
         });
     }
 }
@@ -218,7 +224,7 @@ impl Observer for Profiler {
     fn command(&mut self, command: &Command, _: &Memory) {
         match *command {
             Command::LoadModule { ref fatbins, .. } => {
-                self.cubin = fatbins.iter().find_map(|image| machine_code(image))
+                self.loading = (fatbins.iter().find_map(|image| machine_code(image)), digest(fatbins))
             }
             Command::Allocate { address, allocation } if allocation.kind == MemoryKind::Managed => {
                 self.managed.push(address..address + allocation.size)
@@ -235,7 +241,8 @@ impl Observer for Profiler {
 
     fn module_loaded(&mut self, module: &Arc<Module>, base: Pc) {
         let symbols = Symbols::of_ptx(module.clone(), base);
-        self.modules.push(Loaded { module: module.clone(), symbols, cubin: self.cubin.take() });
+        let (cubin, digest) = std::mem::take(&mut self.loading);
+        self.modules.push(Loaded { module: module.clone(), symbols, cubin, digest });
     }
 
     fn launch_began(&mut self, kernel: &Kernel) {
@@ -244,32 +251,25 @@ impl Observer for Profiler {
         self.introduce(kernel, module);
         let (known, loaded) = (&self.known[&(Arc::as_ptr(&kernel.program) as usize)], &self.modules[module]);
         let Ledger { plan, entries, notes, too_new, .. } = &mut *self.ledger.borrow_mut();
-        let (entry, shape) = (&mut entries[known.entry], shape(kernel, known.registers));
+        let (entry, shape) = (&mut entries[known.entry], shape(kernel, loaded, known.registers));
 
         let budget = if plan.may_skip { BUDGET_WHEN_SKIPPING } else { BUDGET };
-        let spent = entry.counter.as_ref().map_or(0, |(_, counter)| counter.instructions);
+        let spent = entry.counter.as_ref().map_or(0, |counter| counter.instructions);
         let mut is_counted =
             (plan.picks)(&shape.mangled_name) && (plan.sampling != Sampling::Automatic || spent < budget);
         if is_counted && plan.arch.is_some_and(|arch| loaded.module.units[code::entry(kernel).unit].arch > arch) {
             too_new.insert(entry.name.clone());
             is_counted = false;
         }
-        let name = || list([&*entry.name]);
-        if is_counted && entry.counter.as_ref().is_some_and(|&(first, _)| first != known.fingerprint) {
-            notes.insert(format!(
-                "Several kernels are named {}. The counts are of one; --launch picks another.",
-                name()
-            ));
-            is_counted = false;
-        }
         if is_counted && !known.can_be_sampled && matches!(plan.sampling, Sampling::Blocks(_)) {
-            notes.insert(format!("All blocks of {} were counted, since they may depend on each other.", name()));
+            let name = list([&*entry.name]);
+            notes.insert(format!("All blocks of {name} were counted, since they may depend on each other."));
         }
         if is_counted && entry.counted_launches == 0 {
             entry.shape = shape.clone();
         }
         let new = || Box::new(Counter::new(Code::new(&kernel.program, &loaded.module, &loaded.symbols)));
-        self.counter = is_counted.then(|| entry.counter.take().map_or_else(new, |(_, counter)| counter));
+        self.counter = is_counted.then(|| entry.counter.take().unwrap_or_else(new));
         let sample = |blocks, instructions| Coverage::Sample { blocks, instructions, skips_rest: plan.may_skip };
         self.coverage = match plan.sampling {
             _ if !is_counted && plan.may_skip => sample(0, 0),
@@ -280,7 +280,7 @@ impl Observer for Profiler {
             Sampling::Exact => Coverage::Whole,
         };
         self.stream.device = kernel.launch.device;
-        self.running = Some(Running { entry: known.entry, fingerprint: known.fingerprint, shape, start: now() });
+        self.running = Some(Running { entry: known.entry, shape, start: now() });
     }
 
     fn coverage(&self) -> Coverage {
@@ -288,7 +288,7 @@ impl Observer for Profiler {
     }
 
     fn launch_ended(&mut self, is_whole: bool) {
-        let Some(Running { entry, fingerprint, shape, start }) = self.running.take() else { return };
+        let Some(Running { entry, shape, start }) = self.running.take() else { return };
         let (blocks, threads) = (Dim3(shape.grid).count(), threads(&shape));
         self.add_work(Label::Kernel(shape), [start, now()]);
         if let Some(mut counter) = self.counter.take() {
@@ -298,7 +298,7 @@ impl Observer for Profiler {
                 entry.counted_launches += 1;
                 entry.counted_threads = entry.counted_threads.saturating_add(threads);
             }
-            entry.counter = Some((fingerprint, counter));
+            entry.counter = Some(counter);
         }
     }
 

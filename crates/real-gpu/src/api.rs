@@ -64,6 +64,7 @@ slots! {
     readPredicates = 106,
     writePredicates = 107,
     getDeviceName = 111,
+    readDeviceExceptionState = 113,
     getNumUniformRegisters = 114,
     readUniformRegisterRange = 115,
     writeUniformRegister = 116,
@@ -159,6 +160,12 @@ impl Reply {
         String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
     }
 
+    /// For the reply to [`exception_state`].
+    pub fn faulted_sms(&self) -> Vec<u32> {
+        let mask = self.outputs.first().map_or(&[][..], |bytes| bytes);
+        (0..8 * mask.len() as u32).filter(|sm| mask[*sm as usize / 8] >> (sm % 8) & 1 == 1).collect()
+    }
+
     pub fn ok(self) -> Option<Reply> {
         (self.status == 0).then_some(self)
     }
@@ -170,6 +177,12 @@ impl Reply {
             status => Err(Error(format!("the driver's debugger failed in {slot:?} with CUDBGResult {status:#x}"))),
         }
     }
+}
+
+/// The call that asks which SMs have an exception, also those that have no warp left. See [`Reply::faulted_sms`].
+pub fn exception_state(device: u32) -> Call {
+    const WORDS: u32 = 16;
+    call!(readDeviceExceptionState(device, out::<[u64; WORDS as usize]>(), WORDS))
 }
 
 pub struct Api(pub RefCell<Box<dyn Port>>);

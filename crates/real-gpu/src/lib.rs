@@ -15,6 +15,7 @@ mod hardware;
 mod helper;
 mod layout;
 mod live;
+mod looks;
 mod port;
 mod process;
 mod transcript;

@@ -41,7 +41,7 @@ pub enum Request {
     /// The program's own memory: an address and a size.
     ReadHost(u64, u64),
     WriteHost(u64, ByteBuf),
-    /// Lets the thread of the last failed call go on.
+    /// Lets the thread go on that the last [`Response::CallFailed`] or [`Response::LookForFault`] held.
     Release,
     CompleteAttach,
     /// From now on, the program is killed if the debugger goes away.
@@ -62,6 +62,10 @@ pub enum Response {
     Attached,
     /// A wait has seen nothing for a while.
     Idle,
+    /// Work has ended since the GPU was last halted, perhaps with a fault that only a halt shows.
+    LookForFault,
+    /// The program has ended before a look that was due. [`Response::Exited`] follows.
+    MissedLook,
 }
 
 pub trait Port {

@@ -2,6 +2,7 @@
 
 use crate::callers::{Callers, Stack};
 use crate::helper::{Answer, Driver, Order};
+use crate::looks::Looks;
 use crate::port::{Call, Port, Reply, Request, Response};
 use crate::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,7 +17,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use warpstep_commands::{Announcement, FailedCall, HARDWARE_VARIABLE, Replacement, wire};
+use warpstep_commands::{Announcement, HARDWARE_VARIABLE, Hold, Replacement, wire};
 use warpstep_gpu::Exit;
 use warpstep_program::Program;
 
@@ -135,8 +136,11 @@ pub struct Process {
     helper: Helper,
     pid: u32,
     interrupt: Arc<AtomicBool>,
-    /// Its thread waits until this is closed.
-    failed_call: Option<UnixStream>,
+    /// A thread of the program waits until this is closed.
+    held: Option<UnixStream>,
+    looks: Looks,
+    /// When a wait began that a look has interrupted.
+    waiting_since: Option<Instant>,
     output: Option<File>,
     /// It was attached to before it used the GPU, so no event will say that it is ready.
     is_ready: bool,
@@ -170,7 +174,9 @@ impl Process {
             program: Some((program, Callers::new(file)?)),
             helper,
             interrupt,
-            failed_call: None,
+            held: None,
+            looks: Looks::new(Instant::now()),
+            waiting_since: None,
             output,
             is_ready: false,
         })
@@ -183,7 +189,18 @@ impl Process {
         let mut helper =
             open().map_err(|error| Error(format!("process {pid} is not under `warpstep run`, and {error}")))?;
         let has_state = helper.start(Some(pid))?;
-        Ok(Process { program: None, helper, pid, interrupt, failed_call: None, output: None, is_ready: !has_state })
+        let looks = Looks::new(Instant::now());
+        Ok(Process {
+            program: None,
+            helper,
+            pid,
+            interrupt,
+            held: None,
+            looks,
+            waiting_since: None,
+            output: None,
+            is_ready: !has_state,
+        })
     }
 
     fn exit(&mut self) -> Option<Exit> {
@@ -193,7 +210,7 @@ impl Process {
         }
     }
 
-    /// Waits a moment for the helper, or for a failed call. Tells whether the helper has spoken.
+    /// Waits a moment for the helper, or for a thread of the program. Tells whether the helper has spoken.
     fn pause(&self, hears_calls: bool) -> bool {
         let mut watched = vec![PollFd::new(&self.helper.socket, PollFlags::IN)];
         watched.extend(
@@ -206,7 +223,7 @@ impl Process {
     }
 
     fn wait(&mut self) -> Result<Response> {
-        let began = Instant::now();
+        let began = self.waiting_since.take().unwrap_or_else(Instant::now);
         loop {
             if std::mem::take(&mut self.is_ready) {
                 return Ok(Response::Attached);
@@ -215,23 +232,42 @@ impl Process {
                 return Ok(Response::Interrupted);
             }
             if let Some(exit) = self.exit() {
-                return Ok(Response::Exited(exit));
+                let has_missed_look = std::mem::take(&mut self.looks.is_due);
+                return Ok(if has_missed_look { Response::MissedLook } else { Response::Exited(exit) });
             }
             if std::mem::take(&mut self.helper.has_events) {
                 return Ok(Response::Done);
             }
+            if self.looks.is_due && self.looks.can_afford(Instant::now()) {
+                return Ok(self.begin_look(None, began));
+            }
             if began.elapsed() > IDLE {
+                // A program that we attached to has no agent to tell of its waits.
+                self.looks.is_due |= self.program.is_none();
                 return Ok(Response::Idle);
             }
             if self.pause(true) {
                 self.helper.receive()?;
             } else if let Some((socket, _)) = self.program.as_ref().and_then(|(program, _)| program.accept())
-                && let Ok(FailedCall { call, error }) = wire::read(&socket)
+                && let Ok(why) = wire::read(&socket)
             {
-                self.failed_call = Some(socket);
-                return Ok(Response::CallFailed { call, error });
+                match why {
+                    Hold::FailedCall { call, error } => {
+                        self.held = Some(socket);
+                        return Ok(Response::CallFailed { call, error });
+                    }
+                    Hold::Waited if !self.looks.can_afford(Instant::now()) => self.looks.is_due = true,
+                    Hold::Waited | Hold::Ending => return Ok(self.begin_look(Some(socket), began)),
+                }
             }
         }
+    }
+
+    fn begin_look(&mut self, held: Option<UnixStream>, waiting_since: Instant) -> Response {
+        self.waiting_since = Some(waiting_since);
+        self.held = held;
+        self.looks.begin(Instant::now());
+        Response::LookForFault
     }
 
     fn step(&mut self, call: Call) -> Result<Response> {
@@ -270,7 +306,10 @@ impl Process {
             Request::WriteHost(address, bytes) => {
                 return reply(self.host_memory().and_then(|memory| memory.write_all_at(&bytes, address)), Vec::new());
             }
-            Request::Release => self.failed_call = None,
+            Request::Release => {
+                self.held = None;
+                self.looks.end(Instant::now());
+            }
             Request::CompleteAttach => self.helper.carry_out(&Order::CompleteAttach)?,
             Request::Condemn => self.helper.tell(&Order::Condemn)?,
             Request::Kill if self.exit().is_none() => {

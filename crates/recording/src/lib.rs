@@ -10,7 +10,7 @@ mod record;
 mod replay;
 
 pub use file::{Error, Header, Launch, Recording, VERSION, is_recording};
-pub use record::{Keep, Plan, Recorder, Server};
+pub use record::{Keep, Plan, Recorder, Server, Summary};
 pub use replay::Replay;
 
 pub fn launches(count: u64) -> String {

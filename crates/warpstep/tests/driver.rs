@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::rc::Rc;
-use support::{WARPSTEP, program, root, text};
+use support::{WARPSTEP, program, root, skip, text};
 use warpstep_engine::data::{BreakpointRequest, Kind, Location, Motion, Reason};
 use warpstep_engine::{Session, Target};
 use warpstep_real_gpu::{Argument, Port, Replay, Reply, Request, Response, Slot};
@@ -44,9 +44,7 @@ fn doctor_explains_each_refusal() {
 #[test]
 fn our_structures_and_slots_agree_with_the_headers() {
     let Some(headers) = std::env::var_os("WARPSTEP_TEST_DEBUGGER_HEADERS") else {
-        return eprintln!(
-            "skipped: WARPSTEP_TEST_DEBUGGER_HEADERS does not name the include directory of cuda-gdb 13.2"
-        );
+        return skip("WARPSTEP_TEST_DEBUGGER_HEADERS does not name the include directory of cuda-gdb 13.2");
     };
     let source = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();
     let includes = "#include <cstddef>\n#include <cudadebugger.h>\n#include <cudacoredump.h>\n";
@@ -85,8 +83,10 @@ impl TwoDevices {
             (Slot::getNextEvent, _) if let Some(event) = self.held_back.take() => return event,
             (_, Some(Argument::Value(0))) if !name.starts_with("get") || slot == Slot::getDeviceInfo => {
                 self.idle_calls.borrow_mut().insert(name);
+                // A breakpoint halts all devices, so suspending one gives `CUDBG_ERROR_SUSPENDED_DEVICE`.
+                let status = if slot == Slot::suspendDevice { 0x0f } else { 0 };
                 // For `getDeviceInfo`: a header of 8 bytes, with no SM.
-                return Response::Reply(Reply { status: 0, outputs: vec![vec![].into(), vec![8].into()] });
+                return Response::Reply(Reply { status, outputs: vec![vec![].into(), vec![8].into()] });
             }
             (_, Some(device)) => *device = Argument::Value(0),
             _ => {}
@@ -145,5 +145,8 @@ fn a_kernel_on_the_second_device_is_debugged() {
     session.execute("y = 3").unwrap();
     assert!(matches!(session.proceed(Motion::Continue).unwrap().reason, Reason::Exited { .. }));
     // The other device is halted and resumed too, and gets no breakpoint.
-    assert_eq!(Vec::from_iter(idle_calls.take()), ["getDeviceInfo", "resumeDevice", "suspendDevice"]);
+    assert_eq!(
+        Vec::from_iter(idle_calls.take()),
+        ["getDeviceInfo", "readDeviceExceptionState", "resumeDevice", "suspendDevice"]
+    );
 }

@@ -1,11 +1,13 @@
 //! `warpstep profile`: its counts against Nsight Compute's, its advice, its timelines and its formats.
 
+mod measuring;
 mod support;
 
+use measuring::{SIGNALS, assert_says, compile, headers_with, interrupt};
 use serde_json::{Value, json};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Output};
-use support::{SCRATCH, TOOLKIT, WARPSTEP, program, root, text, warpstep};
+use support::{WARPSTEP, program, root, text, warpstep};
 
 const PROFILED: &str = "tests/programs/profiled.cu";
 const WASTEFUL: &str = "tests/programs/wasteful.cu";
@@ -52,21 +54,6 @@ fn spans(profile: &Value) -> Vec<(&str, &str, u64)> {
     let name = |span: &Value| timeline["labels"][span[0].as_u64().unwrap() as usize]["name"].as_str().unwrap();
     let tracks = all(&timeline["tracks"]).map(|track| (track["name"].as_str().unwrap(), &track["spans"]));
     tracks.flat_map(|(track, own)| all(own).map(move |span| (track, name(span), span[3].as_u64().unwrap()))).collect()
-}
-
-/// Those of NVIDIA's Python packages, if they have this one.
-fn headers_with(header: &str) -> Option<PathBuf> {
-    let found = std::env::var_os("WARPSTEP_TEST_PYTHON").and_then(|directory| {
-        let mut python = Command::new(Path::new(&directory).join("python3"));
-        let output = python.args(["-c", "import nvidia; print(*nvidia.__path__)"]).output().unwrap();
-        Some(Path::new(text(&output).trim()).join("cu13/include")).filter(|path| path.join(header).exists())
-    });
-    let found =
-        found.or_else(|| Some(TOOLKIT.libraries().with_file_name("include")).filter(|path| path.join(header).exists()));
-    if found.is_none() {
-        eprintln!("skipped: neither the toolkit nor WARPSTEP_TEST_PYTHON has {header}");
-    }
-    found
 }
 
 #[test]
@@ -231,12 +218,57 @@ fn what_goes_wrong_is_said_and_fails() {
         found["problems"]
     );
     assert_eq!([&kernel(&found, "tick")["counted_launches"], &kernel(&found, "fields")["counted_launches"]], [0, 1]);
-    let others =
-        [(&["--kernel", "absent"][..], &*built, "picked no launch"), (&[], Path::new("true"), "no launch of a kernel")];
+    let others = [
+        (&["--launch", "99"][..], &*built, "picked no launch"),
+        (&["--kernel", "tick", "--kernel", "absent"], &*built, "--kernel 'absent' matches no kernel"),
+        (&[], Path::new("true"), "no launch of a kernel"),
+    ];
     for (options, given, complaint) in others {
         let output = run(options, given, &[]);
         assert!(output.status.code() == Some(2) && text(&output).contains(complaint), "{}", text(&output));
     }
+}
+
+#[test]
+fn an_output_replaces_no_input_and_no_recording() {
+    let scratch = tempfile::tempdir().unwrap();
+    let built = scratch.path().join("program");
+    let source = scratch.path().join("wasteful.cu");
+    let recording = scratch.path().join("recording");
+    let old = scratch.path().join("old.json");
+    std::fs::copy(program(WASTEFUL, FLAGS), &built).unwrap();
+    std::fs::copy(root().join(WASTEFUL), &source).unwrap();
+    std::fs::copy(root().join("tests/recordings/1/log.wrec"), &recording).unwrap();
+    let baseline = old.to_str().unwrap();
+    assert_says(run(&["-o", baseline], &built, &[]), 0, &[]);
+    for (output, given, options) in [
+        (&built, &built, &[][..]),
+        (&source, &source, &[]),
+        (&source, &built, &[]),
+        (&recording, &recording, &[]),
+        (&recording, &built, &[]),
+        (&old, &old, &[]),
+        (&old, &built, &["--baseline", baseline]),
+    ] {
+        let before = std::fs::read(output).unwrap();
+        assert_says(run(&[options, &["-o", output.to_str().unwrap()]].concat(), given, &[]), 2, &["cannot write"]);
+        assert!(std::fs::read(output).unwrap() == before, "{}", output.display());
+    }
+}
+
+/// The script of [`interrupt`] runs the program twice.
+fn assert_outlives_signals(command: impl Fn() -> Command, program: &Path, ticks_of_one_run: u64) {
+    for signal in SIGNALS {
+        let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+        assert_says(interrupt(command().arg("-o").arg(file.path()), program, signal), 0, &[]);
+        let found: Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+        assert_eq!(kernel(&found, "tick")["launches"], 2 * ticks_of_one_run, "{signal:?}");
+    }
+}
+
+#[test]
+fn a_signal_goes_to_the_program_and_the_profile_is_written() {
+    assert_outlives_signals(|| warpstep("profile"), &program(WASTEFUL, FLAGS), 3);
 }
 
 #[test]
@@ -270,33 +302,19 @@ fn ranges_show_on_threads_and_streams_and_stay_text() {
 #[test]
 fn cupti_s_records_are_read_as_its_header_lays_them_out() {
     let Some(headers) = headers_with("cupti.h") else { return };
-    let [executable, library] =
-        [("fake_activity", &[][..]), ("libfake_activity.so", &["-shared", "-fPIC"])].map(|(name, flags)| {
-            let mut compiler = Command::new("g++");
-            compiler.args(flags).arg("-I").arg(&headers).arg("-I").arg(TOOLKIT.libraries().with_file_name("include"));
-            let output = compiler
-                .arg(root().join("tests/programs/fake_activity.cpp"))
-                .arg("-o")
-                .arg(SCRATCH.join(name))
-                .output()
-                .unwrap();
-            assert!(output.status.success(), "{}", text(&output));
-            SCRATCH.join(name)
-        });
-    let run = |variable: &str, arguments: &[&str]| {
+    let scratch = tempfile::tempdir().unwrap();
+    let executable = scratch.path().join("program");
+    let library = scratch.path().join("libcupti.so");
+    compile("fake_activity.cpp", &headers, &["-ldl"], &executable);
+    compile("fake_activity.cpp", &headers, &["-shared", "-fPIC"], &library);
+    let command = || {
         let mut command = Command::new(&*WARPSTEP);
+        command.args(["profile", "--target", "gpu", "--timeline-only", "--format", "json"]);
+        command.env("WARPSTEP_REPLAY_API", "none").env("WARPSTEP_CUPTI", &library);
         command
-            .args(["profile", "--target", "gpu", "--timeline-only", "--format", "json"])
-            .arg(&executable)
-            .args(arguments);
-        parsed(
-            &command
-                .env("WARPSTEP_REPLAY_API", "none")
-                .env("WARPSTEP_CUPTI", &library)
-                .env(variable, "1")
-                .output()
-                .unwrap(),
-        )
+    };
+    let run = |variable: &str, arguments: &[&str]| {
+        parsed(&command().arg(&executable).args(arguments).env(variable, "1").output().unwrap())
     };
 
     let found = run("USUAL", &[]);
@@ -342,6 +360,7 @@ fn cupti_s_records_are_read_as_its_header_lays_them_out() {
         [&kernel(&faulty, "tick")["launches"], &kernel(&faulty, "tick")["time_ns"]],
         [&json!(1000), &json!(null)]
     );
+    assert_outlives_signals(command, &executable, 1000);
     assert!(run("DROP", &[])["problems"].to_string().contains("CUPTI dropped 7 records"));
     assert!(run("USUAL", &["abruptly"])["notes"].to_string().contains("without its exit handlers"));
 }

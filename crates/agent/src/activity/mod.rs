@@ -6,6 +6,7 @@ mod records;
 mod system;
 mod tracing;
 
+pub use system::at_exit;
 pub use tracing::start;
 
 use std::cell::Cell;
@@ -13,7 +14,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
-use warpstep_commands::activity::{ACTIVITY_VARIABLE, Batch, Label, Place, now};
+use warpstep_commands::activity::{ACTIVITY_VARIABLE, Batch, Label, Place, Record, now};
 use warpstep_commands::wire;
 
 static PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::var_os(ACTIVITY_VARIABLE).map(PathBuf::from));
@@ -39,11 +40,20 @@ fn append(mut batch: Batch) {
 fn note(fill: impl FnOnce(&mut Batch)) {
     if BUFFERING_PROCESS.load(Relaxed) == std::process::id() {
         fill(PENDING.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default());
-    } else if PATH.is_some() {
+    } else if is_wanted() {
         let mut batch = Batch::default();
         fill(&mut batch);
         append(batch);
     }
+}
+
+/// Whether there is a timeline.
+pub fn is_wanted() -> bool {
+    PATH.is_some()
+}
+
+pub fn add(record: Record) {
+    note(|batch| batch.records.push(record));
 }
 
 fn write_pending() {
@@ -70,7 +80,7 @@ impl Drop for Timed {
 
 /// Times a call to the virtual GPU. `None` unless there is a timeline.
 pub fn calling() -> Option<Timed> {
-    PATH.is_some().then(|| Timed { label: Label::Call(crate::calls::name()), start: now() })
+    is_wanted().then(|| Timed { label: Label::Call(crate::calls::name()), start: now() })
 }
 
 /// The current call has sent a `HostEvent::Called`. The profiler counts those too, which links calls to their work.

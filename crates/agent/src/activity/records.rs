@@ -122,7 +122,7 @@ pub fn add(address: u64, batch: &mut Batch, name_of: impl FnOnce(u32, u32) -> St
         CONCURRENT_KERNEL => {
             let Kernel { registers, times, queue, grid, block, shared, correlation, name, .. } = foreign::read(address);
             let (shared_bytes, registers) = (shared[0] + shared[1], Some(registers.into()));
-            let shape = Shape { mangled_name: text(name), grid, block, shared_bytes, registers };
+            let shape = Shape { mangled_name: text(name), grid, block, shared_bytes, registers, module: None };
             batch.add(Label::Kernel(shape), queue.place(), times, correlation);
         }
         kind @ (COPY | PEER_COPY | FILL) => {

@@ -29,11 +29,24 @@ pub enum Call {
     BeginGraph,
     EndGraph,
     MakeTexture,
+    MakeContext,
+    DestroyContext,
 }
+
+/// One of the driver's functions.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub call: Call,
+    /// Whether it takes a null stream for the thread's own, and not for the legacy default stream.
+    is_per_thread: bool,
+}
+
+/// `CU_STREAM_PER_THREAD`.
+const PER_THREAD_STREAM: u64 = 2;
 
 /// Several names have versions, and twins for the per-thread default stream. The first `cuMemAlloc` and its kin had
 /// 32-bit addresses.
-pub const CALLS: &[(&str, Call)] = &[
+const CALLS: &[(&str, Call)] = &[
     ("cuLaunchKernel", Call::Launch),
     ("cuLaunchCooperativeKernel", Call::LaunchCooperative),
     ("cuLaunchKernelEx", Call::LaunchExtended),
@@ -69,18 +82,17 @@ pub const CALLS: &[(&str, Call)] = &[
     ("cuStreamEndCapture", Call::EndGraph),
     ("cuTexObjectCreate", Call::MakeTexture),
     ("cuSurfObjectCreate", Call::MakeTexture),
+    ("cuCtxCreate", Call::MakeContext),
+    ("cuCtxCreate_v3", Call::MakeContext),
+    ("cuCtxCreate_v4", Call::MakeContext),
+    ("cuCtxDestroy", Call::DestroyContext),
 ];
-
-/// The place in [`CALLS`] of an exported name.
-pub fn find(name: &str) -> Option<usize> {
-    let name = name.trim_end_matches("_ptsz");
-    CALLS.iter().position(|&(own, _)| own == name || Some(own) == name.strip_suffix("_v2"))
-}
 
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub function: u64,
     pub shape: Shape,
+    pub stream: u64,
     /// As in [`crate::api::launch::Request`].
     pub arguments: u64,
     pub extra: u64,
@@ -97,17 +109,30 @@ impl Call {
             Call::Launch => &[0, 8, 12, 16, 20, 24, 28, 32, 40, 48, 56],
             Call::LaunchCooperative => &[0, 8, 12, 16, 20, 24, 28, 32, 40, 48],
             Call::LaunchExtended | Call::AllocatePitched | Call::AddToLink => &[0, 8, 16, 24],
-            Call::Free | Call::Unload | Call::BeginGraph => &[0],
+            Call::Free | Call::Unload | Call::BeginGraph | Call::DestroyContext => &[0],
             _ => &[0, 8],
         };
         std::array::from_fn(|index| offsets.get(index).map_or(0, |offset| foreign::read(address + offset)))
     }
+}
 
-    /// For a launch. `None` if the driver is bound to refuse it.
+impl Function {
+    /// By its exported name.
+    pub fn named(name: &str) -> Option<Function> {
+        let base = name.trim_end_matches("_ptsz");
+        let &(_, call) = CALLS.iter().find(|&&(own, _)| own == base || Some(own) == base.strip_suffix("_v2"))?;
+        Some(Function { call, is_per_thread: base != name })
+    }
+
+    /// `None` if it is no launch, or if the driver is bound to refuse it.
     pub fn launch(self, given: &Arguments) -> Option<Launch> {
-        if self != Call::LaunchExtended {
+        if !self.call.is_launch() {
+            return None;
+        }
+        let stream = |given: u64| if given == 0 && self.is_per_thread { PER_THREAD_STREAM } else { given };
+        if self.call != Call::LaunchExtended {
             let three = |first: usize| [0, 1, 2].map(|axis| given[first + axis] as u32);
-            let is_cooperative = self == Call::LaunchCooperative;
+            let is_cooperative = self.call == Call::LaunchCooperative;
             let shape = Shape {
                 grid: three(1),
                 block: three(4),
@@ -116,7 +141,7 @@ impl Call {
                 is_cooperative,
             };
             let extra = if is_cooperative { 0 } else { given[10] };
-            return Some(Launch { function: given[0], shape, arguments: given[9], extra });
+            return Some(Launch { function: given[0], shape, stream: stream(given[8]), arguments: given[9], extra });
         }
         let how: Configuration = foreign::read(Some(given[0]).filter(|&address| address != 0)?);
         let mut shape = Shape { grid: how.grid, block: how.block, dynamic_shared: how.shared, ..Shape::default() };
@@ -127,6 +152,6 @@ impl Call {
                 _ => {}
             }
         }
-        Some(Launch { function: given[1], shape, arguments: given[2], extra: given[3] })
+        Some(Launch { function: given[1], shape, stream: stream(how.stream), arguments: given[2], extra: given[3] })
     }
 }

@@ -2,12 +2,15 @@
 //! driver's functions are wrapped instead.
 
 mod calls;
+mod driver;
 mod launch;
 mod state;
 
-use crate::wrap::{self, Arguments};
+pub use calls::Function;
+
+use crate::wrap::Arguments;
 use crate::{activity, cupti, foreign, give_up, runtime};
-use calls::{CALLS, Call};
+use calls::Call;
 use launch::{Capture, Subject};
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -43,7 +46,7 @@ thread_local! {
 }
 
 /// By CUPTI's number.
-static SUBSCRIBED: OnceLock<Vec<Option<Call>>> = OnceLock::new();
+static SUBSCRIBED: OnceLock<Vec<Option<Function>>> = OnceLock::new();
 
 pub fn is_wanted() -> bool {
     std::env::var_os(CAPTURE_VARIABLE).is_some()
@@ -64,14 +67,15 @@ fn lock() -> Guard {
     CAPTURE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn before(call: Call, arguments: &Arguments, correlation: u32) -> io::Result<()> {
+fn before(function: Function, arguments: &Arguments, correlation: u32) -> io::Result<()> {
     let mut capture = lock();
-    capture.state.will_call(call, arguments);
-    if let Some(launch) = call.is_launch().then(|| call.launch(arguments)).flatten()
-        && let Some(number) = capture.pick(launch.function)?
+    capture.state.will_call(function.call, arguments);
+    if let Some(launch) = function.launch(arguments)
+        && let Some(number) = capture.sparing_graphs(|capture| capture.pick(launch, correlation))?
     {
         let _pause = activity::capturing(correlation);
-        LAUNCHING.set(capture.begin(launch, number)?.map(|subject| (std::mem::ManuallyDrop::new(capture), subject)));
+        let subject = capture.sparing_graphs(|capture| capture.begin(launch, number))?;
+        LAUNCHING.set(subject.map(|subject| (std::mem::ManuallyDrop::new(capture), subject)));
     }
     Ok(())
 }
@@ -81,13 +85,9 @@ fn after(call: Call, arguments: &Arguments, code: u32, correlation: u32) -> io::
         _ if call.is_launch() => {
             let Some((capture, subject)) = LAUNCHING.take() else { return Ok(()) };
             let _pause = activity::capturing(correlation);
-            return std::mem::ManuallyDrop::into_inner(capture).end(subject, code);
+            return std::mem::ManuallyDrop::into_inner(capture).sparing_graphs(|capture| capture.end(subject, code));
         }
-        // A capture that has been spoilt ends with an error.
-        Call::EndGraph => {
-            let state = &mut lock().state;
-            state.graphs_begun = state.graphs_begun.saturating_sub(1);
-        }
+        Call::BeginGraph | Call::EndGraph => lock().state.has_called_on_graph(call, code),
         _ if code != 0 => {}
         Call::LaunchGraph => return lock().note_graph(),
         Call::MakeTexture => return lock().notice(NO_TEXTURES),
@@ -108,10 +108,11 @@ fn unless_nested(call: Call, work: impl FnOnce() -> io::Result<()>) {
 }
 
 extern "C" fn on_callback(_: u64, _: u32, id: u32, data: &CallbackData) {
-    let Some(&Some(call)) = SUBSCRIBED.get().and_then(|calls| calls.get(id as usize)) else { return };
+    let Some(&Some(function)) = SUBSCRIBED.get().and_then(|calls| calls.get(id as usize)) else { return };
+    let call = function.call;
     let arguments = call.arguments_at(data.parameters);
     unless_nested(call, || match data.is_exit {
-        0 => before(call, &arguments, data.correlation),
+        0 => before(function, &arguments, data.correlation),
         _ => after(call, &arguments, foreign::read(data.result), data.correlation),
     });
 }
@@ -121,7 +122,7 @@ pub fn subscribe(library: *mut c_void) {
     let call = |id: u32| {
         let mut name = 0u64;
         let is_named = cupti::call(name_of?, [DRIVER_API, id.into(), &raw mut name as u64]) == 0 && name != 0;
-        Some(CALLS[calls::find(&is_named.then(|| foreign::text(name))?)?].1)
+        Function::named(&is_named.then(|| foreign::text(name))?)
     };
     let (calls, mut subscriber) = (SUBSCRIBED.get_or_init(|| (0..CALLBACK_IDS).map(call).collect()), 0u64);
     cupti::require(library, c"cuptiSubscribe", [&raw mut subscriber as u64, on_callback as *const () as u64, 0]);
@@ -130,36 +131,10 @@ pub fn subscribe(library: *mut c_void) {
     }
 }
 
-fn around_call(index: usize, arguments: &Arguments, original: &dyn Fn() -> u32) -> u32 {
-    let call = CALLS[index].1;
-    unless_nested(call, || before(call, arguments, 0));
+/// For a wrapper of the driver's function.
+pub fn around(function: Function, arguments: &Arguments, original: &dyn Fn() -> u32) -> u32 {
+    unless_nested(function.call, || before(function, arguments, 0));
     let code = original();
-    unless_nested(call, || after(call, arguments, code, 0));
+    unless_nested(function.call, || after(function.call, arguments, code, 0));
     code
-}
-
-/// The runtime gets the driver's functions from `cuGetProcAddress`, by names without versions.
-fn around_lookup(_: usize, &[name, out, version, ..]: &Arguments, original: &dyn Fn() -> u32) -> u32 {
-    const WIDE_ADDRESSES: u32 = 3020;
-    let code = original();
-    if code == 0 && foreign::read::<u64>(out) != 0 {
-        let suffix = if version as u32 >= WIDE_ADDRESSES { "_v2" } else { "" };
-        match wrapped(&(foreign::text(name) + suffix), foreign::read(out)) {
-            Some(Ok(ours)) => foreign::write(out, ours),
-            Some(Err(error)) => give_up(&format!("cannot capture launches: {error}")),
-            None => {}
-        }
-    }
-    code
-}
-
-fn wrapped(name: &str, original: u64) -> Option<io::Result<u64>> {
-    match name {
-        "cuGetProcAddress" | "cuGetProcAddress_v2" => Some(wrap::wrap(original, 0, around_lookup)),
-        _ => Some(wrap::wrap(original, calls::find(name)?, around_call)),
-    }
-}
-
-pub fn wrap_driver(file: &object::File<'_>, bias: u64) -> io::Result<()> {
-    wrap::redirect_exports(file, bias, wrapped)
 }

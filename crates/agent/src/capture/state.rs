@@ -4,13 +4,24 @@ use super::calls::Call;
 use crate::driver::module::{image_at, read};
 use crate::wrap::Arguments;
 use crate::{compilers, cupti, foreign};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use warpstep_commands::{Allocation, MemoryKind};
+
+/// The errors with which a capture that has been spoilt ends: `CUDA_ERROR_STREAM_CAPTURE_INVALIDATED` and `_UNJOINED`.
+const SPOILT_CAPTURE: [u32; 2] = [901, 904];
 
 pub enum Images {
     /// Libraries load hundreds of megabytes, which stay where they are.
     InFile(u64),
     Copied(Vec<Vec<u8>>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    /// Whether its launches may be picked.
+    pub is_match: bool,
+    /// For a timeline: that of its module.
+    pub digest: Option<u64>,
 }
 
 #[derive(Default)]
@@ -23,10 +34,14 @@ pub struct State {
     loads: u64,
     /// The library of a module.
     pub parents: HashMap<u64, u64>,
-    /// Whether each function matches.
-    pub verdicts: HashMap<u64, bool>,
+    /// By handle of a function.
+    pub kernels: HashMap<u64, Kernel>,
+    /// By the number of a module.
+    pub digests: HashMap<u64, u64>,
+    /// Those that the program has made itself, unlike the devices' primary ones.
+    pub contexts: BTreeSet<u64>,
     links: HashMap<u64, Vec<Vec<u8>>>,
-    /// How many streams are making graphs. Their launches do not run, and waiting for the GPU would spoil them.
+    /// How many streams are making graphs. Waiting for a whole context would spoil them.
     pub graphs_begun: u32,
 }
 
@@ -60,7 +75,7 @@ impl State {
         self.loads += 1;
         self.parents.remove(&handle);
         self.modules.insert(handle, (self.loads, images));
-        self.verdicts.clear();
+        self.kernels.clear();
     }
 
     /// Call before the driver has it: afterwards another thread may be given the same address or handle.
@@ -69,8 +84,15 @@ impl State {
             Call::Free if self.allocations.contains_key(&first) => self.remove(first, 1),
             Call::Unmap => self.remove(first, second),
             Call::Unload => _ = self.modules.remove(&first),
+            Call::DestroyContext => _ = self.contexts.remove(&first),
+            Call::BeginGraph => self.graphs_begun += 1,
             _ => {}
         }
+    }
+
+    pub fn has_called_on_graph(&mut self, call: Call, code: u32) {
+        let is_over = if call == Call::BeginGraph { code != 0 } else { code == 0 || SPOILT_CAPTURE.contains(&code) };
+        self.graphs_begun = self.graphs_begun.saturating_sub(is_over.into());
     }
 
     /// Call when it has succeeded.
@@ -82,7 +104,7 @@ impl State {
                 self.add(result(), foreign::read::<u64>(second) * fourth, MemoryKind::Device, false)
             }
             Call::Map(kind) => self.add(first, second, kind, kind == MemoryKind::Device),
-            Call::Load if cupti::is_in_file(second) => self.load(result(), Images::InFile(second)),
+            Call::Load if cupti::file_at(second).is_some() => self.load(result(), Images::InFile(second)),
             Call::Load => self.load(result(), Images::Copied(image_at(second).unwrap_or_default())),
             Call::LoadFile => {
                 self.load(result(), Images::Copied(read(second).map_or(Vec::new(), compilers::sources_of)))
@@ -95,7 +117,7 @@ impl State {
                 let linked = image_at(foreign::read(second)).unwrap_or_default();
                 linked.first().into_iter().for_each(|image| compilers::remember(image, inputs.clone()));
             }
-            Call::BeginGraph => self.graphs_begun += 1,
+            Call::MakeContext => _ = self.contexts.insert(result()),
             _ => {}
         }
     }

@@ -85,7 +85,7 @@ pub struct Configuration {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared: u32,
-    stream: u64,
+    pub stream: u64,
     pub attributes: u64,
     pub attribute_count: u32,
 }

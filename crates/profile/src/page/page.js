@@ -252,6 +252,9 @@ function adviceItem(advice) {
 function showPage() {
   const isTimed = profile.target === "gpu";
   byId("command").textContent = profile.command.join(" ");
+  // The page finds kernels by name, so variants get names of their own.
+  for (const kernel of profile.kernels) if (kernel.variant) kernel.name += ` #${kernel.variant}`;
+  for (const advice of profile.advice) if (advice.variant) advice.kernel = `${advice.kernel ?? ""} #${advice.variant}`;
   document.title = `${profile.command.join(" ")} · warpstep profile`;
   const gpu = `Timed on ${profile.devices[0]?.name ?? "a real GPU"}, over ${duration(profile.timeline.duration_ns)}.`;
   byId("gpu").textContent = isTimed ? `${gpu} Counts come from the virtual GPU.` : "Counted on the virtual GPU, which gives no times.";
@@ -265,7 +268,7 @@ function showPage() {
   showKernels();
   showTotals();
   chooseKernel(profile.kernels.find((kernel) => kernel.counted_launches > 0) ?? profile.kernels[0]);
-  const choose = (/** @type {string} */ name) => chooseKernel(profile.kernels.find((kernel) => kernel.name === name));
+  const choose = (/** @type {string} */ name) => chooseKernel(profile.kernels.find((kernel) => [name, `${name} #1`].includes(kernel.name)));
   new TimelineView(profile.timeline, isTimed, choose);
   byId("roofline-section").hidden = !drawRoofline(profile.kernels, (kernel) => goTo(kernel.name));
 }

@@ -14,7 +14,7 @@ type Place = { file: string | null; line: number | null };
 type Kind = "kernel" | "copy" | "range" | "call" | "capture";
 type Span = [label: number, start: number, duration: number, link: number];
 type Label = { kind: Kind; name: string; detail: string };
-type Advice = Place & { kind: string; kernel: string | null; message: string; remedy: string };
+type Advice = Place & { kind: string; kernel: string | null; variant?: number | null; message: string; remedy: string };
 
 interface Roofline {
   precision: string;
@@ -28,6 +28,7 @@ interface Roofline {
 
 interface Kernel extends Counts {
   name: string;
+  variant?: number | null;
   launches: number;
   counted_launches: number;
   threads: number;

@@ -2,7 +2,7 @@
 
 use super::library::Table;
 use super::{Driver, inject, start};
-use crate::api::{ASYNCHRONOUS_QUEUE, SYNCHRONOUS_QUEUE, call, event, out, status};
+use crate::api::{ASYNCHRONOUS_QUEUE, SYNCHRONOUS_QUEUE, call, event, exception_state, out, status};
 use crate::layout::Event;
 use crate::process::{is_alive, kill};
 use crate::{Error, Result};
@@ -98,16 +98,16 @@ impl Attachment {
             return Ok(());
         }
         if self.is_condemned {
-            kill(self.pid);
-            return Err(Error(format!(
-                "process {} was killed, since the driver would have hidden its fault from it",
-                self.pid
-            )));
+            return self.kill();
         }
         let devices = 0..table.call(&call!(getNumDevices(out::<u32>()))).get::<u32>(0);
         // A thread that waits for an acknowledgement may hold the lock that detaching needs.
         has_detached(table);
         devices.clone().for_each(|device| drop(table.call(&call!(suspendDevice(device)))));
+        // The session has not seen a fault that came since its last halt.
+        if devices.clone().any(|device| !table.call(&exception_state(device)).faulted_sms().is_empty()) {
+            return self.kill();
+        }
         breakpoints.iter().for_each(|&(device, address)| drop(table.call(&call!(unsetBreakpoint(device, address)))));
         let asked = self.ask_to_detach(table);
         devices.for_each(|device| drop(table.call(&call!(resumeDevice(device)))));
@@ -117,6 +117,11 @@ impl Attachment {
         }
         let cleared = self.set("cudbgIpcFlag", 0);
         if is_alive(self.pid) { asked.and(cleared) } else { Ok(()) }
+    }
+
+    fn kill(&self) -> Result {
+        kill(self.pid);
+        Err(Error(format!("process {} was killed, since the driver would have hidden its fault from it", self.pid)))
     }
 
     /// Tells whether an event will follow.

@@ -46,13 +46,16 @@ struct Progress {
     /// The driver can halt without our hearing of it: an acknowledgement also discards events that came after the last
     /// was read. So each quiet spell gets one look.
     may_have_missed_halt: bool,
-    holds_failed_call: bool,
+    owes_release: bool,
     is_attaching: bool,
     has_faulted: bool,
     has_used_gpu: bool,
     /// Some of the program's own code has been loaded.
     may_run_kernels: bool,
+    /// Only such code lets a warp exit before its fault is known: `-G` makes each exit wait.
     has_optimised_code: bool,
+    /// The program ends without a look at its last work. One that was attached to always does.
+    has_missed_look: bool,
     /// The driver tells of each launch; at first it does.
     is_quiet: bool,
     /// It ran while the driver told of no launches, so unknown ones may be queued.
@@ -90,7 +93,7 @@ pub struct Live {
 pub fn debug(port: Box<dyn Port>, is_attaching: bool) -> Box<dyn Gpu> {
     let live = Live {
         api: Api(RefCell::new(port)),
-        progress: Progress { is_attaching, ..Progress::default() },
+        progress: Progress { is_attaching, has_missed_look: is_attaching, ..Progress::default() },
         interest: Interest::default(),
         queue: VecDeque::new(),
         contexts: BTreeMap::new(),
@@ -229,19 +232,28 @@ impl Hardware<Live> {
                 Response::Attached => self.complete_attach()?,
                 Response::Interrupted => self.halt_for(Event::Interrupted)?,
                 Response::CallFailed { call, error } => {
-                    self.source.progress.holds_failed_call = true;
+                    self.source.progress.owes_release = true;
                     if self.source.interest.failed_calls {
                         self.halt_for(Event::CallFailed { call, error })?;
                     }
                 }
+                Response::LookForFault => {
+                    self.source.progress.owes_release = true;
+                    self.take_events()?;
+                    if self.source.progress.has_optimised_code {
+                        self.look()?;
+                    }
+                }
+                Response::MissedLook => self.source.progress.has_missed_look = true,
                 Response::Exited(exit) => {
                     let unseen =
                         "the program made no CUDA context; processes that it starts are not debugged on a real GPU";
                     let may_have_delegated = !self.source.progress.has_used_gpu && !matches!(exit, Exit::Signal(_));
                     self.source.queue.extend(may_have_delegated.then(|| Event::Notice(unseen.into())));
-                    let unsure = "under a debugger, the driver loses a fault at the very end of a kernel built without -G; `warpstep run` does not";
-                    let may_hide_fault = self.source.progress.has_optimised_code && exit == Exit::Code(0);
-                    self.source.queue.extend(may_hide_fault.then(|| Event::Notice(unsure.into())));
+                    let unchecked = "the program ended before its last kernels were checked for a bad store just before a thread's exit, which the driver hides under a debugger; `warpstep run` shows such a fault";
+                    let may_hide_fault =
+                        self.source.progress.has_optimised_code && self.source.progress.has_missed_look;
+                    self.source.queue.extend(may_hide_fault.then(|| Event::Notice(unchecked.into())));
                     self.source.queue.push_back(Event::Exited(exit));
                 }
                 Response::Idle if self.source.progress.may_have_missed_halt => {
@@ -271,7 +283,7 @@ impl Hardware<Live> {
             self.launches.clear();
             self.warps.clear();
         }
-        if std::mem::take(&mut live.progress.holds_failed_call) {
+        if std::mem::take(&mut live.progress.owes_release) {
             live.api.request(Request::Release)?;
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::Live;
 use super::events::SYSTEM;
-use crate::api::{call, out, status};
+use crate::api::{call, exception_state, out, status};
 use crate::hardware::{Exception, Hardware, Source, WarpState};
 use crate::layout::{self, DeviceInfo, GridInfo, InfoSizes, LevelSizes, SmInfo, WarpInfo};
 use crate::port::{Argument, Request};
@@ -62,29 +62,47 @@ impl<'a> Answer<'a> {
 impl Hardware<Live> {
     /// Queues what the halt shows: modules, launches that are new, and a fault.
     pub(super) fn halt(&mut self) -> Result {
+        self.halt_and_read(true)
+    }
+
+    /// A halt that the user sees only if it shows a fault or a breakpoint.
+    pub(super) fn look(&mut self) -> Result {
+        self.halt_and_read(false)
+    }
+
+    fn halt_and_read(&mut self, is_for_user: bool) -> Result {
         if self.source.progress.is_halted {
             return Ok(());
         }
         // Also after an event, which may be left over from an earlier halt.
+        let mut was_running = false;
         for device in self.source.devices_in_use() {
-            self.source.api.allowing(status::ALREADY_SUSPENDED, call!(suspendDevice(device)))?;
+            was_running |=
+                self.source.api.allowing(status::ALREADY_SUSPENDED, call!(suspendDevice(device)))?.status == 0;
         }
         (self.source.progress.is_halted, self.source.progress.has_news) = (true, true);
         self.source.progress.may_have_missed_halt = false;
         if self.devices.is_empty() && self.source.progress.has_used_gpu {
             self.devices = self.source.describe_devices()?;
         }
-        self.read_modules(true)?;
         let mut faulted = Vec::new();
         for device in self.source.devices_in_use() {
             faulted.extend(self.read_device(device)?.into_iter().map(|sm| (device, sm)));
         }
+        // A library's modules are large, and change with each kernel that it first uses.
+        self.read_modules(is_for_user || !self.warps.is_empty() || !faulted.is_empty())?;
         self.read_launches(true)?;
-        self.find_fault(&faulted)
+        self.find_fault(&faulted)?;
+        // After a resume, the driver lifts the breakpoints to step warps over them. A halt in the midst of that leaves
+        // them lifted, so they are removed here, and set again before anything runs.
+        if was_running {
+            self.source.plant(BTreeSet::new())?;
+        }
+        Ok(())
     }
 
     /// Returns the SMs that have an exception.
-    fn read_device(&mut self, device: u32) -> Result<Vec<u32>> {
+    fn read_device(&mut self, device: u32) -> Result<BTreeSet<u32>> {
         const FULL: u32 = 0;
         let live = &mut self.source;
         if !live.sizes.contains_key(&device) {
@@ -117,7 +135,9 @@ impl Hardware<Live> {
                 }
             }
         }
-        Ok(sms.filter(|&sm| has_bit(masks[FAULTED_SMS], sm) == Some(true)).collect())
+        // That answer leaves out an SM whose warps have all exited.
+        let faulted = self.source.api.call(exception_state(device))?.faulted_sms();
+        Ok(sms.filter(|&sm| has_bit(masks[FAULTED_SMS], sm) == Some(true)).chain(faulted).collect())
     }
 
     fn warp_states(&self, device: u32, sm: u32) -> Result<Vec<(WarpId, layout::WarpState)>> {
@@ -260,6 +280,8 @@ impl Hardware<Live> {
         if let Some(fault) = fault {
             self.source.progress.has_faulted = true;
             self.source.api.request(Request::Condemn)?;
+            let advice = "to stop in the thread that makes the fault below, build with -G or with -Xptxas --make-errors-visible-at-exit, or use --target virtual";
+            self.source.queue.extend(fault.lane.is_none().then(|| Event::Notice(advice.into())));
             self.source.queue.push_back(Event::Fault(fault.into()));
         }
         Ok(())

@@ -198,9 +198,9 @@ impl Recording {
                 }
                 Record::Memory { data, .. } | Record::Constant { data, .. } => self.verify(&data)?,
                 Record::Launch(_) => self.launch_count += 1,
-                Record::Note(text) => self.notes.push(text),
+                Record::Note(text) | Record::Gap(text) => self.notes.push(text),
                 Record::Exit(code) => self.exit_code = code,
-                Record::Command(_) | Record::Host(_) | Record::Gap(_) => {}
+                Record::Command(_) | Record::Host(_) => {}
             }
         }
         self.processes[process].merge_ranges()

@@ -20,6 +20,8 @@ use warpstep_ptx::{Module, Symbol};
 use warpstep_symbols::plain_name;
 
 const NO_PTX: &str = "the program holds no PTX for it";
+const BESIDE_GRAPH: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
+    be waited for; their memory may show the work of other streams";
 
 /// Dropping it waits until all that has been captured is written.
 pub struct Server {
@@ -111,7 +113,7 @@ impl<'a> Process<'a> {
         wire::write(socket, &Picker::new(plan.launches.clone()))?;
         loop {
             match wire::read(socket)? {
-                Report::Kernel(name) => wire::write(socket, &plan.matches(&name))?,
+                Report::Kernel(name) => wire::write(socket, &self.recorder.matches(&name))?,
                 Report::Launch(picked) => self.capture(*picked)?,
                 Report::Notice(text) => self.recorder.note(self.number, text),
                 Report::Graph => {
@@ -166,6 +168,7 @@ impl<'a> Process<'a> {
 
     fn capture(&mut self, mut picked: Picked) -> io::Result<()> {
         let (recorder, name) = (self.recorder, plain_name(&picked.kernel));
+        recorder.note_pick();
         // A library's template arguments run to many lines.
         let name = name.split('<').next().unwrap_or_default();
         if let Some(allocations) = picked.allocations.take() {
@@ -178,7 +181,14 @@ impl<'a> Process<'a> {
             self.agent.order(Order::Forget)?;
         }
         let shot = match subject {
-            Ok(subject) => self.camera.begin(recorder, subject, &mut self.agent)?,
+            Ok(subject) => {
+                // A library's kernel that is not recorded may be waiting for its twin on another device, so other
+                // contexts are waited for only now.
+                if !self.agent.ask::<bool>(Order::WaitForAll)? {
+                    recorder.note(self.number, BESIDE_GRAPH.into());
+                }
+                self.camera.begin(recorder, subject, &mut self.agent)?
+            }
             Err(problem) if recorder.plan.keep == Keep::Faults => {
                 if let Report::Ended(ending) = self.agent.ask(Order::Launch)? {
                     if ending != Ending::Finished {

@@ -19,7 +19,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use warpstep_commands::Ending;
 use warpstep_commands::capture::{SOURCES_VARIABLE, Shape};
@@ -52,6 +52,18 @@ pub struct Plan {
     pub keep: Keep,
 }
 
+/// What has gone into a finished recording.
+pub struct Summary {
+    pub launches: u64,
+    pub bytes: u64,
+    /// The paths of the source files.
+    pub sources: Vec<String>,
+    /// Whether any launch was picked, kept or not. A log picks none.
+    pub has_picked: bool,
+    /// Those of [`Plan::kernels`] that no launch has matched.
+    pub unmatched: Vec<String>,
+}
+
 pub struct Recorder {
     plan: Plan,
     header: Header,
@@ -59,6 +71,9 @@ pub struct Recorder {
     /// For what the program compiles as it runs.
     scratch: tempfile::TempDir,
     processes: AtomicU32,
+    /// The names of the kernels that have been launched.
+    seen: Mutex<BTreeSet<String>>,
+    has_picked: AtomicBool,
     tell: fn(&str),
     told: Mutex<BTreeSet<String>>,
     /// Or why there is none.
@@ -75,6 +90,13 @@ impl Plan {
         self.kernels.is_empty() || self.kernels.iter().any(|pattern| pattern.is_match(&name))
     }
 
+    /// The patterns that match none of these mangled names.
+    pub fn unmatched<'a>(&self, kernels: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+        let names: Vec<_> = kernels.into_iter().map(|mangled| plain_name(mangled)).collect();
+        let unmatched = self.kernels.iter().filter(|pattern| !names.iter().any(|name| pattern.is_match(name)));
+        unmatched.map(Regex::to_string).collect()
+    }
+
     fn is_everything(&self) -> bool {
         self.kernels.is_empty() && self.launches.is_empty() && !self.first_of_each_kernel && self.keep == Keep::All
     }
@@ -89,9 +111,9 @@ impl Recorder {
         let scratch = tempfile::tempdir()?;
         std::fs::create_dir(scratch.path().join("sources"))?;
         let sink = Sink::new(file, &header, scratch.path().join("sources"))?.into();
-        let (processes, told) = Default::default();
+        let (processes, seen, has_picked, told) = Default::default();
         let latest = Mutex::new(Err("no launch has been captured".into()));
-        Ok(Arc::new(Recorder { plan, header, sink, scratch, processes, tell, told, latest }))
+        Ok(Arc::new(Recorder { plan, header, sink, scratch, processes, seen, has_picked, tell, told, latest }))
     }
 
     fn generated_sources(&self) -> PathBuf {
@@ -112,6 +134,16 @@ impl Recorder {
         self.processes.fetch_add(1, Ordering::Relaxed)
     }
 
+    /// Whether launches of this kernel may be picked.
+    fn matches(&self, mangled: &str) -> bool {
+        lock(&self.seen).insert(mangled.into());
+        self.plan.matches(mangled)
+    }
+
+    fn note_pick(&self) {
+        self.has_picked.store(true, Ordering::Relaxed);
+    }
+
     fn note(&self, process: u32, text: String) {
         let mut told = lock(&self.told);
         let text = if told.len() < MAX_NOTES { text } else { "more is left out than is listed".into() };
@@ -119,6 +151,11 @@ impl Recorder {
             (self.tell)(&text);
             self.sink().writer.record(process, &Record::Note(text));
         }
+    }
+
+    /// Otherwise it makes a log.
+    pub fn makes_snapshots(&self) -> bool {
+        self.header.is_snapshots
     }
 
     /// For a new process on the virtual GPU.
@@ -129,10 +166,15 @@ impl Recorder {
         }
     }
 
-    /// Returns how many launches the file has, and its size.
-    pub fn finish(&self, exit_code: Option<i32>) -> io::Result<(u64, u64)> {
+    pub fn finish(&self, exit_code: Option<i32>) -> io::Result<Summary> {
         let mut sink = self.sink();
-        Ok((sink.launches, sink.writer.finish(exit_code)?))
+        Ok(Summary {
+            launches: sink.launches,
+            bytes: sink.writer.finish(exit_code)?,
+            sources: sink.stored_sources.clone(),
+            has_picked: self.has_picked.load(Ordering::Relaxed),
+            unmatched: self.plan.unmatched(&*lock(&self.seen)),
+        })
     }
 
     /// With [`Keep::Latest`], writes a recording of that launch. Returns its shape.

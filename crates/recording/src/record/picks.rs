@@ -4,6 +4,7 @@ use super::Recorder;
 use super::camera::{Camera, Shot};
 use super::log::{kernel_name, shape_of};
 use super::reach::{Code, Device, Subject};
+use crate::file::Record;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
@@ -70,10 +71,12 @@ impl Picks {
     }
 
     fn begin(&mut self, launch: &Launch, mut machine: &Machine) -> Option<Shot> {
-        let (kernel, plan) = (kernel_name(launch, machine)?, &self.recorder.plan);
-        let is_match = self.verdicts.entry((launch.module, launch.kernel)).or_insert_with(|| plan.matches(&kernel));
+        let kernel = kernel_name(launch, machine)?;
+        let recorder = &self.recorder;
+        let is_match = self.verdicts.entry((launch.module, launch.kernel)).or_insert_with(|| recorder.matches(&kernel));
         let number = self.picker.pick(*is_match)?;
-        *is_match = !plan.first_of_each_kernel;
+        recorder.note_pick();
+        *is_match = !recorder.plan.first_of_each_kernel;
         let subject = Subject {
             number,
             kernel,
@@ -110,6 +113,8 @@ impl Tap for Picks {
             }
             Seen::Done(Command::SetTexture { .. }) => self.recorder.note(self.process, NO_TEXTURES.into()),
             Seen::Done(Command::Launch(launch)) if machine.is_running() => self.shot = self.begin(launch, machine),
+            // The user has been told already. A replay of snapshots does not need what did not run.
+            Seen::CannotRun(text) => self.recorder.sink().writer.record(self.process, &Record::Note(text.into())),
             // Reading a machine cannot fail.
             Seen::Ended(ending) if let Some(shot) = self.shot.take() => {
                 _ = self.camera.end(&self.recorder, shot, ending, &mut machine)

@@ -13,7 +13,9 @@ pub struct Sink {
     pub launches: u64,
     /// See [`warpstep_commands::capture::SOURCES_VARIABLE`].
     generated: PathBuf,
+    /// The files that modules have named, and those of them that the recording holds.
     sources: BTreeSet<String>,
+    pub stored_sources: Vec<String>,
     source_bytes: u64,
 }
 
@@ -28,7 +30,14 @@ fn files_with_code(module: &Module) -> BTreeSet<String> {
 impl Sink {
     pub fn new(file: File, header: &Header, generated: PathBuf) -> io::Result<Sink> {
         let writer = Writer::new(file, header)?;
-        Ok(Sink { writer, launches: 0, generated, sources: BTreeSet::new(), source_bytes: 0 })
+        Ok(Sink {
+            writer,
+            launches: 0,
+            generated,
+            sources: BTreeSet::new(),
+            stored_sources: Vec::new(),
+            source_bytes: 0,
+        })
     }
 
     /// What NVRTC was given under this name, if that is just one text.
@@ -51,6 +60,7 @@ impl Sink {
             {
                 self.source_bytes += text.len() as u64;
                 let text = self.writer.pieces(text.as_bytes());
+                self.stored_sources.push(path.clone());
                 self.writer.record(process, &Record::Source { path, text });
             }
         }

@@ -173,7 +173,12 @@ impl Replay {
         };
         if let Some(launch) = self.running.take() {
             let outcome = std::mem::take(&mut machine.outcome);
-            let _ = self.output.write_all(&outcome.stdout).and_then(|()| self.output.flush());
+            // A reader that has had enough, such as `head`, is no failure.
+            if let Err(error) = self.output.write_all(&outcome.stdout).and_then(|()| self.output.flush())
+                && error.kind() != std::io::ErrorKind::BrokenPipe
+            {
+                return Err(std::io::Error::other(format!("what a kernel printed cannot be written: {error}")).into());
+            }
             let _ = std::io::stderr().write_all(&outcome.stderr);
             return self.judge(&launch, machine);
         }

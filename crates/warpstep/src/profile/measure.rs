@@ -30,6 +30,8 @@ struct Counted {
     exit: Option<Exit>,
     /// Why some kernels have no counts.
     failures: Vec<String>,
+    /// What the recording says that it lacks.
+    omissions: Vec<String>,
 }
 
 fn plan(options: &Options, selection: Selection, may_skip: bool) -> Plan {
@@ -42,7 +44,8 @@ fn plan(options: &Options, selection: Selection, may_skip: bool) -> Plan {
 
 fn count(program: PathBuf, launch: &Launch, plan: Plan, needs_stdout: bool) -> Result<Counted> {
     let (ledger, signals) = (Rc::new(RefCell::new(Ledger::new(plan))), Signals::default());
-    record::catch_interrupts(&signals.interrupt)?;
+    warpstep_program::signals::forward(&signals.interrupt)?;
+    let omissions = record::opened(&program).map(|recording| recording.notes.clone()).unwrap_or_default();
     let shared = ledger.clone();
     let observe = Some(Rc::new(move || Box::new(Profiler::new(shared.clone())) as Box<dyn Observer>) as _);
     let mut session =
@@ -64,28 +67,46 @@ fn count(program: PathBuf, launch: &Launch, plan: Plan, needs_stdout: bool) -> R
         }
         stop = session.proceed(Motion::Continue)?;
     };
-    Ok(Counted { ledger, exit, failures })
+    Ok(Counted { ledger, exit, failures, omissions })
 }
 
-fn on_real_gpu(options: &Options, executable: &Path, launch: &Launch, capture: &Path) -> Result<Exit> {
+/// Also tells whether there are launches in `capture`. If they could not be written, adds to `problems`.
+fn on_real_gpu(
+    options: &Options,
+    executable: &Path,
+    launch: &Launch,
+    capture: &Path,
+    problems: &mut Vec<String>,
+) -> Result<(Exit, bool)> {
     let mut command = target::commands(executable, launch)(&mut Start::default())?;
     if options.needs_stdout() {
         command.stdout(std::io::stderr());
     }
+    if options.timeline_only {
+        return Ok((record::run_on_hardware(command, executable, None)?, false));
+    }
     let first_of_each_kernel = options.selection.launch.is_empty();
     let selection = Selection { first_of_each_kernel, inputs_only: true, ..options.selection.clone() };
-    record::on_hardware(command, executable, (!options.timeline_only).then_some((&selection, capture)))
+    let (exit, written) = record::capture_on_hardware(command, executable, &selection, capture)?;
+    if let Err(error) = &written {
+        problems.push(format!(
+            "nothing is counted: cannot write {}: {error}; TMPDIR names another place",
+            capture.display()
+        ));
+    }
+    Ok((exit, written.is_ok()))
 }
 
-fn count_captured(options: &Options, capture: PathBuf, arch: Option<u32>) -> Result<Counted> {
+fn count_captured(options: &Options, capture: Option<PathBuf>, arch: Option<u32>) -> Result<Counted> {
     let mut plan = Plan { arch, ..plan(options, Selection::default(), true) };
-    if options.timeline_only {
+    let Some(capture) = capture else {
         return Ok(Counted {
             ledger: Rc::new(Ledger::new(plan).into()),
             exit: Some(Exit::Code(0)),
             failures: Vec::new(),
+            omissions: Vec::new(),
         });
-    }
+    };
     // Hidden unless standard error is a terminal.
     let bar = ProgressBar::new(record::open(&capture)?.launch_count)
         .with_style(ProgressStyle::with_template("counting launch {pos} of {len}: {wide_msg}")?);
@@ -121,11 +142,13 @@ pub fn measure(options: &Options) -> Result<Profile> {
         [(ACTIVITY_VARIABLE, &*log.to_string_lossy()), ("NVTX_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY)];
     launch.environment.extend(variables.map(|(name, value)| (name.into(), Some(value.into()))));
 
+    let mut problems = Vec::new();
     let read = || Activity::read(BufReader::new(&file));
     let (target, exit, activity, counted) = if target::wants_gpu(&launch)? {
         let capture = scratch.path().join("launches");
-        let (exit, activity) = (on_real_gpu(options, &executable, &launch, &capture)?, read());
-        let counted = count_captured(options, capture, activity.arch())?;
+        let (exit, is_captured) = on_real_gpu(options, &executable, &launch, &capture, &mut problems)?;
+        let activity = read();
+        let counted = count_captured(options, is_captured.then_some(capture), activity.arch())?;
         (Target::Gpu, Some(exit), activity, counted)
     } else {
         let may_skip = record::opened(&executable).is_some_and(|recording| recording.header.is_snapshots);
@@ -136,6 +159,7 @@ pub fn measure(options: &Options) -> Result<Profile> {
 
     let mut profile = Profile::new(target, activity, &mut counted.ledger.borrow_mut());
     profile.command = launch.command.iter().map(|word| word.to_string_lossy().into()).collect();
+    profile.problems.extend(problems);
     read_sources(&mut profile);
     match exit {
         Some(Exit::Code(code)) => {
@@ -149,7 +173,9 @@ pub fn measure(options: &Options) -> Result<Profile> {
     }
     profile.problems.extend(counted.exit.is_none().then(|| "it was interrupted".into()));
     let uncounted = profile.kernels.iter().filter(|kernel| kernel.counted_launches == 0).count();
-    let is_choosing = !(options.selection.kernel.is_empty() && options.selection.launch.is_empty());
+    let is_choosing = options.selection.is_choosing();
+    let unmatched = options.selection.plan().unmatched(profile.kernels.iter().map(|kernel| &kernel.mangled_name));
+    profile.problems.extend(unmatched.iter().map(|pattern| record::unmatched_pattern(pattern)));
     if profile.kernels.is_empty() {
         profile.problems.push("no launch of a kernel was seen".into());
     } else if is_choosing && uncounted == profile.kernels.len() {
@@ -158,6 +184,7 @@ pub fn measure(options: &Options) -> Result<Profile> {
         let kernels = warpstep_profile::words::counted(uncounted as u64, "kernel has", "kernels have");
         profile.notes.push(format!("{kernels} no counts. Counting needs PTX, and a launch from outside a graph."));
     }
+    profile.notes.extend(counted.omissions.iter().map(|omission| format!("While recording launches: {omission}.")));
     // On a real GPU the program has run whole, whatever the virtual one makes of a launch.
     match target {
         Target::Gpu => {

@@ -4,7 +4,7 @@ mod measure;
 mod text;
 
 use crate::arguments::Launch;
-use crate::output::Output;
+use crate::output::{self, has_ending};
 use crate::record::Selection;
 use crate::render;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -60,10 +60,6 @@ fn percentage(text: &str) -> Result<f64> {
     number.context("expected a number that is 0 or more")
 }
 
-fn has_ending(path: &Path, ending: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
-}
-
 fn read(path: &Path) -> Result<Profile> {
     let read = || {
         let mut text = Vec::new();
@@ -89,7 +85,11 @@ impl Options {
 }
 
 pub fn profile(options: &Options) -> Result<u8> {
-    let output = options.output.as_ref().map(Output::new).transpose()?;
+    let output = options.output.as_ref().map(|pattern| output::open(pattern, &options.launch)).transpose()?;
+    if let Some(output) = &output {
+        output.refuse_inputs(&options.baseline)?;
+        output::refuse_recording(output)?;
+    }
     let old = options.baseline.as_deref().map(read).transpose()?;
     let given = Path::new(&options.launch.command[0]);
     let profile = if has_ending(given, "json") { read(given)? } else { measure::measure(options)? };
@@ -103,6 +103,7 @@ pub fn profile(options: &Options) -> Result<u8> {
         Format::Html => profile.to_html()?,
         Format::Perfetto => profile.to_perfetto(),
     };
+    output.iter().try_for_each(|output| output.refuse_inputs(profile.sources.keys()))?;
     match (&output, options.format()) {
         (None, _) => render::write(body),
         (Some(output), Format::Text) => output.write(anstream::adapter::strip_str(&body).to_string())?,

@@ -4,7 +4,7 @@ use crate::render::{ALARM, FILE, FUNCTION, table};
 use anstyle::Style;
 use warpstep_profile::Counts;
 use warpstep_profile::baseline::{Comparison, TIME};
-use warpstep_profile::data::{Advice, Kernel, Kind, Profile, Target, Total};
+use warpstep_profile::data::{self, Advice, Kernel, Kind, Profile, Target, Total};
 use warpstep_profile::words::{self, counted, duration, grouped, percent, ratio};
 
 const HEADING: Style = Style::new().bold();
@@ -22,6 +22,11 @@ pub fn plain(text: &str) -> String {
 
 fn cut(text: &str, width: usize) -> String {
     words::shortened(&plain(text.trim()), width)
+}
+
+/// The number of a variant is never cut off.
+fn title(name: &str, variant: Option<u32>, width: usize) -> String {
+    data::title(&cut(name, width), variant)
 }
 
 /// Columns after the first are set to the right, but for the last if `ends_in_text`. Empty ones are left out.
@@ -62,7 +67,7 @@ fn kernels(profile: &Profile) -> String {
             _ => format!("{}{}", if is_estimate { "~" } else { "" }, grouped(count)),
         };
         vec![
-            cut(&kernel.name, NAME_WIDTH),
+            title(&kernel.name, kernel.variant, NAME_WIDTH),
             grouped(kernel.launches),
             kernel.time_ns.map(duration).unwrap_or_default(),
             kernel.time_ns.map(|time| percent(time as f64 / all.max(1) as f64)).unwrap_or_default(),
@@ -162,7 +167,8 @@ fn detail(profile: &Profile, kernel: &Kernel) -> String {
         "Local",
         "Source",
     ]);
-    let (name, shape) = (cut(&kernel.name, 2 * NAME_WIDTH), words::configuration(kernel.grid, kernel.block));
+    let name = title(&kernel.name, kernel.variant, 2 * NAME_WIDTH);
+    let shape = words::configuration(kernel.grid, kernel.block);
     let table = figures([titles].into_iter().chain(all.into_iter().map(row)).collect(), true);
     format!("\n{FUNCTION}{name}{FUNCTION:#} {shape}\n{}\n{table}", facts(kernel))
 }
@@ -177,7 +183,7 @@ fn advice(advice: &Advice) -> String {
         .kernel
         .as_ref()
         .filter(|_| advice.share.is_some())
-        .map(|name| format!(" (in {})", cut(name, NAME_WIDTH)));
+        .map(|name| format!(" (in {})", title(name, advice.variant, NAME_WIDTH)));
     format!("{message}{}\n     {}\n", kernel.unwrap_or_default(), plain(&advice.remedy))
 }
 
@@ -230,7 +236,7 @@ pub fn comparison(comparison: &Comparison<'_>) -> String {
         let growth = if change.old == 0 { "new".into() } else { format!("{growth:+.1} %") };
         let verdict = if change.is_regression { "worse" } else { "" };
         rows.push(vec![
-            cut(change.kernel, NAME_WIDTH),
+            title(&change.kernel.name, change.kernel.variant, NAME_WIDTH),
             change.figure.into(),
             show(change.old),
             show(change.new),

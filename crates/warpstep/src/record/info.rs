@@ -1,5 +1,6 @@
 //! `warpstep info`.
 
+use super::disclosure;
 use super::open::{cut_short, read};
 use crate::render::{say, table};
 use anyhow::Result;
@@ -41,6 +42,7 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
         ("Ending", ending),
         ("GPU", gpu.into()),
         ("Holds", holds.into()),
+        ("Reveals", disclosure(recording.sources().count())),
         ("Format", format!("version {}, written by warpstep {}", recording.version, header.warpstep)),
         ("Size", format!("{}, for {data} of distinct data", HumanBytes(path.metadata()?.len()))),
         ("Code", format!("{}, {code}", counted(recording.modules().len() as u64, "module"))),

@@ -6,28 +6,28 @@ mod info;
 mod open;
 mod rewind;
 
-pub use hardware::on_hardware;
+pub use hardware::{capture_on_hardware, run as run_on_hardware};
 pub use open::{open, opened, replay};
 pub use rewind::Capture;
 
 use crate::arguments::Launch;
-use crate::output::Output;
 use crate::render;
 use crate::target::{self, Purpose};
 use crate::toolkit::Build;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use regex_lite::Regex;
-use std::fs::File;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use warpstep_engine::Signals;
 use warpstep_gpu::Exit;
-use warpstep_recording::{Header, Keep, Plan, Recorder, launches};
+use warpstep_program::signals;
+use warpstep_recording::{Header, Keep, Plan, Recorder, Summary, launches};
+use warpstep_symbols::words::counted;
 
 #[derive(clap::Args)]
+#[command(after_help = "A recording holds the command line, whole source files and the contents of GPU memory.")]
 pub struct Options {
     /// Write here; %p is the process id, %q{VAR} a variable and %% a percent sign
     #[arg(long, short, value_name = "FILE")]
@@ -81,6 +81,10 @@ fn parse_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
 }
 
 impl Selection {
+    pub fn is_choosing(&self) -> bool {
+        !(self.kernel.is_empty() && self.launch.is_empty())
+    }
+
     pub fn plan(&self) -> Plan {
         Plan {
             kernels: self.kernel.clone(),
@@ -97,22 +101,14 @@ fn header<S: AsRef<std::ffi::OsStr>>(words: impl IntoIterator<Item = S>, is_from
     Header { warpstep: env!("CARGO_PKG_VERSION").into(), command, is_from_hardware, devices: 1, ..Header::default() }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+/// What someone who is given a recording can read in it.
+fn disclosure(source_files: usize) -> String {
+    let sources = counted(source_files as u64, "whole source file");
+    format!("the command line, {sources}, and the contents of GPU memory")
 }
 
-/// The file is written in place, so that what there is of it survives even if warpstep does not.
-fn recorder(path: &Path, header: Header, plan: Plan) -> Result<Arc<Recorder>> {
-    let tell: fn(&str) = if plan.keep == Keep::Inputs { |_| {} } else { |text| render::complain(text) };
-    File::create(path).and_then(|file| Recorder::new(file, header, plan, tell)).with_context(|| cannot_write(path))
-}
-
-/// A batch system ends a job with `SIGTERM`.
-pub fn catch_interrupts(flag: &Arc<AtomicBool>) -> Result<()> {
-    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
-        signal_hook::flag::register(signal, flag.clone())?;
-    }
-    Ok(())
+pub fn unmatched_pattern(pattern: &str) -> String {
+    format!("--kernel '{pattern}' matches no kernel that was launched")
 }
 
 fn code_of(exit: Exit) -> Option<i32> {
@@ -121,42 +117,60 @@ fn code_of(exit: Exit) -> Option<i32> {
 
 fn on_virtual_gpu(executable: PathBuf, launch: &Launch, recorder: &Arc<Recorder>) -> Result<Exit> {
     let signals = Signals::default();
-    catch_interrupts(&signals.interrupt)?;
+    signals::forward(&signals.interrupt)?;
     // With one thread a replay has the same schedule.
     let launch = Launch { threads: launch.threads.or(Some(1)), ..launch.clone() };
     let purpose = Purpose { recorder: Some(recorder.clone()), ..Purpose::default() };
     crate::run::follow(target::on_virtual_gpu(executable, &launch, purpose, signals), None)
 }
 
+/// Why snapshots are of no use, if they are of none.
+fn why_empty(options: &Options, summary: &Summary) -> Option<&'static str> {
+    match summary {
+        Summary { launches: 1.., .. } => None,
+        Summary { has_picked: false, .. } if options.selection.is_choosing() => Some("no launch was picked"),
+        _ if options.on_fault => None,
+        Summary { has_picked: false, .. } => Some("no launch was seen"),
+        _ => Some("no launch could be recorded"),
+    }
+}
+
 pub fn record(options: &Options) -> Result<u8> {
-    let (launch, output) = (&options.launch, Output::new(&options.output)?);
-    let (executable, path) = (crate::program::executable(launch, Build::Debug)?, output.path());
+    let launch = &options.launch;
+    let output = crate::output::open(&options.output, launch)?;
+    let executable = crate::program::executable(launch, Build::Debug)?;
     ensure!(opened(&executable).is_none(), "{} is a recording already", executable.display());
-    let is_output =
-        |word: &Path| word.canonicalize().is_ok_and(|real| path.canonicalize().is_ok_and(|own| own == real));
-    ensure!(
-        !is_output(&executable) && !launch.command.iter().any(|word| is_output(word.as_ref())),
-        "{} is the program or one of its arguments; choose another --output",
-        path.display()
-    );
     let is_on_hardware = target::wants_gpu(launch)?;
     let keep = if options.on_fault { Keep::Faults } else { Keep::All };
     let plan = Plan { keep, all_memory: options.all_memory, ..options.selection.plan() };
     let header = Header { devices: launch.devices, seed: launch.seed, ..header(&launch.command, is_on_hardware) };
-    let recorder = recorder(path, header, plan)?;
+
+    let staged = output.begin()?;
+    let recorder = Recorder::new(staged.file().try_clone()?, header, plan, |text| render::complain(text))
+        .map_err(|error| output.explain(error))?;
+    // This is said first, since nothing can be said after SIGKILL.
+    if !output.is_stream() {
+        render::complain(format_args!("recording to {}, which stays if warpstep is killed", staged.path().display()));
+    }
     let exit = match is_on_hardware {
-        true => hardware::run(target::plain_command(&executable, launch), &executable, Some(&recorder)),
-        false => on_virtual_gpu(executable, launch, &recorder),
+        true => hardware::run(target::plain_command(&executable, launch), &executable, Some(&recorder))?,
+        false => on_virtual_gpu(executable, launch, &recorder)?,
     };
-    let exit = exit.inspect_err(|_| drop(path.is_file().then(|| std::fs::remove_file(path))))?;
-    let (count, bytes) = recorder.finish(code_of(exit)).with_context(|| cannot_write(path))?;
+    let summary = recorder.finish(code_of(exit)).map_err(|error| output.explain(error))?;
     let status = crate::run::status(exit);
-    let why = match count {
-        0 if options.on_fault => ": none faulted",
-        0 if options.selection.kernel.len() + options.selection.launch.len() > 0 => ": none was picked",
-        _ => "",
-    };
-    let name = crate::monitor::job::users_name(path).display();
-    render::complain(format_args!("recorded {} in {name} ({}){why}", launches(count), HumanBytes(bytes)));
-    Ok(status)
+    let failure = if status == 0 { crate::FAILURE } else { status };
+
+    summary.unmatched.iter().for_each(|pattern| render::complain(unmatched_pattern(pattern)));
+    let name = crate::monitor::job::users_name(output.path()).display();
+    if let Some(why) = why_empty(options, &summary).filter(|_| recorder.makes_snapshots()) {
+        render::complain(format_args!("{why}, so {name} is not written"));
+        return Ok(failure);
+    }
+    output.refuse_inputs(&summary.sources)?;
+    staged.commit()?;
+    let count = launches(summary.launches);
+    let why = if summary.launches == 0 && options.on_fault { ": none faulted" } else { "" };
+    render::complain(format_args!("recorded {count} in {name} ({}){why}", HumanBytes(summary.bytes)));
+    render::complain(format_args!("the recording holds {}", disclosure(summary.sources.len())));
+    Ok(if summary.unmatched.is_empty() { status } else { failure })
 }
