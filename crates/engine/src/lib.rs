@@ -23,7 +23,7 @@ mod reverse;
 mod rewind;
 mod run;
 mod step;
-mod views;
+pub mod views;
 mod watch;
 mod why;
 

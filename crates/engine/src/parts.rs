@@ -3,18 +3,33 @@
 use crate::data::Inspected;
 use crate::{Error, Result, Session, refuse};
 use std::ops::Range;
-use warpstep_gpu::Unavailable;
+use warpstep_gpu::{Gpu, Kind, Lane, Unavailable};
 use warpstep_symbols::{Format, Parts, show};
 
+/// One call gives at most this many parts, or bytes.
 const MAX_PARTS: u64 = 1 << 16;
 const MAX_BYTES: usize = 1 << 20;
 /// An array that is longer is shown only by its length, until it is opened.
 const MAX_SPELT_OUT: u64 = 16;
 
 /// So that a member or an index can follow.
-fn grouped(text: &str) -> String {
+pub(crate) fn grouped(text: &str) -> String {
     let is_simple = text.chars().all(|character| character.is_alphanumeric() || "_.[]".contains(character));
     if is_simple { text.into() } else { format!("({text})") }
+}
+
+/// Reads as much from the start of a range as can be read, and returns how much that is.
+pub(crate) fn readable_length(gpu: &dyn Gpu, lane: Lane, address: u64, bytes: &mut [u8]) -> usize {
+    let mut readable = 0;
+    let mut unreadable = bytes.len() + 1;
+    while readable + 1 < unreadable {
+        let length = if unreadable > bytes.len() { bytes.len() } else { readable.midpoint(unreadable) };
+        match gpu.read(lane, address, &mut bytes[..length]) {
+            Ok(()) | Err(Unavailable::Unassigned) => readable = length,
+            Err(_) => unreadable = length,
+        }
+    }
+    readable
 }
 
 impl Session {
@@ -94,16 +109,30 @@ impl Session {
         if self.is_on_host() {
             return self.read_on_host(address, size.min(MAX_BYTES));
         }
-        let (gpu, lane, mut bytes) = (self.gpu()?, self.live_focus()?.lane, vec![0; size.min(MAX_BYTES)]);
-        let (mut readable, mut unreadable) = (0, bytes.len() + 1);
-        while readable + 1 < unreadable {
-            let length = if unreadable > bytes.len() { bytes.len() } else { readable.midpoint(unreadable) };
-            let is_read =
-                matches!(gpu.read(lane, address, &mut bytes[..length]), Ok(()) | Err(Unavailable::Unassigned));
-            *(if is_read { &mut readable } else { &mut unreadable }) = length;
-        }
-        bytes.truncate(readable);
+        let mut bytes = vec![0; size.min(MAX_BYTES)];
+        let length = readable_length(self.gpu()?, self.live_focus()?.lane, address, &mut bytes);
+        bytes.truncate(length);
         Ok(bytes)
+    }
+
+    /// How many bytes from an unreadable address are unreadable too. It may look at fewer than `limit`.
+    pub fn unreadable_length(&self, address: u64, limit: u64) -> u64 {
+        // Readable memory begins at a multiple of the step. The driver and gdb are slow to ask, and work in pages.
+        let (step, probes) = match self.kind() {
+            Kind::Virtual if !self.is_on_host() => (16, 1 << 16),
+            _ => (4096, 256),
+        };
+        let distances = (1..=probes).map(|probe| probe * step - address % step);
+        let is_readable =
+            |distance: u64| self.read_memory(address.wrapping_add(distance), 1).is_ok_and(|bytes| !bytes.is_empty());
+        let mut length = 0;
+        for distance in distances {
+            length = distance.min(limit);
+            if length == limit || is_readable(distance) {
+                break;
+            }
+        }
+        length
     }
 
     pub fn write_memory(&mut self, address: u64, bytes: Vec<u8>) -> Result {

@@ -57,6 +57,17 @@ impl Session {
         Ok(())
     }
 
+    /// Sends the program SIGTERM, which it handles once it runs. False if it has no process, as a replay has none.
+    pub fn terminate(&mut self) -> Result<bool> {
+        use rustix::process::{Pid, Signal, kill_process};
+        let Some(pid) = self.gpu()?.process_id().and_then(|pid| Pid::from_raw(pid as i32)) else { return Ok(false) };
+        match kill_process(pid, Signal::TERM) {
+            // A program that has just ended needs no signal.
+            Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(true),
+            Err(error) => crate::refuse(format!("Cannot send SIGTERM to the program: {error}.")),
+        }
+    }
+
     /// Forgets what a debugger that came and went has set up, and lets the program be.
     pub fn forget_debugger(&mut self, tell: Box<dyn FnMut(Message)>) {
         (self.tell, self.shows_arguments) = (tell, false);

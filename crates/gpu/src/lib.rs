@@ -206,6 +206,10 @@ pub trait Inspect {
     fn to_generic(&self, lane: Lane, space: Space, address: u64) -> u64;
     /// Reads at a generic address, which the lane's block and stack give meaning to.
     fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable>;
+    /// Where the live allocation or variable around a generic address ends, if that is known.
+    fn allocation_end(&self, _address: u64) -> Option<u64> {
+        None
+    }
     /// When this activation last passed a waypoint given to [`Gpu::track`]. Later is larger.
     fn last_passed(&self, _frame: Activation, _waypoint: Waypoint) -> Option<u64> {
         None

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::ops::Range;
 use warpstep_engine::data::*;
+use warpstep_engine::views::ArrayPage;
 use warpstep_engine::{Error, Result, Session};
 
 /// The answer when the other process is gone. The next request that can fail says so.
@@ -21,7 +22,7 @@ macro_rules! lost_as_default {
     ($($ty:ty),*) => { $(impl Lost for $ty { fn lost(_: Error) -> Self { Self::default() } })* };
 }
 
-lost_as_default!(bool, Kind, Settings, Vec<String>, Vec<Breakpoint>);
+lost_as_default!(bool, u64, Kind, Settings, Vec<String>, Vec<Breakpoint>);
 
 /// A method's name, and its arguments.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,6 +89,7 @@ requests! {
     fn proceed(&mut Self, motion: Motion) -> Result<Stop>;
     fn rewind(&mut Self) -> Result<Stop>;
     fn kill(&mut Self) -> Result;
+    fn terminate(&mut Self) -> Result<bool>;
     fn detach(&mut Self) -> Result;
 
     fn breakpoints(&Self) -> Vec<Breakpoint>;
@@ -109,7 +111,9 @@ requests! {
     fn inspect(&Self, text: &str) -> Result<Inspected>;
     fn parts(&Self, text: &str, range: Range<u64>) -> Result<Vec<Inspected>>;
     fn inspect_variables(&Self) -> Result<Vec<Inspected>>;
+    fn array_page(&Self, text: &str, index: u64) -> Result<ArrayPage>;
     fn read_memory(&Self, address: u64, size: usize) -> Result<Vec<u8>>;
+    fn unreadable_length(&Self, address: u64, limit: u64) -> u64;
     fn write_memory(&mut Self, address: u64, bytes: Vec<u8>) -> Result;
 
     fn devices(&Self) -> Result<Vec<Device>>;

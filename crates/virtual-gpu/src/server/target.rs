@@ -2,7 +2,7 @@
 
 use super::VirtualGpu;
 use crate::exec::Grid;
-use crate::memory::window;
+use crate::memory::{space_of, window};
 use crate::timeline::Action;
 use warpstep_commands::limits;
 use warpstep_gpu::*;
@@ -73,6 +73,18 @@ impl Inspect for VirtualGpu {
         }
         let holder = memory.find(address, !0).filter(|(start, size)| address + bytes.len() as u64 <= start + size);
         holder.map(|_| memory.read(address, bytes)).ok_or(Unavailable::Memory(address))
+    }
+
+    fn allocation_end(&self, address: u64) -> Option<u64> {
+        let (start, size) = match space_of(address) {
+            Space::Shared => {
+                let base = window(Space::Shared);
+                let variable = self.grid().ok()?.kernel.nearest_shared(address.wrapping_sub(base))?;
+                (base + variable.start, variable.size)
+            }
+            _ => self.clients.first()?.timeline.machine.memory.find(address, !0)?,
+        };
+        (start..start + size).contains(&address).then_some(start + size)
     }
 
     fn last_passed(&self, frame: Activation, waypoint: Waypoint) -> Option<u64> {
