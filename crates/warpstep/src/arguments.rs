@@ -25,7 +25,11 @@ pub enum Action {
     /// Take launches from other machines
     Monitor(crate::monitor::Options),
     /// Serve an editor, by the Debug Adapter Protocol on standard input and output
-    Dap,
+    Dap {
+        /// For the extension: check or profile the launch configuration on standard input.
+        #[arg(long, hide = true, value_enum)]
+        report: Option<crate::dap::Report>,
+    },
     /// Write a small CUDA project, set up for clangd and VS Code
     New {
         /// A directory that does not exist yet

@@ -33,7 +33,7 @@ fn act(action: Action) -> anyhow::Result<u8> {
         Action::Record(options) => record::record(&options),
         Action::Profile(options) => profile::profile(&options),
         Action::Recording(action) => record::act(action),
-        Action::Dap => dap::serve(),
+        Action::Dap { report } => report.map_or_else(dap::serve, dap::report),
         Action::New { directory, cmake } => new::write_project(&directory, cmake),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
         Action::DriverGuardian => target::guard_helper(),

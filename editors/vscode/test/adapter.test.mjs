@@ -1,4 +1,3 @@
-import { DebugClient } from "@vscode/debugadapter-testsupport";
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -7,64 +6,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { gunzipSync } from "node:zlib";
-import { inRepository, line, source, warpstep } from "./support.mjs";
-
-const GPU = 1;
-const target = process.env.WARPSTEP_TEST_TARGET ?? "virtual";
-
-class Client extends DebugClient {
-  output = "";
-
-  constructor(context) {
-    super(warpstep, "dap", "warpstep");
-    this.defaultTimeout = 120_000;
-    this.on("output", ({ body }) => (this.output += body.output));
-    context.after(() => this.leave());
-  }
-
-  leave() {
-    return (this.left ??= this.stop());
-  }
-
-  async ask(command, body = {}) {
-    return (await this.send(command, body)).body;
-  }
-
-  /** Sends a request, and returns the event that follows. */
-  async until(event, command, body = { threadId: GPU }) {
-    return (await Promise.all([this.waitForEvent(event), this.send(command, body)]))[0].body;
-  }
-
-  async begin(launch, configure = () => {}, event = "stopped", request = "launch") {
-    await this.start();
-    await this.ask("initialize", { adapterID: "warpstep", supportsProgressReporting: true, supportsRunInTerminalRequest: true });
-    await this.until("initialized", request, { program: source, target, ...launch });
-    await configure();
-    return this.until(event, "configurationDone");
-  }
-
-  breakAt(breakpoints, path = source) {
-    return this.ask("setBreakpoints", { source: { path }, breakpoints });
-  }
-
-  async frames(threadId = GPU) {
-    return (await this.ask("stackTrace", { threadId })).stackFrames;
-  }
-
-  async open(variablesReference, page = {}) {
-    const { variables } = await this.ask("variables", { variablesReference, ...page });
-    return Object.fromEntries(variables.map((variable) => [variable.name, variable]));
-  }
-
-  async scope(threadId = GPU, index = 0) {
-    const [{ id }] = await this.frames(threadId);
-    return (await this.ask("scopes", { frameId: id })).scopes[index].variablesReference;
-  }
-
-  async value(expression, context = "watch") {
-    return (await this.ask("evaluate", { expression, context })).result;
-  }
-}
+import { Client, GPU } from "./client.mjs";
+import { inRepository, line, warpstep } from "./support.mjs";
 
 test("from the launch to the locals", async (context) => {
   const client = new Client(context);
@@ -163,9 +106,7 @@ test("a kernel that never ends takes a breakpoint, and a pause", async (context)
   await client.begin({ program, breakOnLaunch: true });
   const { line } = (await client.frames())[0];
   const answered = client.sequence;
-  await client.ask("continue", { threadId: GPU });
-  // Requests are served until the program is on its way.
-  while (await client.frames().catch(() => undefined));
+  await client.letRun();
   await client.ask("cancel", { requestId: answered });
   assert.equal((await client.breakAt([{ line, condition: "threadIdx.x > 5000" }], program)).breakpoints[0].verified, true);
   assert.equal((await client.until("stopped", "pause")).reason, "pause");
@@ -187,10 +128,10 @@ test("restart, and a cancelled search of the past", async (context) => {
 
 test("the program's output, environment and exit code", async (context) => {
   const [client, directory] = [new Client(context), mkdtempSync(join(tmpdir(), "warpstep é "))];
-  writeFileSync(join(directory, "env"), "\ufeff# set\r\nA=1\r\n\r\nunset HOME\r\n");
-  const launch = { program: "sh", args: ["-c", 'echo "$A$B$C$HOME $PWD"; exit 3'], cwd: directory, envFile: "env", env: { B: "2" }, environment: [{ name: "C", value: "3" }] };
+  writeFileSync(join(directory, "env"), "\ufeff# set\r\nA=1 # one\r\nexport D='# 4' # four\r\n\r\nunset HOME\r\n");
+  const launch = { program: "sh", args: ["-c", 'echo "$A$B$C$D$HOME $PWD"; exit 3'], cwd: directory, envFile: "env", env: { B: "2" }, environment: [{ name: "C", value: "3" }] };
   assert.equal((await client.begin(launch, undefined, "exited")).exitCode, 3);
-  assert.equal(client.output, `123 ${directory}\n`);
+  assert.equal(client.output, `123# 4 ${directory}\n`);
 });
 
 test("on another machine", async (context) => {
@@ -239,6 +180,6 @@ test("bad messages get errors, and the server goes on", async () => {
   ];
   server.stdin.end(messages.map(([message]) => message).join(""));
   const answers = (await server.stdout.toArray()).join("").split(/Content-Length: \d+\r\n\r\n/).slice(1).map((text) => JSON.parse(text));
-  const successes = answers.filter(({ type, command }) => type === "response" && command !== "disconnect").map(({ success }) => success);
+  const successes = answers.filter(({ type }) => type === "response").map(({ success }) => success);
   assert.deepEqual(successes, messages.map(([, success]) => success));
 });

@@ -1,5 +1,6 @@
-//! The editor sets breakpoints a group at a time. Those that it gives again keep their numbers and their counts.
+//! The editor sets breakpoints a group at a time. Those that it gives again keep their ids and their counts.
 
+use super::memory::address;
 use super::wire::pruned;
 use super::{Adapter, get, get_or};
 use anyhow::{Context, Result, ensure};
@@ -7,23 +8,53 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use warpstep_engine::data::{Breakpoint, BreakpointChange, BreakpointRequest, Kind, Location, Pc, Settings};
 
+/// One of the editor's breakpoints.
+struct Entry {
+    /// The editor's name for it, which outlasts a restart.
+    id: u32,
+    /// What the editor asked for.
+    wanted: Value,
+    /// Its number in the session, or why the session refused it.
+    number: Result<u32, String>,
+    /// What the editor has been told of it.
+    told: Value,
+}
+
 #[derive(Default)]
 pub struct Breakpoints {
-    /// By request and file: what the editor asked for, and its number.
-    groups: BTreeMap<(String, String), Vec<(Value, u32)>>,
-    /// What the editor has been told of each.
-    told: BTreeMap<u32, Value>,
-    /// Those that stop at one hit only, and that hit.
-    pub single_hits: BTreeMap<u32, u64>,
+    /// By the request that sets them, and their file.
+    groups: BTreeMap<(String, String), Vec<Entry>>,
+    last_id: u32,
+    /// The hit conditions, by the breakpoints' numbers.
+    hit_conditions: BTreeMap<u32, HitCondition>,
+    /// The number of the breakpoint in `main`.
     pub entry: Option<u32>,
+    filters: Vec<String>,
     pub passes_faults: bool,
 }
 
-pub fn address(arguments: &Value, key: &str) -> Result<u64> {
-    let text: String = get(arguments, key)?;
-    let base =
-        u64::from_str_radix(text.trim_start_matches("0x"), 16).with_context(|| format!("\"{text}\" is no address"))?;
-    Ok(base.wrapping_add_signed(get_or(arguments, "offset", 0)?))
+#[derive(Clone, Copy)]
+struct HitCondition {
+    /// How many hits come before the first stop.
+    passed: u64,
+    stops_once: bool,
+}
+
+impl Breakpoints {
+    pub fn id_of(&self, number: u32) -> Option<u32> {
+        self.groups.values().flatten().find(|entry| entry.number == Ok(number)).map(|entry| entry.id)
+    }
+
+    /// Whether the one hit at which it stops is over.
+    pub fn passes(&self, hit: &Breakpoint) -> bool {
+        self.hit_conditions.get(&hit.number).is_some_and(|only| only.stops_once && hit.hits - 1 != only.passed)
+    }
+}
+
+pub fn is_bound(breakpoint: &Breakpoint) -> bool {
+    !breakpoint.sites.is_empty()
+        || !breakpoint.host_sites.is_empty()
+        || matches!(breakpoint.request.location, Location::Value { .. })
 }
 
 /// A message with `{expression}` in it, as a format and its values.
@@ -38,38 +69,50 @@ fn log_format(message: &str) -> Result<(String, String)> {
     Ok((format + &rest.replace('%', "%%") + "\n", values.join(",")))
 }
 
-/// How many hits to pass, and whether only the next one stops.
-fn hit_condition(text: &str) -> Result<(u64, bool)> {
+fn hit_condition(text: &str) -> Result<HitCondition> {
     let digits = text.trim_start_matches(['>', '=', ' ']);
     let count: u64 =
         digits.trim().parse().with_context(|| format!("A hit count is N, >= N, > N or == N, not \"{text}\""))?;
     let operator = text[..text.len() - digits.len()].trim();
-    Ok((if operator == ">" { count } else { count.saturating_sub(1) }, operator.starts_with('=')))
+    let passed = if operator == ">" { count } else { count.saturating_sub(1) };
+    Ok(HitCondition { passed, stops_once: operator.starts_with('=') })
 }
 
 impl Adapter {
-    fn describe(&self, Breakpoint { number, request, sites, host_sites, .. }: &Breakpoint) -> Value {
-        let site = sites.iter().chain(host_sites).next();
-        let (line, is_verified) = (
-            site.and_then(|site| site.line.as_ref()),
-            site.is_some() || matches!(request.location, Location::Value { .. }),
-        );
-        pruned(json!({
-            "id": number,
-            "verified": is_verified,
-            "message": (!is_verified).then_some("No code matches it yet. Lines need -G or -lineinfo, and on the host -g and gdb."),
-            "line": line.map(|line| line.number - self.line_offset()),
-            "source": line.map(|line| super::code::source(&line.file)),
-        }))
+    fn session_breakpoints(&mut self) -> BTreeMap<u32, Breakpoint> {
+        let all = self.session().map(|session| session.breakpoints()).unwrap_or_default();
+        all.into_iter().map(|breakpoint| (breakpoint.number, breakpoint)).collect()
+    }
+
+    /// `None` if the console has deleted it.
+    fn describe(&self, entry: &Entry, all: &BTreeMap<u32, Breakpoint>) -> Option<Value> {
+        let breakpoint = match &entry.number {
+            Ok(number) => all.get(number)?,
+            Err(why) => return Some(json!({ "id": entry.id, "verified": false, "reason": "failed", "message": why })),
+        };
+        if !is_bound(breakpoint) {
+            let why = &breakpoint.why_pending;
+            return Some(json!({ "id": entry.id, "verified": false, "reason": "pending", "message": why }));
+        }
+        let line = breakpoint.sites.iter().chain(&breakpoint.host_sites).next().and_then(|site| site.line.as_ref());
+        Some(pruned(json!({
+            "id": entry.id,
+            "verified": true,
+            "line": line.map(|line| self.client.line_to(line.number)),
+            "source": line.map(|line| self.client.source(&line.file)),
+        })))
+    }
+
+    fn place(&mut self, (command, file): &(String, String), wanted: &Value) -> Result<u32, String> {
+        self.add(command, file, wanted).map_err(|error| format!("{error:#}"))
     }
 
     fn add(&mut self, command: &str, file: &str, wanted: &Value) -> Result<u32> {
         ensure!(!self.setup.is_plain_run, "The program runs without debugging.");
         let location = match command {
-            "setBreakpoints" => Location::Line {
-                file: Some(file.into()),
-                number: get::<u32>(wanted, "line")?.saturating_add(self.line_offset()),
-            },
+            "setBreakpoints" => {
+                Location::Line { file: Some(file.into()), number: self.client.line_from(get(wanted, "line")?) }
+            }
             "setFunctionBreakpoints" => Location::Function(get(wanted, "name")?),
             "setInstructionBreakpoints" => Location::Address(Pc(address(wanted, "instructionReference")?)),
             _ => {
@@ -87,61 +130,95 @@ impl Adapter {
             text("logMessage")?.as_deref().map(log_format).transpose()?,
             text("hitCondition")?.as_deref().map(hit_condition).transpose()?,
         );
+        ensure!(
+            log.is_none() || hits.is_none_or(|hits| !hits.stops_once),
+            "A log message cannot have the hit count == N; use a condition, or >= N."
+        );
         let session = self.session()?;
         let number = session
             .add_breakpoint(BreakpointRequest { location, condition: text("condition")?, is_temporary: false, log })?
             .number;
-        if let Some((passed, is_single)) = hits {
-            session.change_breakpoint(number, BreakpointChange::Ignore(passed))?;
-            self.breakpoints.single_hits.extend(is_single.then_some((number, passed + 1)));
+        if let Some(hits) = hits {
+            session.change_breakpoint(number, BreakpointChange::Ignore(hits.passed))?;
+            self.breakpoints.hit_conditions.insert(number, hits);
         }
         Ok(number)
     }
 
     pub fn set_breakpoints(&mut self, command: &str, arguments: &Value) -> Result<Value> {
-        let file = if command == "setBreakpoints" { get(&arguments["source"], "path")? } else { String::new() };
-        let (wanted, key) =
-            (get_or(arguments, "breakpoints", Vec::<Value>::new())?, (command.to_string(), file.clone()));
-        self.prompt()?;
-        let (mut old, mut new, mut answers) =
-            (self.breakpoints.groups.remove(&key).unwrap_or_default(), Vec::new(), Vec::new());
-        for wanted in wanted {
-            let kept = old.iter().position(|(known, _)| *known == wanted).map(|index| old.remove(index).1);
-            let number = kept.map_or_else(|| self.add(command, &file, &wanted), Ok);
-            new.extend(number.as_ref().ok().map(|&number| (wanted, number)));
-            answers.push(number);
-        }
-        let session = self.session()?;
-        // The console may have deleted one already.
-        old.iter().for_each(|&(_, number)| _ = session.change_breakpoint(number, BreakpointChange::Delete));
-        let all = session.breakpoints();
-        self.breakpoints.told.retain(|number, _| all.iter().any(|known| known.number == *number));
-        self.breakpoints.groups.insert(key, new);
-        let answer = |number: Result<u32>| match number
-            .and_then(|number| all.iter().find(|known| known.number == number).context("It has been deleted."))
-        {
-            Ok(breakpoint) => {
-                let described = self.describe(breakpoint);
-                self.breakpoints.told.insert(breakpoint.number, described.clone());
-                described
-            }
-            Err(error) => json!({ "verified": false, "message": format!("{error:#}") }),
+        let file = match command {
+            "setBreakpoints" => self.client.path_from(get(&arguments["source"], "path")?)?,
+            _ => String::new(),
         };
-        Ok(json!({ "breakpoints": answers.into_iter().map(answer).collect::<Vec<_>>() }))
+        // Older editors give only the lines.
+        let lines = get_or(arguments, "lines", Vec::<u32>::new())?.into_iter().map(|line| json!({ "line": line }));
+        let all_wanted: Vec<Value> = get_or(arguments, "breakpoints", lines.collect())?;
+        self.prompt()?;
+        let key = (command.to_string(), file);
+        let before = self.session_breakpoints();
+        let mut old = self.breakpoints.groups.remove(&key).unwrap_or_default();
+        old.retain(|entry| entry.number.as_ref().is_ok_and(|number| before.contains_key(number)));
+        let mut new = Vec::new();
+        for wanted in all_wanted {
+            let kept = old.iter().position(|entry| entry.wanted == wanted).map(|index| old.remove(index));
+            new.push(kept.unwrap_or_else(|| {
+                self.breakpoints.last_id += 1;
+                Entry { id: self.breakpoints.last_id, number: self.place(&key, &wanted), wanted, told: Value::Null }
+            }));
+        }
+        for number in old.into_iter().flat_map(|entry| entry.number) {
+            let _ = self.session()?.change_breakpoint(number, BreakpointChange::Delete);
+            self.breakpoints.hit_conditions.remove(&number);
+        }
+        let all = self.session_breakpoints();
+        for entry in &mut new {
+            entry.told = self.describe(entry, &all).unwrap_or_else(|| json!({ "id": entry.id, "verified": false }));
+        }
+        let answer = json!({ "breakpoints": new.iter().map(|entry| &entry.told).collect::<Vec<_>>() });
+        self.breakpoints.groups.insert(key, new);
+        Ok(answer)
     }
 
-    /// Tells the editor of its breakpoints that have been bound or deleted since.
+    /// Tells the editor of its breakpoints that have been bound, refused or deleted since it last heard.
     pub fn update_breakpoints(&mut self) {
-        let all = self.session().map(|session| session.breakpoints()).unwrap_or_default();
-        for (number, before) in std::mem::take(&mut self.breakpoints.told) {
-            let now = all.iter().find(|known| known.number == number).map(|breakpoint| self.describe(breakpoint));
-            if now.as_ref() != Some(&before) {
-                let reason = if now.is_some() { "changed" } else { "removed" };
-                self.wire
-                    .event("breakpoint", json!({ "reason": reason, "breakpoint": now.as_ref().unwrap_or(&before) }));
-            }
-            self.breakpoints.told.extend(now.map(|now| (number, now)));
+        let all = self.session_breakpoints();
+        let mut groups = std::mem::take(&mut self.breakpoints.groups);
+        for group in groups.values_mut() {
+            group.retain_mut(|entry| {
+                let Some(now) = self.describe(entry, &all) else {
+                    self.wire.event("breakpoint", json!({ "reason": "removed", "breakpoint": entry.told }));
+                    return false;
+                };
+                if now != entry.told {
+                    self.wire.event("breakpoint", json!({ "reason": "changed", "breakpoint": now }));
+                    entry.told = now;
+                }
+                true
+            });
         }
+        self.breakpoints.groups = groups;
+    }
+
+    /// Gives a new session the editor's breakpoints and exception filters.
+    pub fn restore_breakpoints(&mut self) -> Result<()> {
+        self.breakpoints.hit_conditions.clear();
+        self.breakpoints.entry = None;
+        let mut groups = std::mem::take(&mut self.breakpoints.groups);
+        for (key, group) in &mut groups {
+            group.iter_mut().for_each(|entry| entry.number = self.place(key, &entry.wanted));
+        }
+        self.breakpoints.groups = groups;
+        self.update_breakpoints();
+        self.set_exception_filters(&json!({ "filters": self.breakpoints.filters })).map(drop)
+    }
+
+    /// Each run counts hits from its own start.
+    pub fn reset_hit_conditions(&mut self) -> Result<()> {
+        for (number, hits) in self.breakpoints.hit_conditions.clone() {
+            // The console may have deleted it.
+            let _ = self.session()?.change_breakpoint(number, BreakpointChange::Ignore(hits.passed));
+        }
+        Ok(())
     }
 
     pub fn data_breakpoint_info(&mut self, arguments: &Value) -> Result<Value> {
@@ -159,6 +236,7 @@ impl Adapter {
         let has = |name: &str| filters.iter().any(|filter| filter == name) && !self.setup.is_plain_run;
         let (stops_at_failed_calls, checks) = (has("api") || self.setup.stops_at_failed_calls, has("findings"));
         self.breakpoints.passes_faults = !has("faults");
+        self.breakpoints.filters = filters.clone();
         let session = self.session()?;
         let api = session
             .change_settings(Settings { stops_at_failed_calls, ..session.settings() })

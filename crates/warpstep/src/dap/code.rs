@@ -1,19 +1,13 @@
-//! Stacks, instructions and memory.
+//! Stacks, sources and instructions.
 
-use super::breakpoints::address;
+use super::memory::address;
 use super::wire::pruned;
-use super::{Adapter, GPU_THREAD, Sequel, get, get_or};
+use super::{Adapter, GPU_THREAD, get, get_or};
 use anyhow::{Result, ensure};
-use base64::prelude::*;
 use serde_json::{Value, json};
 use warpstep_engine::data::{Instruction, Language, Location, Pc};
 
 const MAX_INSTRUCTIONS: i64 = 1 << 14;
-
-pub fn source(file: &str) -> Value {
-    let path = warpstep_symbols::source::locate(file);
-    json!({ "name": file.rsplit('/').next(), "path": std::path::absolute(&path).unwrap_or(path) })
-}
 
 impl Adapter {
     pub fn stack_trace(&mut self, arguments: &Value) -> Result<Value> {
@@ -26,7 +20,7 @@ impl Adapter {
             return Ok(json!({ "stackFrames": [], "totalFrames": 0 }));
         }
         self.select(thread, 0)?;
-        let (offset, session) = (self.line_offset(), self.session()?);
+        let session = self.session()?;
         let (count, range) =
             (session.frame_count()?, start..if levels == 0 { usize::MAX } else { start.saturating_add(levels) });
         let (own, launch) = (
@@ -52,16 +46,16 @@ impl Adapter {
                 !warpstep_symbols::source::locate(file).is_file() || warpstep_symbols::source::is_toolkit_header(file)
             };
             let source = line.as_ref().map(|(file, _)| {
-                let mut source = source(file);
+                let mut source = self.client.source(file);
                 source["presentationHint"] = if is_library(file) { "deemphasize" } else { "normal" }.into();
                 source
             });
             pruned(json!({
-                "id": self.references.frame(thread, Some(index).filter(|_| pc.is_some())),
+                "id": self.references.frames.add((thread, Some(index).filter(|_| pc.is_some()))),
                 "name": name,
                 "source": source,
-                "line": line.as_ref().map_or(0, |(_, number)| number.saturating_sub(offset)),
-                "column": u32::from(line.is_some()),
+                "line": line.as_ref().map_or(0, |(_, number)| self.client.line_to(*number)),
+                "column": if line.is_some() { self.client.first_column() } else { 0 },
                 "instructionPointerReference": pc.filter(|_| thread == GPU_THREAD).map(|pc| pc.to_string()),
                 "presentationHint": (pc.is_none() || line.is_none()).then_some("subtle"),
             }))
@@ -76,7 +70,7 @@ impl Adapter {
             (0..=MAX_INSTRUCTIONS).contains(&count),
             "At most {MAX_INSTRUCTIONS} instructions can be shown at once."
         );
-        let (first, offset) = (get_or(arguments, "instructionOffset", 0i32)?, self.line_offset());
+        let first = get_or(arguments, "instructionOffset", 0i32)?;
         let all = self.session()?.disassemble(Location::Address(Pc(at)), Language::Native).unwrap_or_default();
         let describe = |index: i64| {
             let pc = Pc(at.wrapping_add_signed((i64::from(first) + index) * Pc(0).plus(1).0 as i64));
@@ -85,8 +79,8 @@ impl Adapter {
                     "address": pc.to_string(),
                     "instruction": sass.as_ref().or(ptx.as_ref()),
                     "symbol": labels.first(),
-                    "location": line.as_ref().map(|line| source(&line.file)),
-                    "line": line.as_ref().map(|line| line.number - offset),
+                    "location": line.as_ref().map(|line| self.client.source(&line.file)),
+                    "line": line.as_ref().map(|line| self.client.line_to(line.number)),
                 })),
                 Err(_) => json!({ "address": pc.to_string(), "instruction": "", "presentationHint": "invalid" }),
             }
@@ -94,20 +88,10 @@ impl Adapter {
         Ok(json!({ "instructions": (0..count).map(describe).collect::<Vec<_>>() }))
     }
 
-    pub fn read_memory(&mut self, arguments: &Value) -> Result<Value> {
-        let (at, count) = (address(arguments, "memoryReference")?, get::<usize>(arguments, "count")?);
-        let bytes = self.session()?.read_memory(at, count)?;
-        Ok(
-            json!({ "address": format!("{at:#x}"), "data": BASE64_STANDARD.encode(&bytes), "unreadableBytes": count - bytes.len() }),
-        )
-    }
-
-    pub fn write_memory(&mut self, arguments: &Value) -> Result<Value> {
-        let (at, bytes) =
-            (address(arguments, "memoryReference")?, BASE64_STANDARD.decode(get::<String>(arguments, "data")?)?);
-        let size = bytes.len();
-        self.session()?.write_memory(at, bytes)?;
-        self.sequel = self.stop.as_ref().map(|_| Sequel::Refresh);
-        Ok(json!({ "bytesWritten": size }))
+    /// Editors ask for a file that they cannot open themselves.
+    pub fn source_text(&mut self, arguments: &Value) -> Result<Value> {
+        let file = self.client.path_from(get(&arguments["source"], "path")?)?;
+        let (lines, _) = self.session()?.source(&file)?;
+        Ok(json!({ "content": lines.join("\n") }))
     }
 }

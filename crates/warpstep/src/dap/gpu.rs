@@ -1,14 +1,10 @@
 //! The requests behind the extension's views. `editors/vscode/src/adapter.ts` has their types.
 
-use super::{Adapter, get};
+use super::{Adapter, get, get_or};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use warpstep_engine::data::{Coordinates, Filter, Focus, Wait, WarpState};
 use warpstep_remote::Debugger;
-
-const MAX_ELEMENTS: u64 = 1 << 14;
-/// Of a bare pointer.
-const POINTED_TO: u64 = 256;
 
 fn within(coordinates: Coordinates) -> Filter {
     Filter { coordinates, breakpoint: None }
@@ -76,39 +72,23 @@ fn lanes(session: &dyn Debugger, mut expressions: Vec<String>) -> Result<Value> 
     Ok(json!({ "lanes": lanes.collect::<Vec<_>>(), "rows": expressions.iter().map(row).collect::<Vec<_>>() }))
 }
 
-fn elements(session: &dyn Debugger, expression: &str) -> Result<Value> {
-    let mut whole = session.inspect(expression)?;
-    if whole.ty.ends_with('*') {
-        whole = session.inspect(&format!("({expression})[0]@{POINTED_TO}")).unwrap_or(whole);
-    }
-    if !whole.is_array {
-        bail!("{expression} is no array; for memory that a pointer leads to, write POINTER[0]@COUNT.");
-    }
-    let columns = session.parts(&whole.expression, 0..1)?.pop().filter(|row| row.is_array).map(|row| row.parts.max(1));
-    let mut all = session.parts(&whole.expression, 0..(MAX_ELEMENTS / columns.unwrap_or(1)).max(1))?;
-    if columns.is_some() {
-        all = all
-            .iter()
-            .map(|row| session.parts(&row.expression, 0..MAX_ELEMENTS))
-            .collect::<Result<Vec<_>, _>>()?
-            .concat();
-    }
-    Ok(json!({ "values": all.into_iter().map(|element| element.value).collect::<Vec<_>>(), "columns": columns }))
-}
-
 impl Adapter {
     pub fn about_gpu(&mut self, name: &str, arguments: &Value) -> Result<Value> {
-        // These are about the GPU, whichever thread's variables the editor asked for last.
-        if self.stop.as_ref().is_some_and(|stop| stop.host_thread.is_none()) {
-            let _ = self.select_frame(None);
-        } else if name == "lanes" {
-            self.session()?.select_thread(None)?;
+        let frame = get(arguments, "frameId")?;
+        match name {
+            // The host has no lanes, so those of the GPU's focus stay in view.
+            "lanes" if self.is_host_frame(frame) => drop(self.session()?.select_thread(None)?),
+            "lanes" | "elements" | "why" => self.select_frame(frame)?,
+            _ => {}
         }
         match name {
             "gpu" => Ok(overview(self.session()?)),
             "warps" => warps(self.session()?, get(arguments, "block")?),
             "lanes" => lanes(self.session()?, get(arguments, "expressions")?),
-            "elements" => elements(self.session()?, &get::<String>(arguments, "expression")?),
+            "elements" => {
+                let expression: String = get(arguments, "expression")?;
+                Ok(json!(self.session()?.array_page(&expression, get_or(arguments, "index", 0)?)?))
+            }
             "why" => {
                 let expression: String = get(arguments, "expression")?;
                 self.with_progress("Searching the past", true, |own| {

@@ -1,19 +1,19 @@
-//! Beginning and ending a session. The keys of Nsight's launch.json are taken where they have a meaning here.
+//! Beginning a session, and beginning it again.
 
+use super::breakpoints::is_bound;
+use super::configuration::{self, EntryStop};
 use super::{Adapter, Sequel, get, get_or};
 use crate::arguments::{Checks, Launch};
-use crate::monitor::{self, Place};
 use crate::prompt::Prompt;
-use crate::target;
+use crate::toolkit::Build;
+use crate::{monitor, target};
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use warpstep_check::Stops;
-use warpstep_commands::limits::MAX_DEVICES;
-use warpstep_engine::data::{BreakpointRequest, Kind, Location, Settings, Stop};
+use warpstep_engine::data::{Breakpoint, BreakpointChange, BreakpointRequest, Exit, Location, Settings, Stop};
+use warpstep_remote::Debugger;
 
 const TERMINAL_PATIENCE: Duration = Duration::from_secs(20);
 /// Names its terminal in a file, and keeps out of the program's way until that file is gone.
@@ -21,20 +21,36 @@ const TERMINAL_HOLDER: &str = r#"tty >"$0"; trap '' INT; while [ -e "$0" ]; do s
 
 #[derive(Default)]
 pub struct Setup {
-    stops_at_entry: bool,
+    /// Where the editor started us. A relative "cwd" or "program" begins there.
+    home: PathBuf,
+    inputs: Inputs,
+    entry_stop: EntryStop,
     pub stops_at_failed_calls: bool,
     pub is_plain_run: bool,
     has_started: bool,
-    is_attached: bool,
+    pub is_attached: bool,
     /// Of a program that was there already.
     first_stop: Option<Stop>,
-    terminal: Option<tempfile::NamedTempFile>,
+    /// The highest number that "initCommands" gave a breakpoint.
+    last_initial_breakpoint: u32,
+    pub terminal: Option<Terminal>,
 }
 
-#[derive(Deserialize)]
-struct Named {
-    name: String,
-    value: Option<String>,
+/// All that a launch was made from. While it stays the same, a restart keeps the session, and with it the console's
+/// settings and a remote machine's allocation.
+#[derive(Default, PartialEq)]
+struct Inputs {
+    configuration: Value,
+    environment: Vec<(String, Option<String>)>,
+    executable: PathBuf,
+    modified: Option<SystemTime>,
+}
+
+/// The editor's terminal, which stays the program's for as long as this lives.
+pub struct Terminal {
+    kind: String,
+    device: PathBuf,
+    _marker: tempfile::NamedTempFile,
 }
 
 pub fn capabilities() -> Value {
@@ -51,130 +67,118 @@ pub fn capabilities() -> Value {
     all
 }
 
-fn environment(arguments: &Value) -> Result<Vec<(String, Option<String>)>> {
-    let mut all = Vec::new();
-    if let Some(path) = get::<Option<PathBuf>>(arguments, "envFile")? {
-        let lines = crate::typed::read_lines(&path)?;
-        for line in lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#')) {
-            all.push(match (line.strip_prefix("unset "), line.trim_start_matches("export ").split_once('=')) {
-                (Some(name), _) => (name.trim().into(), None),
-                (_, Some((name, value))) => (name.trim().into(), Some(value.trim().trim_matches(['"', '\'']).into())),
-                _ => bail!("{}: \"{line}\" is neither NAME=VALUE nor unset NAME", path.display()),
-            });
-        }
-    }
-    all.extend(get_or(arguments, "environment", Vec::new())?.into_iter().map(|Named { name, value }| (name, value)));
-    all.extend(get_or(arguments, "env", BTreeMap::new())?);
-    Ok(all)
-}
-
-fn place(arguments: &Value) -> Result<Place> {
-    Place::deserialize(arguments)
-        .context("\"via\" and \"remote\" are strings, and \"sync\" and \"fetch\" lists of paths")
-}
-
-/// Also moves to the working directory, which is the program's own unless one is given.
-fn command_line(arguments: &Value) -> Result<Launch> {
-    let (mut program, given): (PathBuf, _) = (get(arguments, "program")?, get_or(arguments, "cwd", PathBuf::new())?);
-    let enter = |directory: &Path| {
-        std::env::set_current_dir(directory).with_context(|| format!("cannot use {} as \"cwd\"", directory.display()))
-    };
-    if !given.as_os_str().is_empty() {
-        enter(&given)?;
-    } else if program.is_file() {
-        program = std::path::absolute(program)?;
-        program.parent().map(enter).transpose()?;
-    }
-    let words = match arguments["args"].as_str() {
-        Some(line) => shlex::split(line).context("A quote in \"args\" is not closed.")?,
-        None => get_or(arguments, "args", Vec::new())?,
-    };
-    let devices = get_or(arguments, "devices", 1)?;
-    ensure!((1..=MAX_DEVICES).contains(&devices), "\"devices\" must be from 1 to {MAX_DEVICES}.");
-    Ok(Launch {
-        // Nsight's remote sessions have an object here.
-        target: if arguments["target"].is_object() {
-            bail!("\"target\" is auto, gpu or virtual; for another machine, give \"via\" or \"remote\".")
-        } else {
-            get_or(arguments, "target", Default::default())?
-        },
-        devices,
-        seed: get(arguments, "seed")?,
-        install_toolkit: get_or(arguments, "installToolkit", false)?,
-        command: [program.into()].into_iter().chain(words.into_iter().map(Into::into)).collect(),
-        environment: environment(arguments)?,
-        place: place(arguments)?,
-        ..Launch::default()
-    })
-}
-
 impl Adapter {
-    pub fn launch(&mut self, arguments: &Value, attaches: bool) -> Result<Value> {
+    pub fn launch(&mut self, configuration: &Value, attaches: bool) -> Result<Value> {
         ensure!(self.prompt.is_none(), "A session has begun already.");
-        let signals = self.signals.clone();
-        let (mut session, first_stop) = if attaches {
-            let pid = arguments["processId"]
-                .as_str()
-                .map_or_else(|| get(arguments, "processId"), |text| Ok(Some(text.parse()?)))?;
-            let place = place(arguments)?;
-            let (session, stop) = match (pid, get(arguments, "core")?) {
-                (Some(pid @ 1..=0x7FFF_FFFF), _) if place.is_elsewhere() => monitor::attach(&place, pid, signals)?,
-                (Some(pid @ 1..=0x7FFF_FFFF), _) => target::attach(pid, signals)?,
-                (_, Some(path)) => target::started(target::core_dump(path, signals))?,
-                _ => bail!("Give \"processId\", or \"core\"."),
-            };
-            (session, Some(stop))
-        } else {
-            let mut launch = command_line(arguments)?;
-            launch.terminal = self.open_terminal(&get_or(arguments, "console", String::new())?)?;
-            let report = crate::check::report_for(
-                &Checks { nan: get_or(arguments, "nan", false)?, ..Checks::default() },
-                Stops::All,
-            )?;
-            report.borrow_mut().is_on = false;
-            self.report = Some(report.clone());
-            let open = |_: &mut Adapter| match launch.place.is_elsewhere() {
-                true => monitor::for_debugging(&launch, Some(report), signals),
-                false => Ok(Box::new(target::for_debugging(&launch, Some(report), signals)?) as _),
-            };
-            (self.with_progress("Building", false, open)?, None)
-        };
-        let is_plain_run = get_or(arguments, "noDebug", false)?;
-        let stops_at_failed_calls = arguments["onAPIError"] == "stop" && !is_plain_run;
-        let breaks_on_launch = get_or(arguments, "breakOnLaunch", false)? && !is_plain_run;
-        session.change_settings(Settings { breaks_on_launch, stops_at_failed_calls, ..session.settings() })?;
-        let mut prompt = Prompt::new(session, self.signals.interrupt.clone());
-        for command in get_or(arguments, "initCommands", Vec::<String>::new())? {
-            prompt.execute_with_actions(&command).with_context(|| format!("\"{command}\" in initCommands"))?;
+        if self.setup.home.as_os_str().is_empty() {
+            self.setup.home = std::env::current_dir().unwrap_or_else(|_| "/".into());
         }
-        let (stops_at_entry, terminal) =
-            (get_or(arguments, "stopAtEntry", false)? && !is_plain_run, self.setup.terminal.take());
-        self.setup = Setup {
-            stops_at_entry,
-            stops_at_failed_calls,
-            is_plain_run,
-            has_started: false,
-            is_attached: attaches,
-            first_stop,
-            terminal,
-        };
-        (self.prompt, self.sequel) = (Some(prompt), Some(Sequel::Configure));
+        if attaches {
+            self.attach(configuration)?;
+        } else {
+            let (launch, inputs) = self.prepare(configuration)?;
+            self.open_session(launch, inputs)?;
+        }
+        self.setup.is_attached = attaches;
+        self.sequel = Some(Sequel::Configure);
         Ok(Value::Null)
     }
 
+    fn attach(&mut self, configuration: &Value) -> Result<()> {
+        let pid = match configuration["processId"].as_str() {
+            Some(text) => Some(text.parse().context("\"processId\" is no number")?),
+            None => get(configuration, "processId")?,
+        };
+        let place = configuration::place(configuration)?;
+        let signals = self.signals.clone();
+        let (session, stop) = match (pid, get(configuration, "core")?) {
+            (Some(pid @ 1..=0x7FFF_FFFF), _) if place.is_elsewhere() => monitor::attach(&place, pid, signals)?,
+            (Some(pid @ 1..=0x7FFF_FFFF), _) => target::attach(pid, signals)?,
+            (_, Some(path)) => target::started(target::core_dump(path, signals))?,
+            _ => bail!("Give \"processId\", or \"core\"."),
+        };
+        self.adopt(session, configuration)?;
+        self.setup.first_stop = Some(stop);
+        Ok(())
+    }
+
+    /// Reads a configuration, moves to its working directory, and builds its program if that is a `.cu` file.
+    fn prepare(&mut self, configuration: &Value) -> Result<(Launch, Inputs)> {
+        let launch = configuration::launch(configuration, &self.setup.home)?;
+        let program = Path::new(&launch.command[0]);
+        let executable = match crate::program::is_source(program) {
+            true => self.with_progress("Building", false, |_| crate::program::executable(&launch, Build::Debug))?,
+            false => program.to_owned(),
+        };
+        let mut configuration = configuration.clone();
+        // Such keys are the editor's own bookkeeping.
+        configuration.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !key.starts_with("__")));
+        let modified = executable.metadata().and_then(|file| file.modified()).ok();
+        let environment = launch.environment.clone();
+        Ok((launch, Inputs { configuration, environment, executable, modified }))
+    }
+
+    fn open_session(&mut self, mut launch: Launch, inputs: Inputs) -> Result<()> {
+        let configuration = &inputs.configuration;
+        launch.terminal = self.open_terminal(&get_or(configuration, "console", String::new())?)?;
+        let checks = Checks { nan: get_or(configuration, "nan", false)?, ..Checks::default() };
+        let report = crate::check::report_for(&checks, Stops::All)?;
+        report.borrow_mut().is_on = false;
+        self.report = Some(report.clone());
+        let signals = self.signals.clone();
+        let session = match launch.place.is_elsewhere() {
+            true => {
+                self.with_progress("Connecting", false, |_| monitor::for_debugging(&launch, Some(report), signals))?
+            }
+            false => Box::new(target::for_debugging(&launch, Some(report), signals)?),
+        };
+        self.adopt(session, configuration)?;
+        self.setup.inputs = inputs;
+        Ok(())
+    }
+
+    /// Applies the settings and the first commands that launching and attaching have in common.
+    fn adopt(&mut self, mut session: Box<dyn Debugger>, configuration: &Value) -> Result<()> {
+        let is_plain_run = get_or(configuration, "noDebug", false)?;
+        let stops_at_failed_calls = configuration["onAPIError"] == "stop" && !is_plain_run;
+        let breaks_on_launch = get_or(configuration, "breakOnLaunch", false)? && !is_plain_run;
+        let entry_stop = if is_plain_run { EntryStop::Never } else { configuration::entry_stop(configuration)? };
+        session.change_settings(Settings { breaks_on_launch, stops_at_failed_calls, ..session.settings() })?;
+        let mut prompt = Prompt::new(session, self.signals.interrupt.clone());
+        for command in get_or(configuration, "initCommands", Vec::<String>::new())? {
+            prompt.execute_with_actions(&command).with_context(|| format!("\"{command}\" in initCommands"))?;
+        }
+        self.setup.last_initial_breakpoint = prompt.session.breakpoints().last().map_or(0, |last| last.number);
+        self.setup.entry_stop = entry_stop;
+        self.setup.stops_at_failed_calls = stops_at_failed_calls;
+        self.setup.is_plain_run = is_plain_run;
+        self.prompt = Some(prompt);
+        Ok(())
+    }
+
     fn open_terminal(&mut self, console: &str) -> Result<Option<PathBuf>> {
-        let Some(kind) = console.strip_suffix("Terminal") else { return Ok(None) };
+        let kind = console.strip_suffix("Terminal");
+        self.setup.terminal.take_if(|terminal| Some(terminal.kind.as_str()) != kind);
+        let (Some(kind), None) = (kind, &self.setup.terminal) else {
+            return Ok(self.setup.terminal.as_ref().map(|terminal| terminal.device.clone()));
+        };
         ensure!(
-            self.client_has("supportsRunInTerminalRequest"),
+            self.client.supports_run_in_terminal_request,
             "This editor has no terminal to offer; leave out \"console\"."
         );
-        let (file, began) = (tempfile::NamedTempFile::new()?, Instant::now());
-        let arguments = json!({ "kind": kind, "title": "warpstep", "cwd": std::env::current_dir()?, "args": ["sh", "-c", TERMINAL_HOLDER, file.path()] });
+        let marker = tempfile::NamedTempFile::new()?;
+        let began = Instant::now();
+        let arguments = json!({
+            "kind": kind,
+            "title": "warpstep",
+            "cwd": self.client.path_to(&std::env::current_dir()?),
+            "args": ["sh", "-c", TERMINAL_HOLDER, marker.path()],
+        });
         self.wire.send(json!({ "type": "request", "command": "runInTerminal", "arguments": arguments }));
         loop {
-            if let Some(name) = std::fs::read_to_string(&file)?.strip_suffix('\n') {
+            if let Some(name) = std::fs::read_to_string(&marker)?.strip_suffix('\n') {
                 ensure!(name.starts_with('/'), "What the editor opened is no terminal.");
-                self.setup.terminal = Some(file);
+                self.setup.terminal = Some(Terminal { kind: kind.into(), device: name.into(), _marker: marker });
                 return Ok(Some(name.into()));
             }
             self.backlog.extend(self.requests.recv_timeout(Duration::from_millis(20)));
@@ -183,35 +187,74 @@ impl Adapter {
         }
     }
 
-    pub fn start(&mut self, is_restart: bool) -> Result<Value> {
+    pub fn finish_configuration(&mut self) -> Result<Value> {
         self.prompt()?;
-        ensure!(!(is_restart && self.setup.is_attached), "{}", warpstep_engine::Session::NOT_OURS);
-        ensure!(
-            std::mem::replace(&mut self.setup.has_started, true) == is_restart,
-            "`configurationDone` comes once, and before any `restart`."
-        );
-        if self.setup.stops_at_entry {
-            let (location, session) = (Location::Function("main".into()), self.session()?);
-            let entry = session.add_breakpoint(BreakpointRequest {
-                location,
-                condition: None,
-                is_temporary: true,
-                log: None,
-            })?;
-            self.breakpoints.entry = Some(entry.number);
+        ensure!(!std::mem::replace(&mut self.setup.has_started, true), "`configurationDone` comes only once.");
+        self.start()
+    }
+
+    fn start(&mut self) -> Result<Value> {
+        if let Some(number) = self.breakpoints.entry.take() {
+            // It is gone already if the last run got there.
+            let _ = self.session()?.change_breakpoint(number, BreakpointChange::Delete);
+        }
+        let can_stop = |known: &Breakpoint| known.is_enabled && known.request.log.is_none() && is_bound(known);
+        let stops_at_entry = match self.setup.entry_stop {
+            EntryStop::Never => false,
+            EntryStop::Always => true,
+            EntryStop::WithoutBreakpoints => !self.session()?.breakpoints().iter().any(can_stop),
+        };
+        if stops_at_entry {
+            let location = Location::Function("main".into());
+            let request = BreakpointRequest { location, condition: None, is_temporary: true, log: None };
+            self.breakpoints.entry = Some(self.session()?.add_breakpoint(request)?.number);
         }
         self.sequel = Some(self.setup.first_stop.take().map_or(Sequel::Start, |stop| Sequel::Report(stop.into())));
         Ok(Value::Null)
     }
 
-    pub fn end(&mut self, kills: bool) -> Result<Value> {
-        let is_attached = self.setup.is_attached;
-        if let Ok(session) = self.session()
-            && session.is_running()
-        {
-            if is_attached && !kills && session.kind() != Kind::CoreDump { session.detach() } else { session.kill() }?;
+    /// `given` is the latest configuration, which an editor may leave out. If it is wrong, or the program does not
+    /// build, the old run goes on.
+    pub fn restart(&mut self, given: &Value) -> Result<Value> {
+        self.prompt()?;
+        ensure!(!self.setup.is_attached, "{}", warpstep_engine::Session::NOT_OURS);
+        ensure!(self.setup.has_started, "`configurationDone` comes before any `restart`.");
+        let configuration = if given.is_null() { self.setup.inputs.configuration.clone() } else { given.clone() };
+        let old_directory = std::env::current_dir();
+        let (launch, inputs) = self.prepare(&configuration).inspect_err(|_| {
+            let _ = old_directory.and_then(std::env::set_current_dir);
+        })?;
+        self.stop = None;
+        self.is_terminating = false;
+        // The program's exit closes its terminal, and only a new session can be given another.
+        let has_lost_terminal = self.setup.terminal.is_none()
+            && configuration["console"].as_str().is_some_and(|console| console.ends_with("Terminal"));
+        if inputs == self.setup.inputs && !has_lost_terminal {
+            self.reset_hit_conditions()?;
+        } else {
+            self.replace_session(launch, inputs).inspect_err(|_| self.sequel = Some(Sequel::End(Exit::Unknown)))?;
         }
-        (self.setup.terminal, self.sequel) = (None, Some(Sequel::End));
-        Ok(Value::Null)
+        self.start()
+    }
+
+    fn replace_session(&mut self, launch: Launch, inputs: Inputs) -> Result<()> {
+        let mut from_console = self.session()?.breakpoints();
+        from_console.retain(|old| {
+            old.number > self.setup.last_initial_breakpoint
+                && Some(old.number) != self.breakpoints.entry
+                && self.breakpoints.id_of(old.number).is_none()
+        });
+        // The old program must be gone before the new one can have the GPU.
+        let _ = self.session()?.kill();
+        self.prompt = None;
+        self.open_session(launch, inputs)?;
+        self.restore_breakpoints()?;
+        for old in from_console {
+            match self.session()?.add_breakpoint(old.request) {
+                Ok(new) => self.session()?.change_breakpoint(new.number, BreakpointChange::Enable(old.is_enabled))?,
+                Err(why) => self.tell("console", &format!("Breakpoint {} is deleted: {why}", old.number)),
+            }
+        }
+        Ok(())
     }
 }

@@ -2,53 +2,58 @@
 //! that cannot wait while the program runs.
 
 mod breakpoints;
+mod client;
 mod code;
+mod configuration;
+mod console;
+mod ending;
+mod env_file;
 mod gpu;
 mod launch;
+mod memory;
+mod reader;
+mod references;
+mod report;
 mod running;
 mod values;
 mod wire;
 
+pub use report::{Report, report};
+
 use crate::prompt::Prompt;
 use crate::target;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use client::Client;
+use reader::{Status, lock};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex};
 use warpstep_engine::Signals;
-use warpstep_engine::data::{Motion, Stop};
+use warpstep_engine::data::{Exit, Motion, Stop};
 use warpstep_remote::Debugger;
-use wire::{Request, Wire};
+use wire::{Refusal, Request, Wire, pruned};
 
 /// The whole GPU is one thread, and the host's follow it.
 const GPU_THREAD: u32 = 1;
-
-/// What the reader needs to know.
-#[derive(Default)]
-struct Status {
-    /// Whether the program runs, and if so whether freely.
-    running: Option<bool>,
-    /// The request that is being served.
-    serving: Option<u64>,
-    threads: Value,
-    cancelled: Vec<u64>,
-    wants_pause: bool,
-}
 
 /// What comes after a request's response.
 enum Sequel {
     Configure,
     Start,
     Move(Motion),
+    /// A command from the console that may set the program going.
+    Command(String),
     Report(Box<Stop>),
-    /// The focus or a value has changed, with the program where it was.
+    /// The focus has changed, with the program where it was.
     Refresh,
-    End,
+    /// Values may have changed, with the program and the focus where they were.
+    Invalidate,
+    End(Exit),
 }
 
 struct Adapter {
@@ -58,21 +63,21 @@ struct Adapter {
     /// Those that came while something else was awaited.
     backlog: VecDeque<Request>,
     signals: Signals,
-    /// The arguments of `initialize`.
-    client: Option<Value>,
+    is_initialised: bool,
+    client: Client,
     prompt: Option<Prompt>,
     setup: launch::Setup,
     report: Option<Rc<RefCell<warpstep_check::Report>>>,
     breakpoints: breakpoints::Breakpoints,
-    /// These die when the program moves.
-    references: values::References,
+    references: references::References,
     stop: Option<Stop>,
+    /// The editor has heard of a stop, and has not asked to go on.
+    is_shown_as_stopped: bool,
+    /// The program has been asked to end, so only a pause stops it.
+    is_terminating: bool,
     announced_threads: Vec<u32>,
+    progress_count: u64,
     sequel: Option<Sequel>,
-}
-
-fn lock(status: &Mutex<Status>) -> MutexGuard<'_, Status> {
-    status.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn get<T: DeserializeOwned>(arguments: &Value, key: &str) -> Result<T> {
@@ -83,75 +88,33 @@ fn get_or<T: DeserializeOwned>(arguments: &Value, key: &str, default: T) -> Resu
     Ok(get::<Option<T>>(arguments, key)?.unwrap_or(default))
 }
 
-fn read_requests(
-    mut input: impl std::io::BufRead,
-    wire: &Wire,
-    status: &Mutex<Status>,
-    signals: &Signals,
-    queue: &Sender<Request>,
-) {
-    while let Some(message) = wire::receive(&mut input) {
-        let Ok(request) = message.inspect_err(|problem| wire.respond(&Request::default(), Err(anyhow!("{problem}"))))
-        else {
-            continue;
-        };
-        let mut status = lock(status);
-        let is_setting = request.command.starts_with("set") && request.command.ends_with("Breakpoints");
-        match (request.command.as_str(), status.running) {
-            ("cancel", _) => {
-                let wanted = request.arguments["requestId"].as_u64();
-                status.cancelled.extend(wanted);
-                // Editors also cancel requests whose answers are on their way, and that must not stop the program.
-                let is_at_work = wanted.is_none() || wanted == status.serving;
-                signals.interrupt.fetch_or(is_at_work, SeqCst);
-                wire.respond(&request, Ok(Value::Null));
-                continue;
-            }
-            ("threads", Some(_)) => wire.respond(&request, Ok(status.threads.clone())),
-            ("pause", Some(_)) => {
-                wire.respond(&request, Ok(Value::Null));
-                status.wants_pause = true;
-                signals.nudge.store(false, SeqCst);
-                signals.interrupt.store(true, SeqCst);
-            }
-            (command, Some(is_free)) if is_setting || ["disconnect", "terminate", "restart"].contains(&command) => {
-                signals.nudge.store(is_free && !status.wants_pause, SeqCst);
-                signals.interrupt.fetch_or(is_free || !is_setting, SeqCst);
-                let _ = queue.send(request);
-            }
-            (_, Some(_)) if request.kind == "request" => {
-                wire.respond(&request, Err(anyhow!("The program is running.")))
-            }
-            _ => _ = queue.send(request),
-        }
-    }
-    let _status = lock(status);
-    let _ = queue.send(Request { kind: "request".into(), command: "disconnect".into(), ..Request::default() });
-    signals.nudge.store(true, SeqCst);
-    signals.interrupt.store(true, SeqCst);
-}
-
 pub fn serve() -> Result<u8> {
-    let ((wire, input), (queue, requests), signals) = (Wire::open()?, channel(), target::debugger_signals()?);
-    let (status, backlog, setup, breakpoints, references, announced_threads) = Default::default();
+    let (wire, input) = Wire::open()?;
+    let (queue, requests) = channel();
+    let signals = target::debugger_signals()?;
+    let status = Arc::new(Mutex::new(Status::default()));
+    let reader = reader::Reader { wire: wire.clone(), status: status.clone(), signals: signals.clone(), queue };
     let mut adapter = Adapter {
         wire,
         status,
         requests,
-        backlog,
+        backlog: VecDeque::new(),
         signals,
-        client: None,
+        is_initialised: false,
+        client: Client::default(),
         prompt: None,
-        setup,
+        setup: Default::default(),
         report: None,
-        breakpoints,
-        references,
+        breakpoints: Default::default(),
+        references: Default::default(),
         stop: None,
-        announced_threads,
+        is_shown_as_stopped: false,
+        is_terminating: false,
+        announced_threads: Vec::new(),
+        progress_count: 0,
         sequel: None,
     };
-    let (wire, status, signals) = (adapter.wire.clone(), adapter.status.clone(), adapter.signals.clone());
-    std::thread::spawn(move || read_requests(input, &wire, &status, &signals, &queue));
+    std::thread::spawn(move || reader.read(input));
     while let Some(request) = adapter.backlog.pop_front().or_else(|| adapter.requests.recv().ok()) {
         adapter.answer(&request);
         if request.command == "disconnect" {
@@ -172,54 +135,71 @@ impl Adapter {
         Ok(&mut *self.prompt()?.session)
     }
 
-    fn client_has(&self, capability: &str) -> bool {
-        self.client.as_ref().is_some_and(|client| client[capability] == true)
-    }
-
-    /// What the client adds to line numbers that begin at 1.
-    fn line_offset(&self) -> u32 {
-        self.client.as_ref().is_some_and(|client| client["linesStartAt1"] == false).into()
+    /// Writes a line or more in the editor's console.
+    fn tell(&self, category: &str, text: &str) {
+        if !text.is_empty() {
+            self.wire.event("output", json!({ "category": category, "output": format!("{}\n", text.trim_end()) }));
+        }
     }
 
     fn with_progress<T>(&mut self, title: &str, cancellable: bool, work: impl FnOnce(&mut Adapter) -> T) -> T {
-        let tell = |adapter: &Adapter, event, body| {
-            adapter.client_has("supportsProgressReporting").then(|| adapter.wire.event(event, body))
-        };
-        tell(self, "progressStart", json!({ "progressId": "work", "title": title, "cancellable": cancellable }));
+        if !self.client.supports_progress_reporting {
+            return work(self);
+        }
+        self.progress_count += 1;
+        let id = self.progress_count.to_string();
+        let mut status = lock(&self.status);
+        status.cancellable_progress = cancellable.then(|| id.clone());
+        let body = json!({ "progressId": id, "requestId": status.serving, "title": title, "cancellable": cancellable });
+        drop(status);
+        self.wire.event("progressStart", pruned(body));
         let result = work(self);
-        tell(self, "progressEnd", json!({ "progressId": "work" }));
+        lock(&self.status).cancellable_progress = None;
+        self.wire.event("progressEnd", json!({ "progressId": id }));
         result
     }
 
     fn answer(&mut self, request: &Request) {
+        if request.kind == "response" {
+            return;
+        }
         let mut status = lock(&self.status);
         let is_cancelled = status.cancelled.contains(&request.seq);
-        status.cancelled.retain(|&seq| seq > request.seq);
         status.serving = Some(request.seq);
         self.signals.interrupt.store(false, SeqCst);
         drop(status);
-        if request.kind != "response" {
-            let result = if is_cancelled { Err(anyhow!("cancelled")) } else { self.dispatch(request) };
-            self.wire.forward_output();
+
+        let mut result = if is_cancelled { Err(anyhow!(Refusal::Cancelled)) } else { self.dispatch(request) };
+        let mut status = lock(&self.status);
+        if result.is_err() && status.cancelled.contains(&request.seq) {
+            result = Err(anyhow!(Refusal::Cancelled));
+        }
+        status.cancelled.retain(|&seq| seq > request.seq);
+        status.serving = None;
+        drop(status);
+        self.wire.forward_output();
+        if !request.is_implied {
             self.wire.respond(request, result);
         }
-        lock(&self.status).serving = None;
     }
 
     fn dispatch(&mut self, Request { kind, command, arguments, .. }: &Request) -> Result<Value> {
         ensure!(kind == "request", "The message's type is not \"request\".");
         ensure!(
-            self.client.is_some() != (command == "initialize") || command == "disconnect",
+            self.is_initialised != (command == "initialize") || command == "disconnect",
             "`initialize` comes first, and once."
         );
         match command.as_str() {
             "initialize" => {
-                self.client = Some(arguments.clone());
+                self.client = Client::new(arguments)?;
+                self.is_initialised = true;
                 Ok(launch::capabilities())
             }
             "launch" | "attach" => self.launch(arguments, command == "attach"),
-            "configurationDone" | "restart" => self.start(command == "restart"),
-            "terminate" | "disconnect" => self.end(command == "terminate" || arguments["terminateDebuggee"] == true),
+            "configurationDone" => self.finish_configuration(),
+            "restart" => self.restart(&arguments["arguments"]),
+            "terminate" => self.terminate(),
+            "disconnect" => self.disconnect(arguments["terminateDebuggee"] == true),
             "setBreakpoints" | "setFunctionBreakpoints" | "setInstructionBreakpoints" | "setDataBreakpoints" => {
                 self.set_breakpoints(command, arguments)
             }
@@ -236,6 +216,7 @@ impl Adapter {
             }
             "threads" => self.threads(),
             "stackTrace" => self.stack_trace(arguments),
+            "source" => self.source_text(arguments),
             "scopes" => self.scopes(arguments),
             "variables" => self.variables(arguments),
             "setVariable" => self.set_variable(arguments),

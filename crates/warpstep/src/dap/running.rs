@@ -1,7 +1,8 @@
 //! Moves the program, and tells the editor where it has stopped.
 
+use super::reader::{Running, lock};
 use super::wire::pruned;
-use super::{Adapter, GPU_THREAD, Sequel, get_or, lock};
+use super::{Adapter, GPU_THREAD, Sequel, get_or};
 use crate::prompt::Prompt;
 use crate::render;
 use anyhow::{Context, Result, bail, ensure};
@@ -39,118 +40,142 @@ impl Adapter {
         if is_back && self.session()?.kind() != Kind::Virtual {
             bail!("No GPU runs backwards; set \"target\" to \"virtual\".");
         }
-        if !matches!(motion, Motion::Continue) {
+        // When the thread in focus has exited, the GPU has no frame to select.
+        let has_frame = thread != GPU_THREAD || self.session()?.focus().is_ok();
+        if has_frame && !matches!(motion, Motion::Continue) {
             // Looking at variables has selected other frames.
             let stop = self.stop.as_ref().filter(|stop| stop.host_thread.unwrap_or(0) + GPU_THREAD == thread);
             let index = stop.and_then(|stop| stop.frame.as_ref()).map_or(0, |frame| frame.index);
             self.select(thread, index)?;
         }
+        self.is_shown_as_stopped = false;
         self.sequel = Some(Sequel::Move(if is_back { Motion::Reverse(motion.into()) } else { motion }));
         Ok(if command == "continue" { json!({ "allThreadsContinued": true }) } else { Value::Null })
     }
 
-    /// Does what follows a response. False if other requests must be served first.
-    pub fn carry_on(&mut self) -> bool {
-        if let Some(Sequel::Start | Sequel::Move(_)) = self.sequel {
-            let threads = self.threads().unwrap_or_default();
-            let mut status = lock(&self.status);
-            self.backlog.extend(self.requests.try_iter());
-            if !self.backlog.is_empty() {
-                return false;
-            }
-            (status.threads, status.running) =
-                (threads, Some(matches!(self.sequel, Some(Sequel::Start | Sequel::Move(Motion::Continue)))));
-            self.signals.nudge.store(false, SeqCst);
-            self.signals.interrupt.store(std::mem::take(&mut status.wants_pause), SeqCst);
-        }
-        let result = match self.sequel.take() {
-            Some(Sequel::Start) => self.session().and_then(|session| Ok(session.start(None)?)),
-            Some(Sequel::Move(motion @ Motion::Reverse(_))) => {
-                self.with_progress("Going back", true, |own| Ok(own.session()?.proceed(motion)?))
-            }
-            Some(Sequel::Move(motion)) => self.session().and_then(|session| Ok(session.proceed(motion)?)),
-            Some(Sequel::Report(stop)) => Ok(*stop),
-            other => {
-                match other {
-                    Some(Sequel::Configure) => self.wire.event("initialized", json!({})),
-                    Some(Sequel::Refresh) => self.announce("goto", json!({ "preserveFocusHint": false })),
-                    _ => self.wire.event("terminated", json!({})),
-                }
-                return true;
-            }
-        };
+    /// Tells the reader and the editor that the program runs. False if other requests must be served first.
+    fn begin_running(&mut self, running: Running) -> bool {
+        let threads = self.threads().unwrap_or_else(|_| json!({ "threads": [] }));
         let mut status = lock(&self.status);
-        status.running = None;
-        status.wants_pause &= result.as_ref().is_ok_and(|stop| matches!(stop.reason, Reason::Nudged));
+        self.backlog.extend(self.requests.try_iter());
+        if !self.backlog.is_empty() {
+            return false;
+        }
+        status.threads = threads;
+        status.running = Some(running);
+        self.signals.nudge.store(false, SeqCst);
+        self.signals.interrupt.store(std::mem::take(&mut status.wants_pause), SeqCst);
         drop(status);
-        self.wire.forward_output();
-        match result {
-            Ok(stop) => self.stopped(stop),
-            Err(error) => {
-                self.wire.event("output", json!({ "category": "important", "output": format!("{error:#}\n") }));
-                let is_alive = self.session().is_ok_and(|session| session.is_running());
-                self.sequel = Some(if is_alive { Sequel::Refresh } else { Sequel::End });
-            }
+        self.references.expire();
+        if std::mem::take(&mut self.is_shown_as_stopped) {
+            self.wire.event("continued", json!({ "threadId": GPU_THREAD, "allThreadsContinued": true }));
         }
         true
     }
 
-    fn stopped(&mut self, stop: Stop) {
-        let hits = if let Reason::Breakpoints(hits) = &stop.reason { &hits[..] } else { &[] };
-        let is_passed = |hit: &warpstep_engine::data::Breakpoint| {
-            self.breakpoints.single_hits.get(&hit.number).is_some_and(|&only| only != hit.hits)
+    /// Does what follows a response. False if other requests must be served first.
+    pub fn carry_on(&mut self) -> bool {
+        let running = match &self.sequel {
+            Some(Sequel::Start | Sequel::Move(Motion::Continue)) => Some(Running::Freely),
+            Some(Sequel::Command(line)) if super::console::runs_freely(line) => Some(Running::Freely),
+            Some(Sequel::Move(_) | Sequel::Command(_)) => Some(Running::ToGoal),
+            _ => None,
         };
-        let numbers: Vec<u32> =
-            hits.iter().chain(stop.changes.iter().map(|change| &change.watchpoint)).map(|hit| hit.number).collect();
-        let reason = match &stop.reason {
+        if running.is_some_and(|running| !self.begin_running(running)) {
+            return false;
+        }
+        let Some(sequel) = self.sequel.take() else { return true };
+        match sequel {
+            Sequel::Start => self.run(|own| Ok(Some(own.session()?.start(None)?))),
+            Sequel::Move(motion @ Motion::Reverse(_)) => {
+                self.run(|own| own.with_progress("Going back", true, |own| Ok(Some(own.session()?.proceed(motion)?))))
+            }
+            Sequel::Move(motion) => self.run(|own| Ok(Some(own.session()?.proceed(motion)?))),
+            Sequel::Command(line) => self.run(|own| own.run_command(&line)),
+            Sequel::Report(stop) => self.stopped(*stop),
+            Sequel::Configure => self.wire.event("initialized", json!({})),
+            Sequel::Refresh => self.announce("goto", json!({ "preserveFocusHint": false })),
+            Sequel::Invalidate => self.wire.event("invalidated", json!({ "areas": ["variables"] })),
+            Sequel::End(exit) => self.ended(exit),
+        }
+        true
+    }
+
+    /// `motion` gives no stop if the program has not moved.
+    fn run(&mut self, motion: impl FnOnce(&mut Adapter) -> Result<Option<Stop>>) {
+        let result = motion(self);
+        let mut status = lock(&self.status);
+        status.running = None;
+        status.wants_pause &= matches!(result, Ok(Some(Stop { reason: Reason::Nudged, .. })));
+        drop(status);
+        self.wire.forward_output();
+        match result {
+            Ok(Some(stop)) => return self.stopped(stop),
+            Ok(None) => {}
+            Err(error) => self.tell("important", &format!("{error:#}")),
+        }
+        let is_alive = self.session().is_ok_and(|session| session.is_running());
+        self.sequel = Some(if is_alive { Sequel::Refresh } else { Sequel::End(Exit::Unknown) });
+    }
+
+    /// The protocol's word for a stop, or `None` if the program is to go on.
+    fn stop_reason(&self, stop: &Stop) -> Option<&'static str> {
+        match &stop.reason {
             Reason::Nudged => None,
-            Reason::Breakpoints(hits) if hits.iter().all(is_passed) && !stop.is_past => None,
-            Reason::Fault(report) if self.breakpoints.passes_faults => {
-                render::complain(render::fault(report));
-                None
-            }
-            &Reason::Exited { exit, .. } => {
-                let code = match exit {
-                    Exit::Code(code) => code,
-                    Exit::Signal(signal) => 128 + signal,
-                    Exit::Unknown => 0,
-                };
-                self.wire.event("exited", json!({ "exitCode": code }));
-                (self.stop, self.sequel) = (None, Some(Sequel::End));
-                return;
-            }
-            // There is nothing left to step, so the program goes on, as it does after `main`.
-            Reason::ThreadExited => None,
+            Reason::Interrupted => Some("pause"),
+            _ if self.is_terminating => None,
+            Reason::Breakpoints(hits) if !stop.is_past && hits.iter().all(|hit| self.breakpoints.passes(hit)) => None,
+            Reason::Fault(_) if self.breakpoints.passes_faults => None,
             reason if exception(reason).is_some() => Some("exception"),
-            Reason::Breakpoints(_) if numbers.first() == self.breakpoints.entry.as_ref() => Some("entry"),
+            Reason::Breakpoints(hits) if hits.iter().all(|hit| Some(hit.number) == self.breakpoints.entry) => {
+                Some("entry")
+            }
             Reason::Breakpoints(_) => Some("breakpoint"),
             Reason::Watchpoint => Some("data breakpoint"),
-            Reason::Interrupted => Some("pause"),
             _ => Some("step"),
-        };
-        let Some(reason) = reason else {
+        }
+    }
+
+    fn stopped(&mut self, stop: Stop) {
+        if let Reason::Exited { exit, .. } = stop.reason {
+            self.sequel = Some(Sequel::End(exit));
+            return;
+        }
+        let Some(reason) = self.stop_reason(&stop) else {
+            if let Reason::Fault(report) = &stop.reason {
+                render::complain(render::fault(report));
+            }
             self.sequel = Some(Sequel::Move(Motion::Continue));
             return;
         };
+        self.is_terminating = false;
         if let Reason::Finding(finding) = &stop.reason {
             self.wire.event("warpstep/finding", json!(finding));
         }
-        let ((), notes) = render::capture(|| Prompt::show_news(&stop));
-        if !notes.is_empty() {
-            self.wire.event("output", json!({ "category": "console", "output": notes }));
-        }
+        self.tell("console", &render::capture(|| Prompt::show_news(&stop)).1);
+        let hits = if let Reason::Breakpoints(hits) = &stop.reason { &hits[..] } else { &[] };
+        let hits = hits.iter().chain(stop.changes.iter().map(|change| &change.watchpoint));
+        let ids: Vec<u32> = hits.filter_map(|hit| self.breakpoints.id_of(hit.number)).collect();
         let text = exception(&stop.reason).map(|(name, _)| name);
-        let description = stop.is_past.then_some("Paused in the past");
+        let description = match stop.reason {
+            Reason::ThreadExited => Some("The thread in focus has exited"),
+            _ => stop.is_past.then_some("Paused in the past"),
+        };
         self.stop = Some(stop);
-        self.announce(reason, json!({ "hitBreakpointIds": numbers, "text": text, "description": description }));
+        if self.cannot_detach() {
+            self.tell("console", super::ending::DISCONNECTING_ENDS_IT);
+        }
+        self.announce(reason, json!({ "hitBreakpointIds": ids, "text": text, "description": description }));
     }
 
     fn announce(&mut self, reason: &str, mut body: Value) {
-        self.references = Default::default();
+        self.references.expire();
         self.update_breakpoints();
         let _ = self.threads();
         body["threadId"] = json!(self.stop.as_ref().and_then(|stop| stop.host_thread).unwrap_or(0) + GPU_THREAD);
-        (body["reason"], body["allThreadsStopped"]) = (reason.into(), true.into());
+        body["reason"] = reason.into();
+        body["allThreadsStopped"] = true.into();
+        self.is_shown_as_stopped = true;
         self.wire.event("stopped", pruned(body));
     }
 

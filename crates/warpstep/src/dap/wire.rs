@@ -23,6 +23,25 @@ pub struct Request {
     pub arguments: Value,
     /// Of the answer to a request of ours.
     pub success: bool,
+    /// The editor did not send it, so it gets no response.
+    #[serde(skip)]
+    pub is_implied: bool,
+}
+
+/// The errors that the protocol has a word for.
+#[derive(Debug)]
+pub enum Refusal {
+    Cancelled,
+    NotStopped,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Refusal::Cancelled => "The request was cancelled.",
+            Refusal::NotStopped => "The program is running.",
+        })
+    }
 }
 
 pub struct Wire {
@@ -107,7 +126,17 @@ impl Wire {
         match result {
             Ok(Value::Null) => {}
             Ok(body) => response["body"] = body,
-            Err(error) => response["message"] = format!("{error:#}").into(),
+            Err(error) => {
+                // Editors decide on `message`, and show `format`.
+                let text = format!("{error:#}");
+                let (id, message) = match error.downcast_ref() {
+                    None => (1, text.as_str()),
+                    Some(Refusal::Cancelled) => (2, "cancelled"),
+                    Some(Refusal::NotStopped) => (3, "notStopped"),
+                };
+                response["message"] = message.into();
+                response["body"] = json!({ "error": { "id": id, "format": text } });
+            }
         }
         self.send(response);
     }

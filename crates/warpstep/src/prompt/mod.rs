@@ -138,6 +138,12 @@ impl Prompt {
         commands::COMMANDS.iter().any(|command| command.names.contains(&syntax::first_word(line).0))
     }
 
+    /// Whether the line's command can set the program going, or end it.
+    pub fn may_resume(line: &str) -> bool {
+        commands::find(syntax::first_word(line).0)
+            .is_ok_and(|command| command.topic == commands::RUNNING || command.names[0] == "source")
+    }
+
     /// Runs a command that the user gave, and tells whether it succeeded.
     fn obey(&mut self, line: &str) -> bool {
         self.interrupt.store(false, Ordering::Relaxed);
