@@ -31,9 +31,16 @@ export interface Lanes {
   rows: { expression: string; values: string[] }[];
 }
 
+/** A page of an array. `ArrayPage` in the engine describes the fields. */
 export interface Elements {
-  values: string[];
+  length: number;
+  fillsAllocation: boolean;
   columns: number | null;
+  members: string[];
+  first: number;
+  pageLength: number;
+  values: string[];
+  summary: { length: number; nans: number; firstNan: number | null; unknown: number; range: [number, number] | null };
 }
 
 export interface Derivation {
@@ -57,18 +64,54 @@ interface Requests {
   warps: [{ block: Index }, { warps: Warp[] }];
   focus: [Thread, object];
   lanes: [{ expressions: string[] }, Lanes];
-  elements: [{ expression: string }, Elements];
+  elements: [{ expression: string; index: number }, Elements];
   why: [{ expression: string }, { values: Derivation[] }];
 }
 
-export async function ask<Name extends keyof Requests>(name: Name, body: Requests[Name][0]): Promise<Requests[Name][1]> {
-  const session = vscode.debug.activeDebugSession;
-  if (session?.type !== "warpstep") throw new Error("No CUDA program is being debugged.");
-  return await session.customRequest(`warpstep/${name}`, body);
+/** As much of the protocol's messages as the extension looks at. */
+export interface Message {
+  event?: string;
+  command?: string;
+  success?: boolean;
+  message?: string;
+  body?: { output?: string };
 }
 
-/** Fires when the program stops or ends, or the focus moves. */
+/** The frame that was selected when the program last moved. The editor keeps it until it has fetched the new stack. */
+let expiredFrame: unknown;
+
+/** It is answered in the frame that the user has selected. */
+export async function ask<Name extends keyof Requests>(name: Name, body: Requests[Name][0]): Promise<Requests[Name][1]> {
+  const { activeDebugSession: session, activeStackItem: item } = vscode.debug;
+  if (session?.type !== "warpstep") throw new Error("No CUDA program is being debugged.");
+  const isSelected = item instanceof vscode.DebugStackFrame && item.session.id === session.id && item !== expiredFrame;
+  return await session.customRequest(`warpstep/${name}`, { ...body, frameId: isSelected ? item.frameId : undefined });
+}
+
+/** Fires when the program stops or ends, the focus moves, another frame is selected or a value is assigned. */
 export const changed = new vscode.EventEmitter<void>();
+/** A stop and the selection of its frame come one after the other, and count as one change if they are this close. */
+const SETTLING_MS = 80;
+
+export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
+  let timer: NodeJS.Timeout | undefined;
+  const noteChange = (): void => {
+    clearTimeout(timer);
+    timer = setTimeout(() => changed.fire(), SETTLING_MS);
+  };
+  const onDidSendMessage = ({ event, command }: Message): void => {
+    if (event === "stopped") expiredFrame = vscode.debug.activeStackItem;
+    if (event === "stopped" || event === "invalidated" || command === "setVariable") noteChange();
+  };
+  return [
+    vscode.debug.registerDebugAdapterDescriptorFactory("warpstep", {
+      createDebugAdapterDescriptor: () => new vscode.DebugAdapterExecutable(binary(context), ["dap"]),
+    }),
+    vscode.debug.registerDebugAdapterTrackerFactory("warpstep", { createDebugAdapterTracker: () => ({ onDidSendMessage }) }),
+    vscode.debug.onDidChangeActiveDebugSession(noteChange),
+    vscode.debug.onDidChangeActiveStackItem((item) => item instanceof vscode.DebugStackFrame && noteChange()),
+  ];
+}
 
 /** Throws if there is none, since the editor ends a session whose adapter is missing without a word. */
 export function binary(context: vscode.ExtensionContext): string {
@@ -81,6 +124,8 @@ export function binary(context: vscode.ExtensionContext): string {
 
 export const indexText = (index: Index): string => `(${index.join(",")})`;
 export const threadText = ({ block, thread }: Thread): string => `block ${indexText(block)} thread ${indexText(thread)}`;
+/** The line counts from 1. */
+export const wholeLine = (line: number): vscode.Range => new vscode.Range(Math.max(line - 1, 0), 0, Math.max(line - 1, 0), Number.MAX_SAFE_INTEGER);
 export const reason = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 
 /** What the Variables view passes to a command of its menu. */

@@ -3,32 +3,73 @@ import * as vscode from "vscode";
 import { ask, changed, expressionOf, reason, type Elements, type VariableItem } from "./adapter";
 import { html, isNan, link, show, type Html } from "./page";
 
-function grid(expression: string, { values, columns }: Elements, isHeatMap: boolean): Html {
-  const width = columns ?? (isHeatMap ? 2 ** Math.ceil(Math.log2(values.length) / 2) : 16);
-  const finite = values.map(Number).filter(Number.isFinite);
-  const [low, high] = [Math.min(...finite), Math.max(...finite)];
-  const cell = (value: string, index: number): Html => {
-    const share = (Number(value) - low) / (high - low || 1);
+interface View {
+  panel: vscode.WebviewPanel;
+  isHeatMap: boolean;
+  /** Of an element on the page that is shown. */
+  index: number;
+}
+
+const NUMBERS_IN_ROW = 16;
+const counted = (count: number): string => count.toLocaleString("en");
+const brief = (value: number): number => (Number.isInteger(value) ? value : Number(value.toPrecision(6)));
+
+/** As it is written after the array's name. */
+function indexText(index: number, columns: number | null): string {
+  return columns ? `[${Math.floor(index / columns)}][${index % columns}]` : `[${index}]`;
+}
+
+/** It says how much of the array its figures cover, so that "0 NaN" is never claimed for more. */
+function summaryOf(expression: string, { length, fillsAllocation, columns, summary }: Elements): Html {
+  const extent = `${counted(length)} elements${fillsAllocation ? " to the end of its allocation" : ""}`;
+  const covered = summary.length < length ? `; the first ${counted(summary.length)} have` : ",";
+  const range = summary.range ? `values from ${brief(summary.range[0])} to ${brief(summary.range[1])}, ` : "";
+  const unknown = summary.unknown ? `${counted(summary.unknown)} unknown, ` : "";
+  const { firstNan } = summary;
+  const place = firstNan === null ? "" : html`, first at <a href="${link("turnArrayPage", expression, firstNan)}">${indexText(firstNan, columns)}</a>`;
+  return html`<p>${expression}: ${extent}${covered} ${range}${unknown}${counted(summary.nans)} NaN${place}.</p>`;
+}
+
+function navigation(expression: string, { length, first, pageLength }: Elements, isHeatMap: boolean): Html {
+  const end = Math.min(first + pageLength, length);
+  const turn = (label: string, index: number): Html => html`<a href="${link("turnArrayPage", expression, index)}">${label}</a> · `;
+  const shown = length > pageLength ? `Elements ${counted(first)} to ${counted(end - 1)} · ` : "";
+  return html`<p>${shown}${first > 0 ? turn("Previous", first - 1) : ""}${end < length ? turn("Next", end) : ""}
+    <a href="${link("switchArrayView", expression)}">Show as a ${isHeatMap ? "table" : "heat map"}</a></p>`;
+}
+
+function grid({ values, columns, members, first, summary }: Elements, isHeatMap: boolean): Html {
+  const count = values.length / members.length;
+  const elementsInRow = columns ?? (isHeatMap ? 2 ** Math.ceil(Math.log2(count / members.length) / 2) : members.length > 1 ? 1 : NUMBERS_IN_ROW);
+  const width = Math.max(1, elementsInRow) * members.length;
+  const indexOf = (position: number): number => first + Math.floor(position / members.length);
+  const [low, high] = summary.range ?? [0, 0];
+  const cell = (value: string, position: number): Html => {
+    const share = Math.min(1, (Number(value) - low) / (high - low || 1));
     const colour = Number.isFinite(share) ? `background: hsl(210 85% 50% / ${(isHeatMap ? 1 : 0.45) * share})` : "";
     const text = isNan(value) ? (isHeatMap ? "!" : "NaN") : isHeatMap ? "" : value.startsWith("<") ? "·" : value;
-    return html`<td class="${isNan(value) ? "nan" : ""}" style="${colour}" title="[${index}] = ${value}">${text}</td>`;
+    const title = `${indexText(indexOf(position), columns)}${members[position % members.length] ?? ""} = ${value}`;
+    return html`<td class="${isNan(value) ? "nan" : ""}" style="${colour}" title="${title}">${text}</td>`;
   };
   const rows = Array.from({ length: Math.ceil(values.length / width) }, (_, row) => {
-    const cells = values.slice(row * width, (row + 1) * width).map((value, column) => cell(value, row * width + column));
-    return html`<tr>${isHeatMap ? "" : html`<th>${columns ? row : row * width}</th>`}${cells}</tr>`;
+    const start = row * width;
+    const cells = values.slice(start, start + width).map((value, column) => cell(value, start + column));
+    return html`<tr>${isHeatMap ? "" : html`<th>${Math.floor(indexOf(start) / (columns ?? 1))}</th>`}${cells}</tr>`;
   });
-  const range = finite.length ? `, from ${low} to ${high}` : "";
-  return html`<p>${expression}: ${values.length} elements${range}, ${values.filter(isNan).length} NaN.
-    <a href="${link("switchArrayView", expression)}">Show as a ${isHeatMap ? "table" : "heat map"}</a></p>
-    <table class="${isHeatMap ? "heat" : ""}">${rows}</table>`;
+  const names = Array.from({ length: Math.min(width, values.length) }, (_, column) => html`<th>${members[column % members.length] ?? ""}</th>`);
+  const heading = members.length > 1 && !isHeatMap ? html`<tr><th></th>${names}</tr>` : "";
+  return html`<table class="${isHeatMap ? "heat" : ""}">${heading}${rows}</table>`;
 }
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
-  const open = new Map<string, { panel: vscode.WebviewPanel; isHeatMap: boolean }>();
+  const open = new Map<string, View>();
   const update = async (): Promise<void> => {
-    for (const [expression, { panel, isHeatMap }] of open) {
-      const body = await ask("elements", { expression }).then((elements) => grid(expression, elements, isHeatMap), (error) => html`<p>${reason(error)}</p>`);
-      if (open.has(expression)) show(panel.webview, context, body);
+    for (const [expression, { panel, isHeatMap, index }] of open) {
+      const body = await ask("elements", { expression, index }).then(
+        (page) => html`${summaryOf(expression, page)}${navigation(expression, page, isHeatMap)}${grid(page, isHeatMap)}`,
+        (error) => html`<p>${reason(error)}</p>`,
+      );
+      if (open.get(expression)?.panel === panel) show(panel.webview, context, body);
     }
   };
   const showArray = async (item?: VariableItem): Promise<void> => {
@@ -37,7 +78,7 @@ export function register(context: vscode.ExtensionContext): vscode.Disposable[] 
     open.get(expression)?.panel.dispose();
     const panel = vscode.window.createWebviewPanel("warpstep.array", expression, { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true });
     panel.onDidDispose(() => open.delete(expression));
-    open.set(expression, { panel, isHeatMap: false });
+    open.set(expression, { panel, isHeatMap: false, index: 0 });
     await update();
   };
   return [
@@ -46,6 +87,11 @@ export function register(context: vscode.ExtensionContext): vscode.Disposable[] 
     vscode.commands.registerCommand("warpstep.switchArrayView", (expression: string) => {
       const view = open.get(expression);
       if (view) view.isHeatMap = !view.isHeatMap;
+      return update();
+    }),
+    vscode.commands.registerCommand("warpstep.turnArrayPage", (expression: string, index: number) => {
+      const view = open.get(expression);
+      if (view) view.index = index;
       return update();
     }),
   ];

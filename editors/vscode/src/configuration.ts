@@ -1,10 +1,14 @@
-// Fills in what a launch.json leaves out.
+// Launch configurations: what a launch.json leaves out, and which one a check or a profile takes.
 import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { promisify } from "node:util";
 import * as vscode from "vscode";
 import { binary } from "./adapter";
 
 const NSIGHT_PICKER = "${command:cuda.pickProcess}";
+
+/** The configurations that are resolved for a report and not for debugging, by the id in their key `__report`. */
+const resolvedForReports = new Map<string, vscode.DebugConfiguration>();
 
 async function pickProcess(): Promise<string | undefined> {
   const { stdout } = await promisify(execFile)("ps", ["x", "--sort=-start_time", "-o", "pid=,args="]);
@@ -13,7 +17,7 @@ async function pickProcess(): Promise<string | undefined> {
 }
 
 /** With no launch.json, F5 debugs the open file. */
-export async function resolveDebugConfiguration(
+async function resolveDebugConfiguration(
   context: vscode.ExtensionContext,
   folder: vscode.WorkspaceFolder | undefined,
   given: vscode.DebugConfiguration,
@@ -24,8 +28,53 @@ export async function resolveDebugConfiguration(
     const processId = await pickProcess();
     return processId ? { ...given, processId } : undefined;
   }
-  const lone = { type: "warpstep", request: "launch", name: "Debug this CUDA file", program: "${file}", stopAtEntry: !vscode.debug.breakpoints.length };
+  const lone = { type: "warpstep", request: "launch", name: "Debug this CUDA file", program: "${file}", stopAtEntry: "auto" };
   // The debug console would cover the program's terminal.
   const internalConsoleOptions = given.console === "integratedTerminal" ? "neverOpen" : undefined;
   return { cwd: folder?.uri.fsPath, internalConsoleOptions, ...(given.request ? {} : lone), ...given };
+}
+
+/**
+ * The editor has no call that substitutes a configuration's variables and runs its `preLaunchTask`. So this starts
+ * debugging, and calls it off at the last step.
+ */
+async function resolveOnly(folder: vscode.WorkspaceFolder | undefined, given: vscode.DebugConfiguration): Promise<vscode.DebugConfiguration | undefined> {
+  const id = randomUUID();
+  await vscode.debug.startDebugging(folder, { ...given, __report: id }, { suppressDebugView: true });
+  const resolved = resolvedForReports.get(id);
+  resolvedForReports.delete(id);
+  return resolved;
+}
+
+function interceptForReport(resolved: vscode.DebugConfiguration): vscode.DebugConfiguration | undefined {
+  if (!resolved.__report) return resolved;
+  resolvedForReports.set(resolved.__report, resolved);
+  return undefined;
+}
+
+/** One of launch.json's, or else the open file, or else a program that the user picks. It is saved and built. */
+export async function chooseConfiguration(verb: string): Promise<vscode.DebugConfiguration | undefined> {
+  const document = vscode.window.activeTextEditor?.document;
+  const ownFolder = document && vscode.workspace.getWorkspaceFolder(document.uri);
+  const choices = (ownFolder ? [ownFolder] : (vscode.workspace.workspaceFolders ?? [])).flatMap((folder) =>
+    vscode.workspace
+      .getConfiguration("launch", folder)
+      .get<vscode.DebugConfiguration[]>("configurations", [])
+      .filter(({ type, request }) => type === "warpstep" && request === "launch")
+      .map((configuration) => ({ label: configuration.name, description: folder.name, folder, configuration })),
+  );
+  if (choices.length) {
+    const choice = choices.length === 1 ? choices[0] : await vscode.window.showQuickPick(choices, { title: `A configuration to ${verb}` });
+    return choice && resolveOnly(choice.folder, choice.configuration);
+  }
+  const program = document?.languageId === "cuda-cpp" ? document.uri : (await vscode.window.showOpenDialog({ title: `A program to ${verb}` }))?.[0];
+  return program && resolveOnly(ownFolder, { type: "warpstep", request: "launch", name: verb, program: program.fsPath });
+}
+
+export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
+  const provider: vscode.DebugConfigurationProvider = {
+    resolveDebugConfiguration: (folder, given) => resolveDebugConfiguration(context, folder, given),
+    resolveDebugConfigurationWithSubstitutedVariables: (_, resolved) => interceptForReport(resolved),
+  };
+  return [vscode.debug.registerDebugConfigurationProvider("warpstep", provider)];
 }

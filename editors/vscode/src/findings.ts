@@ -1,12 +1,12 @@
 // Findings in the Problems panel, from `warpstep check` or from a session that stops at them.
 import * as vscode from "vscode";
-import type { Finding } from "./adapter";
-import { output, report } from "./report";
+import { wholeLine, type Finding } from "./adapter";
+import { output, report, warnIncomplete } from "./report";
 
 function add(problems: vscode.DiagnosticCollection, { kind, level, title, details, sides }: Finding): void {
   const places = sides.flatMap(({ what, stack }) => {
     const { file, line } = stack.find((place) => place.line) ?? {};
-    const location = file && line && new vscode.Location(vscode.Uri.file(file), new vscode.Range(line - 1, 0, line - 1, Number.MAX_SAFE_INTEGER));
+    const location = file && line && new vscode.Location(vscode.Uri.file(file), wholeLine(line));
     return location ? [new vscode.DiagnosticRelatedInformation(location, what)] : [];
   });
   if (!places[0]) return void vscode.window.showWarningMessage(`warpstep has found an error of the kind ${kind}. Build with -g -G for its line.`);
@@ -20,10 +20,11 @@ function add(problems: vscode.DiagnosticCollection, { kind, level, title, detail
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
   const problems = vscode.languages.createDiagnosticCollection("warpstep");
   const check = async (): Promise<void> => {
-    const { findings } = (await report<{ findings: Finding[] }>(context, "check")) ?? {};
+    const { findings, unchecked } = (await report<{ findings: Finding[]; unchecked: string[] }>(context, "check")) ?? {};
     if (!findings) return;
     problems.clear();
     findings.forEach((finding) => add(problems, finding));
+    if (unchecked?.length) warnIncomplete("check", unchecked);
     if (findings.length) await vscode.commands.executeCommand("workbench.actions.view.problems");
     else output.show(true);
   };

@@ -1,86 +1,136 @@
-// A profile in the editor: each line's share of the instructions in the gutter, and the advice in the Problems panel.
+// A profile in the editor: each line's share of the instructions after its text, and the advice in the Problems panel.
 import { readFile } from "node:fs/promises";
 import * as vscode from "vscode";
-import { report } from "./report";
-
-interface Line {
-  file: string | null;
-  line: number | null;
-  instructions: number;
-  global_sectors: number;
-  ideal_sectors: number;
-  shared_conflicts: number;
-}
-
-interface Profile {
-  kernels: { name: string; lines: Line[] }[];
-  advice: { file: string | null; line: number | null; message: string; remedy: string }[];
-}
+import { wholeLine } from "./adapter";
+import { lineMap, linesOf } from "./lineMap";
+import { filesOf, realPath, type KernelLine, type Profile, type ProfiledFile } from "./profile";
+import { output, report, warnIncomplete } from "./report";
 
 const LEVELS = 8;
+const TYPING_PAUSE_MS = 200;
 
+/** It is no icon in the gutter, since an icon takes the clicks that set breakpoints. */
 function bar(level: number): vscode.TextEditorDecorationType {
-  const share = (level + 1) / LEVELS;
-  const colour = `hsl(${50 - 50 * share},90%,50%)`;
-  const picture = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><rect y="1" width="${16 * share}" height="14" fill="${colour}"/></svg>`;
-  const gutterIconPath = vscode.Uri.parse(`data:image/svg+xml;base64,${Buffer.from(picture).toString("base64")}`);
-  return vscode.window.createTextEditorDecorationType({ gutterIconPath, gutterIconSize: "contain", overviewRulerColor: colour });
+  const colour = `hsl(${45 - (45 * level) / (LEVELS - 1)},90%,50%)`;
+  return vscode.window.createTextEditorDecorationType({ after: { color: colour, margin: "0 0 0 2em" }, overviewRulerColor: colour });
 }
 
-/** A profile may come from another machine, so a file is the one of its files with the longest ending in common. */
-function nameIn(files: string[], path: string): string | undefined {
-  const parts = path.split("/").reverse();
-  const common = (file: string): number => [...file.split("/").reverse(), null].findIndex((part, index) => part !== parts[index]);
-  return files.filter(common).sort((a, b) => common(b) - common(a))[0];
-}
+const instructionsOf = (lines: { instructions: number }[]): number => lines.reduce((sum, { instructions }) => sum + instructions, 0);
 
-function paint(editor: vscode.TextEditor, { kernels, advice }: Profile, bars: vscode.TextEditorDecorationType[], problems: vscode.DiagnosticCollection): void {
-  const all = kernels.flatMap(({ name, lines }) => lines.map((line) => ({ ...line, name })));
-  const file = nameIn([...new Set(all.flatMap(({ file }) => file ?? []))], editor.document.uri.path);
-  const isHere = (place: { file: string | null; line: number | null }): boolean => place.file === file && !!place.line;
-  const range = (line: number | null): vscode.Range => new vscode.Range(Number(line) - 1, 0, Number(line) - 1, Number.MAX_SAFE_INTEGER);
-  const byLine = new Map<number | null, typeof all>();
-  for (const counts of all.filter(isHere)) byLine.set(counts.line, [...(byLine.get(counts.line) ?? []), counts]);
-  const sum = (lines: Line[]): number => lines.reduce((total, { instructions }) => total + instructions, 0);
-  const [total, hottest] = [sum(all), Math.max(1, ...[...byLine.values()].map(sum))];
-  const marks = bars.map((): vscode.DecorationOptions[] => []);
-  for (const [line, counts] of byLine) {
-    const describe = ({ name, instructions, global_sectors, ideal_sectors, shared_conflicts }: (typeof all)[0]): vscode.MarkdownString =>
-      new vscode.MarkdownString().appendText(
-        `${name}: ${instructions.toLocaleString()} warp instructions (${((100 * instructions) / total).toFixed(1)} % of all), ` +
-          `${global_sectors.toLocaleString()} global sectors where ${ideal_sectors.toLocaleString()} would do, ${shared_conflicts.toLocaleString()} bank conflicts`,
-      );
-    marks[Math.ceil((LEVELS * sum(counts)) / hottest) - 1]?.push({ range: range(line), hoverMessage: counts.map(describe) });
+class Heat {
+  readonly bars = Array.from({ length: LEVELS }, (_, level) => bar(level));
+  readonly problems = vscode.languages.createDiagnosticCollection("warpstep profile");
+  private files = new Map<string, ProfiledFile>();
+  private total = 0;
+
+  async show(profile: Profile): Promise<void> {
+    this.files = await filesOf(profile);
+    this.total = instructionsOf(profile.kernels.flatMap(({ lines }) => lines));
+    this.problems.clear();
+    this.files.forEach((file) => this.advise(file));
+    this.paintVisible();
+    const placed = new Set([...this.files.values()].flatMap(({ advice }) => advice).filter(({ line }) => line));
+    const others = profile.advice.filter((advice) => !placed.has(advice));
+    others.forEach(({ message, remedy }) => output.appendLine(`${message}\n  ${remedy}`));
+    if (placed.size) await vscode.commands.executeCommand("workbench.actions.view.problems");
+    else if (others.length) output.show(true);
+    if (profile.problems?.length) warnIncomplete("profile", profile.problems);
+    else if (this.total && !this.files.size) void vscode.window.showWarningMessage("None of the profile's source files is in this workspace.");
   }
-  bars.forEach((type, level) => editor.setDecorations(type, marks[level] ?? []));
-  const hint = ({ line, message, remedy }: Profile["advice"][0]): vscode.Diagnostic =>
-    Object.assign(new vscode.Diagnostic(range(line), `${message}\n${remedy}`, vscode.DiagnosticSeverity.Information), { source: "warpstep" });
-  problems.set(editor.document.uri, advice.filter(isHere).map(hint));
+
+  /** Takes up a document's present text. A line that has been edited loses its heat and its advice. */
+  follow(document: vscode.TextDocument): void {
+    const file = this.fileOf(document);
+    if (!file) return;
+    this.problems.delete(vscode.Uri.file(file.now.path));
+    file.now = { path: document.uri.fsPath, lines: linesOf(document.getText()) };
+    this.advise(file);
+  }
+
+  paintVisible(): void {
+    for (const editor of vscode.window.visibleTextEditors) {
+      this.follow(editor.document);
+      const file = this.fileOf(editor.document);
+      const marks = file ? this.marks(file) : [];
+      this.bars.forEach((type, level) => editor.setDecorations(type, marks[level] ?? []));
+    }
+  }
+
+  fileOf({ uri }: vscode.TextDocument): ProfiledFile | undefined {
+    return this.files.size && uri.scheme === "file" ? this.files.get(realPath(uri.fsPath)) : undefined;
+  }
+
+  private advise({ profiled, now, advice }: ProfiledFile): void {
+    const lines = lineMap(profiled, now.lines);
+    const hints = advice.flatMap(({ line, message, remedy }) => {
+      const moved = lines.get(line ?? 0);
+      const hint = moved && new vscode.Diagnostic(wholeLine(moved), `${message}\n${remedy}`, vscode.DiagnosticSeverity.Information);
+      return hint ? [Object.assign(hint, { source: "warpstep" })] : [];
+    });
+    this.problems.set(vscode.Uri.file(now.path), hints);
+  }
+
+  private percent(instructions: number): string {
+    return `${((100 * instructions) / this.total).toFixed(1)} %`;
+  }
+
+  private describe({ kernel, instructions, global_sectors, ideal_sectors, shared_conflicts }: KernelLine): vscode.MarkdownString {
+    return new vscode.MarkdownString().appendText(
+      `${kernel}: ${instructions.toLocaleString()} warp instructions (${this.percent(instructions)} of all), ` +
+        `${global_sectors.toLocaleString()} global sectors where ${ideal_sectors.toLocaleString()} would do, ${shared_conflicts.toLocaleString()} bank conflicts`,
+    );
+  }
+
+  /** A list for each level of heat. */
+  private marks({ profiled, now, counts }: ProfiledFile): vscode.DecorationOptions[][] {
+    const byLine = new Map<number, KernelLine[]>();
+    for (const own of counts) byLine.set(own.line, [...(byLine.get(own.line) ?? []), own]);
+    const hottest = Math.max(1, ...[...byLine.values()].map(instructionsOf));
+    const lines = lineMap(profiled, now.lines);
+    const marks = this.bars.map((): vscode.DecorationOptions[] => []);
+    for (const [line, kernels] of byLine) {
+      const moved = lines.get(line);
+      if (!moved) continue;
+      const instructions = instructionsOf(kernels);
+      const length = Math.ceil((LEVELS * instructions) / hottest);
+      const after = { contentText: `${"▇".repeat(length)} ${this.percent(instructions)}` };
+      marks[length - 1]?.push({ range: wholeLine(moved), hoverMessage: kernels.map((own) => this.describe(own)), renderOptions: { after } });
+    }
+    return marks;
+  }
 }
 
 async function open(): Promise<Profile | undefined> {
   const [file] = (await vscode.window.showOpenDialog({ title: "A profile", filters: { JSON: ["json"] } })) ?? [];
   if (!file) return undefined;
-  const profile = JSON.parse(await readFile(file.fsPath, "utf8"));
-  if (!Array.isArray(profile.kernels) || !Array.isArray(profile.advice)) throw new Error("That is no profile; `warpstep profile --format json` writes one.");
+  // Unlike readFile, the decoder drops a byte order mark.
+  const profile = JSON.parse(new TextDecoder().decode(await readFile(file.fsPath)));
+  if (!Array.isArray(profile?.kernels) || !Array.isArray(profile.advice)) throw new Error("That is no profile; `warpstep profile --format json` writes one.");
   return profile;
 }
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
-  const [bars, problems] = [Array.from({ length: LEVELS }, (_, level) => bar(level)), vscode.languages.createDiagnosticCollection("warpstep profile")];
-  const none: Profile = { kernels: [], advice: [] };
-  let shown = none;
-  const show = (profile = shown): void => {
-    if (profile !== shown) problems.clear();
-    shown = profile;
-    vscode.window.visibleTextEditors.forEach((editor) => paint(editor, shown, bars, problems));
+  const heat = new Heat();
+  const show = (profile: Profile | undefined): Promise<void> | undefined => profile && heat.show(profile);
+  const edited = new Set<vscode.TextDocument>();
+  let timer: NodeJS.Timeout | undefined;
+  const onEdit = ({ document }: vscode.TextDocumentChangeEvent): void => {
+    if (!heat.fileOf(document)) return;
+    edited.add(document);
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      edited.forEach((own) => heat.follow(own));
+      edited.clear();
+      heat.paintVisible();
+    }, TYPING_PAUSE_MS);
   };
   return [
-    ...bars,
-    problems,
-    vscode.window.onDidChangeVisibleTextEditors(() => show()),
+    ...heat.bars,
+    heat.problems,
+    vscode.window.onDidChangeVisibleTextEditors(() => heat.paintVisible()),
+    vscode.workspace.onDidChangeTextDocument(onEdit),
     vscode.commands.registerCommand("warpstep.profile", async () => show(await report<Profile>(context, "profile"))),
     vscode.commands.registerCommand("warpstep.openProfile", async () => show(await open())),
-    vscode.commands.registerCommand("warpstep.clearProfile", () => show(none)),
+    vscode.commands.registerCommand("warpstep.clearProfile", () => show({ kernels: [], advice: [] })),
   ];
 }

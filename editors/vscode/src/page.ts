@@ -22,7 +22,7 @@ export function link(command: string, ...values: unknown[]): string {
 }
 
 export function show(webview: vscode.Webview, context: vscode.ExtensionContext, body: Html): void {
-  const commands = ["moveFocus", "removeFromWarpWatch", "switchArrayView", "openLine"];
+  const commands = ["moveFocus", "removeFromWarpWatch", "switchArrayView", "turnArrayPage", "openLine"];
   webview.options = { enableCommandUris: commands.map((command) => `warpstep.${command}`) };
   const style = webview.asWebviewUri(vscode.Uri.joinPath(context.extensionUri, "style.css")).toString();
   webview.html = html`<!doctype html><meta charset="utf-8">
@@ -30,4 +30,4 @@ export function show(webview: vscode.Webview, context: vscode.ExtensionContext, 
     <link rel="stylesheet" href="${style}"><body>${body}</body>`.source;
 }
 
-export const isNan = (value: string): boolean => /^-?nan/.test(value);
+export const isNan = (value: string): boolean => /\bnan\b(?! =)/.test(value);

@@ -1,27 +1,40 @@
-// Runs one of warpstep's commands that write a report, on the open file or on a program that the user picks.
+// Runs one of warpstep's commands that write a report, on what F5 would debug.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { dirname } from "node:path";
 import { text } from "node:stream/consumers";
 import * as vscode from "vscode";
 import { binary } from "./adapter";
+import { showBuildErrors } from "./buildErrors";
+import { chooseConfiguration } from "./configuration";
+
+/** A build's errors come first, and the program may print without end. */
+const MAX_KEPT_OUTPUT = 1 << 20;
 
 /** Gets what the program and warpstep print. */
 export const output = vscode.window.createOutputChannel("warpstep");
 
+export function warnIncomplete(what: string, reasons: string[]): void {
+  void vscode.window.showWarningMessage(`The ${what} is not complete: ${reasons.join("; ")}`);
+}
+
 export async function report<Report>(context: vscode.ExtensionContext, verb: "check" | "profile"): Promise<Report | undefined> {
-  const document = vscode.window.activeTextEditor?.document;
-  const program = document?.languageId === "cuda-cpp" ? document.uri : (await vscode.window.showOpenDialog({ title: `A program to ${verb}` }))?.[0];
-  if (!program) return undefined;
-  await document?.save();
+  const configuration = await chooseConfiguration(verb);
+  if (!configuration) return undefined;
+  output.clear();
   const progress = { location: vscode.ProgressLocation.Notification, title: `warpstep ${verb}`, cancellable: true };
-  const json = await vscode.window.withProgress(progress, async (_, cancel) => {
-    const child = spawn(binary(context), [verb, "--format", "json", program.fsPath], { cwd: dirname(program.fsPath), stdio: ["ignore", "pipe", "pipe"] });
+  return vscode.window.withProgress(progress, async (_, cancel) => {
+    const child = spawn(binary(context), ["dap", "--report", verb]);
+    // A warpstep that ends without reading says why on its standard error.
+    child.stdin.on("error", () => undefined).end(JSON.stringify(configuration));
     cancel.onCancellationRequested(() => child.kill("SIGINT"));
-    child.stderr.setEncoding("utf8").on("data", (chunk: string) => output.append(chunk));
-    const [json, [status]] = await Promise.all([text(child.stdout), once(child, "close")]);
-    if (status !== 0 && status !== 1) output.show(true);
-    return json;
+    let printed = "";
+    child.stderr.setEncoding("utf8").on("data", (chunk: string) => {
+      output.append(chunk);
+      if (printed.length < MAX_KEPT_OUTPUT) printed += chunk;
+    });
+    const [json] = await Promise.all([text(child.stdout), once(child, "close")]);
+    const hasBuildErrors = showBuildErrors(context, json ? "" : printed, configuration.cwd);
+    if (!json && !hasBuildErrors) output.show(true);
+    return json ? JSON.parse(json) : undefined;
   });
-  return json ? JSON.parse(json) : undefined;
 }

@@ -16,7 +16,7 @@ async function task(context: vscode.ExtensionContext, definition: vscode.TaskDef
   const libraries = [join(dirname(nvcc), "../lib"), process.env.LIBRARY_PATH].filter(Boolean).join(":");
   const options = { env: { CUDACXX: nvcc, LIBRARY_PATH: libraries } };
   const commands: Record<string, [string, string[]]> = {
-    nvcc: [nvcc, ["-g", "-G", "${file}", "-o", "${fileDirname}/${fileBasenameNoExtension}"]],
+    nvcc: [nvcc, ["-g", "-G", "-x", "cu", "${file}", "-o", "${fileDirname}/${fileBasenameNoExtension}"]],
     make: ["make", []],
     cmake: ["sh", ["-c", "cmake -S . -B build -DCMAKE_BUILD_TYPE=Debug && cmake --build build"]],
   };

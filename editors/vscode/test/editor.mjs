@@ -8,7 +8,7 @@ import { chromium } from "playwright-core";
 import { inRepository, warpstep } from "./support.mjs";
 
 const [server, browserPath] = [process.env.WARPSTEP_TEST_CODE_SERVER, process.env.WARPSTEP_TEST_CHROMIUM];
-export const skip = !(server && browserPath) && "WARPSTEP_TEST_CODE_SERVER and WARPSTEP_TEST_CHROMIUM name no programs";
+export const NEEDS = ["WARPSTEP_TEST_CODE_SERVER", "WARPSTEP_TEST_CHROMIUM"];
 const PATIENCE = Number(process.env.PATIENCE ?? 120_000);
 const SETTINGS = {
   "workbench.startupEditor": "none",

@@ -2,22 +2,32 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { after, before, describe, test } from "node:test";
-import { Editor, eventually, skip } from "./editor.mjs";
-import { line, source, warpstep } from "./support.mjs";
+import { after, before, describe } from "node:test";
+import { Editor, eventually, NEEDS } from "./editor.mjs";
+import { line, source, testWith, unset, warpstep } from "./support.mjs";
 
-describe("in VS Code", { skip }, () => {
+describe("in VS Code", () => {
   const editor = new Editor();
-  before(() => editor.start());
+  before(() => unset(NEEDS).length || editor.start());
   after(() => editor.stop());
 
-  test("F5 on a lone file, into the kernel, to another thread, and back", () => {
+  testWith(NEEDS, "F5 on a lone file, into the kernel, to another thread, and back", () => {
     const folder = join(editor.home, "lone");
     mkdirSync(folder);
-    copyFileSync(source, join(folder, "both.cu"));
+    writeFileSync(join(folder, "both.cu"), readFileSync(source, "utf8").replace("x * factor", "x * absent"));
+    writeFileSync(join(folder, "other.cpp"), "int unrelated;\n");
     return editor.inFolder(folder, async (page) => {
-      await editor.open("both.cu", /__global__/);
+      await editor.open("other.cpp", /unrelated/);
+      await editor.command("Debug: Toggle Breakpoint");
+      await editor.open("both.cu", /absent/);
       await editor.startDebugging();
+      await editor.shows(".markers-panel", new RegExp(`"absent" is undefined\\s+nvcc\\s+\\[Ln ${line("scaled")},`));
+      await eventually(() => page.getByRole("button", { name: "Cancel" }).click());
+
+      copyFileSync(source, join(folder, "both.cu"));
+      await editor.command("View: Focus First Editor Group");
+      await editor.shows(".view-lines", /x \* factor/);
+      await editor.command("Debug: Start Debugging");
       await editor.isAt("main", line("main"));
       await editor.command("Go to Line");
       await editor.answer(/line/i, `:${line("launch")}`);
@@ -48,6 +58,9 @@ describe("in VS Code", { skip }, () => {
       await editor.answer(/An array/, "tile");
       await editor.pagesShow(/^0 0 3 6 9 12 NaN 18 21$/m);
       await editor.picture("dark");
+      await editor.command("Focus on Debug Console View");
+      await page.keyboard.type("tile[0][1] = 77 \n");
+      await editor.pagesShow(/^0 0 77 6 /m);
       await page.emulateMedia({ colorScheme: "light" });
       await eventually(() => page.locator(".monaco-workbench.vs").waitFor());
       // Markup stays text.
@@ -67,10 +80,18 @@ describe("in VS Code", { skip }, () => {
       await editor.answer(/A variable/, "index");
       await editor.pagesShow(/blockIdx.x = 1/);
       await editor.picture("why");
+
+      await page.getByRole("button", { name: "Step Into" }).first().click();
+      await editor.isAt("scaled", line("scaled"));
+      await editor.pagesShow(/No symbol "shade"/);
+      await page.locator(".debug-call-stack .monaco-list-row", { hasText: /^paint/ }).click();
+      await editor.command("Add to Warp Watch");
+      await editor.answer(/for each lane/, "index");
+      await editor.pagesShow(/^index× 32 33 /m);
     });
   });
 
-  test("a new project: nvcc's errors, a terminal, findings and heat", () => {
+  testWith(NEEDS, "a new project: nvcc's errors, a terminal, findings and heat", () => {
     const [folder, main] = ["my app", "my app/main.cu"].map((name) => join(editor.home, name));
     execFileSync(warpstep, ["new", folder]);
     const [clean, launchFile] = [readFileSync(main, "utf8"), join(folder, ".vscode/launch.json")];
@@ -90,18 +111,34 @@ describe("in VS Code", { skip }, () => {
       await page.keyboard.type("13\n");
       await editor.shows(".xterm-rows", /144/);
 
-      writeFileSync(main, clean.replace("if (i < count) ", ""));
+      // Only launch.json's argument makes the kernel write out of bounds.
+      const taking = clean.replace("int main()", "int main(int, char **argv)").replace("(values, count)", "(values, argv[1] ? atoi(argv[1]) : count)");
+      writeFileSync(main, taking);
+      launch.configurations[0].args = "1024";
+      writeFileSync(launchFile, JSON.stringify(launch));
       await editor.command("View: Focus First Editor Group");
-      await editor.shows(".view-lines", /^\s*values\[i\]/m);
+      await editor.shows(".view-lines", /atoi/);
       await editor.command("Check This Program");
       await editor.shows(".markers-panel", /out-of-bounds.*\s+\[Ln 5,/);
 
       writeFileSync(main, clean.replace("if (i < count) values[i]", "values[i * 8 % count]"));
+      await editor.command("View: Focus First Editor Group");
       await editor.shows(".view-lines", /% count/);
       await editor.command("Clear the Findings");
+      await editor.command("View: Close All Editors");
       await editor.command("Profile This Program");
-      await editor.shows(".markers-panel", /main.cu:5 stores/);
-      await eventually(async () => assert.ok((await page.locator(".glyph-margin-widgets [class*=TextEditorDecorationType]").count()) >= 2));
+      await editor.shows(".markers-panel", /main.cu:5 stores[^]*\[Ln 5,/);
+      await editor.command("View: Show Explorer");
+      await editor.open("main.cu", /% count/);
+      await page.keyboard.press("Control+Home");
+      await page.keyboard.type("\n\n");
+      await editor.shows(".markers-panel", /main.cu:5 stores[^]*\[Ln 7,/);
+      const hotLine = page.locator(".view-line", { hasText: "% count" });
+      const afterText = (spans) => spans.map((span) => span.ownerDocument.defaultView.getComputedStyle(span, "::after").content).join();
+      await eventually(async () => assert.match(await hotLine.locator("span").evaluateAll(afterText), /▇+ [\d.]+ %/));
+      const [gutter, hot] = [await page.locator(".editor-instance .glyph-margin").boundingBox(), await hotLine.boundingBox()];
+      await page.mouse.click(gutter.x + gutter.width / 2, hot.y + hot.height / 2);
+      await page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").waitFor();
       await editor.picture("heat");
     });
   });

@@ -11,19 +11,19 @@ import { ESLint } from "eslint";
 import js from "@eslint/js";
 import globals from "globals";
 import { chromium } from "playwright-core";
-import { inRepository, line, warpstep } from "./support.mjs";
+import { inRepository, line, testWith, warpstep } from "./support.mjs";
 
 /* global window, CanvasRenderingContext2D, requestAnimationFrame */
 
 const executablePath = process.env.WARPSTEP_TEST_CHROMIUM;
-const inBrowser = { skip: !executablePath && "WARPSTEP_TEST_CHROMIUM is not set" };
+const testInBrowser = (title, body) => testWith(["WARPSTEP_TEST_CHROMIUM"], title, body);
 const scripts = inRepository("crates/profile/src/page");
 const scratch = mkdtempSync(join(tmpdir(), "warpstep-page-"));
 const recorded = () => JSON.parse(gunzipSync(readFileSync(inRepository("tests/hardware/profile.json.gz"))).toString());
 const marked = (name) => line(name, inRepository("tests/programs/profiled.cu"));
 let browser;
 
-before(async () => (browser = executablePath && (await chromium.launch({ executablePath, args: ["--disable-background-networking"] }))));
+before(async () => (browser = executablePath ? await chromium.launch({ executablePath, args: ["--disable-background-networking"] }) : undefined));
 after(async () => {
   await browser?.close();
   rmSync(scratch, { recursive: true });
@@ -54,7 +54,7 @@ test("the page's scripts pass ESLint and strict type checks", async () => {
   execFileSync(inRepository("editors/vscode/node_modules/.bin/tsc"), ["--project", scripts], { stdio: "inherit" });
 });
 
-test("advice leads to its line, and the line to its PTX", inBrowser, async (context) => {
+testInBrowser("advice leads to its line, and the line to its PTX", async (context) => {
   const page = await open(context, recorded());
   await page.getByRole("button", { name: /stores with a stride of 4,096 bytes/ }).click();
   assert.equal(await page.textContent("#kernel-name"), "transpose_naive");
@@ -75,7 +75,7 @@ test("advice leads to its line, and the line to its PTX", inBrowser, async (cont
   assert.equal(await page.textContent("#source .chosen .number"), String(marked("reduce_strided")));
 });
 
-test("names and sources stay text", inBrowser, async (context) => {
+testInBrowser("names and sources stay text", async (context) => {
   const markup = `</script><!--<img src=x onerror="alert(1)"> $& {data} &amp;\u2028`;
   const texts = new Set(["name", "kernel", "text", "function", "file", "message", "remedy", "detail", "precision"]);
   const profile = JSON.parse(JSON.stringify(recorded()), (key, value) => (texts.has(key) && value !== null ? markup + value : value));
@@ -88,7 +88,7 @@ test("names and sources stay text", inBrowser, async (context) => {
   assert.deepEqual([await page.locator("img").count(), await page.locator("script").count()], [0, 2]);
 });
 
-test("a frame's work does not grow with 100,000 launches, and each can be found", inBrowser, async (context) => {
+testInBrowser("a frame's work does not grow with 100,000 launches, and each can be found", async (context) => {
   const profile = recorded();
   const labels = [
     { kind: "call", name: "cudaLaunchKernel", detail: "" },
