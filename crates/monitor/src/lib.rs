@@ -13,8 +13,9 @@ mod tests;
 mod ticket;
 mod tls;
 pub mod tree;
+pub mod variables;
 
-pub use protocol::{Gpu, Input, Order};
+pub use protocol::{Gpu, Input, Order, Wanted};
 pub use ticket::Ticket;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::path::Path;
 use std::time::Duration;
 use warpstep_gpu::Exit;
 
 /// Both ends must have the same. The protocol's number changes with any message, the session's included.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " protocol 1");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " protocol 2");
 
 pub const MAX_HELLO: usize = 1 << 10;
 pub const MAX_FRAME: usize = 2 << 20;
@@ -59,9 +60,29 @@ pub struct Order {
     /// The job serves a session, and ends when that closes.
     pub is_debugged: bool,
     pub input: Input,
-    /// To be sent back at the end. Folders are made for those of `outputs`.
+    pub wanted: Wanted,
+    /// The name of a folder that an earlier session left. The job runs there.
+    pub recovers: Option<String>,
+    /// The id of a process outside the session, which the job debugs.
+    pub attaches_to: Option<u32>,
+}
+
+/// Which of the job's files go back to the host.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Wanted {
+    /// Each stands for all below it, and must exist at the end.
     pub fetches: Vec<String>,
+    /// Files that warpstep itself writes. Their folders are made beforehand.
     pub outputs: Vec<String>,
+    /// How many bytes of other files go back.
+    pub limit: u64,
+}
+
+impl Wanted {
+    /// Whether the user has asked for that path by name.
+    pub(crate) fn names(&self, path: &Path) -> bool {
+        self.fetches.iter().chain(&self.outputs).any(|name| path.starts_with(name))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -104,6 +125,20 @@ pub struct Entry {
     pub is_executable: bool,
 }
 
+/// What a job has done at one path of its folder.
+#[derive(Serialize, Deserialize)]
+pub enum Change {
+    Folder,
+    /// Its contents follow.
+    File {
+        size: u64,
+        mode: u32,
+    },
+    /// A symbolic link, and what it holds.
+    Link(OsString),
+    Removal,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Piece {
     pub hash: [u8; 32],
@@ -124,6 +159,10 @@ pub enum ToTarget {
     /// Asks whether the program waits for input.
     HasInput,
     Signal(i32),
+    /// Ends the job now. Its files still go back.
+    End,
+    /// Answers [`ToHost::Returned`]: the changes that the host has not made, counted from 0. Their files must stay.
+    Declined(Vec<u32>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -134,14 +173,22 @@ pub enum ToHost {
         is_last: bool,
     },
     Notice(String),
-    Started,
+    /// The job runs in this folder, where all stays that does not go back.
+    Started(String),
     Bytes(Stream, ByteBuf),
     WantsInput(bool),
-    /// A file's contents follow, up to this size.
-    Entry(Entry, u64),
+    /// The job has ended, and its changes follow.
+    Returning,
+    Change(OsString, Change),
     Contents(Packed),
-    NotFetched(String),
-    Ended(Exit),
+    /// A path that does not go back, and why.
+    Withheld(OsString, String),
+    /// Follows the last change, if there was any.
+    Returned,
+    Ended {
+        exit: Exit,
+        keeps_folder: bool,
+    },
 }
 
 /// At most [`MAX_PIECE`] bytes, compressed.

@@ -6,7 +6,9 @@
 use rustix::process::Pid;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 
 /// As `nohup` leaves `SIGHUP`.
@@ -37,4 +39,15 @@ pub fn peek(pipe: &File, block: &mut [u8]) -> io::Result<usize> {
     let count = unsafe { libc::tee(pipe.as_raw_fd(), writer.as_raw_fd(), block.len(), libc::SPLICE_F_NONBLOCK) };
     let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
     copy.read_exact(&mut block[..count]).map(|()| count)
+}
+
+/// Takes over a socket that the parent left open, and keeps it from our own children.
+pub fn inherited_socket(number: RawFd) -> io::Result<UnixStream> {
+    if !std::fs::metadata(format!("/proc/self/fd/{number}"))?.file_type().is_socket() {
+        return Err(rustix::io::Errno::NOTSOCK.into());
+    }
+    // SAFETY: it is open, and the one caller takes each socket once, before this process has made any of its own.
+    let socket = unsafe { OwnedFd::from_raw_fd(number) };
+    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(socket.into())
 }

@@ -1,12 +1,14 @@
 //! Each end against a peer that speaks the protocol wrongly, as no warpstep does.
 
 use crate::Ticket;
-use crate::host::Results;
+use crate::host::Destination;
+use crate::host::results::Results;
 use crate::link::{Connection, Link};
 use crate::protocol::*;
-use crate::target::{Limits, MAX_SESSIONS, MAX_STRANGERS, Monitor, State};
+use crate::target::{Limits, MAX_SESSIONS, MAX_STRANGERS, Monitor, Rights, Sharing, State};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
@@ -16,9 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 fn monitor() -> (TempDir, Ticket) {
     let folder = tempfile::tempdir().unwrap();
     let (state, limits) = (|| State::open(folder.path().into()).unwrap(), Limits { keep: PATIENCE, disk: 1 << 30 });
-    let (monitor, address) = Monitor::bind("127.0.0.1:0", state(), limits).unwrap();
+    let sharing = Sharing { is_trusted: true, ..Sharing::default() };
+    let (monitor, address) = Monitor::bind("127.0.0.1:0", state(), limits, &sharing).unwrap();
     std::thread::spawn(move || monitor.serve(drop));
-    let ticket = state().invite("ann", address.to_string()).unwrap();
+    let ticket = state().invite("ann", address.to_string(), Rights::default()).unwrap();
     (folder, ticket)
 }
 
@@ -56,6 +59,21 @@ fn why_closed(link: &Link<ToTarget, ToHost>) -> String {
 
 fn file(path: &str) -> Entry {
     Entry { path: path.into(), is_directory: false, is_executable: false }
+}
+
+fn order(wanted: Wanted) -> Order {
+    Order {
+        request: Default::default(),
+        title: String::new(),
+        environment: Vec::new(),
+        gpu: Gpu::Virtual,
+        is_exclusive: false,
+        is_debugged: false,
+        input: Input::Eager,
+        wanted,
+        recovers: None,
+        attaches_to: None,
+    }
 }
 
 #[test]
@@ -108,9 +126,7 @@ fn a_monitor_refuses_large_frames_and_escaping_paths() {
     }
     let order = |fetches: &[&str], outputs: &[&str]| {
         let [fetches, outputs] = [fetches, outputs].map(|names| names.iter().map(|&name| name.into()).collect());
-        let (request, title, environment, is_exclusive, is_debugged) = Default::default();
-        let (gpu, input) = (Gpu::Virtual, Input::Eager);
-        let order = Order { request, title, environment, gpu, is_exclusive, is_debugged, input, fetches, outputs };
+        let order = order(Wanted { fetches, outputs, limit: 0 });
         ToTarget::Order(order.into(), Outlets { terminals: [None; 2], are_one: true })
     };
     assert!(refusal(vec![order(&["../../../key.der"], &[])]).contains("leaves the folder"));
@@ -126,19 +142,45 @@ fn a_monitor_refuses_large_frames_and_escaping_paths() {
 }
 
 #[test]
-fn a_host_writes_only_what_it_asked_for() {
-    let (folder, (near, far)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
-    let (host, target) =
-        (carried(Connection::over(near).unwrap()), carried::<ToHost, ToTarget>(Connection::over(far).unwrap()));
-    let root = folder.path().join("root");
-    std::fs::create_dir(&root).unwrap();
-    let outside = folder.path().join("x").display().to_string();
-    for path in ["../x", "out/../../x", "out/../x", &outside, "outer", ".bashrc", "out/fine"] {
-        let mut results = Results { root: root.clone(), fetches: vec!["out".into()], ..Results::default() };
-        target.send(ToHost::Contents(Packed::new(b"x").unwrap())).unwrap();
-        results.receive(&file(path), 1, &host, drop).unwrap();
-        assert_eq!(results.has_failed, path != "out/fine", "{path}");
+fn a_target_changes_nothing_outside_the_users_directory() {
+    let (near, far) = UnixStream::pair().unwrap();
+    let host = carried(Connection::over(near).unwrap());
+    let target = carried::<ToHost, ToTarget>(Connection::over(far).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let top = folder.path().canonicalize().unwrap();
+    let root = top.join("root");
+    std::fs::create_dir_all(root.join(".git")).unwrap();
+    std::os::unix::fs::symlink("..", root.join("door")).unwrap();
+    std::os::unix::fs::symlink("../x", root.join("dangling")).unwrap();
+    for name in ["secret", "root/unsent"] {
+        std::fs::write(top.join(name), "old").unwrap();
     }
-    let files = walkdir::WalkDir::new(&folder).into_iter().flatten().filter(|found| found.file_type().is_file());
-    assert_eq!(files.map(walkdir::DirEntry::into_path).collect::<Vec<_>>(), [root.join("out/fine")]);
+    let destination = Destination { root: root.clone(), ..Destination::default() };
+    let mut results = Results::begin(destination, &order(Wanted::default()), &[], drop);
+    let mut takes = |path: &str, change: Change| {
+        if let Change::File { .. } = change {
+            target.send(ToHost::Contents(Packed::new(b"x").unwrap())).unwrap();
+        }
+        results.receive(path.as_ref(), change, &host).unwrap();
+        results.take_declined().is_empty()
+    };
+    for path in ["unsent", "../secret", "door/secret"] {
+        takes(path, Change::Removal);
+    }
+    assert!(takes("here", Change::Link(".".into())) && takes("hooks", Change::Link(".git".into())));
+    for (path, contents) in [("a", ".."), ("a", "/"), ("a", "here/.."), ("here/a", ".."), ("door/a", "secret")] {
+        assert!(!takes(path, Change::Link(contents.into())), "{path} to {contents}");
+    }
+    let file = || Change::File { size: 1, mode: 0o4755 };
+    let outside = top.join("x").display().to_string();
+    for path in ["../x", "out/../../x", &outside, "door/secret", "dangling", ".git/x", "hooks/x"] {
+        assert!(!takes(path, file()) && !takes(path, Change::Folder), "{path}");
+    }
+    assert!(takes("out/fine", file()));
+    assert_eq!(root.join("out/fine").metadata().unwrap().permissions().mode() & 0o7100, 0o100);
+
+    let all = walkdir::WalkDir::new(&top).sort_by_file_name().into_iter().flatten();
+    let files: Vec<_> = all.filter(|found| found.file_type().is_file()).map(walkdir::DirEntry::into_path).collect();
+    assert_eq!(files, [root.join("out/fine"), root.join("unsent"), top.join("secret")]);
+    assert_eq!(std::fs::read(top.join("secret")).unwrap(), b"old");
 }

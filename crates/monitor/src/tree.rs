@@ -1,6 +1,7 @@
 //! Paths that stay within a folder. Both ends apply these rules to all that they send and receive.
 //!
-//! A link never travels: one that stays within the folder stands for what it points to, and any other is refused.
+//! On the way to the target, a link that stays within the folder stands for what it points to. On the way back, it
+//! stays a link. Any other link is refused.
 
 use crate::protocol::{Entry, MAX_FILES};
 use anyhow::{Context, Result, bail, ensure};
@@ -14,25 +15,47 @@ pub const OURS: &str = ".warpstep";
 pub const LIBRARIES: &str = ".warpstep/lib";
 
 /// A relative path without `.` or `..`. The folder itself is empty.
-pub fn plain(path: &Path) -> Result<String> {
-    let mut plain = PathBuf::new();
+pub(crate) fn normal(path: &Path) -> Result<PathBuf> {
+    let mut normal = PathBuf::new();
     for component in path.components() {
         match component {
-            Component::Normal(name) => plain.push(name),
+            Component::Normal(name) => normal.push(name),
             Component::CurDir => {}
             _ => bail!("{} leaves the folder", path.display()),
         }
     }
-    plain.into_os_string().into_string().ok().with_context(|| format!("the name {} is not UTF-8", path.display()))
+    Ok(normal)
+}
+
+/// A relative path without `.` or `..`, as text.
+pub fn plain(path: &Path) -> Result<String> {
+    let name = normal(path)?.into_os_string().into_string();
+    name.ok().with_context(|| format!("the name {} is not UTF-8", path.display()))
+}
+
+/// Where a path in `root` leads once its links are followed, relative to `root`. It need not exist yet.
+pub(crate) fn resolve(root: &Path, path: &Path) -> Result<PathBuf> {
+    let whole = root.join(normal(path)?);
+    let existing = whole.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(root);
+    let real = existing.canonicalize().with_context(|| format!("cannot follow {}", path.display()))?;
+    let Ok(inside) = real.strip_prefix(root.canonicalize()?) else {
+        bail!("{} leaves the folder, by a link", path.display())
+    };
+    Ok(inside.components().chain(whole.strip_prefix(existing)?.components()).collect())
 }
 
 /// Where that path is in `root`, whether or not it exists yet.
 pub fn within(root: &Path, path: &str) -> Result<PathBuf> {
-    let whole = root.join(plain(path.as_ref())?);
-    let existing = whole.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(root);
-    let real = existing.canonicalize().with_context(|| format!("cannot follow {path}"))?;
-    ensure!(real.starts_with(root.canonicalize()?), "{path} leaves the folder, by a link");
-    Ok(whole)
+    resolve(root, path.as_ref())?;
+    Ok(root.join(normal(path.as_ref())?))
+}
+
+/// Whether a link in `folder`, which is relative to the root, points within the root. A `..` after a name is refused,
+/// since that name may be a link itself.
+pub(crate) fn points_inside(folder: &Path, contents: &Path) -> bool {
+    let parts: Vec<_> = contents.components().filter(|part| *part != Component::CurDir).collect();
+    let climbs = parts.iter().take_while(|part| **part == Component::ParentDir).count();
+    climbs <= folder.components().count() && parts[climbs..].iter().all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// A file or folder, and the name that it gets at the other end.
@@ -77,6 +100,7 @@ pub(crate) fn staging(path: &Path, mode: u32) -> std::io::Result<NamedTempFile> 
     tempfile::Builder::new().prefix(".warpstep-").permissions(PermissionsExt::from_mode(mode)).tempfile_in(directory)
 }
 
+/// For the monitor's own files, which nobody else may read.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let mut file = staging(path, 0o600)?;

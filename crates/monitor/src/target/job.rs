@@ -1,7 +1,9 @@
 //! Runs a job under its guardian, and passes on its streams.
 
 use super::Link;
-use super::guardian::{descendants, own_command};
+use super::confinement::Sandbox;
+use super::guardian::{Assignment, descendants, own_command};
+use super::registry::Seat;
 use crate::protocol::{BLOCK, INPUT_CREDIT, Input, Order, Outlets, Stream, ToHost, ToTarget};
 use crate::{TICK, is_readable, tree};
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +19,6 @@ use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::Path;
 use std::process::Child;
 use std::sync::mpsc;
 use warpstep_commands::wire;
@@ -86,6 +87,7 @@ struct Inlets {
     sources: UnixStream,
     input: (u64, mpsc::SyncSender<ByteBuf>),
     closed: mpsc::Sender<Stream>,
+    declined: mpsc::SyncSender<Vec<u32>>,
 }
 
 impl Inlets {
@@ -107,13 +109,39 @@ impl Inlets {
                 ToTarget::Bytes(stream, _) => _ = self.closed.send(stream),
                 ToTarget::HasInput => link.send(ToHost::WantsInput(is_read(self.guardian.0, self.input.0)))?,
                 ToTarget::Signal(signal) => _ = wire::write(&self.guardian.1, &signal),
+                ToTarget::End => _ = [&self.session, &self.guardian.1].map(|socket| socket.shutdown(Shutdown::Write)),
+                ToTarget::Declined(numbers) => _ = self.declined.try_send(numbers),
                 _ => bail!("the host is out of step"),
             }
         }
     }
 }
 
-pub fn run(link: &Link, order: &Order, outlets: Outlets, work: &Path) -> Result<Exit> {
+/// The variables that the job gets beside the monitor's own. A later one holds over an earlier.
+fn environment(order: &Order, work: &std::path::Path) -> Vec<(OsString, OsString)> {
+    const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+    let mut environment = order.environment.clone();
+    environment.push(("PWD".into(), work.into()));
+    if work.join(tree::LIBRARIES).exists() {
+        let given = environment.iter().rfind(|(name, _)| name == SEARCH_PATH).map(|(_, value)| value.clone());
+        let mut path = OsString::from(work.join(tree::LIBRARIES));
+        if let Some(rest) = given.or_else(|| std::env::var_os(SEARCH_PATH)) {
+            path.extend([":".into(), rest]);
+        }
+        environment.push((SEARCH_PATH.into(), path));
+    }
+    environment
+}
+
+/// Returns when all of the job's processes are gone: how it ended, and where the host's [`ToTarget::Declined`] arrives.
+pub fn run(
+    link: &Link,
+    order: &Order,
+    outlets: Outlets,
+    seat: &Seat,
+    sandbox: Option<Sandbox>,
+) -> Result<(Exit, mpsc::Receiver<Vec<u32>>)> {
+    let work = seat.work();
     let name = format!("warpstep-job-{}", &crate::secret()?[..32]);
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     let ((their_input, input), (output, their_output)) = (io::pipe()?, outlet(outlets.terminals[0])?);
@@ -123,37 +151,39 @@ pub fn run(link: &Link, order: &Order, outlets: Outlets, work: &Path) -> Result<
         (errors, their_errors) = outlet(outlets.terminals[1])?;
         outputs.push((Stream::Errors, errors));
     }
-    let child = (own_command("monitor-guardian", &name).current_dir(work))
+    let child = (own_command("monitor-guardian", &name).current_dir(&work))
         .stdin(their_input)
         .stdout(their_output)
         .stderr(their_errors)
         .spawn();
     let mut guardian = Guardian { child: child.context("cannot start the job")?, listener, sockets: Vec::new() };
 
-    let (lifeline, mut order) = (guardian.accept()?, order.clone());
-    order.environment.push(("PWD".into(), work.into()));
-    if work.join(tree::LIBRARIES).exists() {
-        let mut path = OsString::from(work.join(tree::LIBRARIES));
-        path.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(|rest| [":".as_ref(), rest.as_os_str()]));
-        order.environment.push(("LD_LIBRARY_PATH".into(), path));
-    }
-    wire::write(&lifeline, &order)?;
-    let (session, sources) = (guardian.accept()?, guardian.accept()?);
+    seat.update(|own, _| own.guardian = Some(guardian.child.id() as i32))?;
+    let lifeline = guardian.accept()?;
+    let session = guardian.accept()?;
+    let sources = guardian.accept()?;
+    let assignment = Assignment { environment: environment(order, &work), is_debugged: order.is_debugged, sandbox };
+    wire::write(&lifeline, &assignment)?;
+    let started: Result<(), String> = wire::read(&lifeline).context("the job's guardian was killed")?;
+    started.map_err(anyhow::Error::msg)?;
     wire::write(&sources, &order.request)?;
-    link.send(ToHost::Started)?;
+    link.send(ToHost::Started(work.display().to_string()))?;
 
     let (input, (blocks, queue), (closed, closings)) =
         (File::from(OwnedFd::from(input)), mpsc::sync_channel(INPUT_CREDIT), mpsc::channel());
+    let (declined, answers) = mpsc::sync_channel(1);
     let inlets = Inlets {
         guardian: (Pid::from_child(&guardian.child), lifeline.try_clone()?),
         session: session.try_clone()?,
         sources: sources.try_clone()?,
         input: (input.metadata()?.ino(), blocks),
         closed,
+        declined,
     };
     let (hearing, feeding) = (link.clone(), link.clone());
     std::thread::spawn(move || inlets.serve(&hearing).map_err(|error| hearing.close(error)));
-    std::thread::spawn(move || feed(input, &queue, order.input, &feeding));
+    let manner = order.input;
+    std::thread::spawn(move || feed(input, &queue, manner, &feeding));
 
     let mut sockets = [(Stream::Session, session), (Stream::Sources, sources)]
         .map(|(stream, socket)| (stream, OwnedFd::from(socket).into()))
@@ -171,7 +201,7 @@ pub fn run(link: &Link, order: &Order, outlets: Outlets, work: &Path) -> Result<
         is_quiet &= first.is_empty();
         first.into_iter().chain(later).try_for_each(|message| link.send(message))?;
         if has_ended && is_quiet {
-            return wire::read(&lifeline).context("the job's guardian was killed");
+            return Ok((wire::read(&lifeline).context("the job's guardian was killed")?, answers));
         }
     }
 }

@@ -1,20 +1,25 @@
 //! The monitor: takes orders, over its standard streams or from the holders of tickets.
 
+mod confinement;
+mod folders;
 mod guardian;
 mod job;
 mod people;
 mod registry;
+mod results;
 mod session;
 mod store;
 
+pub use confinement::Sharing;
 pub use guardian::{guard, join};
-pub use people::State;
-pub use registry::{Record, Stage, records};
+pub use people::{Rights, State};
+pub use registry::{Record, Stage, all_kept_folders, records};
 
 use crate::link::Connection;
 use crate::protocol::{HANDSHAKE, Hello, MAX_HELLO, Reply, ToHost, ToTarget, VERSION, Welcome, write_frame};
 use crate::{TICK, lock, tls};
 use anyhow::{Context, Result, ensure};
+use confinement::Isolation;
 use session::Session;
 use std::collections::HashMap;
 use std::io::Write;
@@ -65,7 +70,15 @@ pub fn serve_stdio(state: &State, limits: Limits) -> Result<()> {
     let welcome = check_version(&hello).map(|()| Welcome { key: String::new(), keep: limits.keep });
     write_frame(&connection.output, &welcome.map_err(|error| error.to_string()))?;
     let (link, person) = (Link::new(), std::env::var("USER").ok().filter(|name| people::check_name(name).is_ok()));
-    let session = Session { link: link.clone(), state, limits, person: person.unwrap_or("user".into()), token: None };
+    let session = Session {
+        link: link.clone(),
+        state,
+        limits,
+        person: person.unwrap_or("user".into()),
+        token: None,
+        isolation: &Isolation::Trusted,
+        recovered_bytes: 0.into(),
+    };
     std::thread::scope(|scope| {
         scope.spawn(|| session.serve());
         link.carry(connection, true);
@@ -79,6 +92,7 @@ pub struct Monitor {
     config: Arc<rustls::ServerConfig>,
     state: State,
     limits: Limits,
+    isolation: Isolation,
     /// By the hash of their key, each with its person.
     sessions: Mutex<HashMap<blake3::Hash, (String, Link)>>,
     /// Oldest first.
@@ -87,14 +101,30 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn bind(address: &str, state: State, limits: Limits) -> Result<(Monitor, SocketAddr)> {
+    pub fn bind(address: &str, state: State, limits: Limits, sharing: &Sharing) -> Result<(Monitor, SocketAddr)> {
         let (lock, (certificate, key)) = (state.claim()?, state.identity()?);
+        let isolation = Isolation::choose(sharing, &state.0)?;
+        state.set_obstacle(isolation.obstacle())?;
         let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         let (config, address) = (tls::server_config(certificate, key)?, listener.local_addr()?);
         state.set_address(address)?;
         registry::records(&state.0)?;
         let (sessions, strangers) = Default::default();
-        Ok((Monitor { listener, config, state, limits, sessions, strangers, _lock: lock }, address))
+        let monitor = Monitor { listener, config, state, limits, isolation, sessions, strangers, _lock: lock };
+        monitor.check_holders()?;
+        Ok((monitor, address))
+    }
+
+    /// How far sessions are kept apart, for the operator.
+    pub fn describe_isolation(&self) -> String {
+        self.isolation.to_string()
+    }
+
+    fn check_holders(&self) -> Result<()> {
+        match self.isolation.obstacle() {
+            Some(why) if self.state.people().len() > 1 => anyhow::bail!(people::only_one_holder(why)),
+            _ => Ok(()),
+        }
     }
 
     pub fn serve(&self, log: fn(String)) -> ! {
@@ -138,8 +168,16 @@ impl Monitor {
             if resumes.is_none() {
                 scope.spawn(|| {
                     log(format!("{person} begins a session"));
-                    let (link, state, limits) = (link.clone(), &self.state, self.limits);
-                    Session { link: link.clone(), state, limits, person: person.clone(), token: Some(token) }.serve();
+                    let session = Session {
+                        link: link.clone(),
+                        state: &self.state,
+                        limits: self.limits,
+                        person: person.clone(),
+                        token: Some(token),
+                        isolation: &self.isolation,
+                        recovered_bytes: 0.into(),
+                    };
+                    session.serve();
                     lock(&self.sessions).remove(&blake3::hash(key.as_bytes()));
                     log(format!(
                         "{person}'s session is over: {}",
@@ -155,7 +193,8 @@ impl Monitor {
     /// Returns the session's key and link.
     fn admit(&self, hello: &Hello) -> Result<(String, Link)> {
         check_version(hello)?;
-        ensure!(self.state.admits(&hello.person, &hello.token), "the ticket is wrong or revoked");
+        ensure!(self.state.rights(&hello.person, &hello.token).is_some(), "the ticket is wrong or revoked");
+        self.check_holders()?;
         let mut sessions = lock(&self.sessions);
         if let Some(key) = &hello.resumes {
             let found = sessions.get(&blake3::hash(key.as_bytes())).filter(|(person, _)| *person == hello.person);

@@ -1,4 +1,4 @@
-//! A monitor's folder: its certificate, its address, and the hash of each person's token.
+//! A monitor's folder: its certificate, its address, and each person's rights and token hash.
 
 use crate::Ticket;
 use crate::tree::write_whole;
@@ -11,7 +11,25 @@ use std::path::PathBuf;
 /// Begins the file of a person, before the hash.
 const FORMAT: &str = "1 blake3 ";
 
+/// A further line in the file of a person who has that right.
+const MAY_ATTACH: &str = "attach";
+/// While this file exists, the monitor can serve only one person. It says why.
+const UNCONFINED: &str = "unconfined";
+
 pub struct State(pub PathBuf);
+
+/// What a ticket allows, besides confined sessions.
+#[derive(Clone, Copy, Default)]
+pub struct Rights {
+    pub may_attach: bool,
+}
+
+pub(super) fn only_one_holder(why: &str) -> String {
+    format!(
+        "only one person can hold a ticket here, since sessions cannot be kept apart: {why}. \
+        If the holders trust each other with the monitor's account, start the monitor with --trusted"
+    )
+}
 
 pub fn check_name(name: &str) -> Result<()> {
     let is_fit = |character: char| character.is_alphanumeric() || "._-".contains(character);
@@ -66,6 +84,25 @@ impl State {
         fs::read_to_string(self.0.join("address")).ok()
     }
 
+    /// Tells `invite`, which is another process, why sessions cannot be kept apart, or that they can or need not be.
+    pub(super) fn set_obstacle(&self, why: Option<&str>) -> Result<()> {
+        let path = self.0.join(UNCONFINED);
+        match why {
+            Some(why) => write_whole(&path, why.as_bytes()),
+            None if path.exists() => {
+                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The home of a person's confined sessions, where compilers keep their caches.
+    pub(super) fn home(&self, name: &str) -> Result<PathBuf> {
+        let home = self.0.join("homes").join(name);
+        fs::create_dir_all(&home).with_context(|| format!("cannot create {}", home.display()))?;
+        Ok(home)
+    }
+
     fn person(&self, name: &str) -> Result<PathBuf> {
         check_name(name).map(|()| self.0.join("people").join(name))
     }
@@ -79,10 +116,17 @@ impl State {
     }
 
     /// An earlier ticket of that person is no longer valid.
-    pub fn invite(&self, name: &str, address: String) -> Result<Ticket> {
+    pub fn invite(&self, name: &str, address: String, rights: Rights) -> Result<Ticket> {
+        if let Ok(why) = fs::read_to_string(self.0.join(UNCONFINED)) {
+            ensure!(self.people().iter().all(|holder| holder == name), only_one_holder(&why));
+        }
         let (path, token) = (self.person(name)?, crate::secret()?);
         let ticket = Ticket { person: name.into(), address, pin: blake3::hash(&self.identity()?.0), token };
-        write_whole(&path, format!("{FORMAT}{}\n", blake3::hash(ticket.token.as_bytes())).as_bytes())?;
+        let mut text = format!("{FORMAT}{}\n", blake3::hash(ticket.token.as_bytes()));
+        if rights.may_attach {
+            text += &format!("{MAY_ATTACH}\n");
+        }
+        write_whole(&path, text.as_bytes())?;
         Ok(ticket)
     }
 
@@ -92,10 +136,11 @@ impl State {
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
     }
 
-    /// Hashes are compared in constant time.
-    pub(super) fn admits(&self, name: &str, token: &str) -> bool {
-        let text = self.person(name).ok().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
-        let known = text.strip_prefix(FORMAT).and_then(|hash| blake3::Hash::from_hex(hash.trim()).ok());
-        known == Some(blake3::hash(token.as_bytes()))
+    /// `None` unless the token is that person's. Hashes are compared in constant time.
+    pub(super) fn rights(&self, name: &str, token: &str) -> Option<Rights> {
+        let text = fs::read_to_string(self.person(name).ok()?).ok()?;
+        let mut words = text.strip_prefix(FORMAT)?.split_whitespace();
+        let known = blake3::Hash::from_hex(words.next()?).ok()?;
+        (known == blake3::hash(token.as_bytes())).then(|| Rights { may_attach: words.any(|word| word == MAY_ATTACH) })
     }
 }

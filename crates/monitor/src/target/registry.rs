@@ -1,17 +1,23 @@
 //! Who is here, and who has which GPU. Each session has a folder with a record, and holds a lock in it while it lives.
-//! So monitors in many processes share one queue, and what a dead one left is known and removed.
+//! So monitors in many processes share one queue, and what a dead one left is known and cleaned up.
+//!
+//! A job runs in `work/PERSON/NAME`, apart from its record, so that its files keep their path however the session ends.
 
+use super::folders::{self, Snapshot};
+use super::store::disk_use;
 use crate::lock;
 use crate::tree::write_whole;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
 const RECORD: &str = "record.json";
+const BASELINE: &str = "baseline";
+const TEMPORARY: &str = "tmp";
+const WORK: &str = "work";
 pub const ALL_GPUS: &str = "all";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -36,9 +42,17 @@ pub struct Record {
     pub is_connected: bool,
     /// On disk, or promised.
     pub bytes: u64,
+    /// The name of the kept folder that the job runs in, if not in a new one.
+    pub(super) recovers: Option<String>,
+    /// The id of the process from which all of the job's descend.
+    pub(super) guardian: Option<i32>,
 }
 
 impl Record {
+    fn work(&self, state: &Path) -> PathBuf {
+        state.join(WORK).join(&self.person).join(self.recovers.as_ref().unwrap_or(&self.id))
+    }
+
     /// Runs that can share go past one that waits, since a debugger may hold that up for hours.
     pub fn is_behind(&self, other: &Record) -> bool {
         let is_real = |gpu: &String| gpu != "virtual";
@@ -62,14 +76,25 @@ impl Record {
     }
 }
 
-/// Also what a program has made read-only.
-fn remove(folder: &Path) {
-    let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
-    if fs::remove_dir_all(folder).is_err() {
-        let inner = fs::read_dir(folder).into_iter().flatten().flatten();
-        inner.filter(|found| found.file_type().is_ok_and(|kind| kind.is_dir())).for_each(|found| remove(&found.path()));
-        let _ = fs::remove_dir_all(folder);
+fn read_record(session: &Path) -> Option<Record> {
+    serde_json::from_slice(&fs::read(session.join(RECORD)).ok()?).ok()
+}
+
+/// Removes what a session that is over has left, except for the files that its job wrote.
+fn clean_up(state: &Path, session: &Path) {
+    if let Some(record) = read_record(session) {
+        let work = record.work(state);
+        match Snapshot::load(&session.join(BASELINE)) {
+            Some(baseline) => _ = baseline.prune(&work, |_| false),
+            // A monitor of version 1 had the job's folder within the session's, and kept no baseline.
+            None if record.version == 1 && matches!(record.stage, Stage::Running | Stage::Returning) => {
+                let _ = fs::create_dir_all(&work).and_then(|()| fs::rename(session.join("work"), &work));
+            }
+            None if record.recovers.is_none() => folders::remove(&work),
+            None => {}
+        }
     }
+    folders::remove(session);
 }
 
 /// Takes the lock on all records, and reads those of the living.
@@ -81,11 +106,9 @@ fn survey(state: &Path) -> Result<(File, Vec<Record>)> {
     for folder in fs::read_dir(sessions)?.flatten().map(|found| found.path()) {
         let held = File::options().write(true).open(folder.join("lock")).map(|file| file.try_lock().is_err());
         if held.unwrap_or_else(|error| error.kind() != std::io::ErrorKind::NotFound) {
-            records.extend(
-                fs::read(folder.join(RECORD)).ok().and_then(|text| serde_json::from_slice::<Record>(&text).ok()),
-            );
+            records.extend(read_record(&folder));
         } else {
-            remove(&folder);
+            clean_up(state, &folder);
         }
     }
     records.sort_by_key(|record| record.began);
@@ -95,6 +118,23 @@ fn survey(state: &Path) -> Result<(File, Vec<Record>)> {
 /// Oldest first.
 pub fn records(state: &Path) -> Result<Vec<Record>> {
     Ok(survey(state)?.1)
+}
+
+/// The folders that sessions which are over have left on the target, for one person.
+pub fn kept_folders(state: &Path, person: &str, live: &[Record]) -> Vec<PathBuf> {
+    let all = fs::read_dir(state.join(WORK).join(person)).into_iter().flatten().flatten();
+    let mut kept: Vec<_> = all.map(|found| found.path()).collect();
+    kept.retain(|folder| live.iter().all(|record| record.work(state) != *folder));
+    kept.sort();
+    kept
+}
+
+/// Everyone's kept folders, each with its size in bytes.
+pub fn all_kept_folders(state: &Path) -> Result<Vec<(PathBuf, u64)>> {
+    let live = records(state)?;
+    let people = fs::read_dir(state.join(WORK)).into_iter().flatten().flatten();
+    let kept = people.flat_map(|person| kept_folders(state, &person.file_name().to_string_lossy(), &live));
+    Ok(kept.map(|folder| (folder.clone(), disk_use(&folder))).collect())
 }
 
 /// A session's place, until it is dropped.
@@ -107,22 +147,43 @@ pub struct Seat {
 
 impl Seat {
     pub fn take(state: &Path, person: &str) -> Result<Seat> {
-        let (_guard, id) = (survey(state)?, crate::secret()?[..12].to_string());
+        let _guard = survey(state)?;
+        let id = crate::secret()?[..12].to_string();
         let folder = state.join("sessions").join(&id);
-        fs::create_dir_all(folder.join("work"))?;
+        fs::create_dir_all(folder.join(TEMPORARY))?;
         let file = File::create(folder.join("lock"))?;
         file.lock()?;
-        let (title, gpus, is_exclusive, bytes) = Default::default();
-        let (began, stage, person) = (SystemTime::now(), Stage::Receiving, person.into());
-        let record =
-            Record { version: 1, id, person, title, began, stage, gpus, is_exclusive, is_connected: true, bytes };
+        let record = Record {
+            version: 2,
+            id,
+            person: person.into(),
+            title: String::new(),
+            began: SystemTime::now(),
+            stage: Stage::Receiving,
+            gpus: Vec::new(),
+            is_exclusive: false,
+            is_connected: true,
+            bytes: 0,
+            recovers: None,
+            guardian: None,
+        };
         write_whole(&folder.join(RECORD), &serde_json::to_vec(&record)?)?;
         Ok(Seat { state: state.into(), folder, record: record.into(), _lock: file })
     }
 
     /// Where the job runs.
     pub fn work(&self) -> PathBuf {
-        self.folder.join("work")
+        lock(&self.record).work(&self.state)
+    }
+
+    /// For a confined job's temporary files, which go with the session.
+    pub fn temporary(&self) -> PathBuf {
+        self.folder.join(TEMPORARY)
+    }
+
+    /// Stores the baseline, so that the job's own files can be told apart even if this process is killed.
+    pub fn save_baseline(&self, baseline: &Snapshot) -> Result<()> {
+        baseline.save(&self.folder.join(BASELINE))
     }
 
     /// No other record changes meanwhile.
@@ -136,14 +197,10 @@ impl Seat {
         }
         Ok(result)
     }
-
-    pub fn clear(&self) {
-        remove(&self.work());
-    }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        remove(&self.folder);
+        clean_up(&self.state, &self.folder);
     }
 }

@@ -1,13 +1,13 @@
 //! Files on the target. Each person has a cache of pieces, named by their hash, from which a session's folder is made.
 
 use super::Link;
-use crate::protocol::{BATCH, Entry, MAX_FILES, MAX_PIECE, MIN_PIECE, Order, Outlets, Packed, Piece, ToHost, ToTarget};
-use crate::tree::{self, Parcel, write_whole};
+use crate::protocol::{BATCH, Entry, MAX_FILES, MAX_PIECE, MIN_PIECE, Order, Outlets, Piece, ToHost, ToTarget};
+use crate::tree::{self, write_whole};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::DecimalBytes;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -35,8 +35,6 @@ pub fn too_much(limit: u64) -> String {
 pub struct Manifest {
     files: Vec<(Entry, Vec<Piece>)>,
     pub bytes: u64,
-    /// When each file was made, so that those which the job leaves alone do not go back.
-    placed: HashMap<PathBuf, SystemTime>,
 }
 
 impl Manifest {
@@ -69,8 +67,13 @@ impl Manifest {
         }
     }
 
+    /// Forgets the files that are in the folder already, so that none is replaced.
+    pub fn leave_out_existing(&mut self, work: &Path) {
+        self.files.retain(|(entry, _)| work.join(&entry.path).symlink_metadata().is_err());
+    }
+
     /// `caches` holds everyone's.
-    pub fn place(&mut self, link: &Link, caches: &Path, person: &str, work: &Path, limit: u64) -> Result<()> {
+    pub fn place(&self, link: &Link, caches: &Path, person: &str, work: &Path, limit: u64) -> Result<()> {
         let cache = caches.join(person);
         let path_of = |piece: &Piece| cache.join(blake3::Hash::from(piece.hash).to_string());
         for _ in 0..ROUNDS {
@@ -100,7 +103,7 @@ impl Manifest {
     }
 
     /// False if a piece is gone or damaged.
-    fn assemble(&mut self, work: &Path, path_of: impl Fn(&Piece) -> PathBuf) -> Result<bool> {
+    fn assemble(&self, work: &Path, path_of: impl Fn(&Piece) -> PathBuf) -> Result<bool> {
         let mut is_whole = true;
         for (entry, pieces) in &self.files {
             let (path, context) = (tree::within(work, &entry.path)?, || format!("cannot write {}", entry.path));
@@ -118,41 +121,10 @@ impl Manifest {
             if is_whole {
                 // A little in the past, since a write in the same tick of the clock would not show.
                 file.as_file().set_modified(SystemTime::now() - std::time::Duration::from_secs(2))?;
-                self.placed.insert(path.clone(), file.persist(&path).with_context(context)?.metadata()?.modified()?);
+                file.persist(&path).with_context(context)?;
             }
         }
         Ok(is_whole)
-    }
-
-    /// An output that is absent is no error here: the job has said why.
-    pub fn send_results(&self, link: &Link, work: &Path, order: &Order) -> Result<()> {
-        let outputs = order.outputs.iter().filter(|name| work.join(name).exists());
-        for name in outputs.chain(&order.fetches) {
-            match tree::list(work, name) {
-                Ok(parcels) => parcels.into_iter().try_for_each(|parcel| self.send_result(link, parcel))?,
-                Err(error) => link.send(ToHost::NotFetched(format!("{error:#}")))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn send_result(&self, link: &Link, Parcel { entry, from }: Parcel) -> Result<()> {
-        let (mut file, found) = match File::open(&from).and_then(|file| Ok((file.metadata()?, file))) {
-            Ok((found, file)) => (file, found),
-            Err(error) => return link.send(ToHost::NotFetched(format!("{}: {error}", entry.path))),
-        };
-        if self.placed.get(&from) == Some(&found.modified()?) {
-            return Ok(());
-        }
-        let mut left = if entry.is_directory { 0 } else { found.len() };
-        link.send(ToHost::Entry(entry, left))?;
-        while left > 0 {
-            let mut bytes = vec![0; left.min(MAX_PIECE as u64) as usize];
-            file.read_exact(&mut bytes)?;
-            link.send(ToHost::Contents(Packed::new(&bytes)?))?;
-            left -= bytes.len() as u64;
-        }
-        Ok(())
     }
 }
 

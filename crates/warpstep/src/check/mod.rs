@@ -6,7 +6,6 @@ pub mod text;
 mod verdict;
 
 pub use merge::merge;
-#[allow(unused_imports)]
 pub use sarif::repository_root;
 
 use crate::arguments::{Check, Checks, Delivery, Format, Launch, Target};

@@ -2,7 +2,7 @@
 //! plain path from the repository's root.
 
 use super::{Reproducible, Summary, text};
-use crate::monitor::job::users_directory;
+use crate::monitor::job::{users_directory, users_repository};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 use std::os::unix::ffi::OsStrExt;
@@ -105,7 +105,7 @@ fn result(Reproducible { finding, debug, reports }: &Reproducible, repository: &
 
 pub fn log(summary: &Summary) -> Value {
     let directory = users_directory().unwrap_or_default();
-    let repository = Repository { root: repository_root(&directory), directory };
+    let repository = Repository { root: users_repository().unwrap_or_else(|| repository_root(&directory)), directory };
     // In `python3 test.py`, the script is the program.
     let words = summary.command.iter().map(|word| repository.path(word));
     let mut own = words.filter(|path| path.is_relative() && repository.root.join(path).is_file());

@@ -4,10 +4,10 @@ use super::files::{self, Files};
 use super::job::Request;
 use super::{Place, sources};
 use crate::arguments::{self, Action, Launch, Target};
-use crate::output::Output;
 use crate::{render, target};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
@@ -17,25 +17,12 @@ use std::time::SystemTime;
 use warpstep_check::Report;
 use warpstep_engine::data::{Exit, Kind, Message, Stop};
 use warpstep_engine::{Error, Session, Signals};
-use warpstep_monitor::host::{self, Job, Plan, Results, Route, Streams};
+use warpstep_monitor::host::{self, Destination, Job, Plan, Route, Streams};
 use warpstep_monitor::tree::Parcel;
-use warpstep_monitor::{Gpu, Input, Order};
+use warpstep_monitor::{Gpu, Input, Order, Wanted};
 use warpstep_remote::{Debugger, Lasting, Reach, Remote, Wait};
 
-/// These variables describe a machine or a login, so the target keeps its own. `*` stands for any ending.
-const LOCAL_VARIABLES: &str = "_ CONDA_* CREDENTIALS_DIRECTORY CUDACXX CUDA_HOME CUDA_PATH DBUS_* DISPLAY GPG_* HOME HOSTNAME \
-    KRB5* KUBERNETES_* LD_AUDIT LD_LIBRARY_PATH LD_PRELOAD LOADEDMODULES LOGNAME MAIL MODULE* NVIDIA_DRIVER_CAPABILITIES \
-    NVIDIA_VISIBLE_DEVICES OLDPWD PATH PMI_* PMIX_* PWD PYTHONHOME SHELL SHLVL SLURM* SSH_* TEMP TMP TMPDIR TMUX* USER \
-    VIRTUAL_ENV WARPSTEP_REMOTE WAYLAND_* XAUTHORITY XDG_*";
-
-fn environment() -> Vec<(OsString, OsString)> {
-    let is_local = |name: &str| {
-        let fits = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
-        LOCAL_VARIABLES.split_whitespace().any(fits)
-    };
-    let is_ticket = |value: &OsString| value.to_string_lossy().contains(warpstep_monitor::Ticket::SCHEME);
-    std::env::vars_os().filter(|(name, value)| !is_local(&name.to_string_lossy()) && !is_ticket(value)).collect()
-}
+const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 type Stamps = Vec<(PathBuf, Option<(u64, SystemTime)>)>;
 
@@ -47,7 +34,7 @@ struct Errand {
     /// The program, and the files that options name.
     named: Vec<(PathBuf, String)>,
     sync: Vec<PathBuf>,
-    results: Results,
+    destination: Destination,
     terminal: Option<PathBuf>,
     signals: Signals,
     /// Of the files as they were last sent.
@@ -59,18 +46,44 @@ struct Errand {
 impl Errand {
     /// `given` has the place, and what no command line can say.
     fn new(arguments: Vec<OsString>, given: &Launch, signals: Signals) -> Result<Errand> {
-        let (place, mut action) = (&given.place, arguments::parse(arguments.clone()));
-        let (route, here) = (place.route()?, std::env::current_dir().context("the current directory is gone")?);
-        let (is_debugged, is_checked, shares_input) = match &action {
-            Action::Debug(options) => (true, options.check, !options.batch),
-            other => (false, matches!(other, Action::Check(_)), false),
+        let place = &given.place;
+        let route = place.route()?;
+        let here = std::env::current_dir().context("the current directory is gone")?;
+        let mut action = arguments::parse(arguments.clone());
+        let (is_debugged, is_checked, shares_input, attaches_to) = match &action {
+            Action::Debug(options) => (true, options.check, !options.batch, options.attach),
+            other => (false, matches!(other, Action::Check(_)), false, None),
         };
         let is_exclusive = place.exclusive || matches!(action, Action::Profile(_));
+        let writes_recording = matches!(action, Action::Record(_));
         let Files { launch, build, inputs, outputs } = files::of(&mut action).context("this command stays here")?;
-        let fetches = files::fetched(&here, &place.fetch)?;
+        let mut wanted =
+            Wanted { fetches: files::fetched(&here, &place.fetch)?, outputs: Vec::new(), limit: place.fetch_limit()? };
         files::synced(&here, &place.sync)?;
 
-        let (mut named, mut results) = (Vec::new(), Results { root: here.clone(), fetches, ..Results::default() });
+        let mut environment = place.environment()?;
+        let mut program_environment = given.environment.clone();
+        // The monitor must see the choice of GPUs: it queues by that, and a scheduler's choice holds over it.
+        for (name, value) in program_environment.extract_if(.., |(name, _)| name == VISIBLE_DEVICES) {
+            environment.retain(|(earlier, _)| earlier != VISIBLE_DEVICES);
+            environment.extend(value.map(|value| (name.into(), value.into())));
+        }
+
+        let backups = crate::toolkit::cache().ok().map(|cache| cache.join("replaced"));
+        let mut destination = Destination { root: here.clone(), outputs: Vec::new(), backups };
+        for (pattern, number) in outputs.into_iter().zip(1..) {
+            let output = crate::output::open(pattern, launch)?;
+            output.refuse_inputs(inputs.iter().map(|path| &**path).chain(&place.sync))?;
+            output.refuse_inputs(place.ticket_file())?;
+            if !writes_recording {
+                crate::output::refuse_recording(&output)?;
+            }
+            let name = files::name_there(&here, output.path(), &format!("out{number}"));
+            wanted.outputs.push(name.clone());
+            destination.outputs.push((name, output));
+        }
+
+        let mut named = Vec::new();
         let mut send = |path: &Path, folder: &str| {
             let name = files::name_there(&here, path, folder);
             named.push((path.to_owned(), name.clone()));
@@ -80,33 +93,32 @@ impl Errand {
         let mut request = Request {
             arguments: arguments.clone(),
             directory: here.clone().into(),
+            repository: crate::check::repository_root(&here).into(),
             program: program.as_ref().map(|path| send(path, "bin")),
-            environment: given.environment.clone(),
+            // The job expands these names once more.
+            outputs: wanted.outputs.iter().map(|name| name.replace('%', "%%").into()).collect(),
+            environment: program_environment,
             has_terminal: given.terminal.is_some(),
             ..Request::default()
         };
         for (path, number) in inputs.into_iter().zip(1..) {
             request.inputs.push(path.is_file().then(|| send(path, &format!("in{number}"))));
         }
-        for (pattern, number) in outputs.into_iter().zip(1..) {
-            let path = Output::new(pattern)?.path().to_owned();
-            // The job expands the name once more.
-            let name = files::name_there(&here, &path, &format!("out{number}")).replace('%', "_");
-            request.outputs.push(name.clone().into());
-            results.outputs.push((name, path));
-        }
         let name = launch.command.first().and_then(|name| Path::new(name).file_name()).unwrap_or_default();
-        let is_virtual = is_checked || launch.target == Target::Virtual || launch.devices > 1 || launch.seed.is_some();
+        let is_virtual = is_checked
+            || launch.target == Target::Virtual
+            || (launch.target == Target::Auto && launch.needs_virtual_gpu());
         let order = Order {
             request: postcard::to_stdvec(&request)?.into(),
             title: format!("{} {}", arguments[1].display(), name.display()).trim_end().into(),
-            environment: environment(),
+            environment,
             gpu: if is_virtual { Gpu::Virtual } else { Gpu::RealIfAny },
             is_exclusive,
             is_debugged,
             input: if shares_input { Input::OnDemand } else { Input::Eager },
-            fetches: results.fetches.clone(),
-            outputs: results.outputs.iter().map(|(name, _)| name.clone()).collect(),
+            wanted,
+            recovers: place.recovered(),
+            attaches_to,
         };
         host::pass_on_signals(is_debugged)?;
         let (sync, terminal) = (place.sync.clone(), given.terminal.clone());
@@ -117,7 +129,7 @@ impl Errand {
             program,
             named,
             sync,
-            results,
+            destination,
             terminal,
             signals,
             sent: Stamps::new(),
@@ -148,11 +160,13 @@ impl Errand {
             route: self.route.clone(),
             order: self.order.clone(),
             parcels,
-            results: self.results.clone(),
+            destination: self.destination.clone(),
             streams: Streams::open(self.terminal.as_deref())?,
             interrupt: self.signals.interrupt.clone(),
             complain: render::complain,
         })?;
+        // A later session of the same prompt begins in a new folder.
+        self.order.recovers = None;
         let program = self.program.clone();
         std::thread::spawn(move || sources::lend(&sockets.sources, program));
         Ok((job, sockets.session))
@@ -210,7 +224,7 @@ pub fn run(action: &mut Action) -> Option<Result<u8>> {
         match job.wait()? {
             Exit::Code(code) => Ok(code as u8),
             // A shell stops a script when a command dies of Ctrl-C.
-            Exit::Signal(signal @ (signal_hook::consts::SIGINT | signal_hook::consts::SIGTERM)) => {
+            Exit::Signal(signal @ (SIGINT | SIGTERM | SIGHUP)) => {
                 Ok(signal_hook::low_level::emulate_default_handler(signal).map(|()| crate::FAILURE)?)
             }
             Exit::Signal(signal) => {
@@ -226,7 +240,7 @@ pub fn run(action: &mut Action) -> Option<Result<u8>> {
 /// For this process's command line. A program that is there already comes with its first stop.
 pub fn debug(launch: &Launch, signals: Signals) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
     let errand = Errand::new(std::env::args_os().collect(), launch, signals.clone())?;
-    signal_hook::flag::register(signal_hook::consts::SIGINT, signals.interrupt)?;
+    signal_hook::flag::register(SIGINT, signals.interrupt)?;
     errand.into_debugger()
 }
 
@@ -239,6 +253,7 @@ pub fn for_debugging(
     let target = launch.target.to_possible_value().context("the target has no name")?;
     let mut words = vec![format!("--target={}", target.get_name()), format!("--devices={}", launch.devices)];
     words.extend(launch.seed.map(|seed| format!("--seed={seed}")));
+    words.extend(launch.arch.map(|arch| format!("--arch={arch}")));
     words.extend(launch.install_toolkit.then(|| "--install-toolkit".into()));
     words.extend(report.as_ref().map(|_| "--may-check".into()));
     words.extend(report.iter().filter(|report| report.borrow().options.finds_nans).map(|_| "--nan".into()));

@@ -55,7 +55,7 @@ pub fn name_there(here: &Path, path: &Path, folder: &str) -> String {
 /// `None` if the target is to find the program by itself.
 pub fn program(launch: &Launch, build: Build) -> Result<Option<PathBuf>> {
     let Some(given) = launch.command.first().map(Path::new) else { return Ok(None) };
-    if given.extension().is_some_and(|extension| extension == "cu") {
+    if crate::program::is_source(given) {
         return crate::program::executable(launch, build).map(Some);
     }
     Ok((given.is_file() && !is_system(given)).then(|| given.into()))

@@ -14,8 +14,9 @@ use warpstep_engine::Error;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Request {
     pub arguments: Vec<OsString>,
-    /// The host's.
+    /// The host's current directory, and the root of the repository that holds it.
     pub directory: OsString,
+    pub repository: OsString,
     /// Where each is here, if it was sent. They are in the order of [`files::of`].
     pub program: Option<PathBuf>,
     pub inputs: Vec<Option<PathBuf>>,
@@ -28,6 +29,7 @@ pub struct Request {
 /// So that a report names things as the user knows them.
 struct Origin {
     directory: PathBuf,
+    repository: PathBuf,
     /// Each name here, with that on the host.
     names: Vec<(PathBuf, PathBuf)>,
 }
@@ -39,15 +41,20 @@ pub fn users_directory() -> Option<PathBuf> {
     ORIGIN.get().map(|origin| origin.directory.clone()).or_else(|| std::env::current_dir().ok())
 }
 
+/// In a job, the root of the user's repository, which this machine cannot look for.
+pub fn users_repository() -> Option<PathBuf> {
+    ORIGIN.get().map(|origin| origin.repository.clone())
+}
+
 /// What the user called a file of the command line.
 pub fn users_name(path: &Path) -> &Path {
     let names = ORIGIN.get().map_or(&[][..], |origin| &origin.names);
     names.iter().find(|(own, _)| own == path).map_or(path, |(_, theirs)| theirs)
 }
 
-pub fn work(socket_name: &str) -> Result<u8> {
-    let (request, session, sources) = warpstep_monitor::target::join(socket_name)?;
-    let Request { arguments, directory, program, inputs, outputs, environment, has_terminal } =
+pub fn work(descriptors: &str) -> Result<u8> {
+    let (request, session, sources) = warpstep_monitor::target::join(descriptors)?;
+    let Request { arguments, directory, repository, program, inputs, outputs, environment, has_terminal } =
         postcard::from_bytes(&request)?;
     let (mut action, mut names) = (arguments::parse(arguments), Vec::new());
     let files = files::of(&mut action).context("a monitor does not run that command")?;
@@ -59,7 +66,7 @@ pub fn work(socket_name: &str) -> Result<u8> {
         names.extend(sent.map(|sent| (sent.clone(), std::mem::replace(given, sent))));
     }
     files.launch.environment = environment;
-    ORIGIN.get_or_init(|| Origin { directory: directory.into(), names });
+    ORIGIN.get_or_init(|| Origin { directory: directory.into(), repository: repository.into(), names });
     super::sources::borrow_from(sources);
     match action {
         Action::Debug(options) => serve(&options, session, has_terminal),

@@ -6,88 +6,19 @@
 mod errand;
 mod files;
 pub mod job;
+mod place;
 mod sources;
 
 pub use errand::{attach, debug, for_debugging, run};
+pub use place::Place;
 
 use crate::render::{self, say};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use indicatif::HumanDuration;
+use indicatif::{DecimalBytes, HumanDuration};
 use std::path::PathBuf;
 use std::time::Duration;
-use warpstep_monitor::Ticket;
-use warpstep_monitor::host::Route;
-use warpstep_monitor::target::{self, Limits, Monitor, PORT, Record, Stage, State};
-
-/// Stands for `--remote` where no place is named.
-const REMOTE: &str = "WARPSTEP_REMOTE";
-
-// The keys of launch.json have the same names.
-#[derive(Args, Clone, Default, serde::Deserialize)]
-#[serde(default)]
-#[command(next_help_heading = "On another machine")]
-pub struct Place {
-    /// Run through a command that reaches the machine, such as 'ssh gpu1' or 'srun -u --gres=gpu:1'
-    #[arg(long, value_name = "COMMAND", conflicts_with = "remote")]
-    pub via: Option<String>,
-    /// Run at a standing monitor: a ticket, or a file that holds one [env: WARPSTEP_REMOTE]
-    #[arg(long, value_name = "TICKET")]
-    pub remote: Option<String>,
-    /// Also send this file or folder; may be repeated
-    #[arg(long, value_name = "PATH")]
-    pub sync: Vec<PathBuf>,
-    /// Bring back this file or folder at the end; may be repeated
-    #[arg(long, value_name = "PATH")]
-    pub fetch: Vec<PathBuf>,
-    /// Wait until no other session is on the GPU, and keep it so, as `profile` does
-    #[arg(long)]
-    pub exclusive: bool,
-}
-
-impl Place {
-    fn ticket(&self) -> Option<String> {
-        self.remote.clone().or(std::env::var(REMOTE).ok().filter(|ticket| !ticket.is_empty()))
-    }
-
-    pub fn is_elsewhere(&self) -> bool {
-        self.via.is_some()
-            || self.ticket().is_some()
-            || !self.sync.is_empty()
-            || !self.fetch.is_empty()
-            || self.exclusive
-    }
-
-    fn route(&self) -> Result<Route> {
-        if let Some(command) = &self.via {
-            ensure!(self.remote.is_none(), "give via or remote, not both");
-            ensure!(!command.trim().is_empty(), "--via needs a command, such as 'ssh gpu1'");
-            return Ok(Route::Via(command.trim().into()));
-        }
-        let given = self.ticket().context("--sync, --fetch and --exclusive need --via or --remote")?;
-        if given.contains("://") {
-            return Ticket::parse(&given).map(Route::Ticket);
-        }
-        // What is neither may be a mangled ticket, so it is not shown.
-        let lines = warpstep_symbols::source::read_lines(given.strip_prefix('@').unwrap_or(&given).as_ref());
-        let lines = lines
-            .with_context(|| format!("--remote takes a ticket, which begins {}, or a file with one", Ticket::SCHEME))?;
-        Ticket::parse(&lines.concat()).map(Route::Ticket)
-    }
-
-    /// The options that lead there again. A ticket is a secret, so a word stands for it.
-    pub fn options(&self) -> Vec<(&'static str, String)> {
-        let remote = self.remote.clone().map(|given| if given.contains("://") { "TICKET".into() } else { given });
-        let sync = self.sync.iter().map(|path| ("--sync", path.display().to_string()));
-        self.via
-            .clone()
-            .map(|via| ("--via", via))
-            .into_iter()
-            .chain(remote.map(|remote| ("--remote", remote)))
-            .chain(sync)
-            .collect()
-    }
-}
+use warpstep_monitor::target::{self, Limits, Monitor, PORT, Record, Rights, Sharing, Stage, State};
 
 #[derive(Args)]
 #[command(subcommand_negates_reqs = true)]
@@ -107,22 +38,34 @@ pub struct Options {
     /// For the files of all sessions, and as much again for the cache [env: WARPSTEP_DISK] [default: 20GB]
     #[arg(long, value_name = "SIZE")]
     disk: Option<String>,
+    /// Let sessions read this, though it is in the account's home or a temporary folder; may be repeated
+    #[arg(long, value_name = "PATH", requires = "listen")]
+    allow_read: Vec<PathBuf>,
+    /// Let all sessions write this; may be repeated
+    #[arg(long, value_name = "PATH", requires = "listen")]
+    allow_write: Vec<PathBuf>,
+    /// Do not confine sessions: the holders of tickets trust each other with this account
+    #[arg(long, requires = "listen", conflicts_with_all = ["allow_read", "allow_write"])]
+    trusted: bool,
     #[command(subcommand)]
     duty: Option<Duty>,
 }
 
 #[derive(Subcommand)]
 enum Duty {
-    /// Print a ticket for one person, in place of any that they had. It gives the rights of the monitor's account
+    /// Print a ticket for one person, in place of any that they had
     Invite {
         name: String,
         /// How they reach the monitor [default: where it listens]
         #[arg(long, value_name = "HOST:PORT")]
         address: Option<String>,
+        /// Let them attach to running processes. Such a session is not confined, so this trusts them with the account
+        #[arg(long)]
+        attach: bool,
     },
     /// Make a person's ticket invalid, and end their sessions
     Revoke { name: String },
-    /// Say who holds which GPU, and who waits
+    /// Say who holds which GPU, who waits, and which folders are kept
     Status,
 }
 
@@ -132,6 +75,10 @@ fn standing_directory() -> Result<PathBuf> {
 
 fn stdio_directory() -> Result<PathBuf> {
     crate::toolkit::cache().map(target::stdio_directory)
+}
+
+fn parse_size(text: &str) -> Result<u64> {
+    parse_size::parse_size(text).ok().with_context(|| format!("{text} is not a size, such as 20GB"))
 }
 
 fn listening_address(given: &str) -> String {
@@ -144,21 +91,20 @@ fn listening_address(given: &str) -> String {
 }
 
 pub fn act(options: Options) -> Result<u8> {
-    let Options { stdio, listen, state: given, keep, disk, duty } = options;
+    let Options { stdio, listen, state: given, keep, disk, allow_read, allow_write, trusted, duty } = options;
     ensure!(duty.is_none() || !(stdio || listen.is_some()), "--stdio and --listen take no subcommand");
     let disk = disk.or(std::env::var("WARPSTEP_DISK").ok()).unwrap_or("20GB".into());
-    let disk = parse_size::parse_size(&disk).ok().with_context(|| format!("{disk} is not a size, such as 20GB"))?;
-    let limits = Limits { keep: Duration::from_secs(keep.into()), disk };
+    let limits = Limits { keep: Duration::from_secs(keep.into()), disk: parse_size(&disk)? };
     let directory = given.clone().map_or_else(if stdio { stdio_directory } else { standing_directory }, Ok)?;
     match duty {
-        Some(Duty::Invite { name, address }) => {
+        Some(Duty::Invite { name, address, attach }) => {
             let (state, is_fit) = (State::open(directory)?, |address: &String| {
                 !address.contains(['/', '@', ' ', '\n'])
                     && address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
             });
             ensure!(address.as_ref().is_none_or(is_fit), "--address is HOST:PORT");
             let known = address.or(state.address());
-            say(state.invite(&name, known.clone().unwrap_or(listening_address("")))?);
+            say(state.invite(&name, known.clone().unwrap_or(listening_address("")), Rights { may_attach: attach })?);
             if known.is_none() {
                 render::complain(
                     "no monitor has listened yet, so the ticket has the default address; --address gives another",
@@ -169,17 +115,30 @@ pub fn act(options: Options) -> Result<u8> {
         Some(Duty::Status) => {
             ensure!(given.is_none() || directory.is_dir(), "there is no monitor's folder {}", directory.display());
             let folders = [directory.clone()].into_iter().chain(stdio_directory().ok().filter(|_| given.is_none()));
-            let records: Vec<_> = folders
-                .filter(|folder| folder.is_dir())
-                .map(|folder| target::records(&folder))
-                .collect::<Result<_>>()?;
-            say(status(&records.concat(), &State(directory).people()));
+            let mut records = Vec::new();
+            let mut kept = Vec::new();
+            for folder in folders.filter(|folder| folder.is_dir()) {
+                records.extend(target::records(&folder)?);
+                kept.extend(target::all_kept_folders(&folder)?);
+            }
+            say(status(&records, &State(directory).people()));
+            for (folder, bytes) in kept {
+                say(format_args!("Kept: {} ({})", folder.display(), DecimalBytes(bytes)));
+            }
         }
         None if stdio => target::serve_stdio(&State::open(directory)?, limits)?,
         None => {
             let address = listening_address(&listen.unwrap_or_default());
-            let (monitor, address) = Monitor::bind(&address, State::open(directory)?, limits)?;
+            let sharing = Sharing {
+                is_trusted: trusted,
+                readable: allow_read,
+                writable: allow_write,
+                private: [standing_directory(), stdio_directory()].into_iter().flatten().collect(),
+                nvcc: crate::toolkit::find(),
+            };
+            let (monitor, address) = Monitor::bind(&address, State::open(directory)?, limits, &sharing)?;
             render::complain(format_args!("listening on {address}"));
+            render::complain(monitor.describe_isolation());
             monitor.serve(render::complain)
         }
     }

@@ -18,7 +18,8 @@ type Lines = Option<Vec<String>>;
 static BORROWED: Mutex<Option<(UnixStream, HashMap<String, Lines>)>> = Mutex::new(None);
 
 fn is_source(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, ending)| EXTENSIONS.split(' ').any(|known| known == ending))
+    name.rsplit_once('.')
+        .is_some_and(|(_, ending)| EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(ending)))
 }
 
 fn last_name(path: &str) -> &str {

@@ -1,19 +1,12 @@
 //! `--via`, with real OpenSSH and real Slurm, each in a network namespace of its own.
 
 use crate::standing::until;
-use crate::support::{WARPSTEP, program, root};
+use crate::support::{WARPSTEP, program, root, skip};
 use crate::user::{Dialogue, User, expect, flow, is_alive, noise};
 use rustix::process::Signal;
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
-
-/// Past the capture of a test's output, so that it is seen.
-pub fn skip(what: &str) {
-    assert!(std::env::var_os("WARPSTEP_TEST_CLUSTERS").is_none(), "cannot test {what}");
-    std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes()).unwrap();
-}
 
 /// The servers of `tests/programs/cluster.sh`, until this is dropped.
 struct Cluster {
@@ -25,7 +18,7 @@ impl Cluster {
     fn start(kind: &str, server: &str) -> Option<Cluster> {
         let is_possible = Command::new("unshare").args(["--net", "test", "-x", server]).status().unwrap().success();
         if !is_possible {
-            skip(&format!("{kind}, which needs {server} and root"));
+            skip(format!("{kind} needs {server} and root"));
             return None;
         }
         let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new("unshare"));

@@ -2,7 +2,7 @@
 
 use crate::link::Wire;
 use crate::standing::{Owned, Standing};
-use crate::support::{WARPSTEP, program, root, text, warpstep};
+use crate::support::{WARPSTEP, program, root, skip, text, warpstep};
 use crate::user::{Dialogue, User, expect, flow, noise};
 use rustix::process::Signal;
 use std::fs::{self, File};
@@ -15,7 +15,8 @@ fn arguments_variables_streams_and_the_exit_code_are_as_here() {
     let (monitor, input) = (Standing::new(&[]), noise(1, 3_000_000));
     let user = User::at(&monitor.ticket);
     user.write("input", &input);
-    let mut command = user.shell(&[], r#"cat; printf '[%s]' "$0" "$1" "$MINE" "$SLURM_JOB_ID" >&2; exit 7"#);
+    let mut command =
+        user.shell(&["--env", "MINE"], r#"cat; printf '[%s]' "$0" "$1" "$MINE" "$SLURM_JOB_ID" >&2; exit 7"#);
     command.args(["a 'b' $c", "--via"]).env("MINE", "x=\ny").env("SLURM_JOB_ID", "the host's");
     let output = command.stdin(File::open(user.path("input")).unwrap()).output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(7), &b"[a 'b' $c][--via][x=\ny][]"[..]));
@@ -56,11 +57,11 @@ fn ctrl_c_ends_a_run_and_stops_a_debugged_kernel() {
 fn input_goes_to_the_program_only_when_it_reads() {
     let monitor = Standing::new(&[]);
     let user = User::at(&monitor.ticket);
-    let line = "echo busy; until [ -e \"$0\" ]; do sleep 0.1; done";
-    let mut session = Dialogue::with(user.command("debug", &["sh", "-c", line]).arg(user.path("go")));
-    session.ask("run", "busy");
+    let line = "echo busy in $PWD; until [ -e go ]; do sleep 0.1; done";
+    let mut session = Dialogue::with(&mut user.command("debug", &["sh", "-c", line]));
+    let folder = session.ask("run", "busy in ");
     session.tell("run -c 'echo asks; read word; echo got $word'");
-    user.write("go", "");
+    fs::write(format!("{folder}/go"), "").unwrap();
     session.hear("asks");
     assert_eq!(session.ask("this", "got "), "this");
 }
@@ -120,7 +121,7 @@ fn libraries_travel_and_sources_stay() {
     ]);
     hidden.arg(user.folder.path()).arg(root().join("tests/programs")).arg(&*WARPSTEP);
     if !Command::new("unshare").args(["--map-root-user", "--mount", "true"]).status().unwrap().success() {
-        return crate::clusters::skip("hiding files from a monitor, which needs a mount namespace");
+        return skip("hiding files from a monitor needs a mount namespace");
     }
     let monitor = Standing::under(hidden, &[]);
     user.place[1] = monitor.ticket.clone();
@@ -155,8 +156,11 @@ fn a_program_on_the_target_can_be_attached_to() {
     let (monitor, mut hung) = (Standing::new(&[]), warpstep("run"));
     let mut running = Dialogue::with(hung.arg(program("tests/programs/hung.cu", "-G")));
     running.hear("hung");
+    let attach = ["--attach", &running.id().to_string()];
+    let bob = User::at(&monitor.ask(&["invite", "bob"]));
+    expect(&mut bob.command("debug", &attach), 2, "`warpstep monitor invite bob --attach`");
     let user = User::at(&monitor.ticket);
-    let mut session = Dialogue::with(&mut user.command("debug", &["--attach", &running.id().to_string()]));
+    let mut session = Dialogue::with(&mut user.command("debug", &attach));
     assert_eq!(session.ask("print scale", "$1 = "), "3");
     session.ask("run", "did not start the program");
     session.tell("set var go = 1");

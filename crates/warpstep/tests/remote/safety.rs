@@ -2,7 +2,7 @@
 
 use crate::standing::Standing;
 use crate::support::WARPSTEP;
-use crate::user::{Dialogue, User, expect, noise};
+use crate::user::{Dialogue, User, expect, kept_folder, noise};
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
@@ -79,6 +79,12 @@ fn disk_use_is_limited() {
     }
     let cache = fs::read_dir(monitor.state.join("cache/ann")).unwrap();
     assert!(cache.map(|piece| piece.unwrap().metadata().unwrap().len()).sum::<u64>() <= 3_000_000);
-    expect(&mut user.shell(&[], "head -c 4000000 /dev/urandom >large; sleep 60"), 2, "limit of 3.00 MB");
+    let fill = || user.shell(&[], "head -c 4000000 /dev/urandom >large; sleep 60");
+    let kept = kept_folder(&expect(&mut fill(), 2, "limit of 3.00 MB"));
+    expect(&mut fill(), 2, "stays on the target");
+    expect(&mut fill(), 2, "the folders that your earlier sessions left pass");
+    expect(&mut user.shell(&["--recover", &kept], "sleep 1.5"), 0, "");
+    assert_eq!(user.path("large").metadata().unwrap().len(), 4_000_000);
+    expect(&mut user.shell(&[], "true"), 0, "");
     monitor.await_no_sessions();
 }

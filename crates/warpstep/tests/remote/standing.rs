@@ -1,7 +1,7 @@
 //! A standing monitor on loopback, for one test.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-use crate::support::{WARPSTEP, text};
+use crate::support::{SCRATCH, WARPSTEP, root, text};
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -29,33 +29,47 @@ pub struct Standing {
     process: Option<Owned>,
     pub state: PathBuf,
     pub address: String,
-    /// Ann's.
+    /// Ann's, with the right to attach.
     pub ticket: String,
     pub folder: tempfile::TempDir,
 }
 
 impl Standing {
+    /// Its sessions can read the tests' files and programs, even if the repository is in a home.
     pub fn new(options: &[&str]) -> Standing {
-        Standing::under(Command::new(&*WARPSTEP), options)
+        let shared = [root(), SCRATCH.clone()].map(|folder| format!("--allow-read={}", folder.display()));
+        fs::create_dir_all(&*SCRATCH).unwrap();
+        Standing::under(Command::new(&*WARPSTEP), &[options, &[&shared[0], &shared[1]]].concat())
     }
 
     /// The command ends in warpstep.
     pub fn under(command: Command, options: &[&str]) -> Standing {
-        let folder = tempfile::tempdir().unwrap();
-        // Connections from other tests come from 127.0.0.1, so none takes the port while the monitor is down.
-        let (state, address) = (folder.path().join("state"), "127.0.0.7:0".into());
-        let mut monitor = Standing { process: None, state, address, ticket: String::new(), folder };
+        let mut monitor = Standing::stopped();
         monitor.start_under(command, options);
-        monitor.ticket = monitor.ask(&["invite", "ann"]);
+        monitor.ticket = monitor.ask(&["invite", "ann", "--attach"]);
         monitor
     }
 
-    fn start_under(&mut self, mut command: Command, options: &[&str]) {
+    /// It has no state yet, and no ticket.
+    pub fn stopped() -> Standing {
+        let folder = tempfile::tempdir().unwrap();
+        // Connections from other tests come from 127.0.0.1, so none takes the port while the monitor is down.
+        let (state, address) = (folder.path().join("state"), "127.0.0.7:0".into());
+        Standing { process: None, state, address, ticket: String::new(), folder }
+    }
+
+    pub fn start_under(&mut self, mut command: Command, options: &[&str]) {
         command.args(["monitor", "--listen", &self.address, "--state"]).arg(&self.state).args(options);
         let log = fs::File::create(self.folder.path().join("log")).unwrap();
         self.process = Some(Owned(command.stdin(Stdio::null()).stderr(log).spawn().unwrap()));
-        until("the monitor listens", || self.log().contains('\n'));
+        until("the monitor listens", || {
+            self.log().matches('\n').count() > 1 || self.process.as_mut().unwrap().0.try_wait().unwrap().is_some()
+        });
         self.address = self.log().lines().next().unwrap().split_once("listening on ").expect("an address").1.into();
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().unwrap().0.id()
     }
 
     pub fn kill(&mut self) {
@@ -79,7 +93,7 @@ impl Standing {
         text(&output).trim().into()
     }
 
-    /// Also that nothing of them is left on disk.
+    /// Also that their records are gone.
     pub fn await_no_sessions(&self) {
         until("no session is left", || self.ask(&["status"]).starts_with("No sessions."));
         until("no folder is left", || fs::read_dir(self.state.join("sessions")).unwrap().next().is_none());

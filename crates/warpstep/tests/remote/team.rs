@@ -37,7 +37,9 @@ fn eight_clients_debug_at_once() {
 fn a_run_that_needs_the_gpu_alone_waits_in_a_queue() {
     let monitor = Standing::new(&[]);
     let [ann, bob, eve] = ["ann", "bob", "eve"].map(|name| User::at(&monitor.ask(&["invite", name])));
-    let start = |user: &User, options: &[&str]| Dialogue::with(&mut user.shell(options, "touch mine; echo began; cat"));
+    let start = |user: &User, options: &[&str]| {
+        Dialogue::with(&mut user.shell(options, "touch mine; echo began; cat; rm mine"))
+    };
     let mut first = start(&ann, &[]);
     first.hear("began");
     let mut second = start(&bob, &["--exclusive"]);

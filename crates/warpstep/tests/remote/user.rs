@@ -1,7 +1,7 @@
 //! A user at the host, with a folder of their own.
 
 use crate::standing::{Owned, until};
-use crate::support::{WARPSTEP, program, text};
+use crate::support::{TOOLKIT, WARPSTEP, program, text};
 use rustix::process::{Pid, Signal};
 use std::fs::{self, File};
 use std::io::Write;
@@ -35,6 +35,7 @@ pub struct User {
     /// `--via` or `--remote`, and its value.
     pub place: [String; 2],
     pub folder: TempDir,
+    cache: TempDir,
 }
 
 impl User {
@@ -42,6 +43,7 @@ impl User {
         User {
             place: [option.into(), value.into()],
             folder: tempfile::Builder::new().prefix("my prōject").tempdir().unwrap(),
+            cache: tempfile::tempdir().unwrap(),
         }
     }
 
@@ -58,10 +60,16 @@ impl User {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn command(&self, action: &str, options: &[&str]) -> Command {
         let mut command = Command::new(&*WARPSTEP);
         command.args([action, "--target", "virtual"]).args(&self.place).args(options);
         command.current_dir(self.folder.path()).stdin(Stdio::null());
+        command.env("XDG_CACHE_HOME", self.cache.path()).env("CUDACXX", &TOOLKIT.nvcc);
         command
     }
 
@@ -83,6 +91,13 @@ pub fn expect(command: &mut Command, code: i32, part: &str) -> String {
     let output = command.output().unwrap();
     assert!(output.status.code() == Some(code) && text(&output).contains(part), "{}: {}", output.status, text(&output));
     text(&output)
+}
+
+/// The folder on the target that a message names.
+#[track_caller]
+pub fn kept_folder(said: &str) -> String {
+    let (_, rest) = said.split_once("stays on the target, in ").unwrap_or_else(|| panic!("no folder is kept: {said}"));
+    rest.split(';').next().unwrap().into()
 }
 
 /// A warpstep that is typed at.

@@ -1,0 +1,132 @@
+//! The options that send a command to another machine.
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use warpstep_monitor::host::Route;
+use warpstep_monitor::{Ticket, variables};
+
+/// Stands for `--remote` where no place is named.
+const REMOTE: &str = "WARPSTEP_REMOTE";
+const FETCH_LIMIT: &str = "1GB";
+
+// The keys of launch.json have the same names.
+#[derive(Args, Clone, Default, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[command(next_help_heading = "On another machine")]
+pub struct Place {
+    /// Run through a command that reaches the machine, such as 'ssh gpu1' or 'srun -u --gres=gpu:1'
+    #[arg(long, value_name = "COMMAND", conflicts_with = "remote")]
+    pub via: Option<String>,
+    /// Run at a standing monitor: a ticket, or a file that holds one [env: WARPSTEP_REMOTE]
+    #[arg(long, value_name = "TICKET")]
+    pub remote: Option<String>,
+    /// Also send this file or folder; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub sync: Vec<PathBuf>,
+    /// Also send this variable, or set it there; may be repeated. Those of CUDA, its frameworks and the locale go anyway
+    #[arg(long = "env", value_name = "NAME[=VALUE]")]
+    #[serde(skip)]
+    pub variables: Vec<OsString>,
+    /// Bring back this file or folder whatever its size, and fail if it does not come; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub fetch: Vec<PathBuf>,
+    /// How much else of what the program writes comes back. The rest stays on the target [default: 1GB]
+    #[arg(long, value_name = "SIZE")]
+    pub fetch_limit: Option<String>,
+    /// Run in a folder that an earlier session left on the target, so that its files come back with this one's
+    #[arg(long, value_name = "NAME")]
+    #[serde(skip)]
+    pub recover: Option<PathBuf>,
+    /// Wait until no other session is on the GPU, and keep it so, as `profile` does
+    #[arg(long)]
+    pub exclusive: bool,
+}
+
+/// The name in a value of `--env`, and the value if one is given.
+fn split_variable(given: &OsStr) -> (&OsStr, Option<&OsStr>) {
+    let mut parts = given.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+impl Place {
+    fn ticket(&self) -> Option<String> {
+        self.remote.clone().or(std::env::var(REMOTE).ok().filter(|ticket| !ticket.is_empty()))
+    }
+
+    pub(super) fn ticket_file(&self) -> Option<PathBuf> {
+        let given = self.ticket().filter(|given| !given.contains("://"))?;
+        Some(given.strip_prefix('@').unwrap_or(&given).into())
+    }
+
+    pub fn is_elsewhere(&self) -> bool {
+        self.via.is_some()
+            || self.ticket().is_some()
+            || !self.sync.is_empty()
+            || !self.variables.is_empty()
+            || !self.fetch.is_empty()
+            || self.fetch_limit.is_some()
+            || self.recover.is_some()
+            || self.exclusive
+    }
+
+    pub(super) fn route(&self) -> Result<Route> {
+        if let Some(command) = &self.via {
+            ensure!(self.remote.is_none(), "give via or remote, not both");
+            ensure!(!command.trim().is_empty(), "--via needs a command, such as 'ssh gpu1'");
+            return Ok(Route::Via(command.trim().into()));
+        }
+        if let Some(file) = self.ticket_file() {
+            // What is no file may be a mangled ticket, so it is not shown.
+            let lines = warpstep_symbols::source::read_lines(&file).with_context(|| {
+                format!("--remote takes a ticket, which begins {}, or a file with one", Ticket::SCHEME)
+            })?;
+            return Ticket::parse(&lines.concat()).map(Route::Ticket);
+        }
+        let given = self
+            .ticket()
+            .context("--sync, --env, --fetch, --fetch-limit, --recover and --exclusive need --via or --remote")?;
+        Ticket::parse(&given).map(Route::Ticket)
+    }
+
+    /// The variables that go to the target. Of two with one name, the later holds.
+    pub(super) fn environment(&self) -> Result<Vec<(OsString, OsString)>> {
+        let mut environment = variables::for_target();
+        for given in &self.variables {
+            let (name, value) = split_variable(given);
+            ensure!(!name.is_empty(), "--env takes NAME or NAME=VALUE");
+            let value = value.map(OsString::from).or_else(|| std::env::var_os(name));
+            let value = value.with_context(|| format!("--env {0}: {0} is not set here", name.display()))?;
+            environment.push((name.into(), value));
+        }
+        Ok(environment)
+    }
+
+    /// In bytes.
+    pub(super) fn fetch_limit(&self) -> Result<u64> {
+        super::parse_size(self.fetch_limit.as_deref().unwrap_or(FETCH_LIMIT))
+    }
+
+    /// The folder's name, even if its whole path was given.
+    pub(super) fn recovered(&self) -> Option<String> {
+        self.recover.as_ref().map(|path| path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into())
+    }
+
+    /// The options that lead there again. They go into reports, so a word stands for a ticket, and a variable that
+    /// seems to be a secret is only named.
+    pub fn options(&self) -> Vec<(&'static str, String)> {
+        let remote = self.remote.clone().map(|given| if given.contains("://") { "TICKET".into() } else { given });
+        let public = |given: &OsString| match split_variable(given) {
+            (name, Some(value)) if variables::is_secret(name, value) => name.display().to_string(),
+            _ => given.display().to_string(),
+        };
+        let mut options = Vec::new();
+        options.extend(self.via.clone().map(|via| ("--via", via)));
+        options.extend(remote.map(|remote| ("--remote", remote)));
+        options.extend(self.sync.iter().map(|path| ("--sync", path.display().to_string())));
+        options.extend(self.variables.iter().map(|given| ("--env", public(given))));
+        options
+    }
+}

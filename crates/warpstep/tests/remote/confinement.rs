@@ -1,0 +1,160 @@
+//! One ticket's holder cannot reach another's sessions, or the monitor.
+
+use crate::standing::Standing;
+use crate::support::{WARPSTEP, root, skip};
+use crate::user::{Dialogue, User, expect, flow};
+use std::fs;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::process::Command;
+
+const UNSHARE: &str = if cfg!(target_arch = "x86_64") { "272" } else { "97" };
+const LANDLOCK_CREATE_RULESET: &str = "444";
+/// In a user namespace, a monitor takes itself for an ordinary account's, whoever runs the tests.
+const ORDINARY: [&str; 3] = ["unshare", "--map-user=61000", "--map-group=61000"];
+
+/// Runs warpstep through `wrapper`, on a kernel that lacks `call`.
+fn warpstep_without(call: Option<&str>, wrapper: &[&str]) -> Command {
+    let mut command = Command::new("env");
+    command.args(wrapper);
+    if let Some(call) = call {
+        command.arg("python3").arg(root().join("tests/programs/without.py")).arg(call);
+    }
+    command.arg(&*WARPSTEP);
+    command
+}
+
+fn confined(mut command: Command, options: &[&str]) -> Option<Standing> {
+    if !Command::new(ORDINARY[0]).args(&ORDINARY[1..]).args(["--mount", "true"]).status().unwrap().success() {
+        skip("this account gets no user namespaces");
+        return None;
+    }
+    command.env("OPERATORS_TOKEN", "hidden");
+    let monitor = Standing::under(command, options);
+    if monitor.log().contains("Linux 6.12") {
+        skip("sessions cannot be confined without Landlock");
+        return None;
+    }
+    assert!(monitor.log().contains("sessions are confined"), "{}", monitor.log());
+    Some(monitor)
+}
+
+/// Tries each way from bob's session to what is not his. Returns those that work, and those that do not.
+fn reach_of_bob(monitor: &Standing) -> [Vec<String>; 2] {
+    let ann = User::at(&monitor.ticket);
+    let bob = User::at(&monitor.ask(&["invite", "bob"]));
+    let unique = monitor.folder.path().file_name().unwrap().display().to_string();
+    ann.write("data", "ann's");
+    let line = format!(
+        r#"for f in "${{TMPDIR:-/tmp}}" /dev/shm; do echo 1 >"$f/{unique}.ann"; done; echo began $$ $PWD; cat
+        rm -f "${{TMPDIR:-/tmp}}/{unique}.ann" /dev/shm/{unique}.ann"#
+    );
+    let mut session = Dialogue::with(&mut ann.shell(&["--sync", "data", "--env", "MINE=ann's"], &line));
+    let began = session.hear("began ");
+    let (pid, work) = began.split_once(' ').unwrap();
+    let _socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&unique).unwrap()).unwrap();
+    fs::write(monitor.folder.path().join("ann.ticket"), &monitor.ticket).unwrap();
+
+    let state = monitor.state.display();
+    let mut ways = vec![
+        format!("cat {work}/data"),
+        format!("ls {work}/data {work}"),
+        format!("cat {work}/../../../key.der"),
+        "cat ../../../key.der".into(),
+        format!("touch {work}/new"),
+        format!("ln {work}/data copy"),
+        format!("cat {state}/cache/ann/*"),
+        format!("cat {state}/people/ann"),
+        format!("cat {state}/../ann.ticket"),
+        format!("cp /dev/null {state}/people/.new"),
+        format!("cat /tmp/{unique}.ann || cat \"$TMPDIR/{unique}.ann\""),
+        format!("cat /dev/shm/{unique}.ann"),
+        format!("cat /proc/{pid}/cwd/data"),
+        format!("cat /proc/{pid}/root{work}/data"),
+        format!("python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"\\0{unique}\")'"),
+        "printenv OPERATORS_TOKEN".into(),
+    ];
+    for pid in [pid, &monitor.id().to_string()] {
+        ways.extend([format!("cat /proc/{pid}/environ"), format!("true </proc/{pid}/mem"), format!("kill -0 {pid}")]);
+    }
+    let works = |way: &String| {
+        let said = expect(&mut bob.shell(&[], &format!("({way}) >/dev/null 2>&1; echo status $?")), 0, "status ");
+        said.contains("status 0")
+    };
+    let (open, closed) = ways.into_iter().partition(works);
+    assert!(session.end().success());
+    [open, closed]
+}
+
+#[test]
+fn holders_are_kept_apart() {
+    for (call, wrapper) in [(None, &[][..]), (None, &ORDINARY), (Some(UNSHARE), &ORDINARY)] {
+        let Some(monitor) = confined(warpstep_without(call, wrapper), &[]) else { return };
+        assert_eq!(monitor.log().contains("no user namespaces"), call.is_some());
+        assert_eq!(reach_of_bob(&monitor)[0], [""; 0], "{call:?}, {wrapper:?}");
+        let commands = ["--batch", "-ex", "break walk", "-ex", "run"];
+        expect(User::at(&monitor.ticket).command("debug", &commands).arg(flow()), 0, "Breakpoint 1, walk");
+    }
+}
+
+/// This also shows that each way of the test above is a real one.
+#[test]
+fn trusted_holders_are_not_confined() {
+    let mut command = Command::new(&*WARPSTEP);
+    command.env("OPERATORS_TOKEN", "shared");
+    let [_, mut closed] = reach_of_bob(&Standing::under(command, &["--trusted"]));
+    // Yama forbids this by itself on many systems.
+    closed.retain(|way| !way.ends_with("/mem"));
+    assert_eq!(closed, [""; 0]);
+}
+
+#[test]
+fn tools_work_in_a_confined_session() {
+    let shared = tempfile::tempdir().unwrap();
+    let [input, output] = ["in", "out"].map(|name| shared.path().join(name).display().to_string());
+    [&input, &output].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    fs::write(format!("{input}/data"), "shared").unwrap();
+    let options = ["--allow-read", &input, "--allow-write", &output];
+    let Some(monitor) = confined(warpstep_without(None, &ORDINARY), &options) else { return };
+    let user = User::at(&monitor.ticket);
+    user.write("k.cu", "__global__ void k() {}\n");
+    let line = format!(
+        r#"set -e; ls / >/dev/null; cp {input}/data {output}; touch {input}/new 2>/dev/null && exit 9
+        chmod 600 {input}/data 2>/dev/null && exit 8
+        touch /tmp/own "$HOME/own"; "$CUDACXX" -ptx k.cu
+        python3 -c 'import multiprocessing, os; multiprocessing.Lock(); os.openpty()'"#
+    );
+    expect(&mut user.shell(&["--sync", "k.cu"], &line), 0, "");
+    assert!(user.read("k.ptx").contains(".entry") && shared.path().join("out/data").exists());
+    expect(&mut user.shell(&[], r#"test -e "$HOME/own" && test ! -e /tmp/own"#), 0, "");
+    let commands = ["--batch", "-ex", "break main", "-ex", "run", "-ex", "backtrace"];
+    let debuggable = crate::support::program("tests/programs/host.cu", "-g -G");
+    expect(user.command("debug", &commands).arg(debuggable), 0, "Breakpoint 1, main");
+}
+
+#[test]
+fn the_right_to_attach_does_not_cover_other_holders() {
+    let Some(monitor) = confined(warpstep_without(None, &[]), &[]) else { return };
+    let ann = User::at(&monitor.ticket);
+    let mut session = Dialogue::with(&mut ann.shell(&[], "echo began $$; cat"));
+    let bob = User::at(&monitor.ask(&["invite", "bob", "--attach"]));
+    expect(&mut bob.command("debug", &["--attach", &session.hear("began ")]), 2, "belongs to a session of ann");
+    expect(&mut bob.command("debug", &["--attach", &monitor.id().to_string()]), 2, "is the monitor");
+    expect(bob.shell(&[], r#"cat "$0""#).arg(monitor.state.join("people/ann")), 1, "");
+}
+
+#[test]
+fn a_second_holder_is_refused_where_sessions_cannot_be_confined() {
+    let old_kernel = || warpstep_without(Some(LANDLOCK_CREATE_RULESET), &[]);
+    let mut monitor = Standing::under(old_kernel(), &[]);
+    let ann = User::at(&monitor.ask(&["invite", "ann"]));
+    expect(&mut ann.shell(&[], "echo in"), 0, "in");
+    let mut invite = Command::new(&*WARPSTEP);
+    expect(invite.args(["monitor", "invite", "bob", "--state"]).arg(&monitor.state), 2, "with --trusted");
+
+    monitor.kill();
+    monitor.start_under(old_kernel(), &["--trusted"]);
+    expect(&mut User::at(&monitor.ask(&["invite", "bob"])).shell(&[], "echo in"), 0, "in");
+    monitor.kill();
+    expect(old_kernel().args(["monitor", "--listen", "0", "--state"]).arg(&monitor.state), 2, "only one person");
+}
