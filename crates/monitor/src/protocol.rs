@@ -185,6 +185,8 @@ pub enum ToHost {
     Withheld(OsString, String),
     /// Follows the last change, if there was any.
     Returned,
+    /// What a confined job wrote in its `/tmp` stays in this folder.
+    KeptTemporary(String),
     Ended {
         exit: Exit,
         keeps_folder: bool,

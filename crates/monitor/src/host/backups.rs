@@ -24,8 +24,7 @@ impl Backups {
         Backups { folder: parent.join(format!("{now}-{}", std::process::id())), room: BYTES_PER_RUN, saved: Vec::new() }
     }
 
-    /// Copies the file, unless it is too large for that and its replacement is no mere tail of it. If this fails, the
-    /// file must not be replaced.
+    /// Copies the file, if there is room. On an error, the file must not be replaced.
     pub fn save(&mut self, file: &Path, name: &Path, new_size: u64) -> Result<()> {
         let size = file.metadata()?.len();
         let Some(room) = self.room.checked_sub(size) else {

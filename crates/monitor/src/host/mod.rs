@@ -106,6 +106,7 @@ impl Job {
                     ToHost::Change(path, change) => results.receive(path.as_ref(), change, link)?,
                     ToHost::Withheld(path, why) => results.miss(path.as_ref(), &why),
                     ToHost::Returned => link.send(ToTarget::Declined(results.take_declined()))?,
+                    ToHost::KeptTemporary(folder) => complain(kept("what the program left in /tmp", &folder)),
                     ToHost::Ended { exit, keeps_folder } => return Ok((exit, keeps_folder)),
                     _ => bail!("the target is out of step"),
                 }

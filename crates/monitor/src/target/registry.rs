@@ -3,6 +3,7 @@
 //!
 //! A job runs in `work/PERSON/NAME`, apart from its record, so that its files keep their path however the session ends.
 
+use super::confinement::SCRATCH;
 use super::folders::{self, Snapshot};
 use super::store::disk_use;
 use crate::lock;
@@ -80,9 +81,20 @@ fn read_record(session: &Path) -> Option<Record> {
     serde_json::from_slice(&fs::read(session.join(RECORD)).ok()?).ok()
 }
 
+/// A program that was told to write in `/tmp` has written in the session's own. That becomes a kept folder, whose path
+/// is returned.
+fn keep_temporary(state: &Path, session: &Path, record: &Record) -> Option<PathBuf> {
+    let temporary = session.join(TEMPORARY);
+    let is_empty = |name: &Path| temporary.join(name).symlink_metadata().is_ok_and(|found| found.len() == 0);
+    let holds_data = Snapshot::default().prune(&temporary, |name| name.starts_with(SCRATCH) || is_empty(name));
+    let kept = record.work(state).with_file_name(format!("{}-tmp", record.id));
+    (holds_data && fs::rename(&temporary, &kept).is_ok()).then_some(kept)
+}
+
 /// Removes what a session that is over has left, except for the files that its job wrote.
 fn clean_up(state: &Path, session: &Path) {
     if let Some(record) = read_record(session) {
+        keep_temporary(state, session, &record);
         let work = record.work(state);
         match Snapshot::load(&session.join(BASELINE)) {
             Some(baseline) => _ = baseline.prune(&work, |_| false),
@@ -176,9 +188,14 @@ impl Seat {
         lock(&self.record).work(&self.state)
     }
 
-    /// For a confined job's temporary files, which go with the session.
+    /// A confined job's `/tmp`.
     pub fn temporary(&self) -> PathBuf {
         self.folder.join(TEMPORARY)
+    }
+
+    /// Call this when the job is over.
+    pub fn keep_temporary(&self) -> Option<PathBuf> {
+        keep_temporary(&self.state, &self.folder, &lock(&self.record))
     }
 
     /// Stores the baseline, so that the job's own files can be told apart even if this process is killed.

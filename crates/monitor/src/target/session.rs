@@ -96,6 +96,9 @@ impl Session<'_> {
         seat.update(|own, _| own.stage = Stage::Returning)?;
         let delivered = results::send(link, &work, &baseline, &order.wanted, &answers)?;
         let keeps_folder = baseline.prune(&work, |path| delivered.contains(path));
+        if let Some(kept) = seat.keep_temporary() {
+            link.send(ToHost::KeptTemporary(kept.display().to_string()))?;
+        }
         link.send(ToHost::Ended { exit, keeps_folder })
     }
 

@@ -2,7 +2,7 @@
 
 use crate::standing::Standing;
 use crate::support::{WARPSTEP, root, skip};
-use crate::user::{Dialogue, User, expect, flow};
+use crate::user::{Dialogue, User, expect, flow, kept_folder};
 use std::fs;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -121,10 +121,11 @@ fn tools_work_in_a_confined_session() {
     let line = format!(
         r#"set -e; ls / >/dev/null; cp {input}/data {output}; touch {input}/new 2>/dev/null && exit 9
         chmod 600 {input}/data 2>/dev/null && exit 8
-        touch /tmp/own "$HOME/own"; "$CUDACXX" -ptx k.cu
+        echo 1 | tee /tmp/own "$TMPDIR/scratch" "$HOME/own"; "$CUDACXX" -ptx k.cu
         python3 -c 'import multiprocessing, os; multiprocessing.Lock(); os.openpty()'"#
     );
-    expect(&mut user.shell(&["--sync", "k.cu"], &line), 0, "");
+    let kept = kept_folder(&expect(&mut user.shell(&["--sync", "k.cu"], &line), 0, "what the program left in /tmp"));
+    assert_eq!(expect(Command::new("ls").args(["-A", &kept]), 0, ""), "own\n");
     assert!(user.read("k.ptx").contains(".entry") && shared.path().join("out/data").exists());
     expect(&mut user.shell(&[], r#"test -e "$HOME/own" && test ! -e /tmp/own"#), 0, "");
     let commands = ["--batch", "-ex", "break main", "-ex", "run", "-ex", "backtrace"];

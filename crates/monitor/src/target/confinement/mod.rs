@@ -20,6 +20,9 @@ use std::process::{Command, Stdio};
 /// In place of a socket's name, this has a guardian find out whether it gets namespaces.
 pub const TRIAL: &str = "trial";
 
+/// The folder in a session's `/tmp` that `TMPDIR` names. What is there is a tool's scratch, and goes with the session.
+pub const SCRATCH: &str = ".scratch";
+
 const TMP: &str = "/tmp";
 const VAR_TMP: &str = "/var/tmp";
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -205,6 +208,7 @@ impl Sandbox {
         let mut places: Vec<_> = self.policy.places.iter().map(|(path, access)| (Path::new(path), *access)).collect();
         places.sort();
         places.dedup();
+        std::fs::create_dir(Path::new(&self.temporary).join(SCRATCH))?;
         let mut rules = rules::for_files(&places)?;
         let mut temporary = Path::new(&self.temporary);
         if self.policy.has_namespaces {
@@ -225,7 +229,7 @@ impl Sandbox {
                 command.env_remove(name);
             }
         }
-        command.env("HOME", &self.home).envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, temporary)));
+        command.env("HOME", &self.home).envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, temporary.join(SCRATCH))));
         command.envs(self.policy.nvcc.iter().map(|nvcc| ("CUDACXX", nvcc)));
         system::restrict_at_start(command, rules)
     }
