@@ -77,11 +77,10 @@ fn reach_of_bob(monitor: &Standing) -> [Vec<String>; 2] {
     for pid in [pid, &monitor.id().to_string()] {
         ways.extend([format!("cat /proc/{pid}/environ"), format!("true </proc/{pid}/mem"), format!("kill -0 {pid}")]);
     }
-    let works = |way: &String| {
-        let said = expect(&mut bob.shell(&[], &format!("({way}) >/dev/null 2>&1; echo status $?")), 0, "status ");
-        said.contains("status 0")
-    };
-    let (open, closed) = ways.into_iter().partition(works);
+    let try_each = r#"for way; do sh -c "$way" >/dev/null 2>&1 && echo open || echo closed; done"#;
+    let said = expect(bob.shell(&[], try_each).arg("-").args(&ways), 0, "");
+    let mut answers = said.lines();
+    let (open, closed) = ways.into_iter().partition(|_| answers.next().expect("an answer") == "open");
     assert!(session.end().success());
     [open, closed]
 }
