@@ -107,7 +107,8 @@ export class Editor {
   startDebugging() {
     return eventually(async () => {
       await this.page.keyboard.press("F5");
-      await this.page.locator('[id="status.debug"]').waitFor({ timeout: 5000 });
+      // The toolbar shows during a build, when a second F5 would start a second session.
+      await this.page.locator('[id="status.debug"], .codicon-debug-stop:visible').first().waitFor({ timeout: 5000 });
     });
   }
 

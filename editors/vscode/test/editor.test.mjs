@@ -14,20 +14,13 @@ describe("in VS Code", () => {
   testWith(NEEDS, "F5 on a lone file, into the kernel, to another thread, and back", () => {
     const folder = join(editor.home, "lone");
     mkdirSync(folder);
-    writeFileSync(join(folder, "both.cu"), readFileSync(source, "utf8").replace("x * factor", "x * absent"));
+    copyFileSync(source, join(folder, "both.cu"));
     writeFileSync(join(folder, "other.cpp"), "int unrelated;\n");
     return editor.inFolder(folder, async (page) => {
       await editor.open("other.cpp", /unrelated/);
       await editor.command("Debug: Toggle Breakpoint");
-      await editor.open("both.cu", /absent/);
+      await editor.open("both.cu", /__global__/);
       await editor.startDebugging();
-      await editor.shows(".markers-panel", new RegExp(`"absent" is undefined\\s+nvcc\\s+\\[Ln ${line("scaled")},`));
-      await eventually(() => page.getByRole("button", { name: "Cancel" }).click());
-
-      copyFileSync(source, join(folder, "both.cu"));
-      await editor.command("View: Focus First Editor Group");
-      await editor.shows(".view-lines", /x \* factor/);
-      await editor.command("Debug: Start Debugging");
       await editor.isAt("main", line("main"));
       await editor.command("Go to Line");
       await editor.answer(/line/i, `:${line("launch")}`);
@@ -88,6 +81,10 @@ describe("in VS Code", () => {
       await editor.command("Add to Warp Watch");
       await editor.answer(/for each lane/, "index");
       await editor.pagesShow(/^index× 32 33 /m);
+
+      writeFileSync(join(folder, "both.cu"), readFileSync(source, "utf8").replace("x * factor", "x * absent"));
+      await page.getByRole("button", { name: "Restart" }).first().click();
+      await editor.shows(".markers-panel", new RegExp(`"absent" is undefined\\s+nvcc\\s+\\[Ln ${line("scaled")},`));
     });
   });
 
