@@ -1,11 +1,12 @@
 //! `warpstep dap --report`: checks or profiles what a configuration from launch.json would debug. The extension uses
 //! it, so that those keys are read in one place.
 
-use super::{configuration, get_or};
+use super::{configuration, get, get_or};
 use crate::arguments::Target;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -43,6 +44,13 @@ pub fn report(report: Report) -> Result<u8> {
             None => command.env_remove(name),
         };
     }
+    if place.is_elsewhere() {
+        // A later setting of a name overrides an earlier one.
+        let last: BTreeMap<_, _> = launch.environment.iter().cloned().collect();
+        command.args(last.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| format!("--env={name}")));
+    }
+    let fetch_limit: Option<String> = get(&configuration, "fetchLimit")?;
+    command.args(fetch_limit.map(|limit| format!("--fetch-limit={limit}")));
     command.args(place.via.iter().map(|via| format!("--via={via}")));
     command.args(place.sync.iter().map(|path| format!("--sync={}", path.display())));
     command.args(place.fetch.iter().map(|path| format!("--fetch={}", path.display())));
