@@ -99,6 +99,8 @@ impl Member {
     fn number(&self, bits: u64) -> Option<f64> {
         match self.shape? {
             Shape::Float(4) => Some(f32::from_bits(bits as u32).into()),
+            Shape::Float(8) => Some(f64::from_bits(bits)),
+            Shape::Unsigned(_) => Some(bits as f64),
             shape => Reader::Nothing.float(&Object::of_shape(shape, bits)).ok(),
         }
     }
@@ -291,8 +293,10 @@ impl Session {
     fn summarise(&self, layout: &Layout, length: u64) -> Summary {
         let is_fast = self.kind() == Kind::Virtual && self.device_reader(layout.start).is_some();
         let bytes = if is_fast { SUMMARISED_BYTES_ON_VIRTUAL_GPU } else { SUMMARISED_BYTES_ELSEWHERE };
+        // A narrow number takes as long to count as a float.
+        let cost = layout.stride.max(4 * layout.members.len() as u64);
         let mut summary = Summary::default();
-        let length = self.scan(layout, 0, length.min(bytes / layout.stride), |index, member, bits| {
+        let length = self.scan(layout, 0, length.min(bytes / cost), |index, member, bits| {
             summary.add(index, bits.and_then(|bits| member.number(bits)));
         });
         Summary { length, ..summary }
