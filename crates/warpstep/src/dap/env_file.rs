@@ -41,12 +41,13 @@ fn parse(lines: &[String]) -> Result<Vec<Setting>> {
 }
 
 fn after_keyword<'a>(line: &'a str, keyword: &str) -> Option<&'a str> {
-    line.strip_prefix(keyword).filter(|rest| rest.starts_with([' ', '\t']) && !rest.trim_start().starts_with('='))
+    line.strip_prefix(keyword)
+        .filter(|rest| rest.starts_with(char::is_whitespace) && !rest.trim_start().starts_with('='))
 }
 
 /// As in a shell, `#` begins a comment only after a blank.
 fn without_comment(text: &str) -> &str {
-    let start = text.match_indices('#').map(|(at, _)| at).find(|&at| text[..at].ends_with([' ', '\t']));
+    let start = text.match_indices('#').map(|(at, _)| at).find(|&at| text[..at].ends_with(char::is_whitespace));
     &text[..start.unwrap_or(text.len())]
 }
 
