@@ -186,7 +186,8 @@ impl<'a> Lowering<'a, '_> {
         carries_out: bool,
     ) {
         let carry = self.names.carry();
-        let carry_in = if carries_in { Src::Reg(carry) } else { Src::Constant(0) };
+        // A subtraction adds the complement, so the flag is clear after a borrow. nvcc's 128-bit division reads it with `addc`.
+        let carry_in = if carries_in { Src::Reg(carry) } else { Src::Constant((operation == Subtract).into()) };
         let terms = match *from {
             [a, b, addend] => [self.temporary(operation, ty, &[a, b]), addend, carry_in],
             _ => [from[0], from[1], carry_in],
