@@ -25,11 +25,22 @@ def wall_seconds(command: list[str | Path], expected: str) -> float:
     return statistics.median(times)
 
 
-def measure(builder: Builder) -> list[tuple[str, float]]:
-    def debug(program: Path, *commands: str) -> list[str | Path]:
-        options = [word for command in commands for word in ("-ex", command)]
-        return [WARPSTEP, "debug", "--target", "virtual", "--batch", *options, program]
+def debug(program: Path, *commands: str) -> list[str | Path]:
+    options = [word for command in commands for word in ("-ex", command)]
+    return [WARPSTEP, "debug", "--target", "virtual", "--batch", *options, program]
 
+
+def breakpoint_seconds(builder: Builder, count: int) -> float:
+    """To set a breakpoint on each line of a kernel of that length, and run to the first."""
+    source = builder.scratch / f"lines{count}.cu"
+    lines = "".join(f"*x = *x * 3 + {line};\n" for line in range(count))
+    launch = "int *x; cudaMalloc(&x, 4); lines<<<1, 1>>>(x); cudaDeviceSynchronize();"
+    source.write_text(f"__global__ void lines(int *x) {{\n{lines}}}\nint main() {{ {launch} }}\n")
+    breaks = [f"break {source.name}:{line + 2}" for line in range(count)]
+    return wall_seconds(debug(builder.cuda(source, "-G", "-g"), *breaks, "run"), "Breakpoint 1, lines")
+
+
+def measure(builder: Builder) -> list[tuple[str, float]]:
     needle, matmul = builder.cuda("examples/needle.cu", "-G"), builder.cuda("examples/matmul.cu", "-G")
     search = debug(needle, "break needle.cu:12 if y < 0", "run", "print y", "print blockIdx.x")
     first_stop = ["tbreak matmul", "run"]
@@ -41,6 +52,7 @@ def measure(builder: Builder) -> list[tuple[str, float]]:
         ("matmul 512: stop at the first line", to_first_stop),
         ("matmul 512: stop at the last line", wall_seconds(debug(matmul, "break 23", "run"), "Breakpoint 1, matmul")),
         ("matmul 512: next", (wall_seconds(debug(matmul, *steps), "sum +=") - to_first_stop) / STEPS),
+        *((f"{count} breakpoints, whole command", breakpoint_seconds(builder, count)) for count in (150, 1500)),
     ]
 
 

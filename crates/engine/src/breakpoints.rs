@@ -161,7 +161,7 @@ impl Session {
     }
 
     pub fn add_breakpoint(&mut self, mut request: BreakpointRequest) -> Result<Breakpoint> {
-        if !self.is_running() && self.code.is_outdated() {
+        if !self.is_running() && self.code.is_outdated(&self.target.executable) {
             self.read_program_again();
         }
         request.location = self.pin_down(request.location)?;

@@ -95,9 +95,9 @@ impl Code {
         }
     }
 
-    /// Whether the executable has been rebuilt since it was first seen.
-    pub fn is_outdated(&self) -> bool {
-        self.recorded.is_none() && self.version != version_of(&self.executable)
+    /// Whether this describes another build than that executable.
+    pub fn is_outdated(&self, executable: &Path) -> bool {
+        self.recorded.is_none() && !self.is_executable(executable)
     }
 
     /// Forgets the modules of a run, and its libraries, which may be rebuilt before the next.

@@ -297,6 +297,8 @@ data! {
         pub count: u64,
         pub letter: char,
         pub size: u8,
+        /// A float of two bytes is a bfloat16, and not a half.
+        pub is_bfloat: bool,
     }
 }
 

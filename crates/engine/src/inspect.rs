@@ -88,6 +88,11 @@ impl Session {
             _ => (self.code.all().next().map(|symbols| symbols.global_scope()).unwrap_or_default(), Reader::Nothing),
         };
         scope.history = &self.history;
+        if frame.is_none() && self.is_on_host() {
+            self.forget_host_memory();
+            scope.host = Some(self);
+            return (scope, Reader::Host(self));
+        }
         (scope, reader)
     }
 
@@ -98,14 +103,14 @@ impl Session {
     /// Without a thread, a name that is not found is most likely a local: say why there is none.
     pub(crate) fn parse(&self, text: &str) -> Result<Expression> {
         Expression::parse(text, &self.context().0).map_err(|error| match self.live_focus() {
-            Err(why) => Error(format!("{error} {why}")),
-            Ok(_) => error.into(),
+            Err(why) if !self.is_on_host() => Error(format!("{error} {why}")),
+            _ => error.into(),
         })
     }
 
     /// Evaluates an expression, and carries out an assignment.
     pub fn execute(&mut self, text: &str) -> Result {
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             return self.host_console(&format!("set var {text}")).map(drop);
         }
         let expression = self.parse(text)?;
@@ -118,6 +123,9 @@ impl Session {
     fn assign(&mut self, expression: &Expression) -> Result {
         let Some(write) = expression.assignment(self.context().1)? else { return Ok(()) };
         self.require_present()?;
+        if self.is_on_host() {
+            return refuse("An assignment that names the device's data needs a stop in a kernel.");
+        }
         let (frame, gpu) = (self.selected()?.activation, self.gpu_mut()?);
         let result = match write {
             Write::Memory(address, bytes) => gpu.write(frame.lane, address, &bytes),
@@ -128,7 +136,7 @@ impl Session {
 
     /// Like [`Session::evaluate`], but it may assign, and the result joins the history.
     pub fn print(&mut self, text: &str, letter: Option<char>) -> Result<Printed> {
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             let value = self.host_value(text, letter)?;
             self.history.push(None);
             return Ok(Printed { number: self.history.len(), value });
@@ -144,7 +152,7 @@ impl Session {
     }
 
     pub fn evaluate(&self, text: &str, letter: Option<char>) -> Result<String> {
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             return self.host_value(text, letter);
         }
         self.evaluate_in(self.selected().ok(), text, letter)
@@ -198,7 +206,7 @@ impl Session {
     }
 
     pub fn format(&self, format: &str, values: &str) -> Result<String> {
-        if self.is_on_host() {
+        if self.is_for_gdb(values) {
             return self.host_format(format, values);
         }
         let (scope, reader) = self.context();
@@ -207,7 +215,7 @@ impl Session {
 
     /// The type of an expression, or the type that the text names.
     pub fn type_of(&self, text: &str, with_members: bool) -> Result<String> {
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             let shown = self.host_console(&format!("{} {text}", if with_members { "ptype" } else { "whatis" }))?;
             return Ok(shown.trim_start_matches("type = ").trim_end().into());
         }
@@ -251,6 +259,9 @@ impl Session {
 
     /// What an expression points to: a pointer's or number's value, or where anything else lies.
     pub fn address(&self, text: &str) -> Result<u64> {
+        if self.is_for_gdb(text) {
+            return self.host_address(text);
+        }
         let reader = self.context().1;
         let object = self.parse(text)?.operand(reader)?;
         match (reader.integer(&object), object.address()) {
@@ -267,6 +278,7 @@ impl Session {
         let (reader, letter) = (self.context().1, Some(units.letter).filter(|&letter| letter != 's'));
         let name = match (units.letter, units.size) {
             ('s', _) => "char *".into(),
+            ('f', 2) if units.is_bfloat => "nv_bfloat16".into(),
             ('f', size) => ["half", "float", "double"][usize::from(size / 4)].into(),
             (_, size) => format!("int{}_t", size * 8),
         };

@@ -12,6 +12,7 @@ mod disassembly;
 mod fault;
 mod focus;
 mod gates;
+mod holders;
 mod host;
 mod inspect;
 mod kernel_end;
@@ -93,6 +94,8 @@ pub struct Signals {
 pub struct Start {
     /// `None` keeps those of the last run.
     pub arguments: Option<Vec<String>>,
+    /// Set if a [`Builder`] has made it.
+    pub executable: Option<PathBuf>,
     /// Other fat binaries for it.
     pub replacements: Vec<Replacement>,
     pub environment: Vec<(&'static str, String)>,
@@ -102,6 +105,9 @@ pub struct Start {
 
 /// Starts the program on a GPU, or reaches one that is there already.
 pub type Connect = Box<dyn FnMut(Start) -> Result<Box<dyn Gpu>>>;
+
+/// Builds the program again if its sources have changed, and returns the executable.
+pub type Builder = Box<dyn FnMut() -> Result<PathBuf>>;
 
 pub struct Session {
     settings: Settings,
@@ -134,6 +140,7 @@ pub struct Session {
     /// Set if the last motion was a step that ended its thread.
     last_step: Option<kernel_end::LastStep>,
     rewinder: Option<Rewinder>,
+    builder: Option<Builder>,
 }
 
 impl Session {
@@ -162,7 +169,13 @@ impl Session {
             present: None,
             last_step: None,
             rewinder: None,
+            builder: None,
         }
+    }
+
+    /// For a program that was given as its source. Each run after the first asks the builder.
+    pub fn build_with(&mut self, builder: Builder) {
+        self.builder = Some(builder);
     }
 
     pub fn kind(&self) -> Kind {

@@ -34,7 +34,7 @@ pub(crate) fn readable_length(gpu: &dyn Gpu, lane: Lane, address: u64, bytes: &m
 
 impl Session {
     pub fn inspect(&self, text: &str) -> Result<Inspected> {
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             return self.inspect_on_host(text);
         }
         let (expression, reader) = (self.parse(text)?, self.context().1);
@@ -59,7 +59,7 @@ impl Session {
 
     pub fn parts(&self, text: &str, range: Range<u64>) -> Result<Vec<Inspected>> {
         let range = range.start..range.end.min(range.start.saturating_add(MAX_PARTS));
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             return self.parts_on_host(text, range);
         }
         let whole = grouped(text);
@@ -107,7 +107,7 @@ impl Session {
     /// It ends early at memory that cannot be read.
     pub fn read_memory(&self, address: u64, size: usize) -> Result<Vec<u8>> {
         if self.is_on_host() {
-            return self.read_on_host(address, size.min(MAX_BYTES));
+            return Ok(self.read_beside_host(address, size.min(MAX_BYTES)));
         }
         let mut bytes = vec![0; size.min(MAX_BYTES)];
         let length = readable_length(self.gpu()?, self.live_focus()?.lane, address, &mut bytes);

@@ -50,6 +50,7 @@ impl Session {
             return refuse("The launch that is running is not the one that was captured.");
         }
         self.kill()?;
+        self.builder = None;
         (self.target, self.code, self.host, self.rewinder) = (session.target, session.code, session.host, None);
 
         // The way there is found in silence, and with none of the user's breakpoints.

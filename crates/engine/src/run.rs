@@ -19,15 +19,20 @@ impl Session {
         if is_restart && matches!(self.target.kind, Kind::Attached | Kind::CoreDump) {
             return crate::refuse(Session::NOT_OURS);
         }
+        let executable = self.builder.as_mut().filter(|_| is_restart).map(|build| build()).transpose()?;
+        if let Some(executable) = &executable {
+            self.target.executable.clone_from(executable);
+        }
         self.let_go();
         self.breakpoints.reset_counts();
-        if is_restart || self.code.is_outdated() {
+        if is_restart || self.code.is_outdated(&self.target.executable) {
             self.read_program_again();
         }
         let replacements = self.make_gates();
         let environment = self.host_environment();
         let captures = self.settings.captures;
-        self.gpu = Some((self.target.connect)(crate::Start { arguments, replacements, environment, captures })?);
+        self.gpu =
+            Some((self.target.connect)(crate::Start { arguments, executable, replacements, environment, captures })?);
         match self.attach_for_breakpoints().inspect_err(|_| self.let_go()) {
             Ok(()) => self.proceed(Motion::Continue),
             Err(error) if self.breakpoints().iter().any(|breakpoint| !breakpoint.host_sites.is_empty()) => Err(error),
@@ -42,7 +47,7 @@ impl Session {
 
     /// The executable or its libraries may have been rebuilt, so no breakpoint keeps the places that it had.
     pub(crate) fn read_program_again(&mut self) {
-        let is_rebuilt = self.code.is_outdated();
+        let is_rebuilt = self.code.is_outdated(&self.target.executable);
         if is_rebuilt {
             self.code = Code::new(self.target.executable.clone(), self.target.kind);
         }

@@ -161,11 +161,11 @@ impl Session {
     }
 
     fn locate(&self, text: &str) -> Result<Located> {
-        if self.is_on_host() {
+        if self.is_for_gdb(text) {
             return self.locate_on_host(text);
         }
         let object = self.parse(text)?.operand(self.context().1)?;
-        let form = match (object.parts(), object.shape()) {
+        let form = match (object.parts(), object.ty.shape()) {
             (Parts::Elements(length), _) => Form::Array(length),
             (Parts::Target, _) => Form::Pointer,
             (_, Some(shape)) => Form::Number(shape),
@@ -180,7 +180,7 @@ impl Session {
         let size = number(format!("sizeof({text})")).unwrap_or(0);
         // The braces hold a structure's members, whose own stars and brackets do not count.
         let declarator = definition.rsplit('}').next().unwrap_or_default();
-        let shape = |name: &str| Object::at(parse_type(name, &Scope::empty())?, 0).shape();
+        let shape = |name: &str| parse_type(name, &Scope::empty())?.shape();
         let form = if declarator.ends_with(']') && !declarator.contains("(*") {
             Form::Array(number(format!("sizeof(({text})[0])")).and_then(|each| size.checked_div(each)).unwrap_or(0))
         } else if declarator.contains('*') {
@@ -261,7 +261,7 @@ impl Session {
                     // Only the virtual GPU knows what has been assigned.
                     (bytes, is_whole || self.kind() != Kind::Virtual)
                 }
-                None => (self.read_on_host(address, size).unwrap_or_default(), true),
+                None => (self.read_beside_host(address, size), true),
             };
             for (position, element) in bytes.chunks_exact(layout.stride as usize).enumerate() {
                 for member in &layout.members {

@@ -4,7 +4,6 @@ use crate::data::{CodeSite, Derivation};
 use crate::{Error, Result, Session, refuse};
 use std::collections::VecDeque;
 use warpstep_gpu::{Datum, Extent, Holder, Origin, Owner, Pc, Shape, Space, Unavailable};
-use warpstep_symbols::words::{describe_extent, short_name};
 use warpstep_symbols::{CodePlace, Format, Object, Reader, show};
 
 /// The tree stays short.
@@ -37,21 +36,6 @@ fn trouble(shape: Shape, bits: u64) -> Option<&'static str> {
     value.is_nan().then_some("NaN").or(value.is_infinite().then_some("infinity"))
 }
 
-fn holder_name(datum: &Datum) -> String {
-    match &datum.holder {
-        Holder::Given(what) => what.clone(),
-        Holder::Register { name, .. } => name.clone().unwrap_or_else(|| "a temporary".into()),
-        Holder::Memory { offset_in: Some((offset, extent)), .. } => match (&extent.owner, datum.shape.size()) {
-            (Owner::Variable(name), size) if size == extent.size => short_name(name),
-            (Owner::Variable(name), size) => format!("element {} of {}", offset / size, short_name(name)),
-            (_, size) => format!("element {} of {}", offset / size, describe_extent(extent)),
-        },
-        Holder::Memory { space: Space::Local, .. } => "a value on the stack".into(),
-        Holder::Memory { space: Space::Parameter, .. } => "an argument".into(),
-        Holder::Memory { address, space, .. } => format!("{space} memory at {address:#x}"),
-    }
-}
-
 /// Each node is followed by those that it came from.
 fn flatten(nodes: &[Node], parent: Option<usize>) -> Vec<Derivation> {
     let children = nodes.iter().enumerate().filter(|(_, node)| node.parent == parent);
@@ -72,7 +56,7 @@ impl Session {
             }
             found => found?,
         };
-        let Some(shape) = object.shape() else {
+        let Some(shape) = object.ty.shape() else {
             return refuse(format!("`{text}` has several parts; ask about one of them."));
         };
         let (value, past) = (show(Ok(object.clone()), Format::default(), reader)?, self.past()?);
@@ -95,15 +79,6 @@ impl Session {
         })?;
         tree[0].value = value;
         Ok(tree)
-    }
-
-    /// The variable that an instruction in the user's own code has in this register.
-    fn variable_name(&self, datum: &Datum, pc: Pc) -> Option<String> {
-        let Holder::Register { name: Some(register), .. } = &datum.holder else { return None };
-        let own = self.code.frames(pc).into_iter().enumerate().filter(|(_, frame)| frame.is_user_code());
-        own.into_iter().find_map(|(inner_frames, _)| {
-            self.code.scope(CodePlace { pc, inner_frames }).variable_in(register).map(String::from)
-        })
     }
 
     fn site_of(&mut self, origin: &Origin) -> Result<Option<CodeSite>> {
@@ -209,7 +184,8 @@ impl Session {
             let parent = Some(nodes.len());
             match origin {
                 Origin::Host { source: Some(source), .. } if nodes.len() + questions.len() < room => {
-                    questions.push_back(Question { name: holder_name(&source), datum: *source, origin: None, parent });
+                    let (name, datum) = self.describe_datum(*source, None)?;
+                    questions.push_back(Question { name, datum, origin: None, parent });
                 }
                 Origin::Instruction { .. } if is_repeat => node.shown.origin += ", in an earlier round",
                 Origin::Instruction { .. } if node.maker.is_some() => {
@@ -264,7 +240,7 @@ impl Session {
                         continue;
                     }
                 }
-                let name = name.unwrap_or_else(|| holder_name(&datum));
+                let (name, datum) = self.describe_datum(datum, Some(pc))?;
                 if !sources.iter().any(|other| {
                     (&other.name, other.datum.viewer, other.datum.bits) == (&name, datum.viewer, datum.bits)
                 }) {
@@ -321,13 +297,11 @@ impl Session {
                 let (Some(pc), Some(kind), false) = (pc, kind, is_opaque) else { return Ok(Vec::new()) };
                 let last = nodes.len() - 1;
                 nodes[last].shown.origin += &format!("; the first {kind}, made by {}", self.opcode(pc));
-                let ask = |datum: &Datum| Question {
-                    name: self.variable_name(datum, pc).unwrap_or_else(|| holder_name(datum)),
-                    datum: datum.clone(),
-                    origin: None,
-                    parent: Some(last),
+                let ask = |same: &[Datum]| {
+                    let (name, datum) = self.describe_datum(same[0].clone(), Some(pc))?;
+                    Ok(Question { name, datum, origin: None, parent: Some(last) })
                 };
-                return Ok(inputs.chunk_by(|a, b| a == b).map(|same| ask(&same[0])).collect());
+                return inputs.chunk_by(|a, b| a == b).map(ask).collect();
             };
             if trouble(next.shape, next.bits) == kind {
                 (shape, bits) = (next.shape, next.bits);
@@ -337,7 +311,7 @@ impl Session {
             let name = pc.and_then(|pc| self.variable_name(&next, pc));
             let has_name = name.is_some() || matches!(next.holder, Holder::Memory { offset_in: Some(_), .. });
             if has_name || !is_named {
-                question.name = name.unwrap_or_else(|| holder_name(&next));
+                question.name = self.describe_datum(next.clone(), pc)?.0;
             }
             (question.datum, is_named) = (next, is_named || has_name);
         }

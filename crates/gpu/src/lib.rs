@@ -253,6 +253,14 @@ pub trait Gpu: Inspect {
     fn process_id(&self) -> Option<u32> {
         None
     }
+    /// Reads global memory while the host is stopped. `None` where the device has none, or the host's view is the true one.
+    fn read_global(&self, _address: u64, _size: usize) -> Option<Vec<u8>> {
+        None
+    }
+    /// Where each device that has loaded the PTX module around `pc` keeps one of its variables.
+    fn variable_addresses(&self, _pc: Pc, _name: &str) -> Vec<u64> {
+        Vec::new()
+    }
     /// Gives up a step that another event has cut short. Otherwise the next [`Gpu::step`] of that lane goes on with it.
     fn end_step(&mut self) {}
     /// Only the virtual GPU can be probed.

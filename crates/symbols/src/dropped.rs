@@ -2,20 +2,28 @@
 //!
 //! Even with `-G`, nvcc removes an assignment whose value is never read, and the debug information goes on naming the
 //! register with the older value. Only the source shows that something is missing: a line assigns the variable, yet
-//! the variable does not move there. A value that such a line may have replaced is reported as unknown.
+//! the variable does not move there. A value that such a line may have replaced is reported as unknown. Without the
+//! source, any line may be such a one.
 
 use crate::dwarf::{Block, Home, Location, Variable};
-
+use crate::types::Kind;
 use crate::{Site, Symbols, Type, source};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 use warpstep_gpu::Waypoint;
 
+/// No variable is followed through more lines than this.
+const MAX_LINES: u32 = 1 << 20;
+
+fn is_name(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
 /// Whether the line changes the variable itself, and not what it points to or another's member.
-fn assigns(line: &str, name: &str) -> bool {
+pub fn assigns(line: &str, name: &str) -> bool {
     let code = line.split("//").next().unwrap_or_default();
-    let is_name = |character: char| character.is_alphanumeric() || character == '_';
     code.match_indices(name).any(|(at, _)| {
         let (before, after) = (&code[..at], &code[at + name.len()..]);
         let is_whole = !before.ends_with(is_name) && !after.starts_with(is_name);
@@ -34,8 +42,35 @@ fn assigns(line: &str, name: &str) -> bool {
     })
 }
 
+/// The macros of a file that change one of their arguments, or the variable `name` itself; and whether it is the latter.
+fn assigning_macros(lines: &[String], name: &str) -> Vec<(String, bool)> {
+    let text = lines.join("\n").replace("\\\n", " ");
+    let assigning = |line: &str| {
+        let definition = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("define")?.trim_start();
+        let (own_name, rest) = definition.split_at(definition.find(|character| !is_name(character))?);
+        let (parameters, body) = rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).unwrap_or(("", rest));
+        let parameters = crate::split_list(parameters);
+        let changes = |name: &str| assigns(&body.replace(&format!("({name})"), &format!(" {name} ")), name);
+        let changes_variable = !parameters.contains(&name) && changes(name);
+        (changes_variable || parameters.into_iter().any(changes)).then(|| (own_name.into(), changes_variable))
+    };
+    text.lines().filter_map(assigning).collect()
+}
+
+/// What is known of one variable's assignments, wherever a thread stands.
+pub struct Assignments {
+    /// The lines that may assign it, with no move to show for that.
+    dropped: Vec<u32>,
+    /// For each line of its block that has code, the first instruction.
+    first_on_line: BTreeMap<u32, u32>,
+    has_source: bool,
+    /// nvcc records only some moves of a `bool` that is assigned more than once.
+    lacks_moves: bool,
+}
+
 impl Symbols {
-    fn source_lines(&self, path: &Arc<str>) -> Arc<Vec<String>> {
+    /// Empty if the file cannot be read.
+    pub(crate) fn source_lines(&self, path: &Arc<str>) -> Arc<Vec<String>> {
         let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
         sources
             .entry(path.clone())
@@ -43,83 +78,142 @@ impl Symbols {
             .clone()
     }
 
-    /// The variable's location as it can be trusted at `site`.
-    pub(crate) fn trusted_location(&self, variable: &Variable, extent: Range<u32>, site: Site) -> Arc<Location> {
-        let (file, declared) = variable.declared;
-        let line_at = |index: u32| {
-            self.location(Site { index, ..site })
-                .filter(|location| location.file == file)
-                .map_or(0, |location| location.line)
-        };
-        let place_of =
-            |waypoint: Waypoint| self.code.after(site.function, waypoint).min(self.code.length(site.function) - 1);
-        let is_in_memory =
-            matches!(&*variable.location, Location::Fixed(Home::Symbol(..) | Home::At(..) | Home::Unknown(_)))
-                || matches!(variable.ty.bare(), Type::Reference(_));
-        let Some(path) = self.unit_of(site.function).files.get(&file).filter(|_| !is_in_memory) else {
-            return variable.location.clone();
-        };
+    /// The line of an instruction, or 0 if it is not in the variable's file.
+    fn line_beside(&self, variable: &Variable, site: Site) -> u32 {
+        self.location(site).filter(|location| location.file == variable.declared.0).map_or(0, |location| location.line)
+    }
 
-        let (lines, last) = (self.source_lines(path), extent.clone().map(line_at).max().unwrap_or(0));
-        let mut dropped: Vec<u32> = (declared.max(1)..=last.min(lines.len() as u32)).collect();
-        dropped.retain(|&line| assigns(&lines[line as usize - 1], &variable.name));
+    /// The instruction before which a variable moves.
+    fn place_of(&self, function: usize, waypoint: Waypoint) -> u32 {
+        self.code.after(function, waypoint).min(self.code.length(function) - 1)
+    }
+
+    fn find_assignments(
+        &self,
+        variable: &Variable,
+        path: &Arc<str>,
+        function: usize,
+        extent: Range<u32>,
+    ) -> Assignments {
+        let Variable { name, declared: (_, declared), .. } = variable;
+        let line_at = |index| self.line_beside(variable, Site { function, index });
+        let first_on_line: BTreeMap<u32, u32> = extent.rev().map(|index| (line_at(index), index)).collect();
+        let last = first_on_line.last_key_value().map_or(0, |(&line, _)| line);
+        let lines = self.source_lines(path);
+        let has_source = lines.len() >= last as usize && !lines.is_empty();
+        let text = |line: u32| lines.get(line as usize - 1).filter(|_| has_source);
+
+        let macros = assigning_macros(&lines, name);
+        let has_word = |text: &str, word: &str| text.split(|character| !is_name(character)).any(|own| own == word);
+        let uses_macro =
+            |text: &str| macros.iter().any(|(own, always)| has_word(text, own) && (*always || has_word(text, name)));
+        let lines_in_scope = (*declared).max(1)..=last.min(declared.saturating_add(MAX_LINES));
+        let mut dropped: Vec<u32> = lines_in_scope
+            .filter(|&line| text(line).is_none_or(|text| assigns(text, name) || uses_macro(text)))
+            .collect();
+        let is_bool = variable.ty.number().is_some_and(|number| number.kind == Kind::Bool);
+        let lacks_moves = is_bool && dropped.len() + usize::from(variable.is_parameter) > 1;
         match &*variable.location {
             Location::Fixed(_) if dropped.len() + usize::from(variable.is_parameter) <= 1 => dropped.clear(),
             Location::Fixed(_) => {}
             Location::Moving(moves, _) => {
-                let moved_at: Vec<_> =
-                    moves.iter().map(|(waypoint, _)| line_at(place_of(*waypoint).saturating_sub(1))).collect();
+                let moved_at: FxHashSet<u32> = moves
+                    .iter()
+                    .map(|&(waypoint, _)| line_at(self.place_of(function, waypoint).saturating_sub(1)))
+                    .collect();
                 // Where a line does several things, a move there does not prove that this assignment was kept.
-                let is_tangled = |text: &str| {
+                let is_tangled = |text: &String| {
                     text.matches(';').count() > 1
-                        || text.split_once('?').is_some_and(|(_, arms)| assigns(arms, &variable.name))
+                        || text.split_once('?').is_some_and(|(_, arms)| assigns(arms, name))
+                        || uses_macro(text)
                 };
-                dropped.retain(|&line| {
-                    !moved_at.contains(&line) || (line != declared && is_tangled(&lines[line as usize - 1]))
+                dropped.retain(|line| {
+                    !moved_at.contains(line) || (line != declared && text(*line).is_none_or(is_tangled))
                 });
             }
         }
-        if dropped.is_empty() {
-            return variable.location.clone();
+        Assignments { dropped, first_on_line, has_source, lacks_moves }
+    }
+
+    /// Whether the function goes on to read the register, and no other variable lives there.
+    fn is_read_as(&self, variable: &Variable, register: &str, site: Site) -> bool {
+        let mut variables = self.root(site.function).into_iter().flat_map(Block::all_variables);
+        let shares = |other: &Variable| {
+            !Arc::ptr_eq(&other.location, &variable.location) && other.location.registers().any(|name| name == register)
+        };
+        self.liveness(site.function).is_live(register, site.index) && !variables.any(shares)
+    }
+
+    /// Keeps only the moves to registers that are still read as this variable.
+    fn live_homes(&self, variable: &Variable, moves: &[(Waypoint, Home)], site: Site) -> Location {
+        let unknown = Home::Unknown(crate::late_register::NOT_RECORDED.into());
+        let trusted = |(waypoint, home): &(Waypoint, Home)| match home {
+            Home::Register(name) if self.is_read_as(variable, name, site) => (*waypoint, home.clone()),
+            _ => (*waypoint, unknown.clone()),
+        };
+        Location::Moving(moves.iter().map(trusted).collect(), Some(unknown))
+    }
+
+    /// A location of the variable, as it can be trusted at `site`.
+    pub(crate) fn trusted_location(
+        &self,
+        variable: &Variable,
+        location: Arc<Location>,
+        extent: Range<u32>,
+        site: Site,
+    ) -> Arc<Location> {
+        let (file, declared) = variable.declared;
+        let is_in_memory = matches!(&*location, Location::Fixed(Home::Symbol(..) | Home::At(..) | Home::Unknown(_)));
+        let is_unchanging =
+            matches!(variable.ty.bare(), Type::Reference(_)) || matches!(variable.ty, Type::Qualified("const", _));
+        let path = self.unit_of(site.function).files.get(&file);
+        let Some(path) = path.filter(|_| !is_in_memory && !is_unchanging) else { return location };
+        let assignments = (self.assignments.lock().unwrap_or_else(PoisonError::into_inner))
+            .entry(Arc::as_ptr(&variable.location).addr())
+            .or_insert_with(|| self.find_assignments(variable, path, site.function, extent).into())
+            .clone();
+        let Assignments { dropped, first_on_line, has_source, lacks_moves } = &*assignments;
+        if let (Location::Moving(moves, _), true) = (&*location, lacks_moves) {
+            return self.live_homes(variable, moves, site).into();
         }
+        if dropped.is_empty() {
+            return location;
+        }
+        let last = first_on_line.last_key_value().map_or(0, |(&line, _)| line);
         let liveness = self.liveness(site.function);
         // Inside an inlined call, this is the calling line.
         let lines_here =
             self.frames_at(site).into_iter().filter_map(|frame| frame.line).filter(|line| line.file == *path);
         let here = lines_here.map(|line| line.number).filter(|&line| line <= last).max().unwrap_or(last);
         // A later assignment that needed no code may bring an older register back, which is then live all along.
-        let mut first_on_line = BTreeMap::new();
-        extent.rev().for_each(|index| _ = first_on_line.insert(line_at(index), index));
-        let silent = dropped.iter().filter(|&&line| line >= here && !first_on_line.contains_key(&line));
-        let revivals: Vec<u32> = silent.filter_map(|&line| Some(*first_on_line.range(line..).next()?.1)).collect();
-        if !liveness.is_in_loop(site.index) {
-            dropped.retain(|&line| line < here);
-        }
-        let Some(&latest) = dropped.last() else { return variable.location.clone() };
+        let (earlier, later) = dropped.split_at(dropped.partition_point(|&line| line < here));
+        let silent = later.iter().filter(|line| !first_on_line.contains_key(line));
+        let revivals = silent.filter_map(|&line| Some(*first_on_line.range(line..).next()?.1));
+        let passed = if liveness.is_in_loop(site.index) { dropped } else { earlier };
+        let Some(&latest) = passed.last() else { return location };
 
-        let unknown = Home::Unknown(format!(
-            "optimized out: nothing reads it, and the compiler may have dropped the assignment at line {latest}"
-        ));
+        let unknown = Home::Unknown(match has_source {
+            true => format!(
+                "optimized out: nothing reads it, and the compiler may have dropped the assignment at line {latest}"
+            ),
+            false => "unknown: the compiler may have dropped an assignment, and the source is missing".into(),
+        });
         // A value that the program goes on to read cannot have been replaced, unless it is read as another variable.
-        let root = self.root(site.function);
-        let others = root
-            .into_iter()
-            .flat_map(Block::all_variables)
-            .filter(|other| !Arc::ptr_eq(&other.location, &variable.location));
-        let is_shared =
-            |register: &str| others.clone().any(|other| other.location.registers().any(|name| name == register));
-        let is_revived = |register: &str| revivals.iter().any(|&index| liveness.is_live(register, index));
-        let is_read = |name| liveness.is_live(name, site.index) && !is_shared(name) && !is_revived(name);
-        if variable.location.registers().any(is_read) {
-            return variable.location.clone();
+        let is_revived = |register: &str| revivals.clone().any(|index| liveness.is_live(register, index));
+        let is_read = |name| self.is_read_as(variable, name, site) && !is_revived(name);
+        if location.registers().any(is_read) {
+            return location;
         }
         let trusted = |home: &Home, is_newer: bool| if is_newer { home.clone() } else { unknown.clone() };
-        Arc::new(match &*variable.location {
-            Location::Fixed(home) => Location::Fixed(trusted(home, dropped == [declared])),
+        Arc::new(match &*location {
+            Location::Fixed(home) => Location::Fixed(trusted(home, passed == [declared])),
             Location::Moving(moves, _) => {
-                let is_newer = |index: u32| line_at(index.saturating_sub(1)) > latest && !liveness.is_in_loop(index);
-                let moves =
-                    moves.iter().map(|(waypoint, home)| (*waypoint, trusted(home, is_newer(place_of(*waypoint)))));
+                let line_before =
+                    |index: u32| self.line_beside(variable, Site { index: index.saturating_sub(1), ..site });
+                let is_newer = |index: u32| line_before(index) > latest && !liveness.is_in_loop(index);
+                let moves = moves.iter().map(|(waypoint, home)| {
+                    (*waypoint, trusted(home, is_newer(self.place_of(site.function, *waypoint))))
+                });
                 Location::Moving(moves.collect(), Some(unknown.clone()))
             }
         })

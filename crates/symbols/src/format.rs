@@ -1,7 +1,8 @@
 //! Values as text, in gdb's style.
 
+use crate::scalar::Scalar;
 use crate::types::{Enum, Kind, Number, Type};
-use crate::value::{MAX_NESTING, Object, Reader, Scalar};
+use crate::value::{MAX_NESTING, Object, Reader};
 use crate::{Error, Result};
 use warpstep_gpu::Unavailable;
 
@@ -94,7 +95,7 @@ impl Printer<'_> {
                     _ => format!("{prefix}{address:#x}"),
                 })
             }
-            Type::Enum(enumeration) => Ok(enumerator(enumeration, self.reader.bits(object)?)),
+            Type::Enum(enumeration) => Ok(enumerator(enumeration, self.reader.wide_bits(object)?)),
             _ => Ok(natural(self.reader.scalar(object)?, ty.number().unwrap_or(Number::INT))),
         }
     }
@@ -134,7 +135,7 @@ impl Printer<'_> {
 
     /// The integer formats show a float's bits, as gdb does since 7.11.
     fn lettered(&self, object: &Object) -> Result<String> {
-        let (value, bits, size) = (self.reader.scalar(object)?, self.reader.bits(object)?, object.ty.size() as u8);
+        let (value, bits, size) = (self.reader.scalar(object)?, self.reader.wide_bits(object)?, object.ty.size() as u8);
         let as_kind = |kind| Number::of(kind, size).map(|number| (Scalar::decode(number, bits), number));
         Ok(match self.format.letter {
             Some('o') if bits == 0 => "0".into(),
@@ -142,7 +143,7 @@ impl Printer<'_> {
             Some('t') => format!("{bits:b}"),
             Some('u') => bits.to_string(),
             Some('d') => as_kind(Kind::Signed).map_or(0, |(value, _)| value.integer()).to_string(),
-            Some('c') => natural(Scalar::decode(Number::CHAR, value.integer() as u64), Number::CHAR),
+            Some('c') => natural(Scalar::decode(Number::CHAR, value.integer() as u128), Number::CHAR),
             Some('f') => natural(value, object.ty.number().filter(|number| number.is_float()).unwrap_or(Number::LONG)),
             Some('z') => format!("{bits:#0width$x}", width = usize::from(size) * 2 + 2),
             _ => format!("{bits:#x}"),
@@ -157,6 +158,7 @@ fn natural(value: Scalar, number: Number) -> String {
         (Scalar::Integer(1), Kind::Bool, _) => "true".into(),
         (Scalar::Integer(code), Kind::Signed | Kind::Unsigned, 1) => format!("{code} '{}'", escaped(code as u8, b'\'')),
         (Scalar::Integer(integer), ..) => integer.to_string(),
+        (Scalar::Huge(integer), ..) => integer.to_string(),
         (Scalar::Float(float), Kind::BrainFloat, _) => warpstep_printf::general(float, 4),
         (Scalar::Float(float), _, size) => warpstep_printf::general(float, 2 * size + 1),
     }
@@ -180,7 +182,7 @@ fn quoted(text: &[u8], is_cut: bool) -> String {
     )
 }
 
-fn enumerator(enumeration: &Enum, bits: u64) -> String {
+fn enumerator(enumeration: &Enum, bits: u128) -> String {
     let number = enumeration.underlying;
     let stored = |value: i64| Scalar::Integer(value.into()).encode(number);
     if let Some((name, _)) = enumeration.values.iter().find(|&&(_, value)| stored(value) == bits) {

@@ -10,25 +10,29 @@ mod dwarf;
 mod expression;
 mod format;
 mod gate;
+mod late_register;
 mod lines;
 mod liveness;
 mod names;
 mod places;
+mod scalar;
 mod scope;
 mod settle;
 mod signature;
 pub mod source;
+mod statics;
 mod types;
 mod value;
+mod virtual_base;
 pub mod words;
 
-pub use expression::{Expression, check_syntax, parse_type};
+pub use expression::{Expression, check_syntax, names_address_space, parse_type, variable_names};
 pub use format::{Format, show};
 pub use lines::{CodePlace, Line, SourceFrame};
 pub use names::{plain_name, split_list};
 pub use scope::{NamedValue, Scope};
 pub use types::Type;
-pub use value::{Object, Parts, Reader, Write};
+pub use value::{HostStop, Object, Parts, Reader, Write};
 
 use code::Code;
 use rustc_hash::FxHashMap;
@@ -64,6 +68,8 @@ pub struct Symbols {
     liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
     places: places::Index,
+    /// By the address of a variable's location.
+    assignments: Mutex<FxHashMap<usize, Arc<dropped::Assignments>>>,
     sources: Mutex<FxHashMap<Arc<str>, Arc<Vec<String>>>>,
 }
 
@@ -97,12 +103,21 @@ impl Symbols {
             liveness: empty(functions),
             names: empty(functions),
             places: places::Index::new(functions),
+            assignments: Mutex::default(),
             sources: Mutex::default(),
         }
     }
 
     pub fn cubin(&self) -> Option<&Arc<Cubin>> {
         if let Code::Machine(cubin) = &self.code { Some(cubin) } else { None }
+    }
+
+    /// An address that tells this module from others.
+    pub fn base(&self) -> Pc {
+        match &self.code {
+            Code::Ptx(_, base) => *base,
+            Code::Machine(cubin) => Pc(cubin.functions.first().map_or(0, |function| function.address)),
+        }
     }
 
     pub fn contains(&self, pc: Pc) -> bool {

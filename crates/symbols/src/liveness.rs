@@ -10,6 +10,8 @@ pub struct Liveness {
     live: FxHashMap<String, Vec<u32>>,
     /// For each instruction, the PTX instruction that it is or came from.
     origins: Vec<Option<u32>>,
+    /// `None` for a register that several instructions write.
+    definitions: FxHashMap<String, Option<u32>>,
     predecessors: Vec<Vec<u32>>,
     in_loop: Vec<bool>,
 }
@@ -44,6 +46,17 @@ fn live_registers((module, function): (&Module, &Function)) -> FxHashMap<String,
     readers.into_iter().map(spread).collect()
 }
 
+fn definitions((module, function): (&Module, &Function)) -> FxHashMap<String, Option<u32>> {
+    let mut definitions = FxHashMap::default();
+    for index in 0..function.sites.len() as u32 {
+        let Ok(instruction) = module.instruction(function, index as usize) else { continue };
+        for name in instruction.registers().0 {
+            definitions.entry(name.to_string()).and_modify(|only| *only = None).or_insert(Some(index));
+        }
+    }
+    definitions
+}
+
 impl Liveness {
     pub fn new(code: &Code, function: usize, flow: &[Flow]) -> Liveness {
         let mut in_loop = vec![false; flow.len()];
@@ -56,6 +69,7 @@ impl Liveness {
         let origin = |index| Some(code.ptx_instruction(Site { function, index })?.2);
         Liveness {
             live: code.ptx_function(function).map(live_registers).unwrap_or_default(),
+            definitions: code.ptx_function(function).map(definitions).unwrap_or_default(),
             origins: (0..flow.len() as u32).map(origin).collect(),
             predecessors: predecessors(flow),
             in_loop,
@@ -65,6 +79,16 @@ impl Liveness {
     pub fn is_live(&self, register: &str, index: u32) -> bool {
         let origin = self.origins[index as usize..].iter().flatten().next();
         self.live.get(register).zip(origin).is_some_and(|(live, origin)| live.binary_search(origin).is_ok())
+    }
+
+    /// The PTX instruction that this one is, or came from.
+    pub fn origin(&self, index: u32) -> Option<u32> {
+        *self.origins.get(index as usize)?
+    }
+
+    /// The PTX instruction that writes a register, if only one does.
+    pub fn definition(&self, register: &str) -> Option<u32> {
+        *self.definitions.get(register)?
     }
 
     pub fn is_in_loop(&self, index: u32) -> bool {

@@ -2,10 +2,34 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+/// Separate compilation puts a prefix on the names of static symbols.
+fn without_prefix(name: &str) -> &str {
+    name.rfind("__Z").filter(|_| name.starts_with("__nv_static_")).map_or(name, |at| &name[at + 1..])
+}
+
+/// Whether the symbol is a static variable of some function.
+pub fn is_local(mangled: &str) -> bool {
+    without_prefix(mangled).starts_with("_ZZ")
+}
+
+/// Whether it is one of this function. Its name then begins with the function's, which for `extern "C"` has no mangling.
+pub fn is_local_of(mangled: &str, function: &str) -> bool {
+    let function = without_prefix(function);
+    let encoded = function.strip_prefix("_Z").map_or_else(|| format!("{}{function}", function.len()), String::from);
+    let rest = without_prefix(mangled).strip_prefix("_ZZ").and_then(|rest| rest.strip_prefix(&encoded));
+    rest.and_then(|rest| rest.strip_prefix('E'))
+        .is_some_and(|name| name.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+/// A static variable as users qualify it: by its function, without that one's parameters.
+pub fn local_name(mangled: &str) -> String {
+    let name = plain_name(mangled);
+    let parts = name.split_once('(').zip(name.rsplit_once("::"));
+    parts.map(|((function, _), (_, own))| format!("{function}::{own}")).unwrap_or(name)
+}
+
 fn demangled(name: &str, options: DemangleOptions) -> Option<String> {
-    // Separate compilation puts a prefix on the names of static symbols.
-    let start = if name.starts_with("__nv_static_") { name.rfind("__Z")? + 1 } else { 0 };
-    let mangled = Some(&name[start..]).filter(|name| name.starts_with("_Z"))?;
+    let mangled = Some(without_prefix(name)).filter(|name| name.starts_with("_Z"))?;
     Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
 }
 

@@ -4,8 +4,8 @@ use crate::code::Code;
 use crate::dwarf::{Block, Home, Location, UnitInfo, Variable};
 use crate::lines::CodePlace;
 use crate::types::{Kind, Number, Type};
-use crate::value::{Object, Reader};
-use crate::{Result, Site, Symbols, names, plain_name};
+use crate::value::{HostStop, Object, Reader};
+use crate::{Result, Site, Symbols, names};
 use std::ops::Range;
 use std::sync::Arc;
 use warpstep_cubin::{Bank, Register};
@@ -20,6 +20,8 @@ pub struct Scope<'a> {
     variables: Vec<(Variable, Range<u32>)>,
     /// Earlier results, for `$N`.
     pub history: &'a [Option<Object>],
+    /// At a stop in host code, this knows the variables.
+    pub host: Option<&'a dyn HostStop>,
 }
 
 /// A variable of the scope, and where it is now.
@@ -42,7 +44,13 @@ impl Symbols {
                 // Each inlined call begins a frame of its own.
                 let frames = path.chunk_by(|_, inner| inner.inlined.is_none());
                 let blocks = frames.rev().nth(place.inner_frames).unwrap_or_default();
-                blocks.iter().rev().flat_map(|block| in_order_of_declaration(block)).collect()
+                let mut variables = blocks.iter().rev().flat_map(|block| in_order_of_declaration(block)).collect();
+                if let Some(line) = self.frames_at(site).get(place.inner_frames).and_then(|frame| frame.line.as_ref()) {
+                    let inlined = blocks.first().and_then(|block| block.inlined.as_ref());
+                    let function = inlined.map_or(self.code.mangled_name(site.function), |call| &call.mangled_name);
+                    self.add_statics(&mut variables, function, site, line);
+                }
+                variables
             }
             None if self.code.is_kernel(site.function) && place.inner_frames + 1 == self.frames_at(site).len() => {
                 self.kernel_parameters(site.function).into_iter().map(|variable| (variable, 0..0)).collect()
@@ -100,7 +108,9 @@ impl<'a> Scope<'a> {
     /// A variable as it stands at this place, and whether its declaration has been reached.
     fn here(&self, (variable, extent): &(Variable, Range<u32>)) -> (Variable, bool) {
         let Some((symbols, site)) = self.symbols.zip(self.site) else { return (variable.clone(), true) };
-        let location = symbols.trusted_location(variable, extent.clone(), site);
+        let location =
+            symbols.before_register(variable, extent.clone(), site).unwrap_or_else(|| variable.location.clone());
+        let location = symbols.trusted_location(variable, location, extent.clone(), site);
         let location = if symbols.is_tracked { location } else { symbols.settle(location, site) };
         (Variable { location, ..variable.clone() }, symbols.is_declared(variable, extent.clone(), site))
     }
@@ -112,7 +122,7 @@ impl<'a> Scope<'a> {
         let Code::Ptx(module, _) = &symbols.code else {
             // The calling convention returns a number in R4, and its upper half in R5.
             let word = |name| gpu.register(frame, name).ok();
-            let high = if ty.number()?.size > 4 { word("R5")? } else { 0 };
+            let high = if ty.shape()?.size() > 4 { word("R5")? } else { 0 };
             return Some(Object::bits(ty, high << 32 | word("R4")?));
         };
         let results = &module.functions[site.function].results;
@@ -124,12 +134,12 @@ impl<'a> Scope<'a> {
         self.positional(&format!("param_{index}")).map(|(variable, _)| variable.name)
     }
 
-    /// The variable that lives in this register, here or at another place.
-    pub fn variable_in(&self, register: &str) -> Option<&str> {
+    /// The name and type of the variable that lives in this register, here or at another place.
+    pub fn variable_in(&self, register: &str) -> Option<(&str, &Type)> {
         let mut variables = self.variables.iter().map(|(variable, _)| variable);
         variables
             .find(|variable| variable.location.registers().any(|own| own == register))
-            .map(|variable| &*variable.name)
+            .map(|variable| (&*variable.name, &variable.ty))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -183,8 +193,19 @@ impl<'a> Scope<'a> {
     }
 
     pub(crate) fn global(&self, name: &str) -> Option<Variable> {
+        // Outside its function, a static variable goes only by its qualified name.
+        let function = self.symbols.zip(self.site).map(|(symbols, site)| symbols.code.mangled_name(site.function));
+        let is_visible = |mangled: &str| {
+            !names::is_local(mangled)
+                || name.trim_start_matches("::").contains("::")
+                || function.is_some_and(|function| !self.has_variables() && names::is_local_of(mangled, function))
+        };
+        let statics = self.units().flat_map(|unit| &unit.statics).filter_map(|variable| {
+            let mangled = variable.mangled_name.as_deref().filter(|mangled| is_visible(mangled))?;
+            Some((names::local_name(mangled), variable))
+        });
         let typed = self.units().flat_map(|unit| &unit.globals).map(|variable| (variable.name.clone(), variable));
-        self.choose(name, typed).cloned().or_else(|| {
+        self.choose(name, typed.chain(statics)).cloned().or_else(|| {
             // Without DWARF a variable has an address, but no type.
             let homes: Vec<_> = match &self.symbols?.code {
                 Code::Ptx(module, _) => module
@@ -196,10 +217,41 @@ impl<'a> Scope<'a> {
                     cubin.variables.iter().map(|(name, address)| (name, Home::At(Space::Global, *address))).collect()
                 }
             };
-            let home = self.choose(name, homes.into_iter().map(|(name, home)| (plain_name(name), home)))?;
+            let homes = homes.into_iter().filter(|(name, _)| is_visible(name));
+            let home = self.choose(name, homes.map(|(name, home)| (names::local_name(name), home)))?;
             let location = Arc::new(Location::Fixed(home));
-            Some(Variable { name: name.into(), ty: Type::Void, is_parameter: false, declared: (0, 0), location })
+            Some(Variable {
+                name: name.into(),
+                ty: Type::Void,
+                is_parameter: false,
+                mangled_name: None,
+                declared: (0, 0),
+                location,
+            })
         })
+    }
+
+    /// The global variable of that name, as the host would reach it. `locate` gives the address of a PTX variable.
+    /// `None` if there is none, or only a shared one.
+    pub fn device_variable(&self, name: &str, locate: impl FnOnce(&str) -> Result<u64>) -> Option<Result<Object>> {
+        let Variable { ty, location, .. } = self.global(name)?;
+        let address = match (&*location, &self.symbols?.code) {
+            (Location::Fixed(Home::Symbol(symbol, offset)), Code::Ptx(module, _)) => {
+                module.variables.iter().find(|own| own.name == *symbol && own.space != ptx::Space::Shared)?;
+                locate(symbol).map(|address| address.wrapping_add(*offset))
+            }
+            (&Location::Fixed(Home::At(Space::Global, address)), _) => Ok(address),
+            (Location::Fixed(Home::Unknown(why)), _) => Err(crate::Error::Unknowable(why.clone())),
+            _ => return None,
+        };
+        Some(address.map(|address| Object::at(ty, address)))
+    }
+
+    /// The type of a variable with static storage, by its name in PTX.
+    pub fn type_of_symbol(&self, symbol: &str) -> Option<&'a Type> {
+        let mut variables = self.units().flat_map(|unit| unit.globals.iter().chain(&unit.statics));
+        let is_it = |variable: &&Variable| matches!(&*variable.location, Location::Fixed(Home::Symbol(own, 0)) if own == symbol);
+        variables.find(is_it).map(|variable| &variable.ty)
     }
 
     pub(crate) fn enumerator(&self, name: &str) -> Option<Object> {
@@ -218,9 +270,30 @@ impl<'a> Scope<'a> {
     }
 
     pub(crate) fn named_type(&self, name: &str) -> Option<Type> {
-        let defined = self.units().flat_map(|unit| &unit.types);
-        let defined = self.choose(name, defined.map(|(own, ty)| (own.clone(), ty))).cloned();
-        defined.or_else(|| Number::named(name).map(Type::Number)).or_else(|| Type::vector(name))
+        self.defined_type(name)
+            .cloned()
+            .or_else(|| Number::named(name).map(Type::Number))
+            .or_else(|| Type::vector(name))
+    }
+
+    /// Where several classes may be meant, it is the one of a variable in scope, or none.
+    fn defined_type(&self, name: &str) -> Option<&Type> {
+        let is_named = |own: &str| names::is_named(own, name);
+        let mut candidates = Vec::new();
+        for (own, ty) in self.units().flat_map(|unit| &unit.types) {
+            // A template's arguments are spelt in another way in its qualified name.
+            let spelling = ty.qualified_name().filter(|qualified| is_named(qualified)).unwrap_or(own);
+            candidates.extend(is_named(spelling).then(|| (spelling.to_string(), (spelling, ty))));
+        }
+        let in_scope = self.variables.iter().map(|(variable, _)| variable.ty.innermost());
+        let mut classes = in_scope.filter(|ty| matches!(ty, Type::Record(record) if record.name == name));
+        let of_variable = classes.next().filter(|first| classes.all(|other| other.is_same_class(first)));
+        let is_unique = |&(spelling, ty): &(&str, &Type)| {
+            let mut namesakes =
+                candidates.iter().filter(|(own, (_, other))| own == spelling && matches!(other, Type::Record(_)));
+            !matches!(ty, Type::Record(_)) || namesakes.all(|(_, (_, other))| other.is_same_class(ty))
+        };
+        self.choose(name, candidates.iter().cloned()).filter(is_unique).map(|(_, ty)| ty).or(of_variable)
     }
 
     /// The PTX state space of a kernel's parameter, or of the variable that holds a function's locals.

@@ -38,6 +38,7 @@ impl Symbols {
                 name: names.as_ref().map_or_else(|| format!("param_{index}"), |names| names[index].clone()),
                 ty: ty.unwrap_or_else(|| fallback_type(spelled, size, element)),
                 is_parameter: true,
+                mangled_name: None,
                 declared: (0, 0),
                 location: Arc::new(Location::Fixed(home)),
             }

@@ -92,6 +92,8 @@ pub fn is_toolkit_header(path: &str) -> bool {
         "device_double_",
         "device_functions",
         "vector_",
+        "texture_",
+        "surface_",
         "crt/",
         "cuda_fp",
         "cuda_bf16",

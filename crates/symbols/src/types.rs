@@ -1,7 +1,9 @@
 //! C++ types.
 
+use crate::names::stem;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use warpstep_gpu::Shape;
 
 #[derive(Debug, Clone)]
 pub enum Type {
@@ -40,6 +42,15 @@ pub struct Record {
     pub size: u64,
     /// Set later, because a member may point back to the record.
     pub members: OnceLock<Vec<Member>>,
+    pub identity: Identity,
+}
+
+/// What tells a record from others of its name.
+#[derive(Default)]
+pub struct Identity {
+    pub qualified_name: Option<String>,
+    /// Of its declaration.
+    pub line: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -50,6 +61,8 @@ pub struct Member {
     pub ty: Type,
     pub offset: u64,
     pub bits: Option<BitField>,
+    /// Set for a virtual base, whose offset holds only where the record is a whole object.
+    pub virtual_tables: Option<crate::virtual_base::Tables>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,6 +90,8 @@ impl Number {
     pub const UNSIGNED: Number = Number::new("unsigned int", Kind::Unsigned, 4);
     pub const LONG: Number = Number::new("long", Kind::Signed, 8);
     pub const UNSIGNED_LONG: Number = Number::new("unsigned long", Kind::Unsigned, 8);
+    pub const INT128: Number = Number::new("__int128", Kind::Signed, 16);
+    pub const UNSIGNED_INT128: Number = Number::new("unsigned __int128", Kind::Unsigned, 16);
     pub const FLOAT: Number = Number::new("float", Kind::Float, 4);
     pub const DOUBLE: Number = Number::new("double", Kind::Float, 8);
 
@@ -93,6 +108,8 @@ impl Number {
         Number::UNSIGNED_LONG,
         Number::new("long long", Kind::Signed, 8),
         Number::new("unsigned long long", Kind::Unsigned, 8),
+        Number::INT128,
+        Number::UNSIGNED_INT128,
         Number::new("__half", Kind::Float, 2),
         Number::new("__nv_bfloat16", Kind::BrainFloat, 2),
         Number::FLOAT,
@@ -102,6 +119,8 @@ impl Number {
     pub fn named(name: &str) -> Option<Number> {
         let bytes = |bits: &str| bits.parse::<u8>().ok().filter(|bits| bits % 8 == 0).map(|bits| bits / 8);
         match name {
+            "__int128_t" => Some(Number::INT128),
+            "__uint128_t" => Some(Number::UNSIGNED_INT128),
             "half" => Number::named("__half"),
             "nv_bfloat16" => Number::named("__nv_bfloat16"),
             "size_t" | "uintptr_t" => Some(Number::UNSIGNED_LONG),
@@ -150,6 +169,7 @@ impl Type {
             ty: Type::Number(element),
             offset: index * size,
             bits: None,
+            virtual_tables: None,
         };
         let members: Vec<_> = ["x", "y", "z", "w"].into_iter().zip(0..).take(count).map(member).collect();
         Some(Type::Record(Arc::new(Record {
@@ -157,11 +177,34 @@ impl Type {
             name: name.into(),
             size: size * count as u64,
             members: members.into(),
+            identity: Identity::default(),
         })))
     }
 
     pub(crate) fn pointer(&self) -> Type {
         Type::Pointer(Arc::new(self.clone()))
+    }
+
+    /// Whether both are one class. The debug information describes a class once more where it serves as a base.
+    pub(crate) fn is_same_class(&self, other: &Type) -> bool {
+        let (Type::Record(own), Type::Record(other)) = (self.bare(), other.bare()) else { return false };
+        match (&own.identity.qualified_name, &other.identity.qualified_name) {
+            (Some(own), Some(other)) => own == other,
+            (None, None) => own.identity.line == other.identity.line && own.name == other.name,
+            _ => own.identity.line == other.identity.line && stem(&own.name) == stem(&other.name),
+        }
+    }
+
+    pub(crate) fn qualified_name(&self) -> Option<&str> {
+        if let Type::Record(record) = self { record.identity.qualified_name.as_deref() } else { None }
+    }
+
+    /// What is left without pointers, references and arrays.
+    pub(crate) fn innermost(&self) -> &Type {
+        match self.bare() {
+            Type::Pointer(inner) | Type::Reference(inner) | Type::Array(inner, _) => inner.innermost(),
+            bare => bare,
+        }
     }
 
     /// Without aliases and qualifiers.
@@ -188,6 +231,44 @@ impl Type {
             Type::Enum(enumeration) => Some(enumeration.underlying),
             Type::Pointer(_) | Type::Reference(_) => Some(Number::UNSIGNED_LONG),
             _ => None,
+        }
+    }
+
+    /// `None` unless it is a pointer, or a number that fits a register.
+    pub fn shape(&self) -> Option<Shape> {
+        self.number().filter(|number| number.size <= 8).map(|Number { kind, size, .. }| match kind {
+            Kind::Signed => Shape::Signed(size),
+            Kind::Unsigned | Kind::Bool => Shape::Unsigned(size),
+            Kind::Float => Shape::Float(size),
+            Kind::BrainFloat => Shape::BrainFloat,
+        })
+    }
+
+    /// For a pointer, an array of unknown length of what it points to.
+    pub fn pointed_array(&self) -> Option<Type> {
+        let Type::Pointer(target) = self.bare() else { return None };
+        Some(Type::Array(target.clone(), 0))
+    }
+
+    /// The indexes and members, such as `[3].y`, that lead to the scalar of `size` bytes at an offset; and its type.
+    pub fn path_to(&self, offset: u64, size: u64) -> Option<(String, &Type)> {
+        self.path_within(offset, size, crate::value::MAX_NESTING)
+    }
+
+    fn path_within(&self, offset: u64, size: u64, depth_left: usize) -> Option<(String, &Type)> {
+        let depth_left = depth_left.checked_sub(1)?;
+        match self.bare() {
+            Type::Array(element, _) => {
+                let (rest, ty) = element.path_within(offset.checked_rem(element.size())?, size, depth_left)?;
+                Some((format!("[{}]{rest}", offset / element.size()), ty))
+            }
+            Type::Record(record) => record.members().iter().find_map(|member| {
+                let within = offset.checked_sub(member.offset).filter(|&within| within < member.ty.size());
+                let within = within.filter(|_| member.bits.is_none())?;
+                let (rest, ty) = member.ty.path_within(within, size, depth_left)?;
+                Some((if member.name.is_empty() { rest } else { format!(".{}{rest}", member.name) }, ty))
+            }),
+            _ => (offset == 0 && u64::from(self.number()?.size) == size).then_some((String::new(), self)),
         }
     }
 

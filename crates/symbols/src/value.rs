@@ -1,6 +1,7 @@
 //! Objects: a type and a place, from which a value can be read.
 
 use crate::dwarf::{Home, Location, Variable};
+use crate::scalar::{Scalar, mask};
 use crate::types::{BitField, Kind, Member, Number, Type};
 use crate::{Error, Result, invalid};
 use std::sync::Arc;
@@ -24,13 +25,6 @@ pub(crate) enum Place {
     Bits(u128),
 }
 
-/// A number, whatever its width.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Scalar {
-    Integer(i128),
-    Float(f64),
-}
-
 /// What an object opens into.
 pub enum Parts {
     Elements(u64),
@@ -46,10 +40,19 @@ pub enum Write {
     Register(Arc<str>, u64),
 }
 
+/// The program as it is seen from a stop in host code.
+pub trait HostStop {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), Unavailable>;
+    /// A variable of the host's frame, or a global one of the device. `None` if there is none of that name.
+    fn variable(&self, name: &str) -> Option<Result<Object>>;
+}
+
 /// Where values come from.
 #[derive(Clone, Copy)]
 pub enum Reader<'a> {
     Thread(&'a dyn Inspect, Activation),
+    /// The host is stopped, so only global memory can be read.
+    Host(&'a dyn HostStop),
     /// No thread is stopped, so only constants have values.
     Nothing,
     /// Only types matter: every read succeeds, with a value that means nothing.
@@ -57,7 +60,7 @@ pub enum Reader<'a> {
 }
 
 impl Object {
-    pub(crate) fn bits(ty: Type, bits: u64) -> Object {
+    pub(crate) fn bits(ty: Type, bits: impl Into<u128>) -> Object {
         Object { ty, place: Place::Bits(bits.into()) }
     }
 
@@ -87,18 +90,8 @@ impl Object {
         let size = usize::from(element.number()?.size);
         let index = states[0].iter().zip(states[1]).position(|(old, new)| old != new)? / size;
         let bits =
-            |state: &[u8]| state[index * size..][..size].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            |state: &[u8]| state[index * size..][..size].iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte));
         Some((index, states.map(|state| Object::bits(Type::clone(element), bits(state)))))
-    }
-
-    /// `None` unless it is a number or a pointer.
-    pub fn shape(&self) -> Option<Shape> {
-        self.ty.number().map(|Number { kind, size, .. }| match kind {
-            Kind::Signed => Shape::Signed(size),
-            Kind::Unsigned | Kind::Bool => Shape::Unsigned(size),
-            Kind::Float => Shape::Float(size),
-            Kind::BrainFloat => Shape::BrainFloat,
-        })
     }
 
     pub fn size(&self) -> u64 {
@@ -131,59 +124,13 @@ impl Object {
     }
 }
 
-impl Scalar {
-    pub fn decode(number: Number, bits: u64) -> Scalar {
-        let spare = 64 - u32::from(number.size) * 8;
-        match (number.kind, number.size) {
-            (Kind::Signed, _) => Scalar::Integer(((bits << spare) as i64 >> spare).into()),
-            (Kind::Unsigned | Kind::Bool, _) => Scalar::Integer((bits << spare >> spare).into()),
-            (Kind::BrainFloat, _) => Scalar::Float(half::bf16::from_bits(bits as u16).to_f64()),
-            (Kind::Float, 2) => Scalar::Float(half::f16::from_bits(bits as u16).to_f64()),
-            (Kind::Float, 4) => Scalar::Float(f32::from_bits(bits as u32).into()),
-            (Kind::Float, _) => Scalar::Float(f64::from_bits(bits)),
-        }
-    }
-
-    /// Converts as a C++ cast does.
-    pub fn encode(self, number: Number) -> u64 {
-        match (number.kind, number.size, self) {
-            (Kind::Bool, ..) => self.is_true().into(),
-            (Kind::Signed | Kind::Unsigned, ..) => self.integer() as u64 & u64::MAX >> (64 - number.size * 8),
-            (Kind::BrainFloat, ..) => half::bf16::from_f64(self.float()).to_bits().into(),
-            (Kind::Float, 2, _) => half::f16::from_f64(self.float()).to_bits().into(),
-            (Kind::Float, 4, Scalar::Integer(integer)) => (integer as f32).to_bits().into(),
-            (Kind::Float, 4, _) => (self.float() as f32).to_bits().into(),
-            (Kind::Float, ..) => self.float().to_bits(),
-        }
-    }
-
-    pub fn integer(self) -> i128 {
-        match self {
-            Scalar::Integer(integer) => integer,
-            Scalar::Float(float) => float as i128,
-        }
-    }
-
-    pub fn float(self) -> f64 {
-        match self {
-            Scalar::Integer(integer) => {
-                integer as i64 as f64 + if integer > i64::MAX.into() { 2f64.powi(64) } else { 0.0 }
-            }
-            Scalar::Float(float) => float,
-        }
-    }
-
-    pub fn is_true(self) -> bool {
-        self != Scalar::Integer(0) && self != Scalar::Float(0.0)
-    }
-}
-
 impl<'a> Reader<'a> {
     /// `None` when only types matter.
     pub(crate) fn thread(self) -> Result<Option<(&'a dyn Inspect, Activation)>> {
         match self {
             Reader::Thread(gpu, frame) => Ok(Some((gpu, frame))),
             Reader::TypesOnly => Ok(None),
+            Reader::Host(_) => invalid("that needs a GPU thread, and a thread of the host is selected"),
             Reader::Nothing => {
                 invalid("no GPU thread is stopped; set a breakpoint in a kernel and use `run` or `continue`")
             }
@@ -204,11 +151,14 @@ impl<'a> Reader<'a> {
         self.at_home(home.filter(|_| is_declared).ok_or(Unavailable::Unassigned)?, ty, gpu, frame)
     }
 
-    fn at_home(self, home: &Home, ty: Type, gpu: &dyn Inspect, frame: Activation) -> Result<Object> {
+    pub(crate) fn at_home(self, home: &Home, ty: Type, gpu: &dyn Inspect, frame: Activation) -> Result<Object> {
         let place = match home {
             Home::Register(name) => Place::Register(name.clone()),
             Home::Symbol(name, offset) => Place::Memory(gpu.address_of(frame, name)?.wrapping_add(*offset)),
             &Home::At(space, address) => Place::Memory(gpu.to_generic(frame.lane, space, address)),
+            Home::Constant(_) if ty.number().is_some_and(|number| number.size > 8) => {
+                return Err(Error::Unknowable("optimized out: the compiler recorded only a part of it".into()));
+            }
             Home::Constant(bits) => Place::Bits((*bits).into()),
             Home::AnyOf(homes) => {
                 let values = homes.iter().map(|home| self.bits(&self.at_home(home, ty.clone(), gpu, frame)?));
@@ -228,38 +178,58 @@ impl<'a> Reader<'a> {
         Ok(Object { ty, place })
     }
 
-    fn memory(self, address: u64, size: u64) -> Result<u64> {
-        let mut bytes = [0; 8];
-        match self.thread()? {
-            Some((gpu, frame)) => gpu.read(frame.lane, address, &mut bytes[..size.min(8) as usize])?,
-            None => bytes[0] = 1,
+    fn memory(self, address: u64, size: u64) -> Result<u128> {
+        let mut bytes = [0; 16];
+        let wanted = &mut bytes[..size.min(16) as usize];
+        if let Reader::Host(host) = self {
+            host.read(address, wanted)?;
+        } else if let Some((gpu, frame)) = self.thread()? {
+            gpu.read(frame.lane, address, wanted)?;
+        } else {
+            wanted[0] = 1;
         }
-        Ok(u64::from_le_bytes(bytes))
+        Ok(u128::from_le_bytes(bytes))
     }
 
-    /// The stored bits of an object of at most 8 bytes.
+    /// The first 8 bytes of an object, or fewer if it is smaller.
     pub fn bits(self, object: &Object) -> Result<u64> {
-        let size = object.ty.size().clamp(1, 8);
+        Ok(self.stored(object, object.ty.size().clamp(1, 8))? as u64)
+    }
+
+    /// All the bits of a number.
+    pub(crate) fn wide_bits(self, object: &Object) -> Result<u128> {
+        self.stored(object, object.ty.size().clamp(1, 16))
+    }
+
+    fn stored(self, object: &Object, size: u64) -> Result<u128> {
         let bits = match &object.place {
-            Place::Bits(bits) => *bits as u64,
+            Place::Bits(bits) => *bits,
             Place::Memory(address) => self.memory(*address, size)?,
-            Place::Register(name) => self.thread()?.map_or(Ok(1), |(gpu, frame)| gpu.register(frame, name))?,
+            Place::Register(name) if size > 8 => {
+                return Err(Error::Unknowable(format!("optimized out: {name} holds only a part of it")));
+            }
+            Place::Register(name) => self.thread()?.map_or(Ok(1), |(gpu, frame)| gpu.register(frame, name))?.into(),
             &Place::BitField(address, BitField { shift, width }) => {
-                let top = self.memory(address, size)?.unbounded_shr(shift) << (64 - width);
+                let top = self.memory(address, object.ty.size().max(1))?.unbounded_shr(shift) << (128 - width);
                 let is_signed = object.ty.number().is_some_and(|number| number.kind == Kind::Signed);
-                if is_signed { (top as i64 >> (64 - width)) as u64 } else { top >> (64 - width) }
+                if is_signed { (top as i128 >> (128 - width)) as u128 } else { top >> (128 - width) }
             }
         };
-        Ok(bits & u64::MAX >> (64 - size * 8))
+        Ok(bits & mask(size))
     }
 
     pub(crate) fn scalar(self, object: &Object) -> Result<Scalar> {
         match (object.ty.number(), object.ty.bare(), object.address()) {
-            (Some(number), ..) => Ok(Scalar::decode(number, self.bits(object)?)),
+            (Some(number), ..) => Ok(Scalar::decode(number, self.wide_bits(object)?)),
             (_, Type::Array(..), Some(address)) => Ok(Scalar::Integer(address.into())),
             (_, Type::Void, _) => invalid("its type is unknown: build with -G, or cast its address"),
             _ => invalid(format!("a value of type `{}` is not a number", object.ty)),
         }
+    }
+
+    /// The bits that a cast to `number` gives.
+    pub(crate) fn converted(self, object: &Object, number: Number) -> Result<u128> {
+        Ok(self.scalar(object)?.convert(object.ty.number().unwrap_or(Number::UNSIGNED_LONG), number))
     }
 
     pub fn integer(self, object: &Object) -> Result<u64> {
@@ -288,7 +258,10 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn member(self, record: &Object, member: &Member) -> Result<Object> {
-        let mut object = self.part(record, member.offset, &member.ty)?;
+        let mut object = match &member.virtual_tables {
+            Some(tables) if !matches!(self, Reader::TypesOnly) => self.virtual_base(record, &member.ty, tables)?,
+            _ => self.part(record, member.offset, &member.ty)?,
+        };
         match (member.bits, object.address()) {
             (Some(bits), Some(address)) => object.place = Place::BitField(address, bits),
             (Some(_), None) => return Err(Error::Unknowable("a bit field in a register".into())),
@@ -300,24 +273,24 @@ impl<'a> Reader<'a> {
     /// A scalar's value now, kept for later.
     pub fn snapshot(self, object: &Object) -> Option<Object> {
         object.ty.number()?;
-        Some(Object::bits(object.ty.clone(), self.bits(object).ok()?))
+        Some(Object::bits(object.ty.clone(), self.wide_bits(object).ok()?))
     }
 
-    pub(crate) fn assignment(self, target: &Object, value: Scalar) -> Result<Write> {
+    pub(crate) fn assignment(self, target: &Object, value: &Object) -> Result<Write> {
         let Some(number) = target.ty.number() else {
             return invalid(format!("cannot assign to a whole `{}`; set its parts", target.ty));
         };
-        let bytes = |bits: u64| bits.to_le_bytes()[..number.size.into()].to_vec();
-        let bits = value.encode(number);
+        let bytes = |bits: u128| bits.to_le_bytes()[..number.size.into()].to_vec();
+        let bits = self.converted(value, number)?;
         match &target.place {
             Place::Memory(address) => Ok(Write::Memory(*address, bytes(bits))),
             // The register may be wider than the type.
             Place::Register(name) if number.kind == Kind::Signed => {
                 Ok(Write::Register(name.clone(), Scalar::decode(number, bits).integer() as u64))
             }
-            Place::Register(name) => Ok(Write::Register(name.clone(), bits)),
+            Place::Register(name) => Ok(Write::Register(name.clone(), bits as u64)),
             &Place::BitField(address, BitField { shift, width }) => {
-                let field = (u64::MAX >> (64 - width)).unbounded_shl(shift);
+                let field = (u128::MAX >> (128 - width)).unbounded_shl(shift);
                 Ok(Write::Memory(
                     address,
                     bytes(self.memory(address, number.size.into())? & !field | bits.unbounded_shl(shift) & field),

@@ -129,7 +129,7 @@ pub fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) ->
         if let Some(arguments) = start.arguments.take() {
             launch.command.splice(1.., arguments.into_iter().map(OsString::from));
         }
-        let mut command = plain_command(&path, &launch);
+        let mut command = plain_command(start.executable.as_ref().unwrap_or(&path), &launch);
         command.envs(start.environment.drain(..));
         for (name, value) in &launch.environment {
             match value {
@@ -280,10 +280,16 @@ pub fn started(mut session: Session) -> Result<(Box<dyn Debugger>, Stop)> {
 /// `report` is used only on the virtual GPU.
 pub fn for_debugging(launch: &Launch, report: Option<Rc<RefCell<Report>>>, signals: Signals) -> Result<Session> {
     let executable = crate::program::executable(launch, toolkit::Build::Debug)?;
-    Ok(match choose(launch)? {
+    let mut session = match choose(launch)? {
         Gpu::Virtual => {
             on_virtual_gpu(executable, launch, Purpose { is_debugged: true, report, ..Purpose::default() }, signals)
         }
         Gpu::Real(helper) => on_real_gpu(executable, launch, helper, signals),
-    })
+    };
+    if crate::program::is_source(launch.command[0].as_ref()) {
+        let launch = launch.clone();
+        let build = move || crate::program::executable(&launch, toolkit::Build::Debug);
+        session.build_with(Box::new(move || build().map_err(|error| Error(format!("{error:#}")))));
+    }
+    Ok(session)
 }

@@ -6,8 +6,9 @@ use std::path::Path;
 pub fn read_lines(path: &Path) -> Result<Vec<String>> {
     let shown = path.display();
     let lines = warpstep_symbols::source::read_lines(path).with_context(|| format!("cannot read {shown}"))?;
-    let holds = |character| lines.iter().any(|line| line.contains(character));
-    ensure!(!holds('\0'), "{shown} is not UTF-8 text; if it is UTF-16, save it as UTF-8");
-    ensure!(!holds('\r'), "{shown} ends its lines with a carriage return alone; save it with LF or CRLF");
+    ensure!(
+        !lines.iter().any(|line| line.contains('\0')),
+        "{shown} is not UTF-8 text; if it is UTF-16, save it as UTF-8"
+    );
     Ok(lines)
 }

@@ -82,6 +82,17 @@ fn a_kernels_stop_can_set_a_breakpoint_in_its_library() {
 }
 
 #[test]
+fn a_librarys_device_variable_never_shows_its_placeholder() {
+    let done = format!("break library.cu:{}", line(LIBRARY, "done"));
+    for output in with_library(&["break run_part", &done, "run", "print launches", "continue", "print launches"]) {
+        assert_in_order(
+            &output,
+            &["$1 = 41\n", "launches is a variable of the device, and the program has not loaded"],
+        );
+    }
+}
+
+#[test]
 fn a_pending_breakpoint_gives_the_true_reason() {
     let in_kernel = format!("both.cu:{}", line(BOTH, "shade"));
     let on_host = format!("both.cu:{}", line(BOTH, "wait"));
@@ -98,42 +109,52 @@ fn a_pending_breakpoint_gives_the_true_reason() {
     }
 }
 
-#[test]
-fn a_rebuilt_program_gets_its_breakpoints_anew() {
+/// Edits the program between runs of one session, so that the line of a host statement becomes that of a kernel's.
+fn edit_between_runs(program: &Path, make: impl Fn(&str)) {
     let original = fs::read_to_string(root().join(BOTH)).unwrap();
-    let folder = SCRATCH.join("rebuilt");
-    fs::create_dir_all(&folder).unwrap();
-    let source = folder.join("app.cu");
-    let executable = folder.join("app");
-    let make = |text: &str| {
-        fs::write(&source, text).unwrap();
-        let built = TOOLKIT.build(std::slice::from_ref(&source), "-g -G");
-        let _ = fs::remove_file(&executable);
-        fs::copy(built, &executable).unwrap();
-    };
-    // The line of a host statement becomes that of a kernel's, and then that of the host again.
-    let (host_line, device_line) = (line(BOTH, "launch"), line(BOTH, "paint"));
+    let host_line = line(BOTH, "launch");
     make(&original);
     let mut command = support::warpstep("debug");
-    let mut child = command.arg(&executable).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    command.arg(program).env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", &*SCRATCH);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut input = child.stdin.take().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     let mut ask = |commands: &str| {
         writeln!(input, "{commands}\necho answered\\n").unwrap();
         lines.by_ref().take_while(|line| !line.ends_with("answered")).collect::<Vec<_>>().join("\n")
     };
-    let on_host = ["Breakpoint 1, main (argc=1, argv=", &format!("app.cu:{host_line}\n"), "paint<<<"];
-    assert_in_order(&ask(&format!("break app.cu:{host_line}\nrun")), &on_host);
-    make(&("\n".repeat(host_line - device_line) + &original));
-    assert_in_order(
-        &ask("run"),
-        &["Breakpoint 1, paint (pixels=0x", &format!("app.cu:{host_line}\n"), "pixels[index] ="],
-    );
+    let place = format!("app.cu:{host_line}\n");
+    let on_host = ["Breakpoint 1, main (argc=1, argv=", &place, "paint<<<"];
+    assert_in_order(&ask(&format!("break {place}run")), &on_host);
+    make(&("\n".repeat(host_line - line(BOTH, "paint")) + &original));
+    assert_in_order(&ask("run"), &["Breakpoint 1, paint (pixels=0x", &place, "pixels[index] ="]);
     assert!(!ask("info breakpoints").contains("on the host"));
     make(&original);
     assert_in_order(&ask("run"), &on_host);
     drop(input);
     assert!(child.wait().unwrap().success());
+}
+
+fn source_in(folder: &str) -> PathBuf {
+    fs::create_dir_all(SCRATCH.join(folder)).unwrap();
+    SCRATCH.join(folder).join("app.cu")
+}
+
+#[test]
+fn a_rebuilt_program_gets_its_breakpoints_anew() {
+    let source = source_in("rebuilt");
+    let executable = source.with_extension("");
+    edit_between_runs(&executable, |text| {
+        fs::write(&source, text).unwrap();
+        let _ = fs::remove_file(&executable);
+        fs::copy(TOOLKIT.build(std::slice::from_ref(&source), "-g -G"), &executable).unwrap();
+    });
+}
+
+#[test]
+fn an_edited_source_is_built_again_for_the_next_run() {
+    let source = source_in("edited");
+    edit_between_runs(&source, |text| fs::write(&source, text).unwrap());
 }
 
 #[test]

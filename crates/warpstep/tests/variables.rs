@@ -1,12 +1,18 @@
-//! Reassigns variables in random branches and loops, and holds what the debugger shows against the program's own values.
+//! Holds what the debugger shows against the program's own values, in random programs. Here variables are reassigned in
+//! branches and loops; `types` has the values that are hard to find or to compute with.
 
 mod support;
+#[path = "variables/types.rs"]
+mod types;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::Path;
 use support::{SCRATCH, TOOLKIT, debug_on, text};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+/// A `bool`. nvcc describes few of those that are reassigned, so it may be unknown however often.
+const FLAG: &str = "e";
 
 struct Generator {
     state: u64,
@@ -36,6 +42,9 @@ impl Generator {
                 9 => (format!("for (int i = 0; i < 1 + t % 3; ++i, ++{x}) {{"), "}", true),
                 _ => (format!("{{ int n = {}; do {{", number % 3), "} while (n--); }", true),
             };
+            if number % 6 == 0 {
+                writeln!(self.source, "{FLAG} = {condition};").unwrap();
+            }
             writeln!(self.source, "{opening}").unwrap();
             for closing in
                 [closing, if closing.ends_with('{') { "}" } else { "" }].into_iter().filter(|text| !text.is_empty())
@@ -53,7 +62,7 @@ impl Generator {
 fn source(seed: u64, functions: u32) -> String {
     let header = r#"#include <cstdio>
 #if defined(__CUDA_ARCH__) == READS
-#define PROBE printf("program %d %d: %d %lld %u %d\n", __LINE__, t, a, b, c, d)
+#define PROBE printf("program %d %d: %d %lld %u %d %d\n", __LINE__, t, a, b, c, d, e)
 #else
 #define PROBE ++*sink
 #endif
@@ -63,7 +72,7 @@ fn source(seed: u64, functions: u32) -> String {
         let inline = if function % 3 == 0 { "__forceinline__" } else { "" };
         writeln!(generator.source, "__host__ __device__ {inline} void f{function}(int t, int a, int *sink) {{")
             .unwrap();
-        generator.source += "long long b = 7;\nunsigned c = t * 5;\nshort d = a;\n";
+        generator.source += "long long b = 7;\nunsigned c = t * 5;\nshort d = a;\nbool e = t > 2;\n";
         generator.block(0, false);
         generator.source += "}\n";
     }
@@ -76,49 +85,68 @@ fn source(seed: u64, functions: u32) -> String {
         )
 }
 
-fn check(seed: u64, flags: &str) {
-    let (target, functions) = if flags.contains("native") { ("gpu", 9) } else { ("virtual", 24) };
-    let (source, path) = (source(seed, functions), SCRATCH.join(format!("reassign{seed}.cu")));
-    std::fs::write(&path, &source).unwrap();
-    let probes = source.lines().zip(1..).filter(|(line, _)| *line == "PROBE;");
-    let log = |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", t, {name}"#);
-    let commands: Vec<_> =
-        probes.flat_map(|(_, line)| NAMES.map(|name| log(line, name))).chain(["run".into()]).collect();
-    let program = TOOLKIT.build(&[path], flags);
-    let output =
-        text(&debug_on(target, &program, &commands.iter().map(String::as_str).collect::<Vec<_>>()).output().unwrap());
+/// The lines of the output that begin with `name`, as values by line and thread.
+fn by_place<'a>(output: &'a str, name: &str) -> BTreeMap<&'a str, Vec<&'a str>> {
+    let mut places = BTreeMap::<&str, Vec<&str>>::new();
+    for (place, values) in
+        output.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_once(": "))
+    {
+        places.entry(place).or_default().push(values);
+    }
+    places
+}
 
-    let by_place = |name| {
-        let mut places = BTreeMap::<&str, Vec<&str>>::new();
-        for (place, values) in
-            output.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_once(": "))
-        {
-            places.entry(place).or_default().push(values);
-        }
-        places
-    };
-    let (truth, mut right, mut unknown, mut wrong) = (by_place("program"), 0, 0, Vec::new());
-    for (index, name) in NAMES.into_iter().enumerate() {
-        let shown = by_place(name);
+fn target_for(flags: &str) -> &'static str {
+    if flags.contains("native") { "gpu" } else { "virtual" }
+}
+
+/// Sets the breakpoints, and runs the program.
+fn debug(program: &Path, flags: &str, breakpoints: &[String]) -> String {
+    let commands: Vec<_> = breakpoints.iter().map(String::as_str).chain(["run"]).collect();
+    text(&debug_on(target_for(flags), program, &commands).output().unwrap())
+}
+
+/// Fails at a wrong value. Returns how many of the integers were right, and how many unknown.
+fn compare(output: &str) -> (u32, u32) {
+    let truth = by_place(output, "program");
+    let (mut right, mut unknown) = (0, 0);
+    let mut wrong = Vec::new();
+    for (index, name) in NAMES.into_iter().chain([FLAG]).enumerate() {
+        let shown = by_place(output, name);
         for (place, lines) in &truth {
             // A variable that is never read may have no debug information at all, so that its dprintf is refused.
             let values = shown.get(place).cloned().unwrap_or_else(|| vec!["<optimized out>"; lines.len()]);
             assert_eq!(values.len(), lines.len(), "hits at line and thread {place}");
             for (value, line) in values.into_iter().zip(lines) {
                 match line.split(' ').nth(index).unwrap() {
-                    expected if expected == value => right += 1,
-                    _ if value.starts_with("<optimized out") => unknown += 1,
+                    expected if expected == value => right += u32::from(name != FLAG),
+                    _ if value.starts_with("<optimized out") || value.starts_with("<unknown") => {
+                        unknown += u32::from(name != FLAG)
+                    }
                     expected => wrong.push(format!("{name} at line and thread {place}: {value}, not {expected}")),
                 }
             }
         }
     }
-    assert!(
-        wrong.is_empty(),
-        "{right} right, {} wrong: {:#?}",
-        wrong.len(),
-        wrong.iter().step_by(wrong.len() / 12 + 1).collect::<Vec<_>>()
-    );
+    let examples: Vec<_> = wrong.iter().step_by(wrong.len() / 12 + 1).collect();
+    assert!(wrong.is_empty(), "{right} right, {} wrong: {examples:#?}", wrong.len());
+    (right, unknown)
+}
+
+fn check(seed: u64, flags: &str) {
+    let target = target_for(flags);
+    let functions = if target == "gpu" { 9 } else { 24 };
+    let source = source(seed, functions);
+    let path = SCRATCH.join(format!("reassign{seed}.cu"));
+    std::fs::write(&path, &source).unwrap();
+    let probes = source.lines().zip(1..).filter(|(line, _)| *line == "PROBE;");
+    let log = |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", t, {name}"#);
+    let logs = |(_, line)| NAMES.into_iter().chain([FLAG]).map(move |name| log(line, name));
+    let breakpoints: Vec<_> = probes.flat_map(logs).collect();
+    let program = TOOLKIT.build(std::slice::from_ref(&path), flags);
+
+    let output = debug(&program, flags, &breakpoints);
+    let (right, unknown) = compare(&output);
     eprintln!("{flags}: {right} right, {unknown} unknown");
     assert!(right > 200 * functions, "{output}");
     // The compiler drops assignments that nothing reads, even at -G.
@@ -130,6 +158,12 @@ fn check(seed: u64, flags: &str) {
         (_, false) => right * 3,
     };
     assert!(unknown <= allowed, "{unknown} unknown, {right} right");
+
+    // Only the source tells which assignments were dropped. Without it fewer values are known, but none is wrong.
+    std::fs::remove_file(&path).unwrap();
+    let (right_without_source, unknown) = compare(&debug(&program, flags, &breakpoints));
+    eprintln!("{flags}, without the source: {right_without_source} right, {unknown} unknown");
+    assert!(right_without_source > right / 20);
 }
 
 #[test]
@@ -145,7 +179,7 @@ fn dead_variables_match_what_the_host_computes() {
 #[test]
 fn the_newer_compiler_backend_matches_too() {
     if TOOLKIT.release.starts_with("12.") {
-        return eprintln!("skipped: sm_120 needs a newer nvcc than {}", TOOLKIT.release);
+        return support::skip(format!("sm_120 needs a newer nvcc than {}", TOOLKIT.release));
     }
     check(3, "-G -DREADS=1 -arch=sm_120");
     check(4, "-G -DREADS=0 -arch=sm_120");

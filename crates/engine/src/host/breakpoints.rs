@@ -86,7 +86,8 @@ impl Session {
 
     /// A condition need make no sense yet where the breakpoint `is_waiting` for its code.
     fn give_condition(&mut self, state: &Breakpoint, is_waiting: bool) -> Result {
-        let Some(condition) = &state.request.condition else { return Ok(()) };
+        let condition = state.request.condition.as_ref();
+        let Some(condition) = condition.filter(|text| !self.may_name_device_data(text)) else { return Ok(()) };
         let own_number = &self.host.breakpoints[&state.number].own_number;
         let option = if is_waiting { "--force" } else { "" };
         let command = format!("-break-condition {option} {own_number} {}", quote(condition));
@@ -168,6 +169,12 @@ impl Session {
         let is_wanted =
             |number: &u32| self.host.breakpoints[number].matches.get(&pc).is_none_or(|&found| found == Match::Meant);
         let Some(number) = self.host.numbers.get(own_number).copied().filter(is_wanted) else { return Ok(None) };
+        let condition = self.breakpoints.enabled(number).and_then(|state| state.request.condition.clone());
+        if let Some(condition) = condition.filter(|text| self.may_name_device_data(text))
+            && !self.evaluate(&format!("!!({condition})"), None).is_ok_and(|value| value == "true" || value == "1")
+        {
+            return Ok(None);
+        }
         let Some(state) = self.breakpoints.enabled(number) else { return Ok(None) };
         state.hits += 1;
         if state.ignored_hits > 0 {
@@ -176,7 +183,7 @@ impl Session {
         }
         let hit = state.clone();
         if let Some((format, values)) = &hit.request.log {
-            let text = self.host_format(format, values).unwrap_or_else(|error| format!("<{error}>\n"));
+            let text = self.format(format, values).unwrap_or_else(|error| format!("<{error}>\n"));
             (self.tell)(Message::Output(text));
             return Ok(None);
         }

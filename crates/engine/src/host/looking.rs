@@ -52,7 +52,7 @@ impl Session {
         self.host.gdb.as_ref().filter(|gdb| gdb.is_stopped()).ok_or_else(crate::not_running)
     }
 
-    fn ask_host(&self, command: &str, parameters: &str) -> Result<Value> {
+    pub(super) fn ask_host(&self, command: &str, parameters: &str) -> Result<Value> {
         self.stopped_gdb()?.ask(&format!("{command} {} {parameters}", self.context_options())).map_err(Error)
     }
 

@@ -1,6 +1,7 @@
 //! Host code. gdb is started only when something needs it; from then on, the host stops whenever the GPU does.
 
 mod breakpoints;
+mod device_data;
 mod looking;
 mod matching;
 mod returning;
@@ -35,6 +36,8 @@ pub struct Host {
     /// A step is to end in the kernel that its line launches.
     pub enters_kernel: bool,
     code: RefCell<HostCode>,
+    /// What has been read for the current expression, by address.
+    memory: RefCell<BTreeMap<u64, Vec<u8>>>,
 }
 
 /// What an interruption of the GPU comes to.
@@ -55,6 +58,7 @@ impl Host {
             leaves_kernel: false,
             enters_kernel: false,
             code: RefCell::default(),
+            memory: RefCell::default(),
         }
     }
 

@@ -50,6 +50,12 @@ impl Live {
         if let Ok(Response::Reply(reply)) = self.api.request(request) { reply.ok() } else { None }
     }
 
+    /// Unlike a generic read, this needs no warp.
+    pub fn read_global(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        let reply = self.succeed(call!(readGlobalMemory(address, Argument::Out(size as u64), size as u32)))?;
+        Some(reply.bytes(size))
+    }
+
     pub fn write(&self, lane: Lane, space: Space, address: u64, bytes: &[u8]) -> Option<()> {
         let (Lane { warp: WarpId { device, sm, slot }, index }, size) = (lane, bytes.len() as u32);
         let reply = self.api.attempt(match space {

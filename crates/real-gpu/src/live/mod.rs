@@ -311,6 +311,10 @@ impl Gpu for Hardware<Live> {
         self.source.api.0.borrow().process_id()
     }
 
+    fn read_global(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        self.source.read_global(address, size)
+    }
+
     fn set_breakpoints(&mut self, pcs: &[Pc]) {
         self.source.wanted = pcs.iter().copied().collect();
     }

@@ -33,7 +33,8 @@ pub enum Home {
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 impl Location {
-    pub fn read(entry: &Entry<'_>, sections: &Sections<'_>) -> Location {
+    /// Of a variable of `size` bytes.
+    pub fn read(entry: &Entry<'_>, size: u64, sections: &Sections<'_>) -> Location {
         // The values of `ptxStorageKind`.
         let space = match entry.number(DW_AT_address_class) {
             Some(6) => Space::Local,
@@ -43,10 +44,10 @@ impl Location {
         };
         let result = match (entry.value(DW_AT_location), entry.value(DW_AT_const_value)) {
             (Some(Value::Bytes(expression)), _) => {
-                home(Bytes::new(expression, LittleEndian), space, sections).map(Location::Fixed)
+                home(Bytes::new(expression, LittleEndian), space, size, sections).map(Location::Fixed)
             }
             (Some(Value::Number(offset)), _) => {
-                list(offset as usize, space, sections).map(|moves| Location::Moving(moves, None))
+                list(offset as usize, space, size, sections).map(|moves| Location::Moving(moves, None))
             }
             (_, Some(Value::Number(bits))) => Ok(Location::Fixed(Home::Constant(bits))),
             (_, Some(Value::Bytes(bytes))) if bytes.len() <= 8 => {
@@ -75,7 +76,7 @@ impl Location {
     }
 }
 
-fn list(offset: usize, space: Space, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, Home)>> {
+fn list(offset: usize, space: Space, size: u64, sections: &Sections<'_>) -> gimli::Result<Vec<(Waypoint, Home)>> {
     let (mut bytes, mut moves) = (Bytes::new(&sections.locations, LittleEndian), Vec::new());
     bytes.skip(offset)?;
     let mut previous_end = None;
@@ -85,7 +86,7 @@ fn list(offset: usize, space: Space, sections: &Sections<'_>) -> gimli::Result<V
             return Ok(moves);
         }
         let length = bytes.read_u16()?;
-        let home = home(bytes.split(length.into())?, space, sections)?;
+        let home = home(bytes.split(length.into())?, space, size, sections)?;
         let last = sections.label(end).map(|(_, waypoint)| waypoint.0);
         match (sections.label(start), last) {
             (Some((_, waypoint)), _) => moves.push((waypoint, home)),
@@ -106,7 +107,7 @@ fn register(bytes: &mut Bytes<'_>) -> gimli::Result<String> {
 }
 
 /// gimli cannot evaluate these, since a register's number here is its name.
-fn home(mut bytes: Bytes<'_>, space: Space, sections: &Sections<'_>) -> gimli::Result<Home> {
+fn home(mut bytes: Bytes<'_>, space: Space, size: u64, sections: &Sections<'_>) -> gimli::Result<Home> {
     let mut home = Home::Unknown("optimized out".into());
     let mut is_value = false;
     while !bytes.is_empty() {
@@ -123,6 +124,8 @@ fn home(mut bytes: Bytes<'_>, space: Space, sections: &Sections<'_>) -> gimli::R
             (DW_OP_addr, Home::Unknown(_)) if let Some(home) = sections.home(space, bytes.read_u64()?) => home,
             (DW_OP_fbreg, Home::Unknown(_)) => Home::Symbol(FRAME_BASE.into(), bytes.read_sleb128()? as u64),
             (DW_OP_nop, home) => home,
+            // nvcc may describe a variable by its copy in a wider integer, whose first piece then holds all of it.
+            (DW_OP_piece, home @ Home::Register(_)) if bytes.read_uleb128()? >= size => return Ok(home),
             (DW_OP_plus_uconst, Home::At(space, address)) => {
                 Home::At(space, address.wrapping_add(bytes.read_uleb128()?))
             }

@@ -2,6 +2,7 @@
 #![allow(non_upper_case_globals, reason = "DWARF's own names, as gimli spells them")]
 
 mod assemble;
+mod class_names;
 mod location;
 mod tree;
 mod types;
@@ -11,6 +12,7 @@ pub use location::{Home, Location};
 use crate::code::Code;
 use crate::names::plain_name;
 use crate::types::Type;
+use crate::virtual_base::Table;
 use assemble::Sections;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
@@ -29,6 +31,9 @@ pub struct UnitInfo {
     /// By index in the module.
     pub functions: FxHashMap<usize, Block>,
     pub globals: Vec<Variable>,
+    /// The `static` and `__shared__` variables of functions. nvcc puts some in their blocks too, and lists the others
+    /// among the globals.
+    pub statics: Vec<Variable>,
     pub types: Vec<(String, Type)>,
     pub problem: Option<String>,
 }
@@ -46,6 +51,7 @@ pub struct Block {
 
 pub struct Inlined {
     pub name: Arc<str>,
+    pub mangled_name: String,
     pub call_file: u32,
     pub call_line: u32,
 }
@@ -55,6 +61,8 @@ pub struct Variable {
     pub name: String,
     pub ty: Type,
     pub is_parameter: bool,
+    /// Of a variable with static storage.
+    pub mangled_name: Option<Arc<str>>,
     /// The file's number and the line.
     pub declared: (u32, u32),
     pub location: Arc<Location>,
@@ -113,11 +121,38 @@ fn fill(info: &mut UnitInfo, code: &Code, unit: usize) -> Result<(), Box<dyn std
         match entry.tag {
             DW_TAG_subprogram => info.functions.extend(reader.block(entry)),
             DW_TAG_compile_unit | DW_TAG_namespace => info.globals.extend(reader.variables(entry)),
+            DW_TAG_variable
+                if entry.text(DW_AT_MIPS_linkage_name).is_some_and(|name| crate::names::is_local(&name)) =>
+            {
+                info.statics.extend(reader.variable(entry))
+            }
             _ => info.types.extend(reader.types.named(entry)),
         }
     }
+    let tables = info.globals.iter().filter_map(|variable| virtual_table(variable, &info.types)).collect();
+    reader.types.virtual_tables.get_or_init(|| tables);
     reader.types.finish();
+    info.globals.retain(|variable| !variable.mangled_name.as_deref().is_some_and(crate::names::is_local));
+    info.statics.sort_by_cached_key(|variable| (variable.declared, variable.mangled_name.clone()));
+    info.statics.dedup_by_key(|variable| variable.mangled_name.clone());
     Ok(())
+}
+
+/// The table of a class `Z` is named `_ZTV1Z`, and one for constructing its base `B` is named `_ZTV1B__1Z`.
+fn virtual_table(variable: &Variable, types: &[(String, Type)]) -> Option<Table> {
+    let (_, classes) = variable.mangled_name.as_ref()?.split_once("_ZTV")?;
+    let Location::Fixed(home) = &*variable.location else { return None };
+    let mut starts = std::iter::once(0).chain(classes.match_indices("__").map(|(at, _)| at + 2));
+    starts.find_map(|start| {
+        let name = plain_name(&format!("_Z{}", &classes[start..]));
+        let (_, class) = types.iter().find(|(_, ty)| ty.qualified_name() == Some(&name))?;
+        Some(Table {
+            home: home.clone(),
+            size: variable.ty.size(),
+            class: class.clone(),
+            is_for_construction: start > 0,
+        })
+    })
 }
 
 struct Reader<'a> {
@@ -142,7 +177,8 @@ impl<'a> Reader<'a> {
                 .or_else(|| origin.text(DW_AT_name));
             let [call_file, call_line] =
                 [DW_AT_call_file, DW_AT_call_line].map(|name| entry.number(name).unwrap_or(0) as u32);
-            Inlined { name: plain_name(&name.unwrap_or_default()).into(), call_file, call_line }
+            let mangled_name = name.unwrap_or_default();
+            Inlined { name: plain_name(&mangled_name).into(), mangled_name, call_file, call_line }
         });
         let nested = self
             .tree
@@ -175,17 +211,20 @@ impl<'a> Reader<'a> {
     fn variables(&mut self, parent: &'a Entry<'a>) -> Vec<Variable> {
         let entries =
             self.tree.children(parent).filter(|child| matches!(child.tag, DW_TAG_variable | DW_TAG_formal_parameter));
-        let variables = entries.filter_map(|entry| {
-            let origin = self.tree.origin(entry);
-            let [file, line] = [DW_AT_decl_file, DW_AT_decl_line].map(|name| origin.number(name).unwrap_or(0) as u32);
-            Some(Variable {
-                name: plain_name(&origin.text(DW_AT_name)?),
-                ty: self.types.type_of(origin),
-                is_parameter: entry.tag == DW_TAG_formal_parameter,
-                declared: (file, line),
-                location: Arc::new(Location::read(entry, self.sections)),
-            })
-        });
-        variables.collect()
+        entries.filter_map(|entry| self.variable(entry)).collect()
+    }
+
+    fn variable(&mut self, entry: &'a Entry<'a>) -> Option<Variable> {
+        let origin = self.tree.origin(entry);
+        let [file, line] = [DW_AT_decl_file, DW_AT_decl_line].map(|name| origin.number(name).unwrap_or(0) as u32);
+        let ty = self.types.type_of(origin);
+        Some(Variable {
+            name: plain_name(&origin.text(DW_AT_name)?),
+            is_parameter: entry.tag == DW_TAG_formal_parameter,
+            mangled_name: origin.text(DW_AT_MIPS_linkage_name).map(Arc::from),
+            declared: (file, line),
+            location: Arc::new(Location::read(entry, ty.size(), self.sections)),
+            ty,
+        })
     }
 }

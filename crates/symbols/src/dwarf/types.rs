@@ -1,5 +1,6 @@
 //! DWARF types to ours, undoing what nvcc's translation to C did to classes and scoped enums.
 
+use super::class_names::{self, TWIN_PREFIX};
 use super::tree::{Entry, MAX_DEPTH, Tree, Value};
 use crate::names::plain_name;
 use crate::types::*;
@@ -14,24 +15,32 @@ pub struct TypeReader<'a> {
     /// Records whose members are still to be read.
     unfinished: Vec<(&'a Entry<'a>, Arc<Record>)>,
     depth: usize,
+    class_names: FxHashMap<usize, String>,
+    pub virtual_tables: crate::virtual_base::Tables,
 }
 
 fn name_of(entry: &Entry<'_>) -> String {
     let name = entry.text(DW_AT_name).unwrap_or_default();
-    // A class used as a base gets a twin without tail padding, named after its mangled name.
-    name.strip_prefix("__SO__").map_or_else(|| plain_name(&name), |mangled| plain_name(&format!("_Z{mangled}")))
+    class_names::after_prefix(&name, TWIN_PREFIX).unwrap_or_else(|| plain_name(&name))
 }
 
 impl<'a> TypeReader<'a> {
     pub fn new(tree: &'a Tree<'a>) -> Self {
-        TypeReader { tree, known: FxHashMap::default(), unfinished: Vec::new(), depth: 0 }
+        TypeReader {
+            tree,
+            known: FxHashMap::default(),
+            unfinished: Vec::new(),
+            depth: 0,
+            class_names: class_names::read(tree),
+            virtual_tables: Arc::default(),
+        }
     }
 
     /// The type that the entry defines, if users can name it.
     pub fn named(&mut self, entry: &'a Entry<'a>) -> Option<(String, Type)> {
         let tags =
             [DW_TAG_typedef, DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type, DW_TAG_enumeration_type];
-        let is_twin = entry.text(DW_AT_name).is_some_and(|name| name.starts_with("__SO__"));
+        let is_twin = entry.text(DW_AT_name).is_some_and(|name| name.starts_with(TWIN_PREFIX));
         (tags.contains(&entry.tag) && !is_twin).then(|| (name_of(entry), self.read(entry)))
     }
 
@@ -81,7 +90,11 @@ impl<'a> TypeReader<'a> {
             }
             DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type => {
                 let keyword = if entry.tag == DW_TAG_union_type { "union" } else { "struct" };
-                let record = Arc::new(Record { keyword, name, size, members: OnceLock::new() });
+                let identity = Identity {
+                    qualified_name: self.class_names.get(&entry.offset).cloned(),
+                    line: entry.number(DW_AT_decl_line).unwrap_or(0),
+                };
+                let record = Arc::new(Record { keyword, name, size, members: OnceLock::new(), identity });
                 self.unfinished.push((entry, record.clone()));
                 Type::Record(record)
             }
@@ -110,19 +123,27 @@ impl<'a> TypeReader<'a> {
         let mut bits = None;
         if let Some(width) = entry.number(DW_AT_bit_size) {
             // DWARF 2 counts from the most significant bit of the storage unit.
-            let unit = entry.number(DW_AT_byte_size).unwrap_or_else(|| ty.size()).min(8) * 8;
+            let unit = entry.number(DW_AT_byte_size).unwrap_or_else(|| ty.size()).min(16) * 8;
             let shift = unit.wrapping_sub(entry.number(DW_AT_bit_offset)?).wrapping_sub(width);
             bits = Some(
-                (1..=64).contains(&width).then_some(BitField { shift: shift.min(64) as u32, width: width as u32 })?,
+                (1..=128).contains(&width).then_some(BitField { shift: shift.min(128) as u32, width: width as u32 })?,
             );
         }
-        let is_base = entry.tag == DW_TAG_inheritance || name.starts_with("__b_") || name.starts_with("__v_");
+        let virtual_tables = name.starts_with("__v_").then(|| self.virtual_tables.clone());
+        let is_base = entry.tag == DW_TAG_inheritance || name.starts_with("__b_") || virtual_tables.is_some();
         let is_padding = name.starts_with("__nv_no_debug_dummy");
-        (!is_padding).then(|| Member { name: if is_base { String::new() } else { name }, is_base, ty, offset, bits })
+        (!is_padding).then(|| Member {
+            name: if is_base { String::new() } else { name },
+            is_base,
+            ty,
+            offset,
+            bits,
+            virtual_tables,
+        })
     }
 }
 
-/// A number too wide for us is shown as its 64-bit words.
+/// A number that we cannot compute with, such as a 128-bit float, becomes a record of its 64-bit words.
 fn base(entry: &Entry<'_>, name: String, size: u64) -> Type {
     let kind = match DwAte(entry.number(DW_AT_encoding).unwrap_or(0) as u8) {
         DW_ATE_boolean => Kind::Bool,
@@ -134,6 +155,17 @@ fn base(entry: &Entry<'_>, name: String, size: u64) -> Type {
     match named.or_else(|| Number::of(kind, size.try_into().ok()?)) {
         Some(number) => Type::Number(number),
         None if size == 0 => Type::Void,
-        None => Type::Alias(Arc::new((name, Type::Array(Type::Number(Number::UNSIGNED_LONG).into(), size / 8)))),
+        None => {
+            let ty = Type::Array(Type::Number(Number::UNSIGNED_LONG).into(), size / 8);
+            let words =
+                Member { name: "words".into(), is_base: false, ty, offset: 0, bits: None, virtual_tables: None };
+            Type::Record(Arc::new(Record {
+                keyword: "struct",
+                name,
+                size,
+                members: vec![words].into(),
+                identity: Identity::default(),
+            }))
+        }
     }
 }

@@ -6,8 +6,9 @@
 use super::{Builtin, Expression, Node, operators};
 use crate::Scope;
 use crate::dwarf::{Home, Location};
+use crate::scalar::Scalar;
 use crate::types::{Kind, Number, Type};
-use crate::value::{Place, Reader, Scalar};
+use crate::value::{Place, Reader};
 use std::fmt::Write;
 
 /// The register that holds it, and its type.
@@ -101,6 +102,7 @@ impl Compiler<'_> {
 
     fn convert(&mut self, Value(register, from): Value, to: Number) -> Option<Value> {
         Some(match (from.is_float(), to.kind, to.size) {
+            (.., 16) => return None,
             (_, Kind::Bool, _) => {
                 let predicate = self.is_true(Value(register, from));
                 self.truth(&predicate)
@@ -117,7 +119,8 @@ impl Compiler<'_> {
     }
 
     fn value(&mut self, node: &Node) -> Option<Value> {
-        let number = type_of(node)?.number().filter(|number| !number.is_float() || number.size >= 4)?;
+        let number =
+            type_of(node)?.number().filter(|number| number.size <= 8 && (!number.is_float() || number.size >= 4))?;
         match node {
             Node::Value(object) if matches!(object.place, Place::Bits(_)) => {
                 Some(self.constant(Reader::Nothing.bits(object).ok()?, number))
@@ -173,7 +176,8 @@ impl Compiler<'_> {
     }
 
     fn constant(&mut self, bits: u64, number: Number) -> Value {
-        let bits = Scalar::decode(number, bits).encode(if number.is_float() { Number::DOUBLE } else { Number::LONG });
+        let bits =
+            Scalar::decode(number, bits.into()).encode(if number.is_float() { Number::DOUBLE } else { Number::LONG });
         Value(self.emit('v', "mov.b64", &format!("{bits:#x}")), number)
     }
 

@@ -1,13 +1,14 @@
 //! Walks an expression's tree for one thread.
 
 use super::{Builtin, Node, operators};
-use crate::types::{Number, Type};
-use crate::value::{MAX_NESTING, Object, Place, Reader, Scalar};
+use crate::scalar::Scalar;
+use crate::types::{Member, Number, Type};
+use crate::value::{MAX_NESTING, Object, Place, Reader};
 use crate::{Result, invalid};
 use warpstep_gpu::{Dim3, Space, Unavailable};
 
 pub fn truth(value: bool) -> Object {
-    Object::bits(Type::Number(Number::BOOL), value.into())
+    Object::bits(Type::Number(Number::BOOL), value)
 }
 
 impl Node {
@@ -48,8 +49,10 @@ impl Node {
                 if let Type::Pointer(_) = record.ty.bare() {
                     record = operators::unary("*", record, reader)?;
                 }
-                let member = find(&record, &|member| member.name == *name, reader, 0)?;
-                member.map_or_else(|| invalid(format!("`{}` has no member named {name}", record.ty)), Ok)
+                match find(&record.ty, &|member| member.name == *name, 0)? {
+                    Some(path) => follow(&record, &path, reader),
+                    None => invalid(format!("`{}` has no member named {name}", record.ty)),
+                }
             }
             Node::Cast(ty, space, operand) => cast(ty, *space, operand.operand(reader)?, reader),
             Node::SizeOf(operand) => {
@@ -115,33 +118,42 @@ impl Builtin {
     }
 }
 
-/// The first member that passes the test: a record's own, then those of its bases and anonymous unions.
-fn find(
-    record: &Object,
-    test: &dyn Fn(&crate::types::Member) -> bool,
-    reader: Reader<'_>,
-    depth: usize,
-) -> Result<Option<Object>> {
-    let Type::Record(definition) = record.ty.bare() else { return Ok(None) };
+/// The way to the first member that passes the test: a record's own, then those of its bases and anonymous unions.
+fn find<'a>(record: &'a Type, test: &dyn Fn(&Member) -> bool, depth: usize) -> Result<Option<Vec<&'a Member>>> {
+    let Type::Record(definition) = record.bare() else { return Ok(None) };
     if let Some(member) = definition.members().iter().find(|member| test(member)) {
-        return reader.member(record, member).map(Some);
+        return Ok(Some(vec![member]));
     }
     let mut found = None;
     for member in definition.members().iter().filter(|member| member.name.is_empty() && depth < MAX_NESTING) {
-        if let Some(inner) = find(&reader.member(record, member)?, test, reader, depth + 1)?
-            && found.replace(inner).is_some()
+        if let Some(inner) = find(&member.ty, test, depth + 1)?
+            && found.replace([vec![member], inner].concat()).is_some()
         {
-            return invalid(format!("more than one base of `{}` has that member; cast to the one you mean", record.ty));
+            return invalid(format!("more than one base of `{record}` has that member; cast to the one you mean"));
         }
     }
     Ok(found)
 }
 
-/// Where the base class `base` lies within `derived`.
-fn base_offset(derived: &Type, base: &Type) -> Option<u64> {
-    let name = base.bare().to_string();
-    let is_it = |member: &crate::types::Member| member.is_base && member.ty.bare().to_string() == name;
-    find(&Object::at(derived.clone(), 0), &is_it, Reader::TypesOnly, 0).ok()??.address()
+fn follow(record: &Object, path: &[&Member], reader: Reader<'_>) -> Result<Object> {
+    path.iter().try_fold(record.clone(), |object, member| reader.member(&object, member))
+}
+
+/// The way from a class to one of its bases.
+fn find_base<'a>(derived: &'a Type, base: &Type) -> Result<Option<Vec<&'a Member>>> {
+    find(derived, &|member| member.is_base && member.ty.is_same_class(base), 0)
+}
+
+/// Where the `target` is that contains, or is contained in, a `source` at this address.
+fn adjusted(address: u64, source: &Type, target: &Type, reader: Reader<'_>) -> Result<u64> {
+    if let Some(path) = find_base(source, target)? {
+        return Ok(follow(&Object::at(source.clone(), address), &path, reader)?.address().unwrap_or(address));
+    }
+    let path = find_base(target, source)?.unwrap_or_default();
+    if path.iter().any(|member| member.virtual_tables.is_some()) {
+        return invalid(format!("`{source}` is a virtual base of `{target}`, so it cannot be cast to that"));
+    }
+    Ok(path.iter().fold(address, |address, member| address.wrapping_sub(member.offset)))
 }
 
 fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<Object> {
@@ -149,26 +161,27 @@ fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<O
         (Type::Pointer(target), ..) => {
             let mut address = reader.integer(&object)?;
             if let (Type::Pointer(source), 1..) = (object.ty.bare(), address) {
-                let (up, down) = (base_offset(source, target), base_offset(target, source));
-                address = address.wrapping_add(up.unwrap_or(0)).wrapping_sub(down.unwrap_or(0));
+                address = adjusted(address, source, target, reader)?;
             }
-            if space != Space::Generic
-                && let Some((gpu, frame)) = reader.thread()?
-            {
+            let is_everywhere =
+                matches!((space, reader), (Space::Generic, _) | (Space::Global | Space::Constant, Reader::Host(_)));
+            if !is_everywhere && let Some((gpu, frame)) = reader.thread()? {
                 address = gpu.to_generic(frame.lane, space, address);
             }
             Ok(Object::bits(ty.clone(), address))
         }
         (Type::Reference(target), _, Some(address)) => {
-            Ok(Object::at((**target).clone(), address.wrapping_add(base_offset(&object.ty, target).unwrap_or(0))))
+            Ok(Object::at((**target).clone(), adjusted(address, &object.ty, target, reader)?))
         }
         (Type::Reference(target), ..) if target.size() <= object.ty.size() => {
             Ok(Object { ty: (**target).clone(), ..object })
         }
         (Type::Number(_) | Type::Enum(_), Some(number), _) => {
-            Ok(Object::bits(ty.clone(), reader.scalar(&object)?.encode(number)))
+            Ok(Object::bits(ty.clone(), reader.converted(&object, number)?))
         }
-        _ if let Some(offset) = base_offset(&object.ty, ty) => reader.part(&object, offset, ty),
+        _ if let Some(path) = find_base(&object.ty, ty)? => {
+            Ok(Object { ty: ty.clone(), ..follow(&object, &path, reader)? })
+        }
         (Type::Array(..), ..) if matches!(object.ty.bare(), Type::Array(..)) || object.address().is_some() => {
             Ok(Object { ty: ty.clone(), ..object })
         }

@@ -1,7 +1,7 @@
 //! Expression text to tokens.
 
+use crate::scalar::Scalar;
 use crate::types::Number;
-use crate::value::Scalar;
 use crate::{Result, invalid};
 
 /// This also bounds how deep the tree of a chain such as `1+1+1` can be.
@@ -95,12 +95,15 @@ fn integer(text: &str) -> Option<(Number, Scalar)> {
         |prefix, radix| digits.strip_prefix(prefix).filter(|rest| !rest.is_empty()).map(|rest| (rest, radix));
     let (digits, radix) =
         prefixed("0x", 16).or_else(|| prefixed("0b", 2)).or_else(|| prefixed("0", 8)).unwrap_or((digits, 10));
-    let value = Scalar::Integer(u64::from_str_radix(digits, radix).ok()?.into());
+    let value = Scalar::decode(Number::UNSIGNED_INT128, u128::from_str_radix(digits, radix).ok()?);
     let allowed = [
         (Number::INT, !is_unsigned && !is_long),
         (Number::UNSIGNED, !is_long && (is_unsigned || radix != 10)),
         (Number::LONG, !is_unsigned),
         (Number::UNSIGNED_LONG, true),
+        // C++ has no such literals, but they let a value that was printed be typed back in.
+        (Number::INT128, !is_unsigned),
+        (Number::UNSIGNED_INT128, true),
     ];
     allowed
         .into_iter()

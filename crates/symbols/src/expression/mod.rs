@@ -50,6 +50,26 @@ pub fn check_syntax(text: &str) -> Result<()> {
     Parser::new(text, None)?.list().map(drop)
 }
 
+/// The names in the text that may be those of variables, which those of members are not.
+pub fn variable_names(text: &str) -> Vec<String> {
+    let Ok(mut parser) = Parser::new(text, None) else { return Vec::new() };
+    let mut names = Vec::new();
+    while !parser.is_at_end() {
+        let is_member = parser.eat(".") || parser.eat("->");
+        match parser.qualified_name() {
+            Some(name) => names.extend((!is_member).then_some(name)),
+            None => parser.position += 1,
+        }
+    }
+    names
+}
+
+/// Whether the text casts to one of the GPU's address spaces, as in `(@global int *)`.
+pub fn names_address_space(text: &str) -> bool {
+    let tokens = lexer::tokens(text).unwrap_or_default();
+    tokens.windows(2).any(|pair| type_name::space_after(pair[0].0, pair[1].0).is_some())
+}
+
 /// `None` unless all of the text names a type.
 pub fn parse_type(text: &str, scope: &Scope<'_>) -> Option<Type> {
     let mut parser = Parser::new(text, Some(scope)).ok()?;
@@ -99,7 +119,7 @@ impl Expression {
         if !operation.is_empty() {
             value = operators::binary(operation, &target, &value, reader)?;
         }
-        reader.assignment(&target, reader.scalar(&value)?).map(Some)
+        reader.assignment(&target, &value).map(Some)
     }
 }
 

@@ -1,8 +1,9 @@
 //! What C++ operators do to numbers and pointers.
 
 use super::evaluate::truth;
+use crate::scalar::Scalar;
 use crate::types::{Kind, Number, Type};
-use crate::value::{Object, Reader, Scalar};
+use crate::value::{Object, Reader};
 use crate::{Result, invalid};
 
 /// For an assignment operator, the operation before its `=`.
@@ -45,10 +46,10 @@ pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Objec
         _ => {
             let result = match (operator, reader.scalar(&object)?) {
                 ("!", value) => return Ok(truth(!value.is_true())),
-                ("-", Scalar::Integer(value)) => Scalar::Integer(-value),
                 ("-", Scalar::Float(value)) => Scalar::Float(-value),
-                ("~", Scalar::Integer(value)) => Scalar::Integer(!value),
-                ("~", _) => return invalid("`~` needs an integer"),
+                ("-", value) => Scalar::Integer(value.integer().wrapping_neg()),
+                ("~", Scalar::Float(_)) => return invalid("`~` needs an integer"),
+                ("~", value) => Scalar::Integer(!value.integer()),
                 (_, value) => value,
             };
             Ok(Object::number(promoted(number_of(&object)), result))
@@ -99,20 +100,12 @@ fn arithmetic(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
         (">", ..) => return Ok(truth(x > y)),
         ("<=", ..) => return Ok(truth(x <= y)),
         (">=", ..) => return Ok(truth(x >= y)),
-        (_, Scalar::Integer(x), Scalar::Integer(y)) => Scalar::Integer(match operator {
-            "+" => x + y,
-            "-" => x - y,
-            "*" => x.wrapping_mul(y),
-            "&" => x & y,
-            "|" => x | y,
-            "^" => x ^ y,
-            "<<" => x << y.clamp(0, 64),
-            ">>" => x >> y.clamp(0, 64),
-            _ if y == 0 && matches!(reader, Reader::TypesOnly) => 0,
-            _ if y == 0 => return invalid("Division by zero"),
-            "/" => x / y,
-            _ => x % y,
-        }),
+        (_, Scalar::Integer(_) | Scalar::Huge(_), Scalar::Integer(_) | Scalar::Huge(_)) => {
+            match integer_operation(operator, x.integer(), y.integer(), number.kind == Kind::Unsigned) {
+                None if !matches!(reader, Reader::TypesOnly) => return invalid("Division by zero"),
+                result => Scalar::Integer(result.unwrap_or(0)),
+            }
+        }
         ("+", ..) => Scalar::Float(x.float() + y.float()),
         ("-", ..) => Scalar::Float(x.float() - y.float()),
         ("*", ..) => Scalar::Float(x.float() * y.float()),
@@ -120,6 +113,27 @@ fn arithmetic(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
         _ => return invalid(format!("`{operator}` needs integers")),
     };
     Ok(Object::number(number, result))
+}
+
+/// On 128 bits, of which the caller keeps as many as the type has. `None` for a division by zero.
+fn integer_operation(operator: &str, x: i128, y: i128, is_unsigned: bool) -> Option<i128> {
+    let count = y.clamp(0, 128) as u32;
+    Some(match operator {
+        "+" => x.wrapping_add(y),
+        "-" => x.wrapping_sub(y),
+        "*" => x.wrapping_mul(y),
+        "&" => x & y,
+        "|" => x | y,
+        "^" => x ^ y,
+        "<<" => x.unbounded_shl(count),
+        ">>" if is_unsigned => (x as u128).unbounded_shr(count) as i128,
+        ">>" => x.unbounded_shr(count),
+        _ if y == 0 => return None,
+        "/" if is_unsigned => (x as u128 / y as u128) as i128,
+        "/" => x.wrapping_div(y),
+        _ if is_unsigned => (x as u128 % y as u128) as i128,
+        _ => x.wrapping_rem(y),
+    })
 }
 
 /// The program's own functions are never called. These few are what conditions need.

@@ -3,8 +3,9 @@
 use super::lexer::{Token, tokens};
 use super::operators::assigned_operation;
 use super::{Builtin, Node};
+use crate::scalar::Scalar;
 use crate::types::{Number, Type};
-use crate::value::{Object, Place, Reader, Scalar};
+use crate::value::{Object, Place, Reader};
 use crate::{Result, Scope, invalid};
 
 const MAX_DEPTH: usize = 64;
@@ -54,7 +55,7 @@ fn builtin(name: &str) -> Option<Node> {
         "$pc" => Some(Node::Builtin(Builtin::Pc, Type::Void.pointer())),
         "warpSize" => Some(integer(Number::INT, 32)),
         "true" | "false" => Some(integer(Number::BOOL, (name == "true").into())),
-        "nullptr" | "NULL" => Some(Node::Value(Object::bits(Type::Void.pointer(), 0))),
+        "nullptr" | "NULL" => Some(Node::Value(Object::bits(Type::Void.pointer(), 0u64))),
         _ => None,
     }
 }
@@ -269,6 +270,9 @@ impl<'a> Parser<'a> {
 
     fn resolve(&self, name: &str) -> Result<Node> {
         let Some(scope) = self.scope else { return Ok(integer(Number::INT, 0)) };
+        if let Some(found) = scope.host.and_then(|host| host.variable(name)) {
+            return found.map(Node::Value);
+        }
         let variable = |(variable, is_declared)| Node::Variable(variable, is_declared);
         let own_member = || {
             let member = Node::Member(Box::new(variable(scope.local("this")?)), name.into());

@@ -32,6 +32,12 @@ fn constants_follow_the_rules_of_cpp() {
         ("(int *)8 + 2", "0x10"),
         ("static_cast<short>(70000)", "4464"),
         ("isnan(0.0 / 0)", "true"),
+        ("(unsigned)-1.5f", "0"),
+        ("(int)1e30", "2147483647"),
+        ("(long long)(0.0 / 0)", "-9223372036854775808"),
+        ("((__int128)1 << 64) + 5", "18446744073709551621"),
+        ("-(unsigned __int128)1 / 3", "113427455640312821154458202477256070485"),
+        ("340282366920938463463374607431768211455 > 1", "true"),
         ("1 +", "the expression ends where a value should be"),
     ];
     for (text, expected) in cases {

@@ -2,13 +2,14 @@
 
 use super::lexer::Token;
 use super::parser::Parser;
+use crate::scalar::Scalar;
 use crate::types::{Number, Type};
-use crate::value::Scalar;
 use warpstep_gpu::Space;
 
 /// How many `*` and `[]` may follow.
 const MAX_DECLARATORS: usize = 16;
-const BUILT_IN: &[&str] = &["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"];
+const BUILT_IN: &[&str] =
+    &["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "__int128"];
 const IGNORED: &[&str] = &["volatile", "struct", "class", "union", "enum", "restrict", "__restrict__"];
 
 /// cuda-gdb writes `@shared`, Nsight `__shared`, and CUDA `__shared__`.
@@ -24,11 +25,20 @@ fn space_named(name: &str) -> Option<Space> {
     })
 }
 
+/// The space that a token names, given the one before it.
+pub fn space_after(before: Token<'_>, token: Token<'_>) -> Option<Space> {
+    let Token::Name(name) = token else { return None };
+    space_named(name).filter(|_| before == Token::Operator("@") || name.starts_with("__"))
+}
+
 fn built_in(words: &[&str]) -> Option<Type> {
     let has = |word| words.contains(&word);
     let base = match words.iter().filter(|&&word| word == "long").count() {
         _ if has("void") => return Some(Type::Void),
-        0 => ["bool", "char", "short", "float", "double"].into_iter().find(|&word| has(word)).unwrap_or("int"),
+        0 => ["bool", "char", "short", "float", "double", "__int128"]
+            .into_iter()
+            .find(|&word| has(word))
+            .unwrap_or("int"),
         _ if has("double") => "double",
         1 => "long",
         _ => "long long",

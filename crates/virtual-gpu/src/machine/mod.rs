@@ -249,6 +249,13 @@ impl Machine {
         Ok(kernels.map(|kernel| module.units[kernel.unit].arch).max().unwrap_or(0))
     }
 
+    /// Where each device that has the module around `pc` keeps one of its variables.
+    pub(crate) fn variable_addresses(&self, pc: Pc, name: &str) -> impl Iterator<Item = u64> {
+        let instances = self.ledger.devices.iter().flat_map(|device| device.instances.values());
+        let own = instances.filter(move |instance| pc.0.wrapping_sub(instance.base.0) < MODULE_SPAN);
+        own.filter_map(move |instance| Some(instance.address(instance.module.find(name)?)))
+    }
+
     pub fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, Status> {
         let instance = self.instance(module, device)?;
         let Some(Symbol::Variable(index)) = instance.module.find(name) else { return Err(Status::InvalidSymbol) };

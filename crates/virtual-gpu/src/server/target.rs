@@ -22,7 +22,7 @@ impl Inspect for VirtualGpu {
     fn devices(&self) -> Vec<Device> {
         let warps_per_sm = limits::THREADS_PER_SM / WARP_SIZE as u32;
         let device =
-            Device { name: limits::NAME.into(), capability: limits::CAPABILITY, sms: limits::SMS, warps_per_sm };
+            Device { name: limits::NAME.into(), capability: self.capability(), sms: limits::SMS, warps_per_sm };
         vec![device; self.options.devices as usize]
     }
 
@@ -153,6 +153,10 @@ impl Gpu for VirtualGpu {
 
     fn process_id(&self) -> Option<u32> {
         self.program.as_ref().map(|program| program.id())
+    }
+
+    fn variable_addresses(&self, pc: Pc, name: &str) -> Vec<u64> {
+        self.clients.iter().flat_map(|client| client.timeline.machine.variable_addresses(pc, name)).collect()
     }
 
     fn set_interest(&mut self, interest: Interest) {

@@ -218,6 +218,10 @@ impl Prompt {
         });
         let address =
             if expression.is_empty() { next.context("Give an address.")? } else { self.session.address(expression)? };
+        if !expression.is_empty() && (units.letter, units.size) == ('f', 2) {
+            let element = self.session.type_of(&format!("*({expression})"), true);
+            units.is_bfloat = element.is_ok_and(|ty| ty.contains("bfloat16"));
+        }
         if units.letter == 'i' {
             let (lines, end) = self.instructions(address, units.count as usize)?;
             say(lines);

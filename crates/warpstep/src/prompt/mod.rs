@@ -125,7 +125,7 @@ impl Prompt {
             displays: BTreeMap::new(),
             last_display: 0,
             next_listed: None,
-            next_examined: (None, Units { count: 1, letter: 'x', size: 4 }),
+            next_examined: (None, Units { count: 1, letter: 'x', size: 4, is_bfloat: false }),
             script_depth: 0,
             is_past: false,
             last_stop: None,

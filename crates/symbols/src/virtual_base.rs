@@ -1,0 +1,69 @@
+//! Finds a virtual base, whose place depends on the class of the whole object.
+//!
+//! nvcc's DWARF gives only its offset in each class as a whole object. It does not say which slot of the virtual table
+//! has the true one. But the table's name tells the class of the whole object, and that class has the offset.
+
+use crate::dwarf::Home;
+use crate::types::Type;
+use crate::value::{MAX_NESTING, Object, Reader};
+use crate::{Error, Result};
+use std::sync::{Arc, OnceLock};
+
+/// The virtual tables of a unit. They are set once all its types are known.
+pub type Tables = Arc<OnceLock<Vec<Table>>>;
+
+#[derive(Debug)]
+pub struct Table {
+    pub home: Home,
+    pub size: u64,
+    /// Of the whole object.
+    pub class: Type,
+    /// It serves only while a base is being constructed, and measures from the start of that base.
+    pub is_for_construction: bool,
+}
+
+/// The offset of each part of `whole` that is of this class, the whole included.
+fn offsets_of(class: &Type, whole: &Type, depth: usize) -> Vec<u64> {
+    let Type::Record(record) = whole.bare() else { return Vec::new() };
+    if whole.is_same_class(class) {
+        return vec![0];
+    }
+    let bases = record.members().iter().filter(|member| member.is_base && depth < MAX_NESTING);
+    let within = |base: &crate::types::Member| {
+        let start = base.offset;
+        offsets_of(class, &base.ty, depth + 1).into_iter().map(move |offset| start.wrapping_add(offset))
+    };
+    bases.flat_map(within).collect()
+}
+
+/// The offset of a virtual base in a whole object. One that shares its table with another base is listed inside that.
+fn virtual_offset(base: &Type, whole: &Type) -> Option<u64> {
+    let Type::Record(record) = whole.bare() else { return None };
+    let mut own = record.members().iter().filter(|member| member.virtual_tables.is_some());
+    let listed = own.find(|member| member.ty.is_same_class(base)).map(|member| member.offset);
+    listed.or_else(|| offsets_of(base, whole, 0).first().copied())
+}
+
+impl Reader<'_> {
+    pub(crate) fn virtual_base(self, derived: &Object, base: &Type, tables: &Tables) -> Result<Object> {
+        let unknown =
+            || Error::Unknowable("unknown: it is in a virtual base, and the object's class is not known".into());
+        let (Some((gpu, frame)), Some(address)) = (self.thread()?, derived.address()) else { return Err(unknown()) };
+        let word = |address: u64| self.bits(&Object::at(Type::Void.pointer(), address));
+        let pointer = word(address)?;
+        // It points past the table's offsets, which may be all that there is.
+        let holds_pointer = |table: &&Table| {
+            let start = self.at_home(&table.home, Type::Void, gpu, frame).ok().and_then(|table| table.address());
+            start.is_some_and(|start| (1..=table.size).contains(&pointer.wrapping_sub(start)))
+        };
+        let table = tables.get().into_iter().flatten().find(holds_pointer).ok_or_else(unknown)?;
+        let whole = match offsets_of(&derived.ty, &table.class, 0)[..] {
+            // The Itanium ABI keeps the offset to the top two words before the pointer.
+            _ if !table.is_for_construction => address.wrapping_add(word(pointer.wrapping_sub(16))?),
+            [offset] => address.wrapping_sub(offset),
+            _ => return Err(unknown()),
+        };
+        let offset = virtual_offset(base, &table.class).ok_or_else(unknown)?;
+        Ok(Object::at(base.clone(), whole.wrapping_add(offset)))
+    }
+}
