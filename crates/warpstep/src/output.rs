@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use warpstep_output::Output;
 
 /// A debugger's output is never one of these, so such a name is a slip, as in `-o tiny.cu ./tiny`.
 const SOURCE_ENDINGS: [&str; 14] =
@@ -41,15 +42,12 @@ fn is_machine_code(path: &Path) -> bool {
     std::fs::File::open(path).is_ok_and(|file| object::FileKind::parse(&object::ReadCache::new(file)).is_ok())
 }
 
-/// The output of a command that reads `inputs`. It replaces none of them, and no source file or program.
-pub fn open_beside(
-    pattern: impl AsRef<Path>,
-    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
-) -> Result<warpstep_output::Output> {
+/// The output of a launch. It replaces nothing that the launch reads, and no source file or program.
+pub fn open(pattern: impl AsRef<Path>, launch: &Launch) -> Result<Output> {
     let pattern = pattern.as_ref();
     let path = pattern.to_str().map(expand).transpose()?.map_or(pattern.into(), PathBuf::from);
-    let output = warpstep_output::Output::new(path)?;
-    output.refuse_inputs(inputs)?;
+    let output = Output::new(path)?;
+    output.refuse_inputs(inputs(launch))?;
     if let Some(old) = output.path().canonicalize().ok().filter(|_| !output.is_stream()) {
         if SOURCE_ENDINGS.iter().any(|ending| has_ending(&old, ending)) {
             bail!(output.refusal("it is a source file"));
@@ -61,30 +59,10 @@ pub fn open_beside(
     Ok(output)
 }
 
-/// The output of a command that runs a program.
-pub fn open(pattern: impl AsRef<Path>, launch: &Launch) -> Result<warpstep_output::Output> {
-    open_beside(pattern, inputs(launch))
-}
-
 /// A report or a profile must not take the place of a recording, which may have cost hours on a GPU.
-pub fn refuse_recording(output: &warpstep_output::Output) -> Result<()> {
+pub fn refuse_recording(output: &Output) -> Result<()> {
     if !output.is_stream() && warpstep_recording::is_recording(output.path()) {
         bail!(output.refusal("it is a recording"));
     }
     Ok(())
-}
-
-pub struct Output(warpstep_output::Output);
-
-impl Output {
-    pub fn new(pattern: impl AsRef<Path>) -> Result<Output> {
-        open_beside(pattern, [""; 0]).map(Output)
-    }
-}
-
-impl std::ops::Deref for Output {
-    type Target = warpstep_output::Output;
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
 }
