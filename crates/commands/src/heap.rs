@@ -1,51 +1,122 @@
 //! Hands out addresses so that mistakes show: with a gap after each allocation, and reusing an address late.
+//!
+//! A freed block first waits in a quarantine, where any use of it faults. The quarantine is bounded, because each
+//! address that has ever been used costs page tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 /// Past the end of a large array, this much belongs to nothing.
 const MAX_GAP: u64 = 1 << 20;
+/// The quarantine holds at most this many blocks, and this many bytes of addresses.
+const MAX_QUARANTINED: usize = 16_384;
+const MAX_QUARANTINED_BYTES: u64 = 4 << 30;
+/// This many blocks stay in it, however large they are.
+const MIN_QUARANTINED: usize = 16;
 
 #[derive(Debug, Clone)]
 pub struct Heap {
-    range: Range<u64>,
-    /// Sizes by address.
-    live: BTreeMap<u64, u64>,
-    cursor: u64,
+    /// By address.
+    live: BTreeMap<u64, Block>,
+    /// Oldest first.
+    quarantine: VecDeque<Range<u64>>,
+    quarantined_bytes: u64,
+    /// The end of each unused range, by its start. No two of them touch.
+    unused: BTreeMap<u64, u64>,
+    /// The same ranges, as length and start.
+    unused_by_length: BTreeSet<(u64, u64)>,
 }
 
-fn with_gap(size: u64) -> u64 {
-    size.saturating_add(size.clamp(256, MAX_GAP))
+#[derive(Debug, Clone)]
+struct Block {
+    size: u64,
+    /// The addresses that it takes, with the padding before it and the gap after it.
+    span: Range<u64>,
 }
 
 impl Heap {
     pub fn new(range: Range<u64>) -> Heap {
-        Heap { cursor: range.start, range, live: BTreeMap::new() }
+        let mut heap = Heap {
+            live: BTreeMap::new(),
+            quarantine: VecDeque::new(),
+            quarantined_bytes: 0,
+            unused: BTreeMap::new(),
+            unused_by_length: BTreeSet::new(),
+        };
+        heap.add_unused(range);
+        heap
+    }
+
+    /// An allocation's size, plus the gap that follows it.
+    pub fn with_gap(size: u64) -> u64 {
+        size.saturating_add(size.clamp(256, MAX_GAP))
     }
 
     pub fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
-        let address =
-            self.first_fit(self.cursor, size, align).or_else(|| self.first_fit(self.range.start, size, align))?;
-        self.live.insert(address, size);
-        self.cursor = address + with_gap(size);
+        let length = Heap::with_gap(size);
+        let start = loop {
+            match self.best_fit(length, align) {
+                Some(start) => break start,
+                None => self.release_oldest()?,
+            }
+        };
+        let address = start.next_multiple_of(align);
+        let unused_end = self.take_unused(start)?;
+        self.add_unused(address + length..unused_end);
+        self.live.insert(address, Block { size, span: start..address + length });
         Some(address)
     }
 
-    fn first_fit(&self, from: u64, size: u64, align: u64) -> Option<u64> {
-        let fits = |start: u64, limit| start.saturating_add(with_gap(size)) <= limit;
-        let mut start = from.next_multiple_of(align);
-        for (&address, &taken) in self.live.range(from..) {
-            if fits(start, address) {
-                break;
-            }
-            start = (address + with_gap(taken)).next_multiple_of(align);
-        }
-        fits(start, self.range.end).then_some(start)
+    /// The start of a short unused range that has room.
+    fn best_fit(&self, length: u64, align: u64) -> Option<u64> {
+        let shortest = |at_least: u64| self.unused_by_length.range((at_least, 0)..).next().copied();
+        let has_room = |&(room, start): &(u64, u64)| start.next_multiple_of(align) - start <= room - length;
+        let (_, start) = shortest(length).filter(has_room).or_else(|| shortest(length.saturating_add(align - 1)))?;
+        Some(start)
     }
 
     /// Returns the allocation's size, if there is one that starts here.
     pub fn free(&mut self, address: u64) -> Option<u64> {
-        self.live.remove(&address)
+        let Block { size, span } = self.live.remove(&address)?;
+        self.quarantined_bytes += span.end - span.start;
+        self.quarantine.push_back(span);
+        while self.quarantine.len() > MAX_QUARANTINED
+            || (self.quarantine.len() > MIN_QUARANTINED && self.quarantined_bytes > MAX_QUARANTINED_BYTES)
+        {
+            self.release_oldest();
+        }
+        Some(size)
+    }
+
+    /// Lets a block out of the quarantine. `None` if that is empty.
+    fn release_oldest(&mut self) -> Option<()> {
+        let span = self.quarantine.pop_front()?;
+        self.quarantined_bytes -= span.end - span.start;
+        let before = self.unused.range(..span.start).next_back().filter(|&(_, &end)| end == span.start);
+        let start = before.map_or(span.start, |(&start, _)| start);
+        self.take_unused(start);
+        let end = self.take_unused(span.end).unwrap_or(span.end);
+        self.add_unused(start..end);
+        Some(())
+    }
+
+    fn add_unused(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.unused.insert(range.start, range.end);
+            self.unused_by_length.insert((range.end - range.start, range.start));
+        }
+    }
+
+    /// Removes the unused range that starts here, and returns its end.
+    fn take_unused(&mut self, start: u64) -> Option<u64> {
+        let end = self.unused.remove(&start)?;
+        self.unused_by_length.remove(&(end - start, start));
+        Some(end)
+    }
+
+    /// About how much memory a copy of this heap takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Block>() * (2 * self.live.len() + self.quarantine.len() + 2 * self.unused.len())
     }
 }
 
@@ -54,6 +125,20 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn a_freed_address_is_reused_only_after_the_quarantine() {
+        for (size, waits) in [(100, MAX_QUARANTINED), (1 << 20, 2048), (1 << 30, MIN_QUARANTINED)] {
+            let mut heap = Heap::new(0..1 << 40);
+            let mut last_freed = BTreeMap::new();
+            for turn in 0..3 * waits {
+                let address = heap.allocate(size, 512).unwrap();
+                heap.free(address);
+                assert!(last_freed.insert(address, turn).is_none_or(|earlier| turn - earlier > waits));
+            }
+            assert!(last_freed.len() <= waits + 2, "{} addresses for blocks of {size}", last_freed.len());
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

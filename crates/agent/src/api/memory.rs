@@ -3,7 +3,7 @@
 use super::{Out, put};
 use crate::registry::registry;
 use crate::runtime::{CURRENT_DEVICE, Result, Runtime, call, call_on_device};
-use warpstep_commands::{Allocation, Attempt, Command, Heap, MemoryKind, Rows, Status, arena, limits};
+use warpstep_commands::{Allocation, Attempt, Command, Heap, MemoryKind, Question, Rows, Status, arena, limits};
 
 const ALIGNMENT: u64 = 512;
 
@@ -61,6 +61,10 @@ impl Runtime {
             self.devices[allocation.device as usize].used_memory -= allocation.size;
         }
         self.command(Command::Free { address });
+        // Freeing clears whole pages. That must be over before the host can write to a new allocation in one of them.
+        if allocation.kind != MemoryKind::Device {
+            self.ask::<()>(Question::Ready);
+        }
     }
 
     pub fn free(&mut self, address: u64, is_pinned: bool, wait: impl FnOnce(&mut Runtime) -> Result) -> Result {

@@ -62,7 +62,10 @@ impl Memory {
     /// Zeroes a range and gives its whole pages back to the system.
     pub fn discard(&self, address: u64, size: u64) {
         let backing = self.backing(address);
-        if self.journal.is_some() {
+        // Asking which parts are touched takes time for all touched pages that follow, and small allocations lie close.
+        if size <= 2 * PAGE {
+            self.will_change(address, size);
+        } else if self.journal.is_some() {
             backing
                 .touched(address..address + size)
                 .for_each(|part| self.will_change(part.start, part.end - part.start));
@@ -76,15 +79,23 @@ impl Memory {
     /// The pieces of pinned and managed memory that the program has changed, with their new bytes.
     pub fn host_writes(&self) -> Vec<(u64, Vec<u8>)> {
         let Some(mirror) = &self.mirror else { return Vec::new() };
-        let (table, mut writes) = (self.table(), Vec::new());
-        let (mut theirs, mut ours) = ([0; PAGE as usize], [0; PAGE as usize]);
-        let regions = table.regions.range(arena::HOST_VISIBLE);
-        for part in regions.flat_map(|(&start, region)| self.arena.touched(start..start + region.size)) {
-            for address in part.clone().step_by(PAGE as usize) {
-                let size = (part.end - address).min(PAGE) as usize;
-                self.arena.read(address, &mut theirs[..size]);
-                mirror.read(address, &mut ours[..size]);
-                writes.extend((theirs[..size] != ours[..size]).then(|| (address, theirs[..size].to_vec())));
+        let table = self.table();
+        let mut writes = Vec::new();
+        let mut theirs = [0; PAGE as usize];
+        let mut ours = [0; PAGE as usize];
+        for page in self.arena.touched(arena::HOST_VISIBLE).flat_map(|part| part.step_by(PAGE as usize)) {
+            self.arena.read(page, &mut theirs);
+            mirror.read(page, &mut ours);
+            if theirs == ours {
+                continue;
+            }
+            let regions = table.regions.range(..page + PAGE).rev().map(|(&start, region)| start..start + region.size);
+            let on_page: Vec<_> = regions.take_while(|region| region.end > page).collect();
+            for region in on_page.into_iter().rev() {
+                let bytes = region.start.saturating_sub(page) as usize..(region.end - page).min(PAGE) as usize;
+                if theirs[bytes.clone()] != ours[bytes.clone()] {
+                    writes.push((page + bytes.start as u64, theirs[bytes].to_vec()));
+                }
             }
         }
         writes

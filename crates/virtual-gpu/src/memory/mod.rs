@@ -94,7 +94,29 @@ pub struct Memory {
 
 impl Table {
     pub fn bytes(&self) -> u64 {
-        ((self.regions.len() + self.freed.len()) * 2 * size_of::<Region>()) as u64
+        let heaps: usize = self.heaps.iter().map(Heap::bytes).sum();
+        ((self.regions.len() + self.freed.len()) * 2 * size_of::<Region>() + heaps) as u64
+    }
+
+    /// The bytes of the allocation at `address`, with the rest of its first and last page if nothing else lies there.
+    fn vacated_by(&self, address: u64) -> Option<Range<u64>> {
+        let end = address + self.regions.get(&address)?.size;
+        let pages = address / PAGE * PAGE..end.next_multiple_of(PAGE);
+        let before = self.regions.range(..address).next_back();
+        let is_first_page_shared = before.is_some_and(|(start, region)| start + region.size > pages.start);
+        let is_last_page_shared = self.regions.range(address + 1..).next().is_some_and(|(&start, _)| start < pages.end);
+        Some(
+            if is_first_page_shared { address } else { pages.start }..if is_last_page_shared { end } else { pages.end },
+        )
+    }
+
+    /// Whether a live allocation, or the gap after it, lies where a freed one was.
+    fn is_reused(&self, start: u64, size: u64) -> bool {
+        let last = self.regions.range(..start + size).next_back();
+        last.is_some_and(|(&address, region)| {
+            address + region.size > start
+                || (arena::ALL.contains(&address) && address + Heap::with_gap(region.size) > start)
+        })
     }
 }
 
@@ -135,6 +157,11 @@ impl Memory {
 
     fn table_mut(&self) -> RwLockWriteGuard<'_, Table> {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// About how much memory [`Memory::save_table`] takes.
+    pub fn table_bytes(&self) -> u64 {
+        self.table().bytes()
     }
 
     pub fn save_table(&self) -> Table {
@@ -208,14 +235,20 @@ impl Memory {
         self.table().regions.get(&address).is_some_and(|region| region.purpose == Use::Malloc)
     }
 
+    /// The addresses that freeing this allocation gives back: its own, and the rest of the pages that only it uses.
+    pub fn vacated_by(&self, address: u64) -> Option<Range<u64>> {
+        self.table().vacated_by(address)
+    }
+
     pub fn free(&self, address: u64) {
         let mut table = self.table_mut();
+        let Some(vacated) = table.vacated_by(address) else { return };
         let Some(region) = table.regions.remove(&address) else { return };
         table.heaps[region.purpose.heap()].free(address);
         if region.purpose == Use::Malloc {
             *table.malloc_used.entry(region.device).or_default() -= region.size;
         }
-        self.discard(address, region.size);
+        self.discard(vacated.start, vacated.end - vacated.start);
         if table.freed.len() == FREED_REMEMBERED {
             table.freed.pop_back();
         }
@@ -243,9 +276,15 @@ impl Memory {
         let table = self.table();
         let neighbours = [table.regions.range(..=address).next_back(), table.regions.range(address..).next()];
         let live = neighbours.into_iter().flatten().map(|(&start, region)| (start, region, ""));
-        let freed = table.freed.iter().map(|(start, region)| (*start, region, "freed "));
-        let (start, region, state) =
-            live.chain(freed).min_by_key(|(start, region, _)| distance(address, *start, region.size))?;
+        let away = |(start, region, _): &(u64, &Region, &str)| distance(address, *start, region.size);
+        let mut nearest = live.min_by_key(away);
+        for freed in table.freed.iter().map(|(start, region)| (*start, region, "freed ")) {
+            if nearest.as_ref().is_none_or(|best| away(&freed) < away(best)) && !table.is_reused(freed.0, freed.1.size)
+            {
+                nearest = Some(freed);
+            }
+        }
+        let (start, region, state) = nearest?;
         let kind = match region.purpose {
             Use::Program(MemoryKind::Pinned) => "pinned allocation".into(),
             Use::Program(MemoryKind::Managed) => "managed allocation".into(),

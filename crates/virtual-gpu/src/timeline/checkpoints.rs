@@ -76,7 +76,8 @@ impl Timeline {
 
     fn is_checkpoint_due(&self) -> bool {
         let (base, journaled) = (&self.checkpoints.all[self.checkpoints.base], self.machine.memory.journaled_bytes());
-        self.cost - base.cost >= SPACING.max(journaled / BYTES_PER_INSTRUCTION)
+        let to_save = journaled.saturating_add(self.machine.memory.table_bytes());
+        self.cost - base.cost >= SPACING.max(to_save / BYTES_PER_INSTRUCTION)
             || !self.checkpoints.has_room_for(journaled.saturating_mul(2))
     }
 
