@@ -1,5 +1,5 @@
 //! Shuffles, votes and the like. A lane waits until all that its mask names have come to an operation of the same
-//! kind, though not necessarily the same instruction, or have exited.
+//! kind and with the same mask, though not necessarily the same instruction, or have exited.
 
 use super::Env;
 use super::storage::Registers;
@@ -81,17 +81,25 @@ impl Warp {
         let (program, mut named) = (&*env.kernel.program, [0; WARP_SIZE]);
         let of_kind = |warp: &Warp, group| warp.collective_of(group, program).filter(|found| found.kind == kind);
         let (mut arrived, mut members, mut operands) = (0, [0; WARP_SIZE], [[0; WARP_SIZE]; 3]);
+        let mut companions = [0; WARP_SIZE];
         for group in 0..self.groups.len() {
             let Some(collective) = of_kind(self, group) else { continue };
             let (mask, live, registers) = (self.groups[group].lanes, self.live, self.registers(group));
             arrived |= mask;
             for lane in lanes(mask) {
                 named[lane] = registers.get(collective.members, lane) as Mask;
+                companions[lane] = mask;
                 members[lane] = (named[lane] | 1 << lane) & live;
                 (0..3).for_each(|index| operands[index][lane] = registers.get(collective.from[index], lane));
             }
         }
-        let ready = mask_where(arrived, |lane| members[lane] & !arrived == 0);
+        // Lanes that wait elsewhere with another mask are at another meeting. Within one group, unequal masks are a
+        // mistake, and the lanes go on so that a checker can name it.
+        let has_come = |lane: usize| {
+            let elsewhere = members[lane] & !companions[lane];
+            elsewhere & !arrived == 0 && lanes(elsewhere).all(|other| members[other] == members[lane])
+        };
+        let ready = mask_where(arrived, has_come);
         // Usually all lanes name one mask, and get one answer.
         let mut last = None;
         for group in 0..self.groups.len() {
