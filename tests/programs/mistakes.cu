@@ -41,6 +41,12 @@ __global__ void unwritten_counter(int *counter) { atomicAdd(counter, 1); } // FA
 
 __global__ void unwritten_printed(int *data) { printf("%d\n", data[0]); } // FAULT unwritten_printed
 
+__global__ void sample(int *data, cudaTextureObject_t texture) {
+    int x, y, z, w;
+    asm("tex.1d.v4.s32.s32 {%0, %1, %2, %3}, [%4, {%5}];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(texture), "r"(threadIdx.x)); // FAULT unwritten_texel texel_race
+    data[threadIdx.x] = x;
+}
+
 __global__ void lockstep(int *data) {
     __shared__ volatile int sums[64];
     int t = threadIdx.x;
@@ -118,6 +124,15 @@ int main(int, char **argv) {
     if (is("unwritten_counter")) unwritten_counter<<<2, 64>>>(fresh);
     if (is("unwritten_printed")) unwritten_printed<<<1, 1>>>(fresh);
     if (is("unwritten_copy")) cudaMemcpy(host, fresh, 64, cudaMemcpyDeviceToHost); // FAULT unwritten_copy
+    if (is("unwritten_texel") || is("texel_race")) {
+        cudaResourceDesc resource{cudaResourceTypeLinear};
+        resource.res.linear = {fresh, cudaCreateChannelDesc<int>(), 4096};
+        cudaTextureDesc description{};
+        cudaTextureObject_t texture;
+        cudaCreateTextureObject(&texture, &resource, &description, nullptr);
+        if (is("texel_race")) fill<<<1, 32, 0, streams[0]>>>(fresh, 1);
+        sample<<<1, 32, 0, streams[1]>>>(data, texture);
+    }
     if (is("lockstep")) lockstep<<<1, 64>>>(data);
     if (is("lost_update")) lost_update<<<4, 32>>>(data);
     if (is("late_reset")) late_reset<<<4, 32>>>(data);

@@ -2,35 +2,17 @@
 
 use crate::alarm::{Deed, Party};
 use crate::kinds::Kind;
-use crate::labels::{Label, Row, STACK};
+use crate::labels::{Label, Row, STACK, Suspect};
 use crate::lanes_where;
 use crate::launch::{Block, Launch};
+use crate::propagate::{Operands, result_label};
 use warpstep_gpu::{Mask, Shape, WARP_SIZE, lanes};
 use warpstep_symbols::{Format, Object, Reader, show};
-use warpstep_virtual_gpu::ir::{Callee, CollectiveKind, Compute, Op, Operation, Reg, Src, Type};
+use warpstep_virtual_gpu::ir::{Callee, CollectiveKind, Compute, Op, Operation, Poll, Reg, Src, Type};
 use warpstep_virtual_gpu::{Meeting, Registers, Site, evaluate};
 
 /// How many operations before its call `printf`'s values are stored.
 const PRINTF_REACH: u64 = 48;
-
-fn result_label(compute: &Compute, labels: [Label; 4], value: impl Fn(usize) -> u64) -> Label {
-    use Operation::*;
-    let (worst, ty) = (labels.into_iter().max().unwrap_or_default(), compute.function.ty);
-    let decides =
-        |bits: u64| (0..2).any(|index| labels[index].suspect().is_none() && ty.extend(value(index)) == ty.extend(bits));
-    match (compute.function.operation, worst) {
-        (Select, _) if labels[2].suspect().is_none() => labels[usize::from(value(2) & 1 == 0)],
-        (And | Multiply, _) if !ty.is_float() && decides(0) => Label::None,
-        (Or, _) if decides(!0) => Label::None,
-        (Move, _) | (Extract(_) | Convert(_), Label::Padding(_)) => worst,
-        // Padding that is packed with members becomes part of them.
-        (Pack(_) | PermuteBytes | BitFieldInsert | Or | ShiftLeft, Label::Padding(_)) => Label::None,
-        (Add | Or | Convert(_), Label::Array(_)) if labels[0].min(labels[1]) == Label::None => worst,
-        (Subtract, Label::Array(_)) if labels[1] == Label::None => worst,
-        (MultiplyAdd | MultiplyWide, Label::Array(_)) => labels[2],
-        _ => worst.altered(),
-    }
-}
 
 fn float_parts(ty: Type) -> Option<(Shape, u64)> {
     match ty {
@@ -119,17 +101,23 @@ impl Launch {
             Op::Compute(compute, _) => {
                 let rows = compute.from.map(|source| labels.of(frame, source));
                 let of_lane = |lane: usize| {
-                    let own = rows.map(|row| row.map_or(Label::None, |row| row[lane]));
-                    result_label(compute, own, |index| registers.get(compute.from[index], lane))
+                    let labels = rows.map(|row| row.map_or(Label::None, |row| row[lane]));
+                    let values = compute.from.map(|source| registers.get(source, lane));
+                    let is_second_constant = matches!(compute.from[1], Src::Constant(_));
+                    result_label(compute.function, &Operands { labels, values, is_second_constant })
                 };
-                let mut result: Option<Row> = rows.iter().any(Option::is_some).then(|| std::array::from_fn(of_lane));
+                let mut result: Option<Row> = rows.iter().any(Option::is_some).then(|| {
+                    let mut result = Row::default();
+                    lanes(site.lanes).for_each(|lane| result[lane] = of_lane(lane));
+                    result
+                });
                 if let Some(bytes) = array {
                     result = Some([suspects.array(frame.stack + bytes.start..frame.stack + bytes.end); WARP_SIZE]);
                 }
                 for lane in lanes(nans) {
                     let suspect = suspects.add(Kind::Nan, party().lane(lane), || nan_deed(compute, lane, registers));
                     let own = &mut result.get_or_insert_default()[lane];
-                    *own = if own.suspect().is_some() { own.altered() } else { Label::Suspect(suspect) };
+                    *own = Suspect::computed(own.suspect().map_or(suspect, |own| own.origin), u64::MAX).label();
                 }
                 labels.set(frame.row(compute.to), result.as_ref(), site.lanes);
             }
@@ -160,16 +148,20 @@ impl Launch {
             CollectiveKind::Shuffle(_) => {
                 meeting.sources.map(|source| if site.lanes >> source & 1 == 1 { given[source] } else { Label::None })
             }
-            _ => meeting
-                .named
-                .map(|named| lanes(named & site.lanes).map(|lane| given[lane].altered()).max().unwrap_or_default()),
+            kind => meeting.named.map(|named| {
+                let doubted = lanes_where(named & site.lanes, |&lane| given[lane].suspect().is_some());
+                let bits = if kind == CollectiveKind::Vote(Poll::Ballot) { doubted.into() } else { u64::MAX };
+                let last = lanes(doubted).last().and_then(|lane| given[lane].suspect());
+                last.map_or(Label::None, |last| Suspect::computed(last.origin, bits).label())
+            }),
         });
         for lane in lanes(site.lanes)
             .filter(|&lane| (meeting.ready & (meeting.named[lane] | 1 << lane)) >> meeting.sources[lane] & 1 == 0)
         {
             let what = || format!("reads lane {}, with the mask {:#010x}", meeting.sources[lane], meeting.named[lane]);
             let deed = || Deed::Other("a shuffle reads a lane that takes no part in it", what());
-            result.get_or_insert_default()[lane] = Label::Suspect(suspects.add(Kind::SyncMask, party.lane(lane), deed));
+            let origin = suspects.add(Kind::SyncMask, party.lane(lane), deed);
+            result.get_or_insert_default()[lane] = Suspect::computed(origin, u64::MAX).label();
         }
         for (to, row) in collective.to.into_iter().zip([result.as_ref(), None]) {
             to.into_iter().for_each(|to| labels.set(frame.row(to), row, site.lanes));

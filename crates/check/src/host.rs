@@ -5,14 +5,15 @@ use crate::alarm::Party;
 use crate::heap::{Life, kind_name};
 use crate::host_code::{drops_result, find_in_sources};
 use crate::kinds::Kind;
+use crate::overflow::Spill;
 use crate::report::Draft;
-use crate::shadow::{MAX_ACTOR, Record, Use};
+use crate::shadow::{MAX_ACTOR, Record, Settled, Use};
 use crate::streams::Operation;
 use warpstep_commands::{Attempt, Command, HostEvent, Rows, Status, arena, limits};
 use warpstep_gpu::{BadAccess, Dim3, Direction, Side, Space};
 use warpstep_symbols::words::{counted, describe_position};
 use warpstep_symbols::{Symbols, plain_name};
-use warpstep_virtual_gpu::Memory;
+use warpstep_virtual_gpu::{Memory, ir};
 
 pub const STREAM_ADVICE: &str =
     "neither waits for the other: use one stream, cudaStreamWaitEvent, or cudaStreamSynchronize between them";
@@ -80,7 +81,7 @@ impl Checker {
                 } else if self.call_name(self.call).contains("Reset") {
                     self.leak(life);
                 }
-                self.global.free(address..address + life.allocation.size);
+                self.vacate(address, memory);
             }
             _ if let (Some(to), from) = command.reach() => self.transfer(Some(to), from, memory),
             _ => {}
@@ -102,26 +103,31 @@ impl Checker {
                     .for_each(|(target, source)| self.global.copy_written(target, source..source + to.width));
             }
             (Some(to), None) => to.starts().for_each(|row| self.global.set_written(row..row + to.width, true)),
-            // Copying back a buffer that is partly filled is common, and harmless.
-            (_, Some(from))
-                if !self.has_failed && from.starts().all(|row| self.global.is_unwritten(row..row + from.width)) =>
-            {
-                let (place, start) = position(from.address, memory);
-                let details = vec![format!(
-                    "nothing has written any of the {} at {:#x}: {place}",
-                    counted(from.width * from.count, "byte"),
-                    from.address
-                )];
-                self.file_call(
-                    Kind::Uninitialised,
-                    "copy of uninitialised memory to the host".into(),
-                    self.call,
-                    start,
-                    details,
-                );
-            }
+            (_, Some(from)) if !self.has_failed => self.check_download(from, memory),
             _ => {}
         }
+    }
+
+    /// Copying back a buffer that is partly filled is common, and harmless. One whose bits have only been set, or only
+    /// been cleared, was meant to be given a value first.
+    fn check_download(&mut self, from: Rows, memory: &Memory) {
+        let cases = [
+            (None, "nothing has written any of"),
+            (Some(ir::Operation::Or), "only atomicOr has written any of"),
+            (Some(ir::Operation::And), "only atomicAnd has written any of"),
+        ];
+        let is_unwritten = |by| from.starts().all(|row| self.global.is_unwritten(row..row + from.width, by));
+        let Some((_, what)) = cases.into_iter().find(|&(by, _)| is_unwritten(by)) else { return };
+        let (place, start) = position(from.address, memory);
+        let details =
+            vec![format!("{what} the {} at {:#x}: {place}", counted(from.width * from.count, "byte"), from.address)];
+        self.file_call(
+            Kind::Uninitialised,
+            "copy of uninitialised memory to the host".into(),
+            self.call,
+            start,
+            details,
+        );
     }
 
     fn touch(&mut self, operation: &Operation, rows: Rows, noun: &str, memory: &Memory) {
@@ -129,8 +135,11 @@ impl Checker {
         let follows =
             |old: Record| old.actor() < self.streams.safe_below || self.streams.unordered(old.actor()).is_none();
         let rows_checked = rows.starts().filter(|_| operation.first_actor < MAX_ACTOR);
+        let settled = Settled::below(self.streams.safe_below);
+        let over = Settled::below(self.streams.finished_below);
+        let mut spill = Spill { overflow: &mut self.overflow, budget: &mut self.copies_budget, over };
         let rivals = rows_checked.filter_map(|row| {
-            self.global.touch_all(row..row + rows.width, record, noun == "free", self.streams.safe_below, follows)
+            self.global.touch_all(row..row + rows.width, record, noun == "free", settled, &mut spill, follows)
         });
         let Some((address, old)) = rivals.reduce(|first, _| first) else { return };
         let Some(earlier) = self.streams.unordered(old.actor()).cloned() else { return };

@@ -1,5 +1,5 @@
-//! Vector clocks for millions of threads: a persistent map from a warp or block to the time up to which its accesses
-//! are known to have happened. Copies share their nodes, so passing a lock on costs the logarithm of its history.
+//! Vector clocks for millions of threads: a persistent map from a thread, warp, block or stream to the time up to which
+//! its accesses are known to have happened. Copies share their nodes, so passing a lock on costs the logarithm of its history.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ pub struct Knowledge(Option<Rc<Node>>);
 enum Node {
     Leaf {
         key: u64,
-        time: u32,
+        time: u64,
     },
     /// All its keys agree with `prefix` above `bit`.
     Branch {
@@ -68,7 +68,7 @@ impl Knowledge {
     }
 
     /// 0 if nothing is known.
-    pub fn get(&self, wanted: u64) -> u32 {
+    pub fn get(&self, wanted: u64) -> u64 {
         let mut node = self.0.as_deref();
         loop {
             match node {
@@ -85,8 +85,43 @@ impl Knowledge {
         }
     }
 
-    pub fn add(&mut self, key: u64, time: u32) {
-        self.learn(&Knowledge(Some(Rc::new(Node::Leaf { key, time }))));
+    pub fn add(&mut self, key: u64, time: u64) {
+        if time > self.get(key) {
+            self.learn(&Knowledge(Some(Rc::new(Node::Leaf { key, time }))));
+        }
+    }
+
+    /// All that any of them knows. It is quick where neighbours are the same.
+    pub fn of_all<'a>(parts: impl IntoIterator<Item = &'a Knowledge>) -> Knowledge {
+        let mut all = Knowledge::default();
+        let mut last: Option<&Knowledge> = None;
+        for part in parts {
+            if !last.replace(part).is_some_and(|last| last.is_same(part)) {
+                all.learn(part);
+            }
+        }
+        all
+    }
+
+    /// Calls `each` with at least the keys and times that `other` does not know. Shared nodes are skipped.
+    pub fn each_beyond(&self, other: &Knowledge, each: &mut impl FnMut(u64, u64)) {
+        if let Some(own) = &self.0 {
+            each_unshared(own, other.0.as_ref(), each);
+        }
+    }
+}
+
+fn each_unshared(node: &Rc<Node>, mut other: Option<&Rc<Node>>, each: &mut impl FnMut(u64, u64)) {
+    let (prefix, bit) = node.prefix_and_bit();
+    while let Some(Node::Branch { bit: higher, halves, .. }) = other.map(|other| &**other)
+        && *higher > bit
+    {
+        other = Some(&halves[usize::from(prefix & higher != 0)]);
+    }
+    match &**node {
+        _ if other.is_some_and(|other| Rc::ptr_eq(node, other)) => {}
+        &Node::Leaf { key, time } => each(key, time),
+        Node::Branch { halves, .. } => halves.iter().for_each(|half| each_unshared(half, other, each)),
     }
 }
 
@@ -99,7 +134,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
-        fn it_agrees_with_plain_vector_clocks(steps in prop::collection::vec((0..4usize, 0..8usize, 0..40usize, 1..9u32), 1..300)) {
+        fn it_agrees_with_plain_vector_clocks(steps in prop::collection::vec((0..4usize, 0..8usize, 0..40usize, 1..9u64), 1..300)) {
             let key = |index: usize| (index as u64).wrapping_mul(0x9E37_79B9) >> (index % 32);
             let (mut trees, mut plain) = (vec![Knowledge::default(); 4], vec![std::collections::HashMap::new(); 4]);
             for (to, from, index, time) in steps {

@@ -1,9 +1,12 @@
 //! What is kept for a running launch and for each of its resident blocks.
 
 use crate::alarm::{Alarm, Party};
+use crate::channels::Channels;
 use crate::kinds::Kind;
+use crate::knowledge::Knowledge;
 use crate::labels::{Labels, Suspects};
-use crate::order::{BlockOrder, Channels};
+use crate::order::BlockOrder;
+use crate::overflow::Budget;
 use crate::shared::Shared;
 use crate::sites::{SiteId, Sites};
 use crate::streams::Operation;
@@ -36,7 +39,10 @@ pub struct Launch {
     pub blocks_begun: u64,
     /// Whether a block that has left its slot had run out of time stamps.
     had_run_out: bool,
-    pub channels: Channels,
+    /// Those of global memory.
+    pub channels: Option<Box<Channels>>,
+    /// What is left of the kernel's, which gets it back when the launch ends.
+    pub budget: Budget,
     pub alarms: VecDeque<Alarm>,
     /// The finding that each kind of alarm has come to, by its two sites and the other operation.
     pub sounded: FxHashMap<AlarmKey, Option<usize>>,
@@ -48,6 +54,11 @@ pub struct Block {
     pub position: u64,
     pub order: BlockOrder,
     pub shared: Shared,
+    /// Those of its shared memory.
+    pub channels: Option<Box<Channels>>,
+    /// In the first block of a cluster: the arrivals at the cluster's barrier, for even and for odd phases. No thread can
+    /// be two phases ahead of one that waits.
+    pub cluster_arrivals: [Knowledge; 2],
     pub suspects: Suspects,
     pub warps: Vec<Warp>,
     /// The first thread to have come to each barrier that is for the whole block, and whether all must come there.
@@ -61,6 +72,8 @@ pub struct Warp {
     pub last_store: [SiteId; WARP_SIZE],
     /// The last access, if it was a plain store.
     pub just_stored: Option<Stored>,
+    /// The lanes that have arrived at the cluster's barrier an odd number of times.
+    pub in_odd_phase: Mask,
 }
 
 /// A warp's plain store.
@@ -76,6 +89,7 @@ impl Launch {
         let launched = operation.launch.clone()?;
         let bytes = |start: u64, size: u64| (start - SHARED_RESERVED) as u32..(start + size - SHARED_RESERVED) as u32;
         let follows_all = finds_nans || !launched.sites.borrow().arrays.is_empty();
+        let budget = launched.sites.borrow().budget;
         Some(Launch {
             finds_races: operation.first_actor.saturating_add(operation.actors()) <= crate::shadow::MAX_ACTOR,
             operation,
@@ -93,7 +107,8 @@ impl Launch {
             blocks: Vec::new(),
             blocks_begun: 0,
             had_run_out: false,
-            channels: Channels::default(),
+            channels: None,
+            budget,
             alarms: VecDeque::new(),
             sounded: FxHashMap::default(),
             counted: FxHashMap::default(),
@@ -120,6 +135,8 @@ impl Launch {
                 &self.variables,
                 kernel.cluster_size() == 1,
             ),
+            channels: None,
+            cluster_arrivals: Default::default(),
             suspects: Suspects::default(),
             warps: std::iter::repeat_with(Warp::default).take(warps).collect(),
             waiting: [None; 16],
@@ -133,6 +150,12 @@ impl Launch {
     /// See [`BlockOrder::has_run_out`].
     pub fn has_run_out_of_time(&self) -> bool {
         self.had_run_out || self.blocks.iter().any(|block| block.order.has_run_out())
+    }
+
+    /// The block must have been seated.
+    #[inline(always)]
+    pub fn warp(&mut self, site: &Site<'_>) -> &mut Warp {
+        &mut self.blocks[site.block.slot].warps[site.index as usize]
     }
 
     /// Lane 0 of the site's warp. The block must have been seated.

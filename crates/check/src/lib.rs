@@ -4,6 +4,9 @@
 
 mod access;
 mod alarm;
+mod atomics;
+mod channels;
+mod definedness;
 mod flow;
 mod global;
 mod heap;
@@ -14,10 +17,15 @@ mod knowledge;
 mod labels;
 mod launch;
 mod order;
+mod overflow;
+mod plane;
+mod propagate;
+mod races;
 mod report;
 mod shadow;
 mod shared;
 mod sites;
+mod stack;
 mod streams;
 mod suppress;
 mod sync;
@@ -30,6 +38,7 @@ pub use suppress::Suppressions;
 
 use alarm::{Alarm, Deed};
 use launch::Launch;
+use overflow::{Budget, Overflow};
 use regex_lite::Regex;
 use report::Draft;
 use rustc_hash::FxHashMap;
@@ -87,6 +96,9 @@ pub struct Checker {
     next_actor: u64,
     streams: streams::Streams,
     global: global::Global,
+    /// That of global memory, and what copies may spend on it.
+    overflow: Overflow,
+    copies_budget: Budget,
     heap: heap::Heap,
     host_code: warpstep_host::HostCode,
     calls: Vec<Call>,
@@ -123,6 +135,8 @@ impl Checker {
             next_actor: 1,
             streams,
             global,
+            overflow: Overflow::default(),
+            copies_budget: Budget::default(),
             heap,
             host_code,
             calls,
@@ -141,6 +155,10 @@ impl Checker {
         let operation = Operation { first_actor, call: self.call, launch };
         self.next_actor = first_actor.saturating_add(operation.actors()).min(1 << 62);
         self.streams.begin(operation.clone(), self.next_actor);
+        // What follows all earlier work races with none of it.
+        if self.streams.safe_below == first_actor || self.overflow.is_full() {
+            self.overflow = Overflow::default();
+        }
         if self.next_actor > shadow::MAX_ACTOR {
             self.report.borrow_mut().add_gap("races are not looked for after the first 68 billion threads");
         }
@@ -156,6 +174,13 @@ impl Checker {
             self.events.push_back(Event::Finding(finding.clone().into(), lane));
         }
         index
+    }
+
+    /// Forgets all about an allocation that is about to be freed.
+    fn vacate(&mut self, address: u64, memory: &Memory) {
+        let Some(vacated) = memory.vacated_by(address) else { return };
+        self.overflow.forget(vacated.start / 4..vacated.end.div_ceil(4));
+        self.global.free(vacated);
     }
 
     fn note_shadow_size(&self) {
@@ -225,12 +250,12 @@ impl Observer for Checker {
     fn launch_ended(&mut self, is_whole: bool) {
         self.has_failed |= !is_whole;
         self.has_faulted |= !is_whole;
-        let report = &mut self.report.borrow_mut();
-        if !is_whole {
-            report.cut_launch_short();
-        }
-        if self.launch.take().is_some_and(|launch| launch.has_run_out_of_time()) {
-            report.add_gap("races are not looked for in a block after it has synchronised two million times");
+        let Some(launch) = self.launch.take() else { return };
+        launch.sites.borrow_mut().budget = launch.budget;
+        if launch.has_run_out_of_time() {
+            self.report
+                .borrow_mut()
+                .add_gap("races are not looked for in a block after it has synchronised two million times");
         }
     }
 
@@ -273,6 +298,16 @@ impl Observer for Checker {
         self.after_site(site, Some(access.memory));
     }
 
+    fn reserved_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        if access::order_of(access.op).is_strong() {
+            self.at_site(site, |launch| launch.synchronise_tiles(site, access));
+        }
+    }
+
+    fn texture_read(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        self.access(site, access);
+    }
+
     fn passes_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
         self.launch.as_mut().is_some_and(|launch| launch.passes_shared_read(site, halves))
     }
@@ -294,6 +329,10 @@ impl Observer for Checker {
 
     fn allocated(&mut self, address: u64, size: u64) {
         self.global.set_written(address..address + size, false);
+    }
+
+    fn freeing(&mut self, address: u64, memory: &Memory) {
+        self.vacate(address, memory);
     }
 
     fn lanes_met(&mut self, site: &Site<'_>, meeting: &Meeting<'_>) {

@@ -1,25 +1,51 @@
 //! What happens before what within a launch, by the CUDA memory model.
 //!
-//! Each block has a time, which moves on whenever any of its threads synchronises. What a thread learns through memory
-//! is credited to its whole warp, and a strong read counts as an acquire. Both can hide a race, but never invent one.
+//! Each block has a time, which moves on whenever any of its threads synchronises. What a thread knows of the others is
+//! kept in three parts: what its whole block knows, what its whole warp knows, and what it alone knows. A meeting of a
+//! warp or of the block moves knowledge up.
 
 use crate::knowledge::Knowledge;
 use crate::shadow::{MAX_TIME, Record, Settled};
 use crate::streams::Streams;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 use warpstep_gpu::{Mask, WARP_SIZE, lanes};
 
-/// What fences have made ready to publish: for the whole device, and for the block.
+/// Who may learn of a fence.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Device,
+    Block,
+}
+
+const SCOPES: [Scope; 2] = [Scope::Device, Scope::Block];
+
+/// What a lane's last fence has made ready to publish.
 #[derive(Default, Clone)]
-struct Fenced([Knowledge; 2]);
+struct Fence {
+    known: Knowledge,
+    /// Also the lane's own accesses before this time.
+    time: u32,
+}
+
+#[derive(Default, Clone)]
+struct LaneOrder {
+    known: Knowledge,
+    /// By scope.
+    fences: [Fence; 2],
+}
 
 #[derive(Default)]
-pub struct WarpOrder {
+struct WarpOrder {
     known: Knowledge,
-    fenced: Fenced,
+    /// By scope, what all its lanes may publish.
+    fenced: [Knowledge; 2],
+    has_fenced: bool,
     /// When all its lanes last met, and when each pair did.
     met: u32,
     pairs: Option<Box<[[u32; WARP_SIZE]; WARP_SIZE]>>,
+    /// What single lanes have learnt or fenced since they all met.
+    lanes: Option<Box<[LaneOrder; WARP_SIZE]>>,
 }
 
 pub struct BlockOrder {
@@ -30,16 +56,14 @@ pub struct BlockOrder {
     /// When all its threads last met.
     pub met: u32,
     known: Knowledge,
-    fenced: Fenced,
+    /// By scope, what all its threads may publish.
+    fenced: [Knowledge; 2],
+    /// Until there is such a fence, both scopes hold the same.
+    has_block_fence: bool,
     /// What has come to each barrier that only some warps use.
     barriers: FxHashMap<u64, Knowledge>,
     warps: Vec<WarpOrder>,
 }
-
-/// A word through which threads synchronise: its address, the first actor of the block that has it or 0, and the same
-/// for the block that may listen.
-pub type Channel = (u64, u64, u64);
-pub type Channels = FxHashMap<Channel, Knowledge>;
 
 /// How one warp sees earlier accesses.
 pub struct Viewer<'a> {
@@ -51,25 +75,104 @@ pub struct Viewer<'a> {
     streams: &'a Streams,
 }
 
+/// A word of memory. `owner` is the first actor of the block that has it, or 0 for global memory.
+#[derive(Clone, Copy, Hash)]
+pub struct Word {
+    pub owner: u64,
+    /// Its address, divided by four.
+    pub number: u64,
+}
+
+// The keys of [`Knowledge`]. Those of one block lie together, so that trees share well.
+
+fn lane_key(actor: u64) -> u64 {
+    actor << 2
+}
+
 fn warp_key(actor: u64) -> u64 {
-    actor >> 5 << 1
+    actor >> 5 << 7 | 1
 }
 
 fn block_key(first_actor: u64) -> u64 {
-    warp_key(first_actor) | 1
+    first_actor << 2 | 2
 }
 
-impl Fenced {
-    fn learn(&mut self, other: &Fenced) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| own.learn(other));
+/// Whoever knows this key has synchronised through the word.
+pub fn word_key(word: Word) -> u64 {
+    FxBuildHasher.hash_one(word) | 1 << 63
+}
+
+/// Adds the accesses that some lanes of a warp have made before a time, which may differ for each.
+fn add_own_accesses(to: &mut Knowledge, warp_actor: u64, mask: Mask, time: impl Fn(usize) -> u32) {
+    if mask == Mask::MAX && (1..WARP_SIZE).all(|lane| time(lane) == time(0)) {
+        to.add(warp_key(warp_actor), time(0).into());
+    } else {
+        lanes(mask).for_each(|lane| to.add(lane_key(warp_actor + lane as u64), time(lane).into()));
+    }
+}
+
+impl WarpOrder {
+    fn lanes_mut(&mut self) -> &mut [LaneOrder; WARP_SIZE] {
+        self.lanes.get_or_insert_default()
+    }
+
+    /// What some lanes know, beyond what their warp does.
+    fn known_by(&self, mask: Mask) -> Knowledge {
+        let Some(each) = &self.lanes else { return Knowledge::default() };
+        Knowledge::of_all(lanes(mask).map(|lane| &each[lane].known))
+    }
+
+    /// What some lanes may publish, beyond what their warp may.
+    fn fenced_by(&self, warp_actor: u64, mask: Mask, scope: Scope) -> Knowledge {
+        let Some(each) = self.lanes.as_ref().filter(|_| self.has_fenced) else { return Knowledge::default() };
+        let fence = |lane: usize| &each[lane].fences[scope as usize];
+        let mut fenced = Knowledge::of_all(lanes(mask).map(|lane| &fence(lane).known));
+        add_own_accesses(&mut fenced, warp_actor, mask, |lane| fence(lane).time);
+        fenced
+    }
+
+    /// What some lanes know of their own warp from meetings of a part of it.
+    fn met_by(&self, warp_actor: u64, mask: Mask) -> Knowledge {
+        let mut known = Knowledge::default();
+        if let Some(pairs) = &self.pairs {
+            let latest =
+                |other: usize| lanes(mask).map(|lane| pairs[lane][other]).max().filter(|&time| time > self.met);
+            add_own_accesses(&mut known, warp_actor, Mask::MAX, |other| latest(other).unwrap_or(0));
+        }
+        known
+    }
+
+    /// Makes what single lanes have learnt or fenced the whole warp's.
+    fn pool_lanes(&mut self, warp_actor: u64) {
+        if self.lanes.is_some() {
+            self.known.learn(&self.known_by(Mask::MAX));
+            for scope in SCOPES {
+                let fenced = self.fenced_by(warp_actor, Mask::MAX, scope);
+                self.fenced[scope as usize].learn(&fenced);
+            }
+            self.lanes = None;
+        }
     }
 }
 
 impl BlockOrder {
     pub fn new(first_actor: u64, warps: usize) -> BlockOrder {
-        let (known, fenced, barriers) = Default::default();
-        let warps = std::iter::repeat_with(WarpOrder::default).take(warps).collect();
-        BlockOrder { first_actor, time: 1, is_time_used: false, met: 0, known, fenced, barriers, warps }
+        BlockOrder {
+            first_actor,
+            time: 1,
+            is_time_used: false,
+            met: 0,
+            known: Knowledge::default(),
+            fenced: Default::default(),
+            has_block_fence: false,
+            barriers: FxHashMap::default(),
+            warps: std::iter::repeat_with(WarpOrder::default).take(warps).collect(),
+        }
+    }
+
+    #[inline(always)]
+    fn warp_actor(&self, warp: usize) -> u64 {
+        self.first_actor + (warp * WARP_SIZE) as u64
     }
 
     /// The time for an access.
@@ -90,11 +193,20 @@ impl BlockOrder {
         self.time
     }
 
-    pub fn lanes_meet(&mut self, warp: usize, met: Mask, live: Mask) {
-        let (time, warp) = (self.tick(), &mut self.warps[warp]);
-        if met & live == live {
+    /// `met` has the lanes that take part, and those that need not because they do not exist or have exited.
+    pub fn lanes_meet(&mut self, warp: usize, met: Mask) {
+        let time = self.tick();
+        let warp_actor = self.warp_actor(warp);
+        let warp = &mut self.warps[warp];
+        if met == Mask::MAX {
             warp.met = time;
-            return;
+            return warp.pool_lanes(warp_actor);
+        }
+        if warp.lanes.is_some() {
+            let known = warp.known_by(met);
+            let fences = SCOPES.map(|scope| Fence { known: warp.fenced_by(warp_actor, met, scope), time: 0 });
+            let pooled = LaneOrder { known, fences };
+            lanes(met).for_each(|lane| warp.lanes_mut()[lane] = pooled.clone());
         }
         let pairs = warp.pairs.get_or_insert_with(|| Box::new([[0; WARP_SIZE]; WARP_SIZE]));
         let mut all = std::array::from_fn(|lane| lanes(met).map(|member| pairs[member][lane]).max().unwrap_or(0));
@@ -104,27 +216,58 @@ impl BlockOrder {
 
     pub fn all_meet(&mut self) {
         self.met = self.tick();
-        for warp in &mut self.warps {
+        for (warp, warp_actor) in self.warps.iter_mut().zip((self.first_actor..).step_by(WARP_SIZE)) {
+            warp.pool_lanes(warp_actor);
+            warp.pairs = None;
             self.known.learn(&std::mem::take(&mut warp.known));
-            self.fenced.learn(&std::mem::take(&mut warp.fenced));
+            self.fenced.iter_mut().zip(std::mem::take(&mut warp.fenced)).for_each(|(all, own)| all.learn(&own));
         }
     }
 
-    /// Everything that has happened before the warp's next instruction.
-    pub fn past(&mut self, warp: usize) -> Knowledge {
+    /// What has happened before the next instruction of every lane of the warp.
+    fn common_past(&self, warp: usize) -> Knowledge {
         let mut past = self.known.clone();
         past.learn(&self.warps[warp].known);
-        past.add(block_key(self.first_actor), self.met);
-        past.add(warp_key(self.first_actor + (warp * WARP_SIZE) as u64), self.tick());
+        past.add(block_key(self.first_actor), self.met.into());
+        past.add(warp_key(self.warp_actor(warp)), self.warps[warp].met.into());
         past
     }
 
-    pub fn learn(&mut self, warp: usize, knowledge: &Knowledge) {
-        self.warps[warp].known.learn(knowledge);
+    /// What has happened before the next instruction of any of these lanes.
+    pub fn past(&mut self, warp: usize, mask: Mask) -> Knowledge {
+        let time = self.tick();
+        let mut past = self.common_past(warp);
+        past.learn(&self.warps[warp].known_by(mask));
+        if mask != Mask::MAX {
+            past.learn(&self.warps[warp].met_by(self.warp_actor(warp), mask));
+        }
+        add_own_accesses(&mut past, self.warp_actor(warp), mask, |_| time);
+        past
     }
 
-    pub fn arrive(&mut self, warp: usize, barrier: u64) {
-        let past = self.past(warp);
+    /// `live` has the lanes of the warp that have not exited.
+    pub fn learn(&mut self, warp: usize, mask: Mask, live: Mask, news: &Knowledge) {
+        let warp = &mut self.warps[warp];
+        if mask == live {
+            warp.known.learn(news);
+        } else if !news.is_empty() {
+            // Neighbours mostly know the same, and then share one result.
+            let mut before = Knowledge::default();
+            let mut after = news.clone();
+            for lane in lanes(mask) {
+                let own = &mut warp.lanes_mut()[lane].known;
+                if !own.is_same(&before) {
+                    before = own.clone();
+                    after = Knowledge::of_all([&before, news]);
+                }
+                *own = after.clone();
+            }
+        }
+    }
+
+    /// At a barrier for a number of threads.
+    pub fn arrive(&mut self, warp: usize, mask: Mask, barrier: u64) {
+        let past = self.past(warp, mask);
         self.barriers.entry(barrier).or_default().learn(&past);
     }
 
@@ -133,40 +276,37 @@ impl BlockOrder {
         lanes(warps).for_each(|warp| self.warps[warp].known.learn(arrived));
     }
 
-    pub fn fence(&mut self, warp: usize, is_for_block: bool) {
-        let past = self.past(warp);
-        self.warps[warp].fenced.0[usize::from(is_for_block)..].fill(past);
+    pub fn fence(&mut self, warp: usize, mask: Mask, scope: Scope) {
+        let time = self.tick();
+        let common = self.common_past(warp);
+        let warp_actor = self.warp_actor(warp);
+        self.has_block_fence |= scope == Scope::Block;
+        let warp = &mut self.warps[warp];
+        warp.has_fenced = true;
+        for lane in lanes(mask) {
+            let known = Knowledge::of_all([&common, &warp.known_by(1 << lane), &warp.met_by(warp_actor, 1 << lane)]);
+            // A fence for the device is one for the block too.
+            warp.lanes_mut()[lane].fences[scope as usize..].fill(Fence { known, time });
+        }
     }
 
     #[inline(always)]
     pub fn has_fenced(&self, warp: usize) -> bool {
-        !(self.fenced.0[1].is_empty() && self.warps[warp].fenced.0[1].is_empty())
+        self.warps[warp].has_fenced || !self.fenced[Scope::Block as usize].is_empty()
     }
 
-    /// For a strong write. `owner` is as in a [`Channel`].
-    pub fn publish(&self, warp: usize, address: u64, owner: u64, channels: &mut Channels) {
-        for (scope, audience) in [0, self.first_actor].into_iter().enumerate() {
-            let (own, of_block) = (&self.warps[warp].fenced.0[scope], &self.fenced.0[scope]);
-            let is_told =
-                scope == 1 && own.is_same(&self.warps[warp].fenced.0[0]) && of_block.is_same(&self.fenced.0[0]);
-            if !(is_told || (own.is_empty() && of_block.is_empty())) {
-                let channel = channels.entry((address, owner, audience)).or_default();
-                channel.learn(own);
-                channel.learn(of_block);
-            }
+    /// What a strong write by these lanes tells the threads of a scope. The block hears the device's part too.
+    pub fn published(&self, warp: usize, mask: Mask, scope: Scope) -> Knowledge {
+        if scope == Scope::Block && !self.has_block_fence {
+            return Knowledge::default();
         }
-    }
-
-    /// For a strong read.
-    pub fn listen(&mut self, warp: usize, address: u64, owner: u64, channels: &Channels) {
-        for audience in [0, self.first_actor] {
-            channels.get(&(address, owner, audience)).into_iter().for_each(|told| self.warps[warp].known.learn(told));
-        }
+        let own = self.warps[warp].fenced_by(self.warp_actor(warp), mask, scope);
+        Knowledge::of_all([&self.fenced[scope as usize], &self.warps[warp].fenced[scope as usize], &own])
     }
 
     #[inline(always)]
     pub fn viewer<'a>(&'a self, warp: usize, launch_actor: u64, shift: u32, streams: &'a Streams) -> Viewer<'a> {
-        let first_actor = self.first_actor + (warp * WARP_SIZE) as u64;
+        let first_actor = self.warp_actor(warp);
         Viewer { first_actor, launch_actor, shift, block: self, warp: &self.warps[warp], streams }
     }
 }
@@ -187,9 +327,9 @@ impl Viewer<'_> {
         Settled { below: self.streams.safe_below, block: self.first_actor, shift: self.shift, met: self.block.met }
     }
 
-    /// Whether an access happens before what a lane does now.
+    /// Whether an access to a word happens before what a lane does now.
     #[inline(always)]
-    pub fn follows(&self, record: Record, lane: usize) -> bool {
+    pub fn follows(&self, record: Record, lane: usize, word: Word) -> bool {
         let (actor, time) = (record.actor(), record.time());
         if !self.is_in_launch(actor) {
             return actor < self.streams.safe_below || self.streams.unordered(actor).is_none();
@@ -205,13 +345,20 @@ impl Viewer<'_> {
         {
             return true;
         }
-        !(self.warp.known.is_empty() && self.block.known.is_empty()) && self.has_learnt(record)
+        let knows_nothing = self.warp.known.is_empty() && self.block.known.is_empty() && self.warp.lanes.is_none();
+        !knows_nothing && self.has_learnt(record, lane, word)
     }
 
-    fn has_learnt(&self, record: Record) -> bool {
-        // The strong write that publishes a fence comes just after it.
-        let time = record.time() - u32::from(record.kind().is_strong());
-        let keys = [warp_key(record.actor()), block_key(record.actor() >> self.shift << self.shift)];
-        [&self.warp.known, &self.block.known].iter().any(|known| keys.iter().any(|&key| time < known.get(key)))
+    fn has_learnt(&self, record: Record, lane: usize, word: Word) -> bool {
+        let latest = |key: u64| {
+            let own = self.warp.lanes.as_ref().map_or(0, |each| each[lane].known.get(key));
+            own.max(self.warp.known.get(key)).max(self.block.known.get(key))
+        };
+        let actor = record.actor();
+        let keys = [block_key(actor >> self.shift << self.shift), warp_key(actor), lane_key(actor)];
+        let knows_after = |time: u32| keys.iter().any(|&key| u64::from(time) < latest(key));
+        // The write that publishes a fence comes after that fence, yet whoever has read it follows it.
+        let may_have_published = record.kind().is_strong() && record.kind().writes();
+        knows_after(record.time()) || (may_have_published && latest(word_key(word)) != 0 && knows_after(0))
     }
 }

@@ -30,8 +30,6 @@ pub struct Report {
     known: FxHashMap<Identity, Option<usize>>,
     /// The indexes of the kernel patterns that have matched a launch.
     matched_patterns: FxHashSet<usize>,
-    /// A fault has been reported, and the launch that it stopped has yet to end.
-    has_open_fault: bool,
 }
 
 /// A finding that has yet to get its number.
@@ -58,7 +56,6 @@ impl Report {
             progress: None,
             known: FxHashMap::default(),
             matched_patterns: FxHashSet::default(),
-            has_open_fault: false,
         }
     }
 
@@ -81,13 +78,6 @@ impl Report {
         let is_checked = self.options.wants(kernel);
         self.launches += u64::from(is_checked);
         is_checked
-    }
-
-    /// Notes a launch that did not run to its end. If a fault stopped it, that has been reported already.
-    pub(crate) fn cut_launch_short(&mut self) {
-        if !std::mem::take(&mut self.has_open_fault) {
-            self.add_gap("the program ended while a kernel was still running");
-        }
     }
 
     /// Returns its index, unless it is left out, and whether it is new. `places` tell apart the first sides, where
@@ -138,7 +128,6 @@ impl Report {
         sides: Vec<Side>,
         mut details: Vec<String>,
     ) {
-        self.has_open_fault = true;
         let (kind, count) = match cause {
             Cause::Unsupported(what) => return self.add_gap(&format!("the virtual GPU cannot run {what}")),
             Cause::Deadlock(places) => {

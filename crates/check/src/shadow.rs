@@ -1,7 +1,10 @@
 //! What is remembered of each 4-byte word of memory: which of its bytes nothing has written, its last plain write, and
 //! two of the other accesses since. That is at most 31 bytes, and nothing for a page that is all alike.
 
-use crate::order::Viewer;
+use crate::definedness::Definedness;
+use crate::order::{Viewer, Word};
+use crate::overflow::Spill;
+use crate::plane::{Plane, RUN};
 use crate::sites::SiteId;
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -9,8 +12,6 @@ use std::ops::Range;
 pub const MAX_ACTOR: u64 = 1 << 36;
 pub const MAX_TIME: u32 = (1 << 21) - 1;
 pub const ALL_BYTES: u8 = 15;
-/// How many adjacent words are checked at once.
-pub const RUN: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -32,13 +33,6 @@ pub struct Record {
     pub site: SiteId,
 }
 
-/// One value for each word, or else one for all.
-#[derive(Default)]
-pub struct Plane<T> {
-    all: T,
-    each: Box<[T]>,
-}
-
 /// In two planes, so that a run of records is compared with a few vector instructions.
 #[derive(Default)]
 struct Records {
@@ -56,10 +50,10 @@ pub struct Settled {
 }
 
 pub struct Shadow {
+    /// The number of its first word: see [`Word`].
+    first_word: u64,
     words: usize,
-    pub unwritten: Plane<u8>,
-    /// How many words have an unwritten byte.
-    pub unwritten_words: usize,
+    pub defined: Definedness,
     write: Records,
     /// The latest access that was no plain write, and the earlier one that is most likely to race with what comes.
     recent: Records,
@@ -105,6 +99,16 @@ impl Record {
         Record { bits: self.bits + ((lane as u64) << 28 | u64::from(bytes) << 3), ..self }
     }
 
+    /// The same, by the actor this many lanes before.
+    pub fn before_lanes(self, lanes: usize) -> Record {
+        Record { bits: self.bits - ((lanes as u64) << 28), ..self }
+    }
+
+    /// The same, with another use.
+    pub fn used_as(self, kind: Use) -> Record {
+        Record { bits: self.bits & !7 | kind as u64, ..self }
+    }
+
     #[inline(always)]
     pub fn actor(self) -> u64 {
         self.bits >> 28
@@ -137,18 +141,30 @@ impl Record {
 }
 
 impl Settled {
+    /// Only the accesses of the actors below a number.
     #[inline(always)]
-    fn covers(self, bits: u64) -> bool {
-        let record = Record { bits, site: 0 };
+    pub fn below(below: u64) -> Settled {
+        Settled { below, block: 0, shift: 0, met: 0 }
+    }
+
+    #[inline(always)]
+    pub fn covers(self, record: Record) -> bool {
         (record.actor() < self.below)
             | (((record.actor() ^ self.block) >> self.shift == 0) & (record.time() < self.met))
+    }
+
+    #[inline(always)]
+    fn covers_bits(self, bits: u64) -> bool {
+        self.covers(Record { bits, site: 0 })
     }
 
     /// Whether the recent access should take the other's place, now that a new one comes.
     #[inline(always)]
     fn keeps(self, recent: u64, other: u64, new: u64) -> bool {
         let danger = |bits: u64| (bits ^ new) >> 28 | u64::from(Record { bits, site: 0 }.kind().writes()) << 36;
-        !self.covers(recent) & ((recent ^ new) >> 28 != 0) & (self.covers(other) | (danger(recent) > danger(other)))
+        !self.covers_bits(recent)
+            & ((recent ^ new) >> 28 != 0)
+            & (self.covers_bits(other) | (danger(recent) > danger(other)))
     }
 }
 
@@ -165,15 +181,12 @@ impl Records {
     }
 
     fn all(record: Record) -> Records {
-        Records {
-            bits: Plane { all: record.bits, each: Box::default() },
-            sites: Plane { all: record.site, each: Box::default() },
-        }
+        Records { bits: Plane::all(record.bits), sites: Plane::all(record.site) }
     }
 
     #[inline(always)]
     fn are_settled(&self, word: usize, settled: Settled) -> bool {
-        self.bits.run(word).iter().fold(true, |all, &bits| all & settled.covers(bits))
+        self.bits.run(word).iter().fold(true, |all, &bits| all & settled.covers_bits(bits))
     }
 
     #[inline(always)]
@@ -186,10 +199,14 @@ impl Records {
 /// Whether two accesses to one byte need to be ordered.
 fn conflict(old: Record, new: Record, viewer: &Viewer<'_>, is_shared: bool) -> bool {
     use Use::*;
+    let is_part_of = |part: Record, whole: Record| part.bytes() != whole.bytes() && part.bytes() & !whole.bytes() == 0;
     match (old.kind(), new.kind()) {
         (old, new) if !old.writes() && !new.writes() => false,
         // The loop that the programming guide gives for building atomics begins with a plain read.
         (Read, CompareAndSwap) | (CompareAndSwap, Read) => false,
+        // An atomic on part of a word loads its neighbours too, and ignores them.
+        (AtomicRead, Write) => !is_part_of(new, old),
+        (Write, AtomicRead) => !is_part_of(old, new),
         (Read | Write, _) | (_, Read | Write) | (VolatileWrite, VolatileWrite) => true,
         (BlockWrite, _) | (_, BlockWrite) => !viewer.is_in_block(old.actor()),
         // Code that counts on a warp to run in lockstep. Otherwise a volatile word is taken for a flag.
@@ -200,79 +217,69 @@ fn conflict(old: Record, new: Record, viewer: &Viewer<'_>, is_shared: bool) -> b
     }
 }
 
-impl<T: Copy + PartialEq> Plane<T> {
-    #[inline(always)]
-    pub fn get(&self, word: usize) -> T {
-        self.each.get(word).copied().unwrap_or(self.all)
-    }
-
-    #[inline(always)]
-    fn set(&mut self, word: usize, value: T, words: usize) {
-        match self.each.get_mut(word) {
-            Some(place) => *place = value,
-            None if value == self.all => {}
-            None => self.spread(words)[word] = value,
-        }
-    }
-
-    #[cold]
-    fn spread(&mut self, words: usize) -> &mut [T] {
-        self.each = vec![self.all; words].into();
-        &mut self.each
-    }
-
-    #[inline(always)]
-    pub fn run(&self, word: usize) -> [T; RUN] {
-        self.each.get(word..).and_then(<[T]>::first_chunk).copied().unwrap_or([self.all; RUN])
-    }
-
-    #[inline(always)]
-    fn run_mut(&mut self, word: usize, words: usize) -> &mut [T; RUN] {
-        if self.each.is_empty() {
-            self.spread(words);
-        }
-        self.each[word..].first_chunk_mut().expect("a run lies within its shadow")
-    }
-
-    pub fn is_all(&self, value: T) -> bool {
-        self.each.is_empty() && self.all == value
-    }
+/// A bit for each of these bytes that lies in the word.
+#[inline(always)]
+fn bytes_in_word(bytes: &Range<usize>, word: usize) -> u8 {
+    let bits_below = |end: usize| (1u8 << end.saturating_sub(word * 4).min(4)) - 1;
+    bits_below(bytes.end) & !bits_below(bytes.start)
 }
 
 /// The words that some bytes lie in, each with a bit for those bytes.
 #[inline(always)]
 pub fn words_of(bytes: Range<usize>) -> impl Iterator<Item = (usize, u8)> {
-    let bits_below = |end: usize, word: usize| (1u8 << end.saturating_sub(word * 4).min(4)) - 1;
-    (bytes.start / 4..bytes.end.div_ceil(4))
-        .map(move |word| (word, bits_below(bytes.end, word) & !bits_below(bytes.start, word)))
+    (bytes.start / 4..bytes.end.div_ceil(4)).map(move |word| (word, bytes_in_word(&bytes, word)))
+}
+
+/// A lane that uses a word. `owner` is as in a [`Word`].
+#[derive(Clone, Copy)]
+pub struct Visitor<'a> {
+    pub viewer: &'a Viewer<'a>,
+    pub lane: usize,
+    pub owner: u64,
 }
 
 impl Shadow {
-    pub fn new(words: usize, unwritten: u8) -> Shadow {
-        let (write, recent, other) = Default::default();
+    /// For `words` words from an address on.
+    pub fn new(address: u64, words: usize, is_written: bool) -> Shadow {
         Shadow {
+            first_word: address / 4,
             words,
-            unwritten_words: if unwritten == 0 { 0 } else { words },
-            unwritten: Plane { all: unwritten, each: Box::default() },
-            write,
-            recent,
-            other,
+            defined: Definedness::new(words, is_written),
+            write: Records::default(),
+            recent: Records::default(),
+            other: Records::default(),
             has_strong_writes: false,
         }
     }
 
     pub fn bytes(&self) -> usize {
-        let records = [&self.write, &self.recent, &self.other]
-            .map(|plane| size_of_val(&*plane.bits.each) + size_of_val(&*plane.sites.each));
-        size_of::<Shadow>() + self.unwritten.each.len() + records.iter().sum::<usize>()
+        let records = [&self.write, &self.recent, &self.other].map(|plane| plane.bits.bytes() + plane.sites.bytes());
+        size_of::<Shadow>() + self.defined.bytes.bytes() + records.iter().sum::<usize>()
+    }
+
+    #[inline(always)]
+    fn numbers(&self, words: Range<usize>) -> Range<u64> {
+        self.first_word + words.start as u64..self.first_word + words.end as u64
     }
 
     /// Takes in a plain access to a run of words, of which each lane has `2^shift`, unless it needs a closer look.
     #[inline(always)]
-    pub fn touch_run(&mut self, word: usize, first: Record, shift: u32, settled: Settled) -> bool {
+    pub fn touch_run(
+        &mut self,
+        word: usize,
+        first: Record,
+        shift: u32,
+        settled: Settled,
+        spill: &mut Spill<'_>,
+    ) -> bool {
         let mut new = [first.bits; RUN];
         (0..RUN).for_each(|index| new[index] += (index as u64 >> shift) << 28);
         if word + RUN > self.words || self.has_strong_writes || !self.write.are_settled(word, settled) {
+            return false;
+        }
+        if spill.is_on()
+            && (!self.recent.are_settled(word, settled) || spill.concerns(self.numbers(word..word + RUN), first.kind()))
+        {
             return false;
         }
         if first.kind() == Use::Write {
@@ -297,65 +304,65 @@ impl Shadow {
         true
     }
 
-    #[inline(always)]
-    pub fn set_written(&mut self, word: usize, bytes: u8, is_written: bool) {
-        let old = self.unwritten.get(word);
-        let new = if is_written { old & !bytes } else { old | bytes };
-        self.unwritten.set(word, new, self.words);
-        self.unwritten_words = self.unwritten_words + usize::from(new != 0) - usize::from(old != 0);
-    }
-
-    pub fn set_all_written(&mut self, bytes: Range<usize>, is_written: bool) {
-        if bytes.len() == self.words * 4 {
-            self.unwritten_words = if is_written { 0 } else { self.words };
-            self.unwritten = Plane { all: if is_written { 0 } else { ALL_BYTES }, each: Box::default() };
-        } else {
-            words_of(bytes).for_each(|(word, bytes)| self.set_written(word, bytes, is_written));
-        }
-    }
-
     /// Takes in an access, and returns one that it races with.
     #[inline(always)]
-    pub fn touch(
-        &mut self,
-        word: usize,
-        new: Record,
-        lane: usize,
-        viewer: &Viewer<'_>,
-        is_shared: bool,
-    ) -> Option<Record> {
-        let races = |old: &Record| {
-            old.bytes() & new.bytes() != 0 && !viewer.follows(*old, lane) && conflict(*old, new, viewer, is_shared)
+    pub fn touch(&mut self, word: usize, new: Record, visitor: Visitor<'_>, spill: &mut Spill<'_>) -> Option<Record> {
+        let Visitor { viewer, lane, owner } = visitor;
+        let numbers = self.numbers(word..word + 1);
+        let follows = |old: Record| viewer.follows(old, lane, Word { owner, number: numbers.start });
+        let overlaps = |old: Record| old.bytes() & new.bytes() != 0;
+        let conflicts = |old: Record| conflict(old, new, viewer, owner != 0);
+        let races = |old: &Record| overlaps(*old) && conflicts(*old) && !follows(*old);
+        // Atomics take turns, so whoever has seen the last one may reset their counter.
+        let is_excused = |old: Record| {
+            let recent = self.recent.get(word);
+            new.kind() == Use::Write && old.kind().is_strong() && recent.kind().is_strong() && follows(recent)
         };
-        let (kind, mut rival) = (new.kind(), Some(self.write.get(word)).filter(races));
-        if rival.is_none() && (kind.writes() || self.has_strong_writes) {
-            let (recent, other) = (self.recent.get(word), self.other.get(word));
-            // Atomics take turns, so whoever has seen the last one may reset their counter.
-            let has_seen_all = || {
-                kind == Use::Write
-                    && recent.kind().is_strong()
-                    && other.kind().is_strong()
-                    && viewer.follows(recent, lane)
-            };
-            rival = Some(recent).filter(races).or(Some(other).filter(|other| races(other) && !has_seen_all()));
+        let mut rival = Some(self.write.get(word)).filter(races);
+        if rival.is_none() && (new.kind().writes() || self.has_strong_writes) {
+            let other = || Some(self.other.get(word)).filter(|other| races(other) && !is_excused(*other));
+            rival = Some(self.recent.get(word)).filter(races).or_else(other);
         }
-        self.remember(word, new, viewer.settled());
+        if spill.concerns(numbers.clone(), new.kind()) {
+            let may_conflict = |_, old| overlaps(old) && conflicts(old) && !is_excused(old);
+            rival = rival.or_else(|| Some(spill.find(numbers.clone(), may_conflict, |old| !follows(old))?.1));
+            if new.kind() == Use::Write {
+                spill.overwrite(numbers.start, new.bytes());
+            }
+        }
+        self.remember(word, new, viewer.settled(), spill, follows);
         rival
     }
 
+    /// Takes in an access that has been checked. `follows` may err towards false.
     #[inline(always)]
-    pub fn remember(&mut self, word: usize, new: Record, settled: Settled) {
+    pub fn remember(
+        &mut self,
+        word: usize,
+        new: Record,
+        settled: Settled,
+        spill: &mut Spill<'_>,
+        follows: impl FnOnce(Record) -> bool,
+    ) {
+        let number = self.first_word + word as u64;
         if new.kind() == Use::Write {
+            // What a write does not follow has been reported.
+            spill.keep(number, self.write.get(word), new, |_| true);
             self.write.set(word, new, self.words);
             for plane in [&mut self.recent, &mut self.other] {
                 if plane.get(word).bytes() & new.bytes() != 0 {
+                    spill.keep(number, plane.get(word), new, |_| true);
                     plane.set(word, Record::default(), self.words);
                 }
             }
             return;
         }
         self.has_strong_writes |= new.kind().writes();
-        if settled.keeps(self.recent.bits.get(word), self.other.bits.get(word), new.bits) {
+        let keeps_recent = settled.keeps(self.recent.bits.get(word), self.other.bits.get(word), new.bits);
+        if spill.is_on() {
+            spill.keep(number, if keeps_recent { &self.other } else { &self.recent }.get(word), new, follows);
+        }
+        if keeps_recent {
             self.other.set(word, self.recent.get(word), self.words);
         }
         self.recent.set(word, new, self.words);
@@ -366,24 +373,42 @@ impl Shadow {
         &mut self,
         bytes: Range<usize>,
         new: Record,
-        below: u64,
+        settled: Settled,
+        spill: &mut Spill<'_>,
         follows: impl Fn(Record) -> bool,
     ) -> Option<(usize, Record)> {
-        let (is_whole, writes) = (bytes.len() == self.words * 4, new.kind().writes());
-        let races =
-            |old: Record, bytes: u8| old.bytes() & bytes != 0 && (writes || old.kind().writes()) && !follows(old);
-        let rival = [&self.write, &self.recent, &self.other].into_iter().find_map(|plane| {
-            let mut words = words_of(bytes.clone()).take(if plane.bits.each.is_empty() { 1 } else { usize::MAX });
-            words.find(|&(word, bytes)| races(plane.get(word), bytes)).map(|(word, _)| (word * 4, plane.get(word)))
+        let is_whole = bytes.len() == self.words * 4;
+        let writes = new.kind().writes();
+        let conflicts = |old: Record, bytes: u8| old.bytes() & bytes != 0 && (writes || old.kind().writes());
+        let mut rival = [&self.write, &self.recent, &self.other].into_iter().find_map(|plane| {
+            let is_uniform = plane.bits.values().len() == 1;
+            let mut words = words_of(bytes.clone()).take(if is_uniform { 1 } else { usize::MAX });
+            let (word, _) =
+                words.find(|&(word, bytes)| conflicts(plane.get(word), bytes) && !follows(plane.get(word)))?;
+            Some((word * 4, plane.get(word)))
         });
-        let (all, settled) = (Records::all(new.of_lane(0, ALL_BYTES)), Settled { below, block: 0, shift: 0, met: 0 });
-        let is_settled =
-            || self.recent.bits.each.iter().chain([&self.recent.bits.all]).all(|&bits| settled.covers(bits));
+        let numbers = self.numbers(bytes.start / 4..bytes.end.div_ceil(4));
+        if rival.is_none() && spill.concerns(numbers.clone(), new.kind()) {
+            let index = |number: u64| (number - self.first_word) as usize;
+            let may_conflict = |number, old| conflicts(old, bytes_in_word(&bytes, index(number)));
+            let found = spill.find(numbers, may_conflict, |old| !follows(old));
+            rival = found.map(|(number, old)| (index(number) * 4, old));
+        }
+        let all = Records::all(new.of_lane(0, ALL_BYTES));
+        let is_settled = || self.recent.bits.values().iter().all(|&bits| settled.covers_bits(bits));
         match (is_whole, writes) {
             (true, true) => (self.write, self.recent, self.other) = (all, Records::default(), Records::default()),
             (true, false) if is_settled() => self.recent = all,
-            _ => words_of(bytes).for_each(|(word, bytes)| self.remember(word, new.of_lane(0, bytes), settled)),
+            _ => words_of(bytes)
+                .for_each(|(word, bytes)| self.remember(word, new.of_lane(0, bytes), settled, spill, &follows)),
         }
         rival
+    }
+
+    /// Forgets all accesses to the words that some bytes lie in.
+    pub fn forget(&mut self, bytes: Range<usize>) {
+        for plane in [&mut self.write, &mut self.recent, &mut self.other] {
+            words_of(bytes.clone()).for_each(|(word, _)| plane.set(word, Record::default(), self.words));
+        }
     }
 }

@@ -3,11 +3,13 @@
 //! Kernels mostly write a tile, pass a barrier, and then read it many times. Reads that follow the last write by a
 //! barrier cannot race with anything earlier, so they are only listed, and the next barrier throws the list away.
 
-use crate::access::without_repeats;
+use crate::overflow::{Budget, Overflow, Spill};
+use crate::races::without_repeats;
 use crate::shadow::{Record, Settled, Shadow, words_of};
 use std::ops::Range;
-use warpstep_gpu::{Mask, WARP_SIZE, lanes};
-use warpstep_virtual_gpu::HalfWarp;
+use warpstep_commands::limits::SHARED_RESERVED;
+use warpstep_gpu::{Mask, Space, WARP_SIZE, lanes};
+use warpstep_virtual_gpu::{HalfWarp, window};
 
 const MAX_LISTED: usize = 4096;
 
@@ -21,6 +23,7 @@ struct Listed {
 
 pub struct Shared {
     pub shadow: Shadow,
+    overflow: Overflow,
     /// Other blocks cannot reach it.
     is_private: bool,
     /// No write has come since the last barrier.
@@ -32,9 +35,25 @@ pub struct Shared {
 impl Shared {
     pub fn new(bytes: usize, variables: &[Range<u32>], is_private: bool) -> Shared {
         // A vector may be read past the end.
-        let mut shadow = Shadow::new(bytes.next_multiple_of(16) / 4, 0);
-        variables.iter().for_each(|bytes| shadow.set_all_written(bytes.start as usize..bytes.end as usize, false));
-        Shared { shadow, is_private, is_quiet: is_private, listed: Vec::new(), listed_halves: Vec::new() }
+        let mut shadow = Shadow::new(window(Space::Shared) + SHARED_RESERVED, bytes.next_multiple_of(16) / 4, true);
+        for bytes in variables {
+            shadow.defined.set_all_written(bytes.start as usize..bytes.end as usize, false);
+        }
+        Shared {
+            shadow,
+            overflow: Overflow::default(),
+            is_private,
+            is_quiet: is_private,
+            listed: Vec::new(),
+            listed_halves: Vec::new(),
+        }
+    }
+
+    /// The shadow, and where it puts the records that it has no room for. `settled` is as the accessing block sees it.
+    #[inline(always)]
+    pub fn shadow_and_spill<'a>(&'a mut self, settled: Settled, budget: &'a mut Budget) -> (&'a mut Shadow, Spill<'a>) {
+        let over = if self.is_private { settled } else { Settled::below(0) };
+        (&mut self.shadow, Spill { overflow: &mut self.overflow, budget, over })
     }
 
     #[inline(always)]
@@ -53,7 +72,8 @@ impl Shared {
     }
 
     /// Enters the listed reads.
-    pub fn flush(&mut self, settled: Settled) {
+    pub fn flush(&mut self, settled: Settled, budget: &mut Budget) {
+        let mut spill = Spill { overflow: &mut self.overflow, budget, over: settled };
         let spelt_out = self.listed_halves.drain(..).map(|(record, halves)| {
             let offset = |lane: usize| {
                 let HalfWarp { first, is_adjacent } = halves[lane / HalfWarp::LANES];
@@ -62,9 +82,11 @@ impl Shared {
             Listed { record, lanes: !0, size: 4, offsets: std::array::from_fn(offset) }
         });
         for Listed { record, lanes: mask, size, offsets } in self.listed.drain(..).chain(spelt_out) {
-            for lane in lanes(without_repeats(mask, &offsets)) {
+            for lane in lanes(if spill.is_on() { mask } else { without_repeats(mask, &offsets) }) {
                 for (word, bytes) in words_of(offsets[lane] as usize..(offsets[lane] + size) as usize) {
-                    self.shadow.remember(word, record.of_lane(lane, bytes), settled);
+                    let new = record.of_lane(lane, bytes);
+                    let follows = |old: Record| old.actor() == new.actor() && old.time() <= new.time();
+                    self.shadow.remember(word, new, settled, &mut spill, follows);
                 }
             }
         }
@@ -74,5 +96,8 @@ impl Shared {
         self.listed.clear();
         self.listed_halves.clear();
         self.is_quiet = self.is_private;
+        if self.is_private {
+            self.overflow = Overflow::default();
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What is known of a kernel's code: the places at which it accesses memory, numbered, and facts that hold on every run.
 
+use crate::overflow::Budget;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
@@ -25,6 +26,8 @@ pub struct Sites {
     /// The operations that take the address of a local array, and its bytes within the frame.
     pub arrays: FxHashMap<u32, Range<u32>>,
     reaches: FxHashMap<(u32, u32), bool>,
+    /// What the kernel's launches so far have left.
+    pub budget: Budget,
 }
 
 /// nvcc keeps all of a function's local arrays in one variable, and takes each one's address by adding to `%SP` or `%SPL`.
@@ -55,7 +58,15 @@ impl Sites {
         // An array that is the whole stack has its bounds checked by the GPU.
         arrays.retain(|_, bytes| bytes.len() as u32 != program.routines[0].size.stack || program.routines.len() > 1);
         let (outermost, nested, reaches) = (vec![0; program.code.len()], FxHashMap::default(), FxHashMap::default());
-        Sites { program, positions: vec![Box::default()], outermost, nested, arrays, reaches }
+        Sites {
+            program,
+            positions: vec![Box::default()],
+            outermost,
+            nested,
+            arrays,
+            reaches,
+            budget: Budget::default(),
+        }
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use crate::alarm::{Alarm, Deed, Party, Rival};
 use crate::kinds::Kind;
 use crate::lanes_where;
 use crate::launch::Launch;
+use crate::order::Scope;
 use warpstep_gpu::{Mask, Side, Stuck, WARP_SIZE, Wait, lanes};
 use warpstep_virtual_gpu::ir::Op;
 use warpstep_virtual_gpu::{Meeting, Registers, Site};
@@ -34,6 +35,11 @@ pub fn who_waits(places: &[Stuck], sides: &[Side]) -> Vec<String> {
     described().map(line).collect()
 }
 
+/// The lanes that a warp has in a block of this many threads.
+fn launched_lanes(threads: u64, warp: usize) -> Mask {
+    !Mask::MAX.unbounded_shl((threads as usize - warp * WARP_SIZE) as u32)
+}
+
 impl Launch {
     pub fn check_operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
         let (op, warp, first) = (&site.instr().op, site.index as usize, site.lanes.trailing_zeros() as usize);
@@ -41,13 +47,12 @@ impl Launch {
             return;
         }
         let party = self.party(site);
-        let (block, cluster) =
-            (&mut self.blocks[site.block.slot], (0, site.block.position / site.kernel.cluster_size() as u64, 0));
+        let block = &mut self.blocks[site.block.slot];
         match op {
-            &Op::Fence { is_for_block } => block.order.fence(warp, is_for_block),
-            Op::ClusterArrive => self.channels.entry(cluster).or_default().learn(&block.order.past(warp)),
+            Op::Fence { is_for_block: true } => block.order.fence(warp, site.lanes, Scope::Block),
+            Op::Fence { is_for_block: false } => block.order.fence(warp, site.lanes, Scope::Device),
             Op::Barrier(barrier) if barrier.threads.is_some() => {
-                block.order.arrive(warp, registers.get(barrier.id, first))
+                block.order.arrive(warp, site.lanes, registers.get(barrier.id, first))
             }
             Op::Barrier(barrier) => {
                 let Some(waiting) = block.waiting.get_mut(registers.get(barrier.id, first) as usize) else { return };
@@ -63,7 +68,28 @@ impl Launch {
                     self.alarms.extend(lanes(site.lanes).map(alarm));
                 }
             }
-            _ => self.channels.get(&cluster).into_iter().for_each(|arrived| block.order.learn(warp, arrived)),
+            _ => self.pass_cluster_barrier(site, matches!(op, Op::ClusterArrive)),
+        }
+    }
+
+    /// An arrival orders only the waits of its own phase.
+    fn pass_cluster_barrier(&mut self, site: &Site<'_>, is_arrival: bool) {
+        let (slot, warp) = (site.block.slot, site.index as usize);
+        let rank = slot % site.kernel.cluster_size();
+        self.seat(site.kernel, slot - rank, site.block.position - rank as u64);
+        let in_odd_phase = &mut self.blocks[slot].warps[warp].in_odd_phase;
+        if is_arrival {
+            *in_odd_phase ^= site.lanes;
+        }
+        let by_phase = [site.lanes & !*in_odd_phase, site.lanes & *in_odd_phase];
+        for (phase, mask) in by_phase.into_iter().enumerate().filter(|&(_, mask)| mask != 0) {
+            if is_arrival {
+                let past = self.blocks[slot].order.past(warp, mask);
+                self.blocks[slot - rank].cluster_arrivals[phase].learn(&past);
+            } else {
+                let arrived = self.blocks[slot - rank].cluster_arrivals[phase].clone();
+                self.blocks[slot].order.learn(warp, mask, site.live, &arrived);
+            }
         }
     }
 
@@ -78,8 +104,10 @@ impl Launch {
 
     pub fn release_barrier(&mut self, slot: usize, threads: u64, barrier: u8, warps: u32, exited: &[Mask]) {
         let block = &mut self.blocks[slot];
-        let launched = |warp: usize| !Mask::MAX.unbounded_shl((threads as usize - warp * WARP_SIZE) as u32);
-        if (0..exited.len()).all(|warp| warps >> warp & 1 == 1 || exited[warp] == launched(warp)) {
+        let launched = |warp: usize| launched_lanes(threads, warp);
+        // A barrier for a number of threads says nothing of a warp that has exited without it.
+        let is_for_all = block.waiting[usize::from(barrier)].is_some();
+        if is_for_all || warps.count_ones() as usize == exited.len() {
             block.order.all_meet();
             block.shared.pass_barrier();
         } else {
@@ -107,7 +135,10 @@ impl Launch {
         while let Some(first) = lanes(rest).next() {
             let mask = named[first];
             let alike = lanes_where(*ready, |&lane| named[lane] == mask);
-            self.blocks[site.block.slot].order.lanes_meet(warp, (mask | alike) & ready, site.live);
+            let met = (mask | alike) & (ready | !site.live);
+            let launched = launched_lanes(site.kernel.launch.block.count(), warp);
+            let is_whole = met & launched == launched;
+            self.blocks[site.block.slot].order.lanes_meet(warp, if is_whole { Mask::MAX } else { met & launched });
             let deserter = self.deserter(site.block.slot, warp, mask & !site.live, party);
             for lane in lanes(alike & rest).filter(|_| mask & site.live != alike || deserter.is_some()) {
                 let problem = match lanes(mask & ready & !alike).next() {

@@ -56,7 +56,7 @@ pub struct ReturnAddress {
     pub address: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stream {
     pub device: u32,
     /// 0 for the legacy default stream.

@@ -54,8 +54,10 @@ pub struct AccessEvent<'a> {
     pub registers: &'a Registers<'a>,
     pub stack: &'a Stack<'a>,
     pub memory: &'a Memory,
-    /// Whether a lane stores the value that is there already.
-    pub is_idle: &'a dyn Fn(usize) -> bool,
+    /// How many of its last bytes lie past the end of the allocation: see [`Op::needed_bytes`].
+    pub overhang: u32,
+    /// In shared memory, the words of the block that has it.
+    pub(crate) shared: &'a [u64],
 }
 
 /// Lanes that have come together at a shuffle, a vote or the like, and are about to get their results.
@@ -114,6 +116,10 @@ pub trait Observer {
     /// An operation is about to run, in no lane at all if its guard says so.
     fn operation(&mut self, _site: &Site<'_>, _registers: &Registers<'_>) {}
     fn access(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
+    /// An access to the shared memory that the driver reserves, where cooperative groups keep their barriers.
+    fn reserved_access(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
+    /// A texture operation has read one texel for each of the site's lanes. Filtering makes several such events.
+    fn texture_read(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
     /// A short cut, offered first for a whole warp's plain read of shared words, which may be out of bounds. The offsets
     /// are within the block's storage. True if the observer needs no more of it, and its attention is as before.
     fn passes_shared_read(&mut self, _site: &Site<'_>, _halves: [HalfWarp; 2]) -> bool {
@@ -125,6 +131,8 @@ pub trait Observer {
     fn copied(&mut self, _site: &Site<'_>, _to: u32, _from: u32, _size: u32) {}
     /// A kernel has called `malloc`.
     fn allocated(&mut self, _address: u64, _size: u64) {}
+    /// A kernel is about to free such a block.
+    fn freeing(&mut self, _address: u64, _memory: &Memory) {}
     fn lanes_met(&mut self, _site: &Site<'_>, _meeting: &Meeting<'_>) {}
     /// `warps` has a bit for each warp that goes on, and `exited` the lanes that each warp has lost. `first` is one that waited.
     fn barrier_released(
@@ -181,6 +189,41 @@ impl AccessEvent<'_> {
     #[inline(always)]
     pub fn address(&self, lane: usize) -> u64 {
         self.start + u64::from(self.offsets[lane])
+    }
+
+    /// What a lane's place holds before the access: `size` aligned bytes, at most 8, from the `first` on.
+    pub fn held(&self, lane: usize, first: u32, size: u32) -> u64 {
+        let offset = self.offsets[lane] + first;
+        match self.space {
+            Space::Local => self.stack.get(offset, size, lane),
+            Space::Shared => {
+                let word = self.shared.get(offset as usize / 8).copied().unwrap_or(0);
+                word >> (offset % 8 * 8) & u64::MAX >> (64 - 8 * size)
+            }
+            Space::Parameter => 0,
+            _ => {
+                let mut bytes = [0; 8];
+                self.memory.read(self.start + u64::from(offset), &mut bytes[..size as usize]);
+                u64::from_le_bytes(bytes)
+            }
+        }
+    }
+
+    /// The lane of `mask` that uses the same place last before this one.
+    pub fn lane_before(&self, mask: Mask, lane: usize) -> Option<usize> {
+        (0..lane).rfind(|&other| mask >> other & 1 == 1 && self.offsets[other] == self.offsets[lane])
+    }
+
+    /// Whether a lane, one of `mask`, stores the value that is there already.
+    pub fn is_idle(&self, mask: Mask, lane: usize) -> bool {
+        let Op::Store(store) = self.op else { return false };
+        let before = self.lane_before(mask, lane);
+        let size = store.ty.size();
+        store.values.iter().zip(0..).all(|(&value, index)| {
+            let old =
+                before.map_or_else(|| self.held(lane, index * size, size), |other| self.registers.get(value, other));
+            store.ty.extend(old) == store.ty.extend(self.registers.get(value, lane))
+        })
     }
 }
 

@@ -81,8 +81,9 @@ fn each_mistake_is_one_finding() {
     let kinds = [
         ("out-of-bounds", "shared_neighbour local_neighbour"),
         ("uninitialised", "unwritten_shared unwritten_local unwritten_counter unwritten_printed unwritten_copy"),
+        ("uninitialised", "unwritten_texel"),
         ("race", "lockstep lost_update late_reset block_atomic no_fence block_fence"),
-        ("stream-race", "streams free_early"),
+        ("stream-race", "streams free_early texel_race"),
         ("barrier", "skipped_barrier"),
         ("sync-mask", "left_out unequal_masks absent_lanes absent_source"),
         ("use-after-free", "freed"),
@@ -92,14 +93,73 @@ fn each_mistake_is_one_finding() {
         ("nan", "nan_root"),
         ("leak", "leak"),
     ];
-    let marked = markers("tests/programs/mistakes.cu");
-    for program in BUILDS.map(|flags| support::program("tests/programs/mistakes.cu", &format!("{flags} -g"))) {
-        assert_eq!(errors(&program, "none"), []);
-        for (kind, name) in kinds.into_iter().flat_map(|(kind, names)| names.split(' ').map(move |name| (kind, name))) {
+    assert_one_finding_each("tests/programs/mistakes.cu", "none", &kinds);
+}
+
+/// `kinds` has the names of a program's mistakes, by the kind of their finding. `correct` is the argument for none.
+fn assert_one_finding_each(source: &str, correct: &str, kinds: &[(&str, &str)]) {
+    let marked = markers(source);
+    for flags in BUILDS {
+        let program = support::program(source, &format!("{flags} -g"));
+        assert_eq!(errors(&program, correct), [], "{flags}");
+        for (kind, name) in kinds.iter().flat_map(|(kind, names)| names.split(' ').map(move |name| (kind, name))) {
             let is_marked =
                 |line| marked.iter().any(|(number, names)| *number == line && names.split(' ').any(|own| own == name));
             let found = errors(&program, name);
-            assert!(matches!(&found[..], [(own, line)] if own == kind && is_marked(*line)), "{name}: {found:?}");
+            assert!(
+                matches!(&found[..], [(own, line)] if own == kind && is_marked(*line)),
+                "{name} {flags}: {found:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn only_the_bits_that_are_used_must_have_been_written() {
+    let mistakes = "stored copied tested unmasked other_bit visited never_cleared";
+    assert_one_finding_each("tests/programs/bits.cu", "", &[("uninitialised", mistakes)]);
+}
+
+#[test]
+fn an_atomic_on_part_of_a_word_concerns_only_that_part() {
+    let mistakes = [
+        ("race", "same_short same_byte"),
+        ("uninitialised", "unwritten"),
+        ("out-of-bounds", "past_short past_byte past_by_hand past_word past_load past_shared"),
+    ];
+    for flags in BUILDS {
+        let program = support::program("tests/programs/small_atomics.cu", flags);
+        let run = |mistake: &str| text(&support::warpstep("run").arg(&program).arg(mistake).output().unwrap());
+        assert_eq!(run("none"), "63 32 63 63 32 39 7 192 cudaSuccess\n", "{flags}");
+        for mistake in ["past_short", "past_byte", "past_by_hand", "past_word"] {
+            assert!(run(mistake).contains("cudaErrorIllegalAddress"), "{mistake} {flags}");
+        }
+        assert_eq!(errors(&program, "none"), [], "{flags}");
+        for (kind, name) in
+            mistakes.into_iter().flat_map(|(kind, names)| names.split(' ').map(move |name| (kind, name)))
+        {
+            let found = errors(&program, name);
+            assert!(!found.is_empty() && found.iter().all(|(own, _)| own == kind), "{name} {flags}: {found:?}");
+        }
+    }
+}
+
+#[test]
+fn a_race_between_two_phases_of_a_barrier_is_found_whoever_writes() {
+    let marked = markers("tests/programs/phases.cu");
+    for flags in BUILDS {
+        let program = support::program("tests/programs/phases.cu", &format!("{flags} -arch=sm_90"));
+        for (barrier, writer) in
+            ["cluster", "grid", "block", "device", "tile"].into_iter().flat_map(|name| [(name, 0), (name, 1)])
+        {
+            let task = format!("{barrier} {writer}");
+            let found = errors(&program, &task);
+            let is_marked = |line| marked.iter().any(|(number, _)| *number == line);
+            assert!(
+                matches!(&found[..], [(kind, line)] if kind == "race" && is_marked(*line)),
+                "{task} {flags}: {found:?}"
+            );
+            assert_eq!(errors(&program, &format!("{task} mended")), [], "{task} {flags}");
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct Request {
     address: Address,
     pub direction: Direction,
     pub size: u32,
+    /// How many bytes it may reach past the end of its allocation.
+    pub overhang: u32,
 }
 
 /// Addresses that may be used, as generic addresses.
@@ -62,7 +64,7 @@ impl Request {
             }
             _ => unreachable!("not an access"),
         };
-        Request { address, direction, size }
+        Request { address, direction, size, overhang: 0 }
     }
 
     #[inline(always)]
@@ -83,14 +85,14 @@ impl Request {
 impl Access<'_, '_, '_, '_> {
     #[inline(always)]
     pub fn run<const TRACED: bool>(&mut self, op: &Op, mask: Mask) -> Result<(), Trouble> {
-        let request = Request::of(op);
-        if self.try_together::<TRACED>(op, request, mask) { Ok(()) } else { self.one_by_one(op, request, mask) }
+        if self.try_together::<TRACED>(op, Request::of(op), mask) { Ok(()) } else { self.one_by_one(op, mask) }
     }
 
     #[cold]
-    fn one_by_one(&mut self, op: &Op, request: Request, mut mask: Mask) -> Result<(), Trouble> {
+    fn one_by_one(&mut self, op: &Op, mut mask: Mask) -> Result<(), Trouble> {
         let (is_forgiving, asked) = (self.env.kernel.is_forgiving && *self.forgiven < MAX_FORGIVEN, mask);
         for lane in lanes(asked) {
+            let request = self.request_of_lane(op, lane);
             match self.fault(request, lane) {
                 Some(cause) if !is_forgiving => return Err(Box::new((lane, cause))),
                 Some(_) => mask &= !(1 << lane),
@@ -100,11 +102,27 @@ impl Access<'_, '_, '_, '_> {
         *self.forgiven += u32::from(mask != asked);
         let refused = asked & !mask;
         for lane in lanes(mask) {
+            let request = self.request_of_lane(op, lane);
             let is_done = self.try_together::<true>(op, request, 1 << lane);
             assert!(is_done, "an access passed its check and then failed");
         }
         op.destinations(|to| self.registers.set_row(to, &[0u32; WARP_SIZE], refused));
         Ok(())
+    }
+
+    /// A lane's request, with leave to reach past the end of its allocation if it does not need the bytes there.
+    pub fn request_of_lane(&mut self, op: &Op, lane: usize) -> Request {
+        let request = Request::of(op);
+        let Some(needed) = op.needed_bytes(|source| self.registers.get(source, lane)) else { return request };
+        let address = self.generic_address(request.address, lane);
+        let region =
+            self.region(address, request).filter(|region| matches!(region.space, Space::Global | Space::Shared));
+        let room = region.map_or(0, |region| region.length.saturating_sub(address.wrapping_sub(region.start)));
+        if (1..request.size.into()).contains(&room) && needed >> room == 0 {
+            Request { overhang: request.size - room as u32, ..request }
+        } else {
+            request
+        }
     }
 
     #[inline(always)]
@@ -150,7 +168,7 @@ impl Access<'_, '_, '_, '_> {
                 (near, (start + size - near).min(2 * REACH))
             }
         };
-        Some(Region { space, start, length })
+        Some(Region { space, start, length: length + u64::from(request.overhang) })
     }
 
     /// Each lane's offset in the region, or `None` if one is far off or misaligned. Idle lanes repeat the first.

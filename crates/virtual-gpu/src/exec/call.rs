@@ -137,6 +137,7 @@ impl Warp {
                     return Err(Box::new((lane, Cause::BadFree(arguments[0]))));
                 }
                 Callee::Free => {
+                    env.world.tell(|observer| observer.freeing(arguments[0], heap));
                     heap.free(arguments[0]);
                     env.worker.recent = Default::default();
                     0

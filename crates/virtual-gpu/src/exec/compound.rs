@@ -35,7 +35,7 @@ impl Access<'_, '_, '_, '_> {
             }
             Op::Texture(texture) => self.env.worker.cpu.run(
                 #[inline(always)]
-                || self.texture(texture, site.lanes),
+                || self.texture(texture, &site),
             ),
             _ => {
                 fence(Ordering::SeqCst);

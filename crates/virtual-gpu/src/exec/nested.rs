@@ -102,7 +102,9 @@ impl Env<'_, '_> {
     fn complete_child(&mut self, buffer: u64) -> Result<Launch, Status> {
         let mut launch = self.worker.nested.begun.remove(&buffer).ok_or(Status::InvalidValue)?;
         self.world.memory.read(buffer, &mut launch.arguments);
-        self.world.memory.free(buffer);
+        let memory = self.world.memory;
+        self.world.tell(|observer| observer.freeing(buffer, memory));
+        memory.free(buffer);
         self.worker.recent = Default::default();
         Ok(launch)
     }

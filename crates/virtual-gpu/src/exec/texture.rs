@@ -2,10 +2,13 @@
 
 use super::Trouble;
 use super::access::Access;
+use super::announce::TexelRead;
 use crate::ir::{Boundary, TextureAction, TextureOp};
+use crate::observer::Site;
+use std::cell::RefCell;
 use warpstep_commands::arena::{self, Arena};
 use warpstep_commands::texture::{Channel, Edge, Image, Texture};
-use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, WARP_SIZE, lanes};
+use warpstep_gpu::{BadAccess, Cause, Direction, Extent, Owner, Space, WARP_SIZE, lanes};
 
 /// Hardware weighs texels and levels in steps of one over this.
 const STEPS: f64 = 256.0;
@@ -19,6 +22,8 @@ struct Sampler<'a> {
     arena: &'a Arena,
     axes: usize,
     layer: u64,
+    /// Collects the addresses of the texels read, if there is an observer.
+    addresses: Option<&'a RefCell<Vec<u64>>>,
 }
 
 fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> Cause {
@@ -27,7 +32,10 @@ fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> Cause {
 
 impl Access<'_, '_, '_, '_> {
     #[inline(always)]
-    pub fn texture(&mut self, op: &TextureOp, mask: Mask) -> Result<(), Trouble> {
+    pub fn texture(&mut self, op: &TextureOp, site: &Site<'_>) -> Result<(), Trouble> {
+        let mask = site.lanes;
+        let addresses = self.env.world.is_observed().then(RefCell::default);
+        let mut reads = Vec::new();
         let (memory, devices) = (self.env.world.memory, self.env.kernel.devices);
         let (mut known, mut results) = (None, [[0; 4]; WARP_SIZE]);
         for lane in lanes(mask) {
@@ -53,6 +61,7 @@ impl Access<'_, '_, '_, '_> {
                 arena: memory.backing(image.address),
                 axes: op.coordinates.len(),
                 layer,
+                addresses: addresses.as_ref(),
             };
             results[lane] = match op.action {
                 TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
@@ -66,7 +75,15 @@ impl Access<'_, '_, '_, '_> {
                 TextureAction::Locate(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
                 TextureAction::Extent(axis) => [image.extent[axis]; 4],
             };
+            if let Some(addresses) = &addresses {
+                let size = texture.format.texel_size() as u32;
+                let read = |(turn, address)| TexelRead { lane, turn, address, size };
+                reads.extend(addresses.borrow_mut().drain(..).enumerate().map(read));
+            }
             known = Some((handle, texture));
+        }
+        if !reads.is_empty() {
+            self.announce_texels(site, &mut reads);
         }
         for (channel, to) in op.to.iter().enumerate() {
             to.iter().for_each(|&to| self.registers.set_row(to, &results.map(|result| result[channel]), mask));
@@ -104,6 +121,12 @@ impl Sampler<'_> {
         let slice = (place[2] as u64 + self.layer).min(self.image.extent[2] - 1);
         let (address, mut bytes) =
             (self.image.row(place[1] as u64, slice) + place[0] as u64 * format.texel_size(), [0; 20]);
+        if let Some(addresses) = self.addresses
+            && arena::contains(address, format.texel_size())
+            && address.is_multiple_of(format.texel_size().next_power_of_two())
+        {
+            addresses.borrow_mut().push(address);
+        }
         match format.texel_size() {
             size if !arena::contains(address, size) => {}
             // One word, which needs no conversion.
@@ -146,11 +169,11 @@ impl Sampler<'_> {
         if !self.texture.is_filtered {
             return self.texel(first, self.edges());
         }
-        mix((0..1 << self.axes).map(|corner: i64| {
+        mix((0..1 << self.axes).filter_map(|corner: i64| {
             let steps = [0, 1, 2].map(|axis| corner >> axis & 1);
-            let weight =
+            let weight: f64 =
                 (0..3).map(|axis| if steps[axis] == 1 { fractions[axis] } else { 1.0 - fractions[axis] }).product();
-            (weight, self.texel([0, 1, 2].map(|axis| first[axis] + steps[axis]), self.edges()))
+            (weight != 0.0).then(|| (weight, self.texel([0, 1, 2].map(|axis| first[axis] + steps[axis]), self.edges())))
         }))
     }
 
@@ -208,5 +231,5 @@ fn mix(weighted: impl Iterator<Item = (f64, Texel)>) -> Texel {
     let add = |sum: [f64; 4], (weight, texel): (f64, Texel)| {
         std::array::from_fn(|channel| sum[channel] + weight * f64::from(f32::from_bits(texel[channel])))
     };
-    weighted.filter(|&(weight, _)| weight != 0.0).fold([0.0; 4], add).map(|sum| (sum as f32).to_bits())
+    weighted.fold([0.0; 4], add).map(|sum| (sum as f32).to_bits())
 }

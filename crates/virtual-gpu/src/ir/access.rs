@@ -1,6 +1,6 @@
 //! Loads, stores and atomics.
 
-use super::{Function, Reg, Src, Type};
+use super::{Function, Op, Operation, Reg, Src, Type};
 use warpstep_gpu::Space;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,6 +33,8 @@ pub struct Order {
     pub strength: Strength,
     /// The promise is only to the threads of its block.
     pub is_for_block: bool,
+    /// It is a load that may stand for an atomic load of a smaller value within it.
+    pub may_be_widened: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +48,8 @@ pub enum Strength {
 }
 
 impl Order {
-    pub const RELAXED: Order = Order { strength: Strength::Relaxed, is_for_block: false };
-    pub const RELEASE: Order = Order { strength: Strength::Release, is_for_block: false };
+    pub const RELAXED: Order = Order { strength: Strength::Relaxed, is_for_block: false, may_be_widened: false };
+    pub const RELEASE: Order = Order { strength: Strength::Release, is_for_block: false, may_be_widened: false };
 
     /// Whether it is the kind of access through which threads wait for each other.
     #[inline(always)]
@@ -66,6 +68,31 @@ pub struct Atomic {
     pub operands: [Src; 2],
     pub to: Option<Reg>,
     pub order: Order,
+}
+
+impl Atomic {
+    pub fn swaps_word(&self) -> bool {
+        self.function.operation == Operation::CompareAndSwap && self.function.ty.size() == 4
+    }
+}
+
+impl Op {
+    /// Hardware has no atomics on bytes, and few on 16 bits. Libraries load the aligned word around such a value, and
+    /// compare and swap it with the other bytes unchanged. Those bytes may be a neighbour's, or nobody's.
+    ///
+    /// For an access that may be of that kind, this has a bit for each byte that a lane is sure to need: the bytes that
+    /// a swap changes, and none for a load. `value` gives the lane's operands.
+    #[inline(always)]
+    pub fn needed_bytes(&self, value: impl Fn(Src) -> u64) -> Option<u8> {
+        match self {
+            Op::Load(load) if load.order.may_be_widened => Some(0),
+            Op::Atomic(atomic) if atomic.swaps_word() => {
+                let changes = (value(atomic.operands[0]) ^ value(atomic.operands[1])).to_le_bytes();
+                Some((0..4).fold(0, |bytes, byte| bytes | u8::from(changes[byte] != 0) << byte))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Address {

@@ -21,7 +21,7 @@ pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> Order {
     ];
     let named = kinds.into_iter().filter(|(names, _)| modifiers.take_where(|name| names.contains(&name)));
     let strength = named.map(|(_, strength)| strength).fold(at_least, Strength::max);
-    Order { strength, is_for_block: modifiers.take("cta") }
+    Order { strength, is_for_block: modifiers.take("cta"), may_be_widened: false }
 }
 
 pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {

@@ -16,6 +16,7 @@ mod order;
 mod runtime;
 mod texture;
 mod video;
+mod widened;
 
 use crate::instance::Instance;
 use crate::ir::*;
@@ -162,6 +163,7 @@ impl<'a> Builder<'a> {
         let routine =
             Routine { function: index, address: address.0, entry, starts, waypoints, ..lowering.names.finish() };
         order::link(&mut self.program.code[entry as usize..], entry, &label_places);
+        widened::mark_loads(&mut self.program.code[entry as usize..]);
         bases::note_repeats(&mut self.program.code[entry as usize..]);
         self.program.routines.push(routine);
     }

@@ -1,0 +1,178 @@
+//! Writes a program as PTX. An access has the number of its array, plus one, as its source line.
+
+use crate::program::*;
+
+/// Global memory has the arrays, then a word for each step, then libcu++'s barrier.
+const FLAGS: usize = ARRAYS * 128;
+pub const LIBRARY_BARRIER: usize = FLAGS + 4 * MAX_STEPS;
+pub const GLOBAL_BYTES: usize = LIBRARY_BARRIER + 8;
+
+const HEAD: &str = r#"
+.version 8.0
+.target sm_90
+.address_size 64
+.file 1 "random.cu"
+.visible .entry random(.param .b64 memory)
+{
+.reg .b32 lane, lane_bit, warp, r, value, grid_state, shared_base, barriers;
+.reg .b64 base, workspace, address, wide, mbarrier_state, library_state;
+.reg .pred p, leads;
+.loc 1 1000 0
+ld.param.b64 base, [memory];
+mov.u32 lane, %laneid;
+shl.b32 lane_bit, 1, lane;
+mov.u32 r, %envreg2;
+mov.u32 value, %envreg1;
+mov.b64 workspace, {r, value};
+mov.u32 r, %tid.x;
+setp.eq.u32 leads, r, 0;
+shr.u32 warp, r, 5;
+mov.u32 r, %ctaid.x;
+"#;
+
+/// Runs the body in these threads only.
+fn only(sets: &[Lanes], body: &str) -> String {
+    let masks =
+        sets.iter().map(|Lanes { warp, mask }| format!("setp.eq.u32 p, warp, {warp};\n@p or.b32 r, r, {mask};\n"));
+    let masks: String = masks.collect();
+    format!(
+        "{{\nmov.u32 r, 0;\n{masks}and.b32 r, r, lane_bit;\nsetp.eq.u32 p, r, 0;\n@p bra skip;\n{body}\nskip:\n}}\n"
+    )
+}
+
+/// Repeats a test until it sets `p`.
+fn until(test: &str) -> String {
+    format!("{{\nagain:\n{test}\n@!p bra again;\n}}\n")
+}
+
+fn whole(warps: impl IntoIterator<Item = usize>) -> Vec<Lanes> {
+    warps.into_iter().map(|warp| Lanes { warp, mask: !0 }).collect()
+}
+
+fn access(program: &Program, access: Access, index: usize) -> String {
+    let word =
+        if access.is_broadcast { "mov.u32 r, 0;".into() } else { format!("add.u32 r, lane, {};", access.rotation) };
+    let offset = access.array * 128 + access.bytes.0;
+    let (space, address, place) = match owner_of(access.array) {
+        None => ("global", "cvt.u64.u32 address, r;\nadd.u64 address, address, base;".into(), "address"),
+        Some(rank) if program.has_clusters => {
+            ("shared::cluster", format!("add.u32 r, r, shared_base;\nmapa.shared::cluster.u32 r, r, {rank};"), "r")
+        }
+        Some(_) => ("shared", "add.u32 r, r, shared_base;".into(), "r"),
+    };
+    let bits = 8 * access.bytes.1;
+    let instruction = match access.kind() {
+        Use::Read => format!("ld.{space}.u{bits} value, [{place}+{offset}];"),
+        // No byte gets a value that it has had, since that would be only a note.
+        Use::Write => format!("st.{space}.u{bits} [{place}+{offset}], {};", (index + 1) * 0x0101_0101 % (1 << bits)),
+        Use::Atomic => format!("red.{space}.add.u32 [{place}+{offset}], 1;"),
+    };
+    let line = access.array + 1;
+    let body = format!(
+        "{word}\nand.b32 r, r, 31;\nshl.b32 r, r, 2;\n{address}\n.loc 1 {line} 0\n{instruction}\n.loc 1 1000 0"
+    );
+    only(&[access.by], &body)
+}
+
+fn signal(how: Signal, from: &[Lanes], to: &[Lanes], index: usize) -> String {
+    let flag = format!("[base+{}]", FLAGS + 4 * index);
+    let mbarrier = format!("[barriers+{}]", 8 * index);
+    let counted =
+        |load: &str| until(&format!("{load}.global.u32 r, {flag};\nsetp.eq.u32 p, r, {};", threads(from).len()));
+    let (send, wait) = match how {
+        Signal::ReleaseStore => (format!("st.release.gpu.global.u32 {flag}, 1;"), counted("ld.acquire.gpu")),
+        Signal::Counter => (format!("red.release.gpu.global.add.u32 {flag}, 1;"), counted("ld.acquire.gpu")),
+        Signal::FenceThenVolatile => {
+            (format!("membar.gl;\nst.volatile.global.u32 {flag}, 1;"), counted("ld.volatile") + "membar.gl;")
+        }
+        Signal::Mbarrier => (
+            format!("mbarrier.arrive.shared.b64 _, {mbarrier};"),
+            until(&format!("mbarrier.try_wait.parity.shared.b64 p, {mbarrier}, 0;")),
+        ),
+    };
+    only(from, &send) + &only(to, &wait)
+}
+
+/// libcu++'s barrier and the grid's work as they do in the toolkit's headers.
+fn phased(program: &Program, barrier: Phased, is_arrival: bool) -> String {
+    let mbarrier = format!("[barriers+{}]", 8 * MAX_STEPS);
+    let library = format!("[base+{LIBRARY_BARRIER}]");
+    let leaders: Vec<_> = (0..WARPS).step_by(WARPS_PER_BLOCK).map(|warp| Lanes { warp, mask: 1 }).collect();
+    match (barrier, is_arrival) {
+        (Phased::Mbarrier, true) => {
+            only(&program.mbarrier, &format!("mbarrier.arrive.shared.b64 mbarrier_state, {mbarrier};"))
+        }
+        (Phased::Mbarrier, false) => {
+            only(&program.mbarrier, &until(&format!("mbarrier.test_wait.shared.b64 p, {mbarrier}, mbarrier_state;")))
+        }
+        (Phased::Library, true) => {
+            let body = format!(
+                "atom.acq_rel.gpu.global.add.u64 library_state, {library}, 0x100000000;
+                add.u64 wide, library_state, 0x100000000;
+                xor.b64 wide, wide, library_state;
+                setp.lt.s64 p, wide, 0;
+                shl.b64 wide, library_state, 32;
+                @p atom.relaxed.gpu.global.add.u64 wide, {library}, wide;"
+            );
+            only(&program.library_barrier, &body)
+        }
+        (Phased::Library, false) => {
+            let test = format!(
+                "ld.acquire.gpu.global.u64 wide, {library};\nxor.b64 wide, wide, library_state;\nsetp.lt.s64 p, wide, 0;"
+            );
+            only(&program.library_barrier, &until(&test))
+        }
+        (Phased::Cluster, true) => "barrier.cluster.arrive;\n".into(),
+        (Phased::Cluster, false) => "barrier.cluster.wait;\n".into(),
+        (Phased::Grid, true) => {
+            let body = format!(
+                "setp.eq.u32 p, warp, 0;\nselp.u32 r, {}, 1, p;\natom.add.release.gpu.u32 grid_state, [workspace+4], r;",
+                (1usize << 31) - (BLOCKS - 1)
+            );
+            format!("barrier.sync 0;\n{}", only(&leaders, &body))
+        }
+        (Phased::Grid, false) => {
+            let test = "ld.acquire.gpu.u32 r, [workspace+4];\nxor.b32 r, r, grid_state;\nsetp.lt.s32 p, r, 0;";
+            only(&leaders, &until(test)) + "barrier.sync 0;\n"
+        }
+    }
+}
+
+fn step(program: &Program, index: usize) -> String {
+    match program.steps[index] {
+        Step::Access(own) => access(program, own, index),
+        Step::SyncThreads { block } => {
+            only(&whole(block * WARPS_PER_BLOCK..(block + 1) * WARPS_PER_BLOCK), "barrier.sync 0;")
+        }
+        Step::SyncWarp(lanes) => only(&[lanes], &format!("bar.warp.sync {};", lanes.mask)),
+        Step::Named { warps, first_waits } => {
+            let Some(number) = program.barrier_number(index) else { return String::new() };
+            let first = format!("barrier.{} {number}, 64;", if first_waits { "sync" } else { "arrive" });
+            only(&whole([warps[0]]), &first) + &only(&whole([warps[1]]), &format!("barrier.sync {number}, 64;"))
+        }
+        Step::Signal { how, ref from, ref to } => signal(how, from, to, index),
+        Step::Phased(barrier) => phased(program, barrier, program.turn_of(barrier, index).is_multiple_of(2)),
+    }
+}
+
+pub fn of(program: &Program) -> String {
+    let signalled = program.steps.iter().enumerate().filter_map(|(index, step)| match step {
+        Step::Signal { how: Signal::Mbarrier, from, .. } => Some((index, from)),
+        _ => None,
+    });
+    let init = |(index, members): (usize, &Vec<Lanes>)| {
+        format!("@leads mbarrier.init.shared.b64 [barriers+{}], {};\n", 8 * index, threads(members).len())
+    };
+    let inits: String = signalled.chain([(MAX_STEPS, &program.mbarrier)]).map(init).collect();
+    let steps: String = (0..program.steps.len()).map(|index| step(program, index)).collect();
+    format!(
+        "{HEAD}mad.lo.u32 warp, r, {WARPS_PER_BLOCK}, warp;
+        .shared .align 8 .b8 arrays[{FLAGS}];
+        .shared .align 8 .b64 mbarriers[{}];
+        mov.u32 shared_base, arrays;
+        mov.u32 barriers, mbarriers;
+        {inits}barrier.sync 0;
+        {steps}ret;\n}}\n",
+        MAX_STEPS + 1
+    )
+}
