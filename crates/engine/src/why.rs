@@ -57,7 +57,7 @@ impl Session {
             found => found?,
         };
         let Some(shape) = object.ty.shape() else {
-            return refuse(format!("`{text}` has several parts; ask about one of them."));
+            return refuse(format!("`{text}` does not fit a register; ask about one of its parts."));
         };
         let (value, past) = (show(Ok(object.clone()), Format::default(), reader)?, self.past()?);
         let holder =

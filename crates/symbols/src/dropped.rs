@@ -5,7 +5,7 @@
 //! the variable does not move there. A value that such a line may have replaced is reported as unknown. Without the
 //! source, any line may be such a one.
 
-use crate::dwarf::{Block, Home, Location, Variable};
+use crate::dwarf::{Home, Location, Variable};
 use crate::types::Kind;
 use crate::{Site, Symbols, Type, source};
 use rustc_hash::FxHashSet;
@@ -64,7 +64,7 @@ pub struct Assignments {
     /// For each line of its block that has code, the first instruction.
     first_on_line: BTreeMap<u32, u32>,
     has_source: bool,
-    /// nvcc records only some moves of a `bool` that is assigned more than once.
+    /// nvcc records only some moves of a `bool` that is assigned or computed more than once.
     lacks_moves: bool,
 }
 
@@ -79,7 +79,7 @@ impl Symbols {
     }
 
     /// The line of an instruction, or 0 if it is not in the variable's file.
-    fn line_beside(&self, variable: &Variable, site: Site) -> u32 {
+    pub(crate) fn line_beside(&self, variable: &Variable, site: Site) -> u32 {
         self.location(site).filter(|location| location.file == variable.declared.0).map_or(0, |location| location.line)
     }
 
@@ -112,7 +112,8 @@ impl Symbols {
             .filter(|&line| text(line).is_none_or(|text| assigns(text, name) || uses_macro(text)))
             .collect();
         let is_bool = variable.ty.number().is_some_and(|number| number.kind == Kind::Bool);
-        let lacks_moves = is_bool && dropped.len() + usize::from(variable.is_parameter) > 1;
+        let has_several_registers = variable.location.registers().min() != variable.location.registers().max();
+        let lacks_moves = is_bool && (has_several_registers || dropped.len() + usize::from(variable.is_parameter) > 1);
         match &*variable.location {
             Location::Fixed(_) if dropped.len() + usize::from(variable.is_parameter) <= 1 => dropped.clear(),
             Location::Fixed(_) => {}
@@ -137,9 +138,17 @@ impl Symbols {
 
     /// Whether the function goes on to read the register, and no other variable lives there.
     fn is_read_as(&self, variable: &Variable, register: &str, site: Site) -> bool {
-        let mut variables = self.root(site.function).into_iter().flat_map(Block::all_variables);
+        let Some(root) = self.root(site.function) else { return false };
+        let mut variables = root.all_variables().into_iter();
+        let is_same = |a: &Variable, b: &Variable| Arc::ptr_eq(&a.location, &b.location);
+        // The parameter of an inlined call elsewhere only gets the value that its argument has by then.
+        let path = root.path_to(site.index);
+        let is_elsewhere =
+            |other: &Variable| !path.iter().flat_map(|block| &block.variables).any(|own| is_same(own, other));
         let shares = |other: &Variable| {
-            !Arc::ptr_eq(&other.location, &variable.location) && other.location.registers().any(|name| name == register)
+            !is_same(other, variable)
+                && other.location.registers().any(|name| name == register)
+                && !(other.is_parameter && is_elsewhere(other))
         };
         self.liveness(site.function).is_live(register, site.index) && !variables.any(shares)
     }

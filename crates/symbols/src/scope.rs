@@ -2,7 +2,7 @@
 
 use crate::code::Code;
 use crate::dwarf::{Block, Home, Location, UnitInfo, Variable};
-use crate::lines::CodePlace;
+use crate::lines::{CodePlace, SourceFrame};
 use crate::types::{Kind, Number, Type};
 use crate::value::{HostStop, Object, Reader};
 use crate::{Result, Site, Symbols, names};
@@ -108,11 +108,22 @@ impl<'a> Scope<'a> {
     /// A variable as it stands at this place, and whether its declaration has been reached.
     fn here(&self, (variable, extent): &(Variable, Range<u32>)) -> (Variable, bool) {
         let Some((symbols, site)) = self.symbols.zip(self.site) else { return (variable.clone(), true) };
+        let is_declared = symbols.is_declared(variable, extent.clone(), site);
+        // The compiler may put off a declaration's code until the variable's first use, some lines further on.
+        let line = variable.declared.1;
+        let is_elsewhere = |frame: SourceFrame| frame.line.is_none_or(|own| own.number != line);
+        if !is_declared
+            && symbols.line_beside(variable, site) > line
+            && symbols.frames_at(site).into_iter().all(is_elsewhere)
+        {
+            let location = Arc::new(Location::Fixed(Home::Unknown(crate::late_register::NOT_RECORDED.into())));
+            return (Variable { location, ..variable.clone() }, true);
+        }
         let location =
             symbols.before_register(variable, extent.clone(), site).unwrap_or_else(|| variable.location.clone());
         let location = symbols.trusted_location(variable, location, extent.clone(), site);
         let location = if symbols.is_tracked { location } else { symbols.settle(location, site) };
-        (Variable { location, ..variable.clone() }, symbols.is_declared(variable, extent.clone(), site))
+        (Variable { location, ..variable.clone() }, is_declared)
     }
 
     /// What the function is about to return, if it stands at its return and the type is known.

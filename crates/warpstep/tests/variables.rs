@@ -140,7 +140,8 @@ fn check(seed: u64, flags: &str) {
     let path = SCRATCH.join(format!("reassign{seed}.cu"));
     std::fs::write(&path, &source).unwrap();
     let probes = source.lines().zip(1..).filter(|(line, _)| *line == "PROBE;");
-    let log = |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", t, {name}"#);
+    let log =
+        |line, name| format!(r#"dprintf reassign{seed}.cu:{line},"\n{name} {line} %d: %ld\n", threadIdx.x, {name}"#);
     let logs = |(_, line)| NAMES.into_iter().chain([FLAG]).map(move |name| log(line, name));
     let breakpoints: Vec<_> = probes.flat_map(logs).collect();
     let program = TOOLKIT.build(std::slice::from_ref(&path), flags);
@@ -163,7 +164,7 @@ fn check(seed: u64, flags: &str) {
     std::fs::remove_file(&path).unwrap();
     let (right_without_source, unknown) = compare(&debug(&program, flags, &breakpoints));
     eprintln!("{flags}, without the source: {right_without_source} right, {unknown} unknown");
-    assert!(right_without_source > right / 20);
+    assert!(right_without_source > right / 4);
 }
 
 #[test]
