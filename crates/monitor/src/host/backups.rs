@@ -3,13 +3,23 @@
 //! A program that appends to a log starts an empty one on the target, unless the log was sent. The host cannot tell
 //! that from a program that writes the file anew, so it replaces the file and keeps the old contents for a while.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-const BYTES_PER_RUN: u64 = 16_000_000;
+/// As much as comes back by default.
+const BYTES_PER_RUN: u64 = 1_000_000_000;
+/// The copies of earlier runs are kept, newest first, within both of these.
 const RUNS_KEPT: usize = 100;
+const BYTES_KEPT: u64 = 2 * BYTES_PER_RUN;
+
+fn bytes_in(path: &Path) -> u64 {
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| bytes_in(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
+    }
+}
 
 pub struct Backups {
     /// This run's. The folders of other runs are beside it, and sort by their age.
@@ -24,13 +34,10 @@ impl Backups {
         Backups { folder: parent.join(format!("{now}-{}", std::process::id())), room: BYTES_PER_RUN, saved: Vec::new() }
     }
 
-    /// Copies the file, if there is room. On an error, the file must not be replaced.
-    pub fn save(&mut self, file: &Path, name: &Path, new_size: u64) -> Result<()> {
-        let size = file.metadata()?.len();
-        let Some(room) = self.room.checked_sub(size) else {
-            ensure!(new_size >= size / 2, "it is large, and the program may have meant to append to it");
-            return Ok(());
-        };
+    /// Copies the file. On an error, it must not be replaced.
+    pub fn save(&mut self, file: &Path, name: &Path) -> Result<()> {
+        let room = self.room.checked_sub(file.metadata()?.len());
+        let room = room.context("it is too large to back up, and the program may have meant to append to it")?;
         if self.saved.is_empty() {
             self.remove_oldest();
         }
@@ -46,8 +53,12 @@ impl Backups {
         let runs = self.folder.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
         let mut runs: Vec<_> = runs.map(|run| run.path()).collect();
         runs.sort();
-        for old in runs.iter().rev().skip(RUNS_KEPT - 1) {
-            let _ = fs::remove_dir_all(old);
+        let mut bytes = 0;
+        for (old, age) in runs.iter().rev().zip(1..) {
+            bytes += bytes_in(old);
+            if age >= RUNS_KEPT || bytes > BYTES_KEPT {
+                let _ = fs::remove_dir_all(old);
+            }
         }
     }
 

@@ -246,7 +246,7 @@ impl Results {
             && !self.wanted.names(name)
             && !self.has_changed(name, &old)
             && let Some(backups) = &mut self.backups
-            && let Err(error) = backups.save(path, name, staged.file().metadata()?.len())
+            && let Err(error) = backups.save(path, name)
         {
             return self.keep_both(path, &staged, &format!("is not replaced ({error:#})"));
         }

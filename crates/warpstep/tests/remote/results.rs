@@ -41,9 +41,9 @@ fn the_directory_is_left_as_a_local_run_leaves_it() {
     assert_eq!(fs::read_to_string(format!("{backups}/result")).unwrap(), "result");
     assert!(!monitor.ask(&["status"]).contains("Kept"));
 
-    fs::File::create(remote.path("long.log")).unwrap().set_len(20_000_000).unwrap();
+    fs::File::create(remote.path("long.log")).unwrap().set_len(2_000_000_000).unwrap();
     expect(&mut remote.shell(&[], "echo more >>long.log"), 0, "the target's is long.log.remote");
-    assert_eq!(remote.path("long.log").metadata().unwrap().len(), 20_000_000);
+    assert_eq!(remote.path("long.log").metadata().unwrap().len(), 2_000_000_000);
 }
 
 #[test]
