@@ -139,9 +139,12 @@ impl Generator {
     }
 }
 
+/// Writes a function of this name, all but its closing brace.
+type WriteFunction = fn(&mut Generator, &str);
+
 fn source(seed: u64) -> String {
     let mut generator = Generator { state: seed, source: HEADER.into() };
-    let kinds: [(fn(&mut Generator, &str), usize); 5] = [
+    let kinds: [(WriteFunction, usize); 5] = [
         (Generator::classes, 5),
         (Generator::wide_integers, 1),
         (Generator::casts, 1),
