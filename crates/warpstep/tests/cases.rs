@@ -41,7 +41,9 @@ fn main() {
             let builds = flag_sets
                 .iter()
                 .flat_map(|flags| values(head, "build: ").into_iter().map(move |files| (*flags, files)));
-            for ((flags, files), number) in builds.chain(flag_sets.is_empty().then_some(("", ""))).zip(1..) {
+            for ((flags, files), number) in
+                builds.chain(values(head, "build: ").is_empty().then_some(("", ""))).zip(1..)
+            {
                 for place in values(head, "on: ").first().unwrap_or(&"virtual").split(' ') {
                     // A real GPU runs one architecture, and transcripts are of one toolkit.
                     if place != "virtual" && (flags.contains("sm_") || toolkit.nvcc != TOOLKIT.nvcc) {
