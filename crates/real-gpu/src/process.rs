@@ -228,12 +228,14 @@ impl Process {
             if std::mem::take(&mut self.is_ready) {
                 return Ok(Response::Attached);
             }
-            if self.interrupt.swap(false, Ordering::Relaxed) {
-                return Ok(Response::Interrupted);
-            }
+            // gdb also interrupts us when the program has exited, and halting its GPU would then fail.
+            let is_interrupted = self.interrupt.swap(false, Ordering::Relaxed);
             if let Some(exit) = self.exit() {
                 let has_missed_look = std::mem::take(&mut self.looks.is_due);
                 return Ok(if has_missed_look { Response::MissedLook } else { Response::Exited(exit) });
+            }
+            if is_interrupted {
+                return Ok(Response::Interrupted);
             }
             if std::mem::take(&mut self.helper.has_events) {
                 return Ok(Response::Done);

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use support::{WARPSTEP, program, root, skip, text};
 use warpstep_engine::data::{BreakpointRequest, Kind, Location, Motion, Reason};
 use warpstep_engine::{Session, Target};
-use warpstep_real_gpu::{Argument, Port, Replay, Reply, Request, Response, Slot};
+use warpstep_real_gpu::{Argument, Helper, Port, Process, Replay, Reply, Request, Response, Slot};
 
 #[test]
 fn doctor_explains_each_refusal() {
@@ -39,6 +39,25 @@ fn doctor_explains_each_refusal() {
         let line = doctor(version, status);
         assert!(line.contains(expected), "{line}");
     }
+}
+
+#[test]
+fn an_interrupt_does_not_halt_a_program_that_has_exited() {
+    let directory = tempfile::tempdir().unwrap();
+    let driver = program("tests/programs/fake_driver.cpp", "-shared -Xcompiler -fPIC -cudart none");
+    std::fs::copy(driver, directory.path().join("libcuda.so.1")).unwrap();
+    let mut helper = Command::new(&*WARPSTEP);
+    helper.arg("driver-helper").env("LD_LIBRARY_PATH", directory.path()).env("VERSION", "13.0.163").env("STATUS", "0");
+    let mut command = Command::new("true");
+    command.stderr(std::process::Stdio::null());
+    // This is what gdb's report of the exit leaves behind. On an H100, a halt then fails with CUDBG_ERROR_INTERNAL.
+    let interrupt = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true));
+    let mut process =
+        Process::launch(Helper::open(helper).unwrap(), command, &[], Vec::new(), false, interrupt).unwrap();
+    let status = format!("/proc/{}/status", process.process_id().unwrap());
+    support::eventually(|| std::fs::read_to_string(&status).unwrap().contains("zombie"));
+    let responses = process.exchange(vec![Request::Wait]).unwrap();
+    assert!(matches!(responses[..], [Response::Exited(warpstep_gpu::Exit::Code(0))]), "{responses:?}");
 }
 
 #[test]
