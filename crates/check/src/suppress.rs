@@ -11,7 +11,8 @@ impl Suppressions {
     /// The error has the number of the line.
     pub fn add(&mut self, lines: &[String]) -> Result<(), (usize, String)> {
         for (line, number) in lines.iter().zip(1..) {
-            let line = line.split(" #").next().unwrap_or_default().trim();
+            let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with(char::is_whitespace));
+            let line = comment.map_or(&line[..], |(at, _)| &line[..at]).trim();
             if line.contains(['\0', '\r']) {
                 return Err((number, "this is not plain text; save the file as UTF-8, with LF or CRLF".into()));
             }

@@ -10,12 +10,16 @@ use crate::types::Kind;
 use crate::{Site, Symbols, Type, source};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, PoisonError};
 use warpstep_gpu::Waypoint;
 
 /// No variable is followed through more lines than this.
 const MAX_LINES: u32 = 1 << 20;
+/// Links could make a chain of includes endless.
+const MAX_HEADERS: usize = 4096;
 
 fn is_name(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
@@ -57,6 +61,24 @@ fn assigning_macros(lines: &[String], name: &str) -> Vec<(String, bool)> {
     text.lines().filter_map(assigning).collect()
 }
 
+/// Each call whose name is in capitals, as a macro's is, with the text after its opening parenthesis.
+fn capital_calls(line: &str) -> impl Iterator<Item = (&str, &str)> {
+    let calls = line.match_indices('(').filter_map(|(at, _)| {
+        Some((line[..at].trim_end().rsplit(|character| !is_name(character)).next()?, &line[at + 1..]))
+    });
+    calls.filter(|(name, _)| name.len() > 1 && name.contains(char::is_uppercase) && !name.contains(char::is_lowercase))
+}
+
+/// The headers that a file includes by quoted names, if they are beside it.
+fn included_by(path: &str, lines: &[String]) -> Vec<Arc<str>> {
+    let header = |line: &String| {
+        let rest = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?;
+        let name = rest.trim_start().strip_prefix('"')?.split('"').next()?;
+        Some(source::tidy(Path::new(path).with_file_name(name).to_str()?).into())
+    };
+    lines.iter().filter_map(header).collect()
+}
+
 /// What is known of one variable's assignments, wherever a thread stands.
 pub struct Assignments {
     /// The lines that may assign it, with no move to show for that.
@@ -76,6 +98,20 @@ impl Symbols {
             .entry(path.clone())
             .or_insert_with(|| source::read_lines(&source::locate(path)).unwrap_or_default().into())
             .clone()
+    }
+
+    /// The lines of the user's files that may define macros for a function: those that its debug information names, and
+    /// those that they include. A header with nothing but macros is not in the debug information.
+    fn macro_sources(&self, function: usize) -> Vec<Arc<Vec<String>>> {
+        let named = self.unit_of(function).files.values().filter(|path| !source::is_toolkit_header(path));
+        let mut pending: Vec<Arc<str>> = named.cloned().collect();
+        let mut found = BTreeMap::new();
+        while let Some(path) = pending.pop().filter(|_| found.len() < MAX_HEADERS) {
+            if let Entry::Vacant(entry) = found.entry(path.clone()) {
+                pending.extend(included_by(&path, entry.insert(self.source_lines(&path))));
+            }
+        }
+        found.into_values().collect()
     }
 
     /// The line of an instruction, or 0 if it is not in the variable's file.
@@ -103,10 +139,18 @@ impl Symbols {
         let has_source = lines.len() >= last as usize && !lines.is_empty();
         let text = |line: u32| lines.get(line as usize - 1).filter(|_| has_source);
 
-        let macros = assigning_macros(&lines, name);
+        let mut sources = self.macro_sources(function);
+        sources.extend(source::is_toolkit_header(path).then(|| lines.clone()));
+        let macros: Vec<_> = sources.iter().flat_map(|lines| assigning_macros(lines, name)).collect();
         let has_word = |text: &str, word: &str| text.split(|character| !is_name(character)).any(|own| own == word);
-        let uses_macro =
-            |text: &str| macros.iter().any(|(own, always)| has_word(text, own) && (*always || has_word(text, name)));
+        let is_defined = |word: &str| {
+            sources.iter().flat_map(|lines| lines.iter()).any(|line| line.contains("define") && has_word(line, word))
+        };
+        // A macro from a header that we cannot find may do anything to its arguments.
+        let uses_macro = |text: &str| {
+            macros.iter().any(|(own, always)| has_word(text, own) && (*always || has_word(text, name)))
+                || capital_calls(text).any(|(called, rest)| has_word(rest, name) && !is_defined(called))
+        };
         let lines_in_scope = (*declared).max(1)..=last.min(declared.saturating_add(MAX_LINES));
         let mut dropped: Vec<u32> = lines_in_scope
             .filter(|&line| text(line).is_none_or(|text| assigns(text, name) || uses_macro(text)))

@@ -1,0 +1,1 @@
+#define ADD_TO(target, amount) target += amount
