@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = env::var("TARGET")?;
     // Beside the build scripts' own directories, of which clippy and each set of features get another.
     let out = out.ancestors().nth(2).ok_or("OUT_DIR has no parents")?.join("warpstep-libraries");
     let status = Command::new(env::var("CARGO")?)
@@ -16,7 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             "--package",
             "warpstep-agent",
             "--package",
-            "warpstep-driver",
+            "warpstep-libcuda",
             "--target",
             &target,
             "--target-dir",
@@ -29,7 +30,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("the agent did not build".into());
     }
     println!("cargo::rustc-env=WARPSTEP_LIBRARIES={}", out.join(target).join("release").display());
-    for path in ["../agent", "../commands", "../driver", "../../Cargo.lock"] {
+    for path in ["../in-process", "../readers/fatbin", "../support/log", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={path}");
     }
     Ok(())

@@ -1,6 +1,6 @@
 #![no_main]
 
-use warpstep_gpu::Pc;
+use warpstep_gpu_interface::Pc;
 use warpstep_ptx::Module;
 use warpstep_symbols::Symbols;
 

@@ -3,7 +3,7 @@
 use clap::{Args, CommandFactory, Parser, ValueEnum};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use warpstep_commands::limits::MAX_DEVICES;
+use warpstep_agent_protocol::limits::MAX_DEVICES;
 
 #[derive(Parser)]
 #[command(name = "warpstep", version, about)]

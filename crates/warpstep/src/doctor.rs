@@ -5,7 +5,7 @@ use crate::toolkit;
 use anyhow::Result;
 use std::path::Path;
 use std::process::Command;
-use warpstep_commands::arena::Arena;
+use warpstep_agent_protocol::arena::Arena;
 
 fn version_line(program: &Path, containing: &str) -> Option<String> {
     let output = Command::new(program).arg("--version").output().ok()?;

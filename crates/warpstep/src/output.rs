@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use warpstep_output::Output;
+use warpstep_user_files::Output;
 
 /// A debugger's output is never one of these, so such a name is a slip, as in `-o tiny.cu ./tiny`.
 const SOURCE_ENDINGS: [&str; 14] =

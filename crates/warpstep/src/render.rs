@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 use warpstep_engine::data::{FaultReport, Focus, Frame, SourceLine, Variable};
-use warpstep_remote::Debugger;
+use warpstep_remote_session::Debugger;
 
 pub const FUNCTION: Style = AnsiColor::Yellow.on_default();
 pub const FILE: Style = AnsiColor::Green.on_default();

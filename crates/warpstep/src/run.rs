@@ -9,8 +9,8 @@ use std::os::unix::process::CommandExt;
 
 use warpstep_engine::Session;
 use warpstep_engine::data::{Exit, Motion, Reason};
-use warpstep_program::signals;
-use warpstep_remote::Door;
+use warpstep_launcher::signals;
+use warpstep_remote_session::Door;
 
 /// How many frames a fault's report shows.
 const FRAMES_SHOWN: usize = 12;

@@ -15,11 +15,11 @@ use warpstep_check::{Checker, Report};
 use warpstep_engine::data::{Kind, Message, Stop};
 use warpstep_engine::{Connect, Error, Session, Signals, Start, Target};
 use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
-use warpstep_remote::{Debugger, Remote};
+use warpstep_remote_session::{Debugger, Remote};
 use warpstep_virtual_gpu::{Manner, Observer, Options, VirtualGpu};
 
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
-pub const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_driver.so"));
+pub const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_libcuda.so"));
 /// Each names a file, to which the traffic with the driver goes or from which it comes.
 const RECORD: &str = "WARPSTEP_RECORD_API";
 const REPLAY: &str = "WARPSTEP_REPLAY_API";
@@ -104,7 +104,8 @@ pub fn session(
     signals: Signals,
     connect: Connect,
 ) -> Session {
-    let (nvdisasm, gdb) = (toolkit::nvdisasm(), which::which("gdb").ok());
+    let nvdisasm = toolkit::nvdisasm();
+    let gdb = which::which("gdb").ok();
     Session::new(
         Target { kind, executable, connect, compiles_up_to, nvdisasm, gdb, signals },
         is_debugged,
@@ -124,7 +125,8 @@ pub fn open_terminal(path: &Path) -> std::io::Result<std::os::fd::OwnedFd> {
 
 /// Makes the command for each run. Arguments stay until new ones are given.
 pub fn commands(executable: &Path, launch: &Launch) -> impl FnMut(&mut Start) -> Result<Command, Error> + use<> {
-    let (path, mut launch) = (executable.to_owned(), launch.clone());
+    let path = executable.to_owned();
+    let mut launch = launch.clone();
     move |start| {
         if let Some(arguments) = start.arguments.take() {
             launch.command.splice(1.., arguments.into_iter().map(OsString::from));
@@ -168,11 +170,13 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
     let header = recording.as_ref().map(|recording| &recording.header);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if is_debugged { 1 } else { launch.threads.map_or(cores, usize::from) };
-    let (seed, interrupt) = (launch.seed.or(header.and_then(|header| header.seed)), signals.interrupt.clone());
+    let seed = launch.seed.or(header.and_then(|header| header.seed));
+    let interrupt = signals.interrupt.clone();
     let devices = header.map_or(launch.devices, |header| header.devices);
     let arch = launch.arch.map(|arch| arch.number);
     let replayed = recording.clone().map(|recording| (recording, launch.clone()));
-    let (path, mut command) = (executable.clone(), commands(&executable, launch));
+    let path = executable.clone();
+    let mut command = commands(&executable, launch);
     let connect = move |mut start| {
         let mut command = command(&mut start)?;
         if needs_stdout {
@@ -180,7 +184,7 @@ pub fn on_virtual_gpu(executable: PathBuf, launch: &Launch, purpose: Purpose, si
         }
         let observe = report.clone().filter(|report| report.borrow().is_on).map(|report| {
             report.borrow_mut().start_afresh();
-            command.env("NVTX_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY);
+            command.env("NVTX_INJECTION64_PATH", warpstep_launcher::FIRST_LIBRARY);
             Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
         });
         let manner = Manner { threads, is_debugged, is_checked: observe.is_some(), seed };
@@ -222,7 +226,8 @@ fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dy
 /// Each run after the first gets a helper of its own.
 pub fn on_real_gpu(executable: PathBuf, launch: &Launch, mut helper: Option<Helper>, signals: Signals) -> Session {
     let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
-    let (path, mut command) = (executable.clone(), commands(&executable, launch));
+    let path = executable.clone();
+    let mut command = commands(&executable, launch);
     let interrupt = signals.interrupt.clone();
     let capture = crate::record::Capture::default();
     let rewinder = capture.clone().rewinder(launch.clone(), signals.clone());

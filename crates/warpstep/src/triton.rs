@@ -4,7 +4,7 @@ use crate::target::DRIVER;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::Command;
-use warpstep_output::Output;
+use warpstep_user_files::Output;
 
 /// Triton links its launchers against a file of this name. What runs is still the preloaded copy.
 fn driver_directory() -> Result<PathBuf> {

@@ -92,5 +92,5 @@ fn a_killed_build_leaves_no_compiler_and_no_files() {
     let children = format!("/proc/{0}/task/{0}/children", child.id());
     eventually(|| fs::read_to_string(&children).map_or(true, |list| list.split_whitespace().count() == 2));
     child.kill().and(child.wait()).unwrap();
-    eventually(|| !warpstep_program::is_alive(helper.parse().unwrap()) && !Path::new(scratch).exists());
+    eventually(|| !warpstep_launcher::is_alive(helper.parse().unwrap()) && !Path::new(scratch).exists());
 }

@@ -134,7 +134,8 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing
         if monitor.is_some() && part[0].starts_with("$ PATH=") {
             continue;
         }
-        let (mut script, mut expected) = (String::new(), String::new());
+        let mut script = String::new();
+        let mut expected = String::new();
         for line in &part[1..] {
             match (line.strip_prefix(PROMPT), line.strip_prefix("> "), line.strip_prefix("< ")) {
                 (_, Some(typed), _) => script += &format!("{typed}\n"),

@@ -64,7 +64,8 @@ fn each_bug_is_found_at_its_line_and_not_once_mended() {
     ];
     let verify = |(name, kind): (&str, &str), flags: &str| {
         let source = format!("tests/programs/bugs/{name}.cu");
-        let (found, marked) = (errors(&support::program(&source, flags), ""), markers(&source));
+        let found = errors(&support::program(&source, flags), "");
+        let marked = markers(&source);
         let is_right = |(own, line): &(String, u64)| own == kind && marked.iter().any(|marker| marker.0 == *line);
         assert!(!found.is_empty() && found.iter().all(is_right), "{name} {flags}: {found:?}");
         assert_eq!(errors(&support::program(&source, &format!("{flags} -DFIXED")), ""), [], "{name} {flags}");
@@ -197,7 +198,8 @@ fn a_seed_varies_the_schedule_repeatably() {
 #[test]
 fn sarif_has_both_sides_of_a_race() {
     let (_, log) = check(&support::program("tests/programs/bugs/matvec_tile.cu", "-G"), &["--format", "sarif"], "");
-    let (run, result) = (&log["runs"][0], &log["runs"][0]["results"][0]);
+    let run = &log["runs"][0];
+    let result = &log["runs"][0]["results"][0];
     let place = |location: &Value| {
         (
             location["physicalLocation"]["artifactLocation"]["uri"].clone(),

@@ -25,8 +25,10 @@ fn conditions() -> impl Strategy<Value = String> {
 
 #[test]
 fn the_device_passes_the_threads_that_the_evaluator_does() {
-    let (scope, mut runner, mut cases, mut body) =
-        (Scope::empty(), TestRunner::deterministic(), Vec::new(), String::new());
+    let scope = Scope::empty();
+    let mut runner = TestRunner::deterministic();
+    let mut cases = Vec::new();
+    let mut body = String::new();
     while cases.len() < 600 {
         let [a, b] = [(); 2].map(|()| conditions().new_tree(&mut runner).unwrap().current());
         let condition = format!("{a} {} {b}", ["<", "==", ">="][cases.len() % 3]);
@@ -38,7 +40,8 @@ fn the_device_passes_the_threads_that_the_evaluator_does() {
         body += &format!("asm volatile({ptx:?} : \"=r\"(*out));\nout += {THREADS};\n");
         cases.push(condition);
     }
-    let (source, count) = (SCRATCH.join("conditions.cu"), cases.len() * THREADS);
+    let source = SCRATCH.join("conditions.cu");
+    let count = cases.len() * THREADS;
     let main = format!(
         "int *out; cudaMallocManaged(&out, {count} * 4); test<<<1, {THREADS}>>>(out); cudaDeviceSynchronize();\n\
          for (int i = 0; i < {count}; ++i) putchar('0' + out[i]);"

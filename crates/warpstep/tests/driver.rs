@@ -57,7 +57,7 @@ fn an_interrupt_does_not_halt_a_program_that_has_exited() {
     let status = format!("/proc/{}/status", process.process_id().unwrap());
     support::eventually(|| std::fs::read_to_string(&status).unwrap().contains("zombie"));
     let responses = process.exchange(vec![Request::Wait]).unwrap();
-    assert!(matches!(responses[..], [Response::Exited(warpstep_gpu::Exit::Code(0))]), "{responses:?}");
+    assert!(matches!(responses[..], [Response::Exited(warpstep_gpu_interface::Exit::Code(0))]), "{responses:?}");
 }
 
 #[test]
@@ -94,7 +94,8 @@ impl TwoDevices {
         let (Request::Call(call) | Request::Step(call)) = &mut request else {
             return self.transcript.exchange(vec![request]).unwrap().remove(0);
         };
-        let (slot, name) = (call.slot, format!("{:?}", call.slot));
+        let slot = call.slot;
+        let name = format!("{:?}", call.slot);
         let has_device =
             !matches!(slot, Slot::getNextEvent | Slot::setKernelLaunchNotificationMode | Slot::readGlobalMemory);
         match (slot, call.arguments.first_mut().filter(|_| has_device)) {

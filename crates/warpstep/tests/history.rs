@@ -43,7 +43,8 @@ proptest! {
 
     #[test]
     fn back_and_forward_again_gives_the_same_state(motions in motions(), steps in 1..200u32) {
-        let (back, forth) = (format!("reverse-stepi {steps}"), format!("stepi {steps}"));
+        let back = format!("reverse-stepi {steps}");
+        let forth = format!("stepi {steps}");
         // No motion goes back more than three launches, so one stop always remains.
         let launches = motions.iter().filter(|motion| motion.starts_with("reverse-continue")).count();
         let motions: Vec<_> = motions.into_iter().map(|motion| if launches > 3 { motion.trim_end_matches(" 3") } else { motion }).collect();

@@ -28,11 +28,13 @@ fn control_flow_agrees_with_nvdisasm() {
     for (arch, flag) in archs.flat_map(|arch| [(arch, "-G"), (arch, "-O3")]) {
         let image =
             std::fs::read(program("tests/programs/control.cu", &format!("-cubin -arch=sm_{arch} {flag}"))).unwrap();
-        let (cubin, mut kinds) = (Cubin::placed(image, 1 << 32).unwrap(), std::collections::HashSet::new());
+        let cubin = Cubin::placed(image, 1 << 32).unwrap();
+        let mut kinds = std::collections::HashSet::new();
         for function in 0..cubin.functions.len() {
             for (line, index) in cubin.disassemble(function, nvdisasm.as_ref()).unwrap().iter().zip(0..) {
                 let words: Vec<_> = line.split(' ').skip_while(|word| word.starts_with('@')).collect();
-                let (control, context) = (cubin.control(function, index), format!("sm_{arch} {flag}: {line}"));
+                let control = cubin.control(function, index);
+                let context = format!("sm_{arch} {flag}: {line}");
                 assert_eq!(control, expected(words[0], &words[1..]), "{context}");
                 kinds.insert(std::mem::discriminant(&control));
                 let flow = &cubin.flow(function)[index as usize];

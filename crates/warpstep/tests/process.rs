@@ -13,7 +13,8 @@ use support::{TOOLKIT, debug, program, root, text, warpstep};
 /// Returns once the kernel is running, with the program's process id.
 fn start_endless(mut command: Command) -> (Child, BufReader<ChildStdout>, Pid) {
     let mut child = command.stdout(Stdio::piped()).process_group(0).spawn().unwrap();
-    let (mut output, mut line) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+    let mut output = BufReader::new(child.stdout.take().unwrap());
+    let mut line = String::new();
     output.read_line(&mut line).unwrap();
     (child, output, Pid::from_raw(line.trim().strip_prefix("pid ").unwrap().parse().unwrap()).unwrap())
 }
@@ -115,7 +116,8 @@ fn windows_files_in_odd_paths_work() {
 
 #[test]
 fn a_truncated_fat_binary_is_named() {
-    let (directory, whole) = (tempfile::tempdir().unwrap(), program("examples/needle.cu", "-G"));
+    let directory = tempfile::tempdir().unwrap();
+    let whole = program("examples/needle.cu", "-G");
     let mut bytes = fs::read(&whole).unwrap();
     let header = [0x50, 0xED, 0x55, 0xBA, 1, 0, 16, 0];
     let starts: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(&header)).collect();

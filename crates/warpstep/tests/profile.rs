@@ -87,7 +87,8 @@ fn counts_are_those_of_the_hardware_and_advice_names_the_line() {
         ("reduce_atomic", "makes 65,536 atomic updates on 1 address: 32 lanes of a warp contend for each"),
     ];
     for (name, evidence) in expected {
-        let (best, line) = (find(&profiles[0]["advice"], "kernel", name), line_of(PROFILED, &format!("@{name}")));
+        let best = find(&profiles[0]["advice"], "kernel", name);
+        let line = line_of(PROFILED, &format!("@{name}"));
         assert!(best["message"].as_str().unwrap().starts_with(&format!("profiled.cu:{line} {evidence}")), "{best}");
         assert_eq!(best["line"], line);
     }
@@ -106,7 +107,8 @@ fn each_kind_of_waste_is_counted_and_named() {
         ("doubles", "turns floats into doubles and back, for 28,672 operations"),
     ];
     for (name, evidence) in expected {
-        let (best, line) = (find(&found["advice"], "kernel", name), line_of(WASTEFUL, &format!("@{name}")));
+        let best = find(&found["advice"], "kernel", name);
+        let line = line_of(WASTEFUL, &format!("@{name}"));
         assert!(best["message"].as_str().unwrap().starts_with(&format!("wasteful.cu:{line} {evidence}")), "{best}");
     }
     let occupancy = &kernel(&found, "hungry")["occupancy"];
@@ -152,7 +154,8 @@ fn a_sample_stands_for_the_grid_and_leaves_the_results_right() {
 
 #[test]
 fn launches_can_be_picked_here_and_in_a_recording() {
-    let (built, recording) = (program(WASTEFUL, FLAGS), tempfile::NamedTempFile::new().unwrap());
+    let built = program(WASTEFUL, FLAGS);
+    let recording = tempfile::NamedTempFile::new().unwrap();
     assert!(warpstep("record").arg("--output").arg(recording.path()).arg(&built).output().unwrap().status.success());
     for given in [&built, recording.path()] {
         let found = profile(&["--kernel", "^ti", "--launch", "1"], given, &[]);
@@ -165,7 +168,8 @@ fn launches_can_be_picked_here_and_in_a_recording() {
 
 #[test]
 fn a_snapshot_needs_only_its_sample_run() {
-    let (built, recording) = (program(PROFILED, FLAGS), tempfile::NamedTempFile::new().unwrap());
+    let built = program(PROFILED, FLAGS);
+    let recording = tempfile::NamedTempFile::new().unwrap();
     let mut record = warpstep("record");
     assert!(
         record
@@ -186,7 +190,8 @@ fn a_snapshot_needs_only_its_sample_run() {
 
 #[test]
 fn a_baseline_fails_only_what_got_worse() {
-    let (built, scratch) = (program(WASTEFUL, FLAGS), tempfile::tempdir().unwrap());
+    let built = program(WASTEFUL, FLAGS);
+    let scratch = tempfile::tempdir().unwrap();
     let old = scratch.path().join("old profile.json");
     let old = old.to_str().unwrap();
     assert!(run(&["--output", old], &built, &["4"]).status.success());

@@ -70,7 +70,8 @@ fn a_recording_has_the_findings_of_its_program() {
         findings.map(|finding| (finding["kind"].clone(), finding["title"].clone())).collect::<Vec<_>>()
     };
     for name in ["big_block", "blur_halo", "matvec_tile", "ramp_tail", "step_counter", "stream_readback"] {
-        let (program, (_directory, file)) = (program(&format!("tests/programs/bugs/{name}.cu"), "-G"), scratch());
+        let program = program(&format!("tests/programs/bugs/{name}.cu"), "-G");
+        let (_directory, file) = scratch();
         warpstep("record").arg("-o").arg(&file).arg(&program).output().unwrap();
         let expected = kinds(&program);
         assert!(!expected.is_empty() && kinds(&file) == expected, "{name}: {:?}, not {expected:?}", kinds(&file));

@@ -4,8 +4,8 @@ mod support;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use warpstep_commands::{Command, HostEvent, Rows};
-use warpstep_gpu::{Direction, Event, Exit, Gpu, Lane, Mask, Pc};
+use warpstep_agent_protocol::{Command, HostEvent, Rows};
+use warpstep_gpu_interface::{Direction, Event, Exit, Gpu, Lane, Mask, Pc};
 use warpstep_virtual_gpu::*;
 
 #[derive(Default)]
@@ -59,7 +59,8 @@ fn a_log_replays_without_its_program() {
     const N: usize = 32;
     let mut command = std::process::Command::new(support::program("examples/matmul.cu", "-O2 -lineinfo"));
     command.arg(N.to_string()).stdout(std::process::Stdio::null());
-    let (log, manner) = (Rc::new(RefCell::new(Vec::new())), Manner { threads: 1, ..Manner::default() });
+    let log = Rc::new(RefCell::new(Vec::new()));
+    let manner = Manner { threads: 1, ..Manner::default() };
     let shared = log.clone();
     let observe = Box::new(move || Box::new(Logger(shared.clone(), None)) as Box<dyn Observer>);
     let options = Options { devices: 1, manner, observe: Some(observe), interrupt: Default::default() };
@@ -72,7 +73,9 @@ fn a_log_replays_without_its_program() {
     let exit = std::iter::repeat_with(|| gpu.resume()).find(|event| matches!(event, Event::Exited(_)));
     assert!(matches!(exit, Some(Event::Exited(Exit::Code(0)))));
 
-    let (mut machine, counts, mut last_allocation) = (Machine::new(1, Pc(1 << 50), manner).unwrap(), Rc::default(), 0);
+    let mut machine = Machine::new(1, Pc(1 << 50), manner).unwrap();
+    let counts = Rc::default();
+    let mut last_allocation = 0;
     machine.observer = Some(Box::new(Counter(Rc::clone(&counts))));
     for command in log.take() {
         if let Command::Allocate { address, .. } = command {

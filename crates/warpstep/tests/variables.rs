@@ -28,7 +28,8 @@ impl Generator {
     fn block(&mut self, depth: usize, in_loop: bool) {
         for _ in 0..2 + self.below(3) {
             let [x, y, z] = [(); 3].map(|()| NAMES[self.below(4)]);
-            let (number, condition) = (self.below(50), format!("(t + {y}) % {} == 0", 2 + self.below(2)));
+            let number = self.below(50);
+            let condition = format!("(t + {y}) % {} == 0", 2 + self.below(2));
             let (opening, closing, is_loop) = match self.below(if depth < 3 { 11 } else { 7 }) {
                 0 => (format!("{x} = {number};"), "", false),
                 1 => (format!("{x} = {y};"), "", false),
@@ -109,7 +110,8 @@ fn debug(program: &Path, flags: &str, breakpoints: &[String]) -> String {
 /// Fails at a wrong value. Returns how many of the integers were right, and how many unknown.
 fn compare(output: &str) -> (u32, u32) {
     let truth = by_place(output, "program");
-    let (mut right, mut unknown) = (0, 0);
+    let mut right = 0;
+    let mut unknown = 0;
     let mut wrong = Vec::new();
     for (index, name) in NAMES.into_iter().chain([FLAG]).enumerate() {
         let shown = by_place(output, name);

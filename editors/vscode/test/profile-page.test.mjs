@@ -17,7 +17,7 @@ import { inRepository, line, testWith, warpstep } from "./support.mjs";
 
 const executablePath = process.env.WARPSTEP_TEST_CHROMIUM;
 const testInBrowser = (title, body) => testWith(["WARPSTEP_TEST_CHROMIUM"], title, body);
-const scripts = inRepository("crates/profile/src/page");
+const scripts = inRepository("crates/analysis/profile/src/page");
 const scratch = mkdtempSync(join(tmpdir(), "warpstep-page-"));
 const recorded = () => JSON.parse(gunzipSync(readFileSync(inRepository("tests/hardware/profile.json.gz"))).toString());
 const marked = (name) => line(name, inRepository("tests/programs/profiled.cu"));

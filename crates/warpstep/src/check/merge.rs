@@ -31,10 +31,11 @@ fn read(path: &Path) -> Result<Summary> {
 
 pub fn merge(options: &Merge) -> Result<u8> {
     let output = options.report.open(&Launch::default(), &options.files)?;
-    let (mut all, mut known) =
-        (Summary { version: super::VERSION, exit_code: Some(0), ..Summary::default() }, HashMap::new());
+    let mut all = Summary { version: super::VERSION, exit_code: Some(0), ..Summary::default() };
+    let mut known = HashMap::new();
     for path in &options.files {
-        let (name, mut seen) = (path.display().to_string(), HashMap::new());
+        let name = path.display().to_string();
+        let mut seen = HashMap::new();
         let mut part = read(path).with_context(|| format!("cannot read {name}"))?;
         part.judge();
         for mut found in part.findings {

@@ -24,8 +24,8 @@ use std::rc::Rc;
 use verdict::Verdict;
 use warpstep_check::{Options, Progress, Report, Stops};
 use warpstep_engine::data::{Exit, FaultReport, Finding, Motion, Reason, Side};
-use warpstep_output::Output;
-use warpstep_program::signals;
+use warpstep_launcher::signals;
+use warpstep_user_files::Output;
 
 const VERSION: u32 = 1;
 

@@ -56,7 +56,8 @@ pub fn finding(finding: &Finding, debug: Option<&str>) -> String {
 }
 
 pub fn ending(summary: &Summary) -> String {
-    let (errors, notes) = (summary.errors() as u64, (summary.findings.len() - summary.errors()) as u64);
+    let errors = summary.errors() as u64;
+    let notes = (summary.findings.len() - summary.errors()) as u64;
     let launches = format!("{} launch{}", summary.launches, if summary.launches == 1 { "" } else { "es" });
     let parts = [
         Some(match summary.verdict {
@@ -75,8 +76,8 @@ pub fn ending(summary: &Summary) -> String {
 
 pub fn all(summary: &Summary) -> String {
     let sharers = |reports: &[String]| {
-        let (shown, more) =
-            (&reports[..reports.len().min(REPORTS_SHOWN)], if reports.len() > REPORTS_SHOWN { ", ..." } else { "" });
+        let shown = &reports[..reports.len().min(REPORTS_SHOWN)];
+        let more = if reports.len() > REPORTS_SHOWN { ", ..." } else { "" };
         let line = format!("\n      = in {}: {}{more}", counted(reports.len() as u64, "report"), shown.join(", "));
         if reports.is_empty() { String::new() } else { line }
     };

@@ -59,7 +59,9 @@ pub fn is_bound(breakpoint: &Breakpoint) -> bool {
 
 /// A message with `{expression}` in it, as a format and its values.
 fn log_format(message: &str) -> Result<(String, String)> {
-    let (mut format, mut values, mut rest) = (String::new(), Vec::new(), message);
+    let mut format = String::new();
+    let mut values = Vec::new();
+    let mut rest = message;
     while let Some((before, after)) = rest.split_once('{') {
         let (expression, after) = after.split_once('}').context("A { in the message is not closed.")?;
         format += &(before.replace('%', "%%") + "%V");
@@ -126,10 +128,8 @@ impl Adapter {
         };
         let text =
             |key| Ok::<_, anyhow::Error>(get::<Option<String>>(wanted, key)?.filter(|text| !text.trim().is_empty()));
-        let (log, hits) = (
-            text("logMessage")?.as_deref().map(log_format).transpose()?,
-            text("hitCondition")?.as_deref().map(hit_condition).transpose()?,
-        );
+        let log = text("logMessage")?.as_deref().map(log_format).transpose()?;
+        let hits = text("hitCondition")?.as_deref().map(hit_condition).transpose()?;
         ensure!(
             log.is_none() || hits.is_none_or(|hits| !hits.stops_once),
             "A log message cannot have the hit count == N; use a condition, or >= N."
@@ -234,7 +234,8 @@ impl Adapter {
     pub fn set_exception_filters(&mut self, arguments: &Value) -> Result<Value> {
         let filters = get_or(arguments, "filters", Vec::<String>::new())?;
         let has = |name: &str| filters.iter().any(|filter| filter == name) && !self.setup.is_plain_run;
-        let (stops_at_failed_calls, checks) = (has("api") || self.setup.stops_at_failed_calls, has("findings"));
+        let stops_at_failed_calls = has("api") || self.setup.stops_at_failed_calls;
+        let checks = has("findings");
         self.breakpoints.passes_faults = !has("faults");
         self.breakpoints.filters = filters.clone();
         let session = self.session()?;

@@ -11,22 +11,18 @@ const MAX_INSTRUCTIONS: i64 = 1 << 14;
 
 impl Adapter {
     pub fn stack_trace(&mut self, arguments: &Value) -> Result<Value> {
-        let (thread, start, levels) = (
-            get(arguments, "threadId")?,
-            get_or(arguments, "startFrame", 0usize)?,
-            get_or(arguments, "levels", 0usize)?,
-        );
+        let thread = get(arguments, "threadId")?;
+        let start = get_or(arguments, "startFrame", 0usize)?;
+        let levels = get_or(arguments, "levels", 0usize)?;
         if thread == GPU_THREAD && self.session()?.focus().is_err() {
             return Ok(json!({ "stackFrames": [], "totalFrames": 0 }));
         }
         self.select(thread, 0)?;
         let session = self.session()?;
-        let (count, range) =
-            (session.frame_count()?, start..if levels == 0 { usize::MAX } else { start.saturating_add(levels) });
-        let (own, launch) = (
-            session.backtrace(range.clone())?,
-            if thread == GPU_THREAD { session.launch_stack()? } else { Vec::new() },
-        );
+        let count = session.frame_count()?;
+        let range = start..if levels == 0 { usize::MAX } else { start.saturating_add(levels) };
+        let own = session.backtrace(range.clone())?;
+        let launch = if thread == GPU_THREAD { session.launch_stack()? } else { Vec::new() };
         let total = count + launch.len();
         let live = own.into_iter().map(|frame| {
             (
@@ -65,7 +61,8 @@ impl Adapter {
 
     /// Gives exactly as many as are asked for; those outside the function are marked as invalid.
     pub fn disassemble(&mut self, arguments: &Value) -> Result<Value> {
-        let (at, count) = (address(arguments, "memoryReference")?, get::<i64>(arguments, "instructionCount")?);
+        let at = address(arguments, "memoryReference")?;
+        let count = get::<i64>(arguments, "instructionCount")?;
         ensure!(
             (0..=MAX_INSTRUCTIONS).contains(&count),
             "At most {MAX_INSTRUCTIONS} instructions can be shown at once."

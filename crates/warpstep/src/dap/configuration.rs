@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use warpstep_commands::limits::MAX_DEVICES;
+use warpstep_agent_protocol::limits::MAX_DEVICES;
 
 /// When the program stops in `main`.
 #[derive(Clone, Copy, Default)]

@@ -4,14 +4,15 @@ use super::{Adapter, get, get_or};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use warpstep_engine::data::{Coordinates, Filter, Focus, Wait, WarpState};
-use warpstep_remote::Debugger;
+use warpstep_remote_session::Debugger;
 
 fn within(coordinates: Coordinates) -> Filter {
     Filter { coordinates, breakpoint: None }
 }
 
 fn overview(session: &dyn Debugger) -> Value {
-    let (focus, mut kernels) = (session.focus().ok(), session.kernels().unwrap_or_default());
+    let focus = session.focus().ok();
+    let mut kernels = session.kernels().unwrap_or_default();
     kernels.sort_by_key(|kernel| focus.as_ref().is_none_or(|focus| focus.launch.number != kernel.launch.number));
     let kernels = kernels.iter().map(|kernel| json!({ "number": kernel.launch.number, "name": kernel.name, "grid": kernel.launch.grid, "block": kernel.launch.block }));
     let blocks = session
@@ -61,7 +62,8 @@ fn lanes(session: &dyn Debugger, mut expressions: Vec<String>) -> Result<Value> 
         )
     };
     let lanes = (first..).zip(across("0")?).map(|(position, own)| {
-        let (thread, state) = (launch.block.index(position), if own.value != "0" { "inactive" } else if own.elsewhere.is_some() { "diverged" } else { "active" });
+        let thread = launch.block.index(position);
+        let state = if own.value != "0" { "inactive" } else if own.elsewhere.is_some() { "diverged" } else { "active" };
         json!({ "thread": { "block": focus.block, "thread": thread }, "state": state, "hasFocus": thread == focus.thread })
     });
     let row = |expression: &String| {

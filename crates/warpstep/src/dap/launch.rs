@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use warpstep_check::Stops;
 use warpstep_engine::data::{Breakpoint, BreakpointChange, BreakpointRequest, Exit, Location, Settings, Stop};
-use warpstep_remote::Debugger;
+use warpstep_remote_session::Debugger;
 
 const TERMINAL_PATIENCE: Duration = Duration::from_secs(20);
 /// Names its terminal in a file, and keeps out of the program's way until that file is gone.

@@ -35,7 +35,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 use warpstep_engine::Signals;
 use warpstep_engine::data::{Exit, Motion, Stop};
-use warpstep_remote::Debugger;
+use warpstep_remote_session::Debugger;
 use wire::{Refusal, Request, Wire, pruned};
 
 /// The whole GPU is one thread, and the host's follow it.

@@ -25,8 +25,8 @@ fn exception(reason: &Reason) -> Option<(String, String)> {
 
 impl Adapter {
     pub fn resume(&mut self, command: &str, arguments: &Value) -> Result<Value> {
-        let (thread, by_instruction) =
-            (get_or(arguments, "threadId", GPU_THREAD)?, arguments["granularity"] == "instruction");
+        let thread = get_or(arguments, "threadId", GPU_THREAD)?;
+        let by_instruction = arguments["granularity"] == "instruction";
         ensure!(self.stop.is_some() && self.sequel.is_none(), "The program is not stopped.");
         let motion = match (command, by_instruction) {
             ("continue" | "reverseContinue", _) => Motion::Continue,

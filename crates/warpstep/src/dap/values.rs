@@ -121,7 +121,8 @@ impl Adapter {
     }
 
     pub fn variables(&mut self, arguments: &Value) -> Result<Value> {
-        let ((frame, contents), start) = (self.open(arguments)?, get_or(arguments, "start", 0u64)?);
+        let (frame, contents) = self.open(arguments)?;
+        let start = get_or(arguments, "start", 0u64)?;
         let count = Some(get_or(arguments, "count", 0)?).filter(|&count| count > 0).unwrap_or(u64::MAX);
         let is_array = matches!(contents, Contents::Elements { .. });
         let is_wanted = arguments["filter"] != if is_array { "named" } else { "indexed" };
@@ -135,14 +136,16 @@ impl Adapter {
         if get_or(arguments, "variablesReference", 0usize)? == 0 {
             return self.select_frame(get(arguments, "frameId")?).map(|()| name);
         }
-        let ((_, contents), index) = (self.open(arguments)?, name.trim_matches(['[', ']']).parse::<u64>().ok());
+        let (_, contents) = self.open(arguments)?;
+        let index = name.trim_matches(['[', ']']).parse::<u64>().ok();
         let all = self.listed(&contents, index.map_or(0..u64::MAX, |index| index..index.saturating_add(1)))?;
         let found = all.into_iter().find(|value| value.name == name && !value.expression.is_empty());
         Ok(found.with_context(|| format!("There is no {name} here."))?.expression)
     }
 
     pub fn set_variable(&mut self, arguments: &Value) -> Result<Value> {
-        let (expression, value) = (self.expression_of(arguments)?, get::<String>(arguments, "value")?);
+        let expression = self.expression_of(arguments)?;
+        let value = get::<String>(arguments, "value")?;
         self.session()?.execute(&format!("{expression} = {value}"))?;
         Ok(json!({ "value": self.session()?.inspect(&expression)?.value }))
     }

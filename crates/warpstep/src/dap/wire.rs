@@ -74,9 +74,10 @@ pub fn receive(input: &mut impl BufRead) -> Option<Result<Request, String>> {
 
 impl Wire {
     pub fn open() -> Result<(Arc<Wire>, impl BufRead + Send)> {
-        let (input, output) =
-            (std::io::stdin().as_fd().try_clone_to_owned()?, std::io::stdout().as_fd().try_clone_to_owned()?);
-        let ((out, their_out), (errors, their_errors)) = (warpstep_program::raw_terminal()?, std::io::pipe()?);
+        let input = std::io::stdin().as_fd().try_clone_to_owned()?;
+        let output = std::io::stdout().as_fd().try_clone_to_owned()?;
+        let (out, their_out) = warpstep_launcher::raw_terminal()?;
+        let (errors, their_errors) = std::io::pipe()?;
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         rustix::stdio::dup2_stdout(their_out)?;
         rustix::stdio::dup2_stderr(their_errors)?;

@@ -20,7 +20,7 @@ use warpstep_engine::{Error, Session, Signals};
 use warpstep_monitor::host::{self, Destination, Job, Plan, Route, Streams};
 use warpstep_monitor::tree::Parcel;
 use warpstep_monitor::{Gpu, Input, Order, Wanted};
-use warpstep_remote::{Debugger, Lasting, Reach, Remote, Wait};
+use warpstep_remote_session::{Debugger, Lasting, Reach, Remote, Wait};
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -121,7 +121,8 @@ impl Errand {
             attaches_to,
         };
         host::pass_on_signals(is_debugged)?;
-        let (sync, terminal) = (place.sync.clone(), given.terminal.clone());
+        let sync = place.sync.clone();
+        let terminal = given.terminal.clone();
         Ok(Errand {
             route,
             order,
@@ -263,8 +264,8 @@ pub fn for_debugging(
 
 /// For an editor: [`target::attach`], to a process of the target.
 pub fn attach(place: &Place, pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
-    let (arguments, launch) =
-        (editor_command(vec![format!("--attach={pid}")]), Launch { place: place.clone(), ..Launch::default() });
+    let arguments = editor_command(vec![format!("--attach={pid}")]);
+    let launch = Launch { place: place.clone(), ..Launch::default() };
     let (session, stop) = Errand::new(arguments.collect(), &launch, signals)?.into_debugger()?;
     Ok((session, stop.context("the program did not stop")?))
 }

@@ -29,12 +29,14 @@ pub fn of(action: &mut Action) -> Option<Files<'_>> {
             (&mut options.launch, Build::Debug, inputs, vec![])
         }
         Action::Check(options) => {
-            let (inputs, outputs) = (options.checks.suppressions.iter_mut(), options.report.output.iter_mut());
+            let inputs = options.checks.suppressions.iter_mut();
+            let outputs = options.report.output.iter_mut();
             (&mut options.launch, Build::Debug, inputs.collect(), outputs.collect())
         }
         Action::Record(options) => (&mut options.launch, Build::Debug, vec![], vec![&mut options.output]),
         Action::Profile(options) => {
-            let (inputs, outputs) = (options.baseline.iter_mut().collect(), options.output.iter_mut().collect());
+            let inputs = options.baseline.iter_mut().collect();
+            let outputs = options.output.iter_mut().collect();
             (&mut options.launch, Build::Optimised, inputs, outputs)
         }
         _ => return None,

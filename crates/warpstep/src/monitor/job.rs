@@ -56,7 +56,8 @@ pub fn work(descriptors: &str) -> Result<u8> {
     let (request, session, sources) = warpstep_monitor::target::join(descriptors)?;
     let Request { arguments, directory, repository, program, inputs, outputs, environment, has_terminal } =
         postcard::from_bytes(&request)?;
-    let (mut action, mut names) = (arguments::parse(arguments), Vec::new());
+    let mut action = arguments::parse(arguments);
+    let mut names = Vec::new();
     let files = files::of(&mut action).context("a monitor does not run that command")?;
     if let Some((given, sent)) = files.launch.command.first_mut().zip(program) {
         names.push((sent.clone(), std::mem::replace(given, sent.into()).into()));
@@ -75,14 +76,20 @@ pub fn work(descriptors: &str) -> Result<u8> {
 }
 
 fn serve(options: &Debug, socket: UnixStream, has_terminal: bool) -> Result<u8> {
-    let (signals, mut report) = (target::debugger_signals()?, None);
-    let teller = has_terminal.then(|| warpstep_remote::teller(&socket)).transpose()?;
+    let signals = target::debugger_signals()?;
+    let mut report = None;
+    let teller = has_terminal.then(|| warpstep_remote_session::teller(&socket)).transpose()?;
     let opened = prompt::checking(options).and_then(|checking| {
         report = checking;
         prompt::open(options, report.clone(), teller, signals.clone())
     });
     let set_checked =
         |is_on| report.iter().filter(|_| options.may_check).for_each(|report| report.borrow_mut().is_on = is_on);
-    warpstep_remote::serve_lasting(socket, opened.map_err(|error| Error(format!("{error:#}"))), signals, set_checked)?;
+    warpstep_remote_session::serve_lasting(
+        socket,
+        opened.map_err(|error| Error(format!("{error:#}"))),
+        signals,
+        set_checked,
+    )?;
     Ok(0)
 }

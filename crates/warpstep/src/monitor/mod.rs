@@ -98,10 +98,11 @@ pub fn act(options: Options) -> Result<u8> {
     let directory = given.clone().map_or_else(if stdio { stdio_directory } else { standing_directory }, Ok)?;
     match duty {
         Some(Duty::Invite { name, address, attach }) => {
-            let (state, is_fit) = (State::open(directory)?, |address: &String| {
+            let state = State::open(directory)?;
+            let is_fit = |address: &String| {
                 !address.contains(['/', '@', ' ', '\n'])
                     && address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
-            });
+            };
             ensure!(address.as_ref().is_none_or(is_fit), "--address is HOST:PORT");
             let known = address.or(state.address());
             say(state.invite(&name, known.clone().unwrap_or(listening_address("")), Rights { may_attach: attach })?);

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use warpstep_commands::wire;
+use warpstep_agent_protocol::wire;
 use warpstep_engine::data::Kind;
 use warpstep_symbols::source;
 

@@ -13,11 +13,11 @@ use std::collections::BTreeSet;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use warpstep_commands::activity::ACTIVITY_VARIABLE;
-use warpstep_commands::capture::Picker;
+use warpstep_agent_protocol::activity::ACTIVITY_VARIABLE;
+use warpstep_agent_protocol::capture::Picker;
 use warpstep_engine::data::{Motion, Reason};
 use warpstep_engine::{Signals, Start};
-use warpstep_gpu::Exit;
+use warpstep_gpu_interface::Exit;
 use warpstep_profile::data::Target;
 use warpstep_profile::{Activity, Ledger, Plan, Profile, Profiler, Sampling};
 use warpstep_symbols::{plain_name, source};
@@ -35,7 +35,9 @@ struct Counted {
 }
 
 fn plan(options: &Options, selection: Selection, may_skip: bool) -> Plan {
-    let (counts, plan, mut picker) = (!options.timeline_only, selection.plan(), Picker::new(selection.launch));
+    let counts = !options.timeline_only;
+    let plan = selection.plan();
+    let mut picker = Picker::new(selection.launch);
     let picks = move |name: &str| counts && picker.pick(plan.matches(name)).is_some();
     let sampling =
         if options.exact { Sampling::Exact } else { options.sample.map_or(Sampling::Automatic, Sampling::Blocks) };
@@ -43,14 +45,16 @@ fn plan(options: &Options, selection: Selection, may_skip: bool) -> Plan {
 }
 
 fn count(program: PathBuf, launch: &Launch, plan: Plan, needs_stdout: bool) -> Result<Counted> {
-    let (ledger, signals) = (Rc::new(RefCell::new(Ledger::new(plan))), Signals::default());
-    warpstep_program::signals::forward(&signals.interrupt)?;
+    let ledger = Rc::new(RefCell::new(Ledger::new(plan)));
+    let signals = Signals::default();
+    warpstep_launcher::signals::forward(&signals.interrupt)?;
     let omissions = record::opened(&program).map(|recording| recording.notes.clone()).unwrap_or_default();
     let shared = ledger.clone();
     let observe = Some(Rc::new(move || Box::new(Profiler::new(shared.clone())) as Box<dyn Observer>) as _);
     let mut session =
         target::on_virtual_gpu(program, launch, Purpose { observe, needs_stdout, ..Purpose::default() }, signals);
-    let (mut stop, mut failures) = (session.start(None)?, Vec::new());
+    let mut stop = session.start(None)?;
+    let mut failures = Vec::new();
     let exit = loop {
         match stop.reason {
             Reason::Fault(report) => {
@@ -139,7 +143,7 @@ pub fn measure(options: &Options) -> Result<Profile> {
     let file = std::fs::File::create_new(&log)?;
     let mut launch = options.launch.clone();
     let variables =
-        [(ACTIVITY_VARIABLE, &*log.to_string_lossy()), ("NVTX_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY)];
+        [(ACTIVITY_VARIABLE, &*log.to_string_lossy()), ("NVTX_INJECTION64_PATH", warpstep_launcher::FIRST_LIBRARY)];
     launch.environment.extend(variables.map(|(name, value)| (name.into(), Some(value.into()))));
 
     let mut problems = Vec::new();

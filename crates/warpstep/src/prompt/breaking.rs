@@ -104,7 +104,8 @@ impl Prompt {
     }
 
     pub fn list_breakpoints(&self, list: &str) -> Result<()> {
-        let (numbers, mut breakpoints) = (self.breakpoint_numbers(list)?, self.session.breakpoints());
+        let numbers = self.breakpoint_numbers(list)?;
+        let mut breakpoints = self.session.breakpoints();
         breakpoints.retain(|breakpoint| numbers.contains(&breakpoint.number));
         if breakpoints.is_empty() {
             say("No breakpoints.");

@@ -17,7 +17,8 @@ const ALREADY_SO: &[&str] =
 
 /// Each coordinate's name with its value, which may be empty.
 fn split_coordinates(text: &str, names: &[&'static str]) -> Result<Vec<(&'static str, String)>> {
-    let (mut pairs, spaced) = (Vec::<(&str, String)>::new(), text.replace(['(', ')'], " "));
+    let mut pairs = Vec::<(&str, String)>::new();
+    let spaced = text.replace(['(', ')'], " ");
     for word in spaced.split_whitespace() {
         let is_value = !word.starts_with(char::is_alphabetic) || ["all", "any", "current"].contains(&word);
         match pairs.last_mut() {
@@ -85,8 +86,8 @@ impl Prompt {
             if parts.len() > if ["block", "thread"].contains(name) { 3 } else { 1 } {
                 bail!("Too many numbers for {name}.");
             }
-            let (Coordinates { kernel, grid, device, block, thread, sm, warp, lane }, first) =
-                (&mut filter.coordinates, parts[0]);
+            let Coordinates { kernel, grid, device, block, thread, sm, warp, lane } = &mut filter.coordinates;
+            let first = parts[0];
             match *name {
                 "block" => block[..parts.len()].copy_from_slice(&parts),
                 "thread" => thread[..parts.len()].copy_from_slice(&parts),
@@ -121,14 +122,15 @@ impl Prompt {
         let (listing, rest) = syntax::first_word(text);
         let listing = syntax::choose(listing, LISTINGS, "listing")?;
         let mut filter = self.filter(&split_coordinates(rest, &[COORDINATES, &["breakpoint"]].concat())?)?;
-        let (session, focus) = (&*self.session, self.session.focus().ok());
+        let session = &*self.session;
+        let focus = self.session.focus().ok();
         let mut rows = Vec::new();
         match listing {
             "devices" => {
                 rows.push(row![false, "Dev", "Name", "SM Type", "SMs", "Warps/SM", "Lanes/Warp"]);
                 for (device, number) in session.devices()?.into_iter().zip(0..) {
-                    let (has_focus, (major, minor)) =
-                        (focus.as_ref().is_some_and(|focus| focus.launch.device == number), device.capability);
+                    let has_focus = focus.as_ref().is_some_and(|focus| focus.launch.device == number);
+                    let (major, minor) = device.capability;
                     rows.push(row![
                         has_focus,
                         number,
@@ -143,8 +145,8 @@ impl Prompt {
             "kernels" => {
                 rows.push(row![false, "Kernel", "Dev", "Grid", "GridDim", "BlockDim", "Invocation"]);
                 rows.extend(session.kernels()?.into_iter().map(|kernel| {
-                    let (launch, call) =
-                        (kernel.launch, format!("{}({})", kernel.name, render::arguments(&kernel.arguments)));
+                    let launch = kernel.launch;
+                    let call = format!("{}({})", kernel.name, render::arguments(&kernel.arguments));
                     row![
                         focus.as_ref().is_some_and(|focus| focus.launch.number == launch.number),
                         launch.number,
@@ -178,7 +180,9 @@ impl Prompt {
                     "Line"
                 ]);
                 for range in session.threads(filter)? {
-                    let (first, last, site) = (range.first, range.last, &range.what.site);
+                    let first = range.first;
+                    let last = range.last;
+                    let site = &range.what.site;
                     rows.push(row![
                         range.has_focus,
                         first.block,
@@ -233,7 +237,8 @@ impl Prompt {
                 }
                 rows.push(row![false, "Ln", "To Ln", "ThreadIdx", "To ThreadIdx", "State", "PC", "Line"]);
                 for range in session.threads(filter)? {
-                    let ([first, last], site) = ([range.first.thread, range.last.thread], &range.what.site);
+                    let [first, last] = [range.first.thread, range.last.thread];
+                    let site = &range.what.site;
                     let lane = |thread| launch.block.position(thread).unwrap_or(0) % 32;
                     rows.push(row![
                         range.has_focus,
@@ -266,7 +271,8 @@ impl Prompt {
             _ if text.contains('=') => Ok(self.session.execute(text)?),
             _ if ALREADY_SO.contains(&text) => Ok(()),
             ("cuda" | "cu", rest) => {
-                let ((name, value), mut settings) = (syntax::first_word(rest), self.session.settings());
+                let (name, value) = syntax::first_word(rest);
+                let mut settings = self.session.settings();
                 let name = syntax::choose(name, SETTINGS, "cuda setting")?;
                 let ((_, choices), switch) = SETTINGS
                     .iter()

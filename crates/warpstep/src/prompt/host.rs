@@ -12,8 +12,8 @@ impl Prompt {
     }
 
     pub fn list_threads(&mut self) -> Result<()> {
-        let (threads, mut rows) =
-            (self.session.host_threads(true)?, vec![["", "Id", "Name", "Where"].map(String::from).to_vec()]);
+        let threads = self.session.host_threads(true)?;
+        let mut rows = vec![["", "Id", "Name", "Where"].map(String::from).to_vec()];
         let mark = |is_selected: bool| if is_selected { "*" } else { "" }.to_string();
         if let Ok(focus) = self.session.focus() {
             let is_selected = threads.iter().all(|thread| !thread.is_selected);

@@ -24,7 +24,8 @@ fn instruction_line(Instruction { pc, ptx, sass, is_current, .. }: &Instruction)
 impl Prompt {
     pub fn why(&mut self, text: &str) -> Result<()> {
         for Derivation { depth, name, value, origin, line } in self.session.why(text)? {
-            let (indent, colon) = ("  ".repeat(depth), if origin.is_empty() { "" } else { ": " });
+            let indent = "  ".repeat(depth);
+            let colon = if origin.is_empty() { "" } else { ": " };
             say(format_args!("{indent}{NAME}{name}{NAME:#} = {value}{colon}{origin}"));
             if let Some(line) = line {
                 let shown = self.sources.line(&*self.session, &line);
@@ -79,7 +80,8 @@ impl Prompt {
 
     pub fn backtrace(&mut self, text: &str) -> Result<()> {
         let limit = text.replace("-full", "").replace("full", "");
-        let (count, selected) = (self.session.frame_count()?, self.session.frame()?.index);
+        let count = self.session.frame_count()?;
+        let selected = self.session.frame()?.index;
         let limit: isize = syntax::number_or(limit.trim(), isize::MAX)?;
         let range =
             if limit < 0 { count.saturating_sub(limit.unsigned_abs())..count } else { 0..count.min(limit as usize) };
@@ -105,7 +107,8 @@ impl Prompt {
     }
 
     pub fn shift_frame(&mut self, count: &str, direction: isize) -> Result<()> {
-        let (now, outermost) = (self.session.frame()?.index, self.session.frame_count()? - 1);
+        let now = self.session.frame()?.index;
+        let outermost = self.session.frame_count()? - 1;
         let index = now.saturating_add_signed(direction.saturating_mul(syntax::number_or(count, 1)?)).min(outermost);
         if index == now {
             bail!("The {} frame is selected already.", if direction > 0 { "outermost" } else { "innermost" });
@@ -125,8 +128,8 @@ impl Prompt {
         // `print -warp` alone would be the negated variable `warp`.
         let across = text.split_once(' ').filter(|(option, _)| ["-warp", "-block"].contains(option));
         let (format, text) = syntax::slash_format(across.map_or(text, |(_, rest)| rest.trim()));
-        let (letter, text) =
-            (syntax::format_letter(&[early_format, format].concat())?, text.strip_prefix("-- ").unwrap_or(text));
+        let letter = syntax::format_letter(&[early_format, format].concat())?;
+        let text = text.strip_prefix("-- ").unwrap_or(text);
         let Some((option, _)) = across else {
             let Printed { number, value } = self.session.print(if text.is_empty() { "$" } else { text }, letter)?;
             say(format_args!("${number} = {value}"));
@@ -203,7 +206,8 @@ impl Prompt {
     }
 
     pub fn examine(&mut self, text: &str) -> Result<()> {
-        let ((format, expression), (next, mut units)) = (syntax::slash_format(text), self.next_examined);
+        let (format, expression) = syntax::slash_format(text);
+        let (next, mut units) = self.next_examined;
         let letters = format.trim_start_matches(|character: char| character.is_ascii_digit());
         if !text.is_empty() {
             units.count = syntax::number_or(&format[..format.len() - letters.len()], 1)?;

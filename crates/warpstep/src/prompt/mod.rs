@@ -22,7 +22,7 @@ use warpstep_check::{Report, Stops};
 use warpstep_engine::Signals;
 
 use warpstep_engine::data::{Message, SourceLine, Stop, Units};
-use warpstep_remote::Debugger;
+use warpstep_remote_session::Debugger;
 
 /// How deeply scripts may `source` each other.
 const MAX_SCRIPT_DEPTH: usize = 16;
@@ -54,8 +54,8 @@ pub struct Prompt {
 
 /// Where the findings go, if the session is checked.
 pub fn checking(options: &Debug) -> Result<Option<Rc<RefCell<Report>>>> {
-    let (Checks { nan, leaks, kernel, suppressions }, is_checked) =
-        (&options.checks, options.check || options.may_check);
+    let Checks { nan, leaks, kernel, suppressions } = &options.checks;
+    let is_checked = options.check || options.may_check;
     ensure!(
         is_checked || !(*nan || *leaks || kernel.len() + suppressions.len() > 0),
         "--nan, --leaks, --kernel and --suppressions need --check"

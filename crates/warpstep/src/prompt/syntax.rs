@@ -39,7 +39,8 @@ pub fn numbers(text: &str, known: impl Iterator<Item = u32>, what: &str) -> Resu
     let (known, mut named): (Vec<u32>, _) = (known.collect(), Vec::new());
     for word in text.split_whitespace() {
         let (first, last) = word.split_once('-').unwrap_or((word, word));
-        let (range, before) = (number(first)?..=number(last)?, named.len());
+        let range = number(first)?..=number(last)?;
+        let before = named.len();
         named.extend(known.iter().filter(|&number| range.contains(number)));
         if named.len() == before {
             bail!("No {what} number {word}.");
@@ -91,7 +92,8 @@ pub fn format_letter(format: &str) -> Result<Option<char>> {
 
 /// Resolves C escapes, up to the first unescaped `end`. Returns what follows it, if there was one.
 pub fn unescape(text: &str, end: Option<char>) -> (String, Option<&str>) {
-    let (mut plain, mut characters) = (String::new(), text.chars());
+    let mut plain = String::new();
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         plain.push(match character {
             _ if Some(character) == end => return (plain, Some(characters.as_str())),

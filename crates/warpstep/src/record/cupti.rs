@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use warpstep_commands::HARDWARE_VARIABLE;
-use warpstep_commands::capture::CUPTI_VARIABLE;
+use warpstep_agent_protocol::HARDWARE_VARIABLE;
+use warpstep_agent_protocol::capture::CUPTI_VARIABLE;
 
 const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 
@@ -39,6 +39,6 @@ fn candidates(executable: &Path) -> Vec<PathBuf> {
 pub fn inject(command: &mut Command, executable: &Path) -> Result<()> {
     let candidates = env::join_paths(candidates(executable)).context("the path of libcupti holds a colon")?;
     command.env(CUPTI_VARIABLE, candidates).env(HARDWARE_VARIABLE, "");
-    command.env("CUDA_INJECTION64_PATH", warpstep_program::FIRST_LIBRARY);
+    command.env("CUDA_INJECTION64_PATH", warpstep_launcher::FIRST_LIBRARY);
     Ok(())
 }

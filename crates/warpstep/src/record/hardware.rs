@@ -8,8 +8,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
-use warpstep_gpu::Exit;
-use warpstep_program::{Program, signals};
+use warpstep_gpu_interface::Exit;
+use warpstep_launcher::{Program, signals};
 use warpstep_recording::{Recorder, Server};
 
 pub fn run(mut command: Command, executable: &Path, recorder: Option<&Arc<Recorder>>) -> Result<Exit> {

@@ -6,8 +6,8 @@ use crate::render::{say, table};
 use anyhow::Result;
 use indicatif::HumanBytes;
 use std::path::Path;
-use warpstep_commands::Ending;
-use warpstep_gpu::Dim3;
+use warpstep_agent_protocol::Ending;
+use warpstep_gpu_interface::Dim3;
 use warpstep_recording::Launch;
 use warpstep_symbols::plain_name;
 use warpstep_symbols::words::counted;
@@ -18,14 +18,17 @@ const SHOWN: usize = 15;
 fn row((index, launch): (usize, &Launch)) -> Vec<String> {
     let memory =
         launch.captured.iter().fold(0u64, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)));
-    let (grid, block) = (Dim3(launch.shape.grid).to_string(), Dim3(launch.shape.block).to_string());
-    let (kernel, ending) = (plain_name(&launch.kernel), launch.ending.to_string());
+    let grid = Dim3(launch.shape.grid).to_string();
+    let block = Dim3(launch.shape.block).to_string();
+    let kernel = plain_name(&launch.kernel);
+    let ending = launch.ending.to_string();
     vec![index.to_string(), launch.number.to_string(), HumanBytes(memory).to_string(), kernel, grid, block, ending]
 }
 
 pub fn show(path: &Path, all: bool) -> Result<()> {
     let recording = read(path)?;
-    let (header, launches) = (&recording.header, recording.launches()?);
+    let header = &recording.header;
+    let launches = recording.launches()?;
     let gpu = recording.gpu.as_deref().unwrap_or(if header.is_from_hardware { "real GPU" } else { "virtual GPU" });
     let ending = match recording.exit_code {
         Some(code) => format!("exited with code {code}"),
@@ -36,7 +39,8 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
     } else {
         "all that the program asked of the GPU"
     };
-    let (code, data) = (HumanBytes(recording.code_bytes()), HumanBytes(recording.data_bytes()));
+    let code = HumanBytes(recording.code_bytes());
+    let data = HumanBytes(recording.data_bytes());
     let mut facts = vec![
         ("Program", shlex::try_join(header.command.iter().map(String::as_str))?),
         ("Ending", ending),

@@ -21,8 +21,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use warpstep_engine::Signals;
-use warpstep_gpu::Exit;
-use warpstep_program::signals;
+use warpstep_gpu_interface::Exit;
+use warpstep_launcher::signals;
 use warpstep_recording::{Header, Keep, Plan, Recorder, Summary, launches};
 use warpstep_symbols::words::counted;
 

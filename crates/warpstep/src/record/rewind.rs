@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::process::Command;
 use std::rc::Rc;
 use warpstep_engine::{Captured, Error, Rewinder, Signals};
-use warpstep_gpu::Dim3;
+use warpstep_gpu_interface::Dim3;
 use warpstep_recording::{Keep, Plan, Recorder, Server};
 
 /// Empty unless the program was started with capture on.
@@ -19,8 +19,8 @@ impl Capture {
     pub fn prepare(&self, command: &mut Command, is_on: bool) -> std::io::Result<()> {
         self.0.take();
         if is_on {
-            let (header, plan) =
-                (header([command.get_program()], true), Plan { keep: Keep::Latest, ..Plan::default() });
+            let header = header([command.get_program()], true);
+            let plan = Plan { keep: Keep::Latest, ..Plan::default() };
             let server = Server::start(Recorder::new(tempfile::tempfile()?, header, plan, |_| {})?)?;
             self.0.borrow_mut().insert(server).prepare(command);
         }

@@ -48,7 +48,7 @@ impl Recipe<'_> {
         let status =
             super::job::run(command, staging).with_context(|| format!("cannot run {}", self.nvcc.display()))?;
         if !status.success() {
-            if let Some(limit) = warpstep_commands::arena::limit_in_force() {
+            if let Some(limit) = warpstep_agent_protocol::arena::limit_in_force() {
                 render::complain(format_args!(
                     "`{limit}` is in force, and nvcc may need more; try `{limit} unlimited`"
                 ));

@@ -46,7 +46,8 @@ pub fn home() -> Result<PathBuf> {
 
 /// Returns the path of nvcc.
 pub fn install() -> Result<PathBuf> {
-    let (cache, home) = (super::cache()?, home()?);
+    let cache = super::cache()?;
+    let home = home()?;
     let _lock = super::lock_cache(&cache)?;
     if !home.exists() {
         complain(format_args!(

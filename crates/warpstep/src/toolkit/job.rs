@@ -12,7 +12,7 @@ const WATCHDOG: &str = r#"read line || { kill -s KILL -- "-$1"; shift; rm -rf --
 pub fn run(mut command: Command, staging: &Path) -> io::Result<ExitStatus> {
     let scratch = tempfile::tempdir()?;
     command.env("TMPDIR", scratch.path()).stdin(Stdio::null()).stdout(io::stderr());
-    let mut child = warpstep_program::spawn_bound(command.process_group(0))?;
+    let mut child = warpstep_launcher::spawn_bound(command.process_group(0))?;
     let mut watchdog = Command::new("/bin/sh")
         .args(["-c", WATCHDOG, "watchdog", &child.id().to_string()])
         .args([scratch.path(), staging])

@@ -21,7 +21,8 @@ impl Cluster {
             skip(format!("{kind} needs {server} and root"));
             return None;
         }
-        let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new("unshare"));
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new("unshare");
         command.args(["--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh"]);
         let mut servers =
             Dialogue::with(command.arg(root().join("tests/programs/cluster.sh")).arg(kind).arg(folder.path()));
@@ -31,7 +32,8 @@ impl Cluster {
 
     /// Begins a command line that runs within reach of the servers.
     fn inside(&self) -> String {
-        let (id, folder) = (self.servers.id(), self.folder.path().display());
+        let id = self.servers.id();
+        let folder = self.folder.path().display();
         format!(
             "nsenter --target {id} --net --uts env PATH=/usr/bin:/bin SLURM_CONF={folder}/slurm.conf XDG_CACHE_HOME={folder}"
         )
@@ -75,7 +77,8 @@ fn ssh_gets_warpstep_copied_past_a_banner() {
 #[test]
 fn slurm_runs_a_session_and_checks_four_ranks() {
     let Some(cluster) = Cluster::start("slurm", "/usr/sbin/slurmd") else { return };
-    let (inside, bin) = (cluster.inside(), WARPSTEP.parent().unwrap().display());
+    let inside = cluster.inside();
+    let bin = WARPSTEP.parent().unwrap().display();
     let srun = format!("{inside} PATH={bin}:/usr/bin:/bin srun");
     debug_and_run(&User::new("--via", &format!("{srun} -u")));
     let user = User::new("--via", &srun);

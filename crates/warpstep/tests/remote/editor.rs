@@ -17,7 +17,8 @@ fn request(adapter: &mut Dialogue, command: &str, arguments: Value, expected: &s
 #[test]
 fn an_editor_stops_at_a_finding_pauses_and_fetches() {
     let monitor = Standing::new(&[]);
-    let (user, mut adapter) = (User::at(""), Dialogue::with(Command::new(&*WARPSTEP).arg("dap")));
+    let user = User::at("");
+    let mut adapter = Dialogue::with(Command::new(&*WARPSTEP).arg("dap"));
     user.write("in", "sent");
     std::fs::copy(program("tests/programs/bugs/ramp_tail.cu", "-G"), user.path("faulty")).unwrap();
     let line = "echo $(cat in) $MINE >out; ./faulty; echo idle; sleep 1000";

@@ -29,7 +29,8 @@ fn points(mut seed: u64, count: usize, total: u64) -> Vec<u64> {
 fn cuts_at_seeded_points_lose_nothing_of_a_run() {
     let monitor = Standing::new(&[]);
     for seed in 0..3 {
-        let ((wire, ticket), data) = (Wire::to(&monitor), noise(seed, 2_000_000));
+        let (wire, ticket) = Wire::to(&monitor);
+        let data = noise(seed, 2_000_000);
         let user = User::at(&ticket);
         user.write("data", &data);
         *wire.cuts.lock().unwrap() = points(seed, 12, 4 * data.len() as u64);
@@ -44,14 +45,16 @@ fn cuts_at_seeded_points_lose_nothing_of_a_run() {
 
 #[test]
 fn cuts_at_seeded_points_lose_nothing_of_a_session() {
-    let (monitor, mut commands) = (Standing::new(&[]), vec!["tbreak walk", "run", "display total"]);
+    let monitor = Standing::new(&[]);
+    let mut commands = vec!["tbreak walk", "run", "display total"];
     commands.extend(["next", "info locals", "print t = t + 1", "print t = t - 1"].repeat(12));
     commands.push("continue");
     let expected = text(&debug(&flow(), &commands).output().unwrap());
     let session = |cuts: Vec<u64>| {
         let (wire, ticket) = Wire::to(&monitor);
         *wire.cuts.lock().unwrap() = cuts;
-        let (user, options) = (User::at(&ticket), commands.iter().flat_map(|command| ["-ex", command]));
+        let user = User::at(&ticket);
+        let options = commands.iter().flat_map(|command| ["-ex", command]);
         let output = user.command("debug", &["--batch"]).args(options).arg(flow()).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{}", text(&output));
         (wire.total.load(SeqCst), wire.connections.load(SeqCst))
@@ -119,10 +122,12 @@ fn files_in(folder: &Path) -> Vec<String> {
 
 #[test]
 fn a_monitor_that_is_killed_at_seeded_points_leaves_no_half_file() {
-    let (mut monitor, mut losses) = (Standing::new(&[]), [0; 2]);
+    let mut monitor = Standing::new(&[]);
+    let mut losses = [0; 2];
     for round in 0..6 {
         let mut seed = round;
-        let ((wire, ticket), data) = (Wire::to(&monitor), noise(seed, 12_000_000));
+        let (wire, ticket) = Wire::to(&monitor);
+        let data = noise(seed, 12_000_000);
         let user = User::at(&ticket);
         user.write("data", &data);
         user.write("copy", "old");
@@ -135,7 +140,8 @@ fn a_monitor_that_is_killed_at_seeded_points_leaves_no_half_file() {
         wire.allowance.store(u64::MAX, SeqCst);
         monitor.restart();
         // The rest may have been in the network already.
-        let (code, copy) = (run.end().code(), fs::read(user.path("copy")).unwrap());
+        let code = run.end().code();
+        let copy = fs::read(user.path("copy")).unwrap();
         let is_lost = code == Some(2) && run.text().contains("the monitor was restarted");
         assert!(is_lost || (code == Some(0) && copy == data));
         losses[round as usize % 2] += u32::from(is_lost && copy == b"old");
@@ -149,7 +155,8 @@ fn a_monitor_that_is_killed_at_seeded_points_leaves_no_half_file() {
 
 #[test]
 fn no_process_outlives_its_session() {
-    let (mut monitor, impatient) = (Standing::new(&[]), Standing::new(&["--keep", "1"]));
+    let mut monitor = Standing::new(&[]);
+    let impatient = Standing::new(&["--keep", "1"]);
     let start = |ticket: &str, rest: &str| {
         let user = User::at(ticket);
         let mut run = Dialogue::with(&mut user.shell(&[], &format!("{LINGER} {rest}")));

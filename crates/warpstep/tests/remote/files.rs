@@ -12,7 +12,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 #[test]
 fn arguments_variables_streams_and_the_exit_code_are_as_here() {
-    let (monitor, input) = (Standing::new(&[]), noise(1, 3_000_000));
+    let monitor = Standing::new(&[]);
+    let input = noise(1, 3_000_000);
     let user = User::at(&monitor.ticket);
     user.write("input", &input);
     let mut command =
@@ -25,7 +26,8 @@ fn arguments_variables_streams_and_the_exit_code_are_as_here() {
     // A program that reads nothing leaves its input to the next.
     user.write("input", "kept");
     for line in [r#"{ "$@"; cat; } <input"#, r#"cat input | { "$@"; cat; }"#] {
-        let (mut shell, idle) = (Command::new("sh"), user.shell(&[], "sleep 0.2"));
+        let mut shell = Command::new("sh");
+        let idle = user.shell(&[], "sleep 0.2");
         shell.args(["-c", line, "-"]).arg(idle.get_program()).args(idle.get_args()).current_dir(user.folder.path());
         expect(&mut shell, 0, "kept");
     }
@@ -37,7 +39,8 @@ fn arguments_variables_streams_and_the_exit_code_are_as_here() {
 
 #[test]
 fn ctrl_c_ends_a_run_and_stops_a_debugged_kernel() {
-    let (monitor, endless) = (Standing::new(&[]), program("tests/programs/endless.cu", "-G"));
+    let monitor = Standing::new(&[]);
+    let endless = program("tests/programs/endless.cu", "-G");
     let user = User::at(&monitor.ticket);
     let mut run = Dialogue::with(user.command("run", &[]).arg(&endless));
     run.hear("pid ");
@@ -68,7 +71,8 @@ fn input_goes_to_the_program_only_when_it_reads() {
 
 #[test]
 fn only_what_changed_is_sent_and_results_come_back() {
-    let (monitor, mut data) = (Standing::new(&[]), noise(2, 12_000_000));
+    let monitor = Standing::new(&[]);
+    let mut data = noise(2, 12_000_000);
     let (wire, ticket) = Wire::to(&monitor);
     let user = User::at(&ticket);
     user.write("in put/kept", "old");
@@ -134,10 +138,8 @@ fn libraries_travel_and_sources_stay() {
     expect(&mut user.command("run", &["./app"]), 42, "");
 
     // Without -G, the names of a kernel's parameters are read from its source.
-    let (optimised, commands) = (
-        program("tests/programs/flow.cu", "-O2 -lineinfo"),
-        ["--batch", "-ex", "break walk", "-ex", "run", "-ex", "list"],
-    );
+    let optimised = program("tests/programs/flow.cu", "-O2 -lineinfo");
+    let commands = ["--batch", "-ex", "break walk", "-ex", "run", "-ex", "list"];
     let here = text(&warpstep("debug").args(commands).arg(&optimised).output().unwrap());
     assert!(here.contains("rounds=3") && here.contains("threadIdx.x"), "{here}");
     assert_eq!(expect(user.command("debug", &commands).arg(&optimised), 0, ""), here);
@@ -153,7 +155,8 @@ fn libraries_travel_and_sources_stay() {
 
 #[test]
 fn a_program_on_the_target_can_be_attached_to() {
-    let (monitor, mut hung) = (Standing::new(&[]), warpstep("run"));
+    let monitor = Standing::new(&[]);
+    let mut hung = warpstep("run");
     let mut running = Dialogue::with(hung.arg(program("tests/programs/hung.cu", "-G")));
     running.hear("hung");
     let attach = ["--attach", &running.id().to_string()];

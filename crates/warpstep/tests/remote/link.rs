@@ -26,7 +26,8 @@ pub struct Wire {
 impl Wire {
     /// With a ticket that leads over it.
     pub fn to(monitor: &Standing) -> (Arc<Wire>, String) {
-        let (listener, address) = (TcpListener::bind("127.0.0.1:0").unwrap(), monitor.address.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = monitor.address.clone();
         let ticket = monitor.ticket.replace(&address, &listener.local_addr().unwrap().to_string());
         let wire = Arc::new(Wire { allowance: u64::MAX.into(), ..Wire::default() });
         let own = wire.clone();
@@ -35,7 +36,9 @@ impl Wire {
                 let Ok(far) = TcpStream::connect(&address) else { continue };
                 own.connections.fetch_add(1, SeqCst);
                 for (from, to, is_sending) in [(&near, &far, true), (&far, &near, false)] {
-                    let (wire, from, to) = (own.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let wire = own.clone();
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
                     std::thread::spawn(move || wire.relay(from, to, is_sending));
                 }
             }
@@ -48,7 +51,8 @@ impl Wire {
     }
 
     fn relay(&self, mut from: TcpStream, mut to: TcpStream, is_sending: bool) {
-        let (mut block, tick) = ([0; 16 << 10], Duration::from_millis(10));
+        let mut block = [0; 16 << 10];
+        let tick = Duration::from_millis(10);
         from.set_read_timeout(Some(tick)).and(to.set_nodelay(true)).unwrap();
         while !self.is_cut.load(SeqCst) {
             let count = match from.read(&mut block) {

@@ -9,7 +9,8 @@ use std::process::Command;
 
 #[test]
 fn only_a_valid_ticket_gets_in() {
-    let (monitor, other) = (Standing::new(&[]), Standing::new(&[]));
+    let monitor = Standing::new(&[]);
+    let other = Standing::new(&[]);
     let (rest, token) = monitor.ticket.rsplit_once('/').unwrap();
     let try_with = |ticket: &str, code, part| expect(&mut User::at(ticket).shell(&[], "echo in"), code, part);
     monitor.ask(&["invite", "bob"]);
@@ -45,8 +46,10 @@ fn a_port_alone_is_on_loopback() {
 
 #[test]
 fn paths_stay_in_their_folder() {
-    let (monitor, outside) = (Standing::new(&[]), tempfile::tempdir().unwrap());
-    let (user, secret) = (User::at(&monitor.ticket), outside.path().join("secret"));
+    let monitor = Standing::new(&[]);
+    let outside = tempfile::tempdir().unwrap();
+    let user = User::at(&monitor.ticket);
+    let secret = outside.path().join("secret");
     fs::write(&secret, "secret").unwrap();
     user.write("data/real", "real");
     symlink("real", user.path("data/alias")).unwrap();

@@ -54,7 +54,8 @@ impl Standing {
     pub fn stopped() -> Standing {
         let folder = tempfile::tempdir().unwrap();
         // Connections from other tests come from 127.0.0.1, so none takes the port while the monitor is down.
-        let (state, address) = (folder.path().join("state"), "127.0.0.7:0".into());
+        let state = folder.path().join("state");
+        let address = "127.0.0.7:0".into();
         Standing { process: None, state, address, ticket: String::new(), folder }
     }
 

@@ -64,8 +64,8 @@ fn a_run_that_needs_the_gpu_alone_waits_in_a_queue() {
 #[test]
 fn equal_findings_of_many_ranks_are_merged() {
     let user = User::at("");
-    let (tail, race) =
-        (program("tests/programs/bugs/ramp_tail.cu", "-G"), program("tests/programs/bugs/step_counter.cu", "-G"));
+    let tail = program("tests/programs/bugs/ramp_tail.cu", "-G");
+    let race = program("tests/programs/bugs/step_counter.cu", "-G");
     let read = |name: &str| serde_json::from_slice::<Value>(&std::fs::read(user.path(name)).unwrap()).unwrap();
     for (name, program) in [("0.json", &tail), ("1.json", &race), ("2.json", &tail)] {
         expect(warpstep("check").arg("--output").arg(user.path(name)).arg(program), 1, "error");
@@ -79,7 +79,8 @@ fn equal_findings_of_many_ranks_are_merged() {
         )
     };
     report("--output all.json 0.json 1.json 2.json", 1, "errors");
-    let (all, others) = (read("all.json"), read("1.json")["findings"].as_array().unwrap().len());
+    let all = read("all.json");
+    let others = read("1.json")["findings"].as_array().unwrap().len();
     let [first, second] = [0, 1].map(|index| &all["findings"][index]);
     assert_eq!(all["findings"].as_array().unwrap().len(), 1 + others);
     assert_eq!(json!([first["count"], first["reports"]]), json!([10, ["0.json", "2.json"]]));

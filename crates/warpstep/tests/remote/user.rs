@@ -130,7 +130,8 @@ impl Dialogue {
     pub fn hear(&mut self, part: &str) -> String {
         let mut found = None;
         until(&format!("warpstep says {part:?}"), || {
-            let (has_ended, text) = (self.process.0.try_wait().unwrap().is_some(), self.text());
+            let has_ended = self.process.0.try_wait().unwrap().is_some();
+            let text = self.text();
             let start = text[self.seen..].find(part).map(|at| self.seen + at + part.len());
             found = start.and_then(|start| Some((start, text[start..].split_once('\n')?.0.to_string())));
             assert!(found.is_some() || !has_ended, "warpstep ended without saying {part:?}");

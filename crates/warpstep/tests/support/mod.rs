@@ -110,7 +110,8 @@ impl Toolkit {
         fs::create_dir_all(&directory).unwrap();
         let lock = fs::File::create(directory.join("lock")).unwrap();
         lock.lock().unwrap();
-        let (program, partial) = (directory.join(sources[0].file_stem().unwrap()), directory.join("partial"));
+        let program = directory.join(sources[0].file_stem().unwrap());
+        let partial = directory.join("partial");
         if !program.exists() {
             let mut nvcc = Command::new(&self.nvcc);
             nvcc.args(flags.split_whitespace()).args(sources).arg("-L").arg(self.libraries());

@@ -1,0 +1,157 @@
+//! Gathers the batches of all processes into one list of spans.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::BufRead;
+use warpstep_agent_protocol::activity::{Batch, Device, Label, Place, Record, Span};
+use warpstep_agent_protocol::wire;
+
+/// A span of a process. Its label is an index into [`Activity::labels`].
+#[derive(Clone, Copy)]
+pub(crate) struct Event {
+    pub process: u32,
+    pub span: Span,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    pub(crate) labels: Vec<Label>,
+    pub(crate) events: Vec<Event>,
+    /// CUPTI gives no times for work that had not ended, and after a fault for some that had.
+    pub(crate) untimed: Vec<Event>,
+    pub(crate) devices: BTreeMap<u32, Device>,
+    pub(crate) problems: BTreeSet<String>,
+    pub(crate) notes: Vec<String>,
+    /// On a real GPU: the digest of the module whose kernel a call launched, by [`Event::link`].
+    pub(crate) launched: FxHashMap<(u32, u32), u64>,
+    /// On a real GPU: the digests of the modules from which the program has used a kernel, by its mangled name.
+    pub(crate) modules: FxHashMap<String, BTreeSet<u64>>,
+    numbers: FxHashMap<Label, u32>,
+    open: BTreeMap<(u32, u64), Span>,
+    unflushed: BTreeSet<u32>,
+}
+
+impl Event {
+    pub fn is_timed(&self) -> bool {
+        (1..=self.span.end).contains(&self.span.start)
+    }
+
+    pub fn duration(&self) -> u64 {
+        self.span.end - self.span.start
+    }
+
+    /// Unlike the span's own link, it tells processes apart.
+    pub fn link(&self) -> Option<(u32, u32)> {
+        (self.span.link != 0).then_some((self.process, self.span.link))
+    }
+}
+
+impl Activity {
+    /// Reads as far as the batches are whole.
+    pub fn read(mut file: impl BufRead) -> Activity {
+        let mut activity = Activity::default();
+        while file.fill_buf().is_ok_and(|rest| !rest.is_empty()) {
+            let Ok(batch) = wire::read(&mut file) else {
+                activity.problems.insert("the end of the timeline was not written".into());
+                break;
+            };
+            activity.add(batch);
+        }
+        activity
+    }
+
+    fn add(&mut self, Batch { process, labels, records }: Batch) {
+        let mut number = |label: Label| {
+            *self.numbers.entry(label).or_insert_with_key(|label| {
+                self.labels.push(label.clone());
+                self.labels.len() as u32 - 1
+            })
+        };
+        let numbers: FxHashMap<_, _> = labels.into_iter().map(|(label, own)| (own, number(label))).collect();
+        let renumbered = |span: Span| Some(Span { label: *numbers.get(&span.label)?, ..span });
+        for record in records {
+            match record {
+                Record::Span(span) if !(Event { process, span }).is_timed() => {
+                    self.untimed.extend(renumbered(span).map(|span| Event { process, span }));
+                    self.problems.insert(
+                        "some of the GPU's work has no time, since it had not ended or a kernel faulted".into(),
+                    );
+                }
+                Record::Span(span) => self.events.extend(renumbered(span).map(|span| Event { process, span })),
+                Record::Opened { range, span } => {
+                    self.open.extend(renumbered(span).map(|span| ((process, range), span)))
+                }
+                Record::Closed { range, end } => {
+                    let opened = self.open.remove(&(process, range));
+                    self.events
+                        .extend(opened.map(|span| Event { process, span: Span { end: end.max(span.start), ..span } }));
+                }
+                Record::Device(device) => _ = self.devices.entry(device.id).or_insert(device),
+                Record::Buffering => _ = self.unflushed.insert(process),
+                Record::Flushed => _ = self.unflushed.remove(&process),
+                Record::Problem(problem) => _ = self.problems.insert(problem),
+                Record::Kernel { mangled_name, module } => {
+                    self.modules.entry(mangled_name).or_default().insert(module);
+                }
+                Record::Launched { link, module } => _ = self.launched.insert((process, link), module),
+            }
+        }
+    }
+
+    /// That of the newest real GPU, such as 90.
+    pub fn arch(&self) -> Option<u32> {
+        self.devices.values().map(|device| 10 * device.capability[0] + device.capability[1]).max()
+    }
+
+    pub(crate) fn label(&self, event: &Event) -> &Label {
+        &self.labels[event.span.label as usize]
+    }
+
+    /// Adds the virtual GPU's side. Its links lead to calls only if it is clear whose calls those are.
+    pub(crate) fn add_work(&mut self, work: Vec<Batch>) {
+        let callers = self.events.iter().filter(|event| matches!(self.label(event), Label::Call(_)));
+        let callers: BTreeSet<_> = callers.map(|event| event.process).collect();
+        let only = callers.first().filter(|_| callers.len() == 1 && work.len() == 1);
+        for (batch, number) in work.into_iter().zip(0..) {
+            self.add(Batch { process: only.copied().unwrap_or(number), ..batch });
+        }
+    }
+
+    /// Ends the ranges that are still open, and puts all in order.
+    pub(crate) fn settle(&mut self) {
+        let last = self.events.iter().map(|event| event.span.end).max().unwrap_or(0);
+        for ((process, _), span) in std::mem::take(&mut self.open) {
+            self.events.push(Event { process, span: Span { end: last.max(span.start), ..span } });
+        }
+        self.events.sort_by_key(|event| (event.span.start, std::cmp::Reverse(event.span.end)));
+        self.notes.extend(self.unflushed.iter().map(|process| {
+            format!("Process {process} ended without its exit handlers, so its last second may be missing.")
+        }));
+        self.hide_capturing();
+    }
+
+    /// Leaves out the calls and copies that warpstep made itself.
+    fn hide_capturing(&mut self) {
+        let captures: Vec<Event> =
+            self.events.iter().filter(|event| *self.label(event) == Label::Capture).copied().collect();
+        let during = |event: &Event| {
+            let before = &captures[..captures.partition_point(|capture| capture.span.start <= event.span.start)];
+            before
+                .last()
+                .filter(|capture| capture.process == event.process && event.span.end <= capture.span.end)
+                .copied()
+        };
+        let mut events = std::mem::take(&mut self.events);
+        events.retain(|event| {
+            !(matches!(self.label(event), Label::Call(_))
+                && during(event).is_some_and(|own| own.span.place == event.span.place))
+        });
+        let may_copy = |event: &&Event| matches!(self.label(event), Label::Call(name) if name.contains("Mem") || name.contains("Graph"));
+        let asked: FxHashSet<_> = events.iter().filter(may_copy).filter_map(Event::link).collect();
+        events.retain(|event| {
+            let is_copy = matches!((self.label(event), event.span.place), (Label::Copy { .. }, Place::Stream { .. }));
+            !is_copy || during(event).is_none() || event.link().is_some_and(|link| asked.contains(&link))
+        });
+        self.events = events;
+    }
+}

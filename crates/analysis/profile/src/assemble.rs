@@ -1,0 +1,173 @@
+//! Joins counts and activity into a profile.
+
+use crate::activity::{Activity, Event};
+use crate::counter::Counter;
+use crate::data::{Instruction, Kernel, Kind, Line, Profile, Target, VERSION};
+use crate::launches::{self, Identity, Launches};
+use crate::observer::{Entry, Ledger, threads};
+use crate::words::{duration, list};
+use crate::{Counts, advice, occupancy, roofline, timeline};
+use rustc_hash::FxHashSet;
+use std::collections::{BTreeMap, BTreeSet};
+use warpstep_agent_protocol::activity::{Label, Place, Shape};
+use warpstep_symbols::plain_name;
+
+fn add_counts(kernel: &mut Kernel, entry: &Entry, counter: &Counter) {
+    let mut rows: Vec<_> = counter.rows.iter().filter(|row| row.counts.instructions > 0).collect();
+    rows.sort_by_key(|row| (row.instruction, counter.place(row)));
+    let mut lines = BTreeMap::<_, Counts>::new();
+    for row in rows {
+        let instruction = &counter.code.instructions[row.instruction];
+        let place = counter.place(row);
+        place.into_iter().for_each(|place| *lines.entry(place).or_default() += row.counts);
+        kernel.counts += row.counts;
+        kernel.ptx.push(Instruction {
+            function: plain_name(&counter.code.function(instruction).name),
+            index: instruction.index,
+            text: counter.code.text(instruction),
+            file: place.map(|place| place.file.clone()),
+            line: place.map(|place| place.line),
+            counts: row.counts,
+        });
+    }
+    kernel.lines = lines.into_iter().map(|(place, counts)| Line { place: place.clone(), counts }).collect();
+    kernel.defined_at = counter.code.instructions.iter().find_map(|instruction| instruction.place.clone());
+    (kernel.counted_launches, kernel.counted_threads) = (entry.counted_launches, entry.counted_threads);
+    kernel.sample = Some(counter.blocks).filter(|sample| sample.blocks < sample.of);
+}
+
+/// `None` if one has no time.
+fn time_of(launches: &[(&Event, &Shape)]) -> Option<u64> {
+    launches.iter().map(|(event, _)| event.is_timed().then(|| event.duration())).sum()
+}
+
+/// `None` unless it has counts.
+fn with_counter(entry: &Entry) -> Option<(&Entry, &Counter)> {
+    Some((entry, entry.counter.as_deref().filter(|_| entry.counted_launches > 0)?))
+}
+
+/// What limits the worth of the counts.
+fn caveats(counted: &[(&Entry, &Counter)], target: Target) -> Vec<String> {
+    let note = |applies: &dyn Fn(&Entry, &Counter) -> bool, text: &str| {
+        let kernels = counted.iter().filter(|(entry, counter)| applies(entry, counter));
+        let names: Vec<_> = kernels.map(|(entry, _)| &*entry.name).collect();
+        (!names.is_empty()).then(|| text.replace("{}", &list(names)))
+    };
+    let mut notes = vec![
+        note(
+            &|_, counter| counter.code.instructions.iter().all(|instruction| instruction.place.is_none()),
+            "There are no source lines for {}, so counts are by PTX instruction. Build with -lineinfo, and \
+             with an -arch that keeps the PTX, such as sm_90 and unlike native.",
+        ),
+        note(
+            &|_, counter| counter.code.is_unoptimised(),
+            "The code of {} is not optimised, because of -G. Build with -lineinfo instead, to count what you ship.",
+        ),
+    ];
+    if target == Target::Virtual {
+        let archs: BTreeSet<_> = counted.iter().filter_map(|(entry, _)| Some(format!("sm_{}", entry.arch?))).collect();
+        let archs = archs.into_iter().collect::<Vec<_>>().join(" and ");
+        let registers =
+            if archs.is_empty() { archs } else { format!(", with the registers of the machine code for {archs}") };
+        notes.push(Some(format!("The virtual GPU gives counts, not times. Occupancy is that of an H100{registers}.")));
+    }
+    notes.into_iter().flatten().collect()
+}
+
+impl Profile {
+    /// The caller fills in the command, its exit code and the sources.
+    pub fn new(target: Target, mut activity: Activity, ledger: &mut Ledger) -> Profile {
+        if target == Target::Virtual {
+            activity.add_work(std::mem::take(&mut ledger.work));
+        }
+        activity.settle();
+        let counted: Vec<_> = ledger.entries.iter().filter_map(with_counter).collect();
+        let captures = activity.events.iter().filter(|event| *activity.label(event) == Label::Capture);
+        let captured: FxHashSet<_> = captures.filter_map(Event::link).collect();
+        let is_timed = target == Target::Gpu;
+        let virtual_gpu = occupancy::virtual_gpu();
+
+        let mut kernels = Vec::new();
+        let mut advised = Vec::new();
+        let mut unidentified = Vec::new();
+        for Launches { identity, variant, all: launches } in launches::by_kernel(&activity, ledger) {
+            let picked: Vec<_> = launches
+                .iter()
+                .filter(|(event, _)| event.link().is_some_and(|link| captured.contains(&link)))
+                .copied()
+                .collect();
+            let (event, mut shape) = *picked.first().unwrap_or(&launches[0]);
+            let found = if let Identity::Entry(index) = identity { with_counter(&ledger.entries[index]) } else { None };
+            let device = match event.span.place {
+                Place::Stream { device, .. } if is_timed => activity.devices.get(&device),
+                _ => Some(&virtual_gpu),
+            };
+            if let (Some((entry, _)), false) = (found, is_timed) {
+                shape = &entry.shape;
+            }
+            let mut kernel = Kernel {
+                name: plain_name(&shape.mangled_name),
+                mangled_name: shape.mangled_name.clone(),
+                variant,
+                launches: launches.len() as u64,
+                threads: launches.iter().map(|(_, shape)| threads(shape)).fold(0, u64::saturating_add),
+                time_ns: time_of(&launches).filter(|_| is_timed),
+                grid: shape.grid,
+                block: shape.block,
+                occupancy: device.map(|device| occupancy::of(shape, device)),
+                ..Kernel::default()
+            };
+            if matches!(identity, Identity::Registers(_)) && variant.is_some() {
+                unidentified.push(kernel.title());
+            }
+            found.into_iter().for_each(|(entry, counter)| add_counts(&mut kernel, entry, counter));
+            // Counts and times must be of the very same launches.
+            if !picked.is_empty() && picked.len() as u64 == kernel.counted_launches {
+                kernel.roofline =
+                    time_of(&picked).zip(device).map(|(time, device)| roofline::of(&kernel.counts, time, device));
+            }
+            let weight = kernel.time_ns.map_or_else(|| kernel.projected().weight(), |time| time as f64);
+            let on_lines = found.map(|(_, counter)| advice::on_lines(&kernel, counter));
+            let all = on_lines.into_iter().flatten().chain(advice::on_launches(&kernel, device.filter(|_| is_timed)));
+            advised.extend(all.map(|advice| ((advice.share.unwrap_or(0.0) * weight, weight), advice)));
+            kernels.push((weight, kernel));
+        }
+        kernels.sort_by(|a, b| b.0.total_cmp(&a.0));
+        advised.sort_by(|(a, _), (b, _)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
+
+        let mut notes = caveats(&counted, target);
+        notes.extend((!ledger.too_new.is_empty()).then(|| {
+            format!(
+                "The PTX of {} is for a newer GPU, so it is not the code that ran.",
+                list(ledger.too_new.iter().map(String::as_str))
+            )
+        }));
+        notes.extend((!unidentified.is_empty()).then(|| {
+            format!(
+                "Only the name and the number of registers are known of {}, so each may stand for several kernels.",
+                list(unidentified.iter().map(String::as_str))
+            )
+        }));
+        notes.extend(ledger.notes.iter().chain(&activity.notes).cloned());
+        let timeline = timeline::lay_out(&activity, is_timed, &mut notes);
+        let held_up = timeline.totals.iter().find(|total| total.kind == Kind::Capture).and_then(|total| total.time_ns);
+        notes.extend(held_up.map(duration).map(|time| {
+            format!(
+                "Capturing launches held the program up for {time}, which ranges include. --timeline-only avoids it."
+            )
+        }));
+        Profile {
+            version: VERSION,
+            command: Vec::new(),
+            target,
+            exit_code: None,
+            kernels: kernels.into_iter().map(|(_, kernel)| kernel).collect(),
+            advice: advised.into_iter().map(|(_, advice)| advice).chain(advice::on_host(&timeline)).collect(),
+            notes,
+            sources: BTreeMap::new(),
+            timeline,
+            devices: activity.devices.into_values().collect(),
+            problems: activity.problems.into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Lays activity out in rows, and adds it up.
+
+use crate::activity::{Activity, Event};
+use crate::data::{self, Kind, Span, Timeline, Total, Track};
+use crate::words;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use warpstep_agent_protocol::activity::{End, Label, Place};
+use warpstep_symbols::plain_name;
+
+/// The most spans that one thread or stream shows at one moment.
+const MAX_ROWS: usize = 32;
+
+fn end_name(end: End) -> &'static str {
+    match end {
+        End::Pageable => "pageable host",
+        End::Pinned => "pinned host",
+        End::Device => "device",
+        End::Managed => "managed",
+        End::Unknown => "unknown",
+    }
+}
+
+fn describe(label: &Label) -> data::Label {
+    let size = |bytes: u64| words::counted(bytes, "byte", "bytes");
+    let (kind, name, detail) = match *label {
+        Label::Call(ref name) => (Kind::Call, name.clone(), String::new()),
+        Label::Range(ref name) => (Kind::Range, name.clone(), String::new()),
+        Label::Kernel(ref shape) => {
+            (Kind::Kernel, plain_name(&shape.mangled_name), words::configuration(shape.grid, shape.block))
+        }
+        Label::Copy { from, to, bytes } => (Kind::Copy, format!("{} to {}", end_name(from), end_name(to)), size(bytes)),
+        Label::Fill { bytes } => (Kind::Copy, "memset".into(), size(bytes)),
+        Label::Capture => (Kind::Capture, "warpstep captures the launch".into(), String::new()),
+    };
+    data::Label { kind, name, detail }
+}
+
+/// For each range, and each stream that calls within it gave work to: from the start of that work to its end.
+fn ranges_on_streams(activity: &Activity) -> Vec<Event> {
+    let mut calls = FxHashMap::<_, Vec<&Event>>::default();
+    let mut work = FxHashMap::<_, Vec<&Event>>::default();
+    let ranges: Vec<_> =
+        activity.events.iter().filter(|event| matches!(activity.label(event), Label::Range(_))).collect();
+    for event in activity.events.iter().filter(|event| !ranges.is_empty() && event.link().is_some()) {
+        match event.span.place {
+            Place::Thread(_) => calls.entry((event.process, event.span.place)).or_default().push(event),
+            Place::Stream { .. } => work.entry(event.link()).or_default().push(event),
+        }
+    }
+    let mut projected = Vec::new();
+    for range in ranges {
+        let calls = calls.get(&(range.process, range.span.place)).map_or(&[][..], Vec::as_slice);
+        let from = calls.partition_point(|call| call.span.start < range.span.start);
+        let within = calls[from..].iter().take_while(|call| call.span.start < range.span.end);
+        let mut streams = BTreeMap::new();
+        for &&Event { span, .. } in within.filter_map(|call| work.get(&call.link())).flatten() {
+            let [start, end] = streams.entry(span.place).or_insert([span.start, span.end]);
+            (*start, *end) = (span.start.min(*start), span.end.max(*end));
+        }
+        projected.extend(streams.into_iter().map(|(place, [start, end])| Event {
+            span: warpstep_agent_protocol::activity::Span { place, start, end, ..range.span },
+            ..*range
+        }));
+    }
+    projected.sort_by_key(|event| (event.span.start, std::cmp::Reverse(event.span.end)));
+    projected
+}
+
+fn totals(activity: &Activity, labels: &[data::Label], is_timed: bool) -> Vec<Total> {
+    let mut held_up = FxHashMap::<_, u64>::default();
+    for event in activity.events.iter().filter(|event| *activity.label(event) == Label::Capture) {
+        *held_up.entry(event.link()).or_default() += event.duration();
+    }
+    let mut sums = BTreeMap::<_, [u64; 3]>::new();
+    for event in &activity.events {
+        let label = &labels[event.span.label as usize];
+        let [count, total_bytes, time] = sums.entry((label.kind, &label.name)).or_default();
+        let not_its_own = held_up.get(&event.link()).filter(|_| label.kind == Kind::Call);
+        *count += 1;
+        *time += event.duration().saturating_sub(not_its_own.copied().unwrap_or(0));
+        if let Label::Copy { bytes, .. } | Label::Fill { bytes } = activity.label(event) {
+            *total_bytes += bytes;
+        }
+    }
+    let total = |((kind, name), [count, bytes, time]): ((Kind, &String), [u64; 3])| Total {
+        kind,
+        name: name.clone(),
+        count,
+        bytes,
+        time_ns: is_timed.then_some(time),
+    };
+    let mut totals: Vec<_> = sums.into_iter().map(total).collect();
+    totals.sort_by_key(|total| (total.kind, std::cmp::Reverse((total.time_ns, total.bytes, total.count))));
+    totals
+}
+
+/// The activity must be settled.
+pub fn lay_out(activity: &Activity, is_timed: bool, notes: &mut Vec<String>) -> Timeline {
+    let labels: Vec<_> = activity.labels.iter().map(describe).collect();
+    let origin = activity.events.first().map_or(0, |event| event.span.start);
+    let mut groups = BTreeMap::<_, Vec<Vec<Span>>>::new();
+    let mut links = FxHashMap::default();
+    let mut left_out = 0;
+    for event in activity.events.iter().chain(&ranges_on_streams(activity)) {
+        let label = event.span.label as usize;
+        let start = event.span.start - origin;
+        let next = links.len() as u64 + 1;
+        let span =
+            Span(label, start, event.duration(), event.link().map_or(0, |link| *links.entry(link).or_insert(next)));
+        let rows = groups.entry((event.process, event.span.place, labels[label].kind != Kind::Range)).or_default();
+        match rows.iter().position(|row| row.last().is_some_and(|last| last.1 + last.2 <= start)) {
+            Some(row) => rows[row].push(span),
+            None if rows.len() < MAX_ROWS => rows.push(vec![span]),
+            None => left_out += 1,
+        }
+    }
+    if left_out > 0 {
+        notes.push(format!("The timeline leaves out {left_out} spans that overlap {MAX_ROWS} others."));
+    }
+    let has_several = groups.keys().map(|key| key.0).collect::<BTreeSet<_>>().len() > 1;
+    let mut tracks = Vec::new();
+    for ((process, place, is_work), rows) in groups {
+        let process = if has_several { format!("process {process}, ") } else { String::new() };
+        let place = match place {
+            Place::Thread(thread) => format!("thread {thread}"),
+            Place::Stream { device, stream } => format!("GPU {device}, stream {stream}"),
+        };
+        let name = format!("{process}{place}{}", if is_work { "" } else { ", NVTX" });
+        tracks.extend(rows.into_iter().map(|spans| Track { name: name.clone(), spans }));
+    }
+    let duration_ns = activity.events.iter().map(|event| event.span.end - origin).max().unwrap_or(0);
+    Timeline { duration_ns, totals: totals(activity, &labels, is_timed), labels, tracks }
+}

@@ -1,0 +1,133 @@
+//! What one warp's access costs the memory system, as on an H100. `tests/hardware/access_patterns.txt` holds
+//! Nsight Compute's counts, which these rules must give.
+
+use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
+use warpstep_virtual_gpu::HalfWarp;
+
+pub const SECTOR: u64 = 32;
+const BANKS: u64 = 32;
+const WORD: u64 = 4;
+
+/// Each lane in `lanes` touches `size` bytes at `start` plus its offset, which is a multiple of `size`.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub start: u64,
+    pub offsets: &'a [u32; WARP_SIZE],
+    pub lanes: Mask,
+    pub size: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Cost {
+    pub actual: u64,
+    pub ideal: u64,
+}
+
+/// Some lanes' addresses, sorted.
+struct Addresses([u64; WARP_SIZE], usize);
+
+impl Addresses {
+    /// The number of each aligned piece of this size that is touched, once.
+    fn pieces(&self, size: u64) -> impl Iterator<Item = u64> {
+        let shift = size.trailing_zeros();
+        let mut last = u64::MAX;
+        let all = self.0[..self.1].iter().map(move |address| address >> shift);
+        all.filter(move |&piece| std::mem::replace(&mut last, piece) != piece)
+    }
+}
+
+impl Request<'_> {
+    pub fn address(&self, lane: usize) -> u64 {
+        self.start + u64::from(self.offsets[lane])
+    }
+
+    fn sorted(&self, part: Mask) -> Addresses {
+        let mut all = Addresses([0; WARP_SIZE], 0);
+        for lane in lanes(self.lanes & part) {
+            all.0[all.1] = self.address(lane);
+            all.1 += 1;
+        }
+        all.0[..all.1].sort_unstable();
+        all
+    }
+
+    /// The ideal is what the lanes' bytes would take if they filled each piece of this size.
+    fn cost(&self, actual: u64, piece: u64) -> Cost {
+        Cost { actual, ideal: u64::from(self.lanes.count_ones() * self.size).div_ceil(piece).min(actual) }
+    }
+
+    pub fn sectors(&self) -> Cost {
+        self.cost(self.sorted(Mask::MAX).pieces(SECTOR).count() as u64, SECTOR)
+    }
+
+    /// The most words that some lanes want of one bank.
+    fn depth(&self, part: Mask) -> u64 {
+        let size = u64::from(self.size).max(WORD);
+        let mut depths = [0u8; BANKS as usize];
+        self.sorted(part).pieces(size).for_each(|piece| depths[(piece * (size / WORD) % BANKS) as usize] += 1);
+        depths.into_iter().max().unwrap_or(0).into()
+    }
+
+    /// Whether each of some lanes has the same address as the one `distance` from it, or that one is idle.
+    fn is_paired(&self, part: Mask, distance: usize) -> bool {
+        let is_alike =
+            |lane: usize, other: usize| self.lanes >> other & 1 == 0 || self.offsets[lane] == self.offsets[other];
+        lanes(self.lanes & part).all(|lane| is_alike(lane, lane ^ distance))
+    }
+
+    /// A wavefront has one word from each bank, so a wide access goes by halves or quarters of the warp. A load serves
+    /// two of those at once if its lanes share their addresses in pairs.
+    pub fn wavefronts(&self, is_load: bool) -> Cost {
+        let width = (BANKS * WORD) as u32 / self.size.max(WORD as u32);
+        let two_parts = |first: u32| {
+            let lower = Mask::MAX >> (Mask::BITS - width) << first;
+            let both = lower | lower << width;
+            let is_joint = is_load && (self.is_paired(both, 1) || self.is_paired(both, 2)) && self.depth(both) == 1;
+            if is_joint { 1 } else { self.depth(lower) + self.depth(lower << width) }
+        };
+        let actual = match width {
+            Mask::BITS => self.depth(Mask::MAX),
+            _ => (0..Mask::BITS).step_by(2 * width as usize).map(two_parts).sum(),
+        };
+        self.cost(actual, BANKS * WORD)
+    }
+
+    /// The lanes that must wait for another at their address.
+    pub fn collisions(&self) -> u64 {
+        u64::from(self.lanes.count_ones()) - self.sorted(Mask::MAX).pieces(1).count() as u64
+    }
+
+    /// The distance from lane to lane, if most neighbours agree on it.
+    pub fn stride(&self) -> Option<i64> {
+        let pairs = lanes(self.lanes).zip(lanes(self.lanes).skip(1));
+        let steps: Vec<_> = pairs.map(|(a, b)| i64::from(self.offsets[b]) - i64::from(self.offsets[a])).collect();
+        steps.iter().copied().find(|step| 2 * steps.iter().filter(|&other| other == step).count() > steps.len())
+    }
+}
+
+/// Whether two regular halves of a warp want different words of one bank.
+pub fn halves_conflict(halves: [HalfWarp; 2]) -> bool {
+    let reaches = |from: HalfWarp, to: HalfWarp| {
+        let distance = to.first.wrapping_sub(from.first);
+        distance >= from.size() && distance % ((BANKS * WORD) as u32) < from.size()
+    };
+    reaches(halves[0], halves[1]) || reaches(halves[1], halves[0])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_cut_for_half_warps_agrees_with_the_rule() {
+        for (shapes, second) in (0..4).flat_map(|shapes| (0..600).step_by(4).map(move |second| (shapes, second))) {
+            let halves = [(256, shapes & 1), (second, shapes & 2)];
+            let halves = halves.map(|(first, shape)| HalfWarp { first, is_adjacent: shape != 0 });
+            let offsets = std::array::from_fn(|lane| {
+                halves[lane / 16].first + if halves[lane / 16].is_adjacent { 4 * (lane % 16) as u32 } else { 0 }
+            });
+            let cost = Request { start: 0, offsets: &offsets, lanes: !0, size: 4 }.wavefronts(true);
+            assert_eq!(cost.actual, 1 + u64::from(halves_conflict(halves)), "{halves:?}");
+        }
+    }
+}

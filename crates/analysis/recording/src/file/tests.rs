@@ -1,0 +1,152 @@
+use super::frame::{Frame, Kind, START};
+use super::*;
+use crate::Replay;
+use std::sync::Arc;
+use warpstep_agent_protocol::{Allocation, MemoryKind, Rows, arena};
+use warpstep_gpu_interface::{Event, Exit, Gpu};
+use warpstep_virtual_gpu::{Manner, Options, VirtualGpu};
+
+fn launch() -> Record {
+    let (kernel, shape, arguments, captured) = Default::default();
+    let ending = Ending::Finished;
+    Record::Launch(Launch { number: 0, kernel, module: 0, device: 0, shape, workspace: 0, arguments, ending, captured })
+}
+
+fn allocate(address: u64, size: u64) -> Record {
+    Record::Command(Command::Allocate { address, allocation: Allocation { size, kind: MemoryKind::Device, device: 0 } })
+}
+
+/// Bytes that do not compress.
+fn noise(size: usize) -> Vec<u8> {
+    (0..size as u64).map(|index| frame::checksum(&index.to_le_bytes()) as u8).collect()
+}
+
+fn written(write: impl FnOnce(&mut Writer)) -> Vec<u8> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let header = Header { devices: 1, is_snapshots: true, ..Header::default() };
+    let mut writer = Writer::new(file.reopen().unwrap(), &header).unwrap();
+    write(&mut writer);
+    writer.finish(Some(0)).unwrap();
+    std::fs::read(file.path()).unwrap()
+}
+
+fn of_records(records: &[Record]) -> Vec<u8> {
+    written(|writer| records.iter().for_each(|record| writer.record(0, record)))
+}
+
+fn open(bytes: &[u8]) -> Result<Recording> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Recording::open(file.path())
+}
+
+fn three_launches() -> Vec<u8> {
+    written(|writer| {
+        for size in [100, 200, 300] {
+            let data = writer.piece(&noise(size));
+            writer.record(0, &Record::Memory { role: Role::Input, address: 0, data });
+            writer.record(0, &launch());
+        }
+    })
+}
+
+#[test]
+fn a_cut_anywhere_leaves_the_launches_before_it() {
+    let whole = three_launches();
+    let count = |length| match open(&whole[..length]) {
+        Ok(recording) if recording.is_cut_short => recording.launches().unwrap().len(),
+        Err(Error::Empty) => 0,
+        other => panic!("{length} bytes: {:?}", other.err()),
+    };
+    let mut counts: Vec<_> = (frame::MAGIC.len()..whole.len()).map(count).collect();
+    counts.dedup();
+    assert_eq!(counts, [0, 1, 2, 3]);
+    assert!(!open(&whole).unwrap().is_cut_short);
+}
+
+#[test]
+fn a_flipped_bit_anywhere_is_refused() {
+    let whole = three_launches();
+    for at in 0..whole.len() {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 1 << (at % 8);
+        match (at, open(&bytes).err()) {
+            (..12, Some(Error::Foreign)) | (12..16, Some(Error::Newer(_))) | (16.., Some(Error::Corrupt(_))) => {}
+            other => panic!("{other:?}"),
+        }
+    }
+    assert!(matches!(open(&[&whole[..], b"more"].concat()), Err(Error::Corrupt(_))));
+}
+
+#[test]
+fn equal_data_is_stored_once_and_comes_back() {
+    let data = [noise(PIECE).repeat(50), vec![0; 3 * PIECE], noise(10)].concat();
+    let bytes = written(|writer| {
+        let images = vec![writer.pieces(&data)];
+        writer.record(0, &Record::Module { module: 0, images });
+    });
+    assert!(bytes.len() < PIECE + 1000, "{}", bytes.len());
+    assert!(open(&bytes).unwrap().modules().next().unwrap().unwrap() == [data]);
+}
+
+#[test]
+fn absurd_sizes_are_refused() {
+    let zeros = |count| vec![Piece::Zeros(PIECE as u32); count];
+    let apart: Vec<_> = (1..10).map(|index| allocate(index << 40, 100 << 30)).collect();
+    let mut files = [
+        &[allocate(1 << 40, 1 << 60)][..],
+        &[allocate(u64::MAX - 8, 64)],
+        &apart,
+        &[Record::Memory { role: Role::Input, address: 0, data: Piece::Zeros(u32::MAX) }],
+        &[Record::Module { module: 0, images: vec![zeros(40_000)] }],
+        &[Record::Module { module: u32::MAX, images: Vec::new() }],
+        &[Record::Source { path: "a".into(), text: zeros(5000) }],
+    ]
+    .map(of_records)
+    .to_vec();
+    let frame = Frame { offset: START, kind: Kind::Header, process: 0, stored: 100, size: 1 << 20, checksum: 0 };
+    files.push([&files[0][..START as usize], &frame.head()].concat());
+    for (index, bytes) in files.iter().enumerate() {
+        assert!(matches!(open(bytes), Err(Error::TooLarge(_))), "{index}");
+    }
+}
+
+#[test]
+fn sources_stay_in_the_cache() {
+    let top = tempfile::tempdir().unwrap();
+    let paths = ["../../escape.cu", "..", "/", "", "a\0b"];
+    let outside = top.path().join("outside.cu").display().to_string();
+    let source = |path: &str| Record::Source { path: path.into(), text: vec![Piece::Inline(b"text".to_vec().into())] };
+    let records: Vec<_> = paths.into_iter().chain([&*outside]).map(source).collect();
+    let cache = top.path().join("cache");
+    let copies = open(&of_records(&records)).unwrap().unpack_sources(&cache).unwrap();
+    assert_eq!(copies.len(), records.len());
+    for (_, copy) in copies {
+        assert_eq!(copy.canonicalize().unwrap().ancestors().nth(2), Some(&*cache.canonicalize().unwrap()));
+        assert_eq!(std::fs::read(copy).unwrap(), b"text");
+    }
+    assert_eq!(top.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_replay_ends_at_what_no_program_could_have_done() {
+    let at = arena::DEVICE.start;
+    let huge = 250 << 30;
+    let fill = |to| Record::Command(Command::Fill { to, value: 1 });
+    let cases = [
+        (vec![Record::Memory { role: Role::Input, address: 1 << 40, data: Piece::Zeros(8) }], "not allocated"),
+        (vec![allocate(at, 64), fill(Rows::single(at, 65))], "not allocated"),
+        (vec![allocate(at, 64), fill(Rows { address: at, width: 8, pitch: 0, count: 1 << 60 })], "not allocated"),
+        (vec![allocate(0x2100_0000_0000, 64)], "no room"),
+        (vec![launch()], "does not hold"),
+    ];
+    let is_small = std::fs::read_to_string("/proc/meminfo").unwrap().split_whitespace().nth(1).unwrap().len() < 9;
+    let too_much = is_small.then(|| (vec![allocate(at, huge), fill(Rows::single(at, huge))], "this computer"));
+    for (records, expected) in cases.into_iter().chain(too_much) {
+        let replay = Replay::new(Arc::new(open(&of_records(&records)).unwrap()), true, Box::new(std::io::sink()));
+        let options = Options { devices: 1, manner: Manner::default(), observe: None, interrupt: Arc::default() };
+        let mut gpu = VirtualGpu::replay(Box::new(replay), options);
+        assert!(matches!(gpu.resume(), Event::Notice(text) if text.contains(expected)), "{expected}");
+        assert!(matches!(gpu.resume(), Event::Exited(Exit::Code(2))) && !gpu.ran_all_kernels());
+    }
+}

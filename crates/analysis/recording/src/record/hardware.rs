@@ -1,0 +1,223 @@
+//! Records chosen launches on a real GPU, by giving orders to the agent in each of the program's processes.
+
+use super::camera::Camera;
+use super::reach::{Code, Device, Subject};
+use super::{Keep, Recorder, lock};
+use crate::file::Record;
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use warpstep_agent_protocol::capture::{CAPTURE_VARIABLE, Order, Picked, Picker, Report};
+use warpstep_agent_protocol::{Allocation, Ending, wire};
+use warpstep_ptx::{Module, Symbol};
+use warpstep_symbols::plain_name;
+
+const NO_PTX: &str = "the program holds no PTX for it";
+const BESIDE_GRAPH: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
+    be waited for; their memory may show the work of other streams";
+
+/// Dropping it waits until all that has been captured is written.
+pub struct Server {
+    pub recorder: Arc<Recorder>,
+    name: String,
+    listener: Arc<UnixListener>,
+    is_closed: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Agent<'a>(&'a UnixStream);
+
+struct Process<'a> {
+    recorder: &'a Recorder,
+    number: u32,
+    agent: Agent<'a>,
+    camera: Camera,
+    /// Or why it cannot be replayed.
+    instances: HashMap<(u64, u64), Result<Arc<Code>, String>>,
+    allocations: Arc<BTreeMap<u64, Allocation>>,
+}
+
+impl Server {
+    pub fn start(recorder: Arc<Recorder>) -> io::Result<Server> {
+        let (listener, name) = warpstep_launcher::listen()?;
+        let is_closed = Arc::<AtomicBool>::default();
+        let listener = Arc::new(listener);
+        let shared = (recorder.clone(), listener.clone(), is_closed.clone());
+        let thread = std::thread::spawn(move || {
+            let (recorder, listener, is_closed) = &shared;
+            std::thread::scope(|scope| {
+                let mut sockets = Vec::new();
+                while !is_closed.load(Ordering::SeqCst) {
+                    let Some((socket, _)) = warpstep_launcher::accept(listener) else { continue };
+                    let socket = Arc::new(socket);
+                    sockets.push(Arc::downgrade(&socket));
+                    // An error means that the process has ended.
+                    scope.spawn(move || Process::new(recorder, &socket).serve());
+                }
+                sockets
+                    .iter()
+                    .flat_map(|socket| socket.upgrade())
+                    .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+            });
+        });
+        Ok(Server { recorder, name, listener, is_closed, thread: Some(thread) })
+    }
+
+    pub fn prepare(&self, command: &mut Command) {
+        self.recorder.prepare(command.env(CAPTURE_VARIABLE, &self.name));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Agent<'_> {
+    fn order(&self, order: Order) -> io::Result<()> {
+        wire::write(self.0, &order)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, order: Order) -> io::Result<T> {
+        self.order(order)?;
+        wire::read(self.0)
+    }
+}
+
+impl Device for Agent<'_> {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> io::Result<bool> {
+        let is_read = self.ask(Order::Read { address, size: bytes.len() as u64 })?;
+        self.0.read_exact(if is_read { bytes } else { &mut [] })?;
+        Ok(is_read)
+    }
+}
+
+impl<'a> Process<'a> {
+    fn new(recorder: &'a Recorder, socket: &'a UnixStream) -> Process<'a> {
+        let number = recorder.new_process();
+        let (instances, allocations) = Default::default();
+        let camera = Camera::new(number, recorder.plan.all_memory);
+        Process { recorder, number, agent: Agent(socket), camera, instances, allocations }
+    }
+
+    fn serve(&mut self) -> io::Result<()> {
+        let socket = self.agent.0;
+        let plan = &self.recorder.plan;
+        wire::write(socket, &Picker::new(plan.launches.clone()))?;
+        loop {
+            match wire::read(socket)? {
+                Report::Kernel(name) => wire::write(socket, &self.recorder.matches(&name))?,
+                Report::Launch(picked) => self.capture(*picked)?,
+                Report::Notice(text) => self.recorder.note(self.number, text),
+                Report::Graph => {
+                    self.leave_out("kernels that run in CUDA graphs are not recorded on a real GPU".into())
+                }
+                Report::Ended(_) | Report::Refused(_) => return Err(io::ErrorKind::InvalidData.into()),
+            }
+        }
+    }
+
+    fn leave_out(&self, why: String) {
+        *lock(&self.recorder.latest) = Err(why.clone());
+        self.recorder.note(self.number, why);
+    }
+
+    fn load(&self) -> io::Result<Result<Arc<Code>, String>> {
+        if self.instances.is_empty() {
+            let name = self.agent.ask(Order::NameGpu)?;
+            self.recorder.sink().writer.record(self.number, &Record::Gpu(name));
+        }
+        let images: Vec<_> =
+            self.agent.ask::<Vec<ByteBuf>>(Order::Images)?.into_iter().map(ByteBuf::into_vec).collect();
+        Ok(match Module::from_fatbins(&images) {
+            _ if images.is_empty() => Err("its code was loaded in a way that warpstep does not see".into()),
+            Ok(module) => {
+                Ok(Code::new(images.into(), module.into(), |names| self.agent.ask(Order::Locate(names)))?.into())
+            }
+            Err(error) if error.is_machine_code() => Err(NO_PTX.into()),
+            Err(error) => Err(error.to_string()),
+        })
+    }
+
+    fn subject(&mut self, picked: &Picked) -> io::Result<Result<Subject, String>> {
+        if !self.instances.contains_key(&picked.instance) {
+            self.instances.insert(picked.instance, self.load()?);
+        }
+        let code = match &self.instances[&picked.instance] {
+            Ok(code) => code.clone(),
+            Err(problem) => return Ok(Err(problem.clone())),
+        };
+        let Some(Symbol::Function(index)) = code.module.find(&picked.kernel) else { return Ok(Err(NO_PTX.into())) };
+        let function = &code.module.functions[index];
+        let places = function.parameter_layout().0.into_iter().zip(&function.parameters);
+        let layout = places.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect();
+        let Picked { number, stack_limit, heap_limit, mut shape, .. } = *picked;
+        let kernel = picked.kernel.clone();
+        shape.cluster = function.cluster.or(shape.cluster).filter(|&cluster| cluster != [1; 3]);
+        let arguments = self.agent.ask::<ByteBuf>(Order::Arguments(layout))?.into_vec();
+        let allocations = self.allocations.clone();
+        Ok(Ok(Subject { number, kernel, code, shape, arguments, stack_limit, heap_limit, allocations }))
+    }
+
+    fn capture(&mut self, mut picked: Picked) -> io::Result<()> {
+        let recorder = self.recorder;
+        let name = plain_name(&picked.kernel);
+        recorder.note_pick();
+        // A library's template arguments run to many lines.
+        let name = name.split('<').next().unwrap_or_default();
+        if let Some(allocations) = picked.allocations.take() {
+            self.allocations = Arc::new(allocations.into_iter().collect());
+        }
+        let subject = self.subject(&picked)?;
+        // Forgetting a kernel would change the count of those that match.
+        let is_useless = subject.is_err() && recorder.plan.launches.is_empty() && recorder.plan.keep == Keep::All;
+        if recorder.plan.first_of_each_kernel || is_useless {
+            self.agent.order(Order::Forget)?;
+        }
+        let shot = match subject {
+            Ok(subject) => {
+                // A library's kernel that is not recorded may be waiting for its twin on another device, so other
+                // contexts are waited for only now.
+                if !self.agent.ask::<bool>(Order::WaitForAll)? {
+                    recorder.note(self.number, BESIDE_GRAPH.into());
+                }
+                self.camera.begin(recorder, subject, &mut self.agent)?
+            }
+            Err(problem) if recorder.plan.keep == Keep::Faults => {
+                if let Report::Ended(ending) = self.agent.ask(Order::Launch)? {
+                    if ending != Ending::Finished {
+                        self.leave_out(format!("launch {}, of {name}, {ending}, but {problem}", picked.number));
+                    }
+                    self.agent.order(Order::Release)?;
+                }
+                return Ok(());
+            }
+            Err(problem) => {
+                self.leave_out(format!("{name} is not recorded: {problem}"));
+                None
+            }
+        };
+        let Some(shot) = shot else { return self.agent.order(Order::Release) };
+        match self.agent.ask(Order::Launch) {
+            Ok(Report::Ended(ending)) => {
+                self.camera.end(recorder, shot, ending, &mut self.agent)?;
+                self.agent.order(Order::Release)
+            }
+            Ok(Report::Refused(code)) => {
+                self.leave_out(format!("the driver refused a launch of {name} with error {code}"));
+                Ok(())
+            }
+            _ => self.camera.end(recorder, shot, Ending::Unfinished, &mut self.agent),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The requests, replies and events of a debugging session.

@@ -1,0 +1,139 @@
+//! A module's functions and instructions, whether they are PTX or machine code.
+
+use crate::Site;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use warpstep_cubin::Cubin;
+use warpstep_gpu_interface::{Pc, Waypoint};
+use warpstep_ptx::{Flow, Function, Location, Module};
+
+pub enum Code {
+    /// With the address of its first instruction.
+    Ptx(Arc<Module>, Pc),
+    Machine(Arc<Cubin>),
+}
+
+use Code::{Machine, Ptx};
+
+impl Code {
+    pub fn function_count(&self) -> usize {
+        match self {
+            Ptx(module, _) => module.functions.len(),
+            Machine(cubin) => cubin.functions.len(),
+        }
+    }
+
+    pub fn unit_count(&self) -> usize {
+        match self {
+            Ptx(module, _) => module.units.len(),
+            Machine(cubin) => cubin.units().len(),
+        }
+    }
+
+    pub fn files(&self, unit: usize) -> &BTreeMap<u32, String> {
+        match self {
+            Ptx(module, _) => &module.units[unit].files,
+            Machine(cubin) => &cubin.units()[unit].files,
+        }
+    }
+
+    pub fn site(&self, pc: Pc) -> Option<Site> {
+        let (function, index) = match self {
+            Ptx(module, base) => {
+                let number = pc.since(*base)?;
+                module.function_at(number).map(|function| (function, number - module.functions[function].first))?
+            }
+            Machine(cubin) => cubin.find(pc.0)?,
+        };
+        Some(Site { function, index })
+    }
+
+    pub fn pc(&self, Site { function, index }: Site) -> Pc {
+        match self {
+            Ptx(module, base) => base.plus(module.functions[function].first + index),
+            Machine(cubin) => Pc(cubin.functions[function].address_of(index)),
+        }
+    }
+
+    pub fn mangled_name(&self, function: usize) -> &str {
+        match self {
+            Ptx(module, _) => &module.functions[function].name,
+            Machine(cubin) => &cubin.functions[function].name,
+        }
+    }
+
+    pub fn is_kernel(&self, function: usize) -> bool {
+        match self {
+            Ptx(module, _) => module.functions[function].is_kernel,
+            Machine(cubin) => cubin.functions[function].is_kernel,
+        }
+    }
+
+    /// False for a weak definition that another one replaces.
+    pub fn is_linked(&self, function: usize) -> bool {
+        !matches!(self, Ptx(module, _) if !module.is_linked(function))
+    }
+
+    pub fn unit_of(&self, function: usize) -> usize {
+        match self {
+            Ptx(module, _) => module.functions[function].unit,
+            Machine(cubin) => cubin.lines(function).unit,
+        }
+    }
+
+    /// In instructions.
+    pub fn length(&self, function: usize) -> u32 {
+        match self {
+            Ptx(module, _) => module.functions[function].sites.len() as u32,
+            Machine(cubin) => cubin.functions[function].length(),
+        }
+    }
+
+    pub fn locations(&self, function: usize) -> &[Location] {
+        match self {
+            Ptx(module, _) => &module.functions[function].locations,
+            Machine(cubin) => &cubin.lines(function).locations,
+        }
+    }
+
+    /// An index into [`Code::locations`].
+    pub fn location_number(&self, Site { function, index }: Site) -> Option<u32> {
+        match self {
+            Ptx(module, _) => module.functions[function].sites.get(index as usize)?.location,
+            Machine(cubin) => *cubin.lines(function).sites.get(index as usize)?,
+        }
+    }
+
+    pub fn flow(&self, function: usize) -> Vec<Flow> {
+        match self {
+            Ptx(module, _) => module.flow(&module.functions[function]),
+            Machine(cubin) => cubin.flow(function).to_vec(),
+        }
+    }
+
+    /// The index of the instruction after a waypoint, which may be one past the last.
+    pub fn after(&self, function: usize, Waypoint(number): Waypoint) -> u32 {
+        match self {
+            Ptx(module, _) => module.functions[function].labels[number as usize].instruction,
+            Machine(_) => number,
+        }
+    }
+
+    /// The function as PTX. Machine code has it if it was built with `-G` or `-lineinfo`.
+    pub fn ptx_function(&self, function: usize) -> Option<(&Module, &Function)> {
+        let (module, function) = match self {
+            Ptx(module, _) => (&**module, function),
+            Machine(cubin) => cubin.ptx_function(function)?,
+        };
+        Some((module, &module.functions[function]))
+    }
+
+    /// The PTX instruction that this one is, or came from.
+    pub fn ptx_instruction(&self, site: Site) -> Option<(&Module, &Function, u32)> {
+        let (module, function, index) = match self {
+            Ptx(module, _) => (&**module, site.function, site.index),
+            Machine(cubin) => cubin.ptx(site.function, site.index)?,
+        };
+        Some((module, &module.functions[function], index))
+    }
+}

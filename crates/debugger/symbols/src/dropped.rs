@@ -1,0 +1,289 @@
+//! Assignments that the compiler has dropped.
+//!
+//! Even with `-G`, nvcc removes an assignment whose value is never read, and the debug information goes on naming the
+//! register with the older value. Only the source shows that something is missing: a line assigns the variable, yet
+//! the variable does not move there. A value that such a line may have replaced is reported as unknown. Without the
+//! source, any line may be such a one.
+
+use crate::dwarf::{Home, Location, Variable};
+use crate::types::Kind;
+use crate::{Site, Symbols, Type, source};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, PoisonError};
+use warpstep_gpu_interface::Waypoint;
+
+/// No variable is followed through more lines than this.
+const MAX_LINES: u32 = 1 << 20;
+/// Links could make a chain of includes endless.
+const MAX_HEADERS: usize = 4096;
+
+fn is_name(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+/// Whether the line changes the variable itself, and not what it points to or another's member.
+pub fn assigns(line: &str, name: &str) -> bool {
+    let code = line.split("//").next().unwrap_or_default();
+    code.match_indices(name).any(|(at, _)| {
+        let before = &code[..at];
+        let after = &code[at + name.len()..];
+        let is_whole = !before.ends_with(is_name) && !after.starts_with(is_name);
+        let before = before.trim_end();
+        let after = after.trim_start();
+        let operation =
+            after.split_once('=').filter(|(_, rest)| !rest.starts_with('=')).map(|(operation, _)| operation);
+        let is_stored = operation
+            .is_some_and(|operation| ["", "+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"].contains(&operation));
+        let is_stepped = ["++", "--"]
+            .iter()
+            .any(|step| after.starts_with(step) || (before.ends_with(step) && !after.starts_with(['[', '.', '-'])));
+        is_whole
+            && !before.ends_with('.')
+            && !before.ends_with("->")
+            && (is_stepped || (is_stored && !before.ends_with('*')))
+    })
+}
+
+/// The macros of a file that change one of their arguments, or the variable `name` itself; and whether it is the latter.
+fn assigning_macros(lines: &[String], name: &str) -> Vec<(String, bool)> {
+    let text = lines.join("\n").replace("\\\n", " ");
+    let assigning = |line: &str| {
+        let definition = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("define")?.trim_start();
+        let (own_name, rest) = definition.split_at(definition.find(|character| !is_name(character))?);
+        let (parameters, body) = rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).unwrap_or(("", rest));
+        let parameters = crate::split_list(parameters);
+        let changes = |name: &str| assigns(&body.replace(&format!("({name})"), &format!(" {name} ")), name);
+        let changes_variable = !parameters.contains(&name) && changes(name);
+        (changes_variable || parameters.into_iter().any(changes)).then(|| (own_name.into(), changes_variable))
+    };
+    text.lines().filter_map(assigning).collect()
+}
+
+/// Each call whose name is in capitals, as a macro's is, with the text after its opening parenthesis.
+fn capital_calls(line: &str) -> impl Iterator<Item = (&str, &str)> {
+    let calls = line.match_indices('(').filter_map(|(at, _)| {
+        Some((line[..at].trim_end().rsplit(|character| !is_name(character)).next()?, &line[at + 1..]))
+    });
+    calls.filter(|(name, _)| name.len() > 1 && name.contains(char::is_uppercase) && !name.contains(char::is_lowercase))
+}
+
+/// The headers that a file includes by quoted names, if they are beside it.
+fn included_by(path: &str, lines: &[String]) -> Vec<Arc<str>> {
+    let header = |line: &String| {
+        let rest = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?;
+        let name = rest.trim_start().strip_prefix('"')?.split('"').next()?;
+        Some(source::tidy(Path::new(path).with_file_name(name).to_str()?).into())
+    };
+    lines.iter().filter_map(header).collect()
+}
+
+/// What is known of one variable's assignments, wherever a thread stands.
+pub struct Assignments {
+    /// The lines that may assign it, with no move to show for that.
+    dropped: Vec<u32>,
+    /// For each line of its block that has code, the first instruction.
+    first_on_line: BTreeMap<u32, u32>,
+    has_source: bool,
+    /// nvcc records only some moves of a `bool` that is assigned or computed more than once.
+    lacks_moves: bool,
+}
+
+impl Symbols {
+    /// Empty if the file cannot be read.
+    pub(crate) fn source_lines(&self, path: &Arc<str>) -> Arc<Vec<String>> {
+        let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        sources
+            .entry(path.clone())
+            .or_insert_with(|| source::read_lines(&source::locate(path)).unwrap_or_default().into())
+            .clone()
+    }
+
+    /// The lines of the user's files that may define macros for a function: those that its debug information names, and
+    /// those that they include. A header with nothing but macros is not in the debug information.
+    fn macro_sources(&self, function: usize) -> Vec<Arc<Vec<String>>> {
+        let named = self.unit_of(function).files.values().filter(|path| !source::is_toolkit_header(path));
+        let mut pending: Vec<Arc<str>> = named.cloned().collect();
+        let mut found = BTreeMap::new();
+        while let Some(path) = pending.pop().filter(|_| found.len() < MAX_HEADERS) {
+            if let Entry::Vacant(entry) = found.entry(path.clone()) {
+                pending.extend(included_by(&path, entry.insert(self.source_lines(&path))));
+            }
+        }
+        found.into_values().collect()
+    }
+
+    /// The line of an instruction, or 0 if it is not in the variable's file.
+    pub(crate) fn line_beside(&self, variable: &Variable, site: Site) -> u32 {
+        self.location(site).filter(|location| location.file == variable.declared.0).map_or(0, |location| location.line)
+    }
+
+    /// The instruction before which a variable moves.
+    fn place_of(&self, function: usize, waypoint: Waypoint) -> u32 {
+        self.code.after(function, waypoint).min(self.code.length(function) - 1)
+    }
+
+    fn find_assignments(
+        &self,
+        variable: &Variable,
+        path: &Arc<str>,
+        function: usize,
+        extent: Range<u32>,
+    ) -> Assignments {
+        let Variable { name, declared: (_, declared), .. } = variable;
+        let line_at = |index| self.line_beside(variable, Site { function, index });
+        let first_on_line: BTreeMap<u32, u32> = extent.rev().map(|index| (line_at(index), index)).collect();
+        let last = first_on_line.last_key_value().map_or(0, |(&line, _)| line);
+        let lines = self.source_lines(path);
+        let has_source = lines.len() >= last as usize && !lines.is_empty();
+        let text = |line: u32| lines.get(line as usize - 1).filter(|_| has_source);
+
+        let mut sources = self.macro_sources(function);
+        sources.extend(source::is_toolkit_header(path).then(|| lines.clone()));
+        let macros: Vec<_> = sources.iter().flat_map(|lines| assigning_macros(lines, name)).collect();
+        let has_word = |text: &str, word: &str| text.split(|character| !is_name(character)).any(|own| own == word);
+        let is_defined = |word: &str| {
+            sources.iter().flat_map(|lines| lines.iter()).any(|line| line.contains("define") && has_word(line, word))
+        };
+        // A macro from a header that we cannot find may do anything to its arguments.
+        let uses_macro = |text: &str| {
+            macros.iter().any(|(own, always)| has_word(text, own) && (*always || has_word(text, name)))
+                || capital_calls(text).any(|(called, rest)| has_word(rest, name) && !is_defined(called))
+        };
+        let lines_in_scope = (*declared).max(1)..=last.min(declared.saturating_add(MAX_LINES));
+        let mut dropped: Vec<u32> = lines_in_scope
+            .filter(|&line| text(line).is_none_or(|text| assigns(text, name) || uses_macro(text)))
+            .collect();
+        let is_bool = variable.ty.number().is_some_and(|number| number.kind == Kind::Bool);
+        let has_several_registers = variable.location.registers().min() != variable.location.registers().max();
+        let lacks_moves = is_bool && (has_several_registers || dropped.len() + usize::from(variable.is_parameter) > 1);
+        match &*variable.location {
+            Location::Fixed(_) if dropped.len() + usize::from(variable.is_parameter) <= 1 => dropped.clear(),
+            Location::Fixed(_) => {}
+            Location::Moving(moves, _) => {
+                let moved_at: FxHashSet<u32> = moves
+                    .iter()
+                    .map(|&(waypoint, _)| line_at(self.place_of(function, waypoint).saturating_sub(1)))
+                    .collect();
+                // Where a line does several things, a move there does not prove that this assignment was kept.
+                let is_tangled = |text: &String| {
+                    text.matches(';').count() > 1
+                        || text.split_once('?').is_some_and(|(_, arms)| assigns(arms, name))
+                        || uses_macro(text)
+                };
+                dropped.retain(|line| {
+                    !moved_at.contains(line) || (line != declared && text(*line).is_none_or(is_tangled))
+                });
+            }
+        }
+        Assignments { dropped, first_on_line, has_source, lacks_moves }
+    }
+
+    /// Whether the function goes on to read the register, and no other variable lives there.
+    fn is_read_as(&self, variable: &Variable, register: &str, site: Site) -> bool {
+        let Some(root) = self.root(site.function) else { return false };
+        let mut variables = root.all_variables().into_iter();
+        let is_same = |a: &Variable, b: &Variable| Arc::ptr_eq(&a.location, &b.location);
+        // The parameter of an inlined call elsewhere only gets the value that its argument has by then.
+        let path = root.path_to(site.index);
+        let is_elsewhere =
+            |other: &Variable| !path.iter().flat_map(|block| &block.variables).any(|own| is_same(own, other));
+        let shares = |other: &Variable| {
+            !is_same(other, variable)
+                && other.location.registers().any(|name| name == register)
+                && !(other.is_parameter && is_elsewhere(other))
+        };
+        self.liveness(site.function).is_live(register, site.index) && !variables.any(shares)
+    }
+
+    /// Keeps only the moves to registers that are still read as this variable.
+    fn live_homes(&self, variable: &Variable, moves: &[(Waypoint, Home)], site: Site) -> Location {
+        let unknown = Home::Unknown(crate::late_register::NOT_RECORDED.into());
+        let trusted = |(waypoint, home): &(Waypoint, Home)| match home {
+            Home::Register(name) if self.is_read_as(variable, name, site) => (*waypoint, home.clone()),
+            _ => (*waypoint, unknown.clone()),
+        };
+        Location::Moving(moves.iter().map(trusted).collect(), Some(unknown))
+    }
+
+    /// A location of the variable, as it can be trusted at `site`.
+    pub(crate) fn trusted_location(
+        &self,
+        variable: &Variable,
+        location: Arc<Location>,
+        extent: Range<u32>,
+        site: Site,
+    ) -> Arc<Location> {
+        let (file, declared) = variable.declared;
+        let is_in_memory = matches!(&*location, Location::Fixed(Home::Symbol(..) | Home::At(..) | Home::Unknown(_)));
+        let is_unchanging =
+            matches!(variable.ty.bare(), Type::Reference(_)) || matches!(variable.ty, Type::Qualified("const", _));
+        let path = self.unit_of(site.function).files.get(&file);
+        let Some(path) = path.filter(|_| !is_in_memory && !is_unchanging) else { return location };
+        let assignments = (self.assignments.lock().unwrap_or_else(PoisonError::into_inner))
+            .entry(Arc::as_ptr(&variable.location).addr())
+            .or_insert_with(|| self.find_assignments(variable, path, site.function, extent).into())
+            .clone();
+        let Assignments { dropped, first_on_line, has_source, lacks_moves } = &*assignments;
+        if let (Location::Moving(moves, _), true) = (&*location, lacks_moves) {
+            return self.live_homes(variable, moves, site).into();
+        }
+        if dropped.is_empty() {
+            return location;
+        }
+        let last = first_on_line.last_key_value().map_or(0, |(&line, _)| line);
+        let liveness = self.liveness(site.function);
+        // Inside an inlined call, this is the calling line.
+        let lines_here =
+            self.frames_at(site).into_iter().filter_map(|frame| frame.line).filter(|line| line.file == *path);
+        let here = lines_here.map(|line| line.number).filter(|&line| line <= last).max().unwrap_or(last);
+        // A later assignment that needed no code may bring an older register back, which is then live all along.
+        let (earlier, later) = dropped.split_at(dropped.partition_point(|&line| line < here));
+        let silent = later.iter().filter(|line| !first_on_line.contains_key(line));
+        let revivals = silent.filter_map(|&line| Some(*first_on_line.range(line..).next()?.1));
+        let passed = if liveness.is_in_loop(site.index) { dropped } else { earlier };
+        let Some(&latest) = passed.last() else { return location };
+
+        let unknown = Home::Unknown(match has_source {
+            true => format!(
+                "optimized out: nothing reads it, and the compiler may have dropped the assignment at line {latest}"
+            ),
+            false => "unknown: the compiler may have dropped an assignment, and the source is missing".into(),
+        });
+        // A value that the program goes on to read cannot have been replaced, unless it is read as another variable.
+        let is_revived = |register: &str| revivals.clone().any(|index| liveness.is_live(register, index));
+        let is_read = |name| self.is_read_as(variable, name, site) && !is_revived(name);
+        if location.registers().any(is_read) {
+            return location;
+        }
+        let trusted = |home: &Home, is_newer: bool| if is_newer { home.clone() } else { unknown.clone() };
+        Arc::new(match &*location {
+            Location::Fixed(home) => Location::Fixed(trusted(home, passed == [declared])),
+            Location::Moving(moves, _) => {
+                let line_before =
+                    |index: u32| self.line_beside(variable, Site { index: index.saturating_sub(1), ..site });
+                let is_newer = |index: u32| line_before(index) > latest && !liveness.is_in_loop(index);
+                let moves = moves.iter().map(|(waypoint, home)| {
+                    (*waypoint, trusted(home, is_newer(self.place_of(site.function, *waypoint))))
+                });
+                Location::Moving(moves.collect(), Some(unknown.clone()))
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn only_changes_of_the_variable_itself_count() {
+    for line in ["a = 1;", "x = a++;", "--a;", "if (b) a <<= 2;", "int a=0", "*a++ = 0;"] {
+        assert!(assigns(line, "a"), "{line}");
+    }
+    for line in
+        ["a == 1", "a <= 1", "b = a;", "aa = 1;", "s.a = 1;", "p->a++;", "*a = 1;", "a[0] = 1;", "++a[0];", "// a = 1"]
+    {
+        assert!(!assigns(line, "a"), "{line}");
+    }
+}

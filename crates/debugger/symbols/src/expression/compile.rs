@@ -1,0 +1,254 @@
+//! A condition as PTX, so that the device can test it.
+//!
+//! The result is a filter: it is true wherever the evaluator's is. A part that cannot be compiled, such as one that
+//! follows a pointer, counts as true. Every value is kept in 64 bits, as an extended integer or as a double.
+
+use super::{Builtin, Expression, Node, operators};
+use crate::Scope;
+use crate::dwarf::{Home, Location};
+use crate::scalar::Scalar;
+use crate::types::{Kind, Number, Type};
+use crate::value::{Place, Reader};
+use std::fmt::Write;
+
+/// The register that holds it, and its type.
+#[derive(Clone)]
+struct Value(String, Number);
+
+struct Compiler<'a> {
+    scope: &'a Scope<'a>,
+    text: String,
+    count: usize,
+}
+
+impl Expression {
+    /// Declarations and instructions, and the predicate that they set. `None` if nothing could be compiled.
+    pub fn to_ptx(&self, scope: &Scope<'_>) -> Option<(String, String)> {
+        let mut compiler = Compiler { scope, text: String::new(), count: 0 };
+        let passes = compiler.filter(&self.0)?;
+        let count = compiler.count + 1;
+        Some((
+            format!(".reg .b64 %gv<{count}>;\n.reg .b32 %gw<{count}>;\n.reg .pred %gp<{count}>;\n{}", compiler.text),
+            passes,
+        ))
+    }
+}
+
+/// The PTX type of a value's 64 bits.
+fn wide(number: Number) -> &'static str {
+    match number.kind {
+        Kind::Float | Kind::BrainFloat => "f64",
+        Kind::Signed => "s64",
+        Kind::Unsigned | Kind::Bool => "u64",
+    }
+}
+
+fn type_of(node: &Node) -> Option<Type> {
+    Some(node.evaluate(Reader::TypesOnly).ok()?.ty.bare().clone()).filter(|ty| !matches!(ty, Type::Reference(_)))
+}
+
+impl Compiler<'_> {
+    /// `bank` is `v` for 64 bits, `w` for 32 or `p` for a predicate.
+    fn emit(&mut self, bank: char, opcode: &str, operands: &str) -> String {
+        self.count += 1;
+        let target = format!("%g{bank}{}", self.count);
+        let _ = writeln!(self.text, "{opcode} {target}, {operands};");
+        target
+    }
+
+    fn filter(&mut self, node: &Node) -> Option<String> {
+        let Node::Binary(operator @ ("&&" | "||"), operands) = node else { return self.test(node) };
+        match (*operator, self.filter(&operands[0]), self.filter(&operands[1])) {
+            (_, Some(a), Some(b)) => Some(self.join(operator, &a, &b)),
+            ("&&", a, b) => a.or(b),
+            _ => None,
+        }
+    }
+
+    fn join(&mut self, operator: &str, a: &str, b: &str) -> String {
+        self.emit('p', if operator == "&&" { "and.pred" } else { "or.pred" }, &format!("{a}, {b}"))
+    }
+
+    fn test(&mut self, node: &Node) -> Option<String> {
+        let value = self.value(node)?;
+        Some(self.is_true(value))
+    }
+
+    fn is_true(&mut self, Value(register, number): Value) -> String {
+        let (opcode, zero) =
+            if number.is_float() { ("setp.neu.f64", "0d0000000000000000") } else { ("setp.ne.b64", "0") };
+        self.emit('p', opcode, &format!("{register}, {zero}"))
+    }
+
+    fn truth(&mut self, predicate: &str) -> Value {
+        Value(self.emit('v', "selp.b64", &format!("1, 0, {predicate}")), Number::BOOL)
+    }
+
+    /// Brings the low bits of a register, as they are stored, to 64 bits.
+    fn widen(&mut self, bits: String, number: Number) -> Value {
+        let spare = 64 - u32::from(number.size) * 8;
+        let register = match spare {
+            0 => bits,
+            _ if number.is_float() => {
+                let low = self.emit('w', "cvt.u32.u64", &bits);
+                self.emit('v', "cvt.f64.f32", &low)
+            }
+            _ => {
+                let top = self.emit('v', "shl.b64", &format!("{bits}, {spare}"));
+                self.emit('v', &format!("shr.{}", wide(number)), &format!("{top}, {spare}"))
+            }
+        };
+        Value(register, number)
+    }
+
+    fn convert(&mut self, Value(register, from): Value, to: Number) -> Option<Value> {
+        Some(match (from.is_float(), to.kind, to.size) {
+            (.., 16) => return None,
+            (_, Kind::Bool, _) => {
+                let predicate = self.is_true(Value(register, from));
+                self.truth(&predicate)
+            }
+            (false, Kind::Signed | Kind::Unsigned, _) => self.widen(register, to),
+            (true, Kind::Float, 8) => Value(register, to),
+            (false, Kind::Float, 8) => Value(self.emit('v', &format!("cvt.rn.f64.{}", wide(from)), &register), to),
+            (_, Kind::Float, 4) => {
+                let single = self.emit('w', &format!("cvt.rn.f32.{}", wide(from)), &register);
+                Value(self.emit('v', "cvt.f64.f32", &single), to)
+            }
+            _ => return None,
+        })
+    }
+
+    fn value(&mut self, node: &Node) -> Option<Value> {
+        let number =
+            type_of(node)?.number().filter(|number| number.size <= 8 && (!number.is_float() || number.size >= 4))?;
+        match node {
+            Node::Value(object) if matches!(object.place, Place::Bits(_)) => {
+                Some(self.constant(Reader::Nothing.bits(object).ok()?, number))
+            }
+            Node::Variable(variable, true) if let Location::Fixed(home) = &*variable.location => {
+                self.load(home, number)
+            }
+            Node::Axis(vector, axis) => {
+                let names = [Builtin::ThreadIndex, Builtin::BlockIndex, Builtin::BlockExtent, Builtin::GridExtent];
+                let name = ["tid", "ctaid", "ntid", "nctaid"][names.iter().position(|name| name == vector)?];
+                let word = self.emit('w', "mov.u32", &format!("%{name}.{}", &"xyz"[*axis..=*axis]));
+                Some(Value(self.emit('v', "cvt.u64.u32", &word), number))
+            }
+            Node::Cast(ty, _, operand) if matches!(ty.bare(), Type::Number(_) | Type::Enum(_)) => {
+                self.converted(operand, number)
+            }
+            Node::Unary("!", operand) => {
+                let predicate = self.test(operand)?;
+                let opposite = self.emit('p', "not.pred", &predicate);
+                Some(self.truth(&opposite))
+            }
+            Node::Unary(operator @ ("-" | "~"), operand) => {
+                let opcode = if *operator == "~" {
+                    "not.b64"
+                } else if number.is_float() {
+                    "neg.f64"
+                } else {
+                    "neg.s64"
+                };
+                let Value(register, _) = self.converted(operand, number)?;
+                self.finish(opcode, &register, number)
+            }
+            Node::Binary(operator @ ("&&" | "||"), operands) => {
+                let a = self.test(&operands[0])?;
+                let b = self.test(&operands[1])?;
+                let predicate = self.join(operator, &a, &b);
+                Some(self.truth(&predicate))
+            }
+            Node::Binary(operator, operands) => self.arithmetic(operator, operands, number),
+            Node::Call(name, arguments) => self.call(name, arguments.first()?, number),
+            _ => None,
+        }
+    }
+
+    fn converted(&mut self, node: &Node, to: Number) -> Option<Value> {
+        let value = self.value(node)?;
+        self.convert(value, to)
+    }
+
+    /// Emits an operation on 64 bits, and cuts its result to the type.
+    fn finish(&mut self, opcode: &str, operands: &str, number: Number) -> Option<Value> {
+        let result = self.emit('v', opcode, operands);
+        self.convert(Value(result, number), number)
+    }
+
+    fn constant(&mut self, bits: u64, number: Number) -> Value {
+        let bits =
+            Scalar::decode(number, bits.into()).encode(if number.is_float() { Number::DOUBLE } else { Number::LONG });
+        Value(self.emit('v', "mov.b64", &format!("{bits:#x}")), number)
+    }
+
+    fn load(&mut self, home: &Home, number: Number) -> Option<Value> {
+        let bits = match home {
+            &Home::Constant(bits) => return Some(self.constant(bits, number)),
+            Home::Register(name) => match self.scope.register_type(name)?.number()? {
+                Number { kind: Kind::Bool, .. } => self.truth(name).0,
+                Number { size: 8, .. } => self.emit('v', "mov.b64", name),
+                Number { size: 4, .. } => {
+                    let word = self.emit('w', "mov.b32", name);
+                    self.emit('v', "cvt.u64.u32", &word)
+                }
+                _ => self.emit('v', "cvt.u64.u16", name),
+            },
+            Home::Symbol(name, offset) => {
+                let space = self.scope.own_space(name)?;
+                self.emit('v', &format!("ld.{space}.u{}", number.size * 8), &format!("[{name}+{offset}]"))
+            }
+            _ => return None,
+        };
+        Some(self.widen(bits, number))
+    }
+
+    fn arithmetic(&mut self, operator: &str, [left, right]: &[Node; 2], result: Number) -> Option<Value> {
+        let types = [type_of(left)?, type_of(right)?];
+        let comparison = ["==", "!=", "<", ">", "<=", ">="].iter().position(|&known| known == operator);
+        if comparison.is_none() && types.iter().any(|ty| matches!(ty, Type::Pointer(_))) {
+            return None;
+        }
+        if matches!(operator, "<<" | ">>") {
+            let Value(a, _) = self.converted(left, result)?;
+            let Value(count, _) = self.value(right)?;
+            let signedness = wide(types[1].number()?);
+            let count = self.emit('v', &format!("max.{signedness}"), &format!("{count}, 0"));
+            let count = self.emit('v', "min.u64", &format!("{count}, 64"));
+            let count = self.emit('w', "cvt.u32.u64", &count);
+            let opcode = if operator == "<<" { "shl.b64".into() } else { format!("shr.{}", wide(result)) };
+            return self.finish(&opcode, &format!("{a}, {count}"), result);
+        }
+        let number = operators::common(types[0].number()?, types[1].number()?);
+        let operands = format!("{}, {}", self.converted(left, number)?.0, self.converted(right, number)?.0);
+        let ty = wide(number);
+        if let Some(position) = comparison {
+            let test = ["eq", if number.is_float() { "neu" } else { "ne" }, "lt", "gt", "le", "ge"][position];
+            let predicate = self.emit('p', &format!("setp.{test}.{ty}"), &operands);
+            return Some(self.truth(&predicate));
+        }
+        let name = ["add", "sub", "mul", "div", "rem", "and", "or", "xor"]
+            [["+", "-", "*", "/", "%", "&", "|", "^"].iter().position(|&known| known == operator)?];
+        let suffix = match name {
+            _ if number.is_float() => "rn.f64",
+            "mul" => "lo.u64",
+            "and" | "or" | "xor" => "b64",
+            _ => ty,
+        };
+        self.finish(&format!("{name}.{suffix}"), &operands, number)
+    }
+
+    fn call(&mut self, name: &str, argument: &Node, result: Number) -> Option<Value> {
+        let Value(register, _) = self.converted(argument, Number::DOUBLE)?;
+        let size = self.emit('v', "abs.f64", &register);
+        let test = match name {
+            "isnan" => "nan",
+            "isinf" => "eq",
+            "isfinite" => "lt",
+            _ => return result.is_float().then_some(Value(size, result)),
+        };
+        let predicate = self.emit('p', &format!("setp.{test}.f64"), &format!("{size}, 0d7FF0000000000000"));
+        Some(self.truth(&predicate))
+    }
+}

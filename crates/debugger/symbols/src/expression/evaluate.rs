@@ -1,0 +1,191 @@
+//! Walks an expression's tree for one thread.
+
+use super::{Builtin, Node, operators};
+use crate::scalar::Scalar;
+use crate::types::{Member, Number, Type};
+use crate::value::{MAX_NESTING, Object, Place, Reader};
+use crate::{Result, invalid};
+use warpstep_gpu_interface::{Dim3, Space, Unavailable};
+
+pub fn truth(value: bool) -> Object {
+    Object::bits(Type::Number(Number::BOOL), value)
+}
+
+impl Node {
+    pub fn evaluate(&self, reader: Reader<'_>) -> Result<Object> {
+        match self {
+            Node::Value(object) => Ok(object.clone()),
+            Node::Variable(variable, is_declared) => reader.variable(variable, *is_declared),
+            Node::Builtin(builtin, ty) => Ok(Object { ty: ty.clone(), place: Place::Bits(builtin.read(reader)?) }),
+            Node::Axis(builtin, axis) => {
+                Ok(Object::bits(Type::Number(Number::UNSIGNED), (builtin.read(reader)? >> (axis * 32)) as u64))
+            }
+            Node::Unary(operator, operand) => operators::unary(operator, operand.operand(reader)?, reader),
+            Node::Binary(operator @ ("&&" | "||"), operands) => {
+                let first = operands[0].scalar(reader)?.is_true();
+                let is_decided = first == (*operator == "||") && !matches!(reader, Reader::TypesOnly);
+                Ok(truth(if is_decided { first } else { operands[1].scalar(reader)?.is_true() }))
+            }
+            Node::Binary(operator, operands) => {
+                let left = operands[0].operand(reader)?;
+                let right = operands[1].operand(reader)?;
+                if operators::assigned_operation(operator).is_some() {
+                    Ok(left)
+                } else {
+                    operators::binary(operator, &left, &right, reader)
+                }
+            }
+            Node::Conditional(parts) => {
+                let chosen = parts[if parts[0].scalar(reader)?.is_true() { 1 } else { 2 }].operand(reader)?;
+                match (parts[1].operand(Reader::TypesOnly)?.ty.bare(), parts[2].operand(Reader::TypesOnly)?.ty.bare()) {
+                    (&Type::Number(a), &Type::Number(b)) if a != b => {
+                        Ok(Object::number(operators::common(a, b), reader.scalar(&chosen)?))
+                    }
+                    _ => Ok(chosen),
+                }
+            }
+            Node::Member(record, name) => {
+                let mut record = record.operand(reader)?;
+                // As in gdb, `.` and `->` are one.
+                if let Type::Pointer(_) = record.ty.bare() {
+                    record = operators::unary("*", record, reader)?;
+                }
+                match find(&record.ty, &|member| member.name == *name, 0)? {
+                    Some(path) => follow(&record, &path, reader),
+                    None => invalid(format!("`{}` has no member named {name}", record.ty)),
+                }
+            }
+            Node::Cast(ty, space, operand) => cast(ty, *space, operand.operand(reader)?, reader),
+            Node::SizeOf(operand) => {
+                let ty = operand.operand(Reader::TypesOnly)?.ty;
+                if matches!(ty.bare(), Type::Void | Type::Array(_, 0)) {
+                    return invalid("its size is not known");
+                }
+                Ok(Object::bits(Type::Number(Number::UNSIGNED_LONG), ty.size()))
+            }
+            Node::Call(name, arguments) => {
+                let arguments: Vec<_> =
+                    arguments.iter().map(|argument| argument.operand(reader)).collect::<Result<_>>()?;
+                operators::call(name, &arguments, reader)
+            }
+        }
+    }
+
+    /// The value, seen through a reference.
+    pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
+        let object = self.evaluate(reader)?;
+        match object.ty.bare() {
+            Type::Reference(target) => Ok(Object::at((**target).clone(), reader.bits(&object)?)),
+            _ => Ok(object),
+        }
+    }
+
+    fn is_same_in_block(&self) -> bool {
+        match self {
+            Node::Value(object) => matches!(object.place, Place::Bits(_)),
+            Node::Axis(builtin, _) => *builtin != Builtin::ThreadIndex,
+            Node::Binary(operator, operands) => *operator != "[" && operands.iter().all(Node::is_same_in_block),
+            _ => false,
+        }
+    }
+
+    pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
+        match self {
+            Node::Binary("&&", operands) if !self.is_same_in_block() => operands[0].rules_out_block(reader),
+            _ => self.is_same_in_block() && self.scalar(reader).is_ok_and(|value| !value.is_true()),
+        }
+    }
+
+    pub fn scalar(&self, reader: Reader<'_>) -> Result<Scalar> {
+        reader.scalar(&self.operand(reader)?)
+    }
+}
+
+impl Builtin {
+    fn read(self, reader: Reader<'_>) -> Result<u128> {
+        let Some((gpu, frame)) = reader.thread()? else { return Ok(0) };
+        let packed = |Dim3([x, y, z])| u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64;
+        let value = match self {
+            Builtin::ThreadIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.thread)),
+            Builtin::BlockIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.block)),
+            Builtin::BlockExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.block)),
+            Builtin::GridExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.grid)),
+            Builtin::Lane => Some(frame.lane.index.into()),
+            Builtin::Warp => Some(frame.lane.warp.slot.into()),
+            Builtin::Sm => Some(frame.lane.warp.sm.into()),
+            Builtin::Pc => gpu.call_stack(frame.lane).get(frame.depth).map(|pc| pc.0.into()),
+        };
+        Ok(value.ok_or(Unavailable::Exited)?)
+    }
+}
+
+/// The way to the first member that passes the test: a record's own, then those of its bases and anonymous unions.
+fn find<'a>(record: &'a Type, test: &dyn Fn(&Member) -> bool, depth: usize) -> Result<Option<Vec<&'a Member>>> {
+    let Type::Record(definition) = record.bare() else { return Ok(None) };
+    if let Some(member) = definition.members().iter().find(|member| test(member)) {
+        return Ok(Some(vec![member]));
+    }
+    let mut found = None;
+    for member in definition.members().iter().filter(|member| member.name.is_empty() && depth < MAX_NESTING) {
+        if let Some(inner) = find(&member.ty, test, depth + 1)?
+            && found.replace([vec![member], inner].concat()).is_some()
+        {
+            return invalid(format!("more than one base of `{record}` has that member; cast to the one you mean"));
+        }
+    }
+    Ok(found)
+}
+
+fn follow(record: &Object, path: &[&Member], reader: Reader<'_>) -> Result<Object> {
+    path.iter().try_fold(record.clone(), |object, member| reader.member(&object, member))
+}
+
+/// The way from a class to one of its bases.
+fn find_base<'a>(derived: &'a Type, base: &Type) -> Result<Option<Vec<&'a Member>>> {
+    find(derived, &|member| member.is_base && member.ty.is_same_class(base), 0)
+}
+
+/// Where the `target` is that contains, or is contained in, a `source` at this address.
+fn adjusted(address: u64, source: &Type, target: &Type, reader: Reader<'_>) -> Result<u64> {
+    if let Some(path) = find_base(source, target)? {
+        return Ok(follow(&Object::at(source.clone(), address), &path, reader)?.address().unwrap_or(address));
+    }
+    let path = find_base(target, source)?.unwrap_or_default();
+    if path.iter().any(|member| member.virtual_tables.is_some()) {
+        return invalid(format!("`{source}` is a virtual base of `{target}`, so it cannot be cast to that"));
+    }
+    Ok(path.iter().fold(address, |address, member| address.wrapping_sub(member.offset)))
+}
+
+fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<Object> {
+    match (ty.bare(), ty.number(), object.address()) {
+        (Type::Pointer(target), ..) => {
+            let mut address = reader.integer(&object)?;
+            if let (Type::Pointer(source), 1..) = (object.ty.bare(), address) {
+                address = adjusted(address, source, target, reader)?;
+            }
+            let is_everywhere =
+                matches!((space, reader), (Space::Generic, _) | (Space::Global | Space::Constant, Reader::Host(_)));
+            if !is_everywhere && let Some((gpu, frame)) = reader.thread()? {
+                address = gpu.to_generic(frame.lane, space, address);
+            }
+            Ok(Object::bits(ty.clone(), address))
+        }
+        (Type::Reference(target), _, Some(address)) => {
+            Ok(Object::at((**target).clone(), adjusted(address, &object.ty, target, reader)?))
+        }
+        (Type::Reference(target), ..) if target.size() <= object.ty.size() => {
+            Ok(Object { ty: (**target).clone(), ..object })
+        }
+        (Type::Number(_) | Type::Enum(_), Some(number), _) => {
+            Ok(Object::bits(ty.clone(), reader.converted(&object, number)?))
+        }
+        _ if let Some(path) = find_base(&object.ty, ty)? => {
+            Ok(Object { ty: ty.clone(), ..follow(&object, &path, reader)? })
+        }
+        (Type::Array(..), ..) if matches!(object.ty.bare(), Type::Array(..)) || object.address().is_some() => {
+            Ok(Object { ty: ty.clone(), ..object })
+        }
+        _ => invalid(format!("cannot cast `{}` to `{ty}`", object.ty)),
+    }
+}

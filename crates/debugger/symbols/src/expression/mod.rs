@@ -1,0 +1,128 @@
+//! C++ expressions. Names are looked up once, while parsing; the result can then be evaluated for many threads.
+
+mod compile;
+mod evaluate;
+mod lexer;
+mod operators;
+mod parser;
+mod type_name;
+
+use crate::dwarf::Variable;
+use crate::types::Type;
+use crate::value::{Object, Reader, Write};
+use crate::{Result, Scope};
+use parser::Parser;
+use warpstep_gpu_interface::Space;
+
+pub struct Expression(Node);
+
+enum Node {
+    Value(Object),
+    /// With whether its declaration has been reached.
+    Variable(Variable, bool),
+    Builtin(Builtin, Type),
+    /// `threadIdx.x` and the like, which conditions use so much that they skip the member lookup.
+    Axis(Builtin, usize),
+    Unary(&'static str, Box<Node>),
+    Binary(&'static str, Box<[Node; 2]>),
+    Conditional(Box<[Node; 3]>),
+    Member(Box<Node>, String),
+    /// With the space that a pointer type names.
+    Cast(Type, Space, Box<Node>),
+    SizeOf(Box<Node>),
+    Call(String, Vec<Node>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Builtin {
+    ThreadIndex,
+    BlockIndex,
+    BlockExtent,
+    GridExtent,
+    Lane,
+    Warp,
+    Sm,
+    Pc,
+}
+
+/// Whether the text could be an expression in some scope.
+pub fn check_syntax(text: &str) -> Result<()> {
+    Parser::new(text, None)?.list().map(drop)
+}
+
+/// The names in the text that may be those of variables, which those of members are not.
+pub fn variable_names(text: &str) -> Vec<String> {
+    let Ok(mut parser) = Parser::new(text, None) else { return Vec::new() };
+    let mut names = Vec::new();
+    while !parser.is_at_end() {
+        let is_member = parser.eat(".") || parser.eat("->");
+        match parser.qualified_name() {
+            Some(name) => names.extend((!is_member).then_some(name)),
+            None => parser.position += 1,
+        }
+    }
+    names
+}
+
+/// Whether the text casts to one of the GPU's address spaces, as in `(@global int *)`.
+pub fn names_address_space(text: &str) -> bool {
+    let tokens = lexer::tokens(text).unwrap_or_default();
+    tokens.windows(2).any(|pair| type_name::space_after(pair[0].0, pair[1].0).is_some())
+}
+
+/// `None` unless all of the text names a type.
+pub fn parse_type(text: &str, scope: &Scope<'_>) -> Option<Type> {
+    let mut parser = Parser::new(text, Some(scope)).ok()?;
+    parser.type_name().filter(|_| parser.is_at_end()).map(|(ty, _)| ty)
+}
+
+impl Expression {
+    pub fn parse(text: &str, scope: &Scope<'_>) -> Result<Expression> {
+        let mut list = Expression::parse_list(text, scope)?;
+        list.pop().filter(|_| list.is_empty()).map_or_else(|| crate::invalid("expected one expression"), Ok)
+    }
+
+    /// Expressions separated by commas. Their types are checked.
+    pub fn parse_list(text: &str, scope: &Scope<'_>) -> Result<Vec<Expression>> {
+        let checked = |node: Node| node.evaluate(Reader::TypesOnly).map(|_| Expression(node));
+        Parser::new(text, Some(scope))?.list()?.into_iter().map(checked).collect()
+    }
+
+    /// An assignment gives its left side, unchanged: see [`Expression::assignment`].
+    pub fn evaluate(&self, reader: Reader<'_>) -> Result<Object> {
+        self.0.evaluate(reader)
+    }
+
+    /// The value, seen through a reference.
+    pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
+        self.0.operand(reader)
+    }
+
+    pub fn is_true(&self, reader: Reader<'_>) -> Result<bool> {
+        Ok(self.0.scalar(reader)?.is_true())
+    }
+
+    /// Whether it is false for this thread's whole block, because of a test on `blockIdx` with which it begins.
+    pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
+        self.0.rules_out_block(reader)
+    }
+
+    pub fn is_assignment(&self) -> bool {
+        matches!(&self.0, Node::Binary(operator, _) if operators::assigned_operation(operator).is_some())
+    }
+
+    /// What to write, if this is an assignment.
+    pub fn assignment(&self, reader: Reader<'_>) -> Result<Option<Write>> {
+        let Node::Binary(operator, operands) = &self.0 else { return Ok(None) };
+        let Some(operation) = operators::assigned_operation(operator) else { return Ok(None) };
+        let target = operands[0].operand(reader)?;
+        let mut value = operands[1].operand(reader)?;
+        if !operation.is_empty() {
+            value = operators::binary(operation, &target, &value, reader)?;
+        }
+        reader.assignment(&target, &value).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests;

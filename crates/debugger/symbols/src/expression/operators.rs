@@ -1,0 +1,154 @@
+//! What C++ operators do to numbers and pointers.
+
+use super::evaluate::truth;
+use crate::scalar::Scalar;
+use crate::types::{Kind, Number, Type};
+use crate::value::{Object, Reader};
+use crate::{Result, invalid};
+
+/// For an assignment operator, the operation before its `=`.
+pub fn assigned_operation(operator: &str) -> Option<&str> {
+    operator.strip_suffix('=').filter(|operation| !matches!(*operation, "=" | "!" | "<" | ">"))
+}
+
+fn promoted(number: Number) -> Number {
+    if number.size < 4 && !number.is_float() { Number::INT } else { number }
+}
+
+/// The usual arithmetic conversions.
+pub fn common(a: Number, b: Number) -> Number {
+    let rank = |number: &Number| (number.is_float(), number.size, number.kind == Kind::Unsigned);
+    std::cmp::max_by_key(promoted(a), promoted(b), rank)
+}
+
+fn pointee(object: &Object) -> Option<&Type> {
+    match object.ty.bare() {
+        Type::Pointer(target) | Type::Array(target, _) => Some(target),
+        _ => None,
+    }
+}
+
+fn number_of(object: &Object) -> Number {
+    object.ty.number().unwrap_or(Number::UNSIGNED_LONG)
+}
+
+pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Object> {
+    match (operator, pointee(&object)) {
+        ("&", _) => match object.address() {
+            Some(address) => Ok(Object::bits(object.ty.pointer(), address)),
+            None => invalid("it is not in memory, so it has no address"),
+        },
+        ("*", Some(target)) if matches!(target.bare(), Type::Void) => {
+            invalid("cannot follow a pointer to void; cast it first")
+        }
+        ("*", Some(target)) => Ok(Object::at(target.clone(), reader.integer(&object)?)),
+        ("*", None) => invalid(format!("a value of type `{}` is not a pointer", object.ty)),
+        _ => {
+            let result = match (operator, reader.scalar(&object)?) {
+                ("!", value) => return Ok(truth(!value.is_true())),
+                ("-", Scalar::Float(value)) => Scalar::Float(-value),
+                ("-", value) => Scalar::Integer(value.integer().wrapping_neg()),
+                ("~", Scalar::Float(_)) => return invalid("`~` needs an integer"),
+                ("~", value) => Scalar::Integer(!value.integer()),
+                (_, value) => value,
+            };
+            Ok(Object::number(promoted(number_of(&object)), result))
+        }
+    }
+}
+
+pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>) -> Result<Object> {
+    let stride = |target: &Type, index: &Object| reader.integer(index).map(|index| index.wrapping_mul(target.size()));
+    match (operator, pointee(left), pointee(right)) {
+        ("[", Some(element), _) if matches!(left.ty.bare(), Type::Array(..)) => {
+            reader.part(left, stride(element, right)?, element)
+        }
+        ("[", Some(_), _) => unary("*", binary("+", left, right, reader)?, reader),
+        ("[", None, _) => invalid(format!("a value of type `{}` cannot be indexed; operator[] is not called", left.ty)),
+        ("@", ..) => match (left.address(), reader.scalar(right)?) {
+            (None, _) => invalid("only values in memory can be extended with `@`"),
+            (Some(address), Scalar::Integer(count)) if count > 0 || matches!(reader, Reader::TypesOnly) => {
+                Ok(Object::at(Type::Array(left.ty.clone().into(), count as u64), address))
+            }
+            _ => invalid("the count after `@` must be a positive integer"),
+        },
+        ("+", None, Some(_)) => binary("+", right, left, reader),
+        ("+" | "-", Some(target), None) => {
+            let address = reader.integer(left)?;
+            let offset = stride(target, right)?;
+            Ok(Object::bits(
+                target.pointer(),
+                if operator == "+" { address.wrapping_add(offset) } else { address.wrapping_sub(offset) },
+            ))
+        }
+        ("-", Some(target), Some(_)) => {
+            let bytes = reader.integer(left)?.wrapping_sub(reader.integer(right)?) as i64;
+            Ok(Object::number(Number::LONG, Scalar::Integer(i128::from(bytes) / i128::from(target.size().max(1)))))
+        }
+        _ => arithmetic(operator, left, right, reader),
+    }
+}
+
+fn arithmetic(operator: &str, left: &Object, right: &Object, reader: Reader<'_>) -> Result<Object> {
+    let is_shift = matches!(operator, "<<" | ">>");
+    let number = if is_shift { promoted(number_of(left)) } else { common(number_of(left), number_of(right)) };
+    let converted = |object| reader.scalar(object).map(|value| Scalar::decode(number, value.encode(number)));
+    let x = converted(left)?;
+    let y = if is_shift { reader.scalar(right)? } else { converted(right)? };
+    let result = match (operator, x, y) {
+        ("==", ..) => return Ok(truth(x == y)),
+        ("!=", ..) => return Ok(truth(x != y)),
+        ("<", ..) => return Ok(truth(x < y)),
+        (">", ..) => return Ok(truth(x > y)),
+        ("<=", ..) => return Ok(truth(x <= y)),
+        (">=", ..) => return Ok(truth(x >= y)),
+        (_, Scalar::Integer(_) | Scalar::Huge(_), Scalar::Integer(_) | Scalar::Huge(_)) => {
+            match integer_operation(operator, x.integer(), y.integer(), number.kind == Kind::Unsigned) {
+                None if !matches!(reader, Reader::TypesOnly) => return invalid("Division by zero"),
+                result => Scalar::Integer(result.unwrap_or(0)),
+            }
+        }
+        ("+", ..) => Scalar::Float(x.float() + y.float()),
+        ("-", ..) => Scalar::Float(x.float() - y.float()),
+        ("*", ..) => Scalar::Float(x.float() * y.float()),
+        ("/", ..) => Scalar::Float(x.float() / y.float()),
+        _ => return invalid(format!("`{operator}` needs integers")),
+    };
+    Ok(Object::number(number, result))
+}
+
+/// On 128 bits, of which the caller keeps as many as the type has. `None` for a division by zero.
+fn integer_operation(operator: &str, x: i128, y: i128, is_unsigned: bool) -> Option<i128> {
+    let count = y.clamp(0, 128) as u32;
+    Some(match operator {
+        "+" => x.wrapping_add(y),
+        "-" => x.wrapping_sub(y),
+        "*" => x.wrapping_mul(y),
+        "&" => x & y,
+        "|" => x | y,
+        "^" => x ^ y,
+        "<<" => x.unbounded_shl(count),
+        ">>" if is_unsigned => (x as u128).unbounded_shr(count) as i128,
+        ">>" => x.unbounded_shr(count),
+        _ if y == 0 => return None,
+        "/" if is_unsigned => (x as u128 / y as u128) as i128,
+        "/" => x.wrapping_div(y),
+        _ if is_unsigned => (x as u128 % y as u128) as i128,
+        _ => x.wrapping_rem(y),
+    })
+}
+
+/// The program's own functions are never called. These few are what conditions need.
+pub fn call(name: &str, arguments: &[Object], reader: Reader<'_>) -> Result<Object> {
+    match (name, arguments) {
+        ("isnan", [x]) => Ok(truth(reader.float(x)?.is_nan())),
+        ("isinf", [x]) => Ok(truth(reader.float(x)?.is_infinite())),
+        ("isfinite", [x]) => Ok(truth(reader.float(x)?.is_finite())),
+        ("abs" | "fabs" | "fabsf", [x]) => {
+            unary(if reader.float(x)?.is_sign_negative() { "-" } else { "+" }, x.clone(), reader)
+        }
+        _ => {
+            invalid(format!("cannot call {name}: only isnan, isinf, isfinite and abs can be called, with one argument"))
+        }
+    }
+}

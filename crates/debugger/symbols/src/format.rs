@@ -1,0 +1,201 @@
+//! Values as text, in gdb's style.
+
+use crate::scalar::Scalar;
+use crate::types::{Enum, Kind, Number, Type};
+use crate::value::{MAX_NESTING, Object, Reader};
+use crate::{Error, Result};
+use warpstep_gpu_interface::Unavailable;
+
+/// How many array elements and characters are shown; a run of equal elements counts as ten.
+const MAX_SHOWN: usize = 200;
+const MIN_RUN: usize = 10;
+/// How many scalars are read for one value.
+const MAX_READ: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Format {
+    /// One of gdb's letters: `x o t d u c a f z`.
+    pub letter: Option<char>,
+    /// Whether a pointer at the top is preceded by its type, as `print` does.
+    pub shows_pointer_type: bool,
+    /// Shows only scalars, as a backtrace does.
+    pub is_brief: bool,
+}
+
+impl Format {
+    pub const LETTERS: &str = "xotducafz";
+}
+
+/// A value that cannot be known becomes a note in angle brackets; an error in the expression stays an error.
+pub fn show(object: Result<Object>, format: Format, reader: Reader<'_>) -> Result<String> {
+    let mut printer = Printer { format, reader, reads_left: MAX_READ };
+    match object.and_then(|object| printer.object(&object, 0)) {
+        Err(error @ (Error::Unknowable(_) | Error::Unavailable(Unavailable::Unassigned | Unavailable::Unknown(_)))) => {
+            Ok(note(error))
+        }
+        other => other,
+    }
+}
+
+fn note(error: Error) -> String {
+    format!("<{error}>")
+}
+
+struct Printer<'a> {
+    format: Format,
+    reader: Reader<'a>,
+    reads_left: usize,
+}
+
+impl Printer<'_> {
+    fn inner(&mut self, object: Result<Object>, depth: usize) -> String {
+        object.and_then(|object| self.object(&object, depth + 1)).unwrap_or_else(note)
+    }
+
+    fn object(&mut self, object: &Object, depth: usize) -> Result<String> {
+        self.reads_left = self.reads_left.saturating_sub(1);
+        let is_too_much = self.format.is_brief || depth > MAX_NESTING || self.reads_left == 0;
+        let ty = object.ty.bare();
+        let prefix =
+            if depth == 0 && self.format.shows_pointer_type { format!("({}) ", object.ty) } else { String::new() };
+        match ty {
+            Type::Record(_) | Type::Array(..) if is_too_much => Ok("...".into()),
+            Type::Record(_) | Type::Array(..) if depth == 0 && self.is_unreadable(object) => {
+                self.reader.bits(object).map(|_| String::new())
+            }
+            Type::Record(record) => {
+                let members = record.members().iter().map(|member| {
+                    let value = self.inner(self.reader.member(object, member), depth);
+                    match (member.is_base, member.name.as_str()) {
+                        (true, _) => format!("<{}> = {value}", member.ty),
+                        (_, "") => value,
+                        (_, name) => format!("{name} = {value}"),
+                    }
+                });
+                Ok(format!("{{{}}}", members.collect::<Vec<_>>().join(", ")))
+            }
+            Type::Array(_, 0) | Type::Function => Ok(format!("{prefix}{:#x}", object.address().unwrap_or(0))),
+            Type::Array(element, length) => Ok(self.array(object, element, *length, depth)),
+            Type::Reference(target) => {
+                let address = self.reader.bits(object)?;
+                Ok(format!("{prefix}@{address:#x}: {}", self.inner(Ok(Object::at((**target).clone(), address)), depth)))
+            }
+            _ if self.format.letter.is_some() => self.lettered(object),
+            Type::Pointer(target) => {
+                let address = self.reader.bits(object)?;
+                Ok(match target.number() {
+                    Some(Number::CHAR) if address != 0 => {
+                        format!(
+                            "{address:#x} {}",
+                            self.reader
+                                .string(address, MAX_SHOWN)
+                                .map_or_else(note, |text| quoted(&text, text.len() == MAX_SHOWN))
+                        )
+                    }
+                    _ => format!("{prefix}{address:#x}"),
+                })
+            }
+            Type::Enum(enumeration) => Ok(enumerator(enumeration, self.reader.wide_bits(object)?)),
+            _ => Ok(natural(self.reader.scalar(object)?, ty.number().unwrap_or(Number::INT))),
+        }
+    }
+
+    fn is_unreadable(&self, object: &Object) -> bool {
+        object.ty.size() > 0 && matches!(self.reader.bits(object), Err(Error::Unavailable(Unavailable::Memory(_))))
+    }
+
+    fn array(&mut self, array: &Object, element: &Type, length: u64, depth: usize) -> String {
+        if let (Some(Number::CHAR), None, Some(address)) = (element.number(), self.format.letter, array.address())
+            && let Ok(mut text) = (0..length.min(MAX_SHOWN as u64))
+                .map(|index| {
+                    self.reader.bits(&Object::at(element.clone(), address.wrapping_add(index))).map(|byte| byte as u8)
+                })
+                .collect::<Result<Vec<u8>>>()
+        {
+            text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+            return quoted(&text, length > MAX_SHOWN as u64);
+        }
+        let mut runs = Vec::<(String, usize)>::new();
+        let mut shown = 0;
+        let mut index = 0;
+        while index < length && self.reads_left > 0 {
+            let text = self.inner(self.reader.part(array, index.wrapping_mul(element.size()), element), depth);
+            match runs.last_mut() {
+                Some((last, count)) if *last == text => *count += 1,
+                _ if shown >= MAX_SHOWN => break,
+                _ => runs.push((text, 1)),
+            }
+            shown += usize::from(runs.last().is_some_and(|&(_, count)| count <= MIN_RUN));
+            index += 1;
+        }
+        let parts = runs.into_iter().map(|(text, count)| match count {
+            ..MIN_RUN => vec![text; count].join(", "),
+            _ => format!("{text} <repeats {count} times>"),
+        });
+        format!("{{{}{}}}", parts.collect::<Vec<_>>().join(", "), if index < length { "..." } else { "" })
+    }
+
+    /// The integer formats show a float's bits, as gdb does since 7.11.
+    fn lettered(&self, object: &Object) -> Result<String> {
+        let value = self.reader.scalar(object)?;
+        let bits = self.reader.wide_bits(object)?;
+        let size = object.ty.size() as u8;
+        let as_kind = |kind| Number::of(kind, size).map(|number| (Scalar::decode(number, bits), number));
+        Ok(match self.format.letter {
+            Some('o') if bits == 0 => "0".into(),
+            Some('o') => format!("0{bits:o}"),
+            Some('t') => format!("{bits:b}"),
+            Some('u') => bits.to_string(),
+            Some('d') => as_kind(Kind::Signed).map_or(0, |(value, _)| value.integer()).to_string(),
+            Some('c') => natural(Scalar::decode(Number::CHAR, value.integer() as u128), Number::CHAR),
+            Some('f') => natural(value, object.ty.number().filter(|number| number.is_float()).unwrap_or(Number::LONG)),
+            Some('z') => format!("{bits:#0width$x}", width = usize::from(size) * 2 + 2),
+            _ => format!("{bits:#x}"),
+        })
+    }
+}
+
+/// Floats get enough digits to tell them apart.
+fn natural(value: Scalar, number: Number) -> String {
+    match (value, number.kind, number.size) {
+        (Scalar::Integer(0), Kind::Bool, _) => "false".into(),
+        (Scalar::Integer(1), Kind::Bool, _) => "true".into(),
+        (Scalar::Integer(code), Kind::Signed | Kind::Unsigned, 1) => format!("{code} '{}'", escaped(code as u8, b'\'')),
+        (Scalar::Integer(integer), ..) => integer.to_string(),
+        (Scalar::Huge(integer), ..) => integer.to_string(),
+        (Scalar::Float(float), Kind::BrainFloat, _) => warpstep_printf::general(float, 4),
+        (Scalar::Float(float), _, size) => warpstep_printf::general(float, 2 * size + 1),
+    }
+}
+
+fn escaped(byte: u8, quote: u8) -> String {
+    match byte {
+        b'\n' => "\\n".into(),
+        b'\t' => "\\t".into(),
+        _ if byte == quote || byte == b'\\' => format!("\\{}", char::from(byte)),
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    }
+}
+
+fn quoted(text: &[u8], is_cut: bool) -> String {
+    format!(
+        "\"{}\"{}",
+        text.iter().map(|&byte| escaped(byte, b'"')).collect::<String>(),
+        if is_cut { "..." } else { "" }
+    )
+}
+
+fn enumerator(enumeration: &Enum, bits: u128) -> String {
+    let number = enumeration.underlying;
+    let stored = |value: i64| Scalar::Integer(value.into()).encode(number);
+    if let Some((name, _)) = enumeration.values.iter().find(|&&(_, value)| stored(value) == bits) {
+        return name.clone();
+    }
+    let are_flags = enumeration.values.iter().all(|&(_, value)| value.count_ones() <= 1);
+    let set: Vec<_> = enumeration.values.iter().filter(|&&(_, value)| stored(value) & bits != 0).collect();
+    if are_flags && set.len() > 1 && set.iter().fold(0, |all, (_, value)| all | stored(*value)) == bits {
+        return format!("({})", set.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" | "));
+    }
+    Scalar::decode(number, bits).integer().to_string()
+}

@@ -1,0 +1,91 @@
+//! A kernel's parameters in a build without DWARF. The mangled name has their types, and the source their names.
+
+use crate::code::Code;
+use crate::dwarf::{Home, Location, Variable};
+use crate::types::{Kind, Number, Type};
+use crate::{Scope, Symbols, names, parse_type, source};
+use std::sync::Arc;
+use warpstep_gpu_interface::Space;
+use warpstep_ptx as ptx;
+
+/// How many lines around a kernel's first may hold its declaration.
+const DECLARATION_LINES: usize = 40;
+
+impl Symbols {
+    pub(crate) fn kernel_parameters(&self, function: usize) -> Vec<Variable> {
+        let parameters: Vec<(Home, u64, Option<ptx::Scalar>)> = match &self.code {
+            Code::Ptx(module, _) => (module.functions[function].parameters.iter())
+                .map(|parameter| (Home::Symbol(parameter.name.clone(), 0), parameter.size, Some(parameter.element)))
+                .collect(),
+            Code::Machine(cubin) => {
+                let declared = self.code.ptx_function(function).map_or(&[][..], |(_, kernel)| &kernel.parameters);
+                let element = |index: usize| declared.get(index).map(|parameter| parameter.element);
+                (cubin.parameters(function).into_iter().enumerate())
+                    .map(|(index, parameter)| {
+                        (Home::At(Space::Parameter, parameter.address), parameter.size, element(index))
+                    })
+                    .collect()
+            }
+        };
+        let count = parameters.len();
+        let signature = names::signature(self.code.mangled_name(function)).unwrap_or_default();
+        let types = last_parentheses(&signature).map(names::split_list).filter(|types| types.len() == count);
+        let names = self.declared_names(function).filter(|names| names.len() == count);
+        let variable = |(index, (home, size, element)): (usize, _)| {
+            let spelled = types.as_ref().map(|types| types[index]);
+            let ty = spelled.and_then(|text| parse_type(text, &Scope::empty())).filter(|ty| ty.size() == size);
+            Variable {
+                name: names.as_ref().map_or_else(|| format!("param_{index}"), |names| names[index].clone()),
+                ty: ty.unwrap_or_else(|| fallback_type(spelled, size, element)),
+                is_parameter: true,
+                mangled_name: None,
+                declared: (0, 0),
+                location: Arc::new(Location::Fixed(home)),
+            }
+        };
+        parameters.into_iter().enumerate().map(variable).collect()
+    }
+
+    fn declared_names(&self, function: usize) -> Option<Vec<String>> {
+        let first = self.code.locations(function).first()?;
+        let path = self.unit_of(function).files.get(&first.file)?;
+        let lines = source::read_lines(&source::locate(path)).ok()?;
+        let lines = lines.iter().skip(first.line.checked_sub(1)? as usize).take(DECLARATION_LINES);
+        let text: String = lines.map(|line| line.split("//").next().unwrap_or_default()).collect::<Vec<_>>().join(" ");
+        let text: String =
+            text.split("/*").map(|part| part.split_once("*/").map_or(part, |(_, after)| after)).collect();
+        let heading = text.split('{').next()?;
+        let own_name = self.name(function).split('<').next()?.rsplit("::").next()?;
+        let is_name = |character: char| character.is_alphanumeric() || character == '_';
+        let name_in = |declaration: &str| {
+            let (ty, name) =
+                declaration.split(['=', '[']).next()?.trim_end().rsplit_once(|character| !is_name(character))?;
+            (!ty.is_empty() && !name.is_empty() && Number::named(name).is_none()).then(|| name.to_string())
+        };
+        names::split_list(last_parentheses(heading.split_once(own_name)?.1)?).into_iter().map(name_in).collect()
+    }
+}
+
+/// What the last pair of outermost parentheses encloses.
+fn last_parentheses(text: &str) -> Option<&str> {
+    let text = &text[..text.rfind(')')?];
+    let mut depth = 1;
+    let open = text.rfind(|character| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        depth == 0
+    })?;
+    Some(&text[open + 1..])
+}
+
+/// Machine code knows only a size. PTX also knows whether it is a float.
+fn fallback_type(spelled: Option<&str>, size: u64, element: Option<ptx::Scalar>) -> Type {
+    let kind =
+        if element.is_some_and(|element| element.kind == ptx::Kind::Float) { Kind::Float } else { Kind::Unsigned };
+    let width = element.map_or(1 << size.trailing_zeros().min(3), |element| element.size);
+    let element = Number::of(kind, width as u8).map_or(Type::Void, Type::Number);
+    match spelled {
+        Some(text) if text.ends_with('*') => Type::Void.pointer(),
+        _ if size == element.size() => element,
+        _ => Type::Array(element.into(), size / u64::from(width)),
+    }
+}

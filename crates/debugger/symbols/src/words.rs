@@ -1,0 +1,64 @@
+//! Places in memory and in the source, as reports name them.
+
+use crate::{SourceFrame, Symbols, plain_name};
+use warpstep_gpu_interface::{BadAccess, Direction, Extent, Owner, Pc, SourcePlace, Space};
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn describe_access(access: &BadAccess) -> String {
+    let verb = match access.direction {
+        Direction::Read => "read of",
+        Direction::Write => "write to",
+        Direction::Atomic => "atomic on",
+    };
+    format!("{}-byte {verb} {} memory at address {:#x}", access.size, access.space, access.address)
+}
+
+pub fn describe_position(access: &BadAccess) -> String {
+    let Some(extent @ Extent { start, size, .. }) = &access.nearest else {
+        return match (access.space, access.address) {
+            (Space::Shared, _) => "the kernel has no shared memory".into(),
+            (_, ..0x10_0000) => "no allocation is near: this looks like a null pointer".into(),
+            _ => "no allocation is near: this may be a host pointer, or a wild one".into(),
+        };
+    };
+    let address = if access.space == Space::Shared && access.address >> 32 == 0 {
+        (access.address as i32).into()
+    } else {
+        access.address as i64
+    };
+    let offset = address.wrapping_sub(*start as i64);
+    let position = match u64::try_from(offset) {
+        Err(_) => format!("{} before the start of", counted(offset.unsigned_abs(), "byte")),
+        Ok(offset) if offset == *size => "just past the end of".into(),
+        Ok(offset) if offset > *size => format!("{} past the end of", counted(offset - size, "byte")),
+        Ok(offset) => format!("{} into", counted(offset, "byte")),
+    };
+    format!("that is {position} {} at {start:#x}", describe_extent(extent))
+}
+
+/// A variable's name without its scope.
+pub fn short_name(mangled: &str) -> String {
+    plain_name(mangled).rsplit("::").next().unwrap_or_default().into()
+}
+
+pub fn describe_extent(Extent { size, owner, .. }: &Extent) -> String {
+    match owner {
+        Owner::Variable(name) => format!("the {size}-byte variable `{}`", short_name(name)),
+        Owner::Described(what) => format!("the {size}-byte {what}"),
+    }
+}
+
+/// The source frames of a call stack, from the innermost that is the user's own.
+pub fn source_stack(modules: &[Symbols], stack: &[Pc]) -> Vec<SourcePlace> {
+    let frames: Vec<_> =
+        stack.iter().flat_map(|&pc| modules.iter().flat_map(move |symbols| symbols.frames(pc))).collect();
+    let place = |SourceFrame { function, line, .. }: &SourceFrame| SourcePlace {
+        function: function.to_string(),
+        file: line.as_ref().map(|line| line.file.to_string()),
+        line: line.as_ref().map(|line| line.number),
+    };
+    frames[frames.iter().position(SourceFrame::is_user_code).unwrap_or(0)..].iter().map(place).collect()
+}

@@ -1,0 +1,1 @@
+//! The debugger's text commands and their output.

@@ -1,0 +1,171 @@
+//! All of the GPU's global memory: one sparse file in memory, mapped by both processes.
+//!
+//! Invariants: the mapping lives as long as the [`Arena`], every pointer handed out has been checked to lie within it,
+//! and no Rust reference into it is ever made, because the other process may write at any time.
+#![allow(unsafe_code)]
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
+use rustix::process::{Resource, getrlimit};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+const GIB: u64 = 1 << 30;
+/// Far from what Linux and the sanitizers map, and fixed so that addresses are the same on every run.
+const BASE: u64 = 0x2000_0000_0000;
+
+pub const ALL: Range<u64> = BASE..BASE + 576 * GIB;
+/// `cudaMalloc`. The unused start lets a negative index still be traced to the first allocation.
+pub const DEVICE: Range<u64> = BASE + GIB..BASE + 256 * GIB;
+/// In a replay of picked launches, the grid barrier of cooperative ones.
+pub const WORKSPACE: u64 = DEVICE.end - GIB;
+pub const CONSTANTS: Range<u64> = DEVICE.end..DEVICE.end + GIB;
+/// Module variables and `malloc` in kernels.
+pub const DEVICE_INTERNAL: Range<u64> = CONSTANTS.end..BASE + 384 * GIB;
+/// What the program may touch directly, at the same addresses as kernels.
+pub const HOST_VISIBLE: Range<u64> = DEVICE_INTERNAL.end..ALL.end;
+pub const PINNED_AND_MANAGED: Range<u64> = HOST_VISIBLE.start..BASE + 512 * GIB;
+pub const MANAGED_VARIABLES: Range<u64> = PINNED_AND_MANAGED.end..ALL.end;
+
+#[derive(Debug)]
+pub struct Arena {
+    file: File,
+    map: MmapRaw,
+    /// Addresses of another GPU, in order, each range with its place in the file.
+    adopted: Vec<(Range<u64>, u64)>,
+}
+
+/// The shell's name for a limit of this process that leaves no room for an arena. The arena is a file, and a program
+/// maps it twice, though only what is touched takes memory.
+pub fn limit_in_force() -> Option<&'static str> {
+    let size = ALL.end - ALL.start;
+    let limits = [(Resource::Fsize, size, "ulimit -f"), (Resource::As, 2 * size + GIB, "ulimit -v")];
+    let is_too_low =
+        |&(resource, needed, _): &(Resource, u64, _)| getrlimit(resource).current.is_some_and(|it| it < needed);
+    limits.into_iter().find(is_too_low).map(|(_, _, name)| name)
+}
+
+pub fn check_limits() -> io::Result<()> {
+    let Some(limit) = limit_in_force() else { return Ok(()) };
+    Err(io::Error::other(format!(
+        "`{limit}` leaves no room for the virtual GPU's memory, a sparse file of {} GiB that costs only what is used; \
+         lift the limit with `{limit} unlimited`",
+        (ALL.end - ALL.start) / GIB
+    )))
+}
+
+impl Arena {
+    pub fn create() -> io::Result<Arena> {
+        check_limits()?;
+        let file = File::from(memfd_create("warpstep-memory", MemfdFlags::CLOEXEC)?);
+        file.set_len(ALL.end - ALL.start)?;
+        Arena::map(file)
+    }
+
+    pub fn open(path: &str) -> io::Result<Arena> {
+        Arena::map(File::options().read(true).write(true).open(path)?)
+            .map_err(|error| check_limits().err().unwrap_or(error))
+    }
+
+    fn map(file: File) -> io::Result<Arena> {
+        let map = MmapOptions::new().len((ALL.end - ALL.start) as usize).map_raw(&file)?;
+        // A core dump would otherwise write out every page of it.
+        map.advise(Advice::DontDump)?;
+        Ok(Arena { file, map, adopted: Vec::new() })
+    }
+
+    /// Makes these addresses valid too, so that pointers from another GPU need no change. They are kept in the place
+    /// of [`DEVICE`], and must be sorted, apart, and whole pages. False if they do not fit.
+    pub fn adopt(&mut self, ranges: &[Range<u64>]) -> bool {
+        let mut next = DEVICE.start;
+        let place = |range: &Range<u64>| {
+            let offset = next - ALL.start;
+            next = next.saturating_add(range.end - range.start);
+            (range.clone(), offset)
+        };
+        let adopted = ranges.iter().map(place).collect();
+        self.adopted = if next <= WORKSPACE { adopted } else { Vec::new() };
+        next <= WORKSPACE
+    }
+
+    #[inline]
+    fn find(&self, address: u64, size: u64) -> Option<u64> {
+        if ALL.contains(&address) {
+            return (size <= ALL.end - address).then_some(address - ALL.start);
+        }
+        let (range, offset) = self.adopted.get(self.adopted.partition_point(|(range, _)| range.end <= address))?;
+        (range.start <= address && size <= range.end - address).then(|| offset + (address - range.start))
+    }
+
+    pub fn holds(&self, address: u64, size: u64) -> bool {
+        self.find(address, size).is_some()
+    }
+
+    #[inline]
+    fn offset(&self, address: u64, size: u64) -> u64 {
+        self.find(address, size).unwrap_or_else(|| panic!("{size} bytes at {address:#x} are outside the arena"))
+    }
+
+    /// Where another process of this user can open it.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Where `size` bytes at a device address are in this process. Panics if they are not in the arena.
+    #[inline]
+    pub fn pointer(&self, address: u64, size: u64) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(self.offset(address, size) as usize)
+    }
+
+    #[inline]
+    pub fn read(&self, address: u64, bytes: &mut [u8]) {
+        // SAFETY: `pointer` checks the range, and a slice never points into the arena.
+        unsafe { self.pointer(address, bytes.len() as u64).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) {
+        // SAFETY: as in `read`.
+        unsafe { self.pointer(address, bytes.len() as u64).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn copy(&self, to: u64, source: &Arena, from: u64, size: u64) {
+        // SAFETY: `pointer` checks both ranges, which may overlap.
+        unsafe { self.pointer(to, size).copy_from(source.pointer(from, size), size as usize) }
+    }
+
+    /// The parts of a range that have ever been touched. The rest is zero, and reading it would cost memory.
+    pub fn touched(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let first = self.offset(range.start, range.end - range.start);
+        let mut at = first;
+        let end = first + (range.end - range.start);
+        std::iter::from_fn(move || {
+            let start = seek(&self.file, SeekFrom::Data(at)).ok().filter(|&start| start < end)?;
+            at = seek(&self.file, SeekFrom::Hole(start)).map_or(end, |hole| hole.min(end));
+            Some(range.start + (start - first)..range.start + (at - first))
+        })
+    }
+
+    pub fn fill(&self, address: u64, size: u64, value: u8) {
+        // SAFETY: `pointer` checks the range.
+        unsafe { self.pointer(address, size).write_bytes(value, size as usize) }
+    }
+
+    /// Zeroes a range and gives its whole pages back to the system.
+    pub fn discard(&self, address: u64, size: u64) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if size > 0 && fallocate(&self.file, flags, self.offset(address, size), size).is_err() {
+            self.fill(address, size, 0);
+        }
+    }
+}
+
+#[inline]
+pub fn contains(address: u64, size: u64) -> bool {
+    ALL.contains(&address) && size <= ALL.end - address
+}

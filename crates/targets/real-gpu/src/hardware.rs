@@ -1,0 +1,258 @@
+//! A stopped GPU as a debugger sees it, whether the state comes from the driver or from a core dump.
+
+use crate::callers::Stack;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use warpstep_cubin::{Bank, Control, Cubin, INSTRUCTION, Register};
+use warpstep_gpu_interface::*;
+
+/// Spaces whose generic window is not known get made-up addresses, which no real one is near.
+const MADE_UP: u64 = 0x7F << 56;
+const SPACES: [Space; 3] = [Space::Parameter, Space::Shared, Space::Local];
+const ASSERT: u32 = 12;
+
+/// What is too large to hold for every thread.
+pub trait Source {
+    fn register(&self, lane: Lane, peers: Mask, register: Register) -> Option<u32>;
+    /// Innermost first.
+    fn return_addresses(&self, lane: Lane) -> Vec<u64>;
+    /// Whether it is in a call of the driver's, such as `printf`. Its PC is then given as the place to return to.
+    fn is_in_driver(&self, lane: Lane) -> bool;
+    fn read(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<Vec<u8>>;
+    /// Where shared or local memory lies among generic addresses.
+    fn window(&self, launch: &Launch, space: Space) -> Option<u64>;
+    fn uniform_registers(&self, device: u32) -> u32;
+    fn launched_from(&self, _launch: u64) -> Option<&Stack> {
+        None
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct WarpState {
+    pub grid_id: u64,
+    pub block: Dim3,
+    /// Any one of its threads.
+    pub thread: Dim3,
+    pub valid: Mask,
+    pub active: Mask,
+    pub pcs: [u64; WARP_SIZE],
+    /// It has run into a breakpoint or a trap, and is not just near one.
+    pub is_broken: bool,
+    /// A step has taken it through the barrier that it stands after.
+    pub is_released: bool,
+}
+
+impl WarpState {
+    pub fn active_pc(&self) -> Option<Pc> {
+        self.pcs.get(self.active.trailing_zeros() as usize).map(|&pc| Pc(pc))
+    }
+
+    pub fn lanes_at(&self, pc: u64) -> Mask {
+        lanes(self.valid).filter(|&index| self.pcs[index] == pc).fold(0, |mask, index| mask | 1 << index)
+    }
+
+    pub fn is_in_block_of(&self, other: &WarpState) -> bool {
+        (self.grid_id, self.block) == (other.grid_id, other.block)
+    }
+}
+
+pub struct Hardware<S> {
+    pub source: S,
+    pub devices: Vec<Device>,
+    pub launches: Vec<Launch>,
+    pub warps: FxHashMap<WarpId, WarpState>,
+    /// With their devices.
+    pub cubins: Vec<(u32, Arc<Cubin>)>,
+    pub stacks: RefCell<FxHashMap<Lane, Rc<[Pc]>>>,
+}
+
+/// A `CUDBGException_t` in a warp, or in one that is gone.
+pub struct Exception {
+    pub code: u32,
+    pub lanes: Option<(WarpId, Mask)>,
+    pub instruction: Option<Pc>,
+}
+
+impl Exception {
+    pub fn into_fault(self) -> Fault {
+        let name = match self.code {
+            2 | 9 | 35 => "stack overflow",
+            4 | 25..=28 => "illegal instruction",
+            5 | 17 => "address out of range",
+            6 => "misaligned address",
+            7 => "access that this address space does not allow",
+            8 | 23 | 24 => "invalid target",
+            10 | 14 | 30 => "illegal address",
+            18 | 34 => "access to a block that is not present",
+            19 => "overwritten stack canary",
+            20 | 21 => "misuse of tensor memory",
+            22 => "call that needs a newer driver",
+            29 => "invalid constant address",
+            code => &format!("device exception {code}"),
+        };
+        let cause = match self.code {
+            ASSERT => Cause::Assert { condition: None },
+            _ => Cause::Exception {
+                name: name.into(),
+                instruction: self.instruction,
+                lanes: self.lanes.map_or(0, |(_, lanes)| lanes),
+            },
+        };
+        Fault { lane: self.lanes.map(|(warp, lanes)| warp.first_of(lanes)), cause }
+    }
+}
+
+/// The space and the address in it that a generic address stands for.
+pub fn split(address: u64) -> (Space, u64) {
+    let made_up = address.checked_sub(MADE_UP).and_then(|offset| SPACES.get((offset >> 32) as usize));
+    made_up.map_or((Space::Generic, address), |&space| (space, u64::from(address as u32)))
+}
+
+impl<S: Source> Hardware<S> {
+    pub fn new(source: S, devices: Vec<Device>) -> Hardware<S> {
+        let (launches, warps, cubins, stacks) = Default::default();
+        Hardware { source, devices, launches, warps, cubins, stacks }
+    }
+
+    /// The module, the function's index in it, and the instruction's in that.
+    pub fn code(&self, device: u32, Pc(pc): Pc) -> Option<(&Cubin, usize, u32)> {
+        let mut cubins = self.cubins.iter().filter(|(own, _)| *own == device);
+        cubins.find_map(|(_, cubin)| cubin.find(pc).map(|(function, index)| (&**cubin, function, index)))
+    }
+
+    pub fn control(&self, device: u32, pc: Pc) -> Control {
+        self.code(device, pc).map_or(Control::Plain, |(cubin, function, index)| cubin.control(function, index))
+    }
+
+    pub fn control_before(&self, device: u32, Pc(pc): Pc) -> Control {
+        self.control(device, Pc(pc.wrapping_sub(INSTRUCTION)))
+    }
+
+    /// The hardware raises no exception for a trap: the warp stops after it, as if at a breakpoint.
+    pub fn trap(&self, has_breakpoint: impl Fn(Pc) -> bool) -> Option<Fault> {
+        let has_trapped =
+            |id: &WarpId, pc: Pc| !has_breakpoint(pc) && self.control_before(id.device, pc) == Control::Trap;
+        let trapped = self
+            .warps
+            .iter()
+            .filter(|(id, warp)| warp.is_broken && warp.active_pc().is_some_and(|pc| has_trapped(id, pc)));
+        let (id, warp) = trapped.min_by_key(|&(&id, _)| self.rank(id))?;
+        Some(Fault { lane: Some(id.first_of(warp.active)), cause: Cause::Trap })
+    }
+
+    /// The order in which users think of warps: by launch, block and thread.
+    pub fn rank(&self, id: WarpId) -> Option<(u64, u64, u32)> {
+        let launch = self.launch(id)?;
+        let warp = &self.warps[&id];
+        let first_thread = launch.block.position(warp.thread)? as u32 / WARP_SIZE as u32 * WARP_SIZE as u32;
+        Some((launch.number, launch.grid.position(warp.block)?, first_thread))
+    }
+}
+
+impl<S: Source> Inspect for Hardware<S> {
+    fn launched_from(&self, launch: u64) -> Vec<(&str, u64)> {
+        let stack = self.source.launched_from(launch).map_or(&[][..], |stack| stack);
+        stack.iter().map(|(file, address)| (file.as_str(), *address)).collect()
+    }
+
+    fn devices(&self) -> Vec<Device> {
+        self.devices.clone()
+    }
+
+    fn launches(&self) -> &[Launch] {
+        &self.launches
+    }
+
+    fn launch(&self, warp: WarpId) -> Option<&Launch> {
+        let grid_id = self.warps.get(&warp)?.grid_id;
+        self.launches.iter().find(|launch| (launch.device, launch.grid_id) == (warp.device, grid_id))
+    }
+
+    fn warps(&self) -> Vec<Warp> {
+        let mut ranked: Vec<_> =
+            self.warps.iter().filter_map(|(&id, state)| Some((self.rank(id)?, id, state))).collect();
+        ranked.sort_unstable_by_key(|&(rank, ..)| rank);
+        let mut warps = Vec::new();
+        for block in ranked.chunk_by(|a, b| a.2.is_in_block_of(b.2) && a.0.0 == b.0.0) {
+            // A warp that waits at a barrier stands just after it.
+            let places: FxHashSet<_> = block.iter().map(|(.., state)| state.active_pc()).collect();
+            for &((launch, _, first_thread), id, state) in block {
+                let group = |lanes: Mask| {
+                    let pc = Pc(state.pcs[lanes.trailing_zeros() as usize]);
+                    let may_wait = places.len() > 1 && !state.is_broken && !state.is_released;
+                    let waits_for = match self.control_before(id.device, pc) {
+                        Control::Barrier(Some(number)) if may_wait => Some(Wait::Barrier(number)),
+                        _ => None,
+                    };
+                    LaneGroup { lanes, pc, waits_for }
+                };
+                let mut groups = Vec::new();
+                let mut rest = state.valid;
+                while let Some(first) = lanes(rest & state.active).chain(lanes(rest)).next() {
+                    let peers = if rest & state.active != 0 { state.active } else { rest };
+                    rest &= !groups.push_mut(group(state.lanes_at(state.pcs[first]) & peers)).lanes;
+                }
+                let threads = self.launch(id).map_or(0, |launch| launch.block.count() as u32);
+                let launched = !Mask::MAX.unbounded_shl(threads - first_thread);
+                warps.push(Warp { id, launch, block: state.block, first_thread, launched, groups });
+            }
+        }
+        warps
+    }
+
+    fn coordinates(&self, lane: Lane) -> Option<Thread> {
+        let extent = self.launch(lane.warp)?.block;
+        let warp = &self.warps[&lane.warp];
+        let position = extent.position(warp.thread)? / WARP_SIZE as u64 * WARP_SIZE as u64 + u64::from(lane.index);
+        (lane.is_in(Mask::MAX) && position < extent.count())
+            .then(|| Thread { block: warp.block, thread: extent.index(position) })
+    }
+
+    fn pc(&self, lane: Lane) -> Option<Pc> {
+        self.warps.get(&lane.warp).filter(|warp| lane.is_in(warp.valid)).map(|warp| Pc(warp.pcs[lane.index as usize]))
+    }
+
+    fn call_stack(&self, lane: Lane) -> Vec<Pc> {
+        self.stack(lane).to_vec()
+    }
+
+    fn register_names(&self, frame: Activation) -> Vec<String> {
+        let Ok((cubin, ..)) = self.place(frame) else { return Vec::new() };
+        let uniform = self.source.uniform_registers(frame.lane.warp.device);
+        let counts = [cubin.register_count().unwrap_or(0), 7, uniform, uniform.min(7)];
+        let names = |(bank, count): (Bank, u32)| (0..count).map(move |number| format!("{}{number}", bank.prefix()));
+        Bank::ALL.into_iter().zip(counts).flat_map(names).collect()
+    }
+
+    fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable> {
+        let word =
+            |homes: &Vec<_>| homes.iter().find_map(|&home| self.load(frame.lane, home).ok()).ok_or(Unavailable::Dead);
+        self.homes(frame, name)?.iter().rev().try_fold(0, |high, homes| Ok(high << 32 | u64::from(word(homes)?)))
+    }
+
+    fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable> {
+        if symbol != FRAME_BASE {
+            return Err(Unavailable::Unknown(symbol.into()));
+        }
+        Ok(self.to_generic(frame.lane, Space::Local, self.frame_base(frame)?.into()))
+    }
+
+    fn to_generic(&self, lane: Lane, space: Space, address: u64) -> u64 {
+        let Some(index) = SPACES.iter().position(|&other| other == space).filter(|_| address >> 32 == 0) else {
+            return address;
+        };
+        let window = self
+            .launch(lane.warp)
+            .filter(|_| space != Space::Parameter)
+            .and_then(|launch| self.source.window(launch, space));
+        window.unwrap_or(MADE_UP + ((index as u64) << 32)) + address
+    }
+
+    fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable> {
+        let (space, offset) = split(address);
+        bytes.copy_from_slice(&self.source.read(lane, space, offset, bytes.len()).ok_or(Unavailable::Memory(address))?);
+        Ok(())
+    }
+}

@@ -1,0 +1,292 @@
+//! Halts the devices, and reads where every lane is: a whole device in one call, and after a step just its SM.
+
+use super::Live;
+use super::events::SYSTEM;
+use crate::api::{call, exception_state, out, status};
+use crate::hardware::{Exception, Hardware, Source, WarpState};
+use crate::layout::{self, DeviceInfo, GridInfo, InfoSizes, LevelSizes, SmInfo, WarpInfo};
+use crate::port::{Argument, Request};
+use crate::{Error, Result};
+use std::collections::BTreeSet;
+use warpstep_gpu_interface::{Activation, Cause, Dim3, Event, Fault, Inspect, Launch, Mask, Pc, Space, WarpId, lanes};
+
+/// The numbers of attributes. At each level, 0 is the mask of the children that the answer covers.
+const UPDATED: usize = 0;
+const ACTIVE_SMS: usize = 1;
+const FAULTED_SMS: usize = 2;
+const HAS_LANE_ATTRIBUTES: usize = 1;
+
+pub fn slots(mask: u64) -> impl Iterator<Item = u32> {
+    (0..u64::BITS).filter(move |slot| mask >> slot & 1 == 1)
+}
+
+fn has_bit(mask: Option<&[u8]>, bit: u32) -> Option<bool> {
+    Some(mask?.get(bit as usize / 8)? >> (bit % 8) & 1 == 1)
+}
+
+/// The answer of `getDeviceInfo`: for each level a structure, then the attributes that its flags name.
+struct Answer<'a>(&'a [u8]);
+
+impl<'a> Answer<'a> {
+    fn take(&mut self, size: u32) -> Result<&'a [u8]> {
+        self.0.split_off(..size as usize).ok_or_else(|| Error("the driver's device state is cut short".into()))
+    }
+
+    fn attributes(
+        &mut self,
+        flags: u32,
+        LevelSizes { attributes: sizes, .. }: LevelSizes,
+    ) -> Result<[Option<&'a [u8]>; 32]> {
+        let mut attributes = [None; 32];
+        for number in lanes(flags) {
+            attributes[number] = Some(self.take(sizes[number])?);
+        }
+        Ok(attributes)
+    }
+
+    fn warp(&mut self, sizes: &InfoSizes, state: &mut WarpState) -> Result {
+        let WarpInfo { grid_id, block, first_thread, valid, active, flags } = layout::read(self.take(sizes.warp.size)?);
+        *state = WarpState { grid_id, block: Dim3(block), thread: Dim3(first_thread), valid, active, ..*state };
+        let attributes = self.attributes(flags, sizes.warp)?;
+        for index in lanes(valid & attributes[UPDATED].map_or(Mask::MAX, layout::read)) {
+            state.pcs[index] = layout::read(self.take(sizes.lane.size)?);
+            if attributes[HAS_LANE_ATTRIBUTES].is_some() {
+                let flags = layout::read(self.take(4)?);
+                self.attributes(flags, sizes.lane)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Hardware<Live> {
+    /// Queues what the halt shows: modules, launches that are new, and a fault.
+    pub(super) fn halt(&mut self) -> Result {
+        self.halt_and_read(true)
+    }
+
+    /// A halt that the user sees only if it shows a fault or a breakpoint.
+    pub(super) fn look(&mut self) -> Result {
+        self.halt_and_read(false)
+    }
+
+    fn halt_and_read(&mut self, is_for_user: bool) -> Result {
+        if self.source.progress.is_halted {
+            return Ok(());
+        }
+        // Also after an event, which may be left over from an earlier halt.
+        let mut was_running = false;
+        for device in self.source.devices_in_use() {
+            was_running |=
+                self.source.api.allowing(status::ALREADY_SUSPENDED, call!(suspendDevice(device)))?.status == 0;
+        }
+        (self.source.progress.is_halted, self.source.progress.has_news) = (true, true);
+        self.source.progress.may_have_missed_halt = false;
+        if self.devices.is_empty() && self.source.progress.has_used_gpu {
+            self.devices = self.source.describe_devices()?;
+        }
+        let mut faulted = Vec::new();
+        for device in self.source.devices_in_use() {
+            faulted.extend(self.read_device(device)?.into_iter().map(|sm| (device, sm)));
+        }
+        // A library's modules are large, and change with each kernel that it first uses.
+        self.read_modules(is_for_user || !self.warps.is_empty() || !faulted.is_empty())?;
+        self.read_launches(true)?;
+        self.find_fault(&faulted)?;
+        // After a resume, the driver lifts the breakpoints to step warps over them. A halt in the midst of that leaves
+        // them lifted, so they are removed here, and set again before anything runs.
+        if was_running {
+            self.source.plant(BTreeSet::new())?;
+        }
+        Ok(())
+    }
+
+    /// Returns the SMs that have an exception.
+    fn read_device(&mut self, device: u32) -> Result<BTreeSet<u32>> {
+        const FULL: u32 = 0;
+        let live = &mut self.source;
+        if !live.sizes.contains_key(&device) {
+            live.sizes.insert(device, live.api.call(call!(getDeviceInfoSizes(device, out::<InfoSizes>())))?.get(0));
+        }
+        let sizes = live.sizes[&device];
+        let reply = live.api.call(call!(getDeviceInfo(
+            device,
+            FULL,
+            Argument::Out(sizes.buffer.into()),
+            sizes.buffer,
+            out::<u32>()
+        )))?;
+        let length = reply.get::<u32>(1).min(sizes.buffer);
+        let bytes = reply.bytes(length as usize);
+        let mut answer = Answer(&bytes);
+        let DeviceInfo { flags, .. } = layout::read(answer.take(sizes.device.size)?);
+        let masks = answer.attributes(flags, sizes.device)?;
+        let sms = 0..self.devices[device as usize].sms;
+        let is_active = |sm| has_bit(masks[ACTIVE_SMS], sm) == Some(true);
+        self.warps.retain(|id, _| id.device != device || is_active(id.sm));
+        for sm in sms.clone().filter(|&sm| is_active(sm) && has_bit(masks[UPDATED], sm) != Some(false)) {
+            let SmInfo { valid, broken, flags } = layout::read(answer.take(sizes.sm.size)?);
+            let updated = answer.attributes(flags, sizes.sm)?[UPDATED].map_or(u64::MAX, layout::read);
+            slots(!valid).for_each(|slot| _ = self.warps.remove(&WarpId { device, sm, slot }));
+            for slot in slots(valid) {
+                let state = self.warps.entry(WarpId { device, sm, slot }).or_default();
+                state.is_broken = broken >> slot & 1 == 1;
+                if updated >> slot & 1 == 1 {
+                    answer.warp(&sizes, state)?;
+                }
+            }
+        }
+        // That answer leaves out an SM whose warps have all exited.
+        let faulted = self.source.api.call(exception_state(device))?.faulted_sms();
+        Ok(sms.filter(|&sm| has_bit(masks[FAULTED_SMS], sm) == Some(true)).chain(faulted).collect())
+    }
+
+    fn warp_states(&self, device: u32, sm: u32) -> Result<Vec<(WarpId, layout::WarpState)>> {
+        let valid = self.source.api.call(call!(readValidWarps(device, sm, out::<u64>())))?.get(0);
+        let replies = self
+            .source
+            .api
+            .batch(slots(valid).map(|slot| call!(readWarpState120(device, sm, slot, out::<layout::WarpState>()))))?;
+        let states = slots(valid)
+            .zip(replies)
+            .filter_map(|(slot, reply)| Some((WarpId { device, sm, slot }, reply.ok()?.get(0))));
+        Ok(states.collect())
+    }
+
+    /// After a step. Returns the warps that have moved.
+    pub(super) fn read_sm(&mut self, device: u32, sm: u32) -> Result<Vec<WarpId>> {
+        let broken: u64 = self.source.api.call(call!(readBrokenWarps(device, sm, out::<u64>())))?.get(0);
+        let before: Vec<_> = slots(u64::MAX).map(|slot| self.warps.remove(&WarpId { device, sm, slot })).collect();
+        let mut moved = Vec::new();
+        let mut has_exception = false;
+        for (id, layout::WarpState { grid_id, block, valid, active, lanes: states, .. }) in
+            self.warp_states(device, sm)?
+        {
+            let Some(first) = lanes(valid).next() else { continue };
+            has_exception |= lanes(valid).any(|index| states[index].exception != 0);
+            let pcs = states.map(|lane| lane.pc);
+            let is_broken = broken >> id.slot & 1 == 1;
+            let mut now = WarpState {
+                grid_id,
+                block: Dim3(block),
+                thread: Dim3(states[first].thread),
+                valid,
+                active,
+                pcs,
+                is_broken,
+                is_released: false,
+            };
+            match &before[id.slot as usize] {
+                Some(old) if old.is_in_block_of(&now) && (old.active, old.active_pc()) == (active, now.active_pc()) => {
+                    now.is_released = old.is_released;
+                    moved.extend((is_broken && !old.is_broken).then_some(id));
+                }
+                _ => moved.push(id),
+            }
+            self.warps.insert(id, now);
+        }
+        self.read_launches(false)?;
+        self.find_fault(
+            (has_exception || self.sm_exception(device, sm)?.is_some()).then_some((device, sm)).as_slice(),
+        )?;
+        Ok(moved)
+    }
+
+    /// Also forgets what was read of the warps before. A step does not report launches, which would end its focus.
+    fn read_launches(&mut self, reports: bool) -> Result {
+        let live = &mut self.source;
+        let resident: BTreeSet<_> = self.warps.iter().map(|(id, warp)| (id.device, warp.grid_id)).collect();
+        live.grids.retain(|grid, _| resident.contains(grid));
+        for grid @ (device, grid_id) in resident {
+            if live.grids.contains_key(&grid) {
+                continue;
+            }
+            let info: GridInfo = live.api.call(call!(getGridInfo120(device, grid_id, out::<GridInfo>())))?.get(0);
+            let launch = (info.kind != SYSTEM).then(|| {
+                let number = live.announced.remove(&grid).unwrap_or(live.launch_count);
+                live.launch_count = live.launch_count.max(number + 1);
+                live.awaited.retain(|&(own, _), awaited| (own, *awaited) != grid);
+                live.queue.extend(reports.then_some(Event::LaunchBegan(Pc(info.entry))));
+                let launch = Launch {
+                    number,
+                    grid_id,
+                    device,
+                    entry: Pc(info.entry),
+                    grid: Dim3(info.grid),
+                    block: Dim3(info.block),
+                };
+                (launch, Dim3(info.cluster).count() > 1)
+            });
+            live.grids.insert(grid, launch);
+        }
+        self.launches = live.grids.values().flatten().map(|(launch, _)| launch.clone()).collect();
+        self.launches.sort_by_key(|launch| launch.number);
+        live.registers.get_mut().clear();
+        live.windows.get_mut().retain(|grid, _| live.grids.contains_key(grid));
+        self.stacks.get_mut().clear();
+        Ok(())
+    }
+
+    fn sm_exception(&self, device: u32, sm: u32) -> Result<Option<Exception>> {
+        let reply =
+            self.source.api.attempt(call!(readSmException(device, sm, out::<u32>(), out::<u64>(), out::<u32>())))?.ok();
+        Ok(reply.filter(|reply| reply.get::<u32>(0) != 0).map(|reply| Exception {
+            code: reply.get(0),
+            lanes: None,
+            instruction: (reply.get::<u8>(2) != 0).then(|| Pc(reply.get(1))),
+        }))
+    }
+
+    fn failed_assertion(&self) -> Option<Fault> {
+        const MAX_CONDITION: u64 = 4096;
+        let handlers: Vec<_> = self.assertion_handlers().collect();
+        let failed = self
+            .warps
+            .iter()
+            .filter(|(id, warp)| warp.active_pc().is_some_and(|pc| handlers.contains(&(id.device, pc.0))));
+        let (id, warp) = failed.min_by_key(|&(&id, _)| self.rank(id))?;
+        let lane = id.first_of(warp.active);
+        // The first argument is the condition's text.
+        let word = |name| self.register(Activation { lane, depth: 0 }, name).ok();
+        let condition = word("R4").zip(word("R5")).map(|(low, high)| {
+            let bytes = (0..MAX_CONDITION)
+                .map_while(|offset| self.source.read(lane, Space::Generic, (high << 32 | low) + offset, 1)?.pop());
+            String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into_owned()
+        });
+        Some(Fault { lane: Some(lane), cause: Cause::Assert { condition } })
+    }
+
+    fn find_fault(&mut self, sms: &[(u32, u32)]) -> Result {
+        let mut exceptions = Vec::new();
+        for &(device, sm) in sms {
+            exceptions.extend(self.sm_exception(device, sm)?);
+            for (id, layout::WarpState { valid, lanes: states, error_pc, has_error_pc, .. }) in
+                self.warp_states(device, sm)?
+            {
+                let blamed = lanes(valid)
+                    .filter(|&index| states[index].exception != 0)
+                    .fold(0, |mask: Mask, index| mask | 1 << index);
+                let instruction = (has_error_pc != 0).then_some(Pc(error_pc));
+                exceptions.extend(lanes(blamed).next().map(|first| Exception {
+                    code: states[first].exception,
+                    lanes: Some((id, blamed)),
+                    instruction,
+                }));
+            }
+        }
+        let rank = |exception: &Exception| exception.lanes.and_then(|(warp, _)| self.rank(warp));
+        let first = exceptions.into_iter().min_by_key(|exception| (rank(exception).is_none(), rank(exception)));
+        let fault: Option<Fault> = first
+            .map(Exception::into_fault)
+            .or_else(|| self.failed_assertion())
+            .or_else(|| self.trap(|pc| self.source.planted.iter().any(|place| place.1 == pc.0)));
+        if let Some(fault) = fault {
+            self.source.progress.has_faulted = true;
+            self.source.api.request(Request::Condemn)?;
+            let advice = "to stop in the thread that makes the fault below, build with -G or with -Xptxas --make-errors-visible-at-exit, or use --target virtual";
+            self.source.queue.extend(fault.lane.is_none().then(|| Event::Notice(advice.into())));
+            self.source.queue.push_back(Event::Fault(fault.into()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Spreads a launch over the host's cores, in bursts between which the grid is whole and can be looked at.
+
+use super::block::Block;
+use super::cluster::{refill, run_block};
+use super::sample::Order;
+use super::warp::Pause;
+use super::{Env, Grid, Kernel, Worker, World};
+use crate::memory::Memory;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use warpstep_agent_protocol::Outcome;
+use warpstep_gpu_interface::WarpId;
+
+const BURST: Duration = Duration::from_millis(50);
+
+/// What the workers of one burst have in common.
+struct Burst<'a> {
+    kernel: &'a Kernel,
+    memory: &'a Memory,
+    next_cluster: AtomicU64,
+    order: Order,
+    end: Instant,
+}
+
+impl Burst<'_> {
+    /// Ends early if the blocks only wait.
+    fn work(&self, slots: &mut [Block], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, Pause)>) {
+        let kernel = self.kernel;
+        let mut outcome = Outcome::default();
+        let mut progressed = false;
+        let world = &mut World {
+            memory: self.memory,
+            outcome: &mut outcome,
+            observers: [None, None],
+            deadline: u64::MAX,
+            soft_deadline: u64::MAX,
+            host_is_idle: false,
+        };
+        let env = &mut Env { kernel, world, worker };
+        let count = kernel.clusters().count();
+        let result = loop {
+            // One cluster at a time, so that the last ones are shared out evenly and each stays in the cache. Those that
+            // poll may be waiting for the next.
+            let mut may_start =
+                std::mem::take(&mut env.worker.activity).any_polled || !slots.iter().any(Block::is_live);
+            let take =
+                || self.next_cluster.try_update(Relaxed, Relaxed, |next| (next < count).then_some(next + 1)).ok();
+            refill(slots, kernel, || std::mem::take(&mut may_start).then(take).flatten().map(|n| self.order.nth(n)));
+            let result = (0..slots.len()).try_for_each(|slot| run_block(slots, slot, env, &mut Vec::new(), true));
+            let activity = env.worker.activity;
+            progressed |= activity.progressed;
+            let is_waiting = !activity.progressed && (activity.any_polled || !slots.iter().any(Block::is_live));
+            if result.is_err() || is_waiting || Instant::now() > self.end || slots.iter().any(Block::is_deadlocked) {
+                break result;
+            }
+        };
+        worker.activity.progressed = progressed;
+        (outcome, result)
+    }
+}
+
+impl Grid {
+    pub(super) fn burst(&mut self, world: &mut World<'_>) -> Result<(), (WarpId, Pause)> {
+        let kernel = &self.kernel;
+        let clock = self.worker.clock;
+        let share = (self.slots.len() / kernel.cluster_size()).div_ceil(kernel.threads) * kernel.cluster_size();
+        let shares = self.slots.chunks_mut(share);
+        self.helpers.resize_with(shares.len(), || Worker::new(kernel, 0));
+        self.helpers.iter_mut().for_each(|helper| (helper.clock, helper.recent) = (clock, Default::default()));
+        let burst = Burst {
+            kernel,
+            memory: world.memory,
+            next_cluster: self.next_cluster.into(),
+            order: self.order,
+            end: Instant::now() + BURST,
+        };
+        let results: Vec<_> = std::thread::scope(|scope| {
+            let burst = &burst;
+            let mut jobs = shares.zip(&mut self.helpers);
+            let own = jobs.next();
+            let threads: Vec<_> = jobs.map(|(slots, worker)| scope.spawn(move || burst.work(slots, worker))).collect();
+            let others = threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            own.map(|(slots, worker)| burst.work(slots, worker)).into_iter().chain(others).collect()
+        });
+        (self.next_cluster, self.worker.recent) = (burst.next_cluster.into_inner(), Default::default());
+        for helper in &self.helpers {
+            self.worker.clock = self.worker.clock.max(helper.clock);
+            self.worker.activity.progressed |= helper.activity.progressed;
+            self.worker.activity.any_polled |= helper.activity.any_polled;
+            self.worker.activity.read_host_memory |= helper.activity.read_host_memory;
+        }
+        for (outcome, result) in results {
+            world.outcome.stdout.extend_from_slice(&outcome.stdout);
+            world.outcome.stderr.extend_from_slice(&outcome.stderr);
+            result?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Lowers kernels, and runs their launches.
+
+use super::{Device, Machine, Manner, Rejected};
+use crate::exec::{Grid, Kernel, Stop, World};
+use crate::instance::Instance;
+use crate::ir::{Program, mark};
+use crate::lower::lower;
+use crate::observer::{Coverage, Observer};
+use std::sync::Arc;
+use warpstep_agent_protocol::{self as commands, Ending, Outcome, Status, limits};
+use warpstep_gpu_interface::{Cause, Dim3, Launch, Pc};
+use warpstep_ptx::{self as ptx, Symbol};
+
+/// What may cut [`Machine::advance`] short.
+pub struct Limits<'a> {
+    /// See [`World`].
+    pub deadline: u64,
+    pub soft_deadline: u64,
+    pub host_is_idle: bool,
+    pub probe: Option<&'a mut dyn Observer>,
+}
+
+impl Default for Limits<'_> {
+    fn default() -> Self {
+        Limits { deadline: u64::MAX, soft_deadline: u64::MAX, host_is_idle: false, probe: None }
+    }
+}
+
+impl Machine {
+    fn program(&mut self, instance: &Instance, module: u32, device: u32, kernel: usize) -> Arc<Program> {
+        let build = || {
+            let program = lower(instance, kernel, &self.tracked, self.manner.is_checked);
+            program.mark(&self.probed, mark::PROBE, true);
+            program.mark(&self.ledger.breakpoints, mark::BREAKPOINT, true);
+            Arc::new(program)
+        };
+        self.ledger.devices[device as usize].programs.entry((module, kernel)).or_insert_with(build).clone()
+    }
+
+    pub(crate) fn describe_kernel(&mut self, module: u32, device: u32, name: &str) -> Result<commands::Kernel, Status> {
+        let instance = self.instance(module, device)?;
+        let Some(Symbol::Function(index)) = instance.module.find(name) else {
+            return Err(Status::InvalidDeviceFunction);
+        };
+        let function = &instance.module.functions[index];
+        let program = self.program(&instance, module, device, index);
+        let places = function.parameter_layout().0.into_iter().zip(&function.parameters);
+        Ok(commands::Kernel {
+            index: index as u32,
+            parameters: places.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect(),
+            static_shared: program.static_shared_end - program.shared_gaps - limits::SHARED_RESERVED,
+            constant: (instance.module.variables.iter().filter(|variable| variable.space == ptx::Space::Const))
+                .map(|variable| variable.size)
+                .sum(),
+            local: program.routines[0].local_bytes.into(),
+            max_threads: function.max_threads.unwrap_or(u64::MAX).min(limits::THREADS_PER_BLOCK.into()) as u32,
+            cluster: function.cluster,
+            arch: instance.module.units[function.unit].arch,
+        })
+    }
+
+    pub(super) fn launch(&mut self, request: &commands::Launch) -> Result<(), Rejected> {
+        let commands::Launch { module, device, kernel, dynamic_shared, workspace, .. } = *request;
+        let grid = Dim3(request.grid);
+        let block = Dim3(request.block);
+        let kernel = kernel as usize;
+        let instance = self.instance(module, device).map_err(|_| Rejected::Invalid)?;
+        let is_kernel = instance.module.functions.get(kernel).is_some_and(|function| function.is_kernel);
+        if !is_kernel || grid.count() == 0 || !(1..=limits::THREADS_PER_BLOCK.into()).contains(&block.count()) {
+            return Err(Rejected::Invalid);
+        }
+        if request.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, request.grid)) {
+            return Err(Rejected::Invalid);
+        }
+        let program = self.program(&instance, module, device, kernel);
+        let shared = program.dynamic_shared_start + u64::from(dynamic_shared);
+        if shared - program.shared_gaps > 2 * limits::SHARED_PER_SM || shared >> crate::memory::BANK_SHIFT != 0 {
+            return Err(Rejected::Invalid);
+        }
+        let launch = Launch {
+            number: self.ledger.launches,
+            grid_id: self.ledger.launches + 1,
+            device,
+            entry: instance.entry(kernel),
+            grid,
+            block,
+        };
+        let &mut Device { stack_limit, heap_limit, peers, has_failed, .. } = self.device(device)?;
+        if has_failed {
+            return Ok(());
+        }
+        let arguments = request.arguments.to_vec();
+        let devices = peers | 1 << device;
+        let Manner { threads, is_debugged, is_checked, seed } = self.manner;
+        let kernel = Kernel {
+            program,
+            instance,
+            module,
+            launch,
+            arguments,
+            dynamic_shared,
+            cluster: request.cluster.map(Dim3),
+            workspace,
+            threads,
+            devices,
+            stack_limit,
+            heap_limit,
+            is_debugged,
+            is_traced: is_debugged
+                || seed.is_some()
+                || !self.ledger.breakpoints.is_empty()
+                || self.memory.tracks_changes(),
+            is_forgiving: is_checked,
+            seed,
+        };
+        self.tell(|observer, _| observer.launch_began(&kernel));
+        let coverage = self.observer.as_ref().map_or(Coverage::Whole, |observer| observer.coverage());
+        self.grid = Some(Grid::new(kernel, self.ledger.clock, coverage));
+        self.ledger.launches += 1;
+        Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.grid.is_some()
+    }
+
+    pub fn clock(&self) -> u64 {
+        self.grid.as_ref().map_or(self.ledger.clock, Grid::clock)
+    }
+
+    pub(crate) fn launches(&self) -> u64 {
+        self.ledger.launches
+    }
+
+    /// Runs the launch for a short while. `None` means that there is more to do. When it finishes, one that a kernel
+    /// has made may begin.
+    pub fn advance(&mut self, Limits { deadline, soft_deadline, host_is_idle, probe }: Limits<'_>) -> Option<Stop> {
+        let Some(grid) = &mut self.grid else { return Some(Stop::Finished) };
+        let memory = &self.memory;
+        let unheard = &mut Outcome::default();
+        let outcome = if memory.is_past { unheard } else { &mut self.outcome };
+        let own = self.observer.as_deref_mut().filter(|_| !memory.is_past);
+        let observers = [own.map(|own| own as _), probe.map(|probe| probe as _)];
+        let stop = grid.advance(&mut World { memory, outcome, observers, deadline, soft_deadline, host_is_idle });
+        self.tell(|observer, _| observer.progress());
+        if let Some(Stop::Finished) = stop {
+            self.end_launch(true);
+            // They were checked when they were made.
+            while !self.is_running()
+                && let Some(next) = self.ledger.nested.pop()
+            {
+                let _ = self.launch(&next);
+            }
+        }
+        stop
+    }
+
+    pub(crate) fn end_launch(&mut self, is_whole: bool) {
+        let Some(mut grid) = self.grid.take() else { return };
+        grid.end_step();
+        match is_whole {
+            true => self.ledger.nested.extend(grid.take_children().rev()),
+            false => self.ledger.nested.clear(),
+        }
+        self.ledger.clock = grid.clock();
+        self.set_ending(if is_whole { Ending::Finished } else { Ending::Unfinished });
+        self.tell(|observer, _| observer.launch_ended(is_whole));
+    }
+
+    /// Ends the launch after a fault. The device then drops launches, as CUDA does.
+    pub fn fail(&mut self, cause: &Cause) {
+        let status = match cause {
+            Cause::IllegalAddress(_) | Cause::StackOverflow { .. } | Cause::BadTexture(_) => Status::IllegalAddress,
+            Cause::Misaligned(_) => Status::MisalignedAddress,
+            Cause::WrongSpace(_) => Status::InvalidAddressSpace,
+            Cause::BadTarget(_) => Status::InvalidPc,
+            Cause::Assert { .. } => Status::Assert,
+            Cause::Trap | Cause::BadFree(_) | Cause::Exception { .. } => Status::LaunchFailure,
+            Cause::Deadlock(_) => Status::LaunchTimeout,
+            Cause::Unsupported(_) => Status::NotSupported,
+        };
+        if let Some(device) = self.grid.as_ref().map(|grid| grid.kernel.launch.device) {
+            self.ledger.devices[device as usize].has_failed = true;
+            self.outcome.failures.extend((!self.memory.is_past).then_some((device, status)));
+        }
+        self.end_launch(false);
+        self.set_ending(Ending::Failed(status as u32));
+    }
+
+    fn set_ending(&mut self, ending: Ending) {
+        if !self.memory.is_past {
+            self.ending = ending;
+        }
+    }
+
+    /// Sets or clears the marks of breakpoints, probes and a step, which lie outside any checkpoint.
+    pub(super) fn mark_all(&self, is_set: bool) {
+        for program in self.ledger.devices.iter().flat_map(|device| device.programs.values()) {
+            program.mark(&self.ledger.breakpoints, mark::BREAKPOINT, is_set);
+            program.mark(&self.probed, mark::PROBE, is_set);
+        }
+        self.grid.iter().for_each(|grid| grid.mark_goals(is_set));
+    }
+
+    pub(crate) fn breakpoints(&self) -> &[Pc] {
+        &self.ledger.breakpoints
+    }
+
+    pub(crate) fn set_breakpoints(&mut self, pcs: &[Pc]) {
+        self.mark_all(false);
+        self.ledger.breakpoints = pcs.to_vec();
+        self.mark_all(true);
+        self.grid.iter_mut().for_each(|grid| grid.kernel.is_traced |= !pcs.is_empty());
+    }
+
+    pub(crate) fn set_probed(&mut self, pcs: &[Pc]) {
+        if self.probed != pcs {
+            self.mark_all(false);
+            self.probed = pcs.to_vec();
+            self.mark_all(true);
+        }
+    }
+}

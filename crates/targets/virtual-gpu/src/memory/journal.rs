@@ -1,0 +1,149 @@
+//! Keeps what each page of global memory held before its first change since a checkpoint.
+
+use super::Memory;
+use rustc_hash::FxHashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
+
+pub const PAGE: u64 = 4096;
+/// What a page costs in the table, beyond its bytes.
+const ENTRY: u64 = 32;
+
+type Page = [u8; PAGE as usize];
+
+/// Contents by page number; `None` is a page of zeros.
+#[derive(Default)]
+pub struct Pages {
+    contents: FxHashMap<u64, Option<Box<Page>>>,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    pages: Pages,
+    limit: u64,
+    has_overflowed: bool,
+}
+
+fn cost(page: &Option<Box<Page>>) -> u64 {
+    ENTRY + page.as_ref().map_or(0, |_| PAGE)
+}
+
+fn numbers(address: u64, size: u64) -> std::ops::Range<u64> {
+    address / PAGE..(address + size).div_ceil(PAGE)
+}
+
+impl Pages {
+    fn insert(&mut self, number: u64, page: Option<Box<Page>>) {
+        self.bytes += cost(&page);
+        self.bytes -= self.contents.insert(number, page).as_ref().map_or(0, cost);
+    }
+
+    /// Where both have a page, that of `self` stays.
+    pub fn over(mut self, mut other: Pages) -> Pages {
+        if self.contents.len() < other.contents.len() {
+            self.contents.into_iter().for_each(|(number, page)| other.insert(number, page));
+            return other;
+        }
+        other.contents.retain(|number, _| !self.contents.contains_key(number));
+        other.contents.into_iter().for_each(|(number, page)| self.insert(number, page));
+        self
+    }
+
+    pub fn overlaps(&self, address: u64, size: u64) -> bool {
+        numbers(address, size).any(|number| self.contents.contains_key(&number))
+    }
+}
+
+impl Memory {
+    fn journal(&self) -> Option<MutexGuard<'_, Journal>> {
+        let journal = self.journal.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        (!journal.has_overflowed).then_some(journal)
+    }
+
+    fn page(&self, number: u64) -> Option<Box<Page>> {
+        let mut page = [0; PAGE as usize];
+        self.read(number * PAGE, &mut page);
+        (page != [0; PAGE as usize]).then(|| Box::new(page))
+    }
+
+    fn save(&self, numbers: impl Iterator<Item = u64>) {
+        let Some(mut journal) = self.journal() else { return };
+        for number in numbers {
+            if !journal.pages.contents.contains_key(&number) {
+                journal.pages.insert(number, self.page(number));
+            }
+            if journal.pages.bytes > journal.limit {
+                (journal.pages, journal.has_overflowed) = (Pages::default(), true);
+                return;
+            }
+        }
+    }
+
+    pub fn will_change(&self, address: u64, size: u64) {
+        self.save(numbers(address, size));
+    }
+
+    /// For aligned accesses, which stay within a page.
+    #[inline(always)]
+    pub fn will_store(&self, start: u64, offsets: &[u32; WARP_SIZE], mask: Mask) {
+        if self.journal.is_some() || self.changes.is_some() {
+            let page = |lane: usize| (start + u64::from(offsets[lane])) / PAGE;
+            let is_one_page = (1..WARP_SIZE).fold(true, |is_same, lane| is_same & (page(lane) == page(0)));
+            let pages = || lanes(if is_one_page { 1 } else { mask }).map(page);
+            self.save(pages());
+            if let Some(changes) = self.changes.as_ref().filter(|_| !self.is_past) {
+                let contents = &mut changes.lock().unwrap_or_else(PoisonError::into_inner).pages.contents;
+                pages().for_each(|number| _ = contents.entry(number).or_insert_with(|| self.page(number)));
+            }
+        }
+    }
+
+    /// From now on, notes the pages that kernels store to. They then run on one thread.
+    pub fn track_changes(&mut self) {
+        self.changes = Some(Mutex::default());
+    }
+
+    pub fn tracks_changes(&self) -> bool {
+        self.changes.is_some()
+    }
+
+    /// The pages stored to since the last call, in order, and what each held before; `None` is zeros.
+    pub fn take_changes(&self) -> Vec<(u64, Option<Box<Page>>)> {
+        let taken =
+            |changes: &Mutex<Journal>| std::mem::take(&mut *changes.lock().unwrap_or_else(PoisonError::into_inner));
+        let pages = self.changes.iter().flat_map(|changes| taken(changes).pages.contents);
+        let mut pages: Vec<_> = pages.map(|(number, page)| (number * PAGE, page)).collect();
+        pages.sort_unstable_by_key(|&(address, _)| address);
+        pages
+    }
+
+    pub fn journaled_bytes(&self) -> u64 {
+        self.journal().map_or(u64::MAX, |journal| journal.pages.bytes)
+    }
+
+    /// Begins a new journal, and returns the old one unless it passed its limit.
+    pub fn turn_journal(&mut self, limit: u64) -> Option<Pages> {
+        let old = self.journal.replace(Journal { limit, ..Journal::default() }.into())?;
+        let old = old.into_inner().unwrap_or_else(PoisonError::into_inner);
+        (!old.has_overflowed).then_some(old.pages)
+    }
+
+    pub fn close_journal(&mut self) {
+        self.journal = None;
+    }
+
+    /// Trades the pages for what memory holds now, so that a second trade undoes the first.
+    pub fn trade(&self, pages: &mut Pages) {
+        for (&number, page) in &mut pages.contents {
+            let now = self.page(number);
+            let backing = self.backing(number * PAGE);
+            match page {
+                Some(page) => backing.write(number * PAGE, &page[..]),
+                None => backing.fill(number * PAGE, PAGE, 0),
+            }
+            pages.bytes = pages.bytes + cost(&now) - cost(page);
+            *page = now;
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What happens when the program exits while work is left: kernels that still run, and processes that it started.
+
+use super::VirtualGpu;
+use std::time::{Duration, Instant};
+use warpstep_gpu_interface::Event;
+use warpstep_launcher::{is_alive, signals};
+
+/// How long kernels and processes may outlast the program, so that their faults are still found.
+pub const GRACE: Duration = Duration::from_secs(2);
+
+impl VirtualGpu {
+    /// Notes a reason why some of what the program asked for did not run.
+    pub(super) fn add_gap(&mut self, reason: &str) {
+        self.on_gap.iter_mut().for_each(|tell| tell(reason));
+    }
+
+    /// Notes the gap, and returns the notice for the user.
+    pub(super) fn cannot_run(&mut self, reason: String) -> Event {
+        self.was_let_down = true;
+        self.add_gap(&reason);
+        Event::Notice(reason)
+    }
+
+    /// After a signal there is no limit: the processes are running their handlers, and another signal ends the wait.
+    fn is_grace_over(&self) -> bool {
+        self.exit.is_some_and(|(_, when)| when.elapsed() > GRACE) && signals::ending().is_none()
+    }
+
+    pub(super) fn look_for_exit(&mut self) {
+        self.exit = self.exit.or_else(|| Some((self.program.as_mut()?.exit()?, Instant::now())));
+    }
+
+    /// Once the program has exited, lets go of the processes that have ended or have had their time. A closed socket
+    /// does not show that, as a child may hold it open.
+    pub(super) fn hang_up_on_leftovers(&mut self) {
+        if self.exit.is_none() {
+            return;
+        }
+        let is_grace_over = self.is_grace_over();
+        for client in &mut self.clients {
+            let is_gone = !is_alive(client.pid);
+            client.receive();
+            if !client.has_hung_up && !is_gone && is_grace_over {
+                client.gaps.push(format!("process {} still had the GPU open when the program ended", client.pid));
+            }
+            client.has_hung_up |= is_gone || is_grace_over;
+        }
+    }
+
+    /// The program's exit, once nothing is left to serve. A check also waits for processes that have yet to use CUDA.
+    pub(super) fn exit_event(&mut self) -> Option<Event> {
+        let (exit, when) = self.exit.filter(|_| self.clients.is_empty())?;
+        let program = self.program.as_mut()?;
+        if self.options.manner.is_checked && when.elapsed() < GRACE && program.has_left_processes() {
+            std::thread::sleep(Duration::from_millis(20));
+            return None;
+        }
+        for problem in program.take_problems() {
+            self.was_let_down = true;
+            self.add_gap(&problem);
+        }
+        Some(Event::Exited(exit))
+    }
+}

@@ -1,0 +1,202 @@
+//! The virtual GPU as a debugger's target.
+
+use super::VirtualGpu;
+use crate::exec::Grid;
+use crate::memory::{space_of, window};
+use crate::timeline::Action;
+use warpstep_agent_protocol::limits;
+use warpstep_gpu_interface::*;
+
+impl VirtualGpu {
+    fn grid(&self) -> Result<&Grid, Unavailable> {
+        self.clients.first().and_then(|client| client.timeline.machine.grid.as_ref()).ok_or(Unavailable::Exited)
+    }
+
+    fn act(&mut self, action: Action) -> Result<(), Unavailable> {
+        let client = self.clients.first_mut().ok_or(Unavailable::Exited)?;
+        client.timeline.act(action).map_err(|refused| Unavailable::Because(refused.to_string()))
+    }
+}
+
+impl Inspect for VirtualGpu {
+    fn devices(&self) -> Vec<Device> {
+        let warps_per_sm = limits::THREADS_PER_SM / WARP_SIZE as u32;
+        let device =
+            Device { name: limits::NAME.into(), capability: self.capability(), sms: limits::SMS, warps_per_sm };
+        vec![device; self.options.devices as usize]
+    }
+
+    fn warps(&self) -> Vec<Warp> {
+        self.grid().map(Grid::warps).unwrap_or_default()
+    }
+
+    fn register_names(&self, frame: Activation) -> Vec<String> {
+        self.grid().map(|grid| grid.register_names(frame)).unwrap_or_default()
+    }
+
+    fn launches(&self) -> &[Launch] {
+        self.grid().map_or(&[], |grid| std::slice::from_ref(&grid.kernel.launch))
+    }
+
+    fn launch(&self, _: WarpId) -> Option<&Launch> {
+        self.launches().first()
+    }
+
+    fn pc(&self, lane: Lane) -> Option<Pc> {
+        self.grid().ok()?.pc(lane)
+    }
+
+    fn coordinates(&self, lane: Lane) -> Option<Thread> {
+        self.grid().ok()?.coordinates(lane)
+    }
+
+    fn call_stack(&self, lane: Lane) -> Vec<Pc> {
+        self.grid().map(|grid| grid.call_stack(lane)).unwrap_or_default()
+    }
+
+    fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable> {
+        self.grid()?.register(frame, name)
+    }
+
+    fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable> {
+        self.grid()?.address_of(frame, symbol)
+    }
+
+    fn to_generic(&self, _: Lane, space: Space, address: u64) -> u64 {
+        if address >> 32 == 0 { window(space) + address } else { address }
+    }
+
+    fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable> {
+        let memory = &self.clients.first().ok_or(Unavailable::Exited)?.timeline.machine.memory;
+        if let Ok(grid) = self.grid() {
+            return grid.read(memory, lane, address, bytes);
+        }
+        let holder = memory.find(address, !0).filter(|(start, size)| address + bytes.len() as u64 <= start + size);
+        holder.map(|_| memory.read(address, bytes)).ok_or(Unavailable::Memory(address))
+    }
+
+    fn allocation_end(&self, address: u64) -> Option<u64> {
+        let (start, size) = match space_of(address) {
+            Space::Shared => {
+                let base = window(Space::Shared);
+                let variable = self.grid().ok()?.kernel.nearest_shared(address.wrapping_sub(base))?;
+                (base + variable.start, variable.size)
+            }
+            _ => self.clients.first()?.timeline.machine.memory.find(address, !0)?,
+        };
+        (start..start + size).contains(&address).then_some(start + size)
+    }
+
+    fn last_passed(&self, frame: Activation, waypoint: Waypoint) -> Option<u64> {
+        self.grid().ok()?.last_passed(frame, waypoint)
+    }
+
+    fn launched_from(&self, launch: u64) -> Vec<(&str, u64)> {
+        self.clients
+            .first()
+            .and_then(|client| client.launched_from(launch))
+            .into_iter()
+            .flat_map(|call| call.returns())
+            .collect()
+    }
+
+    fn reads_register(&self, frame: Activation, name: &str) -> bool {
+        self.grid().is_ok_and(|grid| grid.reads_register(frame, name))
+    }
+}
+
+impl Gpu for VirtualGpu {
+    fn ran_all_kernels(&self) -> bool {
+        !self.was_let_down
+    }
+
+    fn set_breakpoints(&mut self, pcs: &[Pc]) {
+        self.breakpoints = pcs.to_vec();
+    }
+
+    fn track(&mut self, function: Pc, waypoints: Vec<Waypoint>) {
+        if let Some(client) = self.clients.first_mut() {
+            client.timeline.machine.tracked.insert(function, waypoints);
+        }
+    }
+
+    fn resume(&mut self) -> Event {
+        self.end_step();
+        self.run()
+    }
+
+    fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event {
+        let goals = if let Goal::AnyOf(pcs) = goal { Some(pcs.to_vec()) } else { None };
+        let has_ended = matches!(
+            self.queued.front(),
+            Some(Event::Stepped | Event::ThreadExited | Event::Breakpoints(_) | Event::Fault(_))
+        );
+        if !has_ended
+            && !self.grid().is_ok_and(|grid| grid.stepped() == Some(lane))
+            && self.act(Action::BeginStep(lane, goals)).is_err()
+        {
+            return Event::ThreadExited;
+        }
+        let event = self.run();
+        if let Event::Interrupted = event {
+            self.end_step();
+        }
+        event
+    }
+
+    fn catch_up(&mut self) -> Event {
+        self.catching_up_since = Some(std::time::Instant::now());
+        let event = self.resume();
+        self.catching_up_since = None;
+        event
+    }
+
+    fn process_id(&self) -> Option<u32> {
+        self.program.as_ref().map(|program| program.id())
+    }
+
+    fn variable_addresses(&self, pc: Pc, name: &str) -> Vec<u64> {
+        self.clients.iter().flat_map(|client| client.timeline.machine.variable_addresses(pc, name)).collect()
+    }
+
+    fn set_interest(&mut self, interest: Interest) {
+        self.wants_failed_calls = interest.failed_calls;
+    }
+
+    fn end_step(&mut self) {
+        self.queued.retain(|event| !matches!(event, Event::Stepped | Event::ThreadExited));
+        if self.grid().is_ok_and(|grid| grid.stepped().is_some()) {
+            let _ = self.act(Action::EndStep);
+        }
+    }
+
+    fn set_probe(&mut self, probe: Probe) {
+        self.probe = probe;
+    }
+
+    fn history(&mut self) -> Result<&mut dyn History, &'static str> {
+        match self.clients.first_mut().map(|client| &mut client.timeline) {
+            _ if !self.options.manner.is_debugged => {
+                Err("`warpstep run` keeps no history; start the program with `warpstep debug`.")
+            }
+            _ if self.history_limit == 0 => Err("No history is kept, as `history_limit` is 0."),
+            Some(timeline) if timeline.is_transferring() => {
+                Err("The program is in the middle of a copy; stop in a kernel first.")
+            }
+            Some(timeline) if timeline.has_history() => Ok(timeline),
+            _ => Err("There is no history yet."),
+        }
+    }
+
+    fn limit_history(&mut self, bytes: u64) {
+        self.history_limit = if self.options.manner.is_debugged { bytes } else { 0 };
+    }
+
+    fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> Result<(), Unavailable> {
+        self.act(Action::SetRegister(frame, name.into(), value))
+    }
+
+    fn write(&mut self, lane: Lane, address: u64, bytes: &[u8]) -> Result<(), Unavailable> {
+        self.act(Action::Write(lane, address, bytes.into()))
+    }
+}

@@ -1,0 +1,196 @@
+//! Finds what gave a register or a place in memory its value, and from which other values.
+
+use super::trace::{Effect, Executed};
+use super::watcher::FREE;
+use super::{Action, Timeline};
+use crate::ir::{CollectiveKind, Op, Operation, Program, Reg, Special, Src, Type};
+use warpstep_agent_protocol::Command;
+use warpstep_gpu_interface::*;
+
+/// An instruction's type is not that of all its operands.
+fn shape_of(ty: Type, source: Src) -> Shape {
+    let size = match source {
+        Src::Reg(Reg::Predicate(_)) => return Shape::Bool,
+        Src::Reg(Reg::Narrow(_)) => ty.size().min(4),
+        Src::Reg(Reg::Wide(_)) if !ty.is_float() => 8,
+        _ => ty.size(),
+    } as u8;
+    match ty {
+        Type::Bf16 => Shape::BrainFloat,
+        _ if ty.is_float() => Shape::Float(size),
+        _ if ty.is_signed() => Shape::Signed(size),
+        _ => Shape::Unsigned(size),
+    }
+}
+
+fn special_name(special: Special) -> String {
+    let with_axis = |name: &str, axis: usize| format!("{name}.{}", ["x", "y", "z"][axis]);
+    match special {
+        Special::Thread(axis) => with_axis("threadIdx", axis),
+        Special::Block(axis) => with_axis("blockIdx", axis),
+        Special::BlockExtent(axis) => with_axis("blockDim", axis),
+        Special::GridExtent(axis) => with_axis("gridDim", axis),
+        Special::Lane => "$laneid".into(),
+        Special::Frame(_) => "an address on the stack".into(),
+        _ => "a special register".into(),
+    }
+}
+
+impl Executed {
+    fn writes(&self, datum: &Datum, program: &Program) -> bool {
+        match (&datum.holder, &self.effect) {
+            (&Holder::Register { id: (kind, row), .. }, _) => {
+                let op = &program.code[self.at as usize].op;
+                let mut is_written = false;
+                for op in if let Op::Repeat(repeat) = op { &repeat.body[..] } else { std::slice::from_ref(op) } {
+                    op.destinations(|to| is_written |= self.frame.start.row(to) == (kind.into(), row as usize));
+                }
+                is_written
+            }
+            (
+                &Holder::Memory { address, .. },
+                Effect::Access { place, is_write: true, .. } | Effect::Copy { to: place, .. },
+            ) => place.start < address + datum.shape.size() && address < place.end,
+            _ => false,
+        }
+    }
+
+    fn holder(&self, source: Src, program: &Program) -> Holder {
+        let Src::Reg(register) = source else { return Holder::Given("a constant".into()) };
+        let (kind, row) = self.frame.start.row(register);
+        let names = &program.routines[self.frame.routine as usize].registers;
+        let name = names.iter().find(|(_, own)| **own == register).map(|(name, _)| name.clone());
+        Holder::Register { id: (kind as u8, row as u32), name }
+    }
+}
+
+impl Timeline {
+    fn found_nothing(&self, is_proved: bool) -> Origin {
+        if is_proved || self.oldest().action == 0 { Origin::Nothing } else { Origin::Forgotten }
+    }
+
+    pub(super) fn origin_in_thread(&mut self, datum: &Datum) -> Result<Origin, Derailed> {
+        let mut end = datum.before;
+        while let Some(trace) = self.trace(datum.viewer, end)? {
+            if let Some(program) = trace.program.clone()
+                && let earlier = &trace.steps[..trace.steps.partition_point(|step| step.before < end)]
+                && let Some(step) = earlier.iter().rfind(|step| step.writes(datum, &program)).cloned()
+            {
+                return self.explain(datum, &step, &program);
+            }
+            let Some(earlier) = trace.earlier else { return Ok(self.found_nothing(true)) };
+            end = earlier;
+        }
+        Ok(self.found_nothing(false))
+    }
+
+    pub(super) fn origin_in_memory(&mut self, datum: &Datum, address: u64, space: Space) -> Result<Origin, Derailed> {
+        let viewer = Some(datum.viewer).filter(|_| space == Space::Shared);
+        let range = Watched { address, size: datum.shape.size(), viewer, reads: false, writes: true };
+        let probe = Probe { ranges: vec![range], ..Probe::default() };
+        let mut end = datum.before;
+        let mut last = None;
+        while let Some(stretch) = self.rewind(end, &probe) {
+            while let Replayed::Sighted(sighting) = self.replay(end, &probe)? {
+                last = Some((sighting, self.machine.launches()));
+            }
+            match (last.take(), stretch.earlier) {
+                (Some((Sighting::Touch { by: Toucher::Thread(viewer, _), before, .. }, _)), _) => {
+                    return self.origin_in_thread(&Datum {
+                        viewer,
+                        before: Moment { clock: before.clock + 1, ..before },
+                        ..datum.clone()
+                    });
+                }
+                (Some((Sighting::Touch { by: Toucher::Host(FREE), .. }, _)), _) => return Ok(Origin::Nothing),
+                (Some((Sighting::Touch { by: Toucher::Host(what), before, .. }, launches_before)), _) => {
+                    let source = self
+                        .copied_from(address, before)
+                        .map(|from| Datum { holder: self.memory(from), before, ..datum.clone() }.into());
+                    return Ok(Origin::Host { what, launches_before, source });
+                }
+                (_, Some(earlier)) => end = earlier,
+                (_, None) => return Ok(self.found_nothing(viewer.is_some())),
+            }
+        }
+        Ok(self.found_nothing(false))
+    }
+
+    fn copied_from(&self, address: u64, before: Moment) -> Option<u64> {
+        let entry = &self.log[self.log.len() - (self.end - before.action / 2)];
+        let Action::Command(Command::Copy { to, from }) = entry.action else { return None };
+        let row = to.row_over(address, 1)?;
+        Some(from.address + row * from.pitch + (address - to.address - row * to.pitch))
+    }
+
+    fn explain(&mut self, datum: &Datum, step: &Executed, program: &Program) -> Result<Origin, Derailed> {
+        let instr = &program.code[step.at as usize];
+        let sources = program.code[step.at as usize].op.sources();
+        let moved = |holder: Holder| Datum { holder, before: step.before, ..datum.clone() };
+        let operand = |index: usize, ty: Type| Datum {
+            bits: step.values[index],
+            shape: shape_of(ty, sources[index]),
+            ..moved(step.holder(sources[index], program))
+        };
+        // Operands that a function lacks are the constant 0.
+        let operands = |count: usize, ty: Type| {
+            (0..count).filter(|&index| sources[index] != Src::Constant(0)).map(|index| operand(index, ty)).collect()
+        };
+        let copy = |index: usize| vec![moved(step.holder(sources[index], program))];
+        let wanted = if let Holder::Memory { address, .. } = datum.holder { Some(address) } else { None };
+        let (inputs, is_copy, is_opaque) = match (instr.op.general(), &step.effect, wanted) {
+            (_, Effect::Copy { to, from }, Some(address)) => {
+                (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
+            }
+            (Op::Compute(compute, _), ..) => match compute.function.operation {
+                Operation::Move => (copy(0), true, false),
+                Operation::Select => (copy(usize::from(step.values[2] & 1 == 0)), true, false),
+                Operation::Convert(from) => (vec![operand(0, from)], false, false),
+                _ => (operands(4, compute.function.ty), false, false),
+            },
+            (&Op::Read(_, special), ..) => (vec![moved(Holder::Given(special_name(special)))], true, false),
+            (Op::Load(load), Effect::Access { place, .. }, None) => {
+                let is_wanted =
+                    |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == datum.holder);
+                let element = load.values.iter().position(is_wanted).unwrap_or(0) as u64;
+                let size = u64::from(load.ty.size());
+                let shape = if size == datum.shape.size() { datum.shape } else { shape_of(load.ty, Src::Constant(0)) };
+                (vec![Datum { shape, ..moved(self.memory(place.start + element * size)) }], true, false)
+            }
+            (Op::Store(store), Effect::Access { place, .. }, Some(address)) => {
+                let size = u64::from(store.ty.size());
+                let element = (address.saturating_sub(place.start) / size).min(3) as usize;
+                match (size, place.start + element as u64 * size) == (datum.shape.size(), address) {
+                    true => (copy(element), true, false),
+                    false => (vec![operand(element, store.ty)], false, size < datum.shape.size()),
+                }
+            }
+            (Op::Atomic(_), Effect::Access { place, is_contended: false, .. }, None) => {
+                (vec![moved(self.memory(place.start))], true, false)
+            }
+            (Op::Atomic(atomic), &Effect::Access { ref place, is_contended, .. }, Some(_)) => {
+                let ty = atomic.function.ty;
+                let mut bytes = [0; 8];
+                self.seek(step.before)?;
+                let grid = self.machine.grid.as_ref();
+                let memory = &self.machine.memory;
+                let is_read = grid.is_some_and(|grid| {
+                    grid.read(memory, datum.viewer.lane, place.start, &mut bytes[..ty.size() as usize]).is_ok()
+                });
+                let old = Datum {
+                    bits: u64::from_le_bytes(bytes),
+                    shape: shape_of(ty, Src::Constant(0)),
+                    ..moved(self.memory(place.start))
+                };
+                (is_read.then_some(old).into_iter().chain([operand(0, ty)]).collect(), false, is_contended || !is_read)
+            }
+            (Op::Collective(collective), &Effect::Shuffle(viewer), _)
+                if matches!(collective.kind, CollectiveKind::Shuffle(_)) && datum.shape != Shape::Bool =>
+            {
+                (vec![Datum { viewer, ..moved(step.holder(sources[0], program)) }], true, false)
+            }
+            _ => (Vec::new(), false, true),
+        };
+        Ok(Origin::Instruction { by: datum.viewer, pc: instr.pc, before: step.before, inputs, is_copy, is_opaque })
+    }
+}

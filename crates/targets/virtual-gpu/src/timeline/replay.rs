@@ -1,0 +1,135 @@
+//! Moves the machine through its past.
+
+use super::{Action, Timeline};
+use crate::exec::Stop;
+use crate::machine::Limits;
+use crate::memory::space_of;
+use std::sync::atomic::Ordering;
+use warpstep_gpu_interface::*;
+
+impl Timeline {
+    /// Does the next action, or its next part.
+    fn redo(&mut self, until: Moment) -> Result<(), Derailed> {
+        let entry = &self.log[self.log.len() - (self.end - self.cursor)];
+        if let Action::Advance { host_is_idle, ended, is_halted } = entry.action {
+            let inside = 2 * self.cursor + 1;
+            let deadlines = [is_halted.then_some(ended), (inside >= until.action).then_some(until.clock)];
+            let deadline = deadlines.into_iter().flatten().min().unwrap_or(u64::MAX);
+            let probe = self.watcher.during(inside);
+            let stop = self.machine.advance(Limits { deadline, host_is_idle, probe, ..Limits::default() });
+            let clock = self.machine.clock();
+            let has_halted = matches!(stop, Some(Stop::Halted));
+            self.is_inside = true;
+            if has_halted && clock <= ended && (!is_halted || clock < ended || self.moment() >= until) {
+                return Ok(());
+            }
+            if (clock, has_halted) != (ended, is_halted) {
+                self.restore(self.checkpoints.all.len() - 1);
+                self.forget();
+                return Err(Derailed::Diverged);
+            }
+        } else {
+            self.watcher.see_action(&entry.action, self.moment(), &self.machine.memory);
+            let _ = entry.action.carry_out(&mut self.machine);
+        }
+        (self.cursor, self.is_inside, self.cost) = (self.cursor + 1, false, entry.cost);
+        self.pass_action();
+        Ok(())
+    }
+
+    /// The latest moment before the checkpoint at which the probe may have seen something.
+    fn last_chance(&self, probe: &Probe) -> Option<Moment> {
+        let start = self.moment();
+        let passed = &self.checkpoints.all[..=self.checkpoints.base];
+        let ran = |id: &ThreadId, whole_block| match &self.machine.grid {
+            Some(grid) => grid.last_ran(id, whole_block).map(|clock| Moment { clock, action: 0 }),
+            None => (id.launch < self.machine.launches()).then_some(start),
+        };
+        let of_range = |range: &Watched| match &range.viewer {
+            Some(viewer) => ran(viewer, true),
+            None if range.reads => Some(start),
+            None => passed.iter().rfind(|at| at.pages.overlaps(range.address, range.size)).map(|at| at.moment),
+        };
+        let threads = probe.threads.iter().filter_map(|id| ran(id, false));
+        threads.chain(probe.ranges.iter().filter_map(of_range)).chain(probe.pcs.first().map(|_| start)).max()
+    }
+}
+
+impl History for Timeline {
+    fn now(&self) -> Moment {
+        self.moment()
+    }
+
+    fn oldest(&self) -> Moment {
+        self.checkpoints.all.first().map_or(self.moment(), |first| first.moment)
+    }
+
+    fn present(&self) -> Moment {
+        self.checkpoints.all.last().map_or(self.moment(), |last| last.moment.max(self.moment()))
+    }
+
+    fn seek(&mut self, moment: Moment) -> Result<(), Derailed> {
+        if moment != self.moment() {
+            self.pin_present();
+            let nearest = self.checkpoints.all.iter().rposition(|at| at.moment <= moment).ok_or(Derailed::Diverged)?;
+            if !(self.checkpoints.all[nearest].moment..moment).contains(&self.moment()) {
+                self.restore(nearest);
+            }
+            self.set_probe(&Probe::default());
+            while self.moment() < moment && self.cursor < self.end {
+                self.redo(moment)?;
+            }
+        }
+        self.watcher.clear();
+        self.machine.grid.iter_mut().filter(|_| self.cursor < self.end).for_each(|grid| grid.set_announced(true));
+        Ok(())
+    }
+
+    fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<Stretch> {
+        self.pin_present();
+        self.restore(self.checkpoints.all.iter().rposition(|at| at.moment < before)?);
+        Some(Stretch { start: self.moment(), earlier: self.last_chance(probe) })
+    }
+
+    fn replay(&mut self, until: Moment, probe: &Probe) -> Result<Replayed, Derailed> {
+        self.set_probe(probe);
+        loop {
+            if let Some(sighting) = self.take_sighting() {
+                return Ok(Replayed::Sighted(sighting));
+            }
+            if self.moment() >= until || self.cursor == self.end {
+                return Ok(Replayed::Arrived);
+            }
+            if self.interrupt.swap(false, Ordering::Relaxed) {
+                return Err(Derailed::Interrupted);
+            }
+            self.redo(until)?;
+        }
+    }
+
+    fn register(&self, frame: Activation, name: &str) -> Option<Holder> {
+        let (kind, row) = self.machine.grid.as_ref()?.row_of(frame, name)?;
+        Some(Holder::Register { id: (kind as u8, row as u32), name: Some(name.into()) })
+    }
+
+    fn memory(&self, address: u64) -> Holder {
+        let space = space_of(address);
+        let grid = self.machine.grid.as_ref();
+        let within = address.wrapping_sub(crate::memory::window(space));
+        let extent = match space {
+            Space::Shared => grid.and_then(|grid| grid.kernel.nearest_shared(within)),
+            Space::Global | Space::Constant => self.machine.memory.nearest(address, !0),
+            _ => None,
+        };
+        let offset_in = extent.map(|extent| (within.wrapping_sub(extent.start), extent));
+        Holder::Memory { address, space, offset_in: offset_in.filter(|(offset, extent)| *offset < extent.size) }
+    }
+
+    fn origin(&mut self, datum: &Datum) -> Result<Origin, Derailed> {
+        match datum.holder {
+            Holder::Given(_) | Holder::Memory { space: Space::Parameter, .. } => Ok(Origin::Given),
+            Holder::Register { .. } | Holder::Memory { space: Space::Local, .. } => self.origin_in_thread(datum),
+            Holder::Memory { address, space, .. } => self.origin_in_memory(datum, address, space),
+        }
+    }
+}
