@@ -1,4 +1,4 @@
-//! `warpstep doctor`.
+//! `warpstep doctor`: says which of the tools that warpstep uses are installed, and how to get the others.
 
 use crate::render::say;
 use crate::toolkit;
@@ -23,13 +23,13 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
     if install_toolkit && toolkit::nvdisasm().is_none() {
         toolkit::install()?;
     }
-    match if install_toolkit { Some(toolkit::require(true)?) } else { toolkit::find() } {
+    match if install_toolkit { Some(toolkit::require_nvcc(true)?) } else { toolkit::find_nvcc() } {
         Some(nvcc) => {
             let version =
                 version_line(&nvcc, "release").unwrap_or_else(|| "does not run: reinstall it, or set CUDACXX".into());
             say(format_args!("nvcc: {}\n  {version}", nvcc.display()));
         }
-        None => say(format_args!("nvcc: not found. Only .cu files need it. {}", toolkit::REMEDY)),
+        None => say(format_args!("nvcc: not found. Only .cu files need it. {}", toolkit::MISSING_NVCC_HINT)),
     }
     match which::which("g++").ok().and_then(|path| version_line(&path, "")) {
         Some(version) => say(format_args!("host compiler: {version}")),

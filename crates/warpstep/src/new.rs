@@ -1,4 +1,4 @@
-//! `warpstep new`.
+//! `warpstep new`: writes a small CUDA project that is set up for clangd and VS Code.
 
 use crate::render::say;
 use anyhow::{Context, Result, ensure};
@@ -46,22 +46,22 @@ target_compile_options(app PRIVATE $<IF:$<CONFIG:Debug>,-G,-lineinfo>)
 
 pub fn write_project(directory: &Path, uses_cmake: bool) -> Result<u8> {
     ensure!(!directory.exists(), "{} exists already; name a new directory", directory.display());
-    let (tool, recipe) =
+    let (tool, build_file) =
         if uses_cmake { ("cmake", ("CMakeLists.txt", CMAKE_LISTS)) } else { ("make", ("Makefile", MAKEFILE)) };
-    let nvcc = crate::toolkit::require(false)?.canonicalize()?;
+    let nvcc = crate::toolkit::require_nvcc(false)?.canonicalize()?;
     let home = nvcc.ancestors().nth(2).unwrap_or(&nvcc).display();
-    let flags = format!("--cuda-path={home}\n-I{home}/include/cccl\n");
-    let launch = json!({ "version": "0.2.0", "configurations": [{
+    let clangd_flags = format!("--cuda-path={home}\n-I{home}/include/cccl\n");
+    let launch_json = json!({ "version": "0.2.0", "configurations": [{
         "type": "warpstep", "request": "launch", "name": "Debug", "program": "${workspaceFolder}/build/app", "preLaunchTask": format!("warpstep: {tool}"),
     }] });
-    let launch = format!("{launch:#}\n");
-    // The flags for clangd name this machine's toolkit.
+    let launch_json = format!("{launch_json:#}\n");
+    // Git ignores the flags for clangd, since they name this machine's toolkit.
     let files = [
         ("main.cu", SOURCE),
-        recipe,
+        build_file,
         (".gitignore", "/build\n/compile_flags.txt\n"),
-        ("compile_flags.txt", &flags),
-        (".vscode/launch.json", &launch),
+        ("compile_flags.txt", &clangd_flags),
+        (".vscode/launch.json", &launch_json),
     ];
     let write = || {
         let parent = directory.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));

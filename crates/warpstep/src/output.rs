@@ -1,4 +1,4 @@
-//! The files that `--output` names, and the files that it must never replace.
+//! Opens the file that `--output` names, and refuses to replace a file that the user would miss.
 
 use crate::arguments::Launch;
 use anyhow::{Context, Result, bail};
@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use warpstep_user_files::Output;
 
-/// A debugger's output is never one of these, so such a name is a slip, as in `-o tiny.cu ./tiny`.
-const SOURCE_ENDINGS: [&str; 14] =
+/// warpstep writes no source files, so an output with such an extension is a mistake, as in `-o tiny.cu ./tiny`.
+const SOURCE_EXTENSIONS: [&str; 14] =
     ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "hxx", "inl", "ptx", "py", "rs"];
 
 /// Fills in `%p`, `%q{VAR}` and `%%`, as NVIDIA's tools do.
@@ -26,33 +26,34 @@ fn expand(pattern: &str) -> Result<String> {
     Ok(format!("{before}{value}{}", expand(rest)?))
 }
 
+// rename: has_extension
 pub fn has_ending(path: &Path, ending: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
 }
 
-/// The files that a launch may read: the program, its arguments with or without `--name=`, and our standard input.
-fn inputs(launch: &Launch) -> Vec<PathBuf> {
-    let values = launch.command.iter().filter_map(|word| word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1));
-    let words = launch.command.iter().map(AsRef::as_ref).chain(values.map(OsStr::from_bytes));
-    let on_path = launch.command.first().and_then(|program| which::which(program).ok());
+/// The files that a run may read: the program, its arguments with or without `--name=`, and standard input.
+fn inputs(program: &Launch) -> Vec<PathBuf> {
+    let values = program.command.iter().filter_map(|word| word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1));
+    let words = program.command.iter().map(AsRef::as_ref).chain(values.map(OsStr::from_bytes));
+    let on_path = program.command.first().and_then(|name| which::which(name).ok());
     words.map(PathBuf::from).chain(on_path).chain(["/dev/stdin".into()]).collect()
 }
 
-fn is_machine_code(path: &Path) -> bool {
+fn is_object_file(path: &Path) -> bool {
     std::fs::File::open(path).is_ok_and(|file| object::FileKind::parse(&object::ReadCache::new(file)).is_ok())
 }
 
-/// The output of a launch. It replaces nothing that the launch reads, and no source file or program.
-pub fn open(pattern: impl AsRef<Path>, launch: &Launch) -> Result<Output> {
+/// Opens an output. It must not replace a file that the run reads, a source file or a program.
+pub fn open(pattern: impl AsRef<Path>, program: &Launch) -> Result<Output> {
     let pattern = pattern.as_ref();
     let path = pattern.to_str().map(expand).transpose()?.map_or(pattern.into(), PathBuf::from);
     let output = Output::new(path)?;
-    output.refuse_inputs(inputs(launch))?;
+    output.refuse_inputs(inputs(program))?;
     if let Some(old) = output.path().canonicalize().ok().filter(|_| !output.is_stream()) {
-        if SOURCE_ENDINGS.iter().any(|ending| has_ending(&old, ending)) {
+        if SOURCE_EXTENSIONS.iter().any(|ending| has_ending(&old, ending)) {
             bail!(output.refusal("it is a source file"));
         }
-        if is_machine_code(&old) {
+        if is_object_file(&old) {
             bail!(output.refusal("it is a program or a library"));
         }
     }

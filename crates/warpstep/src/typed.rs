@@ -1,4 +1,4 @@
-//! Files of lines that the user has typed.
+//! Reads a text file that the user wrote, such as a script of commands or an `.env` file.
 
 use anyhow::{Context, Result, ensure};
 use std::path::Path;

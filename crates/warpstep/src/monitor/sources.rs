@@ -1,5 +1,7 @@
-//! Sources stay on the host, yet the target must read them: to see where nvcc has dropped an assignment, or to quote a
-//! line in a report. It borrows each file when it first needs it, and holds it only in memory.
+//! Lets a job on the target machine read source files that stay on the client.
+//!
+//! The job needs them to see where nvcc has dropped an assignment, or to quote a line in a report. It fetches each file
+//! when it first needs it, and holds it only in memory.
 
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
@@ -10,19 +12,21 @@ use warpstep_agent_protocol::wire;
 use warpstep_engine::data::Kind;
 use warpstep_symbols::source;
 
-const EXTENSIONS: &str = "c cc cpp cxx cu cuh h hh hpp hxx inc inl ipp tpp ptx py";
-const MAX_REQUEST: u64 = 8 << 10;
+const SOURCE_EXTENSIONS: &str = "c cc cpp cxx cu cuh h hh hpp hxx inc inl ipp tpp ptx py";
+const MAX_REQUEST_BYTES: u64 = 8 << 10;
 
+/// A file's lines, or `None` if the client does not serve it.
 type Lines = Option<Vec<String>>;
 
-static BORROWED: Mutex<Option<(UnixStream, HashMap<String, Lines>)>> = Mutex::new(None);
+/// The job's connection to the client, and the answers so far by path.
+static FETCHED: Mutex<Option<(UnixStream, HashMap<String, Lines>)>> = Mutex::new(None);
 
 fn is_source(name: &str) -> bool {
     name.rsplit_once('.')
-        .is_some_and(|(_, ending)| EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(ending)))
+        .is_some_and(|(_, ending)| SOURCE_EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(ending)))
 }
 
-fn last_name(path: &str) -> &str {
+fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
@@ -31,44 +35,44 @@ fn sources_of(program: Option<PathBuf>) -> HashSet<String> {
     let bytes = program.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
     let strings =
         bytes.split(|&byte| byte == 0).filter(|text| text.contains(&b'.')).filter_map(|text| str::from_utf8(text).ok());
-    let session = super::errand::idle_session(Kind::Launched, program);
+    let session = super::client::idle_session(Kind::Launched, program);
     let device = session.location_names();
     strings
         .chain(device.iter().map(String::as_str))
         .filter(|name| is_source(name))
-        .map(|name| last_name(name).into())
+        .map(|name| file_name(name).into())
         .collect()
 }
 
-/// Lends only source files, and of those only what is in the current directory or mentioned by the program.
-pub fn lend(socket: &UnixStream, program: Option<PathBuf>) {
+/// Answers the job's requests on the client. It serves only source files, and of those only the ones that are in the
+/// current directory or that the program mentions.
+pub fn serve(socket: &UnixStream, program: Option<PathBuf>) {
     let mentioned = LazyCell::new(|| sources_of(program));
     let read = |file: &str| {
         let real = source::locate(file)
             .canonicalize()
             .ok()
             .filter(|real| real.is_file() && real.to_str().is_some_and(is_source))?;
-        let is_own = real.starts_with(std::env::current_dir().ok()?) || mentioned.contains(last_name(file));
-        is_own.then(|| source::read_lines(&real).ok())?
+        let is_allowed = real.starts_with(std::env::current_dir().ok()?) || mentioned.contains(file_name(file));
+        is_allowed.then(|| source::read_lines(&real).ok())?
     };
-    while let Ok(file) = wire::read::<String>(std::io::Read::take(socket, MAX_REQUEST))
+    while let Ok(file) = wire::read::<String>(std::io::Read::take(socket, MAX_REQUEST_BYTES))
         && wire::write(socket, &read(&file)).is_ok()
     {}
 }
 
-pub fn borrow_from(socket: UnixStream) {
-    fn borrow(path: &Path) -> Lines {
+/// Makes this job read source files from the client at the other end of `socket`.
+pub fn fetch_through(socket: UnixStream) {
+    fn fetch(path: &Path) -> Lines {
         let file =
             path.to_str().filter(|file| is_source(file) && !(source::is_toolkit_header(file) && path.is_file()))?;
-        let mut borrowed = BORROWED.lock().ok()?;
-        let (socket, known) = borrowed.as_mut()?;
-        let ask = || wire::write(socket, &file).and_then(|()| wire::read(&*socket)).ok().flatten();
-        known.entry(file.into()).or_insert_with(ask).clone()
+        let mut fetched = FETCHED.lock().ok()?;
+        let (socket, cache) = fetched.as_mut()?;
+        let request = || wire::write(socket, &file).and_then(|()| wire::read(&*socket)).ok().flatten();
+        cache.entry(file.into()).or_insert_with(request).clone()
     }
-    BORROWED
-        .lock()
-        .into_iter()
-        .zip([socket])
-        .for_each(|(mut borrowed, socket)| *borrowed = Some((socket, HashMap::new())));
-    source::LENDER.get_or_init(|| borrow);
+    if let Ok(mut fetched) = FETCHED.lock() {
+        *fetched = Some((socket, HashMap::new()));
+    }
+    source::LENDER.get_or_init(|| fetch);
 }

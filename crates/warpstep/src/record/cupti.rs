@@ -1,4 +1,4 @@
-//! Finds the user's CUPTI, and has the driver start the agent with it.
+//! Finds the user's CUPTI library, and sets the variables that make the driver load the agent with it.
 
 use crate::toolkit;
 use anyhow::{Context, Result};
@@ -8,10 +8,10 @@ use std::process::Command;
 use warpstep_agent_protocol::HARDWARE_VARIABLE;
 use warpstep_agent_protocol::capture::CUPTI_VARIABLE;
 
-const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
+const LIBRARY_NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 
-/// Where NVIDIA's wheels put it, if the program is in a Python environment.
-fn in_wheels(executable: &Path) -> impl Iterator<Item = PathBuf> {
+/// The directories in which NVIDIA's wheels install CUPTI, if the program is in a Python environment.
+fn wheel_directories(executable: &Path) -> impl Iterator<Item = PathBuf> {
     let environments = executable
         .ancestors()
         .nth(2)
@@ -24,16 +24,18 @@ fn in_wheels(executable: &Path) -> impl Iterator<Item = PathBuf> {
         .flat_map(|python| ["cu13", "cuda_cupti"].map(|wheel| python.path().join("site-packages/nvidia").join(wheel)))
 }
 
-/// The program's own comes first, since it may load that later. The loader's search comes last.
+/// The libraries to try, in order. The program's own copy comes first, since the program may load it later. Bare names,
+/// which the loader searches for, come last.
 fn candidates(executable: &Path) -> Vec<PathBuf> {
     if let Some(path) = env::var_os("WARPSTEP_CUPTI") {
         return vec![path.into()];
     }
-    let of_nvcc = toolkit::find().and_then(|nvcc| Some(nvcc.canonicalize().ok()?.ancestors().nth(2)?.into()));
-    let homes = in_wheels(executable).chain(of_nvcc).chain(["/usr/local/cuda".into()]);
-    let directories = homes.flat_map(|home| ["lib64", "lib", "extras/CUPTI/lib64"].map(|within| home.join(within)));
-    let files = directories.flat_map(|directory| NAMES.map(|name| directory.join(name)));
-    files.filter(|file| file.is_file()).chain(NAMES.map(PathBuf::from)).collect()
+    let toolkit_home = toolkit::find_nvcc().and_then(|nvcc| Some(nvcc.canonicalize().ok()?.ancestors().nth(2)?.into()));
+    let homes = wheel_directories(executable).chain(toolkit_home).chain(["/usr/local/cuda".into()]);
+    let directories =
+        homes.flat_map(|home| ["lib64", "lib", "extras/CUPTI/lib64"].map(|subdirectory| home.join(subdirectory)));
+    let files = directories.flat_map(|directory| LIBRARY_NAMES.map(|name| directory.join(name)));
+    files.filter(|file| file.is_file()).chain(LIBRARY_NAMES.map(PathBuf::from)).collect()
 }
 
 pub fn inject(command: &mut Command, executable: &Path) -> Result<()> {

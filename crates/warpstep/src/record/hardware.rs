@@ -1,6 +1,8 @@
 //! Runs a program on a real GPU, with CUPTI and without a debugger.
 
-use super::{Selection, code_of, cupti, header};
+use super::{cupti, exit_code};
+use crate::arguments::Selection;
+use crate::program::recording;
 use crate::target;
 use anyhow::{Context, Result};
 use std::fs::File;
@@ -27,7 +29,7 @@ pub fn run(mut command: Command, executable: &Path, recorder: Option<&Arc<Record
     }
 }
 
-/// Runs it, and records the chosen launches in a new temporary file. The inner error is from writing that file.
+/// Runs the program, and records the selected launches in a new file. The inner error is from writing that file.
 pub fn capture_on_hardware(
     command: Command,
     executable: &Path,
@@ -36,8 +38,8 @@ pub fn capture_on_hardware(
 ) -> Result<(Exit, std::io::Result<()>)> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let recorder = File::create_new(path)
-        .and_then(|file| Recorder::new(file, header(words, true), selection.plan(), |_| {}))
+        .and_then(|file| Recorder::new(file, recording::new_header(words, true), selection.plan(), |_| {}))
         .with_context(|| format!("cannot write {}", path.display()))?;
     let exit = run(command, executable, Some(&recorder))?;
-    Ok((exit, recorder.finish(code_of(exit)).map(drop)))
+    Ok((exit, recorder.finish(exit_code(exit)).map(drop)))
 }

@@ -1,7 +1,7 @@
-//! `warpstep info`.
+//! `warpstep info`: prints what a recording holds.
 
-use super::disclosure;
-use super::open::{cut_short, read};
+use super::describe_private_contents;
+use crate::program::recording::{read, truncation_notice};
 use crate::render::{say, table};
 use anyhow::Result;
 use indicatif::HumanBytes;
@@ -12,8 +12,8 @@ use warpstep_recording::Launch;
 use warpstep_symbols::plain_name;
 use warpstep_symbols::words::counted;
 
-/// Of a long list, this many launches are shown from each end, and those that did not finish.
-const SHOWN: usize = 15;
+/// A long list shows this many launches from each end, and also those that did not finish.
+const SHOWN_AT_EACH_END: usize = 15;
 
 fn row((index, launch): (usize, &Launch)) -> Vec<String> {
     let memory =
@@ -32,9 +32,9 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
     let gpu = recording.gpu.as_deref().unwrap_or(if header.is_from_hardware { "real GPU" } else { "virtual GPU" });
     let ending = match recording.exit_code {
         Some(code) => format!("exited with code {code}"),
-        None => cut_short(&recording).unwrap_or("was killed".into()),
+        None => truncation_notice(&recording).unwrap_or("was killed".into()),
     };
-    let holds = if header.is_snapshots {
+    let contents = if header.is_snapshots {
         "launches, each with the memory that it can reach"
     } else {
         "all that the program asked of the GPU"
@@ -45,8 +45,8 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
         ("Program", shlex::try_join(header.command.iter().map(String::as_str))?),
         ("Ending", ending),
         ("GPU", gpu.into()),
-        ("Holds", holds.into()),
-        ("Reveals", disclosure(recording.sources().count())),
+        ("Holds", contents.into()),
+        ("Reveals", describe_private_contents(recording.sources().count())),
         ("Format", format!("version {}, written by warpstep {}", recording.version, header.warpstep)),
         ("Size", format!("{}, for {data} of distinct data", HumanBytes(path.metadata()?.len()))),
         ("Code", format!("{}, {code}", counted(recording.modules().len() as u64, "module"))),
@@ -58,7 +58,9 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
     facts.iter().for_each(|(name, value)| say(format_args!("{:9} {value}", format!("{name}:"))));
 
     let is_shown = |&(index, launch): &(usize, &Launch)| {
-        all || index < SHOWN || index + SHOWN >= launches.len() || launch.ending != Ending::Finished
+        all || index < SHOWN_AT_EACH_END
+            || index + SHOWN_AT_EACH_END >= launches.len()
+            || launch.ending != Ending::Finished
     };
     let heading = ["Launch", "Was", "Memory", "Kernel", "Grid", "Block", "Result"].map(String::from).into();
     let mut rows: Vec<_> = [heading].into_iter().chain(launches.iter().enumerate().filter(is_shown).map(row)).collect();

@@ -1,7 +1,7 @@
 //! Keeps the latest launch of a program that is being debugged on a real GPU, for `rewind`.
 
-use super::{header, open};
 use crate::arguments::Launch;
+use crate::program::recording;
 use crate::target::{self, Purpose};
 use std::cell::RefCell;
 use std::process::Command;
@@ -19,7 +19,7 @@ impl Capture {
     pub fn prepare(&self, command: &mut Command, is_on: bool) -> std::io::Result<()> {
         self.0.take();
         if is_on {
-            let header = header([command.get_program()], true);
+            let header = recording::new_header([command.get_program()], true);
             let plan = Plan { keep: Keep::Latest, ..Plan::default() };
             let server = Server::start(Recorder::new(tempfile::tempfile()?, header, plan, |_| {})?)?;
             self.0.borrow_mut().insert(server).prepare(command);
@@ -33,7 +33,7 @@ impl Capture {
         };
         let file = tempfile::NamedTempFile::new()?;
         let shape = server.recorder.write_latest(file.reopen()?).map_err(anyhow::Error::msg)?;
-        open(file.path())?;
+        recording::open(file.path())?;
         let purpose = Purpose { is_debugged: true, ..Purpose::default() };
         let session = target::on_virtual_gpu(file.path().into(), launch, purpose, signals);
         Ok(Captured { session, grid: Dim3(shape.grid), block: Dim3(shape.block) })

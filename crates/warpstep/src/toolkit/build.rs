@@ -1,7 +1,7 @@
 //! Builds a `.cu` file, unless the cache has a build of the very same inputs.
 
 use super::inputs::{self, Stamps};
-use crate::arch::Arch;
+use crate::arguments::Arch;
 use crate::render;
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
@@ -9,11 +9,13 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use warpstep_user_files::Stamp;
 
-/// How many builds are tried while the sources keep changing under them.
-const ATTEMPTS: u32 = 4;
+/// How often a build is tried if its sources change while it runs.
+const MAX_ATTEMPTS: u32 = 4;
 
 #[derive(Clone, Copy)]
+// rename: BuildMode
 pub enum Build {
     Debug,
     Optimised,
@@ -24,20 +26,22 @@ fn digest(value: impl std::fmt::Debug) -> String {
 }
 
 /// One source with one set of options, and its directory in the cache.
-struct Recipe<'a> {
+struct CachedBuild<'a> {
     nvcc: &'a Path,
     source: &'a Path,
     flags: Vec<OsString>,
     directory: PathBuf,
 }
 
-impl Recipe<'_> {
+impl CachedBuild<'_> {
     fn stamps(&self, rule: &[u8]) -> Stamps {
-        inputs::stamps([inputs::prerequisites(rule), inputs::unlisted(self.nvcc), vec![self.source.into()]].concat())
+        inputs::stamps(
+            [inputs::prerequisites(rule), inputs::implicit_inputs(self.nvcc), vec![self.source.into()]].concat(),
+        )
     }
 
     fn fingerprint(&self, stamps: &Stamps) -> String {
-        digest((stamps, inputs::namesakes(self.source, stamps)))
+        digest((stamps, inputs::shadowing_candidates(self.source, stamps)))
     }
 
     /// Leaves the program in `staging`, and returns its make rule.
@@ -46,7 +50,7 @@ impl Recipe<'_> {
         command.args(&self.flags).arg(self.source);
         command.args(["-MD", "-MF"]).arg(staging.join("rule")).arg("-o").arg(staging.join("program"));
         let status =
-            super::job::run(command, staging).with_context(|| format!("cannot run {}", self.nvcc.display()))?;
+            super::watchdog::run(command, staging).with_context(|| format!("cannot run {}", self.nvcc.display()))?;
         if !status.success() {
             if let Some(limit) = warpstep_agent_protocol::arena::limit_in_force() {
                 render::complain(format_args!(
@@ -58,26 +62,27 @@ impl Recipe<'_> {
         Ok(fs::read(staging.join("rule"))?)
     }
 
-    /// The record of a build is its fingerprint, then its make rule.
+    /// Builds the program unless it is up to date. The file `.inputs` holds the last build's fingerprint on its first
+    /// line, and then its make rule.
     fn bring_up_to_date(&self, program: &Path) -> Result<()> {
         let record = self.directory.join(".inputs");
         let recorded = fs::read(&record).unwrap_or_default();
         let mut parts = recorded.splitn(2, |&byte| byte == b'\n');
         let fingerprint = parts.next();
         let mut before = self.stamps(parts.next().unwrap_or_default());
-        let is_known = before.values().all(Option::is_some);
-        if is_known && fingerprint == Some(self.fingerprint(&before).as_bytes()) && program.exists() {
+        let all_inputs_exist = before.values().all(Option::is_some);
+        if all_inputs_exist && fingerprint == Some(self.fingerprint(&before).as_bytes()) && program.exists() {
             return Ok(());
         }
         let _lock = super::lock_cache(&self.directory)?;
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let staging = tempfile::tempdir_in(&self.directory)?;
-            let began = inputs::stamp(staging.path()).map(|stamp| stamp.changed);
+            let start_time = Stamp::of(staging.path()).map(|stamp| stamp.changed);
             let rule = self.compile(staging.path())?;
             let after = self.stamps(&rule);
-            let is_unchanged = after.iter().all(|(path, now)| match before.get(path) {
-                Some(then) => then == now,
-                None => now.map(|stamp| stamp.changed) < began,
+            let is_unchanged = after.iter().all(|(path, new)| match before.get(path) {
+                Some(old) => old == new,
+                None => new.map(|stamp| stamp.changed) < start_time,
             });
             if is_unchanged {
                 fs::write(staging.path().join("record"), [self.fingerprint(&after).as_bytes(), &rule].join(&b'\n'))?;
@@ -90,7 +95,7 @@ impl Recipe<'_> {
     }
 }
 
-/// Returns the program. Without an architecture, nvcc chooses.
+/// Returns the path of the built program. If `arch` is `None`, nvcc chooses the architecture.
 pub fn build(nvcc: &Path, source: &Path, build: Build, arch: Option<Arch>) -> Result<PathBuf> {
     // nvcc hands paths to a shell inside double quotes.
     if let Some(character) = source.to_string_lossy().chars().find(|character| "$`\"\\\n".contains(*character)) {
@@ -110,8 +115,8 @@ pub fn build(nvcc: &Path, source: &Path, build: Build, arch: Option<Arch>) -> Re
     if let Some(libraries) = libraries.filter(|path| path.join("libcudart_static.a").exists()) {
         flags.extend(["-L".into(), libraries.into()]);
     }
-    let directory = super::cache()?.join("builds").join(digest((nvcc, source, &flags, inputs::settings())));
+    let directory = super::cache()?.join("builds").join(digest((nvcc, source, &flags, inputs::environment_settings())));
     let program = directory.join(source.file_stem().unwrap_or_default());
-    Recipe { nvcc, source, flags, directory }.bring_up_to_date(&program)?;
+    CachedBuild { nvcc, source, flags, directory }.bring_up_to_date(&program)?;
     Ok(program)
 }

@@ -1,15 +1,15 @@
-//! What a build reads, and whether any of it has changed.
+//! Lists the files and variables that a build by nvcc depends on, so that the cache can tell when one has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use warpstep_user_files::Stamp;
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 const INCLUDE_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
-/// The other variables that steer nvcc, gcc or the linker.
+/// The other variables that affect nvcc, gcc or the linker.
 const OTHER_VARIABLES: [&str; 12] = [
     "NVCC_CCBIN",
     "INCLUDES",
@@ -31,14 +31,14 @@ pub fn user_flags() -> Vec<String> {
 }
 
 /// The variables that affect a build, and the directory from which their relative paths start.
-pub fn settings() -> Vec<OsString> {
+pub fn environment_settings() -> Vec<OsString> {
     let names = FLAG_VARIABLES.iter().chain(&INCLUDE_VARIABLES).chain(&OTHER_VARIABLES);
-    let mut settings: Vec<_> =
+    let mut environment_settings: Vec<_> =
         names.filter_map(|name| Some([name.into(), env::var_os(name)?])).flatten().collect::<Vec<OsString>>();
-    if !settings.is_empty() {
-        settings.extend(env::current_dir().map(OsString::from));
+    if !environment_settings.is_empty() {
+        environment_settings.extend(env::current_dir().map(OsString::from));
     }
-    settings
+    environment_settings
 }
 
 /// The values of an option such as `-I`, joined to it or not.
@@ -55,7 +55,7 @@ fn search_path(variable: &str) -> Vec<PathBuf> {
 }
 
 /// The inputs that nvcc's make rule does not list: the compilers, and the objects and archives that the user links in.
-pub fn unlisted(nvcc: &Path) -> Vec<PathBuf> {
+pub fn implicit_inputs(nvcc: &Path) -> Vec<PathBuf> {
     let flags = user_flags();
     let compilers = ["gcc".into(), "g++".into()].into_iter().chain(env::var_os("NVCC_CCBIN"));
     let directories = [option_values(&flags, "-L"), search_path("LIBRARY_PATH")].concat();
@@ -82,32 +82,20 @@ pub fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
     after_target.filter(|word| !word.is_empty()).map(|word| OsString::from_vec(word).into()).collect()
 }
 
-/// Changes whenever a file does. Unlike the time of modification, the time of change cannot be set back.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Stamp {
-    inode: u64,
-    size: u64,
-    /// Seconds and nanoseconds.
-    pub changed: (i64, i64),
-}
-
-pub fn stamp(path: &Path) -> Option<Stamp> {
-    let file = path.metadata().ok()?;
-    Some(Stamp { inode: file.ino(), size: file.size(), changed: (file.ctime(), file.ctime_nsec()) })
-}
-
+/// Each input's stamp, or `None` if the file is missing.
 pub type Stamps = BTreeMap<PathBuf, Option<Stamp>>;
 
 pub fn stamps(paths: impl IntoIterator<Item = PathBuf>) -> Stamps {
-    paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect()
+    paths.into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect()
 }
 
-/// What lies in the user's include directories under a name that the build used. A new such file may hide a header.
-pub fn namesakes(source: &Path, inputs: &Stamps) -> BTreeSet<PathBuf> {
+/// The files in the user's include directories that share a name with an input. A new one may shadow a header.
+pub fn shadowing_candidates(source: &Path, inputs: &Stamps) -> BTreeSet<PathBuf> {
     let names: BTreeSet<&OsStr> = inputs.keys().flat_map(|path| path.iter()).collect();
-    let home = source.parent().unwrap_or(source);
-    let own = inputs.keys().filter_map(|path| path.parent()).filter(|directory| directory.starts_with(home));
-    let directories: BTreeSet<PathBuf> = (own.map(Into::into))
+    let project = source.parent().unwrap_or(source);
+    let project_directories =
+        inputs.keys().filter_map(|path| path.parent()).filter(|directory| directory.starts_with(project));
+    let directories: BTreeSet<PathBuf> = (project_directories.map(Into::into))
         .chain(INCLUDE_VARIABLES.into_iter().flat_map(search_path))
         .chain(option_values(&user_flags(), "-I"))
         .collect();

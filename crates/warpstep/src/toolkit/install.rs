@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use ureq::tls::{RootCerts, TlsConfig};
 
-const HOST: &str = "https://files.pythonhosted.org/packages";
+const PACKAGES_URL: &str = "https://files.pythonhosted.org/packages";
 const MAX_WHEEL_BYTES: u64 = 256 << 20;
 /// Each wheel's path and SHA-256.
 const WHEELS: &[(&str, &str)] = &[
@@ -40,6 +40,7 @@ const WHEELS: &[(&str, &str)] = &[
     ),
 ];
 
+/// Where the fetched toolkit is, or will be.
 pub fn home() -> Result<PathBuf> {
     Ok(super::cache()?.join("cuda-13.0"))
 }
@@ -59,7 +60,7 @@ pub fn install() -> Result<PathBuf> {
         let settings = ureq::config::Config::builder().tls_config(tls).timeout_connect(Some(Duration::from_secs(30)));
         let agent = settings.timeout_global(Some(Duration::from_secs(1800))).build().new_agent();
         for (path, checksum) in WHEELS {
-            let url = format!("{HOST}/{path}");
+            let url = format!("{PACKAGES_URL}/{path}");
             let response = agent
                 .get(&url)
                 .call()

@@ -1,9 +1,9 @@
-//! The user's nvcc: finding it, fetching it, and building a `.cu` file with it.
+//! Finds or fetches the user's CUDA toolkit, and builds a `.cu` file with its nvcc.
 
 mod build;
 mod inputs;
 mod install;
-mod job;
+mod watchdog;
 
 pub use build::{Build, build};
 pub use inputs::user_flags;
@@ -13,21 +13,23 @@ use std::env;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-pub const REMEDY: &str = "Put nvcc on the PATH, set CUDACXX, or add --install-toolkit to fetch NVIDIA's compiler.";
+pub const MISSING_NVCC_HINT: &str =
+    "Put nvcc on the PATH, set CUDACXX, or add --install-toolkit to fetch NVIDIA's compiler.";
 
+/// warpstep's cache directory, which need not exist yet.
 pub fn cache() -> Result<PathBuf> {
     Ok(dirs::cache_dir().context("there is no cache directory; set HOME or XDG_CACHE_HOME")?.join("warpstep"))
 }
 
-const CACHE_REMEDY: &str = "set XDG_CACHE_HOME to a directory where you can write and run programs";
+const CACHE_HINT: &str = "set XDG_CACHE_HOME to a directory where you can write and run programs";
 
-/// Makes a directory of the cache for programs, and locks it against other warpsteps until the file is dropped.
+/// Creates a directory for programs in the cache, and locks it against other processes until the file is dropped.
 fn lock_cache(directory: &Path) -> Result<File> {
     let lock = std::fs::create_dir_all(directory).and_then(|()| File::create(directory.join(".lock")));
     let lock =
-        lock.map_err(|error| anyhow!("cannot write the cache {}: {error}; {CACHE_REMEDY}", directory.display()))?;
+        lock.map_err(|error| anyhow!("cannot write the cache {}: {error}; {CACHE_HINT}", directory.display()))?;
     if rustix::fs::statvfs(directory)?.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC) {
-        bail!("the cache {} is on a file system mounted noexec; {CACHE_REMEDY}", directory.display());
+        bail!("the cache {} is on a file system mounted noexec; {CACHE_HINT}", directory.display());
     }
     // Some cluster file systems have no locks. Every file is still replaced whole.
     let _ = lock.lock();
@@ -41,7 +43,7 @@ fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     [name.into()].into_iter().chain(homes.map(move |home| home.join("bin").join(name)))
 }
 
-pub fn find() -> Option<PathBuf> {
+pub fn find_nvcc() -> Option<PathBuf> {
     env::var_os("CUDACXX")
         .map(PathBuf::from)
         .into_iter()
@@ -50,7 +52,7 @@ pub fn find() -> Option<PathBuf> {
 }
 
 pub fn nvdisasm() -> Option<PathBuf> {
-    let beside_nvcc = find().map(|nvcc| nvcc.with_file_name("nvdisasm"));
+    let beside_nvcc = find_nvcc().map(|nvcc| nvcc.with_file_name("nvdisasm"));
     beside_nvcc.into_iter().chain(candidates("nvdisasm")).find_map(|name| which::which(name).ok())
 }
 
@@ -58,10 +60,11 @@ pub fn install() -> Result<PathBuf> {
     install::install().context("cannot install NVIDIA's compiler")
 }
 
-pub fn require(may_install: bool) -> Result<PathBuf> {
-    match find() {
+/// Returns the path of nvcc, after fetching it if none is found and `may_install` is set.
+pub fn require_nvcc(may_install: bool) -> Result<PathBuf> {
+    match find_nvcc() {
         Some(nvcc) => Ok(nvcc),
         None if may_install => install(),
-        None => bail!("a .cu file needs nvcc, and none was found. {REMEDY}"),
+        None => bail!("a .cu file needs nvcc, and none was found. {MISSING_NVCC_HINT}"),
     }
 }

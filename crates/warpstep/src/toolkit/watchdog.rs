@@ -5,16 +5,16 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
-/// Its input ends without a line only if warpstep has died, by whatever signal.
-const WATCHDOG: &str = r#"read line || { kill -s KILL -- "-$1"; shift; rm -rf -- "$@"; }"#;
+/// Kills nvcc's process group and removes its files when standard input closes, which happens if warpstep dies.
+const WATCHDOG_SCRIPT: &str = r#"read line || { kill -s KILL -- "-$1"; shift; rm -rf -- "$@"; }"#;
 
-/// All that the command prints goes to standard error. `staging` is removed if warpstep dies meanwhile.
+/// Everything that the command prints goes to standard error. `staging` is removed if warpstep dies meanwhile.
 pub fn run(mut command: Command, staging: &Path) -> io::Result<ExitStatus> {
     let scratch = tempfile::tempdir()?;
     command.env("TMPDIR", scratch.path()).stdin(Stdio::null()).stdout(io::stderr());
     let mut child = warpstep_launcher::spawn_bound(command.process_group(0))?;
     let mut watchdog = Command::new("/bin/sh")
-        .args(["-c", WATCHDOG, "watchdog", &child.id().to_string()])
+        .args(["-c", WATCHDOG_SCRIPT, "watchdog", &child.id().to_string()])
         .args([scratch.path(), staging])
         .stdin(Stdio::piped())
         .stdout(Stdio::null())

@@ -1,9 +1,9 @@
-//! The host's side: turns a command line into a job for the target.
+//! The client's side of a remote command: turns a command line into a job, sends its files, and waits or debugs.
 
-use super::files::{self, Files};
-use super::job::Request;
-use super::{Place, sources};
-use crate::arguments::{self, Action, Launch, Target};
+use super::files::{self, CommandFiles};
+use super::job::JobRequest;
+use super::sources;
+use crate::arguments::{self, Action, Launch, Place, Target};
 use crate::{render, target};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
@@ -13,7 +13,6 @@ use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::SystemTime;
 use warpstep_check::Report;
 use warpstep_engine::data::{Exit, Kind, Message, Stop};
 use warpstep_engine::{Error, Session, Signals};
@@ -21,85 +20,92 @@ use warpstep_monitor::host::{self, Destination, Job, Plan, Route, Streams};
 use warpstep_monitor::tree::Parcel;
 use warpstep_monitor::{Gpu, Input, Order, Wanted};
 use warpstep_remote_session::{Debugger, Lasting, Reach, Remote, Wait};
+use warpstep_user_files::Stamp;
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-type Stamps = Vec<(PathBuf, Option<(u64, SystemTime)>)>;
+type Stamps = Vec<(PathBuf, Option<Stamp>)>;
 
-struct Errand {
+/// A command line that is ready to run on the target. A debugger starts it again for each new session.
+struct RemoteCommand {
     route: Route,
     order: Order,
-    here: PathBuf,
+    directory: PathBuf,
     program: Option<PathBuf>,
-    /// The program, and the files that options name.
-    named: Vec<(PathBuf, String)>,
+    /// The program and the files that options name, each with its name on the target.
+    named_files: Vec<(PathBuf, String)>,
     sync: Vec<PathBuf>,
     destination: Destination,
     terminal: Option<PathBuf>,
     signals: Signals,
-    /// Of the files as they were last sent.
-    sent: Stamps,
-    /// An editor turns checking on and off in this.
+    /// The stamps of the files when they were last sent.
+    sent_stamps: Stamps,
+    /// An editor turns checking on and off through this report.
     report: Option<Rc<RefCell<Report>>>,
 }
 
-impl Errand {
-    /// `given` has the place, and what no command line can say.
-    fn new(arguments: Vec<OsString>, given: &Launch, signals: Signals) -> Result<Errand> {
-        let place = &given.place;
-        let route = place.route()?;
-        let here = std::env::current_dir().context("the current directory is gone")?;
+impl RemoteCommand {
+    /// `given` supplies the remote options, and what no command line can say: the program's variables and terminal.
+    fn new(arguments: Vec<OsString>, given: &Launch, signals: Signals) -> Result<RemoteCommand> {
+        let remote = &given.place;
+        let route = remote.route()?;
+        let directory = std::env::current_dir().context("the current directory is gone")?;
         let mut action = arguments::parse(arguments.clone());
         let (is_debugged, is_checked, shares_input, attaches_to) = match &action {
             Action::Debug(options) => (true, options.check, !options.batch, options.attach),
             other => (false, matches!(other, Action::Check(_)), false, None),
         };
-        let is_exclusive = place.exclusive || matches!(action, Action::Profile(_));
+        let is_exclusive = remote.exclusive || matches!(action, Action::Profile(_));
         let writes_recording = matches!(action, Action::Record(_));
-        let Files { launch, build, inputs, outputs } = files::of(&mut action).context("this command stays here")?;
-        let mut wanted =
-            Wanted { fetches: files::fetched(&here, &place.fetch)?, outputs: Vec::new(), limit: place.fetch_limit()? };
-        files::synced(&here, &place.sync)?;
+        let CommandFiles { program: launch, build, inputs, outputs } =
+            files::named_by(&mut action).context("this command stays here")?;
+        let mut wanted = Wanted {
+            fetches: files::names_to_fetch(&directory, &remote.fetch)?,
+            outputs: Vec::new(),
+            limit: remote.fetch_limit()?,
+        };
+        files::files_to_sync(&directory, &remote.sync)?;
 
-        let mut environment = place.environment()?;
+        let mut environment = remote.environment()?;
         let mut program_environment = given.environment.clone();
-        // The monitor must see the choice of GPUs: it queues by that, and a scheduler's choice holds over it.
+        // The monitor must see the choice of GPUs, since it queues jobs by GPU and lets a scheduler's choice override
+        // it.
         for (name, value) in program_environment.extract_if(.., |(name, _)| name == VISIBLE_DEVICES) {
             environment.retain(|(earlier, _)| earlier != VISIBLE_DEVICES);
             environment.extend(value.map(|value| (name.into(), value.into())));
         }
 
         let backups = crate::toolkit::cache().ok().map(|cache| cache.join("replaced"));
-        let mut destination = Destination { root: here.clone(), outputs: Vec::new(), backups };
+        let mut destination = Destination { root: directory.clone(), outputs: Vec::new(), backups };
         for (pattern, number) in outputs.into_iter().zip(1..) {
             let output = crate::output::open(pattern, launch)?;
-            output.refuse_inputs(inputs.iter().map(|path| &**path).chain(&place.sync))?;
-            output.refuse_inputs(place.ticket_file())?;
+            output.refuse_inputs(inputs.iter().map(|path| &**path).chain(&remote.sync))?;
+            output.refuse_inputs(remote.ticket_file())?;
             if !writes_recording {
                 crate::output::refuse_recording(&output)?;
             }
-            let name = files::name_there(&here, output.path(), &format!("out{number}"));
+            let name = files::name_on_target(&directory, output.path(), &format!("out{number}"));
             wanted.outputs.push(name.clone());
             destination.outputs.push((name, output));
         }
 
-        let mut named = Vec::new();
+        let mut named_files = Vec::new();
         let mut send = |path: &Path, folder: &str| {
-            let name = files::name_there(&here, path, folder);
-            named.push((path.to_owned(), name.clone()));
+            let name = files::name_on_target(&directory, path, folder);
+            named_files.push((path.to_owned(), name.clone()));
             if Path::new(&name) == path { path.into() } else { Path::new(".").join(name) }
         };
-        let program = files::program(launch, build)?;
-        let mut request = Request {
+        let program = files::program_to_send(launch, build)?;
+        let mut request = JobRequest {
             arguments: arguments.clone(),
-            directory: here.clone().into(),
-            repository: crate::check::repository_root(&here).into(),
+            directory: directory.clone().into(),
+            repository: crate::check::repository_root(&directory).into(),
             program: program.as_ref().map(|path| send(path, "bin")),
             // The job expands these names once more.
             outputs: wanted.outputs.iter().map(|name| name.replace('%', "%%").into()).collect(),
             environment: program_environment,
             has_terminal: given.terminal.is_some(),
-            ..Request::default()
+            ..JobRequest::default()
         };
         for (path, number) in inputs.into_iter().zip(1..) {
             request.inputs.push(path.is_file().then(|| send(path, &format!("in{number}"))));
@@ -117,46 +123,41 @@ impl Errand {
             is_debugged,
             input: if shares_input { Input::OnDemand } else { Input::Eager },
             wanted,
-            recovers: place.recovered(),
+            recovers: remote.recovered_folder(),
             attaches_to,
         };
         host::pass_on_signals(is_debugged)?;
-        let sync = place.sync.clone();
+        let sync = remote.sync.clone();
         let terminal = given.terminal.clone();
-        Ok(Errand {
+        Ok(RemoteCommand {
             route,
             order,
-            here,
+            directory,
             program,
-            named,
+            named_files,
             sync,
             destination,
             terminal,
             signals,
-            sent: Stamps::new(),
+            sent_stamps: Stamps::new(),
             report: None,
         })
     }
 
     fn parcels(&self) -> Result<(Vec<Parcel>, Stamps)> {
-        let mut parcels = files::synced(&self.here, &self.sync)?;
+        let mut parcels = files::files_to_sync(&self.directory, &self.sync)?;
         parcels.extend(self.program.as_deref().map(files::libraries).transpose()?.unwrap_or_default());
-        for (path, name) in &self.named {
+        for (path, name) in &self.named_files {
             parcels.push(Parcel::new(path, name.clone())?);
         }
-        let stamp = |path: &Path| {
-            path.metadata()
-                .ok()
-                .filter(|found| found.is_file())
-                .and_then(|found| Some((found.len(), found.modified().ok()?)))
-        };
+        let stamp = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| Stamp::from(&file));
         let stamps = parcels.iter().map(|parcel| (parcel.from.clone(), stamp(&parcel.from))).collect();
         Ok((parcels, stamps))
     }
 
     fn start(&mut self) -> Result<(Job, UnixStream)> {
         let parcels;
-        (parcels, self.sent) = self.parcels()?;
+        (parcels, self.sent_stamps) = self.parcels()?;
         let (job, sockets) = Job::start(Plan {
             route: self.route.clone(),
             order: self.order.clone(),
@@ -169,7 +170,7 @@ impl Errand {
         // A later session of the same prompt begins in a new folder.
         self.order.recovers = None;
         let program = self.program.clone();
-        std::thread::spawn(move || sources::lend(&sockets.sources, program));
+        std::thread::spawn(move || sources::serve(&sockets.sources, program));
         Ok((job, sockets.session))
     }
 
@@ -179,16 +180,16 @@ impl Errand {
     }
 }
 
-/// A session that is never started, for what can be known from the program's file.
+/// A session that is never started. It answers what can be known from the program's file alone.
 pub fn idle_session(kind: Kind, program: Option<PathBuf>) -> Session {
     let connect = Box::new(|_| Err(Error("The target is not connected.".into())));
     let mut session = target::session(kind, program.unwrap_or_default(), None, true, Signals::default(), connect);
-    // The target has said all of that before.
+    // The target has printed these messages already.
     drop(session.admit_debugger(Box::new(drop)));
     session
 }
 
-impl Reach for Errand {
+impl Reach for RemoteCommand {
     fn connect(&mut self) -> warpstep_engine::Result<Remote> {
         let (job, socket) = self.start().map_err(|error| Error(format!("{error:#}")))?;
         let carrier = move |wait| match wait {
@@ -200,7 +201,7 @@ impl Reach for Errand {
     }
 
     fn is_stale(&self) -> bool {
-        self.parcels().map_or(true, |(_, stamps)| stamps != self.sent)
+        self.parcels().map_or(true, |(_, stamps)| stamps != self.sent_stamps)
     }
 
     fn is_checked(&self) -> bool {
@@ -216,12 +217,15 @@ impl Reach for Errand {
     }
 }
 
-/// Does this process's command line on the target, if it names one and needs no prompt.
+/// Runs this process's command line on another machine. Returns `None` if the command is for this machine, or is
+/// `debug`, whose prompt stays here.
+// rename: run_remotely
 pub fn run(action: &mut Action) -> Option<Result<u8>> {
     let is_debug = matches!(action, Action::Debug(_));
-    let launch = files::of(action).filter(|files| files.launch.place.is_elsewhere() && !is_debug)?.launch;
+    let launch = files::named_by(action).filter(|files| files.program.place.is_elsewhere() && !is_debug)?.program;
     let attempt = || {
-        let (mut job, _session) = Errand::new(std::env::args_os().collect(), launch, Signals::default())?.start()?;
+        let (mut job, _session) =
+            RemoteCommand::new(std::env::args_os().collect(), launch, Signals::default())?.start()?;
         match job.wait()? {
             Exit::Code(code) => Ok(code as u8),
             // A shell stops a script when a command dies of Ctrl-C.
@@ -238,14 +242,17 @@ pub fn run(action: &mut Action) -> Option<Result<u8>> {
     Some(attempt())
 }
 
-/// For this process's command line. A program that is there already comes with its first stop.
+/// Debugs on another machine, as this process's command line says. An attached program or a core dump comes with its
+/// first stop.
+// rename: debug_remotely
 pub fn debug(launch: &Launch, signals: Signals) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
-    let errand = Errand::new(std::env::args_os().collect(), launch, signals.clone())?;
+    let command = RemoteCommand::new(std::env::args_os().collect(), launch, signals.clone())?;
     signal_hook::flag::register(SIGINT, signals.interrupt)?;
-    errand.into_debugger()
+    command.into_debugger()
 }
 
-/// For an editor: [`target::for_debugging`], at the launch's place.
+/// Like [`target::for_debugging`], on another machine. An editor uses this.
+// rename: launch_for_editor
 pub fn for_debugging(
     launch: &Launch,
     report: Option<Rc<RefCell<Report>>>,
@@ -259,18 +266,19 @@ pub fn for_debugging(
     words.extend(report.as_ref().map(|_| "--may-check".into()));
     words.extend(report.iter().filter(|report| report.borrow().options.finds_nans).map(|_| "--nan".into()));
     let arguments = editor_command(words).chain(["--".into()]).chain(launch.command.clone()).collect();
-    Ok(Errand { report, ..Errand::new(arguments, launch, signals)? }.into_debugger()?.0)
+    Ok(RemoteCommand { report, ..RemoteCommand::new(arguments, launch, signals)? }.into_debugger()?.0)
 }
 
-/// For an editor: [`target::attach`], to a process of the target.
-pub fn attach(place: &Place, pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
+/// Like [`target::attach`], to a process on another machine. An editor uses this.
+// rename: attach_for_editor
+pub fn attach(remote: &Place, pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
     let arguments = editor_command(vec![format!("--attach={pid}")]);
-    let launch = Launch { place: place.clone(), ..Launch::default() };
-    let (session, stop) = Errand::new(arguments.collect(), &launch, signals)?.into_debugger()?;
+    let launch = Launch { place: remote.clone(), ..Launch::default() };
+    let (session, stop) = RemoteCommand::new(arguments.collect(), &launch, signals)?.into_debugger()?;
     Ok((session, stop.context("the program did not stop")?))
 }
 
-/// An editor has no prompt that would read the program's input.
+/// The command line for an editor's session. It has `--batch`, since no prompt shares the program's input.
 fn editor_command(options: Vec<String>) -> impl Iterator<Item = OsString> {
     ["warpstep", "debug", "--batch"].map(String::from).into_iter().chain(options).map(OsString::from)
 }

@@ -1,4 +1,4 @@
-//! The options that send a command to another machine.
+//! The options that send a command to another machine: `--via`, `--remote`, and those that need one of them.
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -8,14 +8,15 @@ use std::path::PathBuf;
 use warpstep_monitor::host::Route;
 use warpstep_monitor::{Ticket, variables};
 
-/// Stands for `--remote` where no place is named.
-const REMOTE: &str = "WARPSTEP_REMOTE";
-const FETCH_LIMIT: &str = "1GB";
+/// Supplies `--remote` when the command line does not.
+const REMOTE_VARIABLE: &str = "WARPSTEP_REMOTE";
+const DEFAULT_FETCH_LIMIT: &str = "1GB";
 
 // The keys of launch.json have the same names.
 #[derive(Args, Clone, Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[command(next_help_heading = "On another machine")]
+// rename: RemoteArgs
 pub struct Place {
     /// Run through a command that reaches the machine, such as 'ssh gpu1' or 'srun -u --gres=gpu:1'
     #[arg(long, value_name = "COMMAND", conflicts_with = "remote")]
@@ -45,7 +46,11 @@ pub struct Place {
     pub exclusive: bool,
 }
 
-/// The name in a value of `--env`, and the value if one is given.
+pub fn parse_size(text: &str) -> Result<u64> {
+    parse_size::parse_size(text).ok().with_context(|| format!("{text} is not a size, such as 20GB"))
+}
+
+/// Splits a value of `--env` into the variable's name and, if one is given, its value.
 fn split_variable(given: &OsStr) -> (&OsStr, Option<&OsStr>) {
     let mut parts = given.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     (parts.next().unwrap_or_default(), parts.next())
@@ -53,14 +58,16 @@ fn split_variable(given: &OsStr) -> (&OsStr, Option<&OsStr>) {
 
 impl Place {
     fn ticket(&self) -> Option<String> {
-        self.remote.clone().or(std::env::var(REMOTE).ok().filter(|ticket| !ticket.is_empty()))
+        self.remote.clone().or(std::env::var(REMOTE_VARIABLE).ok().filter(|ticket| !ticket.is_empty()))
     }
 
-    pub(super) fn ticket_file(&self) -> Option<PathBuf> {
+    pub fn ticket_file(&self) -> Option<PathBuf> {
         let given = self.ticket().filter(|given| !given.contains("://"))?;
         Some(given.strip_prefix('@').unwrap_or(&given).into())
     }
 
+    /// Whether any option asks for another machine.
+    // rename: is_requested
     pub fn is_elsewhere(&self) -> bool {
         self.via.is_some()
             || self.ticket().is_some()
@@ -72,14 +79,14 @@ impl Place {
             || self.exclusive
     }
 
-    pub(super) fn route(&self) -> Result<Route> {
+    pub fn route(&self) -> Result<Route> {
         if let Some(command) = &self.via {
             ensure!(self.remote.is_none(), "give via or remote, not both");
             ensure!(!command.trim().is_empty(), "--via needs a command, such as 'ssh gpu1'");
             return Ok(Route::Via(command.trim().into()));
         }
         if let Some(file) = self.ticket_file() {
-            // What is no file may be a mangled ticket, so it is not shown.
+            // Text that names no file may be a mangled ticket, which is secret, so the error does not show it.
             let lines = warpstep_symbols::source::read_lines(&file).with_context(|| {
                 format!("--remote takes a ticket, which begins {}, or a file with one", Ticket::SCHEME)
             })?;
@@ -91,8 +98,8 @@ impl Place {
         Ticket::parse(&given).map(Route::Ticket)
     }
 
-    /// The variables that go to the target. Of two with one name, the later holds.
-    pub(super) fn environment(&self) -> Result<Vec<(OsString, OsString)>> {
+    /// The variables that are sent to the target. If two have one name, the later one wins.
+    pub fn environment(&self) -> Result<Vec<(OsString, OsString)>> {
         let mut environment = variables::for_target();
         for given in &self.variables {
             let (name, value) = split_variable(given);
@@ -104,21 +111,22 @@ impl Place {
         Ok(environment)
     }
 
-    /// In bytes.
-    pub(super) fn fetch_limit(&self) -> Result<u64> {
-        super::parse_size(self.fetch_limit.as_deref().unwrap_or(FETCH_LIMIT))
+    /// The value of `--fetch-limit`, in bytes.
+    pub fn fetch_limit(&self) -> Result<u64> {
+        parse_size(self.fetch_limit.as_deref().unwrap_or(DEFAULT_FETCH_LIMIT))
     }
 
-    /// The folder's name, even if its whole path was given.
-    pub(super) fn recovered(&self) -> Option<String> {
+    /// The name of the folder that `--recover` gives, even if its whole path was given.
+    pub fn recovered_folder(&self) -> Option<String> {
         self.recover.as_ref().map(|path| path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into())
     }
 
-    /// The options that lead there again. They go into reports, so a word stands for a ticket, and a variable that
-    /// seems to be a secret is only named.
+    /// The options that reach the same machine again. Reports show them, so a ticket is replaced by `TICKET`, and a
+    /// variable that looks like a secret is given without its value.
+    // rename: public_options
     pub fn options(&self) -> Vec<(&'static str, String)> {
         let remote = self.remote.clone().map(|given| if given.contains("://") { "TICKET".into() } else { given });
-        let public = |given: &OsString| match split_variable(given) {
+        let without_secret = |given: &OsString| match split_variable(given) {
             (name, Some(value)) if variables::is_secret(name, value) => name.display().to_string(),
             _ => given.display().to_string(),
         };
@@ -126,7 +134,7 @@ impl Place {
         options.extend(self.via.clone().map(|via| ("--via", via)));
         options.extend(remote.map(|remote| ("--remote", remote)));
         options.extend(self.sync.iter().map(|path| ("--sync", path.display().to_string())));
-        options.extend(self.variables.iter().map(|given| ("--env", public(given))));
+        options.extend(self.variables.iter().map(|given| ("--env", without_secret(given))));
         options
     }
 }

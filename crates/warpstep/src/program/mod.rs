@@ -1,27 +1,37 @@
-//! From PROGRAM on the command line to an executable or a recording.
+//! Turns PROGRAM on the command line into something to run: an executable, a build of a `.cu` file, or a recording.
+
+pub mod recording;
 
 use crate::arguments::{Launch, Target};
 use crate::toolkit::{self, Build};
 use anyhow::{Context, Result, bail, ensure};
 use object::{Object, ObjectKind};
+use rustix::fs::{Mode, OFlags};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 pub fn is_source(path: &Path) -> bool {
     crate::output::has_ending(path, "cu")
 }
 
-pub fn executable(launch: &Launch, build: Build) -> Result<PathBuf> {
-    let given = Path::new(&launch.command[0]);
+/// Opens the terminal that an editor has made for the program, without making it warpstep's controlling terminal.
+pub fn open_terminal(path: &Path) -> std::io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// Returns the file to run, after building it if need be. Fails if warpstep could not catch that file's CUDA calls.
+pub fn executable(program: &Launch, build: Build) -> Result<PathBuf> {
+    let given = Path::new(&program.command[0]);
     let shown = given.display();
     if is_source(given) {
         let source = given.canonicalize().with_context(|| format!("cannot open {shown}"))?;
-        let nvcc = toolkit::require(launch.install_toolkit)?;
-        return toolkit::build(&nvcc, &source, build, crate::arch::to_build_for(launch, &nvcc));
+        let nvcc = toolkit::require_nvcc(program.install_toolkit)?;
+        return toolkit::build(&nvcc, &source, build, crate::arch::choose_for_build(program, &nvcc));
     }
     if warpstep_recording::is_recording(given) {
-        ensure!(launch.command.len() == 1, "{shown} is a recording, which takes no arguments; options go before it");
-        ensure!(launch.target != Target::Gpu, "a recording replays on the virtual GPU; leave out --target gpu");
-        return crate::record::open(given).map(|_| given.into());
+        ensure!(program.command.len() == 1, "{shown} is a recording, which takes no arguments; options go before it");
+        ensure!(program.target != Target::Gpu, "a recording replays on the virtual GPU; leave out --target gpu");
+        return recording::open(given).map(|_| given.into());
     }
     // As in gdb, a bare name means a file here before one on the PATH.
     let path = match which::which(Path::new(".").join(given)).or_else(|_| which::which(given)) {

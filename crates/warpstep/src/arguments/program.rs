@@ -1,0 +1,59 @@
+//! The options that `run`, `debug`, `check`, `record` and `profile` share: which program to run, and on which GPU.
+
+use super::{Arch, Place};
+use clap::{Args, ValueEnum};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use warpstep_agent_protocol::limits::MAX_DEVICES;
+
+#[derive(Args, Clone, Default)]
+// rename: ProgramArgs
+pub struct Launch {
+    /// Which GPU runs the kernels
+    #[arg(long, value_enum, default_value = "auto")]
+    pub target: Target,
+    /// How many virtual devices the program sees
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DEVICES)))]
+    pub devices: u32,
+    /// The virtual GPU's compute capability, such as sm_80, and what a .cu file is built for [default: the program's own]
+    #[arg(long, value_name = "sm_XX")]
+    pub arch: Option<Arch>,
+    /// How many threads `run` gives the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Shuffle the virtual GPU's schedule; one seed always gives the same one
+    #[arg(long, value_name = "N", conflicts_with = "threads")]
+    pub seed: Option<u64>,
+    /// Fetch NVIDIA's compiler into the cache if no nvcc is found
+    #[arg(long)]
+    pub install_toolkit: bool,
+    /// An executable or a .cu file, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    // rename: remote
+    pub place: Place,
+    /// Variables that are set for the program but not for warpstep. `None` removes a variable.
+    #[arg(skip)]
+    pub environment: Vec<(String, Option<String>)>,
+    /// The terminal for the program's input and output, if it does not share warpstep's.
+    #[arg(skip)]
+    pub terminal: Option<PathBuf>,
+}
+
+impl Launch {
+    /// Whether an option is given that only the virtual GPU can honour.
+    pub fn needs_virtual_gpu(&self) -> bool {
+        self.devices > 1 || self.seed.is_some() || self.arch.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+// rename: TargetChoice
+pub enum Target {
+    #[default]
+    Auto,
+    Gpu,
+    Virtual,
+}
