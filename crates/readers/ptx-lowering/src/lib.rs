@@ -1,1 +1,5 @@
 //! Translates PTX to the IR.
+
+mod describe;
+
+pub use describe::describe;

@@ -47,6 +47,17 @@ impl Module {
         (0..self.units.len()).find_map(|unit| self.resolve(unit, name))
     }
 
+    /// The names that all units share.
+    pub fn exported_symbols(&self) -> impl Iterator<Item = (&str, Symbol)> {
+        self.exports.iter().map(|(name, &(_, symbol))| (name.as_str(), symbol))
+    }
+
+    /// The names that only `unit` sees.
+    pub fn internal_symbols(&self, unit: usize) -> impl Iterator<Item = (&str, Symbol)> {
+        let internal = self.units[unit].symbols.iter().filter(|(_, (linkage, _))| *linkage == Linkage::Internal);
+        internal.map(|(name, &(_, symbol))| (name.as_str(), symbol))
+    }
+
     /// The device functions whose address appears in an initialiser or a `mov`.
     pub fn functions_pointed_to(&self) -> Vec<usize> {
         let mut names = Vec::new();

@@ -1,6 +1,6 @@
 //! What can end a kernel early.
 
-use crate::{Lane, Mask, Pc, Space};
+use crate::{Extent, Lane, Mask, Pc, Space};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,22 +59,6 @@ pub struct BadAccess {
     pub address: u64,
     pub size: u32,
     pub nearest: Option<Extent>,
-}
-
-/// An allocation or a variable.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Extent {
-    pub start: u64,
-    pub size: u64,
-    pub owner: Owner,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Owner {
-    /// The PTX name of a variable.
-    Variable(String),
-    /// A noun phrase, such as "freed device allocation".
-    Described(String),
 }
 
 /// Threads that wait at one instruction.

@@ -1,6 +1,7 @@
 //! Watching a GPU without disturbing it, and going back in its time.
 
 use crate::{Direction, Extent, Hit, Lane, Pc, Space, Thread};
+use std::fmt;
 
 /// A point in a program's history. Later is larger.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +58,35 @@ pub enum Sighting {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Toucher {
     Thread(ThreadId, Pc),
-    /// A noun phrase, such as "a memset".
-    Host(&'static str),
+    Host(HostAction),
+}
+
+/// How something other than a kernel accessed memory. It displays as a noun phrase, such as "a memset".
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostAction {
+    Upload,
+    Copy,
+    Memset,
+    Free,
+    /// The program stored to pinned or managed memory.
+    HostCode,
+    Debugger,
+    /// A replay restored bytes from its recording.
+    Recording,
+}
+
+impl fmt::Display for HostAction {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            HostAction::Upload => "a copy from the host",
+            HostAction::Copy => "a copy",
+            HostAction::Memset => "a memset",
+            HostAction::Free => "a free",
+            HostAction::HostCode => "the host's own code",
+            HostAction::Debugger => "the debugger",
+            HostAction::Recording => "the recorded run",
+        })
+    }
 }
 
 pub enum Replayed {
@@ -123,8 +151,43 @@ pub enum Holder {
         space: Space,
         offset_in: Option<(u64, Extent)>,
     },
-    /// A constant, or something that the launch fixes, in words.
-    Given(String),
+    Given(GivenValue),
+}
+
+/// A value that no instruction computed: a constant, or something that the launch fixes. The numbers are axes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GivenValue {
+    ThreadIdx(usize),
+    BlockIdx(usize),
+    BlockDim(usize),
+    GridDim(usize),
+    LaneId,
+    Constant,
+    StackAddress,
+    OtherSpecialRegister,
+}
+
+impl GivenValue {
+    /// Whether it displays as a name that the user could type, such as `threadIdx.x`, and not as a description.
+    pub fn has_name(self) -> bool {
+        !matches!(self, GivenValue::Constant | GivenValue::StackAddress | GivenValue::OtherSpecialRegister)
+    }
+}
+
+impl fmt::Display for GivenValue {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const AXES: [char; 3] = ['x', 'y', 'z'];
+        match *self {
+            GivenValue::ThreadIdx(axis) => write!(formatter, "threadIdx.{}", AXES[axis]),
+            GivenValue::BlockIdx(axis) => write!(formatter, "blockIdx.{}", AXES[axis]),
+            GivenValue::BlockDim(axis) => write!(formatter, "blockDim.{}", AXES[axis]),
+            GivenValue::GridDim(axis) => write!(formatter, "gridDim.{}", AXES[axis]),
+            GivenValue::LaneId => formatter.write_str("$laneid"),
+            GivenValue::Constant => formatter.write_str("a constant"),
+            GivenValue::StackAddress => formatter.write_str("an address on the stack"),
+            GivenValue::OtherSpecialRegister => formatter.write_str("a special register"),
+        }
+    }
 }
 
 pub enum Origin {
@@ -138,7 +201,7 @@ pub enum Origin {
         is_opaque: bool,
     },
     Host {
-        what: &'static str,
+        what: HostAction,
         launches_before: u64,
         source: Option<Box<Datum>>,
     },

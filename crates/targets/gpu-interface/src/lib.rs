@@ -8,15 +8,18 @@ mod fault;
 mod finding;
 mod history;
 mod place;
+mod region;
+mod transition;
 
 pub use fault::*;
 pub use finding::*;
 pub use history::*;
 pub use place::*;
+pub use region::*;
+pub use transition::*;
+pub use warpstep_ir::{Module, Pc, Space, Waypoint};
 
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
-use warpstep_cubin::Cubin;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Device {
@@ -81,13 +84,13 @@ pub struct Hit {
 pub enum Event {
     /// None of the module's code has run yet.
     ModuleLoaded {
-        module: Arc<warpstep_ptx::Module>,
+        module: EventModule,
         base: Pc,
     },
     /// Machine code was loaded, unloaded, or replaced by an image in which more functions have addresses.
     CubinChanged {
-        old: Option<Arc<Cubin>>,
-        new: Option<Arc<Cubin>>,
+        old: Option<MachineCode>,
+        new: Option<MachineCode>,
     },
     /// With the kernel's entry. It comes before any other event of that launch; see also [`Interest::launches`].
     LaunchBegan(Pc),
@@ -152,10 +155,6 @@ pub enum Goal<'a> {
     /// Until the thread arrives at one of these, having executed at least one instruction.
     AnyOf(&'a [Pc]),
 }
-
-/// A point in a function: in PTX a label, by its position among the labels, and in machine code an instruction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Waypoint(pub u32);
 
 /// Why a value cannot be read or written.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -1,7 +1,7 @@
 //! Freed memory goes back to the system, and its neighbours keep their bytes.
 
 use warpstep_agent_protocol::{Allocation, Command, MemoryKind, Rows, arena};
-use warpstep_gpu_interface::{Owner, Pc};
+use warpstep_gpu_interface::{AllocationKind, Owner, Pc, RegionKind};
 use warpstep_virtual_gpu::{Machine, Manner, PAGE};
 
 fn machine() -> Machine {
@@ -39,10 +39,11 @@ fn a_page_goes_back_with_the_last_allocation_in_it() {
 fn an_overrun_into_reused_addresses_is_no_use_after_a_free() {
     let mut machine = machine();
     let address = arena::DEVICE.start;
+    let allocation = |is_freed| Owner::Described(RegionKind::Allocation { kind: AllocationKind::Device, is_freed });
     let meant_for = |machine: &Machine| machine.memory.nearest(address + 100, !0).unwrap().owner;
     allocate(&mut machine, address, 1000);
     machine.apply(&Command::Free { address }).unwrap();
-    assert_eq!(meant_for(&machine), Owner::Described("freed device allocation".into()));
+    assert_eq!(meant_for(&machine), allocation(true));
     allocate(&mut machine, address, 100);
-    assert_eq!(meant_for(&machine), Owner::Described("device allocation".into()));
+    assert_eq!(meant_for(&machine), allocation(false));
 }

@@ -12,7 +12,7 @@ use crate::memory::{BANK_SHIFT, Checked, Offsets, RESERVED_BANK, Span, space_of,
 
 use warpstep_agent_protocol::arena;
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
-use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Mask, Owner, Space, WARP_SIZE, lanes};
+use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes};
 
 /// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
 const REACH: u64 = 1 << 29;
@@ -363,10 +363,10 @@ impl Access<'_, '_, '_, '_> {
 
     fn nearest(&self, space: Space, address: u64) -> Option<Extent> {
         let kernel = self.env.kernel;
-        let described = |size, what: &str| Some(Extent { start: 0, size, owner: Owner::Described(what.into()) });
+        let described = |size, kind| Some(Extent { start: 0, size, owner: Owner::Described(kind) });
         match space {
-            Space::Local => described(self.stack.rows.len() as u64 * 4, "stack of this thread"),
-            Space::Parameter => described(kernel.arguments.len() as u64, "argument list of the kernel"),
+            Space::Local => described(self.stack.rows.len() as u64 * 4, RegionKind::Stack),
+            Space::Parameter => described(kernel.arguments.len() as u64, RegionKind::KernelArguments),
             Space::Shared => kernel.nearest_shared(address),
             _ => self.env.world.memory.nearest(address, kernel.devices),
         }

@@ -8,7 +8,7 @@ use crate::observer::Site;
 use std::cell::RefCell;
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::texture::{Channel, Edge, Image, Texture};
-use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Owner, Space, WARP_SIZE, lanes};
+use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Owner, RegionKind, Space, WARP_SIZE, lanes};
 
 /// Hardware weighs texels and levels in steps of one over this.
 const STEPS: f64 = 256.0;
@@ -228,8 +228,7 @@ impl Sampler<'_> {
         let inside = [0, 1, 2].map(|axis| wanted[axis].clamp(0, ends[axis] as i64));
         let address = |[x, y, z]: [i64; 3]| self.image.row(y as u64, z as u64).wrapping_add(x as u64);
         if inside != wanted && boundary == Boundary::Trap {
-            let owner =
-                Owner::Described(format!("surface of {width} x {height} x {depth}, which has no byte {x} of row {y}"));
+            let owner = Owner::Described(RegionKind::Surface { extent: self.image.extent, byte: x, row: y });
             let whole = Extent { start: self.image.address, size: self.image.pitch * height * depth, owner };
             return Err(bad_read(address(wanted), size, Some(whole)));
         }

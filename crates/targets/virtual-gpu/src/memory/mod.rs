@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, Rw
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::texture::Texture;
 use warpstep_agent_protocol::{Allocation, Heap, MemoryKind};
-use warpstep_gpu_interface::{Extent, Owner, Space};
+use warpstep_gpu_interface::{AllocationKind, Extent, Owner, RegionKind, Space};
 use warpstep_ptx::Variable;
 
 pub const WINDOW_SIZE: u64 = 1 << 36;
@@ -275,26 +275,25 @@ impl Memory {
     pub fn nearest(&self, address: u64, devices: u32) -> Option<Extent> {
         let table = self.table();
         let neighbours = [table.regions.range(..=address).next_back(), table.regions.range(address..).next()];
-        let live = neighbours.into_iter().flatten().map(|(&start, region)| (start, region, ""));
-        let away = |(start, region, _): &(u64, &Region, &str)| distance(address, *start, region.size);
+        let live = neighbours.into_iter().flatten().map(|(&start, region)| (start, region, false));
+        let away = |(start, region, _): &(u64, &Region, bool)| distance(address, *start, region.size);
         let mut nearest = live.min_by_key(away);
-        for freed in table.freed.iter().map(|(start, region)| (*start, region, "freed ")) {
+        for freed in table.freed.iter().map(|(start, region)| (*start, region, true)) {
             if nearest.as_ref().is_none_or(|best| away(&freed) < away(best)) && !table.is_reused(freed.0, freed.1.size)
             {
                 nearest = Some(freed);
             }
         }
-        let (start, region, state) = nearest?;
+        let (start, region, is_freed) = nearest?;
         let kind = match region.purpose {
-            Use::Program(MemoryKind::Pinned) => "pinned allocation".into(),
-            Use::Program(MemoryKind::Managed) => "managed allocation".into(),
-            Use::Malloc => "block from malloc".into(),
-            _ if devices >> region.device & 1 == 0 => {
-                format!("allocation of device {} (no peer access)", region.device)
-            }
-            _ => "device allocation".into(),
+            Use::Program(MemoryKind::Pinned) => AllocationKind::Pinned,
+            Use::Program(MemoryKind::Managed) => AllocationKind::Managed,
+            Use::Malloc => AllocationKind::Malloc,
+            _ if devices >> region.device & 1 == 0 => AllocationKind::OtherDevice(region.device),
+            _ => AllocationKind::Device,
         };
-        let owner = region.name.clone().map_or_else(|| Owner::Described(format!("{state}{kind}")), Owner::Variable);
+        let owner =
+            region.name.clone().map_or(Owner::Described(RegionKind::Allocation { kind, is_freed }), Owner::Variable);
         (distance(address, start, region.size) < NEAR).then_some(Extent { start, size: region.size, owner })
     }
 }

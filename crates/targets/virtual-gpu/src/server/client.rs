@@ -170,7 +170,10 @@ impl Client {
         result?;
         self.is_launching = self.timeline.machine.is_running();
         Ok(match loading.and_then(|module| self.timeline.machine.module(module)) {
-            Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
+            Some((module, base)) => Some(Event::ModuleLoaded {
+                module: warpstep_gpu_interface::EventModule(warpstep_ptx_lowering::describe(module).into()),
+                base,
+            }),
             None => self.note_launch(),
         })
     }

@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use warpstep_agent_protocol::{Command, Rows};
-use warpstep_gpu_interface::{Activation, Cause, Goal, Lane, Moment, Pc, Probe, Sighting, Unavailable};
+use warpstep_gpu_interface::{Activation, Cause, Goal, HostAction, Lane, Moment, Pc, Probe, Sighting, Unavailable};
 use watcher::Watcher;
 
 /// How many instructions a debugged launch runs before it looks up.
@@ -197,7 +197,7 @@ impl Timeline {
 
     pub fn end_transfer(&mut self) {
         if let Some(Some(rows)) = self.transfer {
-            self.watcher.see_host_write(rows, watcher::UPLOAD, self.moment());
+            self.watcher.see_host_write(rows, HostAction::Upload, self.moment());
             for address in rows.starts().take(if self.has_history() { usize::MAX } else { 0 }) {
                 let mut bytes = vec![0; rows.width as usize];
                 self.machine.arena().read(address, &mut bytes);

@@ -1,7 +1,6 @@
 //! Finds what gave a register or a place in memory its value, and from which other values.
 
 use super::trace::{Effect, Executed};
-use super::watcher::FREE;
 use super::{Action, Timeline};
 use crate::ir::{CollectiveKind, Op, Operation, Program, Reg, Special, Src, Type};
 use warpstep_agent_protocol::Command;
@@ -23,16 +22,15 @@ fn shape_of(ty: Type, source: Src) -> Shape {
     }
 }
 
-fn special_name(special: Special) -> String {
-    let with_axis = |name: &str, axis: usize| format!("{name}.{}", ["x", "y", "z"][axis]);
+fn given_value(special: Special) -> GivenValue {
     match special {
-        Special::Thread(axis) => with_axis("threadIdx", axis),
-        Special::Block(axis) => with_axis("blockIdx", axis),
-        Special::BlockExtent(axis) => with_axis("blockDim", axis),
-        Special::GridExtent(axis) => with_axis("gridDim", axis),
-        Special::Lane => "$laneid".into(),
-        Special::Frame(_) => "an address on the stack".into(),
-        _ => "a special register".into(),
+        Special::Thread(axis) => GivenValue::ThreadIdx(axis),
+        Special::Block(axis) => GivenValue::BlockIdx(axis),
+        Special::BlockExtent(axis) => GivenValue::BlockDim(axis),
+        Special::GridExtent(axis) => GivenValue::GridDim(axis),
+        Special::Lane => GivenValue::LaneId,
+        Special::Frame(_) => GivenValue::StackAddress,
+        _ => GivenValue::OtherSpecialRegister,
     }
 }
 
@@ -56,7 +54,7 @@ impl Executed {
     }
 
     fn holder(&self, source: Src, program: &Program) -> Holder {
-        let Src::Reg(register) = source else { return Holder::Given("a constant".into()) };
+        let Src::Reg(register) = source else { return Holder::Given(GivenValue::Constant) };
         let (kind, row) = self.frame.start.row(register);
         let names = &program.routines[self.frame.routine as usize].registers;
         let name = names.iter().find(|(_, own)| **own == register).map(|(name, _)| name.clone());
@@ -102,7 +100,9 @@ impl Timeline {
                         ..datum.clone()
                     });
                 }
-                (Some((Sighting::Touch { by: Toucher::Host(FREE), .. }, _)), _) => return Ok(Origin::Nothing),
+                (Some((Sighting::Touch { by: Toucher::Host(HostAction::Free), .. }, _)), _) => {
+                    return Ok(Origin::Nothing);
+                }
                 (Some((Sighting::Touch { by: Toucher::Host(what), before, .. }, launches_before)), _) => {
                     let source = self
                         .copied_from(address, before)
@@ -148,7 +148,7 @@ impl Timeline {
                 Operation::Convert(from) => (vec![operand(0, from)], false, false),
                 _ => (operands(4, compute.function.ty), false, false),
             },
-            (&Op::Read(_, special), ..) => (vec![moved(Holder::Given(special_name(special)))], true, false),
+            (&Op::Read(_, special), ..) => (vec![moved(Holder::Given(given_value(special)))], true, false),
             (Op::Load(load), Effect::Access { place, .. }, None) => {
                 let is_wanted =
                     |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == datum.holder);

@@ -10,9 +10,6 @@ use std::collections::VecDeque;
 use warpstep_agent_protocol::{Command, Rows};
 use warpstep_gpu_interface::*;
 
-pub const UPLOAD: &str = "a copy from the host";
-pub const FREE: &str = "a free";
-
 #[derive(Default)]
 pub struct Watcher {
     probe: Probe,
@@ -45,20 +42,14 @@ impl Watcher {
         self.sightings.remove(index).map(|(_, sighting)| sighting)
     }
 
-    fn see_host(
-        &mut self,
-        what: &'static str,
-        direction: Direction,
-        before: Moment,
-        touches: impl Fn(&Watched) -> bool,
-    ) {
+    fn see_host(&mut self, what: HostAction, direction: Direction, before: Moment, touches: impl Fn(&Watched) -> bool) {
         let is_wanted = |range: &&Watched| if direction == Direction::Read { range.reads } else { range.writes };
         for &range in self.probe.ranges.iter().filter(is_wanted).filter(|range| touches(range)) {
             self.sightings.push_back((0, Sighting::Touch { range, direction, by: Toucher::Host(what), before }));
         }
     }
 
-    pub fn see_host_write(&mut self, rows: Rows, what: &'static str, before: Moment) {
+    pub fn see_host_write(&mut self, rows: Rows, what: HostAction, before: Moment) {
         self.see_host(what, Direction::Write, before, |range| rows.row_over(range.address, range.size).is_some());
     }
 
@@ -73,20 +64,20 @@ impl Watcher {
                 memory.read(address, &mut old);
                 let changed = || (address..).zip(old.iter().zip(new)).filter(|(_, (old, new))| old != new);
                 let touches = |range: &Watched| changed().any(|(at, _)| at.wrapping_sub(range.address) < range.size);
-                self.see_host("the host's own code", Direction::Write, before, touches);
+                self.see_host(HostAction::HostCode, Direction::Write, before, touches);
             }
             Action::Write(_, address, ref bytes) => {
-                self.see_host_write(Rows::single(address, bytes.len() as u64), "the debugger", before)
+                self.see_host_write(Rows::single(address, bytes.len() as u64), HostAction::Debugger, before)
             }
             Action::Command(Command::Free { address }) if let Some((start, size)) = memory.find(address, !0) => {
-                self.see_host_write(Rows::single(start, size), FREE, before);
+                self.see_host_write(Rows::single(start, size), HostAction::Free, before);
             }
             Action::Command(ref command) if let (Some(to), from) = command.reach() => {
                 let what = match command {
-                    Command::Write { .. } => UPLOAD,
-                    Command::Copy { .. } => "a copy",
-                    Command::Restore { .. } => "the recorded run",
-                    _ => "a memset",
+                    Command::Write { .. } => HostAction::Upload,
+                    Command::Copy { .. } => HostAction::Copy,
+                    Command::Restore { .. } => HostAction::Recording,
+                    _ => HostAction::Memset,
                 };
                 let is_read =
                     |range: &Watched| from.and_then(|from| from.row_over(range.address, range.size)).is_some();
