@@ -1,9 +1,9 @@
 //! Values as text, in gdb's style.
 
-use crate::scalar::Scalar;
-use crate::types::{Enum, Kind, Number, Type};
-use crate::value::{MAX_NESTING, Object, Reader};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::number_value::Scalar;
+use crate::types::{Enum, Kind, MAX_NESTING, Number, Type};
+use crate::value::{Object, Reader};
 use warpstep_gpu_interface::Unavailable;
 
 /// How many array elements and characters are shown; a run of equal elements counts as ten.

@@ -63,6 +63,29 @@ pub fn is_named(full: &str, wanted: &str) -> bool {
     full.strip_suffix(&wanted.replace(' ', "")).is_some_and(|before| before.is_empty() || before.ends_with("::"))
 }
 
+/// Picks among qualified names as C++ does: the innermost namespace of this function wins. Failing that, a name that
+/// is in just one other namespace is taken too.
+pub fn resolve<T>(wanted: &str, function: &str, candidates: impl Iterator<Item = (String, T)>) -> Option<T> {
+    let is_absolute = wanted.starts_with("::");
+    let wanted = wanted.trim_start_matches("::");
+    let function = if is_absolute { "" } else { function };
+    let mut matches: Vec<_> =
+        candidates.filter(|(name, _)| is_named(name, wanted) && name.ends_with('>') == wanted.ends_with('>')).collect();
+    let enclosing = |name: &str| {
+        let namespace = name.get(..name.replace(' ', "").len().checked_sub(wanted.replace(' ', "").len())?)?;
+        function.starts_with(namespace).then_some(namespace.len())
+    };
+    let best = matches
+        .iter()
+        .enumerate()
+        .rev()
+        .filter_map(|(index, (name, _))| Some((enclosing(name)?, index)))
+        .max_by_key(|found| found.0);
+    let only =
+        (!is_absolute && matches.iter().all(|(name, _)| *name == matches[0].0) && !matches.is_empty()).then_some(0);
+    best.map(|(_, index)| index).or(only).map(|index| matches.swap_remove(index).1)
+}
+
 /// Without namespaces and template arguments. Two names that [`is_named`] matches have the same stem.
 pub fn stem(name: &str) -> String {
     compact(name, false).rsplit("::").next().unwrap_or_default().into()

@@ -1,9 +1,13 @@
 //! C++ types.
 
+use crate::location::Home;
 use crate::names::stem;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use warpstep_gpu_interface::Shape;
+
+/// How deeply records may nest within a value.
+pub(crate) const MAX_NESTING: usize = 64;
 
 #[derive(Debug, Clone)]
 pub enum Type {
@@ -62,7 +66,7 @@ pub struct Member {
     pub offset: u64,
     pub bits: Option<BitField>,
     /// Set for a virtual base, whose offset holds only where the record is a whole object.
-    pub virtual_tables: Option<crate::virtual_base::Tables>,
+    pub virtual_tables: Option<Tables>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,6 +81,19 @@ pub struct Enum {
     pub name: String,
     pub underlying: Number,
     pub values: Vec<(String, i64)>,
+}
+
+/// The virtual tables of a unit. They are set once all its types are known.
+pub type Tables = Arc<OnceLock<Vec<Table>>>;
+
+#[derive(Debug)]
+pub struct Table {
+    pub home: Home,
+    pub size: u64,
+    /// Of the whole object.
+    pub class: Type,
+    /// It serves only while a base is being constructed, and measures from the start of that base.
+    pub is_for_construction: bool,
 }
 
 impl Number {
@@ -252,7 +269,7 @@ impl Type {
 
     /// The indexes and members, such as `[3].y`, that lead to the scalar of `size` bytes at an offset; and its type.
     pub fn path_to(&self, offset: u64, size: u64) -> Option<(String, &Type)> {
-        self.path_within(offset, size, crate::value::MAX_NESTING)
+        self.path_within(offset, size, MAX_NESTING)
     }
 
     fn path_within(&self, offset: u64, size: u64, depth_left: usize) -> Option<(String, &Type)> {

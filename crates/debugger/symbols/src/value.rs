@@ -1,14 +1,12 @@
 //! Objects: a type and a place, from which a value can be read.
 
-use crate::dwarf::{Home, Location, Variable};
-use crate::scalar::{Scalar, mask};
+use crate::error::{Error, Result, invalid};
+use crate::location::{Home, Location};
+use crate::number_value::{Scalar, mask};
 use crate::types::{BitField, Kind, Member, Number, Type};
-use crate::{Error, Result, invalid};
+use crate::variable::Variable;
 use std::sync::Arc;
 use warpstep_gpu_interface::{Activation, Inspect, Shape, Unavailable};
-
-/// How deeply records may nest within a value.
-pub(crate) const MAX_NESTING: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Object {

@@ -3,24 +3,9 @@
 //! nvcc's DWARF gives only its offset in each class as a whole object. It does not say which slot of the virtual table
 //! has the true one. But the table's name tells the class of the whole object, and that class has the offset.
 
-use crate::dwarf::Home;
-use crate::types::Type;
-use crate::value::{MAX_NESTING, Object, Reader};
-use crate::{Error, Result};
-use std::sync::{Arc, OnceLock};
-
-/// The virtual tables of a unit. They are set once all its types are known.
-pub type Tables = Arc<OnceLock<Vec<Table>>>;
-
-#[derive(Debug)]
-pub struct Table {
-    pub home: Home,
-    pub size: u64,
-    /// Of the whole object.
-    pub class: Type,
-    /// It serves only while a base is being constructed, and measures from the start of that base.
-    pub is_for_construction: bool,
-}
+use crate::error::{Error, Result};
+use crate::types::{MAX_NESTING, Member, Table, Tables, Type};
+use crate::value::{Object, Reader};
 
 /// The offset of each part of `whole` that is of this class, the whole included.
 fn offsets_of(class: &Type, whole: &Type, depth: usize) -> Vec<u64> {
@@ -29,7 +14,7 @@ fn offsets_of(class: &Type, whole: &Type, depth: usize) -> Vec<u64> {
         return vec![0];
     }
     let bases = record.members().iter().filter(|member| member.is_base && depth < MAX_NESTING);
-    let within = |base: &crate::types::Member| {
+    let within = |base: &Member| {
         let start = base.offset;
         offsets_of(class, &base.ty, depth + 1).into_iter().map(move |offset| start.wrapping_add(offset))
     };

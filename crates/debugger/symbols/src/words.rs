@@ -1,6 +1,9 @@
 //! Places in memory and in the source, as reports name them.
 
-use crate::{SourceFrame, Symbols, plain_name};
+use crate::debug_info::DebugInfo;
+use crate::frame::SourceFrame;
+use crate::names::plain_name;
+use std::ops::Deref;
 use warpstep_gpu_interface::{BadAccess, Direction, Extent, Owner, Pc, SourcePlace, Space};
 
 pub fn counted(count: u64, noun: &str) -> String {
@@ -52,9 +55,9 @@ pub fn describe_extent(Extent { size, owner, .. }: &Extent) -> String {
 }
 
 /// The source frames of a call stack, from the innermost that is the user's own.
-pub fn source_stack(modules: &[Symbols], stack: &[Pc]) -> Vec<SourcePlace> {
+pub fn source_stack(modules: &[impl Deref<Target = dyn DebugInfo>], stack: &[Pc]) -> Vec<SourcePlace> {
     let frames: Vec<_> =
-        stack.iter().flat_map(|&pc| modules.iter().flat_map(move |symbols| symbols.frames(pc))).collect();
+        stack.iter().flat_map(|&pc| modules.iter().flat_map(move |module| module.frames(pc))).collect();
     let place = |SourceFrame { function, line, .. }: &SourceFrame| SourcePlace {
         function: function.to_string(),
         file: line.as_ref().map(|line| line.file.to_string()),

@@ -1,10 +1,10 @@
 //! Walks an expression's tree for one thread.
 
 use super::{Builtin, Node, operators};
-use crate::scalar::Scalar;
-use crate::types::{Member, Number, Type};
-use crate::value::{MAX_NESTING, Object, Place, Reader};
-use crate::{Result, invalid};
+use crate::error::{Result, invalid};
+use crate::number_value::Scalar;
+use crate::types::{MAX_NESTING, Member, Number, Type};
+use crate::value::{Object, Place, Reader};
 use warpstep_gpu_interface::{Dim3, Space, Unavailable};
 
 pub fn truth(value: bool) -> Object {

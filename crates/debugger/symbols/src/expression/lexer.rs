@@ -1,8 +1,8 @@
 //! Expression text to tokens.
 
-use crate::scalar::Scalar;
+use crate::error::{Result, invalid};
+use crate::number_value::Scalar;
 use crate::types::Number;
-use crate::{Result, invalid};
 
 /// This also bounds how deep the tree of a chain such as `1+1+1` can be.
 const MAX_TOKENS: usize = 1000;

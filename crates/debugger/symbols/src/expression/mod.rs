@@ -1,16 +1,17 @@
 //! C++ expressions. Names are looked up once, while parsing; the result can then be evaluated for many threads.
 
-mod compile;
 mod evaluate;
 mod lexer;
 mod operators;
 mod parser;
+mod to_ptx;
 mod type_name;
 
-use crate::dwarf::Variable;
+use crate::error::{Result, invalid};
+use crate::scope::Scope;
 use crate::types::Type;
 use crate::value::{Object, Reader, Write};
-use crate::{Result, Scope};
+use crate::variable::Variable;
 use parser::Parser;
 use warpstep_gpu_interface::Space;
 
@@ -79,7 +80,7 @@ pub fn parse_type(text: &str, scope: &Scope<'_>) -> Option<Type> {
 impl Expression {
     pub fn parse(text: &str, scope: &Scope<'_>) -> Result<Expression> {
         let mut list = Expression::parse_list(text, scope)?;
-        list.pop().filter(|_| list.is_empty()).map_or_else(|| crate::invalid("expected one expression"), Ok)
+        list.pop().filter(|_| list.is_empty()).map_or_else(|| invalid("expected one expression"), Ok)
     }
 
     /// Expressions separated by commas. Their types are checked.

@@ -1,10 +1,10 @@
 //! What C++ operators do to numbers and pointers.
 
 use super::evaluate::truth;
-use crate::scalar::Scalar;
+use crate::error::{Result, invalid};
+use crate::number_value::Scalar;
 use crate::types::{Kind, Number, Type};
 use crate::value::{Object, Reader};
-use crate::{Result, invalid};
 
 /// For an assignment operator, the operation before its `=`.
 pub fn assigned_operation(operator: &str) -> Option<&str> {

@@ -3,10 +3,11 @@
 use super::lexer::{Token, tokens};
 use super::operators::assigned_operation;
 use super::{Builtin, Node};
-use crate::scalar::Scalar;
+use crate::error::{Result, invalid};
+use crate::number_value::Scalar;
+use crate::scope::Scope;
 use crate::types::{Number, Type};
 use crate::value::{Object, Place, Reader};
-use crate::{Result, Scope, invalid};
 
 const MAX_DEPTH: usize = 64;
 
@@ -285,7 +286,7 @@ impl<'a> Parser<'a> {
             .or_else(|| builtin(name))
             .or_else(|| scope.global(name).map(|global| Node::Variable(global, true)))
             .or_else(|| scope.enumerator(name).map(Node::Value))
-            .or_else(|| scope.positional(name).map(variable));
+            .or_else(|| scope.numbered_parameter(name).map(variable));
         match (found, name.strip_prefix('$')) {
             (Some(node), _) => Ok(node),
             (_, Some(rest)) => dollar(rest, scope),

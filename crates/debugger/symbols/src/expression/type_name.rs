@@ -2,7 +2,7 @@
 
 use super::lexer::Token;
 use super::parser::Parser;
-use crate::scalar::Scalar;
+use crate::number_value::Scalar;
 use crate::types::{Number, Type};
 use warpstep_gpu_interface::Space;
 

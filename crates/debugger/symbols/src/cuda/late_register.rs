@@ -3,9 +3,13 @@
 //! nvcc may name the register into which a variable is widened some lines later. It does so for most of type `bool`,
 //! which live in predicates. Until then that register holds nothing, or the value from a loop's last round.
 
-use crate::dwarf::{Home, Location, Variable};
+use super::CudaDebugInfo;
+use super::code::Site;
+use super::dropped_assignments::assigns;
+use crate::frame::Line;
+use crate::location::{Home, Location};
 use crate::types::Kind;
-use crate::{Line, Site, Symbols, dropped};
+use crate::variable::Variable;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,9 +17,9 @@ use warpstep_ptx::Operand;
 
 pub const NOT_RECORDED: &str = "optimized out: the compiler did not record where it is here";
 
-impl Symbols {
+impl CudaDebugInfo {
     /// Where the variable is at `site`, if that may not be its own register yet.
-    pub(crate) fn before_register(&self, variable: &Variable, extent: Range<u32>, site: Site) -> Option<Arc<Location>> {
+    pub(super) fn before_register(&self, variable: &Variable, extent: Range<u32>, site: Site) -> Option<Arc<Location>> {
         let mut registers = variable.location.registers();
         let register = registers.next().filter(|first| registers.all(|other| other == *first))?;
         let is_bool = variable.ty.number()?.kind == Kind::Bool;
@@ -55,7 +59,7 @@ impl Symbols {
     fn is_assigned_at(&self, variable: &Variable, site: Site, (file, line): (u32, u32)) -> bool {
         let lines =
             self.unit_of(site.function).files.get(&file).map(|path| self.source_lines(path)).unwrap_or_default();
-        lines.get((line as usize).wrapping_sub(1)).is_some_and(|text| dropped::assigns(text, &variable.name))
+        lines.get((line as usize).wrapping_sub(1)).is_some_and(|text| assigns(text, &variable.name))
     }
 
     /// The `p` of a PTX instruction `selp r, 1, 0, p`.

@@ -1,9 +1,13 @@
 //! A kernel's parameters in a build without DWARF. The mangled name has their types, and the source their names.
 
-use crate::code::Code;
-use crate::dwarf::{Home, Location, Variable};
+use super::CudaDebugInfo;
+use super::code::Code;
+use crate::expression::parse_type;
+use crate::location::{Home, Location};
+use crate::scope::Scope;
 use crate::types::{Kind, Number, Type};
-use crate::{Scope, Symbols, names, parse_type, source};
+use crate::variable::Variable;
+use crate::{names, source};
 use std::sync::Arc;
 use warpstep_gpu_interface::Space;
 use warpstep_ptx as ptx;
@@ -11,8 +15,8 @@ use warpstep_ptx as ptx;
 /// How many lines around a kernel's first may hold its declaration.
 const DECLARATION_LINES: usize = 40;
 
-impl Symbols {
-    pub(crate) fn kernel_parameters(&self, function: usize) -> Vec<Variable> {
+impl CudaDebugInfo {
+    pub(super) fn kernel_parameters(&self, function: usize) -> Vec<Variable> {
         let parameters: Vec<(Home, u64, Option<ptx::Scalar>)> = match &self.code {
             Code::Ptx(module, _) => (module.functions[function].parameters.iter())
                 .map(|parameter| (Home::Symbol(parameter.name.clone(), 0), parameter.size, Some(parameter.element)))

@@ -1,7 +1,6 @@
 //! Which PTX registers a function will still read, and which of its instructions can run more than once.
 
-use crate::Site;
-use crate::code::Code;
+use super::code::{Code, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_ptx::{Flow, Function, Module};
 

@@ -16,7 +16,7 @@ pub struct TypeReader<'a> {
     unfinished: Vec<(&'a Entry<'a>, Arc<Record>)>,
     depth: usize,
     class_names: FxHashMap<usize, String>,
-    pub virtual_tables: crate::virtual_base::Tables,
+    pub virtual_tables: Tables,
 }
 
 fn name_of(entry: &Entry<'_>) -> String {

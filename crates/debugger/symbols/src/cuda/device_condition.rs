@@ -3,18 +3,25 @@
 //! A warp reaches the gate's marker only if one of its lanes may meet the condition. The marker carries an ordinary
 //! breakpoint, so the gate does nothing once that is removed, and the debugger still has the last word.
 
-use crate::code::Code;
-use crate::{CodePlace, Expression, Site, Symbols};
-use warpstep_gpu_interface::Pc;
+use super::CudaDebugInfo;
+use super::code::{Code, Site};
+use crate::debug_info::DebugInfo;
+use crate::expression::Expression;
+use crate::frame::CodePlace;
 
 const LABEL: &str = "$L__gate";
 
-impl Symbols {
+impl CudaDebugInfo {
     /// Where in the module's text a gate for breakpoint `number` goes, and its PTX. Optimised code gets none.
-    pub fn gate_text(&self, number: u32, place: CodePlace, condition: &Expression) -> Option<(usize, String)> {
+    pub fn device_condition_ptx(
+        &self,
+        number: u32,
+        place: CodePlace,
+        condition: &Expression,
+    ) -> Option<(usize, String)> {
         let site = self.site(place.pc).filter(|site| self.root(site.function).is_some())?;
         let (_, function, index) = self.code.ptx_instruction(site)?;
-        let (test, passes) = condition.to_ptx(&self.scope(place))?;
+        let (test, passes) = condition.to_ptx(&<dyn DebugInfo>::scope(self, place))?;
         let at = function.sites[index as usize].text.start as usize;
         let label = format!("{LABEL}{number}_{at}");
         let text = format!(
@@ -45,16 +52,15 @@ impl Symbols {
     }
 
     /// The marker of the gate for breakpoint `number`, if the statement at `pc` has one.
-    pub fn gate_marker(&self, number: u32, pc: Pc) -> Option<Pc> {
-        let start = self.site(pc)?;
+    pub(super) fn find_marker(&self, number: u32, start: Site) -> Option<Site> {
         let prefix = format!("{LABEL}{number}_");
         let mut statement =
             self.sites(start.function).skip(start.index as usize).take_while(|&site| self.has_same_line(site, start));
-        statement.find(|&site| self.is_marker(site, &prefix)).map(|site| self.pc(site))
+        statement.find(|&site| self.is_marker(site, &prefix))
     }
 
     /// At a marker, the statement has not begun.
-    pub(crate) fn before_gate(&self, site: Site) -> Site {
+    pub(super) fn before_gate(&self, site: Site) -> Site {
         if self.cubin().is_none() || !self.is_marker(site, LABEL) {
             return site;
         }

@@ -1,6 +1,6 @@
 //! The entries of `.debug_info`, as a tree that can be walked in any order.
 
-use super::assemble::Sections;
+use super::sections::Sections;
 use gimli::{AttributeValue, DebugAbbrev, DebugInfo, DebugStr, DwAt, DwTag, EndianSlice, LittleEndian, constants};
 
 /// How deeply scopes and types may nest.

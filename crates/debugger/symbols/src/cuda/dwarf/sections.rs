@@ -1,7 +1,7 @@
 //! The debug sections as bytes. In PTX they are data directives, and labels and variables have no addresses yet, so
 //! each gets a tagged number that leads back to it.
 
-use super::Home;
+use crate::location::Home;
 use rustc_hash::FxHashMap;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Space, Waypoint};

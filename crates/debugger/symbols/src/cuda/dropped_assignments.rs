@@ -5,9 +5,13 @@
 //! the variable does not move there. A value that such a line may have replaced is reported as unknown. Without the
 //! source, any line may be such a one.
 
-use crate::dwarf::{Home, Location, Variable};
-use crate::types::Kind;
-use crate::{Site, Symbols, Type, source};
+use super::CudaDebugInfo;
+use super::code::Site;
+use super::late_register::NOT_RECORDED;
+use crate::location::{Home, Location};
+use crate::types::{Kind, Type};
+use crate::variable::Variable;
+use crate::{names, source};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -55,7 +59,7 @@ fn assigning_macros(lines: &[String], name: &str) -> Vec<(String, bool)> {
         let definition = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("define")?.trim_start();
         let (own_name, rest) = definition.split_at(definition.find(|character| !is_name(character))?);
         let (parameters, body) = rest.strip_prefix('(').and_then(|rest| rest.split_once(')')).unwrap_or(("", rest));
-        let parameters = crate::split_list(parameters);
+        let parameters = names::split_list(parameters);
         let changes = |name: &str| assigns(&body.replace(&format!("({name})"), &format!(" {name} ")), name);
         let changes_variable = !parameters.contains(&name) && changes(name);
         (changes_variable || parameters.into_iter().any(changes)).then(|| (own_name.into(), changes_variable))
@@ -92,9 +96,9 @@ pub struct Assignments {
     lacks_moves: bool,
 }
 
-impl Symbols {
+impl CudaDebugInfo {
     /// Empty if the file cannot be read.
-    pub(crate) fn source_lines(&self, path: &Arc<str>) -> Arc<Vec<String>> {
+    pub(super) fn source_lines(&self, path: &Arc<str>) -> Arc<Vec<String>> {
         let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
         sources
             .entry(path.clone())
@@ -117,7 +121,7 @@ impl Symbols {
     }
 
     /// The line of an instruction, or 0 if it is not in the variable's file.
-    pub(crate) fn line_beside(&self, variable: &Variable, site: Site) -> u32 {
+    pub(super) fn line_beside(&self, variable: &Variable, site: Site) -> u32 {
         self.location(site).filter(|location| location.file == variable.declared.0).map_or(0, |location| location.line)
     }
 
@@ -201,7 +205,7 @@ impl Symbols {
 
     /// Keeps only the moves to registers that are still read as this variable.
     fn live_homes(&self, variable: &Variable, moves: &[(Waypoint, Home)], site: Site) -> Location {
-        let unknown = Home::Unknown(crate::late_register::NOT_RECORDED.into());
+        let unknown = Home::Unknown(NOT_RECORDED.into());
         let trusted = |(waypoint, home): &(Waypoint, Home)| match home {
             Home::Register(name) if self.is_read_as(variable, name, site) => (*waypoint, home.clone()),
             _ => (*waypoint, unknown.clone()),
@@ -210,7 +214,7 @@ impl Symbols {
     }
 
     /// A location of the variable, as it can be trusted at `site`.
-    pub(crate) fn trusted_location(
+    pub(super) fn trusted_location(
         &self,
         variable: &Variable,
         location: Arc<Location>,

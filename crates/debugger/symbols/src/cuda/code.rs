@@ -1,11 +1,17 @@
 //! A module's functions and instructions, whether they are PTX or machine code.
 
-use crate::Site;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Waypoint};
-use warpstep_ptx::{Flow, Function, Location, Module};
+use warpstep_ptx::{Flow, Function, Location as LineEntry, Module};
+
+/// An instruction, by its function's index in the module and its own index in the function.
+#[derive(Debug, Clone, Copy)]
+pub struct Site {
+    pub function: usize,
+    pub index: u32,
+}
 
 pub enum Code {
     /// With the address of its first instruction.
@@ -16,6 +22,10 @@ pub enum Code {
 use Code::{Machine, Ptx};
 
 impl Code {
+    pub fn cubin(&self) -> Option<&Arc<Cubin>> {
+        if let Machine(cubin) = self { Some(cubin) } else { None }
+    }
+
     pub fn function_count(&self) -> usize {
         match self {
             Ptx(module, _) => module.functions.len(),
@@ -89,7 +99,7 @@ impl Code {
         }
     }
 
-    pub fn locations(&self, function: usize) -> &[Location] {
+    pub fn locations(&self, function: usize) -> &[LineEntry] {
         match self {
             Ptx(module, _) => &module.functions[function].locations,
             Machine(cubin) => &cubin.lines(function).locations,

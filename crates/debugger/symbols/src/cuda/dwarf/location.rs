@@ -4,37 +4,18 @@
 //! the `if` has written. What holds is that each range *begins* where the variable moves. So the GPU notes when each
 //! thread passes those points, and the latest one tells where the variable is.
 
-use super::assemble::Sections;
+use super::sections::Sections;
 use super::tree::{Entry, Value};
+use crate::location::{Home, Location};
 use gimli::constants::*;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use warpstep_gpu_interface::{FRAME_BASE, Space, Waypoint};
-
-#[derive(Debug)]
-pub enum Location {
-    Fixed(Home),
-    /// Before its first move it is at the second home, or without one has no value.
-    Moving(Vec<(Waypoint, Home)>, Option<Home>),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Home {
-    Register(std::sync::Arc<str>),
-    /// At an offset from a PTX variable.
-    Symbol(String, u64),
-    At(Space, u64),
-    Constant(u64),
-    /// It has a value if all of these agree.
-    AnyOf(Vec<Home>),
-    /// Says why it cannot be read.
-    Unknown(String),
-}
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 impl Location {
     /// Of a variable of `size` bytes.
-    pub fn read(entry: &Entry<'_>, size: u64, sections: &Sections<'_>) -> Location {
+    pub(super) fn read(entry: &Entry<'_>, size: u64, sections: &Sections<'_>) -> Location {
         // The values of `ptxStorageKind`.
         let space = match entry.number(DW_AT_address_class) {
             Some(6) => Space::Local,
@@ -56,23 +37,6 @@ impl Location {
             _ => Ok(Location::Fixed(Home::Unknown("optimized out".into()))),
         };
         result.unwrap_or_else(|error| Location::Fixed(Home::Unknown(format!("unreadable location: {error}"))))
-    }
-
-    pub fn registers(&self) -> impl Iterator<Item = &str> {
-        let (moves, only) = match self {
-            Location::Fixed(home) => (&[][..], Some(home)),
-            Location::Moving(moves, _) => (&moves[..], None),
-        };
-        moves
-            .iter()
-            .map(|(_, home)| home)
-            .chain(only)
-            .filter_map(|home| if let Home::Register(name) = home { Some(&**name) } else { None })
-    }
-
-    pub fn waypoints(&self) -> impl Iterator<Item = Waypoint> {
-        let moves = if let Location::Moving(moves, _) = self { &moves[..] } else { &[] };
-        moves.iter().map(|&(waypoint, _)| waypoint)
     }
 }
 

@@ -1,6 +1,10 @@
 //! Where a breakpoint on a line or a function belongs. Code is indexed once, so each further breakpoint costs little.
 
-use crate::{CodePlace, Site, Symbols, empty, liveness, names, source};
+use super::CudaDebugInfo;
+use super::code::Site;
+use super::{lazy_slots, liveness};
+use crate::frame::CodePlace;
+use crate::{names, source};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -44,7 +48,7 @@ struct Graph {
 
 impl Index {
     pub fn new(functions: usize) -> Index {
-        Index { files: Mutex::default(), functions: OnceLock::new(), graphs: empty(functions) }
+        Index { files: Mutex::default(), functions: OnceLock::new(), graphs: lazy_slots(functions) }
     }
 }
 
@@ -82,7 +86,7 @@ impl Graph {
     }
 }
 
-impl Symbols {
+impl CudaDebugInfo {
     /// Where control first enters these statements, in each function and each inlined copy.
     fn entries<'a>(&self, statements: impl Iterator<Item = &'a Statement>) -> Vec<CodePlace> {
         let mut copies = FxHashMap::<(usize, u64), Vec<&Statement>>::default();
@@ -91,7 +95,7 @@ impl Symbols {
         }
         let mut entries = Vec::<&Statement>::new();
         for ((function, _), statements) in copies {
-            let graph = self.places.graphs[function].get_or_init(|| Graph::new(self.flow(function)));
+            let graph = self.breakpoint_index.graphs[function].get_or_init(|| Graph::new(self.flow(function)));
             let firsts = graph.firsts(&statements.iter().map(|statement| statement.site.index).collect());
             entries.extend(statements.into_iter().filter(|statement| firsts.contains(&statement.site.index)));
         }
@@ -100,7 +104,7 @@ impl Symbols {
     }
 
     fn index_lines(&self, file: &str) -> Lines {
-        let matching = |unit: &crate::dwarf::UnitInfo| -> FxHashMap<u32, Arc<str>> {
+        let matching = |unit: &super::dwarf::UnitInfo| -> FxHashMap<u32, Arc<str>> {
             let named = unit.files.iter().filter(|(_, path)| source::is_named(path, file));
             named.map(|(&number, path)| (number, path.clone())).collect()
         };
@@ -132,8 +136,8 @@ impl Symbols {
     }
 
     /// Where a breakpoint on a line belongs. A line without code stands for the next one in its function.
-    pub fn line_places(&self, file: &str, number: u32) -> Vec<CodePlace> {
-        let mut files = self.places.files.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(super) fn find_line_places(&self, file: &str, number: u32) -> Vec<CodePlace> {
+        let mut files = self.breakpoint_index.files.lock().unwrap_or_else(PoisonError::into_inner);
         let lines = files.entry(file.into()).or_insert_with(|| self.index_lines(file).into()).clone();
         let has_begun = |statement: &&Statement| statement.first_line <= number;
         let next = lines.range(number..).find(|(_, statements)| statements.iter().any(|own| has_begun(&own)));
@@ -175,13 +179,13 @@ impl Symbols {
     }
 
     /// Where a breakpoint on a function belongs: in each instance of a template, and each inlined copy.
-    pub fn function_places(&self, wanted: &str) -> Vec<CodePlace> {
-        let index = self.places.functions.get_or_init(|| self.index_functions());
+    pub(super) fn find_function_places(&self, wanted: &str) -> Vec<CodePlace> {
+        let index = self.breakpoint_index.functions.get_or_init(|| self.index_functions());
         let spellings = std::iter::once(wanted).chain(wanted.split_once('(').map(|(name, _)| name));
         let mut places = Vec::new();
         for Functions { called, inlined } in spellings.filter_map(|name| index.get(&names::stem(name))) {
             let called = called.iter().filter(|&&function| self.is_function(function, wanted));
-            places.extend(called.filter_map(|&function| self.body(self.pc(Site { function, index: 0 }))));
+            places.extend(called.map(|&function| self.first_statement(function)));
             let copies = inlined.iter().filter(|(name, _)| names::is_named(name, wanted));
             places.extend(self.entries(copies.flat_map(|(_, statements)| statements)));
         }

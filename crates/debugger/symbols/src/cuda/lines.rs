@@ -1,52 +1,18 @@
 //! Between instructions and source lines, through inlining.
 
-use crate::{Site, Symbols, names, source};
+use super::CudaDebugInfo;
+use super::code::Site;
+use crate::frame::{CodePlace, Line, SourceFrame};
+use crate::names;
 use rustc_hash::FxHashSet;
-use std::sync::Arc;
-use warpstep_gpu_interface::Pc;
-use warpstep_ptx::{Flow, Location};
+use warpstep_ptx::Location as LineEntry;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Line {
-    pub file: Arc<str>,
-    pub number: u32,
-}
-
-/// A function, real or inlined, and where in it an instruction is.
-#[derive(Debug, Clone)]
-pub struct SourceFrame {
-    pub function: Arc<str>,
-    pub line: Option<Line>,
-    /// Tells apart the copies that are inlined into one function; that function's own is 0.
-    pub copy: u64,
-}
-
-/// An instruction, as seen from one of its source frames.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CodePlace {
-    pub pc: Pc,
-    /// How many inlined frames lie within that one.
-    pub inner_frames: usize,
-}
-
-impl SourceFrame {
-    /// False for code without lines, and for the toolkit's headers.
-    pub fn is_user_code(&self) -> bool {
-        self.line.as_ref().is_some_and(|line| !source::is_toolkit_header(&line.file))
-    }
-}
-
-impl Symbols {
-    /// Innermost first. Empty if `pc` is not in this module.
-    pub fn frames(&self, pc: Pc) -> Vec<SourceFrame> {
-        self.site(pc).map(|site| self.frames_at(site)).unwrap_or_default()
-    }
-
-    pub(crate) fn location(&self, site: Site) -> Option<&Location> {
+impl CudaDebugInfo {
+    pub(super) fn location(&self, site: Site) -> Option<&LineEntry> {
         Some(&self.code.locations(site.function)[self.code.location_number(site)? as usize])
     }
 
-    pub(crate) fn frames_at(&self, site: Site) -> Vec<SourceFrame> {
+    pub(super) fn frames_at(&self, site: Site) -> Vec<SourceFrame> {
         let unit = self.unit_of(site.function);
         let mut frames = Vec::new();
         let line = |file, number| Some(Line { file: unit.files.get(&file)?.clone(), number }).filter(|_| number != 0);
@@ -85,10 +51,10 @@ impl Symbols {
     }
 
     /// Whether the compiler begins a statement here. The prologue, which has column 0, is none.
-    pub(crate) fn begins_statement(&self, site: Site) -> bool {
+    pub(super) fn begins_statement(&self, site: Site) -> bool {
         let number_at = |index| self.code.location_number(Site { index, ..site });
         let is_fresh = site.index == 0 || number_at(site.index - 1) != number_at(site.index);
-        let has_lines = |location: &Location| location.line != 0 && location.column != 0;
+        let has_lines = |location: &LineEntry| location.line != 0 && location.column != 0;
         // The way out of a block is charged to its last line, even for threads that skipped that line.
         let line_of = |index| self.location(Site { index, ..site }).map(|location| (location.file, location.line));
         let only_leaves = || {
@@ -99,26 +65,16 @@ impl Symbols {
         is_fresh && self.location(site).is_some_and(has_lines) && !only_leaves()
     }
 
-    pub(crate) fn sites(&self, function: usize) -> impl Iterator<Item = Site> + use<> {
+    pub(super) fn sites(&self, function: usize) -> impl Iterator<Item = Site> + use<> {
         (0..self.code.length(function)).map(move |index| Site { function, index })
     }
 
-    pub fn is_statement(&self, pc: Pc) -> bool {
-        self.site(pc).is_some_and(|site| self.begins_statement(site))
-    }
-
-    /// Each instruction of the function around `pc`, with where control goes from it.
-    pub fn flows(&self, pc: Pc) -> impl Iterator<Item = (Pc, &Flow)> {
-        let sites = self.site(pc).into_iter().flat_map(|site| self.sites(site.function));
-        sites.map(|site| (self.pc(site), &self.flow(site.function)[site.index as usize]))
-    }
-
-    pub(crate) fn linked_functions(&self) -> impl Iterator<Item = usize> {
+    pub(super) fn linked_functions(&self) -> impl Iterator<Item = usize> {
         (0..self.code.function_count()).filter(|&function| self.code.is_linked(function))
     }
 
     /// The source files that have code, starting with that of the first kernel.
-    pub fn files(&self) -> Vec<Line> {
+    pub(super) fn first_lines(&self) -> Vec<Line> {
         let mut functions: Vec<_> = self.linked_functions().collect();
         functions.sort_by_key(|&function| !self.code.is_kernel(function));
         let mut seen = FxHashSet::default();
@@ -130,20 +86,10 @@ impl Symbols {
             .collect()
     }
 
-    /// The full path of a source file that the user has named.
-    pub fn find_file(&self, wanted: &str) -> Option<Arc<str>> {
-        self.units().flat_map(|unit| unit.files.values()).filter(|path| source::is_named(path, wanted)).min().cloned()
-    }
-
     /// Just after the prologue of the function around `pc`.
-    pub fn body(&self, pc: Pc) -> Option<CodePlace> {
-        let function = self.site(pc)?.function;
+    pub(super) fn first_statement(&self, function: usize) -> CodePlace {
         let site =
             self.sites(function).find(|&site| self.begins_statement(site)).unwrap_or(Site { function, index: 0 });
-        Some(CodePlace { pc: self.pc(site), inner_frames: self.frames_at(site).len() - 1 })
-    }
-
-    pub fn function_names(&self) -> impl Iterator<Item = &str> {
-        self.linked_functions().map(|function| &**self.name(function))
+        CodePlace { pc: self.pc(site), inner_frames: self.frames_at(site).len() - 1 }
     }
 }

@@ -4,12 +4,13 @@
 //! follows a pointer, counts as true. Every value is kept in 64 bits, as an extended integer or as a double.
 
 use super::{Builtin, Expression, Node, operators};
-use crate::Scope;
-use crate::dwarf::{Home, Location};
-use crate::scalar::Scalar;
+use crate::location::{Home, Location};
+use crate::number_value::Scalar;
+use crate::scope::Scope;
 use crate::types::{Kind, Number, Type};
 use crate::value::{Place, Reader};
 use std::fmt::Write;
+use warpstep_gpu_interface::Space;
 
 /// The register that holds it, and its type.
 #[derive(Clone)]
@@ -196,7 +197,7 @@ impl Compiler<'_> {
                 _ => self.emit('v', "cvt.u64.u16", name),
             },
             Home::Symbol(name, offset) => {
-                let space = self.scope.own_space(name)?;
+                let space = if self.scope.local_symbol_space(name)? == Space::Parameter { "param" } else { "local" };
                 self.emit('v', &format!("ld.{space}.u{}", number.size * 8), &format!("[{name}+{offset}]"))
             }
             _ => return None,

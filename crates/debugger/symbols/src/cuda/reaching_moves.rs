@@ -1,13 +1,14 @@
 //! Where a moving variable is, on a GPU that does not note which way each thread came: at one of the moves from which
 //! control can reach the thread's place without passing another.
 
-use crate::dwarf::{Home, Location};
-use crate::{Site, Symbols};
+use super::CudaDebugInfo;
+use super::code::Site;
+use crate::location::{Home, Location};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-impl Symbols {
-    pub(crate) fn settle(&self, location: Arc<Location>, site: Site) -> Arc<Location> {
+impl CudaDebugInfo {
+    pub(super) fn settle(&self, location: Arc<Location>, site: Site) -> Arc<Location> {
         let Location::Moving(moves, at_first) = &*location else { return location };
         let at: FxHashMap<u32, &Home> =
             moves.iter().map(|(waypoint, home)| (self.code.after(site.function, *waypoint), home)).collect();

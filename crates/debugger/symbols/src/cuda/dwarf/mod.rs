@@ -1,21 +1,20 @@
 //! The DWARF that `nvcc -G` writes, as scopes, variables and types.
 #![allow(non_upper_case_globals, reason = "DWARF's own names, as gimli spells them")]
 
-mod assemble;
 mod class_names;
 mod location;
+mod sections;
 mod tree;
 mod types;
 
-pub use location::{Home, Location};
-
-use crate::code::Code;
+use super::code::{Code, Site};
+use crate::location::Location;
 use crate::names::plain_name;
-use crate::types::Type;
-use crate::virtual_base::Table;
-use assemble::Sections;
+use crate::types::{Table, Type};
+use crate::variable::Variable;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
+use sections::Sections;
 use std::ops::Range;
 use std::sync::Arc;
 use tree::{Entry, Tree};
@@ -54,18 +53,6 @@ pub struct Inlined {
     pub mangled_name: String,
     pub call_file: u32,
     pub call_line: u32,
-}
-
-#[derive(Clone)]
-pub struct Variable {
-    pub name: String,
-    pub ty: Type,
-    pub is_parameter: bool,
-    /// Of a variable with static storage.
-    pub mangled_name: Option<Arc<str>>,
-    /// The file's number and the line.
-    pub declared: (u32, u32),
-    pub location: Arc<Location>,
 }
 
 impl Block {
@@ -202,7 +189,7 @@ impl<'a> Reader<'a> {
         let mut lines: Vec<_> = inner_calls.map(|call| (call.call_file, call.call_line)).collect();
         lines.retain(|&line| line != (own.call_file, own.call_line));
         let is_inner_call = |&index: &u32| {
-            let number = self.code.location_number(crate::Site { function, index });
+            let number = self.code.location_number(Site { function, index });
             let location = number.map(|number| &self.code.locations(function)[number as usize]);
             location.is_some_and(|location| lines.contains(&(location.file, location.line)))
         };
