@@ -1,0 +1,18 @@
+//! The plain data that requests and replies carry.
+
+mod breakpoint;
+mod code;
+mod session;
+mod stop;
+mod thread;
+mod value;
+
+pub use breakpoint::*;
+pub use code::*;
+pub use session::*;
+pub use stop::*;
+pub use thread::*;
+pub use value::*;
+pub use warpstep_gpu_interface::{
+    Cause, Device, Dim3, Exit, Finding, Kind, Lane, Launch, Level, Mask, Pc, Side, SourcePlace, Thread, Wait, WarpId,
+};

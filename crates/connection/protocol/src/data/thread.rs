@@ -1,0 +1,95 @@
+//! Kernels, warps and threads: which one is in focus, how to pick some, and what they are doing.
+
+use super::{CodeSite, Lane, Launch, Mask, Thread, Variable, Wait, WarpId};
+use serde::{Deserialize, Serialize};
+
+/// The GPU thread that commands apply to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Focus {
+    pub launch: Launch,
+    pub thread: Thread,
+    pub lane: Lane,
+}
+
+/// The logical and physical coordinates of GPU threads. A coordinate that is `None` is left open.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Coordinates {
+    pub kernel: Option<u64>,
+    pub grid: Option<u64>,
+    pub device: Option<u32>,
+    pub block: [Option<u32>; 3],
+    pub thread: [Option<u32>; 3],
+    pub sm: Option<u32>,
+    pub warp: Option<u32>,
+    pub lane: Option<u32>,
+}
+
+/// Which threads a listing shows.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// rename: ThreadFilter
+pub struct Filter {
+    pub coordinates: Coordinates,
+    /// `Some(Some(n))` keeps the threads at breakpoint `n`, and `Some(None)` those at any breakpoint.
+    pub breakpoint: Option<Option<u32>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HostThread {
+    pub number: u32,
+    pub name: String,
+    pub site: CodeSite,
+    pub is_selected: bool,
+}
+
+/// Consecutive threads that have something in common, such as a state or a value.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ThreadRange<T> {
+    pub first: Thread,
+    pub last: Thread,
+    pub count: u64,
+    pub has_focus: bool,
+    /// What the threads have in common.
+    // rename: common
+    pub what: T,
+}
+
+impl<T: PartialEq> ThreadRange<T> {
+    /// Adds a thread to a list of ranges. It extends the last range if it `follows` that and has the same in common.
+    pub fn fold(ranges: &mut Vec<Self>, thread: Thread, follows: bool, has_focus: bool, common: T) {
+        match ranges.last_mut() {
+            Some(range) if follows && range.what == common => {
+                range.last = thread;
+                range.count += 1;
+                range.has_focus |= has_focus;
+            }
+            _ => ranges.push(ThreadRange { first: thread, last: thread, count: 1, has_focus, what: common }),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ThreadState {
+    /// The innermost place in the user's own code.
+    pub site: CodeSite,
+    pub waits_for: Option<Wait>,
+    /// Whether other lanes of the warp run first.
+    pub is_divergent: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WarpState {
+    pub id: WarpId,
+    pub first: Thread,
+    pub active: Mask,
+    pub divergent: Mask,
+    pub at_barrier: Mask,
+    pub site: CodeSite,
+    pub has_focus: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KernelState {
+    pub launch: Launch,
+    pub name: String,
+    pub arguments: Vec<Variable>,
+}
