@@ -61,7 +61,7 @@ impl Kept {
                 number: line.number,
             });
             let _ =
-                session.add_breakpoint(BreakpointRequest { location, condition: None, is_temporary: true, log: None });
+                session.add_breakpoint(BreakpointRequest { is_temporary: true, ..BreakpointRequest::at(location) });
             let _ = session.change_breakpoint(number, BreakpointChange::Delete);
         }
         refused

@@ -302,6 +302,12 @@ data! {
     }
 }
 
+impl BreakpointRequest {
+    pub fn at(location: Location) -> BreakpointRequest {
+        BreakpointRequest { location, condition: None, is_temporary: false, log: None }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Settings {
         Settings {

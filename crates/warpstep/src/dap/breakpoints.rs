@@ -136,7 +136,7 @@ impl Adapter {
         );
         let session = self.session()?;
         let number = session
-            .add_breakpoint(BreakpointRequest { location, condition: text("condition")?, is_temporary: false, log })?
+            .add_breakpoint(BreakpointRequest { condition: text("condition")?, log, ..BreakpointRequest::at(location) })?
             .number;
         if let Some(hits) = hits {
             session.change_breakpoint(number, BreakpointChange::Ignore(hits.passed))?;

@@ -206,7 +206,7 @@ impl Adapter {
         };
         if stops_at_entry {
             let location = Location::Function("main".into());
-            let request = BreakpointRequest { location, condition: None, is_temporary: true, log: None };
+            let request = BreakpointRequest { is_temporary: true, ..BreakpointRequest::at(location) };
             self.breakpoints.entry = Some(self.session()?.add_breakpoint(request)?.number);
         }
         self.sequel = Some(self.setup.first_stop.take().map_or(Sequel::Start, |stop| Sequel::Report(stop.into())));

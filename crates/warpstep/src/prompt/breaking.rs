@@ -25,7 +25,7 @@ fn split_condition(text: &str) -> (String, Option<String>) {
 impl Prompt {
     pub fn add_breakpoint(&mut self, text: &str, is_temporary: bool) -> Result<()> {
         let (location, condition) = split_condition(text);
-        self.add(BreakpointRequest { location: self.location(&location)?, condition, is_temporary, log: None })
+        self.add(BreakpointRequest { condition, is_temporary, ..BreakpointRequest::at(self.location(&location)?) })
     }
 
     pub fn add_watchpoint(&mut self, text: &str, reads: bool, writes: bool) -> Result<()> {
@@ -34,7 +34,7 @@ impl Prompt {
             split_condition(text.strip_prefix("-l ").or(text.strip_prefix("-location ")).unwrap_or(text));
         let location = Location::Value { expression, reads, writes };
         let Breakpoint { number, request, .. } =
-            self.session.add_breakpoint(BreakpointRequest { location, condition, is_temporary: false, log: None })?;
+            self.session.add_breakpoint(BreakpointRequest { condition, ..BreakpointRequest::at(location) })?;
         say(format_args!("{} {number}: {}", kind(&request), request.location));
         Ok(())
     }
@@ -43,7 +43,7 @@ impl Prompt {
         let comma = text.match_indices(',').map(|(at, _)| at).find(|&at| text[at + 1..].trim_start().starts_with('"'));
         let (location, rest) = text.split_at(comma.context("Write dprintf LOCATION,\"FORMAT\",VALUES.")?);
         let log = Some(syntax::format_and_values(&rest[1..])?);
-        self.add(BreakpointRequest { location: self.location(location)?, condition: None, is_temporary: false, log })
+        self.add(BreakpointRequest { log, ..BreakpointRequest::at(self.location(location)?) })
     }
 
     fn add(&mut self, request: BreakpointRequest) -> Result<()> {
