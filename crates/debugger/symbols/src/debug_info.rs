@@ -45,6 +45,10 @@ pub trait DebugInfo: Send + Sync {
     /// Returns the instruction at `pc` in the module's intermediate language. In machine code, only the first of the
     /// instructions that were compiled from it has a text.
     fn instruction_text(&self, pc: Pc) -> Option<String>;
+    /// Returns the name of the operation in [`DebugInfo::instruction_text`].
+    fn opcode(&self, pc: Pc) -> Option<String>;
+    /// Whether the instruction at `pc` only hands a value from a caller to its callee, or back.
+    fn passes_value_across_call(&self, pc: Pc) -> bool;
     /// Returns the position of the kernel parameter that the instruction at `pc` loads, if it loads one.
     fn loaded_parameter(&self, pc: Pc) -> Option<usize>;
     /// Returns the named branch targets of the function that contains `pc`, in the order of their addresses.

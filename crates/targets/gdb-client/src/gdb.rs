@@ -1,6 +1,6 @@
 //! A gdb process, and whether the program runs under it.
 
-use crate::mi::{self, Record, quote};
+use crate::mi::{self, MiRecord, quote};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
@@ -78,23 +78,25 @@ impl Gdb {
         let should_wake = wakes.clone();
         std::thread::spawn(move || {
             let mut console = String::new();
-            for record in
-                BufReader::new(output).split(b'\n').map_while(std::io::Result::ok).filter_map(|line| mi::parse(&line))
+            for record in BufReader::new(output)
+                .split(b'\n')
+                .map_while(std::io::Result::ok)
+                .filter_map(|line| mi::parse_line(&line))
             {
                 match record {
-                    Record::Console(text) => console += &text,
-                    Record::Answer(class, results) => _ = answer.send((class, results, std::mem::take(&mut console))),
-                    Record::Event(class, results) if class == "stopped" => {
+                    MiRecord::Console(text) => console += &text,
+                    MiRecord::Answer(class, results) => _ = answer.send((class, results, std::mem::take(&mut console))),
+                    MiRecord::Event(class, results) if class == "stopped" => {
                         console.clear();
                         // Set first, so that whoever has taken the halt can take the interrupt back.
                         let should_wake = lock(&should_wake);
                         interrupt.fetch_or(*should_wake, SeqCst);
                         let _ = halt.send(Halt(results));
                     }
-                    Record::Event(class, mut results) if class == "breakpoint-modified" => {
+                    MiRecord::Event(class, mut results) if class == "breakpoint-modified" => {
                         let _ = changed_breakpoint.send(results["bkpt"].take());
                     }
-                    Record::Event(..) => {}
+                    MiRecord::Event(..) => {}
                 }
             }
         });

@@ -10,4 +10,4 @@ mod mi;
 pub use calls::{HostCode, is_runtime_header};
 pub use gdb::{Gdb, Halt};
 pub use maps::mapped_file;
-pub use mi::quote;
+pub use mi::{MiRecord, parse_line, quote};

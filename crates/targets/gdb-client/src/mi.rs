@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, PartialEq)]
-pub enum Record {
+pub enum MiRecord {
     /// The answer to a command: its class, such as `done`, and its results.
     Answer(String, Value),
     /// Something that happened, such as `stopped`.
@@ -65,12 +65,12 @@ fn items(rest: &mut &[u8], depth: usize) -> Option<Vec<(String, Value)>> {
 }
 
 /// `None` for the prompt, and for what we have no use for.
-pub fn parse(line: &[u8]) -> Option<Record> {
+pub fn parse_line(line: &[u8]) -> Option<MiRecord> {
     let (&kind, mut rest) = line.trim_ascii_end().split_first()?;
     let record = match kind {
-        b'~' => return skip(&mut rest, b'"').then(|| string(&mut rest))?.map(Record::Console),
-        b'^' => Record::Answer,
-        b'*' | b'=' => Record::Event,
+        b'~' => return skip(&mut rest, b'"').then(|| string(&mut rest))?.map(MiRecord::Console),
+        b'^' => MiRecord::Answer,
+        b'*' | b'=' => MiRecord::Event,
         _ => return None,
     };
     let class = rest.split_off(..rest.iter().position(|&byte| byte == b',').unwrap_or(rest.len()))?;
@@ -83,6 +83,6 @@ pub fn parse(line: &[u8]) -> Option<Record> {
 fn it_reads_named_list_elements_and_octal_escapes() {
     let line = br#"^done,stack=[frame={level="0",file="\303\251 \"a\".cu",args=[]},frame={}],more="1""#;
     let results = serde_json::json!({ "stack": [{ "level": "0", "file": "é \"a\".cu", "args": [] }, {}], "more": "1" });
-    assert_eq!(parse(line), Some(Record::Answer("done".into(), results)));
-    assert_eq!(parse(b"(gdb) \n"), None);
+    assert_eq!(parse_line(line), Some(MiRecord::Answer("done".into(), results)));
+    assert_eq!(parse_line(b"(gdb) \n"), None);
 }

@@ -226,7 +226,7 @@ impl Hardware<Dump> {
             match image.filter(|image| !image.is_empty()).map(Cubin::loaded) {
                 Some(Ok(cubin)) => {
                     let (_, cubin) = self.cubins.push_mut((device.1, Arc::new(cubin)));
-                    dump.events.push_back(Event::CubinChanged { old: None, new: Some(cubin.clone()) });
+                    dump.events.push_back(Event::CubinChanged { old: None, new: Some(cubin.clone() as MachineCode) });
                 }
                 Some(Err(error)) => dump.events.push_back(Event::Notice(format!("a module cannot be read: {error}"))),
                 None => {}

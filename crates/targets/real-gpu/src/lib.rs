@@ -18,6 +18,7 @@ mod live;
 mod looks;
 mod port;
 mod process;
+mod system;
 mod transcript;
 mod unwind;
 
@@ -27,7 +28,8 @@ pub use helper::{Driver, serve_as_helper};
 pub use layout::assertions;
 pub use live::debug;
 pub use port::{Argument, Call, Port, Reply, Request, Response};
-pub use process::{Helper, Process, attach_restriction};
+pub use process::{Helper, Process};
+pub use system::attach_restriction;
 pub use transcript::{Recorder, Replay};
 
 /// The text is for the user.

@@ -4,9 +4,10 @@ use crate::callers::{Callers, Stack};
 use crate::helper::{Answer, Driver, Order};
 use crate::looks::Looks;
 use crate::port::{Call, Port, Reply, Request, Response};
+use crate::system::kill;
 use crate::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -19,37 +20,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use warpstep_agent_protocol::{Announcement, HARDWARE_VARIABLE, Hold, Replacement, wire};
 use warpstep_gpu_interface::Exit;
-use warpstep_launcher::Program;
+use warpstep_launcher::{Program, is_alive};
 
 /// How often a wait looks for Ctrl-C and for the program's exit.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 const IDLE: Duration = Duration::from_millis(500);
 /// A helper that takes longer than this over anything but a step is stuck.
 const PATIENCE: Duration = Duration::from_secs(40);
-
-pub fn is_alive(pid: u32) -> bool {
-    let status = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    String::from_utf8_lossy(&status).rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['Z', 'X']))
-}
-
-pub fn kill(pid: u32) {
-    let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::KILL));
-}
-
-/// What this system's settings have against attaching, if anything.
-pub fn attach_restriction() -> Option<String> {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
-    restriction(scope.trim().parse().ok()?, rustix::process::geteuid().is_root())
-}
-
-fn restriction(scope: u32, is_root: bool) -> Option<String> {
-    let remedy = match scope {
-        3.. => "which forbids attaching until the next boot",
-        1.. if !is_root => "so only root may attach; use sudo, or `sudo sysctl kernel.yama.ptrace_scope=0`",
-        _ => return None,
-    };
-    Some(format!("kernel.yama.ptrace_scope is {scope}, {remedy}"))
-}
 
 /// A helper process that has opened the Debugger API.
 pub struct Helper {
@@ -183,7 +160,7 @@ impl Process {
     }
 
     pub fn attach(pid: u32, open: fn() -> Result<Helper>, interrupt: Arc<AtomicBool>) -> Result<Process> {
-        if !is_alive(pid) {
+        if !is_alive(pid as i32) {
             return Err(Error(format!("there is no process {pid}")));
         }
         let mut helper =
@@ -206,7 +183,7 @@ impl Process {
     fn exit(&mut self) -> Option<Exit> {
         match &mut self.program {
             Some((program, _)) => program.exit(),
-            None => (!is_alive(self.pid)).then_some(Exit::Unknown),
+            None => (!is_alive(self.pid as i32)).then_some(Exit::Unknown),
         }
     }
 
@@ -352,12 +329,4 @@ impl Port for Process {
         let _ = self.output.as_mut().map(|file| file.read_to_end(&mut bytes));
         bytes
     }
-}
-
-#[cfg(test)]
-#[test]
-fn yama_restricts_as_its_documentation_says() {
-    let is_restricted = |is_root| [0, 1, 2, 3].map(|scope| restriction(scope, is_root).is_some());
-    assert_eq!(is_restricted(false), [false, true, true, true]);
-    assert_eq!(is_restricted(true), [false, false, false, true]);
 }

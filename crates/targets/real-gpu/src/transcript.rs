@@ -11,9 +11,11 @@ use serde_bytes::ByteBuf;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use warpstep_user_files::Output;
 
 /// With the format's version.
 const HEADER: &[u8] = b"warpstep API transcript 1\n";
+const COMPRESSION_LEVEL: i32 = 17;
 
 /// With what the program wrote meanwhile.
 type Entry = (Request, Response, ByteBuf);
@@ -41,11 +43,12 @@ impl Recorder {
     }
 
     fn save(&self) -> std::io::Result<()> {
-        let body = postcard::to_stdvec(&self.entries).map_err(std::io::Error::other)?;
-        let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(&self.path)?.with_file_name(""))?;
+        let output = Output::new(&self.path)?;
+        let body = postcard::to_stdvec(&self.entries).map_err(|error| output.explain(std::io::Error::other(error)))?;
+        let mut file = output.begin()?;
         file.write_all(HEADER)?;
-        zstd::stream::copy_encode(&body[..], &file, 17)?;
-        Ok(file.persist(&self.path).map(drop)?)
+        zstd::stream::copy_encode(&body[..], &mut file, COMPRESSION_LEVEL)?;
+        file.commit()
     }
 }
 
@@ -64,7 +67,7 @@ impl Port for Recorder {
 impl Drop for Recorder {
     fn drop(&mut self) {
         if let Err(error) = self.save() {
-            eprintln!("warpstep: cannot write {}: {error}", self.path.display());
+            eprintln!("warpstep: {error}");
         }
     }
 }

@@ -64,6 +64,15 @@ impl DebugInfo for CudaDebugInfo {
         before.is_none_or(|before| before.2 != index).then(|| module.text(function, index as usize))
     }
 
+    fn opcode(&self, pc: Pc) -> Option<String> {
+        // A guard such as `@%p1` may come first.
+        self.instruction_text(pc)?.split_whitespace().find(|word| !word.starts_with('@')).map(String::from)
+    }
+
+    fn passes_value_across_call(&self, pc: Pc) -> bool {
+        self.opcode(pc).is_some_and(|opcode| ["call", "ret", "st.param"].iter().any(|start| opcode.starts_with(start)))
+    }
+
     fn loaded_parameter(&self, pc: Pc) -> Option<usize> {
         // nvcc names the parameters of a kernel `k` as `k_param_0`, `k_param_1` and so on.
         self.instruction_text(pc)?.rsplit_once("_param_")?.1.strip_suffix(']')?.parse().ok()

@@ -4,7 +4,7 @@ use super::library::Table;
 use super::{Driver, inject, start};
 use crate::api::{ASYNCHRONOUS_QUEUE, SYNCHRONOUS_QUEUE, call, event, exception_state, out, status};
 use crate::layout::Event;
-use crate::process::{is_alive, kill};
+use crate::system::kill;
 use crate::{Error, Result};
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
+use warpstep_launcher::is_alive;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(10);
@@ -94,7 +95,7 @@ impl Attachment {
     }
 
     pub fn end(self, table: Table, breakpoints: &BTreeSet<(u64, u64)>) -> Result {
-        if !is_alive(self.pid) {
+        if !is_alive(self.pid as i32) {
             return Ok(());
         }
         if self.is_condemned {
@@ -112,11 +113,11 @@ impl Attachment {
         let asked = self.ask_to_detach(table);
         devices.for_each(|device| drop(table.call(&call!(resumeDevice(device)))));
         let began = Instant::now();
-        while asked == Ok(true) && !has_detached(table) && is_alive(self.pid) && began.elapsed() < PATIENCE {
+        while asked == Ok(true) && !has_detached(table) && is_alive(self.pid as i32) && began.elapsed() < PATIENCE {
             std::thread::sleep(PAUSE);
         }
         let cleared = self.set("cudbgIpcFlag", 0);
-        if is_alive(self.pid) { asked.and(cleared) } else { Ok(()) }
+        if is_alive(self.pid as i32) { asked.and(cleared) } else { Ok(()) }
     }
 
     fn kill(&self) -> Result {

@@ -14,7 +14,7 @@ const RED_ZONE: u64 = 128;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn denied(pid: u32, error: io::Error) -> Error {
-    Error(match (error.kind(), crate::process::attach_restriction()) {
+    Error(match (error.kind(), crate::system::attach_restriction()) {
         (io::ErrorKind::NotFound, _) => format!("there is no process {pid}"),
         (_, Some(restriction)) => format!("cannot attach to process {pid}: {restriction}"),
         _ => format!(

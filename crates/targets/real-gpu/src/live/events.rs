@@ -8,7 +8,7 @@ use crate::port::Argument;
 use crate::{Error, Result};
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
-use warpstep_gpu_interface::Event;
+use warpstep_gpu_interface::{Event, MachineCode};
 
 /// A `CUDBGKernelType`, and a bit of an image's properties.
 pub const SYSTEM: u32 = 1;
@@ -106,7 +106,7 @@ impl Hardware<Live> {
             let Some(old) = module.cubin else { continue };
             self.source.planted.retain(|&(own, address)| own != device || old.find(address).is_none());
             self.cubins.retain(|(_, cubin)| !Arc::ptr_eq(cubin, &old));
-            self.source.queue.push_back(Event::CubinChanged { old: Some(old), new: None });
+            self.source.queue.push_back(Event::CubinChanged { old: Some(old as MachineCode), new: None });
         }
     }
 
@@ -132,7 +132,8 @@ impl Hardware<Live> {
                     let old = module.cubin.replace(new.clone());
                     self.cubins.retain(|(_, cubin)| old.as_ref().is_none_or(|old| !Arc::ptr_eq(cubin, old)));
                     self.cubins.push((device, new.clone()));
-                    live.queue.push_back(Event::CubinChanged { old, new: Some(new) });
+                    let old = old.map(|old| old as MachineCode);
+                    live.queue.push_back(Event::CubinChanged { old, new: Some(new as MachineCode) });
                 }
                 Err(error) => live.queue.push_back(Event::Notice(format!("a module cannot be debugged: {error}"))),
             }
