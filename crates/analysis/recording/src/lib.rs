@@ -1,7 +1,8 @@
-//! Recordings: their file, making one on either GPU, and replaying one on the virtual GPU.
+//! Recordings: the file format, making a recording on either GPU, and replaying one on the virtual GPU.
 //!
-//! A recording is one of two things. A *log* has all that a program asked of the virtual GPU. *Snapshots* have chosen
-//! launches, each with the memory that it can reach as it was before and after. `docs/recording.md` gives the format.
+//! There are two kinds. A *log* holds everything that a program asked of the virtual GPU. A recording of *snapshots*
+//! holds selected launches, each with the memory that it can reach, as it was before and after the launch.
+//! `docs/recording.md` describes the format.
 //!
 //! Internal to warpstep: no interface here is stable.
 
@@ -9,10 +10,11 @@ mod file;
 mod record;
 mod replay;
 
-pub use file::{Error, Header, Launch, Recording, VERSION, is_recording};
+pub use file::{Error, Header, Launch, Recording, VERSION, fuzzing, is_recording};
 pub use record::{Keep, Plan, Recorder, Server, Summary};
 pub use replay::Replay;
 
-pub fn launches(count: u64) -> String {
+/// Such as "1 launch" or "3 launches".
+pub fn launch_count_text(count: u64) -> String {
     format!("{count} {}", if count == 1 { "launch" } else { "launches" })
 }

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use warpstep_recording::{Header, Recording, Replay, launches};
+use warpstep_recording::{Header, Recording, Replay, launch_count_text};
 
 /// Opening a recording reads all of it, so each is opened once.
 static OPENED: Mutex<BTreeMap<PathBuf, Arc<Recording>>> = Mutex::new(BTreeMap::new());
@@ -18,7 +18,7 @@ pub fn read(path: &Path) -> Result<Recording> {
 }
 
 pub fn truncation_notice(recording: &Recording) -> Option<String> {
-    let count = launches(recording.launch_count);
+    let count = launch_count_text(recording.launch_count);
     recording.is_cut_short.then(|| format!("the recording was cut short; it is whole for {count}"))
 }
 

@@ -47,7 +47,7 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
         ("GPU", gpu.into()),
         ("Holds", contents.into()),
         ("Reveals", describe_private_contents(recording.sources().count())),
-        ("Format", format!("version {}, written by warpstep {}", recording.version, header.warpstep)),
+        ("Format", format!("version {}, written by warpstep {}", recording.format_version(), header.warpstep)),
         ("Size", format!("{}, for {data} of distinct data", HumanBytes(path.metadata()?.len()))),
         ("Code", format!("{}, {code}", counted(recording.modules().len() as u64, "module"))),
     ];

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use warpstep_engine::Signals;
 use warpstep_gpu_interface::Exit;
 use warpstep_launcher::signals;
-use warpstep_recording::{Header, Keep, Plan, Recorder, Summary, launches};
+use warpstep_recording::{Header, Keep, Plan, Recorder, Summary, launch_count_text};
 use warpstep_symbols::words::counted;
 
 // rename: inspect
@@ -57,9 +57,9 @@ fn on_virtual_gpu(executable: PathBuf, program: &Launch, recorder: &Arc<Recorder
 fn why_empty(options: &RecordArgs, summary: &Summary) -> Option<&'static str> {
     match summary {
         Summary { launches: 1.., .. } => None,
-        Summary { has_picked: false, .. } if options.selection.is_choosing() => Some("no launch was picked"),
+        Summary { has_selected: false, .. } if options.selection.is_choosing() => Some("no launch was picked"),
         _ if options.on_fault => None,
-        Summary { has_picked: false, .. } => Some("no launch was seen"),
+        Summary { has_selected: false, .. } => Some("no launch was seen"),
         _ => Some("no launch could be recorded"),
     }
 }
@@ -101,7 +101,7 @@ pub fn record(options: &RecordArgs) -> Result<u8> {
     }
     output.refuse_inputs(&summary.sources)?;
     staged.commit()?;
-    let count = launches(summary.launches);
+    let count = launch_count_text(summary.launches);
     let why = if summary.launches == 0 && options.on_fault { ": none faulted" } else { "" };
     render::complain(format_args!("recorded {count} in {name} ({}){why}", HumanBytes(summary.bytes)));
     render::complain(format_args!("the recording holds {}", describe_private_contents(summary.sources.len())));

@@ -1,7 +1,10 @@
-//! Opens a recording, which may come from anyone. All of it is verified, but only its outline stays in memory.
+//! Opens a recording, which may come from anyone and is not trusted.
+//!
+//! Opening verifies the whole file, but keeps only an index in memory. Records and data are read again when needed.
 
-use super::frame::{Frame, Kind, MAGIC, START, VERSION};
-use super::{Error, Header, Launch, MAX_CODE, MAX_SOURCES, PIECE, Piece, Record, Result, corrupt};
+use super::frame::{FIRST_FRAME_OFFSET, FileFrame, FrameKind, MAGIC};
+use super::version::FormatVersion;
+use super::{CHUNK_BYTES, Chunk, Error, Header, Launch, MAX_CODE_BYTES, MAX_SOURCE_BYTES, Record, Result, corrupt};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
@@ -18,58 +21,64 @@ const MAX_SOURCE_FILES: usize = 1 << 14;
 
 pub struct Recording {
     file: File,
-    pub version: u32,
+    version: FormatVersion,
     pub header: Header,
-    /// The name of the real one.
+    /// The name of the real GPU, if the recording was made on one.
     pub gpu: Option<String>,
+    /// Whether the file ends before its last frame. It is then used up to its last complete launch.
     pub is_cut_short: bool,
     pub exit_code: Option<i32>,
     pub launch_count: u64,
     pub notes: Vec<String>,
-    pub(crate) processes: Vec<Process>,
-    data: Vec<Frame>,
-    modules: Vec<Vec<Vec<Piece>>>,
-    sources: BTreeMap<String, Vec<Piece>>,
+    pub(crate) processes: Vec<RecordedProcess>,
+    data_frames: Vec<FileFrame>,
+    modules: Vec<Vec<Vec<Chunk>>>,
+    sources: BTreeMap<String, Vec<Chunk>>,
 }
 
 #[derive(Default)]
-pub struct Process {
-    frames: Vec<Frame>,
-    /// The pages that it uses outside the arena: sorted, and apart.
-    pub adopted: Vec<Range<u64>>,
+pub struct RecordedProcess {
+    frames: Vec<FileFrame>,
+    /// The pages that the process uses outside the virtual GPU's own address range, sorted and disjoint. These are a
+    /// real GPU's addresses, which a replay must map too.
+    pub foreign_pages: Vec<Range<u64>>,
 }
 
-/// A place among the records of one process.
+/// A position among the records of one process.
 #[derive(Default)]
-pub struct Records {
+pub struct RecordCursor {
     pub process: usize,
-    frame: usize,
+    next_frame: usize,
     bytes: Vec<u8>,
-    at: usize,
+    position: usize,
 }
 
-fn size_of_all<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> u64 {
-    pieces.into_iter().map(Piece::size).sum()
+fn total_size<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> u64 {
+    chunks.into_iter().map(Chunk::size).sum()
 }
 
-/// Text from a file must not steer the terminal.
+/// Replaces control characters, so that text from a file cannot send commands to the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
-impl Records {
-    pub fn of(process: usize) -> Records {
-        Records { process, ..Records::default() }
+impl RecordCursor {
+    pub fn at_start_of(process: usize) -> RecordCursor {
+        RecordCursor { process, ..RecordCursor::default() }
     }
 
     pub fn next(&mut self, recording: &Recording) -> Result<Option<Record>> {
-        while self.at == self.bytes.len() {
-            let Some(frame) = recording.processes[self.process].frames.get(self.frame) else { return Ok(None) };
-            (self.bytes, self.at, self.frame) = (frame.contents(&recording.file)?, 0, self.frame + 1);
+        while self.position == self.bytes.len() {
+            let Some(frame) = recording.processes[self.process].frames.get(self.next_frame) else { return Ok(None) };
+            self.bytes = frame.contents(&recording.file)?;
+            self.position = 0;
+            self.next_frame += 1;
         }
-        let (mut record, rest) =
-            postcard::take_from_bytes(&self.bytes[self.at..]).map_err(|_| corrupt("a record cannot be read"))?;
-        self.at = self.bytes.len() - rest.len();
+        let (mut record, rest) = recording
+            .version
+            .decode_record(&self.bytes[self.position..])
+            .ok_or_else(|| corrupt("a record cannot be read"))?;
+        self.position = self.bytes.len() - rest.len();
         if let Record::Gpu(text)
         | Record::Note(text)
         | Record::Gap(text)
@@ -81,39 +90,41 @@ impl Records {
     }
 }
 
-impl Process {
-    fn uses(&mut self, address: u64, size: u64) -> Result {
+impl RecordedProcess {
+    fn add_allocation(&mut self, address: u64, size: u64) -> Result {
         let end = address.checked_add(size).and_then(|end| end.checked_next_multiple_of(PAGE));
         let Some(end) = end.filter(|_| size <= MAX_ALLOCATION) else {
             return Err(Error::TooLarge(format!("an allocation of {size} bytes")));
         };
         if !arena::contains(address, size) {
-            self.adopted.push(address / PAGE * PAGE..end);
+            self.foreign_pages.push(address / PAGE * PAGE..end);
         }
         Ok(())
     }
 
     fn merge_ranges(&mut self) -> Result {
-        self.adopted.sort_unstable_by_key(|range| range.start);
-        self.adopted.dedup_by(|next, last| {
+        self.foreign_pages.sort_unstable_by_key(|range| range.start);
+        self.foreign_pages.dedup_by(|next, last| {
             let is_joined = next.start <= last.end;
             last.end = if is_joined { last.end.max(next.end) } else { last.end };
             is_joined
         });
-        match self.adopted.iter().map(|range| range.end - range.start).sum() {
+        match self.foreign_pages.iter().map(|range| range.end - range.start).sum() {
             ..=MAX_ALLOCATION => Ok(()),
             total => Err(Error::TooLarge(format!("{total} bytes of memory"))),
         }
     }
 }
 
-/// Those that are whole.
-fn frames(file: &File, length: u64) -> Result<Vec<Frame>> {
-    let mut frames = Vec::<Frame>::new();
-    let mut offset = START;
-    while let Some(frame) = Frame::at(file, offset, length)? {
-        frame.verified(file)?;
-        if (frame.kind == Kind::Header) != frames.is_empty() || (frame.kind == Kind::End && frame.end() < length) {
+/// Verifies and lists the frames, up to the first that the file's end cuts off.
+pub fn complete_frames(file: &File, length: u64) -> Result<Vec<FileFrame>> {
+    let mut frames = Vec::<FileFrame>::new();
+    let mut offset = FIRST_FRAME_OFFSET;
+    while let Some(frame) = FileFrame::read_at(file, offset, length)? {
+        frame.verified_payload(file)?;
+        if (frame.kind == FrameKind::Header) != frames.is_empty()
+            || (frame.kind == FrameKind::End && frame.end() < length)
+        {
             return Err(corrupt(format!("the frame at byte {offset} is out of place, or something follows its end")));
         }
         offset = frames.push_mut(frame).end();
@@ -123,82 +134,87 @@ fn frames(file: &File, length: u64) -> Result<Vec<Frame>> {
 
 impl Recording {
     pub fn open(path: &Path) -> Result<Recording> {
-        let file = File::open(path)?;
-        let mut start = [0; START as usize];
+        Recording::from_file(File::open(path)?)
+    }
+
+    pub(super) fn from_file(file: File) -> Result<Recording> {
+        let mut start = [0; FIRST_FRAME_OFFSET as usize];
         let length = file.metadata()?.len();
-        file.read_exact_at(&mut start[..length.min(START) as usize], 0)?;
+        file.read_exact_at(&mut start[..length.min(FIRST_FRAME_OFFSET) as usize], 0)?;
         let version = match start.split_last_chunk() {
-            Some((magic, _)) if magic != MAGIC => return Err(Error::Foreign),
-            Some((_, &version)) if length >= START => u32::from_le_bytes(version),
+            Some((magic, _)) if magic != MAGIC => return Err(Error::NotARecording),
+            Some((_, &version)) if length >= FIRST_FRAME_OFFSET => {
+                FormatVersion::from_number(u32::from_le_bytes(version))?
+            }
             _ => return Err(Error::Empty),
         };
-        match version {
-            0 => return Err(corrupt("its format version is 0")),
-            1..=VERSION => {}
-            _ => return Err(Error::Newer(version)),
-        }
-        let mut frames = frames(&file, length)?;
-        let last =
-            frames.iter().rposition(|frame| matches!(frame.kind, Kind::Launch | Kind::End)).ok_or(Error::Empty)?;
+        let mut frames = complete_frames(&file, length)?;
+        let last = frames
+            .iter()
+            .rposition(|frame| matches!(frame.kind, FrameKind::Launch | FrameKind::End))
+            .ok_or(Error::Empty)?;
         frames.truncate(last + 1);
-        let mut header = postcard::from_bytes::<Header>(&frames[0].contents(&file)?)
-            .ok()
+        let mut header = version
+            .decode_header(&frames[0].contents(&file)?)
             .filter(|header| (1..=limits::MAX_DEVICES).contains(&header.devices))
             .ok_or_else(|| corrupt("its header cannot be read"))?;
         header.command.iter_mut().chain([&mut header.warpstep]).for_each(|word| *word = printable(word));
 
-        let mut processes = BTreeMap::<u32, Process>::new();
-        let mut data = Vec::new();
+        let mut processes = BTreeMap::<u32, RecordedProcess>::new();
+        let mut data_frames = Vec::new();
         for &frame in &frames[1..] {
-            if frame.kind == Kind::Data { &mut data } else { &mut processes.entry(frame.process).or_default().frames }
-                .push(frame);
+            match frame.kind {
+                FrameKind::Data => data_frames.push(frame),
+                _ => processes.entry(frame.process).or_default().frames.push(frame),
+            }
         }
         let mut recording = Recording {
             file,
             version,
             header,
             gpu: None,
-            is_cut_short: frames[last].kind != Kind::End,
+            is_cut_short: frames[last].kind != FrameKind::End,
             exit_code: None,
             launch_count: 0,
             notes: Vec::new(),
             processes: processes.into_values().collect(),
-            data,
+            data_frames,
             modules: Vec::new(),
             sources: BTreeMap::new(),
         };
-        (0..recording.processes.len()).try_for_each(|process| recording.survey(process))?;
+        (0..recording.processes.len()).try_for_each(|process| recording.index_process(process))?;
         match (recording.code_bytes(), recording.sources().map(|(_, size)| size).sum::<u64>()) {
-            (code, _) if code > MAX_CODE => Err(Error::TooLarge(format!("{code} bytes of code"))),
-            (_, text) if text > MAX_SOURCES || recording.sources.len() > MAX_SOURCE_FILES => {
+            (code, _) if code > MAX_CODE_BYTES => Err(Error::TooLarge(format!("{code} bytes of code"))),
+            (_, text) if text > MAX_SOURCE_BYTES || recording.sources.len() > MAX_SOURCE_FILES => {
                 Err(Error::TooLarge(format!("{text} bytes of sources in {} files", recording.sources.len())))
             }
             _ => Ok(recording),
         }
     }
 
-    fn survey(&mut self, process: usize) -> Result {
-        let mut records = Records::of(process);
+    /// Checks one process's records against the limits, and notes its modules, sources and launches.
+    fn index_process(&mut self, process: usize) -> Result {
+        let mut records = RecordCursor::at_start_of(process);
         while let Some(record) = records.next(self)? {
             match record {
                 Record::Gpu(name) => self.gpu = Some(name),
                 Record::Source { path, text } => {
-                    text.iter().try_for_each(|piece| self.verify(piece))?;
+                    text.iter().try_for_each(|chunk| self.verify(chunk))?;
                     self.sources.insert(path, text);
                 }
                 Record::Module { module: MAX_MODULES.., .. } => {
                     return Err(Error::TooLarge(format!("more than {MAX_MODULES} modules")));
                 }
                 Record::Module { images, .. } => {
-                    images.iter().flatten().try_for_each(|piece| self.verify(piece))?;
+                    images.iter().flatten().try_for_each(|chunk| self.verify(chunk))?;
                     self.modules.push(images);
                 }
                 Record::Command(Command::Allocate { address, allocation }) => {
-                    self.processes[process].uses(address, allocation.size)?
+                    self.processes[process].add_allocation(address, allocation.size)?
                 }
-                Record::Command(Command::Place { variables, .. }) => {
-                    variables.iter().try_for_each(|(_, rows)| self.processes[process].uses(rows.address, rows.width))?
-                }
+                Record::Command(Command::Place { variables, .. }) => variables
+                    .iter()
+                    .try_for_each(|(_, rows)| self.processes[process].add_allocation(rows.address, rows.width))?,
                 Record::Memory { data, .. } | Record::Constant { data, .. } => self.verify(&data)?,
                 Record::Launch(_) => self.launch_count += 1,
                 Record::Note(text) | Record::Gap(text) => self.notes.push(text),
@@ -209,36 +225,44 @@ impl Recording {
         self.processes[process].merge_ranges()
     }
 
-    fn verify(&self, piece: &Piece) -> Result {
-        match *piece {
-            _ if piece.size() > PIECE as u64 => Err(Error::TooLarge(format!("a piece of {} bytes", piece.size()))),
-            Piece::Stored { frame, size } if self.data.get(frame as usize).is_none_or(|frame| frame.size != size) => {
+    fn verify(&self, chunk: &Chunk) -> Result {
+        match *chunk {
+            _ if chunk.size() > CHUNK_BYTES as u64 => {
+                Err(Error::TooLarge(format!("a piece of {} bytes", chunk.size())))
+            }
+            Chunk::Stored { frame, size }
+                if self.data_frames.get(frame as usize).is_none_or(|frame| frame.size != size) =>
+            {
                 Err(corrupt("a record refers to data that is not there"))
             }
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn bytes(&self, piece: &Piece) -> Result<Vec<u8>> {
-        self.verify(piece)?;
-        match piece {
-            Piece::Zeros(size) => Ok(vec![0; *size as usize]),
-            Piece::Inline(bytes) => Ok(bytes.to_vec()),
-            Piece::Stored { frame, .. } => self.data[*frame as usize].contents(&self.file),
+    pub(crate) fn chunk_bytes(&self, chunk: &Chunk) -> Result<Vec<u8>> {
+        self.verify(chunk)?;
+        match chunk {
+            Chunk::Zeros(size) => Ok(vec![0; *size as usize]),
+            Chunk::Inline(bytes) => Ok(bytes.to_vec()),
+            Chunk::Stored { frame, .. } => self.data_frames[*frame as usize].contents(&self.file),
         }
     }
 
-    pub(crate) fn joined(&self, pieces: &[Piece]) -> Result<Vec<u8>> {
-        pieces.iter().try_fold(Vec::new(), |mut all, piece| {
-            all.extend(self.bytes(piece)?);
+    pub(crate) fn concatenate(&self, chunks: &[Chunk]) -> Result<Vec<u8>> {
+        chunks.iter().try_fold(Vec::new(), |mut all, chunk| {
+            all.extend(self.chunk_bytes(chunk)?);
             Ok(all)
         })
     }
 
-    /// In the order of a replay.
+    pub fn format_version(&self) -> u32 {
+        self.version as u32
+    }
+
+    /// All launches, in the order in which a replay runs them.
     pub fn launches(&self) -> Result<Vec<Launch>> {
         let mut launches = Vec::new();
-        for mut records in (0..self.processes.len()).map(Records::of) {
+        for mut records in (0..self.processes.len()).map(RecordCursor::at_start_of) {
             while let Some(record) = records.next(self)? {
                 launches.extend(if let Record::Launch(launch) = record { Some(launch) } else { None });
             }
@@ -248,33 +272,34 @@ impl Recording {
 
     /// Each module's images: fat binaries, cubins or PTX.
     pub fn modules(&self) -> impl ExactSizeIterator<Item = Result<Vec<Vec<u8>>>> {
-        self.modules.iter().map(|images| images.iter().map(|image| self.joined(image)).collect())
+        self.modules.iter().map(|images| images.iter().map(|image| self.concatenate(image)).collect())
     }
 
     pub fn code_bytes(&self) -> u64 {
-        size_of_all(self.modules.iter().flatten().flatten())
+        total_size(self.modules.iter().flatten().flatten())
     }
 
-    /// Of all distinct data but zeros, unpacked.
+    /// The uncompressed size of all distinct data, apart from zeros.
     pub fn data_bytes(&self) -> u64 {
-        self.data.iter().map(|frame| u64::from(frame.size)).sum()
+        self.data_frames.iter().map(|frame| u64::from(frame.size)).sum()
     }
 
-    /// Each path, fit to be shown, and its size.
+    /// Each source file's printable path, and its size.
     pub fn sources(&self) -> impl Iterator<Item = (String, u64)> {
-        self.sources.iter().map(|(path, text)| (printable(path), size_of_all(text)))
+        self.sources.iter().map(|(path, text)| (printable(path), total_size(text)))
     }
 
-    /// Returns each recorded path with its copy. Only the last part of that path goes into the name of the copy.
+    /// Writes the source files under `directory`, and returns each recorded path with its copy. Only the last component
+    /// of a recorded path goes into the copy's name, so that a file cannot choose where it is written.
     pub fn unpack_sources(&self, directory: &Path) -> Result<Vec<(String, PathBuf)>> {
-        let unpack = |(path, text): (&String, &Vec<Piece>)| {
-            let text = self.joined(text)?;
-            let own = directory.join(format!("{:032x}", XxHash3_128::oneshot(&text)));
+        let unpack = |(path, text): (&String, &Vec<Chunk>)| {
+            let text = self.concatenate(text)?;
+            let subdirectory = directory.join(format!("{:032x}", XxHash3_128::oneshot(&text)));
             let name = Path::new(path).file_name().and_then(|name| name.to_str()).filter(|name| name.len() < 200);
-            let copy = own.join(printable(name.unwrap_or("source")));
+            let copy = subdirectory.join(printable(name.unwrap_or("source")));
             if std::fs::read(&copy).ok().is_none_or(|old| old != text) {
-                std::fs::create_dir_all(&own)?;
-                let mut staging = tempfile::NamedTempFile::new_in(&own)?;
+                std::fs::create_dir_all(&subdirectory)?;
+                let mut staging = tempfile::NamedTempFile::new_in(&subdirectory)?;
                 staging.write_all(&text)?;
                 staging.persist(&copy).map_err(std::io::Error::from)?;
             }

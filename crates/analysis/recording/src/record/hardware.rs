@@ -1,7 +1,8 @@
-//! Records chosen launches on a real GPU, by giving orders to the agent in each of the program's processes.
+//! Records selected launches on a real GPU. The agent in each of the program's processes connects to this server,
+//! reports each selected launch, and holds it back while the server reads its code and memory.
 
-use super::camera::Camera;
-use super::reach::{Code, Device, Subject};
+use super::reachable::{LoadedModule, MemorySource, SelectedLaunch};
+use super::snapshot_writer::SnapshotWriter;
 use super::{Keep, Recorder, lock};
 use crate::file::Record;
 use serde::de::DeserializeOwned;
@@ -20,10 +21,11 @@ use warpstep_ptx::{Module, Symbol};
 use warpstep_symbols::plain_name;
 
 const NO_PTX: &str = "the program holds no PTX for it";
-const BESIDE_GRAPH: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
+const GRAPH_CAPTURE_NOTE: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
     be waited for; their memory may show the work of other streams";
 
-/// Dropping it waits until all that has been captured is written.
+/// Serves the agents of all processes, each on its own thread. Dropping it waits until every capture is written.
+// rename: CaptureServer
 pub struct Server {
     pub recorder: Arc<Recorder>,
     name: String,
@@ -32,15 +34,15 @@ pub struct Server {
     thread: Option<JoinHandle<()>>,
 }
 
-struct Agent<'a>(&'a UnixStream);
+struct AgentConnection<'a>(&'a UnixStream);
 
-struct Process<'a> {
+struct ProcessCapture<'a> {
     recorder: &'a Recorder,
     number: u32,
-    agent: Agent<'a>,
-    camera: Camera,
-    /// Or why it cannot be replayed.
-    instances: HashMap<(u64, u64), Result<Arc<Code>, String>>,
+    agent: AgentConnection<'a>,
+    snapshot_writer: SnapshotWriter,
+    /// Each module that has been seen, by the agent's key for it, or a message that says why it cannot be replayed.
+    instances: HashMap<(u64, u64), Result<Arc<LoadedModule>, String>>,
     allocations: Arc<BTreeMap<u64, Allocation>>,
 }
 
@@ -59,7 +61,7 @@ impl Server {
                     let socket = Arc::new(socket);
                     sockets.push(Arc::downgrade(&socket));
                     // An error means that the process has ended.
-                    scope.spawn(move || Process::new(recorder, &socket).serve());
+                    scope.spawn(move || ProcessCapture::new(recorder, &socket).serve());
                 }
                 sockets
                     .iter()
@@ -83,31 +85,37 @@ impl Drop for Server {
     }
 }
 
-impl Agent<'_> {
-    fn order(&self, order: Order) -> io::Result<()> {
-        wire::write(self.0, &order)
+impl AgentConnection<'_> {
+    fn send(&self, request: Order) -> io::Result<()> {
+        wire::write(self.0, &request)
     }
 
-    fn ask<T: DeserializeOwned>(&self, order: Order) -> io::Result<T> {
-        self.order(order)?;
+    fn query<T: DeserializeOwned>(&self, request: Order) -> io::Result<T> {
+        self.send(request)?;
         wire::read(self.0)
     }
 }
 
-impl Device for Agent<'_> {
+impl MemorySource for AgentConnection<'_> {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> io::Result<bool> {
-        let is_read = self.ask(Order::Read { address, size: bytes.len() as u64 })?;
+        let is_read = self.query(Order::Read { address, size: bytes.len() as u64 })?;
         self.0.read_exact(if is_read { bytes } else { &mut [] })?;
         Ok(is_read)
     }
 }
 
-impl<'a> Process<'a> {
-    fn new(recorder: &'a Recorder, socket: &'a UnixStream) -> Process<'a> {
+impl<'a> ProcessCapture<'a> {
+    fn new(recorder: &'a Recorder, socket: &'a UnixStream) -> ProcessCapture<'a> {
         let number = recorder.new_process();
-        let (instances, allocations) = Default::default();
-        let camera = Camera::new(number, recorder.plan.all_memory);
-        Process { recorder, number, agent: Agent(socket), camera, instances, allocations }
+        let snapshot_writer = SnapshotWriter::new(number, recorder.plan.all_memory);
+        ProcessCapture {
+            recorder,
+            number,
+            agent: AgentConnection(socket),
+            snapshot_writer,
+            instances: HashMap::new(),
+            allocations: Arc::default(),
+        }
     }
 
     fn serve(&mut self) -> io::Result<()> {
@@ -127,31 +135,35 @@ impl<'a> Process<'a> {
         }
     }
 
+    /// Tells the user why a launch is not recorded.
     fn leave_out(&self, why: String) {
         *lock(&self.recorder.latest) = Err(why.clone());
         self.recorder.note(self.number, why);
     }
 
-    fn load(&self) -> io::Result<Result<Arc<Code>, String>> {
+    /// Fetches the module of the current launch. The inner error says why it cannot be replayed.
+    fn load_module(&self) -> io::Result<Result<Arc<LoadedModule>, String>> {
         if self.instances.is_empty() {
-            let name = self.agent.ask(Order::NameGpu)?;
-            self.recorder.sink().writer.record(self.number, &Record::Gpu(name));
+            let name = self.agent.query(Order::NameGpu)?;
+            self.recorder.output().writer.record(self.number, Record::Gpu(name));
         }
         let images: Vec<_> =
-            self.agent.ask::<Vec<ByteBuf>>(Order::Images)?.into_iter().map(ByteBuf::into_vec).collect();
+            self.agent.query::<Vec<ByteBuf>>(Order::Images)?.into_iter().map(ByteBuf::into_vec).collect();
         Ok(match Module::from_fatbins(&images) {
             _ if images.is_empty() => Err("its code was loaded in a way that warpstep does not see".into()),
             Ok(module) => {
-                Ok(Code::new(images.into(), module.into(), |names| self.agent.ask(Order::Locate(names)))?.into())
+                Ok(LoadedModule::new(images.into(), module.into(), |names| self.agent.query(Order::Locate(names)))?
+                    .into())
             }
             Err(error) if error.is_machine_code() => Err(NO_PTX.into()),
             Err(error) => Err(error.to_string()),
         })
     }
 
-    fn subject(&mut self, picked: &Picked) -> io::Result<Result<Subject, String>> {
+    /// The inner error says why the launch cannot be recorded.
+    fn describe_launch(&mut self, picked: &Picked) -> io::Result<Result<SelectedLaunch, String>> {
         if !self.instances.contains_key(&picked.instance) {
-            self.instances.insert(picked.instance, self.load()?);
+            self.instances.insert(picked.instance, self.load_module()?);
         }
         let code = match &self.instances[&picked.instance] {
             Ok(code) => code.clone(),
@@ -159,46 +171,48 @@ impl<'a> Process<'a> {
         };
         let Some(Symbol::Function(index)) = code.module.find(&picked.kernel) else { return Ok(Err(NO_PTX.into())) };
         let function = &code.module.functions[index];
-        let places = function.parameter_layout().0.into_iter().zip(&function.parameters);
-        let layout = places.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect();
+        let parameters = function.parameter_layout().0.into_iter().zip(&function.parameters);
+        let layout = parameters.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect();
         let Picked { number, stack_limit, heap_limit, mut shape, .. } = *picked;
         let kernel = picked.kernel.clone();
         shape.cluster = function.cluster.or(shape.cluster).filter(|&cluster| cluster != [1; 3]);
-        let arguments = self.agent.ask::<ByteBuf>(Order::Arguments(layout))?.into_vec();
+        let arguments = self.agent.query::<ByteBuf>(Order::Arguments(layout))?.into_vec();
         let allocations = self.allocations.clone();
-        Ok(Ok(Subject { number, kernel, code, shape, arguments, stack_limit, heap_limit, allocations }))
+        Ok(Ok(SelectedLaunch { number, kernel, code, shape, arguments, stack_limit, heap_limit, allocations }))
     }
 
     fn capture(&mut self, mut picked: Picked) -> io::Result<()> {
         let recorder = self.recorder;
         let name = plain_name(&picked.kernel);
-        recorder.note_pick();
+        recorder.mark_selected();
         // A library's template arguments run to many lines.
         let name = name.split('<').next().unwrap_or_default();
         if let Some(allocations) = picked.allocations.take() {
             self.allocations = Arc::new(allocations.into_iter().collect());
         }
-        let subject = self.subject(&picked)?;
-        // Forgetting a kernel would change the count of those that match.
-        let is_useless = subject.is_err() && recorder.plan.launches.is_empty() && recorder.plan.keep == Keep::All;
-        if recorder.plan.first_of_each_kernel || is_useless {
-            self.agent.order(Order::Forget)?;
+        let selected = self.describe_launch(&picked)?;
+        // The agent need not report such a kernel again. With `--launch` it must, since its launches count in the
+        // numbering.
+        let will_never_be_recorded =
+            selected.is_err() && recorder.plan.launches.is_empty() && recorder.plan.keep == Keep::All;
+        if recorder.plan.first_of_each_kernel || will_never_be_recorded {
+            self.agent.send(Order::Forget)?;
         }
-        let shot = match subject {
-            Ok(subject) => {
-                // A library's kernel that is not recorded may be waiting for its twin on another device, so other
-                // contexts are waited for only now.
-                if !self.agent.ask::<bool>(Order::WaitForAll)? {
-                    recorder.note(self.number, BESIDE_GRAPH.into());
+        let pending = match selected {
+            Ok(selected) => {
+                // A library's kernel that is not recorded may be waiting for its counterpart on another device. So
+                // other contexts are waited for only here, for a launch that will be recorded.
+                if !self.agent.query::<bool>(Order::WaitForAll)? {
+                    recorder.note(self.number, GRAPH_CAPTURE_NOTE.into());
                 }
-                self.camera.begin(recorder, subject, &mut self.agent)?
+                self.snapshot_writer.begin(recorder, selected, &mut self.agent)?
             }
             Err(problem) if recorder.plan.keep == Keep::Faults => {
-                if let Report::Ended(ending) = self.agent.ask(Order::Launch)? {
+                if let Report::Ended(ending) = self.agent.query(Order::Launch)? {
                     if ending != Ending::Finished {
                         self.leave_out(format!("launch {}, of {name}, {ending}, but {problem}", picked.number));
                     }
-                    self.agent.order(Order::Release)?;
+                    self.agent.send(Order::Release)?;
                 }
                 return Ok(());
             }
@@ -207,17 +221,17 @@ impl<'a> Process<'a> {
                 None
             }
         };
-        let Some(shot) = shot else { return self.agent.order(Order::Release) };
-        match self.agent.ask(Order::Launch) {
+        let Some(pending) = pending else { return self.agent.send(Order::Release) };
+        match self.agent.query(Order::Launch) {
             Ok(Report::Ended(ending)) => {
-                self.camera.end(recorder, shot, ending, &mut self.agent)?;
-                self.agent.order(Order::Release)
+                self.snapshot_writer.end(recorder, pending, ending, &mut self.agent)?;
+                self.agent.send(Order::Release)
             }
             Ok(Report::Refused(code)) => {
                 self.leave_out(format!("the driver refused a launch of {name} with error {code}"));
                 Ok(())
             }
-            _ => self.camera.end(recorder, shot, Ending::Unfinished, &mut self.agent),
+            _ => self.snapshot_writer.end(recorder, pending, Ending::Unfinished, &mut self.agent),
         }
     }
 }

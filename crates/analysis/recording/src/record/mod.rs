@@ -1,18 +1,21 @@
-//! Makes a recording, of any number of processes.
+//! Makes a recording of any number of processes.
+//!
+//! One [`Recorder`] owns the file. Each process feeds it through a tap on the virtual GPU, or through a
+//! [`Server`] connection on a real GPU.
 
-mod camera;
 mod hardware;
-mod log;
-mod picks;
-mod reach;
-mod sink;
+mod log_tap;
+mod output;
+mod reachable;
+mod snapshot_tap;
+mod snapshot_writer;
 
 pub use hardware::Server;
 
 use crate::file::{Header, Record};
-use camera::{Camera, Held};
+use output::RecordingOutput;
 use regex_lite::Regex;
-use sink::Sink;
+use snapshot_writer::{BufferedLaunch, SnapshotWriter};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
@@ -26,58 +29,64 @@ use warpstep_agent_protocol::capture::{SOURCES_VARIABLE, Shape};
 use warpstep_symbols::plain_name;
 use warpstep_virtual_gpu::Tap;
 
-/// Beyond these, the user is told of no more omissions.
+/// The most notes about omissions that the user is shown.
 const MAX_NOTES: usize = 20;
 
-/// What is kept of the launches that are picked.
+/// What a recording keeps of the selected launches.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+// rename: KeepPolicy
 pub enum Keep {
     #[default]
     All,
-    /// Without their results.
+    /// Only the memory before each launch.
     Inputs,
-    /// Those that do not finish.
+    /// Only the launches that do not finish.
     Faults,
-    /// The newest one's inputs, in memory: see [`Recorder::write_latest`].
+    /// Only the inputs of the newest launch, and only in memory until [`Recorder::write_latest`].
     Latest,
 }
 
+/// Which launches to record, and how much of each.
 #[derive(Debug, Clone, Default)]
+// rename: RecorderOptions
 pub struct Plan {
-    /// Empty for all.
+    /// Patterns for the kernels' names. If there are none, every kernel matches.
     pub kernels: Vec<Regex>,
+    /// The launches to select, numbered from 0 among those whose kernels match. If empty, all are selected.
     pub launches: Vec<RangeInclusive<u64>>,
     pub first_of_each_kernel: bool,
+    /// Whether to keep every allocation, and not only those that a launch can reach through pointers.
     pub all_memory: bool,
     pub keep: Keep,
 }
 
 /// What has gone into a finished recording.
+// rename: RecordingSummary
 pub struct Summary {
     pub launches: u64,
     pub bytes: u64,
     /// The paths of the source files.
     pub sources: Vec<String>,
-    /// Whether any launch was picked, kept or not. A log picks none.
-    pub has_picked: bool,
-    /// Those of [`Plan::kernels`] that no launch has matched.
+    /// Whether any launch was selected, even if it was not kept. A log selects none.
+    pub has_selected: bool,
+    /// The patterns of [`Plan::kernels`] that matched no launch.
     pub unmatched: Vec<String>,
 }
 
 pub struct Recorder {
     plan: Plan,
     header: Header,
-    sink: Mutex<Sink>,
-    /// For what the program compiles as it runs.
-    scratch: tempfile::TempDir,
-    processes: AtomicU32,
-    /// The names of the kernels that have been launched.
-    seen: Mutex<BTreeSet<String>>,
-    has_picked: AtomicBool,
-    tell: fn(&str),
-    told: Mutex<BTreeSet<String>>,
-    /// Or why there is none.
-    latest: Mutex<Result<Held, String>>,
+    output: Mutex<RecordingOutput>,
+    /// Holds the sources and caches of what the program compiles as it runs.
+    temporary_directory: tempfile::TempDir,
+    process_count: AtomicU32,
+    /// The mangled names of the kernels that have been launched.
+    launched_kernels: Mutex<BTreeSet<String>>,
+    has_selected: AtomicBool,
+    notify_user: fn(&str),
+    notes: Mutex<BTreeSet<String>>,
+    /// With [`Keep::Latest`], the newest launch, or a message that says why there is none.
+    latest: Mutex<Result<BufferedLaunch, String>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -97,96 +106,109 @@ impl Plan {
         unmatched.map(Regex::to_string).collect()
     }
 
-    fn is_everything(&self) -> bool {
+    fn selects_everything(&self) -> bool {
         self.kernels.is_empty() && self.launches.is_empty() && !self.first_of_each_kernel && self.keep == Keep::All
     }
 }
 
 impl Recorder {
-    /// The plan decides what kind of recording the header says that it is.
-    pub fn new(file: File, mut header: Header, plan: Plan, tell: fn(&str)) -> io::Result<Arc<Recorder>> {
-        header.is_snapshots = header.is_from_hardware || !plan.is_everything();
+    /// Starts the file. The kind of recording follows from `plan`, and overrides what `header` says.
+    pub fn new(file: File, mut header: Header, plan: Plan, notify_user: fn(&str)) -> io::Result<Arc<Recorder>> {
+        header.is_snapshots = header.is_from_hardware || !plan.selects_everything();
         header.has_results = plan.keep == Keep::All;
         header.devices = if header.is_snapshots { 1 } else { header.devices };
-        let scratch = tempfile::tempdir()?;
-        std::fs::create_dir(scratch.path().join("sources"))?;
-        let sink = Sink::new(file, &header, scratch.path().join("sources"))?.into();
-        let (processes, seen, has_picked, told) = Default::default();
+        let temporary_directory = tempfile::tempdir()?;
+        std::fs::create_dir(temporary_directory.path().join("sources"))?;
+        let output = RecordingOutput::new(file, &header, temporary_directory.path().join("sources"))?.into();
         let latest = Mutex::new(Err("no launch has been captured".into()));
-        Ok(Arc::new(Recorder { plan, header, sink, scratch, processes, seen, has_picked, tell, told, latest }))
+        Ok(Arc::new(Recorder {
+            plan,
+            header,
+            output,
+            temporary_directory,
+            process_count: AtomicU32::new(0),
+            launched_kernels: Mutex::default(),
+            has_selected: AtomicBool::new(false),
+            notify_user,
+            notes: Mutex::default(),
+            latest,
+        }))
     }
 
     fn generated_sources(&self) -> PathBuf {
-        self.scratch.path().join("sources")
+        self.temporary_directory.path().join("sources")
     }
 
-    /// Sets what the program needs on either GPU. What CuPy finds in its cache has neither source nor PTX, so it gets
-    /// an empty one.
+    /// Sets the variables that the program needs on either GPU. CuPy gets an empty cache, since cached kernels have
+    /// neither source nor PTX.
     pub fn prepare(&self, command: &mut Command) {
-        command.env(SOURCES_VARIABLE, self.generated_sources()).env("CUPY_CACHE_DIR", self.scratch.path().join("cupy"));
+        command
+            .env(SOURCES_VARIABLE, self.generated_sources())
+            .env("CUPY_CACHE_DIR", self.temporary_directory.path().join("cupy"));
     }
 
-    fn sink(&self) -> MutexGuard<'_, Sink> {
-        lock(&self.sink)
+    fn output(&self) -> MutexGuard<'_, RecordingOutput> {
+        lock(&self.output)
     }
 
     fn new_process(&self) -> u32 {
-        self.processes.fetch_add(1, Ordering::Relaxed)
+        self.process_count.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Whether launches of this kernel may be picked.
+    /// Notes that this kernel was launched, and returns whether its launches may be selected.
     fn matches(&self, mangled: &str) -> bool {
-        lock(&self.seen).insert(mangled.into());
+        lock(&self.launched_kernels).insert(mangled.into());
         self.plan.matches(mangled)
     }
 
-    fn note_pick(&self) {
-        self.has_picked.store(true, Ordering::Relaxed);
+    fn mark_selected(&self) {
+        self.has_selected.store(true, Ordering::Relaxed);
     }
 
+    /// Tells the user of an omission, once, and writes that into the recording.
     fn note(&self, process: u32, text: String) {
-        let mut told = lock(&self.told);
-        let text = if told.len() < MAX_NOTES { text } else { "more is left out than is listed".into() };
-        if told.insert(text.clone()) {
-            (self.tell)(&text);
-            self.sink().writer.record(process, &Record::Note(text));
+        let mut notes = lock(&self.notes);
+        let text = if notes.len() < MAX_NOTES { text } else { "more is left out than is listed".into() };
+        if notes.insert(text.clone()) {
+            (self.notify_user)(&text);
+            self.output().writer.record(process, Record::Note(text));
         }
     }
 
-    /// Otherwise it makes a log.
+    /// Whether this is a recording of snapshots. Otherwise it is a log.
     pub fn makes_snapshots(&self) -> bool {
         self.header.is_snapshots
     }
 
-    /// For a new process on the virtual GPU.
+    /// Returns the tap that records a new process on the virtual GPU.
     pub fn tap(self: &Arc<Self>) -> Box<dyn Tap> {
         match self.header.is_snapshots {
-            true => Box::new(picks::Picks::new(self.clone())),
-            false => Box::new(log::Log::new(self.clone())),
+            true => Box::new(snapshot_tap::SnapshotTap::new(self.clone())),
+            false => Box::new(log_tap::LogTap::new(self.clone())),
         }
     }
 
     pub fn finish(&self, exit_code: Option<i32>) -> io::Result<Summary> {
-        let mut sink = self.sink();
+        let mut output = self.output();
         Ok(Summary {
-            launches: sink.launches,
-            bytes: sink.writer.finish(exit_code)?,
-            sources: sink.stored_sources.clone(),
-            has_picked: self.has_picked.load(Ordering::Relaxed),
-            unmatched: self.plan.unmatched(&*lock(&self.seen)),
+            launches: output.launches,
+            bytes: output.writer.finish(exit_code)?,
+            sources: output.stored_sources.clone(),
+            has_selected: self.has_selected.load(Ordering::Relaxed),
+            unmatched: self.plan.unmatched(&*lock(&self.launched_kernels)),
         })
     }
 
     /// With [`Keep::Latest`], writes a recording of that launch. Returns its shape.
     pub fn write_latest(&self, file: File) -> Result<Shape, String> {
         let mut latest = lock(&self.latest);
-        let held = latest.as_mut().map_err(|problem| problem.clone())?;
+        let buffered = latest.as_mut().map_err(|problem| problem.clone())?;
         let write = || {
-            let sink = Mutex::new(Sink::new(file, &self.header, self.generated_sources())?);
-            Camera::new(0, self.plan.all_memory).write_held(&sink, held, Ending::Unfinished)?;
-            lock(&sink).writer.finish(None)
+            let output = Mutex::new(RecordingOutput::new(file, &self.header, self.generated_sources())?);
+            SnapshotWriter::new(0, self.plan.all_memory).write_buffered(&output, buffered, Ending::Unfinished)?;
+            lock(&output).writer.finish(None)
         };
         write().map_err(|error| error.to_string())?;
-        Ok(held.subject.shape)
+        Ok(buffered.selected.shape)
     }
 }

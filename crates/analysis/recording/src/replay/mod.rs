@@ -1,37 +1,41 @@
-//! Stands in for the program: feeds a recording to the virtual GPU, and compares what each launch does with what it did.
+//! Replays a recording: takes the program's place, and feeds the recorded commands and memory to the virtual GPU.
+//!
+//! The file is not trusted, so each access to memory is checked against the allocations before it is passed on.
 
 mod compare;
 mod verdict;
 
-use crate::file::{Error, Launch, Piece, Record, Recording, Records, Result, Role, corrupt};
+use crate::file::{Chunk, Error, Launch, MemoryRole, Record, RecordCursor, Recording, Result, corrupt};
 use compare::changed_runs;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use verdict::Tally;
+use verdict::ReplayCounts;
 use warpstep_agent_protocol::{self as commands, Command, Ending, HostEvent, PoolEvent, Request, Rows};
 use warpstep_ptx::Symbol;
 use warpstep_virtual_gpu::{Cue, Machine, Script};
 
 /// The exit status if the recording could not be replayed.
-const BROKEN: i32 = 2;
+const CANNOT_REPLAY_STATUS: i32 = 2;
 
+// rename: RecordingReplay
 pub struct Replay {
     recording: Arc<Recording>,
-    /// Whether to tell how the results compare.
-    judges: bool,
-    /// For what kernels print.
+    /// Whether to tell the user how the results compare with the recorded ones.
+    reports_results: bool,
+    /// Receives what kernels print.
     output: Box<dyn Write>,
-    /// Of the process that is running, or that is next.
-    records: Records,
+    /// The next record of the process that is running, or that starts next.
+    records: RecordCursor,
+    /// What the virtual GPU is to do next. One record can make several of these.
     cues: VecDeque<Cue>,
-    results: Vec<(u64, Piece)>,
+    /// What the next launch is expected to leave in memory, by address.
+    results: Vec<(u64, Chunk)>,
     running: Option<Launch>,
-    tally: Tally,
+    counts: ReplayCounts,
     exit: Option<i32>,
-    /// The size of this computer's memory.
-    room: u64,
+    physical_memory_bytes: u64,
 }
 
 fn restore(address: u64, bytes: Vec<u8>) -> Cue {
@@ -47,26 +51,37 @@ fn physical_memory() -> Option<u64> {
     Some(text.split_once("MemTotal:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-/// Whether they lie in one allocation, and apart.
+/// Whether the rows lie within one allocation, and do not overlap each other.
 fn is_allocated(rows: Rows, machine: &Machine) -> bool {
-    let holder = machine.memory.find(rows.address, !0);
-    rows.span().zip(holder).is_some_and(|(span, (start, size))| span <= start + size - rows.address)
+    let allocation = machine.memory.find(rows.address, !0);
+    rows.span().zip(allocation).is_some_and(|(span, (start, size))| span <= start + size - rows.address)
         && (rows.count <= 1 || rows.width.max(1) <= rows.pitch)
 }
 
 impl Replay {
-    pub fn new(recording: Arc<Recording>, judges: bool, output: Box<dyn Write>) -> Replay {
-        let (records, cues, results, tally) = Default::default();
-        let room = physical_memory().unwrap_or(u64::MAX);
-        Replay { recording, judges, output, records, cues, results, running: None, tally, exit: None, room }
+    pub fn new(recording: Arc<Recording>, reports_results: bool, output: Box<dyn Write>) -> Replay {
+        let physical_memory_bytes = physical_memory().unwrap_or(u64::MAX);
+        Replay {
+            recording,
+            reports_results,
+            output,
+            records: RecordCursor::at_start_of(0),
+            cues: VecDeque::new(),
+            results: Vec::new(),
+            running: None,
+            counts: ReplayCounts::default(),
+            exit: None,
+            physical_memory_bytes,
+        }
     }
 
-    fn verify(&self, rows: Rows, new_bytes: u64, machine: &Machine) -> Result {
+    /// Fails unless the rows are allocated, and this computer has room for `new_bytes` more.
+    fn check_access(&self, rows: Rows, new_bytes: u64, machine: &Machine) -> Result {
         if !is_allocated(rows, machine) {
             return Err(corrupt(format!("it uses memory at {:#x} that it has not allocated", rows.address)));
         }
         let needed = machine.arena().file().metadata()?.blocks() * 512 + new_bytes;
-        match needed <= self.room {
+        match needed <= self.physical_memory_bytes {
             true => Ok(()),
             false => {
                 Err(std::io::Error::other(format!("it needs over {} MiB, more than this computer has", needed >> 20))
@@ -75,24 +90,28 @@ impl Replay {
         }
     }
 
-    fn pass_command(&mut self, given: Command, machine: &Machine) -> Result {
-        let (to, from) = given.reach();
-        match given {
+    fn queue_command(&mut self, recorded: Command, machine: &Machine) -> Result {
+        let (to, from) = recorded.reach();
+        match recorded {
             Command::LoadModule { .. } | Command::Write { .. } | Command::Launch(_) | Command::Restore { .. } => {
                 return Err(corrupt("it has a command that belongs in a record of its own"));
             }
             _ if to.is_some_and(|to| to.width == 0 || to.count == 0) => return Ok(()),
             _ => {}
         }
-        let is_free = matches!(given, Command::Fill { value: 0, to } if to.count == 1);
+        let needs_no_memory = matches!(recorded, Command::Fill { value: 0, to } if to.count == 1);
         for rows in to.into_iter().chain(from) {
-            self.verify(rows, if is_free { 0 } else { rows.width.saturating_mul(rows.count).min(1 << 60) }, machine)?;
+            self.check_access(
+                rows,
+                if needs_no_memory { 0 } else { rows.width.saturating_mul(rows.count).min(1 << 60) },
+                machine,
+            )?;
         }
-        self.cues.push_back(command(given));
+        self.cues.push_back(command(recorded));
         Ok(())
     }
 
-    fn pass_event(&mut self, mut event: HostEvent, machine: &Machine) -> Result {
+    fn queue_event(&mut self, mut event: HostEvent, machine: &Machine) -> Result {
         match &mut event {
             HostEvent::Upload(_) => return Err(corrupt("it has an upload without data")),
             HostEvent::NewCall(call) => call.stack.clear(),
@@ -110,35 +129,35 @@ impl Replay {
         Ok(())
     }
 
-    fn pass_memory(&mut self, role: Role, address: u64, data: Piece, machine: &Machine) -> Result {
+    fn queue_memory(&mut self, role: MemoryRole, address: u64, data: Chunk, machine: &Machine) -> Result {
         let to = Rows::single(address, data.size());
-        if role == Role::Result && machine.arena().holds(address, to.width) {
+        if role == MemoryRole::Result && machine.arena().holds(address, to.width) {
             self.results.push((address, data));
             return Ok(());
         }
-        self.verify(to, to.width, machine)?;
-        if let (Role::Input, Piece::Zeros(_)) = (role, &data) {
+        self.check_access(to, to.width, machine)?;
+        if let (MemoryRole::Input, Chunk::Zeros(_)) = (role, &data) {
             self.cues.push_back(command(Command::Restore { to, bytes: Default::default() }));
             return Ok(());
         }
-        let bytes = self.recording.bytes(&data)?;
+        let bytes = self.recording.chunk_bytes(&data)?;
         match role {
-            Role::Uploaded => self.cues.push_back(command(Command::Write { address, bytes: bytes.into() })),
-            Role::StoredByHost => self.cues.push_back(Cue::HostWrite(address, bytes)),
-            Role::Input => self.cues.push_back(restore(address, bytes)),
-            // What stays as it is keeps its history, for `why`.
-            Role::Update | Role::Result => {
-                let mut now = vec![0; bytes.len()];
-                machine.memory.read(address, &mut now);
+            MemoryRole::Uploaded => self.cues.push_back(command(Command::Write { address, bytes: bytes.into() })),
+            MemoryRole::StoredByHost => self.cues.push_back(Cue::HostWrite(address, bytes)),
+            MemoryRole::Input => self.cues.push_back(restore(address, bytes)),
+            // Only the bytes that differ are restored, so that the others keep their history for `why`.
+            MemoryRole::Update | MemoryRole::Result => {
+                let mut current = vec![0; bytes.len()];
+                machine.memory.read(address, &mut current);
                 self.cues.extend(
-                    changed_runs(&now, &bytes).map(|run| restore(address + run.start as u64, bytes[run].into())),
+                    changed_runs(&current, &bytes).map(|run| restore(address + run.start as u64, bytes[run].into())),
                 );
             }
         }
         Ok(())
     }
 
-    fn launch(&mut self, launch: Launch, machine: &mut Machine) -> Result {
+    fn queue_launch(&mut self, launch: Launch, machine: &mut Machine) -> Result {
         let Launch { module, device, shape, workspace, .. } = launch;
         let Some(Symbol::Function(kernel)) = machine.module(module).and_then(|(code, _)| code.find(&launch.kernel))
         else {
@@ -155,19 +174,22 @@ impl Replay {
             dynamic_shared: shape.dynamic_shared,
             arguments: launch.arguments.clone(),
         })));
-        (machine.ending, self.running) = (Ending::Unfinished, Some(launch));
+        machine.ending = Ending::Unfinished;
+        self.running = Some(launch);
         Ok(())
     }
 
+    /// Takes one step: begins a process if `machine` is `None`, finishes the running launch, or reads the next record.
     fn advance(&mut self, machine: Option<&mut Machine>) -> Result {
         let recording = self.recording.clone();
         let Some(machine) = machine else {
             match recording.processes.get(self.records.process) {
                 Some(process) => self.cues.push_back(Cue::Begin {
-                    adopted: recording.header.is_snapshots.then(|| process.adopted.clone()),
-                    tracks_changes: recording.header.has_results && (self.judges || recording.header.is_snapshots),
+                    adopted: recording.header.is_snapshots.then(|| process.foreign_pages.clone()),
+                    tracks_changes: recording.header.has_results
+                        && (self.reports_results || recording.header.is_snapshots),
                 }),
-                None => self.conclude(),
+                None => self.summarise(),
             }
             return Ok(());
         };
@@ -180,28 +202,29 @@ impl Replay {
                 return Err(std::io::Error::other(format!("what a kernel printed cannot be written: {error}")).into());
             }
             let _ = std::io::stderr().write_all(&outcome.stderr);
-            return self.judge(&launch, machine);
+            return self.compare_launch(&launch, machine);
         }
         match self.records.next(&recording)? {
             None => {
-                self.records = Records::of(self.records.process + 1);
+                self.records = RecordCursor::at_start_of(self.records.process + 1);
                 self.results.clear();
-                self.tally.has_strayed = false;
+                self.counts.has_diverged = false;
                 self.cues.push_back(Cue::End);
             }
             Some(Record::Module { module, images }) => {
-                let fatbins = images.iter().map(|image| Ok(recording.joined(image)?.into())).collect::<Result<_>>()?;
+                let fatbins =
+                    images.iter().map(|image| Ok(recording.concatenate(image)?.into())).collect::<Result<_>>()?;
                 self.cues.push_back(command(Command::LoadModule { module, fatbins }));
             }
-            Some(Record::Command(command)) => self.pass_command(command, machine)?,
-            Some(Record::Host(event)) => self.pass_event(event, machine)?,
-            Some(Record::Memory { role, address, data }) => self.pass_memory(role, address, data, machine)?,
+            Some(Record::Command(command)) => self.queue_command(command, machine)?,
+            Some(Record::Host(event)) => self.queue_event(event, machine)?,
+            Some(Record::Memory { role, address, data }) => self.queue_memory(role, address, data, machine)?,
             Some(Record::Constant { module, name, data }) => {
                 let variable =
                     machine.describe_variable(module, 0, &name).map_err(|_| corrupt("a constant is missing"))?;
-                self.pass_memory(Role::Update, variable.address, data, machine)?
+                self.queue_memory(MemoryRole::Update, variable.address, data, machine)?
             }
-            Some(Record::Launch(launch)) => self.launch(launch, machine)?,
+            Some(Record::Launch(launch)) => self.queue_launch(launch, machine)?,
             Some(Record::Gap(text)) => self.cues.push_back(Cue::Request(Request::CannotRun(text))),
             Some(Record::Gpu(_) | Record::Source { .. } | Record::Note(_) | Record::Exit(_)) => {}
         }
@@ -225,7 +248,7 @@ impl Script for Replay {
     }
 
     fn abandon(&mut self, problem: String) {
-        (self.cues, self.exit) =
-            ([Cue::Abandon(format!("cannot replay the recording: {problem}"))].into(), Some(BROKEN));
+        self.cues = [Cue::Abandon(format!("cannot replay the recording: {problem}"))].into();
+        self.exit = Some(CANNOT_REPLAY_STATUS);
     }
 }

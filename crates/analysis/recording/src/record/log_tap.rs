@@ -1,16 +1,17 @@
-//! Records all that a process does to the virtual GPU.
+//! Writes a log: a recording of everything that one process asks of the virtual GPU.
 
 use super::Recorder;
-use crate::file::{Launch, PIECE, Record, Role};
+use crate::file::{CHUNK_BYTES, Launch, MemoryRole, Record};
 use std::sync::Arc;
 use warpstep_agent_protocol::capture::Shape;
 use warpstep_agent_protocol::{self as commands, Call, Command, Ending, HostEvent};
 use warpstep_virtual_gpu::{Machine, PAGE, Seen, Tap};
 
-pub struct Log {
+pub struct LogTap {
     recorder: Arc<Recorder>,
     process: u32,
     launches: u64,
+    /// The launch that is running. Its record is written when it ends, after its results.
     running: Option<Launch>,
 }
 
@@ -18,37 +19,38 @@ pub fn kernel_name(launch: &commands::Launch, machine: &Machine) -> Option<Strin
     Some(machine.module(launch.module)?.0.functions.get(launch.kernel as usize)?.name.clone())
 }
 
-pub fn shape_of(launch: &commands::Launch) -> Shape {
+pub fn launch_shape(launch: &commands::Launch) -> Shape {
     let commands::Launch { grid, block, cluster, dynamic_shared, workspace, .. } = *launch;
     Shape { grid, block, cluster, dynamic_shared, is_cooperative: workspace != 0 }
 }
 
-impl Log {
-    pub fn new(recorder: Arc<Recorder>) -> Log {
-        Log { process: recorder.new_process(), recorder, launches: 0, running: None }
+impl LogTap {
+    pub fn new(recorder: Arc<Recorder>) -> LogTap {
+        LogTap { process: recorder.new_process(), recorder, launches: 0, running: None }
     }
 
+    /// Writes the pages that the launch changed. Adjacent pages share a chunk.
     fn write_results(&self, machine: &Machine) {
-        let mut sink = self.recorder.sink();
+        let mut output = self.recorder.output();
         let mut page = [0; PAGE as usize];
         let mut start = 0;
-        let mut run = Vec::new();
+        let mut changed_pages = Vec::new();
         for (address, old) in machine.memory.take_changes() {
             machine.memory.read(address, &mut page);
             if page == *old.as_deref().unwrap_or(&[0; PAGE as usize]) {
                 continue;
             }
-            if address != start + run.len() as u64 || run.len() == PIECE {
-                sink.memory(self.process, Role::Result, start, &std::mem::take(&mut run));
+            if address != start + changed_pages.len() as u64 || changed_pages.len() == CHUNK_BYTES {
+                output.memory(self.process, MemoryRole::Result, start, &std::mem::take(&mut changed_pages));
                 start = address;
             }
-            run.extend(page);
+            changed_pages.extend(page);
         }
-        sink.memory(self.process, Role::Result, start, &run);
+        output.memory(self.process, MemoryRole::Result, start, &changed_pages);
     }
 }
 
-impl Tap for Log {
+impl Tap for LogTap {
     fn follows_all(&self) -> bool {
         true
     }
@@ -59,10 +61,10 @@ impl Tap for Log {
         let record = match seen {
             Seen::Done(Command::LoadModule { module, fatbins }) => {
                 let code = machine.module(*module).map(|(code, _)| code);
-                return recorder.sink().module(process, *module, fatbins, code.as_deref());
+                return recorder.output().module(process, *module, fatbins, code.as_deref());
             }
             Seen::Done(Command::Write { address, bytes }) => {
-                return recorder.sink().memory(process, Role::Uploaded, *address, bytes);
+                return recorder.output().memory(process, MemoryRole::Uploaded, *address, bytes);
             }
             Seen::Done(Command::Launch(launch)) => {
                 self.running = kernel_name(launch, machine).filter(|_| machine.is_running()).map(|kernel| Launch {
@@ -70,7 +72,7 @@ impl Tap for Log {
                     kernel,
                     module: launch.module,
                     device: launch.device,
-                    shape: shape_of(launch),
+                    shape: launch_shape(launch),
                     workspace: launch.workspace,
                     arguments: launch.arguments.clone(),
                     ending: Ending::Unfinished,
@@ -85,25 +87,25 @@ impl Tap for Log {
                     _ => drop(machine.memory.take_changes()),
                 }
                 self.launches += 1;
-                return recorder.sink().launch(process, Launch { ending, ..launch });
+                return recorder.output().launch(process, Launch { ending, ..launch });
             }
             Seen::Uploaded(rows) => {
-                let mut sink = recorder.sink();
+                let mut output = recorder.output();
                 let mut bytes = Vec::new();
                 for row in rows.starts() {
-                    for at in (0..rows.width).step_by(PIECE) {
-                        bytes.resize(PIECE.min((rows.width - at) as usize), 0);
+                    for at in (0..rows.width).step_by(CHUNK_BYTES) {
+                        bytes.resize(CHUNK_BYTES.min((rows.width - at) as usize), 0);
                         machine.arena().read(row + at, &mut bytes);
-                        sink.memory(process, Role::Uploaded, row + at, &bytes);
+                        output.memory(process, MemoryRole::Uploaded, row + at, &bytes);
                     }
                 }
                 return;
             }
             Seen::HostWrite(address, bytes) => {
-                return recorder.sink().memory(process, Role::StoredByHost, address, bytes);
+                return recorder.output().memory(process, MemoryRole::StoredByHost, address, bytes);
             }
             Seen::Host(HostEvent::Upload(_)) => return,
-            // A stack is addresses in files that a replay does not have.
+            // The stack is dropped: its addresses are in files that a replay does not have.
             Seen::Host(HostEvent::NewCall(call)) => Record::Host(HostEvent::NewCall(Call {
                 name: call.name.clone(),
                 stack: Vec::new(),
@@ -113,6 +115,6 @@ impl Tap for Log {
             Seen::Done(command) => Record::Command(command.clone()),
             Seen::CannotRun(text) => Record::Gap(text.into()),
         };
-        recorder.sink().writer.record(process, &record);
+        recorder.output().writer.record(process, record);
     }
 }

@@ -1,9 +1,9 @@
-//! Records chosen launches of a process on the virtual GPU.
+//! Writes snapshots of the selected launches of one process on the virtual GPU.
 
 use super::Recorder;
-use super::camera::{Camera, Shot};
-use super::log::{kernel_name, shape_of};
-use super::reach::{Code, Device, Subject};
+use super::log_tap::{kernel_name, launch_shape};
+use super::reachable::{LoadedModule, MemorySource, SelectedLaunch};
+use super::snapshot_writer::{PendingSnapshot, SnapshotWriter};
 use crate::file::Record;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -12,88 +12,86 @@ use warpstep_agent_protocol::capture::{NO_TEXTURES, Picker};
 use warpstep_agent_protocol::{Allocation, Command, Launch, limits};
 use warpstep_virtual_gpu::{Machine, Seen, Tap};
 
-pub struct Picks {
+pub struct SnapshotTap {
     recorder: Arc<Recorder>,
     process: u32,
-    camera: Camera,
+    snapshot_writer: SnapshotWriter,
     picker: Picker,
-    /// Whether each kernel matches, by module and index.
-    verdicts: HashMap<(u32, u32), bool>,
+    /// Whether each kernel's name matches the patterns, by module and kernel index.
+    kernel_matches: HashMap<(u32, u32), bool>,
     images: HashMap<u32, Arc<Vec<Vec<u8>>>>,
-    /// By module and device.
-    instances: HashMap<(u32, u32), Arc<Code>>,
+    /// The modules that have been described, by module and device.
+    instances: HashMap<(u32, u32), Arc<LoadedModule>>,
     allocations: Arc<BTreeMap<u64, Allocation>>,
-    /// Those that have been set, by device.
+    /// The limits that the program has set, by device.
     stack_limits: HashMap<u32, u64>,
     heap_limits: HashMap<u32, u64>,
-    shot: Option<Shot>,
+    pending: Option<PendingSnapshot>,
 }
 
-impl Device for &Machine {
+impl MemorySource for &Machine {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> io::Result<bool> {
         bytes.fill(0);
-        for part in self.arena().touched(address..address + bytes.len() as u64) {
-            self.arena().read(part.start, &mut bytes[(part.start - address) as usize..(part.end - address) as usize]);
+        for region in self.arena().touched(address..address + bytes.len() as u64) {
+            self.arena()
+                .read(region.start, &mut bytes[(region.start - address) as usize..(region.end - address) as usize]);
         }
         Ok(true)
     }
 }
 
-impl Picks {
-    pub fn new(recorder: Arc<Recorder>) -> Picks {
-        let (verdicts, images, instances, allocations, stack_limits, heap_limits) = Default::default();
+impl SnapshotTap {
+    pub fn new(recorder: Arc<Recorder>) -> SnapshotTap {
         let process = recorder.new_process();
-        let picker = Picker::new(recorder.plan.launches.clone());
-        let camera = Camera::new(process, recorder.plan.all_memory);
-        let shot = None;
-        Picks {
-            recorder,
+        SnapshotTap {
             process,
-            camera,
-            picker,
-            verdicts,
-            images,
-            instances,
-            allocations,
-            stack_limits,
-            heap_limits,
-            shot,
+            snapshot_writer: SnapshotWriter::new(process, recorder.plan.all_memory),
+            picker: Picker::new(recorder.plan.launches.clone()),
+            recorder,
+            kernel_matches: HashMap::new(),
+            images: HashMap::new(),
+            instances: HashMap::new(),
+            allocations: Arc::default(),
+            stack_limits: HashMap::new(),
+            heap_limits: HashMap::new(),
+            pending: None,
         }
     }
 
-    fn code(&mut self, module: u32, device: u32, machine: &Machine) -> Option<Arc<Code>> {
+    fn loaded_module(&mut self, module: u32, device: u32, machine: &Machine) -> Option<Arc<LoadedModule>> {
         if !self.instances.contains_key(&(module, device)) {
             let locate = |name: String| Some(machine.describe_variable(module, device, &name).ok()?.address);
             let images = self.images.get(&module)?.clone();
             let parsed = machine.module(module)?.0;
-            let code = Code::new(images, parsed, |names| Ok(names.into_iter().map(locate).collect())).ok()?;
+            let code = LoadedModule::new(images, parsed, |names| Ok(names.into_iter().map(locate).collect())).ok()?;
             self.instances.insert((module, device), code.into());
         }
         self.instances.get(&(module, device)).cloned()
     }
 
-    fn begin(&mut self, launch: &Launch, mut machine: &Machine) -> Option<Shot> {
+    fn begin(&mut self, launch: &Launch, mut machine: &Machine) -> Option<PendingSnapshot> {
         let kernel = kernel_name(launch, machine)?;
         let recorder = &self.recorder;
-        let is_match = self.verdicts.entry((launch.module, launch.kernel)).or_insert_with(|| recorder.matches(&kernel));
+        let is_match =
+            self.kernel_matches.entry((launch.module, launch.kernel)).or_insert_with(|| recorder.matches(&kernel));
         let number = self.picker.pick(*is_match)?;
-        recorder.note_pick();
+        recorder.mark_selected();
         *is_match = !recorder.plan.first_of_each_kernel;
-        let subject = Subject {
+        let selected = SelectedLaunch {
             number,
             kernel,
-            code: self.code(launch.module, launch.device, machine)?,
-            shape: shape_of(launch),
+            code: self.loaded_module(launch.module, launch.device, machine)?,
+            shape: launch_shape(launch),
             arguments: launch.arguments.to_vec(),
             stack_limit: self.stack_limits.get(&launch.device).copied().unwrap_or(limits::DEFAULT_STACK),
             heap_limit: self.heap_limits.get(&launch.device).copied().unwrap_or(limits::DEFAULT_HEAP),
             allocations: self.allocations.clone(),
         };
-        self.camera.begin(&self.recorder, subject, &mut machine).ok()?
+        self.snapshot_writer.begin(&self.recorder, selected, &mut machine).ok()?
     }
 }
 
-impl Tap for Picks {
+impl Tap for SnapshotTap {
     fn follows_all(&self) -> bool {
         false
     }
@@ -110,16 +108,17 @@ impl Tap for Picks {
             Seen::Done(&Command::SetStackLimit { device, bytes }) => _ = self.stack_limits.insert(device, bytes),
             Seen::Done(&Command::SetHeapLimit { device, bytes }) => _ = self.heap_limits.insert(device, bytes),
             Seen::Done(Command::Reset { device }) => {
-                self.instances.retain(|(_, own), _| own != device);
-                let _ = (self.stack_limits.remove(device), self.heap_limits.remove(device));
+                self.instances.retain(|(_, instance_device), _| instance_device != device);
+                self.stack_limits.remove(device);
+                self.heap_limits.remove(device);
             }
             Seen::Done(Command::SetTexture { .. }) => self.recorder.note(self.process, NO_TEXTURES.into()),
-            Seen::Done(Command::Launch(launch)) if machine.is_running() => self.shot = self.begin(launch, machine),
+            Seen::Done(Command::Launch(launch)) if machine.is_running() => self.pending = self.begin(launch, machine),
             // The user has been told already. A replay of snapshots does not need what did not run.
-            Seen::CannotRun(text) => self.recorder.sink().writer.record(self.process, &Record::Note(text.into())),
-            // Reading a machine cannot fail.
-            Seen::Ended(ending) if let Some(shot) = self.shot.take() => {
-                _ = self.camera.end(&self.recorder, shot, ending, &mut machine)
+            Seen::CannotRun(text) => self.recorder.output().writer.record(self.process, Record::Note(text.into())),
+            // Reading the virtual GPU's memory cannot fail.
+            Seen::Ended(ending) if let Some(pending) = self.pending.take() => {
+                _ = self.snapshot_writer.end(&self.recorder, pending, ending, &mut machine)
             }
             _ => {}
         }

@@ -1,0 +1,35 @@
+//! Version 1 of the format: how a recording's header and records become bytes, and back.
+//!
+//! [`schema`] has the types as they are stored, and never changes. [`read`] and [`write`] convert between those and
+//! the types that warpstep works with, which are free to change.
+
+mod read;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use super::{Header, Record};
+use schema::{HeaderV1, RecordV1};
+
+pub fn decode_header(bytes: &[u8]) -> postcard::Result<Header> {
+    postcard::from_bytes::<HeaderV1>(bytes).map(Header::from)
+}
+
+/// Decodes the first record in `bytes`, and also returns the bytes after it.
+pub fn decode_record(bytes: &[u8]) -> postcard::Result<(Record, &[u8])> {
+    postcard::take_from_bytes::<RecordV1>(bytes).map(|(record, rest)| (record.into(), rest))
+}
+
+pub fn encode_header(header: Header) -> postcard::Result<Vec<u8>> {
+    postcard::to_stdvec(&HeaderV1::from(header))
+}
+
+/// Appends the record to `bytes`.
+pub fn encode_record(record: Record, bytes: &mut Vec<u8>) -> postcard::Result<()> {
+    postcard::to_io(&RecordV1::from(record), bytes).map(drop)
+}
+
+fn convert_all<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
+    items.into_iter().map(U::from).collect()
+}
