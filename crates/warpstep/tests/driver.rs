@@ -156,7 +156,7 @@ fn a_kernel_on_the_second_device_is_debugged() {
     let mut session = Session::new(target, true, Box::new(drop));
     let location = Location::Line { file: Some("needle.cu".into()), number: 12 };
     session
-        .add_breakpoint(BreakpointRequest { location, condition: Some("y < 0".into()), is_temporary: false, log: None })
+        .add_breakpoint(BreakpointRequest { condition: Some("y < 0".into()), ..BreakpointRequest::at(location) })
         .unwrap();
 
     let focus = session.start(None).unwrap().new_focus.unwrap();
