@@ -1,12 +1,30 @@
 //! The intermediate representation (IR) of kernels, and the description of the module that they come from.
 //!
-//! Everything here is plain data. Readers of source languages produce it, and executors consume it, so neither has to
-//! know of the other.
+//! Everything here is plain data. A reader of a source language describes a [`Module`], and lowers each kernel to a
+//! [`Program`] through a [`ProgramBuilder`]. An executor runs that program, so neither has to know of the other.
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod access;
 mod address;
+mod builder;
+mod function;
+mod layout;
+mod matrix;
 mod module;
+mod op;
+mod program;
+mod texture;
+mod transition;
 
+pub use access::*;
 pub use address::*;
+pub use builder::*;
+pub use function::*;
+pub use layout::*;
+pub use matrix::*;
 pub use module::*;
+pub use op::*;
+pub use program::*;
+pub use texture::*;
+pub use transition::*;

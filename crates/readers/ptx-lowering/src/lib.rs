@@ -1,5 +1,25 @@
-//! Translates PTX to the IR.
+//! Translates PTX to the IR. [`describe`] gives the neutral description of a whole module, and [`lower`] translates one
+//! kernel of it.
+//!
+//! Internal to warpstep: no interface here is stable.
 
+mod arithmetic;
+mod asynchronous;
+mod bits;
+mod cluster;
+mod control;
 mod describe;
+mod lowering;
+mod matrix;
+mod memory;
+mod missing;
+mod modifiers;
+mod names;
+mod runtime;
+mod texture;
+mod video;
+mod widened;
 
 pub use describe::describe;
+pub use lowering::lower;
+pub use runtime::with_driver_functions;

@@ -1,24 +1,22 @@
-//! A GPU made of software: it runs a program's PTX on the CPU, a warp at a time.
+//! A GPU made of software, which runs a program's kernels on the CPU.
 //!
-//! [`Machine`] is the GPU itself, a function of the commands it is given. [`VirtualGpu`] starts a program, feeds its
-//! commands to a machine, and lets a debugger control it.
+//! [`Machine`] is the GPU itself: its state depends only on the commands that it is given. [`VirtualGpu`] starts a
+//! program, feeds its commands to a machine, and lets a debugger control it.
 //!
 //! Internal to warpstep: no interface here is stable.
 
-mod exec;
-mod instance;
-pub mod ir;
-mod lower;
 mod machine;
-mod math;
-mod memory;
-mod observer;
+mod readers;
 mod server;
 mod timeline;
 
-pub use exec::{Frame, Kernel, Registers, Stack, Stop};
 pub use machine::{Limits, Machine, Manner, Rejected};
-pub use math::{Cpu, evaluate};
-pub use memory::{HalfWarp, Memory, PAGE, window};
-pub use observer::{AccessEvent, Attention, Coverage, Meeting, Observer, Seat, Site};
 pub use server::{Cue, Options, Script, Seen, Tap, VirtualGpu};
+pub use warpstep_interpreter::{Memory, Observer, PAGE, Stop};
+
+// To be deleted once check and profile use the crates themselves.
+pub use warpstep_interpreter::{
+    AccessEvent, Attention, Coverage, Cpu, Frame, HalfWarp, Kernel, Meeting, Registers, Seat, Site, Stack, evaluate,
+    window,
+};
+pub use warpstep_ir as ir;

@@ -1,15 +1,12 @@
 //! Lowers kernels, and runs their launches.
 
 use super::{Device, Machine, Manner, Rejected};
-use crate::exec::{Grid, Kernel, Stop, World};
-use crate::instance::Instance;
-use crate::ir::{Program, mark};
-use crate::lower::lower;
-use crate::observer::{Coverage, Observer};
+use crate::readers;
 use std::sync::Arc;
 use warpstep_agent_protocol::{self as commands, Ending, Outcome, Status, limits};
 use warpstep_gpu_interface::{Cause, Dim3, Launch, Pc};
-use warpstep_ptx::{self as ptx, Symbol};
+use warpstep_interpreter::{Coverage, DEVICE_LAYOUT, Grid, Kernel, Observer, Plan, Stop, World, mark};
+use warpstep_ir::{BANK_SHIFT, LoweringRequest, ModuleInstance, Space, Symbol};
 
 /// What may cut [`Machine::advance`] short.
 pub struct Limits<'a> {
@@ -27,14 +24,21 @@ impl Default for Limits<'_> {
 }
 
 impl Machine {
-    fn program(&mut self, instance: &Instance, module: u32, device: u32, kernel: usize) -> Arc<Program> {
+    /// The plan for a kernel, which is lowered when it is first asked for.
+    fn plan(&mut self, instance: &ModuleInstance, module: u32, device: u32, kernel: usize) -> Arc<Plan> {
         let build = || {
-            let program = lower(instance, kernel, &self.tracked, self.manner.is_checked);
-            program.mark(&self.probed, mark::PROBE, true);
-            program.mark(&self.ledger.breakpoints, mark::BREAKPOINT, true);
-            Arc::new(program)
+            let plan = Plan::new(readers::lower(LoweringRequest {
+                instance,
+                kernel,
+                device: &DEVICE_LAYOUT,
+                waypoints: &self.tracked,
+                leaves_shared_gaps: self.manner.is_checked,
+            }));
+            plan.mark(&self.probed, mark::PROBE, true);
+            plan.mark(&self.ledger.breakpoints, mark::BREAKPOINT, true);
+            Arc::new(plan)
         };
-        self.ledger.devices[device as usize].programs.entry((module, kernel)).or_insert_with(build).clone()
+        self.ledger.devices[device as usize].plans.entry((module, kernel)).or_insert_with(build).clone()
     }
 
     pub(crate) fn describe_kernel(&mut self, module: u32, device: u32, name: &str) -> Result<commands::Kernel, Status> {
@@ -43,13 +47,16 @@ impl Machine {
             return Err(Status::InvalidDeviceFunction);
         };
         let function = &instance.module.functions[index];
-        let program = self.program(&instance, module, device, index);
-        let places = function.parameter_layout().0.into_iter().zip(&function.parameters);
+        let program = self.plan(&instance, module, device, index).program.clone();
         Ok(commands::Kernel {
             index: index as u32,
-            parameters: places.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect(),
+            parameters: function
+                .parameters
+                .iter()
+                .map(|parameter| (parameter.offset as u32, parameter.size as u32))
+                .collect(),
             static_shared: program.static_shared_end - program.shared_gaps - limits::SHARED_RESERVED,
-            constant: (instance.module.variables.iter().filter(|variable| variable.space == ptx::Space::Const))
+            constant: (instance.module.variables.iter().filter(|variable| variable.space == Space::Constant))
                 .map(|variable| variable.size)
                 .sum(),
             local: program.routines[0].local_bytes.into(),
@@ -72,9 +79,10 @@ impl Machine {
         if request.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, request.grid)) {
             return Err(Rejected::Invalid);
         }
-        let program = self.program(&instance, module, device, kernel);
+        let plan = self.plan(&instance, module, device, kernel);
+        let program = plan.program.clone();
         let shared = program.dynamic_shared_start + u64::from(dynamic_shared);
-        if shared - program.shared_gaps > 2 * limits::SHARED_PER_SM || shared >> crate::memory::BANK_SHIFT != 0 {
+        if shared - program.shared_gaps > 2 * limits::SHARED_PER_SM || shared >> BANK_SHIFT != 0 {
             return Err(Rejected::Invalid);
         }
         let launch = Launch {
@@ -94,7 +102,9 @@ impl Machine {
         let Manner { threads, is_debugged, is_checked, seed } = self.manner;
         let kernel = Kernel {
             program,
-            instance,
+            plan,
+            instance: warpstep_interpreter::LegacyInstance { module: instance.module.source().unwrap() },
+            module_instance: instance,
             module,
             launch,
             arguments,
@@ -195,9 +205,9 @@ impl Machine {
 
     /// Sets or clears the marks of breakpoints, probes and a step, which lie outside any checkpoint.
     pub(super) fn mark_all(&self, is_set: bool) {
-        for program in self.ledger.devices.iter().flat_map(|device| device.programs.values()) {
-            program.mark(&self.ledger.breakpoints, mark::BREAKPOINT, is_set);
-            program.mark(&self.probed, mark::PROBE, is_set);
+        for plan in self.ledger.devices.iter().flat_map(|device| device.plans.values()) {
+            plan.mark(&self.ledger.breakpoints, mark::BREAKPOINT, is_set);
+            plan.mark(&self.probed, mark::PROBE, is_set);
         }
         self.grid.iter().for_each(|grid| grid.mark_goals(is_set));
     }

@@ -1,24 +1,24 @@
 //! The GPU as a function of its commands: give a fresh machine with one thread the same log, and it reaches the same
 //! state.
 
+mod instance;
 mod launch;
 mod state;
 
 pub use launch::Limits;
 pub use state::State;
 
-use crate::exec::Grid;
-use crate::instance::Instance;
-use crate::ir::Program;
-use crate::lower::{Tracked, with_driver_functions};
-use crate::memory::Memory;
-use crate::observer::Observer;
+use crate::readers::{self, PtxModule, ReadError};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_agent_protocol::arena::Arena;
 use warpstep_agent_protocol::{Command, Ending, Launch, Outcome, Rows, Status, limits};
 use warpstep_gpu_interface::Pc;
-use warpstep_ptx::{self as ptx, Module, Symbol};
+use warpstep_interpreter::Grid;
+use warpstep_interpreter::Memory;
+use warpstep_interpreter::Observer;
+use warpstep_interpreter::Plan;
+use warpstep_ir::{Module, ModuleInstance, Symbol, TrackedWaypoints};
 
 /// Each module's code has addresses of its own, this far apart.
 const MODULE_SPAN: u64 = 1 << 34;
@@ -27,7 +27,7 @@ const MODULE_SPAN: u64 = 1 << 34;
 #[derive(Debug, thiserror::Error)]
 pub enum Rejected {
     #[error(transparent)]
-    Module(#[from] ptx::Error),
+    Module(#[from] ReadError),
     #[error("the module's variables do not fit in the virtual GPU's memory")]
     OutOfMemory,
     #[error("the program sent an invalid command; it may have overwritten the CUDA runtime's memory")]
@@ -52,7 +52,7 @@ pub struct Machine {
     pub outcome: Outcome,
     /// Of the last launch.
     pub ending: Ending,
-    pub(crate) tracked: Tracked,
+    pub(crate) tracked: TrackedWaypoints,
     pub(crate) manner: Manner,
     /// It hears nothing of the past.
     pub observer: Option<Box<dyn Observer>>,
@@ -82,9 +82,9 @@ struct Loaded {
 
 #[derive(Clone)]
 struct Device {
-    instances: BTreeMap<u32, Arc<Instance>>,
+    instances: BTreeMap<u32, Arc<ModuleInstance>>,
     /// By module and kernel.
-    programs: BTreeMap<(u32, usize), Arc<Program>>,
+    plans: BTreeMap<(u32, usize), Arc<Plan>>,
     stack_limit: u64,
     heap_limit: u64,
     peers: u32,
@@ -95,7 +95,7 @@ impl Default for Device {
     fn default() -> Device {
         Device {
             instances: BTreeMap::new(),
-            programs: BTreeMap::new(),
+            plans: BTreeMap::new(),
             stack_limit: limits::DEFAULT_STACK,
             heap_limit: limits::DEFAULT_HEAP,
             peers: 0,
@@ -112,7 +112,7 @@ impl Machine {
             grid: None,
             outcome: Outcome::default(),
             ending: Ending::default(),
-            tracked: Tracked::default(),
+            tracked: TrackedWaypoints::default(),
             manner,
             observer: None,
             code_base,
@@ -140,9 +140,11 @@ impl Machine {
 
     fn instantiate(&mut self, module: u32, device: u32, placed: &[(String, Rows)]) -> Result<(), Rejected> {
         self.device(device)?;
-        if let (Some((code, base)), Some(Ok(loaded))) = (self.module(module), self.ledger.modules.get_mut(&module)) {
+        if let (Some((code, base)), Some(Ok(loaded))) =
+            (self.module_description(module), self.ledger.modules.get_mut(&module))
+        {
             let placed = placed.iter().map(|(name, rows)| (&**name, *rows)).collect();
-            let instance = Instance::new(code, base, device, &mut loaded.managed, &placed, &self.memory);
+            let instance = instance::instantiate(code, base, device, &mut loaded.managed, &placed, &self.memory);
             self.device(device)?.instances.insert(module, Arc::new(instance.ok_or(Rejected::OutOfMemory)?));
         }
         Ok(())
@@ -153,9 +155,16 @@ impl Machine {
     }
 
     /// A module that loaded, and the address of its code.
-    pub fn module(&self, module: u32) -> Option<(Arc<Module>, Pc)> {
+    pub fn module_description(&self, module: u32) -> Option<(Arc<Module>, Pc)> {
         let loaded = self.ledger.modules.get(&module)?.as_ref().ok()?;
         Some((loaded.module.clone(), Pc(self.code_base.0 + u64::from(module) * MODULE_SPAN)))
+    }
+
+    /// The same, as the PTX that it was read from.
+    // rename: ptx_module
+    pub fn module(&self, module: u32) -> Option<(Arc<PtxModule>, Pc)> {
+        let (description, base) = self.module_description(module)?;
+        Some((description.source()?, base))
     }
 
     /// Carries out a command. A launch only begins: [`Machine::advance`] must end it before the next command.
@@ -166,16 +175,13 @@ impl Machine {
         let memory = &self.memory;
         match *command {
             Command::LoadModule { module, ref fatbins } => {
-                let result = Module::from_fatbins(fatbins).and_then(with_driver_functions);
-                let status = result.as_ref().err().map(|error| match error {
-                    _ if error.is_machine_code() => Status::NoKernelImageForDevice,
-                    ptx::Error::Damaged(_) => Status::InvalidKernelImage,
-                    _ => Status::InvalidPtx,
-                });
+                let result = readers::read(fatbins);
+                let status = result.as_ref().err().map(readers::status_of);
                 self.ledger.modules.extend(status.map(|status| (module, Err(status))));
                 self.ledger.modules.insert(module, Ok(Loaded { module: Arc::new(result?), managed: Vec::new() }));
-                if let Some((module, base)) = self.module(module) {
-                    self.tell(|observer, _| observer.module_loaded(&module, base));
+                if let Some((module, base)) = self.module_description(module) {
+                    self.tell(|observer, _| observer.module_loaded(&module.source().unwrap(), base));
+                    self.tell(|observer, _| observer.module_added(&module, base));
                 }
             }
             Command::Instantiate { module, device } => self.instantiate(module, device, &[])?,
@@ -230,7 +236,7 @@ impl Machine {
         Ok(())
     }
 
-    pub(crate) fn instance(&self, module: u32, device: u32) -> Result<Arc<Instance>, Status> {
+    pub(crate) fn instance(&self, module: u32, device: u32) -> Result<Arc<ModuleInstance>, Status> {
         if let Some(&Err(status)) = self.ledger.modules.get(&module) {
             return Err(status);
         }

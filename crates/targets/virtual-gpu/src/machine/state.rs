@@ -1,8 +1,8 @@
 //! Everything that a machine is at one moment, but for the bytes of global memory.
 
 use super::{Ledger, Machine};
-use crate::exec::{Grid, SavedGrid};
-use crate::memory::Table;
+use warpstep_interpreter::Table;
+use warpstep_interpreter::{Grid, SavedGrid};
 
 pub struct State {
     ledger: Ledger,

@@ -169,11 +169,10 @@ impl Client {
         tapped.iter().for_each(|command| self.tell_tap(Seen::Done(command)));
         result?;
         self.is_launching = self.timeline.machine.is_running();
-        Ok(match loading.and_then(|module| self.timeline.machine.module(module)) {
-            Some((module, base)) => Some(Event::ModuleLoaded {
-                module: warpstep_gpu_interface::EventModule(warpstep_ptx_lowering::describe(module).into()),
-                base,
-            }),
+        Ok(match loading.and_then(|module| self.timeline.machine.module_description(module)) {
+            Some((module, base)) => {
+                Some(Event::ModuleLoaded { module: warpstep_gpu_interface::EventModule(module), base })
+            }
             None => self.note_launch(),
         })
     }

@@ -7,9 +7,7 @@ mod target;
 
 pub use recording::{Cue, Script, Seen, Tap};
 
-use crate::exec::{Grid, Stop};
 use crate::machine::{Machine, Manner};
-use crate::observer::Observer;
 use crate::timeline::{Action, Timeline};
 use client::Client;
 use ending::GRACE;
@@ -19,6 +17,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+use warpstep_interpreter::Observer;
+use warpstep_interpreter::{Grid, Stop};
 
 use warpstep_gpu_interface::{Cause, Event, Exit, Pc, Probe};
 use warpstep_launcher::Program;
@@ -116,7 +116,7 @@ impl VirtualGpu {
     /// What the devices of the process that is being served report.
     pub fn capability(&self) -> (u32, u32) {
         let arch = self.clients.first().and_then(|client| client.arch).or(self.arch);
-        let arch = arch.unwrap_or(warpstep_ptx::fatbin::DEFAULT_ARCH);
+        let arch = arch.unwrap_or(crate::readers::DEFAULT_ARCH);
         (arch / 10, arch % 10)
     }
 

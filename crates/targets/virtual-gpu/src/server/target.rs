@@ -1,11 +1,11 @@
 //! The virtual GPU as a debugger's target.
 
 use super::VirtualGpu;
-use crate::exec::Grid;
-use crate::memory::{space_of, window};
 use crate::timeline::Action;
 use warpstep_agent_protocol::limits;
 use warpstep_gpu_interface::*;
+use warpstep_interpreter::Grid;
+use warpstep_interpreter::{space_of, window};
 
 impl VirtualGpu {
     fn grid(&self) -> Result<&Grid, Unavailable> {

@@ -3,8 +3,8 @@
 
 use super::Timeline;
 use crate::machine::State;
-use crate::memory::Pages;
 use warpstep_gpu_interface::Moment;
+use warpstep_interpreter::Pages;
 
 /// In instructions: a few milliseconds.
 const SPACING: u64 = 300_000;

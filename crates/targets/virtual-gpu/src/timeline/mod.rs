@@ -9,7 +9,6 @@ mod replay;
 mod trace;
 mod watcher;
 
-use crate::exec::Stop;
 use crate::machine::{Limits, Machine, Rejected};
 use checkpoints::Checkpoints;
 use std::collections::VecDeque;
@@ -17,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use warpstep_agent_protocol::{Command, Rows};
 use warpstep_gpu_interface::{Activation, Cause, Goal, HostAction, Lane, Moment, Pc, Probe, Sighting, Unavailable};
+use warpstep_interpreter::Stop;
 use watcher::Watcher;
 
 /// How many instructions a debugged launch runs before it looks up.

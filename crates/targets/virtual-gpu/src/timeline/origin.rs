@@ -2,9 +2,9 @@
 
 use super::trace::{Effect, Executed};
 use super::{Action, Timeline};
-use crate::ir::{CollectiveKind, Op, Operation, Program, Reg, Special, Src, Type};
 use warpstep_agent_protocol::Command;
 use warpstep_gpu_interface::*;
+use warpstep_ir::{CollectiveKind, Op, Operation, Program, Reg, Special, Src, Type};
 
 /// An instruction's type is not that of all its operands.
 fn shape_of(ty: Type, source: Src) -> Shape {
@@ -138,11 +138,11 @@ impl Timeline {
         };
         let copy = |index: usize| vec![moved(step.holder(sources[index], program))];
         let wanted = if let Holder::Memory { address, .. } = datum.holder { Some(address) } else { None };
-        let (inputs, is_copy, is_opaque) = match (instr.op.general(), &step.effect, wanted) {
+        let (inputs, is_copy, is_opaque) = match (&instr.op, &step.effect, wanted) {
             (_, Effect::Copy { to, from }, Some(address)) => {
                 (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
             }
-            (Op::Compute(compute, _), ..) => match compute.function.operation {
+            (Op::Compute(compute, ..), ..) => match compute.function.operation {
                 Operation::Move => (copy(0), true, false),
                 Operation::Select => (copy(usize::from(step.values[2] & 1 == 0)), true, false),
                 Operation::Convert(from) => (vec![operand(0, from)], false, false),

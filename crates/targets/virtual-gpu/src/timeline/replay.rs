@@ -1,11 +1,11 @@
 //! Moves the machine through its past.
 
 use super::{Action, Timeline};
-use crate::exec::Stop;
 use crate::machine::Limits;
-use crate::memory::space_of;
 use std::sync::atomic::Ordering;
 use warpstep_gpu_interface::*;
+use warpstep_interpreter::Stop;
+use warpstep_interpreter::space_of;
 
 impl Timeline {
     /// Does the next action, or its next part.
@@ -115,7 +115,7 @@ impl History for Timeline {
     fn memory(&self, address: u64) -> Holder {
         let space = space_of(address);
         let grid = self.machine.grid.as_ref();
-        let within = address.wrapping_sub(crate::memory::window(space));
+        let within = address.wrapping_sub(warpstep_interpreter::window(space));
         let extent = match space {
             Space::Shared => grid.and_then(|grid| grid.kernel.nearest_shared(within)),
             Space::Global | Space::Constant => self.machine.memory.nearest(address, !0),

@@ -1,13 +1,13 @@
 //! What one thread did in a stretch of history.
 
 use super::Timeline;
-use crate::exec::{Frame, Registers};
-use crate::ir::{Op, Program};
-use crate::memory::window;
-use crate::observer::{AccessEvent, Meeting, Site};
 use std::ops::Range;
 use std::sync::Arc;
 use warpstep_gpu_interface::*;
+use warpstep_interpreter::window;
+use warpstep_interpreter::{AccessEvent, Meeting, Site};
+use warpstep_interpreter::{Frame, Registers};
+use warpstep_ir::{Op, Program};
 
 pub struct Trace {
     pub thread: ThreadId,

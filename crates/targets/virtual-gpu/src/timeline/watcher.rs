@@ -2,13 +2,14 @@
 
 use super::Action;
 use super::trace::Trace;
-use crate::exec::Registers;
-use crate::ir::{Op, mark};
-use crate::memory::Memory;
-use crate::observer::{AccessEvent, Attention, Meeting, Observer, Site};
 use std::collections::VecDeque;
 use warpstep_agent_protocol::{Command, Rows};
 use warpstep_gpu_interface::*;
+use warpstep_interpreter::Memory;
+use warpstep_interpreter::Registers;
+use warpstep_interpreter::mark;
+use warpstep_interpreter::{AccessEvent, Attention, Meeting, Observer, Site};
+use warpstep_ir::Op;
 
 #[derive(Default)]
 pub struct Watcher {
@@ -117,7 +118,7 @@ impl Observer for Watcher {
             let leaving = threads.iter().filter(|id| id.lane.is_in(site.lanes));
             self.sightings.extend(leaving.map(|&id| (site.clock + 1, Sighting::Exited(id))));
         }
-        if instr.marks() & mark::PROBE != 0 || (instr.marks() & mark::BEGINS != 0 && !threads.is_empty()) {
+        if site.kernel.plan.marks(site.at) & mark::PROBE != 0 || (instr.starts_instruction && !threads.is_empty()) {
             self.sightings.push_back((0, Sighting::At(Hit { warp: site.warp, lanes: site.group, pc: instr.pc })));
         }
     }

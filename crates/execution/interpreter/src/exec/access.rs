@@ -1,0 +1,439 @@
+//! Loads, stores and atomics. Every address is checked against the allocation that it falls in.
+//!
+//! Nearly always, all lanes use one allocation and are checked together. Otherwise each lane is checked, and only then
+//! does each run alone: an instruction that faults has no effect.
+
+use super::block::BlockMemory;
+use super::{Env, Trouble};
+use crate::math::evaluate;
+use crate::memory::{Checked, Offsets, Span, space_of};
+use crate::storage::{Registers, Stack, Word, blend};
+use warpstep_ir::{
+    Address, Atomic, BANK_SHIFT, Base, Op, Operation, Order, RESERVED_BANK, Reg, Src, Transfer, Type, window,
+};
+
+use warpstep_agent_protocol::arena;
+use warpstep_agent_protocol::limits::SHARED_RESERVED;
+use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes};
+
+/// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
+const REACH: u64 = 1 << 29;
+
+/// A forgiving launch still faults once a warp has passed over this many accesses, as it may be in a loop without end.
+const MAX_FORGIVEN: u32 = 4096;
+
+/// The size of the largest access.
+pub const WIDEST: u32 = 16;
+
+pub struct Access<'a, 'r, 'e, 'w> {
+    pub registers: &'a mut Registers<'r>,
+    pub stack: &'a mut Stack<'r>,
+    pub block: &'a mut BlockMemory,
+    pub env: &'a mut Env<'e, 'w>,
+    pub forgiven: &'a mut u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    address: Address,
+    pub direction: Direction,
+    pub size: u32,
+    /// How many bytes it may reach past the end of its allocation.
+    pub overhang: u32,
+}
+
+/// Addresses that may be used, as generic addresses.
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub space: Space,
+    pub start: u64,
+    pub length: u64,
+}
+
+#[inline(always)]
+pub fn bank(address: u64) -> u32 {
+    address as u32 >> BANK_SHIFT
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn of(op: &Op) -> Request {
+        let (address, direction, size) = match op {
+            Op::Load(load) => (load.address, Direction::Read, load.ty.size() * load.values.len() as u32),
+            Op::Store(store) => (store.address, Direction::Write, store.ty.size() * store.values.len() as u32),
+            Op::Atomic(atomic) => {
+                (atomic.address, Direction::Atomic, atomic.function.ty.size() << u32::from(atomic.is_packed))
+            }
+            _ => unreachable!("not an access"),
+        };
+        Request { address, direction, size, overhang: 0 }
+    }
+
+    #[inline(always)]
+    fn is_allowed_in(self, space: Space) -> bool {
+        let is_named_space = match self.address.space {
+            Space::Generic => true,
+            Space::Global => matches!(space, Space::Global | Space::Constant),
+            named => named == space,
+        };
+        is_named_space
+            && match space {
+                Space::Constant | Space::Parameter => self.direction == Direction::Read,
+                _ => true,
+            }
+    }
+}
+
+impl Access<'_, '_, '_, '_> {
+    #[inline(always)]
+    pub fn run<const TRACED: bool>(&mut self, op: &Op, mask: Mask) -> Result<(), Trouble> {
+        if self.try_together::<TRACED>(op, Request::of(op), mask) { Ok(()) } else { self.one_by_one(op, mask) }
+    }
+
+    #[cold]
+    fn one_by_one(&mut self, op: &Op, mut mask: Mask) -> Result<(), Trouble> {
+        let is_forgiving = self.env.kernel.is_forgiving && *self.forgiven < MAX_FORGIVEN;
+        let asked = mask;
+        for lane in lanes(asked) {
+            let request = self.request_of_lane(op, lane);
+            match self.fault(request, lane) {
+                Some(cause) if !is_forgiving => return Err(Box::new((lane, cause))),
+                Some(_) => mask &= !(1 << lane),
+                None => {}
+            }
+        }
+        *self.forgiven += u32::from(mask != asked);
+        let refused = asked & !mask;
+        for lane in lanes(mask) {
+            let request = self.request_of_lane(op, lane);
+            let is_done = self.try_together::<true>(op, request, 1 << lane);
+            assert!(is_done, "an access passed its check and then failed");
+        }
+        op.destinations(|to| self.registers.set_row(to, &[0u32; WARP_SIZE], refused));
+        Ok(())
+    }
+
+    /// A lane's request, with leave to reach past the end of its allocation if it does not need the bytes there.
+    pub fn request_of_lane(&mut self, op: &Op, lane: usize) -> Request {
+        let request = Request::of(op);
+        let Some(needed) = op.needed_bytes(|source| self.registers.get(source, lane)) else { return request };
+        let address = self.generic_address(request.address, lane);
+        let region =
+            self.region(address, request).filter(|region| matches!(region.space, Space::Global | Space::Shared));
+        let room = region.map_or(0, |region| region.length.saturating_sub(address.wrapping_sub(region.start)));
+        if (1..request.size.into()).contains(&room) && needed >> room == 0 {
+            Request { overhang: request.size - room as u32, ..request }
+        } else {
+            request
+        }
+    }
+
+    #[inline(always)]
+    fn generic_address(&self, Address { space, base, offset }: Address, lane: usize) -> u64 {
+        let register = |register| self.registers.get(Src::Reg(register), lane);
+        window(space).wrapping_add(match base {
+            Base::Zero => offset,
+            Base::Frame => offset.wrapping_add(self.stack.frame.into()),
+            Base::Narrow(index) => (register(Reg::Narrow(index)).wrapping_add(offset) as u32).into(),
+            Base::Wide(index) => register(Reg::Wide(index)).wrapping_add(offset),
+        })
+    }
+
+    /// For a window, the region is returned even if it does not hold the address.
+    #[inline(always)]
+    fn region(&mut self, address: u64, request: Request) -> Option<Region> {
+        let space = space_of(address);
+        let (start, length) = match space {
+            Space::Shared => match bank(address) {
+                RESERVED_BANK => (window(space) + u64::from(RESERVED_BANK << BANK_SHIFT), SHARED_RESERVED),
+                bank => {
+                    let bank = if bank as usize <= self.env.worker.neighbours.len() { bank } else { 0 };
+                    // The compiler reads the last elements of a shared array with a whole vector.
+                    let slack =
+                        if request.direction == Direction::Read && request.size == WIDEST { WIDEST - 1 } else { 0 };
+                    let length = (self.block.shared_size + u64::from(slack)) & !u64::from(slack);
+                    (window(space) + u64::from(bank << BANK_SHIFT) + SHARED_RESERVED, length)
+                }
+            },
+            Space::Local => (window(space), self.stack.rows.len() as u64 * 4),
+            Space::Parameter => (window(space), self.env.kernel.arguments.len() as u64),
+            _ => {
+                let worker = &mut *self.env.worker;
+                let recent = worker.recent.iter().find(|&&(start, size)| address.wrapping_sub(start) < size).copied();
+                let (start, size) = recent.or_else(|| {
+                    let found = self.env.world.memory.find(address, self.env.kernel.devices)?;
+                    worker.recent.rotate_right(1);
+                    worker.recent[0] = found;
+                    Some(found)
+                })?;
+                worker.activity.read_host_memory |= arena::HOST_VISIBLE.contains(&start);
+                let near = start.max(address.saturating_sub(REACH) & !0xFFF);
+                (near, (start + size - near).min(2 * REACH))
+            }
+        };
+        Some(Region { space, start, length: length + u64::from(request.overhang) })
+    }
+
+    /// Each lane's offset in the region, or `None` if one is far off or misaligned. Idle lanes repeat the first.
+    #[inline(always)]
+    fn offsets(&self, request: Request, region: Region, first: u64, mask: Mask) -> Option<Offsets> {
+        let mut offsets = [u32::try_from(first.wrapping_sub(region.start)).ok()?; WARP_SIZE];
+        let shift = request.address.offset.wrapping_add(window(request.address.space)).wrapping_sub(region.start);
+        match request.address.base {
+            Base::Zero | Base::Frame => {}
+            Base::Narrow(index) => {
+                let mut own = u32::rows(self.registers)[index as usize].0;
+                own.iter_mut().for_each(|offset| *offset = offset.wrapping_add(shift as u32));
+                blend(&mut offsets, &own, mask);
+            }
+            Base::Wide(index) => {
+                let mut wide = [u64::from(offsets[0]); WARP_SIZE];
+                let mut own = u64::rows(self.registers)[index as usize].0;
+                own.iter_mut().for_each(|offset| *offset = offset.wrapping_add(shift));
+                blend(&mut wide, &own, mask);
+                if wide.iter().fold(0, |all, offset| all | offset) >> 32 != 0 {
+                    return None;
+                }
+                offsets.iter_mut().zip(wide).for_each(|(offset, wide)| *offset = wide as u32);
+            }
+        }
+        let low_bits = offsets.iter().fold(0, |all, offset| all | offset.wrapping_add(region.start as u32));
+        (low_bits & (request.size - 1) == 0).then_some(offsets)
+    }
+
+    /// The region of the first lane, if all lanes are aligned and not far from it.
+    #[inline(always)]
+    pub fn locate(&mut self, request: Request, mask: Mask) -> Option<(Region, Offsets)> {
+        let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
+        let region = self.region(first, request).filter(|region| request.is_allowed_in(region.space))?;
+        Some((region, self.offsets(request, region, first, mask)?))
+    }
+
+    /// False, with nothing done, unless all lanes may use one region.
+    #[inline(always)]
+    fn try_together<const TRACED: bool>(&mut self, op: &Op, request: Request, mask: Mask) -> bool {
+        let Some((region, ref offsets)) = self.locate(request, mask) else { return false };
+        let mut assigned: &mut [bool] = &mut [];
+        let span = match region.space {
+            Space::Local => return self.on_stack(op, offsets, request.size, mask),
+            Space::Shared if bank(region.start) == RESERVED_BANK => {
+                self.block.reserved.resize(SHARED_RESERVED as usize / 8, 0);
+                Span::of_words(&mut self.block.reserved, region.length)
+            }
+            Space::Shared => {
+                let shared = match bank(region.start).checked_sub(1).filter(|&rank| rank != self.block.rank) {
+                    Some(rank) => &mut self.env.worker.neighbours[rank as usize],
+                    None => &mut self.block.shared,
+                };
+                assigned = &mut shared.assigned;
+                Span::of_words(&mut shared.words, region.length)
+            }
+            Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
+            _ => Span::of_arena(self.env.world.memory.backing(region.start), region.start, region.length),
+        };
+        let Some(checked) = span.check(offsets, request.size) else { return false };
+        let activity = &mut self.env.worker.activity;
+        let memory = self.env.world.memory;
+        let is_exclusive = self.env.worker.is_exclusive;
+        let lock =
+            |order: Order, count| (order.is_strong() && count > 1 && !is_exclusive).then(|| memory.lock_wide_access());
+        let changes_global = TRACED && region.space == Space::Global && request.direction != Direction::Read;
+        if changes_global {
+            memory.will_store(region.start, offsets, mask);
+        }
+        let is_mirrored = changes_global && memory.is_mirrored(region.start);
+        match op {
+            Op::Load(transfer) => {
+                activity.polled |= transfer.order.is_strong();
+                let _lock = lock(transfer.order, transfer.values.len());
+                if region.space == Space::Global {
+                    checked.prefetch_for_later_warps();
+                }
+                load(transfer, &checked, self.registers, mask);
+                return true;
+            }
+            Op::Store(transfer) => {
+                activity.progressed = true;
+                let _lock = lock(transfer.order, transfer.values.len());
+                store(transfer, &checked, self.registers, mask);
+                for lane in lanes(if is_mirrored { mask } else { 0 }) {
+                    memory.publish(region.start + u64::from(offsets[lane]), request.size.into());
+                }
+            }
+            Op::Atomic(atomic) => {
+                if is_mirrored
+                    && let Some(theirs) =
+                        Span::of_arena(&memory.arena, region.start, region.length).check(offsets, request.size)
+                {
+                    let unheeded = Atomic { to: None, ..**atomic };
+                    update(&unheeded, self.registers, mask, region.space, |lane, new| theirs.update(lane, new));
+                }
+                let has_changed = match (atomic.function.operation, atomic.function.ty) {
+                    (Operation::Add, Type::U32 | Type::S32) => {
+                        add(atomic, &checked, self.registers, mask, region.space)
+                    }
+                    _ => update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new)),
+                };
+                activity.progressed |= has_changed;
+                activity.polled |= !has_changed;
+            }
+            _ => {}
+        }
+        if TRACED && !assigned.is_empty() {
+            for word in 0..request.size.div_ceil(4) {
+                offsets.iter().for_each(|offset| assigned[(offset / 4 + word) as usize] = true);
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn on_stack(&mut self, op: &Op, offsets: &Offsets, size: u32, mask: Mask) -> bool {
+        let (lowest, highest) =
+            offsets.iter().fold((u32::MAX, 0), |(low, high), &offset| (low.min(offset), high.max(offset)));
+        if highest as usize + size as usize > self.stack.rows.len() * 4 {
+            return false;
+        }
+        let row_of = |index: usize, ty: Type| (lowest / 4) as usize + index * ty.size() as usize / 4;
+        let registers = &mut *self.registers;
+        let stack = &mut *self.stack;
+        if let Op::Load(load) = op {
+            for (index, &to) in load.values.iter().enumerate() {
+                let (Some(to), row, size) = (to, row_of(index, load.ty), load.ty.size()) else { continue };
+                match (size, to) {
+                    (4, Reg::Narrow(_)) if lowest == highest => registers.set_row(to, &stack.rows[row].0, mask),
+                    (8, _) if lowest == highest => {
+                        let mut wide = [0; WARP_SIZE];
+                        let [low, high] = [&stack.rows[row].0, &stack.rows[row + 1].0];
+                        (0..WARP_SIZE).for_each(|lane| wide[lane] = u64::from(high[lane]) << 32 | u64::from(low[lane]));
+                        registers.set_row(to, &wide, mask);
+                    }
+                    _ => lanes(mask).for_each(|lane| {
+                        registers.set(
+                            to,
+                            lane,
+                            load.ty.extend(stack.get(offsets[lane] + index as u32 * size, size, lane)),
+                        );
+                    }),
+                }
+            }
+        } else if let Op::Atomic(atomic) = op {
+            update(atomic, registers, mask, Space::Local, |lane, new| {
+                let old = stack.get(offsets[lane], size, lane);
+                stack.set(offsets[lane], size, lane, new(old));
+                (old, new(old))
+            });
+        } else if let Op::Store(store) = op {
+            for (index, &from) in store.values.iter().enumerate() {
+                let row = row_of(index, store.ty);
+                let size = store.ty.size();
+                match size {
+                    4 if lowest == highest => stack.set_row(row, &registers.row(from), mask),
+                    8 if lowest == highest => {
+                        let wide = registers.row::<u64>(from);
+                        let mut low = [0; WARP_SIZE];
+                        let mut high = [0; WARP_SIZE];
+                        (0..WARP_SIZE)
+                            .for_each(|lane| (low[lane], high[lane]) = (wide[lane] as u32, (wide[lane] >> 32) as u32));
+                        stack.set_row(row, &low, mask);
+                        stack.set_row(row + 1, &high, mask);
+                    }
+                    _ => lanes(mask).for_each(|lane| {
+                        stack.set(offsets[lane] + index as u32 * size, size, lane, registers.get(from, lane));
+                    }),
+                }
+            }
+        }
+        true
+    }
+
+    pub fn fault(&mut self, request: Request, lane: usize) -> Option<Cause> {
+        let address = self.generic_address(request.address, lane);
+        let holds =
+            |region: &Region| address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length;
+        let cause = match self.region(address, request).filter(holds) {
+            Some(region) if !request.is_allowed_in(region.space) => Cause::WrongSpace,
+            _ if !address.is_multiple_of(request.size.into()) => Cause::Misaligned,
+            Some(_) => return None,
+            None => Cause::IllegalAddress,
+        };
+        let space = if window(request.address.space) == 0 { space_of(address) } else { request.address.space };
+        let address = address.wrapping_sub(window(space));
+        let nearest = self.nearest(space, address);
+        Some(cause(BadAccess { direction: request.direction, space, address, size: request.size, nearest }))
+    }
+
+    fn nearest(&self, space: Space, address: u64) -> Option<Extent> {
+        let kernel = self.env.kernel;
+        let described = |size, kind| Some(Extent { start: 0, size, owner: Owner::Described(kind) });
+        match space {
+            Space::Local => described(self.stack.rows.len() as u64 * 4, RegionKind::Stack),
+            Space::Parameter => described(kernel.arguments.len() as u64, RegionKind::KernelArguments),
+            Space::Shared => kernel.nearest_shared(address),
+            _ => self.env.world.memory.nearest(address, kernel.devices),
+        }
+    }
+}
+
+#[inline(always)]
+fn load(transfer: &Transfer<Option<Reg>>, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask) {
+    let ty = transfer.ty;
+    for (index, to) in transfer.values.iter().enumerate() {
+        let Some(to) = *to else { continue };
+        let mut extended =
+            |row: [u32; WARP_SIZE]| lanes(mask).for_each(|lane| registers.set(to, lane, ty.extend(row[lane].into())));
+        match (ty.size(), to) {
+            (1, _) => extended(checked.gather::<u8>(index).map(u32::from)),
+            (2, _) => extended(checked.gather::<u16>(index).map(u32::from)),
+            (4, Reg::Wide(_)) => extended(checked.gather(index)),
+            (4, _) => registers.set_row(to, &checked.gather::<u32>(index), mask),
+            _ => registers.set_row(to, &checked.gather::<u64>(index), mask),
+        }
+    }
+}
+
+#[inline(always)]
+fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<'_>, mask: Mask) {
+    for (index, &from) in transfer.values.iter().enumerate() {
+        match transfer.ty.size() {
+            1 => checked.scatter(index, &registers.row::<u32>(from).map(|value| value as u8), mask),
+            2 => checked.scatter(index, &registers.row::<u32>(from).map(|value| value as u16), mask),
+            4 => checked.scatter(index, &registers.row::<u32>(from), mask),
+            _ => checked.scatter(index, &registers.row::<u64>(from), mask),
+        }
+    }
+}
+
+/// The commonest atomic. Tells whether any value changed.
+fn add(atomic: &Atomic, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
+    let terms = registers.row::<u32>(atomic.operands[0]);
+    let mut old = [0; WARP_SIZE];
+    lanes(mask).for_each(|lane| old[lane] = checked.add(lane, terms[lane], space == Space::Shared));
+    atomic.to.into_iter().for_each(|to| registers.set_row(to, &old, mask));
+    lanes(mask).any(|lane| terms[lane] != 0)
+}
+
+/// Runs an atomic lane by lane. `replace` applies a function to one lane's place, and returns the old and new value.
+/// Tells whether any value changed.
+fn update(
+    atomic: &Atomic,
+    registers: &mut Registers<'_>,
+    mask: Mask,
+    space: Space,
+    mut replace: impl FnMut(usize, &dyn Fn(u64) -> u64) -> (u64, u64),
+) -> bool {
+    let mut function = atomic.function;
+    function.mode.flush = function.ty == Type::F32 && space == Space::Global;
+    let mut has_changed = false;
+    for lane in lanes(mask) {
+        let [b, c] = atomic.operands.map(|operand| registers.get(operand, lane));
+        let part = |old: u64, shift: u32| {
+            (evaluate(function, [old >> shift, b >> shift, c >> shift, 0]) & u64::MAX >> (64 - function.ty.bits()))
+                << shift
+        };
+        let (old, new) = replace(lane, &|old| part(old, 0) | if atomic.is_packed { part(old, 16) } else { 0 });
+        has_changed |= old != new;
+        atomic.to.into_iter().for_each(|to| registers.set(to, lane, old));
+    }
+    has_changed
+}

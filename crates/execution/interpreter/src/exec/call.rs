@@ -1,0 +1,191 @@
+//! Calls and returns, and the functions that the driver provides.
+
+use super::block::BlockMemory;
+use super::inspect::ThreadMemory;
+use super::nested::Queue;
+use super::warp::Warp;
+use super::{Env, Trouble, printf};
+use crate::storage::Frame;
+use std::io::Write;
+use warpstep_agent_protocol::limits::LOCAL_PER_THREAD;
+use warpstep_gpu_interface::{BadAccess, Cause, Direction, Pc, Space, WARP_SIZE, lanes};
+use warpstep_ir::{Call, Callee, FrameSize, Op, Slot};
+
+/// We cannot know a frame's size in machine code. It holds at least the local variables and a return address, so a
+/// stack that overflows by this count overflows on hardware too.
+const RETURN_ADDRESS_BYTES: u32 = 8;
+/// Kernel output that waits for the program to synchronise. CUDA's own buffer holds 1 MiB.
+const MAX_PENDING_OUTPUT: usize = 256 << 20;
+
+impl Warp {
+    pub fn call(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Trouble> {
+        let first = self.groups[0].lanes.trailing_zeros() as usize;
+        let result = match call.callee {
+            Callee::Routine(routine) => self.enter(routine, call, env, block),
+            Callee::Pointer(pointer) => {
+                let pointers = self.registers(0).row::<u64>(pointer);
+                self.keep_alike(|lane| pointers[lane]);
+                match env.kernel.plan.routine_at.get(&Pc(pointers[first])) {
+                    Some(&routine) if routine != 0 => self.enter(routine, call, env, block),
+                    _ => Err(Cause::BadTarget(pointers[first])),
+                }
+            }
+            _ => return self.call_driver(call, env, block),
+        };
+        result.map_err(|cause| Box::new((first, cause)))
+    }
+
+    fn enter(&mut self, number: u32, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Cause> {
+        let routine = &env.kernel.program.routines[number as usize];
+        let group = &mut self.groups[0];
+        let caller = group.frame;
+        let size = routine.size;
+        let start = FrameSize { stack: caller.end.stack.next_multiple_of(routine.stack_align), ..caller.end };
+        let end = FrameSize {
+            predicates: start.predicates + size.predicates,
+            narrow: start.narrow + size.narrow,
+            wide: start.wide + size.wide,
+            stack: start.stack + size.stack,
+        };
+        let mut recursion = caller.recursion;
+        if group.frames().rev().any(|frame| frame.routine == number) {
+            recursion += routine.local_bytes + RETURN_ADDRESS_BYTES;
+        }
+        // Our frames also hold parameters, so they get room beyond the hardware's limit.
+        for (used, limit) in [(recursion, env.kernel.stack_limit), (end.stack / 4, LOCAL_PER_THREAD)] {
+            if u64::from(used) > limit {
+                return Err(Cause::StackOverflow { calls: group.callers.len() + 1, limit });
+            }
+        }
+
+        self.storage.get_or_insert_default().enter(start, end, group.lanes);
+        self.pass((&routine.parameters, start), (&call.arguments, caller.start), env, block);
+        let group = &mut self.groups[0];
+        group.callers.push(caller);
+        group.frame = Frame { routine: number, start, end, call: group.at, recursion };
+        group.at = routine.entry;
+        self.fuel -= 1;
+        Ok(())
+    }
+
+    pub fn leave(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) {
+        let program = &*env.kernel.program;
+        let group = &self.groups[0];
+        let (callee, Some(&caller)) = (group.frame, group.callers.last()) else { return };
+        if let Op::Call(call) = &program.code[callee.call as usize].op {
+            let results = &program.routines[callee.routine as usize].results;
+            self.pass((&call.results, caller.start), (results, callee.start), env, block);
+        }
+        let group = &mut self.groups[0];
+        group.callers.pop();
+        (group.frame, group.at) = (caller, callee.call + 1);
+    }
+
+    /// Copies arguments or results between the slots of two frames.
+    fn pass(
+        &mut self,
+        to: (&[Slot], FrameSize),
+        from: (&[Slot], FrameSize),
+        env: &mut Env<'_, '_>,
+        block: &BlockMemory,
+    ) {
+        for (target, source) in to.0.iter().zip(from.0) {
+            let to = to.1.stack + target.offset;
+            let from = from.1.stack + source.offset;
+            let size = target.size.min(source.size);
+            self.storage.get_or_insert_default().copy_on_stack(to, from, size, self.groups[0].lanes);
+            env.world.tell(|observer| {
+                observer.copied(&self.site(0, env.kernel, block.seat, env.worker.clock), to, from, size)
+            });
+        }
+    }
+
+    fn call_driver(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Trouble> {
+        let frame = self.groups[0].frame;
+        let kernel = env.kernel;
+        let heap = env.world.memory;
+        let mut failed_assert = None;
+        for lane in lanes(self.groups[0].lanes) {
+            let storage = self.storage.get_or_insert_default();
+            let stack = storage.frame(frame.start, frame.end).1;
+            let read = |slot: &Slot| stack.get(stack.frame + slot.offset, slot.size.min(8), lane);
+            let arguments: Vec<u64> = call.arguments.iter().map(read).collect();
+            let words = |slot: &Slot| {
+                let word = |at: u32| {
+                    if at < slot.size { stack.get(stack.frame + slot.offset + at, 4, lane) as u32 } else { 0 }
+                };
+                [0, 4, 8, 12].map(word)
+            };
+            let given: Vec<_> =
+                call.arguments.iter().filter(|_| matches!(call.callee, Callee::Runtime(_))).map(words).collect();
+            let memory =
+                ThreadMemory { kernel, memory: heap, block, storage: Some(storage), stack_end: frame.end.stack, lane };
+            let unreadable = |address| {
+                let nearest = heap.nearest(address, kernel.devices);
+                let access = BadAccess { direction: Direction::Read, space: Space::Generic, address, size: 1, nearest };
+                Box::new((lane, Cause::IllegalAddress(access)))
+            };
+            let result = match call.callee {
+                Callee::Printf if env.world.outcome.stdout.len() > MAX_PENDING_OUTPUT => {
+                    let what =
+                        format!("more than {} MiB of printf output between synchronisations", MAX_PENDING_OUTPUT >> 20);
+                    return Err(Box::new((lane, Cause::Unsupported(what))));
+                }
+                Callee::Printf => printf::format(arguments[0], arguments[1], &memory, &mut env.world.outcome.stdout)
+                    .map_err(unreadable)?,
+                Callee::Runtime(function) => {
+                    let caller = (block.seat.position, (self.index as usize * WARP_SIZE + lane) as u64);
+                    let (result, queue) =
+                        env.call_runtime(function, caller, &given).map_err(|cause| Box::new((lane, cause)))?;
+                    if let Some(queue) = queue {
+                        let site = self.site(0, kernel, block.seat, env.worker.clock);
+                        env.world.tell(|observer| observer.child_launched(&site, lane, queue == Queue::Tail));
+                    }
+                    result
+                }
+                Callee::Malloc => heap
+                    .malloc(arguments[0], kernel.launch.device, kernel.heap_limit)
+                    .inspect(|&address| env.world.tell(|observer| observer.allocated(address, arguments[0])))
+                    .unwrap_or(0),
+                Callee::Free if arguments[0] != 0 && !heap.is_from_malloc(arguments[0]) => {
+                    return Err(Box::new((lane, Cause::BadFree(arguments[0]))));
+                }
+                Callee::Free => {
+                    env.world.tell(|observer| observer.freeing(arguments[0], heap));
+                    heap.free(arguments[0]);
+                    env.worker.recent = Default::default();
+                    0
+                }
+                _ => {
+                    let text = |index: usize| {
+                        memory
+                            .string(arguments[index])
+                            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+                            .map_err(unreadable)
+                    };
+                    let condition = text(0)?;
+                    let file = text(1)?;
+                    let line = arguments[2];
+                    let function = text(3)?;
+                    let [bx, by, bz] = block.seat.index.0;
+                    let [tx, ty, tz] = kernel.launch.block.index((self.index as usize * WARP_SIZE + lane) as u64).0;
+                    let place = format!("{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{tx},{ty},{tz}]");
+                    let _ = writeln!(env.world.outcome.stderr, "{place} Assertion `{condition}` failed.");
+                    failed_assert.get_or_insert((lane, Cause::Assert { condition: Some(condition) }));
+                    0
+                }
+            };
+            if let Some(slot) = call.results.first() {
+                self.storage.get_or_insert_default().frame(frame.start, frame.end).1.set(
+                    frame.start.stack + slot.offset,
+                    slot.size.min(8),
+                    lane,
+                    result,
+                );
+            }
+        }
+        env.worker.activity.progressed = true;
+        self.groups[0].at += u32::from(failed_assert.is_none());
+        failed_assert.map_or(Ok(()), |trouble| Err(Box::new(trouble)))
+    }
+}

@@ -1,0 +1,74 @@
+//! Clusters: blocks that start together in adjacent slots, share a barrier, and reach each other's shared memory.
+//! A launch without clusters has clusters of one block.
+
+use super::block::{Block, BlockMemory};
+use super::warp::{Pause, Warp};
+use super::{Env, Kernel};
+use std::sync::Weak;
+use warpstep_gpu_interface::{Hit, WarpId, lanes};
+
+/// Starts new clusters in the slots of those that have ended, while `next` has numbers for them.
+pub fn refill(slots: &mut [Block], kernel: &Kernel, mut next: impl FnMut() -> Option<u64>) {
+    for cluster in slots.chunks_mut(kernel.cluster_size()).filter(|cluster| !cluster.iter().any(Block::is_live)) {
+        let Some(number) = next() else { return };
+        cluster.iter_mut().zip(0..).for_each(|(block, rank)| block.restart(number, rank, kernel));
+    }
+}
+
+/// Does [`Block::run`] with what the block needs of its cluster.
+pub fn run_block(
+    slots: &mut [Block],
+    slot: usize,
+    env: &mut Env<'_, '_>,
+    hits: &mut Vec<Hit>,
+    passes_barriers: bool,
+) -> Result<(), (WarpId, Pause)> {
+    with_neighbours(slots, slot, env, |block, env| block.run(env, hits, passes_barriers))
+}
+
+pub fn with_neighbours<R>(
+    slots: &mut [Block],
+    slot: usize,
+    env: &mut Env<'_, '_>,
+    run: impl FnOnce(&mut Block, &mut Env<'_, '_>) -> R,
+) -> R {
+    let size = env.kernel.cluster_size();
+    let cluster = &mut slots[slot / size * size..][..size];
+    let rank = slot % size;
+    cluster.iter_mut().for_each(|block| block.saved = Weak::new());
+    if env.kernel.plan.has_cluster_barrier && env.worker.suspended.is_none() {
+        let warps = cluster.iter().flat_map(|block| block.warps.iter().zip(&block.memory.cluster_arrivals));
+        let arrivals = warps.flat_map(|(warp, arrivals)| lanes(warp.live).map(|lane| arrivals[lane]));
+        env.worker.cluster_phase = arrivals.min().unwrap_or(0);
+    }
+    env.worker.neighbours.resize_with(size, Default::default);
+    let trade = |cluster: &mut [Block], env: &mut Env<'_, '_>| {
+        for other in (0..size).filter(|&other| other != rank) {
+            std::mem::swap(&mut cluster[other].memory.shared, &mut env.worker.neighbours[other]);
+        }
+    };
+    trade(cluster, env);
+    let result = run(&mut cluster[rank], env);
+    trade(cluster, env);
+    result
+}
+
+impl Warp {
+    pub fn arrive_in_cluster(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) {
+        lanes(self.groups[0].lanes).for_each(|lane| block.cluster_arrivals[self.index as usize][lane] += 1);
+        env.worker.activity.progressed = true;
+        self.groups[0].at += 1;
+    }
+
+    /// Waits by polling, so that a deadlock shows as any other spin does.
+    pub fn wait_in_cluster(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) {
+        let group = &mut self.groups[0];
+        let arrivals = &block.cluster_arrivals[self.index as usize];
+        if lanes(group.lanes).all(|lane| arrivals[lane] <= env.worker.cluster_phase) {
+            group.at += 1;
+        } else {
+            (group.is_reported, env.worker.activity.polled) = (true, true);
+            Warp::spend(&mut self.fuel, env);
+        }
+    }
+}

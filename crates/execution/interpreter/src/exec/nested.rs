@@ -1,0 +1,145 @@
+//! Launches from kernels. They run once their parent has ended, in the order of their making, each with all its
+//! descendants before the next. That keeps every order that streams and events can ask for.
+
+use super::{Env, Grid, Kernel};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use warpstep_agent_protocol::{Launch, Status, limits};
+use warpstep_gpu_interface::{Cause, Dim3};
+use warpstep_ir::{RuntimeCall, Symbol};
+
+/// `cudaStreamTailLaunch`.
+const TAIL_STREAM: u64 = 3;
+/// By default, hardware has room for 2,048.
+const MAX_CHILDREN: usize = 1 << 20;
+
+/// What one launch has asked of the runtime. Checkpoints share the launches.
+#[derive(Clone, Default)]
+pub struct Nested {
+    /// Those that wait for their arguments, by the address of the buffer.
+    begun: BTreeMap<u64, Launch>,
+    children: Vec<Arc<Launch>>,
+    tails: Vec<Arc<Launch>>,
+    errors: BTreeMap<Caller, Status>,
+}
+
+/// The launches in the tail stream run after all the other children.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Queue {
+    Children,
+    Tail,
+}
+
+/// The positions of a block in its grid, and of a thread in that block.
+pub type Caller = (u64, u64);
+
+/// The first 16 bytes of each.
+pub type Argument = [u32; 4];
+
+fn wide([low, high, ..]: Argument) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+fn child(parent: &Kernel, kernel: usize, grid: [u32; 3], block: [u32; 3], dynamic_shared: u32) -> Launch {
+    let cluster = parent.module_instance.module.functions[kernel].cluster;
+    let arguments = Default::default();
+    let module = parent.module;
+    let device = parent.launch.device;
+    let kernel = kernel as u32;
+    Launch { module, device, kernel, grid, block, cluster, workspace: 0, dynamic_shared, arguments }
+}
+
+fn verify(launch: &Launch, parent: &Kernel) -> Result<(), Status> {
+    let most = parent.module_instance.module.functions[launch.kernel as usize].max_threads.unwrap_or(u64::MAX);
+    match () {
+        () if !limits::is_shape(launch.grid, launch.block) || Dim3(launch.block).count() > most => {
+            Err(Status::InvalidConfiguration)
+        }
+        () if u64::from(launch.dynamic_shared) > limits::SHARED_PER_BLOCK_OPT_IN => Err(Status::InvalidValue),
+        () if launch.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, launch.grid)) => {
+            Err(Status::InvalidClusterSize)
+        }
+        () => Ok(()),
+    }
+}
+
+impl Env<'_, '_> {
+    /// Returns the function's result, and the queue that a launch was added to, if any.
+    pub(super) fn call_runtime(
+        &mut self,
+        call: RuntimeCall,
+        caller: Caller,
+        given: &[Argument],
+    ) -> Result<(u64, Option<Queue>), Cause> {
+        let errors = &mut self.worker.nested.errors;
+        let code = |status: Option<Status>| status.map_or(0, |s| s as u64);
+        let (launch, stream) = match call {
+            RuntimeCall::Succeed => return Ok((0, None)),
+            RuntimeCall::Device => return Ok((self.kernel.launch.device.into(), None)),
+            RuntimeCall::PeekAtError => return Ok((code(errors.get(&caller).copied()), None)),
+            RuntimeCall::TakeError => return Ok((code(errors.remove(&caller)), None)),
+            RuntimeCall::ParameterBuffer => return Ok((self.begin_child(given)?, None)),
+            RuntimeCall::Launch => (self.complete_child(wide(given[0])), given[1]),
+            RuntimeCall::Copy => (self.copy(given, false), given[4]),
+            RuntimeCall::Fill => (self.copy(given, true), given[3]),
+        };
+        let queue = if wide(stream) == TAIL_STREAM { Queue::Tail } else { Queue::Children };
+        let nested = &mut self.worker.nested;
+        match launch.and_then(|launch| verify(&launch, self.kernel).map(|()| Arc::new(launch))) {
+            Ok(_) if nested.children.len() + nested.tails.len() == MAX_CHILDREN => {
+                return Err(Cause::Unsupported(format!("more than {MAX_CHILDREN} launches from one launch")));
+            }
+            Ok(launch) if queue == Queue::Tail => nested.tails.push(launch),
+            Ok(launch) => nested.children.push(launch),
+            Err(status) => {
+                nested.errors.insert(caller, status);
+                return Ok((status as u64, None));
+            }
+        }
+        Ok((0, Some(queue)))
+    }
+
+    /// Returns a buffer for its arguments.
+    fn begin_child(&mut self, given: &[Argument]) -> Result<u64, Cause> {
+        let instance = &self.kernel.module_instance;
+        let entry = wide(given[0]);
+        let three = |[x, y, z, _]: Argument| [x, y, z];
+        let functions = &instance.module.functions;
+        let index = (0..functions.len()).find(|&index| functions[index].is_kernel && instance.entry(index).0 == entry);
+        let index = index.ok_or(Cause::BadTarget(entry))?;
+        let mut launch = child(self.kernel, index, three(given[1]), three(given[2]), given[3][0]);
+        let size = functions[index].argument_bytes();
+        launch.arguments.resize(size as usize, 0);
+        let buffer = (self.world.memory.malloc(size.max(1), launch.device, u64::MAX))
+            .ok_or_else(|| Cause::Unsupported("so many launches whose arguments are never completed".into()))?;
+        self.world.tell(|observer| observer.allocated(buffer, size.max(1)));
+        self.worker.nested.begun.insert(buffer, launch);
+        Ok(buffer)
+    }
+
+    fn complete_child(&mut self, buffer: u64) -> Result<Launch, Status> {
+        let mut launch = self.worker.nested.begun.remove(&buffer).ok_or(Status::InvalidValue)?;
+        self.world.memory.read(buffer, &mut launch.arguments);
+        let memory = self.world.memory;
+        self.world.tell(|observer| observer.freeing(buffer, memory));
+        memory.free(buffer);
+        self.worker.recent = Default::default();
+        Ok(launch)
+    }
+
+    fn copy(&self, given: &[Argument], fills: bool) -> Result<Launch, Status> {
+        let Some(Symbol::Function(index)) = self.kernel.module_instance.module.find("warpstep_copy") else {
+            return Err(Status::InvalidDeviceFunction);
+        };
+        let arguments = [wide(given[0]), wide(given[1]), wide(given[2]), fills.into()].map(u64::to_le_bytes);
+        Ok(Launch { arguments: arguments.concat().into(), ..child(self.kernel, index, [1; 3], [32, 1, 1], 0) })
+    }
+}
+
+impl Grid {
+    /// In the order in which they are to run.
+    pub fn take_children(&mut self) -> impl DoubleEndedIterator<Item = Arc<Launch>> + use<> {
+        let Nested { children, tails, .. } = std::mem::take(&mut self.worker.nested);
+        children.into_iter().chain(tails)
+    }
+}

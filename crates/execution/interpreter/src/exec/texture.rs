@@ -1,0 +1,244 @@
+//! Reads textures as the CUDA programming guide describes, and finds places in surfaces.
+
+use super::Trouble;
+use super::access::Access;
+use super::announce::TexelRead;
+use crate::observer::Site;
+use std::cell::RefCell;
+use warpstep_agent_protocol::arena::{self, Arena};
+use warpstep_agent_protocol::texture::{Channel, Edge, Image, Texture};
+use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Owner, RegionKind, Space, WARP_SIZE, lanes};
+use warpstep_ir::{Boundary, TextureAction, TextureOp};
+
+/// Hardware weighs texels and levels in steps of one over this.
+const STEPS: f64 = 256.0;
+
+type Texel = [u32; 4];
+
+#[derive(Clone, Copy)]
+struct Sampler<'a> {
+    texture: &'a Texture,
+    image: &'a Image,
+    arena: &'a Arena,
+    axes: usize,
+    layer: u64,
+    /// Collects the addresses of the texels read, if there is an observer.
+    addresses: Option<&'a RefCell<Vec<u64>>>,
+}
+
+fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> Cause {
+    Cause::IllegalAddress(BadAccess { direction: Direction::Read, space: Space::Global, address, size, nearest })
+}
+
+impl Access<'_, '_, '_, '_> {
+    #[inline(always)]
+    pub fn texture(&mut self, op: &TextureOp, site: &Site<'_>) -> Result<(), Trouble> {
+        let mask = site.lanes;
+        let addresses = self.env.world.is_observed().then(RefCell::default);
+        let mut reads = Vec::new();
+        let memory = self.env.world.memory;
+        let devices = self.env.kernel.devices;
+        let mut known = None;
+        let mut results = [[0; 4]; WARP_SIZE];
+        for lane in lanes(mask) {
+            let get = |source| self.registers.get(source, lane);
+            let fail = |cause| Box::new((lane, cause));
+            let handle = get(op.handle);
+            let texture = match known.take() {
+                Some((last, texture)) if last == handle => texture,
+                _ => {
+                    let texture = memory.texture(handle).ok_or_else(|| fail(Cause::BadTexture(handle)))?;
+                    let start = texture.levels.first().map_or(0, |image| image.address);
+                    memory
+                        .find(start, devices)
+                        .ok_or_else(|| fail(bad_read(start, 1, memory.nearest(start, devices))))?;
+                    texture
+                }
+            };
+            let place = [0, 1, 2].map(|axis| op.coordinates.get(axis).map_or(0, |&source| get(source) as u32));
+            let whole = place.map(|bits| i64::from(bits as i32));
+            let real = place.map(f32::from_bits);
+            let image = &texture.levels[0];
+            let layer = op.layer.map_or(0, |layer| get(layer) as u32).into();
+            let sampler = Sampler {
+                texture: &texture,
+                image,
+                arena: memory.backing(image.address),
+                axes: op.coordinates.len(),
+                layer,
+                addresses: addresses.as_ref(),
+            };
+            results[lane] = match op.action {
+                TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
+                TextureAction::Sample { is_cube, level } => {
+                    let (sampler, real) = if is_cube { sampler.face(real) } else { (sampler, real) };
+                    // Hardware takes a line for a plane of one row, whose border filtering reaches.
+                    let sampler = Sampler { axes: sampler.axes.max(2), ..sampler };
+                    sampler.at_level(real, level.map_or(0.0, |level| f32::from_bits(get(level) as u32))).map(u64::from)
+                }
+                TextureAction::Gather(channel) => sampler.gather(real, channel).map(u64::from),
+                TextureAction::Locate(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
+                TextureAction::Extent(axis) => [image.extent[axis]; 4],
+            };
+            if let Some(addresses) = &addresses {
+                let size = texture.format.texel_size() as u32;
+                let read = |(turn, address)| TexelRead { lane, turn, address, size };
+                reads.extend(addresses.borrow_mut().drain(..).enumerate().map(read));
+            }
+            known = Some((handle, texture));
+        }
+        if !reads.is_empty() {
+            self.announce_texels(site, &mut reads);
+        }
+        for (channel, to) in op.to.iter().enumerate() {
+            to.iter().for_each(|&to| self.registers.set_row(to, &results.map(|result| result[channel]), mask));
+        }
+        Ok(())
+    }
+}
+
+impl Sampler<'_> {
+    /// Wrapping and mirroring need normalised coordinates.
+    #[inline(always)]
+    fn edges(self) -> [Edge; 3] {
+        self.texture
+            .edges
+            .map(|edge| if self.texture.is_normalized || edge == Edge::Border { edge } else { Edge::Clamp })
+    }
+
+    #[inline(always)]
+    fn texel(self, mut place: [i64; 3], edges: [Edge; 3]) -> Texel {
+        let format = self.texture.format;
+        for axis in 0..self.axes {
+            let at = place[axis];
+            let extent = self.image.extent[axis] as i64;
+            place[axis] = match edges[axis] {
+                _ if (0..extent).contains(&at) => at,
+                Edge::Border => {
+                    return std::array::from_fn(|channel| {
+                        if channel < format.channels.into() { self.texture.border[channel] } else { 0 }
+                    });
+                }
+                Edge::Clamp => at.clamp(0, extent - 1),
+                Edge::Wrap => at.rem_euclid(extent),
+                Edge::Mirror => at.rem_euclid(2 * extent).min((-1 - at).rem_euclid(2 * extent)),
+            };
+        }
+        let slice = (place[2] as u64 + self.layer).min(self.image.extent[2] - 1);
+        let address = self.image.row(place[1] as u64, slice) + place[0] as u64 * format.texel_size();
+        let mut bytes = [0; 20];
+        if let Some(addresses) = self.addresses
+            && arena::contains(address, format.texel_size())
+            && address.is_multiple_of(format.texel_size().next_power_of_two())
+        {
+            addresses.borrow_mut().push(address);
+        }
+        match format.texel_size() {
+            size if !arena::contains(address, size) => {}
+            // One word, which needs no conversion.
+            4 if format.bytes == 4 && !self.texture.reads_fractions => {
+                self.arena.read(address, &mut bytes[..4]);
+                return [u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]), 0, 0, 0];
+            }
+            size => self.arena.read(address, &mut bytes[..size as usize]),
+        }
+        std::array::from_fn(|channel| {
+            let at = channel * usize::from(format.bytes);
+            let spare = 32 - 8 * u32::from(format.bytes);
+            let top = u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[at + byte])) << spare;
+            let signed = top as i32 >> spare;
+            let unsigned = top >> spare;
+            match (format.kind, self.texture.reads_fractions) {
+                (Channel::Float, _) if format.bytes == 2 => half::f16::from_bits(unsigned as u16).to_f32().to_bits(),
+                (Channel::Signed, true) => (signed as f32 / (i32::MAX >> spare) as f32).max(-1.0).to_bits(),
+                (Channel::Unsigned, true) => (unsigned as f32 / (u32::MAX >> spare) as f32).to_bits(),
+                (Channel::Signed, false) => signed as u32,
+                _ => unsigned,
+            }
+        })
+    }
+
+    /// The texel at or before a point along each axis, and how far past it the point is.
+    #[inline(always)]
+    fn split(self, place: [f32; 3], is_between: bool) -> ([i64; 3], [f64; 3]) {
+        let mut first = [0; 3];
+        let mut fractions = [0.0; 3];
+        for axis in (0..self.axes).filter(|&axis| !place[axis].is_nan()) {
+            let scale = if self.texture.is_normalized { self.image.extent[axis] as f64 } else { 1.0 };
+            let at = (f64::from(place[axis]) * scale).clamp(-1e15, 1e15);
+            let at = if is_between { ((at - 0.5) * STEPS + 0.5).floor() / STEPS } else { at.floor() };
+            (first[axis], fractions[axis]) = (at.floor() as i64, at - at.floor());
+        }
+        (first, fractions)
+    }
+
+    #[inline(always)]
+    fn sample(self, place: [f32; 3]) -> Texel {
+        let (first, fractions) = self.split(place, self.texture.is_filtered);
+        if !self.texture.is_filtered {
+            return self.texel(first, self.edges());
+        }
+        mix((0..1 << self.axes).filter_map(|corner: i64| {
+            let steps = [0, 1, 2].map(|axis| corner >> axis & 1);
+            let weight: f64 =
+                (0..3).map(|axis| if steps[axis] == 1 { fractions[axis] } else { 1.0 - fractions[axis] }).product();
+            (weight != 0.0).then(|| (weight, self.texel([0, 1, 2].map(|axis| first[axis] + steps[axis]), self.edges())))
+        }))
+    }
+
+    #[inline(always)]
+    fn at_level(self, place: [f32; 3], level: f32) -> Texel {
+        let Texture { levels, level_bias, level_range: [lowest, highest], .. } = self.texture;
+        if levels.len() == 1 {
+            return self.sample(place);
+        }
+        let of_level =
+            |level: f64| Sampler { image: &levels[(level as usize).min(levels.len() - 1)], ..self }.sample(place);
+        let level = (f64::from((level + level_bias).max(*lowest).min(*highest)).max(0.0) * STEPS).floor() / STEPS;
+        match self.texture.blends_levels && level.fract() != 0.0 {
+            true => mix([(1.0 - level.fract(), of_level(level)), (level.fract(), of_level(level + 1.0))].into_iter()),
+            false => of_level(level.round()),
+        }
+    }
+
+    /// The face of a cube that a direction points at, and where on it.
+    fn face(self, [x, y, z]: [f32; 3]) -> (Self, [f32; 3]) {
+        let (face, major, s, t) = match () {
+            () if x.abs() > y.abs() && x.abs() > z.abs() => (0, x, -z * x.signum(), -y),
+            () if y.abs() > z.abs() => (2, y, x, z * y.signum()),
+            () => (4, z, x * z.signum(), -y),
+        };
+        let layer = self.layer * 6 + face + u64::from(major < 0.0);
+        // Just inside the face, whatever its edges do.
+        let inside = |at: f32| ((at / major.abs() + 1.0) / 2.0).min(1f32.next_down());
+        (Sampler { axes: 2, layer, ..self }, [inside(s), inside(t), 0.0])
+    }
+
+    fn gather(self, place: [f32; 3], channel: usize) -> Texel {
+        let ([x, y, _], _) = self.split(place, true);
+        [(0, 1), (1, 1), (1, 0), (0, 0)]
+            .map(|(right, down)| self.texel([x + right, y + down, 0], self.edges())[channel])
+    }
+
+    /// The first coordinate of a surface counts bytes.
+    fn locate(self, [x, y, z]: [i64; 3], size: u32, boundary: Boundary) -> Result<[u64; 4], Cause> {
+        let [width, height, depth] = self.image.extent;
+        let wanted = [x, y, z + self.layer as i64];
+        let ends = [(width * self.texture.format.texel_size()).saturating_sub(size.into()), height - 1, depth - 1];
+        let inside = [0, 1, 2].map(|axis| wanted[axis].clamp(0, ends[axis] as i64));
+        let address = |[x, y, z]: [i64; 3]| self.image.row(y as u64, z as u64).wrapping_add(x as u64);
+        if inside != wanted && boundary == Boundary::Trap {
+            let owner = Owner::Described(RegionKind::Surface { extent: self.image.extent, byte: x, row: y });
+            let whole = Extent { start: self.image.address, size: self.image.pitch * height * depth, owner };
+            return Err(bad_read(address(wanted), size, Some(whole)));
+        }
+        Ok([address(inside), (inside == wanted || boundary == Boundary::Clamp).into(), 0, 0])
+    }
+}
+
+fn mix(weighted: impl Iterator<Item = (f64, Texel)>) -> Texel {
+    let add = |sum: [f64; 4], (weight, texel): (f64, Texel)| {
+        std::array::from_fn(|channel| sum[channel] + weight * f64::from(f32::from_bits(texel[channel])))
+    };
+    weighted.fold([0.0; 4], add).map(|sum| (sum as f32).to_bits())
+}

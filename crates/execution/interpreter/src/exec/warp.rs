@@ -1,0 +1,339 @@
+//! Which lanes of a warp run next.
+//!
+//! Lanes at one instruction with one call stack form a group. The group that is furthest behind runs, so that divergent
+//! lanes meet again. A group that seems to wait for another is put back until the rest have had their turn, so that a
+//! spin lock within a warp ends.
+
+use super::block::BlockMemory;
+use super::collective::mask_where;
+use super::{Env, Kernel, Trouble};
+use crate::observer::{Seat, Site};
+use crate::plan::{Plan, mark};
+use crate::storage::{Frame, Storage};
+use std::sync::Arc;
+use warpstep_gpu_interface::{Cause, Hit, Mask, Pc, Wait, WarpId};
+use warpstep_ir::{FrameSize, Op, Program};
+
+/// How many loop iterations and calls make one turn.
+pub const TURN: i32 = 1024;
+/// What an iteration costs in which the warp polled.
+pub const POLL_COST: i32 = TURN / 4;
+/// A group that does not poll is put back only this seldom, since lanes that pass it have left it for good.
+const TURNS_BEFORE_DEFERRING: u32 = 16;
+
+#[derive(Clone)]
+pub struct Warp {
+    pub id: WarpId,
+    /// Within its block.
+    pub index: u32,
+    pub launched: Mask,
+    pub live: Mask,
+    /// The running group is the first.
+    pub groups: Vec<Group>,
+    /// Taken when the warp first runs.
+    pub storage: Option<Storage>,
+    pub fuel: i32,
+    /// Turns since a group was last put back. Part of the warp's state, as it decides who runs next.
+    pub turns: u32,
+    /// The clock after its last instruction, or 0. Kept only in the slower loop.
+    pub last_ran: u64,
+    /// How many faulting accesses it has passed over.
+    pub forgiven: u32,
+}
+
+#[derive(Clone)]
+pub struct Group {
+    pub lanes: Mask,
+    pub at: u32,
+    pub frame: Frame,
+    /// Outermost first.
+    pub callers: Vec<Frame>,
+    pub waits_for: Option<Wait>,
+    /// At a barrier: how many threads it waits for, unless the whole block.
+    pub quorum: Option<u32>,
+    pub is_deferred: bool,
+    /// The debugger has seen the lanes here, so they do not stop again until they have moved.
+    pub is_reported: bool,
+}
+
+/// Why a warp's turn ended.
+pub enum Pause {
+    /// All its lanes wait or have exited.
+    Idle,
+    OutOfFuel,
+    Halted,
+    Breakpoint(Hit),
+    Stepped,
+    SteppedThreadExited,
+    Fault(Trouble),
+}
+
+impl Group {
+    /// Outermost first.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+        self.callers.iter().chain([&self.frame])
+    }
+
+    /// Where each frame stands, outermost first.
+    pub fn positions(&self) -> impl DoubleEndedIterator<Item = u32> {
+        let mut frames = self.frames();
+        frames.next();
+        frames.map(|frame| frame.call).chain([self.at])
+    }
+
+    pub fn pc(&self, program: &Program) -> Pc {
+        program.code[self.at as usize].pc
+    }
+
+    fn can_run(&self) -> bool {
+        self.waits_for.is_none() && !self.is_deferred
+    }
+}
+
+impl Warp {
+    pub fn new(id: WarpId, index: u32, launched: Mask) -> Warp {
+        Warp {
+            id,
+            index,
+            launched,
+            live: 0,
+            groups: Vec::new(),
+            storage: None,
+            fuel: 0,
+            turns: 0,
+            last_ran: 0,
+            forgiven: 0,
+        }
+    }
+
+    /// Puts all lanes at the kernel's first instruction.
+    pub fn restart(&mut self, program: &Program) {
+        let frame = Frame { end: program.routines[0].size, ..Frame::default() };
+        (self.live, self.turns, self.last_ran, self.forgiven) = (self.launched, 0, 0, 0);
+        self.groups.push(Group {
+            lanes: self.live,
+            at: 0,
+            frame,
+            callers: Vec::new(),
+            waits_for: None,
+            quorum: None,
+            is_deferred: false,
+            is_reported: false,
+        });
+    }
+
+    pub fn group_of(&self, lane: u32) -> Option<usize> {
+        self.groups.iter().position(|group| group.lanes.unbounded_shr(lane) & 1 == 1)
+    }
+
+    pub fn storage(&mut self, spare: &mut Vec<Arc<Storage>>) -> &mut Storage {
+        self.storage.get_or_insert_with(|| {
+            let mut storage = spare.pop().map(Arc::unwrap_or_clone).unwrap_or_default();
+            storage.enter(FrameSize::default(), self.groups[0].frame.end, !0);
+            storage
+        })
+    }
+
+    pub fn run(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Pause {
+        if env.worker.suspended.is_some() {
+            if let Err(pause) = self.run_group(env, block) {
+                return pause;
+            }
+        } else {
+            env.worker.activity.polled = false;
+            if env.kernel.seed.is_some() {
+                // Mostly short, sometimes long.
+                let random = super::mix(env.worker.salt, env.worker.clock);
+                env.worker.preempt_at = env.worker.clock + 1 + (random >> 32) % (2 << (random % 12));
+            }
+        }
+        loop {
+            if !self.pick(&env.kernel.plan) {
+                if self.live == 0 {
+                    env.worker.spare.extend(self.storage.take().map(Arc::new));
+                }
+                return Pause::Idle;
+            }
+            if self.fuel <= 0 {
+                let must_give_way =
+                    self.fuel <= -POLL_COST || self.turns == TURNS_BEFORE_DEFERRING || self.groups.len() == 1;
+                self.groups[0].is_deferred = must_give_way;
+                self.turns = if must_give_way { 0 } else { self.turns + 1 };
+                return Pause::OutOfFuel;
+            }
+            if let Err(pause) = self.run_group(env, block) {
+                return pause;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run_group(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), Pause> {
+        self.interpret(env, block).and_then(|mask| self.control(mask, env, block))
+    }
+
+    /// A group at the operation that it has just begun.
+    pub fn site<'a>(&'a self, group: usize, kernel: &'a Kernel, block: Seat, clock: u64) -> Site<'a> {
+        let Group { lanes, at, ref frame, ref callers, .. } = self.groups[group];
+        let warp = self.id;
+        let index = self.index;
+        let live = self.live;
+        Site { kernel, block, warp, index, lanes, group: lanes, live, at, clock: clock - 1, frame, callers }
+    }
+
+    /// Joins groups that have met, and moves the one to run to the front. False if none can run.
+    fn pick(&mut self, plan: &Plan) -> bool {
+        if let [only] = &mut self.groups[..] {
+            only.is_deferred = false;
+            return only.can_run();
+        }
+        self.join(plan);
+        if !self.groups.iter().any(Group::can_run) {
+            self.groups.iter_mut().for_each(|group| group.is_deferred = false);
+        }
+        let rank = |at: u32| plan.rank(at);
+        let best = self.groups.iter().enumerate().filter(|(_, group)| group.can_run()).min_by(|(_, a), (_, b)| {
+            a.positions().map(rank).cmp(b.positions().map(rank)).then(a.is_reported.cmp(&b.is_reported))
+        });
+        best.map(|(index, _)| index).inspect(|&index| self.groups.swap(0, index)).is_some()
+    }
+
+    fn join(&mut self, plan: &Plan) {
+        for later in (1..self.groups.len()).rev() {
+            let (earlier, [group, ..]) = self.groups.split_at_mut(later) else { continue };
+            let has_breakpoint = || plan.marks(group.at) & mark::BREAKPOINT != 0;
+            let twin = earlier.iter_mut().find(|other| {
+                (other.at, other.waits_for) == (group.at, group.waits_for)
+                    && (other.frame, &other.callers) == (group.frame, &group.callers)
+                    && (other.is_reported == group.is_reported || !has_breakpoint())
+            });
+            if let Some(twin) = twin {
+                twin.lanes |= group.lanes;
+                twin.is_deferred &= group.is_deferred;
+                twin.is_reported |= group.is_reported;
+                self.groups.swap_remove(later);
+            }
+        }
+    }
+
+    /// The rank, within the running group's function, at which another group may be waiting for it.
+    pub fn meeting_rank(&self, plan: &Plan) -> u32 {
+        let depth = self.groups[0].callers.len();
+        let others = self.groups[1..].iter().filter(|group| group.waits_for.is_none());
+        let alongside = others.filter(|group| group.frames().nth(depth) == Some(&self.groups[0].frame));
+        let ranks = alongside.filter_map(|group| Some(plan.rank(group.positions().nth(depth)?)));
+        ranks.min().unwrap_or(u32::MAX)
+    }
+
+    /// Moves some of a group's lanes to a new group, and returns that one. All its lanes leave the group as it is.
+    pub fn split(&mut self, index: usize, lanes: Mask) -> &mut Group {
+        if lanes == self.groups[index].lanes {
+            return &mut self.groups[index];
+        }
+        self.groups[index].lanes &= !lanes;
+        let group = Group { lanes, ..self.groups[index].clone() };
+        self.groups.push_mut(group)
+    }
+
+    /// Charges for going round a loop.
+    #[inline(always)]
+    pub fn spend(fuel: &mut i32, env: &mut Env<'_, '_>) {
+        let activity = &mut env.worker.activity;
+        let polled = std::mem::take(&mut activity.polled);
+        activity.any_polled |= polled;
+        // Running out while polling overshoots, which tells `run` why the turn ended.
+        *fuel = match polled {
+            true if *fuel <= POLL_COST => -POLL_COST,
+            true => *fuel - POLL_COST,
+            false => *fuel - 1,
+        };
+    }
+
+    /// Runs, in the lanes of `mask`, an instruction that changes the groups. The running group's other lanes skip it.
+    fn control(&mut self, mask: Mask, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), Pause> {
+        if mask == 0 {
+            return Ok(());
+        }
+        let program = &*env.kernel.program;
+        let instr = &program.code[self.groups[0].at as usize];
+        let skipping = self.groups[0].lanes & !mask;
+        if skipping != 0 {
+            self.split(0, skipping).at += 1;
+        }
+        let first = mask.trailing_zeros() as usize;
+        let result = match &instr.op {
+            Op::Jump(target) => {
+                self.jump(mask, *target, env);
+                Ok(())
+            }
+            Op::JumpTable(index, targets) => {
+                let indexes = self.registers(0).row::<u32>(*index);
+                let alike = self.keep_alike(|lane| indexes[lane].into());
+                let target =
+                    targets.get(indexes[first] as usize).ok_or((first, Cause::BadTarget(indexes[first].into())));
+                target.map(|&target| self.jump(alike, target, env)).map_err(Box::new)
+            }
+            Op::Call(call) => self.call(call, env, block),
+            Op::Return if !self.groups[0].callers.is_empty() => {
+                self.leave(env, block);
+                Ok(())
+            }
+            Op::Return | Op::Exit => return self.exit(env, block),
+            Op::Barrier(barrier) => self.arrive(barrier, block),
+            Op::Collective(_) => {
+                self.groups[0].waits_for = Some(Wait::Lanes);
+                self.complete_collectives(env, block.seat);
+                Ok(())
+            }
+            Op::ClusterArrive => {
+                self.arrive_in_cluster(env, block);
+                Ok(())
+            }
+            Op::ClusterWait => {
+                self.wait_in_cluster(env, block);
+                Ok(())
+            }
+            Op::Unsupported(reason) => Err(Box::new((first, Cause::Unsupported(reason.to_string())))),
+            _ => Err(Box::new((first, Cause::Trap))),
+        };
+        result.map_err(Pause::Fault)
+    }
+
+    /// Leaves in the running group the lanes that agree with its first; the others run the instruction later.
+    pub fn keep_alike(&mut self, value: impl Fn(usize) -> u64) -> Mask {
+        let mask = self.groups[0].lanes;
+        let wanted = value(mask.trailing_zeros() as usize);
+        let others = mask_where(mask, |lane| value(lane) != wanted);
+        if others != 0 {
+            self.split(0, others).is_reported = true;
+        }
+        mask & !others
+    }
+
+    fn jump(&mut self, lanes: Mask, target: u32, env: &mut Env<'_, '_>) {
+        let plan = &env.kernel.plan;
+        let from = std::mem::replace(&mut self.split(0, lanes).at, target);
+        if plan.rank(target) <= plan.rank(from) {
+            Warp::spend(&mut self.fuel, env);
+        }
+    }
+
+    fn exit(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Pause> {
+        let lanes = self.groups.swap_remove(0).lanes;
+        self.live &= !lanes;
+        env.worker.activity.progressed = true;
+        self.complete_collectives(env, block.seat);
+        match env.worker.step {
+            Some(step) if step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1 => {
+                Err(Pause::SteppedThreadExited)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The registers of a group's innermost frame.
+    pub fn registers(&mut self, group: usize) -> super::Registers<'_> {
+        let Frame { start, end, .. } = self.groups[group].frame;
+        self.storage.get_or_insert_default().frame(start, end).0
+    }
+}

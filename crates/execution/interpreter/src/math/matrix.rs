@@ -1,0 +1,139 @@
+//! Matrix products. PTX leaves the order and rounding of the sums open; we sum in double precision and round once.
+
+use super::{clamp_to, float, number, small};
+use crate::storage::Registers;
+use warpstep_gpu_interface::WARP_SIZE;
+use warpstep_ir::{Element, Fragment, Product, Rounding, Src, Type};
+
+#[inline(always)]
+fn decode(element: Element, bits: u64) -> f64 {
+    match element {
+        Element::Plain(ty) if ty.is_float() => float::widen(ty, bits),
+        Element::Plain(ty) => number(ty, bits) as i64 as f64,
+        Element::Tf32 => f32::from_bits(bits as u32 & small::TF32).into(),
+        Element::Byte(format) => small::from_byte(format, bits),
+        Element::Nibble { is_signed: true } => ((bits as i8) << 4 >> 4).into(),
+        Element::Nibble { is_signed: false } => (bits as u8 & 15).into(),
+        Element::Bit => (bits as u8 & 1).into(),
+    }
+}
+
+/// Without branches, so that a row is widened at once.
+#[inline(always)]
+fn widen_half(bits: u32) -> f64 {
+    const REBIAS: f32 = f32::from_bits((127 + 127 - 15) << 23);
+    let magnitude = (bits & 0x7FFF) << 13;
+    let sign = (bits & 0x8000) << 16;
+    let is_special = bits & 0x7C00 == 0x7C00;
+    let scaled = if is_special { magnitude | 0x7F80_0000 } else { (f32::from_bits(magnitude) * REBIAS).to_bits() };
+    f32::from_bits(scaled | sign).into()
+}
+
+#[inline(always)]
+fn decode_row(element: Element, words: &[u64; WARP_SIZE], shift: usize) -> [f64; WARP_SIZE] {
+    let mut row = [0.0; WARP_SIZE];
+    macro_rules! each {
+        ($value:expr) => {
+            for lane in 0..WARP_SIZE {
+                row[lane] = $value(words[lane] >> shift);
+            }
+        };
+    }
+    match element {
+        Element::Plain(Type::F16) => each!(|bits| widen_half(bits as u32)),
+        Element::Plain(Type::Bf16) => each!(|bits| f32::from_bits((bits as u32) << 16).into()),
+        Element::Plain(Type::F32) => each!(|bits| f32::from_bits(bits as u32).into()),
+        Element::Plain(Type::F64) => each!(f64::from_bits),
+        Element::Plain(Type::S32) => each!(|bits| (bits as i32).into()),
+        Element::Plain(Type::S8) => each!(|bits| (bits as i8).into()),
+        Element::Plain(Type::U8) => each!(|bits| (bits as u8).into()),
+        Element::Tf32 => each!(|bits| decode(Element::Tf32, bits)),
+        _ => each!(|bits| decode(element, bits)),
+    }
+    row
+}
+
+/// The whole matrix. `steps` are from one row to the next, and from one column to the next.
+#[inline(always)]
+fn assemble((fragment, sources): &(Fragment, Vec<Src>), steps: [usize; 2], registers: &Registers<'_>) -> Vec<f64> {
+    let element = fragment.element;
+    let mut matrix = vec![0.0; fragment.rows * fragment.columns];
+    let places = places_of_lanes(*fragment, steps);
+    let parts = element.per_register();
+    for (number, &source) in sources.iter().enumerate().take(fragment.per_lane().div_ceil(parts)) {
+        let words = registers.row::<u64>(source);
+        for part in 0..parts.min(fragment.per_lane() - number * parts) {
+            let (top, left) = fragment.position(0, number * parts + part);
+            let corner = top * steps[0] + left * steps[1];
+            let values = decode_row(element, &words, part * element.bits());
+            for lane in 0..WARP_SIZE {
+                matrix[corner + places[lane]] = values[lane];
+            }
+        }
+    }
+    matrix
+}
+
+/// Where each lane's element is, from that of lane 0.
+#[inline(always)]
+fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] {
+    std::array::from_fn(|lane| lane / 4 * steps[0] + lane % 4 * fragment.run * steps[1])
+}
+
+#[inline(always)]
+pub fn multiply(product: &Product, registers: &mut Registers<'_>) {
+    /// Every shape is whole tiles of this many rows and columns.
+    const TILE: usize = 8;
+    let result = product.result;
+    let depth = product.from[0].0.columns;
+    let width = result.columns;
+    let a = assemble(&product.from[0], [depth, 1], registers);
+    let b = assemble(&product.from[1], [1, width], registers);
+    let mut sums = assemble(&product.from[2], [width, 1], registers);
+    for (top, left) in
+        (0..result.rows).step_by(TILE).flat_map(|top| (0..width).step_by(TILE).map(move |left| (top, left)))
+    {
+        let mut tile = [[0.0; TILE]; TILE];
+        (0..TILE).for_each(|row| tile[row].copy_from_slice(&sums[(top + row) * width + left..][..TILE]));
+        for k in 0..depth {
+            let ys = &b[k * width + left..][..TILE];
+            for (row, own) in tile.iter_mut().enumerate() {
+                let x = a[(top + row) * depth + k];
+                for (sum, &y) in own.iter_mut().zip(ys) {
+                    *sum = if product.is_xor { *sum + (x - y).abs() } else { x.mul_add(y, *sum) };
+                }
+            }
+        }
+        (0..TILE).for_each(|row| sums[(top + row) * width + left..][..TILE].copy_from_slice(&tile[row]));
+    }
+
+    let ty = if let Element::Plain(ty) = result.element { ty } else { Type::F32 };
+    let places = places_of_lanes(result, [width, 1]);
+    let parts = result.element.per_register();
+    for (number, &to) in product.to.iter().enumerate() {
+        let mut words = [0; WARP_SIZE];
+        for part in 0..parts {
+            let (top, left) = result.position(0, number * parts + part);
+            for lane in 0..WARP_SIZE {
+                let sum = sums[top * width + left + places[lane]];
+                let bits = match ty {
+                    Type::F32 => (sum as f32).to_bits().into(),
+                    Type::S32 if product.saturates => clamp_to(ty, sum as i128),
+                    Type::S32 => sum as i64 as u64,
+                    _ => float::narrow(ty, sum, Rounding::Nearest),
+                };
+                words[lane] |= bits << (part * result.element.bits());
+            }
+        }
+        registers.set_row::<u64>(to, &words, !0);
+    }
+}
+
+#[test]
+fn every_half_widens_as_the_library_says() {
+    for bits in 0..=u16::MAX {
+        let ours = widen_half(bits.into());
+        let theirs = half::f16::from_bits(bits).to_f64();
+        assert!(ours.to_bits() == theirs.to_bits() || (ours.is_nan() && theirs.is_nan()), "{bits:#x}");
+    }
+}

@@ -1,0 +1,124 @@
+//! Loads, stores and atomics.
+
+use crate::{Function, Op, Operation, Reg, Space, Src, Type};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Address {
+    pub space: Space,
+    pub base: Base,
+    pub offset: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Base {
+    Zero,
+    Frame,
+    Narrow(u32),
+    Wide(u32),
+}
+
+/// A load or store of one to four adjacent values.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Transfer<T> {
+    pub address: Address,
+    pub ty: Type,
+    pub values: Vec<T>,
+    pub order: Order,
+}
+
+/// What an access promises to other threads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Order {
+    pub strength: Strength,
+    /// The promise is only to the threads of its block.
+    pub is_for_block: bool,
+    /// It is a load that may stand for an atomic load of a smaller value within it.
+    pub may_be_widened: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    #[default]
+    Weak,
+    Volatile,
+    Relaxed,
+    /// Whoever sees it also sees what the thread did before.
+    Release,
+}
+
+impl Order {
+    pub const RELAXED: Order = Order { strength: Strength::Relaxed, is_for_block: false, may_be_widened: false };
+    pub const RELEASE: Order = Order { strength: Strength::Release, is_for_block: false, may_be_widened: false };
+
+    /// Whether it is the kind of access through which threads wait for each other.
+    #[inline(always)]
+    pub fn is_strong(self) -> bool {
+        self.strength != Strength::Weak
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Atomic {
+    pub address: Address,
+    /// Applied to the old value and the operands.
+    pub function: Function,
+    /// Two halves are updated as one word.
+    pub is_packed: bool,
+    pub operands: [Src; 2],
+    pub to: Option<Reg>,
+    pub order: Order,
+}
+
+impl Atomic {
+    #[inline]
+    pub fn swaps_word(&self) -> bool {
+        self.function.operation == Operation::CompareAndSwap && self.function.ty.size() == 4
+    }
+}
+
+impl Op {
+    /// Hardware has no atomics on bytes, and few on 16 bits. Libraries load the aligned word around such a value, and
+    /// compare and swap it with the other bytes unchanged. Those bytes may be a neighbour's, or nobody's.
+    ///
+    /// For an access that may be of that kind, this has a bit for each byte that a lane is sure to need: the bytes that
+    /// a swap changes, and none for a load. `value` gives the lane's operands.
+    #[inline(always)]
+    pub fn needed_bytes(&self, value: impl Fn(Src) -> u64) -> Option<u8> {
+        match self {
+            Op::Load(load) if load.order.may_be_widened => Some(0),
+            Op::Atomic(atomic) if atomic.swaps_word() => {
+                let changes = (value(atomic.operands[0]) ^ value(atomic.operands[1])).to_le_bytes();
+                Some((0..4).fold(0, |bytes, byte| bytes | u8::from(changes[byte] != 0) << byte))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Address {
+    /// The address that a register or constant holds.
+    #[inline]
+    pub fn at(space: Space, value: Src) -> Address {
+        let (base, offset) = match value {
+            Src::Reg(Reg::Wide(index)) => (Base::Wide(index), 0),
+            Src::Reg(Reg::Narrow(index)) => (Base::Narrow(index), 0),
+            Src::Reg(Reg::Predicate(_)) => (Base::Zero, 0),
+            Src::Constant(offset) => (Base::Zero, offset),
+        };
+        Address { space, base, offset }
+    }
+
+    #[inline]
+    pub fn register(self) -> Option<Reg> {
+        match self.base {
+            Base::Narrow(index) => Some(Reg::Narrow(index)),
+            Base::Wide(index) => Some(Reg::Wide(index)),
+            Base::Zero | Base::Frame => None,
+        }
+    }
+
+    #[inline]
+    pub fn plus(self, bytes: u64) -> Address {
+        Address { offset: self.offset.wrapping_add(bytes), ..self }
+    }
+}

@@ -1,0 +1,69 @@
+//! Matrices that a warp holds in its registers.
+
+use crate::{ByteFloat, Reg, Src, Type};
+
+/// `to = a * transpose(b) + c`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Product {
+    /// `a`, `b` and `c`.
+    pub from: [(Fragment, Vec<Src>); 3],
+    pub result: Fragment,
+    pub to: Vec<Reg>,
+    /// Single bits are combined with exclusive or, instead of multiplied.
+    pub is_xor: bool,
+    pub saturates: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Element {
+    Plain(Type),
+    Tf32,
+    Byte(ByteFloat),
+    Nibble { is_signed: bool },
+    Bit,
+}
+
+/// A matrix is cut into tiles of 8 rows, numbered downwards first. Four lanes share a row of a tile, and each holds a
+/// run of it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Fragment {
+    pub element: Element,
+    pub rows: usize,
+    pub columns: usize,
+    pub run: usize,
+}
+
+impl Element {
+    #[inline]
+    pub fn bits(self) -> usize {
+        match self {
+            Element::Plain(ty) => ty.bits() as usize,
+            Element::Tf32 => 32,
+            Element::Byte(_) => 8,
+            Element::Nibble { .. } => 4,
+            Element::Bit => 1,
+        }
+    }
+
+    #[inline]
+    pub fn per_register(self) -> usize {
+        (32 / self.bits()).max(1)
+    }
+}
+
+impl Fragment {
+    /// How many elements each lane needs to hold all tiles; 0 unless the tiles are whole.
+    #[inline]
+    pub fn per_lane(self) -> usize {
+        let is_whole = self.rows.is_multiple_of(8) && self.columns.is_multiple_of(4 * self.run);
+        if is_whole { self.rows * self.columns / 32 } else { 0 }
+    }
+
+    /// The row and column of a lane's element. Elements past the last tile repeat the first.
+    #[inline]
+    pub fn position(self, lane: usize, index: usize) -> (usize, usize) {
+        let tile = index % self.per_lane() / self.run;
+        let tiles_down = self.rows / 8;
+        (lane / 4 + tile % tiles_down * 8, (lane % 4 + tile / tiles_down * 4) * self.run + index % self.run)
+    }
+}

@@ -1,0 +1,218 @@
+//! The operations of the IR. Operands are resolved, every access has one address space, and nothing here knows the
+//! syntax of a source language.
+
+use crate::{Address, Atomic, Compute, Function, Product, Slot, TextureOp, Transfer, Type};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Op {
+    Nothing,
+    Compute(Box<Compute>, ()),
+    Read(Reg, Special),
+    Load(Box<Transfer<Option<Reg>>>),
+    Store(Box<Transfer<Src>>),
+    Atomic(Box<Atomic>),
+    Repeat(Box<Repeat>),
+    Product(Box<Product>),
+    Texture(Box<TextureOp>),
+    Fence {
+        is_for_block: bool,
+    },
+    ClusterArrive,
+    ClusterWait,
+    Jump(u32),
+    JumpTable(Src, Box<[u32]>),
+    Call(Box<Call>),
+    Return,
+    Exit,
+    Trap,
+    /// A hint that the thread is waiting for another.
+    Sleep,
+    Barrier(Box<Barrier>),
+    Collective(Box<Collective>),
+    /// Notes the time in a wide register.
+    Waypoint(u32),
+    Unsupported(Box<str>),
+}
+
+/// An index into the frame's registers of one width. Narrow registers hold up to 32 bits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reg {
+    Predicate(u32),
+    Narrow(u32),
+    Wide(u32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Src {
+    Reg(Reg),
+    Constant(u64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Special {
+    Thread(usize),
+    BlockExtent(usize),
+    Block(usize),
+    GridExtent(usize),
+    Lane,
+    /// The lanes that compare with this one as the [`crate::outcome`] bits say.
+    LaneMask(u8),
+    Active,
+    Warp,
+    Sm,
+    LaunchNumber,
+    Clock,
+    DynamicSharedSize,
+    TotalSharedSize,
+    Cluster(usize),
+    ClusterCount(usize),
+    BlockInCluster(usize),
+    ClusterExtent(usize),
+    ClusterRank,
+    ClusterSize,
+    IsExplicitCluster,
+    /// The bits of the grid barrier's address, from this position up.
+    Workspace(u8),
+    /// The local address of this offset in the frame.
+    Frame(u32),
+}
+
+/// Computations and accesses, which each lane runs a number of times of its own.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Repeat {
+    pub times: Src,
+    pub body: Vec<Op>,
+    /// The lanes run it one after the other, and nothing comes between its accesses.
+    pub is_atomic: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Call {
+    pub callee: Callee,
+    pub arguments: Vec<Slot>,
+    pub results: Vec<Slot>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Callee {
+    Routine(u32),
+    Pointer(Src),
+    Printf,
+    Malloc,
+    Free,
+    AssertFailed,
+    Runtime(RuntimeCall),
+}
+
+/// What a kernel can ask of the CUDA runtime.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RuntimeCall {
+    /// It only orders work, which is in order already.
+    Succeed,
+    ParameterBuffer,
+    Launch,
+    Copy,
+    Fill,
+    PeekAtError,
+    TakeError,
+    Device,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Barrier {
+    pub id: Src,
+    /// `None` for the whole block.
+    pub threads: Option<Src>,
+    pub waits: bool,
+    /// All threads must come to this very instruction.
+    pub is_aligned: bool,
+    pub poll: Option<(Poll, Src, Reg)>,
+}
+
+/// How one predicate from each thread is combined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Poll {
+    All,
+    Any,
+    Uniform,
+    Count,
+    Ballot,
+}
+
+/// An operation among the lanes of a warp, which wait for each other.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Collective {
+    pub kind: CollectiveKind,
+    pub members: Src,
+    pub from: [Src; 3],
+    /// The result, and whether it is valid.
+    pub to: [Option<Reg>; 2],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CollectiveKind {
+    Meet,
+    Shuffle(Shuffle),
+    Vote(Poll),
+    MatchAny(Type),
+    MatchAll(Type),
+    Reduce(Function),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+impl From<Compute> for Op {
+    fn from(compute: Compute) -> Op {
+        Op::Compute(Box::new(compute), ())
+    }
+}
+
+impl Op {
+    /// Calls `each` with the registers that this writes.
+    #[inline(always)]
+    pub fn destinations(&self, mut each: impl FnMut(Reg)) {
+        match self {
+            Op::Compute(compute, ..) => each(compute.to),
+            Op::Read(to, _) => each(*to),
+            Op::Waypoint(register) => each(Reg::Wide(*register)),
+            Op::Load(load) => load.values.iter().flatten().copied().for_each(each),
+            Op::Atomic(atomic) => atomic.to.into_iter().for_each(each),
+            Op::Product(product) => product.to.iter().copied().for_each(each),
+            Op::Texture(texture) => texture.to.iter().flatten().copied().for_each(each),
+            Op::Barrier(barrier) => barrier.poll.into_iter().for_each(|(_, _, to)| each(to)),
+            Op::Collective(collective) => collective.to.into_iter().flatten().for_each(each),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn address(&self) -> Option<Address> {
+        match self {
+            Op::Load(load) => Some(load.address),
+            Op::Store(store) => Some(store.address),
+            Op::Atomic(atomic) => Some(atomic.address),
+            _ => None,
+        }
+    }
+
+    /// The values that this takes, apart from an address.
+    pub fn sources(&self) -> Vec<Src> {
+        match self {
+            Op::Compute(compute, ..) => compute.from.into(),
+            Op::Store(store) => store.values.clone(),
+            Op::Atomic(atomic) => atomic.operands.into(),
+            Op::Collective(collective) => collective.from.into(),
+            Op::Barrier(barrier) => barrier.poll.map(|(_, vote, _)| vote).into_iter().collect(),
+            Op::Product(product) => product.from.iter().flat_map(|(_, sources)| sources).copied().collect(),
+            Op::Texture(texture) => texture.coordinates.clone(),
+            &Op::JumpTable(index, _) => vec![index],
+            _ => Vec::new(),
+        }
+    }
+}

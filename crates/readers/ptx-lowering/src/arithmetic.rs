@@ -1,0 +1,325 @@
+//! Instructions that compute a register from others.
+
+use crate::lowering::{Lowering, Result, exactly};
+use crate::modifiers::Modifiers;
+use warpstep_ir::Operation::*;
+use warpstep_ir::*;
+use warpstep_ptx::Operand;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Domain {
+    Any,
+    Integers,
+    Floats,
+}
+
+/// The operation of an opcode that has just one, with its number of sources.
+fn simple(opcode: &str) -> Option<(Operation, usize, Domain)> {
+    use Domain::*;
+    Some(match opcode {
+        "add" | "addc" => (Add, 2, Any),
+        "sub" | "subc" => (Subtract, 2, Any),
+        "mul" | "mul24" => (Multiply, 2, Any),
+        "mad" | "madc" | "mad24" | "fma" => (MultiplyAdd, 3, Any),
+        "div" => (Divide, 2, Any),
+        "abs" => (Absolute, 1, Any),
+        "neg" => (Negate, 1, Any),
+        "min" => (Min, 2, Any),
+        "max" => (Max, 2, Any),
+        "selp" | "slct" => (Select, 3, Any),
+        "rem" => (Remainder, 2, Integers),
+        "sad" => (AbsoluteDifference, 3, Integers),
+        "and" => (And, 2, Integers),
+        "or" => (Or, 2, Integers),
+        "xor" => (Xor, 2, Integers),
+        "not" => (Not, 1, Integers),
+        "cnot" => (Compare(outcome::EQUAL), 1, Integers),
+        "lop3" => (Lookup3, 4, Integers),
+        "shl" => (ShiftLeft, 2, Integers),
+        "shr" => (ShiftRight, 2, Integers),
+        "shf" => (Funnel { left: false, clamp: false }, 3, Integers),
+        "popc" => (CountOnes, 1, Integers),
+        "clz" => (LeadingZeros, 1, Integers),
+        "bfind" => (FindTopBit { as_shift: false }, 1, Integers),
+        "fns" => (FindNthBit, 3, Integers),
+        "brev" => (Reverse, 1, Integers),
+        "bfe" => (BitFieldExtract, 3, Integers),
+        "bfi" => (BitFieldInsert, 4, Integers),
+
+        "dp4a" => (DotProduct { parts: 4, first_byte: 0, signed_bytes: false }, 3, Integers),
+        "dp2a" => (DotProduct { parts: 2, first_byte: 0, signed_bytes: false }, 3, Integers),
+        "testp" => (Classify(0), 1, Floats),
+        "copysign" => (CopySign, 2, Floats),
+        "rcp" => (Reciprocal, 1, Floats),
+        "sqrt" => (SquareRoot, 1, Floats),
+        "rsqrt" => (ReciprocalSquareRoot, 1, Floats),
+        "sin" => (Sine, 1, Floats),
+        "cos" => (Cosine, 1, Floats),
+        "lg2" => (Log2, 1, Floats),
+        "ex2" => (Exp2, 1, Floats),
+        "tanh" => (Tanh, 1, Floats),
+        _ => return None,
+    })
+}
+
+/// Applies the modifiers that choose among an opcode's operations.
+fn refine(opcode: &str, operation: Operation, ty: Type, modifiers: &mut Modifiers<'_>) -> Result<Operation> {
+    use class::*;
+    Ok(match operation {
+        Multiply | MultiplyAdd if opcode.ends_with("24") && !ty.is_float() => {
+            Multiply24 { high: modifiers.require(&[("lo", false), ("hi", true)])? }
+        }
+        Multiply | MultiplyAdd if !ty.is_float() => {
+            modifiers.require(&[("lo", operation), ("hi", MultiplyHigh), ("wide", MultiplyWide)])?
+        }
+        Divide => {
+            modifiers.take("full");
+            Divide
+        }
+        Funnel { .. } => Funnel {
+            left: modifiers.require(&[("l", true), ("r", false)])?,
+            clamp: modifiers.require(&[("clamp", true), ("wrap", false)])?,
+        },
+        FindTopBit { .. } => FindTopBit { as_shift: modifiers.take("shiftamt") },
+        DotProduct { parts, .. } => DotProduct {
+            parts,
+            first_byte: modifiers.choose(&[("lo", 0), ("hi", 2)]).filter(|_| parts == 2).unwrap_or(0),
+            signed_bytes: modifiers.ty()?.is_signed(),
+        },
+        Classify(_) => Classify(modifiers.require(&[
+            ("finite", NORMAL | SUBNORMAL),
+            ("infinite", INFINITE),
+            ("number", !NAN),
+            ("notanumber", NAN),
+            ("normal", NORMAL),
+            ("subnormal", SUBNORMAL),
+        ])?),
+        _ => operation,
+    })
+}
+
+pub fn comparison(modifiers: &mut Modifiers<'_>) -> Result<u8> {
+    use outcome::{EQUAL as E, GREATER as G, LESS as L, UNORDERED as U};
+    modifiers.require(&[
+        ("eq", E),
+        ("ne", L | G),
+        ("lt", L),
+        ("le", L | E),
+        ("gt", G),
+        ("ge", G | E),
+        ("lo", L),
+        ("ls", L | E),
+        ("hi", G),
+        ("hs", G | E),
+        ("equ", E | U),
+        ("neu", L | G | U),
+        ("ltu", L | U),
+        ("leu", L | E | U),
+        ("gtu", G | U),
+        ("geu", G | E | U),
+        ("num", L | E | G),
+        ("nan", U),
+    ])
+}
+
+impl<'a> Lowering<'a, '_> {
+    pub fn arithmetic(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        let (operation, count, domain) = simple(opcode).ok_or_else(|| format!("{opcode} is not supported"))?;
+        let (ty, is_packed) = modifiers.packing()?;
+        if domain == if ty.is_float() { Domain::Integers } else { Domain::Floats } {
+            return Err(format!("{opcode} does not take this type"));
+        }
+        let function = Function { operation: refine(opcode, operation, ty, modifiers)?, ty, mode: modifiers.mode() };
+        let (to, from) =
+            operands.split_first().filter(|_| operands.len() == count + 1).ok_or("wrong number of operands")?;
+        let to = self.names.register_in(to)?;
+        if operation == Select {
+            return self.select(function, to, exactly(from)?, opcode == "slct", modifiers);
+        }
+        let from = self.sources(from, ty)?;
+        let carries_in = ["addc", "subc", "madc"].contains(&opcode);
+        let carries_out = modifiers.take("cc");
+        if (carries_in || carries_out) && !ty.is_float() && count > 1 {
+            self.with_carry(function, to, &from, carries_in, carries_out);
+        } else if is_packed {
+            let halves = [0, 16].map(|position| self.on_half(function, &from, position));
+            self.emit(Function::plain(Pack(16), Type::U32), to, &halves);
+        } else {
+            self.emit(function, to, &from);
+        }
+        Ok(())
+    }
+
+    /// Applies a function to the 16 bits at `position` of each source.
+    fn on_half(&mut self, function: Function, from: &[Src], position: u8) -> Src {
+        let from: Vec<_> = from.iter().map(|&source| self.temporary(Extract(position), Type::U16, &[source])).collect();
+        let to = self.names.scratch(if let Compare(_) = function.operation { Type::Bool } else { Type::U16 });
+        self.emit(function, to, &from);
+        Src::Reg(to)
+    }
+
+    fn select(
+        &mut self,
+        function: Function,
+        to: Reg,
+        [a, b, by]: &[Operand<'a>; 3],
+        by_sign: bool,
+        modifiers: &mut Modifiers<'a>,
+    ) -> Result {
+        let by_type = if by_sign { modifiers.ty()? } else { Type::Bool };
+        let mut from = [self.source(a, function.ty)?, self.source(b, function.ty)?, self.source(by, by_type)?];
+        if by_sign {
+            let test =
+                Function { operation: Compare(outcome::GREATER | outcome::EQUAL), ty: by_type, mode: function.mode };
+            let holds = self.names.scratch(Type::Bool);
+            self.emit(test, holds, &[from[2]]);
+            from[2] = Src::Reg(holds);
+        }
+        self.emit(Function::plain(Select, function.ty), to, &from);
+        Ok(())
+    }
+
+    fn with_carry(
+        &mut self,
+        Function { operation, ty, .. }: Function,
+        to: Reg,
+        from: &[Src],
+        carries_in: bool,
+        carries_out: bool,
+    ) {
+        let carry = self.names.carry();
+        // A subtraction adds the complement, so the flag is clear after a borrow. nvcc's 128-bit division reads it with `addc`.
+        let carry_in = if carries_in { Src::Reg(carry) } else { Src::Constant((operation == Subtract).into()) };
+        let terms = match *from {
+            [a, b, addend] => [self.temporary(operation, ty, &[a, b]), addend, carry_in],
+            _ => [from[0], from[1], carry_in],
+        };
+        let (sum, overflow) =
+            if operation == Subtract { (SubtractWithBorrow, BorrowOut) } else { (AddWithCarry, CarryOut) };
+        // The destination may be one of the terms, so it is written last.
+        let result = self.temporary(sum, ty, &terms);
+        if carries_out {
+            self.emit(Function::plain(overflow, ty), carry, &terms);
+        }
+        self.emit(Function::plain(Move, ty), to, &[result]);
+    }
+
+    pub fn mov(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        let ty = modifiers.ty()?;
+        let part_type = |parts: &[Operand<'_>]| match ty.bits() as usize / parts.len() {
+            8 => Ok(Type::U8),
+            16 => Ok(Type::U16),
+            32 => Ok(Type::U32),
+            _ => Err("this vector does not divide the register"),
+        };
+        match exactly(operands)? {
+            [Operand::Vector(parts), whole] if parts.len() > 1 => {
+                let whole = self.source(whole, ty)?;
+                let part_type = part_type(parts)?;
+                for (part, position) in parts.iter().zip((0..).step_by(part_type.bits() as usize)) {
+                    if let Some(part) = self.names.destination(part)? {
+                        self.emit(Function::plain(Extract(position as u8), part_type), part, &[whole]);
+                    }
+                }
+            }
+            [whole, Operand::Vector(parts)] if parts.len() > 1 => {
+                let part_type = part_type(parts)?;
+                let bits = part_type.bits() as u8;
+                let halves = match self.sources(parts, part_type)?[..] {
+                    [a, b] => [a, b],
+                    [a, b, c, d] => [[a, b], [c, d]].map(|pair| self.temporary(Pack(bits), Type::U32, &pair)),
+                    _ => return Err("expected two or four parts".into()),
+                };
+                let whole = self.names.register_in(whole)?;
+                self.emit(Function::plain(Pack(ty.bits() as u8 / 2), ty), whole, &halves);
+            }
+            [to, from] => {
+                let to = self.names.register_in(to)?;
+                let from = self.source(from, ty)?;
+                match &mut self.ops[..] {
+                    [Op::Read(scratch, _)] => *scratch = to,
+                    _ => self.emit(Function::plain(Move, ty), to, &[from]),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn convert(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        let (ty, is_packed) = modifiers.packing()?;
+        let from_type = modifiers.ty()?;
+        let integral = modifiers.integral_rounding();
+        let mut mode = modifiers.mode();
+        mode.rounding = integral.unwrap_or(mode.rounding);
+        let is_rounding = integral.is_some() && ty.is_float() && ty == from_type;
+        let function = Function { operation: if is_rounding { RoundToIntegral } else { Convert(from_type) }, ty, mode };
+        if is_packed {
+            let [to, high, low] = exactly(operands)?;
+            let mut halves = [self.source(low, from_type)?, self.source(high, from_type)?];
+            for half in &mut halves {
+                let converted = self.names.scratch(ty);
+                self.emit(function, converted, &[*half]);
+                *half = Src::Reg(converted);
+            }
+            let to = self.names.register_in(to)?;
+            self.emit(Function::plain(Pack(16), Type::U32), to, &halves);
+        } else {
+            let [to, from] = exactly(operands)?;
+            let to = self.names.register_in(to)?;
+            let from = self.source(from, from_type)?;
+            self.emit(function, to, &[from]);
+        }
+        Ok(())
+    }
+
+    /// `setp`, and `set`, which gives its answer as a number.
+    pub fn compare(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], as_number: bool) -> Result {
+        let wanted = comparison(modifiers)?;
+        let combine = modifiers.choose(&[("and", And), ("or", Or), ("xor", Xor)]);
+        let number_type = as_number.then(|| modifiers.packing()).transpose()?.map(|(ty, _)| ty);
+        let (ty, is_packed) = modifiers.packing()?;
+        if number_type.is_some_and(|number| number.is_float() && number.bits() == 16 && number != ty) {
+            return Err("an H100 departs from the manual when it answers in 16 bits about another type".into());
+        }
+        let function = Function { operation: Compare(wanted), ty, mode: modifiers.mode() };
+        let (main, extra) = operands.split_at_checked(3).ok_or("expected 3 operands")?;
+        let to = self.names.destinations(&main[0])?;
+        let from = self.sources(&main[1..], ty)?;
+        if let ([Some(to), None], None, None, false) = (to, combine, number_type, is_packed) {
+            self.emit(function, to, &from);
+            return Ok(());
+        }
+
+        let mut truths = if is_packed {
+            [0, 16].map(|position| self.on_half(function, &from, position))
+        } else {
+            let holds = self.names.scratch(Type::Bool);
+            self.emit(function, holds, &from);
+            [Src::Reg(holds), self.temporary(Not, Type::Bool, &[Src::Reg(holds)])]
+        };
+        if let Some(operation) = combine {
+            let other = self.source(&exactly::<1>(extra)?[0], Type::Bool)?;
+            truths = truths.map(|truth| self.temporary(operation, Type::Bool, &[truth, other]));
+        }
+        let mut result_type = Type::Bool;
+        if let Some(ty) = number_type {
+            let yes = match ty {
+                // A float result is 1.0.
+                Type::F16 => 0x3C00,
+                Type::Bf16 => 0x3F80,
+                Type::F32 => 1f32.to_bits().into(),
+                Type::F64 => 1f64.to_bits(),
+                _ => !0,
+            };
+            truths = truths.map(|truth| self.temporary(Select, ty, &[Src::Constant(yes), Src::Constant(0), truth]));
+            result_type = ty;
+        }
+        if as_number && is_packed {
+            (truths[0], result_type) = (self.temporary(Pack(16), Type::U32, &truths), Type::U32);
+        }
+        for (to, truth) in to.into_iter().zip(truths) {
+            to.into_iter().for_each(|to| self.emit(Function::plain(Move, result_type), to, &[truth]));
+        }
+        Ok(())
+    }
+}

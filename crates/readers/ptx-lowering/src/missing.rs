@@ -1,0 +1,49 @@
+//! The instructions through sm_90 that the virtual GPU refuses. The manual's table of them is made from this one.
+
+use crate::lowering::Result;
+
+/// An opcode with the modifiers that mark the form, and what it is for.
+const MISSING: &[(&str, &str)] = &[
+    ("wgmma", "products by a group of warps"),
+    ("cp.tensor", "copies through a tensor map"),
+    ("tensormap", "changes to a tensor map"),
+    ("mma.sp", "sparse products"),
+    ("mma.sp::ordered_metadata", "sparse products"),
+    ("mma.m8n8k4.f16", "Volta's products by quads"),
+    ("multimem", "memory shared by several devices"),
+    ("alloca", "stack frames that grow"),
+    ("stacksave", "stack frames that grow"),
+    ("stackrestore", "stack frames that grow"),
+    ("vmad", "the video multiply-add"),
+    ("vop.sat", "scalar video forms in which an H100 departs from the manual"),
+    ("vop.min", "scalar video forms in which an H100 departs from the manual"),
+    ("vop.max", "scalar video forms in which an H100 departs from the manual"),
+    ("tex.grad", "mipmap levels chosen by gradients"),
+    ("tex.2dms", "multisample textures"),
+    ("tex.a2dms", "multisample textures"),
+    ("sust.p", "formatted surface stores"),
+    ("sured", "reductions on surfaces"),
+    ("istypep", "texture references"),
+    ("brkpt", "breakpoints in the program"),
+];
+
+pub fn check(opcode: &str, modifiers: &[&str]) -> Result {
+    let is_scalar_video = ["vadd", "vsub", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vset"].contains(&opcode);
+    let opcode = if is_scalar_video { "vop" } else { opcode };
+    let is_form = |form: &str| {
+        let mut parts = form.split('.');
+        parts.next() == Some(opcode) && parts.all(|part| modifiers.contains(&part))
+    };
+    MISSING.iter().find(|(form, _)| is_form(form)).map_or(Ok(()), |(_, what)| Err(format!("{what} cannot run here")))
+}
+
+#[test]
+fn the_manual_lists_what_is_missing() {
+    let row = |rows: &[(&str, &str)]| {
+        let forms: Vec<_> = rows.iter().map(|(form, _)| format!("`{form}`")).collect();
+        format!("| {} | {} |\n", forms.join(", "), rows[0].1)
+    };
+    let table: String = MISSING.chunk_by(|a, b| a.1 == b.1).map(row).collect();
+    let manual = include_str!("../../../../docs/virtual-gpu.md");
+    assert!(manual.contains(&format!("| --- |\n{table}\n")), "docs/virtual-gpu.md should have these rows:\n{table}");
+}

@@ -1,0 +1,308 @@
+//! Gives a function's registers and frame variables their places, and turns operands into IR.
+
+use crate::lowering::{Lowering, Result};
+use rustc_hash::FxHashMap;
+use warpstep_ir::*;
+use warpstep_ptx::{self as ptx, Declared, Kind, Operand, Scalar, Scope, Symbol};
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    Registers(Scalar, Option<u32>),
+    InFrame(Slot),
+    KernelParameter(u64),
+    InModule(usize),
+}
+
+pub struct Names<'a> {
+    function: &'a ptx::Function,
+    scope: Scope,
+    declared: FxHashMap<(Scope, &'a str), Meaning>,
+    /// A register gets a row when it is first used.
+    used: FxHashMap<(Scope, &'a str), Reg>,
+    halves: FxHashMap<(Scope, &'a str), [Reg; 2]>,
+    pub builder: RoutineBuilder,
+    /// Scratch registers of each width, and how many of them this instruction holds.
+    scratch: [(Vec<Reg>, usize); 3],
+    carry: Option<Reg>,
+}
+
+/// Appends a variable to a frame that ends at `end`.
+fn place(variable: &ptx::Variable, end: &mut u32, device: &DeviceLayout) -> Slot {
+    // A larger frame overflows the stack all the same.
+    let cap = |bytes: u64| bytes.min(2 * device.local_per_thread) as u32;
+    let slot = Slot { offset: cap(u64::from(*end).next_multiple_of(variable.align.max(4))), size: cap(variable.size) };
+    *end = slot.offset + slot.size;
+    slot
+}
+
+impl<'a> Names<'a> {
+    /// The frame holds the function's parameters, those of the calls that it makes, and last its local variables.
+    pub fn new(function: &'a ptx::Function, mut builder: RoutineBuilder, device: &DeviceLayout) -> Self {
+        let mut declared = FxHashMap::default();
+        let routine = &mut builder.routine;
+        let mut end = 0;
+        for (parameter, offset) in function.parameters.iter().zip(function.parameter_layout().0) {
+            let mut meaning = Meaning::KernelParameter(offset);
+            if !function.is_kernel {
+                meaning = Meaning::InFrame(*routine.parameters.push_mut(place(parameter, &mut end, device)));
+            }
+            declared.insert((0, parameter.name.as_str()), meaning);
+        }
+        for result in &function.results {
+            declared.insert(
+                (0, &result.name),
+                Meaning::InFrame(*routine.results.push_mut(place(result, &mut end, device))),
+            );
+        }
+
+        let mut declarations: Vec<_> = function.declarations.iter().collect();
+        let is_local =
+            |what: &Declared| matches!(what, Declared::InFrame(variable) if variable.space == ptx::Space::Local);
+        declarations.sort_by_key(|declaration| (is_local(&declaration.what), declaration.scope));
+        // Sibling scopes, one for each call, share their space.
+        let mut scope_ends = FxHashMap::from_iter([(0, end)]);
+        for ptx::Declaration { scope, name, what } in declarations {
+            let meaning = match what {
+                Declared::Register { scalar, count } => Meaning::Registers(*scalar, *count),
+                Declared::InModule(index) => Meaning::InModule(*index),
+                Declared::BranchTargets(_) => continue,
+                Declared::InFrame(variable) if is_local(what) => {
+                    let slot = place(variable, &mut end, device);
+                    routine.stack_align = routine.stack_align.max(variable.align.min(4096) as u32);
+                    routine.locals.push(slot);
+                    routine.local_bytes = routine.local_bytes.saturating_add(slot.size);
+                    Meaning::InFrame(slot)
+                }
+                Declared::InFrame(variable) => {
+                    let start = function.scopes_from(*scope).find_map(|outer| scope_ends.get(&outer).copied());
+                    let slot = place(variable, scope_ends.entry(*scope).or_insert(start.unwrap_or(0)), device);
+                    end = end.max(slot.offset + slot.size);
+                    Meaning::InFrame(slot)
+                }
+            };
+            declared.insert((*scope, name), meaning);
+        }
+        routine.size.stack = end.next_multiple_of(4);
+        Names {
+            function,
+            scope: 0,
+            declared,
+            used: FxHashMap::default(),
+            halves: FxHashMap::default(),
+            builder,
+            scratch: Default::default(),
+            carry: None,
+        }
+    }
+
+    /// The layout, with the names that a debugger may ask for.
+    pub fn finish(mut self) -> RoutineBuilder {
+        let outermost = self.used.into_iter().filter(|((scope, _), _)| *scope == 0);
+        self.builder.routine.registers = outermost.map(|((_, name), register)| (name.into(), register)).collect();
+        for (&(scope, name), meaning) in &self.declared {
+            if let (0, Meaning::InFrame(slot)) = (scope, meaning) {
+                self.builder.routine.frame_variables.insert(name.into(), *slot);
+            }
+        }
+        self.builder
+    }
+
+    pub fn begin_instruction(&mut self, scope: Scope) {
+        self.scope = scope;
+        self.scratch.iter_mut().for_each(|(_, held)| *held = 0);
+    }
+
+    pub fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    pub fn scratch(&mut self, ty: Type) -> Reg {
+        let width = ty.bits().div_ceil(32) as usize - usize::from(ty == Type::Bool);
+        let held = self.scratch[width].1;
+        if held == self.scratch[width].0.len() {
+            let register = self.builder.register(ty.bits());
+            self.scratch[width].0.push(register);
+        }
+        self.scratch[width].1 += 1;
+        self.scratch[width].0[held]
+    }
+
+    pub fn carry(&mut self) -> Reg {
+        let carry = self.carry.unwrap_or_else(|| self.builder.register(1));
+        *self.carry.insert(carry)
+    }
+
+    fn meaning(&self, name: &'a str) -> Option<(Scope, Meaning)> {
+        let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
+        let number = name[stem.len()..].parse::<u32>().ok();
+        self.function.scopes_from(self.scope).find_map(|scope| {
+            let numbered = match self.declared.get(&(scope, stem)) {
+                Some(meaning @ Meaning::Registers(_, Some(count))) if number.is_some_and(|n| n < *count) => {
+                    Some(meaning)
+                }
+                _ => None,
+            };
+            Some((scope, *numbered.or_else(|| self.declared.get(&(scope, name)))?))
+        })
+    }
+
+    pub fn register(&mut self, name: &'a str) -> Option<Reg> {
+        let (scope, Meaning::Registers(scalar @ Scalar { size: ..=8, .. }, _)) = self.meaning(name)? else {
+            return None;
+        };
+        let known = self.used.get(&(scope, name)).copied();
+        let register = known
+            .unwrap_or_else(|| self.builder.register(if scalar.kind == Kind::Predicate { 1 } else { scalar.size * 8 }));
+        self.used.insert((scope, name), register);
+        Some(register)
+    }
+
+    /// The low and high half of a 128-bit register.
+    pub fn halves(&mut self, operand: &Operand<'a>) -> Result<[Reg; 2]> {
+        let key = match *operand {
+            Operand::Name(name, 0)
+                if let Some((scope, Meaning::Registers(Scalar { size: 16, .. }, _))) = self.meaning(name) =>
+            {
+                (scope, name)
+            }
+            _ => return Err("expected a 128-bit register".into()),
+        };
+        let halves =
+            self.halves.get(&key).copied().unwrap_or_else(|| [self.builder.register(64), self.builder.register(64)]);
+        self.halves.insert(key, halves);
+        Ok(halves)
+    }
+
+    pub fn register_in(&mut self, operand: &Operand<'a>) -> Result<Reg> {
+        match operand {
+            Operand::Name(name, 0) | Operand::Not(name) => {
+                self.register(name).ok_or_else(|| format!("{name} is not a register of at most 64 bits"))
+            }
+            Operand::Vector(single) if single.len() == 1 => self.register_in(&single[0]),
+            _ => Err("expected a register".into()),
+        }
+    }
+
+    /// `None` for `_`.
+    pub fn destination(&mut self, operand: &Operand<'a>) -> Result<Option<Reg>> {
+        (*operand != Operand::Sink).then(|| self.register_in(operand)).transpose()
+    }
+
+    /// Both sides of `a|b`, of which the second is optional.
+    pub fn destinations(&mut self, operand: &Operand<'a>) -> Result<[Option<Reg>; 2]> {
+        match operand {
+            Operand::Pair(pair) => Ok([self.destination(&pair[0])?, self.destination(&pair[1])?]),
+            _ => Ok([self.destination(operand)?, None]),
+        }
+    }
+
+    pub fn slot(&self, operand: &Operand<'a>) -> Result<Slot> {
+        match operand {
+            Operand::Name(name, 0) if let Some((_, Meaning::InFrame(slot))) = self.meaning(name) => Ok(slot),
+            _ => Err("a call's arguments must be .param variables".into()),
+        }
+    }
+}
+
+fn special(name: &str) -> Option<Special> {
+    use outcome::*;
+    if let Some((vector, axis)) = name.split_once('.') {
+        let axis = ["x", "y", "z"].iter().position(|&known| known == axis)?;
+        return Some(match vector {
+            "%tid" => Special::Thread(axis),
+            "%ntid" => Special::BlockExtent(axis),
+            "%ctaid" => Special::Block(axis),
+            "%nctaid" => Special::GridExtent(axis),
+            "%clusterid" => Special::Cluster(axis),
+            "%nclusterid" => Special::ClusterCount(axis),
+            "%cluster_ctaid" => Special::BlockInCluster(axis),
+            "%cluster_nctaid" => Special::ClusterExtent(axis),
+            _ => return None,
+        });
+    }
+    Some(match name {
+        "%laneid" => Special::Lane,
+        "%lanemask_eq" => Special::LaneMask(EQUAL),
+        "%lanemask_lt" => Special::LaneMask(LESS),
+        "%lanemask_le" => Special::LaneMask(LESS | EQUAL),
+        "%lanemask_gt" => Special::LaneMask(GREATER),
+        "%lanemask_ge" => Special::LaneMask(GREATER | EQUAL),
+        "%warpid" => Special::Warp,
+        "%smid" => Special::Sm,
+        "%gridid" => Special::LaunchNumber,
+        "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
+        "%dynamic_smem_size" => Special::DynamicSharedSize,
+        "%total_smem_size" => Special::TotalSharedSize,
+        "%cluster_ctarank" => Special::ClusterRank,
+        "%cluster_nctarank" => Special::ClusterSize,
+        "%is_explicit_cluster" => Special::IsExplicitCluster,
+        "%envreg1" => Special::Workspace(32),
+        "%envreg2" => Special::Workspace(0),
+        _ => return None,
+    })
+}
+
+fn named_constant(name: &str, device: &DeviceLayout) -> Option<u32> {
+    match name {
+        "WARP_SZ" => Some(32),
+        "%nsmid" => Some(device.sms),
+        "%nwarpid" => Some(device.warps_per_sm),
+        "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => Some(RESERVED_BANK << BANK_SHIFT),
+        _ => None,
+    }
+}
+
+impl<'a> Lowering<'a, '_> {
+    pub fn source(&mut self, operand: &Operand<'a>, ty: Type) -> Result<Src> {
+        match *operand {
+            Operand::Literal(literal) if ty == Type::Bool => Ok(Src::Constant((literal.bits(8, false) != 0).into())),
+            Operand::Literal(literal) => Ok(Src::Constant(literal.bits(ty.size(), ty.is_float()))),
+            Operand::Not(_) => {
+                let predicate = self.names.register_in(operand)?;
+                Ok(self.temporary(Operation::Not, Type::Bool, &[Src::Reg(predicate)]))
+            }
+            Operand::Name(name, 0) if let Some(register) = self.names.register(name) => Ok(Src::Reg(register)),
+            Operand::Name(name, 0) if let Some(value) = named_constant(name, self.builder.request.device) => {
+                Ok(Src::Constant(value.into()))
+            }
+            Operand::Name(name, 0) if let Some(special) = special(name) => Ok(self.read(special, ty)),
+            Operand::Name(name, offset) => Ok(match self.symbol(name, offset)? {
+                Address { base: Base::Frame, offset, .. } => self.read(Special::Frame(offset as u32), ty),
+                address => Src::Constant(address.offset),
+            }),
+            _ => self.names.register_in(operand).map(Src::Reg),
+        }
+    }
+
+    pub fn sources(&mut self, operands: &[Operand<'a>], ty: Type) -> Result<Vec<Src>> {
+        operands.iter().map(|operand| self.source(operand, ty)).collect()
+    }
+
+    pub fn read(&mut self, special: Special, ty: Type) -> Src {
+        let to = self.names.scratch(ty);
+        self.ops.push(Op::Read(to, special));
+        Src::Reg(to)
+    }
+
+    /// Where a variable or function is, within its own space.
+    pub fn symbol(&mut self, name: &'a str, offset: u64) -> Result<Address> {
+        let instance = self.builder.request.instance;
+        let at = |space, base, start: u64| Ok(Address { space, base, offset: start.wrapping_add(offset) });
+        let variable = match self.names.meaning(name).map(|(_, meaning)| meaning) {
+            Some(Meaning::InFrame(slot)) => return at(Space::Local, Base::Frame, slot.offset.into()),
+            Some(Meaning::KernelParameter(start)) => return at(Space::Parameter, Base::Zero, start),
+            Some(Meaning::Registers(..)) => return Err(format!("the register {name} cannot be used this way")),
+            Some(Meaning::InModule(index)) => index,
+            None => match self.module.resolve(self.function.unit, name) {
+                Some(Symbol::Variable(index)) => index,
+                Some(Symbol::Function(index)) => return at(Space::Generic, Base::Zero, instance.entry(index).0),
+                None => return Err(format!("{name} is not known")),
+            },
+        };
+        match self.module.variables[variable].space {
+            ptx::Space::Shared => at(Space::Shared, Base::Zero, self.builder.shared_address(variable)),
+            ptx::Space::Const => at(Space::Constant, Base::Zero, instance.addresses[variable]),
+            _ => at(Space::Global, Base::Zero, instance.addresses[variable]),
+        }
+    }
+}

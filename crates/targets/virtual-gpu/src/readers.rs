@@ -1,0 +1,31 @@
+//! Connects the machine to the readers of source languages. No other file of this crate chooses a language.
+
+use std::sync::Arc;
+use warpstep_agent_protocol::Status;
+use warpstep_ir::{LoweringRequest, Module, Program};
+use warpstep_ptx as ptx;
+
+pub use ptx::Error as ReadError;
+pub use ptx::Module as PtxModule;
+pub use ptx::fatbin::DEFAULT_ARCH;
+
+/// Reads and links the images of one module. Each is a fat binary, a cubin or PTX text.
+pub fn read(images: &[impl AsRef<[u8]>]) -> Result<Module, ReadError> {
+    let linked = warpstep_ptx_lowering::with_driver_functions(ptx::Module::from_fatbins(images)?)?;
+    Ok(warpstep_ptx_lowering::describe(Arc::new(linked)))
+}
+
+/// The error that the program gets when it uses a module that could not be read.
+pub fn status_of(error: &ReadError) -> Status {
+    match error {
+        _ if error.is_machine_code() => Status::NoKernelImageForDevice,
+        ptx::Error::Damaged(_) => Status::InvalidKernelImage,
+        _ => Status::InvalidPtx,
+    }
+}
+
+/// Lowers a kernel of a module that came from [`read`].
+pub fn lower(request: LoweringRequest<'_>) -> Program {
+    let source = request.instance.module.source::<ptx::Module>().expect("`read` makes only PTX modules");
+    warpstep_ptx_lowering::lower(&source, request)
+}
