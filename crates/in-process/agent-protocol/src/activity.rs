@@ -1,21 +1,22 @@
-//! What happened when, for a profile's timeline. Each process of the program appends [`Batch`]es to one file.
+//! The records of a profile's timeline. Each process of the program appends [`ActivityBatch`]es to one file.
 //!
-//! Times are nanoseconds of [`now`].
+//! Times are in nanoseconds, on the clock of [`now`].
 
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// Names the file.
+/// This variable names the file.
 pub const ACTIVITY_VARIABLE: &str = "WARPSTEP_ACTIVITY";
 
-/// A clock that all processes share.
+/// Reads the monotonic clock, which all processes share.
 pub fn now() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Tells modules apart by what they were loaded from, in all processes of one run.
+/// Hashes the images that a module was loaded from. The hash identifies the module in all processes of one run.
+// rename: module_digest
 pub fn digest(images: &[impl AsRef<[u8]>]) -> u64 {
     let mut hasher = DefaultHasher::new();
     images.iter().for_each(|image| image.as_ref().hash(&mut hasher));
@@ -23,14 +24,17 @@ pub fn digest(images: &[impl AsRef<[u8]>]) -> u64 {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+// rename: ActivityBatch
 pub struct Batch {
     pub process: u32,
-    /// Records refer to these by number.
+    /// Each label with the number by which spans refer to it.
     pub labels: HashMap<Label, u32>,
     pub records: Vec<Record>,
 }
 
+/// What happened during a span.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// rename: ActivityLabel
 pub enum Label {
     Call(String),
     Range(String),
@@ -43,25 +47,27 @@ pub enum Label {
     Fill {
         bytes: u64,
     },
-    /// warpstep held the program up, to copy a launch's inputs.
+    /// warpstep paused the program to copy a launch's inputs.
     Capture,
 }
 
-/// A kernel, and what a launch of it asks of the GPU.
+/// A kernel, with the dimensions and resources of a launch of it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// rename: KernelActivity
 pub struct Shape {
     pub mangled_name: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    /// Static and dynamic.
+    /// The sum of static and dynamic shared memory.
     pub shared_bytes: u32,
     pub registers: Option<u32>,
-    /// The [`digest`] of its module. CUPTI does not tell it; [`Record::Launched`] may.
+    /// The [`module_digest`]. CUPTI does not report it, but an [`ActivityRecord::Launched`] may supply it.
     pub module: Option<u64>,
 }
 
-/// The memory at one end of a copy.
+/// The kind of memory at one end of a copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// rename: CopyMemoryKind
 pub enum End {
     Pageable,
     Pinned,
@@ -70,26 +76,30 @@ pub enum End {
     Unknown,
 }
 
+/// The row of the timeline that a span belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+// rename: ActivityTrack
 pub enum Place {
     Thread(u32),
     Stream { device: u32, stream: u32 },
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+// rename: ActivitySpan
 pub struct Span {
     pub label: u32,
     pub place: Place,
     pub start: u64,
     pub end: u64,
-    /// The same for a call and the GPU's work that it asked for, or else 0.
+    /// A correlation id, which a call shares with the GPU work that it caused. It is 0 if there is none.
     pub link: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// rename: ActivityRecord
 pub enum Record {
     Span(Span),
-    /// A range, which has no end yet.
+    /// An NVTX range has begun. Its span has no end yet.
     Opened {
         range: u64,
         span: Span,
@@ -99,23 +109,25 @@ pub enum Record {
         end: u64,
     },
     Device(Device),
-    /// From here until [`Record::Flushed`], CUPTI may hold records that a crash would lose.
+    /// From here until `Flushed`, CUPTI may hold records that a crash would lose.
     Buffering,
     Flushed,
     Problem(String),
-    /// The program has launched this kernel of the module with this [`digest`], or has put a launch of it in a graph.
+    /// The program has launched this kernel, or put a launch of it in a graph. `module` is the [`module_digest`].
     Kernel {
         mangled_name: String,
         module: u64,
     },
-    /// The call with this link has launched a kernel of that module.
+    /// The call with this correlation id has launched a kernel of that module.
     Launched {
         link: u32,
         module: u64,
     },
 }
 
+/// The properties of a real GPU, as CUPTI reports them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+// rename: DeviceActivity
 pub struct Device {
     pub id: u32,
     pub name: String,
@@ -130,6 +142,7 @@ pub struct Device {
 }
 
 impl Batch {
+    /// Makes a span whose label is numbered in this batch, without adding the span.
     pub fn span(&mut self, label: Label, place: Place, [start, end]: [u64; 2], link: u32) -> Span {
         let next = self.labels.len() as u32;
         Span { label: *self.labels.entry(label).or_insert(next), place, start, end, link }

@@ -1,4 +1,5 @@
-//! All of the GPU's global memory: one sparse file in memory, mapped by both processes.
+//! The arena holds all of the virtual GPU's global memory. It is one sparse file in memory, which both warpstep and
+//! the program map. Each kind of memory has a fixed range of device addresses in it.
 //!
 //! Invariants: the mapping lives as long as the [`Arena`], every pointer handed out has been checked to lie within it,
 //! and no Rust reference into it is ever made, because the other process may write at any time.
@@ -13,18 +14,18 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 const GIB: u64 = 1 << 30;
-/// Far from what Linux and the sanitizers map, and fixed so that addresses are the same on every run.
+/// This address is far from what Linux and the sanitizers map. It is fixed so that addresses are the same on every run.
 const BASE: u64 = 0x2000_0000_0000;
 
 pub const ALL: Range<u64> = BASE..BASE + 576 * GIB;
-/// `cudaMalloc`. The unused start lets a negative index still be traced to the first allocation.
+/// The addresses that `cudaMalloc` returns. The unused start lets a negative index be traced to the first allocation.
 pub const DEVICE: Range<u64> = BASE + GIB..BASE + 256 * GIB;
-/// In a replay of picked launches, the grid barrier of cooperative ones.
+/// The grid barrier of cooperative launches, in a replay of picked launches.
 pub const WORKSPACE: u64 = DEVICE.end - GIB;
 pub const CONSTANTS: Range<u64> = DEVICE.end..DEVICE.end + GIB;
-/// Module variables and `malloc` in kernels.
+/// The addresses of module variables and of `malloc` in kernels.
 pub const DEVICE_INTERNAL: Range<u64> = CONSTANTS.end..BASE + 384 * GIB;
-/// What the program may touch directly, at the same addresses as kernels.
+/// The memory that host code may access directly, at the same addresses as kernels.
 pub const HOST_VISIBLE: Range<u64> = DEVICE_INTERNAL.end..ALL.end;
 pub const PINNED_AND_MANAGED: Range<u64> = HOST_VISIBLE.start..BASE + 512 * GIB;
 pub const MANAGED_VARIABLES: Range<u64> = PINNED_AND_MANAGED.end..ALL.end;
@@ -33,12 +34,12 @@ pub const MANAGED_VARIABLES: Range<u64> = PINNED_AND_MANAGED.end..ALL.end;
 pub struct Arena {
     file: File,
     map: MmapRaw,
-    /// Addresses of another GPU, in order, each range with its place in the file.
+    /// The address ranges of a recorded GPU, in order, each with its offset in the file.
     adopted: Vec<(Range<u64>, u64)>,
 }
 
-/// The shell's name for a limit of this process that leaves no room for an arena. The arena is a file, and a program
-/// maps it twice, though only what is touched takes memory.
+/// Returns the shell's name for a resource limit that leaves no room for an arena, if there is one. The arena is a
+/// file, and a program maps it twice, though only the pages that are touched take memory.
 pub fn limit_in_force() -> Option<&'static str> {
     let size = ALL.end - ALL.start;
     let limits = [(Resource::Fsize, size, "ulimit -f"), (Resource::As, 2 * size + GIB, "ulimit -v")];
@@ -76,8 +77,8 @@ impl Arena {
         Ok(Arena { file, map, adopted: Vec::new() })
     }
 
-    /// Makes these addresses valid too, so that pointers from another GPU need no change. They are kept in the place
-    /// of [`DEVICE`], and must be sorted, apart, and whole pages. False if they do not fit.
+    /// Makes these addresses valid too, so that pointers from a recorded GPU need no change. They are stored in the
+    /// place of [`DEVICE`], and must be sorted, disjoint, and whole pages. Returns false if they do not fit.
     pub fn adopt(&mut self, ranges: &[Range<u64>]) -> bool {
         let mut next = DEVICE.start;
         let place = |range: &Range<u64>| {
@@ -108,7 +109,7 @@ impl Arena {
         self.find(address, size).unwrap_or_else(|| panic!("{size} bytes at {address:#x} are outside the arena"))
     }
 
-    /// Where another process of this user can open it.
+    /// Returns the path by which another process of this user can open the arena.
     pub fn path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
     }
@@ -117,7 +118,7 @@ impl Arena {
         &self.file
     }
 
-    /// Where `size` bytes at a device address are in this process. Panics if they are not in the arena.
+    /// Returns where `size` bytes at a device address are mapped in this process. Panics if they are not in the arena.
     #[inline]
     pub fn pointer(&self, address: u64, size: u64) -> *mut u8 {
         self.map.as_mut_ptr().wrapping_add(self.offset(address, size) as usize)
@@ -139,7 +140,7 @@ impl Arena {
         unsafe { self.pointer(to, size).copy_from(source.pointer(from, size), size as usize) }
     }
 
-    /// The parts of a range that have ever been touched. The rest is zero, and reading it would cost memory.
+    /// Returns the parts of a range that have ever been touched. The rest is zero, and reading it would cost memory.
     pub fn touched(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let first = self.offset(range.start, range.end - range.start);
         let mut at = first;
@@ -168,4 +169,32 @@ impl Arena {
 #[inline]
 pub fn contains(address: u64, size: u64) -> bool {
     ALL.contains(&address) && size <= ALL.end - address
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_mapping_sees_writes_until_they_are_discarded() {
+        let arena = Arena::create().unwrap();
+        let second = Arena::open(&arena.path()).unwrap();
+        let mut bytes = [0; 4];
+        arena.write(DEVICE.start, b"data");
+        second.read(DEVICE.start, &mut bytes);
+        assert_eq!(&bytes, b"data");
+        arena.discard(DEVICE.start + 1, 2);
+        second.read(DEVICE.start, &mut bytes);
+        assert_eq!(&bytes, b"d\0\0a");
+    }
+
+    #[test]
+    fn only_the_arena_and_adopted_ranges_are_valid() {
+        let mut arena = Arena::create().unwrap();
+        assert!(arena.holds(ALL.end - 4, 4) && !arena.holds(ALL.end - 4, 5) && !arena.holds(0x1000, 1));
+        assert!(arena.adopt(&[0x1000..0x2000, 0x5000..0x6000]));
+        assert!(arena.holds(0x1000, 0x1000) && arena.holds(0x5FFF, 1));
+        assert!(!arena.holds(0x1FFF, 2) && !arena.holds(0x3000, 1));
+        assert!(!arena.adopt(&[0..0x1000, GIB..300 * GIB]));
+    }
 }

@@ -1,25 +1,27 @@
-//! What the agent and warpstep say to each other to capture launches on a real GPU.
+//! The messages with which the agent and warpstep capture launches on a real GPU.
 //!
 //! The agent counts launches by itself, so one that is not picked costs no message. At a picked one it sends
-//! [`Report::Launch`], and then obeys [`Order`]s until it is told to go on.
+//! [`CaptureReport::Launch`], and then serves [`CaptureRequest`]s until it is told to continue.
 
 use crate::{Allocation, Ending};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
-/// Lists the files to try for CUPTI, as `PATH` lists directories.
+/// This variable lists the files to try for CUPTI, as `PATH` lists directories.
 pub const CUPTI_VARIABLE: &str = "WARPSTEP_CUPTI_CANDIDATES";
-/// Names the abstract socket on which warpstep captures. Its first message there is a [`Picker`].
+/// This variable names the abstract socket for capturing. warpstep's first message there is a [`LaunchPicker`].
 pub const CAPTURE_VARIABLE: &str = "WARPSTEP_CAPTURE";
-/// Names a directory into which the agent puts what NVRTC compiles: a file for each source, with its name, NUL, and text.
+/// This variable names a directory for the sources that NVRTC compiles. The agent writes a file for each, which holds
+/// its name, a NUL, and its text.
 pub const SOURCES_VARIABLE: &str = "WARPSTEP_SOURCES";
 
 pub const NO_TEXTURES: &str = "texture and surface objects are not recorded with picked launches or on a real GPU";
 
-/// Counts a process's launches, and picks some.
+/// Counts a process's launches, and picks those that the user asked to record.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+// rename: LaunchPicker
 pub struct Picker {
-    /// Among the launches whose kernel matches. Empty for all.
+    /// The positions to pick among the launches whose kernel matches. If it is empty, all are picked.
     wanted: Vec<RangeInclusive<u64>>,
     launches: u64,
     matches: u64,
@@ -30,22 +32,25 @@ impl Picker {
         Picker { wanted, ..Picker::default() }
     }
 
-    /// If the next launch is picked, its number among all.
+    /// Counts a launch. If it is picked, returns its position among all launches.
     pub fn pick(&mut self, is_match: bool) -> Option<u64> {
         let is_wanted = self.wanted.is_empty() || self.wanted.iter().any(|range| range.contains(&self.matches));
-        (self.launches, self.matches) = (self.launches + 1, self.matches + u64::from(is_match));
+        self.launches += 1;
+        self.matches += u64::from(is_match);
         (is_match && is_wanted).then_some(self.launches - 1)
     }
 }
 
+/// A message from the agent.
 #[derive(Debug, Serialize, Deserialize)]
+// rename: CaptureReport
 pub enum Report {
-    /// Answered by `bool`: whether launches of the kernel with this name may be picked.
+    /// The reply is a `bool`: whether launches of the kernel with this name may be picked.
     Kernel(String),
     Launch(Box<Picked>),
-    /// Follows [`Order::Launch`]. Orders follow again.
+    /// The kernel that [`CaptureRequest::Launch`] started has ended. More requests follow.
     Ended(Ending),
-    /// Follows [`Order::Launch`] if the driver would not start the kernel.
+    /// The driver refused the launch with this error code.
     Refused(u32),
     /// A graph has been launched, for the first time or the first since a picked launch.
     Graph,
@@ -53,6 +58,7 @@ pub enum Report {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+// rename: PickedLaunch
 pub struct Picked {
     pub number: u64,
     pub kernel: String,
@@ -61,11 +67,12 @@ pub struct Picked {
     pub shape: Shape,
     pub stack_limit: u64,
     pub heap_limit: u64,
-    /// All that are live, unless they are the same as at the last launch.
+    /// All live allocations, or `None` if they are the same as at the last picked launch.
     pub allocations: Option<Vec<(u64, Allocation)>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+// rename: LaunchShape
 pub struct Shape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -74,25 +81,43 @@ pub struct Shape {
     pub is_cooperative: bool,
 }
 
+/// What warpstep asks of the agent at a picked launch.
 #[derive(Debug, Serialize, Deserialize)]
+// rename: CaptureRequest
 pub enum Order {
-    /// Answered by `String`.
+    /// The reply is the GPU's name, as a `String`.
+    // rename: GpuName
     NameGpu,
-    /// Answered by `Vec<ByteBuf>`: what the kernel's module was loaded from.
+    /// The reply is a `Vec<ByteBuf>`: the images that the kernel's module was loaded from.
     Images,
-    /// Answered by `Vec<Option<u64>>`: the addresses of these variables of the module.
+    /// The reply is a `Vec<Option<u64>>`: the addresses of these variables of the module.
     Locate(Vec<String>),
-    /// Answered by `ByteBuf`: the arguments, packed at these offsets and sizes.
+    /// The reply is a `ByteBuf`: the kernel's arguments, packed at these offsets and sizes.
     Arguments(Vec<(u32, u32)>),
-    /// Answered by `bool`, and if that is true by this many plain bytes.
+    /// The reply is a `bool`. If that is true, `size` bytes follow without a frame.
     Read { address: u64, size: u64 },
-    /// The kernel's later launches are not wanted.
+    /// The agent is to pick no more launches of this kernel.
+    // rename: IgnoreKernel
     Forget,
-    /// Wait for all other contexts too. Answered by `bool`: false if a graph is being captured, which that would spoil.
-    /// Only the launch's stream has been waited for then.
+    /// The agent is to wait for all other contexts too. The reply is a `bool`, which is false if a stream capture is
+    /// under way, since waiting would invalidate it. Only the launch's stream has been waited for then.
     WaitForAll,
-    /// Launch it, and wait for its end.
+    /// The agent is to launch the kernel and wait for its end.
     Launch,
-    /// Let the program go on.
+    /// The agent is to let the program continue.
     Release,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_count_matching_launches_and_numbers_count_all() {
+        let matches = [true, false, true, true, false, true];
+        let mut some = Picker::new(vec![1..=1, 3..=9]);
+        assert_eq!(matches.map(|is_match| some.pick(is_match)), [None, None, Some(2), None, None, Some(5)]);
+        let mut all = Picker::new(Vec::new());
+        assert_eq!(matches.map(|is_match| all.pick(is_match)), [Some(0), None, Some(2), Some(3), None, Some(5)]);
+    }
 }

@@ -1,16 +1,18 @@
-//! What the agent and warpstep say to each other when the program runs on a real GPU.
+//! The messages between the agent and warpstep when the program is debugged on a real GPU.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// Names the file that holds the [`Announcement`].
+/// This variable names the file that holds the [`DebuggerSetup`].
 pub const HARDWARE_VARIABLE: &str = "WARPSTEP_HARDWARE";
 
-/// Tells the program's driver of its debugger.
+/// What the agent writes into the program's driver so that it accepts a debugger.
 #[derive(Serialize, Deserialize)]
+// rename: DebuggerSetup
 pub struct Announcement {
     /// Only the child of this process is debugged.
     pub parent: u32,
+    /// The id of the process that uses the Debugger API.
     pub client: u32,
     pub revision: u32,
     pub capabilities: u32,
@@ -19,15 +21,18 @@ pub struct Announcement {
 
 /// A fat binary of the executable, and the one to load instead.
 #[derive(Serialize, Deserialize)]
+// rename: FatbinReplacement
 pub struct Replacement {
-    /// As the file gives them: of the fat binary, and of the table of wrappers that point to it.
+    /// The link-time address of the original fat binary.
     pub address: u64,
+    /// The link-time addresses of the table of wrappers, one of which points to the original.
     pub wrappers: std::ops::Range<u64>,
     pub fatbin: ByteBuf,
 }
 
-/// Why a thread of the program has connected. It waits until its connection is closed.
+/// Why a thread of the program has connected. The thread pauses until warpstep closes the connection.
 #[derive(Serialize, Deserialize)]
+// rename: PauseReason
 pub enum Hold {
     FailedCall {
         call: String,

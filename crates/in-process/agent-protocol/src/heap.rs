@@ -1,4 +1,4 @@
-//! Hands out addresses so that mistakes show: with a gap after each allocation, and reusing an address late.
+//! Allocates device addresses so that bugs show: it leaves a gap after each allocation, and reuses an address late.
 //!
 //! A freed block first waits in a quarantine, where any use of it faults. The quarantine is bounded, because each
 //! address that has ever been used costs page tables.
@@ -6,19 +6,20 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
-/// Past the end of a large array, this much belongs to nothing.
+/// The gap after an allocation is as large as the allocation, up to this size.
 const MAX_GAP: u64 = 1 << 20;
 /// The quarantine holds at most this many blocks, and this many bytes of addresses.
 const MAX_QUARANTINED: usize = 16_384;
 const MAX_QUARANTINED_BYTES: u64 = 4 << 30;
-/// This many blocks stay in it, however large they are.
+/// This many blocks stay in the quarantine, however large they are.
 const MIN_QUARANTINED: usize = 16;
 
 #[derive(Debug, Clone)]
+// rename: AddressAllocator
 pub struct Heap {
-    /// By address.
-    live: BTreeMap<u64, Block>,
-    /// Oldest first.
+    /// The allocations, by address.
+    live: BTreeMap<u64, LiveBlock>,
+    /// The freed blocks, oldest first.
     quarantine: VecDeque<Range<u64>>,
     quarantined_bytes: u64,
     /// The end of each unused range, by its start. No two of them touch.
@@ -28,7 +29,7 @@ pub struct Heap {
 }
 
 #[derive(Debug, Clone)]
-struct Block {
+struct LiveBlock {
     size: u64,
     /// The addresses that it takes, with the padding before it and the gap after it.
     span: Range<u64>,
@@ -47,7 +48,7 @@ impl Heap {
         heap
     }
 
-    /// An allocation's size, plus the gap that follows it.
+    /// Returns an allocation's size plus the gap that follows it.
     pub fn with_gap(size: u64) -> u64 {
         size.saturating_add(size.clamp(256, MAX_GAP))
     }
@@ -63,11 +64,11 @@ impl Heap {
         let address = start.next_multiple_of(align);
         let unused_end = self.take_unused(start)?;
         self.add_unused(address + length..unused_end);
-        self.live.insert(address, Block { size, span: start..address + length });
+        self.live.insert(address, LiveBlock { size, span: start..address + length });
         Some(address)
     }
 
-    /// The start of a short unused range that has room.
+    /// Returns the start of a short unused range that has room.
     fn best_fit(&self, length: u64, align: u64) -> Option<u64> {
         let shortest = |at_least: u64| self.unused_by_length.range((at_least, 0)..).next().copied();
         let has_room = |&(room, start): &(u64, u64)| start.next_multiple_of(align) - start <= room - length;
@@ -75,9 +76,9 @@ impl Heap {
         Some(start)
     }
 
-    /// Returns the allocation's size, if there is one that starts here.
+    /// Frees the allocation that starts here, if there is one, and returns its size.
     pub fn free(&mut self, address: u64) -> Option<u64> {
-        let Block { size, span } = self.live.remove(&address)?;
+        let LiveBlock { size, span } = self.live.remove(&address)?;
         self.quarantined_bytes += span.end - span.start;
         self.quarantine.push_back(span);
         while self.quarantine.len() > MAX_QUARANTINED
@@ -88,7 +89,7 @@ impl Heap {
         Some(size)
     }
 
-    /// Lets a block out of the quarantine. `None` if that is empty.
+    /// Makes the oldest block in the quarantine available again. Returns `None` if the quarantine is empty.
     fn release_oldest(&mut self) -> Option<()> {
         let span = self.quarantine.pop_front()?;
         self.quarantined_bytes -= span.end - span.start;
@@ -114,9 +115,9 @@ impl Heap {
         Some(end)
     }
 
-    /// About how much memory a copy of this heap takes.
+    /// Estimates how much memory a copy of this allocator takes.
     pub fn bytes(&self) -> usize {
-        size_of::<Block>() * (2 * self.live.len() + self.quarantine.len() + 2 * self.unused.len())
+        size_of::<LiveBlock>() * (2 * self.live.len() + self.quarantine.len() + 2 * self.unused.len())
     }
 }
 

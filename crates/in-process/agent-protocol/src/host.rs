@@ -1,14 +1,14 @@
-//! What the program's host code does, beyond its commands. The agent tells it only to a debugger or a checker.
+//! What the program's host code does besides sending commands. The agent reports it only to a debugger or a checker.
 
 use crate::{Rows, Status};
 use serde::{Deserialize, Serialize};
 
-/// Recordings hold these, as they do [`crate::Command`]s.
+/// Add new variants at the end, since postcard writes a variant's position.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum HostEvent {
-    /// A call from a new place. Places are numbered from 0 as they come.
+    /// This defines a call site. Call sites are numbered from 0 in the order of their definitions.
     NewCall(Call),
-    /// What follows comes from the place with this number.
+    /// The messages that follow come from the call site with this number.
     Called(u32),
     /// The commands and transfers that follow are in this stream.
     Enqueue(Stream),
@@ -20,10 +20,11 @@ pub enum HostEvent {
         stream: Stream,
         event: u64,
     },
-    /// The host has waited.
+    /// The host has waited for GPU work.
     Awaited(Awaited),
-    /// The agent is about to copy from or to the arena itself. [`crate::Request::Transferred`] follows.
+    /// The agent is about to copy these rows out of the arena itself. [`crate::AgentRequest::Transferred`] follows.
     Download(Rows),
+    /// The agent is about to copy into these rows, in the same way.
     Upload(Rows),
     Failed {
         status: Status,
@@ -34,16 +35,19 @@ pub enum HostEvent {
     Pool(PoolEvent),
 }
 
+/// A place in the host code that calls the CUDA API.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+// rename: ApiCallSite
 pub struct Call {
     pub name: String,
-    /// Innermost first.
+    /// The callers, innermost first.
     pub stack: Vec<ReturnAddress>,
-    /// For a recorded call, which has no stack: the program was seen to ignore what it returns.
+    /// Whether the program ignores the call's result. It is set only for a recorded call, which has no stack.
     pub drops_result: bool,
 }
 
 impl Call {
+    // rename: return_addresses
     pub fn returns(&self) -> impl Iterator<Item = (&str, u64)> {
         self.stack.iter().map(|frame| (&*frame.file, frame.address))
     }
@@ -52,20 +56,23 @@ impl Call {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReturnAddress {
     pub file: String,
-    /// As that file was linked.
+    /// The link-time address within that file.
     pub address: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+// rename: StreamId
 pub struct Stream {
     pub device: u32,
-    /// 0 for the legacy default stream.
+    /// The handle is 0 for the legacy default stream.
     pub handle: u64,
     /// Whether it and the legacy default stream wait for each other.
     pub is_blocking: bool,
 }
 
+/// What the host has waited for.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+// rename: WaitTarget
 pub enum Awaited {
     Stream(Stream),
     Event(u64),
@@ -74,9 +81,11 @@ pub enum Awaited {
 
 /// What a call that failed was trying to do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+// rename: FailedOperation
 pub enum Attempt {
     Free(u64),
-    /// One end of a copy, or a fill.
+    /// The call tried to copy from, copy to or fill these rows.
+    // rename: Access
     Reach(Rows),
     Launch {
         kernel: String,
@@ -86,7 +95,7 @@ pub enum Attempt {
     },
 }
 
-/// What a program's own allocator says of itself through NVTX. Pools and regions are known by their addresses.
+/// What a program's own allocator reports through NVTX. Pools and regions are identified by their addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum PoolEvent {
     Begin {

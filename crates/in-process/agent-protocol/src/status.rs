@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+// rename: CudaError
 pub enum Status {
     InvalidValue = 1,
     MemoryAllocation = 2,
@@ -53,7 +54,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// Those with which a kernel can end.
+    /// The errors with which a running kernel can end.
     pub const FAULTS: [Status; 9] = [
         Status::IllegalAddress,
         Status::LaunchTimeout,

@@ -1,4 +1,4 @@
-//! What a texture or surface object describes. A CUDA array is plain pitched memory here.
+//! The description of a texture or surface object. On the virtual GPU, a CUDA array is plain pitched memory.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +9,9 @@ pub struct Texture {
     pub format: Format,
     pub edges: [Edge; 3],
     pub border: [u32; 4],
-    /// Coordinates run from 0 to 1.
+    /// Whether coordinates run from 0 to 1.
     pub is_normalized: bool,
-    /// Integers are read as fractions of their range.
+    /// Whether integers are read as fractions of their range, as with `cudaReadModeNormalizedFloat`.
     pub reads_fractions: bool,
     pub is_filtered: bool,
     pub blends_levels: bool,
@@ -19,23 +19,27 @@ pub struct Texture {
     pub level_range: [f32; 2],
 }
 
+/// The memory of one mipmap level.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+// rename: MipLevel
 pub struct Image {
     pub address: u64,
-    /// In texels, each at least 1. Layers and a cube's faces count as depth.
+    /// The size in texels, at least 1 on each axis. Layers and a cube's faces count as depth.
     pub extent: [u64; 3],
     pub pitch: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+// rename: TexelFormat
 pub struct Format {
     pub kind: Channel,
     pub channels: u8,
-    /// Of one channel: 1, 2 or 4.
+    /// The size of one channel, which is 1, 2 or 4.
     pub bytes: u8,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+// rename: ChannelKind
 pub enum Channel {
     #[default]
     Signed,
@@ -43,8 +47,9 @@ pub enum Channel {
     Float,
 }
 
-/// What lies beyond the edge.
+/// What a read beyond the edge returns, as in `cudaTextureAddressMode`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+// rename: TextureAddressMode
 pub enum Edge {
     Wrap,
     #[default]
@@ -71,7 +76,7 @@ impl Format {
 }
 
 impl Image {
-    /// The address of a row in a slice.
+    /// Returns the address of row `y` in slice `z`.
     #[inline]
     pub fn row(&self, y: u64, z: u64) -> u64 {
         self.address.wrapping_add(z.wrapping_mul(self.extent[1]).wrapping_add(y).wrapping_mul(self.pitch))

@@ -1,4 +1,5 @@
-//! Messages between the agent and warpstep: a 32-bit length, then postcard. Both ends come from one build.
+//! Frames the messages between the agent and warpstep: a 32-bit length, then the message in postcard's encoding. Both
+//! ends come from one build, so there is no version.
 
 use rustix::net::{SendFlags, send};
 use serde::Serialize;
@@ -19,6 +20,7 @@ pub fn write(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     write_plain(stream, &frame(message)?)
 }
 
+/// Writes bytes without a frame.
 pub fn write_plain(stream: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
     while !rest.is_empty() {
         // A closed socket must not raise SIGPIPE in the user's program.
@@ -38,4 +40,29 @@ pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
 /// Whether `bytes` begins with a whole message.
 pub fn is_complete(bytes: &[u8]) -> bool {
     bytes.split_first_chunk().is_some_and(|(header, body)| body.len() >= u32::from_le_bytes(*header) as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_complete_and_readable_only_with_its_last_byte() {
+        let bytes = frame(&(7u8, "ab")).unwrap();
+        assert_eq!(bytes, [4, 0, 0, 0, 7, 2, b'a', b'b']);
+        for length in 0..=bytes.len() {
+            assert_eq!(is_complete(&bytes[..length]), length == bytes.len());
+            assert_eq!(read::<(u8, String)>(&bytes[..length]).is_ok(), length == bytes.len());
+        }
+    }
+
+    #[test]
+    fn messages_arrive_in_order_and_a_closed_socket_is_an_error() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        write(&ours, &"first").and(write(&ours, &2u64)).unwrap();
+        assert_eq!(read::<String>(&theirs).unwrap(), "first");
+        assert_eq!(read::<u64>(&theirs).unwrap(), 2);
+        drop(theirs);
+        assert_eq!(write(&ours, &3u64).unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    }
 }

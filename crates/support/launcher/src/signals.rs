@@ -1,10 +1,11 @@
-//! Passes the signals that warpstep gets on to the program, so that its handlers run and warpstep can report afterwards.
+//! Forwards the signals that warpstep receives to the program, so that its handlers run and warpstep can still report.
 //!
 //! A terminal, `timeout` and Slurm signal every process of a job, the program included, and a second copy would
-//! interrupt its handler. A signal does not say who else got it. So an idle process of our group, the witness, blocks
-//! these signals: one that is pending there was sent to the whole group.
+//! interrupt its handler. A signal does not say who else received it. So an idle process in our process group, the
+//! group probe, blocks these signals: one that is pending there was sent to the whole group.
 //!
 //! Invariant: between `fork` and `exec`, only async-signal-safe system calls are made.
+#![allow(unsafe_code)]
 
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
 use signal_hook::iterator::Signals;
@@ -16,37 +17,37 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const FORWARDED: [Signal; 5] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
-/// How long a sender may take to get from us to the rest of the group.
-const SETTLING_TIME: Duration = Duration::from_millis(50);
+/// A sender may take this long to signal the rest of the group after warpstep.
+const GROUP_DELIVERY_TIME: Duration = Duration::from_millis(50);
 /// Signals that come closer together than this are one request: a closing terminal sends several.
 const REPEAT_TIME: Duration = Duration::from_secs(1);
 
-/// What we were started with ignored, as by `nohup`. The program inherits that, whatever handlers we have by then.
-static IGNORED: LazyLock<Vec<Signal>> = LazyLock::new(|| in_status("self", "SigIgn:"));
+/// The signals that were ignored when warpstep started, as under `nohup`. The program must ignore them too.
+static IGNORED: LazyLock<Vec<Signal>> = LazyLock::new(|| signals_in_mask("self", "SigIgn:"));
 
-/// The number of the last signal that asked us to end, or 0. Its handler sets it, as the program may die of it at once.
-static ENDING_SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+/// The number of the last termination signal, or 0. The handler itself sets it, as the program may die of it at once.
+static TERMINATION_SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 #[derive(Default)]
-struct State {
+struct Forwarder {
     program: Option<Pid>,
     program_ended: Option<Instant>,
-    first_asked_to_end: Option<Instant>,
-    /// One that came before the program was started.
+    first_termination: Option<Instant>,
+    /// A termination signal that arrived before the program was started.
     undelivered: Option<Signal>,
     interrupt: Option<Arc<AtomicBool>>,
-    spares_program: bool,
+    never_kills_program: bool,
     always_interrupts: bool,
-    has_given_up: bool,
+    must_exit: bool,
 }
 
-fn state() -> MutexGuard<'static, State> {
-    static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+fn state() -> MutexGuard<'static, Forwarder> {
+    static STATE: LazyLock<Mutex<Forwarder>> = LazyLock::new(Mutex::default);
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The forwarded signals that are in one of the masks of `/proc/PROCESS/status`.
-fn in_status(process: impl std::fmt::Display, key: &str) -> Vec<Signal> {
+/// Returns the forwarded signals that are set in one of the masks of `/proc/PROCESS/status`.
+fn signals_in_mask(process: impl std::fmt::Display, key: &str) -> Vec<Signal> {
     let status = std::fs::read(format!("/proc/{process}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let digits = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
@@ -54,11 +55,11 @@ fn in_status(process: impl std::fmt::Display, key: &str) -> Vec<Signal> {
     FORWARDED.into_iter().filter(|signal| mask >> (signal.as_raw() - 1) & 1 == 1).collect()
 }
 
-/// It ends when we close its input, or die.
-struct Witness(Child);
+/// An idle process that blocks all signals. It exits when its input is closed, at the latest when warpstep dies.
+struct GroupProbe(Child);
 
-impl Witness {
-    fn start() -> io::Result<Witness> {
+impl GroupProbe {
+    fn start() -> io::Result<GroupProbe> {
         let block = || {
             // SAFETY: the module's invariant; the set is initialised before use.
             unsafe {
@@ -71,42 +72,42 @@ impl Witness {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", "read line"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // SAFETY: the module's invariant.
-        unsafe { command.pre_exec(block) }.spawn().map(Witness)
+        unsafe { command.pre_exec(block) }.spawn().map(GroupProbe)
     }
 
     fn pending(&self) -> Vec<Signal> {
-        in_status(self.0.id(), "ShdPnd:")
+        signals_in_mask(self.0.id(), "ShdPnd:")
     }
 }
 
-impl Drop for Witness {
+impl Drop for GroupProbe {
     fn drop(&mut self) {
         let _ = self.0.wait();
     }
 }
 
-fn asks_to_end(signal: Signal) -> bool {
+fn is_termination(signal: Signal) -> bool {
     [Signal::INT, Signal::TERM, Signal::HUP].contains(&signal) && !IGNORED.contains(&signal)
 }
 
-impl State {
+impl Forwarder {
     fn receive(&mut self, signal: Signal, reached_group: bool) {
-        let is_ending = asks_to_end(signal);
-        let is_repeated = is_ending && self.first_asked_to_end.get_or_insert_with(Instant::now).elapsed() > REPEAT_TIME;
+        let terminates = is_termination(signal);
+        let is_repeated = terminates && self.first_termination.get_or_insert_with(Instant::now).elapsed() > REPEAT_TIME;
         let has_just_ended = self.program_ended.is_some_and(|when| when.elapsed() < REPEAT_TIME);
         match self.program {
-            Some(program) if is_repeated && !self.spares_program => _ = kill_process(program, Signal::KILL),
+            Some(program) if is_repeated && !self.never_kills_program => _ = kill_process(program, Signal::KILL),
             Some(program) if reached_group && getpgid(Some(program)) == Ok(getpgrp()) => {}
             Some(program) => _ = kill_process(program, signal),
             // The program took this signal, and what it started may still be handling it.
             None if reached_group && has_just_ended && !is_repeated => {}
-            None if is_ending => {
+            None if terminates => {
                 self.undelivered = Some(signal);
-                self.has_given_up = true;
+                self.must_exit = true;
             }
             None => {}
         }
-        if is_ending && (self.has_given_up || self.always_interrupts) {
+        if terminates && (self.must_exit || self.always_interrupts) {
             self.interrupt.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
         }
     }
@@ -119,16 +120,16 @@ pub fn forward(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
         return Ok(());
     }
     LazyLock::force(&IGNORED);
-    let mut witness = Witness::start().ok();
-    for signal in FORWARDED.into_iter().filter(|&signal| asks_to_end(signal)).map(Signal::as_raw) {
-        signal_hook::flag::register_usize(signal, ENDING_SIGNAL.clone(), signal as usize)?;
+    let mut probe = GroupProbe::start().ok();
+    for signal in FORWARDED.into_iter().filter(|&signal| is_termination(signal)).map(Signal::as_raw) {
+        signal_hook::flag::register_usize(signal, TERMINATION_SIGNAL.clone(), signal as usize)?;
     }
     let mut signals = Signals::new(FORWARDED.map(Signal::as_raw))?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         while let Some(first) = signals.forever().next() {
-            std::thread::sleep(SETTLING_TIME);
+            std::thread::sleep(GROUP_DELIVERY_TIME);
             let received: Vec<_> = signals.pending().chain([first]).collect();
-            let seen = std::mem::replace(&mut witness, Witness::start().ok()).map(|old| old.pending());
+            let seen = std::mem::replace(&mut probe, GroupProbe::start().ok()).map(|old| old.pending());
             for signal in FORWARDED.into_iter().filter(|signal| received.contains(&signal.as_raw())) {
                 state().receive(signal, seen.as_ref().is_some_and(|seen| seen.contains(&signal)));
             }
@@ -138,14 +139,16 @@ pub fn forward(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
 }
 
 /// Like [`forward`], but never kills the program, which may be one that takes Ctrl-C many times.
+// rename: forward_without_killing
 pub fn forward_only(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
-    state().spares_program = true;
+    state().never_kills_program = true;
     forward(interrupt)
 }
 
-/// The number of the last INT, TERM or HUP that has come since [`forward`].
+/// Returns the number of the last INT, TERM or HUP that has arrived since [`forward`].
+// rename: termination_signal
 pub fn ending() -> Option<i32> {
-    Some(ENDING_SIGNAL.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
+    Some(TERMINATION_SIGNAL.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
 }
 
 /// Makes INT, TERM and HUP set the interrupt flag also when they go to a program, for a caller with work to save.
@@ -153,12 +156,13 @@ pub fn always_interrupt() {
     state().always_interrupts = true;
 }
 
-/// Whether INT, TERM or HUP came while there was no program to take it, so that warpstep itself must end.
+/// Whether INT, TERM or HUP arrived while no program was running, so that warpstep itself must exit.
+// rename: must_exit
 pub fn has_given_up() -> bool {
-    state().has_given_up
+    state().must_exit
 }
 
-/// Gives the command's process the ignored signals that we were given, and with `ignores_interrupts` INT too.
+/// Makes the command's process ignore what warpstep ignored at its start, and with `ignores_interrupts` also INT.
 pub(crate) fn prepare(command: &mut Command, ignores_interrupts: bool) {
     let ignored: Vec<_> = IGNORED.iter().copied().chain(ignores_interrupts.then_some(Signal::INT)).collect();
     let ignore = move || {
@@ -172,6 +176,7 @@ pub(crate) fn prepare(command: &mut Command, ignores_interrupts: bool) {
     unsafe { command.pre_exec(ignore) };
 }
 
+/// Makes this child the program to which signals are forwarded.
 pub(crate) fn started(child: &Child) {
     let mut state = state();
     let program = *state.program.insert(Pid::from_child(child));

@@ -1,11 +1,11 @@
-//! With a terminal for its output, a program writes each line at once.
+//! Opens a pseudo-terminal for the program's output, because C's standard I/O flushes each line only to a terminal.
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions};
 use std::os::fd::OwnedFd;
 
-/// Our end of a terminal that changes no bytes, and the program's.
+/// Returns warpstep's end and the program's end of a terminal that passes all bytes through unchanged.
 pub fn raw_terminal() -> std::io::Result<(OwnedFd, OwnedFd)> {
     let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     pty::unlockpt(&ours)?;

@@ -1,28 +1,34 @@
-//! C format strings, for `printf` in kernels and `dprintf` in the debugger. CUDA leaves each conversion to the host's
-//! C library, and so do we.
+//! Formats C format strings, for `printf` in kernels and `dprintf` in the debugger. Like CUDA, it leaves each
+//! conversion to the host's C library.
 //!
 //! Invariant: `snprintf` gets one conversion, built here from checked parts, and one argument of the matching type.
 //!
 //! Internal to warpstep: no interface here is stable.
 #![allow(unsafe_code)]
 
+#[cfg(test)]
+mod tests;
+
 use std::ffi::CString;
 
-/// Widths and precisions are cut to this.
+/// Larger widths and precisions are reduced to this, which bounds the output.
 const MAX_FIELD: i64 = 1 << 16;
 
-/// The values after the format. Each method takes the next one.
+/// The arguments that follow the format string. Each method consumes the next one.
+// rename: PrintfArguments
 pub trait Arguments {
     type Error;
-    /// An integer of 4 or 8 bytes.
+    /// Reads an integer of `size` bytes, which is 4 or 8.
     fn integer(&mut self, size: usize) -> Result<Argument<u64>, Self::Error>;
     fn double(&mut self) -> Result<Argument<f64>, Self::Error>;
     fn text(&mut self) -> Result<Argument<Vec<u8>>, Self::Error>;
 }
 
+/// An argument, whose value the debugger may be unable to read.
+// rename: PrintfArgument
 pub enum Argument<T> {
     Known(T),
-    /// Printed in place of the conversion.
+    /// This note is printed in place of the conversion.
     Missing(String),
 }
 
@@ -35,13 +41,15 @@ impl<T> Argument<T> {
     }
 }
 
-enum Value {
+/// An argument in the type that `snprintf` expects.
+enum CValue {
     Int(i32),
     Long(u64),
     Double(f64),
     Text(CString),
 }
 
+/// Appends the formatted text to `out`. A conversion that is not known is copied as it is written.
 pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>) -> Result<(), A::Error> {
     let mut rest = format;
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
@@ -49,10 +57,10 @@ pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>)
         let whole = &rest[percent..];
         rest = &whole[1..];
         let mut spec = format!("%{}", take_while(&mut rest, b"-+ #0").escape_ascii());
-        spec.extend(field(&mut rest, arguments)?.map(|width| width.to_string()));
+        spec.extend(parse_field(&mut rest, arguments)?.map(|width| width.to_string()));
         if let Some(after) = rest.strip_prefix(b".") {
             rest = after;
-            let precision = field(&mut rest, arguments)?.unwrap_or(0);
+            let precision = parse_field(&mut rest, arguments)?.unwrap_or(0);
             spec.extend((precision >= 0).then(|| format!(".{precision}")));
         }
         let length = take_while(&mut rest, b"hlzjt");
@@ -60,20 +68,22 @@ pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>)
         let is_integer = b"diouxX".contains(&conversion);
         let (length, value): (&[u8], _) = match conversion {
             _ if is_integer && matches!(length, [] | b"h" | b"hh") => {
-                (length, arguments.integer(4)?.map(|bits| Value::Int(bits as i32)))
+                (length, arguments.integer(4)?.map(|bits| CValue::Int(bits as i32)))
             }
-            _ if is_integer => (b"l", arguments.integer(8)?.map(Value::Long)),
-            b'c' => (b"", arguments.integer(4)?.map(|bits| Value::Int(bits as i32))),
-            b'p' => (b"", arguments.integer(8)?.map(Value::Long)),
-            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => (b"", arguments.double()?.map(Value::Double)),
-            b's' => (b"", arguments.text()?.map(|text| Value::Text(CString::new(text).unwrap_or_default()))),
+            _ if is_integer => (b"l", arguments.integer(8)?.map(CValue::Long)),
+            b'c' => (b"", arguments.integer(4)?.map(|bits| CValue::Int(bits as i32))),
+            b'p' => (b"", arguments.integer(8)?.map(CValue::Long)),
+            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => (b"", arguments.double()?.map(CValue::Double)),
+            b's' => (b"", arguments.text()?.map(|text| CValue::Text(CString::new(text).unwrap_or_default()))),
             _ => {
                 out.extend(if conversion == b'%' { b"%" } else { &whole[..whole.len() - rest.len()] });
                 continue;
             }
         };
         match value {
-            Argument::Known(value) => convert(&[spec.as_bytes(), length, &[conversion, 0]].concat(), &value, out),
+            Argument::Known(value) => {
+                append_converted(&[spec.as_bytes(), length, &[conversion, 0]].concat(), &value, out)
+            }
             Argument::Missing(note) => out.extend(note.bytes()),
         }
     }
@@ -81,10 +91,10 @@ pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>)
     Ok(())
 }
 
-/// `%.{digits}g`.
+/// Formats a number as `%.{digits}g` does.
 pub fn general(value: f64, digits: u8) -> String {
     let mut text = Vec::new();
-    convert(format!("%.{digits}g\0").as_bytes(), &Value::Double(value), &mut text);
+    append_converted(format!("%.{digits}g\0").as_bytes(), &CValue::Double(value), &mut text);
     String::from_utf8_lossy(&text).into_owned()
 }
 
@@ -94,8 +104,8 @@ fn take_while<'a>(rest: &mut &'a [u8], wanted: &[u8]) -> &'a [u8] {
     taken
 }
 
-/// A width or precision: digits, or `*` for the next argument.
-fn field<A: Arguments>(rest: &mut &[u8], arguments: &mut A) -> Result<Option<i64>, A::Error> {
+/// Parses a width or precision, which is digits, or `*` for the next argument.
+fn parse_field<A: Arguments>(rest: &mut &[u8], arguments: &mut A) -> Result<Option<i64>, A::Error> {
     if let Some(after) = rest.strip_prefix(b"*") {
         *rest = after;
         let Argument::Known(bits) = arguments.integer(4)? else { return Ok(None) };
@@ -105,7 +115,8 @@ fn field<A: Arguments>(rest: &mut &[u8], arguments: &mut A) -> Result<Option<i64
     Ok(digits.reduce(|number, digit| (number * 10 + digit).min(MAX_FIELD)))
 }
 
-fn convert(spec: &[u8], value: &Value, out: &mut Vec<u8>) {
+/// `spec` must be one conversion of the type of `value`, followed by a NUL.
+fn append_converted(spec: &[u8], value: &CValue, out: &mut Vec<u8>) {
     let print = |buffer: &mut [u8]| {
         let to = buffer.as_mut_ptr().cast();
         let room = buffer.len();
@@ -113,10 +124,10 @@ fn convert(spec: &[u8], value: &Value, out: &mut Vec<u8>) {
         // SAFETY: the module's invariant; `spec` ends in a NUL.
         let length = unsafe {
             match value {
-                Value::Int(value) => libc::snprintf(to, room, spec, *value),
-                Value::Long(value) => libc::snprintf(to, room, spec, *value),
-                Value::Double(value) => libc::snprintf(to, room, spec, *value),
-                Value::Text(text) => libc::snprintf(to, room, spec, text.as_ptr()),
+                CValue::Int(value) => libc::snprintf(to, room, spec, *value),
+                CValue::Long(value) => libc::snprintf(to, room, spec, *value),
+                CValue::Double(value) => libc::snprintf(to, room, spec, *value),
+                CValue::Text(text) => libc::snprintf(to, room, spec, text.as_ptr()),
             }
         };
         length.max(0) as usize

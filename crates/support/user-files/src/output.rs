@@ -11,21 +11,23 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
-/// As many symbolic links as Linux follows.
+/// Linux follows at most this many symbolic links.
 const MAX_LINKS: usize = 40;
-/// Leaves room for the suffix of a staged file within the 255 bytes that a name may have.
+/// This length leaves room for a temporary file's suffix within the 255 bytes that a name may have.
 const MAX_STAGED_STEM: usize = 200;
 
-/// A place to write to. Make it before the work, so that a bad name fails at once.
+/// A file that warpstep will write. Create it before the work, so that a bad name fails at once.
 #[derive(Clone)]
+// rename: OutputFile
 pub struct Output {
-    /// As the user gave it.
+    /// The path as the user gave it.
     path: PathBuf,
-    /// The regular file that the path leads to, which need not exist. `None` for a device or a pipe.
+    /// The regular file that the path leads to, which need not exist. It is `None` for a device or a pipe.
     file: Option<PathBuf>,
 }
 
-/// An output while it is being written. Dropping it leaves the earlier file as it was.
+/// An output file while it is being written. Dropping it leaves the earlier file as it was.
+// rename: StagedFile
 pub struct Staged {
     output: Output,
     file: File,
@@ -85,18 +87,19 @@ impl Output {
     /// Fails if one of the inputs is this file, under whatever name.
     pub fn refuse_inputs(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
         let identity = |path: &Path| path.metadata().ok().filter(|found| found.is_file()).map(|f| (f.dev(), f.ino()));
-        let Some(own) = identity(&self.path) else { return Ok(()) };
-        match inputs.into_iter().find(|input| identity(input.as_ref()) == Some(own)) {
+        let Some(output) = identity(&self.path) else { return Ok(()) };
+        match inputs.into_iter().find(|input| identity(input.as_ref()) == Some(output)) {
             Some(input) => Err(self.refusal(format_args!("it is the input {}", input.as_ref().display()))),
             None => Ok(()),
         }
     }
 
-    /// The error for a file that must not be replaced.
+    /// Makes the error for a file that must not be replaced.
     pub fn refusal(&self, why: impl Display) -> io::Error {
         cannot_write(&self.path, io::ErrorKind::AlreadyExists, format_args!("{why}; choose another name"))
     }
 
+    /// Starts a write, which takes effect at [`StagedFile::commit`].
     pub fn begin(&self) -> io::Result<Staged> {
         let (file, temporary) = match &self.file {
             // Appending keeps what `>> log` has in it.
@@ -113,7 +116,7 @@ impl Output {
         staged.commit()
     }
 
-    /// Names this output in an error from writing to [`Staged::file`].
+    /// Adds this file's name to an error from writing to [`StagedFile::file`].
     pub fn explain(&self, error: io::Error) -> io::Error {
         cannot_write(&self.path, error.kind(), error)
     }
@@ -147,7 +150,7 @@ impl Staged {
         &self.file
     }
 
-    /// Where the bytes are meanwhile, and where they stay if the process is killed.
+    /// The temporary file's path. What has been written stays there if the process is killed.
     pub fn path(&self) -> &Path {
         self.temporary.as_deref().unwrap_or(&self.output.path)
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 /// Two stamps of one path differ if the file was written or replaced between them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+// rename: FileStamp
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,

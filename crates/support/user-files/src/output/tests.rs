@@ -1,3 +1,5 @@
+//! Tests of replacing files, on a real file system.
+
 use super::*;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;

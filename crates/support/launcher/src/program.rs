@@ -1,0 +1,115 @@
+//! The user's program as a child process, with warpstep's libraries preloaded from files in memory.
+
+use crate::process::spawn_bound;
+use crate::signals;
+use crate::socket::{accept, listen};
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command};
+use warpstep_agent_protocol::{PROBLEMS_VARIABLE, SOCKET_VARIABLE};
+use warpstep_gpu_interface::Exit;
+
+/// An environment variable with this value is given the path of the first preloaded library, which is the agent.
+// rename: AGENT_PATH_PLACEHOLDER
+pub const FIRST_LIBRARY: &str = "<agent>";
+
+/// The running program. Dropping this kills it.
+// rename: UserProgram
+pub struct Program {
+    child: Child,
+    pub listener: UnixListener,
+    /// The program and its children load our libraries from these descriptors.
+    _libraries: Vec<File>,
+    /// The file that [`PROBLEMS_VARIABLE`] names.
+    problems: File,
+    /// The `NAME=value` entry for the socket, which every process of the program has in its environment.
+    marker: String,
+}
+
+/// Creates a file in memory, and returns it with the path by which other processes can open it.
+fn memory_file(name: &str) -> io::Result<(File, String)> {
+    let file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
+    let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    Ok((file, path))
+}
+
+/// Returns the value that an environment variable will have for the command.
+fn variable(command: &Command, name: &str) -> OsString {
+    let overridden = command.get_envs().find(|(key, _)| *key == name).map(|(_, value)| value.map(OsString::from));
+    overridden.unwrap_or_else(|| std::env::var_os(name)).unwrap_or_default()
+}
+
+impl Program {
+    /// Starts the command with the contents of `libraries` preloaded. With `is_debugged` the program ignores Ctrl-C,
+    /// which is meant for the debugger.
+    pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
+        let (listener, name) = listen()?;
+        listener.set_nonblocking(true)?;
+
+        // AddressSanitizer refuses to load after another library, which might replace `malloc`. Ours do not.
+        let mut sanitizer = OsString::from("verify_asan_link_order=0:");
+        sanitizer.push(variable(&command, "ASAN_OPTIONS"));
+        command.env("ASAN_OPTIONS", sanitizer);
+
+        let mut preload = variable(&command, "LD_PRELOAD");
+        let mut files = Vec::new();
+        for library in libraries {
+            let (file, path) = memory_file("warpstep-library")?;
+            files.push_mut(file).write_all(library).map_err(|error| match error.kind() {
+                io::ErrorKind::FileTooLarge => io::Error::other("`ulimit -f` is too low; use `ulimit -f unlimited`"),
+                _ => error,
+            })?;
+            preload.push(format!(" {path}"));
+            let placeholders = command.get_envs().filter(|(_, value)| *value == Some(FIRST_LIBRARY.as_ref()));
+            let filled: Vec<_> = placeholders.map(|(name, _)| (name.to_owned(), &path)).collect();
+            command.envs(filled);
+        }
+        let (problems, problems_path) = memory_file("warpstep-problems")?;
+        command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, &name).env(PROBLEMS_VARIABLE, problems_path);
+        signals::prepare(&mut command, is_debugged);
+        let child = spawn_bound(&mut command)?;
+        signals::started(&child);
+        Ok(Program { child, listener, _libraries: files, problems, marker: format!("{SOCKET_VARIABLE}={name}") })
+    }
+
+    pub fn accept(&self) -> Option<(UnixStream, i32)> {
+        accept(&self.listener)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Returns the reasons for which the agent has ended processes of the program since the last call.
+    pub fn take_problems(&mut self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let _ = self.problems.read_to_end(&mut lines);
+        String::from_utf8_lossy(&lines).lines().map(String::from).collect()
+    }
+
+    /// Whether any process that the program started is still running. Orphans are recognised by their environment.
+    // rename: has_running_descendants
+    pub fn has_left_processes(&self) -> bool {
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut environments = processes.filter_map(|process| std::fs::read(process.path().join("environ")).ok());
+        environments.any(|variables| variables.split(|&byte| byte == 0).any(|entry| entry == self.marker.as_bytes()))
+    }
+
+    /// Returns how the program ended, if it has.
+    pub fn exit(&mut self) -> Option<Exit> {
+        let status = signals::reap(&mut self.child, |child| child.try_wait().ok()?)?;
+        status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        signals::reap(&mut self.child, |child| child.wait().ok());
+    }
+}
