@@ -1,0 +1,137 @@
+//! The tables of `info cuda`: devices, kernels, blocks, threads, warps and lanes.
+
+use crate::console::CommandContext;
+use crate::{coordinates, render, syntax};
+use anyhow::Result;
+use warpstep_protocol::{CodeSite, Debugger, Filter, Focus, ThreadRange, ThreadState, Wait};
+
+const WARP_SIZE: u64 = 32;
+
+/// What a listing is made from.
+pub struct Query<'a> {
+    session: &'a dyn Debugger,
+    focus: Option<Focus>,
+    filter: Filter,
+    /// Whether the user gave any coordinates, even open ones.
+    has_coordinates: bool,
+}
+
+/// The first row is the heading.
+type Rows = Vec<Vec<String>>;
+type Listing = fn(Query) -> Result<Rows>;
+
+pub const LISTINGS: &[(&str, Listing)] = &[
+    ("devices", devices),
+    ("kernels", kernels),
+    ("blocks", blocks),
+    ("threads", threads),
+    ("warps", warps),
+    ("lanes", lanes),
+];
+
+macro_rules! row {
+    ($has_focus:expr; $($cell:expr),*) => { vec![render::selection_mark($has_focus) $(, $cell.to_string())*] };
+}
+
+pub fn show(cx: &mut CommandContext, text: &str) -> Result<()> {
+    let (name, text) = syntax::first_word(text);
+    let (name, listing) = syntax::choose_entry(name, LISTINGS, "listing")?;
+    let session = &*cx.session;
+    let filter = coordinates::filter(&coordinates::split(text, coordinates::OF_LISTING)?, || session.focus())?;
+    let rows = listing(Query { session, focus: session.focus().ok(), filter, has_coordinates: !text.is_empty() })?;
+    cx.say(if rows.len() == 1 { format!("No CUDA {name}.") } else { render::table(&rows) });
+    Ok(())
+}
+
+fn devices(Query { session, focus, .. }: Query) -> Result<Rows> {
+    let mut rows = vec![row![false; "Dev", "Name", "SM Type", "SMs", "Warps/SM", "Lanes/Warp"]];
+    for (device, number) in session.devices()?.into_iter().zip(0..) {
+        let has_focus = focus.as_ref().is_some_and(|focus| focus.launch.device == number);
+        let (major, minor) = device.capability;
+        let architecture = format!("sm_{major}{minor}");
+        rows.push(row![has_focus; number, device.name, architecture, device.sms, device.warps_per_sm, WARP_SIZE]);
+    }
+    Ok(rows)
+}
+
+fn kernels(Query { session, focus, .. }: Query) -> Result<Rows> {
+    let mut rows = vec![row![false; "Kernel", "Dev", "Grid", "GridDim", "BlockDim", "Invocation"]];
+    for kernel in session.kernels()? {
+        let launch = kernel.launch;
+        let has_focus = focus.as_ref().is_some_and(|focus| focus.launch.number == launch.number);
+        let call = format!("{}({})", kernel.name, render::arguments(&kernel.arguments));
+        rows.push(row![has_focus; launch.number, launch.device, launch.grid_id, launch.grid, launch.block, call]);
+    }
+    Ok(rows)
+}
+
+fn blocks(Query { session, filter, .. }: Query) -> Result<Rows> {
+    let mut rows = vec![row![false; "BlockIdx", "To BlockIdx", "Count"]];
+    for range in session.blocks(filter)? {
+        rows.push(row![range.has_focus; range.first.block, range.last.block, range.count]);
+    }
+    Ok(rows)
+}
+
+fn threads(Query { session, filter, .. }: Query) -> Result<Rows> {
+    let heading = row![false; "BlockIdx", "ThreadIdx", "To BlockIdx", "To ThreadIdx", "Count", "State", "PC", "Line"];
+    let mut rows = vec![heading];
+    for range in session.threads(filter)? {
+        let ThreadRange { first, last, count, has_focus, .. } = range;
+        let mut row = row![has_focus; first.block, first.thread, last.block, last.thread, count];
+        row.extend(state_cells(&range.what));
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+/// By default, only the SM in focus is listed.
+fn warps(Query { session, focus, mut filter, has_coordinates }: Query) -> Result<Rows> {
+    if !has_coordinates {
+        filter.coordinates.sm = focus.map(|focus| focus.lane.warp.sm);
+    }
+    let mut rows =
+        vec![row![false; "SM", "Wp", "Active", "Divergent", "At Barrier", "BlockIdx", "First ThreadIdx", "PC", "Line"]];
+    for warp in session.warps(filter)? {
+        let mut row = row![warp.has_focus; warp.id.sm, warp.id.slot];
+        row.extend([warp.active, warp.divergent, warp.at_barrier].map(|mask| format!("{mask:#010x}")));
+        row.extend([warp.first.block, warp.first.thread].map(|index| index.to_string()));
+        row.extend([warp.site.pc.to_string(), line_or_function(&warp.site)]);
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+/// Unless a block or a thread is given, the SM and the warp default to those in focus.
+fn lanes(Query { session, mut filter, .. }: Query) -> Result<Rows> {
+    let Focus { lane, launch, .. } = session.focus()?;
+    let wanted = &mut filter.coordinates;
+    if wanted.block == [None; 3] && wanted.thread == [None; 3] {
+        wanted.sm.get_or_insert(lane.warp.sm);
+        wanted.warp.get_or_insert(lane.warp.slot);
+    }
+    let lane_of = |thread| launch.block.position(thread).unwrap_or(0) % WARP_SIZE;
+    let mut rows = vec![row![false; "Ln", "To Ln", "ThreadIdx", "To ThreadIdx", "State", "PC", "Line"]];
+    for range in session.threads(filter)? {
+        let ThreadRange { first, last, has_focus, .. } = range;
+        let mut row = row![has_focus; lane_of(first.thread), lane_of(last.thread), first.thread, last.thread];
+        row.extend(state_cells(&range.what));
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+/// The cells under `State`, `PC` and `Line`.
+fn state_cells(ThreadState { site, waits_for, is_divergent }: &ThreadState) -> [String; 3] {
+    let state = match waits_for {
+        Some(Wait::Barrier(id)) => format!("at barrier {id}"),
+        Some(Wait::Lanes) => "waits for lanes".into(),
+        None if *is_divergent => "divergent".into(),
+        None => "active".into(),
+    };
+    [state, site.pc.to_string(), line_or_function(site)]
+}
+
+fn line_or_function(site: &CodeSite) -> String {
+    site.line.as_ref().map_or_else(|| site.function.clone(), ToString::to_string)
+}

@@ -1,0 +1,182 @@
+//! The table of commands, from which parsing, `help`, completion and the reference in docs/commands.md are made.
+//!
+//! Each file of this folder has a `COMMANDS` list beside the handlers that it names. A new command is an entry in one
+//! of those lists, and its handler.
+
+mod breakpoints;
+mod code;
+mod execute;
+mod focus;
+mod general;
+mod info;
+mod info_cuda;
+mod memory;
+mod running;
+mod settings;
+mod stack;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use crate::console::CommandContext;
+use crate::syntax;
+use anyhow::{Result, bail};
+use warpstep_protocol::Motion;
+
+/// The headings of `help`, each with its commands in the order shown.
+const TOPICS: &[(&str, &[&[Command]])] = &[
+    ("Running", &[running::COMMANDS]),
+    ("Breakpoints", &[breakpoints::COMMANDS]),
+    ("Threads and frames", &[focus::COMMANDS, info::COMMANDS, stack::COMMANDS]),
+    ("Data and code", &[values::COMMANDS, memory::COMMANDS, code::COMMANDS]),
+    ("Other", &[settings::COMMANDS, general::COMMANDS]),
+];
+
+/// Commands of gdb's that warpstep lacks. They get a clearer error than a misspelt name does.
+const MISSING_GDB_COMMANDS: &[&str] = &["call", "jump", "catch", "target"];
+/// How many edits a word may be from a command's name for that to be suggested.
+const MAX_TYPOS: usize = 2;
+
+/// Runs a command, given the rest of its line.
+type Handler = fn(&mut CommandContext, &str) -> Result<()>;
+
+pub struct Command {
+    /// The full name, then aliases. An alias wins over other commands that begin with it.
+    names: &'static [&'static str],
+    usage: &'static str,
+    summary: &'static str,
+    handler: Handler,
+    control: Control,
+    repeat: Repeat,
+    pub completion: Completion,
+}
+
+/// Whether a command controls the program's execution.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Control {
+    None,
+    /// The command runs the program to a goal, or ends it.
+    Resumes,
+    /// The command runs the program with no goal.
+    Continues,
+    /// The command starts the program, which then runs with no goal.
+    Starts,
+    /// The command runs others, which may do any of these.
+    RunsScript,
+}
+
+/// What an empty line does after a command.
+#[derive(Clone, Copy)]
+enum Repeat {
+    Nothing,
+    WholeLine,
+    /// The command is repeated without its arguments, so that it goes on from where it was.
+    NameOnly,
+}
+
+/// What a command's arguments are completed with.
+#[derive(Clone, Copy)]
+pub enum Completion {
+    Expression,
+    Location,
+    /// The function gets the word's position, counted from 1, and all the arguments. `None` means an expression.
+    Keywords(fn(usize, &str) -> Option<Vec<&'static str>>),
+}
+
+impl Command {
+    const fn new(names: &'static [&str], usage: &'static str, summary: &'static str, handler: Handler) -> Command {
+        let completion = Completion::Expression;
+        Command { names, usage, summary, handler, control: Control::None, repeat: Repeat::Nothing, completion }
+    }
+
+    const fn control(self, control: Control) -> Command {
+        Command { control, ..self }
+    }
+
+    const fn repeat(self, repeat: Repeat) -> Command {
+        Command { repeat, ..self }
+    }
+
+    const fn complete(self, completion: Completion) -> Command {
+        Command { completion, ..self }
+    }
+
+    fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
+    fn aliases(&self) -> String {
+        self.names[1..].join(", ")
+    }
+
+    fn synopsis(&self) -> String {
+        format!("{} {}", self.name(), self.usage).trim_end().into()
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Command> {
+    TOPICS.iter().flat_map(|(_, lists)| lists.iter().copied().flatten())
+}
+
+/// The full name of every command.
+pub fn names() -> Vec<&'static str> {
+    all().map(Command::name).collect()
+}
+
+/// Finds a command by its name, an alias, or a unique beginning of its name.
+pub fn find(word: &str) -> Result<&'static Command> {
+    if let Some(command) = all().find(|command| command.names.contains(&word)) {
+        return Ok(command);
+    }
+    let names = names();
+    match word {
+        "record" => bail!(
+            "The virtual GPU always records, so `reverse-next` and the like just work. On a real GPU, see `help rewind`."
+        ),
+        "attach" => bail!("To attach, start `warpstep debug --attach PID`."),
+        _ if MISSING_GDB_COMMANDS.contains(&word) => bail!("This version of warpstep has no \"{word}\". Try \"help\"."),
+        _ if names.iter().any(|name| name.starts_with(word)) => find(syntax::choose(word, &names, "command")?),
+        _ => match names.iter().map(|name| (strsim::damerau_levenshtein(name, word), name)).min() {
+            Some((..=MAX_TYPOS, name)) => bail!("Undefined command: \"{word}\". Did you mean \"{name}\"?"),
+            _ => bail!("Undefined command: \"{word}\". Try \"help\"."),
+        },
+    }
+}
+
+/// Whether a line begins with a command's full name or an alias, rather than a mere beginning of a name.
+pub fn is_command(line: &str) -> bool {
+    let (word, _) = syntax::first_word(line);
+    all().any(|command| command.names.contains(&word))
+}
+
+/// How a line would resume the program. A front end that must answer its own client first asks before it executes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Resumption {
+    /// The line means exactly this motion, so the caller may make it instead of executing the line.
+    Motion(Motion),
+    /// The line starts the program with no goal, so nothing is lost if it is interrupted and continued.
+    Start,
+    /// The line may run the program to a goal, or end it.
+    Command,
+}
+
+/// Returns `None` if the line cannot resume or end the program.
+pub fn resumption(line: &str) -> Option<Resumption> {
+    let (word, arguments) = syntax::first_word(line);
+    match find(word).ok()?.control {
+        Control::None => None,
+        Control::Continues if arguments.is_empty() => Some(Resumption::Motion(Motion::Continue)),
+        Control::Starts => Some(Resumption::Start),
+        Control::Continues | Control::Resumes | Control::RunsScript => Some(Resumption::Command),
+    }
+}
+
+/// The line that an empty line stands for after this one, if any.
+pub fn repetition(line: &str) -> Option<&str> {
+    let command = find(syntax::first_word(line).0).ok()?;
+    match command.repeat {
+        Repeat::Nothing => None,
+        Repeat::WholeLine => Some(line),
+        Repeat::NameOnly => Some(command.name()),
+    }
+}

@@ -1,0 +1,222 @@
+//! Parsers for the pieces that commands share: words, numbers, locations, formats and strings.
+
+use anyhow::{Context, Result, anyhow, bail};
+use std::str::FromStr;
+use warpstep_protocol::{Location, Pc};
+
+/// Splits off the first word. It ends at the first character that cannot be in a name, so `p/x` and `x/4w` work.
+pub fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    let end =
+        text.find(|character: char| !(character.is_alphanumeric() || "_-".contains(character))).unwrap_or(text.len());
+    let (word, rest) = text.split_at(if end == 0 { text.find(' ').unwrap_or(text.len()) } else { end });
+    (word, rest.trim())
+}
+
+/// The choice that `word` is, or uniquely begins. `what` names the kind of choice in an error.
+pub fn choose<'a>(word: &str, choices: &[&'a str], what: &str) -> Result<&'a str> {
+    let matches: Vec<_> =
+        choices.iter().copied().filter(|choice| !word.is_empty() && choice.starts_with(word)).collect();
+    match matches[..] {
+        _ if let Some(exact) = matches.iter().find(|&&choice| choice == word) => Ok(exact),
+        [only] => Ok(only),
+        [] if word.is_empty() => bail!("Give one {what}: {}.", choices.join(", ")),
+        [] => bail!("Undefined {what}: \"{word}\". Choose from: {}.", choices.join(", ")),
+        _ => bail!("Ambiguous {what} \"{word}\": {}.", matches.join(", ")),
+    }
+}
+
+/// Like [`choose`], for a table of names and what they stand for.
+pub fn choose_entry<'a, T>(word: &str, table: &'a [(&'static str, T)], what: &str) -> Result<&'a (&'static str, T)> {
+    let chosen = choose(word, &names(table), what)?;
+    Ok(table.iter().find(|(name, _)| *name == chosen).expect("the choice is one of the table's names"))
+}
+
+pub fn names<T>(table: &[(&'static str, T)]) -> Vec<&'static str> {
+    table.iter().map(|&(name, _)| name).collect()
+}
+
+pub fn number<T: FromStr>(text: &str) -> Result<T> {
+    text.trim().parse().map_err(|_| anyhow!("Expected a number in range, not \"{}\".", text.trim()))
+}
+
+pub fn number_or<T: FromStr>(text: &str, default: T) -> Result<T> {
+    if text.is_empty() { Ok(default) } else { number(text) }
+}
+
+/// The `known` numbers that a list such as `1 3-5` names, or all of them if the list is empty.
+pub fn numbers(text: &str, known: impl Iterator<Item = u32>, what: &str) -> Result<Vec<u32>> {
+    let known: Vec<u32> = known.collect();
+    let mut named = Vec::new();
+    for word in text.split_whitespace() {
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        let range = number(first)?..=number(last)?;
+        let before = named.len();
+        named.extend(known.iter().filter(|&number| range.contains(number)));
+        if named.len() == before {
+            bail!("No {what} number {word}.");
+        }
+    }
+    named.sort();
+    named.dedup();
+    Ok(if text.is_empty() { known } else { named })
+}
+
+pub fn unquote(text: &str) -> &str {
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+}
+
+/// Parses LINE, FILE:LINE, FUNCTION or *ADDRESS. `address` evaluates what follows the `*`.
+pub fn location(text: &str, address: impl Fn(&str) -> Result<u64>) -> Result<Location> {
+    let text = unquote(text.trim());
+    // The `::` of a qualified name does not end a file's name.
+    let file_and_rest = text.rsplit_once(':').filter(|(file, _)| !file.ends_with(':'));
+    let is_number = |text: &str| text.starts_with(|first: char| first.is_ascii_digit());
+    Ok(match file_and_rest {
+        _ if text.is_empty() => Location::Here,
+        _ if let Some(expression) = text.strip_prefix('*') => Location::Address(Pc(address(expression)?)),
+        Some((file, line)) if is_number(line.trim()) => {
+            Location::Line { file: Some(unquote(file).into()), number: number(line)? }
+        }
+        Some((_, "")) => bail!("A line number must follow the colon."),
+        Some((_, function)) => Location::Function(function.trim().into()),
+        None if is_number(text) => Location::Line { file: None, number: number(text)? },
+        None if text.starts_with(['+', '-']) => bail!("Relative lines are not supported; give the line's number."),
+        None => Location::Function(text.into()),
+    })
+}
+
+/// Splits `TEXT if CONDITION`.
+pub fn split_condition(text: &str) -> (String, Option<String>) {
+    const IF: &str = " if";
+    let spaced = format!(" {text} ");
+    match spaced.match_indices(IF).map(|(at, _)| at).find(|&at| spaced[at + IF.len()..].starts_with([' ', '('])) {
+        Some(at) => (spaced[..at].trim().into(), Some(spaced[at + IF.len()..].trim().into())),
+        None => (text.into(), None),
+    }
+}
+
+/// Splits the program's arguments as a shell would, but without expansion or redirection.
+pub fn program_arguments(text: &str) -> Result<Vec<String>> {
+    if text.split_whitespace().any(|word| word.starts_with(['<', '>', '|']) || word.starts_with("2>")) {
+        bail!("Redirection is not supported here; redirect warpstep itself, or quote the character.");
+    }
+    shlex::split(text).context("A quote in the arguments is not closed.")
+}
+
+/// Splits `/FORMAT REST`. Without a slash, the format is empty.
+pub fn slash_format(text: &str) -> (&str, &str) {
+    text.strip_prefix('/').map_or(("", text), |after| {
+        let (format, rest) =
+            after.split_at(after.find(|character: char| !character.is_ascii_alphanumeric()).unwrap_or(after.len()));
+        (format, rest.trim())
+    })
+}
+
+pub fn format_letter(format: &str) -> Result<Option<char>> {
+    (!format.is_empty())
+        .then(|| format.parse())
+        .transpose()
+        .map_err(|_| anyhow!("A format here is one letter, such as /x."))
+}
+
+/// Resolves C escapes, up to the first unescaped `end`. Also returns what follows that, if it was found.
+pub fn unescape(text: &str, end: Option<char>) -> (String, Option<&str>) {
+    let mut plain = String::new();
+    let mut characters = text.chars();
+    while let Some(character) = characters.next() {
+        plain.push(match character {
+            _ if Some(character) == end => return (plain, Some(characters.as_str())),
+            '\\' => match characters.next().unwrap_or('\\') {
+                'n' => '\n',
+                't' => '\t',
+                other => other,
+            },
+            _ => character,
+        });
+    }
+    (plain, None)
+}
+
+/// Splits `"FORMAT", VALUES`.
+pub fn format_and_values(text: &str) -> Result<(String, String)> {
+    let (format, rest) =
+        unescape(text.trim().strip_prefix('"').context("Expected a format string in double quotes.")?, Some('"'));
+    let rest = rest.context("The format string has no closing quote.")?.trim();
+    let values = if rest.is_empty() {
+        rest
+    } else {
+        rest.strip_prefix(',').context("Expected a comma after the format string.")?
+    };
+    Ok((format, values.trim().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_ends_where_a_name_cannot_go_on() {
+        assert_eq!(first_word("  p/x  a + b "), ("p", "/x  a + b"));
+        assert_eq!(first_word("reverse-next 2"), ("reverse-next", "2"));
+        assert_eq!(first_word("!ls -l"), ("!ls", "-l"));
+        assert_eq!(first_word(""), ("", ""));
+    }
+
+    #[test]
+    fn an_exact_choice_wins_over_a_longer_one() {
+        let choices = ["stepi", "step", "stop"];
+        assert_eq!(choose("step", &choices, "word").unwrap(), "step");
+        assert_eq!(choose("sto", &choices, "word").unwrap(), "stop");
+        for word in ["st", "", "x"] {
+            assert!(choose(word, &choices, "word").is_err(), "{word}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_numbers_names_only_known_ones() {
+        let parse = |text| numbers(text, [1, 3, 4, 7].into_iter(), "breakpoint").ok();
+        assert_eq!(parse(""), Some(vec![1, 3, 4, 7]));
+        assert_eq!(parse("7 2-4 3"), Some(vec![3, 4, 7]));
+        assert_eq!(parse("2-4294967295"), Some(vec![3, 4, 7]));
+        for text in ["2", "4-3", "1-", "one"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn locations_have_the_forms_of_gdb() {
+        let parse = |text| location(text, |expression| Ok(expression.parse()?)).ok();
+        assert_eq!(parse(""), Some(Location::Here));
+        assert_eq!(parse("12"), Some(Location::Line { file: None, number: 12 }));
+        assert_eq!(parse("'my file.cu':12"), Some(Location::Line { file: Some("my file.cu".into()), number: 12 }));
+        assert_eq!(parse("tile::load"), Some(Location::Function("tile::load".into())));
+        assert_eq!(parse("sum.cu:main"), Some(Location::Function("main".into())));
+        assert_eq!(parse("*16"), Some(Location::Address(Pc(16))));
+        for text in ["+2", "sum.cu:", "12x", "99999999999"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_condition_begins_at_the_word_if() {
+        assert_eq!(split_condition("12 if i > 3"), ("12".into(), Some("i > 3".into())));
+        assert_eq!(split_condition("if(i)"), ("".into(), Some("(i)".into())));
+        assert_eq!(split_condition("a + iff"), ("a + iff".into(), None));
+    }
+
+    #[test]
+    fn program_arguments_are_quoted_as_in_a_shell() {
+        assert_eq!(program_arguments("a 'b c' '>'").unwrap(), ["a", "b c", ">"]);
+        assert!(program_arguments("a >out").is_err());
+        assert!(program_arguments("'a").is_err());
+    }
+
+    #[test]
+    fn a_format_string_ends_at_its_first_unescaped_quote() {
+        assert_eq!(format_and_values(r#" "\"%d\",\n" , a, b"#).unwrap(), ("\"%d\",\n".into(), "a, b".into()));
+        for text in ["%d", r#""%d\""#, r#""%d" a"#] {
+            assert!(format_and_values(text).is_err(), "{text}");
+        }
+    }
+}
