@@ -40,7 +40,7 @@ fn act(action: Action) -> anyhow::Result<u8> {
         Action::DriverHelper => warpstep_real_gpu::serve_as_helper().map(|()| 0).map_err(Into::into),
         Action::Report(options) => check::merge(&options),
         Action::Monitor(options) => monitor::act(options),
-        Action::MonitorGuardian { socket } => warpstep_monitor::target::guard(&socket).map(|()| 0),
+        Action::MonitorSupervisor { socket } => warpstep_monitor::server::supervise(&socket).map(|()| 0),
         Action::MonitorJob { socket } => monitor::job::work(&socket),
     }
 }

@@ -1,4 +1,4 @@
-//! Breakpoints in programs whose files matter: libraries, rebuilds, moved sources and unusual names.
+//! Tests breakpoints where the program's files matter: libraries, rebuilds, moved sources and unusual names.
 
 mod support;
 
@@ -19,7 +19,7 @@ fn line(source: &str, name: &str) -> usize {
     text.lines().position(|line| line.ends_with(&format!("// @{name}"))).unwrap() + 1
 }
 
-fn session(program: &Path, commands: &[&str]) -> String {
+fn debug_output(program: &Path, commands: &[&str]) -> String {
     text(&debug(program, commands).output().unwrap())
 }
 
@@ -103,17 +103,17 @@ fn a_pending_breakpoint_gives_the_true_reason() {
         ("-G", &on_host, "Host code has lines only with -g.\n"),
         ("-g", &in_kernel, "The line is in device code. Device code has lines only with -G or -lineinfo.\n"),
     ];
-    for (flags, place, reason) in cases {
-        let output = session(&program(BOTH, flags), &[&format!("break {place}"), "info breakpoints"]);
+    for (flags, location, reason) in cases {
+        let output = debug_output(&program(BOTH, flags), &[&format!("break {location}"), "info breakpoints"]);
         assert_in_order(&output, &["pending. ", reason, "(pending)", reason]);
     }
 }
 
 /// Edits the program between runs of one session, so that the line of a host statement becomes that of a kernel's.
-fn edit_between_runs(program: &Path, make: impl Fn(&str)) {
+fn edit_between_runs(program: &Path, save_and_build: impl Fn(&str)) {
     let original = fs::read_to_string(root().join(BOTH)).unwrap();
     let host_line = line(BOTH, "launch");
-    make(&original);
+    save_and_build(&original);
     let mut command = support::warpstep("debug");
     command.arg(program).env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", &*SCRATCH);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -123,13 +123,13 @@ fn edit_between_runs(program: &Path, make: impl Fn(&str)) {
         writeln!(input, "{commands}\necho answered\\n").unwrap();
         lines.by_ref().take_while(|line| !line.ends_with("answered")).collect::<Vec<_>>().join("\n")
     };
-    let place = format!("app.cu:{host_line}\n");
-    let on_host = ["Breakpoint 1, main (argc=1, argv=", &place, "paint<<<"];
-    assert_in_order(&ask(&format!("break {place}run")), &on_host);
-    make(&("\n".repeat(host_line - line(BOTH, "paint")) + &original));
-    assert_in_order(&ask("run"), &["Breakpoint 1, paint (pixels=0x", &place, "pixels[index] ="]);
+    let location = format!("app.cu:{host_line}\n");
+    let on_host = ["Breakpoint 1, main (argc=1, argv=", &location, "paint<<<"];
+    assert_in_order(&ask(&format!("break {location}run")), &on_host);
+    save_and_build(&("\n".repeat(host_line - line(BOTH, "paint")) + &original));
+    assert_in_order(&ask("run"), &["Breakpoint 1, paint (pixels=0x", &location, "pixels[index] ="]);
     assert!(!ask("info breakpoints").contains("on the host"));
-    make(&original);
+    save_and_build(&original);
     assert_in_order(&ask("run"), &on_host);
     drop(input);
     assert!(child.wait().unwrap().success());
@@ -168,8 +168,10 @@ fn a_latin_1_folder_and_lone_carriage_returns_change_nothing() {
     assert!(nvcc.output().unwrap().status.success());
     let [launch, paint, print] = ["launch", "paint", "print"].map(|name| line(BOTH, name));
     let breaks = [format!("break mac.cu:{launch}"), format!("break {paint}"), format!("break {print}")];
-    let output =
-        session(&folder.join("mac"), &[&breaks[0], "run", &breaks[1], &breaks[2], "continue", "backtrace", "continue"]);
+    let output = debug_output(
+        &folder.join("mac"),
+        &[&breaks[0], "run", &breaks[1], &breaks[2], "continue", "backtrace", "continue"],
+    );
     let expected = [
         format!("{launch}\t    paint<<<"),
         format!("{paint}\t    pixels[index] ="),

@@ -1,4 +1,4 @@
-//! A `.cu` file is built again whenever its program would differ, and a build leaves nothing running.
+//! Tests that a `.cu` file is built again whenever its program would differ, and that a build leaves nothing running.
 
 mod support;
 

@@ -1,91 +1,94 @@
 //! Runs the transcripts in `tests/cases` and in the tutorial. `tests/README.md` describes their format.
 
-#[path = "remote/standing.rs"]
-mod standing;
 mod support;
+#[path = "remote/test_monitor.rs"]
+mod test_monitor;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use standing::Standing;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use support::{BUNDLE, OWN_ARCH, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text};
+use test_monitor::TestMonitor;
 
 const PROMPT: &str = "(warpstep) ";
 /// Names the directory of a `python3` that has numba-cuda and CuPy.
-const PYTHON: &str = "WARPSTEP_TEST_PYTHON";
+const PYTHON_VARIABLE: &str = "WARPSTEP_TEST_PYTHON";
 
 #[derive(Clone)]
-enum Gpu {
+enum CaseGpu {
     Virtual,
-    /// With the variable that records or replays its traffic, and how the names of those files begin.
+    /// A real GPU. If its Debugger API traffic is recorded or replayed, this has the variable that says so, and the
+    /// start of the files' names.
     Real(Option<(&'static str, PathBuf)>),
 }
 
 fn main() {
-    let second = std::env::var_os("WARPSTEP_TEST_NVCC").map(|nvcc| &*Box::leak(Box::new(Toolkit::at(nvcc.into()))));
+    let second_toolkit =
+        std::env::var_os("WARPSTEP_TEST_NVCC").map(|nvcc| &*Box::leak(Box::new(Toolkit::at(nvcc.into()))));
     let mut trials = vec![Trial::test("tutorial", tutorial)];
-    if second.is_none() {
-        trials.push(lacking("a second toolkit", "WARPSTEP_TEST_NVCC names none"));
+    if second_toolkit.is_none() {
+        trials.push(unavailable_trial("a second toolkit", "WARPSTEP_TEST_NVCC names none"));
     }
     let mut paths: Vec<_> =
         fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     for path in paths {
         let case = fs::read_to_string(&path).unwrap();
-        let (head, transcript) = case.split_at(case.find("\n$ ").unwrap() + 1);
+        let (header, transcript) = case.split_at(case.find("\n$ ").unwrap() + 1);
         let stem = path.file_stem().unwrap().to_str().unwrap();
-        for toolkit in [&*TOOLKIT].into_iter().chain(second) {
+        for toolkit in [&*TOOLKIT].into_iter().chain(second_toolkit) {
             let flag_sets =
-                [values(head, "with: "), values(head, &format!("with {}: ", &toolkit.release[..2]))].concat();
+                [header_values(header, "with: "), header_values(header, &format!("with {}: ", &toolkit.release[..2]))]
+                    .concat();
             let builds = flag_sets
                 .iter()
-                .flat_map(|flags| values(head, "build: ").into_iter().map(move |files| (*flags, files)));
+                .flat_map(|flags| header_values(header, "build: ").into_iter().map(move |files| (*flags, files)));
             for ((flags, files), number) in
-                builds.chain(values(head, "build: ").is_empty().then_some(("", ""))).zip(1..)
+                builds.chain(header_values(header, "build: ").is_empty().then_some(("", ""))).zip(1..)
             {
-                for place in values(head, "on: ").first().unwrap_or(&"virtual").split(' ') {
-                    // A real GPU runs one architecture, and transcripts are of one toolkit.
+                for place in header_values(header, "on: ").first().unwrap_or(&"virtual").split(' ') {
+                    // A real GPU has one architecture, and its traffic was recorded with one toolkit.
                     if place != "virtual" && (flags.contains("sm_") || toolkit.nvcc != TOOLKIT.nvcc) {
                         continue;
                     }
                     let name = format!("{place} {stem} {files} {flags} (nvcc {})", toolkit.release);
                     let sources: Vec<PathBuf> = files.split_whitespace().map(|file| root().join(file)).collect();
                     let gpu = match (place, BUNDLE.is_some()) {
-                        ("virtual" | "python", _) => Gpu::Virtual,
-                        ("gpu", true) => Gpu::Real(Some((
+                        ("virtual" | "python", _) => CaseGpu::Virtual,
+                        ("gpu", true) => CaseGpu::Real(Some((
                             "WARPSTEP_RECORD_API",
                             SCRATCH.join(format!("transcripts/{stem}-{number}")),
                         ))),
-                        ("gpu", false) => Gpu::Real(Some((
+                        ("gpu", false) => CaseGpu::Real(Some((
                             "WARPSTEP_REPLAY_API",
                             root().join(format!("tests/hardware/transcripts/{stem}-{number}")),
                         ))),
-                        _ => Gpu::Real(None),
+                        _ => CaseGpu::Real(None),
                     };
                     let is_native = place != "virtual" && BUNDLE.is_some() && !flags.contains("-arch");
                     let flags = format!("{flags} {}", if is_native { &OWN_ARCH } else { "" });
                     let transcript = with_line_numbers(transcript, &sources);
-                    let is_conformance = transcript.contains("$ warpstep debug");
-                    let is_remote_too = is_conformance
+                    let uses_debugger = transcript.contains("$ warpstep debug");
+                    let is_remote_too = uses_debugger
                         && number == 1
                         && toolkit.nvcc == TOOLKIT.nvcc
                         && ["virtual", "gpu"].contains(&place)
                         && BUNDLE.is_none();
-                    let run = move |monitor: Option<Standing>| {
+                    let run = move |monitor: Option<TestMonitor>| {
                         let program = if sources.is_empty() { PathBuf::new() } else { toolkit.build(&sources, &flags) };
-                        replay(&transcript, &program, &gpu, monitor.as_ref())
+                        run_transcript(&transcript, &program, &gpu, monitor.as_ref())
                     };
                     if is_remote_too {
                         let run = run.clone();
-                        trials.push(Trial::test(format!("monitor {name}"), move || run(Some(Standing::new(&[])))));
+                        trials.push(Trial::test(format!("monitor {name}"), move || run(Some(TestMonitor::new(&[])))));
                     }
                     trials.push(match place {
                         "live" if BUNDLE.is_none() => {
                             Trial::test(name + ", which needs a GPU", move || run(None)).with_ignored_flag(true)
                         }
-                        "python" if std::env::var_os(PYTHON).is_none() => {
-                            lacking(&name, "WARPSTEP_TEST_PYTHON names no Python")
+                        "python" if std::env::var_os(PYTHON_VARIABLE).is_none() => {
+                            unavailable_trial(&name, "WARPSTEP_TEST_PYTHON names no Python")
                         }
                         _ => Trial::test(name, move || run(None)),
                     });
@@ -97,18 +100,19 @@ fn main() {
 }
 
 /// A case whose tools are missing is counted as ignored, and fails in CI.
-fn lacking(name: &str, reason: &'static str) -> Trial {
+fn unavailable_trial(name: &str, reason: &'static str) -> Trial {
     Trial::test(format!("{name}, as {reason}"), move || Err(reason.into())).with_ignored_flag(!support::is_ci())
 }
 
-fn values<'a>(head: &'a str, key: &str) -> Vec<&'a str> {
-    head.lines().filter_map(|line| line.strip_prefix(key)).collect()
+/// The rest of each line of a case's header that begins with `key`.
+fn header_values<'a>(header: &'a str, key: &str) -> Vec<&'a str> {
+    header.lines().filter_map(|line| line.strip_prefix(key)).collect()
 }
 
 fn tutorial() -> Result<(), Failed> {
     let page = fs::read_to_string(root().join("docs/tutorial.md"))?;
     let blocks = page.split("```console\n").skip(1).filter_map(|block| block.split("```").next());
-    replay(&blocks.collect::<String>(), Path::new(""), &Gpu::Virtual, None)
+    run_transcript(&blocks.collect::<String>(), Path::new(""), &CaseGpu::Virtual, None)
 }
 
 /// Replaces each `{name}` by the number of the line that is marked `// @name`.
@@ -124,13 +128,19 @@ fn with_line_numbers(transcript: &str, sources: &[PathBuf]) -> String {
     transcript
 }
 
-fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing>) -> Result<(), Failed> {
+/// Runs each `$ ` line of a transcript in a shell, types its `(warpstep) ` lines, and compares the output.
+fn run_transcript(
+    transcript: &str,
+    program: &Path,
+    gpu: &CaseGpu,
+    monitor: Option<&TestMonitor>,
+) -> Result<(), Failed> {
     let lines: Vec<_> = transcript.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).collect();
-    let (target, other) =
-        if let Gpu::Virtual = gpu { ("virtual", "--target gpu") } else { ("gpu", "--target virtual") };
+    let (target, other_target_option) =
+        if let CaseGpu::Virtual = gpu { ("virtual", "--target gpu") } else { ("gpu", "--target virtual") };
     let parts = lines.chunk_by(|_, next| !next.starts_with("$ "));
-    for (part, number) in parts.filter(|part| !part[0].contains(other)).zip(1..) {
-        // A target has a PATH of its own.
+    for (part, number) in parts.filter(|part| !part[0].contains(other_target_option)).zip(1..) {
+        // A remote job uses the monitor's PATH, so such a command would not test anything.
         if monitor.is_some() && part[0].starts_with("$ PATH=") {
             continue;
         }
@@ -147,7 +157,7 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing
             }
         }
         let command = format!("exec 2>&1; printf %s \"$SCRIPT\" | {} || echo \"[exit $?]\"", &part[0][2..]);
-        let python = std::env::var(PYTHON).map_or(String::new(), |directory| directory + ":");
+        let python = std::env::var(PYTHON_VARIABLE).map_or(String::new(), |directory| directory + ":");
         let path = format!("{}:{python}{}", WARPSTEP.parent().unwrap().display(), std::env::var("PATH")?);
         let mut shell = Command::new("timeout");
         shell
@@ -158,7 +168,7 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing
             .env("GPU", target)
             .env("PROGRAM", program)
             .envs(monitor.map(|monitor| ("WARPSTEP_REMOTE", &monitor.ticket)));
-        if let Gpu::Real(Some((variable, stem))) = gpu {
+        if let CaseGpu::Real(Some((variable, stem))) = gpu {
             shell.env(variable, format!("{}-{number}.api", stem.display()));
         }
         let actual = text(&shell.env("CUDACXX", &TOOLKIT.nvcc).env("XDG_CACHE_HOME", &*SCRATCH).output()?);
@@ -178,7 +188,8 @@ fn replay(transcript: &str, program: &Path, gpu: &Gpu, monitor: Option<&Standing
     Ok(())
 }
 
-/// The error says how many lines were left of each, at the furthest point reached.
+/// Matches the lines, where `...` stands for any lines before the next prompt. The error has the numbers of expected
+/// and of actual lines that were left at the furthest point reached.
 fn compare(mut expected: &[&str], mut actual: &[&str]) -> Result<(), (usize, usize)> {
     loop {
         match (expected, actual) {
@@ -193,7 +204,7 @@ fn compare(mut expected: &[&str], mut actual: &[&str]) -> Result<(), (usize, usi
     }
 }
 
-/// Runs of blanks are alike, and `...` stands for any text.
+/// Matches one line. All runs of white space are equal, and `...` stands for any text.
 fn matches(pattern: &str, line: &str) -> bool {
     let [pattern, line] = [pattern, line].map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
     let parts: Vec<_> = pattern.split("...").collect();

@@ -1,4 +1,5 @@
-//! Compiles random conditions as for a real GPU, and holds what they give against the debugger's own evaluator.
+//! Compiles random breakpoint conditions to PTX, as for a real GPU, and compares their results with the debugger's own
+//! evaluator.
 
 mod support;
 
@@ -52,9 +53,10 @@ fn the_device_passes_the_threads_that_the_evaluator_does() {
 
     for (condition, results) in cases.iter().zip(output.as_bytes().chunks(THREADS)) {
         for (thread, &result) in results.iter().enumerate() {
-            let own = Expression::parse(&condition.replace("threadIdx.x", &format!("{thread}u")), &scope).unwrap();
-            // After a division by zero, the device may say either.
-            if let Ok(expected) = own.is_true(Reader::Nothing) {
+            let for_thread =
+                Expression::parse(&condition.replace("threadIdx.x", &format!("{thread}u")), &scope).unwrap();
+            // After a division by zero, the device may give either answer.
+            if let Ok(expected) = for_thread.is_true(Reader::Nothing) {
                 assert_eq!(result == b'1', expected, "{condition}, for thread {thread}");
             }
         }

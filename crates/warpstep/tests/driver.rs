@@ -1,4 +1,4 @@
-//! The real GPU's client, as far as it can be tried without one.
+//! Tests the Debugger API's client without a GPU, against a fake driver and recorded traffic.
 
 mod support;
 
@@ -77,7 +77,7 @@ fn our_structures_and_slots_agree_with_the_headers() {
     assert!(output.status.success(), "{}", text(&output));
 }
 
-/// Shows a transcript's one device as device 1, beside a device 0 that has a context and no work.
+/// A port that presents a transcript's one device as device 1, beside a device 0 that has a context and no work.
 struct TwoDevices {
     transcript: Replay,
     has_announced: bool,
@@ -112,7 +112,7 @@ impl TwoDevices {
             _ => {}
         }
         let mut response = self.transcript.exchange(vec![request]).unwrap().remove(0);
-        // Each event that we read, but for a halt, begins with its device.
+        // Every event except a halt begins with its device.
         if let (Slot::getNextEvent, Response::Reply(Reply { status: 0, outputs })) = (slot, &mut response)
             && outputs[0].len() > 8
         {

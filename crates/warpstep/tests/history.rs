@@ -1,4 +1,4 @@
-//! The past is what the live run showed, however one comes to it.
+//! Tests reverse execution: an earlier state must be what the live run showed, by whatever commands it is reached.
 
 mod support;
 
@@ -7,8 +7,8 @@ use proptest::test_runner::RngSeed;
 use support::text;
 
 const SEPARATOR: &str = "-- state --";
-const STOP: &str = "break 19 if i == 2500";
-/// Every resident thread's place, this block's registers, and shared, global and managed memory.
+const BREAKPOINT: &str = "break 19 if i == 2500";
+/// Commands that print every resident thread's location, this block's registers, and shared, global and managed memory.
 const WHOLE_STATE: &[&str] = &[
     "info cuda threads",
     "info registers",
@@ -20,12 +20,15 @@ const WHOLE_STATE: &[&str] = &[
     "x/x hits",
 ];
 
-/// Runs commands, in which "state" stands for looking at everything. Returns those looks, and all the output.
+/// Runs commands, in which "state" stands for [`WHOLE_STATE`]. Returns each state that was printed, and the whole
+/// output.
 fn states(commands: &[&str]) -> (Vec<String>, String) {
     let separator = format!("echo {SEPARATOR}\\n");
-    let look = [&[&*separator], WHOLE_STATE, &[&*separator]].concat();
-    let commands: Vec<&str> =
-        commands.iter().flat_map(|&command| if command == "state" { look.clone() } else { vec![command] }).collect();
+    let dump_state = [&[&*separator], WHOLE_STATE, &[&*separator]].concat();
+    let commands: Vec<&str> = commands
+        .iter()
+        .flat_map(|&command| if command == "state" { dump_state.clone() } else { vec![command] })
+        .collect();
     let output = support::debug(&support::program("tests/programs/heat.cu", "-G"), &commands).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let all = text(&output);
@@ -44,14 +47,14 @@ proptest! {
     #[test]
     fn back_and_forward_again_gives_the_same_state(motions in motions(), steps in 1..200u32) {
         let back = format!("reverse-stepi {steps}");
-        let forth = format!("stepi {steps}");
+        let forward = format!("stepi {steps}");
         // No motion goes back more than three launches, so one stop always remains.
         let launches = motions.iter().filter(|motion| motion.starts_with("reverse-continue")).count();
         let motions: Vec<_> = motions.into_iter().map(|motion| if launches > 3 { motion.trim_end_matches(" 3") } else { motion }).collect();
         let commands = [
-            &[STOP, "run", "continue 11", "state"][..],
+            &[BREAKPOINT, "run", "continue 11", "state"][..],
             &motions,
-            &["reverse-stepi", "state", &back, &forth, "state", "delete", "continue", "state", "continue"],
+            &["reverse-stepi", "state", &back, &forward, "state", "delete", "continue", "state", "continue"],
         ];
         let (states, output) = states(&commands.concat());
         prop_assert!(states[1] == states[2] && states[0] == states[3] && states[0] != states[1]);
@@ -63,7 +66,7 @@ proptest! {
 fn each_earlier_launch_is_as_it_was_seen() {
     let forwards = ["stepi", "state", "stepi", "continue"].repeat(11);
     let backwards = ["reverse-continue", "stepi", "state", "reverse-stepi"].repeat(11);
-    let (states, _) = states(&[&[STOP, "run"][..], &forwards, &backwards].concat());
+    let (states, _) = states(&[&[BREAKPOINT, "run"][..], &forwards, &backwards].concat());
     let (live, replayed) = states.split_at(11);
     assert!(live.iter().eq(replayed.iter().rev()) && live[0] != live[1]);
 }
@@ -72,7 +75,7 @@ fn each_earlier_launch_is_as_it_was_seen() {
 fn a_change_by_the_user_is_part_of_the_past() {
     let change = ["set var value = 7", "set var tile[3] = 8", "stepi", "state", "stepi"];
     let (states, _) =
-        states(&[&[STOP, "run"][..], &change, &["continue 2", "reverse-continue 2", "stepi", "state"]].concat());
+        states(&[&[BREAKPOINT, "run"][..], &change, &["continue 2", "reverse-continue 2", "stepi", "state"]].concat());
     assert!(states[0] == states[1] && states[0].contains("0x00000008"));
 }
 
@@ -80,7 +83,7 @@ fn a_change_by_the_user_is_part_of_the_past() {
 fn a_small_limit_keeps_the_recent_past() {
     let commands = [
         "set history_limit 8M",
-        STOP,
+        BREAKPOINT,
         "run",
         "continue 11",
         "state",

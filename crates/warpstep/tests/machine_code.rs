@@ -1,4 +1,4 @@
-//! Holds what we read in machine code against nvdisasm, for each family of GPUs.
+//! Compares the control flow that the cubin reader finds in machine code with nvdisasm's, for each family of GPUs.
 
 mod support;
 

@@ -1,4 +1,4 @@
-//! What a transcript cannot show: signals, terminals, and files as users really save them.
+//! Tests what a transcript cannot show: signals, terminals, and files with unusual names and encodings.
 
 mod support;
 
@@ -62,7 +62,7 @@ fn the_prompt_has_completion_history_and_colour() {
     let mut terminal = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
     grantpt(&terminal).and_then(|()| unlockpt(&terminal)).unwrap();
     let name = ptsname(&terminal, Vec::new()).unwrap().into_string().unwrap();
-    let side = || File::options().read(true).write(true).open(&name).unwrap();
+    let open_terminal = || File::options().read(true).write(true).open(&name).unwrap();
     let state = tempfile::tempdir().unwrap();
     let mut command = warpstep("debug");
     command
@@ -71,10 +71,10 @@ fn the_prompt_has_completion_history_and_colour() {
         .env("TERM", "xterm")
         .env("XDG_STATE_HOME", state.path())
         .env_remove("NO_COLOR");
-    let mut child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
+    let mut child = command.stdin(open_terminal()).stdout(open_terminal()).stderr(open_terminal()).spawn().unwrap();
     drop(command);
 
-    let mut answer = |keys: &str, wanted: &str| {
+    let mut type_and_wait = |keys: &str, wanted: &str| {
         terminal.write_all(keys.as_bytes()).unwrap();
         let mut seen = Vec::new();
         while !String::from_utf8_lossy(&seen).split_once(wanted).is_some_and(|(_, after)| after.contains("(warpstep) "))
@@ -84,12 +84,12 @@ fn the_prompt_has_completion_history_and_colour() {
             seen.extend(&buffer[..count]);
         }
     };
-    answer("", "");
-    answer("tbr\t sca\t\r", "Temporary breakpoint 1 in scale");
-    answer("run\r", "\x1b[33mscale");
-    answer("next\r", "if (i >= n)");
-    answer("\r", "float x");
-    answer("\x1b[A\r", "float y");
+    type_and_wait("", "");
+    type_and_wait("tbr\t sca\t\r", "Temporary breakpoint 1 in scale");
+    type_and_wait("run\r", "\x1b[33mscale");
+    type_and_wait("next\r", "if (i >= n)");
+    type_and_wait("\r", "float x");
+    type_and_wait("\x1b[A\r", "float y");
     terminal.write_all(b"quit 3\r").unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(3));
     assert!(fs::read_to_string(state.path().join("warpstep/history")).unwrap().contains("tbreak scale"));

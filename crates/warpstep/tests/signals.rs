@@ -1,4 +1,4 @@
-//! Signals reach the program once, its handlers finish, and a check's findings are kept.
+//! Tests that a signal reaches the program once, that its handler finishes, and that a check's findings are kept.
 
 mod support;
 

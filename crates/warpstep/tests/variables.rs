@@ -1,5 +1,7 @@
-//! Holds what the debugger shows against the program's own values, in random programs. Here variables are reassigned in
-//! branches and loops; `types` has the values that are hard to find or to compute with.
+//! Generates random programs, and compares the values that the debugger shows with those that the program prints.
+//!
+//! The programs here reassign variables in branches and loops. Those in `types` have values that are hard to find or to
+//! compute with.
 
 mod support;
 #[path = "variables/types.rs"]
@@ -11,26 +13,26 @@ use std::path::Path;
 use support::{SCRATCH, TOOLKIT, debug_on, text};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
-/// A `bool`. nvcc describes few of those that are reassigned, so it may be unknown however often.
+/// The name of a `bool`. nvcc describes few reassigned bools, so this one may be unknown any number of times.
 const FLAG: &str = "e";
 
-struct Generator {
+struct ProgramGenerator {
     state: u64,
     source: String,
 }
 
-impl Generator {
-    fn below(&mut self, limit: usize) -> usize {
+impl ProgramGenerator {
+    fn random_below(&mut self, limit: usize) -> usize {
         self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.state >> 33) as usize % limit
     }
 
     fn block(&mut self, depth: usize, in_loop: bool) {
-        for _ in 0..2 + self.below(3) {
-            let [x, y, z] = [(); 3].map(|()| NAMES[self.below(4)]);
-            let number = self.below(50);
-            let condition = format!("(t + {y}) % {} == 0", 2 + self.below(2));
-            let (opening, closing, is_loop) = match self.below(if depth < 3 { 11 } else { 7 }) {
+        for _ in 0..2 + self.random_below(3) {
+            let [x, y, z] = [(); 3].map(|()| NAMES[self.random_below(4)]);
+            let number = self.random_below(50);
+            let condition = format!("(t + {y}) % {} == 0", 2 + self.random_below(2));
+            let (opening, closing, is_loop) = match self.random_below(if depth < 3 { 11 } else { 7 }) {
                 0 => (format!("{x} = {number};"), "", false),
                 1 => (format!("{x} = {y};"), "", false),
                 2 => (format!("{x} = ({y} * 3 + {z} + t) % 1000;"), "", false),
@@ -59,7 +61,8 @@ impl Generator {
     }
 }
 
-/// With `READS`, the kernel prints its variables. Without, it never looks, so most are dead, and the host prints them.
+/// If `READS` is 1, the kernel prints its variables. Otherwise it never reads them, so most are dead, and the host
+/// prints them.
 fn source(seed: u64, functions: u32) -> String {
     let header = r#"#include <cstdio>
 #if defined(__CUDA_ARCH__) == READS
@@ -68,7 +71,7 @@ fn source(seed: u64, functions: u32) -> String {
 #define PROBE ++*sink
 #endif
 "#;
-    let mut generator = Generator { state: seed, source: header.into() };
+    let mut generator = ProgramGenerator { state: seed, source: header.into() };
     for function in 0..functions {
         let inline = if function % 3 == 0 { "__forceinline__" } else { "" };
         writeln!(generator.source, "__host__ __device__ {inline} void f{function}(int t, int a, int *sink) {{")
@@ -87,14 +90,14 @@ fn source(seed: u64, functions: u32) -> String {
 }
 
 /// The lines of the output that begin with `name`, as values by line and thread.
-fn by_place<'a>(output: &'a str, name: &str) -> BTreeMap<&'a str, Vec<&'a str>> {
-    let mut places = BTreeMap::<&str, Vec<&str>>::new();
-    for (place, values) in
+fn values_by_location<'a>(output: &'a str, name: &str) -> BTreeMap<&'a str, Vec<&'a str>> {
+    let mut locations = BTreeMap::<&str, Vec<&str>>::new();
+    for (location, values) in
         output.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_once(": "))
     {
-        places.entry(place).or_default().push(values);
+        locations.entry(location).or_default().push(values);
     }
-    places
+    locations
 }
 
 fn target_for(flags: &str) -> &'static str {
@@ -109,23 +112,23 @@ fn debug(program: &Path, flags: &str, breakpoints: &[String]) -> String {
 
 /// Fails at a wrong value. Returns how many of the integers were right, and how many unknown.
 fn compare(output: &str) -> (u32, u32) {
-    let truth = by_place(output, "program");
+    let expected_values = values_by_location(output, "program");
     let mut right = 0;
     let mut unknown = 0;
     let mut wrong = Vec::new();
     for (index, name) in NAMES.into_iter().chain([FLAG]).enumerate() {
-        let shown = by_place(output, name);
-        for (place, lines) in &truth {
+        let shown = values_by_location(output, name);
+        for (location, lines) in &expected_values {
             // A variable that is never read may have no debug information at all, so that its dprintf is refused.
-            let values = shown.get(place).cloned().unwrap_or_else(|| vec!["<optimized out>"; lines.len()]);
-            assert_eq!(values.len(), lines.len(), "hits at line and thread {place}");
+            let values = shown.get(location).cloned().unwrap_or_else(|| vec!["<optimized out>"; lines.len()]);
+            assert_eq!(values.len(), lines.len(), "hits at line and thread {location}");
             for (value, line) in values.into_iter().zip(lines) {
                 match line.split(' ').nth(index).unwrap() {
                     expected if expected == value => right += u32::from(name != FLAG),
                     _ if value.starts_with("<optimized out") || value.starts_with("<unknown") => {
                         unknown += u32::from(name != FLAG)
                     }
-                    expected => wrong.push(format!("{name} at line and thread {place}: {value}, not {expected}")),
+                    expected => wrong.push(format!("{name} at line and thread {location}: {value}, not {expected}")),
                 }
             }
         }

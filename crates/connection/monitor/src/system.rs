@@ -1,6 +1,7 @@
-//! What only libc can do for us.
+//! The system calls for which there is no safe wrapper.
 //!
-//! Invariant: each call gets structures that are zeroed, which is valid for them, and live until it returns.
+//! Invariant: the structures that a call gets are zeroed, which is valid for them, and live until the call returns.
+
 #![allow(unsafe_code)]
 
 use rustix::process::Pid;
@@ -11,7 +12,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 
-/// As `nohup` leaves `SIGHUP`.
+/// Whether this process ignores the signal, as it does `SIGHUP` under `nohup`.
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: the module's invariant.
     unsafe {
@@ -20,11 +21,13 @@ pub fn is_ignored(signal: i32) -> bool {
     }
 }
 
-/// Puts a process group in the terminal's foreground. From the background that would stop us, but for the mask.
-pub fn give_terminal(terminal: &File, group: Pid) {
+/// Puts a process group in the terminal's foreground. `SIGTTOU` is blocked meanwhile, since it would stop a caller that
+/// is in the background.
+pub fn set_foreground_group(terminal: &File, group: Pid) {
     // SAFETY: the module's invariant.
     unsafe {
-        let (mut blocked, mut before): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
+        let mut blocked: libc::sigset_t = std::mem::zeroed();
+        let mut before: libc::sigset_t = std::mem::zeroed();
         libc::sigaddset(&mut blocked, libc::SIGTTOU);
         libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
         let _ = rustix::termios::tcsetpgrp(terminal, group);
@@ -41,7 +44,7 @@ pub fn peek(pipe: &File, block: &mut [u8]) -> io::Result<usize> {
     copy.read_exact(&mut block[..count]).map(|()| count)
 }
 
-/// Takes over a socket that the parent left open, and keeps it from our own children.
+/// Takes ownership of a socket that the parent left open, and marks it close-on-exec.
 pub fn inherited_socket(number: RawFd) -> io::Result<UnixStream> {
     if !std::fs::metadata(format!("/proc/self/fd/{number}"))?.file_type().is_socket() {
         return Err(rustix::io::Errno::NOTSOCK.into());

@@ -1,11 +1,14 @@
-//! Each end against a peer that speaks the protocol wrongly, as no warpstep does.
+//! Tests each end against a peer that breaks the protocol, as a real warpstep never does.
 
 use crate::Ticket;
-use crate::host::Destination;
-use crate::host::results::Results;
-use crate::link::{Connection, Link};
+use crate::client::DownloadDestination;
+use crate::client::download::Downloader;
+use crate::link::{LinkTransport, ReliableLink};
 use crate::protocol::*;
-use crate::target::{Limits, MAX_SESSIONS, MAX_STRANGERS, Monitor, Rights, Sharing, State};
+use crate::server::{
+    MAX_SESSIONS, MAX_UNAUTHENTICATED, Monitor, MonitorLimits, SandboxOptions, StateDirectory, TicketRights,
+};
+use std::fmt::Display;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
@@ -13,64 +16,67 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-fn monitor() -> (TempDir, Ticket) {
+fn start_monitor() -> (TempDir, Ticket) {
     let folder = tempfile::tempdir().unwrap();
-    let state = || State::open(folder.path().into()).unwrap();
-    let limits = Limits { keep: PATIENCE, disk: 1 << 30 };
-    let sharing = Sharing { is_trusted: true, ..Sharing::default() };
-    let (monitor, address) = Monitor::bind("127.0.0.1:0", state(), limits, &sharing).unwrap();
+    let state = || StateDirectory::open(folder.path().into()).unwrap();
+    let limits = MonitorLimits { keep: TIMEOUT, disk: 1 << 30 };
+    let options = SandboxOptions { is_trusted: true, ..SandboxOptions::default() };
+    let (monitor, address) = Monitor::bind("127.0.0.1:0", state(), limits, &options).unwrap();
     std::thread::spawn(move || monitor.serve(drop));
-    let ticket = state().invite("ann", address.to_string(), Rights::default()).unwrap();
+    let ticket = state().invite("ann", address.to_string(), TicketRights::default()).unwrap();
     (folder, ticket)
 }
 
-fn hello(ticket: &Ticket) -> Hello {
-    Hello { version: VERSION.into(), person: ticket.person.clone(), token: ticket.token.clone(), resumes: None }
+fn hello(ticket: &Ticket) -> ClientHello {
+    ClientHello { version: VERSION.into(), user: ticket.user.clone(), token: ticket.token.clone(), resumes: None }
 }
 
-/// Returns why it is refused, or nothing.
-fn say(ticket: &Ticket, write: impl FnOnce(&std::fs::File) -> std::io::Result<()>) -> (Connection, String) {
-    let connection = crate::tls::connect(&ticket.address, ticket.pin).unwrap();
+/// Connects and writes a first frame. Also returns why the monitor refuses it, or an empty string.
+fn send_first_frame(
+    ticket: &Ticket,
+    write: impl FnOnce(&std::fs::File) -> std::io::Result<()>,
+) -> (LinkTransport, String) {
+    let connection = crate::tls::connect(&ticket.address, ticket.certificate_hash).unwrap();
     write(&connection.output).unwrap();
-    let reply: Reply = connection.read_by(Instant::now() + PATIENCE, MAX_HELLO).unwrap();
+    let reply: HelloReply = connection.read_before(Instant::now() + TIMEOUT, MAX_HELLO_BYTES).unwrap();
     (connection, reply.err().unwrap_or_default())
 }
 
-fn admitted(ticket: &Ticket) -> Connection {
-    let (connection, refusal) = say(ticket, |to| write_frame(to, &hello(ticket)));
+fn admitted(ticket: &Ticket) -> LinkTransport {
+    let (connection, refusal) = send_first_frame(ticket, |to| write_frame(to, &hello(ticket)));
     assert_eq!(refusal, "");
     connection
 }
 
-fn carried<Out: serde::Serialize + 'static, In: serde::de::DeserializeOwned + 'static>(
-    connection: Connection,
-) -> Link<Out, In> {
-    let link = Link::new();
-    let own = link.clone();
-    std::thread::spawn(move || own.carry(connection, true));
+fn link_over<Out: serde::Serialize + Display + 'static, In: serde::de::DeserializeOwned + Display + 'static>(
+    connection: LinkTransport,
+) -> ReliableLink<Out, In> {
+    let link = ReliableLink::new();
+    let thread_link = link.clone();
+    std::thread::spawn(move || thread_link.run_over(connection, true));
     link
 }
 
-fn why_closed(link: &Link<ToTarget, ToHost>) -> String {
-    assert!(link.is_closed_within(PATIENCE));
-    link.why_closed().unwrap()
+fn close_reason(link: &ReliableLink<ClientMessage, ServerMessage>) -> String {
+    assert!(link.is_closed_within(TIMEOUT));
+    link.close_reason().unwrap()
 }
 
-fn file(path: &str) -> Entry {
-    Entry { path: path.into(), is_directory: false, is_executable: false }
+fn file(path: &str) -> FileEntry {
+    FileEntry { path: path.into(), is_directory: false, is_executable: false }
 }
 
-fn order(wanted: Wanted) -> Order {
-    Order {
+fn spec(wanted: WantedFiles) -> JobSpec {
+    JobSpec {
         request: Default::default(),
         title: String::new(),
         environment: Vec::new(),
-        gpu: Gpu::Virtual,
+        gpu: GpuRequest::Virtual,
         is_exclusive: false,
         is_debugged: false,
-        input: Input::Eager,
+        input: InputMode::Eager,
         wanted,
         recovers: None,
         attaches_to: None,
@@ -79,64 +85,68 @@ fn order(wanted: Wanted) -> Order {
 
 #[test]
 fn nothing_happens_before_a_valid_token() {
-    let (folder, ticket) = monitor();
-    let refusal = |hello: Hello| say(&ticket, |to| write_frame(to, &hello)).1;
-    assert!(refusal(Hello { token: String::new(), ..hello(&ticket) }).contains("wrong or revoked"));
+    let (folder, ticket) = start_monitor();
+    let refusal = |hello: ClientHello| send_first_frame(&ticket, |to| write_frame(to, &hello)).1;
+    assert!(refusal(ClientHello { token: String::new(), ..hello(&ticket) }).contains("wrong or revoked"));
     assert!(
-        refusal(Hello { person: String::new(), token: String::new(), ..hello(&ticket) }).contains("wrong or revoked")
+        refusal(ClientHello { user: String::new(), token: String::new(), ..hello(&ticket) })
+            .contains("wrong or revoked")
     );
-    assert!(refusal(Hello { person: "../people/ann".into(), ..hello(&ticket) }).contains("wrong or revoked"));
-    assert!(refusal(Hello { version: "0.0.1".into(), ..hello(&ticket) }).contains("use the same version"));
-    assert!(refusal(Hello { resumes: Some("guess".into()), ..hello(&ticket) }).contains("restarted"));
-    assert!(say(&ticket, |to| write_frame(to, &ToTarget::HasInput)).1.contains("malformed"));
-    assert!(say(&ticket, |mut to| to.write_all(&u32::MAX.to_le_bytes())).1.contains("over the limit of 1024"));
+    assert!(refusal(ClientHello { user: "../people/ann".into(), ..hello(&ticket) }).contains("wrong or revoked"));
+    assert!(refusal(ClientHello { version: "0.0.1".into(), ..hello(&ticket) }).contains("use the same version"));
+    assert!(refusal(ClientHello { resumes: Some("guess".into()), ..hello(&ticket) }).contains("restarted"));
+    assert!(send_first_frame(&ticket, |to| write_frame(to, &ClientMessage::HasInput)).1.contains("malformed"));
+    assert!(
+        send_first_frame(&ticket, |mut to| to.write_all(&u32::MAX.to_le_bytes())).1.contains("over the limit of 1024")
+    );
 
-    let mut clear = TcpStream::connect(&ticket.address).unwrap();
-    write_frame(&clear, &hello(&ticket)).unwrap();
-    assert!(read_frame::<Reply>(&mut clear, MAX_HELLO).is_err());
+    let mut unencrypted = TcpStream::connect(&ticket.address).unwrap();
+    write_frame(&unencrypted, &hello(&ticket)).unwrap();
+    assert!(read_frame::<HelloReply>(&mut unencrypted, MAX_HELLO_BYTES).is_err());
     assert!(folder.path().join("sessions").read_dir().unwrap().next().is_none());
 }
 
 #[test]
 fn connections_and_sessions_are_limited() {
-    let (_folder, ticket) = monitor();
-    let mut idle: Vec<_> = (0..MAX_STRANGERS + 8).map(|_| TcpStream::connect(&ticket.address).unwrap()).collect();
-    let _sessions: Vec<Link<ToTarget, ToHost>> = (0..MAX_SESSIONS).map(|_| carried(admitted(&ticket))).collect();
-    assert!(say(&ticket, |to| write_frame(to, &hello(&ticket))).1.contains("32 sessions"));
+    let (_folder, ticket) = start_monitor();
+    let mut idle: Vec<_> = (0..MAX_UNAUTHENTICATED + 8).map(|_| TcpStream::connect(&ticket.address).unwrap()).collect();
+    let _sessions: Vec<ReliableLink<ClientMessage, ServerMessage>> =
+        (0..MAX_SESSIONS).map(|_| link_over(admitted(&ticket))).collect();
+    assert!(send_first_frame(&ticket, |to| write_frame(to, &hello(&ticket))).1.contains("32 sessions"));
     for socket in &mut idle {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         assert_eq!(socket.read(&mut [0]).unwrap(), 0);
     }
 }
 
 #[test]
 fn a_monitor_refuses_large_frames_and_escaping_paths() {
-    let (folder, ticket) = monitor();
+    let (folder, ticket) = start_monitor();
     let mut connection = admitted(&ticket);
-    connection.output.write_all(&(2 * MAX_FRAME as u32).to_le_bytes()).unwrap();
-    assert!(why_closed(&carried(connection)).contains("over the limit"));
+    connection.output.write_all(&(2 * MAX_FRAME_BYTES as u32).to_le_bytes()).unwrap();
+    assert!(close_reason(&link_over(connection)).contains("over the limit"));
 
-    let refusal = |messages: Vec<ToTarget>| {
-        let link = carried(admitted(&ticket));
+    let refusal = |messages: Vec<ClientMessage>| {
+        let link = link_over(admitted(&ticket));
         messages.into_iter().for_each(|message| drop(link.send(message)));
-        why_closed(&link)
+        close_reason(&link)
     };
     let outside = folder.path().join("outside").display().to_string();
     for path in ["../../../outside", "a/../../../../outside", &outside] {
-        assert!(refusal(vec![ToTarget::Entry(file(path))]).contains("leaves the folder"));
+        assert!(refusal(vec![ClientMessage::Entry(file(path))]).contains("leaves the folder"));
     }
-    let order = |fetches: &[&str], outputs: &[&str]| {
+    let spec = |fetches: &[&str], outputs: &[&str]| {
         let [fetches, outputs] = [fetches, outputs].map(|names| names.iter().map(|&name| name.into()).collect());
-        let order = order(Wanted { fetches, outputs, limit: 0 });
-        ToTarget::Order(order.into(), Outlets { terminals: [None; 2], are_one: true })
+        let spec = spec(WantedFiles { fetches, outputs, limit: 0 });
+        ClientMessage::Start(spec.into(), OutputLayout { terminals: [None; 2], are_same_file: true })
     };
-    assert!(refusal(vec![order(&["../../../key.der"], &[])]).contains("leaves the folder"));
-    assert!(refusal(vec![order(&[], &["../../../outside/x"])]).contains("leaves the folder"));
-    for (contents, why) in [(vec![0; 5], "not what its hash says"), (vec![0; MAX_PIECE + 1], "too large")] {
-        let pieces = ToTarget::Pieces(vec![Piece::of(b"small")]);
-        let contents = Packed::new(&contents).unwrap();
+    assert!(refusal(vec![spec(&["../../../key.der"], &[])]).contains("leaves the folder"));
+    assert!(refusal(vec![spec(&[], &["../../../outside/x"])]).contains("leaves the folder"));
+    for (contents, why) in [(vec![0; 5], "not what its hash says"), (vec![0; MAX_CHUNK_BYTES + 1], "too large")] {
+        let chunks = ClientMessage::Chunks(vec![FileChunk::of(b"small")]);
+        let contents = CompressedChunk::new(&contents).unwrap();
         assert!(
-            refusal(vec![ToTarget::Entry(file("a")), pieces, order(&[], &[]), ToTarget::Contents(contents)])
+            refusal(vec![ClientMessage::Entry(file("a")), chunks, spec(&[], &[]), ClientMessage::Contents(contents)])
                 .contains(why)
         );
     }
@@ -144,10 +154,10 @@ fn a_monitor_refuses_large_frames_and_escaping_paths() {
 }
 
 #[test]
-fn a_target_changes_nothing_outside_the_users_directory() {
-    let (near, far) = UnixStream::pair().unwrap();
-    let host = carried(Connection::over(near).unwrap());
-    let target = carried::<ToHost, ToTarget>(Connection::over(far).unwrap());
+fn a_server_changes_nothing_outside_the_users_directory() {
+    let (client_socket, server_socket) = UnixStream::pair().unwrap();
+    let client = link_over(LinkTransport::over(client_socket).unwrap());
+    let server = link_over::<ServerMessage, ClientMessage>(LinkTransport::over(server_socket).unwrap());
     let folder = tempfile::tempdir().unwrap();
     let top = folder.path().canonicalize().unwrap();
     let root = top.join("root");
@@ -157,32 +167,46 @@ fn a_target_changes_nothing_outside_the_users_directory() {
     for name in ["secret", "root/unsent"] {
         std::fs::write(top.join(name), "old").unwrap();
     }
-    let destination = Destination { root: root.clone(), ..Destination::default() };
-    let mut results = Results::begin(destination, &order(Wanted::default()), &[], drop);
-    let mut takes = |path: &str, change: Change| {
-        if let Change::File { .. } = change {
-            target.send(ToHost::Contents(Packed::new(b"x").unwrap())).unwrap();
+    let destination = DownloadDestination { root: root.clone(), ..DownloadDestination::default() };
+    let mut downloader = Downloader::begin(destination, &spec(WantedFiles::default()), &[], drop);
+    let mut accepts = |path: &str, change: FileChange| {
+        if let FileChange::File { .. } = change {
+            server.send(ServerMessage::Contents(CompressedChunk::new(b"x").unwrap())).unwrap();
         }
-        results.receive(path.as_ref(), change, &host).unwrap();
-        results.take_declined().is_empty()
+        downloader.receive(path.as_ref(), change, &client).unwrap();
+        downloader.take_declined().is_empty()
     };
     for path in ["unsent", "../secret", "door/secret"] {
-        takes(path, Change::Removal);
+        accepts(path, FileChange::Removal);
     }
-    assert!(takes("here", Change::Link(".".into())) && takes("hooks", Change::Link(".git".into())));
+    assert!(accepts("here", FileChange::Symlink(".".into())) && accepts("hooks", FileChange::Symlink(".git".into())));
     for (path, contents) in [("a", ".."), ("a", "/"), ("a", "here/.."), ("here/a", ".."), ("door/a", "secret")] {
-        assert!(!takes(path, Change::Link(contents.into())), "{path} to {contents}");
+        assert!(!accepts(path, FileChange::Symlink(contents.into())), "{path} to {contents}");
     }
-    let file = || Change::File { size: 1, mode: 0o4755 };
+    let file = || FileChange::File { size: 1, mode: 0o4755 };
     let outside = top.join("x").display().to_string();
     for path in ["../x", "out/../../x", &outside, "door/secret", "dangling", ".git/x", "hooks/x"] {
-        assert!(!takes(path, file()) && !takes(path, Change::Folder), "{path}");
+        assert!(!accepts(path, file()) && !accepts(path, FileChange::Folder), "{path}");
     }
-    assert!(takes("out/fine", file()));
+    assert!(accepts("out/fine", file()));
     assert_eq!(root.join("out/fine").metadata().unwrap().permissions().mode() & 0o7100, 0o100);
 
     let all = walkdir::WalkDir::new(&top).sort_by_file_name().into_iter().flatten();
-    let files: Vec<_> = all.filter(|found| found.file_type().is_file()).map(walkdir::DirEntry::into_path).collect();
+    let files: Vec<_> = all.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect();
     assert_eq!(files, [root.join("out/fine"), root.join("unsent"), top.join("secret")]);
     assert_eq!(std::fs::read(top.join("secret")).unwrap(), b"old");
+}
+
+#[test]
+fn the_log_shows_no_variables_arguments_or_contents() {
+    let spec = JobSpec {
+        request: b"hunter2".to_vec().into(),
+        title: "run app".into(),
+        environment: vec![("PASSWORD".into(), "hunter2".into())],
+        ..spec(WantedFiles::default())
+    };
+    let start = ClientMessage::Start(spec.into(), OutputLayout { terminals: [None; 2], are_same_file: true });
+    assert_eq!(start.to_string(), r#"Start "run app" with 1 variables"#);
+    assert_eq!(ClientMessage::Bytes(JobStream::Input, b"hunter2".to_vec().into()).to_string(), "Bytes of Input (7)");
+    assert_eq!(ServerMessage::Bytes(JobStream::Output, b"hunter2".to_vec().into()).to_string(), "Bytes of Output (7)");
 }

@@ -1,7 +1,7 @@
-//! TLS 1.3, with the monitor's certificate pinned by its hash.
+//! TLS 1.3 between client and monitor. There is no certificate authority: the ticket holds the certificate's hash.
 
-use crate::link::Connection;
-use crate::protocol::{BLOCK, HANDSHAKE};
+use crate::link::LinkTransport;
+use crate::protocol::{BLOCK_BYTES, HANDSHAKE_TIMEOUT};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,12 +14,12 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 /// The certificate is known by its hash, so its name is the same everywhere.
-pub const NAME: &str = "warpstep";
+pub const CERTIFICATE_NAME: &str = "warpstep";
 
 #[derive(Debug)]
-struct Pin(blake3::Hash, WebPkiSupportedAlgorithms);
+struct PinnedCertificate(blake3::Hash, WebPkiSupportedAlgorithms);
 
-impl ServerCertVerifier for Pin {
+impl ServerCertVerifier for PinnedCertificate {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -55,32 +55,34 @@ impl ServerCertVerifier for Pin {
     }
 }
 
-pub fn connect(address: &str, pin: blake3::Hash) -> Result<Connection> {
+pub fn connect(address: &str, certificate_hash: blake3::Hash) -> Result<LinkTransport> {
     let mut socket = Err(ErrorKind::AddrNotAvailable.into());
     for address in address.to_socket_addrs()? {
-        socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&address, HANDSHAKE));
+        socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&address, HANDSHAKE_TIMEOUT));
     }
     let mut socket = socket?;
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let pin = Arc::new(Pin(pin, provider.signature_verification_algorithms));
+    let verifier = Arc::new(PinnedCertificate(certificate_hash, provider.signature_verification_algorithms));
     let config = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS13])?;
-    let config = config.dangerous().with_custom_certificate_verifier(pin).with_no_client_auth();
-    let mut tls = ClientConnection::new(config.into(), NAME.try_into()?)?;
-    socket.set_nodelay(true).and(socket.set_read_timeout(Some(HANDSHAKE)))?;
+    let config = config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    let mut tls = ClientConnection::new(config.into(), CERTIFICATE_NAME.try_into()?)?;
+    socket.set_nodelay(true).and(socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT)))?;
     while tls.is_handshaking() {
-        tls.complete_io(&mut socket).map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(Error::InvalidCertificate(_)) => {
-                anyhow::anyhow!("its certificate is not the one that the ticket names")
+        tls.complete_io(&mut socket).map_err(|error| {
+            match error.get_ref().and_then(|plaintext_events| plaintext_events.downcast_ref()) {
+                Some(Error::InvalidCertificate(_)) => {
+                    anyhow::anyhow!("its certificate is not the one that the ticket names")
+                }
+                _ if error.kind() == ErrorKind::WouldBlock => anyhow::anyhow!("it does not answer"),
+                _ => anyhow::Error::new(error).context("it is no monitor, or has too many connections"),
             }
-            _ if error.kind() == ErrorKind::WouldBlock => anyhow::anyhow!("it does not answer"),
-            _ => anyhow::Error::new(error).context("it is no monitor, or has too many connections"),
         })?;
     }
-    Ok(in_clear(tls.into(), socket)?)
+    Ok(spawn_relay(tls.into(), socket)?)
 }
 
 /// Whether a connection was made, and then broke.
-pub fn is_cut(error: &anyhow::Error) -> bool {
+pub fn was_disconnected(error: &anyhow::Error) -> bool {
     let kinds = [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset, ErrorKind::BrokenPipe];
     error.downcast_ref::<io::Error>().is_some_and(|error| kinds.contains(&error.kind()))
 }
@@ -93,61 +95,66 @@ pub fn server_config(certificate: Vec<u8>, key: Vec<u8>) -> Result<Arc<ServerCon
 }
 
 /// The handshake happens as the connection is read.
-pub fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<Connection> {
+pub fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<LinkTransport> {
     socket.set_nodelay(true)?;
-    Ok(in_clear(ServerConnection::new(config)?.into(), socket)?)
+    Ok(spawn_relay(ServerConnection::new(config)?.into(), socket)?)
 }
 
-/// rustls has one state for both directions, so a thread holds it, and the rest of us see a plain socket.
-fn in_clear(tls: rustls::Connection, socket: TcpStream) -> io::Result<Connection> {
-    let (ours, theirs) = UnixStream::pair()?;
-    socket.set_nonblocking(true).and(ours.set_nonblocking(true))?;
-    std::thread::Builder::new().spawn(move || relay(tls, socket, ours))?;
-    Connection::over(theirs)
+/// rustls has one state for both directions, so one thread owns it, and relays the plaintext to and from a socket pair.
+fn spawn_relay(tls: rustls::Connection, socket: TcpStream) -> io::Result<LinkTransport> {
+    let (relay_end, link_end) = UnixStream::pair()?;
+    socket.set_nonblocking(true).and(relay_end.set_nonblocking(true))?;
+    std::thread::Builder::new().spawn(move || relay(tls, socket, relay_end))?;
+    LinkTransport::over(link_end)
 }
 
-/// `None` if it would have had to wait.
-fn at_once<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Returns `None` if the operation would have blocked.
+fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
         other => other.map(Some),
     }
 }
 
-fn relay(mut tls: rustls::Connection, mut socket: TcpStream, mut clear: UnixStream) -> io::Result<()> {
-    let mut block = vec![0; BLOCK];
+fn relay(mut tls: rustls::Connection, mut socket: TcpStream, mut plaintext: UnixStream) -> io::Result<()> {
+    let mut block = vec![0; BLOCK_BYTES];
     tls.set_buffer_limit(None);
     loop {
-        let mut has_received = false;
-        while !has_received && let Some(bytes) = at_once(tls.reader().into_first_chunk())? {
-            match at_once(clear.write(bytes))? {
+        let mut is_plaintext_full = false;
+        while !is_plaintext_full && let Some(bytes) = unless_blocked(tls.reader().into_first_chunk())? {
+            match unless_blocked(plaintext.write(bytes))? {
                 Some(0) => return Ok(()),
                 Some(count) => tls.reader().consume(count),
-                None => has_received = true,
+                None => is_plaintext_full = true,
             }
         }
-        while tls.wants_write() && at_once(tls.write_tls(&mut socket))?.is_some() {}
+        while tls.wants_write() && unless_blocked(tls.write_tls(&mut socket))?.is_some() {}
         let flags = |reads: bool, writes: bool| {
             let flag = |is_set, flag| if is_set { flag } else { PollFlags::empty() };
             flag(reads, PollFlags::IN) | flag(writes, PollFlags::OUT)
         };
-        let takes_more = !tls.wants_write() && !tls.is_handshaking();
+        let can_encrypt = !tls.wants_write() && !tls.is_handshaking();
         let mut ends = [
-            PollFd::new(&socket, flags(!has_received, tls.wants_write())),
-            PollFd::new(&clear, flags(takes_more, has_received)),
+            PollFd::new(&socket, flags(!is_plaintext_full, tls.wants_write())),
+            PollFd::new(&plaintext, flags(can_encrypt, is_plaintext_full)),
         ];
         let _ = poll(&mut ends, None::<&Timespec>);
-        let [outer, inner] = ends.map(|end| end.revents());
-        // What was written just before closing still goes out, if it can at once.
-        if takes_more && inner.contains(PollFlags::IN) {
-            match at_once(clear.read(&mut block))? {
+        let [socket_events, plaintext_events] = ends.map(|end| end.revents());
+        // What was written just before closing is still sent, if that does not block.
+        if can_encrypt && plaintext_events.contains(PollFlags::IN) {
+            match unless_blocked(plaintext.read(&mut block))? {
                 Some(0) => return Ok(()),
                 count => tls.writer().write_all(&block[..count.unwrap_or(0)])?,
             }
-        } else if inner.contains(PollFlags::HUP) || (has_received && outer.contains(PollFlags::ERR)) {
+        } else if plaintext_events.contains(PollFlags::HUP)
+            || (is_plaintext_full && socket_events.contains(PollFlags::ERR))
+        {
             return Ok(());
         }
-        if !has_received && !inner.contains(PollFlags::HUP) && at_once(tls.read_tls(&mut socket))?.is_some() {
+        if !is_plaintext_full
+            && !plaintext_events.contains(PollFlags::HUP)
+            && unless_blocked(tls.read_tls(&mut socket))?.is_some()
+        {
             tls.process_new_packets().map_err(io::Error::other)?;
         }
     }

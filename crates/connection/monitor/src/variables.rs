@@ -1,4 +1,4 @@
-//! Which environment variables go to a target without being asked for. Any other may hold a secret.
+//! Decides which environment variables are sent to the server without `--env`. Any other may hold a secret.
 
 use crate::Ticket;
 use std::ffi::{OsStr, OsString};
@@ -16,17 +16,17 @@ const FRAMEWORKS: &str = "CUPY_* JAX_* KOKKOS_* MKL_NUM_THREADS NUMBA_* OMP_* OP
 const LOCALE: &str = "LANG LANGUAGE LC_ADDRESS LC_ALL LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT LC_MESSAGES \
     LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME TZ CLICOLOR CLICOLOR_FORCE COLORTERM NO_COLOR TERM";
 
-/// A name that contains one of these is a secret's.
+/// A variable whose name contains one of these is taken for a secret.
 const SECRET_PARTS: &str =
     "AUTH BEARER CERT COOKIE CRED KEY LICENSE PASSPHRASE PASSW PRIVATE SECRET TICKET TOKEN WEBHOOK";
 /// These count only between underscores, since harmless words contain them.
 const SECRET_WORDS: &str = "DSN JWT LOGIN PASS PAT PW PWD";
-/// With one of these endings, a full path is a place on the host.
-const PLACE_ENDINGS: &str = "DIR DIRECTORY HOME PATH ROOT";
+/// If a name has one of these endings, an absolute path in its value means something only on the client.
+const PATH_ENDINGS: &str = "DIR DIRECTORY HOME PATH ROOT";
 
 fn is_listed(name: &str) -> bool {
-    let fits = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
-    [CUDA, FRAMEWORKS, LOCALE].iter().flat_map(|list| list.split_whitespace()).any(fits)
+    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+    [CUDA, FRAMEWORKS, LOCALE].iter().flat_map(|list| list.split_whitespace()).any(matches)
 }
 
 /// Whether the name is that of a credential, or the value holds a ticket or a URL with a login or a query.
@@ -41,29 +41,31 @@ pub fn is_secret(name: &OsStr, value: &OsStr) -> bool {
         || has_login
 }
 
-fn travels(name: &OsStr, value: &OsStr) -> bool {
+fn is_forwarded(name: &OsStr, value: &OsStr) -> bool {
     let text = name.to_string_lossy();
-    let is_place = Path::new(value).is_absolute() && PLACE_ENDINGS.split(' ').any(|ending| text.ends_with(ending));
-    is_listed(&text) && !is_place && !is_secret(name, value)
+    let is_local_path = Path::new(value).is_absolute() && PATH_ENDINGS.split(' ').any(|ending| text.ends_with(ending));
+    is_listed(&text) && !is_local_path && !is_secret(name, value)
 }
 
-/// Those of this process's variables that steer CUDA, its frameworks or the locale.
-pub fn for_target() -> Vec<(OsString, OsString)> {
-    std::env::vars_os().filter(|(name, value)| travels(name, value)).collect()
+/// This process's variables that configure CUDA, its frameworks, warpstep or the locale.
+pub fn forwarded_by_default() -> Vec<(OsString, OsString)> {
+    std::env::vars_os().filter(|(name, value)| is_forwarded(name, value)).collect()
 }
 
 #[test]
-fn only_settings_travel() {
-    let travels = |pair: &str| pair.split_once('=').is_some_and(|(name, value)| travels(name.as_ref(), value.as_ref()));
+fn only_settings_are_forwarded() {
+    let is_forwarded =
+        |pair: &str| pair.split_once('=').is_some_and(|(name, value)| is_forwarded(name.as_ref(), value.as_ref()));
     let settings = "CUDA_LAUNCH_BLOCKING=1 CUDA_VISIBLE_DEVICES=0,1 CUBLAS_WORKSPACE_CONFIG=:4096:8 NCCL_DEBUG=INFO \
-        PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True TRITON_CACHE_DIR=cache TF_CPP_MIN_LOG_LEVEL=2 LC_ALL=C TZ=UTC";
+        PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True TRITON_CACHE_DIR=cache TF_CPP_MIN_LOG_LEVEL=2 LC_ALL=C TZ=UTC \
+        WARPSTEP_LOG=warpstep_agent=debug,warpstep_monitor=trace";
     for pair in settings.split_whitespace() {
-        assert!(travels(pair), "{pair}");
+        assert!(is_forwarded(pair), "{pair}");
     }
     let others = "AWS_SECRET_ACCESS_KEY=x HF_TOKEN=x DATABASE=x NVIDIA_API_KEY=x CUDA_API_TOKEN=x TORCH_HUB_apikey=x \
         NCCL_PASSWORD=x TRITON_DB_PASS=x JAX_GITHUB_PAT=x TF_VAR_db=x LC_SMUGGLED=x TORCH_INDEX=https://ann:pw@host/ \
         WARPSTEP_REMOTE=ann.ticket CUDA_X=warpstep://a CUDA_HOME=/opt/cuda TRITON_CACHE_DIR=/home/ann PATH=/bin";
     for pair in others.split_whitespace() {
-        assert!(!travels(pair), "{pair}");
+        assert!(!is_forwarded(pair), "{pair}");
     }
 }

@@ -73,8 +73,8 @@ pub enum Action {
     DriverHelper,
     #[command(hide = true)]
     DriverGuardian,
-    #[command(hide = true)]
-    MonitorGuardian { socket: String },
+    #[command(hide = true, name = "monitor-guardian")]
+    MonitorSupervisor { socket: String },
     #[command(hide = true)]
     MonitorJob { socket: String },
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use warpstep_monitor::host::Route;
+use warpstep_monitor::client::Route;
 use warpstep_monitor::{Ticket, variables};
 
 /// Supplies `--remote` when the command line does not.
@@ -100,7 +100,7 @@ impl Place {
 
     /// The variables that are sent to the target. If two have one name, the later one wins.
     pub fn environment(&self) -> Result<Vec<(OsString, OsString)>> {
-        let mut environment = variables::for_target();
+        let mut environment = variables::forwarded_by_default();
         for given in &self.variables {
             let (name, value) = split_variable(given);
             ensure!(!name.is_empty(), "--env takes NAME or NAME=VALUE");

@@ -16,9 +16,9 @@ use std::rc::Rc;
 use warpstep_check::Report;
 use warpstep_engine::data::{Exit, Kind, Message, Stop};
 use warpstep_engine::{Error, Session, Signals};
-use warpstep_monitor::host::{self, Destination, Job, Plan, Route, Streams};
-use warpstep_monitor::tree::Parcel;
-use warpstep_monitor::{Gpu, Input, Order, Wanted};
+use warpstep_monitor::client::{self, DownloadDestination, JobPlan, RemoteJob, Route, StandardStreams};
+use warpstep_monitor::paths::FileToSend;
+use warpstep_monitor::{GpuRequest, InputMode, JobSpec, WantedFiles};
 use warpstep_remote_session::{Debugger, Lasting, Reach, Remote, Wait};
 use warpstep_user_files::Stamp;
 
@@ -29,13 +29,13 @@ type Stamps = Vec<(PathBuf, Option<Stamp>)>;
 /// A command line that is ready to run on the target. A debugger starts it again for each new session.
 struct RemoteCommand {
     route: Route,
-    order: Order,
+    spec: JobSpec,
     directory: PathBuf,
     program: Option<PathBuf>,
     /// The program and the files that options name, each with its name on the target.
     named_files: Vec<(PathBuf, String)>,
     sync: Vec<PathBuf>,
-    destination: Destination,
+    destination: DownloadDestination,
     terminal: Option<PathBuf>,
     signals: Signals,
     /// The stamps of the files when they were last sent.
@@ -59,7 +59,7 @@ impl RemoteCommand {
         let writes_recording = matches!(action, Action::Record(_));
         let CommandFiles { program: launch, build, inputs, outputs } =
             files::named_by(&mut action).context("this command stays here")?;
-        let mut wanted = Wanted {
+        let mut wanted = WantedFiles {
             fetches: files::names_to_fetch(&directory, &remote.fetch)?,
             outputs: Vec::new(),
             limit: remote.fetch_limit()?,
@@ -76,7 +76,7 @@ impl RemoteCommand {
         }
 
         let backups = crate::toolkit::cache().ok().map(|cache| cache.join("replaced"));
-        let mut destination = Destination { root: directory.clone(), outputs: Vec::new(), backups };
+        let mut destination = DownloadDestination { root: directory.clone(), outputs: Vec::new(), backups };
         for (pattern, number) in outputs.into_iter().zip(1..) {
             let output = crate::output::open(pattern, launch)?;
             output.refuse_inputs(inputs.iter().map(|path| &**path).chain(&remote.sync))?;
@@ -114,24 +114,24 @@ impl RemoteCommand {
         let is_virtual = is_checked
             || launch.target == Target::Virtual
             || (launch.target == Target::Auto && launch.needs_virtual_gpu());
-        let order = Order {
+        let spec = JobSpec {
             request: postcard::to_stdvec(&request)?.into(),
             title: format!("{} {}", arguments[1].display(), name.display()).trim_end().into(),
             environment,
-            gpu: if is_virtual { Gpu::Virtual } else { Gpu::RealIfAny },
+            gpu: if is_virtual { GpuRequest::Virtual } else { GpuRequest::RealIfAny },
             is_exclusive,
             is_debugged,
-            input: if shares_input { Input::OnDemand } else { Input::Eager },
+            input: if shares_input { InputMode::OnDemand } else { InputMode::Eager },
             wanted,
             recovers: remote.recovered_folder(),
             attaches_to,
         };
-        host::pass_on_signals(is_debugged)?;
+        client::pass_on_signals(is_debugged)?;
         let sync = remote.sync.clone();
         let terminal = given.terminal.clone();
         Ok(RemoteCommand {
             route,
-            order,
+            spec,
             directory,
             program,
             named_files,
@@ -144,31 +144,31 @@ impl RemoteCommand {
         })
     }
 
-    fn parcels(&self) -> Result<(Vec<Parcel>, Stamps)> {
-        let mut parcels = files::files_to_sync(&self.directory, &self.sync)?;
-        parcels.extend(self.program.as_deref().map(files::libraries).transpose()?.unwrap_or_default());
+    fn files_to_send(&self) -> Result<(Vec<FileToSend>, Stamps)> {
+        let mut to_send = files::files_to_sync(&self.directory, &self.sync)?;
+        to_send.extend(self.program.as_deref().map(files::libraries).transpose()?.unwrap_or_default());
         for (path, name) in &self.named_files {
-            parcels.push(Parcel::new(path, name.clone())?);
+            to_send.push(FileToSend::new(path, name.clone())?);
         }
         let stamp = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| Stamp::from(&file));
-        let stamps = parcels.iter().map(|parcel| (parcel.from.clone(), stamp(&parcel.from))).collect();
-        Ok((parcels, stamps))
+        let stamps = to_send.iter().map(|file| (file.from.clone(), stamp(&file.from))).collect();
+        Ok((to_send, stamps))
     }
 
-    fn start(&mut self) -> Result<(Job, UnixStream)> {
-        let parcels;
-        (parcels, self.sent_stamps) = self.parcels()?;
-        let (job, sockets) = Job::start(Plan {
+    fn start(&mut self) -> Result<(RemoteJob, UnixStream)> {
+        let to_send;
+        (to_send, self.sent_stamps) = self.files_to_send()?;
+        let (job, sockets) = RemoteJob::start(JobPlan {
             route: self.route.clone(),
-            order: self.order.clone(),
-            parcels,
+            spec: self.spec.clone(),
+            files: to_send,
             destination: self.destination.clone(),
-            streams: Streams::open(self.terminal.as_deref())?,
+            streams: StandardStreams::open(self.terminal.as_deref())?,
             interrupt: self.signals.interrupt.clone(),
-            complain: render::complain,
+            warn: render::complain,
         })?;
         // A later session of the same prompt begins in a new folder.
-        self.order.recovers = None;
+        self.spec.recovers = None;
         let program = self.program.clone();
         std::thread::spawn(move || sources::serve(&sockets.sources, program));
         Ok((job, sockets.session))
@@ -201,7 +201,7 @@ impl Reach for RemoteCommand {
     }
 
     fn is_stale(&self) -> bool {
-        self.parcels().map_or(true, |(_, stamps)| stamps != self.sent_stamps)
+        self.files_to_send().map_or(true, |(_, stamps)| stamps != self.sent_stamps)
     }
 
     fn is_checked(&self) -> bool {

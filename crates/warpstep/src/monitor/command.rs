@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{DecimalBytes, HumanDuration};
 use std::path::PathBuf;
 use std::time::Duration;
-use warpstep_monitor::target::{self, Limits, Monitor, PORT, Record, Rights, Sharing, Stage, State};
+use warpstep_monitor::server::{
+    self, DEFAULT_PORT, Monitor, MonitorLimits, SandboxOptions, SessionRecord, SessionStage, StateDirectory,
+    TicketRights,
+};
 
 /// The default state directory of `--listen`.
 fn listener_directory() -> Result<PathBuf> {
@@ -15,14 +18,14 @@ fn listener_directory() -> Result<PathBuf> {
 
 /// The default state directory of `--stdio`.
 fn stdio_directory() -> Result<PathBuf> {
-    crate::toolkit::cache().map(target::stdio_directory)
+    crate::toolkit::cache().map(server::stdio_directory)
 }
 
 fn listening_address(given: &str) -> String {
     match given.strip_prefix(':').unwrap_or(given) {
-        "" => format!("127.0.0.1:{PORT}"),
+        "" => format!("127.0.0.1:{DEFAULT_PORT}"),
         port if port.bytes().all(|byte| byte.is_ascii_digit()) => format!("127.0.0.1:{port}"),
-        host if !host.contains(':') => format!("{host}:{PORT}"),
+        host if !host.contains(':') => format!("{host}:{DEFAULT_PORT}"),
         _ => given.into(),
     }
 }
@@ -42,26 +45,27 @@ pub fn act(options: MonitorArgs) -> Result<u8> {
     } = options;
     ensure!(admin_command.is_none() || !(stdio || listen.is_some()), "--stdio and --listen take no subcommand");
     let disk = disk.or(std::env::var("WARPSTEP_DISK").ok()).unwrap_or("20GB".into());
-    let limits = Limits { keep: Duration::from_secs(keep.into()), disk: parse_size(&disk)? };
+    let limits = MonitorLimits { keep: Duration::from_secs(keep.into()), disk: parse_size(&disk)? };
     let directory =
         given_directory.clone().map_or_else(if stdio { stdio_directory } else { listener_directory }, Ok)?;
     match admin_command {
         Some(AdminCommand::Invite { name, address, attach }) => {
-            invite(&State::open(directory)?, &name, address, attach)?
+            invite(&StateDirectory::open(directory)?, &name, address, attach)?
         }
-        Some(AdminCommand::Revoke { name }) => State(directory).revoke(&name)?,
+        Some(AdminCommand::Revoke { name }) => StateDirectory(directory).revoke(&name)?,
         Some(AdminCommand::Status) => show_status(directory, given_directory.is_some())?,
-        None if stdio => target::serve_stdio(&State::open(directory)?, limits)?,
+        None if stdio => server::serve_stdio(&StateDirectory::open(directory)?, limits)?,
         None => {
             let address = listening_address(&listen.unwrap_or_default());
-            let sharing = Sharing {
+            let sandbox_options = SandboxOptions {
                 is_trusted: trusted,
                 readable: allow_read,
                 writable: allow_write,
                 private: [listener_directory(), stdio_directory()].into_iter().flatten().collect(),
                 nvcc: crate::toolkit::find_nvcc(),
             };
-            let (monitor, address) = Monitor::bind(&address, State::open(directory)?, limits, &sharing)?;
+            let (monitor, address) =
+                Monitor::bind(&address, StateDirectory::open(directory)?, limits, &sandbox_options)?;
             render::complain(format_args!("listening on {address}"));
             render::complain(monitor.describe_isolation());
             monitor.serve(render::complain)
@@ -70,14 +74,14 @@ pub fn act(options: MonitorArgs) -> Result<u8> {
     Ok(0)
 }
 
-fn invite(state: &State, name: &str, address: Option<String>, may_attach: bool) -> Result<()> {
+fn invite(state: &StateDirectory, name: &str, address: Option<String>, may_attach: bool) -> Result<()> {
     let is_valid = |address: &String| {
         !address.contains(['/', '@', ' ', '\n'])
             && address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
     };
     ensure!(address.as_ref().is_none_or(is_valid), "--address is HOST:PORT");
     let address = address.or(state.address());
-    say(state.invite(name, address.clone().unwrap_or(listening_address("")), Rights { may_attach })?);
+    say(state.invite(name, address.clone().unwrap_or(listening_address("")), TicketRights { may_attach })?);
     if address.is_none() {
         render::complain("no monitor has listened yet, so the ticket has the default address; --address gives another");
     }
@@ -91,30 +95,30 @@ fn show_status(directory: PathBuf, is_directory_given: bool) -> Result<()> {
     let mut records = Vec::new();
     let mut kept = Vec::new();
     for folder in folders.filter(|folder| folder.is_dir()) {
-        records.extend(target::records(&folder)?);
-        kept.extend(target::all_kept_folders(&folder)?);
+        records.extend(server::records(&folder)?);
+        kept.extend(server::all_kept_folders(&folder)?);
     }
-    say(status_table(&records, &State(directory).people()));
+    say(status_table(&records, &StateDirectory(directory).users()));
     for (folder, bytes) in kept {
         say(format_args!("Kept: {} ({})", folder.display(), DecimalBytes(bytes)));
     }
     Ok(())
 }
 
-fn status_table(records: &[Record], people: &[String]) -> String {
-    let row = |record: &Record| {
+fn status_table(records: &[SessionRecord], users: &[String]) -> String {
+    let row = |record: &SessionRecord| {
         let stage = match record.stage {
-            Stage::Receiving => "receiving files".into(),
-            Stage::Returning => "returning files".into(),
-            Stage::Running => if record.is_exclusive { "holds it alone" } else { "holds it" }.into(),
-            Stage::Waiting { .. } => format!("waiting, number {}", record.place_in_queue(records)),
+            SessionStage::Receiving => "receiving files".into(),
+            SessionStage::Returning => "returning files".into(),
+            SessionStage::Running => if record.is_exclusive { "holds it alone" } else { "holds it" }.into(),
+            SessionStage::Waiting { .. } => format!("waiting, number {}", record.position_in_queue(records)),
         };
         let stage = if record.is_connected { stage } else { stage + ", host away" };
-        let age = format!("{:#}", HumanDuration(record.began.elapsed().unwrap_or_default()));
-        vec![record.person.clone(), record.gpus.join(","), stage, age, record.title.clone()]
+        let age = format!("{:#}", HumanDuration(record.start_time.elapsed().unwrap_or_default()));
+        vec![record.user.clone(), record.gpus.join(","), stage, age, record.title.clone()]
     };
     let heading = ["Who", "GPU", "State", "For", "Command"].map(String::from).to_vec();
     let rows: Vec<_> = [heading].into_iter().chain(records.iter().map(row)).collect();
     let table = if records.is_empty() { "No sessions.".into() } else { render::table(&rows) };
-    if people.is_empty() { table } else { format!("{table}\nTickets: {}", people.join(", ")) }
+    if users.is_empty() { table } else { format!("{table}\nTickets: {}", users.join(", ")) }
 }

@@ -5,7 +5,7 @@ use crate::toolkit::Build;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use warpstep_monitor::tree::{self, LIBRARIES, OURS, Parcel};
+use warpstep_monitor::paths::{self, FileToSend, LIBRARY_FOLDER, RESERVED_FOLDER};
 
 /// Files in these directories belong to the machine, so the target uses its own.
 const SYSTEM_DIRECTORIES: &[&str] =
@@ -52,8 +52,9 @@ fn is_system(path: &Path) -> bool {
 
 /// A file within `directory` keeps its relative name. Any other file goes into `folder`, within warpstep's own.
 pub fn name_on_target(directory: &Path, path: &Path, folder: &str) -> String {
-    tree::plain(path.strip_prefix(directory).unwrap_or(path))
-        .unwrap_or_else(|_| format!("{OURS}/{folder}/{}", path.file_name().unwrap_or_default().to_string_lossy()))
+    paths::relative_name(path.strip_prefix(directory).unwrap_or(path)).unwrap_or_else(|_| {
+        format!("{RESERVED_FOLDER}/{folder}/{}", path.file_name().unwrap_or_default().to_string_lossy())
+    })
 }
 
 /// Builds a `.cu` file first. Returns `None` if the target is to find the program by itself.
@@ -66,39 +67,39 @@ pub fn program_to_send(program: &Launch, build: Build) -> Result<Option<PathBuf>
 }
 
 /// The libraries that the loader finds for the program on this machine, except the system's.
-pub fn libraries(program: &Path) -> Result<Vec<Parcel>> {
+pub fn libraries(program: &Path) -> Result<Vec<FileToSend>> {
     let listing = Command::new("ldd").arg(Path::new(".").join(program)).stdin(Stdio::null()).output();
     let listing = listing.context("cannot run ldd, to find the program's libraries")?.stdout;
-    let parcel = |line: &str| {
+    let library = |line: &str| {
         let line = line.trim().rsplit_once(" (0x")?.0;
         // A library that was linked by its path is looked for at that path.
         let (name, path) = match line.split_once(" => ") {
-            Some((name, path)) => (format!("{LIBRARIES}/{name}"), Path::new(path)),
-            None => (tree::plain(line.as_ref()).ok()?, Path::new(line)),
+            Some((name, path)) => (format!("{LIBRARY_FOLDER}/{name}"), Path::new(path)),
+            None => (paths::relative_name(line.as_ref()).ok()?, Path::new(line)),
         };
         let is_sent =
             path.is_file() && !is_system(path) && !DRIVER_LIBRARIES.iter().any(|prefix| line.starts_with(prefix));
-        is_sent.then(|| Parcel::new(path, name))
+        is_sent.then(|| FileToSend::new(path, name))
     };
-    String::from_utf8_lossy(&listing).lines().filter_map(parcel).collect()
+    String::from_utf8_lossy(&listing).lines().filter_map(library).collect()
 }
 
 /// Lists the files of `--sync`. An absolute path outside `directory` is sent under its last component.
-pub fn files_to_sync(directory: &Path, paths: &[PathBuf]) -> Result<Vec<Parcel>> {
+pub fn files_to_sync(directory: &Path, given: &[PathBuf]) -> Result<Vec<FileToSend>> {
     let list = |path: &PathBuf| {
         let root = path.parent().filter(|_| path.is_absolute() && !path.starts_with(directory)).unwrap_or(directory);
-        let name = tree::plain(path.strip_prefix(root).unwrap_or(path));
-        name.and_then(|name| tree::list(root, &name)).with_context(|| format!("cannot sync {}", path.display()))
+        let name = paths::relative_name(path.strip_prefix(root).unwrap_or(path));
+        name.and_then(|name| paths::list(root, &name)).with_context(|| format!("cannot sync {}", path.display()))
     };
-    Ok(paths.iter().map(list).collect::<Result<Vec<_>>>()?.concat())
+    Ok(given.iter().map(list).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// The names on the target of the paths of `--fetch`.
-pub fn names_to_fetch(directory: &Path, paths: &[PathBuf]) -> Result<Vec<String>> {
+pub fn names_to_fetch(directory: &Path, given: &[PathBuf]) -> Result<Vec<String>> {
     let name = |path: &PathBuf| {
-        let name = tree::plain(path.strip_prefix(directory).unwrap_or(path));
-        let checked = name.and_then(|name| tree::within(directory, &name).map(|_| name));
+        let name = paths::relative_name(path.strip_prefix(directory).unwrap_or(path));
+        let checked = name.and_then(|name| paths::join_inside(directory, &name).map(|_| name));
         checked.with_context(|| format!("cannot fetch {}", path.display()))
     };
-    paths.iter().map(name).collect()
+    given.iter().map(name).collect()
 }

@@ -37,7 +37,7 @@ pub struct SessionChannel {
 
 /// Receives the client's command line, points its paths at the files that were sent, and gives it to `run_command`.
 pub fn run(descriptors: &str, run_command: impl FnOnce(Action, SessionChannel) -> Result<u8>) -> Result<u8> {
-    let (request, session, sources) = warpstep_monitor::target::join(descriptors)?;
+    let (request, session, sources) = warpstep_monitor::server::take_job_channels(descriptors)?;
     let JobRequest { arguments, directory, repository, program, inputs, outputs, environment, has_terminal } =
         postcard::from_bytes(&request)?;
     let mut action = arguments::parse(arguments);

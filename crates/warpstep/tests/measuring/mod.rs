@@ -1,4 +1,4 @@
-//! What the tests of `record` and `profile` share.
+//! Helpers that the tests of `record` and `profile` share: building stand-ins for NVIDIA's libraries, and sending signals.
 
 use crate::support::{TOOLKIT, root, skip, text};
 use rustix::process::{Pid, Signal, kill_process};
@@ -9,12 +9,13 @@ use std::process::{Command, Output, Stdio};
 
 pub const SIGNALS: [Signal; 4] = [Signal::TERM, Signal::HUP, Signal::INT, Signal::USR1];
 
+/// Checks the exit code, and that the output contains each part.
 #[track_caller]
 pub fn assert_says(output: Output, code: i32, parts: &[&str]) {
-    let said = text(&output);
+    let printed = text(&output);
     assert!(
-        output.status.code() == Some(code) && parts.iter().all(|part| said.contains(part)),
-        "{}: {said}",
+        output.status.code() == Some(code) && parts.iter().all(|part| printed.contains(part)),
+        "{}: {printed}",
         output.status
     );
 }
@@ -44,8 +45,8 @@ pub fn compile(source: &str, headers: &Path, flags: &[impl AsRef<OsStr>], output
     assert_says(compiler.args(flags).arg("-o").arg(output).output().unwrap(), 0, &[]);
 }
 
-/// Has warpstep run a script, and sends warpstep alone the signal. The script runs `program` once before that, and once
-/// more in its handler, after which it succeeds.
+/// Makes warpstep run a script, and sends the signal to warpstep alone. The script runs `program` once before the
+/// signal and once more in its handler, and then exits with 0.
 pub fn interrupt(warpstep: &Command, program: &Path, signal: Signal) -> Output {
     let script = r#"trap 'sleep 0.3; "$0" >&2; exit 0' TERM HUP INT USR1
         "$0" >&2; echo ready; for tick in $(seq 600); do sleep 0.1; done; exit 9"#;

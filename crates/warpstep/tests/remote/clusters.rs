@@ -1,8 +1,8 @@
-//! `--via`, with real OpenSSH and real Slurm, each in a network namespace of its own.
+//! Tests `--via` with real OpenSSH and real Slurm, each in a network namespace of its own.
 
-use crate::standing::until;
 use crate::support::{WARPSTEP, program, root, skip};
-use crate::user::{Dialogue, User, expect, flow, is_alive, noise};
+use crate::test_monitor::wait_until;
+use crate::user::{Interactive, TestUser, flow_program, is_alive, random_bytes, run_expecting};
 use rustix::process::Signal;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,7 @@ use std::process::Command;
 
 /// The servers of `tests/programs/cluster.sh`, until this is dropped.
 struct Cluster {
-    servers: Dialogue,
+    servers: Interactive,
     folder: tempfile::TempDir,
 }
 
@@ -25,13 +25,13 @@ impl Cluster {
         let mut command = Command::new("unshare");
         command.args(["--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh"]);
         let mut servers =
-            Dialogue::with(command.arg(root().join("tests/programs/cluster.sh")).arg(kind).arg(folder.path()));
-        servers.hear("the cluster is up");
+            Interactive::spawn(command.arg(root().join("tests/programs/cluster.sh")).arg(kind).arg(folder.path()));
+        servers.wait_for("the cluster is up");
         Some(Cluster { servers, folder })
     }
 
-    /// Begins a command line that runs within reach of the servers.
-    fn inside(&self) -> String {
+    /// The start of a command line that runs in the servers' namespaces.
+    fn command_prefix(&self) -> String {
         let id = self.servers.id();
         let folder = self.folder.path().display();
         format!(
@@ -40,14 +40,14 @@ impl Cluster {
     }
 }
 
-fn debug_and_run(user: &User) -> String {
-    let mut session = user.debug(&flow());
+fn debug_and_run(user: &TestUser) -> String {
+    let mut session = user.debug(&flow_program());
     session.ask("break flow.cu:23\nrun", "Breakpoint 1, walk");
     assert_eq!(session.ask("next\nprint total", "$1 = "), "10");
     assert_eq!(session.ask("delete\ncontinue", "191776 "), "96080");
-    assert!(session.end().success());
+    assert!(session.finish().success());
 
-    let data = noise(5, 1_000_000);
+    let data = random_bytes(5, 1_000_000);
     user.write("data", &data);
     let mut command = user.shell(&["--sync", "data", "--fetch", "copy"], "cat - data >copy; cat data; exit 9");
     let output = command.stdin(File::open(user.path("data")).unwrap()).output().unwrap();
@@ -55,38 +55,38 @@ fn debug_and_run(user: &User) -> String {
     assert!(output.stdout == data && fs::read(user.path("copy")).unwrap() == data.repeat(2));
     assert!(!String::from_utf8_lossy(&output.stderr).contains("copying"));
 
-    // Ctrl-C is for the program, and leaves the command alone.
+    // Ctrl-C goes to the program, and leaves the `--via` command running.
     let mut endless = user.debug(&program("tests/programs/endless.cu", "-G"));
     endless.ask("run", "pid ");
     endless.signal(Signal::INT);
-    endless.hear("Interrupted, endless");
+    endless.wait_for("Interrupted, endless");
     endless.ask("print 6 * 7", "= 42");
-    assert!(endless.end().success());
+    assert!(endless.finish().success());
     session.text()
 }
 
 #[test]
 fn ssh_gets_warpstep_copied_past_a_banner() {
     let Some(cluster) = Cluster::start("ssh", "/usr/sbin/sshd") else { return };
-    let via = format!("{} ssh -F {}/ssh_config", cluster.inside(), cluster.folder.path().display());
-    let first = debug_and_run(&User::new("--via", &format!("{via} gpu1")));
+    let via = format!("{} ssh -F {}/ssh_config", cluster.command_prefix(), cluster.folder.path().display());
+    let first = debug_and_run(&TestUser::new("--via", &format!("{via} gpu1")));
     assert!(first.contains("copying warpstep") && !first.contains("not found"), "{first}");
-    expect(&mut User::new("--via", &format!("{via} -p 23 gpu1")).shell(&[], "true"), 2, "status 255");
+    run_expecting(&mut TestUser::new("--via", &format!("{via} -p 23 gpu1")).shell(&[], "true"), 2, "status 255");
 }
 
 #[test]
 fn slurm_runs_a_session_and_checks_four_ranks() {
     let Some(cluster) = Cluster::start("slurm", "/usr/sbin/slurmd") else { return };
-    let inside = cluster.inside();
+    let command_prefix = cluster.command_prefix();
     let bin = WARPSTEP.parent().unwrap().display();
-    let srun = format!("{inside} PATH={bin}:/usr/bin:/bin srun");
-    debug_and_run(&User::new("--via", &format!("{srun} -u")));
-    let user = User::new("--via", &srun);
-    expect(&mut user.shell(&[], "true"), 2, "srun needs -u");
+    let srun = format!("{command_prefix} PATH={bin}:/usr/bin:/bin srun");
+    debug_and_run(&TestUser::new("--via", &format!("{srun} -u")));
+    let user = TestUser::new("--via", &srun);
+    run_expecting(&mut user.shell(&[], "true"), 2, "srun needs -u");
 
     let faulty = program("tests/programs/bugs/ramp_tail.cu", "-G");
     let shell = |line: &str, code, part| {
-        expect(Command::new("sh").args(["-c", line]).arg(&faulty).current_dir(user.folder.path()), code, part)
+        run_expecting(Command::new("sh").args(["-c", line]).arg(&faulty).current_dir(user.folder.path()), code, part)
     };
     shell(&format!("{srun} -n 4 warpstep check --output 'report.%q{{SLURM_PROCID}}.json' \"$0\""), 1, "1 error");
     let merged = shell(&format!("{bin}/warpstep report report.*.json"), 1, "1 error in 4 launches");
@@ -95,22 +95,26 @@ fn slurm_runs_a_session_and_checks_four_ranks() {
 
 #[test]
 fn another_version_is_passed_over_and_a_dead_command_is_started_again() {
-    let mut user = User::new("--via", "");
+    let mut user = TestUser::new("--via", "");
     user.write("old/warpstep", "#!/bin/sh\nprintf '<warpstep monitor 0.0.1 protocol 0>'; cat >/dev/null\n");
     fs::set_permissions(user.path("old/warpstep"), PermissionsExt::from_mode(0o755)).unwrap();
-    user.place[1] =
+    user.remote_option[1] =
         r#"sh -c 'echo $$ >pid; exec "$@"' - env PATH="$PWD/old:/usr/bin:/bin" XDG_CACHE_HOME="$PWD""#.into();
-    let mut session = user.debug(&flow());
-    session.hear("copying warpstep");
+    let mut session = user.debug(&flow_program());
+    session.wait_for("copying warpstep");
     session.ask("break walk\nrun", "Breakpoint 1, walk");
     let pid = fs::read_to_string(user.path("pid")).unwrap();
     rustix::process::kill_process(rustix::process::Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL)
         .unwrap();
-    session.hear("`run` starts again");
+    session.wait_for("`run` starts again");
     session.ask("run", "Breakpoint 1, walk");
 
     let pid = fs::read_to_string(user.path("pid")).unwrap();
     session.signal(Signal::KILL);
-    until("the monitor follows its host", || !is_alive(pid.trim()));
-    expect(&mut User::new("--via", "false").shell(&[], "true"), 2, "ended with status 1 before a monitor spoke");
+    wait_until("the monitor follows its host", || !is_alive(pid.trim()));
+    run_expecting(
+        &mut TestUser::new("--via", "false").shell(&[], "true"),
+        2,
+        "ended with status 1 before a monitor spoke",
+    );
 }

@@ -1,24 +1,24 @@
-//! launch.json with a ticket.
+//! Tests an editor's session on another machine, given by a ticket in launch.json.
 
-use crate::standing::{Standing, until};
 use crate::support::{WARPSTEP, program};
-use crate::user::{Dialogue, User};
+use crate::test_monitor::{TestMonitor, wait_until};
+use crate::user::{Interactive, TestUser};
 use serde_json::{Value, json};
 use std::process::Command;
 
-/// Returns once the adapter has said that much more.
-fn request(adapter: &mut Dialogue, command: &str, arguments: Value, expected: &str) {
+/// Sends a request, and waits until the adapter has written `expected` after it.
+fn request(adapter: &mut Interactive, command: &str, arguments: Value, expected: &str) {
     let body = json!({ "seq": 1, "type": "request", "command": command, "arguments": arguments }).to_string();
     let before = adapter.text().len();
-    adapter.tell(&format!("Content-Length: {}\r\n\r\n{body}", body.len() + 1));
-    until(&format!("the adapter says {expected}"), || adapter.text()[before..].contains(expected));
+    adapter.type_line(&format!("Content-Length: {}\r\n\r\n{body}", body.len() + 1));
+    wait_until(&format!("the adapter says {expected}"), || adapter.text()[before..].contains(expected));
 }
 
 #[test]
 fn an_editor_stops_at_a_finding_pauses_and_fetches() {
-    let monitor = Standing::new(&[]);
-    let user = User::at("");
-    let mut adapter = Dialogue::with(Command::new(&*WARPSTEP).arg("dap"));
+    let monitor = TestMonitor::new(&[]);
+    let user = TestUser::with_ticket("");
+    let mut adapter = Interactive::spawn(Command::new(&*WARPSTEP).arg("dap"));
     user.write("in", "sent");
     std::fs::copy(program("tests/programs/bugs/ramp_tail.cu", "-G"), user.path("faulty")).unwrap();
     let line = "echo $(cat in) $MINE >out; ./faulty; echo idle; sleep 1000";
@@ -34,7 +34,7 @@ fn an_editor_stops_at_a_finding_pauses_and_fetches() {
     request(&mut adapter, "continue", json!({ "threadId": 1 }), "idle");
     request(&mut adapter, "pause", json!({ "threadId": 1 }), r#""reason":"pause""#);
     request(&mut adapter, "disconnect", json!({}), r#""command":"disconnect""#);
-    assert!(adapter.end().success());
+    assert!(adapter.finish().success());
     assert_eq!(std::fs::read_to_string(user.path("out")).unwrap(), "sent too\n");
-    monitor.await_no_sessions();
+    monitor.wait_for_no_sessions();
 }

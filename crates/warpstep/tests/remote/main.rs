@@ -1,17 +1,17 @@
-//! Sessions on another machine, which is this one: reached on loopback, by ssh and by Slurm.
+//! Tests of `--remote` and `--via`. The "other machine" is this one, reached on loopback, by ssh or by Slurm.
 
 mod clusters;
 mod confinement;
 mod editor;
-mod faults;
 mod files;
-mod link;
+mod many_users;
+mod outages;
+mod proxy;
+mod refusals;
 mod results;
-mod safety;
 mod signals;
-mod standing;
 #[path = "../support/mod.rs"]
 mod support;
-mod team;
+mod test_monitor;
 mod user;
 mod variables;

@@ -1,9 +1,9 @@
-//! What a remote program writes comes back, or stays in a folder that is named.
+//! Tests that what a remote program writes comes back, or stays in a folder that a message names.
 
-use crate::link::Wire;
-use crate::standing::{Standing, until};
+use crate::proxy::FaultyProxy;
 use crate::support::{WARPSTEP, program, root};
-use crate::user::{Dialogue, User, expect, flow, kept_folder};
+use crate::test_monitor::{TestMonitor, wait_until};
+use crate::user::{Interactive, TestUser, flow_program, kept_folder, run_expecting};
 use rustix::process::Signal;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -14,17 +14,17 @@ use std::sync::atomic::Ordering::SeqCst;
 /// Every path's name, type, mode, link and contents.
 fn listing(folder: impl AsRef<Path>) -> String {
     let list = "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
-    expect(Command::new("sh").args(["-c", list]).current_dir(folder).env("LC_ALL", "C"), 0, "")
+    run_expecting(Command::new("sh").args(["-c", list]).current_dir(folder).env("LC_ALL", "C"), 0, "")
 }
 
 #[test]
 fn the_directory_is_left_as_a_local_run_leaves_it() {
-    let monitor = Standing::new(&[]);
+    let monitor = TestMonitor::new(&[]);
     let line = r#"
         mkdir -p 'new/a b' empty; echo 1 >'new/a b/ü'; : >nothing; echo 2 >"$(printf 'latin\351')"; echo 3 >.hidden
         (umask 077; echo 4 >private); echo 5 >tool; chmod +x tool data/script; echo 6 >result; echo 7 >>data/log
         mv data/moved data/renamed; rm -r data/old data/alias; ln -sfn new latest; ln -s ../result new/up; exit 3"#;
-    let [local, remote] = [User::at(""), User::at(&monitor.ticket)];
+    let [local, remote] = [TestUser::with_ticket(""), TestUser::with_ticket(&monitor.ticket)];
     for user in [&local, &remote] {
         for name in ["data/log", "data/moved", "data/old/file", "data/real/file", "data/script", "result", "other"] {
             user.write(name, name);
@@ -33,33 +33,36 @@ fn the_directory_is_left_as_a_local_run_leaves_it() {
         symlink("real", user.path("data/alias")).unwrap();
         symlink("data", user.path("latest")).unwrap();
     }
-    expect(Command::new("sh").args(["-c", line]).current_dir(&local.folder), 3, "");
-    let said =
-        expect(&mut remote.shell(&["--sync", "data"], line), 3, "replaced result, which the program did not see");
+    run_expecting(Command::new("sh").args(["-c", line]).current_dir(&local.folder), 3, "");
+    let printed = run_expecting(
+        &mut remote.shell(&["--sync", "data"], line),
+        3,
+        "replaced result, which the program did not see",
+    );
     assert_eq!(listing(&remote.folder), listing(&local.folder));
-    let backups = said.trim().rsplit_once("contents are in ").unwrap().1;
+    let backups = printed.trim().rsplit_once("contents are in ").unwrap().1;
     assert_eq!(fs::read_to_string(format!("{backups}/result")).unwrap(), "result");
-    assert!(!monitor.ask(&["status"]).contains("Kept"));
+    assert!(!monitor.admin(&["status"]).contains("Kept"));
 
     fs::File::create(remote.path("long.log")).unwrap().set_len(2_000_000_000).unwrap();
-    expect(&mut remote.shell(&[], "echo more >>long.log"), 0, "the target's is long.log.remote");
+    run_expecting(&mut remote.shell(&[], "echo more >>long.log"), 0, "the target's is long.log.remote");
     assert_eq!(remote.path("long.log").metadata().unwrap().len(), 2_000_000_000);
 }
 
 #[test]
 fn a_file_that_changed_here_meanwhile_is_kept_too() {
-    let monitor = Standing::new(&[]);
-    let user = User::at(&monitor.ticket);
+    let monitor = TestMonitor::new(&[]);
+    let user = TestUser::with_ticket(&monitor.ticket);
     for name in ["data/sent", "data/removed", "unsent", "asked", "unsent.remote"] {
         user.write(name, "old");
     }
     let names = ["data/sent", "unsent", "asked", "new"];
     let line = format!("echo there | tee {} same; rm data/removed; cat", names.join(" "));
-    let mut run = Dialogue::with(&mut user.shell(&["--sync", "data", "--fetch", "asked"], &line));
-    run.hear("there");
+    let mut run = Interactive::spawn(&mut user.shell(&["--sync", "data", "--fetch", "asked"], &line));
+    run.wait_for("there");
     names.iter().chain(&["data/removed"]).for_each(|name| user.write(name, "now"));
     user.write("same", "there\n");
-    assert!(run.end().success());
+    assert!(run.finish().success());
     for (name, other) in names.iter().zip(["data/sent.remote", "unsent.remote2", "asked.remote", "new.remote"]) {
         assert_eq!((user.read(name), user.read(other)), ("now".into(), "there\n".into()));
         assert!(run.text().contains(&format!("{name} has changed here meanwhile, so the target's is {other}")));
@@ -70,11 +73,11 @@ fn a_file_that_changed_here_meanwhile_is_kept_too() {
 
 #[test]
 fn what_does_not_come_back_stays_in_a_named_folder() {
-    let monitor = Standing::new(&[]);
-    let user = User::at(&monitor.ticket);
+    let monitor = TestMonitor::new(&[]);
+    let user = TestUser::with_ticket(&monitor.ticket);
     user.write("data", "x".repeat(2000));
     let line = "mv data large; cp large asked; echo 1 >small; mkdir .git; echo 2 >.git/config; ln -s /usr door";
-    let said = expect(
+    let printed = run_expecting(
         &mut user.shell(&["--sync", "data", "--fetch", "asked", "--fetch-limit", "1kB"], line),
         0,
         "not fetched: large (2.00 kB) is past the --fetch-limit of 1.00 kB",
@@ -84,47 +87,51 @@ fn what_does_not_come_back_stays_in_a_named_folder() {
         ["data", "asked", "small", "large", ".git", "door"].map(exists),
         [true, true, true, false, false, false]
     );
-    let kept = kept_folder(&said);
-    assert!(monitor.ask(&["status"]).contains(&kept));
+    let kept = kept_folder(&printed);
+    assert!(monitor.admin(&["status"]).contains(&kept));
     let is_kept = |name| Path::new(&kept).join(name).exists();
     assert_eq!(["large", ".git/config", "door", "small", "asked"].map(is_kept), [true, true, true, false, false]);
 
-    let bob = User::at(&monitor.ask(&["invite", "bob"]));
-    expect(&mut bob.shell(&["--recover", &kept], "true"), 2, "yours are: none");
+    let bob = TestUser::with_ticket(&monitor.admin(&["invite", "bob"]));
+    run_expecting(&mut bob.shell(&["--recover", &kept], "true"), 2, "yours are: none");
     user.write("large", "newer");
-    expect(&mut user.shell(&["--recover", &kept, "--sync", "large", "--fetch", "."], "rm door"), 0, "");
+    run_expecting(&mut user.shell(&["--recover", &kept, "--sync", "large", "--fetch", "."], "rm door"), 0, "");
     assert_eq!((user.read("large"), user.read("large.remote")), ("newer".into(), user.read("data")));
     assert!(exists(".git/config") && !Path::new(&kept).exists());
 
     fs::create_dir(user.path("blocked")).unwrap();
-    let said = expect(&mut user.shell(&[], "echo 3 >blocked"), 2, "it is a directory");
-    assert_eq!(fs::read_to_string(kept_folder(&said) + "/blocked").unwrap(), "3\n");
+    let printed = run_expecting(&mut user.shell(&[], "echo 3 >blocked"), 2, "it is a directory");
+    assert_eq!(fs::read_to_string(kept_folder(&printed) + "/blocked").unwrap(), "3\n");
 }
 
 #[test]
 fn files_outlive_a_cut_link_and_a_killed_monitor() {
-    let mut monitor = Standing::new(&["--keep", "1"]);
-    let (wire, ticket) = Wire::to(&monitor);
+    let mut monitor = TestMonitor::new(&["--keep", "1"]);
+    let (proxy, ticket) = FaultyProxy::in_front_of(&monitor);
     let own_warpstep = format!("env PATH={}:/usr/bin:/bin", WARPSTEP.parent().unwrap().display());
-    for (round, user) in [User::at(&ticket), User::at(&ticket), User::new("--via", &own_warpstep)].iter().enumerate() {
+    for (round, user) in
+        [TestUser::with_ticket(&ticket), TestUser::with_ticket(&ticket), TestUser::new("--via", &own_warpstep)]
+            .iter()
+            .enumerate()
+    {
         user.write("data", "sent");
-        let mut run = Dialogue::with(&mut user.shell(&["--sync", "data"], "echo 1 >result; echo began $PPID; cat"));
-        let job = run.hear("began ");
+        let mut run = Interactive::spawn(&mut user.shell(&["--sync", "data"], "echo 1 >result; echo began $PPID; cat"));
+        let job = run.wait_for("began ");
         match round {
             0 => {
-                wire.is_cut.store(true, SeqCst);
-                monitor.await_no_sessions();
-                wire.is_cut.store(false, SeqCst);
+                proxy.is_cut.store(true, SeqCst);
+                monitor.wait_for_no_sessions();
+                proxy.is_cut.store(false, SeqCst);
             }
             1 => monitor.restart(),
-            // As a scheduler does at a time limit.
+            // This kills the monitor, as a scheduler does at a time limit.
             _ => rustix::process::kill_process(parent(&parent(&job).to_string()), Signal::KILL).unwrap(),
         }
-        run.hear("stays on the target");
-        assert_eq!(run.end().code(), Some(2));
+        run.wait_for("stays on the target");
+        assert_eq!(run.finish().code(), Some(2));
         let kept = kept_folder(&run.text());
         assert_eq!(fs::read_to_string(format!("{kept}/result")).unwrap(), "1\n");
-        until("the link is back", || {
+        wait_until("the link is back", || {
             user.shell(&["--recover", &kept], "test ! -e data").output().unwrap().status.success()
         });
         assert_eq!(user.read("result"), "1\n");
@@ -138,9 +145,9 @@ fn parent(pid: &str) -> rustix::process::Pid {
 
 #[test]
 fn an_output_never_replaces_an_input() {
-    let monitor = Standing::new(&[]);
-    let user = User::at(&monitor.ticket);
-    fs::copy(flow(), user.path("app")).unwrap();
+    let monitor = TestMonitor::new(&[]);
+    let user = TestUser::with_ticket(&monitor.ticket);
+    fs::copy(flow_program(), user.path("app")).unwrap();
     for name in ["k.cu", "known", "data", "argument"] {
         user.write(name, "");
     }
@@ -148,35 +155,39 @@ fn an_output_never_replaces_an_input() {
     for action in ["check", "record", "profile"] {
         for name in ["app", "k.cu", "data", "argument"] {
             let options = ["--sync", "data", "-o", name, "./app", "argument"];
-            expect(&mut user.command(action, &options), 2, "choose another name");
+            run_expecting(&mut user.command(action, &options), 2, "choose another name");
         }
     }
-    expect(&mut user.command("check", &["--suppressions", "known", "-o", "known", "./app"]), 2, "it is the input");
+    run_expecting(
+        &mut user.command("check", &["--suppressions", "known", "-o", "known", "./app"]),
+        2,
+        "it is the input",
+    );
     assert_eq!(listing(&user.folder), before);
 
     let faulty = program("tests/programs/bugs/ramp_tail.cu", "-G");
-    expect(user.command("check", &["--format=json", "-o", "/dev/stdout"]).arg(faulty), 1, "\"findings\"");
+    run_expecting(user.command("check", &["--format=json", "-o", "/dev/stdout"]).arg(faulty), 1, "\"findings\"");
 }
 
 #[test]
 fn state_and_tickets_of_the_first_release_still_open() {
     let stored = root().join("crates/warpstep/tests/remote/stored-by-0.1.0");
-    let mut monitor = Standing::stopped();
-    expect(Command::new("cp").arg("-r").arg(stored.join("state")).arg(&monitor.state), 0, "");
+    let mut monitor = TestMonitor::stopped();
+    run_expecting(Command::new("cp").arg("-r").arg(stored.join("state")).arg(&monitor.state), 0, "");
     monitor.restart();
     let [ann, bob] = ["ann", "bob"].map(|name| {
         let ticket = fs::read_to_string(stored.join(name).with_extension("ticket")).unwrap();
-        User::at(&ticket.replace("127.0.0.1:17463", &monitor.address))
+        TestUser::with_ticket(&ticket.replace("127.0.0.1:17463", &monitor.address))
     });
-    assert!(monitor.ask(&["status"]).contains("Tickets: ann, bob"));
-    expect(&mut bob.shell(&[], "echo in"), 0, "in");
+    assert!(monitor.admin(&["status"]).contains("Tickets: ann, bob"));
+    run_expecting(&mut bob.shell(&[], "echo in"), 0, "in");
 
-    let piece = monitor.state.join("cache/ann").read_dir().unwrap().next().unwrap().unwrap().path();
-    let inode = || std::os::unix::fs::MetadataExt::ino(&piece.metadata().unwrap());
+    let chunk = monitor.state.join("cache/ann").read_dir().unwrap().next().unwrap().unwrap().path();
+    let inode = || std::os::unix::fs::MetadataExt::ino(&chunk.metadata().unwrap());
     let before = inode();
     ann.write("data", "cached by version 1\n");
-    expect(&mut ann.shell(&["--sync", "data"], "cat data"), 0, "cached by version 1");
+    run_expecting(&mut ann.shell(&["--sync", "data"], "cat data"), 0, "cached by version 1");
     assert_eq!(inode(), before);
-    expect(&mut ann.shell(&["--recover", "8e4269e1bc33"], "true"), 0, "");
+    run_expecting(&mut ann.shell(&["--recover", "8e4269e1bc33"], "true"), 0, "");
     assert_eq!(ann.read("result"), "written before the monitor died\n");
 }

@@ -1,27 +1,31 @@
-//! Signals reach the remote program, and its findings and files still come back.
+//! Tests that signals reach the remote program, and that its findings and files still come back.
 
-use crate::standing::Standing;
 use crate::support::program;
-use crate::user::{Dialogue, User};
+use crate::test_monitor::TestMonitor;
+use crate::user::{Interactive, TestUser};
 use rustix::process::Signal;
 use std::os::unix::process::ExitStatusExt;
 
-fn waiting(user: &User, action: &str, options: &[&str], arguments: &[&str]) -> Dialogue {
+fn start_waiting(user: &TestUser, action: &str, options: &[&str], arguments: &[&str]) -> Interactive {
     let mut command = user.command(action, options);
-    let mut run = Dialogue::with(command.arg(program("tests/programs/checkpoint.cu", "-G")).args(arguments));
-    run.hear("waiting");
+    let mut run = Interactive::spawn(command.arg(program("tests/programs/checkpoint.cu", "-G")).args(arguments));
+    run.wait_for("waiting");
     run
 }
 
 #[test]
 fn a_handler_gets_its_signal_once_and_finishes() {
-    let monitor = Standing::new(&[]);
+    let monitor = TestMonitor::new(&[]);
     for signal in [Signal::TERM, Signal::HUP, Signal::INT, Signal::USR1, Signal::USR2] {
         for (action, options, code) in [("run", &[][..], 0), ("check", &["-o", "report"], 1)] {
-            let user = User::at(&monitor.ticket);
-            let mut run = waiting(&user, action, options, &["handle"]);
+            let user = TestUser::with_ticket(&monitor.ticket);
+            let mut run = start_waiting(&user, action, options, &["handle"]);
             run.signal(signal);
-            assert_eq!((run.end().code(), user.read("checkpoint")), (Some(code), "1".into()), "{action}, {signal:?}");
+            assert_eq!(
+                (run.finish().code(), user.read("checkpoint")),
+                (Some(code), "1".into()),
+                "{action}, {signal:?}"
+            );
             assert!(action == "run" || user.read("report").contains("data[index] = 1"));
         }
     }
@@ -29,17 +33,17 @@ fn a_handler_gets_its_signal_once_and_finishes() {
 
 #[test]
 fn a_signal_that_kills_the_program_loses_nothing() {
-    let monitor = Standing::new(&[]);
+    let monitor = TestMonitor::new(&[]);
     for signal in [Signal::TERM, Signal::HUP, Signal::INT] {
-        let user = User::at(&monitor.ticket);
+        let user = TestUser::with_ticket(&monitor.ticket);
         user.write("report", "old");
-        let mut run = waiting(&user, "check", &["-o", "report"], &[]);
+        let mut run = start_waiting(&user, "check", &["-o", "report"], &[]);
         run.signal(signal);
-        assert!(!run.end().success());
+        assert!(!run.finish().success());
         assert!(user.read("report").contains("data[index] = 1") && user.read("early") == "0", "{signal:?}");
     }
-    let user = User::at(&monitor.ticket);
-    let mut session = waiting(&user, "debug", &["-ex", "run", "-ex", "continue"], &[]);
+    let user = TestUser::with_ticket(&monitor.ticket);
+    let mut session = start_waiting(&user, "debug", &["-ex", "run", "-ex", "continue"], &[]);
     session.signal(Signal::HUP);
-    assert_eq!((session.end().signal(), user.read("early")), (Some(Signal::HUP.as_raw()), "0".into()));
+    assert_eq!((session.finish().signal(), user.read("early")), (Some(Signal::HUP.as_raw()), "0".into()));
 }

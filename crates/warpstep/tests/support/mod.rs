@@ -12,9 +12,10 @@ use std::sync::LazyLock;
 pub static BUNDLE: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| std::env::var_os("WARPSTEP_TEST_BUNDLE").map(PathBuf::from));
 pub static WARPSTEP: LazyLock<PathBuf> = LazyLock::new(|| in_bundle("bin/warpstep", env!("CARGO_BIN_EXE_warpstep")));
+/// A directory for builds and other files that are kept between runs.
 pub static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| in_bundle("scratch", env!("CARGO_TARGET_TMPDIR")));
 
-/// Builds for the first GPU. Unlike `-arch=native`, this keeps the PTX.
+/// The nvcc flag that builds for the first GPU. Unlike `-arch=native`, it keeps the PTX.
 pub static OWN_ARCH: LazyLock<String> = LazyLock::new(|| {
     let query = Command::new("nvidia-smi").args(["--query-gpu=compute_cap", "--format=csv,noheader"]).output().unwrap();
     format!("-arch=sm_{}", text(&query).lines().next().unwrap().replace('.', ""))
@@ -26,7 +27,7 @@ fn in_bundle(path: &str, otherwise: &str) -> PathBuf {
 
 pub struct Toolkit {
     pub nvcc: PathBuf,
-    /// Such as "13.0".
+    /// The toolkit's release, such as "13.0".
     pub release: String,
 }
 
@@ -37,7 +38,7 @@ pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
     Toolkit::at(text(&report).lines().find_map(|line| line.strip_prefix("nvcc: ")).unwrap().into())
 });
 
-/// Says that the calling test lacks something that it needs, after which the test returns. In CI, that is a failure.
+/// Reports that the calling test cannot run here, after which the test should return. In CI, this fails the test.
 pub fn skip(reason: impl std::fmt::Display) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(!is_ci(), "{test} cannot run: {reason}");
@@ -46,9 +47,9 @@ pub fn skip(reason: impl std::fmt::Display) {
 }
 
 /// Waits until the condition holds. The limit only keeps a failing test from hanging.
-pub fn eventually(mut holds: impl FnMut() -> bool) {
+pub fn eventually(mut condition: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(start.elapsed().as_secs() < 60, "the condition never came to hold");
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
@@ -58,11 +59,12 @@ pub fn is_ci() -> bool {
     std::env::var_os("CI").is_some_and(|value| !value.is_empty())
 }
 
+/// The repository's root.
 pub fn root() -> PathBuf {
     in_bundle(".", concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).canonicalize().unwrap()
 }
 
-/// Standard output, then standard error.
+/// A process's standard output, followed by its standard error.
 pub fn text(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
 }
@@ -72,12 +74,14 @@ pub fn program(source: &str, flags: &str) -> PathBuf {
     TOOLKIT.build(&[root().join(source)], flags)
 }
 
+/// A warpstep command that uses the virtual GPU.
 pub fn warpstep(action: &str) -> Command {
     let mut command = Command::new(&*WARPSTEP);
     command.args([action, "--target", "virtual"]);
     command
 }
 
+/// A command that debugs the program on the virtual GPU, runs these commands, and exits.
 pub fn debug(program: &Path, commands: &[&str]) -> Command {
     debug_on("virtual", program, commands)
 }
@@ -102,7 +106,7 @@ impl Toolkit {
         self.nvcc.ancestors().nth(2).unwrap().join("lib")
     }
 
-    /// Builds are kept between runs.
+    /// Builds a program, unless an earlier run has built the same sources with the same flags.
     pub fn build(&self, sources: &[PathBuf], flags: &str) -> PathBuf {
         let contents: Vec<_> = sources.iter().map(|source| fs::read(source).unwrap()).collect();
         let key = Sha256::digest(format!("{:?}", (&self.nvcc, sources, flags, contents)));

@@ -1,8 +1,9 @@
-//! Virtual bases, 128-bit integers, casts, static variables and bools. On each `PROBE(expression);` line the debugger
-//! evaluates the expression, and then the kernel prints it.
+//! Tests the debugger's values for virtual bases, 128-bit integers, casts, static variables and bools.
+//!
+//! On each `PROBE(expression);` line the debugger evaluates the expression, and then the kernel prints it.
 
 use super::support::{SCRATCH, TOOLKIT};
-use super::{Generator, by_place, debug};
+use super::{ProgramGenerator, debug, values_by_location};
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
@@ -27,7 +28,7 @@ const INTEGERS: [&str; 10] = [
 ];
 const THREADS: usize = 2;
 
-impl Generator {
+impl ProgramGenerator {
     fn line(&mut self, text: impl std::fmt::Display) {
         writeln!(self.source, "{text}").unwrap();
     }
@@ -46,19 +47,20 @@ impl Generator {
         for class in 0..6 {
             let bases: Vec<usize> = (0..class)
                 .rev()
-                .filter(|&base| self.below(2) == 0 && (!is_plain_base[base] || taken.insert(base)))
+                .filter(|&base| self.random_below(2) == 0 && (!is_plain_base[base] || taken.insert(base)))
                 .collect();
             let spell = |&base: &usize| format!("{}C{base}", if is_plain_base[base] { "" } else { "virtual " });
             let list = bases.iter().map(spell).collect::<Vec<_>>().join(", ");
             // Empty classes, and those with nothing but virtual functions, are laid out in ways of their own.
-            let mut body = ["", "virtual __device__ void f#() {}"][self.below(2)].replace('#', &class.to_string());
-            if self.below(4) > 0 {
-                body += &format!(" {} m{class};", ["short", "int", "long long"][self.below(3)]);
+            let mut body =
+                ["", "virtual __device__ void f#() {}"][self.random_below(2)].replace('#', &class.to_string());
+            if self.random_below(4) > 0 {
+                body += &format!(" {} m{class};", ["short", "int", "long long"][self.random_below(3)]);
                 with_member.insert(class);
             }
             self.line(format_args!("struct C{class} {} {list} {{ {body} }};", if bases.is_empty() { "" } else { ":" }));
             ancestors.push(bases.iter().flat_map(|&base| ancestors[base].clone()).chain([class]).collect());
-            is_plain_base.push(self.below(3) == 0);
+            is_plain_base.push(self.random_below(3) == 0);
         }
         self.line(format_args!("__device__ void {name}(int t) {{"));
         for whole in 4..6 {
@@ -81,17 +83,17 @@ impl Generator {
         self.line(format_args!("struct {name}_bits {{ __int128 low : 100; unsigned __int128 high : 20; }};"));
         self.line(format_args!("__device__ void {name}(int t) {{"));
         for (variable, ty) in [("s", "__int128"), ("u", "unsigned __int128")] {
-            let [high, low] = [(); 2].map(|()| self.below(1 << 30) as u64 * 0x3_0000_0007);
+            let [high, low] = [(); 2].map(|()| self.random_below(1 << 30) as u64 * 0x3_0000_0007);
             self.line(format_args!(
                 "{ty} {variable} = (({ty})({high}ul << 1 | (unsigned long)t << 63) << 64) + {low}ul;"
             ));
         }
         self.line(format_args!("volatile long n = -7 - t;\n{name}_bits bits;\nbits.low = s;\nbits.high = u;"));
         for _ in 0..20 {
-            let [x, y] = [(); 2].map(|()| ["s", "u", "n", "-s", "~u", "bits.low", "(u >> 70)"][self.below(7)]);
-            let operator = ["+", "-", "*", "/", "%", "&", "^", "<", ">="][self.below(9)];
-            let ty = INTEGERS[self.below(INTEGERS.len())];
-            let count = self.below(128);
+            let [x, y] = [(); 2].map(|()| ["s", "u", "n", "-s", "~u", "bits.low", "(u >> 70)"][self.random_below(7)]);
+            let operator = ["+", "-", "*", "/", "%", "&", "^", "<", ">="][self.random_below(9)];
+            let ty = INTEGERS[self.random_below(INTEGERS.len())];
+            let count = self.random_below(128);
             self.probe(format_args!("{x} {operator} {y}"));
             self.probe(format_args!("({ty})({} >> {count})", ["s", "u"][count % 2]));
         }
@@ -113,8 +115,8 @@ impl Generator {
 
     /// Every such function has variables of the same names.
     fn statics(&mut self, name: &str) {
-        let kind = ["static", "__forceinline__", "extern \"C\"", "template <int N = 3>", ""][self.below(5)];
-        let length = THREADS + self.below(9);
+        let kind = ["static", "__forceinline__", "extern \"C\"", "template <int N = 3>", ""][self.random_below(5)];
+        let length = THREADS + self.random_below(9);
         self.line(format_args!(
             "{kind} __device__ void {name}(int t) {{ __shared__ int tile[{length}]; tile[t] = {length} + t;"
         ));
@@ -130,7 +132,7 @@ impl Generator {
     fn bools(&mut self, name: &str) {
         self.line(format_args!("__device__ void {name}(int t) {{\nfor (int i = 0; i < 3; ++i) {{"));
         for number in 0..3 {
-            let comparison = ["==", "<", "!="][self.below(3)];
+            let comparison = ["==", "<", "!="][self.random_below(3)];
             self.line(format_args!("bool b{number} = (t + i) % 3 {comparison} 1;"));
             self.probe(format_args!("i + {number}"));
         }
@@ -140,16 +142,16 @@ impl Generator {
 }
 
 /// Writes a function of this name, all but its closing brace.
-type WriteFunction = fn(&mut Generator, &str);
+type WriteFunction = fn(&mut ProgramGenerator, &str);
 
 fn source(seed: u64) -> String {
-    let mut generator = Generator { state: seed, source: HEADER.into() };
+    let mut generator = ProgramGenerator { state: seed, source: HEADER.into() };
     let kinds: [(WriteFunction, usize); 5] = [
-        (Generator::classes, 5),
-        (Generator::wide_integers, 1),
-        (Generator::casts, 1),
-        (Generator::statics, 8),
-        (Generator::bools, 2),
+        (ProgramGenerator::classes, 5),
+        (ProgramGenerator::wide_integers, 1),
+        (ProgramGenerator::casts, 1),
+        (ProgramGenerator::statics, 8),
+        (ProgramGenerator::bools, 2),
     ];
     let mut calls = String::new();
     for (write, number) in kinds.into_iter().flat_map(|(write, count)| vec![write; count]).zip(0..) {
@@ -174,14 +176,14 @@ fn check(seed: u64, flags: &str) {
     let breakpoints: Vec<_> = lines.iter().zip(1..).filter_map(log).collect();
     let output = debug(&TOOLKIT.build(&[path], &format!("{flags} -w")), flags, &breakpoints);
 
-    let truth = by_place(&output, "program");
-    let shown = by_place(&output, "shown");
-    assert_eq!(truth.len(), breakpoints.len() * THREADS, "{output}");
+    let expected_values = values_by_location(&output, "program");
+    let shown = values_by_location(&output, "shown");
+    assert_eq!(expected_values.len(), breakpoints.len() * THREADS, "{output}");
     let mut unknown = 0;
     let mut wrong = Vec::new();
-    for (place, expected) in &truth {
-        let text = lines[place.split(' ').next().unwrap().parse::<usize>().unwrap() - 1];
-        match shown.get(place) {
+    for (location, expected) in &expected_values {
+        let text = lines[location.split(' ').next().unwrap().parse::<usize>().unwrap() - 1];
+        match shown.get(location) {
             Some(values) if values == expected => {}
             // Before nvcc 13, such a bool has no debug information.
             None if text.len() == "PROBE(b0);".len() && TOOLKIT.release.starts_with("12.") => {}
@@ -189,12 +191,12 @@ fn check(seed: u64, flags: &str) {
             Some(values) if flags.contains("native") && values.iter().all(|value| value.contains("<optimized out")) => {
                 unknown += 1
             }
-            values => wrong.push(format!("{text} at line and thread {place}: {values:?}, not {expected:?}")),
+            values => wrong.push(format!("{text} at line and thread {location}: {values:?}, not {expected:?}")),
         }
     }
-    assert!(wrong.is_empty(), "{} of {} are wrong:\n{}", wrong.len(), truth.len(), wrong.join("\n"));
-    eprintln!("{flags}: {} right, {unknown} unknown", truth.len() - unknown);
-    assert!(unknown * 10 <= truth.len());
+    assert!(wrong.is_empty(), "{} of {} are wrong:\n{}", wrong.len(), expected_values.len(), wrong.join("\n"));
+    eprintln!("{flags}: {} right, {unknown} unknown", expected_values.len() - unknown);
+    assert!(unknown * 10 <= expected_values.len());
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! A link to a monitor that can be cut, frozen and measured.
+//! A TCP proxy in front of a test's monitor. It counts bytes, and can cut or freeze its connections.
 
-use crate::standing::Standing;
+use crate::test_monitor::TestMonitor;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -8,46 +8,47 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 #[derive(Default)]
-pub struct Wire {
-    /// Towards the monitor, and in both directions.
+pub struct FaultyProxy {
+    /// The bytes forwarded towards the monitor.
     pub sent: AtomicU64,
+    /// The bytes forwarded in both directions.
     pub total: AtomicU64,
     pub connections: AtomicU64,
-    /// Connections are closed.
+    /// While this is set, every connection is closed.
     pub is_cut: AtomicBool,
-    /// Connections stay open, and nothing passes.
+    /// While this is set, connections stay open but nothing passes.
     pub is_frozen: AtomicBool,
-    /// The wire freezes at this total.
-    pub allowance: AtomicU64,
-    /// At each of these totals, the last first, the connection is closed.
+    /// The proxy freezes when `total` reaches this.
+    pub freeze_at: AtomicU64,
+    /// The values of `total` at which a connection is closed, in descending order.
     pub cuts: Mutex<Vec<u64>>,
 }
 
-impl Wire {
-    /// With a ticket that leads over it.
-    pub fn to(monitor: &Standing) -> (Arc<Wire>, String) {
+impl FaultyProxy {
+    /// Starts a proxy, and also returns a ticket that leads through it.
+    pub fn in_front_of(monitor: &TestMonitor) -> (Arc<FaultyProxy>, String) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = monitor.address.clone();
         let ticket = monitor.ticket.replace(&address, &listener.local_addr().unwrap().to_string());
-        let wire = Arc::new(Wire { allowance: u64::MAX.into(), ..Wire::default() });
-        let own = wire.clone();
+        let proxy = Arc::new(FaultyProxy { freeze_at: u64::MAX.into(), ..FaultyProxy::default() });
+        let shared = proxy.clone();
         std::thread::spawn(move || {
-            for near in listener.incoming().flatten().filter(|_| !own.is_cut.load(SeqCst)) {
-                let Ok(far) = TcpStream::connect(&address) else { continue };
-                own.connections.fetch_add(1, SeqCst);
-                for (from, to, is_sending) in [(&near, &far, true), (&far, &near, false)] {
-                    let wire = own.clone();
+            for client in listener.incoming().flatten().filter(|_| !shared.is_cut.load(SeqCst)) {
+                let Ok(server) = TcpStream::connect(&address) else { continue };
+                shared.connections.fetch_add(1, SeqCst);
+                for (from, to, is_sending) in [(&client, &server, true), (&server, &client, false)] {
+                    let proxy = shared.clone();
                     let from = from.try_clone().unwrap();
                     let to = to.try_clone().unwrap();
-                    std::thread::spawn(move || wire.relay(from, to, is_sending));
+                    std::thread::spawn(move || proxy.relay(from, to, is_sending));
                 }
             }
         });
-        (wire, ticket)
+        (proxy, ticket)
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.total.load(SeqCst) >= self.allowance.load(SeqCst)
+    pub fn has_reached_freeze(&self) -> bool {
+        self.total.load(SeqCst) >= self.freeze_at.load(SeqCst)
     }
 
     fn relay(&self, mut from: TcpStream, mut to: TcpStream, is_sending: bool) {
@@ -60,7 +61,7 @@ impl Wire {
                 Ok(count @ 1..) => count as u64,
                 _ => break,
             };
-            while self.is_frozen.load(SeqCst) || self.is_spent() {
+            while self.is_frozen.load(SeqCst) || self.has_reached_freeze() {
                 std::thread::sleep(tick);
             }
             if self.is_cut.load(SeqCst) {
@@ -69,8 +70,8 @@ impl Wire {
             let before = self.total.fetch_add(count, SeqCst);
             self.sent.fetch_add(if is_sending { count } else { 0 }, SeqCst);
             let cut = self.cuts.lock().unwrap().pop_if(|&mut at| at < before + count);
-            let passes = cut.map_or(count, |at| at.saturating_sub(before));
-            if to.write_all(&block[..passes as usize]).is_err() || cut.is_some() {
+            let forwarded = cut.map_or(count, |at| at.saturating_sub(before));
+            if to.write_all(&block[..forwarded as usize]).is_err() || cut.is_some() {
                 break;
             }
         }

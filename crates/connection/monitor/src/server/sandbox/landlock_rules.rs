@@ -1,7 +1,7 @@
 //! The Landlock rules of a sandbox. A rule can only allow, and covers all below its path. So to hide a folder, each of
 //! its siblings is allowed, and each sibling of its ancestors.
 
-use super::Access;
+use super::PathAccess;
 use anyhow::Result;
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
@@ -11,33 +11,33 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 /// The first version that keeps signals and abstract sockets within a sandbox.
-const NEEDED: ABI = ABI::V6;
-/// The devices of any program, and those of GPUs and their networks. Each name also stands for longer ones.
+const REQUIRED_ABI: ABI = ABI::V6;
+/// The devices that any program uses, and those of GPUs and their networks. Each name is a prefix.
 const DEVICES: [&str; 10] =
     ["null", "zero", "full", "random", "urandom", "nvidia", "dxg", "dri", "gdrdrv", "infiniband"];
 
-fn reading() -> BitFlags<AccessFs> {
-    AccessFs::from_read(NEEDED)
+fn read_access() -> BitFlags<AccessFs> {
+    AccessFs::from_read(REQUIRED_ABI)
 }
 
-/// All but making devices, which would open a way to the disk.
-fn writing() -> BitFlags<AccessFs> {
-    (AccessFs::from_all(NEEDED) | AccessFs::ResolveUnix) & !(AccessFs::MakeBlock | AccessFs::MakeChar)
+/// Every right except making device files, which would give access to the raw disk.
+fn write_access() -> BitFlags<AccessFs> {
+    (AccessFs::from_all(REQUIRED_ABI) | AccessFs::ResolveUnix) & !(AccessFs::MakeBlock | AccessFs::MakeChar)
 }
 
 /// Rules that allow nothing yet.
-fn empty() -> Result<RulesetCreated, RulesetError> {
+fn empty_ruleset() -> Result<RulesetCreated, RulesetError> {
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(NEEDED))?
-        .scope(Scope::from_all(NEEDED))?
+        .handle_access(AccessFs::from_all(REQUIRED_ABI))?
+        .scope(Scope::from_all(REQUIRED_ABI))?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::ResolveUnix)?
         .create()
 }
 
 pub fn is_supported() -> bool {
-    empty().is_ok()
+    empty_ruleset().is_ok()
 }
 
 /// Whether Landlock also governs connections to sockets that have a path, as it does from Linux 7.1.
@@ -45,15 +45,15 @@ pub fn covers_named_sockets() -> bool {
     Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::ResolveUnix).is_ok()
 }
 
-/// The largest parts of `top` that hold none of the excluded paths.
-fn all_but(top: &Path, excluded: &[&Path]) -> Vec<PathBuf> {
+/// The largest subtrees of `top` that contain none of the excluded paths.
+fn subtrees_without(top: &Path, excluded: &[&Path]) -> Vec<PathBuf> {
     if !excluded.iter().any(|path| path.starts_with(top) && *path != top) {
         return vec![top.into()];
     }
-    // What a link points to is allowed or not at its own place.
+    // Links are skipped: what one points to is allowed or not under its own path.
     let entries = top.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let kept = entries.filter(|path| !path.is_symlink() && !excluded.contains(&path.as_path()));
-    kept.flat_map(|path| all_but(&path, excluded)).collect()
+    kept.flat_map(|path| subtrees_without(&path, excluded)).collect()
 }
 
 fn devices() -> Vec<PathBuf> {
@@ -68,31 +68,31 @@ fn devices() -> Vec<PathBuf> {
 }
 
 /// A rule holds for a file wherever it is mounted, so these are made before any folder is covered.
-pub fn for_files(places: &[(&Path, Access)]) -> Result<RulesetCreated> {
-    let hidden = places.iter().filter(|(_, access)| *access == Access::Hidden).map(|(path, _)| *path);
+pub fn for_files(paths: &[(&Path, PathAccess)]) -> Result<RulesetCreated> {
+    let hidden = paths.iter().filter(|(_, access)| *access == PathAccess::Hidden).map(|(path, _)| *path);
     let excluded: Vec<_> = hidden.chain([Path::new("/dev")]).collect();
-    let using = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
-    let mut rules = empty()?
-        .add_rules(path_beneath_rules(all_but(Path::new("/"), &excluded), reading()))?
-        .add_rules(path_beneath_rules(["/proc/self/exe"], reading()))?
+    let device_access = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
+    let mut rules = empty_ruleset()?
+        .add_rules(path_beneath_rules(subtrees_without(Path::new("/"), &excluded), read_access()))?
+        .add_rules(path_beneath_rules(["/proc/self/exe"], read_access()))?
         .add_rules(path_beneath_rules(["/dev"], AccessFs::ReadDir))?
-        .add_rules(path_beneath_rules(devices(), using))?
+        .add_rules(path_beneath_rules(devices(), device_access))?
         // The driver fails to start unless it can name its threads there. Landlock keeps other processes' memory,
         // variables and files out of reach all the same.
-        .add_rules(path_beneath_rules(["/proc"], using))?;
-    for &(path, access) in places {
+        .add_rules(path_beneath_rules(["/proc"], device_access))?;
+    for &(path, access) in paths {
         let allowed = match access {
-            Access::Hidden => continue,
-            Access::Read => reading() | AccessFs::ResolveUnix,
-            Access::Write => writing(),
+            PathAccess::Hidden => continue,
+            PathAccess::Read => read_access() | AccessFs::ResolveUnix,
+            PathAccess::Write => write_access(),
         };
-        rules = rules.add_rules(path_beneath_rules(all_but(path, &excluded), allowed))?;
+        rules = rules.add_rules(path_beneath_rules(subtrees_without(path, &excluded), allowed))?;
     }
     Ok(rules)
 }
 
 /// Allows the file systems that the job has to itself. All that is hidden is covered by now, so any folder may be listed.
-pub fn add_private_mounts(rules: RulesetCreated, fresh: &[&Path]) -> Result<RulesetCreated> {
-    let rules = rules.add_rules(path_beneath_rules(fresh, writing()))?;
+pub fn add_private_mounts(rules: RulesetCreated, private_mounts: &[&Path]) -> Result<RulesetCreated> {
+    let rules = rules.add_rules(path_beneath_rules(private_mounts, write_access()))?;
     Ok(rules.add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?)
 }

@@ -42,8 +42,8 @@ pub fn set_read_only(mount: &Path, is_read_only: bool, flags: c_int) -> io::Resu
     check(unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), flags, &change, size) })
 }
 
-/// Has the command's process give up all capabilities for good, and take on the rules, before it runs any code of its
-/// own. That matters, since the host chooses its variables, `LD_PRELOAD` too.
+/// Makes the command's process drop all capabilities and apply the rules before it runs any code of its own. That
+/// matters because the client chooses its variables, including `LD_PRELOAD`.
 pub fn restrict_at_start(command: &mut Command, rules: RulesetCreated) -> Result<()> {
     let rules = Option::<OwnedFd>::from(rules).context("this kernel has no Landlock")?;
     let restrict = move || {

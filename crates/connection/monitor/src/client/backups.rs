@@ -1,16 +1,16 @@
-//! Copies of files that a remote run replaces without having seen them.
+//! Backs up the files that a remote run replaces without having seen them.
 //!
-//! A program that appends to a log starts an empty one on the target, unless the log was sent. The host cannot tell
-//! that from a program that writes the file anew, so it replaces the file and keeps the old contents for a while.
+//! A program that appends to a log starts an empty one on the server, unless the log was sent. The client cannot tell
+//! that from a program that rewrites the file, so it replaces the file and keeps the old contents for a while.
 
 use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-/// As much as comes back by default.
+/// This equals the default of `--fetch-limit`.
 const BYTES_PER_RUN: u64 = 1_000_000_000;
-/// The copies of earlier runs are kept, newest first, within both of these.
+/// The backups of earlier runs are kept, newest first, within both of these limits.
 const RUNS_KEPT: usize = 100;
 const BYTES_KEPT: u64 = 2 * BYTES_PER_RUN;
 
@@ -22,29 +22,34 @@ fn bytes_in(path: &Path) -> u64 {
 }
 
 pub struct Backups {
-    /// This run's. The folders of other runs are beside it, and sort by their age.
+    /// This run's folder. Those of other runs are beside it, and their names sort by age.
     folder: PathBuf,
-    room: u64,
+    bytes_left: u64,
     saved: Vec<PathBuf>,
 }
 
 impl Backups {
     pub fn new(parent: &Path) -> Backups {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-        Backups { folder: parent.join(format!("{now}-{}", std::process::id())), room: BYTES_PER_RUN, saved: Vec::new() }
+        Backups {
+            folder: parent.join(format!("{now}-{}", std::process::id())),
+            bytes_left: BYTES_PER_RUN,
+            saved: Vec::new(),
+        }
     }
 
-    /// Copies the file. On an error, it must not be replaced.
+    /// Copies the file. If that fails, the caller must not replace it.
     pub fn save(&mut self, file: &Path, name: &Path) -> Result<()> {
-        let room = self.room.checked_sub(file.metadata()?.len());
-        let room = room.context("it is too large to back up, and the program may have meant to append to it")?;
+        let bytes_left = self.bytes_left.checked_sub(file.metadata()?.len());
+        let bytes_left =
+            bytes_left.context("it is too large to back up, and the program may have meant to append to it")?;
         if self.saved.is_empty() {
             self.remove_oldest();
         }
         let copy = self.folder.join(name);
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(copy.parent().unwrap_or(&self.folder));
         made.and_then(|()| fs::copy(file, &copy)).with_context(|| format!("cannot write {}", copy.display()))?;
-        self.room = room;
+        self.bytes_left = bytes_left;
         self.saved.push(name.into());
         Ok(())
     }

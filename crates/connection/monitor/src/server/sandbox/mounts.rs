@@ -1,8 +1,10 @@
-//! A sandbox's own view of the file system: hidden folders are covered, and what is allowed within them is mounted back.
-//! All else is read-only, since Landlock does not govern a change of mode, and cannot take back below `/tmp` what it
-//! allows there.
+//! Builds a sandbox's view of the file system: an empty tmpfs covers each hidden folder, and what is allowed within one
+//! is bind-mounted back.
+//!
+//! Everything else is mounted read-only, since Landlock does not govern `chmod`, and cannot forbid below `/tmp` what it
+//! allows in `/tmp`.
 
-use super::{Access, SHARED_MEMORY, TMP, VAR_TMP, system};
+use super::{PathAccess, SHARED_MEMORY, TMP, VAR_TMP, system};
 use anyhow::{Context, Result};
 use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_REC, MS_SLAVE};
 use rustix::fs::{Mode, OFlags};
@@ -28,12 +30,12 @@ pub fn enter_namespaces() -> Result<()> {
     Ok(system::mount("none", "/", MS_SLAVE | MS_REC, c"")?)
 }
 
-/// A file or folder that can still be mounted once its path is covered.
-struct Source(OwnedFd);
+/// An open file or folder, which can still be bind-mounted after its path has been covered.
+struct BindSource(OwnedFd);
 
-impl Source {
-    fn open(path: &Path) -> rustix::io::Result<Source> {
-        rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(Source)
+impl BindSource {
+    fn open(path: &Path) -> rustix::io::Result<BindSource> {
+        rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(BindSource)
     }
 
     fn path(&self) -> String {
@@ -51,59 +53,59 @@ impl Source {
     }
 }
 
-fn cover(path: &Path) -> Result<()> {
+fn cover_with_tmpfs(path: &Path) -> Result<()> {
     fs::create_dir_all(path)?;
     Ok(system::mount("tmpfs", path, MS_NOSUID | MS_NODEV, c"")?)
 }
 
-/// `places` is sorted, so a folder comes before those within it. Returns the new file systems that the job may write.
-pub fn arrange<'a>(places: &[(&'a Path, Access)], temporary: &Path) -> Result<Vec<&'a Path>> {
+/// `paths` is sorted, so a folder comes before those within it. Returns the new file systems that the job may write.
+pub fn mount_all<'a>(paths: &[(&'a Path, PathAccess)], temporary: &Path) -> Result<Vec<&'a Path>> {
     let is_covered =
-        |path: &Path| places.iter().any(|&(top, access)| access == Access::Hidden && path.starts_with(top));
-    let sources: Vec<_> = places.iter().map(|(path, _)| Source::open(path).ok()).collect();
-    let temporary = Source::open(temporary)?;
-    let mut fresh = Vec::new();
+        |path: &Path| paths.iter().any(|&(top, access)| access == PathAccess::Hidden && path.starts_with(top));
+    let sources: Vec<_> = paths.iter().map(|(path, _)| BindSource::open(path).ok()).collect();
+    let temporary = BindSource::open(temporary)?;
+    let mut private_mounts = Vec::new();
     // Each has the flags that say whether the mounts below it are writable too.
     let mut writable = vec![(Path::new("/proc"), 0)];
-    for (&(path, access), source) in places.iter().zip(sources) {
-        // It has been removed since the monitor started.
+    for (&(path, access), source) in paths.iter().zip(sources) {
+        // The path has been removed since the monitor started.
         let Some(source) = source else { continue };
         let mounted = match access {
-            Access::Hidden if path == TMP || path == VAR_TMP => {
+            PathAccess::Hidden if path == TMP || path == VAR_TMP => {
                 writable.push((path, 0));
                 system::mount(&temporary.path(), path, MS_BIND, c"").map_err(Into::into)
             }
-            Access::Hidden if path == SHARED_MEMORY => {
+            PathAccess::Hidden if path == SHARED_MEMORY => {
                 writable.push((path, 0));
-                fresh.push(path);
-                cover(path)
+                private_mounts.push(path);
+                cover_with_tmpfs(path)
             }
-            Access::Hidden => cover(path),
-            Access::Write => {
+            PathAccess::Hidden => cover_with_tmpfs(path),
+            PathAccess::Write => {
                 writable.push((path, libc::AT_RECURSIVE));
                 source.mount_at(path)
             }
-            Access::Read if is_covered(path) => source.mount_at(path),
-            Access::Read => Ok(()),
+            PathAccess::Read if is_covered(path) => source.mount_at(path),
+            PathAccess::Read => Ok(()),
         };
         mounted.with_context(|| format!("cannot mount {}", path.display()))?;
     }
 
     if system::mount("devpts", TERMINALS, MS_NOSUID | MS_NOEXEC, c"newinstance,ptmxmode=0666").is_ok() {
         writable.push((Path::new(TERMINALS), 0));
-        fresh.extend([TERMINALS, "/dev/ptmx"].map(Path::new));
+        private_mounts.extend([TERMINALS, "/dev/ptmx"].map(Path::new));
     }
     // This hides the command lines of other sessions too. Only root may; systemd's `ProtectProc=` does it for others.
     if system::mount("proc", "/proc", MS_NOSUID | MS_NOEXEC | MS_NODEV, c"hidepid=ptraceable").is_ok() {
-        fresh.push(Path::new("/proc"));
+        private_mounts.push(Path::new("/proc"));
     }
     for path in KERNEL_SETTINGS.map(Path::new).into_iter().filter(|path| geteuid().is_root() && path.exists()) {
-        Source::open(path)?.mount_at(path)?;
+        BindSource::open(path)?.mount_at(path)?;
     }
 
     system::set_read_only(Path::new("/"), true, libc::AT_RECURSIVE)?;
     for (path, flags) in writable {
         system::set_read_only(path, false, flags).with_context(|| format!("{} is read-only", path.display()))?;
     }
-    Ok(fresh)
+    Ok(private_mounts)
 }
