@@ -60,8 +60,7 @@ impl Kept {
                 file: Some(line.file),
                 number: line.number,
             });
-            let _ =
-                session.add_breakpoint(BreakpointRequest { is_temporary: true, ..BreakpointRequest::at(location) });
+            let _ = session.add_breakpoint(BreakpointRequest { is_temporary: true, ..BreakpointRequest::at(location) });
             let _ = session.change_breakpoint(number, BreakpointChange::Delete);
         }
         refused

@@ -1,7 +1,8 @@
-//! Loads, stores and atomics.
+//! The IR's memory operations: loads, stores and atomics, with their addresses and memory orders.
 
 use crate::{Function, Op, Operation, Reg, Space, Src, Type};
 
+/// A base plus an offset, within one address space.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Address {
     pub space: Space,
@@ -12,6 +13,7 @@ pub struct Address {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Base {
     Zero,
+    /// The start of the current call's stack frame.
     Frame,
     Narrow(u32),
     Wide(u32),
@@ -19,6 +21,7 @@ pub enum Base {
 
 /// A load or store of one to four adjacent values.
 #[derive(Debug, Clone, PartialEq)]
+// rename: MemoryAccess
 pub struct Transfer<T> {
     pub address: Address,
     pub ty: Type,
@@ -26,13 +29,15 @@ pub struct Transfer<T> {
     pub order: Order,
 }
 
-/// What an access promises to other threads.
+/// How an access is ordered with the accesses of other threads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// rename: MemoryOrder
 pub struct Order {
     pub strength: Strength,
-    /// The promise is only to the threads of its block.
+    /// The ordering holds only among the threads of one block, as with `.cta`.
+    // rename: is_block_scope
     pub is_for_block: bool,
-    /// It is a load that may stand for an atomic load of a smaller value within it.
+    /// The access is a load that may stand for an atomic load of a smaller value within it.
     pub may_be_widened: bool,
 }
 
@@ -42,7 +47,7 @@ pub enum Strength {
     Weak,
     Volatile,
     Relaxed,
-    /// Whoever sees it also sees what the thread did before.
+    /// A thread that reads the stored value also sees what the storing thread did before.
     Release,
 }
 
@@ -50,7 +55,7 @@ impl Order {
     pub const RELAXED: Order = Order { strength: Strength::Relaxed, is_for_block: false, may_be_widened: false };
     pub const RELEASE: Order = Order { strength: Strength::Release, is_for_block: false, may_be_widened: false };
 
-    /// Whether it is the kind of access through which threads wait for each other.
+    /// Whether threads can synchronise through such an access.
     #[inline(always)]
     pub fn is_strong(self) -> bool {
         self.strength != Strength::Weak
@@ -60,9 +65,9 @@ impl Order {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Atomic {
     pub address: Address,
-    /// Applied to the old value and the operands.
+    /// This computes the new value from the old value and the operands.
     pub function: Function,
-    /// Two halves are updated as one word.
+    /// Two 16-bit halves are updated as one word.
     pub is_packed: bool,
     pub operands: [Src; 2],
     pub to: Option<Reg>,
@@ -78,9 +83,9 @@ impl Atomic {
 
 impl Op {
     /// Hardware has no atomics on bytes, and few on 16 bits. Libraries load the aligned word around such a value, and
-    /// compare and swap it with the other bytes unchanged. Those bytes may be a neighbour's, or nobody's.
+    /// compare and swap it with the other bytes unchanged. Those bytes may be another variable's, or out of bounds.
     ///
-    /// For an access that may be of that kind, this has a bit for each byte that a lane is sure to need: the bytes that
+    /// For an access that may be of that kind, the result has a bit for each byte that a lane is sure to need: the bytes that
     /// a swap changes, and none for a load. `value` gives the lane's operands.
     #[inline(always)]
     pub fn needed_bytes(&self, value: impl Fn(Src) -> u64) -> Option<u8> {

@@ -1,4 +1,4 @@
-//! Types, and the pure functions on them.
+//! The IR's scalar types, and the pure operations that compute one lane's result from its operands.
 
 use crate::{Reg, Src};
 
@@ -27,7 +27,9 @@ pub struct Compute {
     pub from: [Src; 4],
 }
 
+/// An operation with its operand type and modifiers, such as `add.rz.f32`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: LaneFunction
 pub struct Function {
     pub operation: Operation,
     pub ty: Type,
@@ -35,13 +37,16 @@ pub struct Function {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// rename: ArithmeticMode
 pub struct Mode {
     pub rounding: Rounding,
     /// Subnormal operands and results become zero.
+    // rename: flush_to_zero
     pub flush: bool,
     /// Floats are clamped to [0, 1], integers to their range.
     pub saturate: bool,
     /// Negative results become zero.
+    // rename: relu
     pub rectify: bool,
     /// `Min` and `Max` return NaN if either operand is one.
     pub keep_nan: bool,
@@ -74,7 +79,7 @@ pub mod class {
     pub const NAN: u8 = 1;
     pub const INFINITE: u8 = 2;
     pub const SUBNORMAL: u8 = 4;
-    /// Zero is among them.
+    /// Zero counts as normal.
     pub const NORMAL: u8 = 8;
 }
 
@@ -137,12 +142,16 @@ pub enum Operation {
         first_byte: u8,
         signed_bytes: bool,
     },
+    /// The result is true for these [`outcome`] bits.
     Compare(u8),
+    /// The result is true for these [`class`] bits.
     Classify(u8),
-    /// From this type to `ty`.
+    /// Converts from this type to the function's type.
     Convert(Type),
-    /// From `ty` to an 8-bit float, and from one to `ty`.
+    /// These two convert from the function's type to an 8-bit float, and back.
+    // rename: ToFp8
     ToByte(ByteFloat),
+    // rename: FromFp8
     FromByte(ByteFloat),
     ToTf32 {
         ties_away: bool,
@@ -161,13 +170,15 @@ pub enum Operation {
     CompareAndSwap,
     WrappingIncrement,
     WrappingDecrement,
-    /// The next state of an mbarrier, after this many arrivals and more bytes to expect.
+    /// The next state of an mbarrier. The operands are its state, a number of arrivals, and more bytes to expect.
+    // rename: MbarrierArrive
     Arrive {
         drops: bool,
     },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: Fp8Format
 pub enum ByteFloat {
     E4m3,
     E5m2,

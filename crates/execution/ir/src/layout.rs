@@ -7,10 +7,12 @@ use std::ops::Range;
 pub const WINDOW_SIZE: u64 = 1 << 36;
 /// The generic address of the first window.
 pub const FIRST_WINDOW: u64 = 0x2100_0000_0000;
-/// The bits of a shared address from here up are its bank. Bank 0 is the block's own memory, and bank N is that of the
-/// cluster's block of rank N - 1.
+/// The bits of a shared address from here up are its segment. Segment 0 is the block's own shared memory, and
+/// segment N is that of the cluster's block of rank N - 1.
+// rename: SEGMENT_SHIFT
 pub const BANK_SHIFT: u32 = 24;
-/// The bank that the driver reserves in each block for cooperative groups. It is far off, so no overrun lands in it.
+/// The segment that the driver reserves in each block for cooperative groups. No overrun reaches this far.
+// rename: RESERVED_SEGMENT
 pub const RESERVED_BANK: u32 = 0x80;
 
 /// The generic address of a space's address 0. Global and constant addresses are generic as they are.

@@ -14,6 +14,7 @@ mod matrix;
 mod module;
 mod op;
 mod program;
+mod text;
 mod texture;
 mod transition;
 
@@ -26,5 +27,6 @@ pub use matrix::*;
 pub use module::*;
 pub use op::*;
 pub use program::*;
+pub use text::ParseError;
 pub use texture::*;
 pub use transition::*;

@@ -1,11 +1,12 @@
-//! Matrices that a warp holds in its registers.
+//! Tensor-core products, and the layout of the matrices that a warp holds in its registers.
 
 use crate::{ByteFloat, Reg, Src, Type};
 
 /// `to = a * transpose(b) + c`.
 #[derive(Debug, Clone, PartialEq)]
+// rename: MatrixProduct
 pub struct Product {
-    /// `a`, `b` and `c`.
+    /// The layout and the registers of `a`, `b` and `c`.
     pub from: [(Fragment, Vec<Src>); 3],
     pub result: Fragment,
     pub to: Vec<Reg>,
@@ -15,21 +16,25 @@ pub struct Product {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: MatrixElement
 pub enum Element {
     Plain(Type),
     Tf32,
+    // rename: Fp8
     Byte(ByteFloat),
+    // rename: Int4
     Nibble { is_signed: bool },
     Bit,
 }
 
-/// A matrix is cut into tiles of 8 rows, numbered downwards first. Four lanes share a row of a tile, and each holds a
-/// run of it.
+/// The layout of a matrix across a warp. The matrix is cut into tiles of 8 rows, numbered downwards first. Four lanes
+/// share a row of a tile, and each holds a run of adjacent elements.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Fragment {
     pub element: Element,
     pub rows: usize,
     pub columns: usize,
+    // rename: run_length
     pub run: usize,
 }
 

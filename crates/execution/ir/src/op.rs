@@ -5,16 +5,20 @@ use crate::{Address, Atomic, Compute, Function, Product, Slot, TextureOp, Transf
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Op {
+    // rename: Nop
     Nothing,
     Compute(Box<Compute>, ()),
+    // rename: ReadSpecial
     Read(Reg, Special),
     Load(Box<Transfer<Option<Reg>>>),
     Store(Box<Transfer<Src>>),
     Atomic(Box<Atomic>),
     Repeat(Box<Repeat>),
+    // rename: MatrixProduct
     Product(Box<Product>),
     Texture(Box<TextureOp>),
     Fence {
+        // rename: is_block_scope
         is_for_block: bool,
     },
     ClusterArrive,
@@ -29,8 +33,9 @@ pub enum Op {
     Sleep,
     Barrier(Box<Barrier>),
     Collective(Box<Collective>),
-    /// Notes the time in a wide register.
+    /// Saves the clock in a wide register, so that a debugger can tell which label a thread passed last.
     Waypoint(u32),
+    /// Faults with this message, which names the source instruction.
     Unsupported(Box<str>),
 }
 
@@ -42,13 +47,16 @@ pub enum Reg {
     Wide(u32),
 }
 
+/// A source operand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Src {
     Reg(Reg),
     Constant(u64),
 }
 
+/// A read-only value such as `threadIdx.x`. A `usize` is the axis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: SpecialRegister
 pub enum Special {
     Thread(usize),
     BlockExtent(usize),
@@ -72,17 +80,18 @@ pub enum Special {
     ClusterSize,
     IsExplicitCluster,
     /// The bits of the grid barrier's address, from this position up.
+    // rename: GridWorkspace
     Workspace(u8),
     /// The local address of this offset in the frame.
     Frame(u32),
 }
 
-/// Computations and accesses, which each lane runs a number of times of its own.
+/// A loop within one source instruction, such as a bulk copy. Each lane has its own count.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Repeat {
     pub times: Src,
     pub body: Vec<Op>,
-    /// The lanes run it one after the other, and nothing comes between its accesses.
+    /// The lanes run the body one after the other, and nothing comes between its accesses.
     pub is_atomic: bool,
 }
 
@@ -107,7 +116,7 @@ pub enum Callee {
 /// What a kernel can ask of the CUDA runtime.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum RuntimeCall {
-    /// It only orders work, which is in order already.
+    /// The call only orders work, which the virtual GPU runs in order anyway.
     Succeed,
     ParameterBuffer,
     Launch,
@@ -121,16 +130,20 @@ pub enum RuntimeCall {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Barrier {
     pub id: Src,
-    /// `None` for the whole block.
+    /// The number of threads that take part, or `None` for the whole block.
     pub threads: Option<Src>,
+    /// This is false for `bar.arrive`.
     pub waits: bool,
     /// All threads must come to this very instruction.
     pub is_aligned: bool,
+    /// For `bar.red`: how the predicates are combined, the thread's predicate, and the result.
+    // rename: reduction
     pub poll: Option<(Poll, Src, Reg)>,
 }
 
 /// How one predicate from each thread is combined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: VoteKind
 pub enum Poll {
     All,
     Any,
@@ -145,12 +158,13 @@ pub struct Collective {
     pub kind: CollectiveKind,
     pub members: Src,
     pub from: [Src; 3],
-    /// The result, and whether it is valid.
+    /// The result, and the predicate that says whether it is valid.
     pub to: [Option<Reg>; 2],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CollectiveKind {
+    // rename: WarpSync
     Meet,
     Shuffle(Shuffle),
     Vote(Poll),
@@ -174,7 +188,7 @@ impl From<Compute> for Op {
 }
 
 impl Op {
-    /// Calls `each` with the registers that this writes.
+    /// Calls `each` with the registers that the operation writes.
     #[inline(always)]
     pub fn destinations(&self, mut each: impl FnMut(Reg)) {
         match self {
@@ -201,7 +215,7 @@ impl Op {
         }
     }
 
-    /// The values that this takes, apart from an address.
+    /// The values that the operation reads, apart from an address.
     pub fn sources(&self) -> Vec<Src> {
         match self {
             Op::Compute(compute, ..) => compute.from.into(),

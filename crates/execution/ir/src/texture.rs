@@ -6,7 +6,7 @@ use crate::{Reg, Src};
 pub struct TextureOp {
     pub action: TextureAction,
     pub handle: Src,
-    /// Only those that the geometry has.
+    /// There is one coordinate for each dimension of the texture.
     pub coordinates: Vec<Src>,
     pub layer: Option<Src>,
     pub to: Vec<Option<Reg>>,
@@ -14,21 +14,23 @@ pub struct TextureOp {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum TextureAction {
-    /// A texel by its whole coordinates.
+    /// Reads the texel at integer coordinates.
     Fetch,
     Sample {
         is_cube: bool,
         level: Option<Src>,
     },
-    /// This channel of the four texels that filtering would use.
+    /// Reads this channel of the four texels that filtering would use.
     Gather(usize),
     /// Gives the address of this many bytes of a surface, and whether to access them.
+    // rename: SurfaceAddress
     Locate(u32, Boundary),
-    /// The extent along an axis.
+    /// Gives the extent along an axis.
     Extent(usize),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: BoundaryMode
 pub enum Boundary {
     Trap,
     Clamp,

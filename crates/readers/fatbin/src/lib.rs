@@ -11,13 +11,14 @@ const MIN_ENTRY_HEADER: usize = 64;
 /// The architecture that the virtual GPU follows most closely.
 pub const DEFAULT_ARCH: u32 = 90;
 
-/// What is wrong with a fat binary, to follow "it is".
+/// What is wrong with a fat binary. The text completes "the fat binary is".
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Damaged(pub &'static str);
 
 pub const TRUNCATED: Damaged = Damaged("truncated");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: EntryKind
 pub enum Kind {
     Ptx,
     Cubin,
@@ -27,13 +28,13 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub header: &'a [u8],
-    /// It may be compressed.
+    /// The payload may be compressed.
     pub payload: &'a [u8],
     pub kind: Kind,
     pub arch: u32,
 }
 
-/// A little-endian number of `size` bytes.
+/// Reads a little-endian number of `size` bytes.
 pub fn field(bytes: &[u8], offset: usize, size: usize) -> Result<u64, Damaged> {
     let field = bytes.get(offset..offset + size).ok_or(TRUNCATED)?;
     Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
@@ -69,7 +70,7 @@ pub fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Damaged> {
     Ok(entries)
 }
 
-/// The architectures for which it has code of one kind. There are none in what is no fat binary.
+/// The architectures for which an image has code of one kind. The list is empty if the image is not a fat binary.
 pub fn architectures(image: &[u8], kind: Kind) -> Vec<u32> {
     entries(image).into_iter().flatten().filter(|entry| entry.kind == kind).map(|entry| entry.arch).collect()
 }
@@ -84,7 +85,7 @@ pub fn best_ptx<'a>(entries: &[Entry<'a>], device: u32) -> Option<Entry<'a>> {
     entries.iter().filter(|entry| entry.kind == Kind::Ptx).min_by_key(|entry| distance(entry.arch, device)).copied()
 }
 
-/// A fat binary of these entries.
+/// Builds a fat binary from these entries.
 pub fn join<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<u8> {
     let body = entries.into_iter().flat_map(|entry| [entry.header, entry.payload]).collect::<Vec<_>>().concat();
     let version = 1u16.to_le_bytes();
@@ -100,8 +101,8 @@ pub fn for_device(image: Vec<u8>, device: u32) -> Vec<u8> {
     if entries.iter().all(is_kept) { image } else { join(entries.into_iter().filter(is_kept)) }
 }
 
-/// The device for a program, given the architectures of each of its modules. It can run as many modules as possible,
-/// and among such devices is the one that the most modules were built for.
+/// Chooses the device for a program, given the architectures of each of its modules. Among the devices that can run
+/// the most modules, it takes the one that the most modules were built for.
 pub fn choose_device(modules: &[Vec<u32>]) -> Option<u32> {
     let cost = |&device: &u32| {
         let too_new = modules.iter().filter(|own| own.iter().all(|&arch| arch > device)).count();

@@ -1,4 +1,4 @@
-//! Instructions that compute a register from others.
+//! Lowers arithmetic, logic, moves, conversions and comparisons. Most opcodes are one row of `operation_of`.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::modifiers::Modifiers;
@@ -6,6 +6,7 @@ use warpstep_ir::Operation::*;
 use warpstep_ir::*;
 use warpstep_ptx::Operand;
 
+/// The types that an opcode accepts.
 #[derive(Clone, Copy, PartialEq)]
 enum Domain {
     Any,
@@ -13,8 +14,8 @@ enum Domain {
     Floats,
 }
 
-/// The operation of an opcode that has just one, with its number of sources.
-fn simple(opcode: &str) -> Option<(Operation, usize, Domain)> {
+/// An opcode's operation before modifiers are applied, with its number of source operands.
+fn operation_of(opcode: &str) -> Option<(Operation, usize, Domain)> {
     use Domain::*;
     Some(match opcode {
         "add" | "addc" => (Add, 2, Any),
@@ -63,7 +64,7 @@ fn simple(opcode: &str) -> Option<(Operation, usize, Domain)> {
 }
 
 /// Applies the modifiers that choose among an opcode's operations.
-fn refine(opcode: &str, operation: Operation, ty: Type, modifiers: &mut Modifiers<'_>) -> Result<Operation> {
+fn apply_modifiers(opcode: &str, operation: Operation, ty: Type, modifiers: &mut Modifiers<'_>) -> Result<Operation> {
     use class::*;
     Ok(match operation {
         Multiply | MultiplyAdd if opcode.ends_with("24") && !ty.is_float() => {
@@ -124,12 +125,13 @@ pub fn comparison(modifiers: &mut Modifiers<'_>) -> Result<u8> {
 
 impl<'a> Lowering<'a, '_> {
     pub fn arithmetic(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
-        let (operation, count, domain) = simple(opcode).ok_or_else(|| format!("{opcode} is not supported"))?;
-        let (ty, is_packed) = modifiers.packing()?;
+        let (operation, count, domain) = operation_of(opcode).ok_or_else(|| format!("{opcode} is not supported"))?;
+        let (ty, is_packed) = modifiers.packed_type()?;
         if domain == if ty.is_float() { Domain::Integers } else { Domain::Floats } {
             return Err(format!("{opcode} does not take this type"));
         }
-        let function = Function { operation: refine(opcode, operation, ty, modifiers)?, ty, mode: modifiers.mode() };
+        let function =
+            Function { operation: apply_modifiers(opcode, operation, ty, modifiers)?, ty, mode: modifiers.mode() };
         let (to, from) =
             operands.split_first().filter(|_| operands.len() == count + 1).ok_or("wrong number of operands")?;
         let to = self.names.register_in(to)?;
@@ -142,7 +144,7 @@ impl<'a> Lowering<'a, '_> {
         if (carries_in || carries_out) && !ty.is_float() && count > 1 {
             self.with_carry(function, to, &from, carries_in, carries_out);
         } else if is_packed {
-            let halves = [0, 16].map(|position| self.on_half(function, &from, position));
+            let halves = [0, 16].map(|position| self.apply_to_half(function, &from, position));
             self.emit(Function::plain(Pack(16), Type::U32), to, &halves);
         } else {
             self.emit(function, to, &from);
@@ -151,7 +153,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// Applies a function to the 16 bits at `position` of each source.
-    fn on_half(&mut self, function: Function, from: &[Src], position: u8) -> Src {
+    fn apply_to_half(&mut self, function: Function, from: &[Src], position: u8) -> Src {
         let from: Vec<_> = from.iter().map(|&source| self.temporary(Extract(position), Type::U16, &[source])).collect();
         let to = self.names.scratch(if let Compare(_) = function.operation { Type::Bool } else { Type::U16 });
         self.emit(function, to, &from);
@@ -188,7 +190,8 @@ impl<'a> Lowering<'a, '_> {
         carries_out: bool,
     ) {
         let carry = self.names.carry();
-        // A subtraction adds the complement, so the flag is clear after a borrow. nvcc's 128-bit division reads it with `addc`.
+        // A subtraction adds the complement, so the flag is clear after a borrow. nvcc's 128-bit division reads the flag
+        // with `addc`.
         let carry_in = if carries_in { Src::Reg(carry) } else { Src::Constant((operation == Subtract).into()) };
         let terms = match *from {
             [a, b, addend] => [self.temporary(operation, ty, &[a, b]), addend, carry_in],
@@ -246,7 +249,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub fn convert(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
-        let (ty, is_packed) = modifiers.packing()?;
+        let (ty, is_packed) = modifiers.packed_type()?;
         let from_type = modifiers.ty()?;
         let integral = modifiers.integral_rounding();
         let mut mode = modifiers.mode();
@@ -272,12 +275,12 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
-    /// `setp`, and `set`, which gives its answer as a number.
+    /// Lowers `setp`, and `set`, which gives its answer as a number.
     pub fn compare(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], as_number: bool) -> Result {
         let wanted = comparison(modifiers)?;
         let combine = modifiers.choose(&[("and", And), ("or", Or), ("xor", Xor)]);
-        let number_type = as_number.then(|| modifiers.packing()).transpose()?.map(|(ty, _)| ty);
-        let (ty, is_packed) = modifiers.packing()?;
+        let number_type = as_number.then(|| modifiers.packed_type()).transpose()?.map(|(ty, _)| ty);
+        let (ty, is_packed) = modifiers.packed_type()?;
         if number_type.is_some_and(|number| number.is_float() && number.bits() == 16 && number != ty) {
             return Err("an H100 departs from the manual when it answers in 16 bits about another type".into());
         }
@@ -290,8 +293,8 @@ impl<'a> Lowering<'a, '_> {
             return Ok(());
         }
 
-        let mut truths = if is_packed {
-            [0, 16].map(|position| self.on_half(function, &from, position))
+        let mut answers = if is_packed {
+            [0, 16].map(|position| self.apply_to_half(function, &from, position))
         } else {
             let holds = self.names.scratch(Type::Bool);
             self.emit(function, holds, &from);
@@ -299,7 +302,7 @@ impl<'a> Lowering<'a, '_> {
         };
         if let Some(operation) = combine {
             let other = self.source(&exactly::<1>(extra)?[0], Type::Bool)?;
-            truths = truths.map(|truth| self.temporary(operation, Type::Bool, &[truth, other]));
+            answers = answers.map(|answer| self.temporary(operation, Type::Bool, &[answer, other]));
         }
         let mut result_type = Type::Bool;
         if let Some(ty) = number_type {
@@ -311,14 +314,14 @@ impl<'a> Lowering<'a, '_> {
                 Type::F64 => 1f64.to_bits(),
                 _ => !0,
             };
-            truths = truths.map(|truth| self.temporary(Select, ty, &[Src::Constant(yes), Src::Constant(0), truth]));
+            answers = answers.map(|answer| self.temporary(Select, ty, &[Src::Constant(yes), Src::Constant(0), answer]));
             result_type = ty;
         }
         if as_number && is_packed {
-            (truths[0], result_type) = (self.temporary(Pack(16), Type::U32, &truths), Type::U32);
+            (answers[0], result_type) = (self.temporary(Pack(16), Type::U32, &answers), Type::U32);
         }
-        for (to, truth) in to.into_iter().zip(truths) {
-            to.into_iter().for_each(|to| self.emit(Function::plain(Move, result_type), to, &[truth]));
+        for (to, answer) in to.into_iter().zip(answers) {
+            to.into_iter().for_each(|to| self.emit(Function::plain(Move, result_type), to, &[answer]));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Asynchronous copies, and the barriers in memory that count them. A copy is complete when its instruction ends.
+//! Lowers asynchronous copies and mbarriers to plain accesses. A copy is complete when its instruction ends.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::memory::{atomic_function, elements, order};
@@ -47,7 +47,7 @@ impl<'a> Lowering<'a, '_> {
         to.first().map_or(Ok(()), |to| self.assign(to, U64, result))
     }
 
-    /// Returns the state before.
+    /// Returns the mbarrier's state before the arrival.
     fn arrive(&mut self, address: Address, drops: bool, operands: [Src; 2]) -> Src {
         let function = Function::plain(Arrive { drops }, U64);
         let to = self.names.scratch(U64);
@@ -67,13 +67,18 @@ impl<'a> Lowering<'a, '_> {
         self.arrive(address, false, [Constant(0), fewer])
     }
 
-    /// `st.async` and `red.async`.
-    pub fn send(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], is_reduction: bool) -> Result {
+    /// Lowers `st.async` and `red.async`.
+    pub fn store_async(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        operands: &[Operand<'a>],
+        is_reduction: bool,
+    ) -> Result {
         modifiers.require(&[(COMPLETES_BYTES, ())])?;
         let [_, values, barrier] = exactly(operands)?;
-        let mut spare = modifiers.clone();
-        let barrier = self.address(&mut spare, barrier)?;
-        let size = elements(&mut spare, values)?.len() as u64 * u64::from(spare.ty()?.size());
+        let mut lookahead = modifiers.clone();
+        let barrier = self.address(&mut lookahead, barrier)?;
+        let size = elements(&mut lookahead, values)?.len() as u64 * u64::from(lookahead.ty()?.size());
         if is_reduction {
             self.atomic(modifiers, &operands[..2], false)
         } else {
@@ -83,7 +88,7 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
-    pub fn copy(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+    pub fn copy_async(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.require(&[("async", ())])?;
         if modifiers.has(&["commit_group", "wait_group", "wait_all", "prefetch"]) {
             modifiers.take_all();
@@ -92,7 +97,7 @@ impl<'a> Lowering<'a, '_> {
         if modifiers.take("mbarrier") {
             modifiers.take_where(|name| ["arrive", "b64"].contains(&name));
             let address = self.address(modifiers, &exactly::<1>(operands)?[0])?;
-            // Otherwise it adds the arrival that it then makes.
+            // Without `.noinc`, the instruction adds one pending arrival and then makes it, which changes nothing.
             if modifiers.take("noinc") {
                 self.arrive(address, false, [Constant(1), Constant(0)]);
             }
@@ -158,7 +163,7 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
-    /// Loads adjacent pieces from the second address, and has `put` put each at the first.
+    /// Loads adjacent pieces from the second address, and calls `put` to write each one to the first.
     fn copy_pieces(
         &mut self,
         ends: [Address; 2],

@@ -1,4 +1,4 @@
-//! Instructions that pack and pick bits, each made of a few simpler operations.
+//! Lowers the instructions that pack and select bits, such as `prmt` and `cvt.pack`, to a few simpler operations each.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::modifiers::Modifiers;
@@ -36,8 +36,8 @@ impl<'a> Lowering<'a, '_> {
         self.temporary(operation, U32, &[count, Constant(limit)])
     }
 
-    /// `bmsk` and `szext`.
-    pub fn by_width(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], is_mask: bool) -> Result {
+    /// Lowers `bmsk` and `szext`.
+    pub fn mask_or_extend(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], is_mask: bool) -> Result {
         let clamps = modifiers.require(&[("clamp", true), ("wrap", false)])?;
         let ty = modifiers.require(&[("b32", U32), ("u32", U32), ("s32", S32)])?;
         let [to, a, b] = exactly(operands)?;
@@ -53,7 +53,7 @@ impl<'a> Lowering<'a, '_> {
         self.assign(to, ty, result)
     }
 
-    /// The form of `lop3` that also sets a predicate.
+    /// Lowers the form of `lop3` that also sets a predicate.
     pub fn lookup_and_test(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let combine = modifiers.require(&[("and", And), ("or", Or)])?;
         modifiers.require(&[("b32", ())])?;
@@ -62,8 +62,8 @@ impl<'a> Lowering<'a, '_> {
         let other = self.source(other, Bool)?;
         let result = self.temporary(Lookup3, U32, &from);
         let is_set = self.temporary(Compare(outcome::GREATER), U32, &[result]);
-        let truth = self.temporary(combine, Bool, &[is_set, other]);
-        self.assign(&to[0], U32, result).and(self.assign(&to[1], Bool, truth))
+        let answer = self.temporary(combine, Bool, &[is_set, other]);
+        self.assign(&to[0], U32, result).and(self.assign(&to[1], Bool, answer))
     }
 
     /// Limits a signed value to what a field can hold.
@@ -87,8 +87,8 @@ impl<'a> Lowering<'a, '_> {
         self.assign(to, U32, packed)
     }
 
-    /// Conversions to and from pairs of 8-bit floats, and to TensorFloat-32.
-    pub fn convert_small(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+    /// Lowers conversions to and from pairs of 8-bit floats, and to TensorFloat-32.
+    pub fn convert_fp8_or_tf32(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let mode = modifiers.mode();
         let is_narrowing = modifiers.starts_with(&["e4m3x2", "e5m2x2"]);
         let (to, from) = operands.split_first().ok_or("expected a destination")?;
@@ -98,7 +98,7 @@ impl<'a> Lowering<'a, '_> {
         let Some(format) = format else {
             modifiers.take("tf32");
             let operation = ToTf32 { ties_away: modifiers.take("rna") };
-            let result = self.computed(Function { operation, ty, mode }, U32, &from);
+            let result = self.temporary_with(Function { operation, ty, mode }, U32, &from);
             return self.assign(to, U32, result);
         };
         let (operation, from_bits, to_bits) =
@@ -108,7 +108,7 @@ impl<'a> Lowering<'a, '_> {
             [both] => [both, self.temporary(Extract(from_bits), U16, &[both])],
             _ => return Err("wrong number of operands".into()),
         };
-        let parts = parts.map(|part| self.computed(Function { operation, ty, mode }, U16, &[part]));
+        let parts = parts.map(|part| self.temporary_with(Function { operation, ty, mode }, U16, &[part]));
         let packed = self.temporary(Pack(to_bits), U32, &parts);
         self.assign(to, U32, packed)
     }

@@ -1,4 +1,5 @@
-//! Instructions for clusters of blocks. The top byte of a shared address is its bank: see [`BANK_SHIFT`].
+//! Lowers the instructions for clusters of blocks. The top byte of a shared address says which block's memory it is in:
+//! see [`SEGMENT_SHIFT`].
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::memory::order;
@@ -22,8 +23,8 @@ impl<'a> Lowering<'a, '_> {
         let [to, address, rank] = exactly(operands)?;
         let address = self.source(address, ty)?;
         let rank = self.source(rank, U32)?;
-        let bank = self.temporary(Add, U32, &[rank, Constant(1)]);
-        let mapped = self.temporary(BitFieldInsert, ty, &[bank, address, Constant(BANK_SHIFT.into()), Constant(8)]);
+        let segment = self.temporary(Add, U32, &[rank, Constant(1)]);
+        let mapped = self.temporary(BitFieldInsert, ty, &[segment, address, Constant(BANK_SHIFT.into()), Constant(8)]);
         self.assign(to, ty, mapped)
     }
 
@@ -32,19 +33,19 @@ impl<'a> Lowering<'a, '_> {
         let ty = modifiers.ty()?;
         let [to, address] = exactly(operands)?;
         let address = self.source(address, ty)?;
-        let (rank, _) = self.owner(address);
+        let (rank, _) = self.owner_ranks(address);
         self.assign(to, U32, rank)
     }
 
     /// The rank of the block that a shared address belongs to, and that of this block.
-    fn owner(&mut self, address: Src) -> (Src, Src) {
-        let bank = self.temporary(
+    fn owner_ranks(&mut self, address: Src) -> (Src, Src) {
+        let segment = self.temporary(
             BitFieldExtract,
             U32,
             &[address, Constant(BANK_SHIFT.into()), Constant(RESERVED_BANK.ilog2().into())],
         );
-        let is_named = self.temporary(Compare(outcome::GREATER), U32, &[bank]);
-        let named = self.temporary(Subtract, U32, &[bank, Constant(1)]);
+        let is_named = self.temporary(Compare(outcome::GREATER), U32, &[segment]);
+        let named = self.temporary(Subtract, U32, &[segment, Constant(1)]);
         let own = self.read(Special::ClusterRank, U32);
         (self.temporary(Select, U32, &[named, own, is_named]), own)
     }
@@ -53,7 +54,7 @@ impl<'a> Lowering<'a, '_> {
     pub fn is_own_shared(&mut self, address: Src) -> Src {
         let upper = self.temporary(Extract(32), U32, &[address]);
         let is_shared = self.temporary(Compare(outcome::EQUAL), U32, &[upper, Constant(window(Space::Shared) >> 32)]);
-        let (rank, own) = self.owner(address);
+        let (rank, own) = self.owner_ranks(address);
         let is_own = self.temporary(Compare(outcome::EQUAL), U32, &[rank, own]);
         self.temporary(And, Bool, &[is_shared, is_own])
     }

@@ -1,4 +1,4 @@
-//! Branches, calls, and instructions that wait for other threads.
+//! Lowers branches, calls, barriers and warp-wide instructions such as `shfl` and `vote`.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::modifiers::Modifiers;
@@ -20,7 +20,7 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
-    /// Targets are label numbers until the function is linked.
+    /// The targets are label numbers, which the routine's builder resolves.
     pub fn branch(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.take_where(|name| ["uni", "idx"].contains(&name));
         let Some(Operand::Name(name, 0)) = operands.last() else { return Err("expected a label".into()) };
@@ -87,19 +87,23 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// Adds an operation among the lanes of `members`, and returns its result.
-    pub fn among(&mut self, members: Src, kind: CollectiveKind, from: [Src; 3]) -> Src {
+    pub fn emit_collective(&mut self, members: Src, kind: CollectiveKind, from: [Src; 3]) -> Src {
         let to = self.names.scratch(Type::U64);
         self.ops.push(Op::Collective(Box::new(Collective { kind, members, from, to: [Some(to), None] })));
         Src::Reg(to)
     }
 
-    /// The lowest lane leads.
+    /// `elect` chooses the lowest lane of the mask.
     pub fn elect(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.take("sync");
         let [Operand::Pair(to), members] = operands else { return Err("expected two destinations and a mask".into()) };
         let members = self.source(members, Type::U32)?;
         let lane = self.read(Special::Lane, Type::U32);
-        let leader = self.among(members, CollectiveKind::Reduce(Function::plain(Operation::Min, Type::U32)), [lane; 3]);
+        let leader = self.emit_collective(
+            members,
+            CollectiveKind::Reduce(Function::plain(Operation::Min, Type::U32)),
+            [lane; 3],
+        );
         let leads = self.temporary(Operation::Compare(outcome::EQUAL), Type::U32, &[leader, lane]);
         self.assign(&to[0], Type::U32, leader).and(self.assign(&to[1], Type::Bool, leads))
     }

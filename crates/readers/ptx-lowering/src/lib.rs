@@ -12,11 +12,11 @@ mod describe;
 mod lowering;
 mod matrix;
 mod memory;
-mod missing;
 mod modifiers;
 mod names;
 mod runtime;
 mod texture;
+mod unsupported;
 mod video;
 mod widened;
 

@@ -1,9 +1,9 @@
-//! PTX to the IR, one kernel at a time. An instruction that cannot be lowered becomes [`Op::Unsupported`], so that it
-//! stops only a thread that reaches it.
+//! Lowers PTX to the IR, one kernel at a time, and picks the handler for each opcode. An instruction that cannot be
+//! lowered becomes [`Op::Unsupported`], so that it stops only a thread that reaches it.
 
 use crate::modifiers::Modifiers;
 use crate::names::Names;
-use crate::{missing, widened};
+use crate::{unsupported, widened};
 use warpstep_ir::*;
 use warpstep_ptx::{self as ptx, Operand};
 
@@ -12,11 +12,13 @@ pub type Result<T = ()> = std::result::Result<T, String>;
 
 /// Lowers a kernel of `module`, which must be the one that the request's instance was described from.
 pub fn lower<'a>(module: &'a ptx::Module, request: LoweringRequest<'a>) -> Program {
-    ProgramBuilder::build(request, &mut |builder, routine| {
+    let program = ProgramBuilder::build(request, &mut |builder, routine| {
         let function = &module.functions[routine.routine.function];
         let names = Names::new(function, routine, request.device);
         Lowering { module, builder, function, names, ops: Vec::new() }.lower_function()
-    })
+    });
+    tracing::trace!("lowered {}:\n{program}", module.functions[request.kernel].name);
+    program
 }
 
 /// Lowers one function.
@@ -36,7 +38,7 @@ impl<'a> Lowering<'a, '_> {
             while labels.next_if(|label| label.instruction as usize == site).is_some() {
                 self.names.builder.label();
             }
-            let guard = self.lower_site(site);
+            let guard = self.lower_instruction(site);
             self.names.builder.instruction(guard, self.ops.drain(..));
         }
         labels.for_each(|_| self.names.builder.label());
@@ -46,14 +48,14 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// Leaves the operations in `ops`, and returns their guard.
-    fn lower_site(&mut self, site: usize) -> Option<Guard> {
+    fn lower_instruction(&mut self, site: usize) -> Option<Guard> {
         let module = self.module;
         self.names.begin_instruction(self.function.sites[site].scope);
         let mut guard = None;
         let result =
             module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|instruction| {
                 guard = instruction.guard.as_ref().map(|operand| self.guard(operand)).transpose()?;
-                missing::check(instruction.opcode, &instruction.modifiers)?;
+                unsupported::check(instruction.opcode, &instruction.modifiers)?;
                 let mut modifiers = Modifiers::new(instruction.modifiers);
                 self.instruction(instruction.opcode, &mut modifiers, &instruction.operands)?;
                 modifiers.finish()
@@ -75,25 +77,25 @@ impl<'a> Lowering<'a, '_> {
 
     fn instruction(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         match opcode {
-            "ld" | "st" | "mov" | "atom" if modifiers.take("b128") => self.on_128_bits(opcode, modifiers, operands),
-            "st" | "red" if modifiers.take("async") => self.send(modifiers, operands, opcode == "red"),
-            "cp" => self.copy(modifiers, operands),
+            "ld" | "st" | "mov" | "atom" if modifiers.take("b128") => self.access_128_bits(opcode, modifiers, operands),
+            "st" | "red" if modifiers.take("async") => self.store_async(modifiers, operands, opcode == "red"),
+            "cp" => self.copy_async(modifiers, operands),
             "mbarrier" => self.mbarrier(modifiers, operands),
             "barrier" if modifiers.take("cluster") => self.cluster_barrier(modifiers),
             "mapa" => self.map_to_rank(modifiers, operands),
             "getctarank" => self.rank_of(modifiers, operands),
             "elect" => self.elect(modifiers, operands),
-            "mma" => self.product(modifiers, operands, false),
+            "mma" => self.matrix_product(modifiers, operands, false),
             "wmma" => self.wmma(modifiers, operands),
             "ldmatrix" | "stmatrix" | "movmatrix" => self.move_matrix(opcode, modifiers, operands),
             "tex" | "tld4" => self.sample(modifiers, operands, opcode == "tld4"),
             "suld" | "sust" => self.surface(modifiers, operands, opcode == "sust"),
             "txq" | "suq" => self.query_texture(modifiers, operands),
-            "bmsk" | "szext" => self.by_width(modifiers, operands, opcode == "bmsk"),
+            "bmsk" | "szext" => self.mask_or_extend(modifiers, operands, opcode == "bmsk"),
             "prmt" => self.permute(modifiers, operands),
             "lop3" if operands.len() == 6 => self.lookup_and_test(modifiers, operands),
             "cvt" if modifiers.take("pack") => self.pack_saturated(modifiers, operands),
-            "cvt" if modifiers.has(&["e4m3x2", "e5m2x2", "tf32"]) => self.convert_small(modifiers, operands),
+            "cvt" if modifiers.has(&["e4m3x2", "e5m2x2", "tf32"]) => self.convert_fp8_or_tf32(modifiers, operands),
             "ld" | "ldu" => self.load(modifiers, operands),
             "st" => self.store(modifiers, operands),
             "atom" | "red" => self.atomic(modifiers, operands, opcode == "atom"),
@@ -109,7 +111,7 @@ impl<'a> Lowering<'a, '_> {
                 modifiers.take_all();
                 Ok(())
             }
-            // Caches and counters do not exist, registers are not rationed, and launches do not overlap.
+            // These do nothing: the virtual GPU has no caches, counters or register limit, and launches do not overlap.
             "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "setmaxnreg" | "griddepcontrol" => {
                 modifiers.take_all();
                 Ok(())
@@ -146,13 +148,14 @@ impl<'a> Lowering<'a, '_> {
         self.ops.push(Op::Repeat(Box::new(Repeat { times, body, is_atomic })));
     }
 
-    /// Computes into a scratch register.
+    /// Computes an operation into a new scratch register.
     pub fn temporary(&mut self, operation: Operation, ty: Type, sources: &[Src]) -> Src {
         let is_test = matches!(operation, Operation::Compare(_) | Operation::CarryOut | Operation::BorrowOut);
-        self.computed(Function::plain(operation, ty), if is_test { Type::Bool } else { ty }, sources)
+        self.temporary_with(Function::plain(operation, ty), if is_test { Type::Bool } else { ty }, sources)
     }
 
-    pub fn computed(&mut self, function: Function, result: Type, sources: &[Src]) -> Src {
+    /// Like [`Lowering::temporary`], for an operation with modifiers or with a result of another type.
+    pub fn temporary_with(&mut self, function: Function, result: Type, sources: &[Src]) -> Src {
         let to = self.names.scratch(result);
         self.emit(function, to, sources);
         Src::Reg(to)

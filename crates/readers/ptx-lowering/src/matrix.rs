@@ -1,4 +1,4 @@
-//! Tensor-core instructions. `wmma` leaves its fragments' layout open; we give it that of `mma`.
+//! Lowers the tensor-core instructions. PTX leaves the layout of `wmma`'s fragments open, so they get that of `mma`.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::modifiers::Modifiers;
@@ -23,7 +23,7 @@ const ELEMENTS: &[(&str, Element)] = &[
 ];
 const WHOLE_WARP: Src = Constant(u32::MAX as u64);
 
-/// Reads `m16n8k8`.
+/// Takes a shape such as `m16n8k8`.
 fn shape(modifiers: &mut Modifiers<'_>) -> Result<[usize; 3]> {
     let numbers = |name: &str| {
         let numbers: Option<Vec<u16>> =
@@ -55,7 +55,7 @@ fn register_type(element: Element) -> Type {
 }
 
 impl<'a> Lowering<'a, '_> {
-    pub fn product(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], is_wmma: bool) -> Result {
+    pub fn matrix_product(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], is_wmma: bool) -> Result {
         modifiers.take_where(|name| ["sync", "aligned", "row", "col", "popc", "and", "rn"].contains(&name));
         let shape = shape(modifiers)?;
         let [to, from @ ..] = exactly::<4>(operands)?;
@@ -74,7 +74,7 @@ impl<'a> Lowering<'a, '_> {
         let to = to.iter().map(|to| self.names.register_in(to)).collect::<Result<_>>()?;
         let product =
             Product { from, result, to, is_xor: modifiers.take("xor"), saturates: modifiers.take("satfinite") };
-        self.among(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
+        self.emit_collective(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
         self.ops.push(Op::Product(Box::new(product)));
         Ok(())
     }
@@ -82,7 +82,7 @@ impl<'a> Lowering<'a, '_> {
     pub fn wmma(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let Some(stores) = modifiers.choose(&[("load", false), ("store", true)]) else {
             modifiers.require(&[("mma", ())])?;
-            return self.product(modifiers, operands, true);
+            return self.matrix_product(modifiers, operands, true);
         };
         modifiers.take_where(|name| ["sync", "aligned"].contains(&name));
         let which = modifiers.require(&[("a", 0), ("b", 1), ("c", 2), ("d", 2)])?;
@@ -114,8 +114,11 @@ impl<'a> Lowering<'a, '_> {
                 let (row, column) = fragment.position(0, number * element.per_register() + part);
                 let (outer, inner) = if is_along_rows { (row, column) } else { (column, row) };
                 let index = self.temporary(MultiplyAdd, U32, &[Constant(outer as u64), stride, own]);
-                let bits =
-                    self.computed(Function::plain(MultiplyWide, U32), U64, &[index, Constant(element.bits() as u64)]);
+                let bits = self.temporary_with(
+                    Function::plain(MultiplyWide, U32),
+                    U64,
+                    &[index, Constant(element.bits() as u64)],
+                );
                 let bytes = self.temporary(ShiftRight, U64, &[bits, Constant(3)]);
                 let place = Address::at(address.space, self.temporary(Add, U64, &[start, bytes]))
                     .plus((inner * element.bits() / 8) as u64);
@@ -132,7 +135,7 @@ impl<'a> Lowering<'a, '_> {
                 self.assign(register, register_type(element), word)?;
             }
         }
-        self.among(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
+        self.emit_collective(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
         Ok(())
     }
 
@@ -142,8 +145,8 @@ impl<'a> Lowering<'a, '_> {
         [self.temporary(ShiftRight, U32, &[lane, Constant(2)]), self.temporary(And, U32, &[lane, Constant(3)])]
     }
 
-    fn of_lane(&mut self, value: Src, lane: Src) -> Src {
-        self.among(WHOLE_WARP, CollectiveKind::Shuffle(Shuffle::Index), [value, lane, Constant(31)])
+    fn read_from_lane(&mut self, value: Src, lane: Src) -> Src {
+        self.emit_collective(WHOLE_WARP, CollectiveKind::Shuffle(Shuffle::Index), [value, lane, Constant(31)])
     }
 
     /// Transposes a tile of 16-bit elements.
@@ -153,19 +156,19 @@ impl<'a> Lowering<'a, '_> {
         let upper = self.temporary(MultiplyAdd, U32, &[member, Constant(8), pair]);
         let lower = self.temporary(Add, U32, &[upper, Constant(4)]);
         let selector = self.temporary(MultiplyAdd, U32, &[half, Constant(0x2222), Constant(0x5410)]);
-        let from = [self.of_lane(tile, upper), self.of_lane(tile, lower), selector];
+        let from = [self.read_from_lane(tile, upper), self.read_from_lane(tile, lower), selector];
         self.temporary(PermuteBytes, U32, &from)
     }
 
-    /// `ldmatrix`, `stmatrix` and `movmatrix`. Eight lanes give the addresses of each tile's rows.
+    /// Lowers `ldmatrix`, `stmatrix` and `movmatrix`. Eight lanes give the addresses of each tile's rows.
     pub fn move_matrix(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.take_where(|name| ["sync", "aligned", "m8n8", "b16", "x1", "x2", "x4"].contains(&name));
         let transposes = modifiers.take("trans");
         let [first, second] = exactly(operands)?;
-        let turned = |this: &mut Self, tile| if transposes { this.transposed(tile) } else { tile };
+        let maybe_transposed = |this: &mut Self, tile| if transposes { this.transposed(tile) } else { tile };
         if opcode == "movmatrix" {
             let tile = self.source(second, U32)?;
-            let tile = turned(self, tile);
+            let tile = maybe_transposed(self, tile);
             return self.assign(first, U32, tile);
         }
         let stores = opcode == "stmatrix";
@@ -175,16 +178,16 @@ impl<'a> Lowering<'a, '_> {
         let rows = self.address_value(address);
         let [row, member] = self.place_in_tile();
         for (tile, number) in tiles.iter().zip(0..) {
-            let giver = self.temporary(Add, U32, &[row, Constant(8 * number)]);
-            let start = self.of_lane(rows, giver);
-            let own = self.computed(Function::plain(MultiplyWide, U32), U64, &[member, Constant(4), start]);
+            let address_lane = self.temporary(Add, U32, &[row, Constant(8 * number)]);
+            let start = self.read_from_lane(rows, address_lane);
+            let own = self.temporary_with(Function::plain(MultiplyWide, U32), U64, &[member, Constant(4), start]);
             if stores {
                 let word = self.source(tile, U32)?;
-                let word = turned(self, word);
+                let word = maybe_transposed(self, word);
                 self.store_values(Address::at(address.space, own), U32, vec![word]);
             } else {
                 let word = self.load_scratch(Address::at(address.space, own), U32, 1, Order::default())[0];
-                let word = turned(self, word);
+                let word = maybe_transposed(self, word);
                 self.assign(tile, U32, word)?;
             }
         }

@@ -1,4 +1,4 @@
-//! Instructions that access memory or convert addresses.
+//! Lowers loads, stores and atomics, and the instructions that convert or test addresses.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::modifiers::Modifiers;
@@ -10,7 +10,7 @@ pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> Order {
     use Strength::*;
     const HINTS: &[&str] = &["weak", "nc", "ca", "cs", "lu", "wb", "wt", "cluster", "gpu", "sys", "noftz"];
     modifiers.take_where(|name| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::"));
-    // Code from before the memory model polls by passing the first cache.
+    // Code that predates PTX's memory model polls a flag with `.cv` or `.cg`, which bypass the L1 cache.
     let kinds: [(&[&str], _); 3] = [
         (&["volatile"], Volatile),
         (&["relaxed", "acquire", "mmio", "cv", "cg"], Relaxed),
@@ -27,10 +27,10 @@ pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>)
     if elements.len() == count { Ok(elements) } else { Err(format!("expected {count} values")) }
 }
 
-/// What an atomic does, and whether to two halves at once.
+/// Takes an atomic's operation, and whether it applies to two 16-bit halves at once.
 pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(Function, bool)> {
     use Operation::*;
-    let (ty, is_packed) = modifiers.packing()?;
+    let (ty, is_packed) = modifiers.packed_type()?;
     if ty.size() < 2 {
         return Err("an atomic needs at least 16 bits".into());
     }
@@ -73,7 +73,7 @@ impl<'a> Lowering<'a, '_> {
         }
     }
 
-    // A cache policy may follow the operands of each of these three.
+    // In a load, a store or an atomic, a cache policy may follow the operands.
 
     pub fn load(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let [to, address, ..] = operands else { return Err("expected 2 operands".into()) };
@@ -121,8 +121,8 @@ impl<'a> Lowering<'a, '_> {
         to.iter().zip(results).try_for_each(|(to, result)| self.assign(to, Type::U32, Src::Reg(result)))
     }
 
-    /// The forms of `mov`, `ld`, `st` and `atom` on a 128-bit register.
-    pub fn on_128_bits(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+    /// Lowers the forms of `mov`, `ld`, `st` and `atom` on a 128-bit register.
+    pub fn access_128_bits(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         use {Operation::*, Type::*};
         let order = order(modifiers, Strength::Relaxed);
         let is_swap = opcode == "atom" && modifiers.require(&[("cas", true), ("exch", false)])?;
@@ -178,7 +178,7 @@ impl<'a> Lowering<'a, '_> {
         self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, order: Order::default() })));
     }
 
-    /// An address within its space, in a wide scratch register.
+    /// Computes an address within its space into a wide scratch register.
     pub fn address_value(&mut self, Address { base, offset, .. }: Address) -> Src {
         let base = match base {
             Base::Zero => Src::Constant(0),
@@ -220,7 +220,7 @@ impl<'a> Lowering<'a, '_> {
         let constants = &self.builder.request.device.constants;
         let (start, size, wanted) = match modifiers.space() {
             Space::Constant => (constants.start, constants.end - constants.start, outcome::LESS),
-            // Whatever is neither shared nor local; those windows are neighbours.
+            // An address is global if it is neither shared nor local. Those two windows are adjacent.
             Space::Global => (window(Space::Shared), 2 * WINDOW_SIZE, outcome::GREATER | outcome::EQUAL),
             space => (window(space), WINDOW_SIZE, outcome::LESS),
         };

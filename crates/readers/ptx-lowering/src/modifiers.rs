@@ -1,4 +1,5 @@
-//! The dotted suffixes of an instruction. Each must be understood: one that is left over makes it unsupported.
+//! Reads the dotted suffixes of a PTX instruction, such as `.rn.f32`. Lowering takes each modifier that it understands,
+//! and one that is left over makes the instruction unsupported.
 
 use crate::lowering::Result;
 use warpstep_ir::{Mode, Rounding, Space, Type};
@@ -7,9 +8,9 @@ use warpstep_ir::{Mode, Rounding, Space, Type};
 pub struct Modifiers<'a>(Vec<&'a str>);
 
 /// A type, and whether a register holds two of it.
-pub type Packing = (Type, bool);
+pub type PackedType = (Type, bool);
 
-const TYPES: &[(&str, Packing)] = &[
+const TYPES: &[(&str, PackedType)] = &[
     ("pred", (Type::Bool, false)),
     ("b8", (Type::U8, false)),
     ("u8", (Type::U8, false)),
@@ -67,7 +68,7 @@ impl<'a> Modifiers<'a> {
         self.parse(|modifier| table.iter().find(|(name, _)| *name == modifier).map(|&(_, meaning)| meaning))
     }
 
-    /// Takes the first modifier that has a meaning.
+    /// Takes the first modifier for which `meaning` returns a value.
     pub fn parse<T>(&mut self, meaning: impl Fn(&str) -> Option<T>) -> Option<T> {
         let (index, meaning) =
             self.0.iter().enumerate().find_map(|(index, modifier)| Some((index, meaning(modifier)?)))?;
@@ -88,12 +89,12 @@ impl<'a> Modifiers<'a> {
         self.0.clear();
     }
 
-    pub fn packing(&mut self) -> Result<Packing> {
+    pub fn packed_type(&mut self) -> Result<PackedType> {
         self.require(TYPES)
     }
 
     pub fn ty(&mut self) -> Result<Type> {
-        match self.packing()? {
+        match self.packed_type()? {
             (ty, false) => Ok(ty),
             _ => Err("a packed type is not supported here".into()),
         }
@@ -103,7 +104,7 @@ impl<'a> Modifiers<'a> {
         self.choose(SPACES).unwrap_or(Space::Generic)
     }
 
-    /// The rounding to a whole number, as in `.rni`.
+    /// Takes the rounding to an integer, as in `.rni`.
     pub fn integral_rounding(&mut self) -> Option<Rounding> {
         self.choose(&[
             ("rni", Rounding::Nearest),

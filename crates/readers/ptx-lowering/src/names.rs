@@ -1,12 +1,13 @@
-//! Gives a function's registers and frame variables their places, and turns operands into IR.
+//! Resolves the names in a PTX function: it numbers the registers, lays out the stack frame and lowers operands.
 
 use crate::lowering::{Lowering, Result};
 use rustc_hash::FxHashMap;
 use warpstep_ir::*;
 use warpstep_ptx::{self as ptx, Declared, Kind, Operand, Scalar, Scope, Symbol};
 
+/// What a name refers to.
 #[derive(Clone, Copy)]
-enum Meaning {
+enum Binding {
     Registers(Scalar, Option<u32>),
     InFrame(Slot),
     KernelParameter(u64),
@@ -16,8 +17,8 @@ enum Meaning {
 pub struct Names<'a> {
     function: &'a ptx::Function,
     scope: Scope,
-    declared: FxHashMap<(Scope, &'a str), Meaning>,
-    /// A register gets a row when it is first used.
+    declared: FxHashMap<(Scope, &'a str), Binding>,
+    /// A PTX register gets an IR register when it is first used.
     used: FxHashMap<(Scope, &'a str), Reg>,
     halves: FxHashMap<(Scope, &'a str), [Reg; 2]>,
     pub builder: RoutineBuilder,
@@ -42,16 +43,16 @@ impl<'a> Names<'a> {
         let routine = &mut builder.routine;
         let mut end = 0;
         for (parameter, offset) in function.parameters.iter().zip(function.parameter_layout().0) {
-            let mut meaning = Meaning::KernelParameter(offset);
+            let mut binding = Binding::KernelParameter(offset);
             if !function.is_kernel {
-                meaning = Meaning::InFrame(*routine.parameters.push_mut(place(parameter, &mut end, device)));
+                binding = Binding::InFrame(*routine.parameters.push_mut(place(parameter, &mut end, device)));
             }
-            declared.insert((0, parameter.name.as_str()), meaning);
+            declared.insert((0, parameter.name.as_str()), binding);
         }
         for result in &function.results {
             declared.insert(
                 (0, &result.name),
-                Meaning::InFrame(*routine.results.push_mut(place(result, &mut end, device))),
+                Binding::InFrame(*routine.results.push_mut(place(result, &mut end, device))),
             );
         }
 
@@ -62,25 +63,25 @@ impl<'a> Names<'a> {
         // Sibling scopes, one for each call, share their space.
         let mut scope_ends = FxHashMap::from_iter([(0, end)]);
         for ptx::Declaration { scope, name, what } in declarations {
-            let meaning = match what {
-                Declared::Register { scalar, count } => Meaning::Registers(*scalar, *count),
-                Declared::InModule(index) => Meaning::InModule(*index),
+            let binding = match what {
+                Declared::Register { scalar, count } => Binding::Registers(*scalar, *count),
+                Declared::InModule(index) => Binding::InModule(*index),
                 Declared::BranchTargets(_) => continue,
                 Declared::InFrame(variable) if is_local(what) => {
                     let slot = place(variable, &mut end, device);
                     routine.stack_align = routine.stack_align.max(variable.align.min(4096) as u32);
                     routine.locals.push(slot);
                     routine.local_bytes = routine.local_bytes.saturating_add(slot.size);
-                    Meaning::InFrame(slot)
+                    Binding::InFrame(slot)
                 }
                 Declared::InFrame(variable) => {
                     let start = function.scopes_from(*scope).find_map(|outer| scope_ends.get(&outer).copied());
                     let slot = place(variable, scope_ends.entry(*scope).or_insert(start.unwrap_or(0)), device);
                     end = end.max(slot.offset + slot.size);
-                    Meaning::InFrame(slot)
+                    Binding::InFrame(slot)
                 }
             };
-            declared.insert((*scope, name), meaning);
+            declared.insert((*scope, name), binding);
         }
         routine.size.stack = end.next_multiple_of(4);
         Names {
@@ -95,12 +96,12 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// The layout, with the names that a debugger may ask for.
+    /// Returns the routine, with the names that a debugger may ask for.
     pub fn finish(mut self) -> RoutineBuilder {
         let outermost = self.used.into_iter().filter(|((scope, _), _)| *scope == 0);
         self.builder.routine.registers = outermost.map(|((_, name), register)| (name.into(), register)).collect();
-        for (&(scope, name), meaning) in &self.declared {
-            if let (0, Meaning::InFrame(slot)) = (scope, meaning) {
+        for (&(scope, name), binding) in &self.declared {
+            if let (0, Binding::InFrame(slot)) = (scope, binding) {
                 self.builder.routine.frame_variables.insert(name.into(), *slot);
             }
         }
@@ -132,13 +133,13 @@ impl<'a> Names<'a> {
         *self.carry.insert(carry)
     }
 
-    fn meaning(&self, name: &'a str) -> Option<(Scope, Meaning)> {
+    fn lookup(&self, name: &'a str) -> Option<(Scope, Binding)> {
         let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
         let number = name[stem.len()..].parse::<u32>().ok();
         self.function.scopes_from(self.scope).find_map(|scope| {
             let numbered = match self.declared.get(&(scope, stem)) {
-                Some(meaning @ Meaning::Registers(_, Some(count))) if number.is_some_and(|n| n < *count) => {
-                    Some(meaning)
+                Some(binding @ Binding::Registers(_, Some(count))) if number.is_some_and(|n| n < *count) => {
+                    Some(binding)
                 }
                 _ => None,
             };
@@ -147,7 +148,7 @@ impl<'a> Names<'a> {
     }
 
     pub fn register(&mut self, name: &'a str) -> Option<Reg> {
-        let (scope, Meaning::Registers(scalar @ Scalar { size: ..=8, .. }, _)) = self.meaning(name)? else {
+        let (scope, Binding::Registers(scalar @ Scalar { size: ..=8, .. }, _)) = self.lookup(name)? else {
             return None;
         };
         let known = self.used.get(&(scope, name)).copied();
@@ -161,7 +162,7 @@ impl<'a> Names<'a> {
     pub fn halves(&mut self, operand: &Operand<'a>) -> Result<[Reg; 2]> {
         let key = match *operand {
             Operand::Name(name, 0)
-                if let Some((scope, Meaning::Registers(Scalar { size: 16, .. }, _))) = self.meaning(name) =>
+                if let Some((scope, Binding::Registers(Scalar { size: 16, .. }, _))) = self.lookup(name) =>
             {
                 (scope, name)
             }
@@ -183,7 +184,7 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// `None` for `_`.
+    /// Returns `None` for the sink operand `_`.
     pub fn destination(&mut self, operand: &Operand<'a>) -> Result<Option<Reg>> {
         (*operand != Operand::Sink).then(|| self.register_in(operand)).transpose()
     }
@@ -198,7 +199,7 @@ impl<'a> Names<'a> {
 
     pub fn slot(&self, operand: &Operand<'a>) -> Result<Slot> {
         match operand {
-            Operand::Name(name, 0) if let Some((_, Meaning::InFrame(slot))) = self.meaning(name) => Ok(slot),
+            Operand::Name(name, 0) if let Some((_, Binding::InFrame(slot))) = self.lookup(name) => Ok(slot),
             _ => Err("a call's arguments must be .param variables".into()),
         }
     }
@@ -288,11 +289,11 @@ impl<'a> Lowering<'a, '_> {
     pub fn symbol(&mut self, name: &'a str, offset: u64) -> Result<Address> {
         let instance = self.builder.request.instance;
         let at = |space, base, start: u64| Ok(Address { space, base, offset: start.wrapping_add(offset) });
-        let variable = match self.names.meaning(name).map(|(_, meaning)| meaning) {
-            Some(Meaning::InFrame(slot)) => return at(Space::Local, Base::Frame, slot.offset.into()),
-            Some(Meaning::KernelParameter(start)) => return at(Space::Parameter, Base::Zero, start),
-            Some(Meaning::Registers(..)) => return Err(format!("the register {name} cannot be used this way")),
-            Some(Meaning::InModule(index)) => index,
+        let variable = match self.names.lookup(name).map(|(_, binding)| binding) {
+            Some(Binding::InFrame(slot)) => return at(Space::Local, Base::Frame, slot.offset.into()),
+            Some(Binding::KernelParameter(start)) => return at(Space::Parameter, Base::Zero, start),
+            Some(Binding::Registers(..)) => return Err(format!("the register {name} cannot be used this way")),
+            Some(Binding::InModule(index)) => index,
             None => match self.module.resolve(self.function.unit, name) {
                 Some(Symbol::Variable(index)) => index,
                 Some(Symbol::Function(index)) => return at(Space::Generic, Base::Zero, instance.entry(index).0),

@@ -1,4 +1,5 @@
-//! The functions that the driver and the runtime give to kernels. NVIDIA's own PTX for them leads into the driver.
+//! Supplies the driver and runtime functions that kernels can call, for grid synchronisation and dynamic parallelism.
+//! NVIDIA's own PTX for them calls into the driver, so it cannot be used.
 
 use crate::lowering::{Lowering, Result};
 use warpstep_ir::{Callee, RuntimeCall};

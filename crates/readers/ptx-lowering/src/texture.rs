@@ -1,4 +1,4 @@
-//! Texture and surface instructions.
+//! Lowers the texture and surface instructions.
 
 use crate::lowering::{Lowering, Result, exactly};
 use crate::memory::{elements, order};

@@ -1,4 +1,5 @@
-//! The video instructions, which work on bytes and halves of registers. Each part is computed in 64 bits.
+//! Lowers the video instructions, such as `vadd4`, which work on the bytes and halves of registers. Each part is
+//! computed in 64 bits.
 
 use crate::arithmetic::comparison;
 use crate::lowering::{Lowering, Result};
@@ -14,7 +15,7 @@ enum Step {
     Average,
 }
 
-/// An operand such as `r1.b20`: its register, the width of its parts, and their numbers from the lowest on.
+/// Splits an operand such as `r1.b20` into its register, the width of its parts, and their numbers from the lowest on.
 fn selection<'a>(operand: &Operand<'a>, parts: u8) -> Result<(Operand<'a>, u8, Vec<u8>)> {
     let selected = if let Operand::Name(name, 0) = operand { name.split_once('.') } else { None };
     let Some((register, selector)) = selected else { return Ok((operand.clone(), 32 / parts, Vec::new())) };
@@ -82,15 +83,15 @@ impl<'a> Lowering<'a, '_> {
 
     fn video_step(&mut self, step: Step, x: Src, y: Src) -> Src {
         match step {
-            Step::Binary(operation) => self.computed(Function::plain(operation, S64), S64, &[x, y]),
+            Step::Binary(operation) => self.temporary_with(Function::plain(operation, S64), S64, &[x, y]),
             Step::Shift(operation, clamps) => {
                 let count = self.bit_count(y, clamps);
                 self.temporary(operation, S64, &[x, count])
             }
-            // Halves round away from zero.
+            // A tie rounds away from zero.
             Step::Average => {
                 let sum = self.temporary(Add, S64, &[x, y]);
-                let rounding = self.computed(Function::plain(Compare(outcome::GREATER), S64), S64, &[sum]);
+                let rounding = self.temporary_with(Function::plain(Compare(outcome::GREATER), S64), S64, &[sum]);
                 let sum = self.temporary(Add, S64, &[sum, rounding]);
                 self.temporary(ShiftRight, S64, &[sum, Constant(1)])
             }

@@ -1,10 +1,10 @@
-//! Whole-number expressions in operands, such as `[base + 4 * 32]`, which inline assembly often has.
+//! Evaluates integer expressions in PTX operands, such as `[base + 4 * 32]`, which inline assembly often has.
 
 use crate::lexer::{Lexer, Token};
 use crate::{Error, Literal};
 
 const MAX_NESTING: usize = 32;
-/// From the loosest binding to the tightest. A shift's mark comes twice.
+/// The binary operators, from the loosest binding to the tightest. A shift is its character written twice.
 const LEVELS: [&[u8]; 6] = [b"|", b"^", b"&", b"<>", b"+-", b"*/%"];
 
 impl Lexer<'_> {
@@ -12,25 +12,29 @@ impl Lexer<'_> {
         self.binary(0, 0)
     }
 
-    /// The `+N` or `-N` after a name, or 0.
+    /// Reads the `+N` or `-N` after a name, or 0.
     pub fn offset(&mut self) -> Result<u64, Error> {
-        if self.eat(b'+') || self.token == Token::Mark(b'-') { Ok(self.constant()?.bits(8, false)) } else { Ok(0) }
+        if self.eat(b'+') || self.token == Token::Punctuation(b'-') {
+            Ok(self.constant()?.bits(8, false))
+        } else {
+            Ok(0)
+        }
     }
 
     fn binary(&mut self, level: usize, depth: usize) -> Result<Literal, Error> {
-        let Some(marks) = LEVELS.get(level) else { return self.unary(depth) };
+        let Some(operators) = LEVELS.get(level) else { return self.unary(depth) };
         let mut left = self.binary(level + 1, depth)?;
-        while let (Literal::Integer(a), Token::Mark(mark)) = (left, self.token)
-            && marks.contains(&mark)
+        while let (Literal::Integer(a), Token::Punctuation(operator)) = (left, self.token)
+            && operators.contains(&operator)
         {
             self.advance();
-            if b"<>".contains(&mark) {
-                self.expect(mark)?;
+            if b"<>".contains(&operator) {
+                self.expect(operator)?;
             }
             let Literal::Integer(b) = self.binary(level + 1, depth)? else {
                 return Err(self.error("expected an integer"));
             };
-            left = Literal::Integer(match mark {
+            left = Literal::Integer(match operator {
                 b'/' | b'%' if b == 0 => return Err(self.error("division by zero")),
                 b'/' => (a as i64).wrapping_div(b as i64) as u64,
                 b'%' => a % b,

@@ -49,7 +49,7 @@ fn best_ptx(fatbin: &[u8]) -> Result<Entry<'_>, Error> {
     warpstep_fatbin::best_ptx(&entries, DEFAULT_ARCH).ok_or(Error::NoPtx { arch })
 }
 
-/// Whether it has PTX of its own, with the lines and variables that a cubin's copy lacks.
+/// Whether the fat binary has PTX of its own, with the lines and variables that a cubin's copy lacks.
 pub fn has_ptx(fatbin: &[u8]) -> bool {
     best_ptx(fatbin).is_ok()
 }
@@ -62,17 +62,17 @@ fn text(bytes: &[u8]) -> String {
 pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
     if let Ok(archive) = object::read::archive::ArchiveFile::parse(image) {
         let members = archive.members().filter_map(|member| member.ok()?.data(image).ok());
-        return Ok(members.filter_map(|member| carried_ptx(member).ok()).flatten().collect());
+        return Ok(members.filter_map(|member| embedded_ptx(member).ok()).flatten().collect());
     }
     if image.starts_with(&object::elf::ELFMAG) {
-        return carried_ptx(image);
+        return embedded_ptx(image);
     }
     if str::from_utf8(image).is_ok_and(|text| text.contains(".version")) {
         return Ok(vec![text(image)]);
     }
     match best_ptx(image) {
         Err(Error::NoPtx { arch }) => {
-            cubin(image)?.and_then(|cubin| carried_ptx(&cubin).ok()).ok_or(Error::NoPtx { arch })
+            cubin(image)?.and_then(|cubin| embedded_ptx(&cubin).ok()).ok_or(Error::NoPtx { arch })
         }
         entry => Ok(vec![text(&contents(entry?)?)]),
     }
@@ -80,7 +80,7 @@ pub fn ptx(image: &[u8]) -> Result<Vec<String>, Error> {
 
 /// An object file holds fat binaries. A cubin built with `-G` or `-lineinfo` holds its PTX, without the lines and
 /// variables, and with NUL for newline.
-fn carried_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
+fn embedded_ptx(cubin: &[u8]) -> Result<Vec<String>, Error> {
     use object::{Object, ObjectSection};
     let file = object::File::parse(cubin).map_err(|_| Error::Damaged("damaged (a cubin is not valid ELF)"))?;
     if let Some(section) = file.section_by_name("__nv_relfatbin") {
@@ -105,8 +105,8 @@ pub fn nearest_cubin(fatbin: &[u8], arch: u32) -> Result<Option<Vec<u8>>, Error>
     cubins.max_by_key(|entry| std::cmp::Reverse(entry.arch.abs_diff(arch))).map(contents).transpose()
 }
 
-/// A fat binary with only this text, to be compiled with the options of the PTX that it replaces. `None` if the original
-/// has code for several architectures, which may differ.
+/// Builds a fat binary with only this text, to be compiled with the options of the PTX that it replaces. Returns
+/// `None` if the original has code for several architectures, since their PTX may differ.
 pub fn with_ptx(fatbin: &[u8], text: &str) -> Option<Vec<u8>> {
     let original = best_ptx(fatbin).ok()?;
     if entries(fatbin).ok()?.iter().any(|entry| entry.arch != original.arch) {

@@ -1,9 +1,9 @@
-//! The syntax of one instruction.
+//! Parses one PTX instruction into its guard, opcode, modifiers and operands, and finds where control goes next.
 
 use crate::lexer::{Lexer, Token};
 use crate::{Error, Function, Literal, Module};
 
-/// Operand brackets; `[texture, {x, y}]` is the deepest that PTX goes.
+/// The limit on nested brackets in an operand. `[texture, {x, y}]` is the deepest that PTX goes.
 const MAX_NESTING: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,11 +35,12 @@ pub enum Operand<'a> {
 
 /// Where control can go from an instruction.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+// rename: InstructionFlow
 pub struct Flow {
     /// Instruction indexes within the function.
     pub successors: Vec<u32>,
     pub is_call: bool,
-    /// A branch that is always taken.
+    /// The instruction is a branch that is always taken.
     pub is_jump: bool,
 }
 
@@ -62,7 +63,7 @@ impl<'a> Operand<'a> {
 }
 
 impl<'a> Instruction<'a> {
-    /// The names that it is sure to overwrite, and those that it reads.
+    /// The names that the instruction is sure to overwrite, and those that it reads.
     pub fn registers(&self) -> (Vec<&'a str>, Vec<&'a str>) {
         let is_plain = !matches!(self.operands.first(), None | Some(Operand::Address(_)));
         let (written, read) =

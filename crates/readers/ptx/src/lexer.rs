@@ -1,4 +1,4 @@
-//! PTX text to tokens.
+//! Splits PTX text into tokens, and reads its numbers and strings.
 
 use crate::Error;
 
@@ -10,7 +10,7 @@ pub(crate) enum Token<'a> {
     Directive(&'a str),
     Number(&'a str),
     Text(&'a str),
-    Mark(u8),
+    Punctuation(u8),
     End,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Lexer<'a> {
                 self.position += end.map_or(rest.len(), |end| end + 1);
                 end.map_or(Token::End, |end| Token::Text(&rest[..end]))
             }
-            _ => Token::Mark(u8::try_from(first).unwrap_or(b'?')),
+            _ => Token::Punctuation(u8::try_from(first).unwrap_or(b'?')),
         }
     }
 
@@ -116,8 +116,8 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    pub fn eat(&mut self, mark: u8) -> bool {
-        self.eat_token(Token::Mark(mark))
+    pub fn eat(&mut self, punctuation: u8) -> bool {
+        self.eat_token(Token::Punctuation(punctuation))
     }
 
     pub fn eat_token(&mut self, token: Token<'_>) -> bool {
@@ -128,19 +128,19 @@ impl<'a> Lexer<'a> {
         found
     }
 
-    pub fn expect(&mut self, mark: u8) -> Result<(), Error> {
-        if self.eat(mark) { Ok(()) } else { Err(self.unexpected(&format!("`{}`", char::from(mark)))) }
+    pub fn expect(&mut self, punctuation: u8) -> Result<(), Error> {
+        if self.eat(punctuation) { Ok(()) } else { Err(self.unexpected(&format!("`{}`", char::from(punctuation)))) }
     }
 
-    /// Consumes tokens up to and including `mark`, and returns where the mark stands.
-    pub fn skip_through(&mut self, mark: u8) -> Result<usize, Error> {
-        while self.token != Token::Mark(mark) && self.token != Token::End {
+    /// Consumes tokens up to and including `punctuation`, and returns where the punctuation stands.
+    pub fn skip_through(&mut self, punctuation: u8) -> Result<usize, Error> {
+        while self.token != Token::Punctuation(punctuation) && self.token != Token::End {
             // Only a comment or a string can hide it.
-            self.skip_while(|byte| byte != mark && byte != b'/' && byte != b'"');
+            self.skip_while(|byte| byte != punctuation && byte != b'/' && byte != b'"');
             self.advance();
         }
         let position = self.start;
-        self.expect(mark).map(|()| position)
+        self.expect(punctuation).map(|()| position)
     }
 
     pub fn word(&mut self) -> Result<&'a str, Error> {
@@ -173,7 +173,7 @@ impl<'a> Lexer<'a> {
         u32::try_from(self.integer()?).map_err(|_| self.error("the number does not fit in 32 bits"))
     }
 
-    /// Comma-separated items, up to and including `close`.
+    /// Reads comma-separated items, up to and including `close`.
     pub fn list<T>(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();
         while !self.eat(close) {

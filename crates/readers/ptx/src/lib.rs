@@ -1,6 +1,6 @@
-//! Fat binaries and PTX text to a linked [`Module`]. Executes nothing.
+//! Reads fat binaries and PTX text into a linked [`Module`]. This crate executes nothing.
 //!
-//! Loading only finds where each instruction is. Its operands are parsed when someone asks for it, so a large module
+//! Loading only finds where each instruction is. Its operands are parsed on demand, so a large module
 //! loads quickly and an instruction that we cannot read harms only the threads that reach it.
 //!
 //! Internal to warpstep: no interface here is stable.

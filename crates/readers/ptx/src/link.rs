@@ -81,7 +81,7 @@ impl Module {
         functions.collect()
     }
 
-    /// False for a weak definition that another one replaces.
+    /// Whether calls reach this definition. They do not reach a weak one that another replaces.
     pub fn is_linked(&self, function: usize) -> bool {
         let definition = &self.functions[function];
         self.resolve(definition.unit, &definition.name) == Some(Symbol::Function(function))

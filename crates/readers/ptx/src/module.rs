@@ -1,4 +1,4 @@
-//! What a loaded module consists of.
+//! A parsed PTX module: its functions, variables, labels and line directives, and where each instruction's text is.
 
 pub use crate::lexer::Literal;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use std::ops::Range;
 #[derive(Debug, Default)]
 pub struct Module {
     pub units: Vec<Unit>,
-    /// In the order of their instruction numbers.
+    /// The functions are in the order of their instruction numbers.
     pub functions: Vec<Function>,
     /// Global, constant and shared variables, wherever they were declared.
     pub variables: Vec<Variable>,
@@ -20,7 +20,7 @@ pub struct Module {
 #[derive(Debug, Default)]
 pub struct Unit {
     pub text: String,
-    /// 75 for `.target sm_75`.
+    /// The architecture, such as 75 for `.target sm_75`.
     pub arch: u32,
     pub files: BTreeMap<u32, String>,
     pub(crate) symbols: FxHashMap<String, (Linkage, Symbol)>,
@@ -34,7 +34,7 @@ pub enum Symbol {
     Variable(usize),
 }
 
-/// In rising order of precedence among definitions of one name.
+/// Among definitions of one name, a later variant takes precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Linkage {
     Internal,
@@ -52,6 +52,7 @@ pub enum Space {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: ScalarKind
 pub enum Kind {
     Predicate,
     Bits,
@@ -73,15 +74,16 @@ pub struct Variable {
     pub unit: usize,
     pub space: Space,
     pub element: Scalar,
-    /// In bytes. `extern __shared__` arrays have 0.
+    /// The size in bytes, which is 0 for an `extern __shared__` array.
     pub size: u64,
     pub align: u64,
     pub is_managed: bool,
-    /// The leading elements; the rest are zero.
+    /// The initial values of the leading elements. The rest are zero.
     pub initial: Vec<Initial>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: Initialiser
 pub enum Initial {
     Literal(Literal),
     /// A symbol's address plus an offset, shifted right by `shift` bits.
@@ -102,26 +104,30 @@ pub struct Function {
     pub is_kernel: bool,
     pub parameters: Vec<Variable>,
     pub results: Vec<Variable>,
-    /// From `__launch_bounds__`.
+    /// The most threads that a block may have, from `__launch_bounds__`.
     pub max_threads: Option<u64>,
-    /// From `__cluster_dims__`.
+    /// The extent of a cluster, from `__cluster_dims__`.
     pub cluster: Option<[u32; 3]>,
     /// The module-wide number of the first instruction.
+    // rename: first_instruction
     pub first: u32,
+    // rename: instructions
     pub sites: Vec<Site>,
-    /// In text order, which tells apart labels of one instruction: a branch skips those before its target.
+    /// The labels are in text order, which tells apart those of one instruction: a branch skips those before its target.
     pub labels: Vec<Label>,
     pub declarations: Vec<Declaration>,
     pub locations: Vec<Location>,
     /// The enclosing scope of each scope.
+    // rename: parent_scopes
     pub parents: Vec<Scope>,
     pub(crate) label_numbers: FxHashMap<String, Vec<u32>>,
 }
 
-/// Where an instruction stands.
+/// Where an instruction is in the text. Its operands are parsed on demand.
 #[derive(Debug, Clone)]
+// rename: InstructionSpan
 pub struct Site {
-    /// Within the text of the unit.
+    /// The instruction's bytes within the text of the unit.
     pub text: Range<u32>,
     pub scope: Scope,
     /// An index into [`Function::locations`].
@@ -139,10 +145,12 @@ pub struct Label {
 pub struct Declaration {
     pub scope: Scope,
     pub name: String,
+    // rename: kind
     pub what: Declared,
 }
 
 #[derive(Debug, Clone)]
+// rename: DeclarationKind
 pub enum Declared {
     /// With a count, `%r<3>` declares `%r0` to `%r2`.
     Register {
@@ -158,6 +166,7 @@ pub enum Declared {
 
 /// A `.loc` directive.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: SourceLocation
 pub struct Location {
     pub file: u32,
     pub line: u32,

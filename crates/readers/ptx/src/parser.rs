@@ -4,7 +4,7 @@ use crate::lexer::{Lexer, Token, unescape};
 use crate::*;
 use rustc_hash::FxHashMap;
 
-/// Braces in functions and initialisers; nvcc nests three deep.
+/// The limit on nested braces in functions and initialisers. nvcc nests three deep.
 const MAX_NESTING: usize = 64;
 const MAX_VARIABLE_BYTES: u64 = 1 << 36;
 
@@ -67,7 +67,7 @@ impl Parser<'_> {
             }
             "alias" => {
                 let alias = self.lexer.word()?;
-                let _ = self.lexer.expect(b',')?;
+                self.lexer.expect(b',')?;
                 let target = self.lexer.word()?;
                 let definition = *self.unit.symbols.get(target).ok_or_else(|| self.lexer.error("undefined alias"))?;
                 self.unit.symbols.insert(alias.into(), definition);
@@ -107,7 +107,7 @@ impl Parser<'_> {
         index
     }
 
-    /// The variables of one declaration, through its semicolon.
+    /// Reads the variables of one declaration, through its semicolon.
     fn variables(&mut self, space: Space) -> Result<Vec<Variable>, Error> {
         let prototype = variable_type(&mut self.lexer, space, self.module.units.len())?;
         self.lexer.list(b';', |lexer| named_variable(lexer, prototype.clone()))
@@ -161,7 +161,7 @@ impl Parser<'_> {
             }
         }
         if !self.lexer.eat(b'{') {
-            // Only a declaration.
+            // This only declares the function.
             self.lexer.eat(b';');
             return Ok(());
         }
@@ -177,18 +177,20 @@ impl Parser<'_> {
         while let Some(&scope) = open_scopes.last() {
             let start = self.lexer.start;
             match self.lexer.advance() {
-                Token::Mark(b'{') if open_scopes.len() < MAX_NESTING => {
+                Token::Punctuation(b'{') if open_scopes.len() < MAX_NESTING => {
                     open_scopes.push(function.parents.len() as Scope);
                     function.parents.push(scope);
                 }
-                Token::Mark(b'{') => return Err(self.lexer.error(format!("more than {MAX_NESTING} nested braces"))),
-                Token::Mark(b'}') => drop(open_scopes.pop()),
-                Token::Mark(b';') => {}
+                Token::Punctuation(b'{') => {
+                    return Err(self.lexer.error(format!("more than {MAX_NESTING} nested braces")));
+                }
+                Token::Punctuation(b'}') => drop(open_scopes.pop()),
+                Token::Punctuation(b';') => {}
                 Token::Directive("loc") => self.location(function, &mut latest_locations)?,
                 Token::Directive("pragma") => drop(self.lexer.skip_through(b';')?),
                 Token::Directive(directive) => self.declaration(function, scope, directive)?,
                 Token::Word(name) if self.lexer.eat(b':') => self.label(function, scope, name)?,
-                Token::Word(_) | Token::Mark(b'@') => {
+                Token::Word(_) | Token::Punctuation(b'@') => {
                     let text = start as u32..self.lexer.skip_through(b';')? as u32;
                     let location = function.locations.len().checked_sub(1).map(|index| index as u32);
                     function.sites.push(Site { text, scope, location });
@@ -275,7 +277,7 @@ impl Parser<'_> {
     }
 }
 
-/// The directives between a state space and a name, as a nameless variable of one element or vector.
+/// Reads the directives between a state space and a name, as a nameless variable of one element or vector.
 fn variable_type(lexer: &mut Lexer<'_>, space: Space, unit: usize) -> Result<Variable, Error> {
     let mut element = None;
     let mut align = None;
@@ -313,7 +315,7 @@ fn variable_type(lexer: &mut Lexer<'_>, space: Space, unit: usize) -> Result<Var
 fn named_variable(lexer: &mut Lexer<'_>, mut variable: Variable) -> Result<Variable, Error> {
     variable.name = lexer.word()?.into();
     while lexer.eat(b'[') {
-        let count = if lexer.token == Token::Mark(b']') { 0 } else { lexer.integer()? };
+        let count = if lexer.token == Token::Punctuation(b']') { 0 } else { lexer.integer()? };
         variable.size = variable.size.saturating_mul(count);
         lexer.expect(b']')?;
     }

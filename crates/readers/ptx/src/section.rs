@@ -1,4 +1,4 @@
-//! The DWARF sections that PTX spells out as data directives.
+//! Reads the DWARF sections that PTX spells out as data directives.
 
 use crate::lexer::{Lexer, Token};
 use crate::{Error, Scalar, Unit};

@@ -136,7 +136,11 @@ impl Adapter {
         );
         let session = self.session()?;
         let number = session
-            .add_breakpoint(BreakpointRequest { condition: text("condition")?, log, ..BreakpointRequest::at(location) })?
+            .add_breakpoint(BreakpointRequest {
+                condition: text("condition")?,
+                log,
+                ..BreakpointRequest::at(location)
+            })?
             .number;
         if let Some(hits) = hits {
             session.change_breakpoint(number, BreakpointChange::Ignore(hits.passed))?;

@@ -2,8 +2,8 @@
 
 use crate::lowering::Result;
 
-/// An opcode with the modifiers that mark the form, and what it is for.
-const MISSING: &[(&str, &str)] = &[
+/// Each row has an opcode with the modifiers that mark the form, and what it is for.
+const UNSUPPORTED: &[(&str, &str)] = &[
     ("wgmma", "products by a group of warps"),
     ("cp.tensor", "copies through a tensor map"),
     ("tensormap", "changes to a tensor map"),
@@ -34,7 +34,10 @@ pub fn check(opcode: &str, modifiers: &[&str]) -> Result {
         let mut parts = form.split('.');
         parts.next() == Some(opcode) && parts.all(|part| modifiers.contains(&part))
     };
-    MISSING.iter().find(|(form, _)| is_form(form)).map_or(Ok(()), |(_, what)| Err(format!("{what} cannot run here")))
+    UNSUPPORTED
+        .iter()
+        .find(|(form, _)| is_form(form))
+        .map_or(Ok(()), |(_, what)| Err(format!("{what} cannot run here")))
 }
 
 #[test]
@@ -43,7 +46,7 @@ fn the_manual_lists_what_is_missing() {
         let forms: Vec<_> = rows.iter().map(|(form, _)| format!("`{form}`")).collect();
         format!("| {} | {} |\n", forms.join(", "), rows[0].1)
     };
-    let table: String = MISSING.chunk_by(|a, b| a.1 == b.1).map(row).collect();
+    let table: String = UNSUPPORTED.chunk_by(|a, b| a.1 == b.1).map(row).collect();
     let manual = include_str!("../../../../docs/virtual-gpu.md");
     assert!(manual.contains(&format!("| --- |\n{table}\n")), "docs/virtual-gpu.md should have these rows:\n{table}");
 }
