@@ -1,0 +1,89 @@
+//! Decides whether the user sees a stop of the session, and reports it to the editor.
+
+use super::shutdown::CANNOT_DETACH_WARNING;
+use super::stack::{GPU_THREAD, stopped_thread};
+use super::{Adapter, FollowUp};
+use crate::messages::events::{DapEvent, OutputCategory, StoppedEvent, StoppedReason};
+use warpstep_console::render;
+use warpstep_protocol::{Motion, Reason, Stop};
+
+impl Adapter {
+    pub fn handle_stop(&mut self, stop: Stop) {
+        if let Reason::Exited { exit, .. } = stop.reason {
+            self.follow_up = Some(FollowUp::ReportExit(exit));
+        } else if let Some(reason) = self.reason_to_report(&stop.reason) {
+            self.report_stop(stop, reason);
+        } else {
+            if let Reason::Fault(report) = &stop.reason {
+                let text = render::without_colour(&render::fault(report));
+                self.connection.send_lines(OutputCategory::Stderr, &format!("warpstep: {text}"));
+            }
+            self.follow_up = Some(FollowUp::Resume(Motion::Continue));
+        }
+    }
+
+    /// Returns the protocol's word for a stop, or `None` if the program should continue without the user seeing it.
+    fn reason_to_report(&self, reason: &Reason) -> Option<StoppedReason> {
+        match reason {
+            Reason::Nudged => None,
+            Reason::Interrupted => Some(StoppedReason::Pause),
+            _ if self.is_terminating => None,
+            Reason::Fault(_) if self.exception_filters.ignores_faults => None,
+            _ if self.exception(reason).is_some() => Some(StoppedReason::Exception),
+            Reason::Breakpoints(hits) if hits.iter().all(|hit| Some(hit.number) == self.launch.entry_breakpoint) => {
+                Some(StoppedReason::Entry)
+            }
+            Reason::Breakpoints(_) => Some(StoppedReason::Breakpoint),
+            Reason::Watchpoint => Some(StoppedReason::DataBreakpoint),
+            _ => Some(StoppedReason::Step),
+        }
+    }
+
+    fn report_stop(&mut self, stop: Stop, reason: StoppedReason) {
+        self.is_terminating = false;
+        if let Reason::Finding(finding) = &stop.reason {
+            self.connection.send_event(DapEvent::Finding(finding.clone()));
+        }
+        self.connection.send_lines(OutputCategory::Console, &render::without_colour(&render::stop_notes(&stop)));
+        let breakpoints = if let Reason::Breakpoints(hits) = &stop.reason { &hits[..] } else { &[] };
+        let hits = breakpoints.iter().chain(stop.changes.iter().map(|hit| &hit.watchpoint));
+        let event = StoppedEvent {
+            hit_breakpoint_ids: Some(hits.filter_map(|hit| self.breakpoints.id_of(hit.number)).collect()),
+            text: self.exception(&stop.reason).map(|exception| exception.name),
+            description: match stop.reason {
+                Reason::ThreadExited => Some("The thread in focus has exited"),
+                _ => stop.is_past.then_some("Paused in the past"),
+            },
+            ..StoppedEvent::new(reason, stopped_thread(&stop))
+        };
+        self.stop = Some(stop);
+        if self.cannot_detach() {
+            self.connection.send_lines(OutputCategory::Console, CANNOT_DETACH_WARNING);
+        }
+        self.send_stopped(event);
+    }
+
+    /// Reports the current stop again, which makes the editor fetch the stack and the variables anew.
+    pub fn refresh_stop(&mut self) {
+        let event = StoppedEvent::new(StoppedReason::Goto, self.stop.as_ref().map_or(GPU_THREAD, stopped_thread));
+        self.send_stopped(StoppedEvent { preserve_focus_hint: Some(false), ..event });
+    }
+
+    fn send_stopped(&mut self, event: StoppedEvent) {
+        self.references.expire();
+        self.report_breakpoint_changes();
+        let _ = self.refresh_threads();
+        self.is_shown_as_stopped = true;
+        self.connection.send_event(DapEvent::Stopped(event));
+    }
+
+    /// Moves the current stop to the GPU thread that has just got the focus.
+    pub fn move_stop_to_focus(&mut self) {
+        let frame = self.session().ok().and_then(|session| session.frame().ok());
+        if let Some(stop) = &mut self.stop {
+            stop.frame = frame;
+            stop.host_thread = None;
+            self.follow_up.get_or_insert(FollowUp::RefreshStop);
+        }
+    }
+}
