@@ -5,6 +5,7 @@ mod arguments;
 mod check;
 mod dap;
 mod doctor;
+mod exit_status;
 mod monitor;
 mod new;
 mod output;
@@ -16,14 +17,11 @@ mod render;
 mod run;
 mod target;
 mod toolkit;
-mod triton;
 mod typed;
 
 use arguments::Action;
+use exit_status::FAILURE;
 use std::process::ExitCode;
-
-/// warpstep itself could not do its job.
-const FAILURE: u8 = 2;
 
 fn act(action: Action) -> anyhow::Result<u8> {
     match action {
@@ -41,13 +39,17 @@ fn act(action: Action) -> anyhow::Result<u8> {
         Action::Report(options) => check::merge(&options),
         Action::Monitor(options) => monitor::act(options),
         Action::MonitorSupervisor { socket } => warpstep_monitor::server::supervise(&socket).map(|()| 0),
-        Action::MonitorJob { socket } => monitor::job::work(&socket),
+        Action::MonitorJob { socket } => monitor::job::run(&socket, |action, channel| match action {
+            Action::Debug(options) => prompt::serve(&options, channel.socket, channel.has_terminal),
+            other => act(other),
+        }),
     }
 }
 
 fn main() -> ExitCode {
     // With a handler, a write past `ulimit -f` is an error that we report. Without one, it kills us.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    warpstep_log::init().unwrap_or_else(render::complain);
     let mut action = arguments::parse(std::env::args_os().collect());
     let result = monitor::run(&mut action).unwrap_or_else(|| act(action));
     let status = result.unwrap_or_else(|error| {

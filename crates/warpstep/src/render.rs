@@ -9,6 +9,9 @@ use std::sync::OnceLock;
 use warpstep_engine::data::{FaultReport, Focus, Frame, SourceLine, Variable};
 use warpstep_remote_session::Debugger;
 
+#[allow(unused_imports)]
+pub use crate::exit_status::FAILURE;
+
 pub const FUNCTION: Style = AnsiColor::Yellow.on_default();
 pub const FILE: Style = AnsiColor::Green.on_default();
 pub const NAME: Style = AnsiColor::Cyan.on_default();

@@ -1,8 +1,9 @@
 //! `warpstep run`.
 
 use crate::arguments::Launch;
+use crate::exit_status;
 use crate::render::{self, Sources};
-use crate::target::{self, Gpu};
+use crate::target::{self, ChosenGpu};
 use crate::toolkit::Build;
 use anyhow::{Context, Result};
 use std::os::unix::process::CommandExt;
@@ -19,7 +20,7 @@ const KILLED: Exit = Exit::Signal(9);
 pub fn run(launch: &Launch) -> Result<u8> {
     let executable = crate::program::executable(launch, Build::Optimised)?;
     // Under the driver's debugger a fault would not reach the program, so on a real GPU it runs by itself.
-    if let Gpu::Real(helper) = target::choose(launch)? {
+    if let ChosenGpu::Real(helper) = target::choose(launch)? {
         drop(helper);
         let error = target::plain_command(&executable, launch).exec();
         return Err(error).with_context(|| format!("cannot start {}", executable.display()));
@@ -32,19 +33,7 @@ pub fn run(launch: &Launch) -> Result<u8> {
         // A shell ends its loop after Ctrl-C only if the command died of it.
         signal_hook::low_level::emulate_default_handler(signal)?;
     }
-    Ok(status(exit))
-}
-
-/// Our own exit status, after the program's.
-pub fn status(exit: Exit) -> u8 {
-    match exit {
-        Exit::Code(code) => code as u8,
-        Exit::Signal(signal) => {
-            render::complain(format_args!("the program was killed by {}", render::signal(signal)));
-            128 + signal as u8
-        }
-        Exit::Unknown => crate::FAILURE,
-    }
+    Ok(exit_status::after(exit))
 }
 
 /// Runs the program to its end, and reports its faults. Without a door for debuggers, an interrupt kills it.
@@ -76,7 +65,7 @@ pub fn follow(mut session: Session, door: Option<Door>) -> Result<Exit> {
                 render::complain(text);
             }
             Reason::Exited { exit: Exit::Code(0), ran_all_kernels: false } => {
-                return Ok(Exit::Code(crate::FAILURE.into()));
+                return Ok(Exit::Code(exit_status::FAILURE.into()));
             }
             Reason::Exited { exit, .. } => return Ok(exit),
             _ => {}

@@ -230,7 +230,7 @@ pub fn run(action: &mut Action) -> Option<Result<u8>> {
             Exit::Code(code) => Ok(code as u8),
             // A shell stops a script when a command dies of Ctrl-C.
             Exit::Signal(signal @ (SIGINT | SIGTERM | SIGHUP)) => {
-                Ok(signal_hook::low_level::emulate_default_handler(signal).map(|()| crate::FAILURE)?)
+                Ok(signal_hook::low_level::emulate_default_handler(signal).map(|()| crate::exit_status::FAILURE)?)
             }
             Exit::Signal(signal) => {
                 render::complain(format_args!("the program was killed by {}", render::signal(signal)));

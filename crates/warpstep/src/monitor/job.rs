@@ -3,14 +3,12 @@
 use super::files;
 use crate::arguments::origin::{self, Origin};
 pub use crate::arguments::origin::{users_directory, users_name, users_repository};
-use crate::arguments::{self, Action, Debug};
-use crate::{prompt, target};
+use crate::arguments::{self, Action};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use warpstep_engine::Error;
 
 /// What the client tells the job. The monitor carries it as opaque bytes.
 #[derive(Default, Serialize, Deserialize)]
@@ -54,30 +52,4 @@ pub fn run(descriptors: &str, run_command: impl FnOnce(Action, SessionChannel) -
     origin::set(Origin { directory: directory.into(), repository: repository.into(), names });
     super::sources::fetch_through(sources);
     run_command(action, SessionChannel { socket: session, has_terminal })
-}
-
-pub fn work(descriptors: &str) -> Result<u8> {
-    run(descriptors, |action, channel| match action {
-        Action::Debug(options) => serve(&options, channel.socket, channel.has_terminal),
-        action => crate::act(action),
-    })
-}
-
-fn serve(options: &Debug, socket: UnixStream, has_terminal: bool) -> Result<u8> {
-    let signals = target::debugger_signals()?;
-    let mut report = None;
-    let teller = has_terminal.then(|| warpstep_remote_session::teller(&socket)).transpose()?;
-    let opened = prompt::checking(options).and_then(|checking| {
-        report = checking;
-        prompt::open(options, report.clone(), teller, signals.clone())
-    });
-    let set_checked =
-        |is_on| report.iter().filter(|_| options.may_check).for_each(|report| report.borrow_mut().is_on = is_on);
-    warpstep_remote_session::serve_lasting(
-        socket,
-        opened.map_err(|error| Error(format!("{error:#}"))),
-        signals,
-        set_checked,
-    )?;
-    Ok(0)
 }

@@ -112,6 +112,21 @@ pub fn debug(options: &Debug) -> Result<u8> {
     Ok(prompt.exit_code.unwrap_or((has_failed && options.batch).into()))
 }
 
+pub fn serve(options: &Debug, socket: std::os::unix::net::UnixStream, has_terminal: bool) -> Result<u8> {
+    let signals = target::debugger_signals()?;
+    let mut report = None;
+    let teller = has_terminal.then(|| warpstep_remote_session::teller(&socket)).transpose()?;
+    let opened = checking(options).and_then(|checking| {
+        report = checking;
+        open(options, report.clone(), teller, signals.clone())
+    });
+    let set_checked =
+        |is_on| report.iter().filter(|_| options.may_check).for_each(|report| report.borrow_mut().is_on = is_on);
+    let opened = opened.map_err(|error| warpstep_engine::Error(format!("{error:#}")));
+    warpstep_remote_session::serve_lasting(socket, opened, signals, set_checked)?;
+    Ok(0)
+}
+
 impl Prompt {
     pub fn new(session: Box<dyn Debugger>, interrupt: Arc<AtomicBool>) -> Prompt {
         Prompt {

@@ -3,12 +3,10 @@
 mod cupti;
 mod hardware;
 mod info;
-mod rewind;
 
 pub use crate::arguments::Selection;
-pub use crate::program::recording::{open, opened, replay};
+pub use crate::program::recording::{open, opened};
 pub use hardware::{capture_on_hardware, run as run_on_hardware};
-pub use rewind::Capture;
 
 use crate::arguments::{Launch, RecordArgs, RecordingCommand, origin};
 use crate::program::recording;
@@ -90,8 +88,8 @@ pub fn record(options: &RecordArgs) -> Result<u8> {
         false => on_virtual_gpu(executable, program, &recorder)?,
     };
     let summary = recorder.finish(exit_code(exit)).map_err(|error| output.explain(error))?;
-    let status = crate::run::status(exit);
-    let failure_status = if status == 0 { crate::FAILURE } else { status };
+    let status = crate::exit_status::after(exit);
+    let failure_status = if status == 0 { crate::exit_status::FAILURE } else { status };
 
     summary.unmatched.iter().for_each(|pattern| render::complain(unmatched_pattern(pattern)));
     let name = origin::users_name(output.path()).display();

@@ -1,8 +1,8 @@
 //! Keeps the latest launch of a program that is being debugged on a real GPU, for `rewind`.
 
+use super::virtual_gpu::{Purpose, on_virtual_gpu};
 use crate::arguments::Launch;
 use crate::program::recording;
-use crate::target::{self, Purpose};
 use std::cell::RefCell;
 use std::process::Command;
 use std::rc::Rc;
@@ -10,12 +10,12 @@ use warpstep_engine::{Captured, Error, Rewinder, Signals};
 use warpstep_gpu_interface::Dim3;
 use warpstep_recording::{Keep, Plan, Recorder, Server};
 
-/// Empty unless the program was started with capture on.
+/// Holds the recorder of the current run, if that was started with capture on.
 #[derive(Clone, Default)]
-pub struct Capture(Rc<RefCell<Option<Server>>>);
+pub struct LaunchCapture(Rc<RefCell<Option<Server>>>);
 
-impl Capture {
-    /// Call before each run.
+impl LaunchCapture {
+    /// Drops the last run's launch and, if capture is on, makes the command of the next run record its launches.
     pub fn prepare(&self, command: &mut Command, is_on: bool) -> std::io::Result<()> {
         self.0.take();
         if is_on {
@@ -27,7 +27,7 @@ impl Capture {
         Ok(())
     }
 
-    fn rewind(&self, launch: &Launch, signals: Signals) -> anyhow::Result<Captured> {
+    fn rewind(&self, options: &Launch, signals: Signals) -> anyhow::Result<Captured> {
         let Some(server) = &*self.0.borrow() else {
             anyhow::bail!("capture is off; `set cuda capture on`, and `run` again")
         };
@@ -35,13 +35,13 @@ impl Capture {
         let shape = server.recorder.write_latest(file.reopen()?).map_err(anyhow::Error::msg)?;
         recording::open(file.path())?;
         let purpose = Purpose { is_debugged: true, ..Purpose::default() };
-        let session = target::on_virtual_gpu(file.path().into(), launch, purpose, signals);
+        let session = on_virtual_gpu(file.path().into(), options, purpose, signals);
         Ok(Captured { session, grid: Dim3(shape.grid), block: Dim3(shape.block) })
     }
 
-    pub fn rewinder(self, launch: Launch, signals: Signals) -> Rewinder {
+    pub fn rewinder(self, options: Launch, signals: Signals) -> Rewinder {
         Box::new(move || {
-            self.rewind(&launch, signals.clone()).map_err(|error| Error(format!("Cannot rewind: {error:#}.")))
+            self.rewind(&options, signals.clone()).map_err(|error| Error(format!("Cannot rewind: {error:#}.")))
         })
     }
 }

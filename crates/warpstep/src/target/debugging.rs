@@ -1,0 +1,46 @@
+//! Opens the session that `warpstep debug` or an editor asks for, on this machine.
+
+use super::choice::{ChosenGpu, choose};
+use super::real_gpu::{attached, on_real_gpu};
+use super::session::tell;
+use super::virtual_gpu::{Purpose, on_virtual_gpu};
+use crate::arguments::Launch;
+use crate::{program, toolkit};
+use anyhow::Result;
+use std::cell::RefCell;
+use std::rc::Rc;
+use warpstep_check::Report;
+use warpstep_engine::data::Stop;
+use warpstep_engine::{Error, Session, Signals};
+use warpstep_remote_session::{Debugger, Remote};
+
+/// Attaches to a program that runs under `warpstep run`, or else on a real GPU, and returns its first stop too.
+pub fn attach(pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
+    match Remote::attach(pid, signals.interrupt.clone(), tell).transpose()? {
+        Some((remote, stop)) => Ok((Box::new(remote), stop)),
+        None => started(attached(pid, signals)),
+    }
+}
+
+/// Starts the session of a core dump or of a running program, and returns its first stop too.
+pub fn started(mut session: Session) -> Result<(Box<dyn Debugger>, Stop)> {
+    let stop = session.start(None)?;
+    Ok((Box::new(session), stop))
+}
+
+/// Makes the session for a program that is yet to be started. `report` is used only on the virtual GPU.
+pub fn for_debugging(options: &Launch, report: Option<Rc<RefCell<Report>>>, signals: Signals) -> Result<Session> {
+    let executable = program::executable(options, toolkit::Build::Debug)?;
+    let mut session = match choose(options)? {
+        ChosenGpu::Virtual => {
+            on_virtual_gpu(executable, options, Purpose { is_debugged: true, report, ..Purpose::default() }, signals)
+        }
+        ChosenGpu::Real(helper) => on_real_gpu(executable, options, helper, signals),
+    };
+    if program::is_source(options.command[0].as_ref()) {
+        let options = options.clone();
+        let build = move || program::executable(&options, toolkit::Build::Debug);
+        session.build_with(Box::new(move || build().map_err(|error| Error(format!("{error:#}")))));
+    }
+    Ok(session)
+}

@@ -1,0 +1,22 @@
+//! Chooses a GPU, and makes the engine's session for it.
+
+mod choice;
+mod command;
+mod debugging;
+mod real_gpu;
+mod rewind;
+mod session;
+mod triton;
+mod virtual_gpu;
+
+pub use choice::{ChosenGpu, GPU_CHOICE_NOTICE, choose, wants_gpu};
+pub use command::{cannot_start, commands, plain_command};
+pub use debugging::{attach, for_debugging, started};
+pub use real_gpu::{core_dump, guard_helper, open_helper};
+pub use session::{debugger_signals, session, tell};
+pub use virtual_gpu::{Purpose, on_virtual_gpu};
+
+/// The library that is preloaded into the user's program.
+pub const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
+/// The `libcuda.so.1` that stands in for NVIDIA's on the virtual GPU.
+const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_libcuda.so"));

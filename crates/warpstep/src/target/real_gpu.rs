@@ -1,0 +1,87 @@
+//! Makes a session on a real GPU: for a program that warpstep starts, one that it attaches to, or a core dump.
+
+use super::AGENT;
+use super::command::{cannot_start, commands};
+use super::rewind::LaunchCapture;
+use super::session::session;
+use crate::arguments::Launch;
+use anyhow::Result;
+use std::env::var_os;
+use std::path::PathBuf;
+use std::process::Command;
+use warpstep_engine::data::Kind;
+use warpstep_engine::{Error, Session, Signals, Start};
+use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
+
+/// This variable names a file to which a transcript of the Debugger API's traffic is written.
+const RECORD_VARIABLE: &str = "WARPSTEP_RECORD_API";
+/// This variable names a transcript that stands in for the GPU.
+const REPLAY_VARIABLE: &str = "WARPSTEP_REPLAY_API";
+
+pub fn is_replayed() -> bool {
+    var_os(REPLAY_VARIABLE).is_some()
+}
+
+/// A command that runs warpstep itself.
+fn own_command(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(subcommand);
+    command
+}
+
+/// Starts the helper process, which calls the Debugger API.
+pub fn open_helper() -> real::Result<Helper> {
+    Helper::open(own_command("driver-guardian"))
+}
+
+/// Runs the helper process as a child. The driver's library dies with the parent of its process, yet must outlive
+/// warpstep to detach from the program, so this process stands between the two.
+pub fn guard_helper() -> Result<u8> {
+    Ok((!own_command("driver-helper").status()?.success()).into())
+}
+
+/// The connection to the Debugger API, or to its transcript. `open` is told whether the traffic is recorded.
+fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dyn Port>> {
+    Ok(match (var_os(REPLAY_VARIABLE), var_os(RECORD_VARIABLE)) {
+        (Some(path), _) => Box::new(Replay::open(path.as_ref())?),
+        (_, Some(path)) => Box::new(Recorder::new(Box::new(open(true)?), path.into())),
+        _ => Box::new(open(false)?),
+    })
+}
+
+/// The first run uses `helper`, and each later run starts a helper of its own.
+pub fn on_real_gpu(executable: PathBuf, options: &Launch, mut helper: Option<Helper>, signals: Signals) -> Session {
+    let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
+    let path = executable.clone();
+    let mut make_command = commands(&executable, options);
+    let interrupt = signals.interrupt.clone();
+    let capture = LaunchCapture::default();
+    let rewinder = capture.clone().rewinder(options.clone(), signals.clone());
+    let connect = move |mut start: Start| {
+        let mut command = make_command(&mut start)?;
+        capture.prepare(&mut command, start.captures).map_err(|error| cannot_start(&path, error))?;
+        let open = |is_recorded| {
+            let helper = helper.take().map_or_else(open_helper, Ok)?;
+            Process::launch(helper, command, AGENT, start.replacements, is_recorded, interrupt.clone())
+        };
+        port(open).map(|port| real::debug(port, false)).map_err(|error| cannot_start(&path, error))
+    };
+    let mut session = session(Kind::Launched, executable, Some(version), true, signals, Box::new(connect));
+    session.allow_rewind(rewinder);
+    session
+}
+
+pub fn attached(pid: u32, signals: Signals) -> Session {
+    let interrupt = signals.interrupt.clone();
+    let connect = move |_| {
+        let open = |_| Process::attach(pid, open_helper, interrupt.clone());
+        port(open).map(|port| real::debug(port, true)).map_err(|error| Error(error.0))
+    };
+    let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    session(Kind::Attached, executable, None, true, signals, Box::new(connect))
+}
+
+pub fn core_dump(path: PathBuf, signals: Signals) -> Session {
+    let connect = move |_| real::open_core_dump(&path).map_err(|error| Error(error.0));
+    session(Kind::CoreDump, PathBuf::new(), None, true, signals, Box::new(connect))
+}

@@ -1,0 +1,80 @@
+//! Makes a session on the virtual GPU, for a program or for a recording.
+
+use super::command::{cannot_start, commands};
+use super::session::session;
+use super::{AGENT, DRIVER, triton};
+use crate::arguments::Launch;
+use crate::program::recording;
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use warpstep_check::{Checker, Report};
+use warpstep_engine::data::Kind;
+use warpstep_engine::{Session, Signals};
+use warpstep_virtual_gpu::{Manner, Observer, Options, VirtualGpu};
+
+/// What a session on the virtual GPU is used for.
+#[derive(Default)]
+// rename: VirtualGpuUse
+pub struct Purpose {
+    pub is_debugged: bool,
+    /// If this is set, the program is checked, and the findings go here.
+    pub report: Option<Rc<RefCell<Report>>>,
+    /// Makes an observer for each process. It is not used if the program is checked.
+    pub observe: Option<Rc<dyn Fn() -> Box<dyn Observer>>>,
+    /// Whether warpstep needs standard output for itself. The program's output then goes to standard error.
+    pub needs_stdout: bool,
+    pub recorder: Option<Arc<warpstep_recording::Recorder>>,
+}
+
+pub fn on_virtual_gpu(executable: PathBuf, arguments: &Launch, purpose: Purpose, signals: Signals) -> Session {
+    let Purpose { is_debugged, report, observe: make_observer, needs_stdout, recorder } = purpose;
+    let recording = recording::opened(&executable);
+    let header = recording.as_ref().map(|recording| &recording.header);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = if is_debugged { 1 } else { arguments.threads.map_or(cores, usize::from) };
+    let seed = arguments.seed.or(header.and_then(|header| header.seed));
+    let interrupt = signals.interrupt.clone();
+    let devices = header.map_or(arguments.devices, |header| header.devices);
+    let arch = arguments.arch.map(|arch| arch.number);
+    let replayed = recording.clone().map(|recording| (recording, arguments.clone()));
+    let path = executable.clone();
+    let mut make_command = commands(&executable, arguments);
+    let connect = move |mut start| {
+        let mut command = make_command(&mut start)?;
+        if needs_stdout {
+            command.stdout(std::io::stderr());
+        }
+        let observe = report.clone().filter(|report| report.borrow().is_on).map(|report| {
+            report.borrow_mut().start_afresh();
+            command.env("NVTX_INJECTION64_PATH", warpstep_launcher::FIRST_LIBRARY);
+            Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
+        });
+        let manner = Manner { threads, is_debugged, is_checked: observe.is_some(), seed };
+        let observe = observe.or_else(|| make_observer.clone().map(|make| Box::new(move || make()) as _));
+        let options = Options { devices, manner, observe, interrupt: interrupt.clone() };
+        recorder.iter().for_each(|recorder| recorder.prepare(&mut command));
+        let gpu = match &replayed {
+            Some((recording, arguments)) => {
+                let replay = recording::replay(recording.clone(), arguments, options.observe.is_none(), needs_stdout);
+                replay.map(|replay| VirtualGpu::replay(Box::new(replay), options))
+            }
+            None => {
+                triton::prepare(&mut command);
+                VirtualGpu::start(command, &[AGENT, DRIVER], options)
+            }
+        };
+        let mut gpu = gpu.map_err(|error| cannot_start(&path, error))?;
+        gpu.arch = arch;
+        gpu.on_gap =
+            report.clone().map(|report| Box::new(move |gap: &str| report.borrow_mut().gaps.push(gap.into())) as _);
+        gpu.tap = recorder.clone().map(|recorder| Box::new(move || recorder.tap()) as _);
+        Ok(Box::new(gpu) as _)
+    };
+    let mut session = session(Kind::Virtual, executable, None, is_debugged, signals, Box::new(connect));
+    if let Some(recording) = recording {
+        session.use_recorded(Box::new(move || recording.modules().flatten().collect()));
+    }
+    session
+}
