@@ -5,9 +5,8 @@ use crate::client::DownloadDestination;
 use crate::client::download::Downloader;
 use crate::link::{LinkTransport, ReliableLink};
 use crate::protocol::*;
-use crate::server::{
-    MAX_SESSIONS, MAX_UNAUTHENTICATED, Monitor, MonitorLimits, SandboxOptions, StateDirectory, TicketRights,
-};
+use crate::server::listener::{MAX_SESSIONS, MAX_UNAUTHENTICATED};
+use crate::server::{Monitor, MonitorLimits, SandboxOptions, StateDirectory, TicketRights};
 use std::fmt::Display;
 use std::io::{Read, Write};
 use std::net::TcpStream;

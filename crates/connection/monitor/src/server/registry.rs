@@ -21,7 +21,9 @@ const RECORD_FILE: &str = "record.json";
 const BASELINE_FILE: &str = "baseline";
 const TEMPORARY_FOLDER: &str = "tmp";
 const WORK_FOLDER: &str = "work";
+/// In a record's list of GPUs, these stand for every real GPU and for the virtual GPU.
 pub const ALL_GPUS: &str = "all";
+pub const VIRTUAL_GPU: &str = "virtual";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum SessionStage {
@@ -64,7 +66,7 @@ impl SessionRecord {
     /// Whether this waiting session must let `other` go first. Runs that can share a GPU overtake an exclusive one that
     /// waits, since a debugger may hold that up for hours.
     pub fn must_wait_for(&self, other: &SessionRecord) -> bool {
-        let is_real = |gpu: &String| gpu != "virtual";
+        let is_real = |gpu: &String| gpu != VIRTUAL_GPU;
         let overlap = |first: &String, second: &String| {
             first == second || (is_real(first) && is_real(second) && (first == ALL_GPUS || second == ALL_GPUS))
         };

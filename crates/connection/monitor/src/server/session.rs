@@ -4,7 +4,7 @@
 
 use super::chunk_cache::{FileManifest, disk_limit_message, disk_use};
 use super::listing::FolderListing;
-use super::registry::{ALL_GPUS, Registration, SessionRecord, SessionStage, kept_folders, records};
+use super::registry::{ALL_GPUS, Registration, SessionRecord, SessionStage, VIRTUAL_GPU, kept_folders, records};
 use super::sandbox::{Isolation, Sandbox};
 use super::supervisor::descendants;
 use super::{MonitorLimits, ServerLink, StateDirectory, TicketRights, job, results};
@@ -51,7 +51,7 @@ fn choose_gpus(spec: &mut JobSpec) -> Vec<String> {
     let list = list.map_or(ALL_GPUS.into(), |list| printable(&list.to_string_lossy()));
     let has_device = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
     let is_real = spec.gpu == GpuRequest::RealIfAny && has_device && !["", "-1"].contains(&list.as_str());
-    if is_real { &list } else { "virtual" }.split(',').map(|gpu| gpu.trim().into()).collect()
+    if is_real { &list } else { VIRTUAL_GPU }.split(',').map(|gpu| gpu.trim().into()).collect()
 }
 
 impl ServerSession<'_> {

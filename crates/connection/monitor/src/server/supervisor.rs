@@ -1,7 +1,8 @@
 //! The supervisor is the process between the monitor and a job. It ensures that no process outlives its session.
 //!
 //! It is a subreaper, so it adopts the job's orphans. When the job ends, or the socket to the monitor closes for any
-//! reason, it kills them all. It stays outside the sandbox, so a confined job cannot stop it.
+//! reason, it kills them all. It stays outside the sandbox, so a confined job cannot stop it. Its command
+//! line is `warpstep monitor-guardian`, and messages to the user call it the guardian.
 
 use super::sandbox::{self, Sandbox};
 use crate::{POLL_INTERVAL, is_readable, system};
