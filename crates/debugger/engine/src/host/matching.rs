@@ -1,20 +1,21 @@
-//! Tells the host code that a breakpoint means from what gdb only takes for it.
+//! Decides which of the locations that gdb finds for a breakpoint are the ones that the user means.
 //!
 //! gdb knows nothing of device code. It finds a kernel's stub under the kernel's name and lines, moves a breakpoint on
-//! any other line of device code to the next host function, and finds namesakes of a kernel in unrelated libraries.
+//! any other line of device code to the next host function, and finds functions with a kernel's name in
+//! unrelated libraries.
 
-use super::looking::{list, number};
-use crate::Session;
-use crate::code::{places_in, source_line};
-use crate::data::{CodeSite, Location};
+use super::answers::{list, number};
+use super::{Host, HostContext};
+use crate::code::{places_in, read_source, source_line};
 use std::path::Path;
 use warpstep_gdb_client::Gdb;
-use warpstep_symbols::{CodePlace, Symbols};
+use warpstep_protocol::{CodeSite, Location};
+use warpstep_symbols::{CodePlace, DebugInfo};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Match {
-    Meant,
-    /// It stands for device code.
+pub enum LocationMatch {
+    Intended,
+    /// The location is a kernel's stub, or gdb has moved it from a line of device code.
     Device,
     Unrelated,
 }
@@ -22,16 +23,17 @@ pub enum Match {
 #[derive(Clone, Copy, Default)]
 pub struct HostFunction {
     is_stub: bool,
-    /// Of its opening brace, or 0.
+    /// The line of the function's opening brace, or 0 if that is unknown.
     first_line: u32,
 }
 
 impl HostFunction {
-    fn around(site: &CodeSite, gdb: &Gdb) -> Option<HostFunction> {
+    /// Asks gdb about the function that contains a site.
+    fn containing(site: &CodeSite, gdb: &Gdb) -> Option<HostFunction> {
         let code = gdb.ask(&format!("-data-disassemble -a {} -- 0", site.pc)).ok()?;
         let mentions =
             |name| list(&code["asm_insns"]).any(|each| each["inst"].as_str().is_some_and(|text| text.contains(name)));
-        // Only a stub takes a launch's configuration without having made it. Unoptimised, it does so in a callee.
+        // Only a stub pops a launch's configuration without having pushed it. Unoptimised, it does so in a callee.
         let is_stub = (mentions("__device_stub_") || mentions("__cudaPopCallConfiguration"))
             && !mentions("__cudaPushCallConfiguration");
         let entry = number(&code["asm_insns"][0]["address"]);
@@ -44,13 +46,19 @@ fn is_system_library(path: &Path) -> bool {
     ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|folder| path.starts_with(folder))
 }
 
-pub fn is_kernel(symbols: &Symbols, place: CodePlace) -> bool {
+/// Whether a place is in the body of a kernel itself, and not in a function that is inlined there.
+pub fn is_kernel(symbols: &dyn DebugInfo, place: CodePlace) -> bool {
     symbols.is_in_kernel(place.pc) && symbols.frames(place.pc).len() == place.inner_frames + 1
 }
 
-/// `None` if these modules have no code for the location. Otherwise the host shares only `__host__ __device__` code.
-fn match_device<'a>(modules: impl Iterator<Item = &'a Symbols>, location: &Location, site: &CodeSite) -> Option<Match> {
-    let is_shared = |symbols: &Symbols, place: CodePlace| {
+/// Returns `None` if these modules have no code for the location. If they have, the host's site is intended only if it
+/// is in the same `__host__ __device__` function.
+fn match_device<'a>(
+    modules: impl Iterator<Item = &'a dyn DebugInfo>,
+    location: &Location,
+    site: &CodeSite,
+) -> Option<LocationMatch> {
+    let is_shared = |symbols: &dyn DebugInfo, place: CodePlace| {
         let line = symbols.frames(place.pc).get(place.inner_frames).and_then(|frame| frame.line.clone());
         !is_kernel(symbols, place)
             && line.map(|line| source_line(&line).to_string()) == site.line.as_ref().map(ToString::to_string)
@@ -58,43 +66,53 @@ fn match_device<'a>(modules: impl Iterator<Item = &'a Symbols>, location: &Locat
     let places =
         modules.flat_map(|symbols| places_in(symbols, location).into_iter().map(move |place| (symbols, place)));
     let is_any_shared = places.map(|(symbols, place)| is_shared(symbols, place)).max()?;
-    Some(if is_any_shared { Match::Meant } else { Match::Device })
+    Some(if is_any_shared { LocationMatch::Intended } else { LocationMatch::Device })
 }
 
-impl Session {
-    /// `admits_system` if a function of the system's own libraries may be meant.
-    pub(super) fn judge(&mut self, location: &Location, site: &CodeSite, admits_system: bool) -> Match {
-        let library = self.library_at(site.pc.0);
-        let verdict = match (location, &library) {
-            (Location::Address(_), _) => Some(Match::Meant),
-            (Location::Function(_), Some(path)) if !admits_system && is_system_library(path) => Some(Match::Unrelated),
-            (_, Some(path)) if site.line.is_some() => match_device(self.code.in_library(path).iter(), location, site),
-            (Location::Function(name), Some(_)) if name.split('(').next() != Some(&site.function) => {
-                Some(Match::Unrelated)
+impl Host {
+    /// `allows_system` says whether the user may mean a function of the system's own libraries.
+    pub(super) fn classify(
+        &mut self,
+        context: HostContext<'_>,
+        location: &Location,
+        site: &CodeSite,
+        allows_system: bool,
+    ) -> LocationMatch {
+        let library = self.library_at(context, site.pc.0);
+        let class = match (location, &library) {
+            (Location::Address(_), _) => Some(LocationMatch::Intended),
+            (Location::Function(_), Some(path)) if !allows_system && is_system_library(path) => {
+                Some(LocationMatch::Unrelated)
             }
-            _ => match_device(self.code.all(), location, site),
+            (_, Some(path)) if site.line.is_some() => {
+                match_device(context.code.in_library(path).iter().map(Box::as_ref), location, site)
+            }
+            (Location::Function(name), Some(_)) if name.split('(').next() != Some(&site.function) => {
+                Some(LocationMatch::Unrelated)
+            }
+            _ => match_device(context.code.all(), location, site),
         };
-        verdict.unwrap_or_else(|| self.judge_function(location, site))
+        class.unwrap_or_else(|| self.classify_by_function(location, site))
     }
 
-    fn judge_function(&mut self, location: &Location, site: &CodeSite) -> Match {
+    fn classify_by_function(&mut self, location: &Location, site: &CodeSite) -> LocationMatch {
         let key = (site.function.clone(), site.line.as_ref().map(|line| line.file.clone()));
-        let read = || self.host.gdb.as_ref().and_then(|gdb| HostFunction::around(site, gdb)).unwrap_or_default();
-        let function = *self.host.functions.entry(key).or_insert_with(read);
+        let read = || self.gdb.as_ref().and_then(|gdb| HostFunction::containing(site, gdb)).unwrap_or_default();
+        let function = *self.functions.entry(key).or_insert_with(read);
         let wanted = match (location, &site.line) {
             (&Location::Line { number, .. }, Some(line)) if number < function.first_line => Some((number, line)),
             _ => None,
         };
-        // A line above the function may be part of its heading, unless something else ends in between.
+        // A line above the opening brace is part of the function's signature, unless a block ends in between.
         let is_in_other_function = wanted.is_some_and(|(number, line)| {
-            let (lines, _) = self.source(&line.file).unwrap_or_default();
+            let lines = read_source(&line.file).unwrap_or_default();
             let mut between = lines.iter().zip(1..).filter(|(_, at)| (number..function.first_line).contains(at));
             between.any(|(text, _)| text.contains('}'))
         });
         match (is_in_other_function, function.is_stub) {
-            (true, _) => Match::Unrelated,
-            (_, true) => Match::Device,
-            _ => Match::Meant,
+            (true, _) => LocationMatch::Unrelated,
+            (_, true) => LocationMatch::Device,
+            _ => LocationMatch::Intended,
         }
     }
 }

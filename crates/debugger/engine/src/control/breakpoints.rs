@@ -1,0 +1,163 @@
+//! Adds and changes breakpoints, and keeps the GPU's and gdb's copies of them up to date.
+
+use super::Controller;
+use super::pending::explain_pending;
+use crate::breakpoints::{Binding, BreakpointStop, HitContext, HitOutcome};
+use crate::error::{Error, Result, refuse};
+use crate::inferior::Inferior;
+use crate::watchpoints::Watchpoint;
+use warpstep_gpu_interface::{Hit, Kind};
+use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, Location, Reason};
+
+impl Controller<'_> {
+    pub fn add_breakpoint(&mut self, mut request: BreakpointRequest) -> Result<Breakpoint> {
+        if !self.inferior.is_running() && self.is_code_outdated() {
+            self.reload_program();
+        }
+        request.location = self.inspector().resolve(request.location)?;
+        let watchpoint = match request.location {
+            Location::Address(pc) if !self.selection.side().may_be_instruction(self.inferior, pc) => {
+                return refuse(format!("No loaded instruction is at {pc}."));
+            }
+            Location::Value { ref expression, reads, writes } => Some(self.new_watchpoint(expression, reads, writes)?),
+            _ => None,
+        };
+        let breakpoint = self.install(self.breakpoints.draft(request))?;
+        self.inferior.watchpoints.by_number.extend(watchpoint.map(|watchpoint| (breakpoint.number, watchpoint)));
+        Ok(breakpoint)
+    }
+
+    fn new_watchpoint(&self, expression: &str, reads: bool, writes: bool) -> Result<Watchpoint> {
+        if self.kind() != Kind::Virtual {
+            return refuse("No GPU has watchpoints, but the virtual one does: use --target virtual.");
+        }
+        let parsed = self.inspector().parse(expression)?;
+        let mut watchpoint = Watchpoint::unbound(expression, reads, writes);
+        if let Ok(frame) = self.selection.side().gpu_frame(self.inferior) {
+            watchpoint.bind_in_frame(&parsed, frame, self.view())?;
+        }
+        Ok(watchpoint)
+    }
+
+    /// Finds a breakpoint's places on the GPU and the host, and stores it in the table.
+    fn install(&mut self, mut breakpoint: Breakpoint) -> Result<Breakpoint> {
+        let mut notices = Vec::new();
+        let binding = Binding::new(&mut breakpoint, &self.inferior.code, &mut notices)?;
+        breakpoint.host_sites.clear();
+        let (host, context) = self.inferior.host_mut();
+        match host.set_breakpoint(context, &breakpoint, self.listener)? {
+            Ok(sites) => breakpoint.host_sites = sites,
+            Err(_) if !breakpoint.sites.is_empty() => {}
+            Err(miss) => breakpoint.why_pending = explain_pending(self.inferior, &breakpoint.request.location, miss),
+        }
+        tracing::debug!(
+            number = breakpoint.number,
+            device_sites = breakpoint.sites.len(),
+            host_sites = breakpoint.host_sites.len(),
+            "breakpoint set"
+        );
+        self.inferior.breakpoints.insert(breakpoint.number, binding);
+        self.breakpoints.insert(breakpoint.clone());
+        notices.into_iter().for_each(|text| self.listener.notice(text));
+        Ok(breakpoint)
+    }
+
+    /// Finds the places of all breakpoints anew, and disables each that cannot be set.
+    pub(super) fn reinstall_breakpoints(&mut self, is_rebuilt: bool) {
+        for breakpoint in self.breakpoints.iter().cloned().collect::<Vec<_>>() {
+            let number = breakpoint.number;
+            let result = match breakpoint.request.location {
+                Location::Value { .. } => continue,
+                Location::Address(_) if is_rebuilt => refuse("Its address is one of the earlier build."),
+                _ => self.install(breakpoint),
+            };
+            if let Err(error) = result
+                && let Some(breakpoint) = self.breakpoints.get_mut(number)
+            {
+                breakpoint.sites.clear();
+                breakpoint.host_sites.clear();
+                breakpoint.why_pending.clone_from(&error.0);
+                if std::mem::take(&mut breakpoint.is_enabled) {
+                    self.listener.notice(format!("breakpoint {number} is disabled. {error}"));
+                }
+            }
+        }
+    }
+
+    pub fn change_breakpoint(&mut self, number: u32, change: BreakpointChange) -> Result {
+        let breakpoint =
+            self.breakpoints.get_mut(number).ok_or_else(|| Error(format!("No breakpoint number {number}.")))?;
+        match change {
+            BreakpointChange::Delete => {
+                self.breakpoints.remove(number);
+                self.inferior.watchpoints.by_number.remove(&number);
+                self.inferior.host.delete_breakpoint(number);
+            }
+            // It may have been disabled because it could not be set.
+            BreakpointChange::Enable(true) if breakpoint.sites.is_empty() && breakpoint.host_sites.is_empty() => {
+                let enabled = Breakpoint { is_enabled: true, ..breakpoint.clone() };
+                self.install(enabled)?;
+            }
+            BreakpointChange::Enable(is_enabled) => {
+                breakpoint.is_enabled = is_enabled;
+                self.inferior.host.enable_breakpoint(number, is_enabled);
+            }
+            BreakpointChange::Ignore(count) => breakpoint.ignored_hits = count,
+            BreakpointChange::Condition(condition) => {
+                let mut changed = breakpoint.clone();
+                changed.request.condition = condition;
+                self.install(changed)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn bind_newest_module(&mut self) {
+        self.inferior.breakpoints.bind_newest_module(self.breakpoints, &self.inferior.code, self.listener);
+    }
+
+    pub(super) fn stops_at_launch(&self) -> bool {
+        self.settings.breaks_on_launch || self.inferior.host.is_entering_kernel
+    }
+
+    /// Tells the GPU where to halt and what to report. Call this each time before it runs.
+    pub(super) fn arm_gpu(&mut self) -> Result {
+        let has_focus_exited = self.inferior.gpu.focus.is_some()
+            && !self.settings.breaks_for_all_warps
+            && self.view().live_focus().is_err();
+        let (interest, pcs) =
+            self.inferior.breakpoints.needs(self.breakpoints, self.settings, self.stops_at_launch(), has_focus_exited);
+        let probe = self.watch_probe();
+        let gpu = self.inferior.gpu.get_mut()?;
+        gpu.set_interest(interest);
+        gpu.set_probe(probe);
+        gpu.limit_history(self.settings.history_limit);
+        self.inferior.breakpoints.arm(gpu, pcs);
+        Ok(())
+    }
+
+    /// Handles a warp's arrival at breakpoints, in the present or the past, and returns the stop if it is one.
+    pub(super) fn on_hit(&mut self, hit: Hit, is_stepping: bool) -> Option<BreakpointStop> {
+        let Inferior { gpu, history, breakpoints, .. } = &mut *self.inferior;
+        let context = HitContext {
+            gpu: gpu.get().ok()?,
+            focus: gpu.focus,
+            breaks_for_all_warps: self.settings.breaks_for_all_warps,
+            is_stepping,
+            is_past: history.is_past(),
+        };
+        match breakpoints.on_hit(hit, &context, self.breakpoints, self.listener) {
+            HitOutcome::Stop(stop) => return Some(stop),
+            HitOutcome::Follow(lane) => gpu.set_focus(lane, 0),
+            HitOutcome::Continue => {}
+        }
+        None
+    }
+
+    /// Gives the focus to the thread that has stopped, and deletes the temporary breakpoints that it hit.
+    pub(super) fn stop_at(&mut self, BreakpointStop { lane, hidden_frames, breakpoints }: BreakpointStop) -> Reason {
+        self.breakpoints.remove_temporary(&breakpoints);
+        self.inferior.gpu.set_focus(lane, hidden_frames);
+        if breakpoints.is_empty() { Reason::Launch } else { Reason::Breakpoints(breakpoints) }
+    }
+}

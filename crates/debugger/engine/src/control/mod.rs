@@ -1,0 +1,171 @@
+//! Runs one process: starts it, resumes or steps it forwards and backwards, and reports where it stops.
+//!
+//! A [`Controller`] joins a process with the state that all processes share, for the length of one command.
+
+mod breakpoints;
+mod events;
+mod host;
+mod pending;
+mod replay;
+mod reverse;
+mod start;
+mod step;
+
+use crate::breakpoints::BreakpointTable;
+use crate::error::{Result, refuse};
+use crate::gpu::GpuView;
+use crate::inferior::Inferior;
+use crate::inspect::Inspector;
+use crate::listener::Listener;
+use crate::selection::Selection;
+use crate::watchpoints::Watcher;
+use warpstep_gpu_interface::{History, Kind, Probe};
+use warpstep_protocol::{Motion, Printed, Reason, Settings, Stop};
+use warpstep_symbols::Object;
+
+pub struct Controller<'a> {
+    pub inferior: &'a mut Inferior,
+    pub breakpoints: &'a mut BreakpointTable,
+    pub settings: &'a Settings,
+    pub selection: &'a mut Selection,
+    /// The earlier results that `$N` names.
+    pub values: &'a mut Vec<Option<Object>>,
+    pub listener: &'a mut Listener,
+}
+
+impl Controller<'_> {
+    /// Carries out a motion, and describes the stop at which it ends.
+    pub fn proceed(&mut self, motion: Motion) -> Result<Stop> {
+        tracing::debug!(?motion, "resuming");
+        if self.kind() == Kind::CoreDump && !self.inferior.code.loaded.is_empty() {
+            return refuse("A core dump cannot run. Start the program with `warpstep debug PROGRAM` to step it.");
+        }
+        let focus_before = self.inferior.gpu.focus;
+        let call_before = self.selection.side().current_call(self.inferior);
+        let is_forward = !matches!(motion, Motion::Reverse(_));
+        // The user has seen this thread where it is, so it does not stop there again.
+        if let Some(focus) = focus_before.filter(|_| is_forward) {
+            self.inferior.gpu.queued_hits.retain(|hit| hit.warp != focus.lane.warp);
+        }
+        self.inferior.watchpoints.changes.clear();
+        self.watcher().refresh();
+
+        let result = self.dispatch(motion);
+
+        self.halt_host()?;
+        self.inferior.host.prune_breakpoints(self.breakpoints);
+        self.inferior.breakpoints.prune(self.breakpoints);
+        let reason = result?;
+        if is_forward {
+            self.watcher().record_last_changes();
+        }
+        let is_past = self.inferior.history.is_past();
+        if !is_past && !matches!(reason, Reason::Present(_) | Reason::NoHistory(_)) {
+            self.inferior.history.present_reason = reason.clone();
+        }
+        let host_thread = self.selection.host.map(|frame| frame.thread);
+        let before = focus_before.map(|focus| (focus.launch, focus.thread));
+        let after = self.inferior.gpu.focus.map(|focus| (focus.launch, focus.thread));
+        tracing::debug!(reason = reason_name(&reason), focus = ?after, host_thread, is_past, "stopped");
+        let has_moved = after != before && host_thread.is_none();
+        let is_first_in_launch = after.is_some_and(|(launch, _)| before.is_none_or(|(earlier, _)| earlier != launch));
+        let can_narrow =
+            matches!(reason, Reason::Breakpoints(_) | Reason::Launch | Reason::Interrupted | Reason::CallFailed { .. });
+        let side = self.selection.side();
+        Ok(Stop {
+            new_focus: self.view().describe_focus().ok().filter(|_| has_moved),
+            host_thread,
+            narrows_breakpoints: is_first_in_launch
+                && can_narrow
+                && host_thread.is_none()
+                && !self.settings.breaks_for_all_warps
+                && !self.inferior.gpu.has_faulted,
+            is_past,
+            changes: std::mem::take(&mut self.inferior.watchpoints.changes),
+            frame: side.frame(self.inferior).ok(),
+            is_in_new_function: has_moved || side.current_call(self.inferior) != call_before,
+            reason,
+        })
+    }
+
+    /// `continue` moves the whole process. Every other motion moves the selected thread.
+    fn dispatch(&mut self, motion: Motion) -> Result<Reason> {
+        let exiting_step = self.inferior.history.exiting_step.take();
+        let is_past = self.inferior.history.is_past();
+        match (motion, self.selection.host) {
+            (Motion::Continue, _) if is_past => self.replay_to_stop(),
+            (Motion::Continue, _) => self.run_to_stop(),
+            (Motion::Reverse(motion), _) if matches!(*motion, Motion::Continue) => self.reverse(*motion),
+            (Motion::Reverse(motion), host_frame) => {
+                let has_no_gpu_thread = host_frame.is_some() || self.view().live_focus().is_err();
+                match (exiting_step, host_frame) {
+                    (Some(start), _) if has_no_gpu_thread => self.undo_step(start),
+                    (_, Some(_)) => refuse(
+                        "Host code does not run backwards. `reverse-continue` goes to a breakpoint in an earlier kernel.",
+                    ),
+                    (_, None) => self.reverse(*motion),
+                }
+            }
+            (_, Some(_)) if is_past => refuse("The host waits in the present; `continue` leads back there."),
+            (motion, Some(frame)) => self.step_host(frame, motion),
+            (_, None) if self.inferior.gpu.has_faulted => refuse(match self.kind() {
+                Kind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
+                _ => "The kernel has faulted and cannot go on. `continue` ends the program.",
+            }),
+            (motion, None) => self.step_gpu(motion),
+        }
+    }
+
+    /// Numbers a value that the user is shown. `object` is what `$N` stands for, if the value can be kept.
+    pub fn record_value(&mut self, object: Option<Object>, value: String) -> Printed {
+        self.values.push(object);
+        Printed { number: self.values.len(), value }
+    }
+
+    fn kind(&self) -> Kind {
+        self.inferior.program.target.kind
+    }
+
+    fn view(&self) -> GpuView<'_> {
+        self.inferior.gpu_view()
+    }
+
+    fn inspector(&self) -> Inspector<'_> {
+        Inspector::new(self.inferior, self.selection.side(), self.values)
+    }
+
+    fn history(&mut self) -> Result<&mut dyn History> {
+        self.inferior.gpu.history()
+    }
+
+    fn watcher(&mut self) -> Watcher<'_> {
+        let Inferior { watchpoints, gpu, code, history, .. } = &mut *self.inferior;
+        let view = GpuView { state: gpu, code, is_past: history.is_past() };
+        Watcher { watchpoints, table: self.breakpoints, view, values: self.values }
+    }
+
+    fn watch_probe(&self) -> Probe {
+        self.inferior.watchpoints.probe(self.breakpoints)
+    }
+}
+
+/// Names a stop for the log. The reason itself is not logged, since it may hold the program's values.
+fn reason_name(reason: &Reason) -> &'static str {
+    match reason {
+        Reason::Breakpoints(_) => "breakpoint",
+        Reason::Launch => "launch",
+        Reason::Watchpoint => "watchpoint",
+        Reason::Finding(_) => "finding",
+        Reason::NoHistory(_) => "start of history",
+        Reason::Present(_) => "present",
+        Reason::Step => "step",
+        Reason::Returned(_) => "return",
+        Reason::Fault(_) => "fault",
+        Reason::Interrupted => "interrupt",
+        Reason::Nudged => "transparent interrupt",
+        Reason::Signal(_) => "signal",
+        Reason::CallFailed { .. } => "failed call",
+        Reason::ThreadExited => "thread exit",
+        Reason::Exited { .. } => "exit",
+    }
+}

@@ -1,0 +1,102 @@
+//! A debugging session: the debugged process, and the state that does not belong to any one process.
+//!
+//! This file sets a session up. `requests.rs` has the methods that front ends call.
+
+mod requests;
+mod rewind;
+
+pub use rewind::{Captured, Rewinder};
+
+use crate::breakpoints::BreakpointTable;
+use crate::code::RecordedModules;
+use crate::control::Controller;
+use crate::inferior::Inferior;
+use crate::inspect::Inspector;
+use crate::listener::Listener;
+use crate::selection::{GpuSide, Selection};
+use crate::target::{Rebuild, Target};
+use warpstep_protocol::{Message, Reason, Settings};
+use warpstep_symbols::Object;
+
+pub struct Session {
+    inferior: Inferior,
+    breakpoints: BreakpointTable,
+    settings: Settings,
+    selection: Selection,
+    /// The results that `$N` names. An entry is `None` if its value could not be kept, as for one that gdb printed.
+    values: Vec<Option<Object>>,
+    listener: Listener,
+    rewinder: Option<Rewinder>,
+}
+
+impl Session {
+    pub const NOT_OURS: &str = "This debugger did not start the program, so it cannot start it again.";
+
+    /// `is_debugging` is false for a program that is only run or checked. `listener` gets the messages between stops.
+    pub fn new(target: Target, is_debugging: bool, listener: Box<dyn FnMut(Message)>) -> Session {
+        Session {
+            inferior: Inferior::new(target, is_debugging),
+            breakpoints: BreakpointTable::default(),
+            settings: Settings::default(),
+            selection: Selection { gpu: GpuSide { shows_arguments: is_debugging }, host: None },
+            values: Vec::new(),
+            listener: Listener(listener),
+            rewinder: None,
+        }
+    }
+
+    /// For a program that was given as its source, makes each run after the first rebuild it.
+    // rename: rebuild_with
+    pub fn build_with(&mut self, rebuild: Rebuild) {
+        self.inferior.program.rebuild = Some(rebuild);
+    }
+
+    /// Makes the session read device code from a recording, and not from the executable.
+    // rename: use_recorded_modules
+    pub fn use_recorded(&mut self, modules: RecordedModules) {
+        self.inferior.code.recorded = Some(modules);
+    }
+
+    pub fn allow_rewind(&mut self, rewinder: Rewinder) {
+        self.rewinder = Some(rewinder);
+    }
+
+    /// Lets a front end join a program that was started without one, and returns the listener that it replaces.
+    // rename: attach_front_end
+    pub fn admit_debugger(&mut self, listener: Box<dyn FnMut(Message)>) -> Box<dyn FnMut(Message)> {
+        self.selection.gpu.shows_arguments = true;
+        std::mem::replace(&mut self.listener.0, listener)
+    }
+
+    /// Forgets what a front end that has left had set up, so that the program runs on undisturbed.
+    // rename: detach_front_end
+    pub fn forget_debugger(&mut self, listener: Box<dyn FnMut(Message)>) {
+        self.listener = Listener(listener);
+        self.selection.gpu.shows_arguments = false;
+        self.delete_all_breakpoints();
+        self.settings = Settings::default();
+        self.values.clear();
+        self.inferior.gpu.queued_hits.clear();
+    }
+
+    /// Returns how the program's last run ended, if one has.
+    // rename: last_exit
+    pub fn ending(&self) -> Option<Reason> {
+        self.inferior.program.last_exit.clone()
+    }
+
+    fn delete_all_breakpoints(&mut self) {
+        self.breakpoints = BreakpointTable::default();
+        self.inferior.breakpoints.launch_stop = None;
+        self.inferior.watchpoints.by_number.clear();
+    }
+
+    fn controller(&mut self) -> Controller<'_> {
+        let Session { inferior, breakpoints, settings, selection, values, listener, .. } = self;
+        Controller { inferior, breakpoints, settings, selection, values, listener }
+    }
+
+    fn inspector(&self) -> Inspector<'_> {
+        Inspector::new(&self.inferior, self.selection.side(), &self.values)
+    }
+}

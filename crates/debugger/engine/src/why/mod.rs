@@ -1,0 +1,250 @@
+//! Answers `why`: which lines, threads and launches produced a value, and from which other values.
+//!
+//! The virtual GPU traces a value back one instruction at a time. This module folds those instructions into source lines.
+
+mod names;
+mod non_finite;
+
+use crate::code::Code;
+use crate::error::{Result, to_error};
+use non_finite::NonFinite;
+use std::collections::VecDeque;
+use warpstep_gpu_interface::{
+    AllocationKind, Datum, Extent, Gpu, History, Holder, Origin, Owner, Pc, RegionKind, Space,
+};
+use warpstep_protocol::{CodeSite, Derivation};
+use warpstep_symbols::{CodePlace, Format, Object, Reader, show};
+
+/// The tree is cut at this many values, so that it stays readable.
+const MAX_VALUES: usize = 24;
+const MAX_DEPTH: usize = 12;
+/// At most this many instructions are folded into one line.
+const MAX_FOLDED: usize = 200;
+
+/// One value in the answer. Nodes refer to each other by their indexes.
+struct TreeNode {
+    shown: Derivation,
+    /// The launch and the instruction that produced the value.
+    producer: Option<(u64, Pc)>,
+    parent: Option<usize>,
+}
+
+/// A value that is still to be explained.
+struct PendingValue {
+    datum: Datum,
+    name: String,
+    /// This is set if the search has been made already.
+    origin: Option<Origin>,
+    parent: Option<usize>,
+}
+
+fn is_device_allocation(region: &RegionKind) -> bool {
+    matches!(region, RegionKind::Allocation { kind: AllocationKind::Device | AllocationKind::OtherDevice(_), .. })
+}
+
+fn value_text(datum: &Datum) -> String {
+    show(Ok(Object::of_shape(datum.shape, datum.bits)), Format::default(), Reader::Nothing).unwrap_or_default()
+}
+
+/// Lists the descendants of a node depth first, so that each value is followed by those that it came from.
+fn flatten(nodes: &[TreeNode], parent: Option<usize>) -> Vec<Derivation> {
+    let children = nodes.iter().enumerate().filter(|(_, node)| node.parent == parent);
+    children.flat_map(|(index, node)| [node.shown.clone()].into_iter().chain(flatten(nodes, Some(index)))).collect()
+}
+
+/// Searches the history of the virtual GPU, which it moves to other moments as it goes.
+pub struct Tracer<'a> {
+    pub gpu: &'a mut dyn Gpu,
+    pub code: &'a Code,
+}
+
+impl Tracer<'_> {
+    /// Returns the tree of values that led to a datum, and leaves the GPU at the datum's moment.
+    pub fn explain(&mut self, name: &str, datum: Datum) -> Result<Vec<Derivation>> {
+        let start = datum.before;
+        let mut nodes = Vec::new();
+        let is_finite = NonFinite::of(datum.shape, datum.bits).is_none();
+        let root = PendingValue { datum, name: name.into(), origin: None, parent: None };
+        let pending = if is_finite { vec![root] } else { self.follow_non_finite(root, &mut nodes)? };
+        self.expand(pending.into(), &mut nodes)?;
+        self.history()?.seek(start)?;
+        Ok(flatten(&nodes, None))
+    }
+
+    fn history(&mut self) -> Result<&mut dyn History> {
+        self.gpu.history().map_err(to_error)
+    }
+
+    /// Returns the place in the user's code that an instruction belongs to, or was called from.
+    fn site_of(&mut self, origin: &Origin) -> Result<Option<CodeSite>> {
+        let &Origin::Instruction { by, pc, before, .. } = origin else { return Ok(None) };
+        if let Some(site) = self.code.user_site_at(pc) {
+            return Ok(Some(site));
+        }
+        self.history()?.seek(before)?;
+        Ok(self.code.user_site_in(&self.gpu.call_stack(by.lane)))
+    }
+
+    fn make_node(
+        &mut self,
+        PendingValue { datum, name, parent, .. }: &PendingValue,
+        origin: &Origin,
+        nodes: &[TreeNode],
+    ) -> Result<TreeNode> {
+        let site = self.site_of(origin)?;
+        let mut producer = None;
+        let mut name = name.clone();
+        let description = match (origin, &datum.holder) {
+            (Origin::Instruction { pc, inputs, is_copy: true, .. }, Holder::Register { .. })
+                if matches!(inputs[0].holder, Holder::Memory { space: Space::Parameter, .. }) =>
+            {
+                name = self.parameter_name(*pc).filter(|_| parent.is_some()).unwrap_or(name);
+                "an argument of the launch".into()
+            }
+            (Origin::Instruction { by, pc, .. }, holder) => {
+                let verb = if let Holder::Register { .. } = holder { "set" } else { "written" };
+                producer = Some((by.launch, *pc));
+                format!(
+                    "{verb} by launch {}, {}, in {}",
+                    by.launch,
+                    by.thread,
+                    site.as_ref().map_or("??".into(), CodeSite::to_string)
+                )
+            }
+            (Origin::Host { what, launches_before, .. }, _) => {
+                format!("written by {what}, before launch {launches_before}")
+            }
+            (Origin::Given, Holder::Memory { .. }) => "an argument of the launch".into(),
+            (Origin::Given, _) => String::new(),
+            (
+                Origin::Nothing,
+                Holder::Memory {
+                    offset_in: Some((_, Extent { owner: Owner::Variable(_), .. })),
+                    space: Space::Global | Space::Constant,
+                    ..
+                },
+            ) => "nothing has written it; this is its initial value".into(),
+            (
+                Origin::Nothing,
+                Holder::Memory { offset_in: Some((_, Extent { owner: Owner::Described(region), .. })), .. },
+            ) if !is_device_allocation(region) => "nothing has changed it since it was allocated".into(),
+            (Origin::Nothing, _) => "nothing has written it".into(),
+            (Origin::Forgotten, _) => "older than the history; `set history_limit` keeps more".into(),
+        };
+        let depth = parent.map_or(0, |parent| nodes[parent].shown.depth + 1);
+        let line = site.and_then(|site| site.line).filter(|_| producer.is_some());
+        Ok(TreeNode {
+            shown: Derivation { depth, name, value: value_text(datum), origin: description, line },
+            producer,
+            parent: *parent,
+        })
+    }
+
+    /// Where branches meet, the compiler moves a variable from one register to another. This looks past such moves,
+    /// since they are not assignments.
+    fn skip_moves(&mut self, mut origin: Origin, name: &str) -> Result<Origin> {
+        let mut beyond = None;
+        while let Origin::Instruction { pc, inputs, is_copy: true, .. } = beyond.as_ref().unwrap_or(&origin)
+            && let [input @ Datum { holder: Holder::Register { .. }, .. }] = &inputs[..]
+        {
+            match self.variable_name(input, *pc) {
+                Some(own) if own == name => (origin, beyond) = (self.history()?.origin(input)?, None),
+                None if beyond.is_none() => beyond = Some(self.history()?.origin(input)?),
+                _ => break,
+            }
+        }
+        Ok(origin)
+    }
+
+    /// Returns the name of the kernel parameter that an instruction loads.
+    fn parameter_name(&self, pc: Pc) -> Option<String> {
+        let index = self.code.symbols(pc)?.loaded_parameter(pc)?;
+        self.code.scope(CodePlace { pc, inner_frames: self.code.frames(pc).len() - 1 }).parameter_name(index)
+    }
+
+    /// Explains values breadth first, while there is room.
+    fn expand(&mut self, mut pending: VecDeque<PendingValue>, nodes: &mut Vec<TreeNode>) -> Result {
+        let capacity = nodes.len() + MAX_VALUES;
+        while let Some(mut current) = pending.pop_front() {
+            let origin = match current.origin.take() {
+                Some(origin) => origin,
+                None => self.history()?.origin(&current.datum)?,
+            };
+            let origin = self.skip_moves(origin, &current.name)?;
+            let mut node = self.make_node(&current, &origin, nodes)?;
+            let mut ancestors = std::iter::successors(node.parent, |&index| nodes[index].parent);
+            let is_repeat = node.producer.is_some() && ancestors.any(|index| nodes[index].producer == node.producer);
+            let parent = Some(nodes.len());
+            match origin {
+                Origin::Host { source: Some(source), .. } if nodes.len() + pending.len() < capacity => {
+                    let (name, datum) = self.describe_datum(*source, None)?;
+                    pending.push_back(PendingValue { name, datum, origin: None, parent });
+                }
+                Origin::Instruction { .. } if is_repeat => node.shown.origin += ", in an earlier round",
+                Origin::Instruction { .. } if node.producer.is_some() => {
+                    let (sources, is_complete) = self.sources(origin, &node)?;
+                    let fits =
+                        node.shown.depth < MAX_DEPTH && nodes.len() + pending.len() + sources.len().min(4) < capacity;
+                    let shown = if fits { capacity - nodes.len() - pending.len() } else { 0 };
+                    if !is_complete || sources.len() > shown {
+                        node.shown.origin += ", from more than is shown";
+                    }
+                    pending.extend(sources.into_iter().take(shown).map(|source| PendingValue { parent, ..source }));
+                }
+                _ => {}
+            }
+            nodes.push(node);
+        }
+        Ok(())
+    }
+
+    /// Returns the variables, memory and results of other lines that went into a line, and whether those are all.
+    fn sources(&mut self, origin: Origin, node: &TreeNode) -> Result<(Vec<PendingValue>, bool)> {
+        let mut sources = Vec::<PendingValue>::new();
+        let mut is_complete = true;
+        let mut seen = Vec::new();
+        let Origin::Instruction { by: own_thread, .. } = origin else { return Ok((sources, true)) };
+        let mut to_fold = VecDeque::from([origin]);
+        while let Some(Origin::Instruction { pc, before, inputs, is_opaque, .. }) = to_fold.pop_front() {
+            is_complete &= !is_opaque && seen.len() < MAX_FOLDED;
+            seen.push((pc, before));
+            for datum in inputs.into_iter().filter(|_| seen.len() <= MAX_FOLDED) {
+                let name = self.variable_name(&datum, pc);
+                let mut origin = None;
+                match datum.holder {
+                    Holder::Given(ref value) if !value.has_name() => continue,
+                    Holder::Register { .. } | Holder::Memory { space: Space::Local, .. } if name.is_none() => {
+                        origin = Some(self.history()?.origin(&datum)?);
+                    }
+                    _ => {}
+                }
+                if let Some(Origin::Instruction { by, pc, before, .. }) = origin {
+                    let is_own_line = |site: CodeSite| site.line == node.shown.line && by == own_thread;
+                    if seen.contains(&(pc, before)) && self.code.user_site_at(pc).is_none() {
+                        continue;
+                    }
+                    // The same instruction some time earlier is an earlier round of a loop, which gets its own node.
+                    let is_loop = seen.iter().any(|&(at, when)| at == pc && when.clock > before.clock + 16);
+                    let is_passed = matches!(datum.holder, Holder::Memory { .. })
+                        && self.code.symbols(pc).is_some_and(|symbols| symbols.passes_value_across_call(pc));
+                    if is_passed
+                        || self
+                            .code
+                            .user_site_at(pc)
+                            .map_or(node.shown.line.is_some(), |site| is_own_line(site) && !is_loop)
+                    {
+                        to_fold.extend(origin);
+                        continue;
+                    }
+                }
+                let (name, datum) = self.describe_datum(datum, Some(pc))?;
+                if !sources.iter().any(|other| {
+                    (&other.name, other.datum.viewer, other.datum.bits) == (&name, datum.viewer, datum.bits)
+                }) {
+                    sources.push(PendingValue { datum, name, origin, parent: None });
+                }
+            }
+        }
+        Ok((sources, is_complete))
+    }
+}

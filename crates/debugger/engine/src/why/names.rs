@@ -1,0 +1,115 @@
+//! Names the register or memory that held a value in the past. Instructions know only the sizes of their operands, so
+//! the types come from the variables in scope.
+
+use super::Tracer;
+use crate::error::Result;
+use crate::gpu::frames_of;
+use warpstep_gpu_interface::{Datum, Extent, Holder, Owner, Pc, Space};
+use warpstep_symbols::words::{counted, describe_extent, short_name};
+use warpstep_symbols::{CodePlace, Reader, Type};
+
+/// Describes a path such as `[3].y` within `whole`.
+fn part_of(path: &str, whole: &str) -> String {
+    match path.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((index, "")) => format!("element {index} of {whole}"),
+        Some(_) => format!("element {path} of {whole}"),
+        None => format!("{whole}{path}"),
+    }
+}
+
+impl Tracer<'_> {
+    /// If the datum is in a register that holds one of the user's variables at `pc`, returns its name and type.
+    fn variable_in(&self, datum: &Datum, pc: Pc) -> Option<(String, Type)> {
+        let Holder::Register { name: Some(register), .. } = &datum.holder else { return None };
+        let mut user_frames = self.code.frames(pc).into_iter().enumerate().filter(|(_, frame)| frame.is_user_code());
+        user_frames.find_map(|(inner_frames, _)| {
+            let scope = self.code.scope(CodePlace { pc, inner_frames });
+            scope.variable_in(register).map(|(name, ty)| (name.into(), ty.clone()))
+        })
+    }
+
+    pub(super) fn variable_name(&self, datum: &Datum, pc: Pc) -> Option<String> {
+        self.variable_in(datum, pc).map(|(name, _)| name)
+    }
+
+    /// Returns a name for what holds a datum, and the datum with its variable's type. `pc` is the instruction that read it.
+    pub(super) fn describe_datum(&mut self, mut datum: Datum, pc: Option<Pc>) -> Result<(String, Datum)> {
+        let typed = match &datum.holder {
+            Holder::Memory { offset_in: Some((offset, extent)), .. } => self.typed_part(&datum, *offset, extent, pc)?,
+            _ => pc.and_then(|pc| self.variable_in(&datum, pc)),
+        };
+        if let Some((name, ty)) = typed {
+            datum.shape = ty.shape().filter(|shape| shape.size() == datum.shape.size()).unwrap_or(datum.shape);
+            return Ok((name, datum));
+        }
+        let size = datum.shape.size();
+        let name = match &datum.holder {
+            Holder::Given(what) => what.to_string(),
+            Holder::Register { name, .. } => name.clone().unwrap_or_else(|| "a temporary".into()),
+            Holder::Memory { offset_in: Some((offset, extent)), .. } => match &extent.owner {
+                Owner::Variable(name) if size == extent.size => short_name(name),
+                Owner::Variable(name) => {
+                    format!("{} at offset {offset} of {}", counted(size, "byte"), short_name(name))
+                }
+                _ => format!("{} at offset {offset} of {}", counted(size, "byte"), describe_extent(extent)),
+            },
+            Holder::Memory { space: Space::Local, .. } => "a value on the stack".into(),
+            Holder::Memory { space: Space::Parameter, .. } => "an argument".into(),
+            Holder::Memory { address, space, .. } => format!("{space} memory at {address:#x}"),
+        };
+        Ok((name, datum))
+    }
+
+    /// Returns the element or member at an offset in a variable or an allocation, if its type can be told.
+    fn typed_part(
+        &mut self,
+        datum: &Datum,
+        offset: u64,
+        extent: &Extent,
+        pc: Option<Pc>,
+    ) -> Result<Option<(String, Type)>> {
+        let size = datum.shape.size();
+        if let Owner::Variable(symbol) = &extent.owner {
+            let scope = pc.map(|pc| self.code.scope(CodePlace { pc, inner_frames: 0 })).unwrap_or_default();
+            let found = scope.type_of_symbol(symbol).and_then(|ty| ty.path_to(offset, size));
+            if let Some((path, ty)) = found {
+                return Ok(Some((part_of(&path, &short_name(symbol)), ty.clone())));
+            }
+        }
+        // An allocation has the type of the pointers through which the thread reached it.
+        let (Holder::Memory { address, .. }, Some(_)) = (&datum.holder, pc) else { return Ok(None) };
+        self.history()?.seek(datum.before)?;
+        let mut frames: Vec<_> =
+            frames_of(self.gpu, self.code, datum.viewer.lane).filter(|frame| frame.is_user_code).collect();
+        frames.reverse();
+        for (frame, are_parameters) in frames.into_iter().flat_map(|frame| [(frame, true), (frame, false)]) {
+            let reader = Reader::Thread(self.gpu, frame.activation);
+            let variables = self.code.scope(frame.place).values(are_parameters, reader).into_iter();
+            let candidates = variables.filter_map(|variable| {
+                let pointer = variable.object.ok()?;
+                let distance =
+                    address.checked_sub(reader.integer(&pointer).ok()?).filter(|&distance| distance <= offset)?;
+                let array = pointer.ty.pointed_array()?;
+                let (path, ty) = array.path_to(distance, size)?;
+                let whole = if distance == offset { describe_extent(extent) } else { variable.name };
+                Some((distance, part_of(&path, &whole), ty.clone()))
+            });
+            if let Some((_, name, ty)) = candidates.min_by_key(|(distance, ..)| *distance) {
+                return Ok(Some((name, ty)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::part_of;
+
+    #[test]
+    fn a_part_is_an_element_or_a_member() {
+        assert_eq!(part_of("[3]", "tile"), "element 3 of tile");
+        assert_eq!(part_of("[3].y", "tile"), "element [3].y of tile");
+        assert_eq!(part_of(".y", "origin"), "origin.y");
+    }
+}
