@@ -1,4 +1,4 @@
-//! The loader takes a preloaded library for any other of the same name.
+//! Gives the library the driver's soname, so that the loader uses the preloaded copy wherever `libcuda.so.1` is needed.
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libcuda.so.1");

@@ -31,7 +31,7 @@ pub struct Replacement {
 }
 
 /// Why a thread of the program has connected. The thread pauses until warpstep closes the connection.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 // rename: PauseReason
 pub enum Hold {
     FailedCall {

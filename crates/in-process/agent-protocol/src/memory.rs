@@ -47,6 +47,16 @@ impl Rows {
     }
 }
 
+impl std::fmt::Display for Rows {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Rows { address, width, pitch, count } = *self;
+        match count {
+            1 => write!(formatter, "{width} bytes at {address:#x}"),
+            _ => write!(formatter, "{count} rows of {width} bytes at {address:#x} with pitch {pitch}"),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

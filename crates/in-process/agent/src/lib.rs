@@ -1,27 +1,23 @@
-//! The library that warpstep preloads into the user's program. It redirects the CUDA runtime's entry points to [`api`],
-//! which answers what it can at once and turns the rest into commands for the virtual GPU. On a real GPU it
-//! introduces the debugger to the driver ([`hardware`]), captures launches ([`capture`]) or times them ([`activity`]).
+//! The agent is the library that warpstep preloads into the user's program. Each module uses only those in later rows.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`startup`] | looks at each file as it is loaded, and redirects its CUDA functions |
+//! | [`virtual_device`] | implements the CUDA runtime and driver APIs on the virtual GPU |
+//! | [`hardware`] | prepares a real GPU's driver for debugging, and captures or times its launches |
+//! | [`timeline`] | writes a profile's timeline, on either GPU |
+//! | [`cuda`] | reads what programs pass to CUDA on either GPU: module images and kernel arguments |
+//! | [`interpose`] | finds and replaces functions in loaded files |
+//! | [`process`] | the program's memory, its C library, and the connection to warpstep |
+//!
+//! [`virtual_device`] and [`hardware`] do not use each other.
 //!
 //! Internal to warpstep: no interface here is stable.
 
-mod activity;
-mod api;
-mod arch;
-mod calls;
-mod capture;
-mod compilers;
-mod cupti;
-mod driver;
-mod foreign;
+mod cuda;
 mod hardware;
-mod link;
-mod loader;
-mod nvtx;
-mod patch;
-mod registry;
-mod runtime;
-mod stripped;
-mod tracing;
-mod wrap;
-
-use link::give_up;
+mod interpose;
+mod process;
+mod startup;
+mod timeline;
+mod virtual_device;

@@ -1,5 +1,5 @@
-//! The `libcuda.so.1` of the virtual GPU. Each function asks the agent for the one that does its work, and jumps there.
-//! It is a library of its own because the agent is also loaded beside the real driver.
+//! The `libcuda.so.1` that programs find on the virtual GPU. Each function asks the agent for the implementation of its
+//! name, and jumps there. This is a separate library because the agent is also loaded beside NVIDIA's real driver.
 //!
 //! Internal to warpstep: no interface here is stable.
 //!
@@ -12,7 +12,7 @@ unsafe extern "C" {
     fn warpstep_driver_function(name: *const u8) -> usize;
 }
 
-/// Takes the function's name in `r11`.
+/// Looks up the function whose name `r11` points to, and jumps to it with the caller's arguments.
 #[unsafe(naked)]
 extern "C" fn forward() {
     naked_asm!(

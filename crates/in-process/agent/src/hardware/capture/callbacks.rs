@@ -1,0 +1,56 @@
+//! Subscribes to CUPTI's callbacks for the driver functions that capturing follows.
+//!
+//! Invariant: each function is called with the signature that `cupti_callbacks.h` gives it.
+#![allow(unsafe_code)]
+
+use super::calls::{DriverCall, DriverFunction};
+use super::hooks;
+use crate::hardware::cupti::{Cupti, DRIVER_DOMAIN};
+use crate::process::UserPtr;
+use std::sync::OnceLock;
+
+/// The driver's functions all have lower ids than this.
+const MAX_CALLBACK_ID: u32 = 2048;
+
+/// `CUpti_CallbackData`.
+#[repr(C)]
+struct CallbackData {
+    is_exit: u32,
+    name: u64,
+    parameters: UserPtr<u64>,
+    result: UserPtr<u32>,
+    symbol: u64,
+    context: u64,
+    context_id: u32,
+    correlation_data: u64,
+    correlation: u32,
+}
+
+/// The functions that are followed, indexed by CUPTI's id.
+static SUBSCRIBED: OnceLock<Vec<Option<DriverFunction>>> = OnceLock::new();
+
+/// # Safety
+/// `data` must describe a call to the driver's function with this id.
+unsafe extern "C" fn on_callback(_user_data: u64, _domain: u32, id: u32, data: &CallbackData) {
+    let Some(&Some(function)) = SUBSCRIBED.get().and_then(|functions| functions.get(id as usize)) else { return };
+    // SAFETY: the function's contract.
+    let call = unsafe { DriverCall::from_cupti(function, data.parameters) };
+    match data.is_exit {
+        0 => hooks::before(&call, data.correlation),
+        _ => hooks::after(&call, data.result.read().unwrap_or(0), data.correlation),
+    }
+}
+
+pub fn subscribe(cupti: Cupti) {
+    let names = cupti.function_names();
+    let function = |id| DriverFunction::named(&names.as_ref()?(DRIVER_DOMAIN, id)?);
+    let functions = SUBSCRIBED.get_or_init(|| (0..MAX_CALLBACK_ID).map(function).collect());
+    let mut subscriber = 0u64;
+    // SAFETY: the module's invariant.
+    unsafe {
+        cupti.require(c"cuptiSubscribe", [&raw mut subscriber as u64, on_callback as *const () as u64, 0]);
+        for (id, _) in (0..).zip(functions).filter(|(_, function)| function.is_some()) {
+            cupti.require(c"cuptiEnableCallback", [1, subscriber, DRIVER_DOMAIN, id]);
+        }
+    }
+}

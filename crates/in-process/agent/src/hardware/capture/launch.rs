@@ -1,0 +1,227 @@
+//! Picks the launches to record, and serves warpstep's requests for their code, arguments and memory.
+//!
+//! Invariant: warpstep asks only for the picked kernel's own parameters, and for memory in the program's allocations and
+//! variables.
+#![allow(unsafe_code)]
+
+use super::calls::DriverLaunch;
+use super::driver::{DriverClient, DriverHandle, RELAXED_CAPTURE_MODE};
+use super::resources::{Resources, TrackedKernel};
+use crate::cuda::image_sources;
+use crate::timeline;
+use serde::Serialize;
+use serde_bytes::ByteBuf;
+use std::io;
+use std::os::unix::net::UnixStream;
+use warpstep_agent_protocol::activity::{Record, digest};
+use warpstep_agent_protocol::capture::{Order, Picked, Picker, Report};
+use warpstep_agent_protocol::{Ending, wire};
+
+pub struct Capturer {
+    pub resources: Resources,
+    socket: UnixStream,
+    picker: Picker,
+    driver: DriverClient,
+    read_buffer: Vec<u8>,
+    has_reported_graph: bool,
+}
+
+/// A picked launch, with the handles of its code.
+#[derive(Clone, Copy)]
+pub struct LaunchInProgress {
+    launch: DriverLaunch,
+    /// What the program loaded: a library, or a module by itself.
+    loaded: DriverHandle,
+    module: DriverHandle,
+}
+
+impl Capturer {
+    pub fn new(socket: UnixStream) -> io::Result<Capturer> {
+        Ok(Capturer {
+            picker: wire::read(&socket)?,
+            socket,
+            resources: Resources::default(),
+            driver: DriverClient::default(),
+            read_buffer: Vec::new(),
+            has_reported_graph: false,
+        })
+    }
+
+    fn reply(&self, message: &impl Serialize) -> io::Result<()> {
+        wire::write(&self.socket, message)
+    }
+
+    fn report(&self, report: Report) -> io::Result<()> {
+        tracing::debug!("sending {report:x?}");
+        wire::write(&self.socket, &report)
+    }
+
+    pub fn notify(&self, text: &str) -> io::Result<()> {
+        self.report(Report::Notice(text.into()))
+    }
+
+    pub fn report_graph_launch(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.has_reported_graph, true) { Ok(()) } else { self.report(Report::Graph) }
+    }
+
+    fn find_code(&mut self, launch: DriverLaunch) -> LaunchInProgress {
+        let parents = &self.resources.parents;
+        let kernel = parents.get(&launch.function).copied();
+        let module = self.driver.module_of_function(launch.function);
+        let loaded = match module {
+            None => self.driver.library_of_kernel(launch.function),
+            Some(module) if self.resources.modules.contains_key(&module) => Some(module),
+            Some(module) => parents.get(&module).copied().or_else(|| self.driver.library_of_kernel(kernel?)),
+        };
+        let module = module.or_else(|| self.driver.module_of_library(loaded?));
+        LaunchInProgress { launch, loaded: loaded.unwrap_or_default(), module: module.unwrap_or_default() }
+    }
+
+    /// Returns the images that the kernel's module was loaded from.
+    fn images(&mut self, LaunchInProgress { launch, loaded, .. }: LaunchInProgress) -> Vec<Vec<u8>> {
+        let images = self.resources.modules.get(&loaded).map(|module| module.images.bytes()).unwrap_or_default();
+        let name = self.driver.kernel_name(launch.function);
+        let ptx = name.and_then(|name| image_sources::from_triton_cache(&name, images.first()?));
+        ptx.map_or(images, |ptx| vec![ptx])
+    }
+
+    /// Tells the timeline which module a kernel is from, since other modules may use its name. Returns the digest.
+    fn add_kernel_to_timeline(&mut self, launch: DriverLaunch, mangled_name: String) -> Option<u64> {
+        let _span = timeline::time_capture(0);
+        let code = self.find_code(launch);
+        let known = self.resources.modules.get(&code.loaded)?.digest;
+        let module = known.unwrap_or_else(|| digest(&self.images(code)));
+        self.resources.modules.get_mut(&code.loaded)?.digest = Some(module);
+        timeline::add(Record::Kernel { mangled_name, module });
+        Some(module)
+    }
+
+    /// At a kernel's first launch, this asks warpstep whether the kernel is wanted.
+    fn kernel(&mut self, launch: DriverLaunch) -> io::Result<Option<TrackedKernel>> {
+        if let Some(&kernel) = self.resources.kernels.get(&launch.function) {
+            return Ok(Some(kernel));
+        }
+        let Some(name) = self.driver.kernel_name(launch.function) else {
+            self.notify("the driver does not name a kernel; recording needs that of CUDA 12.4 or later")?;
+            return Ok(None);
+        };
+        self.report(Report::Kernel(name.clone()))?;
+        let is_match = wire::read(&self.socket)?;
+        let digest = if is_match && timeline::is_enabled() { self.add_kernel_to_timeline(launch, name) } else { None };
+        Ok(Some(*self.resources.kernels.entry(launch.function).or_insert(TrackedKernel { is_match, digest })))
+    }
+
+    /// Returns the launch's number if it is picked. `correlation` is CUPTI's id for the call.
+    pub fn pick(&mut self, launch: DriverLaunch, correlation: u32) -> io::Result<Option<u64>> {
+        if launch.function.raw() == 0 {
+            return Ok(None);
+        }
+        let Some(kernel) = self.kernel(launch)? else { return Ok(None) };
+        if self.resources.has_stream_capture() && !self.driver.runs_launches(launch.stream) {
+            return Ok(None);
+        }
+        if let Some(module) = kernel.digest {
+            timeline::add(Record::Launched { link: correlation, module });
+        }
+        Ok(self.picker.pick(kernel.is_match))
+    }
+
+    /// Runs work that calls the driver. During a stream capture, the driver forbids many calls on all threads, and
+    /// invalidates the capture if one is made, unless that thread is in the relaxed mode.
+    pub fn with_relaxed_capture_mode<T>(&mut self, work: impl FnOnce(&mut Capturer) -> T) -> T {
+        let mode = self.resources.has_stream_capture().then(|| self.driver.exchange_capture_mode(RELAXED_CAPTURE_MODE));
+        let result = work(self);
+        if let Some(mode) = mode {
+            self.driver.exchange_capture_mode(mode);
+        }
+        result
+    }
+
+    /// Waits for the current context, unless a stream capture forbids that, and for the launch's stream, which may
+    /// belong to another context. Returns the driver's error code.
+    fn wait(&mut self, launch: DriverLaunch) -> u32 {
+        let code = if self.resources.has_stream_capture() { 0 } else { self.driver.wait_for_current_context() };
+        if code == 0 { self.driver.wait_for_stream(launch.stream) } else { code }
+    }
+
+    /// Lets warpstep record a launch's inputs. Returns `Some` if warpstep also wants to be told of its end.
+    pub fn begin(&mut self, launch: DriverLaunch, number: u64) -> io::Result<Option<LaunchInProgress>> {
+        if let code @ 1.. = self.wait(launch) {
+            let fault = Ending::Failed(code);
+            self.notify(&format!("work that was not recorded {fault}, so later launches cannot run"))?;
+            return Ok(None);
+        }
+        self.has_reported_graph = false;
+        let in_progress = self.find_code(launch);
+        let module = self.resources.modules.get(&in_progress.loaded).map_or(0, |module| module.number);
+        let picked = Picked {
+            number,
+            kernel: self.driver.kernel_name(launch.function).unwrap_or_default(),
+            instance: (module, self.driver.current_context().raw()),
+            shape: launch.shape,
+            stack_limit: self.driver.stack_limit(),
+            heap_limit: self.driver.heap_limit(),
+            allocations: self.resources.allocations_if_changed(),
+        };
+        self.report(Report::Launch(picked.into()))?;
+        Ok(self.serve_requests(in_progress)?.then_some(in_progress))
+    }
+
+    /// Lets warpstep record a launch's outputs. `code` is what the driver returned for the launch.
+    pub fn end(&mut self, in_progress: LaunchInProgress, code: u32) -> io::Result<()> {
+        if code != 0 {
+            return self.report(Report::Refused(code));
+        }
+        let code = self.wait(in_progress.launch);
+        self.report(Report::Ended(if code == 0 { Ending::Finished } else { Ending::Failed(code) }))?;
+        self.serve_requests(in_progress).map(drop)
+    }
+
+    /// Returns true if the last request was to launch the kernel and report its end.
+    fn serve_requests(&mut self, in_progress: LaunchInProgress) -> io::Result<bool> {
+        let LaunchInProgress { launch, module, .. } = in_progress;
+        loop {
+            let request: Order = wire::read(&self.socket)?;
+            tracing::debug!("received {request:x?}");
+            match request {
+                Order::NameGpu => {
+                    let name = self.driver.gpu_name();
+                    self.reply(&name)?
+                }
+                Order::Images => {
+                    let images: Vec<_> = self.images(in_progress).into_iter().map(ByteBuf::from).collect();
+                    self.reply(&images)?
+                }
+                Order::Locate(names) => {
+                    let addresses: Vec<_> =
+                        names.into_iter().map(|name| self.driver.variable_address(module, name)).collect();
+                    self.reply(&addresses)?
+                }
+                Order::Arguments(layout) => {
+                    // SAFETY: the module's invariant.
+                    self.reply(&ByteBuf::from(unsafe { launch.arguments.pack(&layout) }.unwrap_or_default()))?
+                }
+                Order::Read { address, size } => {
+                    self.read_buffer.resize(size as usize, 0);
+                    let stream = self.resources.has_stream_capture().then_some(launch.stream);
+                    // SAFETY: the module's invariant.
+                    let is_read = unsafe { self.driver.read(address, &mut self.read_buffer, stream) };
+                    self.reply(&is_read)?;
+                    wire::write_plain(&self.socket, if is_read { &self.read_buffer } else { &[] })?
+                }
+                Order::Forget => {
+                    self.resources.kernels.entry(launch.function).and_modify(|kernel| kernel.is_match = false);
+                }
+                Order::WaitForAll => {
+                    let can_wait = !self.resources.has_stream_capture();
+                    if can_wait {
+                        self.driver.wait_for_all(&self.resources.contexts);
+                    }
+                    self.reply(&can_wait)?
+                }
+                Order::Launch => return Ok(true),
+                Order::Release => return Ok(false),
+            }
+        }
+    }
+}

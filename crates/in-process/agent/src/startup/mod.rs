@@ -1,0 +1,66 @@
+//! Runs as each file of the program is loaded, to redirect its CUDA functions before they are first called.
+#![allow(unsafe_code)]
+
+mod redirect;
+mod signals;
+
+use crate::hardware;
+use crate::interpose::patch::AppliedPatch;
+use crate::process::{LoadedFile, connection, loaded_files};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use warpstep_agent_protocol::HARDWARE_VARIABLE;
+
+/// A file that has been examined, with one of its patches if it got any.
+struct SeenFile {
+    path: PathBuf,
+    bias: u64,
+    patch: Option<AppliedPatch>,
+}
+
+impl SeenFile {
+    fn is(&self, file: &LoadedFile) -> bool {
+        self.path == file.path && self.bias == file.bias
+    }
+}
+
+fn initialize_process() {
+    // warpstep has already refused a bad filter of its own, so this one was set within the program, which may go on.
+    if let Err(error) = warpstep_log::init() {
+        let _ = writeln!(std::io::stderr(), "warpstep: {error}");
+    }
+    connection::read_environment();
+    signals::install_handlers();
+}
+
+/// Every file's `_init` calls this just before its constructors, which is where fat binaries are registered.
+/// A constructor of the agent's own would run too late for linked libraries, and never for those that are `dlopen`ed.
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    static SEEN: Mutex<Vec<SeenFile>> = Mutex::new(Vec::new());
+    static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
+    // Initialising may load a library, which calls this again.
+    if !IS_INITIALIZED.swap(true, Ordering::Relaxed) {
+        initialize_process();
+    }
+    let is_on_hardware = std::env::var_os(HARDWARE_VARIABLE).is_some();
+    if is_on_hardware && !hardware::capture::is_enabled() {
+        return;
+    }
+    let Ok(mut seen) = SEEN.lock() else { return };
+    let files = loaded_files();
+    // A library that was closed and opened again may have its old address, but none of its patches.
+    seen.retain(|old| {
+        // SAFETY: the file is still loaded at that address.
+        files.iter().any(|file| old.is(file)) && old.patch.as_ref().is_none_or(|patch| unsafe { patch.is_intact() })
+    });
+    for file in files {
+        if !seen.iter().any(|old| old.is(&file)) {
+            // SAFETY: the file is loaded, and as it is new, none of its functions has been called.
+            let patch = unsafe { redirect::redirect_file(&file, is_on_hardware) };
+            seen.push(SeenFile { path: file.path, bias: file.bias, patch });
+        }
+    }
+}

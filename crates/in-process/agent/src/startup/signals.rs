@@ -1,0 +1,94 @@
+//! Installs the signal handlers that a debugger needs. gdb is slow to start, so warpstep attaches it only on demand, and
+//! the program waits for it at a crash or before it runs. On a real GPU, a signal also asks a thread for its stack.
+//!
+//! Invariant: the signal handlers make only async-signal-safe calls. `backtrace` is one after its first use.
+
+use std::ffi::c_int;
+use std::os::fd::IntoRawFd;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use warpstep_agent_protocol::{DEBUGGER_VARIABLE, HARDWARE_VARIABLE, WAIT_VARIABLE};
+
+const CRASHES: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
+/// With 5 ms between polls, the program waits for gdb for half a minute.
+const MAX_POLLS: u32 = 6000;
+
+static DEBUGGER_PID: AtomicI32 = AtomicI32::new(0);
+/// The descriptor of the file to which threads write their stacks.
+static STACK_FILE: AtomicI32 = AtomicI32::new(-1);
+
+fn is_traced() -> bool {
+    let mut status = [0u8; 1024];
+    // SAFETY: the length is the buffer's.
+    unsafe {
+        let file = libc::open(c"/proc/self/status".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        libc::read(file, status.as_mut_ptr().cast(), status.len());
+        libc::close(file);
+    }
+    !status.windows(12).any(|text| text == b"TracerPid:\t0")
+}
+
+fn wait_for_gdb() {
+    for _ in (0..MAX_POLLS).take_while(|_| !is_traced()) {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+}
+
+/// Asks warpstep to attach gdb. The signal is delivered again when this returns, with the stack as it was, and then has
+/// its usual effect.
+extern "C" fn on_crash(signal: c_int) {
+    // SAFETY: these only send signals, to this thread and to the parent that asked for them.
+    unsafe {
+        if libc::getppid() == DEBUGGER_PID.load(Relaxed) && !is_traced() {
+            libc::kill(libc::getppid(), libc::SIGUSR1);
+            wait_for_gdb();
+        }
+        libc::raise(signal);
+    }
+}
+
+extern "C" fn write_stack(_: c_int) {
+    let mut addresses = [std::ptr::null_mut(); 64];
+    // SAFETY: the lengths are within the array, and `errno` is this thread's.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let count = libc::backtrace(addresses.as_mut_ptr(), addresses.len() as c_int);
+        libc::write(STACK_FILE.load(Relaxed), addresses.as_ptr().cast(), size_of_val(&addresses[..count as usize]));
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// Installs a handler, unless the program already handles or ignores the signal.
+fn install_if_unhandled(signal: c_int, handler: extern "C" fn(c_int), flags: c_int) {
+    // SAFETY: a zeroed action is valid, and the handlers keep the module's invariant.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        action.sa_flags = flags;
+        if libc::sigaction(signal, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL {
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
+    }
+}
+
+/// Call this once, before the program's own code runs.
+pub fn install_handlers() {
+    let parent = std::os::unix::process::parent_id();
+    let setup_path = std::env::var(HARDWARE_VARIABLE).ok().filter(|path| path.starts_with(&format!("/proc/{parent}/")));
+    if let Some(file) = setup_path.and_then(|path| std::fs::File::options().append(true).open(path).ok()) {
+        STACK_FILE.store(file.into_raw_fd(), Relaxed);
+        // The first backtrace loads the unwinder, which a signal handler must not do.
+        crate::process::c_library::backtrace();
+        install_if_unhandled(libc::SIGURG, write_stack, libc::SA_RESTART);
+    }
+    if std::env::var(DEBUGGER_VARIABLE).ok() != Some(parent.to_string()) {
+        return;
+    }
+    DEBUGGER_PID.store(parent as i32, Relaxed);
+    // SAFETY: this takes only a number. Yama otherwise lets only ancestors attach.
+    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(parent)) };
+    CRASHES.into_iter().for_each(|signal| install_if_unhandled(signal, on_crash, libc::SA_RESETHAND));
+    if std::env::var_os(WAIT_VARIABLE).is_some() {
+        wait_for_gdb();
+    }
+}

@@ -1,0 +1,241 @@
+//! The `memcpy` functions, for linear memory, variables and CUDA arrays.
+//!
+//! Invariant: each `unsafe` block here marks memory that the program has passed as one end of a copy, with the extent
+//! that the same call gives it. The `unsafe` functions require that of their arguments.
+#![allow(unsafe_code)]
+
+use super::types::{DRIVER_ARRAY_MEMORY, DRIVER_HOST_MEMORY, Extent3, PitchedPtr};
+use crate::process::{CudaResult, UserPtr};
+use crate::virtual_device::state::copy::{CopyDirection, RowCopy};
+use crate::virtual_device::state::host_memory::CopyRows;
+use crate::virtual_device::state::work::Work;
+use crate::virtual_device::state::{CudaState, with_device};
+use warpstep_agent_protocol::{Rows, Status};
+
+entry_points! {
+    cudaMemcpy(to: u64, from: u64, size: u64, kind: CopyDirection) =>
+        submit(unsafe { linear(to, from, size, kind) }, None),
+    cudaMemcpyAsync(to: u64, from: u64, size: u64, kind: CopyDirection, stream: u64) =>
+        submit(unsafe { linear(to, from, size, kind) }, Some(stream)),
+    cuMemcpy | cuMemcpyHtoD | cuMemcpyDtoH | cuMemcpyDtoD(to: u64, from: u64, size: u64) =>
+        submit(unsafe { linear(to, from, size, CopyDirection::BY_ADDRESS) }, None),
+    cuMemcpyAsync | cuMemcpyHtoDAsync | cuMemcpyDtoHAsync | cuMemcpyDtoDAsync(
+        to: u64, from: u64, size: u64, stream: u64,
+    ) => submit(unsafe { linear(to, from, size, CopyDirection::BY_ADDRESS) }, Some(stream)),
+    cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) =>
+        unsafe { copy_peer(to, from, [to_device, from_device], size, None) },
+    cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: u64) =>
+        unsafe { copy_peer(to, from, [to_device, from_device], size, Some(stream)) },
+
+    cudaMemcpy2D(to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, count: u64, kind: CopyDirection) =>
+        submit(unsafe { pitched([(to, to_pitch), (from, from_pitch)], width, count, kind) }, None),
+    cudaMemcpy2DAsync(
+        to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, count: u64, kind: CopyDirection, stream: u64,
+    ) => submit(unsafe { pitched([(to, to_pitch), (from, from_pitch)], width, count, kind) }, Some(stream)),
+    cuMemcpy2D | cuMemcpy2DUnaligned(copy: UserPtr<Memcpy2D>) => copy.read()?.submit(None),
+    cuMemcpy2DAsync(copy: UserPtr<Memcpy2D>, stream: u64) => copy.read()?.submit(Some(stream)),
+    cudaMemcpy3D(copy: UserPtr<Memcpy3DParms>) => submit_made(None, &|state| copy.read()?.work(state)),
+    cudaMemcpy3DAsync(copy: UserPtr<Memcpy3DParms>, stream: u64) =>
+        submit_made(Some(stream), &|state| copy.read()?.work(state)),
+
+    cudaMemcpyToSymbol(shadow: u64, from: u64, size: u64, offset: u64, kind: CopyDirection) =>
+        unsafe { LinearEnd::source(Rows::single(from, size), kind) }.copy_variable(shadow, offset, None),
+    cudaMemcpyToSymbolAsync(shadow: u64, from: u64, size: u64, offset: u64, kind: CopyDirection, stream: u64) =>
+        unsafe { LinearEnd::source(Rows::single(from, size), kind) }.copy_variable(shadow, offset, Some(stream)),
+    cudaMemcpyFromSymbol(to: u64, shadow: u64, size: u64, offset: u64, kind: CopyDirection) =>
+        unsafe { LinearEnd::target(Rows::single(to, size), kind) }.copy_variable(shadow, offset, None),
+    cudaMemcpyFromSymbolAsync(to: u64, shadow: u64, size: u64, offset: u64, kind: CopyDirection, stream: u64) =>
+        unsafe { LinearEnd::target(Rows::single(to, size), kind) }.copy_variable(shadow, offset, Some(stream)),
+
+    cudaMemcpyToArray(array: u64, x: u64, y: u64, from: u64, size: u64, kind: CopyDirection) =>
+        unsafe { LinearEnd::source(Rows::single(from, size), kind) }.copy_array_bytes(array, x, y, None),
+    cudaMemcpyToArrayAsync(array: u64, x: u64, y: u64, from: u64, size: u64, kind: CopyDirection, stream: u64) =>
+        unsafe { LinearEnd::source(Rows::single(from, size), kind) }.copy_array_bytes(array, x, y, Some(stream)),
+    cudaMemcpyFromArray(to: u64, array: u64, x: u64, y: u64, size: u64, kind: CopyDirection) =>
+        unsafe { LinearEnd::target(Rows::single(to, size), kind) }.copy_array_bytes(array, x, y, None),
+    cudaMemcpyFromArrayAsync(to: u64, array: u64, x: u64, y: u64, size: u64, kind: CopyDirection, stream: u64) =>
+        unsafe { LinearEnd::target(Rows::single(to, size), kind) }.copy_array_bytes(array, x, y, Some(stream)),
+
+    cudaMemcpy2DToArray(
+        array: u64, x: u64, y: u64, address: u64, pitch: u64, width: u64, count: u64, kind: CopyDirection,
+    ) => unsafe { LinearEnd::source(Rows { address, width, pitch, count }, kind) }.copy_array_2d(array, x, y, None),
+    cudaMemcpy2DToArrayAsync(
+        array: u64, x: u64, y: u64, address: u64, pitch: u64, width: u64, count: u64, kind: CopyDirection, stream: u64,
+    ) => unsafe { LinearEnd::source(Rows { address, width, pitch, count }, kind) }
+        .copy_array_2d(array, x, y, Some(stream)),
+    cudaMemcpy2DFromArray(
+        address: u64, pitch: u64, array: u64, x: u64, y: u64, width: u64, count: u64, kind: CopyDirection,
+    ) => unsafe { LinearEnd::target(Rows { address, width, pitch, count }, kind) }.copy_array_2d(array, x, y, None),
+    cudaMemcpy2DFromArrayAsync(
+        address: u64, pitch: u64, array: u64, x: u64, y: u64, width: u64, count: u64, kind: CopyDirection, stream: u64,
+    ) => unsafe { LinearEnd::target(Rows { address, width, pitch, count }, kind) }
+        .copy_array_2d(array, x, y, Some(stream)),
+}
+
+/// A copy without a stream is synchronous.
+fn submit(work: Work, stream: Option<u64>) -> CudaResult {
+    with_device(|state| state.transfer(work, stream))
+}
+
+/// Like [`submit`], for a copy that needs the state to find its ends.
+fn submit_made(stream: Option<u64>, make: &dyn Fn(&mut CudaState) -> CudaResult<Work>) -> CudaResult {
+    with_device(|state| make(state).and_then(|work| state.transfer(work, stream)))
+}
+
+/// `ends` has the address and pitch of the target, and then those of the source.
+unsafe fn pitched(ends: [(u64, u64); 2], width: u64, count: u64, direction: CopyDirection) -> Work {
+    let [to, from] =
+        ends.map(|(address, pitch)| unsafe { CopyRows::from_program(Rows { address, width, pitch, count }) });
+    Work::Copy(vec![RowCopy { to, from }], direction)
+}
+
+/// # Safety
+/// The module's invariant.
+pub unsafe fn linear(to: u64, from: u64, size: u64, direction: CopyDirection) -> Work {
+    unsafe { pitched([(to, size), (from, size)], size, 1, direction) }
+}
+
+unsafe fn copy_peer(to: u64, from: u64, devices: [i32; 2], size: u64, stream: Option<u64>) -> CudaResult {
+    submit_made(stream, &|state| {
+        state.check_device(devices[0]).and(state.check_device(devices[1]))?;
+        Ok(unsafe { linear(to, from, size, CopyDirection::DEVICE_TO_DEVICE) })
+    })
+}
+
+/// The program's end of a copy whose other end is a variable or a CUDA array.
+#[derive(Clone, Copy)]
+struct LinearEnd {
+    memory: CopyRows,
+    is_source: bool,
+    direction: CopyDirection,
+}
+
+impl LinearEnd {
+    unsafe fn source(rows: Rows, direction: CopyDirection) -> LinearEnd {
+        LinearEnd { memory: unsafe { CopyRows::from_program(rows) }, is_source: true, direction }
+    }
+
+    unsafe fn target(rows: Rows, direction: CopyDirection) -> LinearEnd {
+        LinearEnd { memory: unsafe { CopyRows::from_program(rows) }, is_source: false, direction }
+    }
+
+    /// Pairs this end, or a part of it, with the other end.
+    fn pair(self, own: CopyRows, other: CopyRows) -> RowCopy {
+        if self.is_source { RowCopy { to: other, from: own } } else { RowCopy { to: own, from: other } }
+    }
+
+    fn copy_variable(self, shadow: u64, offset: u64, stream: Option<u64>) -> CudaResult {
+        submit_made(stream, &|state| {
+            let variable = state.variable_rows(shadow, offset, self.memory.rows().width)?;
+            let takes_it_for_host =
+                if self.is_source { self.direction.is_to_host() } else { self.direction.is_from_host() };
+            if takes_it_for_host {
+                return Err(Status::InvalidMemcpyDirection);
+            }
+            Ok(Work::Copy(vec![self.pair(self.memory, variable)], self.direction))
+        })
+    }
+
+    fn copy_array_2d(self, array: u64, x: u64, y: u64, stream: Option<u64>) -> CudaResult {
+        submit_made(stream, &|state| {
+            let Rows { width, count, .. } = self.memory.rows();
+            let rectangle = state.array(array)?.rectangle([x, y, 0], width, count)?;
+            Ok(Work::Copy(vec![self.pair(self.memory, rectangle)], self.direction))
+        })
+    }
+
+    /// Copies bytes that continue from one row of the array to the next.
+    fn copy_array_bytes(self, array: u64, x: u64, y: u64, stream: Option<u64>) -> CudaResult {
+        submit_made(stream, &|state| {
+            let Rows { mut address, width: size, .. } = self.memory.rows();
+            let mut parts = Vec::new();
+            for in_array in state.array(array)?.consecutive_rows(x, y, size)? {
+                let width = in_array.rows().width;
+                // SAFETY: the widths add up to the size of this end.
+                parts.push(self.pair(unsafe { CopyRows::from_program(Rows::single(address, width)) }, in_array));
+                address += width;
+            }
+            Ok(Work::Copy(parts, self.direction))
+        })
+    }
+}
+
+/// `CUDA_MEMCPY2D`. Its fields are private, so a value always comes from the program.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Memcpy2D {
+    from: Memcpy2DEnd,
+    to: Memcpy2DEnd,
+    width: u64,
+    count: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Memcpy2DEnd {
+    x: u64,
+    y: u64,
+    memory_type: u32,
+    on_host: u64,
+    on_device: u64,
+    array: u64,
+    pitch: u64,
+}
+
+impl Memcpy2D {
+    fn submit(self, stream: Option<u64>) -> CudaResult {
+        let Memcpy2D { from, to, width, count } = self;
+        submit_made(stream, &|state| {
+            let rows = |end: Memcpy2DEnd| {
+                if end.memory_type == DRIVER_ARRAY_MEMORY {
+                    return state.array(end.array)?.rectangle([end.x, end.y, 0], width, count);
+                }
+                let start = if end.memory_type == DRIVER_HOST_MEMORY { end.on_host } else { end.on_device };
+                let address = start.wrapping_add(end.y.wrapping_mul(end.pitch)).wrapping_add(end.x);
+                Ok(unsafe { CopyRows::from_program(Rows { address, width, pitch: end.pitch.max(width), count }) })
+            };
+            Ok(Work::Copy(vec![RowCopy { to: rows(to)?, from: rows(from)? }], CopyDirection::BY_ADDRESS))
+        })
+    }
+}
+
+/// `cudaMemcpy3DParms`. Its fields are private, so a value always comes from the program.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Memcpy3DParms {
+    from: Memcpy3DEnd,
+    to: Memcpy3DEnd,
+    extent: Extent3,
+    direction: CopyDirection,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Memcpy3DEnd {
+    array: u64,
+    position: Extent3,
+    memory: PitchedPtr,
+}
+
+impl Memcpy3DParms {
+    pub fn work(self, state: &CudaState) -> CudaResult<Work> {
+        let Memcpy3DParms { from, to, extent: Extent3([width, height, depth]), direction } = self;
+        // With an array at either end, the extent counts its texels, and so does a position in that array.
+        let texel_size = match [to.array, from.array].into_iter().find(|&array| array != 0) {
+            Some(array) => state.array(array)?.format.texel_size(),
+            None => 1,
+        };
+        let width = width.saturating_mul(texel_size);
+        let rows = |end: Memcpy3DEnd, slice: u64| {
+            let Extent3([x, y, z]) = end.position;
+            if end.array == 0 {
+                return Ok(unsafe {
+                    CopyRows::from_program(end.memory.rows([x, y, z.wrapping_add(slice)], width, height))
+                });
+            }
+            state.array(end.array)?.rectangle([x.saturating_mul(texel_size), y, z.saturating_add(slice)], width, height)
+        };
+        let parts = (0..depth).map(|slice| Ok(RowCopy { to: rows(to, slice)?, from: rows(from, slice)? }));
+        Ok(Work::Copy(parts.collect::<CudaResult<_>>()?, direction))
+    }
+}

@@ -1,0 +1,43 @@
+//! The `memset` functions.
+
+use super::types::{Extent3, PitchedPtr};
+use crate::process::CudaResult;
+use crate::virtual_device::state::with_device;
+use crate::virtual_device::state::work::Work;
+use warpstep_agent_protocol::{Rows, Status};
+
+entry_points! {
+    cudaMemset | cuMemsetD8(to: u64, value: i32, count: u64) => fill_elements(to, &[value as u8], count, None),
+    cudaMemsetAsync | cuMemsetD8Async(to: u64, value: i32, count: u64, stream: u64) =>
+        fill_elements(to, &[value as u8], count, Some(stream)),
+    cuMemsetD16(to: u64, value: u16, count: u64) => fill_elements(to, &value.to_le_bytes(), count, None),
+    cuMemsetD16Async(to: u64, value: u16, count: u64, stream: u64) =>
+        fill_elements(to, &value.to_le_bytes(), count, Some(stream)),
+    cuMemsetD32(to: u64, value: u32, count: u64) => fill_elements(to, &value.to_le_bytes(), count, None),
+    cuMemsetD32Async(to: u64, value: u32, count: u64, stream: u64) =>
+        fill_elements(to, &value.to_le_bytes(), count, Some(stream)),
+
+    cudaMemset2D(address: u64, pitch: u64, value: i32, width: u64, count: u64) =>
+        fill(vec![Rows { address, width, pitch, count }], &[value as u8], None),
+    cudaMemset2DAsync(address: u64, pitch: u64, value: i32, width: u64, count: u64, stream: u64) =>
+        fill(vec![Rows { address, width, pitch, count }], &[value as u8], Some(stream)),
+    cudaMemset3D(to: PitchedPtr, value: i32, extent: Extent3) => fill(slices(to, extent), &[value as u8], None),
+    cudaMemset3DAsync(to: PitchedPtr, value: i32, extent: Extent3, stream: u64) =>
+        fill(slices(to, extent), &[value as u8], Some(stream)),
+}
+
+fn slices(memory: PitchedPtr, Extent3([width, height, depth]): Extent3) -> Vec<Rows> {
+    (0..depth).map(|z| memory.rows([0, 0, z], width, height)).collect()
+}
+
+fn fill(slices: Vec<Rows>, pattern: &[u8], stream: Option<u64>) -> CudaResult {
+    with_device(|state| state.transfer(Work::Fill(slices, pattern.into()), stream))
+}
+
+fn fill_elements(address: u64, element: &[u8], count: u64, stream: Option<u64>) -> CudaResult {
+    let size = element.len() as u64;
+    if !address.is_multiple_of(size) {
+        return Err(Status::InvalidValue);
+    }
+    fill(vec![Rows::single(address, count.saturating_mul(size))], element, stream)
+}

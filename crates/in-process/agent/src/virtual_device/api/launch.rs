@@ -1,0 +1,146 @@
+//! Kernel launches, including the two internal functions with which nvcc implements `<<<>>>`.
+#![allow(unsafe_code)]
+
+use super::types::CDim3;
+use crate::cuda::launch::{DriverLaunchConfig, ExtraOptions, KernelArguments, LaunchAttribute, LaunchAttributes};
+use crate::process::{CudaResult, Out, UserPtr};
+use crate::virtual_device::state::launch::LaunchSettings;
+use crate::virtual_device::state::work::Work;
+use crate::virtual_device::state::{CudaState, with_device};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use warpstep_agent_protocol::Status;
+
+type ArgumentPointers = UserPtr<UserPtr<u8>>;
+
+// SAFETY: each row passes on a kernel together with the arguments that the program gave for it.
+entry_points! {
+    __cudaPushCallConfiguration(grid: CDim3, block: CDim3, shared: u64, stream: u64) => {
+        push_config(RuntimeLaunchConfig { grid, block, shared, stream, attributes: LaunchAttributes::NONE });
+        Ok(())
+    },
+    __cudaPopCallConfiguration(grid: Out<CDim3>, block: Out<CDim3>, shared: Out<u64>, stream: Out<u64>) => {
+        let config = pop_config().ok_or(Status::MissingConfiguration)?;
+        grid.write(config.grid)?;
+        block.write(config.block)?;
+        shared.write(config.shared)?;
+        stream.write(config.stream)
+    },
+
+    __cudaLaunchKernel | cudaLaunchKernel(
+        kernel: u64, grid: CDim3, block: CDim3, pointers: ArgumentPointers, shared: u64, stream: u64,
+    ) => unsafe { launch_plain(LaunchSettings::new(kernel, grid.0, block.0, shared), pointers, stream) },
+    __cudaLaunchKernel_cuda12 | cudaLaunchKernel_cuda12(
+        kernel: u64, grid: CDim3, block: CDim3, pointers: ArgumentPointers, shared: u64, stream: u64,
+    ) => {
+        let settings = LaunchSettings { is_cuda_12: true, ..LaunchSettings::new(kernel, grid.0, block.0, shared) };
+        unsafe { launch_plain(settings, pointers, stream) }
+    },
+    cudaLaunchCooperativeKernel(
+        kernel: u64, grid: CDim3, block: CDim3, pointers: ArgumentPointers, shared: u64, stream: u64,
+    ) => {
+        let settings = LaunchSettings { is_cooperative: true, ..LaunchSettings::new(kernel, grid.0, block.0, shared) };
+        unsafe { launch_plain(settings, pointers, stream) }
+    },
+    cudaLaunchKernelExC(config: UserPtr<RuntimeLaunchConfig>, kernel: u64, pointers: ArgumentPointers) => {
+        let RuntimeLaunchConfig { grid, block, shared, stream, attributes } = config.read()?;
+        let settings = LaunchSettings::new(kernel, grid.0, block.0, shared);
+        unsafe { launch(settings, KernelArguments::from_pointers(pointers), stream, attributes) }
+    },
+
+    cuLaunchKernel(
+        kernel: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
+        pointers: ArgumentPointers, extra: UserPtr<ExtraOptions>,
+    ) => {
+        let settings = LaunchSettings::new(kernel, [grid_x, grid_y, grid_z], [x, y, z], shared.into());
+        unsafe { launch(settings, KernelArguments { pointers, extra }, stream, LaunchAttributes::NONE) }
+    },
+    cuLaunchCooperativeKernel(
+        kernel: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
+        pointers: ArgumentPointers,
+    ) => {
+        let settings = LaunchSettings::new(kernel, [grid_x, grid_y, grid_z], [x, y, z], shared.into());
+        unsafe { launch_plain(LaunchSettings { is_cooperative: true, ..settings }, pointers, stream) }
+    },
+    cuLaunchKernelEx(
+        config: UserPtr<DriverLaunchConfig>, kernel: u64, pointers: ArgumentPointers, extra: UserPtr<ExtraOptions>,
+    ) => {
+        let DriverLaunchConfig { grid, block, shared, stream, attributes } = config.read()?;
+        let settings = LaunchSettings::new(kernel, grid, block, shared.into());
+        unsafe { launch(settings, KernelArguments { pointers, extra }, stream, attributes) }
+    },
+}
+
+/// `cudaLaunchConfig_t`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct RuntimeLaunchConfig {
+    grid: CDim3,
+    block: CDim3,
+    shared: u64,
+    stream: u64,
+    attributes: LaunchAttributes,
+}
+
+thread_local! {
+    /// This is a stack, since the arguments of one `<<<>>>` may themselves launch. It has no destructor, because exit
+    /// handlers run after a thread's destructors and may still launch. Its memory is freed whenever it becomes empty.
+    static CONFIGS: RefCell<ManuallyDrop<Vec<RuntimeLaunchConfig>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+}
+
+fn push_config(config: RuntimeLaunchConfig) {
+    CONFIGS.with_borrow_mut(|stack| stack.push(config));
+}
+
+fn pop_config() -> Option<RuntimeLaunchConfig> {
+    CONFIGS.with_borrow_mut(|stack| {
+        let top = stack.pop();
+        if stack.is_empty() {
+            stack.shrink_to_fit();
+        }
+        top
+    })
+}
+
+/// Checks a launch and packs its arguments.
+///
+/// # Safety
+/// The program must have passed these arguments for this kernel.
+pub unsafe fn prepare(state: &mut CudaState, settings: LaunchSettings, arguments: KernelArguments) -> CudaResult<Work> {
+    // SAFETY: the state passes the layout of the kernel in the settings.
+    let pack = |layout: &[(u32, u32)]| unsafe { arguments.pack(layout) };
+    state.prepare_launch(settings, if arguments.are_missing() { None } else { Some(&pack) })
+}
+
+/// # Safety
+/// As for [`prepare`].
+unsafe fn launch_plain(settings: LaunchSettings, pointers: ArgumentPointers, stream: u64) -> CudaResult {
+    // SAFETY: the function's contract.
+    unsafe { launch(settings, KernelArguments::from_pointers(pointers), stream, LaunchAttributes::NONE) }
+}
+
+/// # Safety
+/// As for [`prepare`].
+unsafe fn launch(
+    mut settings: LaunchSettings,
+    arguments: KernelArguments,
+    stream: u64,
+    attributes: LaunchAttributes,
+) -> CudaResult {
+    with_device(|state| {
+        state.check_stream(stream)?;
+        for attribute in attributes.read()? {
+            match attribute {
+                LaunchAttribute::Cooperative(is_cooperative) => settings.is_cooperative = is_cooperative,
+                LaunchAttribute::Cluster(cluster) => settings.cluster = Some(cluster),
+                LaunchAttribute::Hint => {}
+                LaunchAttribute::Unknown(id) => return Err(state.unsupported(&format!("launch attribute {id}"))),
+            }
+        }
+        // SAFETY: the function's contract.
+        match unsafe { prepare(state, settings, arguments) } {
+            Ok(work) => state.submit(stream, work),
+            Err(error) => state.fail_launch(settings, error),
+        }
+    })
+}

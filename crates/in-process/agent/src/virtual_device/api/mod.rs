@@ -1,0 +1,59 @@
+//! The C entry points of the CUDA runtime API and driver API, with the signatures of `cuda_runtime_api.h` and `cuda.h`.
+//!
+//! Each file here has the functions of one topic, for both APIs, in an `entry_points!` table. To add a function, add a
+//! row to its topic's table. Handles and device addresses are `u64`. Pointers to host memory are `UserPtr`s.
+
+#[macro_use]
+mod entry_point;
+
+mod array;
+mod capture;
+mod context;
+mod copy;
+mod device;
+mod errors;
+mod event;
+mod fill;
+mod function;
+mod graph;
+mod graph_nodes;
+mod launch;
+pub mod libraries;
+mod lookup;
+mod memory;
+mod module;
+mod nvtx_memory;
+mod pointer;
+mod pool;
+mod properties;
+mod registration;
+mod stream;
+mod texture;
+mod types;
+
+pub use lookup::runtime_function;
+
+const TABLES: &[&[entry_point::EntryPoint]] = &[
+    array::ENTRY_POINTS,
+    capture::ENTRY_POINTS,
+    context::ENTRY_POINTS,
+    copy::ENTRY_POINTS,
+    device::ENTRY_POINTS,
+    errors::ENTRY_POINTS,
+    event::ENTRY_POINTS,
+    fill::ENTRY_POINTS,
+    function::ENTRY_POINTS,
+    graph::ENTRY_POINTS,
+    graph_nodes::ENTRY_POINTS,
+    launch::ENTRY_POINTS,
+    libraries::ENTRY_POINTS,
+    lookup::ENTRY_POINTS,
+    memory::ENTRY_POINTS,
+    module::ENTRY_POINTS,
+    pointer::ENTRY_POINTS,
+    pool::ENTRY_POINTS,
+    properties::ENTRY_POINTS,
+    registration::ENTRY_POINTS,
+    stream::ENTRY_POINTS,
+    texture::ENTRY_POINTS,
+];

@@ -1,0 +1,162 @@
+//! Texture and surface objects.
+
+use super::array::DriverArrayFormat;
+use crate::process::{CudaResult, Out, UserPtr};
+use crate::virtual_device::state::array::ChannelFormatDesc;
+use crate::virtual_device::state::{CudaState, with_device};
+use warpstep_agent_protocol::texture::{Channel, Edge, Format, Image, Texture};
+use warpstep_agent_protocol::{Command, Rows, Status};
+
+entry_points! {
+    cudaCreateTextureObject(out: Out<u64>, resource: UserPtr<RuntimeResource>, desc: UserPtr<TextureDesc>, view: u64) =>
+        with_device(|state| {
+            let texture = resource.read()?.texture(state)?;
+            add_sampled(state, out, texture, desc.read()?, view)
+        }),
+    cuTexObjectCreate(out: Out<u64>, resource: UserPtr<DriverResource>, desc: UserPtr<DriverTextureDesc>, view: u64) =>
+        with_device(|state| {
+            let texture = resource.read()?.for_runtime().texture(state)?;
+            let desc = desc.read()?.for_runtime(texture.format);
+            add_sampled(state, out, texture, desc, view)
+        }),
+    cudaCreateSurfaceObject(out: Out<u64>, resource: UserPtr<RuntimeResource>) =>
+        with_device(|state| resource.read()?.texture(state).and_then(|texture| add(state, out, texture))),
+    cuSurfObjectCreate(out: Out<u64>, resource: UserPtr<DriverResource>) =>
+        with_device(|state| resource.read()?.for_runtime().texture(state).and_then(|texture| add(state, out, texture))),
+    cudaDestroyTextureObject | cudaDestroySurfaceObject | cuTexObjectDestroy | cuSurfObjectDestroy(handle: u64) =>
+        with_device(|state| {
+            state.command(Command::SetTexture { handle, texture: None });
+            Ok(())
+        }),
+}
+
+/// `cudaResourceDesc` and `CUDA_RESOURCE_DESC`, which differ only in how they give the format.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct ResourceDesc<F> {
+    kind: i32,
+    /// An array's handle, or the address of linear or pitched memory. An array uses none of the later fields.
+    handle: u64,
+    format: F,
+    /// Pitched memory has a width, height and pitch. Linear memory has only a size in bytes.
+    sizes: [u64; 3],
+}
+
+type RuntimeResource = ResourceDesc<ChannelFormatDesc>;
+type DriverResource = ResourceDesc<DriverArrayFormat>;
+
+/// `cudaTextureDesc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct TextureDesc {
+    address_modes: [u32; 3],
+    filter: u32,
+    read_mode: u32,
+    is_srgb: u32,
+    border: [u32; 4],
+    is_normalized: u32,
+    anisotropy: u32,
+    level_filter: u32,
+    level_bias: f32,
+    level_range: [f32; 2],
+}
+
+/// `CUDA_TEXTURE_DESC`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DriverTextureDesc {
+    address_modes: [u32; 3],
+    filter: u32,
+    flags: u32,
+    anisotropy: u32,
+    level_filter: u32,
+    level_bias: f32,
+    level_range: [f32; 2],
+    border: [u32; 4],
+}
+
+fn has_small_integers(format: Format) -> bool {
+    format.kind != Channel::Float && format.bytes < 4
+}
+
+impl DriverResource {
+    fn for_runtime(self) -> RuntimeResource {
+        ResourceDesc { kind: self.kind, handle: self.handle, format: self.format.channels(), sizes: self.sizes }
+    }
+}
+
+impl DriverTextureDesc {
+    fn for_runtime(self, format: Format) -> TextureDesc {
+        /// `CU_TRSF_*`.
+        const READ_AS_INTEGER: u32 = 1;
+        const NORMALIZED_COORDINATES: u32 = 2;
+        const SRGB: u32 = 0x10;
+        TextureDesc {
+            address_modes: self.address_modes,
+            filter: self.filter,
+            // Unless told otherwise, the driver reads small integers as fractions.
+            read_mode: (has_small_integers(format) && self.flags & READ_AS_INTEGER == 0).into(),
+            is_srgb: self.flags & SRGB,
+            border: self.border,
+            is_normalized: self.flags & NORMALIZED_COORDINATES,
+            anisotropy: self.anisotropy,
+            level_filter: self.level_filter,
+            level_bias: self.level_bias,
+            level_range: self.level_range,
+        }
+    }
+}
+
+impl RuntimeResource {
+    /// Returns a texture on this memory, with the default sampling.
+    fn texture(self, state: &mut CudaState) -> CudaResult<Texture> {
+        /// `cudaResourceTypeLinear`. The lower kinds are arrays, and the higher one is pitched memory.
+        const LINEAR: i32 = 2;
+        let ResourceDesc { kind, handle: address, format, sizes } = self;
+        if kind < LINEAR {
+            let array = state.array(self.handle)?;
+            return Ok(Texture { levels: array.levels.clone(), format: array.format, ..Texture::default() });
+        }
+        let format = state.texel_format(format)?;
+        let [width, count, pitch] = if kind == LINEAR { [sizes[0] / format.texel_size(), 1, 0] } else { sizes };
+        let rows = Rows { address, width: width.saturating_mul(format.texel_size()), pitch, count };
+        rows.span().and_then(|span| state.allocation_containing(address, span)).ok_or(Status::InvalidValue)?;
+        Ok(Texture { levels: vec![Image { address, extent: [width, count, 1], pitch }], format, ..Texture::default() })
+    }
+}
+
+fn add(state: &mut CudaState, out: Out<u64>, texture: Texture) -> CudaResult {
+    let handle = state.new_handle();
+    if !texture.is_valid() {
+        return Err(Status::InvalidValue);
+    }
+    out.write(handle)?;
+    state.command(Command::SetTexture { handle, texture: Some(texture.into()) });
+    Ok(())
+}
+
+fn add_sampled(state: &mut CudaState, out: Out<u64>, plain: Texture, desc: TextureDesc, view: u64) -> CudaResult {
+    if view != 0 || desc.is_srgb != 0 {
+        return Err(state.unsupported("resource views and sRGB textures"));
+    }
+    let is_filtered = desc.filter != 0;
+    let reads_fractions = desc.read_mode != 0;
+    if reads_fractions && !has_small_integers(plain.format) {
+        return Err(Status::InvalidNormSetting);
+    }
+    if is_filtered && plain.format.kind != Channel::Float && !reads_fractions {
+        return Err(Status::InvalidFilterSetting);
+    }
+    let texture = Texture {
+        edges: desc.address_modes.map(|mode| [Edge::Wrap, Edge::Clamp, Edge::Mirror, Edge::Border][mode as usize % 4]),
+        border: desc.border,
+        is_normalized: desc.is_normalized != 0,
+        reads_fractions,
+        is_filtered,
+        blends_levels: desc.level_filter != 0,
+        level_bias: desc.level_bias,
+        level_range: desc.level_range,
+        ..plain
+    };
+    add(state, out, texture)
+}

@@ -1,0 +1,198 @@
+//! Stream capture: while a stream is being captured, its work is added to a graph instead of being done.
+
+use super::CudaState;
+use super::graph::Graph;
+use super::thread::default_stream_handle;
+use super::work::Work;
+use crate::cuda::PER_THREAD_STREAM;
+use crate::process::CudaResult;
+use std::collections::BTreeMap;
+use warpstep_agent_protocol::Status;
+
+/// Where a stream, or an event that was recorded in it, stands in a capture.
+#[derive(Clone)]
+pub struct CapturePosition {
+    pub graph: u64,
+    /// The nodes on which the next one will depend.
+    pub dependencies: Vec<u64>,
+}
+
+struct GraphCapture {
+    /// The stream that began the capture, and alone may end it.
+    origin: u64,
+    is_invalidated: bool,
+    /// Nodes with handles up to this one were in the graph before the capture.
+    last_older_handle: u64,
+}
+
+#[derive(Default)]
+pub struct StreamCaptures {
+    by_graph: BTreeMap<u64, GraphCapture>,
+    /// The position of each stream and event that takes part in a capture.
+    positions: BTreeMap<u64, CapturePosition>,
+}
+
+/// Of the default streams, only the per-thread one can be captured, so all their handles stand for that.
+fn key(stream: u64) -> u64 {
+    if stream <= PER_THREAD_STREAM { default_stream_handle() } else { stream }
+}
+
+impl StreamCaptures {
+    pub fn position(&self, stream: u64) -> Option<&CapturePosition> {
+        self.positions.get(&key(stream))
+    }
+
+    pub fn is_capturing(&self, stream: u64) -> bool {
+        self.position(stream).is_some()
+    }
+
+    pub fn is_invalidated(&self, stream: u64) -> bool {
+        self.position(stream).is_some_and(|position| self.by_graph[&position.graph].is_invalidated)
+    }
+
+    /// For calls that wait for a stream. They are an error during a capture, and invalidate it.
+    pub fn forbid(&mut self, stream: u64) -> CudaResult {
+        let Some(&CapturePosition { graph, .. }) = self.position(stream) else { return Ok(()) };
+        self.by_graph.entry(graph).and_modify(|capture| capture.is_invalidated = true);
+        Err(Status::StreamCaptureUnsupported)
+    }
+
+    /// Gives the event its stream's position. Returns whether the stream is being captured.
+    pub fn record_event(&mut self, event: u64, stream: u64) -> bool {
+        self.positions.remove(&event);
+        self.positions.extend(self.position(stream).cloned().map(|position| (event, position)));
+        self.positions.contains_key(&event)
+    }
+
+    /// A stream that waits for a captured event joins the capture.
+    pub fn wait_for_event(&mut self, stream: u64, event: u64) -> CudaResult {
+        let Some(CapturePosition { graph, dependencies }) = self.positions.get(&event).cloned() else { return Ok(()) };
+        let position = self.positions.entry(key(stream)).or_insert(CapturePosition { graph, dependencies: Vec::new() });
+        if position.graph != graph {
+            return Err(Status::StreamCaptureMerge);
+        }
+        position.dependencies.extend(dependencies);
+        position.dependencies.sort_unstable();
+        position.dependencies.dedup();
+        Ok(())
+    }
+
+    /// Adds to the dependencies of a stream's next node, or replaces them.
+    pub fn update_dependencies(&mut self, stream: u64, nodes: Vec<u64>, replaces: bool) -> CudaResult {
+        let position = self.positions.get_mut(&key(stream)).ok_or(Status::IllegalState)?;
+        position.dependencies.retain(|node| !replaces && !nodes.contains(node));
+        position.dependencies.extend(nodes);
+        Ok(())
+    }
+}
+
+impl CudaState {
+    /// Captures into a new graph, or into an existing one after these of its nodes.
+    pub fn begin_capture(&mut self, stream: u64, into: Option<CapturePosition>) -> CudaResult {
+        if self.captures.is_capturing(stream) {
+            return Err(Status::IllegalState);
+        }
+        let position = into
+            .unwrap_or_else(|| CapturePosition { graph: self.add_graph(Graph::default()), dependencies: Vec::new() });
+        self.graphs.get_mut(position.graph)?;
+        if self.captures.by_graph.contains_key(&position.graph) {
+            return Err(Status::IllegalState);
+        }
+        let capture = GraphCapture { origin: key(stream), is_invalidated: false, last_older_handle: self.last_handle };
+        self.captures.by_graph.insert(position.graph, capture);
+        self.captures.positions.insert(key(stream), position);
+        Ok(())
+    }
+
+    pub(super) fn capture(&mut self, stream: u64, work: Work) -> CudaResult {
+        if self.captures.is_invalidated(stream) {
+            return Err(Status::StreamCaptureInvalidated);
+        }
+        let CapturePosition { graph, dependencies } = self.captures.positions[&key(stream)].clone();
+        let dependencies = vec![self.add_node(graph, dependencies, work)?];
+        self.captures.positions.insert(key(stream), CapturePosition { graph, dependencies });
+        Ok(())
+    }
+
+    /// Returns the captured graph.
+    pub fn end_capture(&mut self, stream: u64) -> CudaResult<u64> {
+        let CapturePosition { graph, dependencies } =
+            self.captures.position(stream).cloned().ok_or(Status::IllegalState)?;
+        let GraphCapture { origin, is_invalidated, last_older_handle } = self.captures.by_graph[&graph];
+        if origin != key(stream) {
+            return Err(Status::StreamCaptureUnmatched);
+        }
+        self.captures.positions.retain(|_, position| position.graph != graph);
+        self.captures.by_graph.remove(&graph);
+        if is_invalidated {
+            return Err(Status::StreamCaptureInvalidated);
+        }
+        let is_joined = |leaf| leaf <= last_older_handle || dependencies.contains(&leaf);
+        if self.graphs.get_mut(graph)?.leaves().all(is_joined) { Ok(graph) } else { Err(Status::StreamCaptureUnjoined) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fake_gpu::commands_of;
+    use super::*;
+
+    const MAIN: u64 = 10;
+    const SIDE: u64 = 11;
+    const EVENT: u64 = 12;
+
+    /// Begins a capture in `MAIN`, and forks `SIDE` off it. Each gets a node after a common first one.
+    fn fork(state: &mut CudaState) {
+        state.streams.extend([(MAIN, Default::default()), (SIDE, Default::default())]);
+        state.begin_capture(MAIN, None).unwrap();
+        state.submit(MAIN, Work::Free(1)).unwrap();
+        assert!(state.captures.record_event(EVENT, MAIN));
+        state.captures.wait_for_event(SIDE, EVENT).unwrap();
+        state.submit(SIDE, Work::Free(2)).and(state.submit(MAIN, Work::Free(3))).unwrap();
+    }
+
+    #[test]
+    fn a_fork_and_a_join_become_one_graph_and_run_nothing() {
+        let commands = commands_of(|state| {
+            fork(state);
+            state.captures.record_event(EVENT, SIDE);
+            state.captures.wait_for_event(MAIN, EVENT).unwrap();
+            assert_eq!(state.end_capture(SIDE), Err(Status::StreamCaptureUnmatched));
+            let graph = state.end_capture(MAIN).unwrap();
+            let graph = state.graphs.get_mut(graph).unwrap();
+            assert_eq!((graph.nodes().count(), graph.leaves().count()), (3, 2));
+            assert!(!state.captures.is_capturing(SIDE) && !state.captures.record_event(EVENT, MAIN));
+        });
+        assert_eq!(commands, []);
+    }
+
+    #[test]
+    fn a_fork_without_a_join_is_an_error() {
+        commands_of(|state| {
+            fork(state);
+            assert_eq!(state.end_capture(MAIN), Err(Status::StreamCaptureUnjoined));
+            assert_eq!(state.end_capture(MAIN), Err(Status::IllegalState));
+        });
+    }
+
+    #[test]
+    fn waiting_for_any_stream_of_a_capture_invalidates_it() {
+        commands_of(|state| {
+            fork(state);
+            assert_eq!(state.captures.forbid(SIDE), Err(Status::StreamCaptureUnsupported));
+            assert_eq!(state.submit(MAIN, Work::Empty), Err(Status::StreamCaptureInvalidated));
+            assert_eq!(state.end_capture(MAIN), Err(Status::StreamCaptureInvalidated));
+            assert_eq!(state.captures.forbid(SIDE), Ok(()));
+        });
+    }
+
+    #[test]
+    fn two_captures_cannot_share_a_stream_or_merge() {
+        commands_of(|state| {
+            fork(state);
+            assert_eq!(state.begin_capture(SIDE, None), Err(Status::IllegalState));
+            state.begin_capture(PER_THREAD_STREAM, None).unwrap();
+            assert_eq!(state.captures.wait_for_event(PER_THREAD_STREAM, EVENT), Err(Status::StreamCaptureMerge));
+        });
+    }
+}

@@ -1,0 +1,228 @@
+//! CUDA graphs. They exist only in the agent: launching one submits its nodes' work, in an order that its edges allow.
+//! An executable graph is a copy of its source graph, and its nodes keep their handles.
+
+use super::CudaState;
+use super::work::Work;
+use crate::process::CudaResult;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{Discriminant, discriminant};
+use warpstep_agent_protocol::Status;
+
+/// The nodes of a graph by handle, and so from oldest to newest.
+#[derive(Clone, Default)]
+pub struct Graph(BTreeMap<u64, GraphNode>);
+
+#[derive(Clone)]
+struct GraphNode {
+    dependencies: Vec<u64>,
+    work: Work,
+}
+
+impl Graph {
+    pub fn nodes(&self) -> impl Iterator<Item = u64> {
+        self.0.keys().copied()
+    }
+
+    fn add_node(&mut self, handle: u64, dependencies: Vec<u64>, work: Work) -> CudaResult {
+        if !dependencies.iter().all(|node| self.0.contains_key(node)) {
+            return Err(Status::InvalidValue);
+        }
+        self.0.insert(handle, GraphNode { dependencies, work });
+        Ok(())
+    }
+
+    pub fn add_edge(&mut self, from: u64, to: u64) -> CudaResult {
+        let has_source = self.0.contains_key(&from);
+        let target = self.0.get_mut(&to).filter(|node| has_source && !node.dependencies.contains(&from));
+        target.ok_or(Status::InvalidValue)?.dependencies.push(from);
+        Ok(())
+    }
+
+    /// Replaces a node's work with other work of the same kind.
+    pub fn set_work(&mut self, node: u64, work: Work) -> CudaResult {
+        let node = self.0.get_mut(&node).filter(|node| discriminant(&node.work) == discriminant(&work));
+        node.ok_or(Status::InvalidValue)?.work = work;
+        Ok(())
+    }
+
+    /// Returns the nodes on which no other depends.
+    pub fn leaves(&self) -> impl Iterator<Item = u64> {
+        let inner: BTreeSet<_> = self.0.values().flat_map(|node| &node.dependencies).collect();
+        self.nodes().filter(move |node| !inner.contains(node))
+    }
+
+    /// Orders each node after its dependencies, and otherwise the oldest first. Nodes in a cycle are left out.
+    fn topological_order(&self) -> Vec<u64> {
+        let edges: BTreeSet<_> =
+            self.0.iter().flat_map(|(&to, node)| node.dependencies.iter().map(move |&from| (from, to))).collect();
+        let mut waiting: BTreeMap<u64, usize> = BTreeMap::new();
+        edges.iter().for_each(|&(_, to)| *waiting.entry(to).or_default() += 1);
+        let mut ready: BTreeSet<_> = self.nodes().filter(|node| !waiting.contains_key(node)).collect();
+        let next = || {
+            let node = ready.pop_first()?;
+            for &(_, to) in edges.range((node, 0)..(node + 1, 0)) {
+                let count = waiting.entry(to).or_default();
+                *count -= 1;
+                ready.extend((*count == 0).then_some(to));
+            }
+            Some(node)
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    pub fn has_cycle(&self) -> bool {
+        self.topological_order().len() < self.0.len()
+    }
+
+    pub fn into_ordered_work(mut self) -> impl Iterator<Item = Work> {
+        self.topological_order().into_iter().filter_map(move |node| Some(self.0.remove(&node)?.work))
+    }
+
+    /// Returns the kind of each node, and the positions of its dependencies.
+    fn topology(&self) -> Vec<(Discriminant<Work>, Vec<Option<usize>>)> {
+        let handles: Vec<_> = self.nodes().collect();
+        let position = |node: &u64| handles.binary_search(node).ok();
+        self.0
+            .values()
+            .map(|node| (discriminant(&node.work), node.dependencies.iter().map(position).collect()))
+            .collect()
+    }
+
+    pub fn has_same_topology(&self, other: &Graph) -> bool {
+        self.topology() == other.topology()
+    }
+
+    /// Takes over the work of a graph with the same topology. The nodes keep their handles.
+    pub fn update_from(&mut self, other: Graph) {
+        self.0.values_mut().zip(other.0.into_values()).for_each(|(old, new)| old.work = new.work);
+    }
+
+    /// Gives each node a new handle, for `cudaGraphClone`. CUDA does not clone conditional nodes.
+    pub fn with_new_handles(self, mut new_handle: impl FnMut() -> u64) -> CudaResult<Graph> {
+        if self.0.values().any(|node| matches!(node.work, Work::Conditional(_))) {
+            return Err(Status::NotSupported);
+        }
+        let handles: BTreeMap<_, _> = self.nodes().map(|node| (node, new_handle())).collect();
+        let renumber = |(handle, GraphNode { dependencies, work })| {
+            (
+                handles[&handle],
+                GraphNode { dependencies: dependencies.iter().map(|node| handles[node]).collect(), work },
+            )
+        };
+        Ok(Graph(self.0.into_iter().map(renumber).collect()))
+    }
+}
+
+/// All source graphs and executable graphs, by handle.
+#[derive(Default)]
+pub struct Graphs {
+    graphs: BTreeMap<u64, Graph>,
+    /// The work that runs first in each launch of a graph, without being one of its nodes.
+    pub(super) preambles: BTreeMap<u64, Vec<Work>>,
+}
+
+impl Graphs {
+    pub fn get_mut(&mut self, graph: u64) -> CudaResult<&mut Graph> {
+        self.graphs.get_mut(&graph).ok_or(Status::InvalidValue)
+    }
+
+    pub fn remove(&mut self, graph: u64) -> CudaResult {
+        self.preambles.remove(&graph);
+        self.graphs.remove(&graph).map(drop).ok_or(Status::InvalidValue)
+    }
+
+    /// Returns the graph to which a node was added, which is older than its executable copies.
+    pub fn source_of(&mut self, node: u64) -> CudaResult<&mut Graph> {
+        self.graphs.values_mut().find(|graph| graph.0.contains_key(&node)).ok_or(Status::InvalidValue)
+    }
+
+    /// Returns a copy that can run, and that later changes to the graph or to its conditional bodies do not affect.
+    pub fn executable_copy(&self, graph: u64) -> CudaResult<Graph> {
+        let Graph(mut nodes) = self.graphs.get(&graph).ok_or(Status::InvalidValue)?.clone();
+        for node in nodes.values_mut() {
+            if let Work::Conditional(conditional) = &mut node.work
+                && conditional.bodies.is_empty()
+            {
+                let bodies = conditional.body_handles.iter().map(|&body| self.executable_copy(body));
+                conditional.bodies = bodies.collect::<CudaResult<_>>()?;
+            }
+        }
+        // The lowest handles run first.
+        let preamble = self.preambles.get(&graph).into_iter().flatten().cloned();
+        nodes.extend((0..).zip(preamble.map(|work| GraphNode { dependencies: Vec::new(), work })));
+        Ok(Graph(nodes))
+    }
+}
+
+impl CudaState {
+    pub fn add_graph(&mut self, graph: Graph) -> u64 {
+        let handle = self.new_handle();
+        self.graphs.graphs.insert(handle, graph);
+        handle
+    }
+
+    pub fn add_node(&mut self, graph: u64, dependencies: Vec<u64>, work: Work) -> CudaResult<u64> {
+        let handle = self.new_handle();
+        self.graphs.get_mut(graph)?.add_node(handle, dependencies, work)?;
+        Ok(handle)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Makes a graph whose nodes are numbered from `first`, and each record the event of their own number.
+    fn graph(first: u64, count: u64, edges: &[(u64, u64)]) -> Graph {
+        let mut graph = Graph::default();
+        (first..first + count).for_each(|node| graph.add_node(node, Vec::new(), Work::RecordEvent(node)).unwrap());
+        edges.iter().for_each(|&(from, to)| graph.add_edge(from, to).unwrap());
+        graph
+    }
+
+    fn events(graph: Graph) -> Vec<u64> {
+        graph.into_ordered_work().map(|work| if let Work::RecordEvent(event) = work { event } else { 0 }).collect()
+    }
+
+    #[test]
+    fn nodes_run_after_their_dependencies_and_otherwise_oldest_first() {
+        let graph = graph(1, 5, &[(4, 1), (3, 1), (1, 2)]);
+        assert_eq!(graph.leaves().collect::<Vec<_>>(), [2, 5]);
+        assert!(!graph.has_cycle());
+        assert_eq!(events(graph), [3, 4, 1, 2, 5]);
+    }
+
+    #[test]
+    fn cycles_are_found() {
+        assert!(graph(1, 3, &[(1, 2), (2, 3), (3, 2)]).has_cycle());
+        assert!(graph(1, 1, &[(1, 1)]).has_cycle());
+    }
+
+    #[test]
+    fn edits_need_known_nodes_new_edges_and_the_same_kind_of_work() {
+        let mut graph = graph(1, 2, &[(1, 2)]);
+        assert!(graph.add_edge(1, 2).is_err() && graph.add_edge(9, 2).is_err() && graph.add_edge(1, 9).is_err());
+        assert!(graph.add_node(3, vec![9], Work::Empty).is_err());
+        assert!(graph.set_work(1, Work::Empty).is_err());
+        graph.set_work(1, Work::RecordEvent(7)).unwrap();
+        assert_eq!(events(graph), [7, 2]);
+    }
+
+    #[test]
+    fn an_update_matches_nodes_by_position() {
+        let mut old = graph(1, 2, &[(2, 1)]);
+        let new = graph(11, 2, &[(12, 11)]);
+        assert!(old.has_same_topology(&new) && !old.has_same_topology(&graph(11, 2, &[(11, 12)])));
+        old.update_from(new);
+        assert_eq!(old.nodes().collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(events(old), [12, 11]);
+    }
+
+    #[test]
+    fn a_clone_has_new_handles_and_the_same_order() {
+        let mut handles = 20..;
+        let clone = graph(1, 2, &[(2, 1)]).with_new_handles(|| handles.next().unwrap()).unwrap();
+        assert_eq!(clone.nodes().collect::<Vec<_>>(), [20, 21]);
+        assert_eq!(events(clone), [2, 1]);
+    }
+}

@@ -1,0 +1,119 @@
+//! Every access that the virtual device makes to the program's host memory, other than through a `UserPtr`.
+//!
+//! CUDA passes host and device memory in the same `void*`, so these types hold plain addresses. Their constructors are
+//! `unsafe`, and only entry points call them, on the strength of their callers' contracts.
+#![allow(unsafe_code)]
+
+use crate::process::CudaResult;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use warpstep_agent_protocol::arena::{self, Arena};
+use warpstep_agent_protocol::{Rows, Status};
+
+pub const PAGE: u64 = 4096;
+
+/// The source or destination of a copy.
+///
+/// Invariant: the rows start in the arena, where each access is checked, or else they are host memory that is valid
+/// whenever the copy runs.
+#[derive(Clone, Copy)]
+pub struct CopyRows(Rows);
+
+impl CopyRows {
+    /// # Safety
+    /// The program must have passed these rows to a copy, and they must be used as the same end of that copy.
+    pub unsafe fn from_program(rows: Rows) -> CopyRows {
+        CopyRows(rows)
+    }
+
+    pub fn in_arena(rows: Rows) -> CudaResult<CopyRows> {
+        arena::ALL.contains(&rows.address).then_some(CopyRows(rows)).ok_or(Status::InvalidValue)
+    }
+
+    pub fn rows(self) -> Rows {
+        self.0
+    }
+
+    pub fn is_in_arena(self) -> bool {
+        arena::ALL.contains(&self.0.address)
+    }
+
+    /// Copies in this process, at once. Panics if rows run past the end of the arena.
+    pub fn copy_from(self, source: CopyRows, arena: &Arena) {
+        let width = self.0.width.min(source.0.width);
+        let pointer = |end: CopyRows, row| if end.is_in_arena() { arena.pointer(row, width) } else { row as *mut u8 };
+        for (to, from) in self.0.starts().zip(source.0.starts()) {
+            // SAFETY: the type's invariant.
+            unsafe { pointer(self, to).copy_from(pointer(source, from), width as usize) };
+        }
+    }
+}
+
+/// Host memory that the program has registered with CUDA.
+///
+/// Invariant: it is not empty, lies outside the arena, and stays mapped until the program unregisters it.
+#[derive(Clone, Copy)]
+pub struct HostRange {
+    start: u64,
+    size: u64,
+}
+
+impl HostRange {
+    /// # Safety
+    /// The program must have passed this range to `cudaHostRegister`, and it must be dropped when that is undone.
+    pub unsafe fn from_program(start: u64, size: u64) -> CudaResult<HostRange> {
+        let is_valid = start != 0 && size != 0 && start.checked_add(size).is_some() && !arena::ALL.contains(&start);
+        is_valid.then_some(HostRange { start, size }).ok_or(Status::InvalidValue)
+    }
+
+    pub fn bytes(self) -> Range<u64> {
+        self.start..self.start + self.size
+    }
+
+    pub fn pages(self) -> Range<u64> {
+        self.start / PAGE * PAGE..(self.start + self.size).next_multiple_of(PAGE)
+    }
+
+    /// Backs the range's pages with the arena's memory at `address`, so that kernels can reach them there.
+    pub fn move_to_arena(self, arena: &Arena, address: u64) -> CudaResult {
+        self.remap(libc::MAP_SHARED, arena.file().as_raw_fd(), (address - arena::ALL.start) as i64)
+    }
+
+    pub fn move_to_private_memory(self) -> CudaResult {
+        self.remap(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
+    }
+
+    /// Replaces the pages with a new mapping that has the same contents. What another thread writes meanwhile is lost.
+    fn remap(self, flags: i32, file: i32, offset: i64) -> CudaResult {
+        let Range { start, end } = self.pages();
+        let size = (end - start) as usize;
+        // SAFETY: the type's invariant. The pages hold the same bytes afterwards.
+        let is_moved = unsafe {
+            let new = libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, file, offset);
+            new != libc::MAP_FAILED && {
+                new.copy_from(start as _, size);
+                libc::mremap(new, size, size, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, start) != libc::MAP_FAILED
+            }
+        };
+        is_moved.then_some(()).ok_or(Status::InvalidValue)
+    }
+}
+
+/// Maps pinned and managed memory at its device addresses. Device memory is reserved but inaccessible, so that host code
+/// which follows a device pointer crashes, as it does on real hardware.
+pub fn map_at_device_addresses(arena: &Arena) -> io::Result<()> {
+    let map = |Range { start, end }: Range<u64>, protection| {
+        let size = (end - start) as usize;
+        let offset = (start - arena::ALL.start) as i64;
+        let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: MAP_FIXED_NOREPLACE never disturbs an existing mapping.
+        let is_mapped = unsafe {
+            libc::mmap(start as _, size, protection, flags, arena.file().as_raw_fd(), offset) as u64 == start
+                && libc::madvise(start as _, size, libc::MADV_DONTDUMP) == 0
+        };
+        if is_mapped { Ok(()) } else { Err(io::Error::last_os_error()) }
+    };
+    map(arena::ALL.start..arena::HOST_VISIBLE.start, libc::PROT_NONE)?;
+    map(arena::HOST_VISIBLE, libc::PROT_READ | libc::PROT_WRITE)
+}

@@ -1,0 +1,143 @@
+//! The state that CUDA keeps on the host: allocations, streams, graphs, loaded kernels and so on.
+//!
+//! All work is sent in the order in which it is submitted, and a launch does not wait. The agent learns of a kernel's
+//! failure only when the program waits for the GPU, so the same call reports it on every run.
+
+mod arch;
+pub mod array;
+pub mod capture;
+pub mod conditional;
+pub mod copy;
+#[cfg(test)]
+mod fake_gpu;
+pub mod graph;
+mod host_events;
+pub mod host_memory;
+pub mod launch;
+mod locking;
+mod memory;
+mod modules;
+pub mod pool;
+mod registered;
+pub mod registry;
+pub mod stream;
+pub mod thread;
+pub mod work;
+
+pub use locking::{with_device, with_state};
+
+use super::transport::Transport;
+use crate::process::CudaResult;
+use std::collections::{BTreeMap, BTreeSet};
+use thread::CURRENT_DEVICE;
+use warpstep_agent_protocol::arena::Arena;
+use warpstep_agent_protocol::{Attempt, Request, Status, Welcome};
+
+/// Nothing is mapped at these addresses, so no handle equals the address of a kernel's host stub.
+const FIRST_HANDLE: u64 = 0x2300_0000_0000;
+
+/// One process's CUDA state. Each topic's methods are in the file of that name.
+pub struct CudaState {
+    pub transport: Transport,
+    arena: Arena,
+    arch: arch::ArchChoice,
+    pub devices: Vec<DeviceState>,
+    pub memory: memory::Allocations,
+    /// Registered host memory, by its start.
+    registrations: BTreeMap<u64, registered::Registration>,
+    pub arrays: BTreeMap<u64, array::CudaArray>,
+    pub pools: BTreeMap<u64, pool::MemoryPool>,
+    pub streams: BTreeMap<u64, stream::StreamState>,
+    /// The flags of each event.
+    pub events: BTreeMap<u64, u32>,
+    pub graphs: graph::Graphs,
+    pub captures: capture::StreamCaptures,
+    last_handle: u64,
+    /// This is `None` unless warpstep wants host events.
+    call_sites: Option<host_events::CallSites>,
+    /// What the current call was trying to do when it failed.
+    failed_operation: Option<Attempt>,
+    /// The modules whose images have been sent.
+    loaded_modules: BTreeSet<u32>,
+    /// The messages that the user has been shown.
+    shown_messages: BTreeSet<String>,
+}
+
+/// The state of one device, all of which `cudaDeviceReset` drops.
+#[derive(Default)]
+pub struct DeviceState {
+    /// The sticky error of a failed kernel.
+    pub failure: Option<Status>,
+    pub flags: u32,
+    pub used_memory: u64,
+    /// The limits that the program has set, by `cudaLimit`.
+    pub limits: BTreeMap<i32, u64>,
+    pub peers: BTreeSet<u32>,
+    /// The kernels that have been used, by handle.
+    kernels: BTreeMap<u64, modules::LoadedKernel>,
+    /// The sizes of the variables that the program has asked about, by device address.
+    variables: BTreeMap<u64, u64>,
+    /// The address of the barrier that cooperative launches use.
+    grid_barrier: Option<u64>,
+    default_pool: Option<u64>,
+    /// The most bytes that graphs have held at once.
+    peak_graph_memory: u64,
+    instantiated_modules: BTreeSet<u32>,
+}
+
+impl CudaState {
+    fn new(transport: Transport, setup: &Welcome, arena: Arena, is_host_memory_mapped: bool) -> CudaState {
+        CudaState {
+            transport,
+            arena,
+            arch: arch::ArchChoice::new(setup.arch),
+            devices: (0..setup.devices).map(|_| DeviceState::default()).collect(),
+            memory: memory::Allocations::new(is_host_memory_mapped),
+            registrations: BTreeMap::new(),
+            arrays: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            events: BTreeMap::new(),
+            graphs: Default::default(),
+            captures: Default::default(),
+            last_handle: FIRST_HANDLE,
+            call_sites: setup.wants_host_events.then(Default::default),
+            failed_operation: None,
+            loaded_modules: BTreeSet::new(),
+            shown_messages: BTreeSet::new(),
+        }
+    }
+
+    /// Handles of all kinds come from one increasing sequence.
+    pub fn new_handle(&mut self) -> u64 {
+        self.last_handle += 16;
+        self.last_handle
+    }
+
+    /// Returns the calling thread's current device.
+    pub fn device(&mut self) -> &mut DeviceState {
+        &mut self.devices[CURRENT_DEVICE.get() as usize]
+    }
+
+    pub fn check_device(&self, device: i32) -> CudaResult<u32> {
+        u32::try_from(device).ok().filter(|&device| (device as usize) < self.devices.len()).ok_or(Status::InvalidDevice)
+    }
+
+    /// Tells the user, once, that the virtual GPU lacks a feature. Returns the error for the program.
+    pub fn unsupported(&mut self, feature: &str) -> Status {
+        let text = format!("the virtual GPU does not support {feature}; the program gets cudaErrorNotSupported");
+        self.show_once(Request::Unsupported, text);
+        Status::NotSupported
+    }
+
+    /// Tells the user, once, why some of the program's kernels will not run.
+    pub fn cannot_run(&mut self, text: String) {
+        self.show_once(Request::CannotRun, text);
+    }
+
+    fn show_once(&mut self, request: fn(String) -> Request, text: String) {
+        if self.shown_messages.insert(text.clone()) {
+            self.transport.send(request(text));
+        }
+    }
+}
