@@ -1,9 +1,10 @@
-//! The `warpstep` command.
+//! The `warpstep` command. It parses the command line and runs the subcommand, here or on another machine.
 
 mod arch;
 mod arguments;
 mod check;
 mod dap;
+mod debug;
 mod doctor;
 mod exit_status;
 mod monitor;
@@ -11,7 +12,6 @@ mod new;
 mod output;
 mod profile;
 mod program;
-mod prompt;
 mod record;
 mod render;
 mod run;
@@ -23,14 +23,15 @@ use arguments::Action;
 use exit_status::FAILURE;
 use std::process::ExitCode;
 
-fn act(action: Action) -> anyhow::Result<u8> {
-    match action {
-        Action::Run(launch) => run::run(&launch),
-        Action::Debug(options) => prompt::debug(&options),
+/// Runs a subcommand on this machine, and returns the exit status.
+fn run_here(command: Action) -> anyhow::Result<u8> {
+    match command {
+        Action::Run(options) => run::run(&options),
+        Action::Debug(options) => debug::debug(&options),
         Action::Check(options) => check::check(&options),
         Action::Record(options) => record::record(&options),
         Action::Profile(options) => profile::profile(&options),
-        Action::Recording(action) => record::act(action),
+        Action::Recording(command) => record::act(command),
         Action::Dap { report } => report.map_or_else(dap::serve, dap::report),
         Action::New { directory, cmake } => new::write_project(&directory, cmake),
         Action::Doctor { install_toolkit } => doctor::report(install_toolkit),
@@ -39,19 +40,19 @@ fn act(action: Action) -> anyhow::Result<u8> {
         Action::Report(options) => check::merge(&options),
         Action::Monitor(options) => monitor::act(options),
         Action::MonitorSupervisor { socket } => warpstep_monitor::server::supervise(&socket).map(|()| 0),
-        Action::MonitorJob { socket } => monitor::job::run(&socket, |action, channel| match action {
-            Action::Debug(options) => prompt::serve(&options, channel.socket, channel.has_terminal),
-            other => act(other),
+        Action::MonitorJob { socket } => monitor::job::run(&socket, |command, channel| match command {
+            Action::Debug(options) => debug::serve(&options, channel),
+            other => run_here(other),
         }),
     }
 }
 
 fn main() -> ExitCode {
-    // With a handler, a write past `ulimit -f` is an error that we report. Without one, it kills us.
+    // With a handler, a write past `ulimit -f` is an error that warpstep reports. Without one, it kills the process.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     warpstep_log::init().unwrap_or_else(render::complain);
-    let mut action = arguments::parse(std::env::args_os().collect());
-    let result = monitor::run(&mut action).unwrap_or_else(|| act(action));
+    let mut command = arguments::parse(std::env::args_os().collect());
+    let result = monitor::run(&mut command).unwrap_or_else(|| run_here(command));
     let status = result.unwrap_or_else(|error| {
         render::complain(format_args!("{error:#}"));
         FAILURE

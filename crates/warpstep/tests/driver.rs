@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::rc::Rc;
 use support::{WARPSTEP, program, root, skip, text};
-use warpstep_engine::data::{BreakpointRequest, Kind, Location, Motion, Reason};
 use warpstep_engine::{Session, Target};
+use warpstep_protocol::{BreakpointRequest, Kind, Location, Motion, Reason};
 use warpstep_real_gpu::{Argument, Helper, Port, Process, Replay, Reply, Request, Response, Slot};
 
 #[test]

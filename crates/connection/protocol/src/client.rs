@@ -18,7 +18,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The bound slows down a session that prints faster than the front end can show it.
 const MAX_QUEUED_MESSAGES: usize = 256;
 
-/// Whether the user is waiting for a reply. The link to another machine needs to know, to report its own delays.
+/// Whether the user is waiting for a reply. Only then does a remote program get input, or is a dead link given up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WaitState {
     Begun,

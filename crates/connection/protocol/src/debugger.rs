@@ -181,7 +181,7 @@ requests! {
     /// Moves a real GPU's captured launch to the virtual GPU, which can run backwards.
     Runs Rewind: fn rewind(&mut Self) -> Result<Stop>;
     Changes Kill: fn kill(&mut Self) -> Result;
-    /// Asks the program to end, and returns whether it could be asked.
+    /// Sends the program SIGTERM. Returns false if it has no process, as a replayed recording has none.
     Changes Terminate: fn terminate(&mut Self) -> Result<bool>;
     Changes Detach: fn detach(&mut Self) -> Result;
 

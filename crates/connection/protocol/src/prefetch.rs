@@ -14,8 +14,6 @@ use std::time::{Duration, Instant};
 const PREFETCHABLE: [Effect; 2] = [Effect::Prefetchable, Effect::Evaluates];
 /// How many of the requests at one stop the client remembers.
 pub const MAX_REMEMBERED: usize = 256;
-/// Prefetching ends when it has delayed the reply for this long.
-const TIME_BUDGET: Duration = Duration::from_millis(40);
 /// How many frames editors ask for at first.
 const FIRST_FRAMES: usize = 20;
 
@@ -61,13 +59,18 @@ impl ReplyCache {
 }
 
 /// The server's side.
-#[derive(Default)]
 pub struct Prefetcher {
+    /// Prefetching ends when it has delayed the reply for this long.
+    time_budget: Duration,
     /// What the client has cached, encoded so that it can be compared.
     sent: HashMap<Request, Vec<u8>>,
 }
 
 impl Prefetcher {
+    pub fn new(time_budget: Duration) -> Prefetcher {
+        Prefetcher { time_budget, sent: HashMap::new() }
+    }
+
     /// `wanted` is what the client has asked to have prefetched.
     pub fn prefetch(&mut self, session: &mut dyn Debugger, wanted: Vec<Request>) -> Prefetched {
         let began = Instant::now();
@@ -80,7 +83,7 @@ impl Prefetcher {
             Request::Focus {},
             Request::Frame {},
         ];
-        let optional = likely_requests(session, wanted).into_iter().take_while(|_| began.elapsed() < TIME_BUDGET);
+        let optional = likely_requests(session, wanted).into_iter().take_while(|_| began.elapsed() < self.time_budget);
 
         let sent_before = take(&mut self.sent);
         let mut prefetched = Prefetched::new();

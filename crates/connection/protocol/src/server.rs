@@ -9,7 +9,11 @@ use std::io::{self, BufReader, Write};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 use tracing::debug;
+
+/// How long prefetching may delay a reply.
+const PREFETCH_BUDGET: Duration = Duration::from_millis(40);
 
 /// Returns a handler for a session's events that sends them to the client. `writer` is a second handle on the server's
 /// connection, and only the thread that replies may call the handler.
@@ -73,7 +77,7 @@ impl Server {
             reader: Some(reader),
             flags,
             was_interrupted,
-            prefetcher: Prefetcher::default(),
+            prefetcher: Prefetcher::new(PREFETCH_BUDGET),
             prefetch: None,
         }
     }

@@ -1,16 +1,13 @@
-//! A session that lives in another process: under `warpstep run`, or behind a monitor.
+//! Reaches a session in another process over a Unix socket: one under `warpstep run`, or one behind a monitor.
+//!
+//! The messages themselves belong to [`warpstep_protocol`].
 //!
 //! Internal to warpstep: no interface here is stable.
 
-mod client;
-mod debugger;
-mod door;
-mod foresight;
-mod lasting;
-mod server;
+mod attach;
+mod reconnecting;
+mod socket;
 
-pub use client::{Remote, Wait};
-pub use debugger::Debugger;
-pub use door::Door;
-pub use lasting::{Lasting, Reach, serve_lasting};
-pub use server::teller;
+pub use attach::{AttachListener, AttachedDebugger, attach};
+pub use reconnecting::{Connector, ReconnectingSession, serve_reconnecting};
+pub use socket::{connection, event_sender};

@@ -124,11 +124,11 @@ mod tests {
     fn a_triple_may_be_short_spaced_or_partly_open() {
         let coordinates = Coordinates {
             block: [Some(1), Some(2), None],
-            thread: [None, Some(3), Some(4)],
+            thread: [Some(3), None, Some(4)],
             lane: Some(5),
             ..Coordinates::default()
         };
-        assert_eq!(parse("b ( 1 , 2 ) th any,3, 4 l 5"), Ok(Filter { coordinates, breakpoint: None }));
+        assert_eq!(parse("b ( 1 , 2 ) th 3,any, 4 l 5"), Ok(Filter { coordinates, breakpoint: None }));
     }
 
     #[test]

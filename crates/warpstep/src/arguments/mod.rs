@@ -52,7 +52,7 @@ pub enum Action {
     Dap {
         /// For the extension: check or profile the launch configuration on standard input.
         #[arg(long, hide = true, value_enum)]
-        report: Option<crate::dap::Report>,
+        report: Option<EditorReport>,
     },
     /// Write a small CUDA project, set up for clangd and VS Code
     New {
@@ -80,7 +80,6 @@ pub enum Action {
 }
 
 // What the editor's extension may ask `warpstep dap` for, in place of a debugging session.
-#[allow(dead_code)]
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum EditorReport {
     Check,

@@ -1,59 +1,60 @@
-//! `warpstep dap --report`: checks or profiles what a configuration from launch.json would debug. The extension uses
-//! it, so that those keys are read in one place.
+//! `warpstep dap --report`, which checks or profiles the program that a configuration from launch.json would debug.
+//!
+//! The VS Code extension uses it, so that only warpstep needs to understand the configuration's keys.
 
-use super::{configuration, get, get_or};
-use crate::arguments::Target;
+use super::configuration::program_args;
+use crate::arguments::{EditorReport, Launch, Target};
+use crate::debug::CONSOLE_SERVICES;
 use anyhow::{Context, Result};
-use clap::ValueEnum;
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use warpstep_dap::ProgramConfiguration;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Report {
-    Check,
-    Profile,
-}
+/// Reads the configuration from standard input, and replaces this process by the command that writes the report as JSON.
+pub fn report(report: EditorReport) -> Result<u8> {
+    let configuration = serde_json::from_reader(std::io::stdin()).context("the configuration is not JSON")?;
+    let program = ProgramConfiguration::parse(&configuration)?;
+    let program = program.resolve(&std::env::current_dir()?, CONSOLE_SERVICES.read_script)?;
+    let args = program_args(&program)?;
 
-/// Reads the configuration from standard input, and becomes the command that writes the report as JSON.
-pub fn report(report: Report) -> Result<u8> {
-    let configuration: Value = serde_json::from_reader(std::io::stdin()).context("the configuration is not JSON")?;
-    let launch = configuration::launch(&configuration, &std::env::current_dir()?)?;
     let mut command = Command::new(std::env::current_exe()?);
     match report {
-        // A check runs on the virtual GPU, whichever one is debugged.
-        Report::Check => command.arg("check").args(get_or(&configuration, "nan", false)?.then_some("--nan")),
-        Report::Profile => command.arg("profile").arg(match launch.target {
+        // A check runs on the virtual GPU, whichever GPU is debugged.
+        EditorReport::Check => command.arg("check").args(program.checks_nans.then_some("--nan")),
+        EditorReport::Profile => command.arg("profile").arg(match args.target {
             Target::Auto => "--target=auto",
             Target::Gpu => "--target=gpu",
             Target::Virtual => "--target=virtual",
         }),
     };
-    command.arg("--format=json").arg(format!("--devices={}", launch.devices));
-    command.args(launch.seed.map(|seed| format!("--seed={seed}")));
-    command.args(launch.arch.map(|arch| format!("--arch={arch}")));
-    command.args(launch.install_toolkit.then_some("--install-toolkit"));
-
-    // Tickets and variables may be secret, and anyone can read a command line.
-    let place = &launch.place;
-    command.envs(place.remote.iter().map(|ticket| ("WARPSTEP_REMOTE", ticket)));
-    for (name, value) in &launch.environment {
+    command.arg("--format=json").arg(format!("--devices={}", args.devices));
+    command.args(args.seed.map(|seed| format!("--seed={seed}")));
+    command.args(args.arch.map(|arch| format!("--arch={arch}")));
+    command.args(args.install_toolkit.then_some("--install-toolkit"));
+    add_remote_options(&mut command, &args);
+    // Anyone can read a command line, so the values of variables, which may be secret, go in the environment.
+    for (name, value) in &args.environment {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
-    if place.is_elsewhere() {
-        // A later setting of a name overrides an earlier one.
-        let last: BTreeMap<_, _> = launch.environment.iter().cloned().collect();
+    Err(command.arg("--").args(&args.command).stdin(Stdio::null()).exec()).context("cannot run warpstep")
+}
+
+fn add_remote_options(command: &mut Command, args: &Launch) {
+    let remote = &args.place;
+    // A ticket is a secret, so it stays off the command line.
+    command.envs(remote.remote.iter().map(|ticket| ("WARPSTEP_REMOTE", ticket)));
+    if remote.is_elsewhere() {
+        // Only the last change to each variable counts.
+        let last: BTreeMap<_, _> = args.environment.iter().cloned().collect();
         command.args(last.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| format!("--env={name}")));
     }
-    let fetch_limit: Option<String> = get(&configuration, "fetchLimit")?;
-    command.args(fetch_limit.map(|limit| format!("--fetch-limit={limit}")));
-    command.args(place.via.iter().map(|via| format!("--via={via}")));
-    command.args(place.sync.iter().map(|path| format!("--sync={}", path.display())));
-    command.args(place.fetch.iter().map(|path| format!("--fetch={}", path.display())));
-    command.args(place.exclusive.then_some("--exclusive"));
-    Err(command.arg("--").args(&launch.command).stdin(Stdio::null()).exec()).context("cannot run warpstep")
+    command.args(remote.fetch_limit.iter().map(|limit| format!("--fetch-limit={limit}")));
+    command.args(remote.via.iter().map(|via| format!("--via={via}")));
+    command.args(remote.sync.iter().map(|path| format!("--sync={}", path.display())));
+    command.args(remote.fetch.iter().map(|path| format!("--fetch={}", path.display())));
+    command.args(remote.exclusive.then_some("--exclusive"));
 }

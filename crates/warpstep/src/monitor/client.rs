@@ -14,12 +14,12 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use warpstep_check::Report;
-use warpstep_engine::data::{Exit, Kind, Message, Stop};
-use warpstep_engine::{Error, Session, Signals};
+use warpstep_engine::Session;
 use warpstep_monitor::client::{self, DownloadDestination, JobPlan, RemoteJob, Route, StandardStreams};
 use warpstep_monitor::paths::FileToSend;
 use warpstep_monitor::{GpuRequest, InputMode, JobSpec, WantedFiles};
-use warpstep_remote_session::{Debugger, Lasting, Reach, Remote, Wait};
+use warpstep_protocol::{Client, Debugger, Error, Exit, Kind, Message, Signals, Stop, WaitState};
+use warpstep_remote_session::{Connector, ReconnectingSession, connection};
 use warpstep_user_files::Stamp;
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -175,7 +175,7 @@ impl RemoteCommand {
     }
 
     fn into_debugger(self) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
-        let (session, stop) = Lasting::open(Box::new(self))?;
+        let (session, stop) = ReconnectingSession::open(Box::new(self))?;
         Ok((Box::new(session), stop))
     }
 }
@@ -189,15 +189,16 @@ pub fn idle_session(kind: Kind, program: Option<PathBuf>) -> Session {
     session
 }
 
-impl Reach for RemoteCommand {
-    fn connect(&mut self) -> warpstep_engine::Result<Remote> {
+impl Connector for RemoteCommand {
+    fn connect(&mut self) -> warpstep_protocol::Result<Client> {
         let (job, socket) = self.start().map_err(|error| Error(format!("{error:#}")))?;
-        let carrier = move |wait| match wait {
-            Wait::Begun => job.set_waiting(true),
-            Wait::Interrupted => job.interrupt(),
-            Wait::Over => job.set_waiting(false),
+        let connection = connection(socket).map_err(|error| Error(error.to_string()))?;
+        let on_wait = move |state| match state {
+            WaitState::Begun => job.set_waiting(true),
+            WaitState::Interrupted => job.interrupt(),
+            WaitState::Over => job.set_waiting(false),
         };
-        Ok(Remote::new(socket, self.signals.clone(), target::tell, Some(Box::new(carrier))))
+        Ok(Client::new(connection, self.signals.clone(), target::tell).over_slow_link(Box::new(on_wait)))
     }
 
     fn is_stale(&self) -> bool {
@@ -208,12 +209,12 @@ impl Reach for RemoteCommand {
         self.report.as_ref().is_none_or(|report| report.borrow().is_on)
     }
 
-    fn standby(&self, kind: Kind) -> Session {
-        idle_session(kind, self.program.clone())
+    fn standby(&self, kind: Kind) -> Box<dyn Debugger> {
+        Box::new(idle_session(kind, self.program.clone()))
     }
 
-    fn tell(&self, message: Message) {
-        target::tell(message);
+    fn notify(&self, event: Message) {
+        target::tell(event);
     }
 }
 

@@ -9,6 +9,5 @@ mod files;
 pub mod job;
 mod sources;
 
-pub use crate::arguments::Place;
 pub use client::{attach, debug, for_debugging, run};
 pub use command::act;

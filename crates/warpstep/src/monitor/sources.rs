@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use warpstep_agent_protocol::wire;
-use warpstep_engine::data::Kind;
+use warpstep_protocol::Kind;
 use warpstep_symbols::source;
 
 const SOURCE_EXTENSIONS: &str = "c cc cpp cxx cu cuh h hh hpp hxx inc inl ipp tpp ptx py";

@@ -17,9 +17,9 @@ use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use std::path::PathBuf;
 use std::sync::Arc;
-use warpstep_engine::Signals;
 use warpstep_gpu_interface::Exit;
 use warpstep_launcher::signals;
+use warpstep_protocol::Signals;
 use warpstep_recording::{Header, Keep, Plan, Recorder, Summary, launch_count_text};
 use warpstep_symbols::words::counted;
 

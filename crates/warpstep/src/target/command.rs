@@ -5,7 +5,8 @@ use crate::program::open_terminal;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
-use warpstep_engine::{Error, Start};
+use warpstep_engine::Start;
+use warpstep_protocol::Error;
 
 /// The program with its arguments, and nothing of warpstep's.
 pub fn plain_command(executable: &Path, options: &Launch) -> Command {

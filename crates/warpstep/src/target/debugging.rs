@@ -10,15 +10,14 @@ use anyhow::Result;
 use std::cell::RefCell;
 use std::rc::Rc;
 use warpstep_check::Report;
-use warpstep_engine::data::Stop;
-use warpstep_engine::{Error, Session, Signals};
-use warpstep_remote_session::{Debugger, Remote};
+use warpstep_engine::Session;
+use warpstep_protocol::{Debugger, Error, Signals, Stop};
 
 /// Attaches to a program that runs under `warpstep run`, or else on a real GPU, and returns its first stop too.
-pub fn attach(pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
-    match Remote::attach(pid, signals.interrupt.clone(), tell).transpose()? {
-        Some((remote, stop)) => Ok((Box::new(remote), stop)),
-        None => started(attached(pid, signals)),
+pub fn attach(pid: u32, flags: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
+    match warpstep_remote_session::attach(pid, flags.interrupt.clone(), tell)? {
+        Some((client, stop)) => Ok((Box::new(client), stop)),
+        None => started(attached(pid, flags)),
     }
 }
 
@@ -29,13 +28,13 @@ pub fn started(mut session: Session) -> Result<(Box<dyn Debugger>, Stop)> {
 }
 
 /// Makes the session for a program that is yet to be started. `report` is used only on the virtual GPU.
-pub fn for_debugging(options: &Launch, report: Option<Rc<RefCell<Report>>>, signals: Signals) -> Result<Session> {
+pub fn for_debugging(options: &Launch, report: Option<Rc<RefCell<Report>>>, flags: Signals) -> Result<Session> {
     let executable = program::executable(options, toolkit::Build::Debug)?;
     let mut session = match choose(options)? {
         ChosenGpu::Virtual => {
-            on_virtual_gpu(executable, options, Purpose { is_debugged: true, report, ..Purpose::default() }, signals)
+            on_virtual_gpu(executable, options, Purpose { is_debugged: true, report, ..Purpose::default() }, flags)
         }
-        ChosenGpu::Real(helper) => on_real_gpu(executable, options, helper, signals),
+        ChosenGpu::Real(helper) => on_real_gpu(executable, options, helper, flags),
     };
     if program::is_source(options.command[0].as_ref()) {
         let options = options.clone();

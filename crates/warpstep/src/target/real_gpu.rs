@@ -9,8 +9,8 @@ use anyhow::Result;
 use std::env::var_os;
 use std::path::PathBuf;
 use std::process::Command;
-use warpstep_engine::data::Kind;
-use warpstep_engine::{Error, Session, Signals, Start};
+use warpstep_engine::{Session, Start};
+use warpstep_protocol::{Error, Kind, Signals};
 use warpstep_real_gpu::{self as real, Helper, Port, Process, Recorder, Replay};
 
 /// This variable names a file to which a transcript of the Debugger API's traffic is written.
@@ -50,13 +50,13 @@ fn port(open: impl FnOnce(bool) -> real::Result<Process>) -> real::Result<Box<dy
 }
 
 /// The first run uses `helper`, and each later run starts a helper of its own.
-pub fn on_real_gpu(executable: PathBuf, options: &Launch, mut helper: Option<Helper>, signals: Signals) -> Session {
+pub fn on_real_gpu(executable: PathBuf, options: &Launch, mut helper: Option<Helper>, flags: Signals) -> Session {
     let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
     let path = executable.clone();
     let mut make_command = commands(&executable, options);
-    let interrupt = signals.interrupt.clone();
+    let interrupt = flags.interrupt.clone();
     let capture = LaunchCapture::default();
-    let rewinder = capture.clone().rewinder(options.clone(), signals.clone());
+    let rewinder = capture.clone().rewinder(options.clone(), flags.clone());
     let connect = move |mut start: Start| {
         let mut command = make_command(&mut start)?;
         capture.prepare(&mut command, start.captures).map_err(|error| cannot_start(&path, error))?;
@@ -66,22 +66,22 @@ pub fn on_real_gpu(executable: PathBuf, options: &Launch, mut helper: Option<Hel
         };
         port(open).map(|port| real::debug(port, false)).map_err(|error| cannot_start(&path, error))
     };
-    let mut session = session(Kind::Launched, executable, Some(version), true, signals, Box::new(connect));
+    let mut session = session(Kind::Launched, executable, Some(version), true, flags, Box::new(connect));
     session.allow_rewind(rewinder);
     session
 }
 
-pub fn attached(pid: u32, signals: Signals) -> Session {
-    let interrupt = signals.interrupt.clone();
+pub fn attached(pid: u32, flags: Signals) -> Session {
+    let interrupt = flags.interrupt.clone();
     let connect = move |_| {
         let open = |_| Process::attach(pid, open_helper, interrupt.clone());
         port(open).map(|port| real::debug(port, true)).map_err(|error| Error(error.0))
     };
     let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    session(Kind::Attached, executable, None, true, signals, Box::new(connect))
+    session(Kind::Attached, executable, None, true, flags, Box::new(connect))
 }
 
-pub fn core_dump(path: PathBuf, signals: Signals) -> Session {
+pub fn core_dump(path: PathBuf, flags: Signals) -> Session {
     let connect = move |_| real::open_core_dump(&path).map_err(|error| Error(error.0));
-    session(Kind::CoreDump, PathBuf::new(), None, true, signals, Box::new(connect))
+    session(Kind::CoreDump, PathBuf::new(), None, true, flags, Box::new(connect))
 }

@@ -6,8 +6,9 @@ use crate::program::recording;
 use std::cell::RefCell;
 use std::process::Command;
 use std::rc::Rc;
-use warpstep_engine::{Captured, Error, Rewinder, Signals};
+use warpstep_engine::{Captured, Rewinder};
 use warpstep_gpu_interface::Dim3;
+use warpstep_protocol::{Error, Signals};
 use warpstep_recording::{Keep, Plan, Recorder, Server};
 
 /// Holds the recorder of the current run, if that was started with capture on.
@@ -27,7 +28,7 @@ impl LaunchCapture {
         Ok(())
     }
 
-    fn rewind(&self, options: &Launch, signals: Signals) -> anyhow::Result<Captured> {
+    fn rewind(&self, options: &Launch, flags: Signals) -> anyhow::Result<Captured> {
         let Some(server) = &*self.0.borrow() else {
             anyhow::bail!("capture is off; `set cuda capture on`, and `run` again")
         };
@@ -35,13 +36,13 @@ impl LaunchCapture {
         let shape = server.recorder.write_latest(file.reopen()?).map_err(anyhow::Error::msg)?;
         recording::open(file.path())?;
         let purpose = Purpose { is_debugged: true, ..Purpose::default() };
-        let session = on_virtual_gpu(file.path().into(), options, purpose, signals);
+        let session = on_virtual_gpu(file.path().into(), options, purpose, flags);
         Ok(Captured { session, grid: Dim3(shape.grid), block: Dim3(shape.block) })
     }
 
-    pub fn rewinder(self, options: Launch, signals: Signals) -> Rewinder {
+    pub fn rewinder(self, options: Launch, flags: Signals) -> Rewinder {
         Box::new(move || {
-            self.rewind(&options, signals.clone()).map_err(|error| Error(format!("Cannot rewind: {error:#}.")))
+            self.rewind(&options, flags.clone()).map_err(|error| Error(format!("Cannot rewind: {error:#}.")))
         })
     }
 }

@@ -3,8 +3,8 @@
 use crate::{render, toolkit};
 use anyhow::Result;
 use std::path::PathBuf;
-use warpstep_engine::data::{Kind, Message};
-use warpstep_engine::{Connect, Session, Signals, Target};
+use warpstep_engine::{Connect, Session, Target};
+use warpstep_protocol::{Kind, Message, Signals};
 
 /// Shows a session's event on the terminal.
 // rename: show_event
@@ -22,13 +22,13 @@ pub fn session(
     executable: PathBuf,
     compiles_up_to: Option<(u32, u32)>,
     is_debugged: bool,
-    signals: Signals,
+    flags: Signals,
     connect: Connect,
 ) -> Session {
     let nvdisasm = toolkit::nvdisasm();
     let gdb = which::which("gdb").ok();
     Session::new(
-        Target { kind, executable, connect, compiles_up_to, nvdisasm, gdb, signals },
+        Target { kind, executable, connect, compiles_up_to, nvdisasm, gdb, signals: flags },
         is_debugged,
         Box::new(tell),
     )

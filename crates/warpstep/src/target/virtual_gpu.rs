@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use warpstep_check::{Checker, Report};
-use warpstep_engine::data::Kind;
-use warpstep_engine::{Session, Signals};
+use warpstep_engine::Session;
+use warpstep_protocol::{Kind, Signals};
 use warpstep_virtual_gpu::{Manner, Observer, Options, VirtualGpu};
 
 /// What a session on the virtual GPU is used for.
@@ -28,14 +28,14 @@ pub struct Purpose {
     pub recorder: Option<Arc<warpstep_recording::Recorder>>,
 }
 
-pub fn on_virtual_gpu(executable: PathBuf, arguments: &Launch, purpose: Purpose, signals: Signals) -> Session {
+pub fn on_virtual_gpu(executable: PathBuf, arguments: &Launch, purpose: Purpose, flags: Signals) -> Session {
     let Purpose { is_debugged, report, observe: make_observer, needs_stdout, recorder } = purpose;
     let recording = recording::opened(&executable);
     let header = recording.as_ref().map(|recording| &recording.header);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if is_debugged { 1 } else { arguments.threads.map_or(cores, usize::from) };
     let seed = arguments.seed.or(header.and_then(|header| header.seed));
-    let interrupt = signals.interrupt.clone();
+    let interrupt = flags.interrupt.clone();
     let devices = header.map_or(arguments.devices, |header| header.devices);
     let arch = arguments.arch.map(|arch| arch.number);
     let replayed = recording.clone().map(|recording| (recording, arguments.clone()));
@@ -72,7 +72,7 @@ pub fn on_virtual_gpu(executable: PathBuf, arguments: &Launch, purpose: Purpose,
         gpu.tap = recorder.clone().map(|recorder| Box::new(move || recorder.tap()) as _);
         Ok(Box::new(gpu) as _)
     };
-    let mut session = session(Kind::Virtual, executable, None, is_debugged, signals, Box::new(connect));
+    let mut session = session(Kind::Virtual, executable, None, is_debugged, flags, Box::new(connect));
     if let Some(recording) = recording {
         session.use_recorded(Box::new(move || recording.modules().flatten().collect()));
     }

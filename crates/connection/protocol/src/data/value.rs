@@ -133,3 +133,12 @@ impl ArraySummary {
         }
     }
 }
+
+#[cfg(test)]
+#[test]
+fn a_summary_keeps_the_range_of_finite_values_and_counts_the_rest() {
+    let mut summary = ArraySummary::default();
+    let values = [Some(2.0), Some(f64::INFINITY), Some(f64::NAN), None, Some(-1.0), Some(f64::NAN)];
+    (0..).zip(values).for_each(|(index, value)| summary.add(index, value));
+    assert_eq!((summary.range, summary.nans, summary.first_nan, summary.unknown), (Some((-1.0, 2.0)), 2, Some(2), 1));
+}

@@ -1,1 +1,0 @@
-//! Tests of the protocol, against a session that gives fixed replies.
