@@ -1,24 +1,25 @@
-// The adapter's own requests, and the binary that serves them.
+// Starts `warpstep dap`, and sends it the custom requests from which the extension's views are made.
+// `crates/frontends/dap/src/messages/gpu_views.rs` declares the same types in Rust.
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 import * as vscode from "vscode";
 
-export type Index = [number, number, number];
+export type Dim3 = [number, number, number];
 
 export interface Thread {
-  block: Index;
-  thread: Index;
+  block: Dim3;
+  thread: Dim3;
 }
 
-export interface Gpu {
+export interface GpuOverview {
   focus: Thread | null;
-  kernels: { number: number; name: string; grid: Index; block: Index }[];
-  /** The resident blocks of the kernel in focus, as first and last. */
-  blocks: [Index, Index][];
+  kernels: { number: number; name: string; grid: Dim3; block: Dim3 }[];
+  /** The resident blocks of the kernel in focus, as ranges from a first block to a last. */
+  blocks: [Dim3, Dim3][];
 }
 
-export interface Warp {
+export interface WarpSummary {
   first: Thread;
   lanes: number;
   place: string;
@@ -26,13 +27,14 @@ export interface Warp {
   hasFocus: boolean;
 }
 
-export interface Lanes {
+export interface LaneTable {
   lanes: { thread: Thread; state: "active" | "diverged" | "inactive"; hasFocus: boolean }[];
-  rows: { expression: string; values: string[] }[];
+  /** A value that is not `known` only says why there is none. */
+  rows: { expression: string; values: string[]; known: boolean[] }[];
 }
 
-/** A page of an array. `ArrayPage` in the engine describes the fields. */
-export interface Elements {
+/** A page of an array. `ArrayPage` in `crates/connection/protocol` describes the fields. */
+export interface ArrayPage {
   length: number;
   fillsAllocation: boolean;
   columns: number | null;
@@ -59,17 +61,18 @@ export interface Finding {
   sides: { what: string; stack: { file: string | null; line: number | null }[] }[];
 }
 
-interface Requests {
-  gpu: [object, Gpu];
-  warps: [{ block: Index }, { warps: Warp[] }];
+/** The arguments and the response of each request. */
+interface CustomRequests {
+  gpu: [object, GpuOverview];
+  warps: [{ block: Dim3 }, { warps: WarpSummary[] }];
   focus: [Thread, object];
-  lanes: [{ expressions: string[] }, Lanes];
-  elements: [{ expression: string; index: number }, Elements];
+  lanes: [{ expressions: string[] }, LaneTable];
+  elements: [{ expression: string; index: number }, ArrayPage];
   why: [{ expression: string }, { values: Derivation[] }];
 }
 
-/** As much of the protocol's messages as the extension looks at. */
-export interface Message {
+/** The fields of a Debug Adapter Protocol message that the extension reads. */
+export interface DapMessage {
   event?: string;
   command?: string;
   success?: boolean;
@@ -80,8 +83,8 @@ export interface Message {
 /** The frame that was selected when the program last moved. The editor keeps it until it has fetched the new stack. */
 let expiredFrame: unknown;
 
-/** It is answered in the frame that the user has selected. */
-export async function ask<Name extends keyof Requests>(name: Name, body: Requests[Name][0]): Promise<Requests[Name][1]> {
+/** Sends a custom request, which is answered in the frame that the user has selected. */
+export async function sendRequest<Name extends keyof CustomRequests>(name: Name, body: CustomRequests[Name][0]): Promise<CustomRequests[Name][1]> {
   const { activeDebugSession: session, activeStackItem: item } = vscode.debug;
   if (session?.type !== "warpstep") throw new Error("No CUDA program is being debugged.");
   const isSelected = item instanceof vscode.DebugStackFrame && item.session.id === session.id && item !== expiredFrame;
@@ -89,50 +92,51 @@ export async function ask<Name extends keyof Requests>(name: Name, body: Request
 }
 
 /** Fires when the program stops or ends, the focus moves, another frame is selected or a value is assigned. */
-export const changed = new vscode.EventEmitter<void>();
+export const stateChanged = new vscode.EventEmitter<void>();
 /** A stop and the selection of its frame come one after the other, and count as one change if they are this close. */
-const SETTLING_MS = 80;
+const DEBOUNCE_MS = 80;
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
   let timer: NodeJS.Timeout | undefined;
-  const noteChange = (): void => {
+  const scheduleChange = (): void => {
     clearTimeout(timer);
-    timer = setTimeout(() => changed.fire(), SETTLING_MS);
+    timer = setTimeout(() => stateChanged.fire(), DEBOUNCE_MS);
   };
-  const onDidSendMessage = ({ event, command }: Message): void => {
+  const onDidSendMessage = ({ event, command }: DapMessage): void => {
     if (event === "stopped") expiredFrame = vscode.debug.activeStackItem;
-    if (event === "stopped" || event === "invalidated" || command === "setVariable") noteChange();
+    if (event === "stopped" || event === "invalidated" || command === "setVariable") scheduleChange();
   };
   return [
     vscode.debug.registerDebugAdapterDescriptorFactory("warpstep", {
-      createDebugAdapterDescriptor: () => new vscode.DebugAdapterExecutable(binary(context), ["dap"]),
+      createDebugAdapterDescriptor: () => new vscode.DebugAdapterExecutable(findBinary(context), ["dap"]),
     }),
     vscode.debug.registerDebugAdapterTrackerFactory("warpstep", { createDebugAdapterTracker: () => ({ onDidSendMessage }) }),
-    vscode.debug.onDidChangeActiveDebugSession(noteChange),
-    vscode.debug.onDidChangeActiveStackItem((item) => item instanceof vscode.DebugStackFrame && noteChange()),
+    vscode.debug.onDidChangeActiveDebugSession(scheduleChange),
+    vscode.debug.onDidChangeActiveStackItem((item) => item instanceof vscode.DebugStackFrame && scheduleChange()),
   ];
 }
 
-/** Throws if there is none, since the editor ends a session whose adapter is missing without a word. */
-export function binary(context: vscode.ExtensionContext): string {
-  const named = vscode.workspace.getConfiguration("warpstep").get<string>("path");
+/** Returns the path of warpstep. It throws if there is none, since the editor would end the session with no message. */
+export function findBinary(context: vscode.ExtensionContext): string {
+  const configured = vscode.workspace.getConfiguration("warpstep").get<string>("path");
   const folders = [context.asAbsolutePath("bin"), ...(process.env.PATH ?? "").split(delimiter), join(homedir(), ".cargo/bin")];
-  const found = (named ? [named] : folders.map((folder) => join(folder, "warpstep"))).find((path) => existsSync(path));
-  if (!found) throw new Error(`${named || "warpstep"} is not there. Install warpstep, or give its full path in the setting warpstep.path.`);
+  const found = (configured ? [configured] : folders.map((folder) => join(folder, "warpstep"))).find((path) => existsSync(path));
+  if (!found) throw new Error(`${configured || "warpstep"} is not there. Install warpstep, or give its full path in the setting warpstep.path.`);
   return found;
 }
 
-export const indexText = (index: Index): string => `(${index.join(",")})`;
+export const indexText = (index: Dim3): string => `(${index.join(",")})`;
 export const threadText = ({ block, thread }: Thread): string => `block ${indexText(block)} thread ${indexText(thread)}`;
-/** The line counts from 1. */
+/** Returns the range of a whole line. `line` counts from 1. */
 export const wholeLine = (line: number): vscode.Range => new vscode.Range(Math.max(line - 1, 0), 0, Math.max(line - 1, 0), Number.MAX_SAFE_INTEGER);
-export const reason = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+export const errorMessage = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 
 /** What the Variables view passes to a command of its menu. */
 export interface VariableItem {
   variable?: { evaluateName?: string };
 }
 
-export async function expressionOf(item: VariableItem | undefined, prompt: string): Promise<string | undefined> {
+/** Returns the expression of the variable that was clicked, or else asks the user for one. */
+export async function chooseExpression(item: VariableItem | undefined, prompt: string): Promise<string | undefined> {
   return item?.variable?.evaluateName ?? (await vscode.window.showInputBox({ prompt }));
 }

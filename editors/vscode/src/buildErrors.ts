@@ -1,11 +1,11 @@
-// nvcc's errors in the Problems panel, for the builds that warpstep makes itself.
+// Shows nvcc's errors in the Problems panel, when warpstep itself builds a .cu file.
 import { resolve } from "node:path";
 import * as vscode from "vscode";
-import { wholeLine, type Message } from "./adapter";
+import { wholeLine, type DapMessage } from "./adapter";
 
 export const buildErrors = vscode.languages.createDiagnosticCollection("warpstep build");
 
-/** Replaces the last build's errors with those in the text, and tells whether it has any. */
+/** Replaces the last build's errors with those in the text, and returns whether it has any. */
 export function showBuildErrors(context: vscode.ExtensionContext, text: string, directory = "/"): boolean {
   // Tasks find errors with the same pattern.
   const pattern = new RegExp(context.extension.packageJSON.contributes.problemMatchers[0].pattern.regexp);
@@ -24,22 +24,22 @@ export function showBuildErrors(context: vscode.ExtensionContext, text: string, 
   return byFile.size > 0;
 }
 
-const builds = ({ command }: Message): boolean => command === "launch" || command === "restart";
+const mayBuild = ({ command }: DapMessage): boolean => command === "launch" || command === "restart";
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
   const createDebugAdapterTracker = (session: vscode.DebugSession): vscode.DebugAdapterTracker => {
-    /** What has been printed since a build began, while it lasts. */
-    let printed: string | undefined;
+    /** The output of the build that is under way, if there is one. */
+    let buildOutput: string | undefined;
     return {
-      onWillReceiveMessage: (request: Message) => {
-        if (builds(request)) printed = "";
+      onWillReceiveMessage: (request: DapMessage) => {
+        if (mayBuild(request)) buildOutput = "";
       },
-      onDidSendMessage: (message: Message) => {
-        if (printed === undefined) return;
-        if (message.event === "output") printed += message.body?.output ?? "";
-        if (!builds(message)) return;
-        showBuildErrors(context, message.success ? "" : `${printed}\n${message.message}`, session.configuration.cwd);
-        printed = undefined;
+      onDidSendMessage: (message: DapMessage) => {
+        if (buildOutput === undefined) return;
+        if (message.event === "output") buildOutput += message.body?.output ?? "";
+        if (!mayBuild(message)) return;
+        showBuildErrors(context, message.success ? "" : `${buildOutput}\n${message.message}`, session.configuration.cwd);
+        buildOutput = undefined;
       },
     };
   };

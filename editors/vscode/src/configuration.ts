@@ -1,9 +1,9 @@
-// Launch configurations: what a launch.json leaves out, and which one a check or a profile takes.
+// Fills in what a launch configuration leaves out, and chooses the one that a check or a profile runs.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { promisify } from "node:util";
 import * as vscode from "vscode";
-import { binary } from "./adapter";
+import { findBinary } from "./adapter";
 
 const NSIGHT_PICKER = "${command:cuda.pickProcess}";
 
@@ -22,23 +22,23 @@ async function resolveDebugConfiguration(
   folder: vscode.WorkspaceFolder | undefined,
   given: vscode.DebugConfiguration,
 ): Promise<vscode.DebugConfiguration | undefined> {
-  binary(context);
+  findBinary(context);
   if (given.request === "attach" && !given.core && [undefined, NSIGHT_PICKER].includes(given.processId)) {
     if (given.via || given.remote) throw new Error('Give the "processId" that the program has on the other machine.');
     const processId = await pickProcess();
     return processId ? { ...given, processId } : undefined;
   }
-  const lone = { type: "warpstep", request: "launch", name: "Debug this CUDA file", program: "${file}", stopAtEntry: "auto" };
+  const forOpenFile = { type: "warpstep", request: "launch", name: "Debug this CUDA file", program: "${file}", stopAtEntry: "auto" };
   // The debug console would cover the program's terminal.
   const internalConsoleOptions = given.console === "integratedTerminal" ? "neverOpen" : undefined;
-  return { cwd: folder?.uri.fsPath, internalConsoleOptions, ...(given.request ? {} : lone), ...given };
+  return { cwd: folder?.uri.fsPath, internalConsoleOptions, ...(given.request ? {} : forOpenFile), ...given };
 }
 
 /**
  * The editor has no call that substitutes a configuration's variables and runs its `preLaunchTask`. So this starts
- * debugging, and calls it off at the last step.
+ * debugging, and `interceptForReport` cancels it at the last step.
  */
-async function resolveOnly(folder: vscode.WorkspaceFolder | undefined, given: vscode.DebugConfiguration): Promise<vscode.DebugConfiguration | undefined> {
+async function resolveWithoutDebugging(folder: vscode.WorkspaceFolder | undefined, given: vscode.DebugConfiguration): Promise<vscode.DebugConfiguration | undefined> {
   const id = randomUUID();
   await vscode.debug.startDebugging(folder, { ...given, __report: id }, { suppressDebugView: true });
   const resolved = resolvedForReports.get(id);
@@ -52,11 +52,14 @@ function interceptForReport(resolved: vscode.DebugConfiguration): vscode.DebugCo
   return undefined;
 }
 
-/** One of launch.json's, or else the open file, or else a program that the user picks. It is saved and built. */
+/**
+ * Returns a configuration from launch.json, or else one for the open file, or else one for a program that the user
+ * picks. Its files have been saved, and its `preLaunchTask` has run.
+ */
 export async function chooseConfiguration(verb: string): Promise<vscode.DebugConfiguration | undefined> {
   const document = vscode.window.activeTextEditor?.document;
-  const ownFolder = document && vscode.workspace.getWorkspaceFolder(document.uri);
-  const choices = (ownFolder ? [ownFolder] : (vscode.workspace.workspaceFolders ?? [])).flatMap((folder) =>
+  const activeFolder = document && vscode.workspace.getWorkspaceFolder(document.uri);
+  const choices = (activeFolder ? [activeFolder] : (vscode.workspace.workspaceFolders ?? [])).flatMap((folder) =>
     vscode.workspace
       .getConfiguration("launch", folder)
       .get<vscode.DebugConfiguration[]>("configurations", [])
@@ -65,10 +68,10 @@ export async function chooseConfiguration(verb: string): Promise<vscode.DebugCon
   );
   if (choices.length) {
     const choice = choices.length === 1 ? choices[0] : await vscode.window.showQuickPick(choices, { title: `A configuration to ${verb}` });
-    return choice && resolveOnly(choice.folder, choice.configuration);
+    return choice && resolveWithoutDebugging(choice.folder, choice.configuration);
   }
   const program = document?.languageId === "cuda-cpp" ? document.uri : (await vscode.window.showOpenDialog({ title: `A program to ${verb}` }))?.[0];
-  return program && resolveOnly(ownFolder, { type: "warpstep", request: "launch", name: verb, program: program.fsPath });
+  return program && resolveWithoutDebugging(activeFolder, { type: "warpstep", request: "launch", name: verb, program: program.fsPath });
 }
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {

@@ -1,9 +1,9 @@
-// Findings in the Problems panel, from `warpstep check` or from a session that stops at them.
+// Shows findings in the Problems panel, from `warpstep check` or from a session that stops at them.
 import * as vscode from "vscode";
 import { wholeLine, type Finding } from "./adapter";
-import { output, report, warnIncomplete } from "./report";
+import { output, runReport, warnIncomplete } from "./report";
 
-function add(problems: vscode.DiagnosticCollection, { kind, level, title, details, sides }: Finding): void {
+function addFinding(problems: vscode.DiagnosticCollection, { kind, level, title, details, sides }: Finding): void {
   const places = sides.flatMap(({ what, stack }) => {
     const { file, line } = stack.find((place) => place.line) ?? {};
     const location = file && line && new vscode.Location(vscode.Uri.file(file), wholeLine(line));
@@ -20,10 +20,10 @@ function add(problems: vscode.DiagnosticCollection, { kind, level, title, detail
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {
   const problems = vscode.languages.createDiagnosticCollection("warpstep");
   const check = async (): Promise<void> => {
-    const { findings, unchecked } = (await report<{ findings: Finding[]; unchecked: string[] }>(context, "check")) ?? {};
+    const { findings, unchecked } = (await runReport<{ findings: Finding[]; unchecked: string[] }>(context, "check")) ?? {};
     if (!findings) return;
     problems.clear();
-    findings.forEach((finding) => add(problems, finding));
+    findings.forEach((finding) => addFinding(problems, finding));
     if (unchecked?.length) warnIncomplete("check", unchecked);
     if (findings.length) await vscode.commands.executeCommand("workbench.actions.view.problems");
     else output.show(true);
@@ -33,6 +33,6 @@ export function register(context: vscode.ExtensionContext): vscode.Disposable[] 
     vscode.commands.registerCommand("warpstep.check", check),
     vscode.commands.registerCommand("warpstep.clearFindings", () => problems.clear()),
     vscode.debug.onDidStartDebugSession(({ type }) => type === "warpstep" && problems.clear()),
-    vscode.debug.onDidReceiveDebugSessionCustomEvent(({ event, body }) => event === "warpstep/finding" && add(problems, body)),
+    vscode.debug.onDidReceiveDebugSessionCustomEvent(({ event, body }) => event === "warpstep/finding" && addFinding(problems, body)),
   ];
 }

@@ -1,30 +1,30 @@
-// Runs one of warpstep's commands that write a report, on what F5 would debug.
+// Runs `warpstep check` or `warpstep profile` on the program that F5 would debug, and returns the JSON report.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import * as vscode from "vscode";
-import { binary } from "./adapter";
+import { findBinary } from "./adapter";
 import { showBuildErrors } from "./buildErrors";
 import { chooseConfiguration } from "./configuration";
 
-/** A build's errors come first, and the program may print without end. */
+/** Only the start of the output is kept, since a build's errors come first and the program may print without end. */
 const MAX_KEPT_OUTPUT = 1 << 20;
 
-/** Gets what the program and warpstep print. */
+/** The output channel that shows what the program and warpstep print. */
 export const output = vscode.window.createOutputChannel("warpstep");
 
 export function warnIncomplete(what: string, reasons: string[]): void {
   void vscode.window.showWarningMessage(`The ${what} is not complete: ${reasons.join("; ")}`);
 }
 
-export async function report<Report>(context: vscode.ExtensionContext, verb: "check" | "profile"): Promise<Report | undefined> {
+export async function runReport<Report>(context: vscode.ExtensionContext, verb: "check" | "profile"): Promise<Report | undefined> {
   const configuration = await chooseConfiguration(verb);
   if (!configuration) return undefined;
   output.clear();
   const progress = { location: vscode.ProgressLocation.Notification, title: `warpstep ${verb}`, cancellable: true };
   return vscode.window.withProgress(progress, async (_, cancel) => {
-    const child = spawn(binary(context), ["dap", "--report", verb]);
-    // A warpstep that ends without reading says why on its standard error.
+    const child = spawn(findBinary(context), ["dap", "--report", verb]);
+    // If warpstep exits without reading its input, its standard error says why.
     child.stdin.on("error", () => undefined).end(JSON.stringify(configuration));
     cancel.onCancellationRequested(() => child.kill("SIGINT"));
     let printed = "";

@@ -1,4 +1,4 @@
-// Real VS Code with the packaged extension, and the gestures that tests make in it. Pictures go to `screenshots/`.
+// Runs real VS Code with the packaged extension, and drives it as a user would. Screenshots go to `screenshots/`.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -7,9 +7,10 @@ import { dirname, join } from "node:path";
 import { chromium } from "playwright-core";
 import { inRepository, warpstep } from "./support.mjs";
 
-const [server, browserPath] = [process.env.WARPSTEP_TEST_CODE_SERVER, process.env.WARPSTEP_TEST_CHROMIUM];
-export const NEEDS = ["WARPSTEP_TEST_CODE_SERVER", "WARPSTEP_TEST_CHROMIUM"];
-const PATIENCE = Number(process.env.PATIENCE ?? 120_000);
+const server = process.env.WARPSTEP_TEST_CODE_SERVER;
+const browserPath = process.env.WARPSTEP_TEST_CHROMIUM;
+export const REQUIRED_VARIABLES = ["WARPSTEP_TEST_CODE_SERVER", "WARPSTEP_TEST_CHROMIUM"];
+const TIMEOUT_MS = Number(process.env.PATIENCE ?? 120_000);
 const SETTINGS = {
   "workbench.startupEditor": "none",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
@@ -22,9 +23,9 @@ const SETTINGS = {
   "terminal.integrated.gpuAcceleration": "off",
 };
 
-/** The editor ignores keys until its parts have loaded, so each step is tried until it shows. */
+/** The editor ignores keys until its parts have loaded, so each step is retried until it succeeds. */
 export async function eventually(step) {
-  for (const end = Date.now() + PATIENCE; ; await new Promise((resolve) => setTimeout(resolve, 200))) {
+  for (const end = Date.now() + TIMEOUT_MS; ; await new Promise((resolve) => setTimeout(resolve, 200))) {
     try {
       return await step();
     } catch (error) {
@@ -65,20 +66,21 @@ export class Editor {
     this.page = await this.browser.newPage({ viewport: { width: 1400, height: 900 }, colorScheme: "dark" });
     this.page.setDefaultTimeout(10_000);
     try {
-      await this.page.goto(`${this.address}?folder=${encodeURIComponent(folder)}`, { timeout: PATIENCE });
+      await this.page.goto(`${this.address}?folder=${encodeURIComponent(folder)}`, { timeout: TIMEOUT_MS });
       await steps(this.page);
     } catch (error) {
-      await this.picture(`failure-${folder.split("/").pop()}`);
+      await this.screenshot(`failure-${folder.split("/").pop()}`);
       throw error;
     } finally {
       await this.page.close();
     }
   }
 
-  picture(name) {
-    return this.page.screenshot({ path: inRepository(`editors/vscode/screenshots/${name}.png`), timeout: PATIENCE });
+  screenshot(name) {
+    return this.page.screenshot({ path: inRepository(`editors/vscode/screenshots/${name}.png`), timeout: TIMEOUT_MS });
   }
 
+  /** Waits until the text of the elements that `selector` picks matches. */
   shows(selector, text) {
     return eventually(async () => assert.match((await this.page.locator(selector).allInnerTexts()).join("\n").replaceAll("\u00a0", " "), text));
   }
@@ -112,7 +114,8 @@ export class Editor {
     });
   }
 
-  async isAt(name, line) {
+  /** Waits until the program is stopped in this function, at this line. */
+  async isStoppedAt(name, line) {
     await this.shows(".debug-call-stack .monaco-list-row", new RegExp(`^${name}\\s+\\w+.cu\\s+${line}:`, "m"));
     await this.shows(".statusbar", new RegExp(`Ln ${line},`));
   }
@@ -127,7 +130,7 @@ export class Editor {
   }
 
   /** Waits until the rows and paragraphs of the webviews match. */
-  pagesShow(text) {
+  webviewsShow(text) {
     return eventually(async () => {
       const all = await Promise.all(this.page.frames().slice(1).map((frame) => frame.locator("tr, p").allInnerTexts()));
       assert.match(all.flat().map((row) => row.trim().split(/\s+/).join(" ")).join("\n"), text);

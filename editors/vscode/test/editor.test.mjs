@@ -1,17 +1,18 @@
+// Checks the extension in real VS Code, from F5 to its views.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe } from "node:test";
-import { Editor, eventually, NEEDS } from "./editor.mjs";
-import { line, source, testWith, unset, warpstep } from "./support.mjs";
+import { Editor, eventually, REQUIRED_VARIABLES } from "./editor.mjs";
+import { line, source, testWith, unsetVariables, warpstep } from "./support.mjs";
 
 describe("in VS Code", () => {
   const editor = new Editor();
-  before(() => unset(NEEDS).length || editor.start());
+  before(() => unsetVariables(REQUIRED_VARIABLES).length || editor.start());
   after(() => editor.stop());
 
-  testWith(NEEDS, "F5 on a lone file, into the kernel, to another thread, and back", () => {
+  testWith(REQUIRED_VARIABLES, "F5 on a file with no launch.json, into the kernel, to another thread, and back", () => {
     const folder = join(editor.home, "lone");
     mkdirSync(folder);
     copyFileSync(source, join(folder, "both.cu"));
@@ -21,15 +22,15 @@ describe("in VS Code", () => {
       await editor.command("Debug: Toggle Breakpoint");
       await editor.open("both.cu", /__global__/);
       await editor.startDebugging();
-      await editor.isAt("main", line("main"));
+      await editor.isStoppedAt("main", line("main"));
       await editor.command("Go to Line");
       await editor.answer(/line/i, `:${line("launch")}`);
       await page.keyboard.press("F9");
       await editor.shows(".debug-breakpoints", new RegExp(`both.cu\\s+${line("launch")}`));
       await page.keyboard.press("F5");
-      await editor.isAt("main", line("launch"));
+      await editor.isStoppedAt("main", line("launch"));
       await editor.command("Debug: Step Into");
-      await editor.isAt("paint", line("begin"));
+      await editor.isStoppedAt("paint", line("begin"));
 
       await eventually(() => page.locator(".statusbar-item", { hasText: "thread (0,0,0)" }).click());
       await editor.answer(/Valid: \(0,0,0\) to \(2,0,0\)/, "3");
@@ -39,48 +40,48 @@ describe("in VS Code", () => {
       await editor.command("Focus on Warp Watch View");
       for (let number = line("begin") + 1; number <= line("paint"); number++) {
         await page.getByRole("button", { name: "Step Over" }).first().click();
-        await editor.isAt("paint", number);
+        await editor.isStoppedAt("paint", number);
       }
       await editor.shows(".debug-variables", /index\s*=\s*53\s+shade\s*=\s*15/);
-      await editor.pagesShow(/^index 32 33 .*\nshade 0 3 6 .* 0 3 -1 9 /m);
+      await editor.webviewsShow(/^index 32 33 .*\nshade 0 3 6 .* 0 3 -1 9 /m);
       await editor.isInView("th.focus");
 
       await editor.shows(".pane", /block \(1,0,0\)\s+warp at \(0,0,0\)\s*both.cu:21, 32 lanes/);
 
       await editor.command("Show as an Array");
       await editor.answer(/An array/, "tile");
-      await editor.pagesShow(/^0 0 3 6 9 12 NaN 18 21$/m);
-      await editor.picture("dark");
+      await editor.webviewsShow(/^0 0 3 6 9 12 NaN 18 21$/m);
+      await editor.screenshot("dark");
       await editor.command("Focus on Debug Console View");
       await page.keyboard.type("tile[0][1] = 77 \n");
-      await editor.pagesShow(/^0 0 77 6 /m);
+      await editor.webviewsShow(/^0 0 77 6 /m);
       await page.emulateMedia({ colorScheme: "light" });
       await eventually(() => page.locator(".monaco-workbench.vs").waitFor());
-      // Markup stays text.
+      // An expression that looks like markup is shown as text.
       for (const expression of ["x<y>0", "shade"]) {
         await editor.command("Add to Warp Watch");
         await editor.answer(/for each lane/, expression);
-        await editor.pagesShow(new RegExp(`^${expression}× (false|0) `, "m"));
+        await editor.webviewsShow(new RegExp(`^${expression}× (false|0) `, "m"));
       }
-      await editor.picture("light");
+      await editor.screenshot("light");
 
       for (const number of [line("paint") - 1, line("paint") - 2, line("shade")]) {
         await page.getByRole("button", { name: "Step Back" }).first().click();
-        await editor.isAt("paint", number);
+        await editor.isStoppedAt("paint", number);
       }
       await editor.shows(".debug-variables", /shade\s*=\s*<not yet assigned>/);
       await editor.command("Why This Value?");
       await editor.answer(/A variable/, "index");
-      await editor.pagesShow(/blockIdx.x = 1/);
-      await editor.picture("why");
+      await editor.webviewsShow(/blockIdx.x = 1/);
+      await editor.screenshot("why");
 
       await page.getByRole("button", { name: "Step Into" }).first().click();
-      await editor.isAt("scaled", line("scaled"));
-      await editor.pagesShow(/No symbol "shade"/);
+      await editor.isStoppedAt("scaled", line("scaled"));
+      await editor.webviewsShow(/No symbol "shade"/);
       await page.locator(".debug-call-stack .monaco-list-row", { hasText: /^paint/ }).click();
       await editor.command("Add to Warp Watch");
       await editor.answer(/for each lane/, "index");
-      await editor.pagesShow(/^index× 32 33 /m);
+      await editor.webviewsShow(/^index× 32 33 /m);
 
       writeFileSync(join(folder, "both.cu"), readFileSync(source, "utf8").replace("x * factor", "x * absent"));
       await page.getByRole("button", { name: "Restart" }).first().click();
@@ -88,10 +89,12 @@ describe("in VS Code", () => {
     });
   });
 
-  testWith(NEEDS, "a new project: nvcc's errors, a terminal, findings and heat", () => {
-    const [folder, main] = ["my app", "my app/main.cu"].map((name) => join(editor.home, name));
+  testWith(REQUIRED_VARIABLES, "a new project: nvcc's errors, a terminal, findings and heat", () => {
+    const folder = join(editor.home, "my app");
+    const main = join(folder, "main.cu");
     execFileSync(warpstep, ["new", folder]);
-    const [clean, launchFile] = [readFileSync(main, "utf8"), join(folder, ".vscode/launch.json")];
+    const clean = readFileSync(main, "utf8");
+    const launchFile = join(folder, ".vscode/launch.json");
     const launch = JSON.parse(readFileSync(launchFile, "utf8"));
     launch.configurations[0].console = "integratedTerminal";
     writeFileSync(launchFile, JSON.stringify(launch));
@@ -109,8 +112,8 @@ describe("in VS Code", () => {
       await editor.shows(".xterm-rows", /144/);
 
       // Only launch.json's argument makes the kernel write out of bounds.
-      const taking = clean.replace("int main()", "int main(int, char **argv)").replace("(values, count)", "(values, argv[1] ? atoi(argv[1]) : count)");
-      writeFileSync(main, taking);
+      const withArgument = clean.replace("int main()", "int main(int, char **argv)").replace("(values, count)", "(values, argv[1] ? atoi(argv[1]) : count)");
+      writeFileSync(main, withArgument);
       launch.configurations[0].args = "1024";
       writeFileSync(launchFile, JSON.stringify(launch));
       await editor.command("View: Focus First Editor Group");
@@ -133,10 +136,11 @@ describe("in VS Code", () => {
       const hotLine = page.locator(".view-line", { hasText: "% count" });
       const afterText = (spans) => spans.map((span) => span.ownerDocument.defaultView.getComputedStyle(span, "::after").content).join();
       await eventually(async () => assert.match(await hotLine.locator("span").evaluateAll(afterText), /▇+ [\d.]+ %/));
-      const [gutter, hot] = [await page.locator(".editor-instance .glyph-margin").boundingBox(), await hotLine.boundingBox()];
+      const gutter = await page.locator(".editor-instance .glyph-margin").boundingBox();
+      const hot = await hotLine.boundingBox();
       await page.mouse.click(gutter.x + gutter.width / 2, hot.y + hot.height / 2);
       await page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").waitFor();
-      await editor.picture("heat");
+      await editor.screenshot("heat");
     });
   });
 });

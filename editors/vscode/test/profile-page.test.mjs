@@ -1,4 +1,4 @@
-// The profile's HTML page in Chromium, from a profile that was made on a real GPU.
+// Checks the profile's HTML page in Chromium, with a profile that was made on a real GPU.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -29,18 +29,19 @@ after(async () => {
   rmSync(scratch, { recursive: true });
 });
 
-/** Fails the test at any error, dialog or request. */
+/** Opens a profile's page. Any error, dialog or network request fails the test. */
 async function open(context, profile) {
   const [json, html] = ["profile.json", "profile.html"].map((name) => join(scratch, name));
   writeFileSync(json, JSON.stringify(profile));
   execFileSync(warpstep, ["profile", "--output", html, json], { stdio: "pipe" });
-  const [page, troubles] = [await browser.newPage({ viewport: { width: 1400, height: 1000 } }), []];
+  const page = await browser.newPage({ viewport: { width: 1400, height: 1000 } });
+  const problems = [];
   page.setDefaultTimeout(120_000);
-  page.on("pageerror", (error) => troubles.push(error.message));
-  page.on("console", (message) => troubles.push(message.text()));
-  page.on("dialog", (dialog) => troubles.push(dialog.message()) && dialog.dismiss());
-  page.on("request", (request) => request.isNavigationRequest() || troubles.push(request.url()));
-  context.after(() => page.close().then(() => assert.deepEqual(troubles, [])));
+  page.on("pageerror", (error) => problems.push(error.message));
+  page.on("console", (message) => problems.push(message.text()));
+  page.on("dialog", (dialog) => problems.push(dialog.message()) && dialog.dismiss());
+  page.on("request", (request) => request.isNavigationRequest() || problems.push(request.url()));
+  context.after(() => page.close().then(() => assert.deepEqual(problems, [])));
   await page.goto(pathToFileURL(html).href);
   await page.waitForSelector("#timeline[data-view]");
   return page;
@@ -50,7 +51,7 @@ test("the page's scripts pass ESLint and strict type checks", async () => {
   const overrideConfig = [js.configs.recommended, { languageOptions: { sourceType: "script", globals: globals.browser } }];
   const results = await new ESLint({ cwd: scripts, overrideConfigFile: true, overrideConfig }).lintFiles(["*.js"]);
   assert.equal(results.length, 4);
-  assert.deepEqual(results.flatMap((result) => result.messages.map((own) => `${result.filePath}:${own.line}: ${own.message}`)), []);
+  assert.deepEqual(results.flatMap((result) => result.messages.map(({ line, message }) => `${result.filePath}:${line}: ${message}`)), []);
   execFileSync(inRepository("editors/vscode/node_modules/.bin/tsc"), ["--project", scripts], { stdio: "inherit" });
 });
 

@@ -1,4 +1,4 @@
-// What the extension's views are made from.
+// Checks the custom requests and the line mapping from which the extension's views are made.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
@@ -10,12 +10,12 @@ import { inRepository, line, scratch, warpstep } from "./support.mjs";
 
 const program = inRepository("tests/programs/views.cu");
 
-/** Returns the client, and a function that asks one of the extension's requests in a frame. */
+/** Returns the client, and a function that sends one of the extension's requests in a frame. */
 async function stopAt(context, name) {
   const client = new Client(context);
-  const { threadId } = await client.begin({ program, target: "virtual" }, () => client.breakAt([{ line: line(name, program) }], program));
+  const { threadId } = await client.startSession({ program, target: "virtual" }, () => client.breakAt([{ line: line(name, program) }], program));
   const frames = await client.frames(threadId);
-  return [client, (request, frame, body) => client.ask(`warpstep/${request}`, { frameId: frames[frame].id, ...body })];
+  return [client, (request, frame, body) => client.request(`warpstep/${request}`, { frameId: frames[frame].id, ...body })];
 }
 
 test("Why and Warp Watch follow the selected frame", async (context) => {
@@ -24,6 +24,14 @@ test("Why and Warp Watch follow the selected frame", async (context) => {
     assert.deepEqual((await inFrame("lanes", frame, { expressions: ["own"] })).rows[0].values.slice(0, 2), values);
     assert.equal((await inFrame("why", frame, { expression: "own" })).values[0].value, values[0]);
   }
+});
+
+test("Warp Watch is told which values are known", async (context) => {
+  const [, inFrame] = await stopAt(context, "twice");
+  const { lanes, rows } = await inFrame("lanes", 0, { expressions: ["own", "half_written[7]", "absent"] });
+  assert.equal(lanes[0].state, "active");
+  assert.deepEqual(rows.map(({ known }) => known[0]), [true, false, false]);
+  for (const { values, known } of rows) assert.equal(values.length, known.length);
 });
 
 test("an array's summary covers all of it", async (context) => {
@@ -67,17 +75,17 @@ test("a check takes the configuration's arguments, folder and environment", (con
   }
 });
 
-test("heat follows its lines through edits, and leaves a line that has changed", () => {
-  const now = linesOf("// new\r\n  load();\r\nstore(2);\r\nwait();");
-  assert.deepEqual([...lineMap(["load();", "store(1);", "wait();"], now)], [[1, 2], [3, 4]]);
+test("a profile's lines are tracked through edits, except those that have changed", () => {
+  const current = linesOf("// new\r\n  load();\r\nstore(2);\r\nwait();");
+  assert.deepEqual([...lineMap(["load();", "store(1);", "wait();"], current)], [[1, 2], [3, 4]]);
 });
 
 test("a profile from elsewhere finds its files by their text", () => {
   const lines = ["void k() {", "load();", "store();", "}"];
-  const namesake = { path: "/here/src/k.cu", lines: ["void other() {", "}"] };
+  const sameName = { path: "/here/src/k.cu", lines: ["void other() {", "}"] };
   const edited = { path: "/here/moved/k.cu", lines: ["// new", ...lines] };
-  assert.equal(bestMatch("/there/src/k.cu", lines, [namesake, edited]), edited);
-  assert.equal(bestMatch("/there/src/k.cu", lines, [namesake]), undefined);
-  assert.equal(bestMatch("/there/src/k.cu", undefined, [namesake, edited]), namesake);
+  assert.equal(bestMatch("/there/src/k.cu", lines, [sameName, edited]), edited);
+  assert.equal(bestMatch("/there/src/k.cu", lines, [sameName]), undefined);
+  assert.equal(bestMatch("/there/src/k.cu", undefined, [sameName, edited]), sameName);
   assert.equal(bestMatch("/there/src/k.cu", undefined, [edited]), undefined);
 });

@@ -1,27 +1,29 @@
-// Pages for webviews. They run no script: a click is a command link, and all text is escaped here.
+// Builds the HTML of the extension's webviews. They run no script: a click is a command link, and all text is escaped here.
 import * as vscode from "vscode";
 
 export class Html {
   constructor(readonly source: string) {}
 }
 
-type Part = Html | string | number | Part[];
+type HtmlPart = Html | string | number | HtmlPart[];
 
-function source(part: Part): string {
+function toSource(part: HtmlPart): string {
   if (part instanceof Html) return part.source;
-  if (Array.isArray(part)) return part.map(source).join("");
+  if (Array.isArray(part)) return part.map(toSource).join("");
   return String(part).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-export function html(fixed: TemplateStringsArray, ...parts: Part[]): Html {
-  return new Html(String.raw({ raw: fixed }, ...parts.map(source)));
+/** A template tag that escapes every value which is not `Html` already. */
+export function html(fixed: TemplateStringsArray, ...parts: HtmlPart[]): Html {
+  return new Html(String.raw({ raw: fixed }, ...parts.map(toSource)));
 }
 
-export function link(command: string, ...values: unknown[]): string {
+/** Returns a link that runs one of the extension's commands. */
+export function commandLink(command: string, ...values: unknown[]): string {
   return `command:warpstep.${command}?${encodeURIComponent(JSON.stringify(values))}`;
 }
 
-export function show(webview: vscode.Webview, context: vscode.ExtensionContext, body: Html): void {
+export function showHtml(webview: vscode.Webview, context: vscode.ExtensionContext, body: Html): void {
   const commands = ["moveFocus", "removeFromWarpWatch", "switchArrayView", "turnArrayPage", "openLine"];
   webview.options = { enableCommandUris: commands.map((command) => `warpstep.${command}`) };
   const style = webview.asWebviewUri(vscode.Uri.joinPath(context.extensionUri, "style.css")).toString();
@@ -30,4 +32,5 @@ export function show(webview: vscode.Webview, context: vscode.ExtensionContext, 
     <link rel="stylesheet" href="${style}"><body>${body}</body>`.source;
 }
 
+/** Whether a value's text has a NaN in it. A member that is named `nan` does not count. */
 export const isNan = (value: string): boolean => /\bnan\b(?! =)/.test(value);
