@@ -1,3 +1,4 @@
+//! Fuzzes the parser of C++ expressions.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

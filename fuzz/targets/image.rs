@@ -1,3 +1,4 @@
+//! Fuzzes the readers of fat binaries and archives.
 #![no_main]
 
 use warpstep_ptx::fatbin;

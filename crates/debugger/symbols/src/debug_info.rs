@@ -6,7 +6,7 @@
 use crate::frame::{CodePlace, Line, SourceFrame};
 use crate::types::Type;
 use crate::value::{Object, Reader};
-use crate::variable::{LocalVariable, Variable};
+use crate::variable::{LocalVariable, SourceVariable};
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Space, Waypoint};
@@ -88,9 +88,9 @@ pub trait DebugInfo: Send + Sync {
     fn locals(&self, place: CodePlace) -> Vec<LocalVariable>;
     /// Returns one of [`DebugInfo::locals`] with the location that can be trusted at `pc`, and whether its declaration
     /// has been reached.
-    fn locate(&self, local: &LocalVariable, pc: Pc) -> (Variable, bool);
+    fn locate(&self, local: &LocalVariable, pc: Pc) -> (SourceVariable, bool);
     /// Finds a variable with static storage by its name in the source.
-    fn global(&self, name: &str, from: Option<Pc>) -> Option<Variable>;
+    fn global(&self, name: &str, from: Option<Pc>) -> Option<SourceVariable>;
     fn global_names(&self, from: Option<Pc>) -> Items<'_, &str>;
     /// Returns the types that users can name, those of the current compilation unit first.
     fn named_types(&self, from: Option<Pc>) -> Items<'_, &(String, Type)>;

@@ -1,24 +1,26 @@
-//! Values as text, in gdb's style.
+//! Formats values as text, in gdb's style.
 
 use crate::error::{Error, Result};
-use crate::number_value::Scalar;
-use crate::types::{Enum, Kind, MAX_NESTING, Number, Type};
+use crate::number_value::NumberValue;
+use crate::types::{EnumType, MAX_NESTING, NumberKind, NumberType, Type};
 use crate::value::{Object, Reader};
 use warpstep_gpu_interface::Unavailable;
 
-/// How many array elements and characters are shown; a run of equal elements counts as ten.
+/// How many array elements or characters are shown. A run of equal elements counts as at most `MIN_RUN`.
 const MAX_SHOWN: usize = 200;
+/// A run of this many equal elements is shown once, with its length.
 const MIN_RUN: usize = 10;
 /// How many scalars are read for one value.
 const MAX_READ: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, Default)]
+// rename: ValueFormat
 pub struct Format {
-    /// One of gdb's letters: `x o t d u c a f z`.
+    /// One of gdb's format letters, which are in [`Format::LETTERS`].
     pub letter: Option<char>,
-    /// Whether a pointer at the top is preceded by its type, as `print` does.
+    /// Whether an outermost pointer is preceded by its type, as in `print`.
     pub shows_pointer_type: bool,
-    /// Shows only scalars, as a backtrace does.
+    /// Whether only scalars are shown, as in a backtrace.
     pub is_brief: bool,
 }
 
@@ -26,18 +28,25 @@ impl Format {
     pub const LETTERS: &str = "xotducafz";
 }
 
-/// A value that cannot be known becomes a note in angle brackets; an error in the expression stays an error.
+/// Formats a value. One that cannot be known becomes a note in angle brackets, but an error in the expression stays an
+/// error.
+// rename: format_value
 pub fn show(object: Result<Object>, format: Format, reader: Reader<'_>) -> Result<String> {
-    let mut printer = Printer { format, reader, reads_left: MAX_READ };
-    match object.and_then(|object| printer.object(&object, 0)) {
+    match try_show(object, format, reader) {
         Err(error @ (Error::Unknowable(_) | Error::Unavailable(Unavailable::Unassigned | Unavailable::Unknown(_)))) => {
-            Ok(note(error))
+            Ok(error_note(error))
         }
         other => other,
     }
 }
 
-fn note(error: Error) -> String {
+/// Formats a value, or returns the error that prevents it. Only a member or element that cannot be read becomes a note.
+// rename: try_format_value
+pub fn try_show(object: Result<Object>, format: Format, reader: Reader<'_>) -> Result<String> {
+    Printer { format, reader, reads_left: MAX_READ }.object(&object?, 0)
+}
+
+fn error_note(error: Error) -> String {
     format!("<{error}>")
 }
 
@@ -48,14 +57,14 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    fn inner(&mut self, object: Result<Object>, depth: usize) -> String {
-        object.and_then(|object| self.object(&object, depth + 1)).unwrap_or_else(note)
+    fn nested(&mut self, object: Result<Object>, depth: usize) -> String {
+        object.and_then(|object| self.object(&object, depth + 1)).unwrap_or_else(error_note)
     }
 
     fn object(&mut self, object: &Object, depth: usize) -> Result<String> {
         self.reads_left = self.reads_left.saturating_sub(1);
         let is_too_much = self.format.is_brief || depth > MAX_NESTING || self.reads_left == 0;
-        let ty = object.ty.bare();
+        let ty = object.ty.unqualified();
         let prefix =
             if depth == 0 && self.format.shows_pointer_type { format!("({}) ", object.ty) } else { String::new() };
         match ty {
@@ -65,7 +74,7 @@ impl Printer<'_> {
             }
             Type::Record(record) => {
                 let members = record.members().iter().map(|member| {
-                    let value = self.inner(self.reader.member(object, member), depth);
+                    let value = self.nested(self.reader.member(object, member), depth);
                     match (member.is_base, member.name.as_str()) {
                         (true, _) => format!("<{}> = {value}", member.ty),
                         (_, "") => value,
@@ -78,25 +87,28 @@ impl Printer<'_> {
             Type::Array(element, length) => Ok(self.array(object, element, *length, depth)),
             Type::Reference(target) => {
                 let address = self.reader.bits(object)?;
-                Ok(format!("{prefix}@{address:#x}: {}", self.inner(Ok(Object::at((**target).clone(), address)), depth)))
+                Ok(format!(
+                    "{prefix}@{address:#x}: {}",
+                    self.nested(Ok(Object::at((**target).clone(), address)), depth)
+                ))
             }
-            _ if self.format.letter.is_some() => self.lettered(object),
+            _ if self.format.letter.is_some() => self.with_format_letter(object),
             Type::Pointer(target) => {
                 let address = self.reader.bits(object)?;
                 Ok(match target.number() {
-                    Some(Number::CHAR) if address != 0 => {
+                    Some(NumberType::CHAR) if address != 0 => {
                         format!(
                             "{address:#x} {}",
                             self.reader
                                 .string(address, MAX_SHOWN)
-                                .map_or_else(note, |text| quoted(&text, text.len() == MAX_SHOWN))
+                                .map_or_else(error_note, |text| quoted(&text, text.len() == MAX_SHOWN))
                         )
                     }
                     _ => format!("{prefix}{address:#x}"),
                 })
             }
-            Type::Enum(enumeration) => Ok(enumerator(enumeration, self.reader.wide_bits(object)?)),
-            _ => Ok(natural(self.reader.scalar(object)?, ty.number().unwrap_or(Number::INT))),
+            Type::Enum(enumeration) => Ok(enumerator(enumeration, self.reader.all_bits(object)?)),
+            _ => Ok(format_number(self.reader.scalar(object)?, ty.number().unwrap_or(NumberType::INT))),
         }
     }
 
@@ -105,7 +117,7 @@ impl Printer<'_> {
     }
 
     fn array(&mut self, array: &Object, element: &Type, length: u64, depth: usize) -> String {
-        if let (Some(Number::CHAR), None, Some(address)) = (element.number(), self.format.letter, array.address())
+        if let (Some(NumberType::CHAR), None, Some(address)) = (element.number(), self.format.letter, array.address())
             && let Ok(mut text) = (0..length.min(MAX_SHOWN as u64))
                 .map(|index| {
                     self.reader.bits(&Object::at(element.clone(), address.wrapping_add(index))).map(|byte| byte as u8)
@@ -119,7 +131,7 @@ impl Printer<'_> {
         let mut shown = 0;
         let mut index = 0;
         while index < length && self.reads_left > 0 {
-            let text = self.inner(self.reader.part(array, index.wrapping_mul(element.size()), element), depth);
+            let text = self.nested(self.reader.part(array, index.wrapping_mul(element.size()), element), depth);
             match runs.last_mut() {
                 Some((last, count)) if *last == text => *count += 1,
                 _ if shown >= MAX_SHOWN => break,
@@ -136,35 +148,41 @@ impl Printer<'_> {
     }
 
     /// The integer formats show a float's bits, as gdb does since 7.11.
-    fn lettered(&self, object: &Object) -> Result<String> {
+    fn with_format_letter(&self, object: &Object) -> Result<String> {
         let value = self.reader.scalar(object)?;
-        let bits = self.reader.wide_bits(object)?;
+        let bits = self.reader.all_bits(object)?;
         let size = object.ty.size() as u8;
-        let as_kind = |kind| Number::of(kind, size).map(|number| (Scalar::decode(number, bits), number));
+        let as_kind = |kind| NumberType::of(kind, size).map(|number| (NumberValue::decode(number, bits), number));
         Ok(match self.format.letter {
             Some('o') if bits == 0 => "0".into(),
             Some('o') => format!("0{bits:o}"),
             Some('t') => format!("{bits:b}"),
             Some('u') => bits.to_string(),
-            Some('d') => as_kind(Kind::Signed).map_or(0, |(value, _)| value.integer()).to_string(),
-            Some('c') => natural(Scalar::decode(Number::CHAR, value.integer() as u128), Number::CHAR),
-            Some('f') => natural(value, object.ty.number().filter(|number| number.is_float()).unwrap_or(Number::LONG)),
+            Some('d') => as_kind(NumberKind::Signed).map_or(0, |(value, _)| value.integer()).to_string(),
+            Some('c') => {
+                format_number(NumberValue::decode(NumberType::CHAR, value.integer() as u128), NumberType::CHAR)
+            }
+            Some('f') => {
+                format_number(value, object.ty.number().filter(|number| number.is_float()).unwrap_or(NumberType::LONG))
+            }
             Some('z') => format!("{bits:#0width$x}", width = usize::from(size) * 2 + 2),
             _ => format!("{bits:#x}"),
         })
     }
 }
 
-/// Floats get enough digits to tell them apart.
-fn natural(value: Scalar, number: Number) -> String {
+/// Formats a number as its type suggests. A float gets enough digits to tell it from its neighbours.
+fn format_number(value: NumberValue, number: NumberType) -> String {
     match (value, number.kind, number.size) {
-        (Scalar::Integer(0), Kind::Bool, _) => "false".into(),
-        (Scalar::Integer(1), Kind::Bool, _) => "true".into(),
-        (Scalar::Integer(code), Kind::Signed | Kind::Unsigned, 1) => format!("{code} '{}'", escaped(code as u8, b'\'')),
-        (Scalar::Integer(integer), ..) => integer.to_string(),
-        (Scalar::Huge(integer), ..) => integer.to_string(),
-        (Scalar::Float(float), Kind::BrainFloat, _) => warpstep_printf::general(float, 4),
-        (Scalar::Float(float), _, size) => warpstep_printf::general(float, 2 * size + 1),
+        (NumberValue::Integer(0), NumberKind::Bool, _) => "false".into(),
+        (NumberValue::Integer(1), NumberKind::Bool, _) => "true".into(),
+        (NumberValue::Integer(code), NumberKind::Signed | NumberKind::Unsigned, 1) => {
+            format!("{code} '{}'", escaped(code as u8, b'\''))
+        }
+        (NumberValue::Integer(integer), ..) => integer.to_string(),
+        (NumberValue::LargeUnsigned(integer), ..) => integer.to_string(),
+        (NumberValue::Float(float), NumberKind::BrainFloat, _) => warpstep_printf::general(float, 4),
+        (NumberValue::Float(float), _, size) => warpstep_printf::general(float, 2 * size + 1),
     }
 }
 
@@ -178,17 +196,17 @@ fn escaped(byte: u8, quote: u8) -> String {
     }
 }
 
-fn quoted(text: &[u8], is_cut: bool) -> String {
+fn quoted(text: &[u8], is_truncated: bool) -> String {
     format!(
         "\"{}\"{}",
         text.iter().map(|&byte| escaped(byte, b'"')).collect::<String>(),
-        if is_cut { "..." } else { "" }
+        if is_truncated { "..." } else { "" }
     )
 }
 
-fn enumerator(enumeration: &Enum, bits: u128) -> String {
+fn enumerator(enumeration: &EnumType, bits: u128) -> String {
     let number = enumeration.underlying;
-    let stored = |value: i64| Scalar::Integer(value.into()).encode(number);
+    let stored = |value: i64| NumberValue::Integer(value.into()).encode(number);
     if let Some((name, _)) = enumeration.values.iter().find(|&&(_, value)| stored(value) == bits) {
         return name.clone();
     }
@@ -197,5 +215,5 @@ fn enumerator(enumeration: &Enum, bits: u128) -> String {
     if are_flags && set.len() > 1 && set.iter().fold(0, |all, (_, value)| all | stored(*value)) == bits {
         return format!("({})", set.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" | "));
     }
-    Scalar::decode(number, bits).integer().to_string()
+    NumberValue::decode(number, bits).integer().to_string()
 }

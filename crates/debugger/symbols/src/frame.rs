@@ -5,30 +5,32 @@ use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: FileLine
 pub struct Line {
     pub file: Arc<str>,
     pub number: u32,
 }
 
-/// A function, real or inlined, and where in it an instruction is.
+/// A real or inlined function, and the line in it that an instruction belongs to.
 #[derive(Debug, Clone)]
 pub struct SourceFrame {
     pub function: Arc<str>,
     pub line: Option<Line>,
-    /// Tells apart the copies that are inlined into one function; that function's own is 0.
+    /// Tells apart the copies that are inlined into one real function. It is 0 for the real function itself.
+    // rename: inlined_copy
     pub copy: u64,
 }
 
-/// An instruction, as seen from one of its source frames.
+/// An instruction, together with one of its source frames.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CodePlace {
     pub pc: Pc,
-    /// How many inlined frames lie within that one.
+    /// How many inlined frames lie within the chosen frame.
     pub inner_frames: usize,
 }
 
 impl SourceFrame {
-    /// False for code without lines, and for the toolkit's headers.
+    /// Returns false for code that has no lines, and for code in the toolkit's headers.
     pub fn is_user_code(&self) -> bool {
         self.line.as_ref().is_some_and(|line| !source::is_toolkit_header(&line.file))
     }

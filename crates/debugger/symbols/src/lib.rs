@@ -28,7 +28,7 @@ pub use cuda::CudaDebugInfo;
 pub use debug_info::{DebugInfo, Items};
 pub use error::{Error, Result};
 pub use expression::{Expression, check_syntax, names_address_space, parse_type, variable_names};
-pub use format::{Format, show};
+pub use format::{Format, show, try_show};
 pub use frame::{CodePlace, Line, SourceFrame};
 pub use load::{of_fatbins, of_machine_code, of_module};
 pub use names::{plain_name, split_list};

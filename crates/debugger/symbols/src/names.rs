@@ -1,8 +1,8 @@
-//! Mangled names to those that users write.
+//! Demangles C++ names, and matches them against the names that users type.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-/// Separate compilation puts a prefix on the names of static symbols.
+/// Removes the prefix that separate compilation puts on the names of static symbols.
 fn without_prefix(name: &str) -> &str {
     name.rfind("__Z").filter(|_| name.starts_with("__nv_static_")).map_or(name, |at| &name[at + 1..])
 }
@@ -12,7 +12,8 @@ pub fn is_local(mangled: &str) -> bool {
     without_prefix(mangled).starts_with("_ZZ")
 }
 
-/// Whether it is one of this function. Its name then begins with the function's, which for `extern "C"` has no mangling.
+/// Whether the symbol is a static variable of this function. Its name then begins with the function's, which is not
+/// mangled for `extern "C"`.
 pub fn is_local_of(mangled: &str, function: &str) -> bool {
     let function = without_prefix(function);
     let encoded = function.strip_prefix("_Z").map_or_else(|| format!("{}{function}", function.len()), String::from);
@@ -21,7 +22,7 @@ pub fn is_local_of(mangled: &str, function: &str) -> bool {
         .is_some_and(|name| name.starts_with(|first: char| first.is_ascii_digit()))
 }
 
-/// A static variable as users qualify it: by its function, without that one's parameters.
+/// Returns a static variable's name as users qualify it: with its function's name, but not that function's parameters.
 pub fn local_name(mangled: &str) -> String {
     let name = plain_name(mangled);
     let parts = name.split_once('(').zip(name.rsplit_once("::"));
@@ -33,19 +34,20 @@ fn demangled(name: &str, options: DemangleOptions) -> Option<String> {
     Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
 }
 
-/// The qualified name without parameters, and without the namespaces that nvcc invents.
+/// Returns the qualified name, without parameters and without the namespaces that nvcc invents.
+// rename: demangle
 pub fn plain_name(name: &str) -> String {
     let Some(text) = demangled(name, DemangleOptions::new().no_params().no_return_type()) else { return name.into() };
     let is_invented = |part: &&str| part.starts_with("_INTERNAL_") || *part == "(anonymous namespace)";
     text.split("::").filter(|part| !is_invented(part)).collect::<Vec<_>>().join("::")
 }
 
-/// The name with its parameter types.
+/// Returns the demangled name with its parameter types.
 pub fn signature(name: &str) -> Option<String> {
     demangled(name, DemangleOptions::new().no_return_type())
 }
 
-/// Without blanks, and without template arguments unless they are to be kept.
+/// Removes blanks, and also template arguments unless `keeps_arguments` is true.
 fn compact(name: &str, keeps_arguments: bool) -> String {
     let mut depth = 0;
     let kept = name.chars().filter(|&character| {
@@ -63,8 +65,8 @@ pub fn is_named(full: &str, wanted: &str) -> bool {
     full.strip_suffix(&wanted.replace(' ', "")).is_some_and(|before| before.is_empty() || before.ends_with("::"))
 }
 
-/// Picks among qualified names as C++ does: the innermost namespace of this function wins. Failing that, a name that
-/// is in just one other namespace is taken too.
+/// Chooses among qualified names as C++ does inside `function`: the innermost enclosing namespace wins. Failing that, a
+/// name that is in just one other namespace is accepted.
 pub fn resolve<T>(wanted: &str, function: &str, candidates: impl Iterator<Item = (String, T)>) -> Option<T> {
     let is_absolute = wanted.starts_with("::");
     let wanted = wanted.trim_start_matches("::");
@@ -86,12 +88,12 @@ pub fn resolve<T>(wanted: &str, function: &str, candidates: impl Iterator<Item =
     best.map(|(_, index)| index).or(only).map(|index| matches.swap_remove(index).1)
 }
 
-/// Without namespaces and template arguments. Two names that [`is_named`] matches have the same stem.
+/// Removes namespaces and template arguments. Two names that [`is_named`] matches have the same stem.
 pub fn stem(name: &str) -> String {
     compact(name, false).rsplit("::").next().unwrap_or_default().into()
 }
 
-/// Splits at the commas that no bracket encloses.
+/// Splits a list at the commas that no bracket encloses.
 pub fn split_list(list: &str) -> Vec<&str> {
     let mut depth = 0;
     let parts = list.split(|character| {
@@ -104,6 +106,22 @@ pub fn split_list(list: &str) -> Vec<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_innermost_enclosing_namespace_wins() {
+        let find = |wanted, function| {
+            resolve(
+                wanted,
+                function,
+                ["n", "a::n", "a::b::n", "c::m", "c::k", "d::k"].into_iter().map(|name| (name.into(), name)),
+            )
+        };
+        assert_eq!(find("n", "a::b::f"), Some("a::b::n"));
+        assert_eq!(find("n", "a::f"), Some("a::n"));
+        assert_eq!(find("::n", "a::f"), Some("n"));
+        assert_eq!(find("m", "f"), Some("c::m"));
+        assert_eq!(find("k", "f"), None);
+    }
 
     #[test]
     fn names_match_by_their_tail() {

@@ -3,11 +3,11 @@
 use crate::debug_info::DebugInfo;
 use crate::error::{Error, Result};
 use crate::frame::CodePlace;
-use crate::location::{Home, Location};
+use crate::location::{Storage, VariableLocation};
 use crate::names;
-use crate::types::{Number, Type};
+use crate::types::{NumberType, Type};
 use crate::value::{HostStop, Object, Reader};
-use crate::variable::{LocalVariable, Variable};
+use crate::variable::{LocalVariable, SourceVariable};
 use warpstep_gpu_interface::{Pc, Space};
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl<'a> Scope<'a> {
     /// Returns the parameters if `parameters` is true, and otherwise the locals.
     pub fn values(&self, parameters: bool, reader: Reader<'_>) -> Vec<NamedValue> {
         let wanted = self.locals.iter().filter(|local| local.variable.is_parameter == parameters);
-        let value = |(variable, is_declared): (Variable, bool)| NamedValue {
+        let value = |(variable, is_declared): (SourceVariable, bool)| NamedValue {
             object: reader.variable(&variable, is_declared),
             name: variable.name,
         };
@@ -68,11 +68,11 @@ impl<'a> Scope<'a> {
     }
 
     /// See [`DebugInfo::locate`].
-    fn locate(&self, local: &LocalVariable) -> (Variable, bool) {
+    fn locate(&self, local: &LocalVariable) -> (SourceVariable, bool) {
         self.module.zip(self.pc).map_or_else(|| (local.variable.clone(), true), |(module, pc)| module.locate(local, pc))
     }
 
-    fn variables(&self) -> impl Iterator<Item = &Variable> {
+    fn variables(&self) -> impl Iterator<Item = &SourceVariable> {
         self.locals.iter().map(|local| &local.variable)
     }
 
@@ -101,18 +101,18 @@ impl<'a> Scope<'a> {
     }
 
     /// Finds a parameter or local. One whose declaration has not been reached does not hide an outer one.
-    pub(crate) fn local(&self, name: &str) -> Option<(Variable, bool)> {
+    pub(crate) fn local(&self, name: &str) -> Option<(SourceVariable, bool)> {
         let named = self.locals.iter().filter(|local| local.variable.name == name);
         named.map(|local| self.locate(local)).min_by_key(|(_, is_declared)| !is_declared)
     }
 
     /// Finds the parameter that `param_N` names by its position.
-    pub(crate) fn numbered_parameter(&self, name: &str) -> Option<(Variable, bool)> {
+    pub(crate) fn numbered_parameter(&self, name: &str) -> Option<(SourceVariable, bool)> {
         let index = name.strip_prefix("param_")?.parse().ok()?;
         self.locals.iter().filter(|local| local.variable.is_parameter).nth(index).map(|local| self.locate(local))
     }
 
-    pub(crate) fn global(&self, name: &str) -> Option<Variable> {
+    pub(crate) fn global(&self, name: &str) -> Option<SourceVariable> {
         self.module?.global(name, self.pc)
     }
 
@@ -139,16 +139,16 @@ impl<'a> Scope<'a> {
         names::resolve(wanted, function.unwrap_or_default(), candidates)
     }
 
-    /// The global variable of that name, as the host would reach it. `locate` gives the address of a PTX variable.
-    /// `None` if there is none, or only a shared one.
+    /// Finds a global variable for a stop in host code. `locate` gives the address of a symbol of the module. Returns
+    /// `None` if there is no such variable, or if it is in shared memory.
     pub fn device_variable(&self, name: &str, locate: impl FnOnce(&str) -> Result<u64>) -> Option<Result<Object>> {
-        let Variable { ty, location, .. } = self.global(name)?;
+        let SourceVariable { ty, location, .. } = self.global(name)?;
         let address = match &*location {
-            Location::Fixed(Home::Symbol(symbol, offset)) if self.module?.is_visible_to_host(symbol) => {
+            VariableLocation::Fixed(Storage::Symbol(symbol, offset)) if self.module?.is_visible_to_host(symbol) => {
                 locate(symbol).map(|address| address.wrapping_add(*offset))
             }
-            &Location::Fixed(Home::At(Space::Global, address)) => Ok(address),
-            Location::Fixed(Home::Unknown(why)) => Err(Error::Unknowable(why.clone())),
+            &VariableLocation::Fixed(Storage::At(Space::Global, address)) => Ok(address),
+            VariableLocation::Fixed(Storage::Unknown(why)) => Err(Error::Unknowable(why.clone())),
             _ => return None,
         };
         Some(address.map(|address| Object::at(ty, address)))
@@ -172,11 +172,12 @@ impl<'a> Scope<'a> {
     pub(crate) fn named_type(&self, name: &str) -> Option<Type> {
         self.defined_type(name)
             .cloned()
-            .or_else(|| Number::named(name).map(Type::Number))
+            .or_else(|| NumberType::named(name).map(Type::Number))
             .or_else(|| Type::vector(name))
     }
 
-    /// Where several classes may be meant, it is the one of a variable in scope, or none.
+    /// Finds a type that the program defines. If several classes have the name, it returns that of a variable in scope,
+    /// or none.
     fn defined_type(&self, name: &str) -> Option<&Type> {
         let is_named = |own: &str| names::is_named(own, name);
         let mut candidates = Vec::new();
@@ -189,9 +190,9 @@ impl<'a> Scope<'a> {
         let mut classes = in_scope.filter(|ty| matches!(ty, Type::Record(record) if record.name == name));
         let of_variable = classes.next().filter(|first| classes.all(|other| other.is_same_class(first)));
         let is_unique = |&(spelling, ty): &(&str, &Type)| {
-            let mut namesakes =
+            let mut same_name =
                 candidates.iter().filter(|(own, (_, other))| own == spelling && matches!(other, Type::Record(_)));
-            !matches!(ty, Type::Record(_)) || namesakes.all(|(_, (_, other))| other.is_same_class(ty))
+            !matches!(ty, Type::Record(_)) || same_name.all(|(_, (_, other))| other.is_same_class(ty))
         };
         self.choose(name, candidates.iter().cloned()).filter(is_unique).map(|(_, ty)| ty).or(of_variable)
     }

@@ -1,4 +1,4 @@
-//! Source files and their paths.
+//! Finds and reads source files, and matches their paths against the names that users type.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -7,13 +7,15 @@ use std::sync::{Mutex, PoisonError};
 /// Larger files are not read.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// Set on a machine that runs the program for another, which has the sources.
-pub static LENDER: std::sync::OnceLock<Lender> = std::sync::OnceLock::new();
-type Lender = fn(&Path) -> Option<Vec<String>>;
+/// When the program runs here for a user on another machine, this reads source files from that machine.
+// rename: REMOTE_READER
+pub static LENDER: std::sync::OnceLock<RemoteReader> = std::sync::OnceLock::new();
+type RemoteReader = fn(&Path) -> Option<Vec<String>>;
 
-/// The lines of a text file, without a byte order mark. As for the compiler, LF, CRLF and a lone CR each end a line.
+/// Returns the lines of a text file, without a byte order mark. As in the compiler, LF, CRLF and a lone CR each end a
+/// line.
 pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
-    if let Some(lines) = LENDER.get().and_then(|borrow| borrow(path)) {
+    if let Some(lines) = LENDER.get().and_then(|read_remote| read_remote(path)) {
         return Ok(lines);
     }
     let mut bytes = Vec::new();
@@ -25,7 +27,8 @@ pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     Ok(text.trim_start_matches('\u{feff}').lines().map(String::from).collect())
 }
 
-/// The path on disk that is shown as `path`. They differ where a name is not UTF-8, as under a Latin-1 locale.
+/// Returns the path on disk that is shown as `path`. The two differ where a name is not UTF-8, as under a Latin-1
+/// locale.
 pub fn on_disk(path: &str) -> PathBuf {
     if !path.contains(char::REPLACEMENT_CHARACTER) {
         return path.into();
@@ -39,18 +42,18 @@ pub fn on_disk(path: &str) -> PathBuf {
     found
 }
 
-/// Copies that stand for source files, by path.
-static COPIES: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+/// The copies that stand for source files, by the path of the original.
+static REDIRECTIONS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
 
-/// Has [`locate`] find a recording's own sources, whatever this machine has under their names.
+/// Makes [`locate`] find a recording's own sources, whatever files this machine has under their names.
 pub fn redirect(copies: Vec<(String, PathBuf)>) {
-    COPIES.lock().unwrap_or_else(PoisonError::into_inner).extend(copies);
+    REDIRECTIONS.lock().unwrap_or_else(PoisonError::into_inner).extend(copies);
 }
 
-/// Where a source file is now. A program that was built elsewhere finds it by the longest ending of its path that
-/// exists in the current directory.
+/// Returns where a source file is on this machine. For a program that was built elsewhere, that is the longest ending
+/// of its path that exists in the current directory.
 pub fn locate(path: &str) -> PathBuf {
-    if let Some(copy) = COPIES.lock().unwrap_or_else(PoisonError::into_inner).get(path) {
+    if let Some(copy) = REDIRECTIONS.lock().unwrap_or_else(PoisonError::into_inner).get(path) {
         return copy.clone();
     }
     let endings = std::iter::once(path).chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
@@ -58,6 +61,7 @@ pub fn locate(path: &str) -> PathBuf {
 }
 
 /// Resolves `.` and `..` by the text alone, since the file may be on another machine.
+// rename: normalize
 pub fn tidy(path: &str) -> String {
     let mut tidy = PathBuf::new();
     for component in Path::new(path).components() {
@@ -73,14 +77,15 @@ pub fn tidy(path: &str) -> String {
 /// Whether `wanted`, as a user typed it, names the file at `path`.
 pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
     let real = |path| std::fs::canonicalize(locate(path)).ok();
-    let is_lent_alike = |borrow: &fn(&Path) -> Option<Vec<String>>| {
+    let has_same_remote_text = |read_remote: &fn(&Path) -> Option<Vec<String>>| {
         let path = Path::new(path);
         let wanted = Path::new(wanted);
-        path.file_name() == wanted.file_name() && borrow(path).is_some_and(|lines| Some(lines) == borrow(wanted))
+        path.file_name() == wanted.file_name()
+            && read_remote(path).is_some_and(|lines| Some(lines) == read_remote(wanted))
     };
     Path::new(path).ends_with(tidy(wanted))
         || (wanted.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
-        || LENDER.get().is_some_and(is_lent_alike)
+        || LENDER.get().is_some_and(has_same_remote_text)
 }
 
 /// Whether the file is one of the toolkit's headers, whose functions users think of as built in.

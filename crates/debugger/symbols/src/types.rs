@@ -1,6 +1,6 @@
-//! C++ types.
+//! C++ types: their sizes and members, and how they are written.
 
-use crate::location::Home;
+use crate::location::Storage;
 use crate::names::stem;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -12,27 +12,28 @@ pub(crate) const MAX_NESTING: usize = 64;
 #[derive(Debug, Clone)]
 pub enum Type {
     Void,
-    Number(Number),
+    Number(NumberType),
     Pointer(Arc<Type>),
     Reference(Arc<Type>),
-    /// A length of 0 is an unknown one.
+    /// An element type and a length. A length of 0 means that the length is unknown.
     Array(Arc<Type>, u64),
-    Record(Arc<Record>),
-    Enum(Arc<Enum>),
+    Record(Arc<RecordType>),
+    Enum(Arc<EnumType>),
     Function,
+    /// A typedef's name and its target.
     Alias(Arc<(String, Type)>),
     Qualified(&'static str, Arc<Type>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Number {
+pub struct NumberType {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: NumberKind,
     pub size: u8,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum NumberKind {
     Bool,
     Signed,
     Unsigned,
@@ -40,145 +41,146 @@ pub enum Kind {
     BrainFloat,
 }
 
-pub struct Record {
+/// A struct, class or union.
+pub struct RecordType {
     pub keyword: &'static str,
     pub name: String,
     pub size: u64,
-    /// Set later, because a member may point back to the record.
+    /// The members are set after the record is made, because one may point back to the record.
     pub members: OnceLock<Vec<Member>>,
-    pub identity: Identity,
+    pub identity: RecordIdentity,
 }
 
 /// What tells a record from others of its name.
 #[derive(Default)]
-pub struct Identity {
+pub struct RecordIdentity {
     pub qualified_name: Option<String>,
-    /// Of its declaration.
+    /// The line of the declaration.
     pub line: u64,
 }
 
 #[derive(Debug, Clone)]
 pub struct Member {
-    /// Empty for a base class or an anonymous union.
+    /// The name is empty for a base class or an anonymous union.
     pub name: String,
     pub is_base: bool,
     pub ty: Type,
     pub offset: u64,
     pub bits: Option<BitField>,
-    /// Set for a virtual base, whose offset holds only where the record is a whole object.
-    pub virtual_tables: Option<Tables>,
+    /// Only a virtual base has these. Its `offset` is right only when the record is not itself a base of another.
+    pub virtual_tables: Option<VirtualTables>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BitField {
-    /// From the least significant bit of the storage unit.
+    /// The field's position, counted from the least significant bit of its storage unit.
     pub shift: u32,
     pub width: u32,
 }
 
 #[derive(Debug)]
-pub struct Enum {
+pub struct EnumType {
     pub name: String,
-    pub underlying: Number,
+    pub underlying: NumberType,
     pub values: Vec<(String, i64)>,
 }
 
 /// The virtual tables of a unit. They are set once all its types are known.
-pub type Tables = Arc<OnceLock<Vec<Table>>>;
+pub type VirtualTables = Arc<OnceLock<Vec<VirtualTable>>>;
 
 #[derive(Debug)]
-pub struct Table {
-    pub home: Home,
+pub struct VirtualTable {
+    pub storage: Storage,
     pub size: u64,
-    /// Of the whole object.
+    /// The class of the complete object.
     pub class: Type,
-    /// It serves only while a base is being constructed, and measures from the start of that base.
+    /// The table is used only while a base is being constructed, and its offsets count from the start of that base.
     pub is_for_construction: bool,
 }
 
-impl Number {
-    const fn new(name: &'static str, kind: Kind, size: u8) -> Number {
-        Number { name, kind, size }
+impl NumberType {
+    const fn new(name: &'static str, kind: NumberKind, size: u8) -> NumberType {
+        NumberType { name, kind, size }
     }
 
-    pub const BOOL: Number = Number::new("bool", Kind::Bool, 1);
-    pub const CHAR: Number = Number::new("char", Kind::Signed, 1);
-    pub const INT: Number = Number::new("int", Kind::Signed, 4);
-    pub const UNSIGNED: Number = Number::new("unsigned int", Kind::Unsigned, 4);
-    pub const LONG: Number = Number::new("long", Kind::Signed, 8);
-    pub const UNSIGNED_LONG: Number = Number::new("unsigned long", Kind::Unsigned, 8);
-    pub const INT128: Number = Number::new("__int128", Kind::Signed, 16);
-    pub const UNSIGNED_INT128: Number = Number::new("unsigned __int128", Kind::Unsigned, 16);
-    pub const FLOAT: Number = Number::new("float", Kind::Float, 4);
-    pub const DOUBLE: Number = Number::new("double", Kind::Float, 8);
+    pub const BOOL: NumberType = NumberType::new("bool", NumberKind::Bool, 1);
+    pub const CHAR: NumberType = NumberType::new("char", NumberKind::Signed, 1);
+    pub const INT: NumberType = NumberType::new("int", NumberKind::Signed, 4);
+    pub const UNSIGNED: NumberType = NumberType::new("unsigned int", NumberKind::Unsigned, 4);
+    pub const LONG: NumberType = NumberType::new("long", NumberKind::Signed, 8);
+    pub const UNSIGNED_LONG: NumberType = NumberType::new("unsigned long", NumberKind::Unsigned, 8);
+    pub const INT128: NumberType = NumberType::new("__int128", NumberKind::Signed, 16);
+    pub const UNSIGNED_INT128: NumberType = NumberType::new("unsigned __int128", NumberKind::Unsigned, 16);
+    pub const FLOAT: NumberType = NumberType::new("float", NumberKind::Float, 4);
+    pub const DOUBLE: NumberType = NumberType::new("double", NumberKind::Float, 8);
 
-    const ALL: &[Number] = &[
-        Number::BOOL,
-        Number::CHAR,
-        Number::new("signed char", Kind::Signed, 1),
-        Number::new("unsigned char", Kind::Unsigned, 1),
-        Number::new("short", Kind::Signed, 2),
-        Number::new("unsigned short", Kind::Unsigned, 2),
-        Number::INT,
-        Number::UNSIGNED,
-        Number::LONG,
-        Number::UNSIGNED_LONG,
-        Number::new("long long", Kind::Signed, 8),
-        Number::new("unsigned long long", Kind::Unsigned, 8),
-        Number::INT128,
-        Number::UNSIGNED_INT128,
-        Number::new("__half", Kind::Float, 2),
-        Number::new("__nv_bfloat16", Kind::BrainFloat, 2),
-        Number::FLOAT,
-        Number::DOUBLE,
+    const ALL: &[NumberType] = &[
+        NumberType::BOOL,
+        NumberType::CHAR,
+        NumberType::new("signed char", NumberKind::Signed, 1),
+        NumberType::new("unsigned char", NumberKind::Unsigned, 1),
+        NumberType::new("short", NumberKind::Signed, 2),
+        NumberType::new("unsigned short", NumberKind::Unsigned, 2),
+        NumberType::INT,
+        NumberType::UNSIGNED,
+        NumberType::LONG,
+        NumberType::UNSIGNED_LONG,
+        NumberType::new("long long", NumberKind::Signed, 8),
+        NumberType::new("unsigned long long", NumberKind::Unsigned, 8),
+        NumberType::INT128,
+        NumberType::UNSIGNED_INT128,
+        NumberType::new("__half", NumberKind::Float, 2),
+        NumberType::new("__nv_bfloat16", NumberKind::BrainFloat, 2),
+        NumberType::FLOAT,
+        NumberType::DOUBLE,
     ];
 
-    pub fn named(name: &str) -> Option<Number> {
+    pub fn named(name: &str) -> Option<NumberType> {
         let bytes = |bits: &str| bits.parse::<u8>().ok().filter(|bits| bits % 8 == 0).map(|bits| bits / 8);
         match name {
-            "__int128_t" => Some(Number::INT128),
-            "__uint128_t" => Some(Number::UNSIGNED_INT128),
-            "half" => Number::named("__half"),
-            "nv_bfloat16" => Number::named("__nv_bfloat16"),
-            "size_t" | "uintptr_t" => Some(Number::UNSIGNED_LONG),
-            "ptrdiff_t" | "intptr_t" => Some(Number::LONG),
+            "__int128_t" => Some(NumberType::INT128),
+            "__uint128_t" => Some(NumberType::UNSIGNED_INT128),
+            "half" => NumberType::named("__half"),
+            "nv_bfloat16" => NumberType::named("__nv_bfloat16"),
+            "size_t" | "uintptr_t" => Some(NumberType::UNSIGNED_LONG),
+            "ptrdiff_t" | "intptr_t" => Some(NumberType::LONG),
             _ => match name.strip_suffix("_t").and_then(|stem| stem.split_once("int")) {
-                Some(("", bits)) => Number::of(Kind::Signed, bytes(bits)?),
-                Some(("u", bits)) => Number::of(Kind::Unsigned, bytes(bits)?),
-                _ => Number::ALL.iter().copied().find(|number| number.name == name),
+                Some(("", bits)) => NumberType::of(NumberKind::Signed, bytes(bits)?),
+                Some(("u", bits)) => NumberType::of(NumberKind::Unsigned, bytes(bits)?),
+                _ => NumberType::ALL.iter().copied().find(|number| number.name == name),
             },
         }
     }
 
-    pub fn of(kind: Kind, size: u8) -> Option<Number> {
-        Number::ALL.iter().copied().find(|number| (number.kind, number.size) == (kind, size))
+    pub fn of(kind: NumberKind, size: u8) -> Option<NumberType> {
+        NumberType::ALL.iter().copied().find(|number| (number.kind, number.size) == (kind, size))
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self.kind, Kind::Float | Kind::BrainFloat)
+        matches!(self.kind, NumberKind::Float | NumberKind::BrainFloat)
     }
 }
 
-impl Record {
+impl RecordType {
     pub fn members(&self) -> &[Member] {
         self.members.get().map_or(&[], Vec::as_slice)
     }
 }
 
-impl fmt::Debug for Record {
+impl fmt::Debug for RecordType {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.name)
     }
 }
 
 impl Type {
-    /// One of CUDA's vector types, such as `float4`.
+    /// Returns one of CUDA's vector types, such as `float4`.
     pub(crate) fn vector(name: &str) -> Option<Type> {
         let (stem, count) = name.split_at_checked(name.len().checked_sub(1)?)?;
         let count = count.parse::<usize>().ok().filter(|count| (1..=4).contains(count))?;
         let spelled = stem.replace("longlong", "long long");
         let element =
-            Number::named(&spelled.strip_prefix('u').map_or(spelled.clone(), |rest| format!("unsigned {rest}")))?;
+            NumberType::named(&spelled.strip_prefix('u').map_or(spelled.clone(), |rest| format!("unsigned {rest}")))?;
         let size = u64::from(element.size);
         let member = |(name, index): (&str, u64)| Member {
             name: name.into(),
@@ -189,12 +191,12 @@ impl Type {
             virtual_tables: None,
         };
         let members: Vec<_> = ["x", "y", "z", "w"].into_iter().zip(0..).take(count).map(member).collect();
-        Some(Type::Record(Arc::new(Record {
+        Some(Type::Record(Arc::new(RecordType {
             keyword: "struct",
             name: name.into(),
             size: size * count as u64,
             members: members.into(),
-            identity: Identity::default(),
+            identity: RecordIdentity::default(),
         })))
     }
 
@@ -202,9 +204,10 @@ impl Type {
         Type::Pointer(Arc::new(self.clone()))
     }
 
-    /// Whether both are one class. The debug information describes a class once more where it serves as a base.
+    /// Whether both are the same class. The debug information describes a class a second time where it serves as a
+    /// base.
     pub(crate) fn is_same_class(&self, other: &Type) -> bool {
-        let (Type::Record(own), Type::Record(other)) = (self.bare(), other.bare()) else { return false };
+        let (Type::Record(own), Type::Record(other)) = (self.unqualified(), other.unqualified()) else { return false };
         match (&own.identity.qualified_name, &other.identity.qualified_name) {
             (Some(own), Some(other)) => own == other,
             (None, None) => own.identity.line == other.identity.line && own.name == other.name,
@@ -216,65 +219,66 @@ impl Type {
         if let Type::Record(record) = self { record.identity.qualified_name.as_deref() } else { None }
     }
 
-    /// What is left without pointers, references and arrays.
+    /// Returns the type that is left without pointers, references and arrays.
     pub(crate) fn innermost(&self) -> &Type {
-        match self.bare() {
+        match self.unqualified() {
             Type::Pointer(inner) | Type::Reference(inner) | Type::Array(inner, _) => inner.innermost(),
-            bare => bare,
+            unqualified => unqualified,
         }
     }
 
-    /// Without aliases and qualifiers.
-    pub(crate) fn bare(&self) -> &Type {
+    /// Returns the type without typedefs and qualifiers.
+    pub(crate) fn unqualified(&self) -> &Type {
         match self {
-            Type::Alias(alias) => alias.1.bare(),
-            Type::Qualified(_, inner) => inner.bare(),
+            Type::Alias(alias) => alias.1.unqualified(),
+            Type::Qualified(_, inner) => inner.unqualified(),
             _ => self,
         }
     }
 
     pub(crate) fn size(&self) -> u64 {
-        match self.bare() {
+        match self.unqualified() {
             Type::Record(record) => record.size,
             Type::Array(element, length) => element.size().saturating_mul(*length),
             other => other.number().map_or(1, |number| number.size.into()),
         }
     }
 
-    /// How a scalar is stored.
-    pub(crate) fn number(&self) -> Option<Number> {
-        match self.bare() {
+    /// Returns the type in which a number, enum, pointer or reference is stored.
+    pub(crate) fn number(&self) -> Option<NumberType> {
+        match self.unqualified() {
             Type::Number(number) => Some(*number),
             Type::Enum(enumeration) => Some(enumeration.underlying),
-            Type::Pointer(_) | Type::Reference(_) => Some(Number::UNSIGNED_LONG),
+            Type::Pointer(_) | Type::Reference(_) => Some(NumberType::UNSIGNED_LONG),
             _ => None,
         }
     }
 
-    /// `None` unless it is a pointer, or a number that fits a register.
+    /// Returns `None` unless the type is a pointer, or a number that fits in a register.
     pub fn shape(&self) -> Option<Shape> {
-        self.number().filter(|number| number.size <= 8).map(|Number { kind, size, .. }| match kind {
-            Kind::Signed => Shape::Signed(size),
-            Kind::Unsigned | Kind::Bool => Shape::Unsigned(size),
-            Kind::Float => Shape::Float(size),
-            Kind::BrainFloat => Shape::BrainFloat,
+        self.number().filter(|number| number.size <= 8).map(|NumberType { kind, size, .. }| match kind {
+            NumberKind::Signed => Shape::Signed(size),
+            NumberKind::Unsigned | NumberKind::Bool => Shape::Unsigned(size),
+            NumberKind::Float => Shape::Float(size),
+            NumberKind::BrainFloat => Shape::BrainFloat,
         })
     }
 
-    /// For a pointer, an array of unknown length of what it points to.
+    /// For a pointer, returns an array of its target type whose length is unknown.
     pub fn pointed_array(&self) -> Option<Type> {
-        let Type::Pointer(target) = self.bare() else { return None };
+        let Type::Pointer(target) = self.unqualified() else { return None };
         Some(Type::Array(target.clone(), 0))
     }
 
-    /// The indexes and members, such as `[3].y`, that lead to the scalar of `size` bytes at an offset; and its type.
+    /// Returns the indexes and members, such as `[3].y`, that lead to the scalar of `size` bytes at an offset, and that
+    /// scalar's type.
     pub fn path_to(&self, offset: u64, size: u64) -> Option<(String, &Type)> {
         self.path_within(offset, size, MAX_NESTING)
     }
 
     fn path_within(&self, offset: u64, size: u64, depth_left: usize) -> Option<(String, &Type)> {
         let depth_left = depth_left.checked_sub(1)?;
-        match self.bare() {
+        match self.unqualified() {
             Type::Array(element, _) => {
                 let (rest, ty) = element.path_within(offset.checked_rem(element.size())?, size, depth_left)?;
                 Some((format!("[{}]{rest}", offset / element.size()), ty))
@@ -289,7 +293,7 @@ impl Type {
         }
     }
 
-    /// How C++ declares `name` with this type.
+    /// Returns the C++ declaration of `name` with this type.
     fn declare(&self, name: &str) -> String {
         let after = |base: &str| format!("{base} {name}").trim_end().to_string();
         let bound = || if name.starts_with(['*', '&']) { format!("({name})") } else { name.into() };
@@ -312,9 +316,9 @@ impl Type {
         }
     }
 
-    /// The type with its members or values spelled out, as `ptype` shows it.
+    /// Returns the type with its members or enumerators spelled out, as `ptype` shows it.
     pub fn definition(&self) -> String {
-        match self.bare() {
+        match self.unqualified() {
             Type::Record(record) => {
                 let (bases, fields): (Vec<_>, Vec<_>) = record.members().iter().partition(|member| member.is_base);
                 let bases: Vec<_> = bases.iter().map(|base| base.ty.to_string()).collect();
@@ -332,9 +336,13 @@ impl Type {
                     enumeration.values.iter().map(|(name, value)| format!("{name} = {value}")).collect();
                 format!("enum {} {{{}}}", enumeration.name, values.join(", "))
             }
-            Type::Pointer(target) if matches!(target.bare(), Type::Record(_)) => format!("{} *", target.definition()),
-            Type::Reference(target) if matches!(target.bare(), Type::Record(_)) => format!("{} &", target.definition()),
-            bare if matches!(self, Type::Alias(_)) => bare.to_string(),
+            Type::Pointer(target) if matches!(target.unqualified(), Type::Record(_)) => {
+                format!("{} *", target.definition())
+            }
+            Type::Reference(target) if matches!(target.unqualified(), Type::Record(_)) => {
+                format!("{} &", target.definition())
+            }
+            unqualified if matches!(self, Type::Alias(_)) => unqualified.to_string(),
             _ => self.to_string(),
         }
     }

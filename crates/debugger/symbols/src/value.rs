@@ -1,38 +1,40 @@
-//! Objects: a type and a place, from which a value can be read.
+//! Reads and assigns values. An [`Object`] is a type and a place, as in C++, and a [`Reader`] reads it in one thread.
 
 use crate::error::{Error, Result, invalid};
-use crate::location::{Home, Location};
-use crate::number_value::{Scalar, mask};
-use crate::types::{BitField, Kind, Member, Number, Type};
-use crate::variable::Variable;
+use crate::location::{Storage, VariableLocation};
+use crate::number_value::{NumberValue, mask};
+use crate::types::{BitField, Member, NumberKind, NumberType, Type};
+use crate::variable::SourceVariable;
 use std::sync::Arc;
 use warpstep_gpu_interface::{Activation, Inspect, Shape, Unavailable};
 
 #[derive(Debug, Clone)]
 pub struct Object {
     pub ty: Type,
-    pub(crate) place: Place,
+    pub(crate) place: ValuePlace,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Place {
+pub(crate) enum ValuePlace {
     Memory(u64),
     BitField(u64, BitField),
     Register(Arc<str>),
-    /// A value that is stored nowhere.
+    /// A value that is stored nowhere, such as the result of arithmetic.
     Bits(u128),
 }
 
-/// What an object opens into.
+/// The children that an object has when a user expands it.
+// rename: ObjectChildren
 pub enum Parts {
     Elements(u64),
-    /// What a pointer points to.
+    /// A pointer has one child, which is what it points to.
     Target,
     Members(Vec<String>),
 }
 
 /// A change that an assignment asks for.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: AssignmentWrite
 pub enum Write {
     Memory(u64, Vec<u8>),
     Register(Arc<str>, u64),
@@ -41,12 +43,14 @@ pub enum Write {
 /// The program as it is seen from a stop in host code.
 pub trait HostStop {
     fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), Unavailable>;
-    /// A variable of the host's frame, or a global one of the device. `None` if there is none of that name.
+    /// Finds a variable of the host's frame, or a global variable of the device. Returns `None` if there is none of
+    /// that name.
     fn variable(&self, name: &str) -> Option<Result<Object>>;
 }
 
 /// Where values come from.
 #[derive(Clone, Copy)]
+// rename: ValueReader
 pub enum Reader<'a> {
     Thread(&'a dyn Inspect, Activation),
     /// The host is stopped, so only global memory can be read.
@@ -59,32 +63,33 @@ pub enum Reader<'a> {
 
 impl Object {
     pub(crate) fn bits(ty: Type, bits: impl Into<u128>) -> Object {
-        Object { ty, place: Place::Bits(bits.into()) }
+        Object { ty, place: ValuePlace::Bits(bits.into()) }
     }
 
     pub fn at(ty: Type, address: u64) -> Object {
-        Object { ty, place: Place::Memory(address) }
+        Object { ty, place: ValuePlace::Memory(address) }
     }
 
-    pub(crate) fn number(number: Number, value: Scalar) -> Object {
+    pub(crate) fn number(number: NumberType, value: NumberValue) -> Object {
         Object::bits(Type::Number(number), value.encode(number))
     }
 
     pub fn of_shape(shape: Shape, bits: u64) -> Object {
         let kind = match shape {
-            Shape::Bool => Kind::Bool,
-            Shape::Signed(_) => Kind::Signed,
-            Shape::Unsigned(_) => Kind::Unsigned,
-            Shape::Float(_) => Kind::Float,
-            Shape::BrainFloat => Kind::BrainFloat,
+            Shape::Bool => NumberKind::Bool,
+            Shape::Signed(_) => NumberKind::Signed,
+            Shape::Unsigned(_) => NumberKind::Unsigned,
+            Shape::Float(_) => NumberKind::Float,
+            Shape::BrainFloat => NumberKind::BrainFloat,
         };
-        let number = Number::of(kind, shape.size() as u8).unwrap_or(Number::UNSIGNED_LONG);
+        let number = NumberType::of(kind, shape.size() as u8).unwrap_or(NumberType::UNSIGNED_LONG);
         Object::bits(Type::Number(number), if shape == Shape::Bool { bits & 1 } else { bits })
     }
 
-    /// The first element in which two states of an array of numbers differ, as it is in each.
+    /// Compares two states of an array of numbers. Returns the index of the first element that differs, and its two
+    /// values.
     pub fn first_difference(&self, states: [&[u8]; 2]) -> Option<(usize, [Object; 2])> {
-        let Type::Array(element, _) = self.ty.bare() else { return None };
+        let Type::Array(element, _) = self.ty.unqualified() else { return None };
         let size = usize::from(element.number()?.size);
         let index = states[0].iter().zip(states[1]).position(|(old, new)| old != new)? / size;
         let bits =
@@ -96,17 +101,20 @@ impl Object {
         self.ty.size()
     }
 
+    // rename: children
     pub fn parts(&self) -> Parts {
         fn names(ty: &Type) -> Vec<String> {
-            let Type::Record(record) = ty.bare() else { return Vec::new() };
+            let Type::Record(record) = ty.unqualified() else { return Vec::new() };
             let own = |member: &Member| {
                 if member.is_base || member.name.is_empty() { names(&member.ty) } else { vec![member.name.clone()] }
             };
             record.members().iter().flat_map(own).filter(|name| !name.starts_with("__vptr")).collect()
         }
-        match self.ty.bare() {
+        match self.ty.unqualified() {
             &Type::Array(_, length) => Parts::Elements(length),
-            Type::Pointer(target) if target.size() > 0 && !matches!(target.bare(), Type::Void | Type::Function) => {
+            Type::Pointer(target)
+                if target.size() > 0 && !matches!(target.unqualified(), Type::Void | Type::Function) =>
+            {
                 Parts::Target
             }
             ty => Parts::Members(names(ty)),
@@ -114,16 +122,16 @@ impl Object {
     }
 
     pub fn register(&self) -> Option<&str> {
-        if let Place::Register(name) = &self.place { Some(name) } else { None }
+        if let ValuePlace::Register(name) = &self.place { Some(name) } else { None }
     }
 
     pub fn address(&self) -> Option<u64> {
-        if let Place::Memory(address) = self.place { Some(address) } else { None }
+        if let ValuePlace::Memory(address) = self.place { Some(address) } else { None }
     }
 }
 
 impl<'a> Reader<'a> {
-    /// `None` when only types matter.
+    /// Returns the thread to read from, or `None` when only types matter.
     pub(crate) fn thread(self) -> Result<Option<(&'a dyn Inspect, Activation)>> {
         match self {
             Reader::Thread(gpu, frame) => Ok(Some((gpu, frame))),
@@ -135,34 +143,41 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(crate) fn variable(self, variable: &Variable, is_declared: bool) -> Result<Object> {
+    pub(crate) fn variable(self, variable: &SourceVariable, is_declared: bool) -> Result<Object> {
         let ty = variable.ty.clone();
         let Some((gpu, frame)) = self.thread()? else { return Ok(Object::at(ty, 0)) };
-        let home = match &*variable.location {
-            Location::Fixed(home) => Some(home),
-            Location::Moving(moves, at_first) => {
+        let storage = match &*variable.location {
+            VariableLocation::Fixed(storage) => Some(storage),
+            VariableLocation::Moving(moves, initial) => {
                 let passed =
-                    moves.iter().filter_map(|(waypoint, home)| Some((gpu.last_passed(frame, *waypoint)?, home)));
-                passed.max_by_key(|&(time, _)| time).map(|(_, home)| home).or(at_first.as_ref())
+                    moves.iter().filter_map(|(waypoint, storage)| Some((gpu.last_passed(frame, *waypoint)?, storage)));
+                passed.max_by_key(|&(time, _)| time).map(|(_, storage)| storage).or(initial.as_ref())
             }
         };
-        self.at_home(home.filter(|_| is_declared).ok_or(Unavailable::Unassigned)?, ty, gpu, frame)
+        self.read_storage(storage.filter(|_| is_declared).ok_or(Unavailable::Unassigned)?, ty, gpu, frame)
     }
 
-    pub(crate) fn at_home(self, home: &Home, ty: Type, gpu: &dyn Inspect, frame: Activation) -> Result<Object> {
-        let place = match home {
-            Home::Register(name) => Place::Register(name.clone()),
-            Home::Symbol(name, offset) => Place::Memory(gpu.address_of(frame, name)?.wrapping_add(*offset)),
-            &Home::At(space, address) => Place::Memory(gpu.to_generic(frame.lane, space, address)),
-            Home::Constant(_) if ty.number().is_some_and(|number| number.size > 8) => {
+    pub(crate) fn read_storage(
+        self,
+        storage: &Storage,
+        ty: Type,
+        gpu: &dyn Inspect,
+        frame: Activation,
+    ) -> Result<Object> {
+        let place = match storage {
+            Storage::Register(name) => ValuePlace::Register(name.clone()),
+            Storage::Symbol(name, offset) => ValuePlace::Memory(gpu.address_of(frame, name)?.wrapping_add(*offset)),
+            &Storage::At(space, address) => ValuePlace::Memory(gpu.to_generic(frame.lane, space, address)),
+            Storage::Constant(_) if ty.number().is_some_and(|number| number.size > 8) => {
                 return Err(Error::Unknowable("optimized out: the compiler recorded only a part of it".into()));
             }
-            Home::Constant(bits) => Place::Bits((*bits).into()),
-            Home::AnyOf(homes) => {
-                let values = homes.iter().map(|home| self.bits(&self.at_home(home, ty.clone(), gpu, frame)?));
+            Storage::Constant(bits) => ValuePlace::Bits((*bits).into()),
+            Storage::AnyOf(storages) => {
+                let values =
+                    storages.iter().map(|storage| self.bits(&self.read_storage(storage, ty.clone(), gpu, frame)?));
                 match &values.collect::<Result<Vec<_>>>()?[..] {
                     [first, rest @ ..] if ty.size() <= 8 && rest.iter().all(|other| other == first) => {
-                        Place::Bits((*first).into())
+                        ValuePlace::Bits((*first).into())
                     }
                     _ => {
                         return Err(Error::Unknowable(
@@ -171,7 +186,7 @@ impl<'a> Reader<'a> {
                     }
                 }
             }
-            Home::Unknown(reason) => return Err(Error::Unknowable(reason.clone())),
+            Storage::Unknown(reason) => return Err(Error::Unknowable(reason.clone())),
         };
         Ok(Object { ty, place })
     }
@@ -189,45 +204,47 @@ impl<'a> Reader<'a> {
         Ok(u128::from_le_bytes(bytes))
     }
 
-    /// The first 8 bytes of an object, or fewer if it is smaller.
+    /// Reads the first 8 bytes of an object, or fewer if it is smaller.
     pub fn bits(self, object: &Object) -> Result<u64> {
-        Ok(self.stored(object, object.ty.size().clamp(1, 8))? as u64)
+        Ok(self.read_bits(object, object.ty.size().clamp(1, 8))? as u64)
     }
 
-    /// All the bits of a number.
-    pub(crate) fn wide_bits(self, object: &Object) -> Result<u128> {
-        self.stored(object, object.ty.size().clamp(1, 16))
+    /// Reads all the bits of a number, which may have up to 128.
+    pub(crate) fn all_bits(self, object: &Object) -> Result<u128> {
+        self.read_bits(object, object.ty.size().clamp(1, 16))
     }
 
-    fn stored(self, object: &Object, size: u64) -> Result<u128> {
+    fn read_bits(self, object: &Object, size: u64) -> Result<u128> {
         let bits = match &object.place {
-            Place::Bits(bits) => *bits,
-            Place::Memory(address) => self.memory(*address, size)?,
-            Place::Register(name) if size > 8 => {
+            ValuePlace::Bits(bits) => *bits,
+            ValuePlace::Memory(address) => self.memory(*address, size)?,
+            ValuePlace::Register(name) if size > 8 => {
                 return Err(Error::Unknowable(format!("optimized out: {name} holds only a part of it")));
             }
-            Place::Register(name) => self.thread()?.map_or(Ok(1), |(gpu, frame)| gpu.register(frame, name))?.into(),
-            &Place::BitField(address, BitField { shift, width }) => {
+            ValuePlace::Register(name) => {
+                self.thread()?.map_or(Ok(1), |(gpu, frame)| gpu.register(frame, name))?.into()
+            }
+            &ValuePlace::BitField(address, BitField { shift, width }) => {
                 let top = self.memory(address, object.ty.size().max(1))?.unbounded_shr(shift) << (128 - width);
-                let is_signed = object.ty.number().is_some_and(|number| number.kind == Kind::Signed);
+                let is_signed = object.ty.number().is_some_and(|number| number.kind == NumberKind::Signed);
                 if is_signed { (top as i128 >> (128 - width)) as u128 } else { top >> (128 - width) }
             }
         };
         Ok(bits & mask(size))
     }
 
-    pub(crate) fn scalar(self, object: &Object) -> Result<Scalar> {
-        match (object.ty.number(), object.ty.bare(), object.address()) {
-            (Some(number), ..) => Ok(Scalar::decode(number, self.wide_bits(object)?)),
-            (_, Type::Array(..), Some(address)) => Ok(Scalar::Integer(address.into())),
+    pub(crate) fn scalar(self, object: &Object) -> Result<NumberValue> {
+        match (object.ty.number(), object.ty.unqualified(), object.address()) {
+            (Some(number), ..) => Ok(NumberValue::decode(number, self.all_bits(object)?)),
+            (_, Type::Array(..), Some(address)) => Ok(NumberValue::Integer(address.into())),
             (_, Type::Void, _) => invalid("its type is unknown: build with -G, or cast its address"),
             _ => invalid(format!("a value of type `{}` is not a number", object.ty)),
         }
     }
 
-    /// The bits that a cast to `number` gives.
-    pub(crate) fn converted(self, object: &Object, number: Number) -> Result<u128> {
-        Ok(self.scalar(object)?.convert(object.ty.number().unwrap_or(Number::UNSIGNED_LONG), number))
+    /// Returns the bits that a cast to `number` gives.
+    pub(crate) fn converted(self, object: &Object, number: NumberType) -> Result<u128> {
+        Ok(self.scalar(object)?.convert(object.ty.number().unwrap_or(NumberType::UNSIGNED_LONG), number))
     }
 
     pub fn integer(self, object: &Object) -> Result<u64> {
@@ -238,19 +255,19 @@ impl<'a> Reader<'a> {
         Ok(self.scalar(object)?.float())
     }
 
-    /// The bytes up to a NUL, at most `limit`.
+    /// Reads the bytes before a NUL, but no more than `limit`.
     pub fn string(self, address: u64, limit: usize) -> Result<Vec<u8>> {
         let bytes = (0..limit as u64).map(|offset| self.memory(address.wrapping_add(offset), 1).map(|byte| byte as u8));
         bytes.take_while(|byte| *byte != Ok(0)).collect()
     }
 
-    /// What lies `offset` bytes into an object.
+    /// Returns the part of an object that begins at `offset` bytes into it.
     pub(crate) fn part(self, whole: &Object, offset: u64, ty: &Type) -> Result<Object> {
         let place = match &whole.place {
-            Place::Memory(address) => Place::Memory(address.wrapping_add(offset)),
+            ValuePlace::Memory(address) => ValuePlace::Memory(address.wrapping_add(offset)),
             _ if offset >= whole.ty.size().min(16) => return invalid("the index is outside this value"),
-            Place::Bits(bits) => Place::Bits(bits >> (offset * 8)),
-            _ => Place::Bits(u128::from(self.bits(whole)?) >> (offset * 8)),
+            ValuePlace::Bits(bits) => ValuePlace::Bits(bits >> (offset * 8)),
+            _ => ValuePlace::Bits(u128::from(self.bits(whole)?) >> (offset * 8)),
         };
         Ok(Object { ty: ty.clone(), place })
     }
@@ -261,17 +278,17 @@ impl<'a> Reader<'a> {
             _ => self.part(record, member.offset, &member.ty)?,
         };
         match (member.bits, object.address()) {
-            (Some(bits), Some(address)) => object.place = Place::BitField(address, bits),
+            (Some(bits), Some(address)) => object.place = ValuePlace::BitField(address, bits),
             (Some(_), None) => return Err(Error::Unknowable("a bit field in a register".into())),
             _ => {}
         }
         Ok(object)
     }
 
-    /// A scalar's value now, kept for later.
+    /// Copies a scalar's current value, so that it can be used after the thread has moved on.
     pub fn snapshot(self, object: &Object) -> Option<Object> {
         object.ty.number()?;
-        Some(Object::bits(object.ty.clone(), self.wide_bits(object).ok()?))
+        Some(Object::bits(object.ty.clone(), self.all_bits(object).ok()?))
     }
 
     pub(crate) fn assignment(self, target: &Object, value: &Object) -> Result<Write> {
@@ -281,20 +298,20 @@ impl<'a> Reader<'a> {
         let bytes = |bits: u128| bits.to_le_bytes()[..number.size.into()].to_vec();
         let bits = self.converted(value, number)?;
         match &target.place {
-            Place::Memory(address) => Ok(Write::Memory(*address, bytes(bits))),
+            ValuePlace::Memory(address) => Ok(Write::Memory(*address, bytes(bits))),
             // The register may be wider than the type.
-            Place::Register(name) if number.kind == Kind::Signed => {
-                Ok(Write::Register(name.clone(), Scalar::decode(number, bits).integer() as u64))
+            ValuePlace::Register(name) if number.kind == NumberKind::Signed => {
+                Ok(Write::Register(name.clone(), NumberValue::decode(number, bits).integer() as u64))
             }
-            Place::Register(name) => Ok(Write::Register(name.clone(), bits as u64)),
-            &Place::BitField(address, BitField { shift, width }) => {
+            ValuePlace::Register(name) => Ok(Write::Register(name.clone(), bits as u64)),
+            &ValuePlace::BitField(address, BitField { shift, width }) => {
                 let field = (u128::MAX >> (128 - width)).unbounded_shl(shift);
                 Ok(Write::Memory(
                     address,
                     bytes(self.memory(address, number.size.into())? & !field | bits.unbounded_shl(shift) & field),
                 ))
             }
-            Place::Bits(_) => invalid("the left side is not stored anywhere, so it cannot be assigned"),
+            ValuePlace::Bits(_) => invalid("the left side is not stored anywhere, so it cannot be assigned"),
         }
     }
 }

@@ -1,25 +1,25 @@
 //! The variables of the source program, as the debug information describes them.
 
-use crate::location::Location;
+use crate::location::VariableLocation;
 use crate::types::Type;
 use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub struct Variable {
+pub struct SourceVariable {
     pub name: String,
     pub ty: Type,
     pub is_parameter: bool,
-    /// Of a variable with static storage.
+    /// Only a variable with static storage has a mangled name.
     pub mangled_name: Option<Arc<str>>,
-    /// The file's number and the line.
+    /// The file number and the line of the declaration.
     pub declared: (u32, u32),
-    pub location: Arc<Location>,
+    pub location: Arc<VariableLocation>,
 }
 
 /// A parameter or local variable that is in scope at some instruction.
 pub struct LocalVariable {
-    pub variable: Variable,
+    pub variable: SourceVariable,
     /// The instructions of the lexical block that declares it, as indexes within the function.
-    pub extent: Range<u32>,
+    pub block_range: Range<u32>,
 }

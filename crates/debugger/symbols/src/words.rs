@@ -1,4 +1,4 @@
-//! Places in memory and in the source, as reports name them.
+//! Describes memory accesses, allocations and call stacks in the words that the debugger and the reports share.
 
 use crate::debug_info::DebugInfo;
 use crate::frame::SourceFrame;
@@ -6,6 +6,7 @@ use crate::names::plain_name;
 use std::ops::Deref;
 use warpstep_gpu_interface::{BadAccess, Direction, Extent, Owner, Pc, SourcePlace, Space};
 
+/// Formats a count with its noun, as in "1 byte" and "2 bytes".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -19,6 +20,7 @@ pub fn describe_access(access: &BadAccess) -> String {
     format!("{}-byte {verb} {} memory at address {:#x}", access.size, access.space, access.address)
 }
 
+/// Says where a bad access is, relative to the nearest allocation.
 pub fn describe_position(access: &BadAccess) -> String {
     let Some(extent @ Extent { start, size, .. }) = &access.nearest else {
         return match (access.space, access.address) {
@@ -42,7 +44,7 @@ pub fn describe_position(access: &BadAccess) -> String {
     format!("that is {position} {} at {start:#x}", describe_extent(extent))
 }
 
-/// A variable's name without its scope.
+/// Returns a variable's name without its namespace or function.
 pub fn short_name(mangled: &str) -> String {
     plain_name(mangled).rsplit("::").next().unwrap_or_default().into()
 }
@@ -54,7 +56,7 @@ pub fn describe_extent(Extent { size, owner, .. }: &Extent) -> String {
     }
 }
 
-/// The source frames of a call stack, from the innermost that is the user's own.
+/// Returns the source frames of a call stack, starting with the innermost that is in the user's own code.
 pub fn source_stack(modules: &[impl Deref<Target = dyn DebugInfo>], stack: &[Pc]) -> Vec<SourcePlace> {
     let frames: Vec<_> =
         stack.iter().flat_map(|&pc| modules.iter().flat_map(move |module| module.frames(pc))).collect();

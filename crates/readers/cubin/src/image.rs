@@ -1,6 +1,6 @@
-//! The ELF file: sections, functions and variables.
+//! A cubin as an ELF file: its sections, functions and variables.
 
-use crate::{Error, INSTRUCTION, frames, lines, registers};
+use crate::{Error, INSTRUCTION_SIZE, call_frames, lines, registers};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
@@ -9,44 +9,47 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use warpstep_ptx::Flow;
 
-/// In a symbol's `st_other`.
-const KERNEL: u8 = 0x10;
+/// This bit of a symbol's `st_other` marks a kernel.
+const KERNEL_FLAG: u8 = 0x10;
 /// The relocation types that store a 64-bit address.
-const ADDRESS_TYPES: [u32; 2] = [2, 4];
+const ADDRESS_RELOCATIONS: [u32; 2] = [2, 4];
 
-/// Each part is read when it is first needed.
+/// The machine code of one module. Each kind of debug information is read when it is first needed.
 pub struct Cubin {
+    /// The architecture, such as 90 for `sm_90`.
     pub arch: u32,
-    /// Those that have addresses, in that order. The driver loads functions as they are first used.
-    pub functions: Vec<Function>,
-    /// Global and constant variables, with their addresses.
+    /// The functions that have addresses, in the order of those. The driver loads a function when it is first used.
+    pub functions: Vec<CubinFunction>,
+    /// The global and constant variables, with their addresses.
     pub variables: Vec<(String, u64)>,
     bytes: Vec<u8>,
     sections: FxHashMap<String, Range<usize>>,
-    pub(crate) line_tables: OnceLock<lines::Tables>,
-    pub(crate) register_maps: OnceLock<registers::Maps>,
-    pub(crate) frame_table: OnceLock<Vec<frames::Description>>,
+    pub(crate) line_tables: OnceLock<lines::LineTables>,
+    pub(crate) register_maps: OnceLock<registers::RegisterMaps>,
+    pub(crate) frame_table: OnceLock<Vec<call_frames::FrameDescription>>,
 }
 
-pub struct Function {
+pub struct CubinFunction {
     pub name: String,
     pub address: u64,
     pub is_kernel: bool,
-    /// The optimiser puts a kernel's callees in the kernel's section.
+    /// The address of the function's section. The optimiser puts a kernel's callees in the kernel's section.
     pub(crate) section_address: u64,
+    /// The name of the first function in that section, after which the section's attributes are named.
     pub(crate) section_owner: String,
+    /// Where the instructions are in the file.
     pub(crate) code: Range<usize>,
     pub(crate) flow: OnceLock<Vec<Flow>>,
 }
 
-impl Function {
-    /// In instructions.
+impl CubinFunction {
+    /// Returns the number of instructions.
     pub fn length(&self) -> u32 {
-        (self.code.len() as u64 / INSTRUCTION) as u32
+        (self.code.len() as u64 / INSTRUCTION_SIZE) as u32
     }
 
     pub fn address_of(&self, index: u32) -> u64 {
-        self.address + u64::from(index) * INSTRUCTION
+        self.address + u64::from(index) * INSTRUCTION_SIZE
     }
 }
 
@@ -66,9 +69,11 @@ fn lossy(name: &[u8]) -> String {
 
 impl Cubin {
     /// Reads an image that the driver has relocated.
+    // rename: from_loaded_image
     pub fn loaded(bytes: Vec<u8>) -> Result<Cubin, Error> {
         let header = FileHeader64::<LE>::parse(&*bytes)?;
         let table = section_table(&bytes)?;
+        // Version 8 of the ABI moved the architecture to the second byte of the flags.
         let arch = header.e_flags(LE).0 >> if header.e_ident.abi_version < 8 { 0 } else { 8 } & 0xff;
         if arch < 70 {
             return Err(Error::TooOld(arch));
@@ -85,7 +90,7 @@ impl Cubin {
         let sections = named.collect();
 
         let symbols = table.symbols(LE, &*bytes, elf::SHT_SYMTAB)?;
-        let mut by_section = Vec::new();
+        let mut function_symbols = Vec::new();
         let mut variables = Vec::new();
         for (index, symbol) in symbols.enumerate() {
             let Some(section) = symbols.symbol_section(LE, symbol, index)? else { continue };
@@ -96,21 +101,22 @@ impl Cubin {
             let name = lossy(symbols.symbol_name(LE, symbol)?);
             match symbol.st_type() {
                 elf::STT_FUNC => {
-                    by_section.push((symbol.st_value(LE), section, name, symbol.st_other().0 & KERNEL != 0))
+                    function_symbols.push((symbol.st_value(LE), section, name, symbol.st_other().0 & KERNEL_FLAG != 0))
                 }
                 elf::STT_OBJECT if symbol.st_value(LE) >> 32 != 0 => variables.push((name, symbol.st_value(LE))),
                 _ => {}
             }
         }
-        by_section.sort_by_key(|symbol| symbol.0);
-        by_section.dedup_by_key(|symbol| symbol.0);
+        function_symbols.sort_by_key(|symbol| symbol.0);
+        function_symbols.dedup_by_key(|symbol| symbol.0);
         let mut functions = Vec::new();
-        for group in by_section.chunk_by(|a, b| a.1 == b.1) {
+        for group in function_symbols.chunk_by(|a, b| a.1 == b.1) {
             let section_address = group[0].0;
             let code = range(table.section(group[0].1)?)?;
             let position = |address: u64| code.start + ((address - section_address) as usize).min(code.len());
             let ends = group[1..].iter().map(|next| position(next.0)).chain([code.end]);
-            functions.extend(group.iter().zip(ends).map(|((address, _, name, is_kernel), end)| Function {
+            functions.extend(group.iter().zip(ends).map(|((address, _, name, is_kernel), end)| CubinFunction {
+                // A callee in a kernel's section is named `$kernel$callee`.
                 name: name.rsplit('$').next().filter(|_| name.starts_with('$')).unwrap_or(name).into(),
                 address: *address,
                 is_kernel: *is_kernel,
@@ -121,11 +127,21 @@ impl Cubin {
             }));
         }
         functions.retain(|function| function.length() > 0 && function.address < u64::MAX >> 1);
-        let (line_tables, register_maps, frame_table) = Default::default();
-        Ok(Cubin { arch, functions, variables, bytes, sections, line_tables, register_maps, frame_table })
+
+        Ok(Cubin {
+            arch,
+            functions,
+            variables,
+            bytes,
+            sections,
+            line_tables: OnceLock::new(),
+            register_maps: OnceLock::new(),
+            frame_table: OnceLock::new(),
+        })
     }
 
     /// Reads an image as the compiler wrote it, as if its functions were loaded above `base`.
+    // rename: from_compiled_image
     pub fn placed(mut bytes: Vec<u8>, base: u64) -> Result<Cubin, Error> {
         let table = section_table(&bytes)?;
         let symbols = table.symbols(LE, &*bytes, elf::SHT_SYMTAB)?;
@@ -149,7 +165,8 @@ impl Cubin {
             let contents = target.data(LE, &*bytes)?;
             let words: Vec<_> =
                 section.data(LE, &*bytes)?.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
-            for entry in words.chunks_exact(width).filter(|entry| ADDRESS_TYPES.contains(&(entry[1] as u32))) {
+            // An entry is an offset, a symbol and type, and perhaps an addend.
+            for entry in words.chunks_exact(width).filter(|entry| ADDRESS_RELOCATIONS.contains(&(entry[1] as u32))) {
                 let stored = contents.get(entry[0] as usize..).and_then(<[u8]>::first_chunk);
                 let (stored, value) = (stored.zip(values.get((entry[1] >> 32) as usize)))
                     .ok_or_else(|| Error::Damaged("a relocation is out of range".into()))?;
@@ -161,7 +178,7 @@ impl Cubin {
         Cubin::loaded(bytes)
     }
 
-    /// Empty if there is none of that name.
+    /// Returns a section's contents, which are empty if there is no section of that name.
     pub fn section(&self, name: &str) -> &[u8] {
         self.sections.get(name).map_or(&[], |range| &self.bytes[range.clone()])
     }
@@ -170,15 +187,15 @@ impl Cubin {
         &self.bytes[self.functions[function].code.clone()]
     }
 
-    /// The function at an address, and the instruction's index in it.
+    /// Returns the function that contains an address, and the index of the instruction there.
     pub fn find(&self, address: u64) -> Option<(usize, u32)> {
         let function = self.functions.partition_point(|function| function.address <= address).checked_sub(1)?;
         let offset = address - self.functions[function].address;
-        let is_inside = offset / INSTRUCTION < self.functions[function].length().into();
-        (is_inside && offset.is_multiple_of(INSTRUCTION)).then_some((function, (offset / INSTRUCTION) as u32))
+        let is_inside = offset / INSTRUCTION_SIZE < self.functions[function].length().into();
+        (is_inside && offset.is_multiple_of(INSTRUCTION_SIZE)).then_some((function, (offset / INSTRUCTION_SIZE) as u32))
     }
 
-    /// Whether it was built with `-G`.
+    /// Whether the module was built with `-G`.
     pub fn has_variables(&self) -> bool {
         !self.section(".nv_debug_info_reg_sass").is_empty()
     }

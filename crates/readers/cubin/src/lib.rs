@@ -1,24 +1,28 @@
-//! A cubin: a module's machine code, with its lines, register maps and call frames. Volta and later.
+//! Reads a cubin: a module's machine code (SASS), with its source lines, register maps and call frames. It reads code
+//! for Volta and later, and knows nothing of a running GPU.
 //!
 //! Internal to warpstep: no interface here is stable.
 
-mod control;
-mod frames;
+mod attributes;
+mod call_frames;
+mod control_flow;
+mod disassembly;
 mod image;
-mod info;
+mod line_program;
 mod lines;
 mod registers;
-mod text;
+#[cfg(test)]
+mod tests;
 
-pub use control::Control;
-pub use frames::{Frame, Saved};
-pub use image::{Cubin, Function};
-pub use info::Parameter;
-pub use lines::{Lines, Unit};
-pub use registers::{Bank, Register, Storage};
+pub use attributes::KernelParameter;
+pub use call_frames::{SavedRegister, UnwindRules};
+pub use control_flow::Control;
+pub use image::{Cubin, CubinFunction};
+pub use lines::{CompilationUnit, FunctionLines};
+pub use registers::{MachineRegister, RegisterBank, RegisterStorage};
 
 /// The size of an instruction, in bytes.
-pub const INSTRUCTION: u64 = 16;
+pub const INSTRUCTION_SIZE: u64 = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -38,10 +42,12 @@ impl From<object::Error> for Error {
 
 type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
+/// Makes a cursor over the bytes.
 fn bytes(slice: &[u8]) -> Bytes<'_> {
     Bytes::new(slice, gimli::LittleEndian)
 }
 
-fn read_text(bytes: &mut Bytes<'_>) -> gimli::Result<String> {
+/// Reads a string that ends with a NUL.
+fn read_c_string(bytes: &mut Bytes<'_>) -> gimli::Result<String> {
     Ok(gimli::Reader::read_null_terminated_slice(bytes)?.to_string_lossy().into_owned())
 }

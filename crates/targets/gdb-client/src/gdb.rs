@@ -1,4 +1,4 @@
-//! A gdb process, and whether the program runs under it.
+//! Runs a gdb process, sends it commands, and tracks whether the program is running under it.
 
 use crate::mi::{self, MiRecord, quote};
 use serde_json::Value;
@@ -12,37 +12,39 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// A gdb that takes longer than this is stuck.
-const PATIENCE: Duration = Duration::from_secs(120);
-const GONE: &str = "gdb has crashed or does not answer; use `kill`, and run again.";
+const TIMEOUT: Duration = Duration::from_secs(120);
+const GDB_LOST: &str = "gdb has crashed or does not answer; use `kill`, and run again.";
 
 type Result<T = ()> = std::result::Result<T, String>;
 
-/// The results of a `*stopped` record.
+/// The values of a `*stopped` record, which says why the program stopped.
+// rename: GdbStop
 pub struct Halt(pub Value);
 
 pub struct Gdb {
     child: Child,
     input: ChildStdin,
-    /// Each with the console's text since the last.
-    answers: Receiver<(String, Value, String)>,
-    halts: Receiver<Halt>,
+    /// The class and values of each command's result, with the console text since the last one.
+    command_results: Receiver<(String, Value, String)>,
+    stops: Receiver<Halt>,
     changed_breakpoints: Receiver<Value>,
-    /// Whether a halt sets the session's interrupt. Locked from then until the halt is in its queue.
-    wakes: Arc<Mutex<bool>>,
+    /// Whether a stop sets the session's interrupt flag. The lock is held from then until the stop is queued.
+    interrupts_on_stop: Arc<Mutex<bool>>,
     pub is_attached: bool,
     is_running: bool,
-    /// One that has not been reported. The program stays where it is until it has.
+    /// A stop that has not been reported. The program stays where it is until it has been.
+    // rename: pending_stop
     pub pending: Option<Halt>,
-    /// Our own interrupt came too late, and will stop the program once more.
+    /// Our own interrupt arrived after the program had stopped, and will stop it once more.
     has_stray_interrupt: bool,
 }
 
-fn lock(wakes: &Mutex<bool>) -> MutexGuard<'_, bool> {
-    wakes.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(interrupts_on_stop: &Mutex<bool>) -> MutexGuard<'_, bool> {
+    interrupts_on_stop.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Halt {
-    /// For a thread that is already where a step should end.
+    /// Makes the stop for a thread that is already where a step should end.
     pub fn after_step(thread: u32) -> Halt {
         Halt(serde_json::json!({ "reason": "end-stepping-range", "thread-id": thread.to_string() }))
     }
@@ -64,18 +66,18 @@ impl Gdb {
     pub fn start(gdb: &Path, executable: &Path, interrupt: Arc<AtomicBool>) -> Result<Gdb> {
         let mut command = Command::new(gdb);
         command.args(["--interpreter=mi3", "--nx", "--quiet"]).env("DEBUGINFOD_URLS", "");
-        // A script has no symbols; its interpreter's are read on attaching.
+        // A script has no symbols. Those of its interpreter are read on attaching.
         command.arg("--se").arg(executable);
-        // In a group of its own, it does not see Ctrl-C.
+        // In a process group of its own, gdb does not get Ctrl-C.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         let mut child = warpstep_launcher::spawn_bound(&mut command)
             .map_err(|error| format!("cannot start {}: {error}", gdb.display()))?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(GONE)?;
-        let (answer, answers) = channel();
-        let (halt, halts) = channel();
-        let wakes = Arc::new(Mutex::new(false));
-        let (changed_breakpoint, changed_breakpoints) = channel();
-        let should_wake = wakes.clone();
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(GDB_LOST)?;
+        let (result_sender, command_results) = channel();
+        let (stop_sender, stops) = channel();
+        let interrupts_on_stop = Arc::new(Mutex::new(false));
+        let (breakpoint_sender, changed_breakpoints) = channel();
+        let should_interrupt = interrupts_on_stop.clone();
         std::thread::spawn(move || {
             let mut console = String::new();
             for record in BufReader::new(output)
@@ -85,28 +87,30 @@ impl Gdb {
             {
                 match record {
                     MiRecord::Console(text) => console += &text,
-                    MiRecord::Answer(class, results) => _ = answer.send((class, results, std::mem::take(&mut console))),
-                    MiRecord::Event(class, results) if class == "stopped" => {
+                    MiRecord::Result(class, results) => {
+                        _ = result_sender.send((class, results, std::mem::take(&mut console)))
+                    }
+                    MiRecord::Async(class, results) if class == "stopped" => {
                         console.clear();
-                        // Set first, so that whoever has taken the halt can take the interrupt back.
-                        let should_wake = lock(&should_wake);
-                        interrupt.fetch_or(*should_wake, SeqCst);
-                        let _ = halt.send(Halt(results));
+                        // The flag is set first, so that whoever receives the stop can clear it again.
+                        let should_interrupt = lock(&should_interrupt);
+                        interrupt.fetch_or(*should_interrupt, SeqCst);
+                        let _ = stop_sender.send(Halt(results));
                     }
-                    MiRecord::Event(class, mut results) if class == "breakpoint-modified" => {
-                        let _ = changed_breakpoint.send(results["bkpt"].take());
+                    MiRecord::Async(class, mut results) if class == "breakpoint-modified" => {
+                        let _ = breakpoint_sender.send(results["bkpt"].take());
                     }
-                    MiRecord::Event(..) => {}
+                    MiRecord::Async(..) => {}
                 }
             }
         });
         let gdb = Gdb {
             child,
             input,
-            answers,
-            halts,
+            command_results,
+            stops,
             changed_breakpoints,
-            wakes,
+            interrupts_on_stop,
             is_attached: false,
             is_running: false,
             pending: None,
@@ -119,38 +123,41 @@ impl Gdb {
     }
 
     fn exchange(&self, command: &str) -> Result<(Value, String)> {
-        (&self.input).write_all(format!("{command}\n").as_bytes()).map_err(|_| GONE)?;
-        match self.answers.recv_timeout(PATIENCE).map_err(|_| GONE)? {
-            (class, results, _) if class == "error" => Err(results["msg"].as_str().unwrap_or(GONE).into()),
-            (_, results, console) => Ok((results, console)),
-        }
+        // The parameters and results are left out of the log, because they may hold the values of variables.
+        tracing::debug!(command = command.split(' ').next(), "gdb/MI command");
+        (&self.input).write_all(format!("{command}\n").as_bytes()).map_err(|_| GDB_LOST)?;
+        let (class, results, console) = self.command_results.recv_timeout(TIMEOUT).map_err(|_| GDB_LOST)?;
+        tracing::debug!(class, "gdb/MI result");
+        if class == "error" { Err(results["msg"].as_str().unwrap_or(GDB_LOST).into()) } else { Ok((results, console)) }
     }
 
+    /// Runs an MI command, and returns its result.
+    // rename: execute
     pub fn ask(&self, command: &str) -> Result<Value> {
         Ok(self.exchange(command)?.0)
     }
 
-    /// Runs one of gdb's own commands, and returns what it prints. `context` is options that choose a thread and frame.
+    /// Runs a console command, and returns what it prints. `context` has the options that choose a thread and frame.
     pub fn console(&self, context: &str, command: &str) -> Result<String> {
         Ok(self.exchange(&format!("-interpreter-exec {context} console {}", quote(command)))?.1)
     }
 
-    /// The breakpoints that have changed since the last call, as when a library has brought their code.
+    /// Returns the breakpoints that have changed since the last call, for example because a library was loaded.
     pub fn changed_breakpoints(&self) -> Vec<Value> {
         self.changed_breakpoints.try_iter().collect()
     }
 
-    /// Leaves the program stopped.
+    /// Attaches to the program, and leaves it stopped.
     pub fn attach(&mut self, pid: u32) -> Result {
         self.ask(&format!("-target-attach {pid}"))?;
-        let halt = self.halts.recv_timeout(PATIENCE).map_err(|_| GONE)?;
+        let halt = self.stops.recv_timeout(TIMEOUT).map_err(|_| GDB_LOST)?;
         self.is_attached = !halt.reason().starts_with("exited");
         if self.is_attached { Ok(()) } else { Err("the program has exited".into()) }
     }
 
-    /// With a command such as `-exec-next`.
-    pub fn resume(&mut self, command: &str, wakes: bool) -> Result {
-        *lock(&self.wakes) = wakes;
+    /// Resumes the program with a command such as `-exec-next`.
+    pub fn resume(&mut self, command: &str, interrupts_on_stop: bool) -> Result {
+        *lock(&self.interrupts_on_stop) = interrupts_on_stop;
         self.ask(command)?;
         self.is_running = true;
         Ok(())
@@ -160,44 +167,49 @@ impl Gdb {
         self.is_attached && !self.is_running
     }
 
-    fn take_in(&mut self, halt: Halt) {
+    fn record_stop(&mut self, halt: Halt) {
+        tracing::debug!(reason = halt.reason(), "gdb/MI stop");
         self.is_running = false;
         self.is_attached = !halt.reason().starts_with("exited");
         let is_stray = halt.is_interrupt() && std::mem::take(&mut self.has_stray_interrupt);
         self.pending = Some(halt).filter(|_| self.is_attached && !is_stray);
     }
 
-    /// Tells whether the program has stopped or ended since the last time.
+    /// Returns whether the program has stopped or ended since the last call.
     pub fn poll(&mut self) -> bool {
-        drop(lock(&self.wakes));
-        self.halts.try_recv().map(|halt| self.take_in(halt)).is_ok()
+        drop(lock(&self.interrupts_on_stop));
+        self.stops.try_recv().map(|halt| self.record_stop(halt)).is_ok()
     }
 
-    /// Stops the program where it is. Tells whether it had stopped by itself.
+    /// Stops the program where it is. Returns whether it had already stopped by itself.
     pub fn halt(&mut self) -> Result<bool> {
-        *lock(&self.wakes) = false;
+        *lock(&self.interrupts_on_stop) = false;
         if !self.is_running {
             return Ok(false);
         }
-        let halt = match self.halts.try_recv() {
+        let halt = match self.stops.try_recv() {
             Ok(halt) => halt,
             Err(_) => {
                 self.has_stray_interrupt |= self.ask("-exec-interrupt").is_ok();
-                self.halts.recv_timeout(PATIENCE).map_err(|_| GONE)?
+                self.stops.recv_timeout(TIMEOUT).map_err(|_| GDB_LOST)?
             }
         };
-        let is_own = !(halt.is_interrupt() && self.has_stray_interrupt);
-        self.take_in(halt);
-        Ok(is_own)
+        let stopped_by_itself = !(halt.is_interrupt() && self.has_stray_interrupt);
+        self.record_stop(halt);
+        Ok(stopped_by_itself)
     }
 
-    /// Kills the program, or lets it run on alone.
+    /// Kills the program, or detaches from it.
+    // rename: kill_or_detach
     pub fn let_go(&mut self, kills: bool) {
         if self.halt().is_ok() && self.is_attached {
             let _ = self.console("", if kills { "kill" } else { "detach" });
         }
-        (self.is_attached, self.is_running, self.pending, self.has_stray_interrupt) = Default::default();
-        while self.halts.try_recv().is_ok() {}
+        self.is_attached = false;
+        self.is_running = false;
+        self.pending = None;
+        self.has_stray_interrupt = false;
+        while self.stops.try_recv().is_ok() {}
     }
 }
 

@@ -1,13 +1,13 @@
-//! The program's CPU code. Stopping and reading it is left to the user's gdb, over its machine interface.
+//! Debugs the program's host code. The user's gdb stops and reads it, driven over its machine interface (gdb/MI).
 //!
 //! Internal to warpstep: no interface here is stable.
 
-mod calls;
 mod gdb;
 mod maps;
 mod mi;
+mod symbolizer;
 
-pub use calls::{HostCode, is_runtime_header};
 pub use gdb::{Gdb, Halt};
 pub use maps::mapped_file;
 pub use mi::{MiRecord, parse_line, quote};
+pub use symbolizer::{HostCode, is_runtime_header};

@@ -1,10 +1,11 @@
-//! The files that a process has mapped.
+//! Finds the file that a process has mapped at an address.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-/// The executable or library that an address belongs to. Its zeroed data has no name, but follows its other parts.
+/// Returns the executable or library that an address belongs to. A file's zeroed data has no name in the map, but it
+/// follows the file's other parts.
 pub fn mapped_file(pid: u32, address: u64) -> Option<PathBuf> {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
     let mut file = None;

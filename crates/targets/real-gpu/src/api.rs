@@ -1,6 +1,6 @@
-//! The Debugger API's table of functions, and calling them through a [`Port`].
+//! The Debugger API's table of functions, and how to call them through a transport.
 
-use crate::port::{Argument, Call, Port, Reply, Request, Response};
+use crate::transport::{ApiCall, Argument, Port, Reply, Request, Response};
 use crate::{Error, Result, layout};
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
@@ -8,10 +8,12 @@ use std::cell::RefCell;
 
 macro_rules! slots {
     ($($name:ident = $index:literal,)*) => {
-        /// Named as in the header of CUDA 13.2. The table only grows, and all of these are in that of 12.5.
+        /// A function of the Debugger API, numbered by its position in the API's table. The names are those in
+        /// the header of CUDA 13.2. The table only grows, and that of 12.5 has all of these.
         #[allow(non_camel_case_types)]
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[serde(into = "u8", try_from = "u8")]
+        // rename: ApiFunction
         pub enum Slot { $($name = $index,)* }
 
         impl TryFrom<u8> for Slot {
@@ -22,7 +24,7 @@ macro_rules! slots {
             }
         }
 
-        pub fn slot_facts() -> Vec<String> {
+        pub fn slot_assertions() -> Vec<String> {
             vec![$(format!("offsetof(CUDBGAPI_st, {}) == 8 * {}", stringify!($name), $index)),*]
         }
     };
@@ -110,7 +112,7 @@ pub mod event {
     pub const SUSPENDED: u32 = 14;
 }
 
-/// The program waits until the events of the first are acknowledged.
+/// The program waits until the events of the synchronous queue are acknowledged.
 pub const SYNCHRONOUS_QUEUE: u32 = 0;
 pub const ASYNCHRONOUS_QUEUE: u32 = 1;
 
@@ -132,23 +134,26 @@ impl From<&[u8]> for Argument {
     }
 }
 
+/// Makes an output argument that has room for a `T`.
 pub fn out<T>() -> Argument {
     Argument::Out(size_of::<T>() as u64)
 }
 
-/// Builds a [`Call`].
+/// Builds a [`ApiCall`].
 macro_rules! call {
     ($name:ident($($argument:expr),*)) => {
-        $crate::port::Call { slot: $crate::api::Slot::$name, arguments: vec![$($argument.into()),*] }
+        $crate::transport::ApiCall { slot: $crate::api::Slot::$name, arguments: vec![$($argument.into()),*] }
     };
 }
 pub(crate) use call;
 
 impl Reply {
+    /// Reads an output argument, by its position among the outputs.
     pub fn get<T: Pod>(&self, output: usize) -> T {
         layout::read(self.outputs.get(output).map_or(&[][..], |bytes| bytes))
     }
 
+    /// Returns the first output, with the zeros restored that were cut from its end.
     pub fn bytes(mut self, size: usize) -> Vec<u8> {
         let mut bytes = self.outputs.drain(..).next().unwrap_or_default().into_vec();
         bytes.resize(size, 0);
@@ -160,7 +165,7 @@ impl Reply {
         String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
     }
 
-    /// For the reply to [`exception_state`].
+    /// Decodes the reply to [`exception_state`].
     pub fn faulted_sms(&self) -> Vec<u32> {
         let mask = self.outputs.first().map_or(&[][..], |bytes| bytes);
         (0..8 * mask.len() as u32).filter(|sm| mask[*sm as usize / 8] >> (sm % 8) & 1 == 1).collect()
@@ -170,7 +175,7 @@ impl Reply {
         (self.status == 0).then_some(self)
     }
 
-    /// `allowed` is a status that is no failure here.
+    /// Turns a failure into an error. The status `allowed` does not count as a failure.
     pub fn check(self, slot: Slot, allowed: u32) -> Result<Reply> {
         match self.status {
             status if status == 0 || status == allowed => Ok(self),
@@ -179,8 +184,9 @@ impl Reply {
     }
 }
 
-/// The call that asks which SMs have an exception, also those that have no warp left. See [`Reply::faulted_sms`].
-pub fn exception_state(device: u32) -> Call {
+/// Builds the call that asks which SMs have an exception, including those whose warps have all exited. See
+/// [`Reply::faulted_sms`].
+pub fn exception_state(device: u32) -> ApiCall {
     const WORDS: u32 = 16;
     call!(readDeviceExceptionState(device, out::<[u64; WORDS as usize]>(), WORDS))
 }
@@ -188,30 +194,41 @@ pub fn exception_state(device: u32) -> Call {
 pub struct Api(pub RefCell<Box<dyn Port>>);
 
 impl Api {
+    fn exchange(&self, requests: Vec<Request>) -> Result<Vec<Response>> {
+        let is_logged = tracing::enabled!(tracing::Level::DEBUG);
+        let names: Vec<_> = requests.iter().filter(|_| is_logged).map(Request::summary).collect();
+        let responses = self.0.borrow_mut().exchange(requests)?;
+        for (name, response) in names.iter().zip(&responses) {
+            tracing::debug!("Debugger API: {name} -> {}", response.summary());
+        }
+        Ok(responses)
+    }
+
     pub fn request(&self, request: Request) -> Result<Response> {
-        Ok(self.0.borrow_mut().exchange(vec![request])?.pop().unwrap_or(Response::Done))
+        Ok(self.exchange(vec![request])?.pop().unwrap_or(Response::Done))
     }
 
     /// Makes the calls in one round trip.
-    pub fn batch(&self, calls: impl IntoIterator<Item = Call>) -> Result<Vec<Reply>> {
-        let responses = self.0.borrow_mut().exchange(calls.into_iter().map(Request::Call).collect())?;
+    pub fn batch(&self, calls: impl IntoIterator<Item = ApiCall>) -> Result<Vec<Reply>> {
+        let responses = self.exchange(calls.into_iter().map(Request::Call).collect())?;
         Ok(responses
             .into_iter()
             .filter_map(|response| if let Response::Reply(reply) = response { Some(reply) } else { None })
             .collect())
     }
 
-    /// Whatever its status.
-    pub fn attempt(&self, call: Call) -> Result<Reply> {
+    /// Makes a call, and returns its reply whatever the status is.
+    pub fn try_call(&self, call: ApiCall) -> Result<Reply> {
         self.batch([call])?.pop().ok_or_else(|| Error("a call got no reply".into()))
     }
 
-    pub fn allowing(&self, allowed: u32, call: Call) -> Result<Reply> {
+    /// Makes a call that must succeed or give the status `allowed`.
+    pub fn call_allowing(&self, allowed: u32, call: ApiCall) -> Result<Reply> {
         let slot = call.slot;
-        self.attempt(call)?.check(slot, allowed)
+        self.try_call(call)?.check(slot, allowed)
     }
 
-    pub fn call(&self, call: Call) -> Result<Reply> {
-        self.allowing(0, call)
+    pub fn call(&self, call: ApiCall) -> Result<Reply> {
+        self.call_allowing(0, call)
     }
 }

@@ -1,4 +1,4 @@
-//! The structures of `cudadebugger.h` and `cudacoredump.h`, as far as we read them.
+//! The structures of `cudadebugger.h` and `cudacoredump.h`, as far as we read them. Each has its name in the header.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,23 +10,23 @@ macro_rules! layouts {
             pub struct $name { $(pub $field: $ty,)* }
         )*
 
-        /// C++ that compiles after the two headers only if they agree with these structures and with our slots.
+        /// Returns C++ that compiles after the two headers only if they agree with these structures and our table.
         pub fn assertions() -> String {
-            let mut facts = crate::api::slot_facts();
-            $($($(facts.extend(field_facts($c_name, $c_field, std::mem::offset_of!($name, $field), size_of::<$ty>()));)?)*)*
-            facts.extend([
-                format!("sizeof(CUDBGEvent) <= {}", size_of::<Event>()),
+            let mut assertions = crate::api::slot_assertions();
+            $($($(assertions.extend(field_assertions($c_name, $c_field, std::mem::offset_of!($name, $field), size_of::<$ty>()));)?)*)*
+            assertions.extend([
+                format!("sizeof(CUDBGEvent) <= {}", size_of::<ApiEvent>()),
                 format!("sizeof(CUDBGGridInfo120) == {}", size_of::<GridInfo>()),
-                format!("sizeof(CUDBGWarpState120) == {}", size_of::<WarpState>()),
+                format!("sizeof(CUDBGWarpState120) == {}", size_of::<ApiWarpState>()),
                 format!("sizeof(CUDBGDeviceInfoSizes) == {}", size_of::<InfoSizes>()),
             ]);
-            facts.iter().map(|fact| format!("static_assert({fact});\n")).collect()
+            assertions.iter().map(|fact| format!("static_assert({fact});\n")).collect()
         }
     };
 }
 
-/// `owner` is a structure, or the path to a case of an event, which follows the event's kind.
-fn field_facts(owner: &str, field: &str, offset: usize, size: usize) -> [String; 2] {
+/// `owner` is a structure, or the path to a case of an event. A case begins after the event's 4-byte kind.
+fn field_assertions(owner: &str, field: &str, offset: usize, size: usize) -> [String; 2] {
     let (owner, field, offset) = match owner.split_once('.') {
         Some((event, case)) => (event, format!("{case}.{field}"), offset + 4),
         None => (owner, field.into(), offset),
@@ -34,7 +34,8 @@ fn field_facts(owner: &str, field: &str, offset: usize, size: usize) -> [String;
     [format!("offsetof({owner}, {field}) == {offset}"), format!("sizeof({owner}{{}}.{field}) <= {size}")]
 }
 
-/// Bytes that are missing count as zeros, and extra ones are left: NVIDIA's structures grow at their ends.
+/// Reads a structure. NVIDIA's structures grow at their ends, so missing bytes count as zeros and extra ones are
+/// ignored.
 pub fn read<T: Pod>(bytes: &[u8]) -> T {
     let mut value = T::zeroed();
     let length = bytes.len().min(size_of::<T>());
@@ -43,7 +44,7 @@ pub fn read<T: Pod>(bytes: &[u8]) -> T {
 }
 
 layouts! {
-    Event = "CUDBGEvent" { kind: u32 = "kind", body: [u8; 128] = "cases", }
+    ApiEvent = "CUDBGEvent" { kind: u32 = "kind", body: [u8; 128] = "cases", }
     ImageEvent = "CUDBGEvent.cases.elfImageLoaded" {
         device: u32 = "dev", context: u64 = "context", module: u64 = "module", size: u64 = "size",
         handle: u64 = "handle", properties: u32 = "properties",
@@ -61,7 +62,7 @@ layouts! {
         block: [u32; 3] = "blockDim", kind: u32 = "type", _parent: [u32; 3], cluster: [u32; 3] = "clusterDim",
     }
     LaneState = "CUDBGLaneState" { pc: u64 = "virtualPC", thread: [u32; 3] = "threadIdx", exception: u32 = "exception", }
-    WarpState = "CUDBGWarpState120" {
+    ApiWarpState = "CUDBGWarpState120" {
         grid_id: u64 = "gridId", error_pc: u64 = "errorPC", block: [u32; 3] = "blockIdx", valid: u32 = "validLanes",
         active: u32 = "activeLanes", has_error_pc: u32 = "errorPCValid", lanes: [LaneState; 32] = "lane",
         _cluster: [u32; 3],
@@ -102,5 +103,5 @@ layouts! {
         pc: u64 = "virtualPC", _physical_pc: u64, index: u32 = "ln", thread: [u32; 3] = "threadIdxX",
         exception: u32 = "exception", _depth: u32, driver_depth: u32 = "syscallCallDepth",
     }
-    DumpedCall = "CudbgBacktraceTableEntry" { _physical: u64, back: u64 = "virtualReturnAddress", level: u32 = "level", }
+    DumpedCall = "CudbgBacktraceTableEntry" { _physical: u64, return_address: u64 = "virtualReturnAddress", level: u32 = "level", }
 }

@@ -1,38 +1,38 @@
-//! A real GPU as a debugger's target: live, through NVIDIA's Debugger API, or from a core dump.
+//! A real GPU as a debugger's target: either live, through NVIDIA's Debugger API, or from a core dump.
 //!
-//! ```text
-//! live ─▶ api ─▶ Port ─┬▶ process ─socket─▶ helper ─▶ libcuda
-//!   │                  └▶ transcript
-//!   └▶ Hardware ◀─ dump
-//! ```
+//! `gpu` presents a stopped GPU, whose state comes from `live` or from `core_dump`. `live` calls the API through a
+//! `transport`. The real transport, `process`, sends each call over a socket to a `helper` process that has loaded
+//! libcuda; `transcript` records that traffic, or replays it without a GPU.
 //!
 //! Internal to warpstep: no interface here is stable.
 
 mod api;
-mod callers;
-mod dump;
-mod hardware;
+mod core_dump;
+mod fault_checks;
+mod gpu;
 mod helper;
+mod helper_client;
+mod host_stack;
 mod layout;
 mod live;
-mod looks;
-mod port;
 mod process;
 mod system;
 mod transcript;
+mod transport;
 mod unwind;
 
 pub use api::Slot;
-pub use dump::open_core_dump;
-pub use helper::{Driver, serve_as_helper};
+pub use core_dump::open_core_dump;
+pub use helper::{DriverInfo, serve_as_helper};
+pub use helper_client::Helper;
 pub use layout::assertions;
 pub use live::debug;
-pub use port::{Argument, Call, Port, Reply, Request, Response};
-pub use process::{Helper, Process};
+pub use process::Process;
 pub use system::attach_restriction;
 pub use transcript::{Recorder, Replay};
+pub use transport::{ApiCall, Argument, Port, Reply, Request, Response};
 
-/// The text is for the user.
+/// An error whose text is shown to the user.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{0}")]
 pub struct Error(pub String);

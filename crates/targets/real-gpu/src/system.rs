@@ -6,7 +6,7 @@ pub fn kill(pid: u32) {
     let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::KILL));
 }
 
-/// What this system's settings have against attaching, if anything.
+/// Returns why this system's settings forbid attaching, if they do.
 pub fn attach_restriction() -> Option<String> {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
     restriction(scope.trim().parse().ok()?, rustix::process::geteuid().is_root())

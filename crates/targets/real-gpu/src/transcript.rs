@@ -1,10 +1,12 @@
-//! A session's traffic in a file, so that tests and bug reports can run the real client without a GPU.
+//! Records a session's Debugger API traffic in a file, and replays it, so that tests and bug reports can run the real
+//! client without a GPU.
 //!
-//! Requests that move the program are replayed in order. The others are looked up between those two, so that a
-//! transcript outlives changes in how often, and in what order, state is read.
+//! Requests that change the program's state are replayed in order. Any other is looked up among those that were
+//! recorded between the same two changes, so a transcript stays valid when the client reads state more often or in
+//! another order.
 
 use crate::api::Slot::*;
-use crate::port::{Port, Request, Response};
+use crate::transport::{Port, Request, Response};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use serde_bytes::ByteBuf;
@@ -13,33 +15,48 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use warpstep_user_files::Output;
 
-/// With the format's version.
+/// The file's first line, which includes the version of the format.
 const HEADER: &[u8] = b"warpstep API transcript 1\n";
 const COMPRESSION_LEVEL: i32 = 17;
 
-/// With what the program wrote meanwhile.
-type Entry = (Request, Response, ByteBuf);
+/// A request, its response, and what the program printed meanwhile.
+type Exchange = (Request, Response, ByteBuf);
 
-fn moves_the_program(request: &Request) -> bool {
+fn changes_state(request: &Request) -> bool {
     let Request::Call(call) = request else { return !matches!(request, Request::ReadHost(..)) };
-    matches!(call.slot, suspendDevice | resumeDevice | getNextEvent | acknowledgeSyncEvents)
-        || format!("{:?}", call.slot).starts_with("write")
+    matches!(
+        call.slot,
+        suspendDevice
+            | resumeDevice
+            | getNextEvent
+            | acknowledgeSyncEvents
+            | writeParamMemory
+            | writeSharedMemory
+            | writeLocalMemory
+            | writeRegister
+            | writeGenericMemory
+            | writeGlobalMemory
+            | writePredicates
+            | writeUniformRegister
+            | writeUniformPredicates
+    )
 }
 
-fn show(output: &[u8]) {
+fn print_output(output: &[u8]) {
     let _ = std::io::stdout().write_all(output).and_then(|()| std::io::stdout().flush());
 }
 
-/// Writes its file when it is dropped.
+/// Passes requests on to another transport, and writes the transcript when it is dropped.
+// rename: TranscriptRecorder
 pub struct Recorder {
-    port: Box<dyn Port>,
+    transport: Box<dyn Port>,
     path: PathBuf,
-    entries: Vec<Entry>,
+    entries: Vec<Exchange>,
 }
 
 impl Recorder {
-    pub fn new(port: Box<dyn Port>, path: PathBuf) -> Recorder {
-        Recorder { port, path, entries: Vec::new() }
+    pub fn new(transport: Box<dyn Port>, path: PathBuf) -> Recorder {
+        Recorder { transport, path, entries: Vec::new() }
     }
 
     fn save(&self) -> std::io::Result<()> {
@@ -54,10 +71,10 @@ impl Recorder {
 
 impl Port for Recorder {
     fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>> {
-        let responses = self.port.exchange(requests.clone())?;
+        let responses = self.transport.exchange(requests.clone())?;
         for (request, response) in requests.into_iter().zip(&responses) {
-            let output = if request == Request::Wait { self.port.take_output() } else { Vec::new() };
-            show(&output);
+            let output = if request == Request::Wait { self.transport.take_output() } else { Vec::new() };
+            print_output(&output);
             self.entries.push((request, response.clone(), output.into()));
         }
         Ok(responses)
@@ -72,10 +89,12 @@ impl Drop for Recorder {
     }
 }
 
+/// Answers requests from a transcript.
+// rename: TranscriptReplay
 pub struct Replay {
-    rest: VecDeque<Entry>,
-    /// What was read since the program last moved.
-    known: FxHashMap<Request, Response>,
+    remaining: VecDeque<Exchange>,
+    /// The recorded reads since the last change of state.
+    reads: FxHashMap<Request, Response>,
 }
 
 impl Replay {
@@ -83,19 +102,19 @@ impl Replay {
         let damaged = || Error(format!("{} is not an API transcript of this version of warpstep", path.display()));
         let bytes = std::fs::read(path)?;
         let body = zstd::decode_all(bytes.strip_prefix(HEADER).ok_or_else(damaged)?).map_err(|_| damaged())?;
-        Ok(Replay { rest: postcard::from_bytes(&body).map_err(|_| damaged())?, known: FxHashMap::default() })
+        Ok(Replay { remaining: postcard::from_bytes(&body).map_err(|_| damaged())?, reads: FxHashMap::default() })
     }
 
     fn answer(&mut self, request: Request) -> Result<Response> {
-        while let Some((read, response, _)) = self.rest.pop_front_if(|entry| !moves_the_program(&entry.0)) {
-            self.known.insert(read, response);
+        while let Some((read, response, _)) = self.remaining.pop_front_if(|entry| !changes_state(&entry.0)) {
+            self.reads.insert(read, response);
         }
-        if let Some((_, response, output)) = self.rest.pop_front_if(|entry| entry.0 == request) {
-            self.known.clear();
-            show(&output);
+        if let Some((_, response, output)) = self.remaining.pop_front_if(|entry| entry.0 == request) {
+            self.reads.clear();
+            print_output(&output);
             return Ok(response);
         }
-        self.known.get(&request).cloned().ok_or_else(|| Error(format!("the transcript has no answer to {request:?}")))
+        self.reads.get(&request).cloned().ok_or_else(|| Error(format!("the transcript has no answer to {request:?}")))
     }
 }
 

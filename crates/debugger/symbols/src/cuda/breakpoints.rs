@@ -1,7 +1,8 @@
-//! Where a breakpoint on a line or a function belongs. Code is indexed once, so each further breakpoint costs little.
+//! Finds the instructions for a breakpoint on a line or a function. The code is indexed once, so that each further
+//! breakpoint costs little.
 
 use super::CudaDebugInfo;
-use super::code::Site;
+use super::code::InstructionId;
 use super::{lazy_slots, liveness};
 use crate::frame::CodePlace;
 use crate::{names, source};
@@ -9,51 +10,52 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-/// Each part is made when it is first needed.
-pub struct Index {
-    /// By a file's name as the user gave it.
-    files: Mutex<FxHashMap<String, Arc<Lines>>>,
-    /// By [`names::stem`].
-    functions: OnceLock<FxHashMap<String, Functions>>,
-    graphs: Vec<OnceLock<Graph>>,
+/// Each part of the index is built when it is first needed.
+pub struct BreakpointIndex {
+    /// The key is a file's name as the user gave it.
+    files: Mutex<FxHashMap<String, Arc<StatementsByLine>>>,
+    /// The key is the [`names::stem`] of a function's name.
+    functions: OnceLock<FxHashMap<String, FunctionsWithStem>>,
+    graphs: Vec<OnceLock<ControlFlowGraph>>,
 }
 
-/// The statements of each line.
-type Lines = BTreeMap<u32, Vec<Statement>>;
+/// The statements of each line of a file.
+type StatementsByLine = BTreeMap<u32, Vec<Statement>>;
 
 /// An instruction that begins a statement, as one of its source frames sees it.
 #[derive(Clone, Copy)]
 struct Statement {
-    site: Site,
+    instruction: InstructionId,
     /// See [`crate::SourceFrame::copy`].
     copy: u64,
     inner_frames: usize,
-    /// The lowest line of the file on which that copy has code.
+    /// The lowest line of the file on which that copy of the function has code.
     first_line: u32,
 }
 
 #[derive(Default)]
-struct Functions {
+struct FunctionsWithStem {
+    /// The functions that exist as code of their own.
     called: Vec<usize>,
-    /// By full name, the statements of all inlined copies.
+    /// The statements of all inlined copies, by the function's full name.
     inlined: FxHashMap<Arc<str>, Vec<Statement>>,
 }
 
 /// The control flow of one function.
-struct Graph {
+struct ControlFlowGraph {
     predecessors: Vec<Vec<u32>>,
-    /// The fewest instructions that lead from the entry to each, or `None` where nothing does.
+    /// For each instruction, the length of the shortest path from the entry, or `None` if it cannot be reached.
     distances: Vec<Option<u32>>,
 }
 
-impl Index {
-    pub fn new(functions: usize) -> Index {
-        Index { files: Mutex::default(), functions: OnceLock::new(), graphs: lazy_slots(functions) }
+impl BreakpointIndex {
+    pub fn new(functions: usize) -> BreakpointIndex {
+        BreakpointIndex { files: Mutex::default(), functions: OnceLock::new(), graphs: lazy_slots(functions) }
     }
 }
 
-impl Graph {
-    fn new(flow: &[warpstep_ptx::Flow]) -> Graph {
+impl ControlFlowGraph {
+    fn new(flow: &[warpstep_ptx::Flow]) -> ControlFlowGraph {
         let mut distances = vec![None; flow.len()];
         let mut to_visit = VecDeque::from([(0, 0)]);
         while let Some((index, distance)) = to_visit.pop_front() {
@@ -62,13 +64,13 @@ impl Graph {
                 to_visit.extend(flow[index as usize].successors.iter().map(|&next| (next, distance + 1)));
             }
         }
-        Graph { predecessors: liveness::predecessors(flow), distances }
+        ControlFlowGraph { predecessors: liveness::predecessors(flow), distances }
     }
 
-    /// Those of the instructions that can be reached from the entry without passing another of them.
-    fn firsts(&self, instructions: &FxHashSet<u32>) -> FxHashSet<u32> {
+    /// Returns those of the instructions that can be reached from the entry without passing another of them.
+    fn first_reached(&self, instructions: &FxHashSet<u32>) -> FxHashSet<u32> {
         let distance = |index: u32| self.distances[index as usize];
-        // The shortest way to anything this near passes none of them, so a search backwards can end there.
+        // The shortest path to an instruction this near passes none of the others, so a backward search can end there.
         let nearest = instructions.iter().filter_map(|&index| distance(index)).min();
         let is_first = |&start: &u32| {
             let mut seen = FxHashSet::from_iter([start]);
@@ -87,29 +89,36 @@ impl Graph {
 }
 
 impl CudaDebugInfo {
-    /// Where control first enters these statements, in each function and each inlined copy.
-    fn entries<'a>(&self, statements: impl Iterator<Item = &'a Statement>) -> Vec<CodePlace> {
+    /// Returns where control first enters these statements, in each function and each inlined copy.
+    fn entry_points<'a>(&self, statements: impl Iterator<Item = &'a Statement>) -> Vec<CodePlace> {
         let mut copies = FxHashMap::<(usize, u64), Vec<&Statement>>::default();
         for statement in statements {
-            copies.entry((statement.site.function, statement.copy)).or_default().push(statement);
+            copies.entry((statement.instruction.function, statement.copy)).or_default().push(statement);
         }
-        let mut entries = Vec::<&Statement>::new();
+        let mut entry_points = Vec::<&Statement>::new();
         for ((function, _), statements) in copies {
-            let graph = self.breakpoint_index.graphs[function].get_or_init(|| Graph::new(self.flow(function)));
-            let firsts = graph.firsts(&statements.iter().map(|statement| statement.site.index).collect());
-            entries.extend(statements.into_iter().filter(|statement| firsts.contains(&statement.site.index)));
+            let graph =
+                self.breakpoint_index.graphs[function].get_or_init(|| ControlFlowGraph::new(self.flow(function)));
+            let first_reached =
+                graph.first_reached(&statements.iter().map(|statement| statement.instruction.index).collect());
+            entry_points.extend(
+                statements.into_iter().filter(|statement| first_reached.contains(&statement.instruction.index)),
+            );
         }
-        entries.sort_by_key(|entry| (entry.site.function, entry.site.index, entry.copy));
-        entries.iter().map(|entry| CodePlace { pc: self.pc(entry.site), inner_frames: entry.inner_frames }).collect()
+        entry_points.sort_by_key(|entry| (entry.instruction.function, entry.instruction.index, entry.copy));
+        entry_points
+            .iter()
+            .map(|entry| CodePlace { pc: self.pc(entry.instruction), inner_frames: entry.inner_frames })
+            .collect()
     }
 
-    fn index_lines(&self, file: &str) -> Lines {
-        let matching = |unit: &super::dwarf::UnitInfo| -> FxHashMap<u32, Arc<str>> {
+    fn index_lines(&self, file: &str) -> StatementsByLine {
+        let matching = |unit: &super::dwarf::UnitDebugInfo| -> FxHashMap<u32, Arc<str>> {
             let named = unit.files.iter().filter(|(_, path)| source::is_named(path, file));
             named.map(|(&number, path)| (number, path.clone())).collect()
         };
         let files_by_unit: Vec<_> = self.units().map(matching).collect();
-        let mut lines = Lines::new();
+        let mut lines = StatementsByLine::new();
         for function in self.linked_functions() {
             let files = &files_by_unit[self.code.unit_of(function)];
             if !self.code.locations(function).iter().any(|location| files.contains_key(&location.file)) {
@@ -117,44 +126,52 @@ impl CudaDebugInfo {
             }
             let mut first_lines = FxHashMap::default();
             let mut found = Vec::new();
-            for site in self.sites(function).filter(|&site| site.index == 0 || self.begins_statement(site)) {
-                for (inner_frames, frame) in self.frames_at(site).into_iter().enumerate() {
+            for instruction in self
+                .instructions(function)
+                .filter(|&instruction| instruction.index == 0 || self.begins_statement(instruction))
+            {
+                for (inner_frames, frame) in self.frames_at(instruction).into_iter().enumerate() {
                     let Some(line) = frame.line.filter(|line| files.values().any(|path| *path == line.file)) else {
                         continue;
                     };
                     let first_line = first_lines.entry((frame.copy, line.file.clone())).or_insert(line.number);
                     *first_line = line.number.min(*first_line);
-                    found.extend(self.begins_statement(site).then_some((site, frame.copy, inner_frames, line)));
+                    found.extend(self.begins_statement(instruction).then_some((
+                        instruction,
+                        frame.copy,
+                        inner_frames,
+                        line,
+                    )));
                 }
             }
-            for (site, copy, inner_frames, line) in found {
+            for (instruction, copy, inner_frames, line) in found {
                 let first_line = first_lines[&(copy, line.file)];
-                lines.entry(line.number).or_default().push(Statement { site, copy, inner_frames, first_line });
+                lines.entry(line.number).or_default().push(Statement { instruction, copy, inner_frames, first_line });
             }
         }
         lines
     }
 
-    /// Where a breakpoint on a line belongs. A line without code stands for the next one in its function.
+    /// See [`crate::DebugInfo::line_places`].
     pub(super) fn find_line_places(&self, file: &str, number: u32) -> Vec<CodePlace> {
         let mut files = self.breakpoint_index.files.lock().unwrap_or_else(PoisonError::into_inner);
         let lines = files.entry(file.into()).or_insert_with(|| self.index_lines(file).into()).clone();
         let has_begun = |statement: &&Statement| statement.first_line <= number;
-        let next = lines.range(number..).find(|(_, statements)| statements.iter().any(|own| has_begun(&own)));
-        next.map_or_else(Vec::new, |(_, statements)| self.entries(statements.iter().filter(has_begun)))
+        let next = lines.range(number..).find(|(_, statements)| statements.iter().any(|other| has_begun(&other)));
+        next.map_or_else(Vec::new, |(_, statements)| self.entry_points(statements.iter().filter(has_begun)))
     }
 
-    fn index_functions(&self) -> FxHashMap<String, Functions> {
-        let mut index = FxHashMap::<String, Functions>::default();
+    fn index_functions(&self) -> FxHashMap<String, FunctionsWithStem> {
+        let mut index = FxHashMap::<String, FunctionsWithStem>::default();
         let mut inlined = FxHashMap::<Arc<str>, Vec<Statement>>::default();
         for function in self.linked_functions() {
             for name in [self.code.mangled_name(function), self.name(function)] {
                 index.entry(names::stem(name)).or_default().called.push(function);
             }
-            for site in self.sites(function).filter(|&site| self.begins_statement(site)) {
-                let frames = self.frames_at(site).into_iter().enumerate();
+            for instruction in self.instructions(function).filter(|&instruction| self.begins_statement(instruction)) {
+                let frames = self.frames_at(instruction).into_iter().enumerate();
                 for (inner_frames, frame) in frames.filter(|(_, frame)| frame.copy != 0) {
-                    let statement = Statement { site, copy: frame.copy, inner_frames, first_line: 0 };
+                    let statement = Statement { instruction, copy: frame.copy, inner_frames, first_line: 0 };
                     inlined.entry(frame.function).or_default().push(statement);
                 }
             }
@@ -165,7 +182,7 @@ impl CudaDebugInfo {
         index
     }
 
-    /// Whether `wanted` is the function's mangled name, its plain one, or that with its parameter types.
+    /// Whether `wanted` is the function's mangled name, its source name, or its source name with parameter types.
     fn is_function(&self, function: usize, wanted: &str) -> bool {
         let mangled = self.code.mangled_name(function);
         let has_signature = |(name, parameters): (&str, &str)| {
@@ -178,16 +195,16 @@ impl CudaDebugInfo {
             || wanted.split_once('(').is_some_and(has_signature)
     }
 
-    /// Where a breakpoint on a function belongs: in each instance of a template, and each inlined copy.
+    /// See [`crate::DebugInfo::function_places`].
     pub(super) fn find_function_places(&self, wanted: &str) -> Vec<CodePlace> {
         let index = self.breakpoint_index.functions.get_or_init(|| self.index_functions());
         let spellings = std::iter::once(wanted).chain(wanted.split_once('(').map(|(name, _)| name));
         let mut places = Vec::new();
-        for Functions { called, inlined } in spellings.filter_map(|name| index.get(&names::stem(name))) {
+        for FunctionsWithStem { called, inlined } in spellings.filter_map(|name| index.get(&names::stem(name))) {
             let called = called.iter().filter(|&&function| self.is_function(function, wanted));
             places.extend(called.map(|&function| self.first_statement(function)));
             let copies = inlined.iter().filter(|(name, _)| names::is_named(name, wanted));
-            places.extend(self.entries(copies.flat_map(|(_, statements)| statements)));
+            places.extend(self.entry_points(copies.flat_map(|(_, statements)| statements)));
         }
         places.sort_by_key(|place| (place.pc, place.inner_frames));
         places.dedup();

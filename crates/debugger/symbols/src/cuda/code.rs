@@ -1,4 +1,4 @@
-//! A module's functions and instructions, whether they are PTX or machine code.
+//! One view of a module's functions and instructions, whether they are PTX or machine code.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,20 +8,20 @@ use warpstep_ptx::{Flow, Function, Location as LineEntry, Module};
 
 /// An instruction, by its function's index in the module and its own index in the function.
 #[derive(Debug, Clone, Copy)]
-pub struct Site {
+pub struct InstructionId {
     pub function: usize,
     pub index: u32,
 }
 
-pub enum Code {
-    /// With the address of its first instruction.
+pub enum ModuleCode {
+    /// A PTX module, and the address of its first instruction.
     Ptx(Arc<Module>, Pc),
     Machine(Arc<Cubin>),
 }
 
-use Code::{Machine, Ptx};
+use ModuleCode::{Machine, Ptx};
 
-impl Code {
+impl ModuleCode {
     pub fn cubin(&self) -> Option<&Arc<Cubin>> {
         if let Machine(cubin) = self { Some(cubin) } else { None }
     }
@@ -47,7 +47,7 @@ impl Code {
         }
     }
 
-    pub fn site(&self, pc: Pc) -> Option<Site> {
+    pub fn instruction_at(&self, pc: Pc) -> Option<InstructionId> {
         let (function, index) = match self {
             Ptx(module, base) => {
                 let number = pc.since(*base)?;
@@ -55,10 +55,10 @@ impl Code {
             }
             Machine(cubin) => cubin.find(pc.0)?,
         };
-        Some(Site { function, index })
+        Some(InstructionId { function, index })
     }
 
-    pub fn pc(&self, Site { function, index }: Site) -> Pc {
+    pub fn pc(&self, InstructionId { function, index }: InstructionId) -> Pc {
         match self {
             Ptx(module, base) => base.plus(module.functions[function].first + index),
             Machine(cubin) => Pc(cubin.functions[function].address_of(index)),
@@ -79,7 +79,7 @@ impl Code {
         }
     }
 
-    /// False for a weak definition that another one replaces.
+    /// Returns false for a weak definition that another definition replaces.
     pub fn is_linked(&self, function: usize) -> bool {
         !matches!(self, Ptx(module, _) if !module.is_linked(function))
     }
@@ -91,7 +91,7 @@ impl Code {
         }
     }
 
-    /// In instructions.
+    /// Returns the number of instructions in a function.
     pub fn length(&self, function: usize) -> u32 {
         match self {
             Ptx(module, _) => module.functions[function].sites.len() as u32,
@@ -106,11 +106,11 @@ impl Code {
         }
     }
 
-    /// An index into [`Code::locations`].
-    pub fn location_number(&self, Site { function, index }: Site) -> Option<u32> {
+    /// Returns the instruction's index into [`ModuleCode::locations`].
+    pub fn location_index(&self, InstructionId { function, index }: InstructionId) -> Option<u32> {
         match self {
             Ptx(module, _) => module.functions[function].sites.get(index as usize)?.location,
-            Machine(cubin) => *cubin.lines(function).sites.get(index as usize)?,
+            Machine(cubin) => *cubin.lines(function).location_indexes.get(index as usize)?,
         }
     }
 
@@ -121,15 +121,15 @@ impl Code {
         }
     }
 
-    /// The index of the instruction after a waypoint, which may be one past the last.
-    pub fn after(&self, function: usize, Waypoint(number): Waypoint) -> u32 {
+    /// Returns the index of the instruction after a waypoint, which may be one past the last.
+    pub fn instruction_after(&self, function: usize, Waypoint(number): Waypoint) -> u32 {
         match self {
             Ptx(module, _) => module.functions[function].labels[number as usize].instruction,
             Machine(_) => number,
         }
     }
 
-    /// The function as PTX. Machine code has it if it was built with `-G` or `-lineinfo`.
+    /// Returns the function as PTX. Machine code includes its PTX if it was built with `-G` or `-lineinfo`.
     pub fn ptx_function(&self, function: usize) -> Option<(&Module, &Function)> {
         let (module, function) = match self {
             Ptx(module, _) => (&**module, function),
@@ -138,11 +138,11 @@ impl Code {
         Some((module, &module.functions[function]))
     }
 
-    /// The PTX instruction that this one is, or came from.
-    pub fn ptx_instruction(&self, site: Site) -> Option<(&Module, &Function, u32)> {
+    /// Returns the PTX instruction that this one is, or was compiled from.
+    pub fn ptx_instruction(&self, instruction: InstructionId) -> Option<(&Module, &Function, u32)> {
         let (module, function, index) = match self {
-            Ptx(module, _) => (&**module, site.function, site.index),
-            Machine(cubin) => cubin.ptx(site.function, site.index)?,
+            Ptx(module, _) => (&**module, instruction.function, instruction.index),
+            Machine(cubin) => cubin.ptx(instruction.function, instruction.index)?,
         };
         Some((module, &module.functions[function], index))
     }

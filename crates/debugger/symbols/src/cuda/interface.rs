@@ -1,15 +1,15 @@
 //! Implements [`DebugInfo`] for a CUDA module. It turns addresses into instructions, and the other files do the work.
 
 use super::CudaDebugInfo;
-use super::code::{Code, Site};
+use super::code::{InstructionId, ModuleCode};
 use super::variables::STACK_ARRAY_PREFIX;
 use crate::debug_info::{DebugInfo, Items};
 use crate::frame::{CodePlace, Line, SourceFrame};
-use crate::location::{Home, Location};
+use crate::location::{Storage, VariableLocation};
 use crate::source;
 use crate::types::Type;
 use crate::value::{Object, Reader};
-use crate::variable::{LocalVariable, Variable};
+use crate::variable::{LocalVariable, SourceVariable};
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Space, Waypoint};
@@ -18,13 +18,13 @@ use warpstep_ptx::{self as ptx, Flow};
 impl DebugInfo for CudaDebugInfo {
     fn base(&self) -> Pc {
         match &self.code {
-            Code::Ptx(_, base) => *base,
-            Code::Machine(cubin) => Pc(cubin.functions.first().map_or(0, |function| function.address)),
+            ModuleCode::Ptx(_, base) => *base,
+            ModuleCode::Machine(cubin) => Pc(cubin.functions.first().map_or(0, |function| function.address)),
         }
     }
 
     fn contains(&self, pc: Pc) -> bool {
-        self.site(pc).is_some()
+        self.instruction_at(pc).is_some()
     }
 
     fn problems(&self) -> Items<'_, &str> {
@@ -41,26 +41,34 @@ impl DebugInfo for CudaDebugInfo {
     }
 
     fn function_at(&self, pc: Pc) -> Option<&str> {
-        self.site(pc).map(|site| &**self.name(site.function))
+        self.instruction_at(pc).map(|instruction| &**self.name(instruction.function))
     }
 
     fn is_in_kernel(&self, pc: Pc) -> bool {
-        self.site(pc).is_some_and(|site| self.code.is_kernel(site.function))
+        self.instruction_at(pc).is_some_and(|instruction| self.code.is_kernel(instruction.function))
     }
 
     fn after_prologue(&self, pc: Pc) -> Option<CodePlace> {
-        self.site(pc).map(|site| self.first_statement(site.function))
+        self.instruction_at(pc).map(|instruction| self.first_statement(instruction.function))
     }
 
     fn control_flow(&self, pc: Pc) -> Items<'_, (Pc, &Flow)> {
-        let sites = self.site(pc).into_iter().flat_map(|site| self.sites(site.function));
-        Box::new(sites.map(|site| (self.pc(site), &self.flow(site.function)[site.index as usize])))
+        let instructions =
+            self.instruction_at(pc).into_iter().flat_map(|instruction| self.instructions(instruction.function));
+        Box::new(
+            instructions.map(|instruction| {
+                (self.pc(instruction), &self.flow(instruction.function)[instruction.index as usize])
+            }),
+        )
     }
 
     fn instruction_text(&self, pc: Pc) -> Option<String> {
-        let site = self.site(pc)?;
-        let (module, function, index) = self.code.ptx_instruction(site)?;
-        let before = site.index.checked_sub(1).and_then(|index| self.code.ptx_instruction(Site { index, ..site }));
+        let instruction = self.instruction_at(pc)?;
+        let (module, function, index) = self.code.ptx_instruction(instruction)?;
+        let before = instruction
+            .index
+            .checked_sub(1)
+            .and_then(|index| self.code.ptx_instruction(InstructionId { index, ..instruction }));
         before.is_none_or(|before| before.2 != index).then(|| module.text(function, index as usize))
     }
 
@@ -79,23 +87,26 @@ impl DebugInfo for CudaDebugInfo {
     }
 
     fn labels(&self, pc: Pc) -> Vec<(Pc, &str)> {
-        let (Some(site), Code::Ptx(module, _)) = (self.site(pc), &self.code) else { return Vec::new() };
-        let function = &module.functions[site.function];
+        let (Some(instruction), ModuleCode::Ptx(module, _)) = (self.instruction_at(pc), &self.code) else {
+            return Vec::new();
+        };
+        let function = &module.functions[instruction.function];
         // These labels are only there for the DWARF to refer to.
         let labels =
             function.label_names().filter(|(name, _)| !name.starts_with("$L__tmp") && !name.starts_with("$L__func"));
-        let address = |label: u32| self.pc(Site { index: function.labels[label as usize].instruction, ..site });
+        let address =
+            |label: u32| self.pc(InstructionId { index: function.labels[label as usize].instruction, ..instruction });
         let mut labels: Vec<_> = labels.map(|(name, label)| (address(label), name)).collect();
         labels.sort();
         labels
     }
 
     fn frames(&self, pc: Pc) -> Vec<SourceFrame> {
-        self.site(pc).map(|site| self.frames_at(site)).unwrap_or_default()
+        self.instruction_at(pc).map(|instruction| self.frames_at(instruction)).unwrap_or_default()
     }
 
     fn is_statement(&self, pc: Pc) -> bool {
-        self.site(pc).is_some_and(|site| self.begins_statement(site))
+        self.instruction_at(pc).is_some_and(|instruction| self.begins_statement(instruction))
     }
 
     fn files(&self) -> Vec<Line> {
@@ -115,67 +126,71 @@ impl DebugInfo for CudaDebugInfo {
     }
 
     fn device_condition_marker(&self, number: u32, pc: Pc) -> Option<Pc> {
-        self.find_marker(number, self.site(pc)?).map(|site| self.pc(site))
+        self.find_marker(number, self.instruction_at(pc)?).map(|instruction| self.pc(instruction))
     }
 
     fn track_variables(&mut self) -> Vec<(Pc, Vec<Waypoint>)> {
         self.is_tracked = true;
         let functions = self.units().flat_map(|unit| &unit.functions);
-        functions.map(|(&function, block)| (self.pc(Site { function, index: 0 }), block.waypoints())).collect()
+        functions.map(|(&function, block)| (self.pc(InstructionId { function, index: 0 }), block.waypoints())).collect()
     }
 
     fn has_variables(&self, pc: Pc) -> bool {
-        self.site(pc).is_some_and(|site| self.root(site.function).is_some())
+        self.instruction_at(pc).is_some_and(|instruction| self.outermost_block(instruction.function).is_some())
     }
 
     fn locals(&self, place: CodePlace) -> Vec<LocalVariable> {
-        self.site(place.pc).map(|site| self.locals_at(self.before_gate(site), place.inner_frames)).unwrap_or_default()
+        self.instruction_at(place.pc)
+            .map(|instruction| self.locals_at(self.before_device_condition(instruction), place.inner_frames))
+            .unwrap_or_default()
     }
 
-    fn locate(&self, local: &LocalVariable, pc: Pc) -> (Variable, bool) {
-        self.site(pc)
-            .map_or_else(|| (local.variable.clone(), true), |site| self.locate_at(local, self.before_gate(site)))
+    fn locate(&self, local: &LocalVariable, pc: Pc) -> (SourceVariable, bool) {
+        self.instruction_at(pc).map_or_else(
+            || (local.variable.clone(), true),
+            |instruction| self.locate_at(local, self.before_device_condition(instruction)),
+        )
     }
 
-    fn global(&self, name: &str, from: Option<Pc>) -> Option<Variable> {
-        self.find_global(name, from.and_then(|pc| self.site(pc)))
+    fn global(&self, name: &str, from: Option<Pc>) -> Option<SourceVariable> {
+        self.find_global(name, from.and_then(|pc| self.instruction_at(pc)))
     }
 
     fn global_names(&self, from: Option<Pc>) -> Items<'_, &str> {
-        let units = self.units_from(from.and_then(|pc| self.site(pc)));
+        let units = self.units_from(from.and_then(|pc| self.instruction_at(pc)));
         Box::new(units.flat_map(|unit| &unit.globals).map(|variable| variable.name.as_str()))
     }
 
     fn named_types(&self, from: Option<Pc>) -> Items<'_, &(String, Type)> {
-        Box::new(self.units_from(from.and_then(|pc| self.site(pc))).flat_map(|unit| &unit.types))
+        Box::new(self.units_from(from.and_then(|pc| self.instruction_at(pc))).flat_map(|unit| &unit.types))
     }
 
     fn type_of_symbol(&self, symbol: &str, from: Option<Pc>) -> Option<&Type> {
-        let units = self.units_from(from.and_then(|pc| self.site(pc)));
+        let units = self.units_from(from.and_then(|pc| self.instruction_at(pc)));
         let mut variables = units.flat_map(|unit| unit.globals.iter().chain(&unit.statics));
-        let has_symbol = |variable: &&Variable| match &*variable.location {
-            Location::Fixed(Home::Symbol(own, 0)) => own == symbol,
+        let has_symbol = |variable: &&SourceVariable| match &*variable.location {
+            VariableLocation::Fixed(Storage::Symbol(own, 0)) => own == symbol,
             _ => false,
         };
         variables.find(has_symbol).map(|variable| &variable.ty)
     }
 
     fn is_visible_to_host(&self, symbol: &str) -> bool {
-        let Code::Ptx(module, _) = &self.code else { return false };
+        let ModuleCode::Ptx(module, _) = &self.code else { return false };
         module.variables.iter().any(|variable| variable.name == symbol && variable.space != ptx::Space::Shared)
     }
 
     fn local_symbol_space(&self, symbol: &str, pc: Pc) -> Option<Space> {
-        let (_, function) = self.code.ptx_function(self.site(pc)?.function)?;
+        let (_, function) = self.code.ptx_function(self.instruction_at(pc)?.function)?;
         let is_parameter = function.is_kernel && function.parameters.iter().any(|parameter| parameter.name == symbol);
         is_parameter.then_some(Space::Parameter).or(symbol.starts_with(STACK_ARRAY_PREFIX).then_some(Space::Local))
     }
 
     fn register_type(&self, name: &str, from: Option<Pc>) -> Option<Type> {
-        self.type_of_register(name, from.and_then(|pc| self.site(pc)))
+        self.type_of_register(name, from.and_then(|pc| self.instruction_at(pc)))
     }
 
     fn return_value(&self, pc: Pc, reader: Reader<'_>) -> Option<Object> {
-        self.read_return_value(self.site(pc)?, reader)
+        self.read_return_value(self.instruction_at(pc)?, reader)
     }
 }

@@ -1,15 +1,15 @@
-//! Which PTX registers a function will still read, and which of its instructions can run more than once.
+//! Works out which PTX registers a function will still read, and which of its instructions can run more than once.
 
-use super::code::{Code, Site};
+use super::code::{InstructionId, ModuleCode};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_ptx::{Flow, Function, Module};
 
 pub struct Liveness {
-    /// For each register, the sorted PTX instructions from which its value may still be read.
+    /// For each register, the sorted PTX instructions at which its value may still be read.
     live: FxHashMap<String, Vec<u32>>,
-    /// For each instruction, the PTX instruction that it is or came from.
+    /// For each instruction, the PTX instruction that it is, or was compiled from.
     origins: Vec<Option<u32>>,
-    /// `None` for a register that several instructions write.
+    /// For each register, the PTX instruction that writes it, or `None` if several do.
     definitions: FxHashMap<String, Option<u32>>,
     predecessors: Vec<Vec<u32>>,
     in_loop: Vec<bool>,
@@ -33,7 +33,7 @@ fn live_registers((module, function): (&Module, &Function)) -> FxHashMap<String,
         writers.extend(overwritten.into_iter().map(|name| (name, index)));
         read.into_iter().for_each(|name| readers.entry(name).or_default().push(index));
     }
-    let spread = |(name, mut to_visit): (&str, Vec<u32>)| {
+    let propagate_backwards = |(name, mut to_visit): (&str, Vec<u32>)| {
         let mut live: FxHashSet<u32> = to_visit.iter().copied().collect();
         while let Some(index) = to_visit.pop() {
             let earlier = predecessors[index as usize].iter().copied();
@@ -43,7 +43,7 @@ fn live_registers((module, function): (&Module, &Function)) -> FxHashMap<String,
         live.sort_unstable();
         (name.to_string(), live)
     };
-    readers.into_iter().map(spread).collect()
+    readers.into_iter().map(propagate_backwards).collect()
 }
 
 fn definitions((module, function): (&Module, &Function)) -> FxHashMap<String, Option<u32>> {
@@ -58,7 +58,7 @@ fn definitions((module, function): (&Module, &Function)) -> FxHashMap<String, Op
 }
 
 impl Liveness {
-    pub fn new(code: &Code, function: usize, flow: &[Flow]) -> Liveness {
+    pub fn new(code: &ModuleCode, function: usize, flow: &[Flow]) -> Liveness {
         let mut in_loop = vec![false; flow.len()];
         for (index, flow) in flow.iter().enumerate() {
             // Unoptimised code keeps a loop's body between its start and the branch back.
@@ -66,7 +66,7 @@ impl Liveness {
                 .iter()
                 .for_each(|&next| in_loop.get_mut(next as usize..=index).unwrap_or_default().fill(true));
         }
-        let origin = |index| Some(code.ptx_instruction(Site { function, index })?.2);
+        let origin = |index| Some(code.ptx_instruction(InstructionId { function, index })?.2);
         Liveness {
             live: code.ptx_function(function).map(live_registers).unwrap_or_default(),
             definitions: code.ptx_function(function).map(definitions).unwrap_or_default(),
@@ -81,12 +81,12 @@ impl Liveness {
         self.live.get(register).zip(origin).is_some_and(|(live, origin)| live.binary_search(origin).is_ok())
     }
 
-    /// The PTX instruction that this one is, or came from.
+    /// Returns the PTX instruction that this one is, or was compiled from.
     pub fn origin(&self, index: u32) -> Option<u32> {
         *self.origins.get(index as usize)?
     }
 
-    /// The PTX instruction that writes a register, if only one does.
+    /// Returns the PTX instruction that writes a register, if only one does.
     pub fn definition(&self, register: &str) -> Option<u32> {
         *self.definitions.get(register)?
     }

@@ -19,7 +19,7 @@ mod statics;
 mod variables;
 
 use crate::names::plain_name;
-use code::{Code, Site};
+use code::{InstructionId, ModuleCode};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use warpstep_cubin::Cubin;
@@ -28,16 +28,16 @@ use warpstep_ptx::{Flow, Module};
 
 /// The [`crate::DebugInfo`] of one CUDA module. Each part is read when it is first needed.
 pub struct CudaDebugInfo {
-    code: Code,
+    code: ModuleCode,
     /// Whether the GPU records when each thread passes the points at which variables move.
     is_tracked: bool,
     /// One entry for each compilation unit.
-    units: OnceLock<Vec<OnceLock<dwarf::UnitInfo>>>,
+    units: OnceLock<Vec<OnceLock<dwarf::UnitDebugInfo>>>,
     /// This and the next two have one entry for each function.
     flows: Vec<OnceLock<Vec<Flow>>>,
     liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
-    breakpoint_index: breakpoints::Index,
+    breakpoint_index: breakpoints::BreakpointIndex,
     /// The key is the address of a variable's shared location, which identifies the variable.
     assignments: Mutex<FxHashMap<usize, Arc<dropped_assignments::Assignments>>>,
     /// The lines of the source files that have been read, by path.
@@ -51,14 +51,14 @@ fn lazy_slots<T>(count: usize) -> Vec<OnceLock<T>> {
 impl CudaDebugInfo {
     /// Describes a PTX module whose first instruction is at `base`.
     pub fn of_ptx(module: Arc<Module>, base: Pc) -> CudaDebugInfo {
-        CudaDebugInfo::new(Code::Ptx(module, base))
+        CudaDebugInfo::new(ModuleCode::Ptx(module, base))
     }
 
     pub fn of_cubin(cubin: Arc<Cubin>) -> CudaDebugInfo {
-        CudaDebugInfo::new(Code::Machine(cubin))
+        CudaDebugInfo::new(ModuleCode::Machine(cubin))
     }
 
-    fn new(code: Code) -> CudaDebugInfo {
+    fn new(code: ModuleCode) -> CudaDebugInfo {
         let functions = code.function_count();
         CudaDebugInfo {
             code,
@@ -67,40 +67,40 @@ impl CudaDebugInfo {
             flows: lazy_slots(functions),
             liveness: lazy_slots(functions),
             names: lazy_slots(functions),
-            breakpoint_index: breakpoints::Index::new(functions),
+            breakpoint_index: breakpoints::BreakpointIndex::new(functions),
             assignments: Mutex::default(),
             sources: Mutex::default(),
         }
     }
 
-    fn site(&self, pc: Pc) -> Option<Site> {
-        self.code.site(pc)
+    fn instruction_at(&self, pc: Pc) -> Option<InstructionId> {
+        self.code.instruction_at(pc)
     }
 
-    fn pc(&self, site: Site) -> Pc {
-        self.code.pc(site)
+    fn pc(&self, instruction: InstructionId) -> Pc {
+        self.code.pc(instruction)
     }
 
-    fn unit(&self, unit: usize) -> &dwarf::UnitInfo {
+    fn unit(&self, unit: usize) -> &dwarf::UnitDebugInfo {
         self.units.get_or_init(|| lazy_slots(self.code.unit_count()))[unit]
             .get_or_init(|| dwarf::read(&self.code, unit))
     }
 
-    fn units(&self) -> impl Iterator<Item = &dwarf::UnitInfo> {
+    fn units(&self) -> impl Iterator<Item = &dwarf::UnitDebugInfo> {
         (0..self.code.unit_count()).map(|unit| self.unit(unit))
     }
 
     /// Returns the units in the order in which names are looked up: the unit of `from` comes first.
-    fn units_from(&self, from: Option<Site>) -> impl Iterator<Item = &dwarf::UnitInfo> {
-        from.map(|site| self.unit_of(site.function)).into_iter().chain(self.units())
+    fn units_from(&self, from: Option<InstructionId>) -> impl Iterator<Item = &dwarf::UnitDebugInfo> {
+        from.map(|instruction| self.unit_of(instruction.function)).into_iter().chain(self.units())
     }
 
-    fn unit_of(&self, function: usize) -> &dwarf::UnitInfo {
+    fn unit_of(&self, function: usize) -> &dwarf::UnitDebugInfo {
         self.unit(self.code.unit_of(function))
     }
 
-    /// The outermost scope of a function that was built with `-G`.
-    fn root(&self, function: usize) -> Option<&dwarf::Block> {
+    /// Returns the outermost lexical block of a function. Only a function that was built with `-G` has one.
+    fn outermost_block(&self, function: usize) -> Option<&dwarf::LexicalBlock> {
         self.unit_of(function).functions.get(&function)
     }
 

@@ -1,32 +1,33 @@
-//! A kernel's parameters in a build without DWARF. The mangled name has their types, and the source their names.
+//! Describes a kernel's parameters in a build without DWARF. The mangled name has their types, and the source has their
+//! names.
 
 use super::CudaDebugInfo;
-use super::code::Code;
+use super::code::ModuleCode;
 use crate::expression::parse_type;
-use crate::location::{Home, Location};
+use crate::location::{Storage, VariableLocation};
 use crate::scope::Scope;
-use crate::types::{Kind, Number, Type};
-use crate::variable::Variable;
+use crate::types::{NumberKind, NumberType, Type};
+use crate::variable::SourceVariable;
 use crate::{names, source};
 use std::sync::Arc;
 use warpstep_gpu_interface::Space;
 use warpstep_ptx as ptx;
 
-/// How many lines around a kernel's first may hold its declaration.
+/// A kernel's declaration is looked for in this many lines, from its first.
 const DECLARATION_LINES: usize = 40;
 
 impl CudaDebugInfo {
-    pub(super) fn kernel_parameters(&self, function: usize) -> Vec<Variable> {
-        let parameters: Vec<(Home, u64, Option<ptx::Scalar>)> = match &self.code {
-            Code::Ptx(module, _) => (module.functions[function].parameters.iter())
-                .map(|parameter| (Home::Symbol(parameter.name.clone(), 0), parameter.size, Some(parameter.element)))
+    pub(super) fn kernel_parameters(&self, function: usize) -> Vec<SourceVariable> {
+        let parameters: Vec<(Storage, u64, Option<ptx::Scalar>)> = match &self.code {
+            ModuleCode::Ptx(module, _) => (module.functions[function].parameters.iter())
+                .map(|parameter| (Storage::Symbol(parameter.name.clone(), 0), parameter.size, Some(parameter.element)))
                 .collect(),
-            Code::Machine(cubin) => {
+            ModuleCode::Machine(cubin) => {
                 let declared = self.code.ptx_function(function).map_or(&[][..], |(_, kernel)| &kernel.parameters);
                 let element = |index: usize| declared.get(index).map(|parameter| parameter.element);
                 (cubin.parameters(function).into_iter().enumerate())
                     .map(|(index, parameter)| {
-                        (Home::At(Space::Parameter, parameter.address), parameter.size, element(index))
+                        (Storage::At(Space::Parameter, parameter.address), parameter.size, element(index))
                     })
                     .collect()
             }
@@ -35,21 +36,22 @@ impl CudaDebugInfo {
         let signature = names::signature(self.code.mangled_name(function)).unwrap_or_default();
         let types = last_parentheses(&signature).map(names::split_list).filter(|types| types.len() == count);
         let names = self.declared_names(function).filter(|names| names.len() == count);
-        let variable = |(index, (home, size, element)): (usize, _)| {
+        let variable = |(index, (storage, size, element)): (usize, _)| {
             let spelled = types.as_ref().map(|types| types[index]);
             let ty = spelled.and_then(|text| parse_type(text, &Scope::empty())).filter(|ty| ty.size() == size);
-            Variable {
+            SourceVariable {
                 name: names.as_ref().map_or_else(|| format!("param_{index}"), |names| names[index].clone()),
                 ty: ty.unwrap_or_else(|| fallback_type(spelled, size, element)),
                 is_parameter: true,
                 mangled_name: None,
                 declared: (0, 0),
-                location: Arc::new(Location::Fixed(home)),
+                location: Arc::new(VariableLocation::Fixed(storage)),
             }
         };
         parameters.into_iter().enumerate().map(variable).collect()
     }
 
+    /// Reads the parameters' names from the kernel's declaration in the source.
     fn declared_names(&self, function: usize) -> Option<Vec<String>> {
         let first = self.code.locations(function).first()?;
         let path = self.unit_of(function).files.get(&first.file)?;
@@ -64,13 +66,13 @@ impl CudaDebugInfo {
         let name_in = |declaration: &str| {
             let (ty, name) =
                 declaration.split(['=', '[']).next()?.trim_end().rsplit_once(|character| !is_name(character))?;
-            (!ty.is_empty() && !name.is_empty() && Number::named(name).is_none()).then(|| name.to_string())
+            (!ty.is_empty() && !name.is_empty() && NumberType::named(name).is_none()).then(|| name.to_string())
         };
         names::split_list(last_parentheses(heading.split_once(own_name)?.1)?).into_iter().map(name_in).collect()
     }
 }
 
-/// What the last pair of outermost parentheses encloses.
+/// Returns what the last outermost pair of parentheses encloses.
 fn last_parentheses(text: &str) -> Option<&str> {
     let text = &text[..text.rfind(')')?];
     let mut depth = 1;
@@ -81,12 +83,16 @@ fn last_parentheses(text: &str) -> Option<&str> {
     Some(&text[open + 1..])
 }
 
-/// Machine code knows only a size. PTX also knows whether it is a float.
+/// Guesses a type that the mangled name does not give. Machine code has only the size, and PTX also says whether it is
+/// a float.
 fn fallback_type(spelled: Option<&str>, size: u64, element: Option<ptx::Scalar>) -> Type {
-    let kind =
-        if element.is_some_and(|element| element.kind == ptx::Kind::Float) { Kind::Float } else { Kind::Unsigned };
+    let kind = if element.is_some_and(|element| element.kind == ptx::Kind::Float) {
+        NumberKind::Float
+    } else {
+        NumberKind::Unsigned
+    };
     let width = element.map_or(1 << size.trailing_zeros().min(3), |element| element.size);
-    let element = Number::of(kind, width as u8).map_or(Type::Void, Type::Number);
+    let element = NumberType::of(kind, width as u8).map_or(Type::Void, Type::Number);
     match spelled {
         Some(text) if text.ends_with('*') => Type::Void.pointer(),
         _ if size == element.size() => element,

@@ -1,14 +1,14 @@
-//! Walks an expression's tree for one thread.
+//! Evaluates an expression's tree for one thread.
 
 use super::{Builtin, Node, operators};
 use crate::error::{Result, invalid};
-use crate::number_value::Scalar;
-use crate::types::{MAX_NESTING, Member, Number, Type};
-use crate::value::{Object, Place, Reader};
+use crate::number_value::NumberValue;
+use crate::types::{MAX_NESTING, Member, NumberType, Type};
+use crate::value::{Object, Reader, ValuePlace};
 use warpstep_gpu_interface::{Dim3, Space, Unavailable};
 
-pub fn truth(value: bool) -> Object {
-    Object::bits(Type::Number(Number::BOOL), value)
+pub fn boolean(value: bool) -> Object {
+    Object::bits(Type::Number(NumberType::BOOL), value)
 }
 
 impl Node {
@@ -16,15 +16,15 @@ impl Node {
         match self {
             Node::Value(object) => Ok(object.clone()),
             Node::Variable(variable, is_declared) => reader.variable(variable, *is_declared),
-            Node::Builtin(builtin, ty) => Ok(Object { ty: ty.clone(), place: Place::Bits(builtin.read(reader)?) }),
+            Node::Builtin(builtin, ty) => Ok(Object { ty: ty.clone(), place: ValuePlace::Bits(builtin.read(reader)?) }),
             Node::Axis(builtin, axis) => {
-                Ok(Object::bits(Type::Number(Number::UNSIGNED), (builtin.read(reader)? >> (axis * 32)) as u64))
+                Ok(Object::bits(Type::Number(NumberType::UNSIGNED), (builtin.read(reader)? >> (axis * 32)) as u64))
             }
             Node::Unary(operator, operand) => operators::unary(operator, operand.operand(reader)?, reader),
             Node::Binary(operator @ ("&&" | "||"), operands) => {
                 let first = operands[0].scalar(reader)?.is_true();
                 let is_decided = first == (*operator == "||") && !matches!(reader, Reader::TypesOnly);
-                Ok(truth(if is_decided { first } else { operands[1].scalar(reader)?.is_true() }))
+                Ok(boolean(if is_decided { first } else { operands[1].scalar(reader)?.is_true() }))
             }
             Node::Binary(operator, operands) => {
                 let left = operands[0].operand(reader)?;
@@ -37,20 +37,23 @@ impl Node {
             }
             Node::Conditional(parts) => {
                 let chosen = parts[if parts[0].scalar(reader)?.is_true() { 1 } else { 2 }].operand(reader)?;
-                match (parts[1].operand(Reader::TypesOnly)?.ty.bare(), parts[2].operand(Reader::TypesOnly)?.ty.bare()) {
+                match (
+                    parts[1].operand(Reader::TypesOnly)?.ty.unqualified(),
+                    parts[2].operand(Reader::TypesOnly)?.ty.unqualified(),
+                ) {
                     (&Type::Number(a), &Type::Number(b)) if a != b => {
-                        Ok(Object::number(operators::common(a, b), reader.scalar(&chosen)?))
+                        Ok(Object::number(operators::common_type(a, b), reader.scalar(&chosen)?))
                     }
                     _ => Ok(chosen),
                 }
             }
             Node::Member(record, name) => {
                 let mut record = record.operand(reader)?;
-                // As in gdb, `.` and `->` are one.
-                if let Type::Pointer(_) = record.ty.bare() {
+                // As in gdb, `.` and `->` mean the same.
+                if let Type::Pointer(_) = record.ty.unqualified() {
                     record = operators::unary("*", record, reader)?;
                 }
-                match find(&record.ty, &|member| member.name == *name, 0)? {
+                match find_member(&record.ty, &|member| member.name == *name, 0)? {
                     Some(path) => follow(&record, &path, reader),
                     None => invalid(format!("`{}` has no member named {name}", record.ty)),
                 }
@@ -58,10 +61,10 @@ impl Node {
             Node::Cast(ty, space, operand) => cast(ty, *space, operand.operand(reader)?, reader),
             Node::SizeOf(operand) => {
                 let ty = operand.operand(Reader::TypesOnly)?.ty;
-                if matches!(ty.bare(), Type::Void | Type::Array(_, 0)) {
+                if matches!(ty.unqualified(), Type::Void | Type::Array(_, 0)) {
                     return invalid("its size is not known");
                 }
-                Ok(Object::bits(Type::Number(Number::UNSIGNED_LONG), ty.size()))
+                Ok(Object::bits(Type::Number(NumberType::UNSIGNED_LONG), ty.size()))
             }
             Node::Call(name, arguments) => {
                 let arguments: Vec<_> =
@@ -71,10 +74,10 @@ impl Node {
         }
     }
 
-    /// The value, seen through a reference.
+    /// Evaluates the node, and follows the result if it is a reference.
     pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
         let object = self.evaluate(reader)?;
-        match object.ty.bare() {
+        match object.ty.unqualified() {
             Type::Reference(target) => Ok(Object::at((**target).clone(), reader.bits(&object)?)),
             _ => Ok(object),
         }
@@ -82,7 +85,7 @@ impl Node {
 
     fn is_same_in_block(&self) -> bool {
         match self {
-            Node::Value(object) => matches!(object.place, Place::Bits(_)),
+            Node::Value(object) => matches!(object.place, ValuePlace::Bits(_)),
             Node::Axis(builtin, _) => *builtin != Builtin::ThreadIndex,
             Node::Binary(operator, operands) => *operator != "[" && operands.iter().all(Node::is_same_in_block),
             _ => false,
@@ -96,7 +99,7 @@ impl Node {
         }
     }
 
-    pub fn scalar(&self, reader: Reader<'_>) -> Result<Scalar> {
+    pub fn scalar(&self, reader: Reader<'_>) -> Result<NumberValue> {
         reader.scalar(&self.operand(reader)?)
     }
 }
@@ -119,15 +122,16 @@ impl Builtin {
     }
 }
 
-/// The way to the first member that passes the test: a record's own, then those of its bases and anonymous unions.
-fn find<'a>(record: &'a Type, test: &dyn Fn(&Member) -> bool, depth: usize) -> Result<Option<Vec<&'a Member>>> {
-    let Type::Record(definition) = record.bare() else { return Ok(None) };
+/// Returns the path to the first member that passes the test. It tries a record's own members, and then those of its
+/// bases and anonymous unions.
+fn find_member<'a>(record: &'a Type, test: &dyn Fn(&Member) -> bool, depth: usize) -> Result<Option<Vec<&'a Member>>> {
+    let Type::Record(definition) = record.unqualified() else { return Ok(None) };
     if let Some(member) = definition.members().iter().find(|member| test(member)) {
         return Ok(Some(vec![member]));
     }
     let mut found = None;
     for member in definition.members().iter().filter(|member| member.name.is_empty() && depth < MAX_NESTING) {
-        if let Some(inner) = find(&member.ty, test, depth + 1)?
+        if let Some(inner) = find_member(&member.ty, test, depth + 1)?
             && found.replace([vec![member], inner].concat()).is_some()
         {
             return invalid(format!("more than one base of `{record}` has that member; cast to the one you mean"));
@@ -140,13 +144,13 @@ fn follow(record: &Object, path: &[&Member], reader: Reader<'_>) -> Result<Objec
     path.iter().try_fold(record.clone(), |object, member| reader.member(&object, member))
 }
 
-/// The way from a class to one of its bases.
+/// Returns the path from a class to one of its bases.
 fn find_base<'a>(derived: &'a Type, base: &Type) -> Result<Option<Vec<&'a Member>>> {
-    find(derived, &|member| member.is_base && member.ty.is_same_class(base), 0)
+    find_member(derived, &|member| member.is_base && member.ty.is_same_class(base), 0)
 }
 
-/// Where the `target` is that contains, or is contained in, a `source` at this address.
-fn adjusted(address: u64, source: &Type, target: &Type, reader: Reader<'_>) -> Result<u64> {
+/// Converts the address of a `source` to that of the `target` which is its base or its derived class.
+fn adjust_address(address: u64, source: &Type, target: &Type, reader: Reader<'_>) -> Result<u64> {
     if let Some(path) = find_base(source, target)? {
         return Ok(follow(&Object::at(source.clone(), address), &path, reader)?.address().unwrap_or(address));
     }
@@ -158,21 +162,21 @@ fn adjusted(address: u64, source: &Type, target: &Type, reader: Reader<'_>) -> R
 }
 
 fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<Object> {
-    match (ty.bare(), ty.number(), object.address()) {
+    match (ty.unqualified(), ty.number(), object.address()) {
         (Type::Pointer(target), ..) => {
             let mut address = reader.integer(&object)?;
-            if let (Type::Pointer(source), 1..) = (object.ty.bare(), address) {
-                address = adjusted(address, source, target, reader)?;
+            if let (Type::Pointer(source), 1..) = (object.ty.unqualified(), address) {
+                address = adjust_address(address, source, target, reader)?;
             }
-            let is_everywhere =
+            let is_generic_already =
                 matches!((space, reader), (Space::Generic, _) | (Space::Global | Space::Constant, Reader::Host(_)));
-            if !is_everywhere && let Some((gpu, frame)) = reader.thread()? {
+            if !is_generic_already && let Some((gpu, frame)) = reader.thread()? {
                 address = gpu.to_generic(frame.lane, space, address);
             }
             Ok(Object::bits(ty.clone(), address))
         }
         (Type::Reference(target), _, Some(address)) => {
-            Ok(Object::at((**target).clone(), adjusted(address, &object.ty, target, reader)?))
+            Ok(Object::at((**target).clone(), adjust_address(address, &object.ty, target, reader)?))
         }
         (Type::Reference(target), ..) if target.size() <= object.ty.size() => {
             Ok(Object { ty: (**target).clone(), ..object })
@@ -183,7 +187,7 @@ fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<O
         _ if let Some(path) = find_base(&object.ty, ty)? => {
             Ok(Object { ty: ty.clone(), ..follow(&object, &path, reader)? })
         }
-        (Type::Array(..), ..) if matches!(object.ty.bare(), Type::Array(..)) || object.address().is_some() => {
+        (Type::Array(..), ..) if matches!(object.ty.unqualified(), Type::Array(..)) || object.address().is_some() => {
             Ok(Object { ty: ty.clone(), ..object })
         }
         _ => invalid(format!("cannot cast `{}` to `{ty}`", object.ty)),

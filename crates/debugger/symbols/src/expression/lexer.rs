@@ -1,13 +1,13 @@
-//! Expression text to tokens.
+//! Splits an expression's text into tokens.
 
 use crate::error::{Result, invalid};
-use crate::number_value::Scalar;
-use crate::types::Number;
+use crate::number_value::NumberValue;
+use crate::types::NumberType;
 
-/// This also bounds how deep the tree of a chain such as `1+1+1` can be.
+/// This limit also bounds the depth of the tree of a chain such as `1+1+1`.
 const MAX_TOKENS: usize = 1000;
 
-/// Longest first.
+/// Longer operators come first, so that they win over their prefixes.
 const OPERATORS: &[&str] = &[
     "<<=", ">>=", "->", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=",
     "::", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">", "=", "?", ":", "(", ")", "[", "]", ".", ",", "@",
@@ -16,16 +16,16 @@ const OPERATORS: &[&str] = &[
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Token<'a> {
     Name(&'a str),
-    Literal(Number, Scalar),
+    Literal(NumberType, NumberValue),
     Operator(&'static str),
     End,
 }
 
-fn is_name(character: char) -> bool {
+fn is_name_character(character: char) -> bool {
     character.is_alphanumeric() || character == '_' || character == '$'
 }
 
-/// Each token with the text from there on. The last is [`Token::End`].
+/// Returns each token, with the text from its start on. The last is [`Token::End`].
 pub fn tokens(text: &str) -> Result<Vec<(Token<'_>, &str)>> {
     let mut tokens = Vec::new();
     let mut rest = text.trim();
@@ -33,8 +33,8 @@ pub fn tokens(text: &str) -> Result<Vec<(Token<'_>, &str)>> {
         let (token, length) =
             if rest.strip_prefix('.').unwrap_or(rest).starts_with(|digit: char| digit.is_ascii_digit()) {
                 number(rest)?
-            } else if is_name(first) {
-                let length = rest.find(|character| !is_name(character)).unwrap_or(rest.len());
+            } else if is_name_character(first) {
+                let length = rest.find(|character| !is_name_character(character)).unwrap_or(rest.len());
                 (Token::Name(&rest[..length]), length)
             } else if first == '\'' {
                 character(rest)?
@@ -62,7 +62,7 @@ fn character(text: &str) -> Result<(Token<'_>, usize)> {
         [_, code, b'\'', ..] => (*code, 3),
         _ => return invalid("expected one character between the quotes"),
     };
-    Ok((Token::Literal(Number::CHAR, Scalar::Integer(code.into())), length))
+    Ok((Token::Literal(NumberType::CHAR, NumberValue::Integer(code.into())), length))
 }
 
 fn number(text: &str) -> Result<(Token<'_>, usize)> {
@@ -77,8 +77,10 @@ fn number(text: &str) -> Result<(Token<'_>, usize)> {
     let lower = written.to_lowercase();
     let literal = if !is_hex && lower.contains(['.', 'e']) {
         match lower.strip_suffix('f') {
-            Some(digits) => digits.parse::<f32>().ok().map(|value| (Number::FLOAT, Scalar::Float(value.into()))),
-            None => lower.parse().ok().map(|value| (Number::DOUBLE, Scalar::Float(value))),
+            Some(digits) => {
+                digits.parse::<f32>().ok().map(|value| (NumberType::FLOAT, NumberValue::Float(value.into())))
+            }
+            None => lower.parse().ok().map(|value| (NumberType::DOUBLE, NumberValue::Float(value))),
         }
     } else {
         integer(&lower)
@@ -89,8 +91,8 @@ fn number(text: &str) -> Result<(Token<'_>, usize)> {
     )
 }
 
-/// Takes the first type that C++ allows for the literal and that holds it.
-fn integer(text: &str) -> Option<(Number, Scalar)> {
+/// Parses an integer literal. It gets the first type that C++ allows for it and that can hold it.
+fn integer(text: &str) -> Option<(NumberType, NumberValue)> {
     let digits = text.trim_end_matches(['u', 'l']);
     let is_unsigned = text[digits.len()..].contains('u');
     let is_long = text[digits.len()..].contains('l');
@@ -98,18 +100,18 @@ fn integer(text: &str) -> Option<(Number, Scalar)> {
         |prefix, radix| digits.strip_prefix(prefix).filter(|rest| !rest.is_empty()).map(|rest| (rest, radix));
     let (digits, radix) =
         prefixed("0x", 16).or_else(|| prefixed("0b", 2)).or_else(|| prefixed("0", 8)).unwrap_or((digits, 10));
-    let value = Scalar::decode(Number::UNSIGNED_INT128, u128::from_str_radix(digits, radix).ok()?);
+    let value = NumberValue::decode(NumberType::UNSIGNED_INT128, u128::from_str_radix(digits, radix).ok()?);
     let allowed = [
-        (Number::INT, !is_unsigned && !is_long),
-        (Number::UNSIGNED, !is_long && (is_unsigned || radix != 10)),
-        (Number::LONG, !is_unsigned),
-        (Number::UNSIGNED_LONG, true),
+        (NumberType::INT, !is_unsigned && !is_long),
+        (NumberType::UNSIGNED, !is_long && (is_unsigned || radix != 10)),
+        (NumberType::LONG, !is_unsigned),
+        (NumberType::UNSIGNED_LONG, true),
         // C++ has no such literals, but they let a value that was printed be typed back in.
-        (Number::INT128, !is_unsigned),
-        (Number::UNSIGNED_INT128, true),
+        (NumberType::INT128, !is_unsigned),
+        (NumberType::UNSIGNED_INT128, true),
     ];
     allowed
         .into_iter()
-        .find(|&(ty, is_allowed)| is_allowed && Scalar::decode(ty, value.encode(ty)) == value)
+        .find(|&(ty, is_allowed)| is_allowed && NumberValue::decode(ty, value.encode(ty)) == value)
         .map(|(ty, _)| (ty, value))
 }

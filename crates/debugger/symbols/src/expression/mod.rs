@@ -1,4 +1,5 @@
-//! C++ expressions. Names are looked up once, while parsing; the result can then be evaluated for many threads.
+//! Parses and evaluates C++ expressions. Names are looked up once, while parsing, so that an expression can then be
+//! evaluated for many threads.
 
 mod evaluate;
 mod lexer;
@@ -11,7 +12,7 @@ use crate::error::{Result, invalid};
 use crate::scope::Scope;
 use crate::types::Type;
 use crate::value::{Object, Reader, Write};
-use crate::variable::Variable;
+use crate::variable::SourceVariable;
 use parser::Parser;
 use warpstep_gpu_interface::Space;
 
@@ -19,16 +20,16 @@ pub struct Expression(Node);
 
 enum Node {
     Value(Object),
-    /// With whether its declaration has been reached.
-    Variable(Variable, bool),
+    /// A variable, and whether its declaration has been reached.
+    Variable(SourceVariable, bool),
     Builtin(Builtin, Type),
-    /// `threadIdx.x` and the like, which conditions use so much that they skip the member lookup.
+    /// `threadIdx.x` and the like. Conditions use these so often that they skip the lookup of a member.
     Axis(Builtin, usize),
     Unary(&'static str, Box<Node>),
     Binary(&'static str, Box<[Node; 2]>),
     Conditional(Box<[Node; 3]>),
     Member(Box<Node>, String),
-    /// With the space that a pointer type names.
+    /// A cast, with the memory space that its pointer type names.
     Cast(Type, Space, Box<Node>),
     SizeOf(Box<Node>),
     Call(String, Vec<Node>),
@@ -46,12 +47,12 @@ enum Builtin {
     Pc,
 }
 
-/// Whether the text could be an expression in some scope.
+/// Checks that the text could be an expression in some scope.
 pub fn check_syntax(text: &str) -> Result<()> {
     Parser::new(text, None)?.list().map(drop)
 }
 
-/// The names in the text that may be those of variables, which those of members are not.
+/// Returns the names in the text that may be variables. That excludes the names of members.
 pub fn variable_names(text: &str) -> Vec<String> {
     let Ok(mut parser) = Parser::new(text, None) else { return Vec::new() };
     let mut names = Vec::new();
@@ -71,7 +72,7 @@ pub fn names_address_space(text: &str) -> bool {
     tokens.windows(2).any(|pair| type_name::space_after(pair[0].0, pair[1].0).is_some())
 }
 
-/// `None` unless all of the text names a type.
+/// Returns `None` unless the whole text names a type.
 pub fn parse_type(text: &str, scope: &Scope<'_>) -> Option<Type> {
     let mut parser = Parser::new(text, Some(scope)).ok()?;
     parser.type_name().filter(|_| parser.is_at_end()).map(|(ty, _)| ty)
@@ -83,18 +84,18 @@ impl Expression {
         list.pop().filter(|_| list.is_empty()).map_or_else(|| invalid("expected one expression"), Ok)
     }
 
-    /// Expressions separated by commas. Their types are checked.
+    /// Parses expressions that are separated by commas, and checks their types.
     pub fn parse_list(text: &str, scope: &Scope<'_>) -> Result<Vec<Expression>> {
         let checked = |node: Node| node.evaluate(Reader::TypesOnly).map(|_| Expression(node));
         Parser::new(text, Some(scope))?.list()?.into_iter().map(checked).collect()
     }
 
-    /// An assignment gives its left side, unchanged: see [`Expression::assignment`].
+    /// Evaluates the expression. An assignment gives its left side, unchanged: see [`Expression::assignment`].
     pub fn evaluate(&self, reader: Reader<'_>) -> Result<Object> {
         self.0.evaluate(reader)
     }
 
-    /// The value, seen through a reference.
+    /// Evaluates the expression, and follows the result if it is a reference.
     pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
         self.0.operand(reader)
     }
@@ -103,7 +104,7 @@ impl Expression {
         Ok(self.0.scalar(reader)?.is_true())
     }
 
-    /// Whether it is false for this thread's whole block, because of a test on `blockIdx` with which it begins.
+    /// Whether the expression is false for this thread's whole block, because it begins with a test of `blockIdx`.
     pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
         self.0.rules_out_block(reader)
     }
@@ -112,7 +113,7 @@ impl Expression {
         matches!(&self.0, Node::Binary(operator, _) if operators::assigned_operation(operator).is_some())
     }
 
-    /// What to write, if this is an assignment.
+    /// Returns what to write, if the expression is an assignment.
     pub fn assignment(&self, reader: Reader<'_>) -> Result<Option<Write>> {
         let Node::Binary(operator, operands) = &self.0 else { return Ok(None) };
         let Some(operation) = operators::assigned_operation(operator) else { return Ok(None) };

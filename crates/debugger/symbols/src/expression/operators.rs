@@ -1,35 +1,35 @@
 //! What C++ operators do to numbers and pointers.
 
-use super::evaluate::truth;
+use super::evaluate::boolean;
 use crate::error::{Result, invalid};
-use crate::number_value::Scalar;
-use crate::types::{Kind, Number, Type};
+use crate::number_value::NumberValue;
+use crate::types::{NumberKind, NumberType, Type};
 use crate::value::{Object, Reader};
 
-/// For an assignment operator, the operation before its `=`.
+/// For an assignment operator, returns the operation before its `=`.
 pub fn assigned_operation(operator: &str) -> Option<&str> {
     operator.strip_suffix('=').filter(|operation| !matches!(*operation, "=" | "!" | "<" | ">"))
 }
 
-fn promoted(number: Number) -> Number {
-    if number.size < 4 && !number.is_float() { Number::INT } else { number }
+fn promoted(number: NumberType) -> NumberType {
+    if number.size < 4 && !number.is_float() { NumberType::INT } else { number }
 }
 
-/// The usual arithmetic conversions.
-pub fn common(a: Number, b: Number) -> Number {
-    let rank = |number: &Number| (number.is_float(), number.size, number.kind == Kind::Unsigned);
+/// Applies C++'s usual arithmetic conversions.
+pub fn common_type(a: NumberType, b: NumberType) -> NumberType {
+    let rank = |number: &NumberType| (number.is_float(), number.size, number.kind == NumberKind::Unsigned);
     std::cmp::max_by_key(promoted(a), promoted(b), rank)
 }
 
 fn pointee(object: &Object) -> Option<&Type> {
-    match object.ty.bare() {
+    match object.ty.unqualified() {
         Type::Pointer(target) | Type::Array(target, _) => Some(target),
         _ => None,
     }
 }
 
-fn number_of(object: &Object) -> Number {
-    object.ty.number().unwrap_or(Number::UNSIGNED_LONG)
+fn number_of(object: &Object) -> NumberType {
+    object.ty.number().unwrap_or(NumberType::UNSIGNED_LONG)
 }
 
 pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Object> {
@@ -38,18 +38,18 @@ pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Objec
             Some(address) => Ok(Object::bits(object.ty.pointer(), address)),
             None => invalid("it is not in memory, so it has no address"),
         },
-        ("*", Some(target)) if matches!(target.bare(), Type::Void) => {
+        ("*", Some(target)) if matches!(target.unqualified(), Type::Void) => {
             invalid("cannot follow a pointer to void; cast it first")
         }
         ("*", Some(target)) => Ok(Object::at(target.clone(), reader.integer(&object)?)),
         ("*", None) => invalid(format!("a value of type `{}` is not a pointer", object.ty)),
         _ => {
             let result = match (operator, reader.scalar(&object)?) {
-                ("!", value) => return Ok(truth(!value.is_true())),
-                ("-", Scalar::Float(value)) => Scalar::Float(-value),
-                ("-", value) => Scalar::Integer(value.integer().wrapping_neg()),
-                ("~", Scalar::Float(_)) => return invalid("`~` needs an integer"),
-                ("~", value) => Scalar::Integer(!value.integer()),
+                ("!", value) => return Ok(boolean(!value.is_true())),
+                ("-", NumberValue::Float(value)) => NumberValue::Float(-value),
+                ("-", value) => NumberValue::Integer(value.integer().wrapping_neg()),
+                ("~", NumberValue::Float(_)) => return invalid("`~` needs an integer"),
+                ("~", value) => NumberValue::Integer(!value.integer()),
                 (_, value) => value,
             };
             Ok(Object::number(promoted(number_of(&object)), result))
@@ -60,14 +60,14 @@ pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Objec
 pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>) -> Result<Object> {
     let stride = |target: &Type, index: &Object| reader.integer(index).map(|index| index.wrapping_mul(target.size()));
     match (operator, pointee(left), pointee(right)) {
-        ("[", Some(element), _) if matches!(left.ty.bare(), Type::Array(..)) => {
+        ("[", Some(element), _) if matches!(left.ty.unqualified(), Type::Array(..)) => {
             reader.part(left, stride(element, right)?, element)
         }
         ("[", Some(_), _) => unary("*", binary("+", left, right, reader)?, reader),
         ("[", None, _) => invalid(format!("a value of type `{}` cannot be indexed; operator[] is not called", left.ty)),
         ("@", ..) => match (left.address(), reader.scalar(right)?) {
             (None, _) => invalid("only values in memory can be extended with `@`"),
-            (Some(address), Scalar::Integer(count)) if count > 0 || matches!(reader, Reader::TypesOnly) => {
+            (Some(address), NumberValue::Integer(count)) if count > 0 || matches!(reader, Reader::TypesOnly) => {
                 Ok(Object::at(Type::Array(left.ty.clone().into(), count as u64), address))
             }
             _ => invalid("the count after `@` must be a positive integer"),
@@ -83,7 +83,10 @@ pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
         }
         ("-", Some(target), Some(_)) => {
             let bytes = reader.integer(left)?.wrapping_sub(reader.integer(right)?) as i64;
-            Ok(Object::number(Number::LONG, Scalar::Integer(i128::from(bytes) / i128::from(target.size().max(1)))))
+            Ok(Object::number(
+                NumberType::LONG,
+                NumberValue::Integer(i128::from(bytes) / i128::from(target.size().max(1))),
+            ))
         }
         _ => arithmetic(operator, left, right, reader),
     }
@@ -91,33 +94,35 @@ pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
 
 fn arithmetic(operator: &str, left: &Object, right: &Object, reader: Reader<'_>) -> Result<Object> {
     let is_shift = matches!(operator, "<<" | ">>");
-    let number = if is_shift { promoted(number_of(left)) } else { common(number_of(left), number_of(right)) };
-    let converted = |object| reader.scalar(object).map(|value| Scalar::decode(number, value.encode(number)));
+    let number = if is_shift { promoted(number_of(left)) } else { common_type(number_of(left), number_of(right)) };
+    let converted = |object| reader.scalar(object).map(|value| NumberValue::decode(number, value.encode(number)));
     let x = converted(left)?;
     let y = if is_shift { reader.scalar(right)? } else { converted(right)? };
     let result = match (operator, x, y) {
-        ("==", ..) => return Ok(truth(x == y)),
-        ("!=", ..) => return Ok(truth(x != y)),
-        ("<", ..) => return Ok(truth(x < y)),
-        (">", ..) => return Ok(truth(x > y)),
-        ("<=", ..) => return Ok(truth(x <= y)),
-        (">=", ..) => return Ok(truth(x >= y)),
-        (_, Scalar::Integer(_) | Scalar::Huge(_), Scalar::Integer(_) | Scalar::Huge(_)) => {
-            match integer_operation(operator, x.integer(), y.integer(), number.kind == Kind::Unsigned) {
-                None if !matches!(reader, Reader::TypesOnly) => return invalid("Division by zero"),
-                result => Scalar::Integer(result.unwrap_or(0)),
-            }
-        }
-        ("+", ..) => Scalar::Float(x.float() + y.float()),
-        ("-", ..) => Scalar::Float(x.float() - y.float()),
-        ("*", ..) => Scalar::Float(x.float() * y.float()),
-        ("/", ..) => Scalar::Float(x.float() / y.float()),
+        ("==", ..) => return Ok(boolean(x == y)),
+        ("!=", ..) => return Ok(boolean(x != y)),
+        ("<", ..) => return Ok(boolean(x < y)),
+        (">", ..) => return Ok(boolean(x > y)),
+        ("<=", ..) => return Ok(boolean(x <= y)),
+        (">=", ..) => return Ok(boolean(x >= y)),
+        (
+            _,
+            NumberValue::Integer(_) | NumberValue::LargeUnsigned(_),
+            NumberValue::Integer(_) | NumberValue::LargeUnsigned(_),
+        ) => match integer_operation(operator, x.integer(), y.integer(), number.kind == NumberKind::Unsigned) {
+            None if !matches!(reader, Reader::TypesOnly) => return invalid("Division by zero"),
+            result => NumberValue::Integer(result.unwrap_or(0)),
+        },
+        ("+", ..) => NumberValue::Float(x.float() + y.float()),
+        ("-", ..) => NumberValue::Float(x.float() - y.float()),
+        ("*", ..) => NumberValue::Float(x.float() * y.float()),
+        ("/", ..) => NumberValue::Float(x.float() / y.float()),
         _ => return invalid(format!("`{operator}` needs integers")),
     };
     Ok(Object::number(number, result))
 }
 
-/// On 128 bits, of which the caller keeps as many as the type has. `None` for a division by zero.
+/// Computes in 128 bits, of which the caller keeps as many as the type has. Returns `None` for a division by zero.
 fn integer_operation(operator: &str, x: i128, y: i128, is_unsigned: bool) -> Option<i128> {
     let count = y.clamp(0, 128) as u32;
     Some(match operator {
@@ -138,12 +143,12 @@ fn integer_operation(operator: &str, x: i128, y: i128, is_unsigned: bool) -> Opt
     })
 }
 
-/// The program's own functions are never called. These few are what conditions need.
+/// Calls one of the few built-in functions that conditions need. The program's own functions are never called.
 pub fn call(name: &str, arguments: &[Object], reader: Reader<'_>) -> Result<Object> {
     match (name, arguments) {
-        ("isnan", [x]) => Ok(truth(reader.float(x)?.is_nan())),
-        ("isinf", [x]) => Ok(truth(reader.float(x)?.is_infinite())),
-        ("isfinite", [x]) => Ok(truth(reader.float(x)?.is_finite())),
+        ("isnan", [x]) => Ok(boolean(reader.float(x)?.is_nan())),
+        ("isinf", [x]) => Ok(boolean(reader.float(x)?.is_infinite())),
+        ("isfinite", [x]) => Ok(boolean(reader.float(x)?.is_finite())),
         ("abs" | "fabs" | "fabsf", [x]) => {
             unary(if reader.float(x)?.is_sign_negative() { "-" } else { "+" }, x.clone(), reader)
         }

@@ -1,18 +1,18 @@
-//! Tokens to a tree, with names resolved.
+//! Parses an expression's tokens into a tree, and resolves its names.
 
 use super::lexer::{Token, tokens};
 use super::operators::assigned_operation;
 use super::{Builtin, Node};
 use crate::error::{Result, invalid};
-use crate::number_value::Scalar;
+use crate::number_value::NumberValue;
 use crate::scope::Scope;
-use crate::types::{Number, Type};
-use crate::value::{Object, Place, Reader};
+use crate::types::{NumberType, Type};
+use crate::value::{Object, Reader, ValuePlace};
 
 const MAX_DEPTH: usize = 64;
 
-/// Loosest first. `@` makes an array, as in gdb.
-const LEVELS: &[&[&str]] = &[
+/// The binary operators, from the lowest precedence to the highest. `@` makes an array, as in gdb.
+const PRECEDENCE_LEVELS: &[&[&str]] = &[
     &["||"],
     &["&&"],
     &["|"],
@@ -29,13 +29,13 @@ const LEVELS: &[&[&str]] = &[
 pub struct Parser<'a> {
     tokens: Vec<(Token<'a>, &'a str)>,
     pub position: usize,
-    /// `None` when only the syntax is checked.
+    /// There is no scope when only the syntax is checked.
     pub scope: Option<&'a Scope<'a>>,
     depth: usize,
 }
 
-fn integer(number: Number, value: u64) -> Node {
-    Node::Value(Object::number(number, Scalar::Integer(value.into())))
+fn integer(number: NumberType, value: u64) -> Node {
+    Node::Value(Object::number(number, NumberValue::Integer(value.into())))
 }
 
 fn binary(operator: &'static str, left: Node, right: Node) -> Node {
@@ -44,7 +44,7 @@ fn binary(operator: &'static str, left: Node, right: Node) -> Node {
 
 fn builtin(name: &str) -> Option<Node> {
     let vector = |builtin| Some(Node::Builtin(builtin, Type::vector("uint3")?));
-    let number = |builtin| Some(Node::Builtin(builtin, Type::Number(Number::UNSIGNED)));
+    let number = |builtin| Some(Node::Builtin(builtin, Type::Number(NumberType::UNSIGNED)));
     match name {
         "threadIdx" | "$tid" => vector(Builtin::ThreadIndex),
         "blockIdx" | "$ctaid" => vector(Builtin::BlockIndex),
@@ -54,8 +54,8 @@ fn builtin(name: &str) -> Option<Node> {
         "$warpid" => number(Builtin::Warp),
         "$smid" => number(Builtin::Sm),
         "$pc" => Some(Node::Builtin(Builtin::Pc, Type::Void.pointer())),
-        "warpSize" => Some(integer(Number::INT, 32)),
-        "true" | "false" => Some(integer(Number::BOOL, (name == "true").into())),
+        "warpSize" => Some(integer(NumberType::INT, 32)),
+        "true" | "false" => Some(integer(NumberType::BOOL, (name == "true").into())),
         "nullptr" | "NULL" => Some(Node::Value(Object::bits(Type::Void.pointer(), 0u64))),
         _ => None,
     }
@@ -70,7 +70,7 @@ impl<'a> Parser<'a> {
         self.tokens.get(self.position + ahead).map_or(Token::End, |&(token, _)| token)
     }
 
-    /// The text from the current token on.
+    /// Returns the text from the current token on.
     pub fn rest(&self) -> &'a str {
         self.tokens.get(self.position).map_or("", |&(_, rest)| rest)
     }
@@ -107,7 +107,7 @@ impl<'a> Parser<'a> {
         node
     }
 
-    /// The whole text, as expressions separated by commas. Only these may be assignments.
+    /// Parses the whole text, as expressions separated by commas. Only these outermost expressions may be assignments.
     pub fn list(&mut self) -> Result<Vec<Node>> {
         let nodes = self.separated(|parser| {
             let left = parser.conditional()?;
@@ -139,12 +139,14 @@ impl<'a> Parser<'a> {
         Ok(Node::Conditional(Box::new([condition, chosen, self.nested(Self::conditional)?])))
     }
 
-    /// Operators of `level` and tighter.
+    /// Parses the operators of precedence `level` and higher.
     fn binary(&mut self, level: usize) -> Result<Node> {
         let mut left = self.unary()?;
         while let Token::Operator(operator) = self.peek(0)
-            && let Some(found) =
-                LEVELS.iter().position(|operators| operators.contains(&operator)).filter(|&found| found >= level)
+            && let Some(found) = PRECEDENCE_LEVELS
+                .iter()
+                .position(|operators| operators.contains(&operator))
+                .filter(|&found| found >= level)
         {
             self.position += 1;
             left = binary(operator, left, self.binary(found + 1)?);
@@ -152,7 +154,7 @@ impl<'a> Parser<'a> {
         Ok(left)
     }
 
-    /// A type in parentheses, if that is what comes next.
+    /// Parses a type in parentheses, if that is what comes next.
     fn bracketed_type(&mut self) -> Option<(Type, warpstep_gpu_interface::Space)> {
         let start = self.position;
         let ty = self.eat("(").then(|| self.type_name()).flatten().filter(|_| self.eat(")"));
@@ -174,7 +176,7 @@ impl<'a> Parser<'a> {
             Token::Name("sizeof") => {
                 self.position += 1;
                 match self.bracketed_type() {
-                    Some((ty, _)) => Ok(integer(Number::UNSIGNED_LONG, ty.size())),
+                    Some((ty, _)) => Ok(integer(NumberType::UNSIGNED_LONG, ty.size())),
                     None => Ok(Node::SizeOf(Box::new(self.nested(Self::unary)?))),
                 }
             }
@@ -225,7 +227,7 @@ impl<'a> Parser<'a> {
                 self.position += 2;
                 self.resolve(&format!("${name}"))
             }
-            // Nsight's way to name a thread.
+            // `@threadIdx(x, y, z)` is how Nsight names a thread.
             (Token::Operator("@"), Token::Name(name @ ("threadIdx" | "blockIdx"))) => {
                 self.position += 2;
                 let vector = if name == "threadIdx" { Builtin::ThreadIndex } else { Builtin::BlockIndex };
@@ -234,7 +236,7 @@ impl<'a> Parser<'a> {
                     .into_iter()
                     .zip(0..3)
                     .map(|(value, axis)| binary("==", Node::Axis(vector, axis), value));
-                Ok(tests.fold(integer(Number::BOOL, 1), |all, test| binary("&&", all, test)))
+                Ok(tests.fold(integer(NumberType::BOOL, 1), |all, test| binary("&&", all, test)))
             }
             (Token::Name("static_cast" | "reinterpret_cast" | "const_cast"), Token::Operator("<")) => {
                 self.position += 2;
@@ -272,24 +274,24 @@ impl<'a> Parser<'a> {
     }
 
     fn resolve(&self, name: &str) -> Result<Node> {
-        let Some(scope) = self.scope else { return Ok(integer(Number::INT, 0)) };
+        let Some(scope) = self.scope else { return Ok(integer(NumberType::INT, 0)) };
         if let Some(found) = scope.host.and_then(|host| host.variable(name)) {
             return found.map(Node::Value);
         }
         let variable = |(variable, is_declared)| Node::Variable(variable, is_declared);
-        let own_member = || {
+        let member_of_this = || {
             let member = Node::Member(Box::new(variable(scope.local("this")?)), name.into());
             member.evaluate(Reader::TypesOnly).is_ok().then_some(member)
         };
         let found = (scope.local(name).map(variable))
-            .or_else(own_member)
+            .or_else(member_of_this)
             .or_else(|| builtin(name))
             .or_else(|| scope.global(name).map(|global| Node::Variable(global, true)))
             .or_else(|| scope.enumerator(name).map(Node::Value))
             .or_else(|| scope.numbered_parameter(name).map(variable));
         match (found, name.strip_prefix('$')) {
             (Some(node), _) => Ok(node),
-            (_, Some(rest)) => dollar(rest, scope),
+            (_, Some(rest)) => history_or_register(rest, scope),
             _ if scope.has_variables() || !scope.is_in_code() => {
                 invalid(format!("No symbol \"{name}\" in current context."))
             }
@@ -300,8 +302,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// `$N` and `$` are earlier results; any other name is a register.
-fn dollar(name: &str, scope: &Scope<'_>) -> Result<Node> {
+/// Resolves what follows a `$`. A number or nothing is an earlier result, and any other name is a register.
+fn history_or_register(name: &str, scope: &Scope<'_>) -> Result<Node> {
     if let Some(number) = name.parse::<usize>().ok().or(name.is_empty().then_some(scope.history.len())) {
         return match scope.history.get(number.wrapping_sub(1)) {
             Some(Some(object)) => Ok(Node::Value(object.clone())),
@@ -312,7 +314,7 @@ fn dollar(name: &str, scope: &Scope<'_>) -> Result<Node> {
     let typed =
         [format!("%{name}"), name.into()].into_iter().find_map(|name| Some((scope.register_type(&name)?, name)));
     match typed {
-        Some((ty, register)) => Ok(Node::Value(Object { ty, place: Place::Register(register.into()) })),
+        Some((ty, register)) => Ok(Node::Value(Object { ty, place: ValuePlace::Register(register.into()) })),
         None => invalid(format!("there is no register ${name} here")),
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of parsing and evaluating expressions that need no GPU.
+
 use super::*;
 use crate::{Format, show};
 use proptest::prelude::*;

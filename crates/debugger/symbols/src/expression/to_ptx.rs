@@ -1,20 +1,21 @@
-//! A condition as PTX, so that the device can test it.
+//! Compiles a condition to PTX, so that the device can test it.
 //!
-//! The result is a filter: it is true wherever the evaluator's is. A part that cannot be compiled, such as one that
-//! follows a pointer, counts as true. Every value is kept in 64 bits, as an extended integer or as a double.
+//! The result is a filter: it is true wherever the evaluator's result is, and may be true elsewhere. A part that cannot
+//! be compiled, such as one that follows a pointer, counts as true. Every value is kept in 64 bits, as an extended
+//! integer or as a double.
 
 use super::{Builtin, Expression, Node, operators};
-use crate::location::{Home, Location};
-use crate::number_value::Scalar;
+use crate::location::{Storage, VariableLocation};
+use crate::number_value::NumberValue;
 use crate::scope::Scope;
-use crate::types::{Kind, Number, Type};
-use crate::value::{Place, Reader};
+use crate::types::{NumberKind, NumberType, Type};
+use crate::value::{Reader, ValuePlace};
 use std::fmt::Write;
 use warpstep_gpu_interface::Space;
 
-/// The register that holds it, and its type.
+/// The register that holds a value, and the value's type.
 #[derive(Clone)]
-struct Value(String, Number);
+struct CompiledValue(String, NumberType);
 
 struct Compiler<'a> {
     scope: &'a Scope<'a>,
@@ -23,7 +24,8 @@ struct Compiler<'a> {
 }
 
 impl Expression {
-    /// Declarations and instructions, and the predicate that they set. `None` if nothing could be compiled.
+    /// Returns PTX declarations and instructions, and the predicate that they set. Returns `None` if nothing could be
+    /// compiled.
     pub fn to_ptx(&self, scope: &Scope<'_>) -> Option<(String, String)> {
         let mut compiler = Compiler { scope, text: String::new(), count: 0 };
         let passes = compiler.filter(&self.0)?;
@@ -35,21 +37,22 @@ impl Expression {
     }
 }
 
-/// The PTX type of a value's 64 bits.
-fn wide(number: Number) -> &'static str {
+/// Returns the 64-bit PTX type in which a number is kept.
+fn wide_type(number: NumberType) -> &'static str {
     match number.kind {
-        Kind::Float | Kind::BrainFloat => "f64",
-        Kind::Signed => "s64",
-        Kind::Unsigned | Kind::Bool => "u64",
+        NumberKind::Float | NumberKind::BrainFloat => "f64",
+        NumberKind::Signed => "s64",
+        NumberKind::Unsigned | NumberKind::Bool => "u64",
     }
 }
 
 fn type_of(node: &Node) -> Option<Type> {
-    Some(node.evaluate(Reader::TypesOnly).ok()?.ty.bare().clone()).filter(|ty| !matches!(ty, Type::Reference(_)))
+    Some(node.evaluate(Reader::TypesOnly).ok()?.ty.unqualified().clone()).filter(|ty| !matches!(ty, Type::Reference(_)))
 }
 
 impl Compiler<'_> {
-    /// `bank` is `v` for 64 bits, `w` for 32 or `p` for a predicate.
+    /// Emits an instruction, and returns its new target register. `bank` is `v` for 64 bits, `w` for 32 bits, or `p`
+    /// for a predicate.
     fn emit(&mut self, bank: char, opcode: &str, operands: &str) -> String {
         self.count += 1;
         let target = format!("%g{bank}{}", self.count);
@@ -75,74 +78,76 @@ impl Compiler<'_> {
         Some(self.is_true(value))
     }
 
-    fn is_true(&mut self, Value(register, number): Value) -> String {
+    fn is_true(&mut self, CompiledValue(register, number): CompiledValue) -> String {
         let (opcode, zero) =
             if number.is_float() { ("setp.neu.f64", "0d0000000000000000") } else { ("setp.ne.b64", "0") };
         self.emit('p', opcode, &format!("{register}, {zero}"))
     }
 
-    fn truth(&mut self, predicate: &str) -> Value {
-        Value(self.emit('v', "selp.b64", &format!("1, 0, {predicate}")), Number::BOOL)
+    fn boolean(&mut self, predicate: &str) -> CompiledValue {
+        CompiledValue(self.emit('v', "selp.b64", &format!("1, 0, {predicate}")), NumberType::BOOL)
     }
 
-    /// Brings the low bits of a register, as they are stored, to 64 bits.
-    fn widen(&mut self, bits: String, number: Number) -> Value {
-        let spare = 64 - u32::from(number.size) * 8;
-        let register = match spare {
+    /// Extends a value from the low bits of a register to 64 bits.
+    fn widen(&mut self, bits: String, number: NumberType) -> CompiledValue {
+        let unused_bits = 64 - u32::from(number.size) * 8;
+        let register = match unused_bits {
             0 => bits,
             _ if number.is_float() => {
                 let low = self.emit('w', "cvt.u32.u64", &bits);
                 self.emit('v', "cvt.f64.f32", &low)
             }
             _ => {
-                let top = self.emit('v', "shl.b64", &format!("{bits}, {spare}"));
-                self.emit('v', &format!("shr.{}", wide(number)), &format!("{top}, {spare}"))
+                let top = self.emit('v', "shl.b64", &format!("{bits}, {unused_bits}"));
+                self.emit('v', &format!("shr.{}", wide_type(number)), &format!("{top}, {unused_bits}"))
             }
         };
-        Value(register, number)
+        CompiledValue(register, number)
     }
 
-    fn convert(&mut self, Value(register, from): Value, to: Number) -> Option<Value> {
+    fn convert(&mut self, CompiledValue(register, from): CompiledValue, to: NumberType) -> Option<CompiledValue> {
         Some(match (from.is_float(), to.kind, to.size) {
             (.., 16) => return None,
-            (_, Kind::Bool, _) => {
-                let predicate = self.is_true(Value(register, from));
-                self.truth(&predicate)
+            (_, NumberKind::Bool, _) => {
+                let predicate = self.is_true(CompiledValue(register, from));
+                self.boolean(&predicate)
             }
-            (false, Kind::Signed | Kind::Unsigned, _) => self.widen(register, to),
-            (true, Kind::Float, 8) => Value(register, to),
-            (false, Kind::Float, 8) => Value(self.emit('v', &format!("cvt.rn.f64.{}", wide(from)), &register), to),
-            (_, Kind::Float, 4) => {
-                let single = self.emit('w', &format!("cvt.rn.f32.{}", wide(from)), &register);
-                Value(self.emit('v', "cvt.f64.f32", &single), to)
+            (false, NumberKind::Signed | NumberKind::Unsigned, _) => self.widen(register, to),
+            (true, NumberKind::Float, 8) => CompiledValue(register, to),
+            (false, NumberKind::Float, 8) => {
+                CompiledValue(self.emit('v', &format!("cvt.rn.f64.{}", wide_type(from)), &register), to)
+            }
+            (_, NumberKind::Float, 4) => {
+                let single = self.emit('w', &format!("cvt.rn.f32.{}", wide_type(from)), &register);
+                CompiledValue(self.emit('v', "cvt.f64.f32", &single), to)
             }
             _ => return None,
         })
     }
 
-    fn value(&mut self, node: &Node) -> Option<Value> {
+    fn value(&mut self, node: &Node) -> Option<CompiledValue> {
         let number =
             type_of(node)?.number().filter(|number| number.size <= 8 && (!number.is_float() || number.size >= 4))?;
         match node {
-            Node::Value(object) if matches!(object.place, Place::Bits(_)) => {
+            Node::Value(object) if matches!(object.place, ValuePlace::Bits(_)) => {
                 Some(self.constant(Reader::Nothing.bits(object).ok()?, number))
             }
-            Node::Variable(variable, true) if let Location::Fixed(home) = &*variable.location => {
-                self.load(home, number)
+            Node::Variable(variable, true) if let VariableLocation::Fixed(storage) = &*variable.location => {
+                self.load(storage, number)
             }
             Node::Axis(vector, axis) => {
                 let names = [Builtin::ThreadIndex, Builtin::BlockIndex, Builtin::BlockExtent, Builtin::GridExtent];
                 let name = ["tid", "ctaid", "ntid", "nctaid"][names.iter().position(|name| name == vector)?];
                 let word = self.emit('w', "mov.u32", &format!("%{name}.{}", &"xyz"[*axis..=*axis]));
-                Some(Value(self.emit('v', "cvt.u64.u32", &word), number))
+                Some(CompiledValue(self.emit('v', "cvt.u64.u32", &word), number))
             }
-            Node::Cast(ty, _, operand) if matches!(ty.bare(), Type::Number(_) | Type::Enum(_)) => {
+            Node::Cast(ty, _, operand) if matches!(ty.unqualified(), Type::Number(_) | Type::Enum(_)) => {
                 self.converted(operand, number)
             }
             Node::Unary("!", operand) => {
                 let predicate = self.test(operand)?;
                 let opposite = self.emit('p', "not.pred", &predicate);
-                Some(self.truth(&opposite))
+                Some(self.boolean(&opposite))
             }
             Node::Unary(operator @ ("-" | "~"), operand) => {
                 let opcode = if *operator == "~" {
@@ -152,14 +157,14 @@ impl Compiler<'_> {
                 } else {
                     "neg.s64"
                 };
-                let Value(register, _) = self.converted(operand, number)?;
-                self.finish(opcode, &register, number)
+                let CompiledValue(register, _) = self.converted(operand, number)?;
+                self.emit_and_narrow(opcode, &register, number)
             }
             Node::Binary(operator @ ("&&" | "||"), operands) => {
                 let a = self.test(&operands[0])?;
                 let b = self.test(&operands[1])?;
                 let predicate = self.join(operator, &a, &b);
-                Some(self.truth(&predicate))
+                Some(self.boolean(&predicate))
             }
             Node::Binary(operator, operands) => self.arithmetic(operator, operands, number),
             Node::Call(name, arguments) => self.call(name, arguments.first()?, number),
@@ -167,36 +172,39 @@ impl Compiler<'_> {
         }
     }
 
-    fn converted(&mut self, node: &Node, to: Number) -> Option<Value> {
+    fn converted(&mut self, node: &Node, to: NumberType) -> Option<CompiledValue> {
         let value = self.value(node)?;
         self.convert(value, to)
     }
 
-    /// Emits an operation on 64 bits, and cuts its result to the type.
-    fn finish(&mut self, opcode: &str, operands: &str, number: Number) -> Option<Value> {
+    /// Emits an operation on 64 bits, and narrows its result to the type.
+    fn emit_and_narrow(&mut self, opcode: &str, operands: &str, number: NumberType) -> Option<CompiledValue> {
         let result = self.emit('v', opcode, operands);
-        self.convert(Value(result, number), number)
+        self.convert(CompiledValue(result, number), number)
     }
 
-    fn constant(&mut self, bits: u64, number: Number) -> Value {
-        let bits =
-            Scalar::decode(number, bits.into()).encode(if number.is_float() { Number::DOUBLE } else { Number::LONG });
-        Value(self.emit('v', "mov.b64", &format!("{bits:#x}")), number)
+    fn constant(&mut self, bits: u64, number: NumberType) -> CompiledValue {
+        let bits = NumberValue::decode(number, bits.into()).encode(if number.is_float() {
+            NumberType::DOUBLE
+        } else {
+            NumberType::LONG
+        });
+        CompiledValue(self.emit('v', "mov.b64", &format!("{bits:#x}")), number)
     }
 
-    fn load(&mut self, home: &Home, number: Number) -> Option<Value> {
-        let bits = match home {
-            &Home::Constant(bits) => return Some(self.constant(bits, number)),
-            Home::Register(name) => match self.scope.register_type(name)?.number()? {
-                Number { kind: Kind::Bool, .. } => self.truth(name).0,
-                Number { size: 8, .. } => self.emit('v', "mov.b64", name),
-                Number { size: 4, .. } => {
+    fn load(&mut self, storage: &Storage, number: NumberType) -> Option<CompiledValue> {
+        let bits = match storage {
+            &Storage::Constant(bits) => return Some(self.constant(bits, number)),
+            Storage::Register(name) => match self.scope.register_type(name)?.number()? {
+                NumberType { kind: NumberKind::Bool, .. } => self.boolean(name).0,
+                NumberType { size: 8, .. } => self.emit('v', "mov.b64", name),
+                NumberType { size: 4, .. } => {
                     let word = self.emit('w', "mov.b32", name);
                     self.emit('v', "cvt.u64.u32", &word)
                 }
                 _ => self.emit('v', "cvt.u64.u16", name),
             },
-            Home::Symbol(name, offset) => {
+            Storage::Symbol(name, offset) => {
                 let space = if self.scope.local_symbol_space(name)? == Space::Parameter { "param" } else { "local" };
                 self.emit('v', &format!("ld.{space}.u{}", number.size * 8), &format!("[{name}+{offset}]"))
             }
@@ -205,29 +213,29 @@ impl Compiler<'_> {
         Some(self.widen(bits, number))
     }
 
-    fn arithmetic(&mut self, operator: &str, [left, right]: &[Node; 2], result: Number) -> Option<Value> {
+    fn arithmetic(&mut self, operator: &str, [left, right]: &[Node; 2], result: NumberType) -> Option<CompiledValue> {
         let types = [type_of(left)?, type_of(right)?];
         let comparison = ["==", "!=", "<", ">", "<=", ">="].iter().position(|&known| known == operator);
         if comparison.is_none() && types.iter().any(|ty| matches!(ty, Type::Pointer(_))) {
             return None;
         }
         if matches!(operator, "<<" | ">>") {
-            let Value(a, _) = self.converted(left, result)?;
-            let Value(count, _) = self.value(right)?;
-            let signedness = wide(types[1].number()?);
+            let CompiledValue(a, _) = self.converted(left, result)?;
+            let CompiledValue(count, _) = self.value(right)?;
+            let signedness = wide_type(types[1].number()?);
             let count = self.emit('v', &format!("max.{signedness}"), &format!("{count}, 0"));
             let count = self.emit('v', "min.u64", &format!("{count}, 64"));
             let count = self.emit('w', "cvt.u32.u64", &count);
-            let opcode = if operator == "<<" { "shl.b64".into() } else { format!("shr.{}", wide(result)) };
-            return self.finish(&opcode, &format!("{a}, {count}"), result);
+            let opcode = if operator == "<<" { "shl.b64".into() } else { format!("shr.{}", wide_type(result)) };
+            return self.emit_and_narrow(&opcode, &format!("{a}, {count}"), result);
         }
-        let number = operators::common(types[0].number()?, types[1].number()?);
+        let number = operators::common_type(types[0].number()?, types[1].number()?);
         let operands = format!("{}, {}", self.converted(left, number)?.0, self.converted(right, number)?.0);
-        let ty = wide(number);
+        let ty = wide_type(number);
         if let Some(position) = comparison {
             let test = ["eq", if number.is_float() { "neu" } else { "ne" }, "lt", "gt", "le", "ge"][position];
             let predicate = self.emit('p', &format!("setp.{test}.{ty}"), &operands);
-            return Some(self.truth(&predicate));
+            return Some(self.boolean(&predicate));
         }
         let name = ["add", "sub", "mul", "div", "rem", "and", "or", "xor"]
             [["+", "-", "*", "/", "%", "&", "|", "^"].iter().position(|&known| known == operator)?];
@@ -237,19 +245,19 @@ impl Compiler<'_> {
             "and" | "or" | "xor" => "b64",
             _ => ty,
         };
-        self.finish(&format!("{name}.{suffix}"), &operands, number)
+        self.emit_and_narrow(&format!("{name}.{suffix}"), &operands, number)
     }
 
-    fn call(&mut self, name: &str, argument: &Node, result: Number) -> Option<Value> {
-        let Value(register, _) = self.converted(argument, Number::DOUBLE)?;
+    fn call(&mut self, name: &str, argument: &Node, result: NumberType) -> Option<CompiledValue> {
+        let CompiledValue(register, _) = self.converted(argument, NumberType::DOUBLE)?;
         let size = self.emit('v', "abs.f64", &register);
         let test = match name {
             "isnan" => "nan",
             "isinf" => "eq",
             "isfinite" => "lt",
-            _ => return result.is_float().then_some(Value(size, result)),
+            _ => return result.is_float().then_some(CompiledValue(size, result)),
         };
         let predicate = self.emit('p', &format!("setp.{test}.f64"), &format!("{size}, 0d7FF0000000000000"));
-        Some(self.truth(&predicate))
+        Some(self.boolean(&predicate))
     }
 }

@@ -1,12 +1,12 @@
-//! The names of types, in casts, `sizeof` and `ptype`.
+//! Parses the names of types, in casts, `sizeof` and `ptype`.
 
 use super::lexer::Token;
 use super::parser::Parser;
-use crate::number_value::Scalar;
-use crate::types::{Number, Type};
+use crate::number_value::NumberValue;
+use crate::types::{NumberType, Type};
 use warpstep_gpu_interface::Space;
 
-/// How many `*` and `[]` may follow.
+/// How many `*` and `[]` may follow a type's name.
 const MAX_DECLARATORS: usize = 16;
 const BUILT_IN: &[&str] =
     &["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "__int128"];
@@ -25,7 +25,7 @@ fn space_named(name: &str) -> Option<Space> {
     })
 }
 
-/// The space that a token names, given the one before it.
+/// Returns the memory space that a token names, given the token before it.
 pub fn space_after(before: Token<'_>, token: Token<'_>) -> Option<Space> {
     let Token::Name(name) = token else { return None };
     space_named(name).filter(|_| before == Token::Operator("@") || name.starts_with("__"))
@@ -50,11 +50,11 @@ fn built_in(words: &[&str]) -> Option<Type> {
     } else {
         ""
     };
-    Number::named(&format!("{sign}{base}")).map(Type::Number)
+    NumberType::named(&format!("{sign}{base}")).map(Type::Number)
 }
 
 impl Parser<'_> {
-    /// A type, and the space that it names. On failure the position is left anywhere.
+    /// Parses a type, and the memory space that it names. After a failure, the caller must restore the position.
     pub fn type_name(&mut self) -> Option<(Type, Space)> {
         let mut words = Vec::new();
         let mut named = None;
@@ -93,7 +93,7 @@ impl Parser<'_> {
                 (Token::Operator("*"), ..) => ty = ty.pointer(),
                 (Token::Operator("&"), ..) => ty = Type::Reference(ty.into()),
                 (Token::Name(name), ..) if name == "const" || IGNORED.contains(&name) => {}
-                (Token::Operator("["), Token::Literal(_, Scalar::Integer(length)), Token::Operator("]")) => {
+                (Token::Operator("["), Token::Literal(_, NumberValue::Integer(length)), Token::Operator("]")) => {
                     lengths.push(length as u64);
                     self.position += 2;
                 }

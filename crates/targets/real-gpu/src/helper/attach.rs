@@ -1,9 +1,9 @@
-//! The driver's handshake for joining a program that is already running, and for leaving it.
+//! The driver's handshake for attaching to a program that is already running, and for detaching from it.
 
-use super::library::Table;
-use super::{Driver, inject, start};
+use super::library::ApiTable;
+use super::{DriverInfo, inject, start};
 use crate::api::{ASYNCHRONOUS_QUEUE, SYNCHRONOUS_QUEUE, call, event, exception_state, out, status};
-use crate::layout::Event;
+use crate::layout::ApiEvent;
 use crate::system::kill;
 use crate::{Error, Result};
 use object::{Object, ObjectSymbol};
@@ -14,16 +14,16 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use warpstep_launcher::is_alive;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Attachment {
     pid: u32,
     memory: File,
-    /// The debugger's symbols in the program's copy of the driver.
+    /// The addresses of the debugger's symbols in the program's copy of the driver.
     addresses: FxHashMap<String, u64>,
-    /// It has faulted, and would go on as if it had not.
-    pub is_condemned: bool,
+    /// The program has faulted, and after a detach it would go on as if it had not.
+    pub kills_on_detach: bool,
 }
 
 fn driver_symbols(pid: u32) -> Result<FxHashMap<String, u64>> {
@@ -41,14 +41,14 @@ fn driver_symbols(pid: u32) -> Result<FxHashMap<String, u64>> {
 }
 
 impl Attachment {
-    pub fn begin(pid: u32, driver: Driver) -> Result<Attachment> {
+    pub fn begin(pid: u32, driver: DriverInfo) -> Result<Attachment> {
         let addresses = driver_symbols(pid)?;
         let memory = File::options()
             .read(true)
             .write(true)
             .open(format!("/proc/{pid}/mem"))
             .map_err(|error| inject::denied(pid, error))?;
-        let attachment = Attachment { pid, memory, addresses, is_condemned: false };
+        let attachment = Attachment { pid, memory, addresses, kills_on_detach: false };
         if attachment.get("cudbgIpcFlag")? != 0 {
             return Err(Error(format!("process {pid} is already under a GPU debugger")));
         }
@@ -62,7 +62,7 @@ impl Attachment {
             inject::call(pid, attachment.address("cudbgApiAttach")?)?;
             match attachment.get("cudbgReportedDriverInternalErrorCode")? {
                 0 => return Ok(attachment),
-                status::ATTACH_NOT_POSSIBLE if began.elapsed() < PATIENCE => std::thread::sleep(PAUSE),
+                status::ATTACH_NOT_POSSIBLE if began.elapsed() < TIMEOUT => std::thread::sleep(RETRY_INTERVAL),
                 status => return Err(start::refusal(status)),
             }
         }
@@ -85,8 +85,8 @@ impl Attachment {
         Ok(self.memory.write_all_at(&value.to_le_bytes(), self.address(name)?)?)
     }
 
-    /// Whether the program has state to report first.
-    pub fn must_run(&self) -> Result<bool> {
+    /// Whether the program must run, to report its state, before the attach is complete.
+    pub fn reports_state_first(&self) -> Result<bool> {
         Ok(self.get("cudbgResumeForAttachDetach")? != 0)
     }
 
@@ -94,30 +94,31 @@ impl Attachment {
         self.set("cudbgIpcFlag", 1)
     }
 
-    pub fn end(self, table: Table, breakpoints: &BTreeSet<(u64, u64)>) -> Result {
+    pub fn end(self, table: ApiTable, breakpoints: &BTreeSet<(u64, u64)>) -> Result {
         if !is_alive(self.pid as i32) {
             return Ok(());
         }
-        if self.is_condemned {
+        if self.kills_on_detach {
             return self.kill();
         }
         let devices = 0..table.call(&call!(getNumDevices(out::<u32>()))).get::<u32>(0);
         // A thread that waits for an acknowledgement may hold the lock that detaching needs.
-        has_detached(table);
+        drain_events(table);
         devices.clone().for_each(|device| drop(table.call(&call!(suspendDevice(device)))));
-        // The session has not seen a fault that came since its last halt.
+        // The session does not know of a fault that came after its last halt.
         if devices.clone().any(|device| !table.call(&exception_state(device)).faulted_sms().is_empty()) {
             return self.kill();
         }
         breakpoints.iter().for_each(|&(device, address)| drop(table.call(&call!(unsetBreakpoint(device, address)))));
-        let asked = self.ask_to_detach(table);
+        let will_report = self.ask_to_detach(table);
         devices.for_each(|device| drop(table.call(&call!(resumeDevice(device)))));
         let began = Instant::now();
-        while asked == Ok(true) && !has_detached(table) && is_alive(self.pid as i32) && began.elapsed() < PATIENCE {
-            std::thread::sleep(PAUSE);
+        while will_report == Ok(true) && !drain_events(table) && is_alive(self.pid as i32) && began.elapsed() < TIMEOUT
+        {
+            std::thread::sleep(RETRY_INTERVAL);
         }
         let cleared = self.set("cudbgIpcFlag", 0);
-        if is_alive(self.pid as i32) { asked.and(cleared) } else { Ok(()) }
+        if is_alive(self.pid as i32) { will_report.and(cleared) } else { Ok(()) }
     }
 
     fn kill(&self) -> Result {
@@ -125,8 +126,8 @@ impl Attachment {
         Err(Error(format!("process {} was killed, since the driver would have hidden its fault from it", self.pid)))
     }
 
-    /// Tells whether an event will follow.
-    fn ask_to_detach(&self, table: Table) -> Result<bool> {
+    /// Returns whether an event will say when the detach is complete.
+    fn ask_to_detach(&self, table: ApiTable) -> Result<bool> {
         table.call(&call!(clearAttachState()));
         inject::call(self.pid, self.address("cudbgApiDetach")?)?;
         let work = self.get("cudbgResumeForAttachDetach")?;
@@ -137,14 +138,14 @@ impl Attachment {
     }
 }
 
-/// Throws away all events.
-fn has_detached(table: Table) -> bool {
+/// Discards all events, and returns whether one of them said that the detach is complete.
+fn drain_events(table: ApiTable) -> bool {
     let kinds = |queue: u32| {
-        let next = || Some(table.call(&call!(getNextEvent(queue, out::<Event>()))).ok()?.get::<Event>(0).kind);
+        let next = || Some(table.call(&call!(getNextEvent(queue, out::<ApiEvent>()))).ok()?.get::<ApiEvent>(0).kind);
         std::iter::from_fn(next).take_while(|&kind| kind != 0).collect::<Vec<_>>()
     };
     let synchronous = kinds(SYNCHRONOUS_QUEUE);
-    // Also for events that the session has read, and not yet acknowledged.
+    // This also covers events that the session has read and not yet acknowledged.
     table.call(&call!(acknowledgeSyncEvents()));
     [synchronous, kinds(ASYNCHRONOUS_QUEUE)].concat().contains(&event::DETACHED)
 }

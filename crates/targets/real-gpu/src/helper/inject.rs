@@ -1,6 +1,6 @@
-//! Makes another process's main thread call a function, and puts the thread back as it was.
+//! Uses ptrace to make another process's main thread call a function, and then restores the thread.
 //!
-//! Invariant: each `ptrace` request gets the kind of address and data that ptrace(2) gives it.
+//! Invariant: each `ptrace` request gets the kind of address and data that ptrace(2) specifies for it.
 #![allow(unsafe_code)]
 
 use crate::{Error, Result};
@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 const GENERAL_REGISTERS: usize = 1;
 const EXTENDED_STATE: usize = 0x202;
-/// Below the stack pointer, a function may keep this many bytes.
+/// A function may keep data in this many bytes below the stack pointer.
 const RED_ZONE: u64 = 128;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Explains why attaching to a process failed.
 pub fn denied(pid: u32, error: io::Error) -> Error {
     Error(match (error.kind(), crate::system::attach_restriction()) {
         (io::ErrorKind::NotFound, _) => format!("there is no process {pid}"),
@@ -35,7 +36,7 @@ impl Tracee {
         }
     }
 
-    /// Reads or writes a set of registers. Reading cuts the words to the set's size.
+    /// Reads or writes a set of registers. Reading truncates `words` to the size of the set.
     fn transfer(&self, request: libc::c_uint, set: usize, words: &mut Vec<u64>) -> io::Result<()> {
         let mut span = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: words.len() * 8 };
         self.request(request, set, &raw mut span as usize)?;
@@ -48,11 +49,11 @@ impl Tracee {
         self.transfer(libc::PTRACE_GETREGSET, set, &mut words).map(|()| words)
     }
 
-    /// The signal that stopped it, or 0 for a stop of the tracer's making. `None` if it still runs.
+    /// Returns the signal that stopped the thread, or 0 for a ptrace event. Returns `None` if it is still running.
     fn wait(&self) -> io::Result<Option<i32>> {
         let began = Instant::now();
         let mut status = 0;
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < TIMEOUT {
             // SAFETY: `status` is an int.
             match unsafe { libc::waitpid(self.0, &mut status, libc::__WALL | libc::WNOHANG) } {
                 0 => std::thread::sleep(Duration::from_millis(1)),
@@ -65,7 +66,7 @@ impl Tracee {
         Ok(None)
     }
 
-    /// Runs until `signal` stops it. Other signals are the program's own.
+    /// Runs the thread until `signal` stops it. Other signals belong to the program, and are passed on.
     fn run_to(&self, signal: i32) -> io::Result<()> {
         loop {
             match self.wait()?.ok_or_else(|| io::Error::other("its main thread does not answer"))? {
@@ -103,7 +104,7 @@ impl Tracee {
     }
 }
 
-/// The function takes no arguments.
+/// Makes the process call a function that takes no arguments.
 pub fn call(pid: u32, function: u64) -> Result {
     let tracee = Tracee(pid as libc::pid_t);
     tracee.request(libc::PTRACE_ATTACH, 0, 0).map_err(|error| denied(pid, error))?;

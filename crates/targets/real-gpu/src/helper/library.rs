@@ -1,22 +1,23 @@
-//! NVIDIA's driver library, and raw calls into its debugger.
+//! Loads NVIDIA's driver library, and makes raw calls into its debugger.
 //!
-//! Invariant: the library is never unloaded, and each [`Call`] has the arguments that the header gives its slot, with
-//! buffers at least as large as its size arguments say. All of them are integers or pointers.
+//! Invariant: the library is never unloaded, and each [`ApiCall`] has the arguments that the header gives its function,
+//! with buffers at least as large as its size arguments say. All arguments are integers or pointers.
 #![allow(unsafe_code)]
 
 use crate::api::Slot;
-use crate::port::{Argument, Call, Reply};
+use crate::transport::{ApiCall, Argument, Reply};
 use crate::{Error, Result};
 use std::ffi::{CStr, c_void};
 
-type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
+type RawFunction = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
 
+/// The handle that `dlopen` returned.
 #[derive(Clone, Copy)]
-pub struct Library(usize);
+pub struct DriverLibrary(usize);
 
 /// The address of a `CUDBGAPI_st`.
 #[derive(Clone, Copy)]
-pub struct Table(usize);
+pub struct ApiTable(usize);
 
 fn invoke(function: usize, arguments: &[Argument]) -> Reply {
     let mut words = [0; 8];
@@ -30,7 +31,7 @@ fn invoke(function: usize, arguments: &[Argument]) -> Reply {
     }
     let [a, b, c, d, e, f, g, h] = words;
     // SAFETY: the module's invariant. The calling convention lets a function ignore extra arguments.
-    let status = unsafe { std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h) };
+    let status = unsafe { std::mem::transmute::<usize, RawFunction>(function)(a, b, c, d, e, f, g, h) };
     let trimmed = |mut bytes: Vec<u8>| {
         bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         bytes.into()
@@ -38,11 +39,11 @@ fn invoke(function: usize, arguments: &[Argument]) -> Reply {
     Reply { status, outputs: outputs.into_iter().map(trimmed).collect() }
 }
 
-impl Library {
-    pub fn open() -> Option<Library> {
+impl DriverLibrary {
+    pub fn open() -> Option<DriverLibrary> {
         // SAFETY: the name is a C string, and the library's constructors are NVIDIA's own.
         let handle = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) };
-        (!handle.is_null()).then_some(Library(handle as usize))
+        (!handle.is_null()).then_some(DriverLibrary(handle as usize))
     }
 
     fn symbol(self, name: &CStr) -> Result<usize> {
@@ -60,7 +61,7 @@ impl Library {
         Ok(invoke(self.symbol(name)?, arguments))
     }
 
-    /// `name` is one of the header's 32-bit variables.
+    /// Sets one of the 32-bit variables that the header declares.
     pub fn set(self, name: &CStr, value: u32) -> Result {
         // SAFETY: no thread of the library runs yet.
         unsafe { (self.symbol(name)? as *mut u32).write(value) };
@@ -68,20 +69,20 @@ impl Library {
     }
 }
 
-impl Table {
-    /// From the reply of a successful `cudbgGetAPI`.
-    pub fn of(reply: &Reply) -> Table {
-        Table(reply.get(0))
+impl ApiTable {
+    /// Takes the table from the reply of a successful `cudbgGetAPI`.
+    pub fn of(reply: &Reply) -> ApiTable {
+        ApiTable(reply.get(0))
     }
 
-    pub fn call(self, call: &Call) -> Reply {
+    pub fn call(self, call: &ApiCall) -> Reply {
         // SAFETY: every version that we accept has all the slots of `Slot`.
         invoke(unsafe { (self.0 as *const usize).add(call.slot as usize).read() }, &call.arguments)
     }
 
-    /// The callback runs on a thread of the library, and must not call it.
+    /// Registers the callback for new events. It runs on a thread of the library, and must not call the library.
     pub fn on_event(self, callback: extern "C" fn(*mut c_void)) -> Reply {
-        self.call(&Call {
+        self.call(&ApiCall {
             slot: Slot::setNotifyNewEventCallback41,
             arguments: vec![Argument::Value(callback as usize as u64)],
         })

@@ -1,23 +1,24 @@
-//! Opening the Debugger API, and what each refusal means.
+//! Opens the Debugger API, and explains each status with which the driver may refuse.
 
-use super::library::{Library, Table};
+use super::library::{ApiTable, DriverLibrary};
 use crate::api::{call, out};
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-const OLDEST: (u32, u32) = (12, 5);
+const OLDEST_VERSION: (u32, u32) = (12, 5);
 const NEWEST_MAJOR: u32 = 13;
-/// The header that our structures follow. A newer driver is asked to behave as this one.
-const OWN_VERSION: [u32; 3] = [13, 2, 172];
-/// Lazy loading, suspend events, exceptions in exited warps, and no events for pushing and popping contexts.
+/// The version of the header that our structures follow. A newer driver is asked to behave like this one.
+const HEADER_VERSION: [u32; 3] = [13, 2, 172];
+/// We ask for lazy loading, suspend events, exceptions in exited warps, and no events for pushing and popping contexts.
 const CAPABILITIES: u32 = 0xf;
 
-/// What the program's copy of the driver must be told.
+/// What the program's copy of the driver must be told about its debugger.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Driver {
+pub struct DriverInfo {
     /// The major and minor version of CUDA, and the API's revision.
     pub version: [u32; 3],
     pub capabilities: u32,
+    /// The helper's process id.
     pub client: u32,
 }
 
@@ -44,31 +45,31 @@ pub fn refusal(status: u32) -> Error {
     Error(format!("the driver's debugger refuses to start (CUDBGResult {status:#x}): {why}"))
 }
 
-pub fn open() -> Result<(Table, Driver)> {
-    let library =
-        Library::open().ok_or_else(|| Error("no NVIDIA driver is installed: libcuda.so.1 cannot be loaded".into()))?;
+pub fn open() -> Result<(ApiTable, DriverInfo)> {
+    let library = DriverLibrary::open()
+        .ok_or_else(|| Error("no NVIDIA driver is installed: libcuda.so.1 cannot be loaded".into()))?;
     let accepted = |reply: crate::Reply| if reply.status == 0 { Ok(reply) } else { Err(refusal(reply.status)) };
     let reply = accepted(library.call(c"cudbgGetAPIVersion", &[out::<u32>(), out::<u32>(), out::<u32>()])?)?;
     let version @ [major, minor, _] = [0, 1, 2].map(|output| reply.get::<u32>(output));
-    if (major, minor) < OLDEST || major > NEWEST_MAJOR {
+    if (major, minor) < OLDEST_VERSION || major > NEWEST_MAJOR {
         let remedy = if major > NEWEST_MAJOR { "update warpstep" } else { "install driver 555 or later" };
         return Err(Error(format!(
             "the driver has version {major}.{minor} of the Debugger API, and warpstep supports {}.{} to {NEWEST_MAJOR}.x; {remedy}",
-            OLDEST.0, OLDEST.1
+            OLDEST_VERSION.0, OLDEST_VERSION.1
         )));
     }
-    let version @ [major, minor, revision] = version.min(OWN_VERSION);
+    let version @ [major, minor, revision] = version.min(HEADER_VERSION);
     let client = std::process::id();
     // The client's own copy of the library needs these too.
     library.set(c"cudbgApiClientPid", client)?;
     library.set(c"cudbgApiClientRevision", revision)?;
     library.set(c"cudbgSessionId", 0)?;
-    let table = Table::of(&accepted(
+    let table = ApiTable::of(&accepted(
         library.call(c"cudbgGetAPI", &[major.into(), minor.into(), revision.into(), out::<u64>()])?,
     )?);
     let offered = table
         .call(&call!(getSupportedDebuggerCapabilities(out::<u32>())))
         .ok()
         .map_or(CAPABILITIES, |reply| reply.get(0));
-    Ok((table, Driver { version, capabilities: CAPABILITIES & offered, client }))
+    Ok((table, DriverInfo { version, capabilities: CAPABILITIES & offered, client }))
 }

@@ -1,13 +1,14 @@
 //! Runs one lane's warp to a goal, while the rest of the device stays halted.
 //!
-//! One instruction costs as much as a whole run, so the warp runs to the nearest places at which something must be
-//! decided: goals, breakpoints, barriers and exits. A run returns only when the warp traps, so every way must have one.
+//! A single step costs as much as a whole run, so the warp runs to the nearest instructions at which something must be
+//! decided: goals, breakpoints, barriers and exits. A run returns only when the warp traps, so every path must end at a
+//! breakpoint.
 
 use super::snapshot::slots;
-use super::{Live, OnDevice};
+use super::{LiveState, PerDevice};
 use crate::api::{call, out, status};
-use crate::hardware::{Hardware, WarpState};
-use crate::port::{Call, Request, Response};
+use crate::gpu::{RealGpu, WarpState};
+use crate::transport::{ApiCall, Request, Response};
 use crate::{Error, Result};
 use std::collections::BTreeSet;
 use warpstep_cubin::{Control, Cubin};
@@ -16,41 +17,42 @@ use warpstep_gpu_interface::{Event, Goal, Hit, Inspect, Lane, Pc, WarpId};
 /// Otherwise a step at a warp barrier would run the warp's other lanes for as long as they like.
 const NO_STEP_OVER_WARP_BARRIERS: u32 = 1;
 
-/// It lasts through the hits of other lanes.
-pub struct Step {
+/// A step that another lane's breakpoint hit has interrupted, and that may be continued.
+pub struct PendingStep {
     lane: Lane,
     start: WarpState,
     has_moved: bool,
 }
 
-fn needs_care(control: Control) -> bool {
+fn needs_own_step(control: Control) -> bool {
     matches!(control, Control::Barrier(_) | Control::Exit)
 }
 
-/// The first places on each way from an instruction that are goals or need care.
-fn frontier(cubin: &Cubin, function: usize, index: u32, goals: &BTreeSet<Pc>) -> BTreeSet<Pc> {
+/// Returns the first goal, barrier or exit on each path from an instruction.
+fn next_stops(cubin: &Cubin, function: usize, index: u32, goals: &BTreeSet<Pc>) -> BTreeSet<Pc> {
     let flow = cubin.flow(function);
     let mut stops = BTreeSet::new();
-    let mut leaves = false;
+    let mut may_leave_function = false;
     let mut to_visit = vec![index];
     let mut seen = BTreeSet::new();
     while let Some(index) = to_visit.pop() {
-        leaves |= matches!(cubin.control(function, index), Control::Call | Control::Return | Control::IndirectBranch);
+        may_leave_function |=
+            matches!(cubin.control(function, index), Control::Call | Control::Return | Control::IndirectBranch);
         for &next in flow[index as usize].successors.iter().filter(|&&next| seen.insert(next)) {
             let pc = Pc(cubin.functions[function].address_of(next));
-            if goals.contains(&pc) || needs_care(cubin.control(function, next)) {
+            if goals.contains(&pc) || needs_own_step(cubin.control(function, next)) {
                 stops.insert(pc);
             } else {
                 to_visit.push(next);
             }
         }
     }
-    if leaves {
+    if may_leave_function {
         stops.extend(goals);
         for (number, code) in cubin.functions.iter().enumerate() {
-            let careful = (0..code.length()).filter(|&index| needs_care(cubin.control(number, index)));
+            let special = (0..code.length()).filter(|&index| needs_own_step(cubin.control(number, index)));
             stops.extend(
-                careful
+                special
                     .filter(|_| !code.is_kernel || number == function || !cubin.functions[function].is_kernel)
                     .map(|index| Pc(code.address_of(index))),
             );
@@ -59,16 +61,19 @@ fn frontier(cubin: &Cubin, function: usize, index: u32, goals: &BTreeSet<Pc>) ->
     stops
 }
 
-impl Hardware<Live> {
+impl RealGpu<LiveState> {
     pub(super) fn run_lane(&mut self, lane: Lane, goal: Goal<'_>) -> Result<Event> {
         let Some(start) = self.warps.get(&lane.warp).cloned() else { return Ok(Event::ThreadExited) };
-        let mut step =
-            self.source.step.take().filter(|step| step.lane == lane).unwrap_or(Step { lane, start, has_moved: false });
-        let mut goals = self.source.wanted.clone();
+        let mut step = self.source.step.take().filter(|step| step.lane == lane).unwrap_or(PendingStep {
+            lane,
+            start,
+            has_moved: false,
+        });
+        let mut goals = self.source.requested.clone();
         if let Goal::AnyOf(pcs) = goal {
             goals.extend(pcs);
         }
-        self.source.progress.stepped = Some(lane);
+        self.source.run_state.stepped = Some(lane);
         loop {
             if let Some(event) = self.source.queue.pop_front() {
                 return Ok(event);
@@ -78,25 +83,25 @@ impl Hardware<Live> {
             let is_active = lane.is_in(state.active);
             let lanes = state.active;
             step.has_moved |= pc.0 != step.start.pcs[lane.index as usize];
-            if step.has_moved && is_active && self.source.wanted.contains(&pc) {
+            if step.has_moved && is_active && self.source.requested.contains(&pc) {
                 return Ok(Event::Breakpoints(vec![Hit { warp: lane.warp, lanes, pc }]));
             }
             if step.has_moved && is_active && (matches!(goal, Goal::Instruction) || goals.contains(&pc)) {
                 return Ok(Event::Stepped);
             }
-            let stops = match self.code(lane.warp.device, pc) {
+            let stops = match self.find_code(lane.warp.device, pc) {
                 _ if is_active && matches!(goal, Goal::Instruction) => BTreeSet::new(),
-                Some((cubin, function, index)) if is_active => frontier(cubin, function, index, &goals),
-                // Other lanes run first. Ours goes on at its instruction, or after it if it waits there.
+                Some((cubin, function, index)) if is_active => next_stops(cubin, function, index, &goals),
+                // Other lanes run first. Ours then resumes at its instruction, or after it if it waits there.
                 Some(_) => {
-                    [pc, pc.plus(1)].into_iter().filter(|&pc| self.code(lane.warp.device, pc).is_some()).collect()
+                    [pc, pc.plus(1)].into_iter().filter(|&pc| self.find_code(lane.warp.device, pc).is_some()).collect()
                 }
-                // Inside the driver's own code, such as printf.
+                // The lane is inside the driver's own code, such as printf.
                 None => self
                     .stack(lane)
                     .iter()
                     .map(|call| call.plus(1))
-                    .find(|&back| self.code(lane.warp.device, back).is_some())
+                    .find(|&return_address| self.find_code(lane.warp.device, return_address).is_some())
                     .into_iter()
                     .collect(),
             };
@@ -105,7 +110,7 @@ impl Hardware<Live> {
             let mut hits = self.hits(moved.iter().copied().filter(|&warp| warp != lane.warp));
             if let Some(state) =
                 self.warps.get(&lane.warp).filter(|state| !lane.is_in(state.active) && moved.contains(&lane.warp))
-                && let Some(pc) = state.active_pc().filter(|pc| self.source.wanted.contains(pc))
+                && let Some(pc) = state.active_pc().filter(|pc| self.source.requested.contains(pc))
             {
                 hits.push(Hit { warp: lane.warp, lanes: state.active, pc });
             }
@@ -116,31 +121,32 @@ impl Hardware<Live> {
         }
     }
 
-    /// Runs a warp to one of `stops`, or without any for one instruction. Returns the warps that have moved, and whether
-    /// this one was run.
+    /// Runs a warp to one of `stops`, or for one instruction if there are none. Returns the warps that have moved, and
+    /// whether this one ran.
     fn move_warp(
         &mut self,
         id @ WarpId { device, sm, slot }: WarpId,
         stops: BTreeSet<Pc>,
     ) -> Result<(Vec<WarpId>, bool)> {
-        let own = self.warps[&id].clone();
-        let pc =
-            own.active_pc().ok_or_else(|| Error("The warp has no active lanes, so it cannot be stepped.".into()))?;
+        let state_before = self.warps[&id].clone();
+        let pc = state_before
+            .active_pc()
+            .ok_or_else(|| Error("The warp has no active lanes, so it cannot be stepped.".into()))?;
         let control = self.control(device, pc);
-        // A breakpoint under the warp would stop it before it moves.
-        let mut traps: BTreeSet<OnDevice> = self.breakpoints();
+        // A breakpoint at the warp's PC would stop it before it moves.
+        let mut traps: BTreeSet<PerDevice> = self.breakpoints();
         traps.remove(&(device, pc.0));
         let single = call!(singleStepWarp(
             device,
             sm,
             slot,
-            own.active.trailing_zeros(),
+            state_before.active.trailing_zeros(),
             1u32,
             NO_STEP_OVER_WARP_BARRIERS,
             out::<u64>()
         ));
         let in_block = |slot: &u32| {
-            self.warps.get(&WarpId { device, sm, slot: *slot }).is_some_and(|other| other.is_in_block_of(&own))
+            self.warps.get(&WarpId { device, sm, slot: *slot }).is_some_and(|other| other.is_in_block_of(&state_before))
         };
         let block: Vec<u32> = slots(u64::MAX).filter(in_block).collect();
 
@@ -163,9 +169,9 @@ impl Hardware<Live> {
             }
             _ => None,
         };
-        self.source.plant(traps)?;
+        self.source.install_breakpoints(traps)?;
         if !run.map_or(Ok(false), |run| self.run_warps(run))? {
-            self.source.plant(&self.breakpoints() - &[(device, pc.0)].into())?;
+            self.source.install_breakpoints(&self.breakpoints() - &[(device, pc.0)].into())?;
             self.run_warps(single)?;
         }
         if !self.source.queue.is_empty() {
@@ -182,26 +188,27 @@ impl Hardware<Live> {
         Ok((moved, has_run))
     }
 
-    /// False if the warps wait at a barrier, which only a single step gets them past.
-    fn run_warps(&mut self, call: Call) -> Result<bool> {
+    /// Returns false if the warps wait at a barrier, which only a single step gets them past.
+    fn run_warps(&mut self, call: ApiCall) -> Result<bool> {
         let slot = call.slot;
         match self.source.api.request(Request::Step(call))? {
             Response::Reply(reply) => return Ok(reply.check(slot, status::WARPS_CANNOT_RESUME)?.status == 0),
             Response::Exited(exit) => self.source.queue.push_back(Event::Exited(exit)),
             _ => {
-                // Cutting a step short lets the whole device run for a moment.
-                self.source.progress.is_halted = false;
+                // Interrupting a step lets the whole device run for a moment.
+                self.source.run_state.is_halted = false;
                 self.halt_for(Event::Interrupted)?;
             }
         }
         Ok(true)
     }
 
-    /// Resuming carries a warp over a breakpoint only if it has run into it.
+    /// Moves a stepped warp off a breakpoint. On resuming, the driver does that only for a warp that hit the
+    /// breakpoint.
     pub(super) fn step_off_breakpoint(&mut self) -> Result {
-        if let Some(lane) = self.source.progress.stepped.take()
+        if let Some(lane) = self.source.run_state.stepped.take()
             && let Some(state) = self.warps.get(&lane.warp)
-            && state.active_pc().is_some_and(|pc| self.source.wanted.contains(&pc))
+            && state.active_pc().is_some_and(|pc| self.source.requested.contains(&pc))
         {
             let (moved, _) = self.move_warp(lane.warp, BTreeSet::new())?;
             let hits = self.hits(moved.into_iter());

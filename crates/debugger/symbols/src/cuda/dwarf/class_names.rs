@@ -1,20 +1,22 @@
-//! The qualified names of classes. nvcc's DWARF has no namespaces, but mangled names elsewhere in it give them away.
+//! Recovers the qualified names of classes. nvcc's DWARF has no namespaces, but the mangled names elsewhere in it
+//! contain them.
 
-use super::tree::{Entry, Tree};
+use super::tree::{DwarfEntry, EntryTree};
 use crate::names::{self, plain_name};
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
-/// A class used as a base gets a twin without tail padding or virtual bases, named after its mangled name.
-pub const TWIN_PREFIX: &str = "__SO__";
+/// nvcc describes a class that is used as a base a second time, without tail padding or virtual bases. That copy's name
+/// is this prefix and the class's mangled name.
+pub const BASE_COPY_PREFIX: &str = "__SO__";
 
-/// The class that a name such as `__b_N2ns1BE` stands for.
+/// Returns the class that a name such as `__b_N2ns1BE` stands for.
 pub fn after_prefix(name: &str, prefix: &str) -> Option<String> {
     name.strip_prefix(prefix).map(|mangled| plain_name(&format!("_Z{mangled}")))
 }
 
-/// The class of a member function, and its name.
-fn class_of<'a>(tree: &'a Tree<'a>, function: &'a Entry<'a>) -> Option<(usize, String)> {
+/// Returns the entry offset and the qualified name of a member function's class.
+fn class_of<'a>(tree: &'a EntryTree<'a>, function: &'a DwarfEntry<'a>) -> Option<(usize, String)> {
     let this = tree.children(function).next().filter(|first| first.text(DW_AT_name).as_deref() == Some("this"))?;
     let mut types = std::iter::successors(Some(this), |entry| tree.follow(entry, DW_AT_type)).take(8);
     let class = types.find(|entry| matches!(entry.tag, DW_TAG_structure_type | DW_TAG_class_type))?;
@@ -23,18 +25,18 @@ fn class_of<'a>(tree: &'a Tree<'a>, function: &'a Entry<'a>) -> Option<(usize, S
     Some((class.offset, name.into()))
 }
 
-/// By the offset of each class's entry, as far as they can be told.
-pub fn read<'a>(tree: &'a Tree<'a>) -> FxHashMap<usize, String> {
-    let declaration = |entry: &Entry<'_>, name: &str| {
+/// Returns the qualified names that can be recovered, by the offset of each class's entry.
+pub fn read<'a>(tree: &'a EntryTree<'a>) -> FxHashMap<usize, String> {
+    let declaration = |entry: &DwarfEntry<'_>, name: &str| {
         (entry.number(DW_AT_decl_file), entry.number(DW_AT_decl_line), names::stem(name))
     };
     let mut found = FxHashMap::default();
-    let mut twins = FxHashMap::default();
+    let mut base_copies = FxHashMap::default();
     for entry in &tree.entries {
         let name = entry.text(DW_AT_name).unwrap_or_default();
-        if let Some(class) = after_prefix(&name, TWIN_PREFIX) {
+        if let Some(class) = after_prefix(&name, BASE_COPY_PREFIX) {
             // All instances of a template have one declaration.
-            twins.extend((!class.contains('<')).then(|| (declaration(entry, &class), class.clone())));
+            base_copies.extend((!class.contains('<')).then(|| (declaration(entry, &class), class.clone())));
             found.insert(entry.offset, class);
         } else if let Some(class) = after_prefix(&name, "__b_").or_else(|| after_prefix(&name, "__v_")) {
             found.extend(tree.follow(entry, DW_AT_type).map(|base| (base.offset, class)));
@@ -43,7 +45,7 @@ pub fn read<'a>(tree: &'a Tree<'a>) -> FxHashMap<usize, String> {
         }
     }
     for entry in tree.entries.iter().filter(|entry| entry.tag == DW_TAG_structure_type) {
-        if let Some(class) = entry.text(DW_AT_name).and_then(|name| twins.get(&declaration(entry, &name))) {
+        if let Some(class) = entry.text(DW_AT_name).and_then(|name| base_copies.get(&declaration(entry, &name))) {
             found.entry(entry.offset).or_insert_with(|| class.clone());
         }
     }

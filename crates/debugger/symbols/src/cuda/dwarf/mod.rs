@@ -1,4 +1,4 @@
-//! The DWARF that `nvcc -G` writes, as scopes, variables and types.
+//! Reads the DWARF that `nvcc -G` writes into lexical blocks, variables and types.
 #![allow(non_upper_case_globals, reason = "DWARF's own names, as gimli spells them")]
 
 mod class_names;
@@ -7,58 +7,60 @@ mod sections;
 mod tree;
 mod types;
 
-use super::code::{Code, Site};
-use crate::location::Location;
+use super::code::{InstructionId, ModuleCode};
+use crate::location::VariableLocation;
 use crate::names::plain_name;
-use crate::types::{Table, Type};
-use crate::variable::Variable;
+use crate::types::{Type, VirtualTable};
+use crate::variable::SourceVariable;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
-use sections::Sections;
+use sections::DwarfSections;
 use std::ops::Range;
 use std::sync::Arc;
-use tree::{Entry, Tree};
+use tree::{DwarfEntry, EntryTree};
 use types::TypeReader;
 use warpstep_gpu_interface::Waypoint;
 use warpstep_ptx::{Module, SectionItem};
 
+/// The debug information of one compilation unit.
 #[derive(Default)]
-pub struct UnitInfo {
+pub struct UnitDebugInfo {
     pub files: FxHashMap<u32, Arc<str>>,
     /// The names in `.debug_str`, which `-lineinfo` builds have too.
     pub strings: FxHashMap<String, Arc<str>>,
-    /// By index in the module.
-    pub functions: FxHashMap<usize, Block>,
-    pub globals: Vec<Variable>,
+    /// The outermost block of each function, by the function's index in the module.
+    pub functions: FxHashMap<usize, LexicalBlock>,
+    pub globals: Vec<SourceVariable>,
     /// The `static` and `__shared__` variables of functions. nvcc puts some in their blocks too, and lists the others
     /// among the globals.
-    pub statics: Vec<Variable>,
+    pub statics: Vec<SourceVariable>,
     pub types: Vec<(String, Type)>,
+    /// Why a part of the debug information is missing, if it is.
     pub problem: Option<String>,
 }
 
-/// A function, an inlined call or a pair of braces.
-pub struct Block {
-    /// Instruction indexes within the function.
+/// A function's body, an inlined call, or a pair of braces.
+pub struct LexicalBlock {
+    /// The block's instructions, as indexes within the function.
     pub range: Range<u32>,
-    pub inlined: Option<Inlined>,
-    /// What a function returns.
+    pub inlined: Option<InlinedCall>,
+    /// The return type, if the block is a function.
     pub result: Type,
-    pub variables: Vec<Variable>,
-    pub children: Vec<Block>,
+    pub variables: Vec<SourceVariable>,
+    pub children: Vec<LexicalBlock>,
 }
 
-pub struct Inlined {
+pub struct InlinedCall {
     pub name: Arc<str>,
     pub mangled_name: String,
     pub call_file: u32,
     pub call_line: u32,
 }
 
-impl Block {
-    /// Its own, and those of the blocks within it.
-    pub fn all_variables(&self) -> Vec<&Variable> {
-        self.variables.iter().chain(self.children.iter().flat_map(Block::all_variables)).collect()
+impl LexicalBlock {
+    /// Returns the block's own variables, and those of the blocks within it.
+    pub fn all_variables(&self) -> Vec<&SourceVariable> {
+        self.variables.iter().chain(self.children.iter().flat_map(LexicalBlock::all_variables)).collect()
     }
 
     pub fn waypoints(&self) -> Vec<Waypoint> {
@@ -69,23 +71,23 @@ impl Block {
         all
     }
 
-    /// This block and those within it that hold the instruction, outermost first.
-    pub fn path_to(&self, index: u32) -> Vec<&Block> {
-        let inner = |block: &&'_ Block| block.range.contains(&index);
+    /// Returns this block and those within it that contain the instruction, outermost first.
+    pub fn path_to(&self, index: u32) -> Vec<&LexicalBlock> {
+        let inner = |block: &&'_ LexicalBlock| block.range.contains(&index);
         std::iter::successors(Some(self), |block| block.children.iter().rfind(inner)).collect()
     }
 }
 
-/// What cannot be read is left out, and named in [`UnitInfo::problem`].
-pub fn read(code: &Code, unit: usize) -> UnitInfo {
+/// Reads a unit. What cannot be read is left out, and reported in [`UnitDebugInfo::problem`].
+pub fn read(code: &ModuleCode, unit: usize) -> UnitDebugInfo {
     let files = code.files(unit).iter().map(|(&number, path)| (number, crate::source::tidy(path).into()));
-    let mut info = UnitInfo { files: files.collect(), ..UnitInfo::default() };
+    let mut info = UnitDebugInfo { files: files.collect(), ..UnitDebugInfo::default() };
     info.problem =
-        fill(&mut info, code, unit).err().map(|error| format!("some debug information cannot be read: {error}"));
+        read_into(&mut info, code, unit).err().map(|error| format!("some debug information cannot be read: {error}"));
     info
 }
 
-fn read_strings(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(), warpstep_ptx::Error> {
+fn read_strings(info: &mut UnitDebugInfo, module: &Module, unit: usize) -> Result<(), warpstep_ptx::Error> {
     let mut label = "";
     let mut text = Vec::new();
     module.units[unit].read_section("debug_str", |item| match item {
@@ -98,13 +100,15 @@ fn read_strings(info: &mut UnitInfo, module: &Module, unit: usize) -> Result<(),
     })
 }
 
-fn fill(info: &mut UnitInfo, code: &Code, unit: usize) -> Result<(), Box<dyn std::error::Error>> {
+fn read_into(info: &mut UnitDebugInfo, code: &ModuleCode, unit: usize) -> Result<(), Box<dyn std::error::Error>> {
     let sections = match code {
-        Code::Ptx(module, _) => read_strings(info, module, unit).and_then(|()| Sections::assemble(module, unit))?,
-        Code::Machine(cubin) => Sections::of_cubin(cubin, unit),
+        ModuleCode::Ptx(module, _) => {
+            read_strings(info, module, unit).and_then(|()| DwarfSections::assemble(module, unit))?
+        }
+        ModuleCode::Machine(cubin) => DwarfSections::of_cubin(cubin, unit),
     };
-    let tree = Tree::read(&sections)?;
-    let mut reader = Reader { code, sections: &sections, tree: &tree, types: TypeReader::new(&tree) };
+    let tree = EntryTree::read(&sections)?;
+    let mut reader = BlockReader { code, sections: &sections, tree: &tree, types: TypeReader::new(&tree) };
     for entry in &tree.entries {
         match entry.tag {
             DW_TAG_subprogram => info.functions.extend(reader.block(entry)),
@@ -126,16 +130,17 @@ fn fill(info: &mut UnitInfo, code: &Code, unit: usize) -> Result<(), Box<dyn std
     Ok(())
 }
 
-/// The table of a class `Z` is named `_ZTV1Z`, and one for constructing its base `B` is named `_ZTV1B__1Z`.
-fn virtual_table(variable: &Variable, types: &[(String, Type)]) -> Option<Table> {
+/// Recognises a virtual table. That of a class `Z` is named `_ZTV1Z`, and one for constructing its base `B` is named
+/// `_ZTV1B__1Z`.
+fn virtual_table(variable: &SourceVariable, types: &[(String, Type)]) -> Option<VirtualTable> {
     let (_, classes) = variable.mangled_name.as_ref()?.split_once("_ZTV")?;
-    let Location::Fixed(home) = &*variable.location else { return None };
+    let VariableLocation::Fixed(storage) = &*variable.location else { return None };
     let mut starts = std::iter::once(0).chain(classes.match_indices("__").map(|(at, _)| at + 2));
     starts.find_map(|start| {
         let name = plain_name(&format!("_Z{}", &classes[start..]));
         let (_, class) = types.iter().find(|(_, ty)| ty.qualified_name() == Some(&name))?;
-        Some(Table {
-            home: home.clone(),
+        Some(VirtualTable {
+            storage: storage.clone(),
             size: variable.ty.size(),
             class: class.clone(),
             is_for_construction: start > 0,
@@ -143,19 +148,19 @@ fn virtual_table(variable: &Variable, types: &[(String, Type)]) -> Option<Table>
     })
 }
 
-struct Reader<'a> {
-    code: &'a Code,
-    sections: &'a Sections<'a>,
-    tree: &'a Tree<'a>,
+struct BlockReader<'a> {
+    code: &'a ModuleCode,
+    sections: &'a DwarfSections<'a>,
+    tree: &'a EntryTree<'a>,
     types: TypeReader<'a>,
 }
 
-impl<'a> Reader<'a> {
-    /// Also returns the index of the function that the block is in.
-    fn block(&mut self, entry: &'a Entry<'a>) -> Option<(usize, Block)> {
+impl<'a> BlockReader<'a> {
+    /// Reads a lexical block, and returns it with the index of the function that it is in.
+    fn block(&mut self, entry: &'a DwarfEntry<'a>) -> Option<(usize, LexicalBlock)> {
         let (function, start) = self.sections.label(entry.number(DW_AT_low_pc)?)?;
         let end = self.sections.end(function, entry.number(DW_AT_high_pc)?)?;
-        let [start, end] = [start, end].map(|waypoint| self.code.after(function, waypoint));
+        let [start, end] = [start, end].map(|waypoint| self.code.instruction_after(function, waypoint));
         let end = end.min(self.code.length(function));
         let inlined = (entry.tag == DW_TAG_inlined_subroutine).then(|| {
             let origin = self.tree.origin(entry);
@@ -166,7 +171,7 @@ impl<'a> Reader<'a> {
             let [call_file, call_line] =
                 [DW_AT_call_file, DW_AT_call_line].map(|name| entry.number(name).unwrap_or(0) as u32);
             let mangled_name = name.unwrap_or_default();
-            Inlined { name: plain_name(&mangled_name).into(), mangled_name, call_file, call_line }
+            InlinedCall { name: plain_name(&mangled_name).into(), mangled_name, call_file, call_line }
         });
         let nested = self
             .tree
@@ -174,14 +179,14 @@ impl<'a> Reader<'a> {
             .filter(|child| matches!(child.tag, DW_TAG_lexical_block | DW_TAG_inlined_subroutine));
         let children = nested.filter_map(|child| Some(self.block(child)?.1)).collect();
         let result = self.types.type_of(self.tree.origin(entry));
-        let mut block = Block { range: start..end, inlined, result, variables: self.variables(entry), children };
+        let mut block = LexicalBlock { range: start..end, inlined, result, variables: self.variables(entry), children };
         self.include_leading_calls(function, &mut block);
         Some((function, block))
     }
 
-    /// Where an inlined function begins with another inlined call, nvcc leaves that call's own instructions out of its
-    /// range. They would seem to be the caller's, on a line of the callee.
-    fn include_leading_calls(&self, function: usize, block: &mut Block) {
+    /// Extends a block's range. Where an inlined function begins with another inlined call, nvcc leaves that call's
+    /// instructions out of the range, so they would seem to be the caller's, on a line of the callee.
+    fn include_leading_calls(&self, function: usize, block: &mut LexicalBlock) {
         let stated_start = block.range.start;
         block.range.start = block.children.iter().map(|child| child.range.start).fold(stated_start, u32::min);
         let Some(own) = &block.inlined else { return };
@@ -189,29 +194,29 @@ impl<'a> Reader<'a> {
         let mut lines: Vec<_> = inner_calls.map(|call| (call.call_file, call.call_line)).collect();
         lines.retain(|&line| line != (own.call_file, own.call_line));
         let is_inner_call = |&index: &u32| {
-            let number = self.code.location_number(Site { function, index });
+            let number = self.code.location_index(InstructionId { function, index });
             let location = number.map(|number| &self.code.locations(function)[number as usize]);
             location.is_some_and(|location| lines.contains(&(location.file, location.line)))
         };
         block.range.start = (0..block.range.start).rev().take_while(is_inner_call).last().unwrap_or(block.range.start);
     }
 
-    fn variables(&mut self, parent: &'a Entry<'a>) -> Vec<Variable> {
+    fn variables(&mut self, parent: &'a DwarfEntry<'a>) -> Vec<SourceVariable> {
         let entries =
             self.tree.children(parent).filter(|child| matches!(child.tag, DW_TAG_variable | DW_TAG_formal_parameter));
         entries.filter_map(|entry| self.variable(entry)).collect()
     }
 
-    fn variable(&mut self, entry: &'a Entry<'a>) -> Option<Variable> {
+    fn variable(&mut self, entry: &'a DwarfEntry<'a>) -> Option<SourceVariable> {
         let origin = self.tree.origin(entry);
         let [file, line] = [DW_AT_decl_file, DW_AT_decl_line].map(|name| origin.number(name).unwrap_or(0) as u32);
         let ty = self.types.type_of(origin);
-        Some(Variable {
+        Some(SourceVariable {
             name: plain_name(&origin.text(DW_AT_name)?),
             is_parameter: entry.tag == DW_TAG_formal_parameter,
             mangled_name: origin.text(DW_AT_MIPS_linkage_name).map(Arc::from),
             declared: (file, line),
-            location: Arc::new(Location::read(entry, ty.size(), self.sections)),
+            location: Arc::new(VariableLocation::read(entry, ty.size(), self.sections)),
             ty,
         })
     }

@@ -1,40 +1,43 @@
-//! The debug sections as bytes. In PTX they are data directives, and labels and variables have no addresses yet, so
-//! each gets a tagged number that leads back to it.
+//! The DWARF sections as bytes. In PTX they are data directives that we assemble. Labels and variables have no
+//! addresses there, so each gets a tagged number from which its name can be recovered.
 
-use crate::location::Home;
+use crate::location::Storage;
 use rustc_hash::FxHashMap;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Space, Waypoint};
 use warpstep_ptx::{Error, Module, SectionItem};
 
-const NAMES: [&str; 4] = ["debug_info", "debug_abbrev", "debug_loc", "debug_str"];
-const TAG: u64 = 1 << 62;
+const SECTION_NAMES: [&str; 4] = ["debug_info", "debug_abbrev", "debug_loc", "debug_str"];
+const SYMBOL_TAG: u64 = 1 << 62;
 
-pub struct Sections<'a> {
+pub struct DwarfSections<'a> {
     pub info: Vec<u8>,
     pub abbreviations: Vec<u8>,
     pub locations: Vec<u8>,
     pub strings: Vec<u8>,
     symbols: Vec<&'a str>,
     labels: FxHashMap<&'a str, (usize, Waypoint)>,
-    /// For machine code, whose sections hold all units: the line program of the one that is wanted.
+    /// A cubin's sections hold all its units. This is the offset of the wanted unit's line program, which identifies
+    /// it.
     pub line_program: Option<u64>,
     cubin: Option<&'a Cubin>,
 }
 
-impl<'a> Sections<'a> {
-    pub fn of_cubin(cubin: &'a Cubin, unit: usize) -> Sections<'a> {
-        let [info, abbreviations, locations, strings] = NAMES.map(|name| cubin.section(&format!(".{name}")).to_vec());
+impl<'a> DwarfSections<'a> {
+    pub fn of_cubin(cubin: &'a Cubin, unit: usize) -> DwarfSections<'a> {
+        let [info, abbreviations, locations, strings] =
+            SECTION_NAMES.map(|name| cubin.section(&format!(".{name}")).to_vec());
         let line_program = Some(cubin.units()[unit].offset);
-        let (symbols, labels) = Default::default();
-        Sections { info, abbreviations, locations, strings, symbols, labels, line_program, cubin: Some(cubin) }
+        let symbols = Vec::new();
+        let labels = FxHashMap::default();
+        DwarfSections { info, abbreviations, locations, strings, symbols, labels, line_program, cubin: Some(cubin) }
     }
 
-    pub fn assemble(module: &'a Module, unit: usize) -> Result<Sections<'a>, Error> {
+    pub fn assemble(module: &'a Module, unit: usize) -> Result<DwarfSections<'a>, Error> {
         let mut bytes = <[Vec<u8>; 4]>::default();
         let mut offsets = FxHashMap::default();
         let mut references = Vec::new();
-        for (section, name) in NAMES.into_iter().enumerate() {
+        for (section, name) in SECTION_NAMES.into_iter().enumerate() {
             let bytes = &mut bytes[section];
             module.units[unit].read_section(name, |item| match item {
                 SectionItem::Label(label) => drop(offsets.insert(label, bytes.len() as u64)),
@@ -51,7 +54,7 @@ impl<'a> Sections<'a> {
                 None if symbol.starts_with("debug_") && size == 4 => continue,
                 None => {
                     symbols.push(symbol);
-                    TAG | (symbols.len() as u64 - 1) << 32
+                    SYMBOL_TAG | (symbols.len() as u64 - 1) << 32
                 }
             };
             bytes[section][at..][..size].copy_from_slice(&value.wrapping_add(offset).to_le_bytes()[..size]);
@@ -65,22 +68,22 @@ impl<'a> Sections<'a> {
             })
             .collect();
         let [info, abbreviations, locations, strings] = bytes;
-        Ok(Sections { info, abbreviations, locations, strings, symbols, labels, line_program: None, cubin: None })
+        Ok(DwarfSections { info, abbreviations, locations, strings, symbols, labels, line_program: None, cubin: None })
     }
 
-    /// The name and offset that an address stands for.
+    /// Returns the name and offset that a tagged address stands for.
     fn symbol(&self, address: u64) -> Option<(&'a str, u64)> {
-        Some((self.symbols.get((address.checked_sub(TAG)? >> 32) as usize)?, address & u64::from(u32::MAX)))
+        Some((self.symbols.get((address.checked_sub(SYMBOL_TAG)? >> 32) as usize)?, address & u64::from(u32::MAX)))
     }
 
-    pub fn home(&self, space: Space, address: u64) -> Option<Home> {
+    pub fn storage(&self, space: Space, address: u64) -> Option<Storage> {
         match self.cubin {
-            Some(_) => Some(Home::At(space, address)),
-            None => self.symbol(address).map(|(name, offset)| Home::Symbol(name.into(), offset)),
+            Some(_) => Some(Storage::At(space, address)),
+            None => self.symbol(address).map(|(name, offset)| Storage::Symbol(name.into(), offset)),
         }
     }
 
-    /// The function and the point in it that an address stands for.
+    /// Returns the function, and the point in it, that an address stands for.
     pub fn label(&self, address: u64) -> Option<(usize, Waypoint)> {
         match self.cubin {
             Some(cubin) => cubin.find(address).map(|(function, index)| (function, Waypoint(index))),
@@ -88,9 +91,11 @@ impl<'a> Sections<'a> {
         }
     }
 
-    /// Like [`Sections::label`], for an address that may be just past the end of the function.
+    /// Like [`DwarfSections::label`], for an address that may be just past the end of the function.
     pub fn end(&self, function: usize, address: u64) -> Option<Waypoint> {
         let Some(cubin) = self.cubin else { return Some(self.label(address)?.1) };
-        Some(Waypoint((address.checked_sub(cubin.functions[function].address)? / warpstep_cubin::INSTRUCTION) as u32))
+        Some(Waypoint(
+            (address.checked_sub(cubin.functions[function].address)? / warpstep_cubin::INSTRUCTION_SIZE) as u32,
+        ))
     }
 }

@@ -1,42 +1,42 @@
-//! The entries of `.debug_info`, as a tree that can be walked in any order.
+//! Reads the entries of `.debug_info` into a tree that can be walked in any order.
 
-use super::sections::Sections;
+use super::sections::DwarfSections;
 use gimli::{AttributeValue, DebugAbbrev, DebugInfo, DebugStr, DwAt, DwTag, EndianSlice, LittleEndian, constants};
 
 /// How deeply scopes and types may nest.
 pub const MAX_DEPTH: usize = 256;
 
-pub struct Tree<'a> {
-    /// In the order of their offsets.
-    pub entries: Vec<Entry<'a>>,
+pub struct EntryTree<'a> {
+    /// The entries, in the order of their offsets.
+    pub entries: Vec<DwarfEntry<'a>>,
 }
 
-pub struct Entry<'a> {
+pub struct DwarfEntry<'a> {
     pub offset: usize,
     pub tag: DwTag,
-    attributes: Vec<(DwAt, Value<'a>)>,
+    attributes: Vec<(DwAt, EntryValue<'a>)>,
     children: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub enum EntryValue<'a> {
     Number(u64),
     Bytes(&'a [u8]),
     /// The offset of another entry.
     Reference(usize),
 }
 
-impl<'a> Entry<'a> {
-    pub fn value(&self, name: DwAt) -> Option<Value<'a>> {
+impl<'a> DwarfEntry<'a> {
+    pub fn value(&self, name: DwAt) -> Option<EntryValue<'a>> {
         self.attributes.iter().find(|(found, _)| *found == name).map(|&(_, value)| value)
     }
 
     pub fn number(&self, name: DwAt) -> Option<u64> {
-        if let Value::Number(number) = self.value(name)? { Some(number) } else { None }
+        if let EntryValue::Number(number) = self.value(name)? { Some(number) } else { None }
     }
 
     pub fn text(&self, name: DwAt) -> Option<String> {
-        if let Value::Bytes(bytes) = self.value(name)? {
+        if let EntryValue::Bytes(bytes) = self.value(name)? {
             Some(String::from_utf8_lossy(bytes).into_owned())
         } else {
             None
@@ -44,10 +44,10 @@ impl<'a> Entry<'a> {
     }
 }
 
-impl<'a> Tree<'a> {
-    pub fn read(sections: &'a Sections<'_>) -> Result<Tree<'a>, Box<dyn std::error::Error>> {
+impl<'a> EntryTree<'a> {
+    pub fn read(sections: &'a DwarfSections<'_>) -> Result<EntryTree<'a>, Box<dyn std::error::Error>> {
         let strings = DebugStr::new(&sections.strings, LittleEndian);
-        let mut entries: Vec<Entry<'a>> = Vec::new();
+        let mut entries: Vec<DwarfEntry<'a>> = Vec::new();
         let mut units = DebugInfo::new(&sections.info, LittleEndian).units();
         let mut start = 0;
         while let Some(unit) = units.next()? {
@@ -67,9 +67,9 @@ impl<'a> Tree<'a> {
                         simplify(attribute.raw_value(), start, &strings).map(|value| (attribute.name(), value)),
                     );
                 }
-                let is_other_unit = |&(name, value): &(DwAt, Value<'_>)| {
+                let is_other_unit = |&(name, value): &(DwAt, EntryValue<'_>)| {
                     name == constants::DW_AT_stmt_list
-                        && matches!((value, sections.line_program), (Value::Number(own), Some(wanted)) if own != wanted)
+                        && matches!((value, sections.line_program), (EntryValue::Number(own), Some(wanted)) if own != wanted)
                 };
                 if attributes.iter().any(is_other_unit) {
                     break;
@@ -80,24 +80,25 @@ impl<'a> Tree<'a> {
                 if parents.len() > MAX_DEPTH {
                     return Err(format!("it nests more than {MAX_DEPTH} deep").into());
                 }
-                entries.push(Entry { offset, tag: abbreviation.tag(), attributes, children: Vec::new() });
+                entries.push(DwarfEntry { offset, tag: abbreviation.tag(), attributes, children: Vec::new() });
             }
             start += unit.length_including_self();
         }
-        Ok(Tree { entries })
+        Ok(EntryTree { entries })
     }
 
-    pub fn children(&'a self, entry: &'a Entry<'a>) -> impl Iterator<Item = &'a Entry<'a>> {
+    pub fn children(&'a self, entry: &'a DwarfEntry<'a>) -> impl Iterator<Item = &'a DwarfEntry<'a>> {
         entry.children.iter().map(|&index| &self.entries[index])
     }
 
-    pub fn follow(&self, entry: &Entry<'_>, name: DwAt) -> Option<&Entry<'a>> {
-        let Value::Reference(offset) = entry.value(name)? else { return None };
+    /// Returns the entry that an attribute refers to.
+    pub fn follow(&self, entry: &DwarfEntry<'_>, name: DwAt) -> Option<&DwarfEntry<'a>> {
+        let EntryValue::Reference(offset) = entry.value(name)? else { return None };
         self.entries.binary_search_by_key(&offset, |entry| entry.offset).ok().map(|index| &self.entries[index])
     }
 
-    /// The entry that has the name and type of an inlined copy, or else the entry itself.
-    pub fn origin(&'a self, entry: &'a Entry<'a>) -> &'a Entry<'a> {
+    /// Returns the entry that has the name and type of an inlined copy. For any other entry, that is the entry itself.
+    pub fn origin(&'a self, entry: &'a DwarfEntry<'a>) -> &'a DwarfEntry<'a> {
         self.follow(entry, constants::DW_AT_abstract_origin).unwrap_or(entry)
     }
 }
@@ -108,16 +109,16 @@ fn simplify<'a>(
     value: AttributeValue<Slice<'a>>,
     unit_start: usize,
     strings: &DebugStr<Slice<'a>>,
-) -> Option<Value<'a>> {
+) -> Option<EntryValue<'a>> {
     Some(match value {
-        AttributeValue::Addr(address) => Value::Number(address),
-        AttributeValue::Sdata(number) => Value::Number(number as u64),
-        AttributeValue::SecOffset(offset) => Value::Number(offset as u64),
-        AttributeValue::String(bytes) | AttributeValue::Block(bytes) => Value::Bytes(bytes.slice()),
-        AttributeValue::Exprloc(expression) => Value::Bytes(expression.0.slice()),
-        AttributeValue::DebugStrRef(offset) => Value::Bytes(strings.get_str(offset).ok()?.slice()),
-        AttributeValue::UnitRef(offset) => Value::Reference(unit_start.checked_add(offset.0)?),
-        AttributeValue::DebugInfoRef(offset) => Value::Reference(offset.0),
-        other => Value::Number(other.udata_value()?),
+        AttributeValue::Addr(address) => EntryValue::Number(address),
+        AttributeValue::Sdata(number) => EntryValue::Number(number as u64),
+        AttributeValue::SecOffset(offset) => EntryValue::Number(offset as u64),
+        AttributeValue::String(bytes) | AttributeValue::Block(bytes) => EntryValue::Bytes(bytes.slice()),
+        AttributeValue::Exprloc(expression) => EntryValue::Bytes(expression.0.slice()),
+        AttributeValue::DebugStrRef(offset) => EntryValue::Bytes(strings.get_str(offset).ok()?.slice()),
+        AttributeValue::UnitRef(offset) => EntryValue::Reference(unit_start.checked_add(offset.0)?),
+        AttributeValue::DebugInfoRef(offset) => EntryValue::Reference(offset.0),
+        other => EntryValue::Number(other.udata_value()?),
     })
 }

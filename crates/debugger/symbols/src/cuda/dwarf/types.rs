@@ -1,7 +1,7 @@
-//! DWARF types to ours, undoing what nvcc's translation to C did to classes and scoped enums.
+//! Converts DWARF types to ours. It undoes what nvcc's translation from C++ to C did to classes and scoped enums.
 
-use super::class_names::{self, TWIN_PREFIX};
-use super::tree::{Entry, MAX_DEPTH, Tree, Value};
+use super::class_names::{self, BASE_COPY_PREFIX};
+use super::tree::{DwarfEntry, EntryTree, EntryValue, MAX_DEPTH};
 use crate::names::plain_name;
 use crate::types::*;
 use gimli::Reader;
@@ -10,22 +10,23 @@ use rustc_hash::FxHashMap;
 use std::sync::{Arc, OnceLock};
 
 pub struct TypeReader<'a> {
-    tree: &'a Tree<'a>,
+    tree: &'a EntryTree<'a>,
+    /// The types that have been read, by the offset of their entry.
     known: FxHashMap<usize, Type>,
     /// Records whose members are still to be read.
-    unfinished: Vec<(&'a Entry<'a>, Arc<Record>)>,
+    unfinished: Vec<(&'a DwarfEntry<'a>, Arc<RecordType>)>,
     depth: usize,
     class_names: FxHashMap<usize, String>,
-    pub virtual_tables: Tables,
+    pub virtual_tables: VirtualTables,
 }
 
-fn name_of(entry: &Entry<'_>) -> String {
+fn name_of(entry: &DwarfEntry<'_>) -> String {
     let name = entry.text(DW_AT_name).unwrap_or_default();
-    class_names::after_prefix(&name, TWIN_PREFIX).unwrap_or_else(|| plain_name(&name))
+    class_names::after_prefix(&name, BASE_COPY_PREFIX).unwrap_or_else(|| plain_name(&name))
 }
 
 impl<'a> TypeReader<'a> {
-    pub fn new(tree: &'a Tree<'a>) -> Self {
+    pub fn new(tree: &'a EntryTree<'a>) -> Self {
         TypeReader {
             tree,
             known: FxHashMap::default(),
@@ -36,19 +37,19 @@ impl<'a> TypeReader<'a> {
         }
     }
 
-    /// The type that the entry defines, if users can name it.
-    pub fn named(&mut self, entry: &'a Entry<'a>) -> Option<(String, Type)> {
+    /// Returns the type that the entry defines, with its name, if users can name it.
+    pub fn named(&mut self, entry: &'a DwarfEntry<'a>) -> Option<(String, Type)> {
         let tags =
             [DW_TAG_typedef, DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type, DW_TAG_enumeration_type];
-        let is_twin = entry.text(DW_AT_name).is_some_and(|name| name.starts_with(TWIN_PREFIX));
-        (tags.contains(&entry.tag) && !is_twin).then(|| (name_of(entry), self.read(entry)))
+        let is_base_copy = entry.text(DW_AT_name).is_some_and(|name| name.starts_with(BASE_COPY_PREFIX));
+        (tags.contains(&entry.tag) && !is_base_copy).then(|| (name_of(entry), self.read(entry)))
     }
 
-    pub fn type_of(&mut self, entry: &Entry<'_>) -> Type {
+    pub fn type_of(&mut self, entry: &DwarfEntry<'_>) -> Type {
         self.tree.follow(entry, DW_AT_type).map_or(Type::Void, |target| self.read(target))
     }
 
-    fn read(&mut self, entry: &'a Entry<'a>) -> Type {
+    fn read(&mut self, entry: &'a DwarfEntry<'a>) -> Type {
         if let Some(known) = self.known.get(&entry.offset) {
             return known.clone();
         }
@@ -59,7 +60,7 @@ impl<'a> TypeReader<'a> {
         ty
     }
 
-    fn convert(&mut self, entry: &'a Entry<'a>) -> Type {
+    fn convert(&mut self, entry: &'a DwarfEntry<'a>) -> Type {
         let name = name_of(entry);
         let size = entry.number(DW_AT_byte_size).unwrap_or(0);
         match entry.tag {
@@ -72,7 +73,7 @@ impl<'a> TypeReader<'a> {
             DW_TAG_typedef => Type::Alias(Arc::new((name, self.type_of(entry)))),
             DW_TAG_subroutine_type => Type::Function,
             DW_TAG_array_type => {
-                let length = |range: &Entry<'_>| {
+                let length = |range: &DwarfEntry<'_>| {
                     range.number(DW_AT_count).or_else(|| range.number(DW_AT_upper_bound)?.checked_add(1))
                 };
                 let lengths: Vec<u64> =
@@ -80,22 +81,24 @@ impl<'a> TypeReader<'a> {
                 lengths.into_iter().rfold(self.type_of(entry), |element, length| Type::Array(element.into(), length))
             }
             DW_TAG_enumeration_type => {
-                let value = |child: &Entry<'_>| Some((name_of(child), child.number(DW_AT_const_value)? as i64));
+                let value = |child: &DwarfEntry<'_>| Some((name_of(child), child.number(DW_AT_const_value)? as i64));
                 let values: Vec<_> = self.tree.children(entry).filter_map(value).collect();
-                let kind = if values.iter().any(|&(_, value)| value < 0) { Kind::Signed } else { Kind::Unsigned };
-                let underlying = self.type_of(entry).number().or(Number::of(kind, size as u8)).unwrap_or(Number::INT);
-                Type::Enum(Arc::new(Enum { name, underlying, values }))
+                let kind =
+                    if values.iter().any(|&(_, value)| value < 0) { NumberKind::Signed } else { NumberKind::Unsigned };
+                let underlying =
+                    self.type_of(entry).number().or(NumberType::of(kind, size as u8)).unwrap_or(NumberType::INT);
+                Type::Enum(Arc::new(EnumType { name, underlying, values }))
             }
             _ if ["__half", "__nv_bfloat16"].contains(&name.as_str()) => {
-                Number::named(&name).map_or(Type::Void, Type::Number)
+                NumberType::named(&name).map_or(Type::Void, Type::Number)
             }
             DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type => {
                 let keyword = if entry.tag == DW_TAG_union_type { "union" } else { "struct" };
-                let identity = Identity {
+                let identity = RecordIdentity {
                     qualified_name: self.class_names.get(&entry.offset).cloned(),
                     line: entry.number(DW_AT_decl_line).unwrap_or(0),
                 };
-                let record = Arc::new(Record { keyword, name, size, members: OnceLock::new(), identity });
+                let record = Arc::new(RecordType { keyword, name, size, members: OnceLock::new(), identity });
                 self.unfinished.push((entry, record.clone()));
                 Type::Record(record)
             }
@@ -103,6 +106,7 @@ impl<'a> TypeReader<'a> {
         }
     }
 
+    /// Reads the members of all records. They are read last, because they may point back to their record.
     pub fn finish(mut self) {
         while let Some((entry, record)) = self.unfinished.pop() {
             let children =
@@ -111,14 +115,14 @@ impl<'a> TypeReader<'a> {
         }
     }
 
-    fn member(&mut self, entry: &Entry<'_>) -> Option<Member> {
+    fn member(&mut self, entry: &DwarfEntry<'_>) -> Option<Member> {
         let name = entry.text(DW_AT_name).unwrap_or_default();
         let ty = self.type_of(entry);
         let offset = match entry.value(DW_AT_data_member_location) {
-            Some(Value::Bytes([operation, rest @ ..])) if *operation == DW_OP_plus_uconst.0 => {
+            Some(EntryValue::Bytes([operation, rest @ ..])) if *operation == DW_OP_plus_uconst.0 => {
                 gimli::EndianSlice::new(rest, gimli::LittleEndian).read_uleb128().ok()?
             }
-            Some(Value::Number(offset)) => offset,
+            Some(EntryValue::Number(offset)) => offset,
             None if entry.value(DW_AT_declaration).is_none() => 0,
             _ => return None,
         };
@@ -145,28 +149,29 @@ impl<'a> TypeReader<'a> {
     }
 }
 
-/// A number that we cannot compute with, such as a 128-bit float, becomes a record of its 64-bit words.
-fn base(entry: &Entry<'_>, name: String, size: u64) -> Type {
+/// Reads a base type. A number that we cannot compute with, such as a 128-bit float, becomes a record of its 64-bit
+/// words.
+fn base(entry: &DwarfEntry<'_>, name: String, size: u64) -> Type {
     let kind = match DwAte(entry.number(DW_AT_encoding).unwrap_or(0) as u8) {
-        DW_ATE_boolean => Kind::Bool,
-        DW_ATE_float => Kind::Float,
-        DW_ATE_signed | DW_ATE_signed_char => Kind::Signed,
-        _ => Kind::Unsigned,
+        DW_ATE_boolean => NumberKind::Bool,
+        DW_ATE_float => NumberKind::Float,
+        DW_ATE_signed | DW_ATE_signed_char => NumberKind::Signed,
+        _ => NumberKind::Unsigned,
     };
-    let named = Number::named(&name).filter(|number| u64::from(number.size) == size);
-    match named.or_else(|| Number::of(kind, size.try_into().ok()?)) {
+    let named = NumberType::named(&name).filter(|number| u64::from(number.size) == size);
+    match named.or_else(|| NumberType::of(kind, size.try_into().ok()?)) {
         Some(number) => Type::Number(number),
         None if size == 0 => Type::Void,
         None => {
-            let ty = Type::Array(Type::Number(Number::UNSIGNED_LONG).into(), size / 8);
+            let ty = Type::Array(Type::Number(NumberType::UNSIGNED_LONG).into(), size / 8);
             let words =
                 Member { name: "words".into(), is_base: false, ty, offset: 0, bits: None, virtual_tables: None };
-            Type::Record(Arc::new(Record {
+            Type::Record(Arc::new(RecordType {
                 keyword: "struct",
                 name,
                 size,
                 members: vec![words].into(),
-                identity: Identity::default(),
+                identity: RecordIdentity::default(),
             }))
         }
     }

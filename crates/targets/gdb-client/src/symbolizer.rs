@@ -1,10 +1,13 @@
-//! Names the frames of a CUDA call that has returned, from the program's own files.
+//! Turns the return addresses of a CUDA call into functions and source lines, from the program's own files and without
+//! gdb.
 
 use rustc_hash::FxHashMap;
 use warpstep_gpu_interface::SourcePlace;
 use warpstep_symbols::plain_name;
 
+/// The debug information of each file that has been needed, by path. An unreadable file has `None`.
 #[derive(Default)]
+// rename: HostSymbolizer
 pub struct HostCode(FxHashMap<String, Option<addr2line::Loader>>);
 
 /// Whether the file holds the inline parts of the CUDA runtime.
@@ -12,7 +15,7 @@ pub fn is_runtime_header(file: &str) -> bool {
     file.ends_with("/cuda_runtime.h") || file.contains("/include/crt/")
 }
 
-/// What nvcc and the toolkit's headers put between the user's line and the runtime.
+/// Whether the frame is one that nvcc or the toolkit's headers put between the user's line and the runtime.
 fn is_wrapper(place: &SourcePlace) -> bool {
     place.file.as_deref().is_some_and(is_runtime_header)
         || ["cudaLaunchKernel", "cudaMalloc", "cudaMemcpy", "cudaHostAlloc", "__cuda"]
@@ -43,7 +46,8 @@ impl HostCode {
         places
     }
 
-    /// From the user's own line out to `main`.
+    /// Returns the frames from the user's own line out to `main`. `returns` has files and addresses in them, innermost
+    /// first.
     pub fn stack<'a>(
         &mut self,
         returns: impl Iterator<Item = (&'a str, u64)>,
@@ -55,7 +59,7 @@ impl HostCode {
             |place: &SourcePlace| place.function.contains("__device_stub_") || Some(&*place.function) == kernel;
         // The real runtime's own frames, which have no names, come before its entry point.
         let entry = places.iter().rposition(is_wrapper).unwrap_or(0);
-        let own = places[entry..].iter().position(|place| !is_wrapper(place) && !is_stub(place));
-        places.split_off(entry + own.unwrap_or(0))
+        let first_user_frame = places[entry..].iter().position(|place| !is_wrapper(place) && !is_stub(place));
+        places.split_off(entry + first_user_frame.unwrap_or(0))
     }
 }

@@ -1,30 +1,32 @@
-//! A stopped GPU as a debugger sees it, whether the state comes from the driver or from a core dump.
+//! A stopped real GPU as the debugger sees it, whether its state comes from the driver or from a core dump.
 
-use crate::callers::Stack;
+use crate::host_stack::HostStack;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use warpstep_cubin::{Bank, Control, Cubin, INSTRUCTION, Register};
+use warpstep_cubin::{Control, Cubin, INSTRUCTION_SIZE, MachineRegister, RegisterBank};
 use warpstep_gpu_interface::*;
 
-/// Spaces whose generic window is not known get made-up addresses, which no real one is near.
-const MADE_UP: u64 = 0x7F << 56;
-const SPACES: [Space; 3] = [Space::Parameter, Space::Shared, Space::Local];
-const ASSERT: u32 = 12;
+/// A memory space whose window of generic addresses is not known gets a synthetic one here, far from any real address.
+const SYNTHETIC_BASE: u64 = 0x7F << 56;
+const SYNTHETIC_SPACES: [Space; 3] = [Space::Parameter, Space::Shared, Space::Local];
+const ASSERT_EXCEPTION: u32 = 12;
 
-/// What is too large to hold for every thread.
-pub trait Source {
-    fn register(&self, lane: Lane, peers: Mask, register: Register) -> Option<u32>;
-    /// Innermost first.
+/// Reads on demand the state that is too large to fetch for every thread.
+pub trait StateSource {
+    /// Reads a register of one lane. `peers` are the lanes at the same instruction, which are likely to be read next.
+    fn register(&self, lane: Lane, peers: Mask, register: MachineRegister) -> Option<u32>;
+    /// Returns the lane's return addresses, innermost first.
     fn return_addresses(&self, lane: Lane) -> Vec<u64>;
-    /// Whether it is in a call of the driver's, such as `printf`. Its PC is then given as the place to return to.
+    /// Whether the lane is inside a function of the driver, such as `printf`. Its PC is then the return address.
     fn is_in_driver(&self, lane: Lane) -> bool;
     fn read(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<Vec<u8>>;
-    /// Where shared or local memory lies among generic addresses.
+    /// Returns where shared or local memory begins among generic addresses.
     fn window(&self, launch: &Launch, space: Space) -> Option<u64>;
+    /// Returns how many uniform registers a warp has.
     fn uniform_registers(&self, device: u32) -> u32;
-    fn launched_from(&self, _launch: u64) -> Option<&Stack> {
+    fn launched_from(&self, _launch: u64) -> Option<&HostStack> {
         None
     }
 }
@@ -33,14 +35,14 @@ pub trait Source {
 pub struct WarpState {
     pub grid_id: u64,
     pub block: Dim3,
-    /// Any one of its threads.
+    /// The index of any one of the warp's threads.
     pub thread: Dim3,
     pub valid: Mask,
     pub active: Mask,
     pub pcs: [u64; WARP_SIZE],
-    /// It has run into a breakpoint or a trap, and is not just near one.
+    /// The warp has hit a breakpoint or a trap, and has not just been halted near one.
     pub is_broken: bool,
-    /// A step has taken it through the barrier that it stands after.
+    /// A step has taken the warp through the barrier just before its PC, so it no longer waits there.
     pub is_released: bool,
 }
 
@@ -58,24 +60,25 @@ impl WarpState {
     }
 }
 
-pub struct Hardware<S> {
+pub struct RealGpu<S> {
     pub source: S,
     pub devices: Vec<Device>,
     pub launches: Vec<Launch>,
     pub warps: FxHashMap<WarpId, WarpState>,
-    /// With their devices.
+    /// The loaded modules, each with its device.
     pub cubins: Vec<(u32, Arc<Cubin>)>,
+    /// The call stacks that have been read since the GPU last ran.
     pub stacks: RefCell<FxHashMap<Lane, Rc<[Pc]>>>,
 }
 
-/// A `CUDBGException_t` in a warp, or in one that is gone.
-pub struct Exception {
+/// A `CUDBGException_t`. It has no lanes if the warp that raised it has exited.
+pub struct DeviceException {
     pub code: u32,
     pub lanes: Option<(WarpId, Mask)>,
     pub instruction: Option<Pc>,
 }
 
-impl Exception {
+impl DeviceException {
     pub fn into_fault(self) -> Fault {
         let name = match self.code {
             2 | 9 | 35 => "stack overflow",
@@ -93,7 +96,7 @@ impl Exception {
             code => &format!("device exception {code}"),
         };
         let cause = match self.code {
-            ASSERT => Cause::Assert { condition: None },
+            ASSERT_EXCEPTION => Cause::Assert { condition: None },
             _ => Cause::Exception {
                 name: name.into(),
                 instruction: self.instruction,
@@ -104,46 +107,54 @@ impl Exception {
     }
 }
 
-/// The space and the address in it that a generic address stands for.
-pub fn split(address: u64) -> (Space, u64) {
-    let made_up = address.checked_sub(MADE_UP).and_then(|offset| SPACES.get((offset >> 32) as usize));
-    made_up.map_or((Space::Generic, address), |&space| (space, u64::from(address as u32)))
+/// Returns the memory space that a generic address stands for, and the address within that space.
+pub fn split_address(address: u64) -> (Space, u64) {
+    let synthetic =
+        address.checked_sub(SYNTHETIC_BASE).and_then(|offset| SYNTHETIC_SPACES.get((offset >> 32) as usize));
+    synthetic.map_or((Space::Generic, address), |&space| (space, u64::from(address as u32)))
 }
 
-impl<S: Source> Hardware<S> {
-    pub fn new(source: S, devices: Vec<Device>) -> Hardware<S> {
-        let (launches, warps, cubins, stacks) = Default::default();
-        Hardware { source, devices, launches, warps, cubins, stacks }
+impl<S: StateSource> RealGpu<S> {
+    pub fn new(source: S, devices: Vec<Device>) -> RealGpu<S> {
+        RealGpu {
+            source,
+            devices,
+            launches: Vec::new(),
+            warps: FxHashMap::default(),
+            cubins: Vec::new(),
+            stacks: RefCell::default(),
+        }
     }
 
-    /// The module, the function's index in it, and the instruction's in that.
-    pub fn code(&self, device: u32, Pc(pc): Pc) -> Option<(&Cubin, usize, u32)> {
+    /// Returns the module at a PC, the function's index in the module, and the instruction's index in the function.
+    pub fn find_code(&self, device: u32, Pc(pc): Pc) -> Option<(&Cubin, usize, u32)> {
         let mut cubins = self.cubins.iter().filter(|(own, _)| *own == device);
         cubins.find_map(|(_, cubin)| cubin.find(pc).map(|(function, index)| (&**cubin, function, index)))
     }
 
     pub fn control(&self, device: u32, pc: Pc) -> Control {
-        self.code(device, pc).map_or(Control::Plain, |(cubin, function, index)| cubin.control(function, index))
+        self.find_code(device, pc).map_or(Control::Plain, |(cubin, function, index)| cubin.control(function, index))
     }
 
     pub fn control_before(&self, device: u32, Pc(pc): Pc) -> Control {
-        self.control(device, Pc(pc.wrapping_sub(INSTRUCTION)))
+        self.control(device, Pc(pc.wrapping_sub(INSTRUCTION_SIZE)))
     }
 
-    /// The hardware raises no exception for a trap: the warp stops after it, as if at a breakpoint.
-    pub fn trap(&self, has_breakpoint: impl Fn(Pc) -> bool) -> Option<Fault> {
+    /// Finds a warp that has trapped. The hardware raises no exception: the warp stops after the trap, as at a
+    /// breakpoint.
+    pub fn find_trap(&self, has_breakpoint: impl Fn(Pc) -> bool) -> Option<Fault> {
         let has_trapped =
             |id: &WarpId, pc: Pc| !has_breakpoint(pc) && self.control_before(id.device, pc) == Control::Trap;
         let trapped = self
             .warps
             .iter()
             .filter(|(id, warp)| warp.is_broken && warp.active_pc().is_some_and(|pc| has_trapped(id, pc)));
-        let (id, warp) = trapped.min_by_key(|&(&id, _)| self.rank(id))?;
+        let (id, warp) = trapped.min_by_key(|&(&id, _)| self.sort_key(id))?;
         Some(Fault { lane: Some(id.first_of(warp.active)), cause: Cause::Trap })
     }
 
-    /// The order in which users think of warps: by launch, block and thread.
-    pub fn rank(&self, id: WarpId) -> Option<(u64, u64, u32)> {
+    /// Returns the key that orders warps as users think of them: by launch, block and first thread.
+    pub fn sort_key(&self, id: WarpId) -> Option<(u64, u64, u32)> {
         let launch = self.launch(id)?;
         let warp = &self.warps[&id];
         let first_thread = launch.block.position(warp.thread)? as u32 / WARP_SIZE as u32 * WARP_SIZE as u32;
@@ -151,7 +162,7 @@ impl<S: Source> Hardware<S> {
     }
 }
 
-impl<S: Source> Inspect for Hardware<S> {
+impl<S: StateSource> Inspect for RealGpu<S> {
     fn launched_from(&self, launch: u64) -> Vec<(&str, u64)> {
         let stack = self.source.launched_from(launch).map_or(&[][..], |stack| stack);
         stack.iter().map(|(file, address)| (file.as_str(), *address)).collect()
@@ -171,17 +182,17 @@ impl<S: Source> Inspect for Hardware<S> {
     }
 
     fn warps(&self) -> Vec<Warp> {
-        let mut ranked: Vec<_> =
-            self.warps.iter().filter_map(|(&id, state)| Some((self.rank(id)?, id, state))).collect();
-        ranked.sort_unstable_by_key(|&(rank, ..)| rank);
+        let mut sorted: Vec<_> =
+            self.warps.iter().filter_map(|(&id, state)| Some((self.sort_key(id)?, id, state))).collect();
+        sorted.sort_unstable_by_key(|&(sort_key, ..)| sort_key);
         let mut warps = Vec::new();
-        for block in ranked.chunk_by(|a, b| a.2.is_in_block_of(b.2) && a.0.0 == b.0.0) {
-            // A warp that waits at a barrier stands just after it.
-            let places: FxHashSet<_> = block.iter().map(|(.., state)| state.active_pc()).collect();
+        for block in sorted.chunk_by(|a, b| a.2.is_in_block_of(b.2) && a.0.0 == b.0.0) {
+            // The PC of a warp that waits at a barrier is just after the barrier.
+            let block_pcs: FxHashSet<_> = block.iter().map(|(.., state)| state.active_pc()).collect();
             for &((launch, _, first_thread), id, state) in block {
                 let group = |lanes: Mask| {
                     let pc = Pc(state.pcs[lanes.trailing_zeros() as usize]);
-                    let may_wait = places.len() > 1 && !state.is_broken && !state.is_released;
+                    let may_wait = block_pcs.len() > 1 && !state.is_broken && !state.is_released;
                     let waits_for = match self.control_before(id.device, pc) {
                         Control::Barrier(Some(number)) if may_wait => Some(Wait::Barrier(number)),
                         _ => None,
@@ -191,8 +202,8 @@ impl<S: Source> Inspect for Hardware<S> {
                 let mut groups = Vec::new();
                 let mut rest = state.valid;
                 while let Some(first) = lanes(rest & state.active).chain(lanes(rest)).next() {
-                    let peers = if rest & state.active != 0 { state.active } else { rest };
-                    rest &= !groups.push_mut(group(state.lanes_at(state.pcs[first]) & peers)).lanes;
+                    let candidates = if rest & state.active != 0 { state.active } else { rest };
+                    rest &= !groups.push_mut(group(state.lanes_at(state.pcs[first]) & candidates)).lanes;
                 }
                 let threads = self.launch(id).map_or(0, |launch| launch.block.count() as u32);
                 let launched = !Mask::MAX.unbounded_shl(threads - first_thread);
@@ -219,17 +230,22 @@ impl<S: Source> Inspect for Hardware<S> {
     }
 
     fn register_names(&self, frame: Activation) -> Vec<String> {
-        let Ok((cubin, ..)) = self.place(frame) else { return Vec::new() };
+        let Ok((cubin, ..)) = self.instruction_of(frame) else { return Vec::new() };
         let uniform = self.source.uniform_registers(frame.lane.warp.device);
         let counts = [cubin.register_count().unwrap_or(0), 7, uniform, uniform.min(7)];
-        let names = |(bank, count): (Bank, u32)| (0..count).map(move |number| format!("{}{number}", bank.prefix()));
-        Bank::ALL.into_iter().zip(counts).flat_map(names).collect()
+        let names =
+            |(bank, count): (RegisterBank, u32)| (0..count).map(move |number| format!("{}{number}", bank.prefix()));
+        RegisterBank::ALL.into_iter().zip(counts).flat_map(names).collect()
     }
 
     fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable> {
-        let word =
-            |homes: &Vec<_>| homes.iter().find_map(|&home| self.load(frame.lane, home).ok()).ok_or(Unavailable::Dead);
-        self.homes(frame, name)?.iter().rev().try_fold(0, |high, homes| Ok(high << 32 | u64::from(word(homes)?)))
+        let word = |register_parts: &Vec<_>| {
+            register_parts.iter().find_map(|&home| self.load(frame.lane, home).ok()).ok_or(Unavailable::Dead)
+        };
+        self.register_parts(frame, name)?
+            .iter()
+            .rev()
+            .try_fold(0, |high, register_parts| Ok(high << 32 | u64::from(word(register_parts)?)))
     }
 
     fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable> {
@@ -240,18 +256,19 @@ impl<S: Source> Inspect for Hardware<S> {
     }
 
     fn to_generic(&self, lane: Lane, space: Space, address: u64) -> u64 {
-        let Some(index) = SPACES.iter().position(|&other| other == space).filter(|_| address >> 32 == 0) else {
+        let Some(index) = SYNTHETIC_SPACES.iter().position(|&other| other == space).filter(|_| address >> 32 == 0)
+        else {
             return address;
         };
         let window = self
             .launch(lane.warp)
             .filter(|_| space != Space::Parameter)
             .and_then(|launch| self.source.window(launch, space));
-        window.unwrap_or(MADE_UP + ((index as u64) << 32)) + address
+        window.unwrap_or(SYNTHETIC_BASE + ((index as u64) << 32)) + address
     }
 
     fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable> {
-        let (space, offset) = split(address);
+        let (space, offset) = split_address(address);
         bytes.copy_from_slice(&self.source.read(lane, space, offset, bytes.len()).ok_or(Unavailable::Memory(address))?);
         Ok(())
     }

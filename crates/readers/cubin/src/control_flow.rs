@@ -1,33 +1,36 @@
-//! Where control goes from an instruction. NVIDIA does not publish these encodings; a test holds them against nvdisasm
-//! for every architecture that the toolkit knows.
+//! Decodes just enough of an instruction to tell where control goes from it. NVIDIA does not publish these encodings,
+//! so a test compares them with nvdisasm's output for every architecture that the toolkit knows.
 
-use crate::{Cubin, INSTRUCTION};
+use crate::{Cubin, INSTRUCTION_SIZE};
 use warpstep_ptx::Flow;
 
+/// What an instruction does to control flow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: InstructionKind
 pub enum Control {
     Plain,
-    /// With its target.
+    /// A branch to this address.
     Branch(u64),
     IndirectBranch,
     Call,
     Return,
     Exit,
-    /// Waits for other warps, at the barrier with this number unless a register holds it.
+    /// A wait for other warps, at the barrier with this number. The number is `None` if a register holds it.
     Barrier(Option<u8>),
     Trap,
 }
 
 impl Cubin {
-    fn word(&self, function: usize, index: u32) -> u128 {
+    fn encoding(&self, function: usize, index: u32) -> u128 {
         u128::from_le_bytes(self.code(function).as_chunks().0[index as usize])
     }
 
+    // rename: instruction_kind
     pub fn control(&self, function: usize, index: u32) -> Control {
-        let word = self.word(function, index);
-        let bits = |low: u32, count: u32| (word >> low) as u64 & ((1 << count) - 1);
+        let encoding = self.encoding(function, index);
+        let bits = |low: u32, count: u32| (encoding >> low) as u64 & ((1 << count) - 1);
         let is_arrival_only = bits(77, 2) == 1;
-        // Above these nine bits, three more say whether operands are registers or constants.
+        // The low nine bits are the opcode. The next three say whether operands are registers or constants.
         match bits(0, 9) {
             0x147 => {
                 let high = (bits(34, 48) << 16) as i64 >> 16;
@@ -46,33 +49,35 @@ impl Cubin {
         }
     }
 
-    /// Whether some lanes may go on to the next instruction, although this one leaves.
+    /// Whether some lanes may go on to the next instruction, although this one branches, returns or exits.
     fn is_conditional(&self, function: usize, index: u32) -> bool {
+        // Predicate 7 is `PT`, which is always true.
         const ALWAYS: u128 = 7;
-        let word = self.word(function, index);
-        let tests_divergence = matches!(self.control(function, index), Control::Branch(_)) && word >> 33 & 1 == 1;
-        let tests_uniform_predicate = word >> 91 & 1 == 1 && word & 0x1ff == 0x147;
-        word >> 12 & 0xf != ALWAYS || word >> 87 & 0xf != ALWAYS || tests_divergence || tests_uniform_predicate
+        let encoding = self.encoding(function, index);
+        let tests_divergence = matches!(self.control(function, index), Control::Branch(_)) && encoding >> 33 & 1 == 1;
+        let tests_uniform_predicate = encoding >> 91 & 1 == 1 && encoding & 0x1ff == 0x147;
+        encoding >> 12 & 0xf != ALWAYS || encoding >> 87 & 0xf != ALWAYS || tests_divergence || tests_uniform_predicate
     }
 
+    /// Returns, for each instruction of a function, where control can go from it.
     pub fn flow(&self, function: usize) -> &[Flow] {
         let code = &self.functions[function];
         let flow_from = |index: u32| {
             let control = self.control(function, index);
             let address = code.address_of(index);
-            let (mut targets, leaves) = match control {
+            let (mut targets, is_transfer) = match control {
                 Control::Branch(target) => (vec![target], true),
                 Control::IndirectBranch => (self.branch_targets(function, address), true),
                 Control::Return | Control::Exit => (Vec::new(), true),
                 _ => (Vec::new(), false),
             };
-            let goes_on = !leaves || self.is_conditional(function, index);
-            targets.extend(goes_on.then_some(address + INSTRUCTION));
+            let falls_through = !is_transfer || self.is_conditional(function, index);
+            targets.extend(falls_through.then_some(address + INSTRUCTION_SIZE));
             let inside = targets.into_iter().filter_map(|target| self.find(target).filter(|found| found.0 == function));
             Flow {
                 successors: inside.map(|(_, index)| index).collect(),
                 is_call: control == Control::Call,
-                is_jump: matches!(control, Control::Branch(_)) && !goes_on,
+                is_jump: matches!(control, Control::Branch(_)) && !falls_through,
             }
         };
         code.flow.get_or_init(|| (0..code.length()).map(flow_from).collect())

@@ -1,4 +1,4 @@
-//! SASS as text, from the user's nvdisasm.
+//! Shows machine code as text, by running the user's nvdisasm.
 
 use crate::{Cubin, Error};
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 impl Cubin {
-    /// One line for each of a function's instructions.
+    /// Returns one line for each of a function's instructions.
     pub fn disassemble(&self, function: usize, nvdisasm: &Path) -> Result<Vec<String>, Error> {
         let run = || {
             let mut file = tempfile::NamedTempFile::new()?;

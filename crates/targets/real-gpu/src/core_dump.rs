@@ -1,6 +1,7 @@
-//! A GPU core dump: an ELF file of tables, each of which names the table and the entry that it belongs to.
+//! Reads a GPU core dump. It is an ELF file of tables, each of which names the entry of another table that it belongs
+//! to.
 
-use crate::hardware::{Exception, Hardware, Source, WarpState};
+use crate::gpu::{DeviceException, RealGpu, StateSource, WarpState};
 use crate::layout::{
     self, DumpedBlock, DumpedCall, DumpedContext, DumpedDevice, DumpedGrid, DumpedLane, DumpedSm, DumpedWarp,
 };
@@ -15,12 +16,12 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use warpstep_cubin::{Bank, Cubin, Register};
+use warpstep_cubin::{Cubin, MachineRegister, RegisterBank};
 use warpstep_gpu_interface::*;
 
-const CUDA: u16 = 190;
-/// Section types count from here.
-const FIRST_TYPE: u32 = 0x8000_0000;
+const CUDA_MACHINE: u16 = 190;
+/// The section types below are offsets from this one.
+const FIRST_SECTION_TYPE: u32 = 0x8000_0000;
 const MANAGED: u32 = 1;
 const GLOBAL: u32 = 2;
 const LOCAL: u32 = 3;
@@ -42,8 +43,8 @@ const UNIFORM_REGISTERS: u32 = 19;
 const UNIFORM_PREDICATES: u32 = 20;
 const WINDOW_SIZE: u64 = 1 << 24;
 
-/// An entry of a table: the table's section, and the entry's position.
-type Owner = (u32, u32);
+/// An entry of a table: the index of the table's section, and the entry's position in it.
+type TableEntry = (u32, u32);
 
 #[derive(Clone, Copy)]
 struct Section {
@@ -54,36 +55,37 @@ struct Section {
     entry_size: u64,
 }
 
+/// The entries that own a lane's registers and memory.
 #[derive(Clone, Copy)]
-struct LaneOwners {
-    grid: Owner,
-    block: Owner,
-    warp: Owner,
-    lane: Owner,
+struct LaneEntries {
+    grid: TableEntry,
+    block: TableEntry,
+    warp: TableEntry,
+    lane: TableEntry,
     is_in_driver: bool,
 }
 
-/// Memory stays in the file, which may be as large as the GPU's.
-struct Dump {
+/// The dump's tables. Memory is read from the file on demand, because it may be as large as the GPU's.
+struct CoreDump {
     file: File,
-    /// By type and owner.
-    sections: FxHashMap<(u32, Owner), Section>,
+    /// The sections by type and owning entry.
+    sections: FxHashMap<(u32, TableEntry), Section>,
     global: Vec<Section>,
-    lanes: FxHashMap<Lane, LaneOwners>,
-    /// By grid: where its parameters begin, and its context.
-    grids: FxHashMap<Owner, (u64, DumpedContext)>,
-    launches: FxHashMap<u64, Owner>,
+    lanes: FxHashMap<Lane, LaneEntries>,
+    /// For each grid, the address of its parameters, and its context.
+    grids: FxHashMap<TableEntry, (u64, DumpedContext)>,
+    launches: FxHashMap<u64, TableEntry>,
     events: VecDeque<Event>,
 }
 
-impl Dump {
+impl CoreDump {
     fn bytes(&self, section: &Section, offset: u64, size: u64) -> Option<Vec<u8>> {
         offset.checked_add(size).filter(|&end| end <= section.size)?;
         let mut bytes = vec![0; size as usize];
         self.file.read_exact_at(&mut bytes, section.offset + offset).ok().map(|()| bytes)
     }
 
-    fn table<T: Pod>(&self, kind: u32, owner: Owner) -> Vec<(Owner, T)> {
+    fn table<T: Pod>(&self, kind: u32, owner: TableEntry) -> Vec<(TableEntry, T)> {
         let Some(section) = self.sections.get(&(kind, owner)).filter(|section| section.entry_size >= 4) else {
             return Vec::new();
         };
@@ -95,43 +97,43 @@ impl Dump {
     }
 }
 
-impl Source for Dump {
-    fn register(&self, lane: Lane, _: Mask, Register(bank, number): Register) -> Option<u32> {
-        let owners = self.lanes.get(&lane)?;
+impl StateSource for CoreDump {
+    fn register(&self, lane: Lane, _: Mask, MachineRegister(bank, number): MachineRegister) -> Option<u32> {
+        let entries = self.lanes.get(&lane)?;
         let section = self.sections.get(&match bank {
-            Bank::General => (REGISTERS, owners.lane),
-            Bank::Predicate => (PREDICATES, owners.lane),
-            Bank::Uniform => (UNIFORM_REGISTERS, owners.warp),
-            Bank::UniformPredicate => (UNIFORM_PREDICATES, owners.warp),
+            RegisterBank::General => (REGISTERS, entries.lane),
+            RegisterBank::Predicate => (PREDICATES, entries.lane),
+            RegisterBank::Uniform => (UNIFORM_REGISTERS, entries.warp),
+            RegisterBank::UniformPredicate => (UNIFORM_PREDICATES, entries.warp),
         })?;
         self.bytes(section, u64::from(number) * 4, 4).map(|bytes| layout::read(&bytes))
     }
 
     fn is_in_driver(&self, lane: Lane) -> bool {
-        self.lanes.get(&lane).is_none_or(|owners| owners.is_in_driver)
+        self.lanes.get(&lane).is_none_or(|entries| entries.is_in_driver)
     }
 
     fn return_addresses(&self, lane: Lane) -> Vec<u64> {
         let mut calls =
-            self.lanes.get(&lane).map(|owners| self.table::<DumpedCall>(CALLS, owners.lane)).unwrap_or_default();
+            self.lanes.get(&lane).map(|entries| self.table::<DumpedCall>(CALLS, entries.lane)).unwrap_or_default();
         calls.sort_by_key(|(_, call)| call.level);
-        calls.into_iter().map(|(_, call)| call.back).collect()
+        calls.into_iter().map(|(_, call)| call.return_address).collect()
     }
 
     fn read(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<Vec<u8>> {
-        let owners = self.lanes.get(&lane)?;
-        let &(parameters, context) = self.grids.get(&owners.grid)?;
+        let entries = self.lanes.get(&lane)?;
+        let &(parameters, context) = self.grids.get(&entries.grid)?;
         let within = |window: u64| address.checked_sub(window).filter(|&offset| window != 0 && offset < WINDOW_SIZE);
         let at =
             |section: &Section, address: u64| self.bytes(section, address.checked_sub(section.address)?, size as u64);
         match space {
             Space::Parameter => self.bytes(
-                self.sections.get(&(PARAMETERS, owners.grid))?,
+                self.sections.get(&(PARAMETERS, entries.grid))?,
                 address.checked_sub(parameters)?,
                 size as u64,
             ),
-            Space::Shared => at(self.sections.get(&(SHARED, owners.block))?, address),
-            Space::Local => at(self.sections.get(&(LOCAL, owners.lane))?, address),
+            Space::Shared => at(self.sections.get(&(SHARED, entries.block))?, address),
+            Space::Local => at(self.sections.get(&(LOCAL, entries.lane))?, address),
             _ if let Some(offset) = within(context.shared_window) => self.read(lane, Space::Shared, offset, size),
             _ if let Some(offset) = within(context.local_window) => self.read(lane, Space::Local, offset, size),
             _ => self.global.iter().find_map(|section| at(section, address)),
@@ -159,7 +161,7 @@ pub fn open_core_dump(path: &Path) -> Result<Box<dyn Gpu>> {
     let contents = object::ReadCache::new(&file);
     let header = FileHeader64::<LE>::parse(&contents)
         .ok()
-        .filter(|header| header.e_machine(LE).0 == CUDA && header.e_type(LE) == object::elf::ET_CORE);
+        .filter(|header| header.e_machine(LE).0 == CUDA_MACHINE && header.e_type(LE) == object::elf::ET_CORE);
     let header = header.ok_or_else(|| problem(&"this is not a GPU core dump; CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 writes one. If it is compressed, unpack it"))?;
     let damaged = || problem(&"the core dump is cut short or damaged; the program may have been killed while it wrote");
     let table = header.sections(LE, &contents).map_err(|_| damaged())?;
@@ -167,7 +169,7 @@ pub fn open_core_dump(path: &Path) -> Result<Box<dyn Gpu>> {
     let mut sections = FxHashMap::default();
     let mut global = Vec::new();
     for (index, header) in table.enumerate() {
-        let Some(kind) = header.sh_type(LE).0.checked_sub(FIRST_TYPE) else { continue };
+        let Some(kind) = header.sh_type(LE).0.checked_sub(FIRST_SECTION_TYPE) else { continue };
         let address = header.sh_addr(LE);
         let offset = header.sh_offset(LE);
         let size = header.sh_size(LE);
@@ -184,9 +186,16 @@ pub fn open_core_dump(path: &Path) -> Result<Box<dyn Gpu>> {
         .and_then(|(_, section)| section.data(LE, &contents).ok())
         .unwrap_or_default()
         .to_vec();
-    let (lanes, grids, launches, events) = Default::default();
-    let mut gpu =
-        Hardware::new(Dump { file: file.try_clone()?, sections, global, lanes, grids, launches, events }, Vec::new());
+    let dump = CoreDump {
+        file: file.try_clone()?,
+        sections,
+        global,
+        lanes: FxHashMap::default(),
+        grids: FxHashMap::default(),
+        launches: FxHashMap::default(),
+        events: VecDeque::new(),
+    };
+    let mut gpu = RealGpu::new(dump, Vec::new());
     let mut exceptions = Vec::new();
     for (owner, device) in gpu.source.table::<DumpedDevice>(DEVICES, (0, 0)) {
         let name = strings
@@ -208,14 +217,14 @@ pub fn open_core_dump(path: &Path) -> Result<Box<dyn Gpu>> {
     }
     let first = exceptions
         .into_iter()
-        .min_by_key(|exception: &Exception| exception.lanes.and_then(|(warp, _)| gpu.rank(warp)).ok_or(()));
-    let fault = first.map(Exception::into_fault).or_else(|| gpu.trap(|_| false));
+        .min_by_key(|exception: &DeviceException| exception.lanes.and_then(|(warp, _)| gpu.sort_key(warp)).ok_or(()));
+    let fault = first.map(DeviceException::into_fault).or_else(|| gpu.find_trap(|_| false));
     gpu.source.events.push_back(fault.map_or(Event::Interrupted, |fault| Event::Fault(fault.into())));
     Ok(Box::new(gpu))
 }
 
-impl Hardware<Dump> {
-    fn read_code(&mut self, device: Owner) {
+impl RealGpu<CoreDump> {
+    fn read_code(&mut self, device: TableEntry) {
         let dump = &mut self.source;
         let contexts = dump.table::<DumpedContext>(CONTEXTS, device);
         for (module, _) in
@@ -251,11 +260,11 @@ impl Hardware<Dump> {
         }
     }
 
-    fn read_threads(&mut self, device: Owner, exceptions: &mut Vec<Exception>) {
+    fn read_threads(&mut self, device: TableEntry, exceptions: &mut Vec<DeviceException>) {
         let dump = &mut self.source;
         for (owner, sm) in dump.table::<DumpedSm>(SMS, device) {
             let instruction = (sm.has_error_pc != 0).then_some(Pc(sm.error_pc));
-            exceptions.extend((sm.exception != 0).then_some(Exception {
+            exceptions.extend((sm.exception != 0).then_some(DeviceException {
                 code: sm.exception,
                 lanes: None,
                 instruction,
@@ -274,16 +283,19 @@ impl Hardware<Dump> {
                         is_broken: entry.is_broken != 0,
                         ..WarpState::default()
                     };
-                    let mut blamed = 0;
+                    let mut faulted_lanes = 0;
                     let mut code = 0;
                     for (lane, DumpedLane { pc, index, thread, exception, driver_depth, .. }) in dump.table(LANES, warp)
                     {
                         let Some(slot) = state.pcs.get_mut(index as usize) else { continue };
-                        (*slot, state.thread, state.valid) = (pc, Dim3(thread), state.valid | entry.valid & 1 << index);
-                        (blamed, code) = (blamed | Mask::from(exception != 0) << index, code.max(exception));
+                        *slot = pc;
+                        state.thread = Dim3(thread);
+                        state.valid |= entry.valid & 1 << index;
+                        faulted_lanes |= Mask::from(exception != 0) << index;
+                        code = code.max(exception);
                         dump.lanes.insert(
                             Lane { warp: id, index },
-                            LaneOwners {
+                            LaneEntries {
                                 grid: dump.launches[&launch.number],
                                 block,
                                 warp,
@@ -294,9 +306,9 @@ impl Hardware<Dump> {
                     }
                     state.active = entry.active & state.valid;
                     let instruction = (entry.has_error_pc != 0).then_some(Pc(entry.error_pc));
-                    exceptions.extend((blamed != 0).then_some(Exception {
+                    exceptions.extend((faulted_lanes != 0).then_some(DeviceException {
                         code,
-                        lanes: Some((id, blamed)),
+                        lanes: Some((id, faulted_lanes)),
                         instruction,
                     }));
                     self.warps.insert(id, state);
@@ -310,10 +322,10 @@ fn read_only<T>() -> std::result::Result<T, Unavailable> {
     Err(Unavailable::Because("a core dump cannot be changed".into()))
 }
 
-impl Gpu for Hardware<Dump> {
+impl Gpu for RealGpu<CoreDump> {
     fn set_breakpoints(&mut self, _: &[Pc]) {}
 
-    /// Tells of the modules, and then of why the dump was written.
+    /// Reports the modules, and then why the dump was written.
     fn resume(&mut self) -> Event {
         self.source.events.pop_front().unwrap_or(Event::Interrupted)
     }

@@ -1,5 +1,5 @@
-//! Which host code made a launch. The thread waits in the driver until we acknowledge its launch, and meanwhile the agent
-//! answers `SIGURG` by adding that thread's return addresses to the file of the announcement.
+//! Finds the host code that made a launch. The launching thread waits in the driver until we acknowledge its launch. We
+//! send it `SIGURG`, and the agent's handler appends the thread's return addresses to the announcement file.
 //!
 //! Invariant: the one unsafe call only sends a signal, which a program without our handler ignores.
 #![allow(unsafe_code)]
@@ -10,30 +10,37 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_millis(200);
-/// After this many, the program is taken to use the signal itself.
-const MAX_SILENCES: u32 = 3;
-/// Where an ELF header has its type, and the type of a file that is loaded at its own addresses.
+const TIMEOUT: Duration = Duration::from_millis(200);
+/// After this many unanswered signals, we assume that the program has its own handler, and stop sending them.
+const MAX_TIMEOUTS: u32 = 3;
+/// The offset of the type in an ELF header.
 const TYPE_OFFSET: u64 = 16;
+/// The ELF type of an executable that is loaded at the addresses in its file.
 const FIXED_EXECUTABLE: u8 = 2;
 
-/// Each return address as its file gives it, innermost first.
-pub type Stack = Rc<[(String, u64)]>;
+/// Each return address as a file and an address in that file, innermost first.
+pub type HostStack = Rc<[(String, u64)]>;
 
-pub struct Callers {
+pub struct HostStackSampler {
     file: File,
     announcement_size: u64,
-    silences: u32,
-    known: FxHashMap<Vec<u8>, Stack>,
+    timeouts: u32,
+    /// The stacks that were seen before, by their raw addresses.
+    resolved: FxHashMap<Vec<u8>, HostStack>,
 }
 
-impl Callers {
-    pub fn new(file: File) -> std::io::Result<Callers> {
-        Ok(Callers { announcement_size: file.metadata()?.len(), file, silences: 0, known: FxHashMap::default() })
+impl HostStackSampler {
+    pub fn new(file: File) -> std::io::Result<HostStackSampler> {
+        Ok(HostStackSampler {
+            announcement_size: file.metadata()?.len(),
+            file,
+            timeouts: 0,
+            resolved: FxHashMap::default(),
+        })
     }
 
-    pub fn ask(&mut self, pid: u32, thread: u32) -> Option<Stack> {
-        if self.silences == MAX_SILENCES {
+    pub fn sample(&mut self, pid: u32, thread: u32) -> Option<HostStack> {
+        if self.timeouts == MAX_TIMEOUTS {
             return None;
         }
         self.file.set_len(self.announcement_size).ok()?;
@@ -41,22 +48,23 @@ impl Callers {
         unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, libc::SIGURG) };
         let began = Instant::now();
         let mut answer = [0; 1024];
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < TIMEOUT {
             if let size @ 1.. = self.file.read_at(&mut answer, self.announcement_size).ok()? {
-                self.silences = 0;
+                self.timeouts = 0;
                 let addresses = &answer[..size];
-                let stack = self.known.entry(addresses.into()).or_insert_with(|| locate(pid, addresses));
+                let stack = self.resolved.entry(addresses.into()).or_insert_with(|| resolve(pid, addresses));
                 return Some(stack.clone());
             }
             std::thread::yield_now();
         }
-        self.silences += 1;
+        self.timeouts += 1;
         None
     }
 }
 
-/// Keeps what lies outside the driver's call; nothing, if the thread is in none.
-fn locate(pid: u32, addresses: &[u8]) -> Stack {
+/// Maps raw addresses to files. It keeps only the frames outside the driver's call, and none if the thread is not in
+/// one.
+fn resolve(pid: u32, addresses: &[u8]) -> HostStack {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     let mapping = |line| {
