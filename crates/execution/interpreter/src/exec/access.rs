@@ -213,6 +213,7 @@ impl Access<'_, '_, '_, '_> {
     #[inline(always)]
     fn try_together<const TRACED: bool>(&mut self, op: &Op, request: Request, mask: Mask) -> bool {
         let Some((region, ref offsets)) = self.locate(request, mask) else { return false };
+        let cpu = self.env.worker.cpu;
         let mut assigned: &mut [bool] = &mut [];
         let span = match region.space {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
@@ -231,7 +232,7 @@ impl Access<'_, '_, '_, '_> {
             Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
             _ => Span::of_arena(self.env.world.memory.backing(region.start), region.start, region.length),
         };
-        let Some(checked) = span.check(offsets, request.size) else { return false };
+        let Some(checked) = span.check(offsets, request.size, cpu) else { return false };
         let activity = &mut self.env.worker.activity;
         let memory = self.env.world.memory;
         let is_exclusive = self.env.worker.is_exclusive;
@@ -263,7 +264,7 @@ impl Access<'_, '_, '_, '_> {
             Op::Atomic(atomic) => {
                 if is_mirrored
                     && let Some(theirs) =
-                        Span::of_arena(&memory.arena, region.start, region.length).check(offsets, request.size)
+                        Span::of_arena(&memory.arena, region.start, region.length).check(offsets, request.size, cpu)
                 {
                     let unheeded = Atomic { to: None, ..**atomic };
                     update(&unheeded, self.registers, mask, region.space, |lane, new| theirs.update(lane, new));

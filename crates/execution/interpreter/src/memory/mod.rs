@@ -1,11 +1,15 @@
 //! Global memory, and the one address space in which all other spaces appear as windows.
 
 mod contents;
+mod half_warp;
 mod journal;
 mod span;
+#[cfg(test)]
+mod tests;
 
+pub use half_warp::{HalfWarp, SharedWords};
 pub use journal::{PAGE, Pages};
-pub use span::{Checked, HalfWarp, Offsets, Span};
+pub use span::{Checked, Offsets, Span};
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;

@@ -1,22 +1,31 @@
-//! Reads and writes a whole warp's addresses after checking them once.
+//! Reads and writes memory for a whole warp, after checking all its addresses at once.
 //!
-//! Invariants: a [`Span`] covers memory that is valid for its lifetime. A [`Checked`] exists only if `size` bytes at
-//! each of its 32 offsets, those of idle lanes included, lie within its span.
+//! Invariants:
+//! - A [`Span`] covers memory that stays mapped for its lifetime, and to which no other Rust reference is in use.
+//! - A [`Checked`] exists only if, at each of its 32 offsets, `size` bytes lie within its span and are aligned for
+//!   every integer that divides `size`. That includes the offsets of idle lanes.
+//! - Other worker threads and the user's process may use global memory at the same time, so every access through a
+//!   `Checked` is atomic. Plain loads and stores are relaxed. The compiler does not vectorise atomics, so with AVX a run
+//!   of adjacent elements moves by inline assembly, which stands for a relaxed access to each of them.
+//!
+//! A kernel that races on one place with accesses of different sizes is beyond Rust's memory model, as it is beyond
+//! CUDA's. Nothing here relies on the values that it reads.
 #![allow(unsafe_code)]
 
+use crate::simd::Cpu;
 use std::marker::PhantomData;
-use std::sync::atomic::{
-    AtomicU16, AtomicU32, AtomicU64,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use warpstep_agent_protocol::arena::Arena;
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
 
+/// Each lane's offset in a span, in bytes.
 pub type Offsets = [u32; WARP_SIZE];
 
-/// How many lanes one vector load serves.
+/// How many lanes are tested together for a regular pattern.
 const CHUNK: usize = 8;
 
+/// A range of global, shared or parameter memory.
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     start: *mut u8,
@@ -24,18 +33,49 @@ pub struct Span<'a> {
     memory: PhantomData<&'a mut [u8]>,
 }
 
+/// A warp's access that has passed [`Span::check`].
 pub struct Checked<'a> {
     span: Span<'a>,
     offsets: &'a Offsets,
     size: u32,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    cpu: Cpu,
 }
 
-/// Integers, for which any bytes are a value.
-pub trait Plain: Copy + Default {}
-impl Plain for u8 {}
-impl Plain for u16 {}
-impl Plain for u32 {}
-impl Plain for u64 {}
+/// An unsigned integer, for which any bytes are a value.
+pub trait Plain: Copy + Default {
+    /// # Safety
+    /// The place must be valid for atomic accesses, and aligned to its size.
+    unsafe fn load(place: *mut Self) -> Self;
+    /// # Safety
+    /// As for [`Plain::load`].
+    unsafe fn store(place: *mut Self, value: Self);
+}
+
+macro_rules! plain {
+    ($($integer:ty: $atomic:ty),*) => {$(
+        impl Plain for $integer {
+            #[inline(always)]
+            unsafe fn load(place: *mut Self) -> Self {
+                // SAFETY: the caller's promise is what `from_ptr` needs.
+                unsafe { <$atomic>::from_ptr(place) }.load(Relaxed)
+            }
+            #[inline(always)]
+            unsafe fn store(place: *mut Self, value: Self) {
+                // SAFETY: as in `load`.
+                unsafe { <$atomic>::from_ptr(place) }.store(value, Relaxed)
+            }
+        }
+    )*};
+}
+plain!(u8: AtomicU8, u16: AtomicU16, u32: AtomicU32, u64: AtomicU64);
+
+/// The same bytes, as 32-bit words.
+#[inline(always)]
+pub fn as_words(storage: &[u64]) -> &[u32] {
+    // SAFETY: each `u64` is two valid and aligned `u32`s, and the borrow carries over.
+    unsafe { std::slice::from_raw_parts(storage.as_ptr().cast(), storage.len() * 2) }
+}
 
 impl<'a> Span<'a> {
     /// The first `length` bytes of `words`, which are words only to be aligned.
@@ -49,74 +89,26 @@ impl<'a> Span<'a> {
         Span { start: arena.pointer(address, length), length, memory: PhantomData }
     }
 
-    /// What the two halves of a warp read once `shift` is added to their offsets, if it is aligned and within bounds.
+    /// Checks an access of `size` bytes at each offset. This is `None` if one is out of bounds or misaligned.
     #[inline(always)]
-    pub fn regular_words(self, halves: [HalfWarp; 2], shift: u32) -> Option<[u32; WARP_SIZE]> {
-        const HALF: usize = HalfWarp::LANES;
-        let mut words = [0; WARP_SIZE];
-        for (words, half) in words.as_chunks_mut::<HALF>().0.iter_mut().zip(halves) {
-            let first = half.first.wrapping_add(shift);
-            if first % 4 != 0 || u64::from(first) + u64::from(half.size()) > self.length {
-                return None;
-            }
-            let at = self.start.wrapping_add(first as usize);
-            // SAFETY: each branch reads `half.size()` bytes, which were just found to fit.
-            *words = unsafe {
-                if half.is_adjacent {
-                    at.cast::<[u32; HALF]>().read_unaligned()
-                } else {
-                    [at.cast::<u32>().read_unaligned(); HALF]
-                }
-            };
-        }
-        Some(words)
-    }
-
-    #[inline(always)]
-    pub fn check(self, offsets: &'a Offsets, size: u32) -> Option<Checked<'a>> {
-        let highest = offsets.iter().fold(0, |highest, &offset| highest.max(offset));
-        (u64::from(highest) + u64::from(size) <= self.length.min(1 << 31)).then_some(Checked {
-            span: self,
-            offsets,
-            size,
-        })
-    }
-}
-
-/// Half a warp that reads one word, or adjacent ones.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct HalfWarp {
-    pub first: u32,
-    pub is_adjacent: bool,
-}
-
-impl HalfWarp {
-    pub const LANES: usize = WARP_SIZE / 2;
-
-    /// `None` unless both halves are regular and aligned.
-    #[inline(always)]
-    pub fn both(offsets: &Offsets, shift: u32) -> Option<[HalfWarp; 2]> {
-        let mut both = [HalfWarp::default(); 2];
-        for (half, offsets) in both.iter_mut().zip(offsets.as_chunks::<{ HalfWarp::LANES }>().0) {
-            *half = HalfWarp { first: offsets[0].wrapping_add(shift), is_adjacent: !has_stride(offsets, 0) };
-            if half.first % 4 != 0 || (half.is_adjacent && !has_stride(offsets, 4)) {
-                return None;
-            }
-        }
-        Some(both)
-    }
-
-    #[inline(always)]
-    pub fn size(self) -> u32 {
-        if self.is_adjacent { 4 * HalfWarp::LANES as u32 } else { 4 }
+    pub fn check(self, offsets: &'a Offsets, size: u32, cpu: Cpu) -> Option<Checked<'a>> {
+        // These bits are 0 in an address that is aligned for the largest integer that divides `size`.
+        let low_bits = !size & size.wrapping_sub(1) & 7;
+        let start = self.start.addr() as u32;
+        // A misaligned offset counts as a huge one, so that one maximum answers both questions.
+        let end_test = |offset: u32| if offset.wrapping_add(start) & low_bits == 0 { offset } else { u32::MAX };
+        let highest = offsets.iter().fold(0, |highest, &offset| highest.max(end_test(offset)));
+        let fits = u64::from(highest) + u64::from(size) <= self.length.min(1 << 31);
+        fits.then_some(Checked { span: self, offsets, size, cpu })
     }
 }
 
 impl Checked<'_> {
-    /// The address of element `index` at offset 0.
+    /// The address that the access's element number `index` would have at offset 0.
     #[inline(always)]
     fn element<T>(&self, index: usize) -> *mut T {
-        assert!((index + 1) * size_of::<T>() <= self.size as usize);
+        let size = self.size as usize;
+        assert!(size.is_multiple_of(size_of::<T>()) && index < size / size_of::<T>());
         self.span.start.cast::<T>().wrapping_add(index)
     }
 
@@ -126,56 +118,63 @@ impl Checked<'_> {
         #[cfg(target_arch = "x86_64")]
         for half in 2..6 {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            let step = self.offsets[HalfWarp::LANES].wrapping_sub(self.offsets[0]);
+            let step = self.offsets[WARP_SIZE / 2].wrapping_sub(self.offsets[0]);
             let offset = self.offsets[0].wrapping_add(step.wrapping_mul(half));
             // SAFETY: a prefetch never faults, and every x86-64 processor has it.
             unsafe { _mm_prefetch::<_MM_HINT_T0>(self.span.start.wrapping_add(offset as usize).cast()) }
         }
     }
 
-    /// Hardware gathers are slow, and most runs of lanes read either one address or adjacent ones.
+    /// Loads each lane's element number `index`. Hardware gathers are slow, and most runs of lanes read either one
+    /// address or adjacent ones.
     #[inline(always)]
     pub fn gather<T: Plain>(&self, index: usize) -> [T; WARP_SIZE] {
         let element = self.element::<T>(index);
+        let at = |offset: u32| element.wrapping_byte_add(offset as usize);
         let mut values = [T::default(); WARP_SIZE];
         for (values, offsets) in values.as_chunks_mut::<CHUNK>().0.iter_mut().zip(self.offsets.as_chunks::<CHUNK>().0) {
-            let at = |offset: u32| element.wrapping_byte_add(offset as usize);
-            // SAFETY: each branch reads just the elements at this chunk's offsets.
-            unsafe {
-                if has_stride(offsets, size_of::<T>()) {
-                    *values = at(offsets[0]).cast::<[T; CHUNK]>().read_unaligned();
-                } else if has_stride(offsets, 0) {
-                    *values = [at(offsets[0]).read_unaligned(); CHUNK];
-                } else {
-                    for (value, &offset) in values.iter_mut().zip(offsets) {
-                        *value = at(offset).read_unaligned();
-                    }
-                }
+            #[cfg(target_arch = "x86_64")]
+            if size_of_val(values).is_multiple_of(avx::BYTES)
+                && self.cpu.has_avx()
+                && has_stride(offsets, size_of::<T>())
+            {
+                // SAFETY: the processor has AVX, and the run is just the elements at this chunk's checked offsets.
+                unsafe { avx::load(at(offsets[0]), values) };
+                continue;
+            }
+            if has_stride(offsets, 0) {
+                // SAFETY: the offset has been checked.
+                *values = [unsafe { T::load(at(offsets[0])) }; CHUNK];
+                continue;
+            }
+            for (value, &offset) in values.iter_mut().zip(offsets) {
+                // SAFETY: the offset has been checked.
+                *value = unsafe { T::load(at(offset)) };
             }
         }
         values
     }
 
+    /// Stores element number `index` in the lanes of the mask. Of lanes with one address, the last one wins.
     #[inline(always)]
     pub fn scatter<T: Plain>(&self, index: usize, values: &[T; WARP_SIZE], mask: Mask) {
         let element = self.element::<T>(index);
         let at = |lane: usize| element.wrapping_byte_add(self.offsets[lane] as usize);
-        // SAFETY: each branch writes just the elements at the offsets.
-        unsafe {
-            if mask == !0 && has_stride(self.offsets, size_of::<T>()) {
-                at(0).cast::<[T; WARP_SIZE]>().write_unaligned(*values);
-            } else {
-                lanes(mask).for_each(|lane| at(lane).write_unaligned(values[lane]));
-            }
+        #[cfg(target_arch = "x86_64")]
+        if mask == !0 && self.cpu.has_avx() && has_stride(self.offsets, size_of::<T>()) {
+            // SAFETY: the processor has AVX, and the run is just the elements at the checked offsets.
+            return unsafe { avx::store(at(0), values) };
         }
+        // SAFETY: each offset has been checked.
+        lanes(mask).for_each(|lane| unsafe { T::store(at(lane), values[lane]) });
     }
 
-    /// Adds to one lane's word, and returns what it held. No other thread can see `is_private` memory.
+    /// Adds to one lane's word, and returns what it held. If no other thread can see the memory, `is_private` saves
+    /// the cost of a locked instruction.
     #[inline(always)]
     pub fn add(&self, lane: usize, term: u32, is_private: bool) -> u32 {
         let pointer = self.element::<u32>(0).wrapping_byte_add(self.offsets[lane] as usize);
-        assert!(pointer.is_aligned());
-        // SAFETY: the place is in bounds and, as just asserted, aligned.
+        // SAFETY: the offset has been checked.
         let word = unsafe { AtomicU32::from_ptr(pointer) };
         if !is_private {
             return word.fetch_add(term, SeqCst);
@@ -193,10 +192,9 @@ impl Checked<'_> {
             new
         };
         let pointer = self.span.start.wrapping_add(self.offsets[lane] as usize);
-        assert!((pointer as usize).is_multiple_of(self.size as usize));
         macro_rules! update {
             ($atomic:ty) => {
-                // SAFETY: the place is in bounds and, as just asserted, aligned.
+                // SAFETY: the offset has been checked for this size.
                 unsafe { <$atomic>::from_ptr(pointer.cast()) }
                     .update(SeqCst, SeqCst, |old| function(old.into()) as _)
                     .into()
@@ -212,17 +210,61 @@ impl Checked<'_> {
     }
 }
 
+/// Vector moves that the compiler cannot see into, so that it assumes nothing about other threads.
+#[cfg(target_arch = "x86_64")]
+mod avx {
+    use super::Plain;
+    use std::arch::asm;
+    use std::arch::x86_64::__m256i;
+
+    pub const BYTES: usize = size_of::<__m256i>();
+
+    /// Fills as much of `values` as whole vectors cover.
+    ///
+    /// # Safety
+    /// The processor must have AVX, and `N` elements at `from` must be valid for atomic accesses.
+    #[inline]
+    #[target_feature(enable = "avx")]
+    pub unsafe fn load<T: Plain, const N: usize>(from: *const T, values: &mut [T; N]) {
+        for index in 0..size_of::<[T; N]>() / BYTES {
+            let vector: __m256i;
+            // SAFETY: the vector lies within the `N` elements on both sides, and any bytes are a `T`.
+            unsafe {
+                let from = from.wrapping_byte_add(index * BYTES);
+                asm!("vmovdqu {}, [{}]", out(ymm_reg) vector, in(reg) from, options(readonly, nostack, preserves_flags));
+                values.as_mut_ptr().cast::<__m256i>().add(index).write_unaligned(vector);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The processor must have AVX, and `N` elements at `to` must be valid for atomic accesses.
+    #[inline]
+    #[target_feature(enable = "avx")]
+    pub unsafe fn store<T: Plain, const N: usize>(to: *mut T, values: &[T; N]) {
+        const { assert!(size_of::<[T; N]>().is_multiple_of(BYTES)) };
+        for index in 0..size_of::<[T; N]>() / BYTES {
+            // SAFETY: the vector lies within the `N` elements on both sides.
+            unsafe {
+                let vector = values.as_ptr().cast::<__m256i>().add(index).read_unaligned();
+                let to = to.wrapping_byte_add(index * BYTES);
+                asm!("vmovdqu [{}], {}", in(reg) to, in(ymm_reg) vector, options(nostack, preserves_flags));
+            }
+        }
+    }
+}
+
 /// The sums wrap; callers check that the run lies below 2^32.
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
+pub fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
     *offsets == std::array::from_fn(|index| offsets[0].wrapping_add((index * stride) as u32))
 }
 
 /// Left to itself, the compiler sees that lane 0 matches, and shuffles all the other lanes into its place.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
+pub fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
     use std::arch::x86_64::*;
     const { assert!(N.is_multiple_of(4)) };
     // SAFETY: every x86-64 processor has SSE2, and each load reads one chunk.

@@ -66,6 +66,23 @@ impl Cpu {
         Cpu(*BEST)
     }
 
+    /// Every kind of SIMD that this processor can run.
+    #[cfg(test)]
+    pub fn all() -> Vec<Cpu> {
+        #[cfg(target_arch = "x86_64")]
+        let detected = [avx2::is_detected().then_some(Simd::Avx2), avx512::is_detected().then_some(Simd::Avx512)];
+        #[cfg(not(target_arch = "x86_64"))]
+        let detected = [];
+        [Some(Simd::Portable)].into_iter().chain(detected).flatten().map(Cpu).collect()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub(crate) fn has_avx(self) -> bool {
+        !matches!(self.0, Simd::Portable)
+    }
+
+    /// Runs the copy of `code` that suits this processor.
     #[inline(always)]
     pub fn run<R>(self, code: impl FnOnce() -> R) -> R {
         match self.0 {

@@ -1,9 +1,18 @@
-use super::*;
+//! Compares every fast form with the one-lane definition: each entry of the table, with each kind of operand that it
+//! accepts, on each kind of SIMD that this processor has.
+
+use super::forms::{self, Build, FORMS};
+use super::rows::{RowFunction, RowRequest};
+use super::{Cpu, lane_by_lane, multiply_add_singles};
+use crate::math::evaluate;
 use crate::storage::Storage;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use warpstep_ir::FrameSize;
-use {Operation::*, Type::*};
+use warpstep_gpu_interface::{Mask, WARP_SIZE};
+use warpstep_ir::{Compute, FrameSize, Function, Operation, Reg, Src, Type};
+
+const FRAME: FrameSize = FrameSize { predicates: 4, narrow: 4, wide: 4, stack: 0 };
+const REGISTER_KINDS: [fn(u32) -> Reg; 3] = [Reg::Predicate, Reg::Narrow, Reg::Wide];
 
 fn edge_or_random() -> impl Strategy<Value = u64> {
     let singles = [0.0, -0.0, 1.5, f32::NAN, f32::INFINITY, 1e-40, -3e9].map(|value| u64::from(value.to_bits()));
@@ -11,58 +20,105 @@ fn edge_or_random() -> impl Strategy<Value = u64> {
     prop_oneof![any::<u64>(), 0..70u64, prop::sample::select([&singles[..], &doubles, &[u64::MAX]].concat())]
 }
 
-fn functions() -> Vec<Function> {
-    let shared = [Move, Select, Add, Subtract, Multiply, MultiplyAdd, Divide, Negate, Absolute, Min, Max];
-    let integer =
-        [And, Or, Xor, Not, ShiftLeft, ShiftRight, Remainder, MultiplyWide, MultiplyHigh, Extract(32), Pack(32)];
-    let types = [U16, S16, U32, S32, U64, S64, F32, F64];
+/// Every function that the table serves, with the entry that serves it.
+fn table_entries() -> Vec<(Function, Build)> {
     let mut all = Vec::new();
-    for ty in types {
-        let (own, comparisons) =
-            if ty.is_float() { (&[SquareRoot, Reciprocal][..], 1..15) } else { (&integer[..], 1..7) };
-        for operation in shared.iter().chain(own).copied().chain(comparisons.map(Compare)).chain(types.map(Convert)) {
-            let truncating = Mode { rounding: Rounding::Zero, ..Mode::default() };
-            all.extend([Mode::default(), truncating].map(|mode| Function { operation, ty, mode }));
+    for form in FORMS {
+        for &(types, build) in form.by_type {
+            for (&operation, &mode) in
+                form.operations.iter().flat_map(|one| form.modes.iter().map(move |mode| (one, mode)))
+            {
+                all.extend(types.iter().map(|&ty| (Function { operation, ty, mode }, build)));
+            }
         }
     }
     all
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-    #[test]
-    fn simd_agrees_with_the_definition(values in prop::collection::vec(edge_or_random(), 128), mask in any::<u32>()) {
-        let mut compared = 0;
-        for function in functions() {
-            let Function { operation, ty, .. } = function;
-            let of = |bits, index| if bits == 64 { Reg::Wide(index) } else { Reg::Narrow(index) };
-            let (to, bits, a, b, c) = match (operation, ty.bits()) {
-                (Compare(_), n) => (Reg::Predicate(3), 1, n, n, of(n, 2)),
-                (Select, n) => (of(n, 3), n, n, n, Reg::Predicate(2)),
-                (Convert(from), n) => (of(n, 3), n, from.bits(), n, of(n, 2)),
-                (ShiftLeft | ShiftRight, n) => (of(n, 3), n, n, 32, of(n, 2)),
-                (MultiplyWide, n) => (of(64, 3), 64, n, n, of(64, 2)),
-                (Extract(_), n) => (of(n, 3), n, 64, n, of(n, 2)),
-                (Pack(_), _) => (of(64, 3), 64, 32, 32, of(32, 2)),
-                (_, n) => (of(n, 3), n, n, n, of(n, 2)),
-            };
-            let compute = Compute { function, to, from: [of(a, 0), of(b, 1), c, c].map(Src::Reg) };
-            let Some(fast) = specialised(compute) else { continue };
-            let results = [fast, lane_by_lane(compute)].map(|code| {
-                let mut storage = Storage::default();
-                let end = FrameSize { predicates: 4, narrow: 4, wide: 4, stack: 0 };
-                storage.enter(FrameSize::default(), end, !0);
-                let mut registers = storage.frame(FrameSize::default(), end).0;
-                for (register, row) in [of(a, 0), of(b, 1), c, to].into_iter().zip(values.chunks(32)) {
-                    (0..32).for_each(|lane| registers.set(register, lane, row[lane]));
-                }
-                code(&mut registers, mask);
-                let canonical = |value: u64| if ty == F64 && f64::from_bits(value).is_nan() { 1 } else { value };
-                (0..32).map(|lane| canonical(registers.get(Src::Reg(to), lane)) << (64 - bits)).collect::<Vec<_>>()
-            });
-            prop_assert_eq!(&results[0], &results[1], "{:?}", function);
-            compared += 1;
+/// The function with every kind of register as its result, and every kind of register or a constant as each operand.
+fn operand_shapes(function: Function, constants: [u64; 3]) -> impl Iterator<Item = Compute> {
+    (0..3 * 4 * 4 * 4).map(move |number: usize| {
+        let source = |index: usize| match REGISTER_KINDS.get(number >> (2 * index) & 3) {
+            Some(kind) => Src::Reg(kind(index as u32)),
+            None => Src::Constant(constants[index]),
+        };
+        Compute {
+            function,
+            to: REGISTER_KINDS[number >> 6](3),
+            from: [source(0), source(1), source(2), Src::Constant(0)],
         }
-        prop_assert!(compared > 150);
+    })
+}
+
+fn storage_with(values: &[u64]) -> Storage {
+    let mut storage = Storage::default();
+    storage.enter(FrameSize::default(), FRAME, !0);
+    let mut registers = storage.frame(FrameSize::default(), FRAME).0;
+    for (row, index) in values.chunks(WARP_SIZE).zip(0..) {
+        for kind in REGISTER_KINDS {
+            (0..WARP_SIZE).for_each(|lane| registers.set(kind(index), lane, row[lane]));
+        }
+    }
+    storage
+}
+
+/// Runs the code, and returns the meaningful bits of each lane's result. All double-precision NaNs count as equal.
+fn results(code: &RowFunction, compute: Compute, mut storage: Storage, mask: Mask) -> [u64; WARP_SIZE] {
+    let Function { operation, ty, .. } = compute.function;
+    let bits = if operation == Operation::MultiplyWide { 64 } else { ty.bits() };
+    let is_arithmetic = !matches!(operation, Operation::Move | Operation::Select | Operation::Pack(_));
+    let mut registers = storage.frame(FrameSize::default(), FRAME).0;
+    code(&mut registers, mask);
+    std::array::from_fn(|lane| match registers.get(Src::Reg(compute.to), lane) {
+        value if ty == Type::F64 && is_arithmetic && f64::from_bits(value).is_nan() => u64::MAX,
+        value => value & u64::MAX >> (64 - bits),
+    })
+}
+
+#[test]
+fn each_function_has_one_entry_which_the_search_finds() {
+    let entries = table_entries();
+    for (index, &(function, build)) in entries.iter().enumerate() {
+        assert!(entries[..index].iter().all(|(earlier, _)| *earlier != function), "{function:?} has two entries");
+        assert!(forms::find(function).is_some_and(|found| std::ptr::fn_addr_eq(found, build)), "{function:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 8, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_fast_form_agrees_with_the_definition(
+        values in prop::collection::vec(edge_or_random(), 1024),
+        masks in prop::array::uniform3(any::<u32>()),
+    ) {
+        // Each comparison takes other values, so that a few cases cover many.
+        let storages: Vec<_> = values.windows(4 * WARP_SIZE).step_by(13).map(storage_with).collect();
+        let mut inputs = storages.iter().cycle().zip(masks.into_iter().chain([!0]).cycle());
+        for ((function, build), constants) in table_entries().into_iter().zip(values.as_chunks().0.iter().cycle()) {
+            for cpu in Cpu::all() {
+                let mut compared = 0;
+                for compute in operand_shapes(function, *constants) {
+                    let Some(fast) = build(RowRequest { compute, cpu }) else { continue };
+                    let (storage, mask) = inputs.next().unwrap();
+                    let [fast, defined] = [fast, lane_by_lane(compute)].map(|code| results(&code, compute, storage.clone(), mask));
+                    prop_assert_eq!(fast, defined, "{:?} with {:?}", compute, cpu);
+                    compared += 1;
+                }
+                prop_assert!(compared > 0, "the form of {:?} accepts no operands", function);
+            }
+        }
+    }
+
+    #[test]
+    fn the_multiply_add_of_tiles_agrees_with_the_definition(values in prop::collection::vec(edge_or_random(), 32 * 3 * WARP_SIZE)) {
+        let function = Function::plain(Operation::MultiplyAdd, Type::F32);
+        for rows in values.as_chunks::<WARP_SIZE>().0.as_chunks::<3>().0 {
+            let [a, b, c] = rows.map(|row| row.map(|value| value as u32));
+            let defined = std::array::from_fn(|lane| evaluate(function, [rows[0][lane], rows[1][lane], rows[2][lane], 0]) as u32);
+            for cpu in Cpu::all() {
+                prop_assert_eq!(cpu.run(#[inline(always)] || multiply_add_singles(&a, &b, &c)), defined);
+            }
+        }
     }
 }

@@ -1,0 +1,115 @@
+//! Notifies observers before each instruction, and halts the launch when an observer or a deadline asks for it.
+//!
+//! A halt differs from a stop at a breakpoint: resuming from it leaves the order of execution exactly as it would have
+//! been.
+
+use super::block::BlockMemory;
+use super::execute::FrameState;
+use super::inner_loop::{CurrentInstr, RunningGroup};
+use super::{Announced, Env, Suspension, shared_load};
+use crate::observer::{Attention, Site};
+use crate::plan::{Handler, mark};
+use warpstep_ir::Op;
+
+/// Without `OBSERVED`, this only watches the deadlines.
+pub struct Observation<const OBSERVED: bool> {
+    /// What the observers together asked for after the last event.
+    attention: Attention,
+    /// The earlier of the launch's two deadlines.
+    first_deadline: u64,
+}
+
+impl<const OBSERVED: bool> Observation<OBSERVED> {
+    #[inline(always)]
+    pub fn new(group: &RunningGroup<'_>, at: u32, env: &Env<'_, '_>) -> Self {
+        let attention = match OBSERVED {
+            true => env.world.attention(&group.site(group.lanes, at, env.worker.clock)),
+            false => Attention::default(),
+        };
+        Observation { attention, first_deadline: env.world.deadline.min(env.world.soft_deadline) }
+    }
+
+    /// Sends the events that precede an instruction. An error asks for a halt, and says which of them have been sent.
+    #[inline(always)]
+    pub fn before(
+        &mut self,
+        instr: CurrentInstr<'_>,
+        group: &RunningGroup<'_>,
+        resumed: Option<Suspension>,
+        state: &mut FrameState<'_>,
+        env: &mut Env<'_, '_>,
+        block: &mut BlockMemory,
+    ) -> Result<(), Announced> {
+        let mut announced = resumed.map_or(Announced::Nothing, |resumed| resumed.announced);
+        if self.is_past_deadline(instr, env) || (OBSERVED && self.attention.halts) {
+            return Err(announced);
+        }
+        if !OBSERVED {
+            return Ok(());
+        }
+        if self.wants_operation(instr) && announced < Announced::Operation {
+            let site = group.site(instr.mask, instr.at, instr.clock);
+            env.world.tell(|observer| observer.operation(&site, &state.registers));
+            self.attention = env.world.attention(&site);
+            announced = Announced::Operation;
+        }
+        if self.wants_access(instr) && announced < Announced::Access {
+            let site = group.site(instr.mask, instr.at, instr.clock);
+            if !offer_shared_read(instr, &site, state, env) {
+                state.access(env, block).announce(instr.op, &site);
+                self.attention = env.world.attention(&site);
+                announced = Announced::Access;
+            }
+        }
+        self.follow_request_to_halt(env);
+        if self.attention.halts { Err(announced) } else { Ok(()) }
+    }
+
+    /// Asks the observers again, after an operation that has sent events of its own.
+    #[inline(always)]
+    pub fn refresh(&mut self, site: &Site<'_>, env: &mut Env<'_, '_>) {
+        if OBSERVED {
+            self.attention = env.world.attention(site);
+            self.follow_request_to_halt(env);
+        }
+    }
+
+    #[inline(always)]
+    fn is_past_deadline(&self, instr: CurrentInstr<'_>, env: &Env<'_, '_>) -> bool {
+        instr.clock >= self.first_deadline && (instr.clock >= env.world.deadline || instr.marks & mark::BEGINS != 0)
+    }
+
+    #[inline(always)]
+    fn wants_operation(&self, instr: CurrentInstr<'_>) -> bool {
+        let is_synchronisation =
+            matches!(instr.op, Op::Fence { .. } | Op::Barrier(_) | Op::ClusterArrive | Op::ClusterWait);
+        self.attention.operations || is_synchronisation || instr.marks & mark::PROBE != 0
+    }
+
+    #[inline(always)]
+    fn wants_access(&self, instr: CurrentInstr<'_>) -> bool {
+        let is_access = matches!(instr.planned.handler, Handler::Access | Handler::SharedLoad(_));
+        is_access && instr.mask != 0 && self.attention.accesses && !self.attention.halts
+    }
+
+    /// Turns a request to halt before the next source instruction into a deadline.
+    #[inline(always)]
+    fn follow_request_to_halt(&mut self, env: &mut Env<'_, '_>) {
+        if self.attention.halts_soon {
+            env.world.soft_deadline = 0;
+            self.first_deadline = 0;
+        }
+    }
+}
+
+/// Offers the observers the short form of a regular shared load. Tells whether they all accepted it.
+#[inline(always)]
+fn offer_shared_read(instr: CurrentInstr<'_>, site: &Site<'_>, state: &FrameState<'_>, env: &mut Env<'_, '_>) -> bool {
+    if let Handler::SharedLoad(load) = &instr.planned.handler
+        && instr.mask == !0
+        && let Some(halves) = shared_load::pattern(&state.registers, load, 0)
+    {
+        return env.world.observers.iter_mut().flatten().all(|observer| observer.passes_shared_read(site, halves));
+    }
+    false
+}
