@@ -6,7 +6,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use warpstep_agent_protocol::{Command, HostEvent, Rows};
 use warpstep_gpu_interface::{Direction, Event, Exit, Gpu, Lane, Mask, Pc};
-use warpstep_virtual_gpu::*;
+use warpstep_interpreter::{AccessEvent, Attention, Kernel, Seat, Site};
+use warpstep_virtual_gpu::{Limits, Machine, Manner, Memory, Observer, Options, Stop, VirtualGpu};
 
 #[derive(Default)]
 struct Counts {
@@ -16,21 +17,24 @@ struct Counts {
 
 struct Counter(Rc<RefCell<Counts>>);
 
-/// Holds the upload that is under way, whose bytes are there by the next event.
-struct Logger(Rc<RefCell<Vec<Command>>>, Option<Rows>);
+struct Logger {
+    commands: Rc<RefCell<Vec<Command>>>,
+    /// The upload that is under way, whose bytes have arrived by the next event.
+    upload: Option<Rows>,
+}
 
 impl Observer for Logger {
     fn host(&mut self, event: &HostEvent, memory: &Memory) {
-        if let Some(Rows { address, width, .. }) = self.1.take() {
+        if let Some(Rows { address, width, .. }) = self.upload.take() {
             let mut bytes = vec![0; width as usize];
             memory.read(address, &mut bytes);
-            self.0.borrow_mut().push(Command::Write { address, bytes: bytes.into() });
+            self.commands.borrow_mut().push(Command::Write { address, bytes: bytes.into() });
         }
-        self.1 = if let &HostEvent::Upload(rows) = event { Some(rows) } else { None };
+        self.upload = if let &HostEvent::Upload(rows) = event { Some(rows) } else { None };
     }
 
     fn command(&mut self, command: &Command, _: &Memory) {
-        self.0.borrow_mut().push(command.clone());
+        self.commands.borrow_mut().push(command.clone());
     }
 
     fn attention(&self, _: &Site<'_>) -> Attention {
@@ -60,10 +64,10 @@ fn a_log_replays_without_its_program() {
     let mut command = std::process::Command::new(support::program("examples/matmul.cu", "-O2 -lineinfo"));
     command.arg(N.to_string()).stdout(std::process::Stdio::null());
     let log = Rc::new(RefCell::new(Vec::new()));
-    let manner = Manner { threads: 1, ..Manner::default() };
+    let execution = Manner { threads: 1, ..Manner::default() };
     let shared = log.clone();
-    let observe = Box::new(move || Box::new(Logger(shared.clone(), None)) as Box<dyn Observer>);
-    let options = Options { devices: 1, manner, observe: Some(observe), interrupt: Default::default() };
+    let observe = Box::new(move || Box::new(Logger { commands: shared.clone(), upload: None }) as Box<dyn Observer>);
+    let options = Options { devices: 1, manner: execution, observe: Some(observe), interrupt: Default::default() };
     let mut gpu = VirtualGpu::start(
         command,
         &[include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"))],
@@ -73,7 +77,7 @@ fn a_log_replays_without_its_program() {
     let exit = std::iter::repeat_with(|| gpu.resume()).find(|event| matches!(event, Event::Exited(_)));
     assert!(matches!(exit, Some(Event::Exited(Exit::Code(0)))));
 
-    let mut machine = Machine::new(1, Pc(1 << 50), manner).unwrap();
+    let mut machine = Machine::new(1, Pc(1 << 50), execution).unwrap();
     let counts = Rc::default();
     let mut last_allocation = 0;
     machine.observer = Some(Box::new(Counter(Rc::clone(&counts))));

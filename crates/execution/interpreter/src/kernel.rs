@@ -22,38 +22,43 @@ pub struct LegacyInstance {
     pub module: Arc<warpstep_ptx::Module>,
 }
 
-/// What stays the same throughout a launch.
+/// A kernel that has been launched, with everything that stays the same until it ends.
 #[derive(Clone)]
+// rename: LaunchedKernel
 pub struct Kernel {
     pub program: Arc<Program>,
     /// The plan that was made of that program.
     pub plan: Arc<Plan>,
     pub module_instance: Arc<ModuleInstance>,
     pub instance: LegacyInstance,
+    /// The number that the program gave to the module.
     pub module: u32,
     pub launch: Launch,
     pub arguments: Vec<u8>,
+    /// The bytes of dynamic shared memory that each block has.
     pub dynamic_shared: u32,
+    /// The extent of a cluster in blocks, if the launch names one.
     pub cluster: Option<Dim3>,
+    /// The address of the grid barrier in a cooperative launch, and 0 otherwise.
     pub workspace: u64,
-    /// How many threads of the host may run its blocks.
+    /// The number of CPU threads that may run its blocks.
     pub threads: usize,
-    /// A bit for each device whose memory it may use.
+    /// This has a bit for each device whose memory the kernel may use.
     pub devices: u32,
     pub stack_limit: u64,
     pub heap_limit: u64,
-    /// Whether what has been assigned is noted from the start, for a debugger.
+    /// Whether assignments are tracked from the start, so that a debugger can tell unassigned values.
     pub is_debugged: bool,
     /// Whether to run the slower loop, which can stop at any instruction. A debugger that attaches sets it late.
     pub is_traced: bool,
-    /// Whether lanes pass over the accesses that would fault, so that a checker can find more.
-    pub is_forgiving: bool,
-    /// Shuffles the schedule.
+    /// Whether lanes skip the accesses that would fault, so that a checker can find more.
+    pub skips_bad_accesses: bool,
+    /// A seed shuffles the order of blocks and warps, and preempts warps at random.
     pub seed: Option<u64>,
 }
 
 impl Kernel {
-    /// By their addresses within shared memory. Those that share the dynamic part come once.
+    /// The shared variables, in the order of their shared addresses. Those that alias the dynamic part are listed once.
     pub fn shared_variables(&self) -> Vec<Extent> {
         let extent = |(&index, variable): (&usize, &SharedVariable)| Extent {
             start: variable.start,
@@ -66,6 +71,7 @@ impl Kernel {
         variables
     }
 
+    /// The shared variable that a shared address is in, or is closest to.
     pub fn nearest_shared(&self, address: u64) -> Option<Extent> {
         // A negative index wraps around in 32 bits.
         let address = (address as i32).max(0) as u64;
@@ -93,12 +99,13 @@ impl Kernel {
         Dim3([0, 1, 2].map(|axis| self.launch.grid.0[axis] / self.cluster_extent().0[axis]))
     }
 
-    /// The block that starts as the nth.
+    /// The index of the block at this position in the order in which blocks start.
     pub fn block_at(&self, position: u64) -> Dim3 {
         let size = self.cluster_size() as u64;
         self.block_index(position / size, (position % size) as u32)
     }
 
+    /// The index of the block that has this rank in the cluster of this number.
     pub(crate) fn block_index(&self, cluster: u64, rank: u32) -> Dim3 {
         let extent = self.cluster_extent();
         let outer = self.clusters().index(cluster);

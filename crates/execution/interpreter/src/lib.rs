@@ -15,10 +15,10 @@ mod plan;
 mod simd;
 mod storage;
 
-pub use exec::{Grid, SavedGrid, Stop, World};
+pub use exec::{Grid, LaunchContext, SavedGrid, Stop};
 pub use kernel::{DEVICE_LAYOUT, Kernel, LegacyInstance};
 pub use math::evaluate;
-pub use memory::{HalfWarp, Memory, PAGE, Pages, Table, Use, space_of};
+pub use memory::{AllocationPurpose, AllocationTable, HalfWarp, Memory, PAGE, SavedPages, space_of};
 pub use observer::{AccessEvent, Attention, Coverage, Meeting, Observer, Seat, Site};
 pub use plan::{Plan, mark};
 pub use simd::Cpu;

@@ -1,5 +1,8 @@
-//! The hook through which checkers, profilers and the debugger's probes watch a program. Events are per warp; without
-//! an observer or a debugger, the executor is compiled without them.
+//! The [`Observer`] trait, through which checkers, profilers and the debugger's probes watch a program, and the events
+//! that it receives.
+//!
+//! Each event covers a whole warp, with a mask of lanes. A launch without observers runs a copy of the inner loop that
+//! sends none.
 
 use crate::kernel::Kernel;
 use crate::memory::{HalfWarp, Memory};
@@ -11,32 +14,39 @@ use warpstep_gpu_interface::{
 };
 use warpstep_ir::{Collective, Instr, Module, Op};
 
-/// A resident block.
+/// A block that is resident on the device.
 #[derive(Debug, Clone, Copy, Default)]
+// rename: ResidentBlock
 pub struct Seat {
+    /// The index of its slot among the resident blocks. A later block reuses the slot.
     pub slot: usize,
     /// Its place in the order in which blocks start.
     pub position: u64,
+    /// This is `blockIdx`.
     pub index: Dim3,
 }
 
-/// Some lanes of a warp at an operation.
+/// Where an event happens: some lanes of one warp, at one operation.
 #[derive(Clone, Copy)]
+// rename: WarpSite
 pub struct Site<'a> {
     pub kernel: &'a Kernel,
     pub block: Seat,
     pub warp: WarpId,
-    /// Of the warp within its block.
+    /// The warp's index within its block.
     pub index: u32,
-    /// Those that run the operation.
+    /// The lanes that run the operation.
     pub lanes: Mask,
-    /// Those, and the ones that its guard turns off.
+    /// All lanes that stand at the operation, including those that its guard turns off.
     pub group: Mask,
+    /// The warp's lanes that have not exited.
     pub live: Mask,
+    /// The operation's index in the program.
     pub at: u32,
+    /// How many operations have run before this one.
     pub clock: u64,
     pub frame: &'a Frame,
-    /// Outermost first.
+    /// The frames of the calling functions, outermost first.
     pub callers: &'a [Frame],
 }
 
@@ -46,11 +56,11 @@ pub struct AccessEvent<'a> {
     pub op: &'a Op,
     pub direction: Direction,
     pub space: Space,
-    /// For shared memory, the slot of the block that has it.
+    /// For shared memory, this is the slot of the block that owns it, which may be another block of the cluster.
     pub owner: usize,
-    /// A lane's generic address is this plus its offset. In shared memory it is as the owner sees it. Idle lanes repeat
-    /// the first.
+    /// A lane's generic address is this plus its offset. A shared address is given as its owner sees it.
     pub start: u64,
+    /// Idle lanes repeat the offset of the first active one.
     pub offsets: &'a [u32; WARP_SIZE],
     pub size: u32,
     pub registers: &'a Registers<'a>,
@@ -58,14 +68,16 @@ pub struct AccessEvent<'a> {
     pub memory: &'a Memory,
     /// How many of its last bytes lie past the end of the allocation: see [`Op::needed_bytes`].
     pub overhang: u32,
-    /// In shared memory, the words of the block that has it.
+    /// For shared memory, these are the contents of the owner's.
     pub(crate) shared: &'a [u64],
 }
 
-/// Lanes that have come together at a shuffle, a vote or the like, and are about to get their results.
+/// A shuffle, a vote or a similar operation whose lanes have all arrived, and are about to get their results.
+// rename: CollectiveEvent
 pub struct Meeting<'a> {
     pub collective: &'a Collective,
-    /// The mask that each lane gave.
+    /// The member mask that each lane passed.
+    // rename: member_masks
     pub named: &'a [Mask; WARP_SIZE],
     /// All lanes that go on now, from this instruction or others.
     pub ready: Mask,
@@ -73,25 +85,29 @@ pub struct Meeting<'a> {
     pub sources: &'a [usize; WARP_SIZE],
 }
 
+/// Which events an observer wants next, and whether it wants the launch to halt.
 #[derive(Debug, Clone, Copy, Default)]
+// rename: ObserverInterest
 pub struct Attention {
-    /// Fences, barriers and the like are reported in any case.
+    /// Whether to send [`Observer::operation`] for every operation. Fences and barriers are sent in any case.
     pub operations: bool,
+    /// Whether to send [`Observer::access`].
     pub accesses: bool,
-    /// To halt before the operation has any effect.
+    /// Whether to halt before the current operation has any effect.
     pub halts: bool,
-    /// To halt before the next instruction.
+    /// Whether to halt before the next source instruction.
     pub halts_soon: bool,
 }
 
-/// Which blocks of a launch an observer hears of.
+/// Which blocks of a launch an observer is notified of.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Coverage {
     Whole,
-    /// The launch runs at full speed.
+    /// No block is observed, so the launch runs at full speed.
     Nothing,
-    /// Blocks from all over the grid, up to this many, and no new ones after this many instructions. More than
-    /// none only if [`Kernel::can_be_sampled`]. Skipping the other blocks leaves wrong results in memory.
+    /// Blocks from all over the grid are observed: at most `blocks`, and no new ones after `instructions` have run. A
+    /// sample of more than 0 blocks needs [`Kernel::can_be_sampled`]. With `skips_rest` the other blocks do not run,
+    /// which leaves wrong results in memory.
     Sample {
         blocks: u64,
         instructions: u64,
@@ -99,48 +115,61 @@ pub enum Coverage {
     },
 }
 
+/// Receives the events of one process. Observers are not notified while history is being replayed.
 pub trait Observer {
+    /// The program has done something on the host that no command shows, such as a synchronisation.
+    // rename: host_event
     fn host(&mut self, _event: &HostEvent, _memory: &Memory) {}
-    /// It is valid, and about to be carried out.
+    /// A valid command is about to be carried out.
     fn command(&mut self, _command: &Command, _memory: &Memory) {}
     fn module_loaded(&mut self, _module: &Arc<warpstep_ptx::Module>, _base: Pc) {}
     fn module_added(&mut self, _module: &Arc<Module>, _base: Pc) {}
     fn launch_began(&mut self, _kernel: &Kernel) {}
-    /// Asked once a launch has begun.
+    /// This is asked once, after [`Observer::launch_began`].
     fn coverage(&self) -> Coverage {
         Coverage::Whole
     }
-    /// Comes every so often while a kernel runs.
+    /// This is called every so often while a kernel runs.
     fn progress(&mut self) {}
-    /// `is_whole` unless it was cut short.
+    /// A launch has ended. `is_whole` is false if a fault or the program's exit cut it short.
     fn launch_ended(&mut self, _is_whole: bool) {}
-    /// Asked when a group of lanes begins to run, and after each event of it.
+    /// This is asked when a group of lanes begins to run, and again after each of its events.
+    // rename: interest
     fn attention(&self, site: &Site<'_>) -> Attention;
-    /// An operation is about to run, in no lane at all if its guard says so.
+    /// An operation is about to run. Its guard may have turned off every lane.
     fn operation(&mut self, _site: &Site<'_>, _registers: &Registers<'_>) {}
+    /// A valid load, store or atomic is about to happen.
     fn access(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
-    /// An access to the shared memory that the driver reserves, where cooperative groups keep their barriers.
+    /// An access is about to happen in the shared memory that the driver reserves for the barriers of cooperative
+    /// groups.
     fn reserved_access(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
     /// A texture operation has read one texel for each of the site's lanes. Filtering makes several such events.
     fn texture_read(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
-    /// A short cut, offered first for a whole warp's plain read of shared words, which may be out of bounds. The offsets
-    /// are within the block's storage. True if the observer needs no more of it, and its attention is as before.
+    /// A short cut that is offered before [`Observer::access`], when a whole warp reads shared words in a regular
+    /// pattern. The offsets count from the block's first shared variable, and may be out of bounds. An observer returns
+    /// true if it needs no further event for the read, and its interest has not changed.
+    // rename: accepts_shared_read
     fn passes_shared_read(&mut self, _site: &Site<'_>, _halves: [HalfWarp; 2]) -> bool {
         false
     }
     /// A lane's access is about to fault.
+    // rename: access_faulted
     fn refused(&mut self, _site: &Site<'_>, _lane: usize, _cause: &Cause) {}
     /// A call or return has copied bytes on the stack.
+    // rename: stack_copied
     fn copied(&mut self, _site: &Site<'_>, _to: u32, _from: u32, _size: u32) {}
     /// A kernel has called `malloc`.
     fn allocated(&mut self, _address: u64, _size: u64) {}
-    /// A kernel is about to free such a block.
+    /// A kernel is about to free a block that came from `malloc`.
     fn freeing(&mut self, _address: u64, _memory: &Memory) {}
     /// A lane has launched a kernel, or queued a copy or a fill. Such children run after the parent has ended, each with
     /// all its descendants, in the order of these events, but with those of the tail stream last.
     fn child_launched(&mut self, _site: &Site<'_>, _lane: usize, _is_tail: bool) {}
+    /// A shuffle, a vote or a similar operation is about to complete.
+    // rename: collective_completed
     fn lanes_met(&mut self, _site: &Site<'_>, _meeting: &Meeting<'_>) {}
-    /// `warps` has a bit for each warp that goes on, and `exited` the lanes that each warp has lost. `first` is one that waited.
+    /// A barrier has opened. `warps` has a bit for each warp that goes on, and `exited` has the exited lanes of each of
+    /// the block's warps. `first` is one of the lanes that waited.
     fn barrier_released(
         &mut self,
         _kernel: &Kernel,
@@ -152,8 +181,9 @@ pub trait Observer {
     ) {
     }
     /// The process has ended.
+    // rename: process_ended
     fn ended(&mut self) {}
-    /// What it has halted for.
+    /// Takes the next event for the debugger, such as the finding for which the observer asked to halt.
     fn take_event(&mut self) -> Option<Event> {
         None
     }
@@ -165,7 +195,7 @@ impl<'a> Site<'a> {
         &self.kernel.program.code[self.at as usize]
     }
 
-    /// Where each frame stands in the code, innermost first.
+    /// The index in the program at which each frame stands, innermost first.
     pub fn positions(&self) -> impl Iterator<Item = u32> + Clone {
         let calls = [self.frame].into_iter().chain(self.callers.iter().rev()).take(self.callers.len());
         [self.at].into_iter().chain(calls.map(|frame| frame.call))
@@ -181,6 +211,7 @@ impl<'a> Site<'a> {
         }
     }
 
+    /// Whether this thread is in the block.
     pub fn is_block_of(&self, id: &ThreadId) -> bool {
         (self.block.index, self.kernel.launch.number) == (id.thread.block, id.launch)
     }
@@ -192,12 +223,15 @@ impl<'a> Site<'a> {
 }
 
 impl AccessEvent<'_> {
+    /// A lane's generic address.
     #[inline(always)]
     pub fn address(&self, lane: usize) -> u64 {
         self.start + u64::from(self.offsets[lane])
     }
 
-    /// What a lane's place holds before the access: `size` aligned bytes, at most 8, from the `first` on.
+    /// Reads what a lane's address holds before the access: `size` aligned bytes, at most 8, beginning `first` bytes
+    /// in.
+    // rename: old_value
     pub fn held(&self, lane: usize, first: u32, size: u32) -> u64 {
         let offset = self.offsets[lane] + first;
         match self.space {
@@ -215,12 +249,14 @@ impl AccessEvent<'_> {
         }
     }
 
-    /// The lane of `mask` that uses the same place last before this one.
+    /// The closest lower lane of `mask` that has the same address as this one.
+    // rename: previous_lane_at_address
     pub fn lane_before(&self, mask: Mask, lane: usize) -> Option<usize> {
         (0..lane).rfind(|&other| mask >> other & 1 == 1 && self.offsets[other] == self.offsets[lane])
     }
 
-    /// Whether a lane, one of `mask`, stores the value that is there already.
+    /// Whether a lane of `mask` stores the value that is there already.
+    // rename: is_redundant_store
     pub fn is_idle(&self, mask: Mask, lane: usize) -> bool {
         let Op::Store(store) = self.op else { return false };
         let before = self.lane_before(mask, lane);

@@ -7,29 +7,34 @@ use std::hash::{Hash, Hasher};
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
 use warpstep_ir::{FrameSize, Reg, Src};
 
+/// One register, or one word of the stack, for all lanes.
 #[derive(Clone, Copy, Hash)]
 #[repr(align(64))]
 pub struct Row<W>(pub [W; WARP_SIZE]);
 
+/// All registers and stack words of one warp.
 #[derive(Clone, Default)]
-pub struct Storage {
+pub struct WarpStorage {
     predicates: Vec<Mask>,
     narrow: Vec<Row<u32>>,
     wide: Vec<Row<u64>>,
     /// A row holds one word of each thread's stack, so lanes that use one address use one row.
     stack: Vec<Row<u32>>,
-    /// For predicates, narrow, wide and stack rows: the lanes that have been written.
+    /// The lanes that have been written in each predicate, narrow, wide and stack row, in that order.
     assigned: [Vec<Mask>; 4],
 }
 
+/// One activation of a function.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+// rename: FunctionFrame
 pub struct Frame {
     pub routine: u32,
+    /// Where its registers and stack begin among the thread's.
     pub start: FrameSize,
     pub end: FrameSize,
-    /// The call that made it.
+    /// The index in the program of the call that made it.
     pub call: u32,
-    /// Stack bytes that recursion has used so far.
+    /// The stack bytes that recursive calls have used, up to and including this one.
     pub recursion: u32,
 }
 
@@ -54,7 +59,7 @@ pub struct Assigned<'a>([&'a mut [Mask]; 3]);
 /// The contents of a narrow or a wide register.
 pub trait Word: Copy + Send + Sync + Into<u64> + 'static {
     fn truncate(bits: u64) -> Self;
-    /// `None` for a register of another width.
+    /// The register's row, or `None` for a register of another width.
     fn index(register: Reg) -> Option<usize>;
     fn rows<'a>(registers: &'a Registers<'_>) -> &'a [Row<Self>];
     fn rows_mut<'a>(registers: &'a mut Registers<'_>) -> &'a mut [Row<Self>];
@@ -97,12 +102,12 @@ pub fn blend<W: Copy>(to: &mut [W; WARP_SIZE], from: &[W; WARP_SIZE], mask: Mask
     }
 }
 
-/// Row numbers, in the order of [`Storage::assigned`].
+/// The number of rows of each kind, in the order of [`WarpStorage::assigned`].
 fn rows(size: FrameSize) -> [usize; 4] {
     [size.predicates, size.narrow, size.wide, size.stack / 4].map(|count| count as usize)
 }
 
-impl Storage {
+impl WarpStorage {
     /// Makes room for a frame, in which the `entering` lanes have assigned nothing yet.
     pub fn enter(&mut self, start: FrameSize, end: FrameSize, entering: Mask) {
         fn grow<T: Clone>(rows: &mut Vec<T>, length: usize, empty: T) {
@@ -122,6 +127,7 @@ impl Storage {
         }
     }
 
+    /// Borrows the frame that lies between `start` and `end`.
     #[inline(always)]
     pub fn frame(&mut self, start: FrameSize, end: FrameSize) -> (Registers<'_>, Stack<'_>, Assigned<'_>) {
         let [predicates, narrow, wide, _] = rows(start);
@@ -172,11 +178,12 @@ impl Storage {
         }
     }
 
+    /// About how much memory this takes.
     pub fn bytes(&self) -> usize {
         (self.narrow.len() + 2 * self.wide.len() + self.stack.len()) * (size_of::<Row<u32>>() + size_of::<Mask>())
     }
 
-    /// Hashes a frame, less its first `clocks` wide registers.
+    /// Hashes a frame, except for its first `clocks` wide registers, in which waypoints note the time.
     pub fn hash_frame(&self, start: FrameSize, end: FrameSize, clocks: usize, hasher: &mut impl Hasher) {
         let start = rows(start);
         let end = rows(end);

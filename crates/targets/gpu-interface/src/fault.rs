@@ -1,17 +1,19 @@
-//! What can end a kernel early.
+//! The faults that can end a kernel early, such as a bad address, a failed assertion or a deadlock.
 
 use crate::{Extent, Lane, Mask, Pc, Space};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
-    /// The lowest faulting lane, unless it is gone. But for an [`Cause::Exception`], it stands at the faulting
-    /// instruction, which has had no effect.
+    /// The lowest faulting lane, unless it is gone. Except after a [`Cause::Exception`], it stands at the faulting
+    /// instruction. The access that faulted has had no effect, but an instruction that makes several, such as
+    /// `cp.async`, may have completed earlier ones.
     pub lane: Option<Lane>,
     pub cause: Cause,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+// rename: FaultCause
 pub enum Cause {
     IllegalAddress(BadAccess),
     Misaligned(BadAccess),
@@ -25,48 +27,53 @@ pub enum Cause {
         condition: Option<String>,
     },
     Trap,
-    /// What hardware reports. It notices late, and blames a whole warp.
+    /// A fault as hardware reports it. Hardware notices late, and blames a whole warp.
     Exception {
         name: String,
         instruction: Option<Pc>,
-        /// Those that may be to blame.
+        /// The lanes that may be to blame.
         lanes: Mask,
     },
     StackOverflow {
         calls: usize,
         limit: u64,
     },
-    /// No thread can ever make progress. Lists where they wait.
+    /// No thread can ever make progress. The list says where they wait.
     Deadlock(Vec<Stuck>),
-    /// Not the program's fault: we cannot execute this. Names the instruction or function.
+    /// The virtual GPU cannot execute the named instruction or function. This is not the program's fault.
     Unsupported(String),
     /// A handle that is no texture or surface object.
     BadTexture(u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+// rename: AccessDirection
 pub enum Direction {
     Read,
     Write,
     Atomic,
 }
 
+/// A memory access that faulted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BadAccess {
     pub direction: Direction,
     pub space: Space,
-    /// Within `space`.
+    /// The address within `space`.
     pub address: u64,
     pub size: u32,
+    /// The allocation or variable that the access was most likely meant for.
     pub nearest: Option<Extent>,
 }
 
 /// Threads that wait at one instruction.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+// rename: StuckThreads
 pub struct Stuck {
+    /// One of the threads.
     pub example: Lane,
     pub pc: Pc,
     pub threads: u64,
-    /// `None` for threads that spin.
+    /// This is `None` for threads that spin.
     pub waits_for: Option<crate::Wait>,
 }

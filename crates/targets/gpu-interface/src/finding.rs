@@ -1,11 +1,11 @@
-//! What a checker reports. These names are the keys of `check --format json`, so they never change.
+//! What a checker reports. The field names are the keys of `check --format json`, so they never change.
 
 use crate::Thread;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    /// From 1, in the order of discovery.
+    /// Findings are numbered from 1, in the order of discovery.
     pub number: u32,
     pub kind: String,
     pub level: Level,
@@ -13,21 +13,23 @@ pub struct Finding {
     pub kernel: Option<String>,
     /// How many threads did it, or for the host how many calls.
     pub count: u64,
-    /// The first is where it happened.
+    /// The events involved, such as the two accesses of a race. The first is where the finding happened.
     pub sides: Vec<Side>,
     pub details: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+// rename: Severity
 pub enum Level {
     Error,
-    /// Worth knowing, but no failure.
+    /// The finding is worth knowing, but does not fail the check.
     Note,
 }
 
-/// One of the parties to a finding.
+/// One of the events involved in a finding: what a thread or the host did, and where.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+// rename: FindingSide
 pub struct Side {
     pub what: String,
     pub launch: Option<u64>,
@@ -36,7 +38,9 @@ pub struct Side {
     pub stack: Vec<SourcePlace>,
 }
 
+/// One frame of a call stack, in terms of the source code.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+// rename: FindingFrame
 pub struct SourcePlace {
     pub function: String,
     pub file: Option<String>,

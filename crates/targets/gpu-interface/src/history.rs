@@ -1,4 +1,5 @@
-//! Watching a GPU without disturbing it, and going back in its time.
+//! The interface for watching a GPU without disturbing it, going back in its history, and finding where a value came
+//! from. Only the virtual GPU implements it.
 
 use crate::{Direction, Extent, Hit, Lane, Pc, Space, Thread};
 use std::fmt;
@@ -6,9 +7,9 @@ use std::fmt;
 /// A point in a program's history. Later is larger.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
-    /// Counts the instructions of all kernels.
+    /// This counts the instructions of all kernels.
     pub clock: u64,
-    /// Orders what happens between two of them.
+    /// This orders what happens between two instructions, such as the host's copies.
     pub action: usize,
 }
 
@@ -20,42 +21,47 @@ pub struct ThreadId {
     pub lane: Lane,
 }
 
-/// What to halt at. Unlike a breakpoint, it leaves the order of execution as it is.
+/// The instructions, threads and memory at which to halt. Unlike a breakpoint, a probe leaves the order of execution as
+/// it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Probe {
-    /// Before any warp runs one of these.
+    /// The GPU halts before any warp runs one of these instructions.
     pub pcs: Vec<Pc>,
-    /// Before each instruction of these.
+    /// It halts before each instruction of these threads.
     pub threads: Vec<ThreadId>,
-    /// After each access to these.
+    /// It halts after each access to these ranges.
     pub ranges: Vec<Watched>,
 }
 
+/// A range of memory whose reads or writes a probe looks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: WatchedRange
 pub struct Watched {
     /// A generic address, as `viewer` sees it.
     pub address: u64,
     pub size: u64,
-    /// `None` for global memory.
+    /// The thread whose shared or local memory is meant. This is `None` for global memory.
     pub viewer: Option<ThreadId>,
     pub reads: bool,
     pub writes: bool,
 }
 
+/// Something that a [`Probe`] was looking for.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: ProbeHit
 pub enum Sighting {
+    /// A warp stands at one of the probe's instructions, or one of its threads is about to run an instruction.
     At(Hit),
-    /// One of the threads.
+    /// One of the probe's threads has exited.
     Exited(ThreadId),
-    Touch {
-        range: Watched,
-        direction: Direction,
-        by: Toucher,
-        before: Moment,
-    },
+    /// One of the probe's ranges was accessed, just after the moment `before`.
+    // rename: Access
+    Touch { range: Watched, direction: Direction, by: Toucher, before: Moment },
 }
 
+/// Who accessed a watched range.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: Accessor
 pub enum Toucher {
     Thread(ThreadId, Pc),
     Host(HostAction),
@@ -89,19 +95,25 @@ impl fmt::Display for HostAction {
     }
 }
 
+/// Why [`History::replay`] returned.
+// rename: ReplayOutcome
 pub enum Replayed {
+    // rename: Hit
     Sighted(Sighting),
     Arrived,
 }
 
 /// A part of history that begins at a checkpoint.
+// rename: HistorySegment
 pub struct Stretch {
     pub start: Moment,
-    /// The probe sees nothing between this and `start`. `None` if it sees nothing earlier at all.
+    /// The probe has no hit between this moment and `start`. It is `None` if the probe has no earlier hit at all.
     pub earlier: Option<Moment>,
 }
 
+/// Why a replay did not get where it was sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+// rename: ReplayError
 pub enum Derailed {
     #[error("Interrupted; back where the search began.")]
     Interrupted,
@@ -109,8 +121,9 @@ pub enum Derailed {
     Diverged,
 }
 
-/// How the bits of a value are read.
+/// How the bits of a value are read. The numbers are sizes in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: ValueFormat
 pub enum Shape {
     Bool,
     Signed(u8),
@@ -129,23 +142,29 @@ impl Shape {
     }
 }
 
-/// A value that something held until a moment.
+/// The value that a register or a place in memory held just before a moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: PastValue
 pub struct Datum {
+    /// Where the value was.
     pub holder: Holder,
+    /// The thread whose registers, stack and shared memory the location refers to.
     pub viewer: ThreadId,
     pub before: Moment,
     pub bits: u64,
     pub shape: Shape,
 }
 
+/// Where a value is kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// rename: ValueHolder
 pub enum Holder {
-    /// `id` tells it from the thread's other registers. Those that only serve one instruction have no name.
+    /// `id` tells the register from the thread's others. A register that only serves one instruction has no name.
     Register {
         id: (u8, u32),
         name: Option<String>,
     },
+    /// The address is generic. `offset_in` has the variable or allocation around it, and the offset within that.
     Memory {
         address: u64,
         space: Space,
@@ -190,22 +209,17 @@ impl fmt::Display for GivenValue {
     }
 }
 
+/// What gave a value to its holder.
+// rename: ValueOrigin
 pub enum Origin {
-    /// `is_copy` if it only moved its one input. `is_opaque` if it has inputs that cannot be followed.
-    Instruction {
-        by: ThreadId,
-        pc: Pc,
-        before: Moment,
-        inputs: Vec<Datum>,
-        is_copy: bool,
-        is_opaque: bool,
-    },
-    Host {
-        what: HostAction,
-        launches_before: u64,
-        source: Option<Box<Datum>>,
-    },
+    /// An instruction computed it. `is_copy` is true if it only moved its one input, and `is_opaque` if it has inputs
+    /// that cannot be followed.
+    Instruction { by: ThreadId, pc: Pc, before: Moment, inputs: Vec<Datum>, is_copy: bool, is_opaque: bool },
+    /// The host wrote it. A copy between device addresses has a `source`.
+    Host { what: HostAction, launches_before: u64, source: Option<Box<Datum>> },
+    /// It is a constant, a special register or an argument of the launch.
     Given,
+    /// Nothing has written it.
     Nothing,
     /// It is older than the history.
     Forgotten,
@@ -213,16 +227,20 @@ pub enum Origin {
 
 /// The past of a GPU. It must be brought back to the present before it is resumed, stepped or changed.
 pub trait History {
+    /// The moment at which the GPU stands.
     fn now(&self) -> Moment;
     fn oldest(&self) -> Moment;
+    /// The latest moment that the program has reached.
     fn present(&self) -> Moment;
     fn seek(&mut self, moment: Moment) -> Result<(), Derailed>;
     /// Goes to the last checkpoint before a moment, if there is one.
     fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<Stretch>;
+    /// Runs forwards until the probe has a hit or the GPU arrives at `until`.
     fn replay(&mut self, until: Moment, probe: &Probe) -> Result<Replayed, Derailed>;
-    /// How a [`Holder`] names a register of the thread's activation, or memory as the thread sees it.
+    /// The holder that stands for a register of an activation.
     fn register(&self, frame: crate::Activation, name: &str) -> Option<Holder>;
+    /// The holder that stands for a generic address.
     fn memory(&self, address: u64) -> Holder;
-    /// What gave a value to its holder. It leaves the GPU at some earlier moment.
+    /// Finds what gave a value to its holder. This leaves the GPU at some earlier moment.
     fn origin(&mut self, datum: &Datum) -> Result<Origin, Derailed>;
 }

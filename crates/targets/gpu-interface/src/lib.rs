@@ -1,29 +1,37 @@
-//! The vocabulary of GPU debugging, and the few primitives that a GPU must offer a debugger.
+//! The types that describe a GPU to a debugger, and the few primitives that a GPU must offer it.
 //!
-//! Lines, conditions, focus and expressions are built once, above [`Gpu`].
+//! The virtual GPU and real GPUs both implement [`Gpu`]. Lines, conditions, focus and expressions are built once, above
+//! that trait. This crate knows no source language and no operating system.
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod coordinates;
 mod fault;
 mod finding;
 mod history;
-mod place;
 mod region;
 mod transition;
 
+pub use coordinates::*;
 pub use fault::*;
 pub use finding::*;
 pub use history::*;
-pub use place::*;
 pub use region::*;
-pub use transition::*;
 pub use warpstep_ir::{Module, Pc, Space, Waypoint};
 
 use serde::{Deserialize, Serialize};
+use std::any::Any;
+use std::sync::Arc;
 
+/// An image of machine code, in the form that its reader gives it. Only debug information looks inside.
+pub type MachineCode = Arc<dyn Any + Send + Sync>;
+
+/// The description of one device.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// rename: DeviceInfo
 pub struct Device {
     pub name: String,
+    /// The compute capability, as major and minor number.
     pub capability: (u32, u32),
     pub sms: u32,
     pub warps_per_sm: u32,
@@ -31,10 +39,11 @@ pub struct Device {
 
 /// A kernel launch in progress.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// rename: ActiveLaunch
 pub struct Launch {
-    /// Counts the program's launches from 0, as far as the debugger has heard of them.
+    /// This counts the program's launches from 0, as far as the debugger has been told of them.
     pub number: u64,
-    /// Counts a device's launches from 1, those of the driver too.
+    /// This counts a device's launches from 1, including those of the driver.
     pub grid_id: u64,
     pub device: u32,
     pub entry: Pc,
@@ -44,6 +53,7 @@ pub struct Launch {
 
 /// A warp of a resident block.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// rename: ResidentWarp
 pub struct Warp {
     pub id: WarpId,
     /// The number of its launch.
@@ -51,6 +61,7 @@ pub struct Warp {
     pub block: Dim3,
     /// Lane 0's position among the block's threads.
     pub first_thread: u32,
+    /// The lanes that have a thread at all.
     pub launched: Mask,
     /// The lanes that have not exited. The first group is the one that runs next.
     pub groups: Vec<LaneGroup>,
@@ -64,15 +75,18 @@ pub struct LaneGroup {
     pub waits_for: Option<Wait>,
 }
 
+/// What a group of lanes waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// rename: WaitReason
 pub enum Wait {
     Barrier(u8),
-    /// Other lanes of the warp, at a `*_sync` operation.
+    /// They wait for other lanes of the warp, at a `*_sync` operation.
     Lanes,
 }
 
 /// Lanes that have reached a breakpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// rename: BreakpointHit
 pub struct Hit {
     pub warp: WarpId,
     pub lanes: Mask,
@@ -81,10 +95,11 @@ pub struct Hit {
 
 /// Why the GPU handed control back.
 #[derive(Debug, Clone)]
+// rename: GpuEvent
 pub enum Event {
-    /// None of the module's code has run yet.
+    /// A module was loaded at `base`. None of its code has run yet.
     ModuleLoaded {
-        module: EventModule,
+        module: Arc<Module>,
         base: Pc,
     },
     /// Machine code was loaded, unloaded, or replaced by an image in which more functions have addresses.
@@ -92,18 +107,21 @@ pub enum Event {
         old: Option<MachineCode>,
         new: Option<MachineCode>,
     },
-    /// With the kernel's entry. It comes before any other event of that launch; see also [`Interest::launches`].
+    /// A launch of the kernel with this entry began. This comes before any other event of that launch; see also
+    /// [`Interest::launches`].
     LaunchBegan(Pc),
-    /// Each hit is reported once; resuming carries the lanes past it.
+    /// Warps have reached breakpoints. Each hit is reported once, and resuming carries the lanes past it.
     Breakpoints(Vec<Hit>),
     /// [`Gpu::step`] reached its goal.
     Stepped,
     /// The thread given to [`Gpu::step`] has exited.
     ThreadExited,
-    /// Resuming ends the launch. The program gets its error or, where that cannot be done, is killed.
+    /// A kernel has faulted. Resuming ends the launch, and the program gets its error or, where that cannot be done, is
+    /// killed.
     Fault(Box<Fault>),
     Interrupted,
-    /// Of the probe given to [`Gpu::set_probe`].
+    /// The probe given to [`Gpu::set_probe`] has a hit.
+    // rename: ProbeHit
     Sighted(Sighting),
 
     /// The checker has found something new, at this lane if it is in a kernel.
@@ -120,7 +138,9 @@ pub enum Event {
     Failed(String),
 }
 
+/// How the program ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+// rename: ProgramExit
 pub enum Exit {
     Code(i32),
     Signal(i32),
@@ -128,31 +148,36 @@ pub enum Exit {
     Unknown,
 }
 
-/// What the debugger needs to hear of at once. On hardware each of these slows the program.
+/// The events that the debugger needs to be told of at once. On hardware each of these slows the program.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// rename: EventInterest
 pub struct Interest {
-    /// Modules, before their code runs.
+    /// Whether to report modules before their code runs.
     pub modules: bool,
-    /// Launches, at their first instruction.
+    /// Whether to report launches at their first instruction.
     pub launches: bool,
     pub failed_calls: bool,
 }
 
 /// What kind of GPU this is, and how the debugger came to it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+// rename: GpuKind
 pub enum Kind {
     #[default]
     Virtual,
+    /// The debugger started the program on a real GPU.
     Launched,
+    /// The debugger attached to a program on a real GPU.
     Attached,
     CoreDump,
 }
 
 /// How far [`Gpu::step`] goes.
 #[derive(Debug, Clone, Copy)]
+// rename: StepGoal
 pub enum Goal<'a> {
     Instruction,
-    /// Until the thread arrives at one of these, having executed at least one instruction.
+    /// The step ends when the thread arrives at one of these, having executed at least one instruction.
     AnyOf(&'a [Pc]),
 }
 
@@ -169,6 +194,7 @@ pub enum Unavailable {
     Unknown(String),
     #[error("optimized out: no register holds it here")]
     Dead,
+    /// Any other reason, in words for the user.
     #[error("{0}")]
     Because(String),
 }
@@ -184,8 +210,9 @@ pub struct Activation {
 /// Reads the state of a stopped GPU.
 pub trait Inspect {
     fn devices(&self) -> Vec<Device>;
-    /// Those with resident blocks, in the order of their numbers.
+    /// The launches that have resident blocks, in the order of their numbers.
     fn launches(&self) -> &[Launch];
+    /// The launch that a warp belongs to.
     fn launch(&self, warp: WarpId) -> Option<&Launch>;
     /// The warps of all resident blocks, in the order of their launches, blocks and threads.
     fn warps(&self) -> Vec<Warp>;
@@ -197,13 +224,13 @@ pub trait Inspect {
     fn call_stack(&self, lane: Lane) -> Vec<Pc>;
     /// The names of the registers of an activation's function.
     fn register_names(&self, frame: Activation) -> Vec<String>;
-    /// A register, by its name in PTX or in machine code.
+    /// A register's value, by its name in the module's code or in machine code.
     fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable>;
-    /// The generic address of a PTX variable, parameter or function, or of [`FRAME_BASE`].
+    /// The generic address of a module's variable, parameter or function, or of [`FRAME_BASE`].
     fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable>;
     /// The generic address of `address` in `space`.
     fn to_generic(&self, lane: Lane, space: Space, address: u64) -> u64;
-    /// Reads at a generic address, which the lane's block and stack give meaning to.
+    /// Reads at a generic address. Shared and local addresses refer to the lane's block and stack.
     fn read(&self, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable>;
     /// Where the live allocation or variable around a generic address ends, if that is known.
     fn allocation_end(&self, _address: u64) -> Option<u64> {
@@ -226,11 +253,13 @@ pub trait Inspect {
 /// The symbol for where an activation's local variables are, in machine code.
 pub const FRAME_BASE: &str = "the frame's base";
 
+/// The reason why a real GPU has no [`History`].
 pub const NO_HISTORY: &str = "No GPU runs backwards; use --target virtual.";
 
 /// A GPU with a program on it.
 pub trait Gpu: Inspect {
-    /// After the exit: false if a kernel was beyond this GPU, whatever the program made of the error.
+    /// After the program's exit, this is false if the GPU could not run some kernel, whatever the program made of the
+    /// error.
     fn ran_all_kernels(&self) -> bool {
         true
     }
@@ -243,34 +272,36 @@ pub trait Gpu: Inspect {
     fn resume(&mut self) -> Event;
     /// Runs one thread's warp. Other warps run only as far as that thread must wait for them.
     fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event;
-    /// Like [`Gpu::resume`], while the host stands still: it is [`Event::Interrupted`] once the work that the host has
+    /// Resumes the GPU while the host is stopped. It returns [`Event::Interrupted`] once the work that the host has
     /// submitted is done, or takes too long.
     fn catch_up(&mut self) -> Event {
         Event::Interrupted
     }
-    /// Unless there is no live program.
+    /// The program's process id, unless there is no live program.
     fn process_id(&self) -> Option<u32> {
         None
     }
-    /// Reads global memory while the host is stopped. `None` where the device has none, or the host's view is the true one.
+    /// Reads global memory while the host is stopped. This is `None` if the device has no memory there, or if the
+    /// host's view of it is the true one.
     fn read_global(&self, _address: u64, _size: usize) -> Option<Vec<u8>> {
         None
     }
-    /// Where each device that has loaded the PTX module around `pc` keeps one of its variables.
+    /// The address of a variable on each device that has loaded the module around `pc`.
     fn variable_addresses(&self, _pc: Pc, _name: &str) -> Vec<u64> {
         Vec::new()
     }
     /// Gives up a step that another event has cut short. Otherwise the next [`Gpu::step`] of that lane goes on with it.
     fn end_step(&mut self) {}
-    /// Only the virtual GPU can be probed.
+    /// Replaces the probe. Only the virtual GPU supports probes.
     fn set_probe(&mut self, _probe: Probe) {}
-    /// The error says why there is none.
+    /// The GPU's history. The error says why there is none.
     fn history(&mut self) -> Result<&mut dyn History, &'static str> {
         Err(NO_HISTORY)
     }
-    /// How many bytes the history may take; with 0 none is kept.
+    /// Sets how many bytes the history may take. With 0, none is kept.
     fn limit_history(&mut self, _bytes: u64) {}
-    /// Dropping a GPU ends a program that it started, and lets go of one that it attached to. This ends either.
+    /// Ends the program. Dropping a GPU also ends a program that it started, but only detaches from one that it
+    /// attached to.
     fn kill(&mut self) {}
 
     fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> Result<(), Unavailable>;

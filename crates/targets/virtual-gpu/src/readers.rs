@@ -29,3 +29,8 @@ pub fn lower(request: LoweringRequest<'_>) -> Program {
     let source = request.instance.module.source::<ptx::Module>().expect("`read` makes only PTX modules");
     warpstep_ptx_lowering::lower(&source, request)
 }
+
+/// Whether a register belongs in the list that a debugger shows. In PTX, the others are the compiler's temporaries.
+pub fn is_listed_register(name: &str) -> bool {
+    name.starts_with('%')
+}

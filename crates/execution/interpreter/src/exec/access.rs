@@ -1,10 +1,11 @@
 //! Loads, stores and atomics. Every address is checked against the allocation that it falls in.
 //!
-//! Nearly always, all lanes use one allocation and are checked together. Otherwise each lane is checked, and only then
-//! does each run alone: an instruction that faults has no effect.
+//! Nearly always, all lanes use one allocation and are checked together. Otherwise every lane is checked before any of
+//! them runs, so an access that faults has no effect in any lane. A source instruction that is lowered to several
+//! accesses, such as `cp.async`, keeps the effects of those before the faulting one.
 
 use super::block::BlockMemory;
-use super::{Env, Trouble};
+use super::{Env, LaneFault};
 use crate::math::evaluate;
 use crate::memory::{Checked, Offsets, Span, space_of};
 use crate::storage::{Registers, Stack, Word, blend};
@@ -17,24 +18,27 @@ use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes};
 
 /// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
-const REACH: u64 = 1 << 29;
+const MAX_REACH: u64 = 1 << 29;
 
-/// A forgiving launch still faults once a warp has passed over this many accesses, as it may be in a loop without end.
-const MAX_FORGIVEN: u32 = 4096;
+/// A launch that skips bad accesses still faults once a warp has skipped this many, as it may be in an endless loop.
+const MAX_SKIPPED_FAULTS: u32 = 4096;
 
 /// The size of the largest access.
-pub const WIDEST: u32 = 16;
+pub const WIDEST_ACCESS: u32 = 16;
 
-pub struct Access<'a, 'r, 'e, 'w> {
+/// Everything that a warp's memory operations can reach.
+pub struct WarpMemory<'a, 'r, 'e, 'w> {
     pub registers: &'a mut Registers<'r>,
     pub stack: &'a mut Stack<'r>,
     pub block: &'a mut BlockMemory,
     pub env: &'a mut Env<'e, 'w>,
-    pub forgiven: &'a mut u32,
+    /// How many faulting accesses the warp has skipped.
+    pub skipped_faults: &'a mut u32,
 }
 
+/// The address, kind and size of an access, whatever its operation.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct AccessRequest {
     address: Address,
     pub direction: Direction,
     pub size: u32,
@@ -42,22 +46,23 @@ pub struct Request {
     pub overhang: u32,
 }
 
-/// Addresses that may be used, as generic addresses.
+/// A range of generic addresses that the warp may use.
 #[derive(Clone, Copy)]
-pub struct Region {
+pub struct AccessibleRange {
     pub space: Space,
     pub start: u64,
     pub length: u64,
 }
 
+/// The segment of a shared address, which tells whose shared memory it is in: see [`BANK_SHIFT`].
 #[inline(always)]
-pub fn bank(address: u64) -> u32 {
+pub fn segment(address: u64) -> u32 {
     address as u32 >> BANK_SHIFT
 }
 
-impl Request {
+impl AccessRequest {
     #[inline(always)]
-    pub fn of(op: &Op) -> Request {
+    pub fn of(op: &Op) -> AccessRequest {
         let (address, direction, size) = match op {
             Op::Load(load) => (load.address, Direction::Read, load.ty.size() * load.values.len() as u32),
             Op::Store(store) => (store.address, Direction::Write, store.ty.size() * store.values.len() as u32),
@@ -66,7 +71,7 @@ impl Request {
             }
             _ => unreachable!("not an access"),
         };
-        Request { address, direction, size, overhang: 0 }
+        AccessRequest { address, direction, size, overhang: 0 }
     }
 
     #[inline(always)]
@@ -84,45 +89,46 @@ impl Request {
     }
 }
 
-impl Access<'_, '_, '_, '_> {
+impl WarpMemory<'_, '_, '_, '_> {
+    /// Runs an access in the lanes of the mask. With `TRACED`, it also notes what it writes, for a debugger's history.
     #[inline(always)]
-    pub fn run<const TRACED: bool>(&mut self, op: &Op, mask: Mask) -> Result<(), Trouble> {
-        if self.try_together::<TRACED>(op, Request::of(op), mask) { Ok(()) } else { self.one_by_one(op, mask) }
+    pub fn run<const TRACED: bool>(&mut self, op: &Op, mask: Mask) -> Result<(), Box<LaneFault>> {
+        if self.try_together::<TRACED>(op, AccessRequest::of(op), mask) { Ok(()) } else { self.one_by_one(op, mask) }
     }
 
     #[cold]
-    fn one_by_one(&mut self, op: &Op, mut mask: Mask) -> Result<(), Trouble> {
-        let is_forgiving = self.env.kernel.is_forgiving && *self.forgiven < MAX_FORGIVEN;
-        let asked = mask;
-        for lane in lanes(asked) {
+    fn one_by_one(&mut self, op: &Op, mut mask: Mask) -> Result<(), Box<LaneFault>> {
+        let may_skip = self.env.kernel.skips_bad_accesses && *self.skipped_faults < MAX_SKIPPED_FAULTS;
+        let requested = mask;
+        for lane in lanes(requested) {
             let request = self.request_of_lane(op, lane);
             match self.fault(request, lane) {
-                Some(cause) if !is_forgiving => return Err(Box::new((lane, cause))),
+                Some(cause) if !may_skip => return Err(LaneFault::new(lane, cause)),
                 Some(_) => mask &= !(1 << lane),
                 None => {}
             }
         }
-        *self.forgiven += u32::from(mask != asked);
-        let refused = asked & !mask;
+        *self.skipped_faults += u32::from(mask != requested);
+        let skipped = requested & !mask;
         for lane in lanes(mask) {
             let request = self.request_of_lane(op, lane);
             let is_done = self.try_together::<true>(op, request, 1 << lane);
             assert!(is_done, "an access passed its check and then failed");
         }
-        op.destinations(|to| self.registers.set_row(to, &[0u32; WARP_SIZE], refused));
+        op.destinations(|to| self.registers.set_row(to, &[0u32; WARP_SIZE], skipped));
         Ok(())
     }
 
-    /// A lane's request, with leave to reach past the end of its allocation if it does not need the bytes there.
-    pub fn request_of_lane(&mut self, op: &Op, lane: usize) -> Request {
-        let request = Request::of(op);
+    /// One lane's request. It may reach past the end of its allocation if the lane does not need the bytes there.
+    pub fn request_of_lane(&mut self, op: &Op, lane: usize) -> AccessRequest {
+        let request = AccessRequest::of(op);
         let Some(needed) = op.needed_bytes(|source| self.registers.get(source, lane)) else { return request };
         let address = self.generic_address(request.address, lane);
         let region =
             self.region(address, request).filter(|region| matches!(region.space, Space::Global | Space::Shared));
         let room = region.map_or(0, |region| region.length.saturating_sub(address.wrapping_sub(region.start)));
         if (1..request.size.into()).contains(&room) && needed >> room == 0 {
-            Request { overhang: request.size - room as u32, ..request }
+            AccessRequest { overhang: request.size - room as u32, ..request }
         } else {
             request
         }
@@ -139,44 +145,52 @@ impl Access<'_, '_, '_, '_> {
         })
     }
 
-    /// For a window, the region is returned even if it does not hold the address.
+    /// The region that an address falls in. For shared, local and parameter memory, the region is returned even if the
+    /// address lies outside it.
     #[inline(always)]
-    fn region(&mut self, address: u64, request: Request) -> Option<Region> {
+    fn region(&mut self, address: u64, request: AccessRequest) -> Option<AccessibleRange> {
         let space = space_of(address);
         let (start, length) = match space {
-            Space::Shared => match bank(address) {
+            Space::Shared => match segment(address) {
                 RESERVED_BANK => (window(space) + u64::from(RESERVED_BANK << BANK_SHIFT), SHARED_RESERVED),
-                bank => {
-                    let bank = if bank as usize <= self.env.worker.neighbours.len() { bank } else { 0 };
+                segment => {
+                    let segment = if segment as usize <= self.env.worker.cluster_shared.len() { segment } else { 0 };
                     // The compiler reads the last elements of a shared array with a whole vector.
-                    let slack =
-                        if request.direction == Direction::Read && request.size == WIDEST { WIDEST - 1 } else { 0 };
+                    let slack = if request.direction == Direction::Read && request.size == WIDEST_ACCESS {
+                        WIDEST_ACCESS - 1
+                    } else {
+                        0
+                    };
                     let length = (self.block.shared_size + u64::from(slack)) & !u64::from(slack);
-                    (window(space) + u64::from(bank << BANK_SHIFT) + SHARED_RESERVED, length)
+                    (window(space) + u64::from(segment << BANK_SHIFT) + SHARED_RESERVED, length)
                 }
             },
             Space::Local => (window(space), self.stack.rows.len() as u64 * 4),
             Space::Parameter => (window(space), self.env.kernel.arguments.len() as u64),
             _ => {
                 let worker = &mut *self.env.worker;
-                let recent = worker.recent.iter().find(|&&(start, size)| address.wrapping_sub(start) < size).copied();
-                let (start, size) = recent.or_else(|| {
-                    let found = self.env.world.memory.find(address, self.env.kernel.devices)?;
-                    worker.recent.rotate_right(1);
-                    worker.recent[0] = found;
+                let recent_allocations = worker
+                    .recent_allocations
+                    .iter()
+                    .find(|&&(start, size)| address.wrapping_sub(start) < size)
+                    .copied();
+                let (start, size) = recent_allocations.or_else(|| {
+                    let found = self.env.context.memory.find(address, self.env.kernel.devices)?;
+                    worker.recent_allocations.rotate_right(1);
+                    worker.recent_allocations[0] = found;
                     Some(found)
                 })?;
                 worker.activity.read_host_memory |= arena::HOST_VISIBLE.contains(&start);
-                let near = start.max(address.saturating_sub(REACH) & !0xFFF);
-                (near, (start + size - near).min(2 * REACH))
+                let near = start.max(address.saturating_sub(MAX_REACH) & !0xFFF);
+                (near, (start + size - near).min(2 * MAX_REACH))
             }
         };
-        Some(Region { space, start, length: length + u64::from(request.overhang) })
+        Some(AccessibleRange { space, start, length: length + u64::from(request.overhang) })
     }
 
     /// Each lane's offset in the region, or `None` if one is far off or misaligned. Idle lanes repeat the first.
     #[inline(always)]
-    fn offsets(&self, request: Request, region: Region, first: u64, mask: Mask) -> Option<Offsets> {
+    fn offsets(&self, request: AccessRequest, region: AccessibleRange, first: u64, mask: Mask) -> Option<Offsets> {
         let mut offsets = [u32::try_from(first.wrapping_sub(region.start)).ok()?; WARP_SIZE];
         let shift = request.address.offset.wrapping_add(window(request.address.space)).wrapping_sub(region.start);
         match request.address.base {
@@ -203,44 +217,45 @@ impl Access<'_, '_, '_, '_> {
 
     /// The region of the first lane, if all lanes are aligned and not far from it.
     #[inline(always)]
-    pub fn locate(&mut self, request: Request, mask: Mask) -> Option<(Region, Offsets)> {
+    pub fn locate(&mut self, request: AccessRequest, mask: Mask) -> Option<(AccessibleRange, Offsets)> {
         let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
         let region = self.region(first, request).filter(|region| request.is_allowed_in(region.space))?;
         Some((region, self.offsets(request, region, first, mask)?))
     }
 
-    /// False, with nothing done, unless all lanes may use one region.
+    /// Runs the access for all lanes at once. Returns false, with nothing done, unless they may all use one region.
     #[inline(always)]
-    fn try_together<const TRACED: bool>(&mut self, op: &Op, request: Request, mask: Mask) -> bool {
+    fn try_together<const TRACED: bool>(&mut self, op: &Op, request: AccessRequest, mask: Mask) -> bool {
         let Some((region, ref offsets)) = self.locate(request, mask) else { return false };
         let cpu = self.env.worker.cpu;
         let mut assigned: &mut [bool] = &mut [];
         let span = match region.space {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
-            Space::Shared if bank(region.start) == RESERVED_BANK => {
+            Space::Shared if segment(region.start) == RESERVED_BANK => {
                 self.block.reserved.resize(SHARED_RESERVED as usize / 8, 0);
                 Span::of_words(&mut self.block.reserved, region.length)
             }
             Space::Shared => {
-                let shared = match bank(region.start).checked_sub(1).filter(|&rank| rank != self.block.rank) {
-                    Some(rank) => &mut self.env.worker.neighbours[rank as usize],
+                let shared = match segment(region.start).checked_sub(1).filter(|&rank| rank != self.block.rank) {
+                    Some(rank) => &mut self.env.worker.cluster_shared[rank as usize],
                     None => &mut self.block.shared,
                 };
                 assigned = &mut shared.assigned;
                 Span::of_words(&mut shared.words, region.length)
             }
             Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
-            _ => Span::of_arena(self.env.world.memory.backing(region.start), region.start, region.length),
+            _ => Span::of_arena(self.env.context.memory.backing(region.start), region.start, region.length),
         };
         let Some(checked) = span.check(offsets, request.size, cpu) else { return false };
         let activity = &mut self.env.worker.activity;
-        let memory = self.env.world.memory;
-        let is_exclusive = self.env.worker.is_exclusive;
-        let lock =
-            |order: Order, count| (order.is_strong() && count > 1 && !is_exclusive).then(|| memory.lock_wide_access());
+        let memory = self.env.context.memory;
+        let holds_wide_lock = self.env.worker.holds_wide_lock;
+        let lock = |order: Order, count| {
+            (order.is_strong() && count > 1 && !holds_wide_lock).then(|| memory.lock_wide_access())
+        };
         let changes_global = TRACED && region.space == Space::Global && request.direction != Direction::Read;
         if changes_global {
-            memory.will_store(region.start, offsets, mask);
+            memory.save_before_store(region.start, offsets, mask);
         }
         let is_mirrored = changes_global && memory.is_mirrored(region.start);
         match op {
@@ -258,16 +273,18 @@ impl Access<'_, '_, '_, '_> {
                 let _lock = lock(transfer.order, transfer.values.len());
                 store(transfer, &checked, self.registers, mask);
                 for lane in lanes(if is_mirrored { mask } else { 0 }) {
-                    memory.publish(region.start + u64::from(offsets[lane]), request.size.into());
+                    memory.copy_to_program(region.start + u64::from(offsets[lane]), request.size.into());
                 }
             }
             Op::Atomic(atomic) => {
                 if is_mirrored
-                    && let Some(theirs) =
+                    && let Some(program_copy) =
                         Span::of_arena(&memory.arena, region.start, region.length).check(offsets, request.size, cpu)
                 {
-                    let unheeded = Atomic { to: None, ..**atomic };
-                    update(&unheeded, self.registers, mask, region.space, |lane, new| theirs.update(lane, new));
+                    let without_result = Atomic { to: None, ..**atomic };
+                    update(&without_result, self.registers, mask, region.space, |lane, new| {
+                        program_copy.update(lane, new)
+                    });
                 }
                 let has_changed = match (atomic.function.operation, atomic.function.ty) {
                     (Operation::Add, Type::U32 | Type::S32) => {
@@ -288,6 +305,7 @@ impl Access<'_, '_, '_, '_> {
         true
     }
 
+    /// Runs an access to local memory. Returns false, with nothing done, if it is out of bounds.
     #[inline(always)]
     fn on_stack(&mut self, op: &Op, offsets: &Offsets, size: u32, mask: Mask) -> bool {
         let (lowest, highest) =
@@ -348,10 +366,12 @@ impl Access<'_, '_, '_, '_> {
         true
     }
 
-    pub fn fault(&mut self, request: Request, lane: usize) -> Option<Cause> {
+    /// The fault that one lane's access would cause, if any.
+    pub fn fault(&mut self, request: AccessRequest, lane: usize) -> Option<Cause> {
         let address = self.generic_address(request.address, lane);
-        let holds =
-            |region: &Region| address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length;
+        let holds = |region: &AccessibleRange| {
+            address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length
+        };
         let cause = match self.region(address, request).filter(holds) {
             Some(region) if !request.is_allowed_in(region.space) => Cause::WrongSpace,
             _ if !address.is_multiple_of(request.size.into()) => Cause::Misaligned,
@@ -371,7 +391,7 @@ impl Access<'_, '_, '_, '_> {
             Space::Local => described(self.stack.rows.len() as u64 * 4, RegionKind::Stack),
             Space::Parameter => described(kernel.arguments.len() as u64, RegionKind::KernelArguments),
             Space::Shared => kernel.nearest_shared(address),
-            _ => self.env.world.memory.nearest(address, kernel.devices),
+            _ => self.env.context.memory.nearest(address, kernel.devices),
         }
     }
 }
@@ -405,7 +425,7 @@ fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<
     }
 }
 
-/// The commonest atomic. Tells whether any value changed.
+/// Runs a 32-bit atomic addition, which is the commonest atomic. Tells whether any value changed.
 fn add(atomic: &Atomic, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
     let terms = registers.row::<u32>(atomic.operands[0]);
     let mut old = [0; WARP_SIZE];

@@ -1,9 +1,9 @@
 //! A resident block: its warps, shared memory and barriers.
 
-use super::access::WIDEST;
+use super::access::WIDEST_ACCESS;
 use super::collective::poll_result;
-use super::warp::{Pause, TURN, Warp};
-use super::{Env, Kernel, Trouble, in_turn, mix};
+use super::warp::{FUEL_PER_TURN, TurnEnd, Warp};
+use super::{Env, Kernel, LaneFault, hash, index_at_turn};
 use crate::observer::Seat;
 use std::sync::Weak;
 use warpstep_agent_protocol::limits::{SHARED_RESERVED, SMS};
@@ -11,7 +11,7 @@ use warpstep_gpu_interface::{Cause, Hit, Mask, WARP_SIZE, Wait, WarpId, lanes};
 use warpstep_ir::{Barrier, Op, Program};
 
 const BARRIERS: usize = 16;
-/// What passing a barrier costs of a turn.
+/// The fuel that it costs a warp to wait at a barrier.
 const BARRIER_COST: i32 = 4;
 
 #[derive(Clone)]
@@ -25,40 +25,42 @@ pub struct Block {
 /// What the warps of a block share.
 #[derive(Clone)]
 pub struct BlockMemory {
-    pub seat: Seat,
-    /// Within its cluster.
+    pub resident: Seat,
+    /// The block's rank within its cluster.
     pub rank: u32,
-    pub shared: Shared,
+    pub shared: SharedMemory,
     pub shared_size: u64,
-    /// See [`warpstep_ir::RESERVED_BANK`].
+    /// The shared memory that the driver reserves, once it has been used: see [`warpstep_ir::RESERVED_BANK`].
     pub reserved: Vec<u64>,
     /// How often each thread has arrived at the cluster's barrier, by warp.
     pub cluster_arrivals: Vec<[u32; WARP_SIZE]>,
-    /// Threads that have arrived at each barrier without waiting.
-    passed: [u32; BARRIERS],
+    /// How many threads have arrived at each barrier without waiting.
+    arrived: [u32; BARRIERS],
 }
 
 #[derive(Clone, Default)]
-pub struct Shared {
-    /// Begins at `SHARED_RESERVED`. As on hardware, it holds what the last block left.
+pub struct SharedMemory {
+    /// The contents from the address `SHARED_RESERVED` on. As on hardware, a new block finds what the last one left.
     pub words: Vec<u64>,
-    /// By 4-byte word; kept only for a debugger.
+    /// Whether each 4-byte word has been written. This is kept only for a debugger.
     pub assigned: Vec<bool>,
 }
 
 impl Warp {
-    pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Trouble> {
+    /// Makes the running group arrive at a barrier, and wait there if the barrier says so.
+    pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Box<LaneFault>> {
         let mask = self.groups[0].lanes;
         let first = mask.trailing_zeros() as usize;
         let registers = self.registers(0);
         let id = registers.get(barrier.id, first);
-        let quorum = barrier.threads.map(|count| registers.get(count, first) as u32);
-        let passed = block.passed.get_mut(id as usize).ok_or_else(|| Box::new((first, Cause::BadTarget(id))))?;
+        let expected_threads = barrier.threads.map(|count| registers.get(count, first) as u32);
+        let arrived = block.arrived.get_mut(id as usize).ok_or_else(|| LaneFault::new(first, Cause::BadTarget(id)))?;
         let group = &mut self.groups[0];
         if barrier.waits {
-            (group.waits_for, group.quorum) = (Some(Wait::Barrier(id as u8)), quorum);
+            group.waits_for = Some(Wait::Barrier(id as u8));
+            group.expected_threads = expected_threads;
         } else {
-            *passed += if mask == self.live { WARP_SIZE as u32 } else { mask.count_ones() };
+            *arrived += if mask == self.live { WARP_SIZE as u32 } else { mask.count_ones() };
             group.at += 1;
         }
         Ok(())
@@ -72,7 +74,7 @@ impl Warp {
 }
 
 impl Block {
-    /// A block with no threads yet, for a slot of the wave.
+    /// Makes a block for one slot. It has no live threads until [`Block::restart`].
     pub fn new(slot: usize, kernel: &Kernel) -> Block {
         let threads = kernel.launch.block.count() as u32;
         let slot = slot as u32;
@@ -87,28 +89,30 @@ impl Block {
         };
         let shared_size = kernel.shared_end() - SHARED_RESERVED;
         let memory = BlockMemory {
-            seat: Seat { slot: slot as usize, ..Seat::default() },
+            resident: Seat { slot: slot as usize, ..Seat::default() },
             rank: 0,
-            shared: Shared {
-                words: vec![0; shared_size.next_multiple_of(WIDEST.into()) as usize / 8],
+            shared: SharedMemory {
+                words: vec![0; shared_size.next_multiple_of(WIDEST_ACCESS.into()) as usize / 8],
                 assigned: vec![false; shared_size.div_ceil(4) as usize],
             },
             shared_size,
             reserved: Vec::new(),
             cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.plan.has_cluster_barrier { count as usize } else { 0 }],
-            passed: [0; BARRIERS],
+            arrived: [0; BARRIERS],
         };
         Block { warps: (0..count).map(warp).collect(), memory, saved: Weak::new() }
     }
 
+    /// Starts the block of this rank in the cluster of this number.
     pub fn restart(&mut self, cluster: u64, rank: u32, kernel: &Kernel) {
         self.saved = Weak::new();
-        self.memory.seat.position = cluster * kernel.cluster_size() as u64 + u64::from(rank);
-        (self.memory.seat.index, self.memory.rank) = (kernel.block_index(cluster, rank), rank);
+        self.memory.resident.position = cluster * kernel.cluster_size() as u64 + u64::from(rank);
+        self.memory.resident.index = kernel.block_index(cluster, rank);
+        self.memory.rank = rank;
         self.memory.shared.assigned.fill(false);
         self.memory.reserved.clear();
         self.memory.cluster_arrivals.fill([0; WARP_SIZE]);
-        self.memory.passed = [0; BARRIERS];
+        self.memory.arrived = [0; BARRIERS];
         self.warps.iter_mut().for_each(|warp| warp.restart(&kernel.program));
     }
 
@@ -116,41 +120,42 @@ impl Block {
         self.warps.iter().any(|warp| warp.live != 0)
     }
 
-    /// True if no lane can run, so that none ever will.
+    /// Whether every live lane waits, so that none will ever run again.
     pub fn is_deadlocked(&self) -> bool {
         self.is_live() && self.warps.iter().flat_map(|warp| &warp.groups).all(|group| group.waits_for.is_some())
     }
 
-    /// Gives each warp a turn, and more for as long as barriers let them go on. Warps at a breakpoint are added to `hits`;
-    /// any other reason to stop ends the turns at once. Passing over a barrier is optional, for stepping.
+    /// Gives each warp a turn and, if `passes_barriers`, more turns for as long as barriers let them go on. Warps at a
+    /// breakpoint are added to `hits`. Any other reason to stop ends the turns at once.
     pub fn run(
         &mut self,
         env: &mut Env<'_, '_>,
         hits: &mut Vec<Hit>,
         passes_barriers: bool,
-    ) -> Result<(), (WarpId, Pause)> {
-        let resumed = env.worker.suspended;
+    ) -> Result<(), (WarpId, TurnEnd)> {
+        let resumed = env.worker.resume_point;
         let earlier_hits = resumed.map_or(hits.len(), |resumed| resumed.earlier_hits);
         if resumed.is_none() {
-            self.warps.iter_mut().for_each(|warp| warp.fuel = TURN);
+            self.warps.iter_mut().for_each(|warp| warp.fuel = FUEL_PER_TURN);
         }
         let count = self.warps.len();
-        let salt = env.kernel.seed.map(|_| mix(env.worker.salt, self.memory.seat.position));
+        let shuffle = env.kernel.seed.map(|_| hash(env.worker.round_seed, self.memory.resident.position));
         let mut first = resumed.and_then(|resumed| resumed.warps_done).unwrap_or(0);
         let mut is_last_pass = resumed.map_or(!passes_barriers, |resumed| resumed.is_last_pass);
         loop {
             for turn in std::mem::take(&mut first)..count {
-                let warp = &mut self.warps[in_turn(turn, count, salt)];
+                let warp = &mut self.warps[index_at_turn(turn, count, shuffle)];
                 match warp.run(env, &mut self.memory) {
-                    Pause::Idle => warp.fuel -= BARRIER_COST,
-                    Pause::OutOfFuel => is_last_pass = true,
-                    Pause::Breakpoint(hit) => hits.push(hit),
-                    pause => {
-                        if let Some(left) = &mut env.worker.suspended {
-                            (left.warps_done, left.is_last_pass, left.earlier_hits) =
-                                (Some(turn), is_last_pass, earlier_hits);
+                    TurnEnd::Idle => warp.fuel -= BARRIER_COST,
+                    TurnEnd::OutOfFuel => is_last_pass = true,
+                    TurnEnd::Breakpoint(hit) => hits.push(hit),
+                    end => {
+                        if let Some(point) = &mut env.worker.resume_point {
+                            point.warps_done = Some(turn);
+                            point.is_last_pass = is_last_pass;
+                            point.earlier_hits = earlier_hits;
                         }
-                        return Err((warp.id, pause));
+                        return Err((warp.id, end));
                     }
                 }
             }
@@ -160,7 +165,8 @@ impl Block {
         }
     }
 
-    /// Tells whether any opened. Threads that have exited count as arrived.
+    /// Opens the barriers at which enough threads have arrived, and tells whether there were any. Threads that have
+    /// exited count as arrived.
     pub fn release_barriers(&mut self, env: &mut Env<'_, '_>) -> bool {
         let mut waiting = [0u32; BARRIERS];
         let mut live = 0u32;
@@ -170,27 +176,28 @@ impl Block {
         }
         let mut has_released = false;
         for (id, waiting) in waiting.into_iter().enumerate().filter(|&(_, waiting)| waiting != 0) {
-            let quorum = self.warps[waiting.trailing_zeros() as usize].groups[0].quorum;
-            let passed = &mut self.memory.passed[id];
-            let needed = quorum
-                .map_or(live.count_ones(), |quorum| quorum.saturating_sub(*passed).div_ceil(WARP_SIZE as u32).max(1));
+            let expected_threads = self.warps[waiting.trailing_zeros() as usize].groups[0].expected_threads;
+            let arrived = &mut self.memory.arrived[id];
+            let needed = expected_threads.map_or(live.count_ones(), |expected_threads| {
+                expected_threads.saturating_sub(*arrived).div_ceil(WARP_SIZE as u32).max(1)
+            });
             if waiting.count_ones() < needed && waiting != live {
                 continue;
             }
             let leaving = lanes(waiting).take(needed as usize).fold(0u32, |all, warp| all | 1 << warp);
-            *passed =
-                passed.saturating_sub(quorum.unwrap_or(0).saturating_sub(leaving.count_ones() * WARP_SIZE as u32));
+            *arrived = arrived
+                .saturating_sub(expected_threads.unwrap_or(0).saturating_sub(leaving.count_ones() * WARP_SIZE as u32));
             self.release(leaving, &env.kernel.program);
-            if env.world.is_observed() {
+            if env.context.is_observed() {
                 let exited: [Mask; WARP_SIZE] =
                     std::array::from_fn(|index| self.warps.get(index).map_or(0, |warp| warp.launched & !warp.live));
-                let seat = self.memory.seat;
+                let resident = self.memory.resident;
                 let exited = &exited[..self.warps.len()];
                 let first = &self.warps[leaving.trailing_zeros() as usize];
-                env.world.tell(|observer| {
+                env.context.notify(|observer| {
                     observer.barrier_released(
                         env.kernel,
-                        seat,
+                        resident,
                         id as u8,
                         leaving,
                         exited,
@@ -203,7 +210,7 @@ impl Block {
         has_released
     }
 
-    /// `warps` has a bit for each warp to let go.
+    /// Lets the warps in the bit set `warps` go on, and gives them the result of the barrier's vote if it has one.
     fn release(&mut self, warps: u32, program: &Program) {
         let poll_at =
             |at: u32| if let Op::Barrier(barrier) = &program.code[at as usize].op { barrier.poll } else { None };
@@ -226,7 +233,8 @@ impl Block {
                     warp.registers(group).set_row(to, &[poll_result(poll, yes, all) as u32; WARP_SIZE], mask);
                 }
                 let group = &mut warp.groups[group];
-                (group.waits_for, group.at) = (None, group.at + 1);
+                group.waits_for = None;
+                group.at = group.at + 1;
             }
         }
     }

@@ -1,10 +1,10 @@
 //! Calls and returns, and the functions that the driver provides.
 
 use super::block::BlockMemory;
+use super::device_runtime::ChildQueue;
 use super::inspect::ThreadMemory;
-use super::nested::Queue;
 use super::warp::Warp;
-use super::{Env, Trouble, printf};
+use super::{Env, LaneFault, printf};
 use crate::storage::Frame;
 use std::io::Write;
 use warpstep_agent_protocol::limits::LOCAL_PER_THREAD;
@@ -14,17 +14,17 @@ use warpstep_ir::{Call, Callee, FrameSize, Op, Slot};
 /// We cannot know a frame's size in machine code. It holds at least the local variables and a return address, so a
 /// stack that overflows by this count overflows on hardware too.
 const RETURN_ADDRESS_BYTES: u32 = 8;
-/// Kernel output that waits for the program to synchronise. CUDA's own buffer holds 1 MiB.
+/// The most kernel output that may wait for the program to synchronise. CUDA's own buffer holds 1 MiB.
 const MAX_PENDING_OUTPUT: usize = 256 << 20;
 
 impl Warp {
-    pub fn call(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Trouble> {
+    pub fn call(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Box<LaneFault>> {
         let first = self.groups[0].lanes.trailing_zeros() as usize;
         let result = match call.callee {
             Callee::Routine(routine) => self.enter(routine, call, env, block),
             Callee::Pointer(pointer) => {
                 let pointers = self.registers(0).row::<u64>(pointer);
-                self.keep_alike(|lane| pointers[lane]);
+                self.keep_lanes_like_first(|lane| pointers[lane]);
                 match env.kernel.plan.routine_at.get(&Pc(pointers[first])) {
                     Some(&routine) if routine != 0 => self.enter(routine, call, env, block),
                     _ => Err(Cause::BadTarget(pointers[first])),
@@ -32,9 +32,10 @@ impl Warp {
             }
             _ => return self.call_driver(call, env, block),
         };
-        result.map_err(|cause| Box::new((first, cause)))
+        result.map_err(|cause| LaneFault::new(first, cause))
     }
 
+    /// Pushes a frame for the routine of this number, and jumps to it.
     fn enter(&mut self, number: u32, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Cause> {
         let routine = &env.kernel.program.routines[number as usize];
         let group = &mut self.groups[0];
@@ -68,6 +69,7 @@ impl Warp {
         Ok(())
     }
 
+    /// Returns from the running function.
     pub fn leave(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) {
         let program = &*env.kernel.program;
         let group = &self.groups[0];
@@ -78,7 +80,8 @@ impl Warp {
         }
         let group = &mut self.groups[0];
         group.callers.pop();
-        (group.frame, group.at) = (caller, callee.call + 1);
+        group.frame = caller;
+        group.at = callee.call + 1;
     }
 
     /// Copies arguments or results between the slots of two frames.
@@ -94,16 +97,17 @@ impl Warp {
             let from = from.1.stack + source.offset;
             let size = target.size.min(source.size);
             self.storage.get_or_insert_default().copy_on_stack(to, from, size, self.groups[0].lanes);
-            env.world.tell(|observer| {
-                observer.copied(&self.site(0, env.kernel, block.seat, env.worker.clock), to, from, size)
+            env.context.notify(|observer| {
+                observer.copied(&self.site(0, env.kernel, block.resident, env.worker.clock), to, from, size)
             });
         }
     }
 
-    fn call_driver(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Trouble> {
+    /// Runs `printf`, `malloc`, `free`, a failed `assert` or a call of the device runtime, one lane at a time.
+    fn call_driver(&mut self, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Box<LaneFault>> {
         let frame = self.groups[0].frame;
         let kernel = env.kernel;
-        let heap = env.world.memory;
+        let global = env.context.memory;
         let mut failed_assert = None;
         for lane in lanes(self.groups[0].lanes) {
             let storage = self.storage.get_or_insert_default();
@@ -116,44 +120,51 @@ impl Warp {
                 };
                 [0, 4, 8, 12].map(word)
             };
-            let given: Vec<_> =
+            let runtime_arguments: Vec<_> =
                 call.arguments.iter().filter(|_| matches!(call.callee, Callee::Runtime(_))).map(words).collect();
-            let memory =
-                ThreadMemory { kernel, memory: heap, block, storage: Some(storage), stack_end: frame.end.stack, lane };
+            let memory = ThreadMemory {
+                kernel,
+                memory: global,
+                block,
+                storage: Some(storage),
+                stack_end: frame.end.stack,
+                lane,
+            };
             let unreadable = |address| {
-                let nearest = heap.nearest(address, kernel.devices);
+                let nearest = global.nearest(address, kernel.devices);
                 let access = BadAccess { direction: Direction::Read, space: Space::Generic, address, size: 1, nearest };
-                Box::new((lane, Cause::IllegalAddress(access)))
+                LaneFault::new(lane, Cause::IllegalAddress(access))
             };
             let result = match call.callee {
-                Callee::Printf if env.world.outcome.stdout.len() > MAX_PENDING_OUTPUT => {
+                Callee::Printf if env.context.outcome.stdout.len() > MAX_PENDING_OUTPUT => {
                     let what =
                         format!("more than {} MiB of printf output between synchronisations", MAX_PENDING_OUTPUT >> 20);
-                    return Err(Box::new((lane, Cause::Unsupported(what))));
+                    return Err(LaneFault::new(lane, Cause::Unsupported(what)));
                 }
-                Callee::Printf => printf::format(arguments[0], arguments[1], &memory, &mut env.world.outcome.stdout)
+                Callee::Printf => printf::format(arguments[0], arguments[1], &memory, &mut env.context.outcome.stdout)
                     .map_err(unreadable)?,
                 Callee::Runtime(function) => {
-                    let caller = (block.seat.position, (self.index as usize * WARP_SIZE + lane) as u64);
-                    let (result, queue) =
-                        env.call_runtime(function, caller, &given).map_err(|cause| Box::new((lane, cause)))?;
+                    let caller = (block.resident.position, (self.index as usize * WARP_SIZE + lane) as u64);
+                    let (result, queue) = env
+                        .call_runtime(function, caller, &runtime_arguments)
+                        .map_err(|cause| LaneFault::new(lane, cause))?;
                     if let Some(queue) = queue {
-                        let site = self.site(0, kernel, block.seat, env.worker.clock);
-                        env.world.tell(|observer| observer.child_launched(&site, lane, queue == Queue::Tail));
+                        let site = self.site(0, kernel, block.resident, env.worker.clock);
+                        env.context.notify(|observer| observer.child_launched(&site, lane, queue == ChildQueue::Tail));
                     }
                     result
                 }
-                Callee::Malloc => heap
+                Callee::Malloc => global
                     .malloc(arguments[0], kernel.launch.device, kernel.heap_limit)
-                    .inspect(|&address| env.world.tell(|observer| observer.allocated(address, arguments[0])))
+                    .inspect(|&address| env.context.notify(|observer| observer.allocated(address, arguments[0])))
                     .unwrap_or(0),
-                Callee::Free if arguments[0] != 0 && !heap.is_from_malloc(arguments[0]) => {
-                    return Err(Box::new((lane, Cause::BadFree(arguments[0]))));
+                Callee::Free if arguments[0] != 0 && !global.is_from_malloc(arguments[0]) => {
+                    return Err(LaneFault::new(lane, Cause::BadFree(arguments[0])));
                 }
                 Callee::Free => {
-                    env.world.tell(|observer| observer.freeing(arguments[0], heap));
-                    heap.free(arguments[0]);
-                    env.worker.recent = Default::default();
+                    env.context.notify(|observer| observer.freeing(arguments[0], global));
+                    global.free(arguments[0]);
+                    env.worker.recent_allocations = Default::default();
                     0
                 }
                 _ => {
@@ -167,11 +178,11 @@ impl Warp {
                     let file = text(1)?;
                     let line = arguments[2];
                     let function = text(3)?;
-                    let [bx, by, bz] = block.seat.index.0;
+                    let [bx, by, bz] = block.resident.index.0;
                     let [tx, ty, tz] = kernel.launch.block.index((self.index as usize * WARP_SIZE + lane) as u64).0;
                     let place = format!("{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{tx},{ty},{tz}]");
-                    let _ = writeln!(env.world.outcome.stderr, "{place} Assertion `{condition}` failed.");
-                    failed_assert.get_or_insert((lane, Cause::Assert { condition: Some(condition) }));
+                    let _ = writeln!(env.context.outcome.stderr, "{place} Assertion `{condition}` failed.");
+                    failed_assert.get_or_insert(LaneFault::new(lane, Cause::Assert { condition: Some(condition) }));
                     0
                 }
             };
@@ -186,6 +197,6 @@ impl Warp {
         }
         env.worker.activity.progressed = true;
         self.groups[0].at += u32::from(failed_assert.is_none());
-        failed_assert.map_or(Ok(()), |trouble| Err(Box::new(trouble)))
+        failed_assert.map_or(Ok(()), Err)
     }
 }

@@ -2,7 +2,7 @@
 //! A launch without clusters has clusters of one block.
 
 use super::block::{Block, BlockMemory};
-use super::warp::{Pause, Warp};
+use super::warp::{TurnEnd, Warp};
 use super::{Env, Kernel};
 use std::sync::Weak;
 use warpstep_gpu_interface::{Hit, WarpId, lanes};
@@ -15,18 +15,19 @@ pub fn refill(slots: &mut [Block], kernel: &Kernel, mut next: impl FnMut() -> Op
     }
 }
 
-/// Does [`Block::run`] with what the block needs of its cluster.
+/// Does [`Block::run`] with access to the block's cluster.
 pub fn run_block(
     slots: &mut [Block],
     slot: usize,
     env: &mut Env<'_, '_>,
     hits: &mut Vec<Hit>,
     passes_barriers: bool,
-) -> Result<(), (WarpId, Pause)> {
-    with_neighbours(slots, slot, env, |block, env| block.run(env, hits, passes_barriers))
+) -> Result<(), (WarpId, TurnEnd)> {
+    with_cluster(slots, slot, env, |block, env| block.run(env, hits, passes_barriers))
 }
 
-pub fn with_neighbours<R>(
+/// Calls `run` with one block, while the worker holds the shared memory of the other blocks of its cluster.
+pub fn with_cluster<R>(
     slots: &mut [Block],
     slot: usize,
     env: &mut Env<'_, '_>,
@@ -36,20 +37,20 @@ pub fn with_neighbours<R>(
     let cluster = &mut slots[slot / size * size..][..size];
     let rank = slot % size;
     cluster.iter_mut().for_each(|block| block.saved = Weak::new());
-    if env.kernel.plan.has_cluster_barrier && env.worker.suspended.is_none() {
+    if env.kernel.plan.has_cluster_barrier && env.worker.resume_point.is_none() {
         let warps = cluster.iter().flat_map(|block| block.warps.iter().zip(&block.memory.cluster_arrivals));
         let arrivals = warps.flat_map(|(warp, arrivals)| lanes(warp.live).map(|lane| arrivals[lane]));
         env.worker.cluster_phase = arrivals.min().unwrap_or(0);
     }
-    env.worker.neighbours.resize_with(size, Default::default);
-    let trade = |cluster: &mut [Block], env: &mut Env<'_, '_>| {
+    env.worker.cluster_shared.resize_with(size, Default::default);
+    let swap_shared = |cluster: &mut [Block], env: &mut Env<'_, '_>| {
         for other in (0..size).filter(|&other| other != rank) {
-            std::mem::swap(&mut cluster[other].memory.shared, &mut env.worker.neighbours[other]);
+            std::mem::swap(&mut cluster[other].memory.shared, &mut env.worker.cluster_shared[other]);
         }
     };
-    trade(cluster, env);
+    swap_shared(cluster, env);
     let result = run(&mut cluster[rank], env);
-    trade(cluster, env);
+    swap_shared(cluster, env);
     result
 }
 
@@ -67,8 +68,9 @@ impl Warp {
         if lanes(group.lanes).all(|lane| arrivals[lane] <= env.worker.cluster_phase) {
             group.at += 1;
         } else {
-            (group.is_reported, env.worker.activity.polled) = (true, true);
-            Warp::spend(&mut self.fuel, env);
+            group.is_reported = true;
+            env.worker.activity.polled = true;
+            Warp::charge_iteration(&mut self.fuel, env);
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::storage::Registers;
 use warpstep_gpu_interface::{Mask, WARP_SIZE, Wait, lanes};
 use warpstep_ir::{Collective, CollectiveKind, Op, Poll, Program, Reg, Shuffle};
 
+/// One operand's value in each lane.
 type Column = [u64; WARP_SIZE];
 
 /// The result of a vote. `yes` and `all` are either both counts of threads or both masks of lanes.
@@ -21,11 +22,13 @@ pub fn poll_result(poll: Poll, yes: u32, all: u32) -> u64 {
     }
 }
 
+/// Those lanes of `among` that pass the test.
 pub fn mask_where(among: Mask, test: impl Fn(usize) -> bool) -> Mask {
     lanes(among).filter(|&lane| test(lane)).fold(0, |mask, lane| mask | 1 << lane)
 }
 
-/// The commonest kinds, a row at a time, when every live lane is there. False, with nothing done, for the rest.
+/// Completes the commonest kinds for all lanes at once, when every live lane is there. For the other kinds it returns
+/// false, with nothing done.
 #[inline(always)]
 pub fn complete_converged(collective: &Collective, registers: &mut Registers<'_>, live: Mask) -> bool {
     let mut values = [0; WARP_SIZE];
@@ -70,6 +73,7 @@ impl Warp {
         }
     }
 
+    /// Completes every such operation whose lanes have all arrived.
     pub fn complete_collectives(&mut self, env: &mut Env<'_, '_>, block: Seat) {
         let program = &*env.kernel.program;
         for group in 0..self.groups.len() {
@@ -86,7 +90,7 @@ impl Warp {
         let mut arrived = 0;
         let mut members = [0; WARP_SIZE];
         let mut operands = [[0; WARP_SIZE]; 3];
-        let mut companions = [0; WARP_SIZE];
+        let mut own_group = [0; WARP_SIZE];
         for group in 0..self.groups.len() {
             let Some(collective) = of_kind(self, group) else { continue };
             let mask = self.groups[group].lanes;
@@ -95,24 +99,24 @@ impl Warp {
             arrived |= mask;
             for lane in lanes(mask) {
                 named[lane] = registers.get(collective.members, lane) as Mask;
-                companions[lane] = mask;
+                own_group[lane] = mask;
                 members[lane] = (named[lane] | 1 << lane) & live;
                 (0..3).for_each(|index| operands[index][lane] = registers.get(collective.from[index], lane));
             }
         }
-        // Lanes that wait elsewhere with another mask are at another meeting. Within one group, unequal masks are a
-        // mistake, and the lanes go on so that a checker can name it.
-        let has_come = |lane: usize| {
-            let elsewhere = members[lane] & !companions[lane];
+        // Lanes that wait elsewhere with another mask belong to another operation. Within one group, unequal masks are
+        // a bug in the kernel, and the lanes go on so that a checker can report it.
+        let has_all_members = |lane: usize| {
+            let elsewhere = members[lane] & !own_group[lane];
             elsewhere & !arrived == 0 && lanes(elsewhere).all(|other| members[other] == members[lane])
         };
-        let ready = mask_where(arrived, has_come);
+        let ready = mask_where(arrived, has_all_members);
         // Usually all lanes name one mask, and get one answer.
         let mut last = None;
         for group in 0..self.groups.len() {
             let mask = self.groups[group].lanes & ready;
             let Some(collective) = of_kind(self, group).filter(|_| mask != 0) else { continue };
-            if env.world.is_observed() {
+            if env.context.is_observed() {
                 let sources = &std::array::from_fn(|lane| match kind {
                     CollectiveKind::Shuffle(shuffle) => {
                         source_lane(shuffle, lane, operands[1][lane], operands[2][lane]).unwrap_or(lane)
@@ -120,8 +124,9 @@ impl Warp {
                     _ => lane,
                 });
                 let site = Site { lanes: mask, ..self.site(group, env.kernel, block, env.worker.clock) };
-                env.world
-                    .tell(|observer| observer.lanes_met(&site, &Meeting { collective, named: &named, ready, sources }));
+                env.context.notify(|observer| {
+                    observer.lanes_met(&site, &Meeting { collective, named: &named, ready, sources })
+                });
             }
             let mut registers = self.registers(group);
             for lane in lanes(mask) {
@@ -134,11 +139,13 @@ impl Warp {
                 }
             }
             let released = self.split(group, mask);
-            (released.waits_for, released.at) = (None, released.at + 1);
+            released.waits_for = None;
+            released.at = released.at + 1;
         }
     }
 }
 
+/// One lane's result, and whether it is valid.
 fn result(kind: CollectiveKind, [a, b, c]: &[Column; 3], members: Mask, lane: usize) -> (u64, bool) {
     let matching = |ty: warpstep_ir::Type| mask_where(members, |other| ty.extend(a[other]) == ty.extend(a[lane]));
     match kind {
@@ -163,7 +170,7 @@ fn result(kind: CollectiveKind, [a, b, c]: &[Column; 3], members: Mask, lane: us
     }
 }
 
-/// `None` if it lies outside the lane's segment.
+/// The lane that a shuffle reads from, or `None` if that lies outside this lane's segment.
 #[inline(always)]
 fn source_lane(shuffle: Shuffle, lane: usize, distance: u64, limits: u64) -> Option<usize> {
     let own = lane as i32;

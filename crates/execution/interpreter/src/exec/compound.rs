@@ -1,7 +1,8 @@
-//! The rarer operations, kept out of the inner loop.
+//! Runs the rare operations that are kept out of the inner loop: repeated accesses, matrix products, textures and
+//! fences.
 
-use super::Trouble;
-use super::access::Access;
+use super::LaneFault;
+use super::access::WarpMemory;
 use super::collective::mask_where;
 use crate::observer::Site;
 use crate::plan::Handler;
@@ -9,16 +10,16 @@ use std::sync::atomic::{Ordering, fence};
 use warpstep_gpu_interface::{Cause, Mask, lanes};
 use warpstep_ir::{Op, Repeat};
 
-impl Access<'_, '_, '_, '_> {
+impl WarpMemory<'_, '_, '_, '_> {
     #[inline(never)]
-    pub fn run_compound(&mut self, op: &Op, body: &[Handler], site: Site<'_>) -> Result<(), Trouble> {
+    pub fn run_compound(&mut self, op: &Op, body: &[Handler], site: Site<'_>) -> Result<(), Box<LaneFault>> {
         match op {
             Op::Repeat(repeat) if repeat.is_atomic => {
-                let _lock = self.env.world.memory.lock_wide_access();
-                self.env.worker.is_exclusive = true;
+                let _lock = self.env.context.memory.lock_wide_access();
+                self.env.worker.holds_wide_lock = true;
                 let result =
                     lanes(site.lanes).try_for_each(|lane| self.repeat(repeat, body, Site { lanes: 1 << lane, ..site }));
-                self.env.worker.is_exclusive = false;
+                self.env.worker.holds_wide_lock = false;
                 result
             }
             Op::Repeat(repeat) => self.repeat(repeat, body, site),
@@ -32,7 +33,7 @@ impl Access<'_, '_, '_, '_> {
             Op::Product(_) => {
                 let cause =
                     Cause::Unsupported("a matrix product by fewer than 32 lanes, which PTX leaves undefined".into());
-                Err(Box::new((site.lanes.trailing_zeros() as usize, cause)))
+                Err(LaneFault::new(site.lanes.trailing_zeros() as usize, cause))
             }
             Op::Texture(texture) => self.env.worker.cpu.run(
                 #[inline(always)]
@@ -45,7 +46,7 @@ impl Access<'_, '_, '_, '_> {
         }
     }
 
-    fn repeat(&mut self, repeat: &Repeat, body: &[Handler], mut site: Site<'_>) -> Result<(), Trouble> {
+    fn repeat(&mut self, repeat: &Repeat, body: &[Handler], mut site: Site<'_>) -> Result<(), Box<LaneFault>> {
         let times = self.registers.row::<u32>(repeat.times);
         for done in 0.. {
             site.lanes = mask_where(site.lanes, |lane| times[lane] > done);
@@ -56,8 +57,8 @@ impl Access<'_, '_, '_, '_> {
                 match handler {
                     Handler::Compute(code) => code(self.registers, site.lanes),
                     _ => {
-                        if self.env.world.attention(&site).accesses {
-                            self.announce(op, &site);
+                        if self.env.context.attention(&site).accesses {
+                            self.report_access(op, &site);
                         }
                         self.run::<true>(op, site.lanes)?;
                     }

@@ -1,14 +1,14 @@
 //! Executes one operation for the running group of lanes, by the handler that the plan chose for it.
 
-use super::access::Access;
+use super::access::WarpMemory;
 use super::block::BlockMemory;
 use super::inner_loop::{CurrentInstr, RunningGroup};
 use super::observe::Observation;
 use super::shared_load::{self, Patterns};
 use super::special::SpecialReader;
-use super::{Env, Trouble, collective};
+use super::{Env, LaneFault, collective};
 use crate::plan::Handler;
-use crate::storage::{Assigned, Frame, Registers, Stack, Storage};
+use crate::storage::{Assigned, Frame, Registers, Stack, WarpStorage};
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
 use warpstep_ir::{Compute, Guard, Op, Operation, Reg, Src};
 
@@ -17,7 +17,7 @@ pub struct FrameState<'a> {
     pub registers: Registers<'a>,
     stack: Stack<'a>,
     assigned: Assigned<'a>,
-    forgiven: &'a mut u32,
+    skipped_faults: &'a mut u32,
     patterns: Patterns,
 }
 
@@ -31,14 +31,14 @@ pub enum Executed {
     Jump(u32),
     /// The operation changes the warp's groups, so the warp must run it.
     Control,
-    Fault(Trouble),
+    Fault(Box<LaneFault>),
 }
 
 impl<'a> FrameState<'a> {
     #[inline(always)]
-    pub fn new(storage: &'a mut Storage, frame: &Frame, forgiven: &'a mut u32) -> Self {
+    pub fn new(storage: &'a mut WarpStorage, frame: &Frame, skipped_faults: &'a mut u32) -> Self {
         let (registers, stack, assigned) = storage.frame(frame.start, frame.end);
-        FrameState { registers, stack, assigned, forgiven, patterns: Patterns::default() }
+        FrameState { registers, stack, assigned, skipped_faults, patterns: Patterns::default() }
     }
 
     /// Those of the lanes that a guard lets through.
@@ -54,10 +54,18 @@ impl<'a> FrameState<'a> {
         &'s mut self,
         env: &'s mut Env<'e, 'w>,
         block: &'s mut BlockMemory,
-    ) -> Access<'s, 'a, 'e, 'w> {
-        Access { registers: &mut self.registers, stack: &mut self.stack, block, env, forgiven: self.forgiven }
+    ) -> WarpMemory<'s, 'a, 'e, 'w> {
+        WarpMemory {
+            registers: &mut self.registers,
+            stack: &mut self.stack,
+            block,
+            env,
+            skipped_faults: self.skipped_faults,
+        }
     }
 
+    /// With `TRACED`, this tracks assignments for a debugger, and takes no short cut that would hide an instruction
+    /// from it.
     #[inline(always)]
     pub fn execute<const TRACED: bool, const OBSERVED: bool>(
         &mut self,

@@ -1,14 +1,15 @@
 //! A launch in progress: which blocks are resident, and in what order they run.
 //!
-//! A round gives every resident block a turn. A warp that reaches a breakpoint waits for the round to end, so a debugger
-//! finds the whole wave at about the same place, as it would on hardware.
+//! A wave is as many blocks as fit on the device at once, and a round gives every resident block a turn. A warp that
+//! reaches a breakpoint waits for the round to end, so a debugger finds the whole wave at about the same place, as it
+//! would on hardware.
 
 use super::block::Block;
 use super::cluster;
-use super::sample::Order;
-use super::stall::StallWatch;
-use super::warp::{Group, Pause, TURN, Warp};
-use super::{Activity, Env, Kernel, Step, Stop, Worker, World, in_turn, mix};
+use super::livelock::LivelockDetector;
+use super::sampling::ClusterOrder;
+use super::warp::{FUEL_PER_TURN, Group, TurnEnd, Warp};
+use super::{Activity, Env, Kernel, LaunchContext, SteppedLane, Stop, Worker, hash, index_at_turn};
 use crate::observer::Coverage;
 use crate::plan::mark;
 use crate::simd::Cpu;
@@ -17,38 +18,42 @@ use std::sync::Weak;
 use warpstep_agent_protocol::limits::{self, LOCAL_PER_THREAD, SHARED_RESERVED, SMS};
 use warpstep_gpu_interface::{Cause, Fault, Goal, Hit, Lane, Pc, Stuck, WARP_SIZE, WarpId};
 
-/// A wave that waits for later blocks grows to this many times its size, which is what an H100 holds at once.
+/// If the resident blocks wait for later ones, up to this many waves become resident, which is what an H100 holds at
+/// once.
 const MAX_WAVES: usize = 33;
 
-/// A launch gets more threads once it has run this many instructions, which take longer than starting them.
-const WORTH_SPREADING: u64 = 20_000;
+/// A launch gets more CPU threads once it has run this many instructions, which take longer than starting the threads.
+const PARALLEL_THRESHOLD: u64 = 20_000;
 
 #[derive(Clone)]
 pub struct Grid {
     pub kernel: Kernel,
+    /// The resident blocks. A slot whose block has ended is reused.
     pub(super) slots: Vec<Block>,
     pub(super) worker: Worker,
-    /// The workers of a burst.
-    pub(super) helpers: Vec<Worker>,
-    /// Both count in `order`. Only a sample ends before the grid does.
+    /// The workers that run blocks in parallel.
+    pub(super) parallel_workers: Vec<Worker>,
+    /// The clusters from `next_cluster` up to `end_cluster`, counted in `order`, have yet to start. Only a sample ends
+    /// before the grid does.
     pub(super) next_cluster: u64,
     pub(super) end_cluster: u64,
-    pub(super) order: Order,
+    pub(super) order: ClusterOrder,
     pub(super) coverage: Coverage,
-    /// In blocks.
+    /// The size of a wave, in blocks.
     wave: usize,
     pub(super) began_at: u64,
-    stall: StallWatch,
-    stepping: Option<Stepping>,
-    /// Those of a round that has been halted.
+    livelock: LivelockDetector,
+    stepping: Option<ActiveStep>,
+    /// The breakpoint hits of a round that has been halted.
     hits: Vec<Hit>,
 }
 
+/// A debugger's step that is under way.
 #[derive(Clone)]
-struct Stepping {
+struct ActiveStep {
     goals: Vec<Pc>,
-    stall: StallWatch,
-    /// The thread spins on something that only another warp can change.
+    livelock: LivelockDetector,
+    /// Whether the thread spins on something that only another block can change, so that whole rounds must run.
     needs_others: bool,
 }
 
@@ -65,18 +70,18 @@ impl Worker {
             cpu: Cpu::detect(),
             arguments: kernel.arguments.chunks(8).map(word).collect(),
             thread_indexes: thread_indexes.collect(),
-            recent: Default::default(),
+            recent_allocations: Default::default(),
             clock,
             activity: Activity::default(),
-            spare: Vec::new(),
+            spare_storage: Vec::new(),
             step: None,
-            neighbours: Vec::new(),
+            cluster_shared: Vec::new(),
             cluster_phase: 0,
-            is_exclusive: false,
-            suspended: None,
-            salt: 0,
+            holds_wide_lock: false,
+            resume_point: None,
+            round_seed: 0,
             preempt_at: u64::MAX,
-            nested: Default::default(),
+            child_launches: Default::default(),
         }
     }
 }
@@ -97,14 +102,14 @@ impl Grid {
             worker: Worker::new(&kernel, clock),
             kernel,
             slots: Vec::new(),
-            helpers: Vec::new(),
+            parallel_workers: Vec::new(),
             wave,
             next_cluster: 0,
             end_cluster,
-            order: Order::new(count, is_sampled),
+            order: ClusterOrder::new(count, is_sampled),
             coverage,
             began_at: clock,
-            stall: StallWatch::default(),
+            livelock: LivelockDetector::default(),
             stepping: None,
             hits: Vec::new(),
         };
@@ -116,8 +121,8 @@ impl Grid {
         self.worker.clock
     }
 
-    pub(super) fn forget_stall(&mut self) {
-        self.stall = StallWatch::default();
+    pub(super) fn reset_livelock_detector(&mut self) {
+        self.livelock = LivelockDetector::default();
     }
 
     fn blocks_to_come(&self) -> u64 {
@@ -131,7 +136,7 @@ impl Grid {
     }
 
     fn fill_slots(&mut self) {
-        self.close_full_sample();
+        self.end_sample_if_full();
         let mut to_come = self.next_cluster..self.end_cluster;
         cluster::refill(&mut self.slots, &self.kernel, || to_come.next().map(|n| self.order.nth(n)));
         self.next_cluster = to_come.start;
@@ -146,7 +151,7 @@ impl Grid {
     }
 
     /// Runs for a short while. `None` means that there is more to do.
-    pub fn advance(&mut self, world: &mut World<'_>) -> Option<Stop> {
+    pub fn advance(&mut self, context: &mut LaunchContext<'_>) -> Option<Stop> {
         if u64::from(self.kernel.program.routines[0].local_bytes) > LOCAL_PER_THREAD && !self.slots.is_empty() {
             let lane = Some(self.slots[0].warps[0].id.lane(0));
             return Some(Stop::Fault(Box::new(Fault {
@@ -155,20 +160,20 @@ impl Grid {
             })));
         }
         if self.coverage == Coverage::Nothing {
-            world.observers[0] = None;
+            context.observers[0] = None;
         }
-        if self.worker.suspended.is_none() {
+        if self.worker.resume_point.is_none() {
             self.worker.activity = Activity::default();
-            // Proving a stall needs the fixed order.
-            let seed = self.kernel.seed.filter(|_| !self.stall.is_overdue());
-            self.worker.salt = seed.map_or(0, |seed| mix(mix(0, seed), self.worker.clock));
+            // Proving that threads spin for ever needs the fixed order.
+            let seed = self.kernel.seed.filter(|_| !self.livelock.has_stalled_for_long());
+            self.worker.round_seed = seed.map_or(0, |seed| hash(hash(0, seed), self.worker.clock));
         }
         let mut hits = std::mem::take(&mut self.hits);
         let result = match (&self.stepping, self.worker.step) {
-            (Some(Stepping { needs_others: false, .. }), Some(step)) => self.step_turn(step.lane, world, &mut hits),
-            _ => self.round(world, &mut hits),
+            (Some(ActiveStep { needs_others: false, .. }), Some(step)) => self.step_turn(step.lane, context, &mut hits),
+            _ => self.round(context, &mut hits),
         };
-        if self.worker.suspended.is_some() {
+        if self.worker.resume_point.is_some() {
             self.hits = hits;
             return Some(Stop::Halted);
         }
@@ -178,7 +183,7 @@ impl Grid {
         } else {
             Stop::Breakpoints(hits)
         };
-        if let Some(Step { lane, .. }) = self.worker.step {
+        if let Some(SteppedLane { lane, .. }) = self.worker.step {
             let is_stepped = |hit: &Hit| hit.warp == lane.warp && lane.is_in(hit.lanes);
             if !matches!(&stop, Stop::Breakpoints(hits) if !hits.iter().any(is_stepped)) {
                 self.end_step();
@@ -188,51 +193,52 @@ impl Grid {
         Some(stop)
     }
 
-    /// Debugging, observing, launching and proving a stall all need the fixed order.
-    fn should_spread(&self, world: &World<'_>) -> bool {
+    /// Debugging, observing, child launches and proving that threads spin for ever all need the fixed order.
+    fn should_run_in_parallel(&self, context: &LaunchContext<'_>) -> bool {
         self.kernel.threads > 1
-            && self.clock() - self.began_at > WORTH_SPREADING
+            && self.clock() - self.began_at > PARALLEL_THRESHOLD
             && self.kernel.clusters().count() > 1
             && !self.kernel.plan.calls_runtime
-            && !(self.kernel.is_traced || world.is_observed() || self.stall.is_watching())
+            && !(self.kernel.is_traced || context.is_observed() || self.livelock.is_comparing_states())
     }
 
-    fn round(&mut self, world: &mut World<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
-        if self.should_spread(world) {
+    /// Gives every resident block a turn. An error is a reason to stop.
+    fn round(&mut self, context: &mut LaunchContext<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
+        if self.should_run_in_parallel(context) {
             while self.blocks_to_come() > 0 && self.slots.len() < self.kernel.threads * self.kernel.cluster_size() {
                 self.add_wave();
             }
-            self.burst(world).map_err(|(warp, pause)| stop_for(warp, pause))?;
+            self.burst(context).map_err(|(warp, end)| stop_for(warp, end))?;
             if let Some(slot) = self.slots.iter().position(Block::is_deadlocked) {
                 return Err(self.deadlock(slot..slot + 1));
             }
         } else {
-            if self.worker.suspended.is_none() {
+            if self.worker.resume_point.is_none() {
                 self.fill_slots();
             }
             let count = self.slots.len();
-            let salt = self.kernel.seed.map(|_| self.worker.salt);
-            for turn in self.worker.suspended.map_or(0, |left| left.blocks_done)..count {
-                let result = self.run_block(in_turn(turn, count, salt), world, hits, true);
-                self.worker.suspended.iter_mut().for_each(|left| left.blocks_done = turn);
+            let shuffle = self.kernel.seed.map(|_| self.worker.round_seed);
+            for turn in self.worker.resume_point.map_or(0, |point| point.blocks_done)..count {
+                let result = self.run_block(index_at_turn(turn, count, shuffle), context, hits, true);
+                self.worker.resume_point.iter_mut().for_each(|point| point.blocks_done = turn);
                 result?;
-                if self.should_spread(world) {
+                if self.should_run_in_parallel(context) {
                     return Ok(());
                 }
             }
         }
         if self.blocks_to_come() == 0 && !self.slots.iter().any(Block::is_live) {
-            return if self.go_on_after_sample() { Ok(()) } else { Err(Stop::Finished) };
+            return if self.continue_after_sample() { Ok(()) } else { Err(Stop::Finished) };
         }
         let activity = self.worker.activity;
         let can_grow = self.blocks_to_come() > 0 && self.slots.len() < self.wave * MAX_WAVES;
-        let host_may_help = activity.read_host_memory && !world.host_is_idle && !can_grow;
+        let host_may_help = activity.read_host_memory && !context.host_is_idle && !can_grow;
         let may_progress = activity.progressed || host_may_help || !hits.is_empty();
         let warps = self.slots.iter().flat_map(|block| &block.warps);
-        let is_stuck = self.stall.is_stuck(may_progress, warps, &self.kernel.program);
-        if can_grow && (is_stuck || (activity.any_polled && self.stall.is_overdue())) {
+        let is_stuck = self.livelock.is_stuck(may_progress, warps, &self.kernel.program);
+        if can_grow && (is_stuck || (activity.any_polled && self.livelock.has_stalled_for_long())) {
             self.add_wave();
-            self.forget_stall();
+            self.reset_livelock_detector();
         } else if is_stuck {
             return Err(self.deadlock(0..self.slots.len()));
         }
@@ -242,47 +248,48 @@ impl Grid {
     fn run_block(
         &mut self,
         slot: usize,
-        world: &mut World<'_>,
+        context: &mut LaunchContext<'_>,
         hits: &mut Vec<Hit>,
         passes_barriers: bool,
     ) -> Result<(), Stop> {
-        let env = &mut Env { kernel: &self.kernel, world, worker: &mut self.worker };
+        let env = &mut Env { kernel: &self.kernel, context, worker: &mut self.worker };
         cluster::run_block(&mut self.slots, slot, env, hits, passes_barriers)
-            .map_err(|(warp, pause)| stop_for(warp, pause))?;
+            .map_err(|(warp, end)| stop_for(warp, end))?;
         if self.slots[slot].is_deadlocked() { Err(self.deadlock(slot..slot + 1)) } else { Ok(()) }
     }
 
     /// Runs the stepped warp alone, or, if it waits at a barrier, its block up to that barrier.
-    fn step_turn(&mut self, lane: Lane, world: &mut World<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
+    fn step_turn(&mut self, lane: Lane, context: &mut LaunchContext<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
         let (slot, index) = self.locate(lane.warp).ok_or(Stop::ThreadExited)?;
-        let env = &mut Env { kernel: &self.kernel, world, worker: &mut self.worker };
-        let resumed = env.worker.suspended;
+        let env = &mut Env { kernel: &self.kernel, context, worker: &mut self.worker };
+        let resumed = env.worker.resume_point;
         let is_in_block = resumed.is_some_and(|resumed| resumed.warps_done.is_some());
         if resumed.is_none() {
             self.slots[slot].warps[index].group_of(lane.index).ok_or(Stop::ThreadExited)?;
-            self.slots[slot].warps[index].fuel = TURN;
+            self.slots[slot].warps[index].fuel = FUEL_PER_TURN;
         }
-        let pause = match is_in_block {
-            true => Pause::Idle,
-            false => cluster::with_neighbours(&mut self.slots, slot, env, |block, env| {
+        let end = match is_in_block {
+            true => TurnEnd::Idle,
+            false => cluster::with_cluster(&mut self.slots, slot, env, |block, env| {
                 block.warps[index].run(env, &mut block.memory)
             }),
         };
-        match pause {
-            Pause::Breakpoint(hit) => hits.push(hit),
-            Pause::Idle if !is_in_block && self.slots[slot].release_barriers(env) => {}
-            Pause::Idle => self.run_block(slot, world, hits, false)?,
-            Pause::OutOfFuel => {}
-            pause => return Err(stop_for(lane.warp, pause)),
+        match end {
+            TurnEnd::Breakpoint(hit) => hits.push(hit),
+            TurnEnd::Idle if !is_in_block && self.slots[slot].release_barriers(env) => {}
+            TurnEnd::Idle => self.run_block(slot, context, hits, false)?,
+            TurnEnd::OutOfFuel => {}
+            end => return Err(stop_for(lane.warp, end)),
         }
         if let Some(stepping) = &mut self.stepping {
             let progressed = self.worker.activity.progressed || !hits.is_empty();
             stepping.needs_others =
-                stepping.stall.is_stuck(progressed, self.slots[slot].warps.iter(), &self.kernel.program);
+                stepping.livelock.is_stuck(progressed, self.slots[slot].warps.iter(), &self.kernel.program);
         }
         Ok(())
     }
 
+    /// The lane that is being stepped.
     pub fn stepped(&self) -> Option<Lane> {
         self.worker.step.map(|step| step.lane)
     }
@@ -292,13 +299,13 @@ impl Grid {
         self.end_step();
         self.abandon_round();
         let (until, goals) = match goal {
-            Goal::Instruction => (mark::BEGINS, Vec::new()),
-            Goal::AnyOf(pcs) => (mark::GOAL, pcs.to_vec()),
+            Goal::Instruction => (mark::INSTRUCTION_START, Vec::new()),
+            Goal::AnyOf(pcs) => (mark::STEP_GOAL, pcs.to_vec()),
         };
-        self.kernel.plan.mark(&goals, mark::GOAL, true);
+        self.kernel.plan.mark(&goals, mark::STEP_GOAL, true);
         self.kernel.is_traced = true;
-        self.stepping = Some(Stepping { goals, stall: StallWatch::default(), needs_others: false });
-        self.worker.step = Some(Step { lane, until });
+        self.stepping = Some(ActiveStep { goals, livelock: LivelockDetector::default(), needs_others: false });
+        self.worker.step = Some(SteppedLane { lane, until });
         self.mark_reported(lane);
     }
 
@@ -310,16 +317,18 @@ impl Grid {
         }
     }
 
+    /// Sets or clears the marks at which the current step ends.
     pub fn mark_goals(&self, is_set: bool) {
-        self.stepping.iter().for_each(|stepping| self.kernel.plan.mark(&stepping.goals, mark::GOAL, is_set));
+        self.stepping.iter().for_each(|stepping| self.kernel.plan.mark(&stepping.goals, mark::STEP_GOAL, is_set));
     }
 
-    /// Forgets where a halt has left the round. Warps whose hits nobody has heard of will hit again.
+    /// Forgets where a halt has left the round. Warps whose hits have not been reported will hit their breakpoints
+    /// again.
     fn abandon_round(&mut self) {
         self.worker
-            .suspended
+            .resume_point
             .take()
-            .and_then(|left| left.reported)
+            .and_then(|point| point.reported)
             .into_iter()
             .for_each(|lane| self.mark_reported(lane));
         for hit in std::mem::take(&mut self.hits) {
@@ -333,21 +342,25 @@ impl Grid {
         warp.group_of(lane.index).map(|group| &mut warp.groups[group])
     }
 
+    /// Borrows a block to change it, so it stops being the same as its copy in a checkpoint.
     pub(super) fn block_mut(&mut self, slot: usize) -> &mut Block {
         self.slots[slot].saved = Weak::new();
         &mut self.slots[slot]
     }
 
+    /// Notes that the debugger has seen a lane's group where it stands, so that it does not stop there again.
     fn mark_reported(&mut self, lane: Lane) {
         self.group_mut(lane).into_iter().for_each(|group| group.is_reported = group.waits_for.is_none());
     }
 
-    /// Whether it seems to wait for the host to write to memory, and whether it has done nothing else for long.
+    /// Tells whether the kernel seems to wait for the host to write to memory, and whether it has done nothing else for
+    /// long.
     pub fn waits_for_host(&self) -> (bool, bool) {
         let Activity { read_host_memory, any_polled, progressed, .. } = self.worker.activity;
-        (read_host_memory && (any_polled || !progressed), read_host_memory && self.stall.is_overdue())
+        (read_host_memory && (any_polled || !progressed), read_host_memory && self.livelock.has_stalled_for_long())
     }
 
+    /// The fault for the blocks in these slots, with their threads grouped by call stack.
     fn deadlock(&self, slots: std::ops::Range<usize>) -> Stop {
         let mut places = BTreeMap::new();
         let warps = self.slots[slots].iter().flat_map(|block| &block.warps);
@@ -364,11 +377,11 @@ impl Grid {
     }
 }
 
-fn stop_for(warp: WarpId, pause: Pause) -> Stop {
-    match pause {
-        Pause::Fault(trouble) => Stop::Fault(Box::new(Fault { lane: Some(warp.lane(trouble.0)), cause: trouble.1 })),
-        Pause::SteppedThreadExited => Stop::ThreadExited,
-        Pause::Halted => Stop::Halted,
+fn stop_for(warp: WarpId, end: TurnEnd) -> Stop {
+    match end {
+        TurnEnd::Fault(fault) => Stop::Fault(Box::new(Fault { lane: Some(warp.lane(fault.lane)), cause: fault.cause })),
+        TurnEnd::SteppedThreadExited => Stop::ThreadExited,
+        TurnEnd::Halted => Stop::Halted,
         _ => Stop::Stepped,
     }
 }

@@ -13,8 +13,8 @@ use super::execute::{Executed, FrameState};
 use super::observe::Observation;
 use super::schedule::Schedule;
 use super::stop_check::StopCheck;
-use super::warp::{Pause, Warp};
-use super::{Env, Suspension};
+use super::warp::{TurnEnd, Warp};
+use super::{Env, ResumePoint};
 use crate::kernel::Kernel;
 use crate::observer::{Seat, Site};
 use crate::plan::{PlannedInstr, mark};
@@ -62,9 +62,9 @@ impl<'a> RunningGroup<'a> {
 impl Warp {
     /// Runs the first group until it comes to a control instruction, and returns the lanes that are to run that. An
     /// empty mask means only that it is time to pick a group again.
-    pub fn interpret(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, Pause> {
+    pub fn interpret(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, TurnEnd> {
         let cpu = env.worker.cpu;
-        if env.world.is_observed() {
+        if env.context.is_observed() {
             cpu.run(
                 #[inline(always)]
                 || self.run_together::<true, true>(env, block),
@@ -87,19 +87,19 @@ impl Warp {
         &mut self,
         env: &mut Env<'_, '_>,
         block: &mut BlockMemory,
-    ) -> Result<Mask, Pause> {
+    ) -> Result<Mask, TurnEnd> {
         let kernel = env.kernel;
         let planned_code = &kernel.plan.code[..];
         // With equal lengths, one bounds check serves both.
         let code = &kernel.program.code[..planned_code.len()];
-        let mut resumed = if TRACED { env.worker.suspended.take() } else { None };
+        let mut resumed = if TRACED { env.worker.resume_point.take() } else { None };
         let schedule = Schedule::new(self, kernel, resumed);
-        self.storage(&mut env.worker.spare);
+        self.storage(&mut env.worker.spare_storage);
         let group = &mut self.groups[0];
-        let mut state = FrameState::new(self.storage.get_or_insert_default(), &group.frame, &mut self.forgiven);
+        let mut state = FrameState::new(self.storage.get_or_insert_default(), &group.frame, &mut self.skipped_faults);
         let running = RunningGroup {
             kernel,
-            block: block.seat,
+            block: block.resident,
             warp: self.id,
             index: self.index,
             lanes: group.lanes,
@@ -118,25 +118,25 @@ impl Warp {
             let marks = planned.marks();
             // An instruction that was halted has passed these checks already.
             let resumed = resumed.take();
-            if stops.needs_look(marks) && resumed.is_none() {
+            if stops.is_watched(marks) && resumed.is_none() {
                 if schedule.meets_other_group(planned, marks, at) {
                     break Ok(0);
                 }
                 if TRACED
-                    && marks & mark::BEGINS != 0
+                    && marks & mark::INSTRUCTION_START != 0
                     && !stops.leaves_reported_place()
-                    && let Some(pause) = stops.check(&running, marks, instr.pc).or(Schedule::preemption(env, clock))
+                    && let Some(end) = stops.check(&running, marks, instr.pc).or(Schedule::preemption(env, clock))
                 {
-                    break Err(pause);
+                    break Err(end);
                 }
             }
             let mask = state.guarded(planned.guard, running.lanes);
             let current = CurrentInstr { op: &instr.op, planned, marks, at, mask, clock };
-            if TRACED && let Err(announced) = observation.before(current, &running, resumed, &mut state, env, block) {
+            if TRACED && let Err(notified) = observation.before(current, &running, resumed, &mut state, env, block) {
                 let reported = (marks & mark::BREAKPOINT != 0).then(|| running.warp.first_of(running.lanes));
-                env.worker.suspended =
-                    Some(Suspension { start: schedule.start, reported, announced, ..Suspension::default() });
-                break Err(Pause::Halted);
+                env.worker.resume_point =
+                    Some(ResumePoint { start: schedule.start, reported, notified, ..ResumePoint::default() });
+                break Err(TurnEnd::Halted);
             }
             clock += 1;
             match state.execute::<TRACED, OBSERVED>(current, &running, &mut observation, env, block) {
@@ -151,7 +151,7 @@ impl Warp {
                     }
                 }
                 Executed::Control => break Ok(mask),
-                Executed::Fault(fault) => break Err(Pause::Fault(fault)),
+                Executed::Fault(fault) => break Err(TurnEnd::Fault(fault)),
             }
         };
         if TRACED && clock != env.worker.clock {

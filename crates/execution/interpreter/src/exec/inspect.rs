@@ -4,7 +4,7 @@ use super::block::{Block, BlockMemory};
 use super::warp::{Group, Warp};
 use super::{Grid, Kernel};
 use crate::memory::{Memory, space_of};
-use crate::storage::{Frame, Storage};
+use crate::storage::{Frame, WarpStorage};
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{
     self as gpu, Activation, Lane, LaneGroup, Pc, Space, Thread, Unavailable, WARP_SIZE, Waypoint,
@@ -14,12 +14,12 @@ use warpstep_ir::{Address, Op, Reg, Routine, Src, Symbol, window};
 /// Strings that a kernel prints are cut to this.
 const MAX_STRING: usize = 1 << 20;
 
-/// All memory as one thread sees it, a byte at a time.
+/// Reads all memory as one thread sees it, a byte at a time.
 pub struct ThreadMemory<'a> {
     pub kernel: &'a Kernel,
     pub memory: &'a Memory,
     pub block: &'a BlockMemory,
-    pub storage: Option<&'a Storage>,
+    pub storage: Option<&'a WarpStorage>,
     pub stack_end: u32,
     pub lane: usize,
 }
@@ -38,7 +38,8 @@ impl ThreadMemory<'_> {
         Some((space, offset as usize))
     }
 
-    /// Tells whether all the bytes have been written, as far as we keep track.
+    /// Reads bytes, and tells whether they have all been written, as far as that is tracked. This is `None` if they do
+    /// not all exist.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Option<bool> {
         let (space, start) = self.offset(address, bytes.len())?;
         if window(space) == 0 {
@@ -60,7 +61,7 @@ impl ThreadMemory<'_> {
         Some(are_assigned || !self.kernel.is_debugged)
     }
 
-    /// The error is the first address that cannot be read.
+    /// Reads a C string. The error is the first address that cannot be read.
     pub fn string(&self, address: u64) -> Result<Vec<u8>, u64> {
         let mut text = Vec::new();
         while text.len() < MAX_STRING {
@@ -95,11 +96,11 @@ impl Grid {
 
     pub fn warps(&self) -> Vec<gpu::Warp> {
         let mut blocks: Vec<&Block> = self.slots.iter().filter(|block| block.is_live()).collect();
-        blocks.sort_by_key(|block| block.memory.seat.position);
+        blocks.sort_by_key(|block| block.memory.resident.position);
         let describe = |block: &Block, warp: &Warp| gpu::Warp {
             id: warp.id,
             launch: self.kernel.launch.number,
-            block: block.memory.seat.index,
+            block: block.memory.resident.index,
             first_thread: warp.index * WARP_SIZE as u32,
             launched: warp.launched,
             groups: (warp.groups.iter())
@@ -116,7 +117,7 @@ impl Grid {
     pub fn coordinates(&self, lane: Lane) -> Option<Thread> {
         let (block, warp) = self.warp(lane).filter(|(_, warp)| warp.launched.unbounded_shr(lane.index) & 1 == 1)?;
         let thread = self.worker.thread_indexes[warp.index as usize].each_ref().map(|row| row[lane.index as usize]);
-        Some(Thread { block: block.memory.seat.index, thread: gpu::Dim3(thread) })
+        Some(Thread { block: block.memory.resident.index, thread: gpu::Dim3(thread) })
     }
 
     pub fn pc(&self, lane: Lane) -> Option<Pc> {
@@ -128,9 +129,10 @@ impl Grid {
         positions.map(|at| self.kernel.program.code[at as usize].pc).collect()
     }
 
+    /// The names of an activation's registers, with numbered ones in numerical order.
     pub fn register_names(&self, activation: Activation) -> Vec<String> {
         let names = self.frame(activation).into_iter().flat_map(|(.., routine)| routine.registers.keys());
-        let mut names: Vec<_> = names.filter(|name| name.starts_with('%')).cloned().collect();
+        let mut names: Vec<_> = names.cloned().collect();
         names
             .sort_by_cached_key(|name| (name.trim_end_matches(char::is_numeric).to_string(), name.len(), name.clone()));
         names
@@ -139,7 +141,7 @@ impl Grid {
     pub fn register(&self, activation: Activation, name: &str) -> Result<u64, Unavailable> {
         let (warp, frame, routine) = self.frame(activation)?;
         let register = *routine.registers.get(name).ok_or_else(|| Unavailable::Unknown(name.into()))?;
-        let value = |storage: &Storage| storage.value(frame.start, register, activation.lane.index as usize);
+        let value = |storage: &WarpStorage| storage.value(frame.start, register, activation.lane.index as usize);
         let known =
             warp.storage.as_ref().and_then(value).filter(|&(_, is_assigned)| is_assigned || !self.kernel.is_debugged);
         known.map(|(value, _)| value).ok_or(Unavailable::Unassigned)
@@ -176,7 +178,7 @@ impl Grid {
         let register = *routine.registers.get(name).ok_or_else(|| Unavailable::Unknown(name.into()))?;
         let (slot, index) = self.locate(activation.lane.warp).ok_or(Unavailable::Exited)?;
         self.block_mut(slot);
-        let storage = self.slots[slot].warps[index].storage(&mut self.worker.spare);
+        let storage = self.slots[slot].warps[index].storage(&mut self.worker.spare_storage);
         let (mut registers, _, mut assigned) = storage.frame(frame.start, frame.end);
         registers.set(register, activation.lane.index as usize, value);
         *assigned.of(register) |= 1 << activation.lane.index;
@@ -244,7 +246,8 @@ impl Grid {
                     block.memory.shared.assigned[at / 4] = true;
                 }
                 Space::Local => {
-                    let mut stack = block.warps[index].storage(&mut self.worker.spare).frame(frame.start, frame.end).1;
+                    let mut stack =
+                        block.warps[index].storage(&mut self.worker.spare_storage).frame(frame.start, frame.end).1;
                     stack.set(at as u32, 1, lane.index as usize, byte.into());
                 }
                 Space::Parameter => {
@@ -255,7 +258,7 @@ impl Grid {
             }
         }
         // Threads that were stuck may now get on.
-        self.forget_stall();
+        self.reset_livelock_detector();
         Ok(())
     }
 }

@@ -1,48 +1,51 @@
-//! Runs a launch: a [`Grid`] keeps a wave of blocks resident, a block takes turns among its warps, and a warp runs one
-//! group of lanes at a time. The order is fixed, so a launch always takes the same course.
+//! Runs a launch. A [`Grid`] keeps a wave of blocks resident, a block gives turns to its warps, and a warp runs one
+//! group of lanes at a time. On one CPU thread the order is fixed, so a launch always takes the same course.
+//!
+//! This file has the state that those three levels share.
 
 mod access;
-mod announce;
+mod access_events;
 mod block;
 mod call;
+mod checkpoint;
 mod cluster;
 mod collective;
 mod compound;
+mod device_runtime;
 mod execute;
 mod grid;
 mod inner_loop;
 mod inspect;
-mod nested;
+mod livelock;
 mod observe;
 mod parallel;
 mod printf;
-mod sample;
-mod saved;
+mod sampling;
 mod schedule;
 mod shared_load;
 mod special;
-mod stall;
 mod stop_check;
 mod texture;
 mod warp;
 
+pub use checkpoint::SavedGrid;
 pub use grid::Grid;
-pub use saved::SavedGrid;
 
 use crate::kernel::Kernel;
 use crate::memory::Memory;
 use crate::observer::{Attention, Observer, Site};
 use crate::simd::Cpu;
-use crate::storage::{Registers, Storage};
+use crate::storage::{Registers, WarpStorage};
 use std::sync::Arc;
 use warpstep_agent_protocol::Outcome;
 use warpstep_gpu_interface::{Cause, Fault, Hit, Lane};
 
 /// Why a launch stopped running.
 #[derive(Debug)]
+// rename: LaunchStop
 pub enum Stop {
     Finished,
-    /// For a deadline or an observer. Going on from here changes nothing about what follows.
+    /// A deadline or an observer has halted it. Resuming from here changes nothing about what follows.
     Halted,
     Breakpoints(Vec<Hit>),
     Stepped,
@@ -50,108 +53,127 @@ pub enum Stop {
     Fault(Box<Fault>),
 }
 
-/// What a launch works on, beyond its own threads.
-pub struct World<'a> {
+/// What a launch works on beyond its own threads, and when it must halt.
+pub struct LaunchContext<'a> {
     pub memory: &'a Memory,
+    /// This collects what kernels print.
     pub outcome: &'a mut Outcome,
+    /// These are the process's own observer and the debugger's probe.
     pub observers: [Option<&'a mut dyn Observer>; 2],
-    /// Halts before the operation that would take the clock past this.
+    /// The launch halts before the operation that would take the clock past this.
     pub deadline: u64,
-    /// The same, at the next source instruction.
+    /// Once the clock has reached this, the launch halts before the next source instruction.
     pub soft_deadline: u64,
-    /// True if the host cannot write to memory before the launch ends.
+    /// Whether the host is sure not to write to memory before the launch ends.
     pub host_is_idle: bool,
 }
 
-/// State that the warps on one thread of the host use in turn.
-// Aligned so that two never share a cache line.
+/// The state of one CPU thread, which the warps that it runs use in turn.
+// The alignment keeps two workers from sharing a cache line.
 #[repr(align(128))]
 #[derive(Clone)]
 struct Worker {
     cpu: Cpu,
     /// The kernel's arguments, aligned.
     arguments: Vec<u64>,
-    /// `threadIdx`, by warp and axis.
+    /// The values of `threadIdx`, by warp and axis.
     thread_indexes: Vec<[[u32; warpstep_gpu_interface::WARP_SIZE]; 3]>,
     /// The start and size of the allocations used last.
-    recent: [(u64, u64); 4],
-    /// Counts instructions.
+    recent_allocations: [(u64, u64); 4],
+    /// This counts the operations that have run.
     clock: u64,
     activity: Activity,
-    /// Left by warps that have ended, and still warm in the cache.
-    spare: Vec<Arc<Storage>>,
-    step: Option<Step>,
-    /// Lent by the running block's cluster, by rank.
-    neighbours: Vec<block::Shared>,
-    /// How often every live thread of that cluster has arrived at its barrier.
+    /// The storage of warps that have ended, which is still warm in the cache.
+    spare_storage: Vec<Arc<WarpStorage>>,
+    step: Option<SteppedLane>,
+    /// The shared memory of the other blocks of the running block's cluster, by rank. They lend it for the turn.
+    cluster_shared: Vec<block::SharedMemory>,
+    /// How many times every live thread of that cluster has arrived at the cluster's barrier.
     cluster_phase: u32,
-    /// It holds [`Memory::lock_wide_access`].
-    is_exclusive: bool,
-    suspended: Option<Suspension>,
-    /// With a seed: what shuffles this round, and when the running warp must give way. No salt, no giving way.
-    salt: u64,
+    /// Whether this worker holds [`Memory::lock_wide_access`].
+    holds_wide_lock: bool,
+    /// This is set while the launch is halted.
+    resume_point: Option<ResumePoint>,
+    /// The random number that shuffles this round. It is 0 without a seed, which turns preemption off.
+    round_seed: u64,
+    /// The clock at which the running warp is preempted.
     preempt_at: u64,
-    nested: nested::Nested,
+    child_launches: device_runtime::ChildLaunches,
 }
 
-/// Where a halt has left each of the loops that schedule warps.
+/// Where a halt has left each of the loops over blocks, warps and instructions, so that they can resume exactly there.
 #[derive(Clone, Copy, Default)]
-struct Suspension {
-    /// Where the group began to run.
+struct ResumePoint {
+    /// The instruction at which the running group was picked.
     start: u32,
-    /// One of its lanes, if it has passed a breakpoint here.
+    /// One of the group's lanes, if the group has already reported a breakpoint at this instruction.
     reported: Option<Lane>,
-    announced: Announced,
-    /// How many warps have had their turn in this pass over the block; `None` if a stepped warp runs alone.
+    notified: Notified,
+    /// How many warps have had their turn in this pass over the block. It is `None` if a stepped warp runs alone.
     warps_done: Option<usize>,
     is_last_pass: bool,
+    /// How many breakpoint hits the round had before this block's turn.
     earlier_hits: usize,
     blocks_done: usize,
 }
 
-/// What observers have heard of the next operation.
+/// The last event that observers have received for the next operation.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-enum Announced {
+enum Notified {
     #[default]
     Nothing,
     Operation,
     Access,
 }
 
+/// What has happened during a round, from which the grid tells progress from spinning.
 #[derive(Default, Clone, Copy)]
 struct Activity {
     /// Memory that other threads can see was written, or a thread ended.
     progressed: bool,
-    /// The running warp did something that a thread does while it waits.
+    /// The running warp did something that is typical of waiting, such as a volatile load.
     polled: bool,
+    /// Some warp went round a loop after polling.
     any_polled: bool,
+    /// Some warp used memory that the host can write to.
     read_host_memory: bool,
 }
 
+/// The lane that a debugger is stepping.
 #[derive(Clone, Copy)]
-struct Step {
+struct SteppedLane {
     lane: Lane,
     /// The mark at which the lane stops.
     until: u8,
 }
 
+/// Everything that a warp needs from outside its block.
 struct Env<'a, 'w> {
     kernel: &'a Kernel,
-    world: &'a mut World<'w>,
+    context: &'a mut LaunchContext<'w>,
     worker: &'a mut Worker,
 }
 
-/// A lane, and what it did wrong.
-type Trouble = Box<(usize, Cause)>;
+/// A fault, with the lane that caused it. It is boxed where it is returned, to keep results small.
+struct LaneFault {
+    lane: usize,
+    cause: Cause,
+}
 
-impl World<'_> {
+impl LaneFault {
+    fn new(lane: usize, cause: Cause) -> Box<LaneFault> {
+        Box::new(LaneFault { lane, cause })
+    }
+}
+
+impl LaunchContext<'_> {
     #[inline(always)]
     fn is_observed(&self) -> bool {
         self.observers.iter().any(Option::is_some)
     }
 
     #[inline(always)]
-    fn tell(&mut self, mut event: impl FnMut(&mut dyn Observer)) {
+    fn notify(&mut self, mut event: impl FnMut(&mut dyn Observer)) {
         self.observers.iter_mut().flatten().for_each(|observer| event(&mut **observer));
     }
 
@@ -161,17 +183,17 @@ impl World<'_> {
     }
 }
 
-/// SplitMix64's finaliser, over two numbers.
-fn mix(salt: u64, value: u64) -> u64 {
+/// Hashes two numbers with the finaliser of SplitMix64.
+fn hash(seed: u64, value: u64) -> u64 {
     let step = |bits: u64, shift: u32, factor: u64| (bits ^ bits >> shift).wrapping_mul(factor);
-    let sum = salt.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    let sum = seed.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
     step(step(step(sum, 30, 0xBF58_476D_1CE4_E5B9), 27, 0x94D0_49BB_1331_11EB), 31, 1)
 }
 
-/// Which of `count` comes at a turn. A salt rotates the order, and may reverse it.
+/// The index, below `count`, that has this turn. A random `shuffle` rotates the order, and may reverse it.
 #[inline(always)]
-fn in_turn(turn: usize, count: usize, salt: Option<u64>) -> usize {
-    let Some(salt) = salt else { return turn };
-    let rotated = (turn + (salt >> 32) as usize) % count;
-    if salt & 1 == 1 { count - 1 - rotated } else { rotated }
+fn index_at_turn(turn: usize, count: usize, shuffle: Option<u64>) -> usize {
+    let Some(random) = shuffle else { return turn };
+    let rotated = (turn + (random >> 32) as usize) % count;
+    if random & 1 == 1 { count - 1 - rotated } else { rotated }
 }

@@ -6,7 +6,7 @@
 use super::block::BlockMemory;
 use super::execute::FrameState;
 use super::inner_loop::{CurrentInstr, RunningGroup};
-use super::{Announced, Env, Suspension, shared_load};
+use super::{Env, Notified, ResumePoint, shared_load};
 use crate::observer::{Attention, Site};
 use crate::plan::{Handler, mark};
 use warpstep_ir::Op;
@@ -23,10 +23,10 @@ impl<const OBSERVED: bool> Observation<OBSERVED> {
     #[inline(always)]
     pub fn new(group: &RunningGroup<'_>, at: u32, env: &Env<'_, '_>) -> Self {
         let attention = match OBSERVED {
-            true => env.world.attention(&group.site(group.lanes, at, env.worker.clock)),
+            true => env.context.attention(&group.site(group.lanes, at, env.worker.clock)),
             false => Attention::default(),
         };
-        Observation { attention, first_deadline: env.world.deadline.min(env.world.soft_deadline) }
+        Observation { attention, first_deadline: env.context.deadline.min(env.context.soft_deadline) }
     }
 
     /// Sends the events that precede an instruction. An error asks for a halt, and says which of them have been sent.
@@ -35,48 +35,49 @@ impl<const OBSERVED: bool> Observation<OBSERVED> {
         &mut self,
         instr: CurrentInstr<'_>,
         group: &RunningGroup<'_>,
-        resumed: Option<Suspension>,
+        resumed: Option<ResumePoint>,
         state: &mut FrameState<'_>,
         env: &mut Env<'_, '_>,
         block: &mut BlockMemory,
-    ) -> Result<(), Announced> {
-        let mut announced = resumed.map_or(Announced::Nothing, |resumed| resumed.announced);
+    ) -> Result<(), Notified> {
+        let mut notified = resumed.map_or(Notified::Nothing, |resumed| resumed.notified);
         if self.is_past_deadline(instr, env) || (OBSERVED && self.attention.halts) {
-            return Err(announced);
+            return Err(notified);
         }
         if !OBSERVED {
             return Ok(());
         }
-        if self.wants_operation(instr) && announced < Announced::Operation {
+        if self.wants_operation(instr) && notified < Notified::Operation {
             let site = group.site(instr.mask, instr.at, instr.clock);
-            env.world.tell(|observer| observer.operation(&site, &state.registers));
-            self.attention = env.world.attention(&site);
-            announced = Announced::Operation;
+            env.context.notify(|observer| observer.operation(&site, &state.registers));
+            self.attention = env.context.attention(&site);
+            notified = Notified::Operation;
         }
-        if self.wants_access(instr) && announced < Announced::Access {
+        if self.wants_access(instr) && notified < Notified::Access {
             let site = group.site(instr.mask, instr.at, instr.clock);
             if !offer_shared_read(instr, &site, state, env) {
-                state.access(env, block).announce(instr.op, &site);
-                self.attention = env.world.attention(&site);
-                announced = Announced::Access;
+                state.access(env, block).report_access(instr.op, &site);
+                self.attention = env.context.attention(&site);
+                notified = Notified::Access;
             }
         }
         self.follow_request_to_halt(env);
-        if self.attention.halts { Err(announced) } else { Ok(()) }
+        if self.attention.halts { Err(notified) } else { Ok(()) }
     }
 
     /// Asks the observers again, after an operation that has sent events of its own.
     #[inline(always)]
     pub fn refresh(&mut self, site: &Site<'_>, env: &mut Env<'_, '_>) {
         if OBSERVED {
-            self.attention = env.world.attention(site);
+            self.attention = env.context.attention(site);
             self.follow_request_to_halt(env);
         }
     }
 
     #[inline(always)]
     fn is_past_deadline(&self, instr: CurrentInstr<'_>, env: &Env<'_, '_>) -> bool {
-        instr.clock >= self.first_deadline && (instr.clock >= env.world.deadline || instr.marks & mark::BEGINS != 0)
+        instr.clock >= self.first_deadline
+            && (instr.clock >= env.context.deadline || instr.marks & mark::INSTRUCTION_START != 0)
     }
 
     #[inline(always)]
@@ -96,7 +97,7 @@ impl<const OBSERVED: bool> Observation<OBSERVED> {
     #[inline(always)]
     fn follow_request_to_halt(&mut self, env: &mut Env<'_, '_>) {
         if self.attention.halts_soon {
-            env.world.soft_deadline = 0;
+            env.context.soft_deadline = 0;
             self.first_deadline = 0;
         }
     }
@@ -109,7 +110,7 @@ fn offer_shared_read(instr: CurrentInstr<'_>, site: &Site<'_>, state: &FrameStat
         && instr.mask == !0
         && let Some(halves) = shared_load::pattern(&state.registers, load, 0)
     {
-        return env.world.observers.iter_mut().flatten().all(|observer| observer.passes_shared_read(site, halves));
+        return env.context.observers.iter_mut().flatten().all(|observer| observer.passes_shared_read(site, halves));
     }
     false
 }

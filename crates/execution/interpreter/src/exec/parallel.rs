@@ -1,10 +1,13 @@
-//! Spreads a launch over the host's cores, in bursts between which the grid is whole and can be looked at.
+//! Runs a launch's blocks on several CPU threads.
+//!
+//! The threads work in short bursts. Between two bursts no block is running, so the grid can be inspected or stopped as
+//! it can with one thread.
 
 use super::block::Block;
 use super::cluster::{refill, run_block};
-use super::sample::Order;
-use super::warp::Pause;
-use super::{Env, Grid, Kernel, Worker, World};
+use super::sampling::ClusterOrder;
+use super::warp::TurnEnd;
+use super::{Env, Grid, Kernel, LaunchContext, Worker};
 use crate::memory::Memory;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -18,17 +21,17 @@ struct Burst<'a> {
     kernel: &'a Kernel,
     memory: &'a Memory,
     next_cluster: AtomicU64,
-    order: Order,
+    order: ClusterOrder,
     end: Instant,
 }
 
 impl Burst<'_> {
-    /// Ends early if the blocks only wait.
-    fn work(&self, slots: &mut [Block], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, Pause)>) {
+    /// Runs one worker's share of the slots until the burst is over. It ends early if the blocks only wait.
+    fn work(&self, slots: &mut [Block], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, TurnEnd)>) {
         let kernel = self.kernel;
         let mut outcome = Outcome::default();
         let mut progressed = false;
-        let world = &mut World {
+        let context = &mut LaunchContext {
             memory: self.memory,
             outcome: &mut outcome,
             observers: [None, None],
@@ -36,11 +39,11 @@ impl Burst<'_> {
             soft_deadline: u64::MAX,
             host_is_idle: false,
         };
-        let env = &mut Env { kernel, world, worker };
+        let env = &mut Env { kernel, context, worker };
         let count = kernel.clusters().count();
         let result = loop {
-            // One cluster at a time, so that the last ones are shared out evenly and each stays in the cache. Those that
-            // poll may be waiting for the next.
+            // A worker takes one cluster at a time, so that the last ones are shared out evenly and each stays in the
+            // cache. It takes another if its blocks poll, since they may be waiting for that one.
             let mut may_start =
                 std::mem::take(&mut env.worker.activity).any_polled || !slots.iter().any(Block::is_live);
             let take =
@@ -60,23 +63,25 @@ impl Burst<'_> {
 }
 
 impl Grid {
-    pub(super) fn burst(&mut self, world: &mut World<'_>) -> Result<(), (WarpId, Pause)> {
+    pub(super) fn burst(&mut self, context: &mut LaunchContext<'_>) -> Result<(), (WarpId, TurnEnd)> {
         let kernel = &self.kernel;
         let clock = self.worker.clock;
         let share = (self.slots.len() / kernel.cluster_size()).div_ceil(kernel.threads) * kernel.cluster_size();
         let shares = self.slots.chunks_mut(share);
-        self.helpers.resize_with(shares.len(), || Worker::new(kernel, 0));
-        self.helpers.iter_mut().for_each(|helper| (helper.clock, helper.recent) = (clock, Default::default()));
+        self.parallel_workers.resize_with(shares.len(), || Worker::new(kernel, 0));
+        self.parallel_workers
+            .iter_mut()
+            .for_each(|worker| (worker.clock, worker.recent_allocations) = (clock, Default::default()));
         let burst = Burst {
             kernel,
-            memory: world.memory,
+            memory: context.memory,
             next_cluster: self.next_cluster.into(),
             order: self.order,
             end: Instant::now() + BURST,
         };
         let results: Vec<_> = std::thread::scope(|scope| {
             let burst = &burst;
-            let mut jobs = shares.zip(&mut self.helpers);
+            let mut jobs = shares.zip(&mut self.parallel_workers);
             let own = jobs.next();
             let threads: Vec<_> = jobs.map(|(slots, worker)| scope.spawn(move || burst.work(slots, worker))).collect();
             let others = threads
@@ -84,16 +89,17 @@ impl Grid {
                 .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             own.map(|(slots, worker)| burst.work(slots, worker)).into_iter().chain(others).collect()
         });
-        (self.next_cluster, self.worker.recent) = (burst.next_cluster.into_inner(), Default::default());
-        for helper in &self.helpers {
-            self.worker.clock = self.worker.clock.max(helper.clock);
-            self.worker.activity.progressed |= helper.activity.progressed;
-            self.worker.activity.any_polled |= helper.activity.any_polled;
-            self.worker.activity.read_host_memory |= helper.activity.read_host_memory;
+        self.next_cluster = burst.next_cluster.into_inner();
+        self.worker.recent_allocations = Default::default();
+        for worker in &self.parallel_workers {
+            self.worker.clock = self.worker.clock.max(worker.clock);
+            self.worker.activity.progressed |= worker.activity.progressed;
+            self.worker.activity.any_polled |= worker.activity.any_polled;
+            self.worker.activity.read_host_memory |= worker.activity.read_host_memory;
         }
         for (outcome, result) in results {
-            world.outcome.stdout.extend_from_slice(&outcome.stdout);
-            world.outcome.stderr.extend_from_slice(&outcome.stderr);
+            context.outcome.stdout.extend_from_slice(&outcome.stdout);
+            context.outcome.stderr.extend_from_slice(&outcome.stderr);
             result?;
         }
         Ok(())

@@ -3,23 +3,24 @@
 use super::inspect::ThreadMemory;
 use warpstep_printf::{Argument, Arguments};
 
-struct Buffer<'a, 'm> {
+struct ArgumentBuffer<'a, 'm> {
     memory: &'a ThreadMemory<'m>,
     next: u64,
     taken: u64,
 }
 
-impl Buffer<'_, '_> {
+impl ArgumentBuffer<'_, '_> {
     fn take(&mut self, size: usize) -> Result<u64, u64> {
         let address = self.next.checked_next_multiple_of(size as u64).ok_or(self.next)?;
         let mut bytes = [0; 8];
         self.memory.read(address, &mut bytes[..size]).ok_or(address)?;
-        (self.next, self.taken) = (address + size as u64, self.taken + 1);
+        self.next = address + size as u64;
+        self.taken = self.taken + 1;
         Ok(u64::from_le_bytes(bytes))
     }
 }
 
-impl Arguments for Buffer<'_, '_> {
+impl Arguments for ArgumentBuffer<'_, '_> {
     type Error = u64;
 
     fn integer(&mut self, size: usize) -> Result<Argument<u64>, u64> {
@@ -43,6 +44,6 @@ pub fn format(format: u64, arguments: u64, memory: &ThreadMemory<'_>, out: &mut 
     if format == 0 {
         return Ok(u64::MAX);
     }
-    let mut buffer = Buffer { memory, next: arguments, taken: 0 };
+    let mut buffer = ArgumentBuffer { memory, next: arguments, taken: 0 };
     warpstep_printf::format(&memory.string(format)?, &mut buffer, out).map(|()| buffer.taken)
 }

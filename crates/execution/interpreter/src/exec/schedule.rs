@@ -1,7 +1,7 @@
 //! The inner loop's part in scheduling: deciding when the running group must let another group or warp run.
 
-use super::warp::{Pause, Warp};
-use super::{Env, Suspension};
+use super::warp::{TurnEnd, Warp};
+use super::{Env, ResumePoint};
 use crate::kernel::Kernel;
 use crate::plan::{PlannedInstr, mark};
 
@@ -17,7 +17,7 @@ pub struct Schedule {
 
 impl Schedule {
     #[inline(always)]
-    pub fn new(warp: &Warp, kernel: &Kernel, resumed: Option<Suspension>) -> Schedule {
+    pub fn new(warp: &Warp, kernel: &Kernel, resumed: Option<ResumePoint>) -> Schedule {
         Schedule {
             start: resumed.map_or(warp.groups[0].at, |resumed| resumed.start),
             meeting_rank: warp.meeting_rank(&kernel.plan),
@@ -28,20 +28,20 @@ impl Schedule {
     /// The marks of the instructions before which there is something to decide.
     #[inline(always)]
     pub fn marks(self) -> u8 {
-        let join = if self.meeting_rank == u32::MAX { 0 } else { mark::JOIN };
-        join | if self.is_seeded { mark::BEGINS } else { 0 }
+        let join = if self.meeting_rank == u32::MAX { 0 } else { mark::BRANCH_TARGET };
+        join | if self.is_seeded { mark::INSTRUCTION_START } else { 0 }
     }
 
     /// Whether the group has caught up with another, which must then join it or run first.
     #[inline(always)]
     pub fn meets_other_group(self, instr: &PlannedInstr, marks: u8, at: u32) -> bool {
-        marks & mark::JOIN != 0 && instr.rank >= self.meeting_rank && at != self.start
+        marks & mark::BRANCH_TARGET != 0 && instr.rank >= self.meeting_rank && at != self.start
     }
 
-    /// Ends the warp's turn if its random time slice is over. A salt of 0 turns preemption off.
+    /// Ends the warp's turn if its random time slice is over. A round seed of 0 turns preemption off.
     #[inline(always)]
-    pub fn preemption(env: &Env<'_, '_>, clock: u64) -> Option<Pause> {
-        if clock >= env.worker.preempt_at && env.worker.salt != 0 { Some(Pause::OutOfFuel) } else { None }
+    pub fn preemption(env: &Env<'_, '_>, clock: u64) -> Option<TurnEnd> {
+        if clock >= env.worker.preempt_at && env.worker.round_seed != 0 { Some(TurnEnd::OutOfFuel) } else { None }
     }
 
     /// Charges the warp if the jump closes a loop, and tells whether it may go on.
@@ -50,7 +50,7 @@ impl Schedule {
         if to.rank > from.rank {
             return true;
         }
-        Warp::spend(fuel, env);
+        Warp::charge_iteration(fuel, env);
         *fuel > 0
     }
 }

@@ -1,8 +1,8 @@
 //! Stops the running group of lanes at a breakpoint, or at the end of a debugger's step.
 
-use super::Step;
+use super::SteppedLane;
 use super::inner_loop::RunningGroup;
-use super::warp::Pause;
+use super::warp::TurnEnd;
 use crate::plan::mark;
 use warpstep_gpu_interface::{Hit, Pc};
 
@@ -20,17 +20,22 @@ pub struct StopCheck<'a> {
 impl<'a> StopCheck<'a> {
     /// The scheduler's marks are included, so that the inner loop needs one test for both.
     #[inline(always)]
-    pub fn new(group: &RunningGroup<'_>, step: Option<Step>, is_reported: &'a mut bool, schedule_marks: u8) -> Self {
+    pub fn new(
+        group: &RunningGroup<'_>,
+        step: Option<SteppedLane>,
+        is_reported: &'a mut bool,
+        schedule_marks: u8,
+    ) -> Self {
         let step = step.filter(|step| step.lane.warp == group.warp && group.lanes >> step.lane.index & 1 == 1);
         let step_mark = step.map_or(0, |step| step.until);
         let usual_marks = mark::BREAKPOINT | step_mark | schedule_marks;
-        let watched_marks = usual_marks | if *is_reported { mark::BEGINS } else { 0 };
+        let watched_marks = usual_marks | if *is_reported { mark::INSTRUCTION_START } else { 0 };
         StopCheck { is_reported, step_mark, usual_marks, watched_marks }
     }
 
     /// Whether an instruction with these marks concerns this check or the scheduler.
     #[inline(always)]
-    pub fn needs_look(&self, marks: u8) -> bool {
+    pub fn is_watched(&self, marks: u8) -> bool {
         marks & self.watched_marks != 0
     }
 
@@ -43,11 +48,11 @@ impl<'a> StopCheck<'a> {
 
     /// The reason, if any, to stop before the source instruction at `pc`.
     #[inline(always)]
-    pub fn check(&mut self, group: &RunningGroup<'_>, marks: u8, pc: Pc) -> Option<Pause> {
+    pub fn check(&mut self, group: &RunningGroup<'_>, marks: u8, pc: Pc) -> Option<TurnEnd> {
         if marks & mark::BREAKPOINT != 0 {
             *self.is_reported = true;
-            return Some(Pause::Breakpoint(Hit { warp: group.warp, lanes: group.lanes, pc }));
+            return Some(TurnEnd::Breakpoint(Hit { warp: group.warp, lanes: group.lanes, pc }));
         }
-        if marks & self.step_mark != 0 { Some(Pause::Stepped) } else { None }
+        if marks & self.step_mark != 0 { Some(TurnEnd::Stepped) } else { None }
     }
 }

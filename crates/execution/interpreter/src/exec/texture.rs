@@ -1,8 +1,8 @@
-//! Reads textures as the CUDA programming guide describes, and finds places in surfaces.
+//! Reads textures as the CUDA programming guide describes, and finds the addresses of elements in surfaces.
 
-use super::Trouble;
-use super::access::Access;
-use super::announce::TexelRead;
+use super::LaneFault;
+use super::access::WarpMemory;
+use super::access_events::TexelRead;
 use crate::observer::Site;
 use std::cell::RefCell;
 use warpstep_agent_protocol::arena::{self, Arena};
@@ -11,18 +11,20 @@ use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Owner, RegionK
 use warpstep_ir::{Boundary, TextureAction, TextureOp};
 
 /// Hardware weighs texels and levels in steps of one over this.
-const STEPS: f64 = 256.0;
+const WEIGHT_STEPS: f64 = 256.0;
 
 type Texel = [u32; 4];
 
+/// Reads one layer of one mipmap level of a texture.
 #[derive(Clone, Copy)]
 struct Sampler<'a> {
     texture: &'a Texture,
     image: &'a Image,
     arena: &'a Arena,
+    /// How many coordinates a point has.
     axes: usize,
     layer: u64,
-    /// Collects the addresses of the texels read, if there is an observer.
+    /// This collects the addresses of the texels that are read, if there is an observer.
     addresses: Option<&'a RefCell<Vec<u64>>>,
 }
 
@@ -30,19 +32,19 @@ fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> Cause {
     Cause::IllegalAddress(BadAccess { direction: Direction::Read, space: Space::Global, address, size, nearest })
 }
 
-impl Access<'_, '_, '_, '_> {
+impl WarpMemory<'_, '_, '_, '_> {
     #[inline(always)]
-    pub fn texture(&mut self, op: &TextureOp, site: &Site<'_>) -> Result<(), Trouble> {
+    pub fn texture(&mut self, op: &TextureOp, site: &Site<'_>) -> Result<(), Box<LaneFault>> {
         let mask = site.lanes;
-        let addresses = self.env.world.is_observed().then(RefCell::default);
+        let addresses = self.env.context.is_observed().then(RefCell::default);
         let mut reads = Vec::new();
-        let memory = self.env.world.memory;
+        let memory = self.env.context.memory;
         let devices = self.env.kernel.devices;
         let mut known = None;
         let mut results = [[0; 4]; WARP_SIZE];
         for lane in lanes(mask) {
             let get = |source| self.registers.get(source, lane);
-            let fail = |cause| Box::new((lane, cause));
+            let fail = |cause| LaneFault::new(lane, cause);
             let handle = get(op.handle);
             let texture = match known.take() {
                 Some((last, texture)) if last == handle => texture,
@@ -72,7 +74,7 @@ impl Access<'_, '_, '_, '_> {
                 TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
                 TextureAction::Sample { is_cube, level } => {
                     let (sampler, real) = if is_cube { sampler.face(real) } else { (sampler, real) };
-                    // Hardware takes a line for a plane of one row, whose border filtering reaches.
+                    // Hardware treats a 1D texture as a 2D one of one row, so filtering reaches its border.
                     let sampler = Sampler { axes: sampler.axes.max(2), ..sampler };
                     sampler.at_level(real, level.map_or(0.0, |level| f32::from_bits(get(level) as u32))).map(u64::from)
                 }
@@ -82,13 +84,13 @@ impl Access<'_, '_, '_, '_> {
             };
             if let Some(addresses) = &addresses {
                 let size = texture.format.texel_size() as u32;
-                let read = |(turn, address)| TexelRead { lane, turn, address, size };
+                let read = |(ordinal, address)| TexelRead { lane, ordinal, address, size };
                 reads.extend(addresses.borrow_mut().drain(..).enumerate().map(read));
             }
             known = Some((handle, texture));
         }
         if !reads.is_empty() {
-            self.announce_texels(site, &mut reads);
+            self.report_texels(site, &mut reads);
         }
         for (channel, to) in op.to.iter().enumerate() {
             to.iter().for_each(|&to| self.registers.set_row(to, &results.map(|result| result[channel]), mask));
@@ -98,7 +100,7 @@ impl Access<'_, '_, '_, '_> {
 }
 
 impl Sampler<'_> {
-    /// Wrapping and mirroring need normalised coordinates.
+    /// The address mode of each axis. Wrapping and mirroring need normalised coordinates.
     #[inline(always)]
     fn edges(self) -> [Edge; 3] {
         self.texture
@@ -135,7 +137,7 @@ impl Sampler<'_> {
         }
         match format.texel_size() {
             size if !arena::contains(address, size) => {}
-            // One word, which needs no conversion.
+            // A texel of one word needs no conversion.
             4 if format.bytes == 4 && !self.texture.reads_fractions => {
                 self.arena.read(address, &mut bytes[..4]);
                 return [u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]), 0, 0, 0];
@@ -144,14 +146,14 @@ impl Sampler<'_> {
         }
         std::array::from_fn(|channel| {
             let at = channel * usize::from(format.bytes);
-            let spare = 32 - 8 * u32::from(format.bytes);
-            let top = u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[at + byte])) << spare;
-            let signed = top as i32 >> spare;
-            let unsigned = top >> spare;
+            let spare_storage = 32 - 8 * u32::from(format.bytes);
+            let top = u32::from_le_bytes([0, 1, 2, 3].map(|byte| bytes[at + byte])) << spare_storage;
+            let signed = top as i32 >> spare_storage;
+            let unsigned = top >> spare_storage;
             match (format.kind, self.texture.reads_fractions) {
                 (Channel::Float, _) if format.bytes == 2 => half::f16::from_bits(unsigned as u16).to_f32().to_bits(),
-                (Channel::Signed, true) => (signed as f32 / (i32::MAX >> spare) as f32).max(-1.0).to_bits(),
-                (Channel::Unsigned, true) => (unsigned as f32 / (u32::MAX >> spare) as f32).to_bits(),
+                (Channel::Signed, true) => (signed as f32 / (i32::MAX >> spare_storage) as f32).max(-1.0).to_bits(),
+                (Channel::Unsigned, true) => (unsigned as f32 / (u32::MAX >> spare_storage) as f32).to_bits(),
                 (Channel::Signed, false) => signed as u32,
                 _ => unsigned,
             }
@@ -166,8 +168,9 @@ impl Sampler<'_> {
         for axis in (0..self.axes).filter(|&axis| !place[axis].is_nan()) {
             let scale = if self.texture.is_normalized { self.image.extent[axis] as f64 } else { 1.0 };
             let at = (f64::from(place[axis]) * scale).clamp(-1e15, 1e15);
-            let at = if is_between { ((at - 0.5) * STEPS + 0.5).floor() / STEPS } else { at.floor() };
-            (first[axis], fractions[axis]) = (at.floor() as i64, at - at.floor());
+            let at = if is_between { ((at - 0.5) * WEIGHT_STEPS + 0.5).floor() / WEIGHT_STEPS } else { at.floor() };
+            first[axis] = at.floor() as i64;
+            fractions[axis] = at - at.floor();
         }
         (first, fractions)
     }
@@ -178,7 +181,7 @@ impl Sampler<'_> {
         if !self.texture.is_filtered {
             return self.texel(first, self.edges());
         }
-        mix((0..1 << self.axes).filter_map(|corner: i64| {
+        weighted_sum((0..1 << self.axes).filter_map(|corner: i64| {
             let steps = [0, 1, 2].map(|axis| corner >> axis & 1);
             let weight: f64 =
                 (0..3).map(|axis| if steps[axis] == 1 { fractions[axis] } else { 1.0 - fractions[axis] }).product();
@@ -194,9 +197,12 @@ impl Sampler<'_> {
         }
         let of_level =
             |level: f64| Sampler { image: &levels[(level as usize).min(levels.len() - 1)], ..self }.sample(place);
-        let level = (f64::from((level + level_bias).max(*lowest).min(*highest)).max(0.0) * STEPS).floor() / STEPS;
+        let level =
+            (f64::from((level + level_bias).max(*lowest).min(*highest)).max(0.0) * WEIGHT_STEPS).floor() / WEIGHT_STEPS;
         match self.texture.blends_levels && level.fract() != 0.0 {
-            true => mix([(1.0 - level.fract(), of_level(level)), (level.fract(), of_level(level + 1.0))].into_iter()),
+            true => weighted_sum(
+                [(1.0 - level.fract(), of_level(level)), (level.fract(), of_level(level + 1.0))].into_iter(),
+            ),
             false => of_level(level.round()),
         }
     }
@@ -209,7 +215,7 @@ impl Sampler<'_> {
             () => (4, z, x * z.signum(), -y),
         };
         let layer = self.layer * 6 + face + u64::from(major < 0.0);
-        // Just inside the face, whatever its edges do.
+        // The point stays just inside the face, whatever the address mode.
         let inside = |at: f32| ((at / major.abs() + 1.0) / 2.0).min(1f32.next_down());
         (Sampler { axes: 2, layer, ..self }, [inside(s), inside(t), 0.0])
     }
@@ -220,7 +226,7 @@ impl Sampler<'_> {
             .map(|(right, down)| self.texel([x + right, y + down, 0], self.edges())[channel])
     }
 
-    /// The first coordinate of a surface counts bytes.
+    /// The address of `size` bytes of a surface, and whether to access them. The first coordinate counts bytes.
     fn locate(self, [x, y, z]: [i64; 3], size: u32, boundary: Boundary) -> Result<[u64; 4], Cause> {
         let [width, height, depth] = self.image.extent;
         let wanted = [x, y, z + self.layer as i64];
@@ -236,7 +242,8 @@ impl Sampler<'_> {
     }
 }
 
-fn mix(weighted: impl Iterator<Item = (f64, Texel)>) -> Texel {
+/// The weighted sum of texels.
+fn weighted_sum(weighted: impl Iterator<Item = (f64, Texel)>) -> Texel {
     let add = |sum: [f64; 4], (weight, texel): (f64, Texel)| {
         std::array::from_fn(|channel| sum[channel] + weight * f64::from(f32::from_bits(texel[channel])))
     };

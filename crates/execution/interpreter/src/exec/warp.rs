@@ -1,63 +1,66 @@
-//! Which lanes of a warp run next.
+//! Decides which lanes of a warp run next, and runs the instructions that split or join them.
 //!
 //! Lanes at one instruction with one call stack form a group. The group that is furthest behind runs, so that divergent
-//! lanes meet again. A group that seems to wait for another is put back until the rest have had their turn, so that a
+//! lanes meet again. A group that seems to wait for another is deferred until the rest have had their turn, so that a
 //! spin lock within a warp ends.
 
 use super::block::BlockMemory;
 use super::collective::mask_where;
-use super::{Env, Kernel, Trouble};
+use super::{Env, Kernel, LaneFault};
 use crate::observer::{Seat, Site};
 use crate::plan::{Plan, mark};
-use crate::storage::{Frame, Storage};
+use crate::storage::{Frame, WarpStorage};
 use std::sync::Arc;
 use warpstep_gpu_interface::{Cause, Hit, Mask, Pc, Wait, WarpId};
 use warpstep_ir::{FrameSize, Op, Program};
 
-/// How many loop iterations and calls make one turn.
-pub const TURN: i32 = 1024;
-/// What an iteration costs in which the warp polled.
-pub const POLL_COST: i32 = TURN / 4;
-/// A group that does not poll is put back only this seldom, since lanes that pass it have left it for good.
+/// A warp's fuel for one turn. A loop iteration or a call costs one unit.
+pub const FUEL_PER_TURN: i32 = 1024;
+/// The cost of a loop iteration in which the warp polled.
+pub const POLL_COST: i32 = FUEL_PER_TURN / 4;
+/// A group that does not poll is deferred only after this many turns, since lanes that overtake it may never rejoin it.
 const TURNS_BEFORE_DEFERRING: u32 = 16;
 
 #[derive(Clone)]
 pub struct Warp {
     pub id: WarpId,
-    /// Within its block.
+    /// The warp's index within its block.
     pub index: u32,
     pub launched: Mask,
     pub live: Mask,
     /// The running group is the first.
     pub groups: Vec<Group>,
-    /// Taken when the warp first runs.
-    pub storage: Option<Storage>,
+    /// The warp gets its storage when it first runs.
+    pub storage: Option<WarpStorage>,
     pub fuel: i32,
-    /// Turns since a group was last put back. Part of the warp's state, as it decides who runs next.
+    /// The turns since a group was last deferred. This is part of the warp's state, as it decides who runs next.
     pub turns: u32,
-    /// The clock after its last instruction, or 0. Kept only in the slower loop.
+    /// The clock after its last instruction, or 0. Only traced launches keep it.
     pub last_ran: u64,
-    /// How many faulting accesses it has passed over.
-    pub forgiven: u32,
+    /// How many faulting accesses it has skipped.
+    pub skipped_faults: u32,
 }
 
+/// Lanes that stand at one instruction with one call stack.
 #[derive(Clone)]
 pub struct Group {
     pub lanes: Mask,
+    /// The index in the program of their next instruction.
     pub at: u32,
     pub frame: Frame,
-    /// Outermost first.
+    /// The frames of the calling functions, outermost first.
     pub callers: Vec<Frame>,
     pub waits_for: Option<Wait>,
-    /// At a barrier: how many threads it waits for, unless the whole block.
-    pub quorum: Option<u32>,
+    /// At a barrier, this is how many threads must arrive. `None` stands for the whole block.
+    pub expected_threads: Option<u32>,
+    /// Whether the other groups run first.
     pub is_deferred: bool,
-    /// The debugger has seen the lanes here, so they do not stop again until they have moved.
+    /// Whether the debugger has seen the lanes here, so that they do not stop again until they have moved.
     pub is_reported: bool,
 }
 
 /// Why a warp's turn ended.
-pub enum Pause {
+pub enum TurnEnd {
     /// All its lanes wait or have exited.
     Idle,
     OutOfFuel,
@@ -65,16 +68,16 @@ pub enum Pause {
     Breakpoint(Hit),
     Stepped,
     SteppedThreadExited,
-    Fault(Trouble),
+    Fault(Box<LaneFault>),
 }
 
 impl Group {
-    /// Outermost first.
+    /// All frames, outermost first.
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
         self.callers.iter().chain([&self.frame])
     }
 
-    /// Where each frame stands, outermost first.
+    /// The index in the program at which each frame stands, outermost first.
     pub fn positions(&self) -> impl DoubleEndedIterator<Item = u32> {
         let mut frames = self.frames();
         frames.next();
@@ -102,21 +105,24 @@ impl Warp {
             fuel: 0,
             turns: 0,
             last_ran: 0,
-            forgiven: 0,
+            skipped_faults: 0,
         }
     }
 
     /// Puts all lanes at the kernel's first instruction.
     pub fn restart(&mut self, program: &Program) {
         let frame = Frame { end: program.routines[0].size, ..Frame::default() };
-        (self.live, self.turns, self.last_ran, self.forgiven) = (self.launched, 0, 0, 0);
+        self.live = self.launched;
+        self.turns = 0;
+        self.last_ran = 0;
+        self.skipped_faults = 0;
         self.groups.push(Group {
             lanes: self.live,
             at: 0,
             frame,
             callers: Vec::new(),
             waits_for: None,
-            quorum: None,
+            expected_threads: None,
             is_deferred: false,
             is_reported: false,
         });
@@ -126,53 +132,55 @@ impl Warp {
         self.groups.iter().position(|group| group.lanes.unbounded_shr(lane) & 1 == 1)
     }
 
-    pub fn storage(&mut self, spare: &mut Vec<Arc<Storage>>) -> &mut Storage {
+    /// The warp's storage. It reuses that of a warp which has ended, if there is any.
+    pub fn storage(&mut self, spare_storage: &mut Vec<Arc<WarpStorage>>) -> &mut WarpStorage {
         self.storage.get_or_insert_with(|| {
-            let mut storage = spare.pop().map(Arc::unwrap_or_clone).unwrap_or_default();
+            let mut storage = spare_storage.pop().map(Arc::unwrap_or_clone).unwrap_or_default();
             storage.enter(FrameSize::default(), self.groups[0].frame.end, !0);
             storage
         })
     }
 
-    pub fn run(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Pause {
-        if env.worker.suspended.is_some() {
-            if let Err(pause) = self.run_group(env, block) {
-                return pause;
+    /// Gives the warp a turn, or resumes the turn that was halted.
+    pub fn run(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> TurnEnd {
+        if env.worker.resume_point.is_some() {
+            if let Err(end) = self.run_group(env, block) {
+                return end;
             }
         } else {
             env.worker.activity.polled = false;
             if env.kernel.seed.is_some() {
-                // Mostly short, sometimes long.
-                let random = super::mix(env.worker.salt, env.worker.clock);
+                // The time slice is mostly short, and sometimes long.
+                let random = super::hash(env.worker.round_seed, env.worker.clock);
                 env.worker.preempt_at = env.worker.clock + 1 + (random >> 32) % (2 << (random % 12));
             }
         }
         loop {
             if !self.pick(&env.kernel.plan) {
                 if self.live == 0 {
-                    env.worker.spare.extend(self.storage.take().map(Arc::new));
+                    env.worker.spare_storage.extend(self.storage.take().map(Arc::new));
                 }
-                return Pause::Idle;
+                return TurnEnd::Idle;
             }
             if self.fuel <= 0 {
-                let must_give_way =
+                let must_defer =
                     self.fuel <= -POLL_COST || self.turns == TURNS_BEFORE_DEFERRING || self.groups.len() == 1;
-                self.groups[0].is_deferred = must_give_way;
-                self.turns = if must_give_way { 0 } else { self.turns + 1 };
-                return Pause::OutOfFuel;
+                self.groups[0].is_deferred = must_defer;
+                self.turns = if must_defer { 0 } else { self.turns + 1 };
+                return TurnEnd::OutOfFuel;
             }
-            if let Err(pause) = self.run_group(env, block) {
-                return pause;
+            if let Err(end) = self.run_group(env, block) {
+                return end;
             }
         }
     }
 
     #[inline(always)]
-    fn run_group(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), Pause> {
+    fn run_group(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), TurnEnd> {
         self.interpret(env, block).and_then(|mask| self.control(mask, env, block))
     }
 
-    /// A group at the operation that it has just begun.
+    /// The site of a group whose operation has just been counted on the clock.
     pub fn site<'a>(&'a self, group: usize, kernel: &'a Kernel, block: Seat, clock: u64) -> Site<'a> {
         let Group { lanes, at, ref frame, ref callers, .. } = self.groups[group];
         let warp = self.id;
@@ -181,7 +189,7 @@ impl Warp {
         Site { kernel, block, warp, index, lanes, group: lanes, live, at, clock: clock - 1, frame, callers }
     }
 
-    /// Joins groups that have met, and moves the one to run to the front. False if none can run.
+    /// Joins groups that have met, and moves the one to run to the front. Returns false if none can run.
     fn pick(&mut self, plan: &Plan) -> bool {
         if let [only] = &mut self.groups[..] {
             only.is_deferred = false;
@@ -202,15 +210,15 @@ impl Warp {
         for later in (1..self.groups.len()).rev() {
             let (earlier, [group, ..]) = self.groups.split_at_mut(later) else { continue };
             let has_breakpoint = || plan.marks(group.at) & mark::BREAKPOINT != 0;
-            let twin = earlier.iter_mut().find(|other| {
+            let same_place = earlier.iter_mut().find(|other| {
                 (other.at, other.waits_for) == (group.at, group.waits_for)
                     && (other.frame, &other.callers) == (group.frame, &group.callers)
                     && (other.is_reported == group.is_reported || !has_breakpoint())
             });
-            if let Some(twin) = twin {
-                twin.lanes |= group.lanes;
-                twin.is_deferred &= group.is_deferred;
-                twin.is_reported |= group.is_reported;
+            if let Some(same_place) = same_place {
+                same_place.lanes |= group.lanes;
+                same_place.is_deferred &= group.is_deferred;
+                same_place.is_reported |= group.is_reported;
                 self.groups.swap_remove(later);
             }
         }
@@ -225,7 +233,8 @@ impl Warp {
         ranks.min().unwrap_or(u32::MAX)
     }
 
-    /// Moves some of a group's lanes to a new group, and returns that one. All its lanes leave the group as it is.
+    /// Moves some of a group's lanes to a new group, and returns that one. If they are all its lanes, it returns the
+    /// group itself.
     pub fn split(&mut self, index: usize, lanes: Mask) -> &mut Group {
         if lanes == self.groups[index].lanes {
             return &mut self.groups[index];
@@ -235,9 +244,9 @@ impl Warp {
         self.groups.push_mut(group)
     }
 
-    /// Charges for going round a loop.
+    /// Charges fuel for one iteration of a loop.
     #[inline(always)]
-    pub fn spend(fuel: &mut i32, env: &mut Env<'_, '_>) {
+    pub fn charge_iteration(fuel: &mut i32, env: &mut Env<'_, '_>) {
         let activity = &mut env.worker.activity;
         let polled = std::mem::take(&mut activity.polled);
         activity.any_polled |= polled;
@@ -250,7 +259,7 @@ impl Warp {
     }
 
     /// Runs, in the lanes of `mask`, an instruction that changes the groups. The running group's other lanes skip it.
-    fn control(&mut self, mask: Mask, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), Pause> {
+    fn control(&mut self, mask: Mask, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), TurnEnd> {
         if mask == 0 {
             return Ok(());
         }
@@ -268,10 +277,11 @@ impl Warp {
             }
             Op::JumpTable(index, targets) => {
                 let indexes = self.registers(0).row::<u32>(*index);
-                let alike = self.keep_alike(|lane| indexes[lane].into());
-                let target =
-                    targets.get(indexes[first] as usize).ok_or((first, Cause::BadTarget(indexes[first].into())));
-                target.map(|&target| self.jump(alike, target, env)).map_err(Box::new)
+                let alike = self.keep_lanes_like_first(|lane| indexes[lane].into());
+                let target = targets
+                    .get(indexes[first] as usize)
+                    .ok_or_else(|| LaneFault::new(first, Cause::BadTarget(indexes[first].into())));
+                target.map(|&target| self.jump(alike, target, env))
             }
             Op::Call(call) => self.call(call, env, block),
             Op::Return if !self.groups[0].callers.is_empty() => {
@@ -282,7 +292,7 @@ impl Warp {
             Op::Barrier(barrier) => self.arrive(barrier, block),
             Op::Collective(_) => {
                 self.groups[0].waits_for = Some(Wait::Lanes);
-                self.complete_collectives(env, block.seat);
+                self.complete_collectives(env, block.resident);
                 Ok(())
             }
             Op::ClusterArrive => {
@@ -293,14 +303,14 @@ impl Warp {
                 self.wait_in_cluster(env, block);
                 Ok(())
             }
-            Op::Unsupported(reason) => Err(Box::new((first, Cause::Unsupported(reason.to_string())))),
-            _ => Err(Box::new((first, Cause::Trap))),
+            Op::Unsupported(reason) => Err(LaneFault::new(first, Cause::Unsupported(reason.to_string()))),
+            _ => Err(LaneFault::new(first, Cause::Trap)),
         };
-        result.map_err(Pause::Fault)
+        result.map_err(TurnEnd::Fault)
     }
 
     /// Leaves in the running group the lanes that agree with its first; the others run the instruction later.
-    pub fn keep_alike(&mut self, value: impl Fn(usize) -> u64) -> Mask {
+    pub fn keep_lanes_like_first(&mut self, value: impl Fn(usize) -> u64) -> Mask {
         let mask = self.groups[0].lanes;
         let wanted = value(mask.trailing_zeros() as usize);
         let others = mask_where(mask, |lane| value(lane) != wanted);
@@ -314,18 +324,18 @@ impl Warp {
         let plan = &env.kernel.plan;
         let from = std::mem::replace(&mut self.split(0, lanes).at, target);
         if plan.rank(target) <= plan.rank(from) {
-            Warp::spend(&mut self.fuel, env);
+            Warp::charge_iteration(&mut self.fuel, env);
         }
     }
 
-    fn exit(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Pause> {
+    fn exit(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), TurnEnd> {
         let lanes = self.groups.swap_remove(0).lanes;
         self.live &= !lanes;
         env.worker.activity.progressed = true;
-        self.complete_collectives(env, block.seat);
+        self.complete_collectives(env, block.resident);
         match env.worker.step {
             Some(step) if step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1 => {
-                Err(Pause::SteppedThreadExited)
+                Err(TurnEnd::SteppedThreadExited)
             }
             _ => Ok(()),
         }

@@ -32,6 +32,7 @@ macro_rules! in_format {
     };
 }
 
+/// Converts the bits of any float type to `f64`, which is exact.
 pub fn widen(ty: Type, bits: u64) -> f64 {
     match ty {
         Type::F16 => half::f16::from_bits(bits as u16).to_f64(),
@@ -41,6 +42,7 @@ pub fn widen(ty: Type, bits: u64) -> f64 {
     }
 }
 
+/// Rounds a value to a float type, and returns its bits.
 pub fn narrow(ty: Type, value: f64, rounding: Rounding) -> u64 {
     match (ty, rounding) {
         (Type::F64, _) => value.to_bits(),
@@ -70,6 +72,7 @@ fn is_subnormal(ty: Type, bits: u64) -> bool {
     (1..1 << fraction_bits).contains(&(bits & (sign_bit(ty) - 1)))
 }
 
+/// With `flush`, a subnormal number becomes a zero of the same sign.
 fn flushed(ty: Type, bits: u64, flush: bool) -> u64 {
     if flush && is_subnormal(ty, bits) { bits & sign_bit(ty) } else { ty.extend(bits) }
 }
@@ -194,7 +197,8 @@ fn arithmetic(operation: Operation, ty: Type, rounding: Rounding, operands: [u64
     }
 }
 
-/// A narrower format's root is never so close to one of its numbers that rounding through `f64` could mislead.
+/// Computes the root in `f64`. A narrower format's root is never so close to one of its numbers that rounding twice
+/// could go wrong.
 fn square_root(ty: Type, value: f64, rounding: Rounding) -> f64 {
     if ty != Type::F64 {
         return value.sqrt();
@@ -212,7 +216,7 @@ fn square_root(ty: Type, value: f64, rounding: Rounding) -> f64 {
     root / scale
 }
 
-/// Here the mode's `flush` concerns only single precision, on either side.
+/// Converts to or from a float type. The mode's `flush` concerns only single precision, on either side.
 pub fn convert(Function { ty: to, mode, .. }: Function, from: Type, bits: u64) -> u64 {
     let result_mode = Mode { flush: mode.flush && to == Type::F32, ..mode };
     if !from.is_float() {

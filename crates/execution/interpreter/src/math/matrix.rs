@@ -1,6 +1,6 @@
 //! Matrix products. PTX leaves the order and rounding of the sums open; we sum in double precision and round once.
 
-use super::{clamp_to, float, number, small};
+use super::{clamp_to, float, narrow_floats, number};
 use crate::storage::Registers;
 use warpstep_gpu_interface::WARP_SIZE;
 use warpstep_ir::{Element, Fragment, Product, Rounding, Src, Type};
@@ -10,15 +10,15 @@ fn decode(element: Element, bits: u64) -> f64 {
     match element {
         Element::Plain(ty) if ty.is_float() => float::widen(ty, bits),
         Element::Plain(ty) => number(ty, bits) as i64 as f64,
-        Element::Tf32 => f32::from_bits(bits as u32 & small::TF32).into(),
-        Element::Byte(format) => small::from_byte(format, bits),
+        Element::Tf32 => f32::from_bits(bits as u32 & narrow_floats::TF32).into(),
+        Element::Byte(format) => narrow_floats::from_byte(format, bits),
         Element::Nibble { is_signed: true } => ((bits as i8) << 4 >> 4).into(),
         Element::Nibble { is_signed: false } => (bits as u8 & 15).into(),
         Element::Bit => (bits as u8 & 1).into(),
     }
 }
 
-/// Without branches, so that a row is widened at once.
+/// Converts half precision without branches, so that a whole row is vectorised.
 #[inline(always)]
 fn widen_half(bits: u32) -> f64 {
     const REBIAS: f32 = f32::from_bits((127 + 127 - 15) << 23);
@@ -53,7 +53,8 @@ fn decode_row(element: Element, words: &[u64; WARP_SIZE], shift: usize) -> [f64;
     row
 }
 
-/// The whole matrix. `steps` are from one row to the next, and from one column to the next.
+/// Collects a whole matrix from the lanes' registers. `steps` are the distances in the result from one row to the next,
+/// and from one column to the next.
 #[inline(always)]
 fn assemble((fragment, sources): &(Fragment, Vec<Src>), steps: [usize; 2], registers: &Registers<'_>) -> Vec<f64> {
     let element = fragment.element;
@@ -74,7 +75,7 @@ fn assemble((fragment, sources): &(Fragment, Vec<Src>), steps: [usize; 2], regis
     matrix
 }
 
-/// Where each lane's element is, from that of lane 0.
+/// How far each lane's element lies from that of lane 0.
 #[inline(always)]
 fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] {
     std::array::from_fn(|lane| lane / 4 * steps[0] + lane % 4 * fragment.run * steps[1])
@@ -82,7 +83,7 @@ fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] 
 
 #[inline(always)]
 pub fn multiply(product: &Product, registers: &mut Registers<'_>) {
-    /// Every shape is whole tiles of this many rows and columns.
+    /// Every shape consists of whole tiles of this many rows and columns.
     const TILE: usize = 8;
     let result = product.result;
     let depth = product.from[0].0.columns;

@@ -1,15 +1,15 @@
-//! What each pure operation computes. [`evaluate`] is the definition, for one lane; [`compile`] picks code for a whole
-//! row, which for the common operations is SIMD.
+//! Defines what each pure operation computes, for one lane. Every faster form is tested against [`evaluate`].
 
 mod float;
 mod integer;
 mod matrix;
-mod small;
+mod narrow_floats;
 
 pub use matrix::multiply;
 
 use warpstep_ir::{Function, Operation, Type};
 
+/// Computes one lane's result from the bits of its operands. Operands that the function lacks are ignored.
 pub fn evaluate(function: Function, operands: [u64; 4]) -> u64 {
     let [a, b, c, _] = operands;
     match function.operation {
@@ -18,9 +18,11 @@ pub fn evaluate(function: Function, operands: [u64; 4]) -> u64 {
         Operation::Select => [b, a][c as usize & 1],
         Operation::Extract(position) => function.ty.extend(a >> position),
         Operation::Pack(position) => a & !(u64::MAX << position) | b << position,
-        Operation::ToByte(format) => small::to_byte(format, float::widen(function.ty, a), function.mode),
-        Operation::FromByte(format) => float::convert(function, Type::F64, small::from_byte(format, a).to_bits()),
-        Operation::ToTf32 { ties_away } => small::to_tf32(a as u32, function.mode, ties_away).into(),
+        Operation::ToByte(format) => narrow_floats::to_byte(format, float::widen(function.ty, a), function.mode),
+        Operation::FromByte(format) => {
+            float::convert(function, Type::F64, narrow_floats::from_byte(format, a).to_bits())
+        }
+        Operation::ToTf32 { ties_away } => narrow_floats::to_tf32(a as u32, function.mode, ties_away).into(),
         Operation::Arrive { drops } => arrive(a, b as u32, c as u32, drops),
         Operation::Convert(from) if from.is_float() || function.ty.is_float() => float::convert(function, from, a),
         _ if function.ty.is_float() => float::evaluate(function, [a, b, c]),
@@ -28,7 +30,7 @@ pub fn evaluate(function: Function, operands: [u64; 4]) -> u64 {
     }
 }
 
-/// A phase ends when neither arrivals nor bytes are outstanding.
+/// The next state of an mbarrier. A phase ends when neither arrivals nor bytes are outstanding.
 fn arrive(state: u64, arrivals: u32, bytes: u32, drops: bool) -> u64 {
     use warpstep_ir::mbarrier::*;
     let field =
@@ -58,7 +60,7 @@ fn outcome_of(ordering: Option<std::cmp::Ordering>) -> u8 {
     ordering.map_or(warpstep_ir::outcome::UNORDERED, |ordering| 1 << (ordering as i8 + 1))
 }
 
-/// The GPU has one NaN in single precision.
+/// The bits of a single-precision result. The GPU produces only one NaN.
 #[inline(always)]
 pub fn single_bits(value: f32) -> u32 {
     if value.is_nan() { 0x7FFF_FFFF } else { value.to_bits() }

@@ -1,19 +1,20 @@
-//! The bytes of global memory.
+//! Reads and writes the bytes of global memory.
 //!
-//! The program may write to pinned and managed memory at any time, and must never see the past. So with a history the
-//! machine works on a mirror of that memory: it passes its own writes on at once, and takes in the program's only at
-//! moments that it logs.
+//! The program may write to pinned and managed memory at any time, and must never see a replayed past. So a machine
+//! that keeps a history works on a private mirror of that memory. It copies its own writes to the program at once, and
+//! takes in the program's only at moments that it logs.
 
 use super::{Memory, PAGE};
 use warpstep_agent_protocol::arena::{self, Arena};
 
 impl Memory {
-    pub fn keep_history(&mut self) -> std::io::Result<()> {
+    /// Starts to keep the mirror of pinned and managed memory.
+    pub fn enable_mirror(&mut self) -> std::io::Result<()> {
         self.mirror = Some(Arena::create()?);
         Ok(())
     }
 
-    /// Where the machine has an address.
+    /// The arena in which the machine keeps the bytes at an address.
     #[inline(always)]
     pub fn backing(&self, address: u64) -> &Arena {
         self.mirror.as_ref().filter(|_| address >= arena::HOST_VISIBLE.start).unwrap_or(&self.arena)
@@ -22,19 +23,20 @@ impl Memory {
     /// Whether a change at this address must be made in the program's memory too.
     #[inline(always)]
     pub fn is_mirrored(&self, address: u64) -> bool {
-        self.mirror.is_some() && address >= arena::HOST_VISIBLE.start && !self.is_past
+        self.mirror.is_some() && address >= arena::HOST_VISIBLE.start && !self.is_replaying
     }
 
-    pub fn publish(&self, address: u64, size: u64) {
+    /// Copies a change in the mirror to the program's memory.
+    pub fn copy_to_program(&self, address: u64, size: u64) {
         if self.is_mirrored(address) {
             self.arena.copy(address, self.backing(address), address, size);
         }
     }
 
     fn change(&self, address: u64, size: u64, change: impl FnOnce(&Arena)) {
-        self.will_change(address, size);
+        self.save_before_change(address, size);
         change(self.backing(address));
-        self.publish(address, size);
+        self.copy_to_program(address, size);
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
@@ -45,9 +47,9 @@ impl Memory {
         self.change(address, bytes.len() as u64, |arena| arena.write(address, bytes));
     }
 
-    /// For bytes that the program has written itself.
-    pub fn adopt(&self, address: u64, bytes: &[u8]) {
-        self.will_change(address, bytes.len() as u64);
+    /// Writes bytes that the program has already written to its own memory.
+    pub fn accept_host_write(&self, address: u64, bytes: &[u8]) {
+        self.save_before_change(address, bytes.len() as u64);
         self.backing(address).write(address, bytes);
     }
 
@@ -62,13 +64,13 @@ impl Memory {
     /// Zeroes a range and gives its whole pages back to the system.
     pub fn discard(&self, address: u64, size: u64) {
         let backing = self.backing(address);
-        // Asking which parts are touched takes time for all touched pages that follow, and small allocations lie close.
+        // Small ranges are saved whole, because asking which parts are touched scans all touched pages that follow.
         if size <= 2 * PAGE {
-            self.will_change(address, size);
+            self.save_before_change(address, size);
         } else if self.journal.is_some() {
             backing
                 .touched(address..address + size)
-                .for_each(|part| self.will_change(part.start, part.end - part.start));
+                .for_each(|part| self.save_before_change(part.start, part.end - part.start));
         }
         backing.discard(address, size);
         if self.is_mirrored(address) {
@@ -81,20 +83,21 @@ impl Memory {
         let Some(mirror) = &self.mirror else { return Vec::new() };
         let table = self.table();
         let mut writes = Vec::new();
-        let mut theirs = [0; PAGE as usize];
-        let mut ours = [0; PAGE as usize];
+        let mut program_page = [0; PAGE as usize];
+        let mut mirror_page = [0; PAGE as usize];
         for page in self.arena.touched(arena::HOST_VISIBLE).flat_map(|part| part.step_by(PAGE as usize)) {
-            self.arena.read(page, &mut theirs);
-            mirror.read(page, &mut ours);
-            if theirs == ours {
+            self.arena.read(page, &mut program_page);
+            mirror.read(page, &mut mirror_page);
+            if program_page == mirror_page {
                 continue;
             }
-            let regions = table.regions.range(..page + PAGE).rev().map(|(&start, region)| start..start + region.size);
-            let on_page: Vec<_> = regions.take_while(|region| region.end > page).collect();
-            for region in on_page.into_iter().rev() {
-                let bytes = region.start.saturating_sub(page) as usize..(region.end - page).min(PAGE) as usize;
-                if theirs[bytes.clone()] != ours[bytes.clone()] {
-                    writes.push((page + bytes.start as u64, theirs[bytes].to_vec()));
+            let records =
+                table.records.range(..page + PAGE).rev().map(|(&start, allocation)| start..start + allocation.size);
+            let on_page: Vec<_> = records.take_while(|allocation| allocation.end > page).collect();
+            for allocation in on_page.into_iter().rev() {
+                let bytes = allocation.start.saturating_sub(page) as usize..(allocation.end - page).min(PAGE) as usize;
+                if program_page[bytes.clone()] != mirror_page[bytes.clone()] {
+                    writes.push((page + bytes.start as u64, program_page[bytes].to_vec()));
                 }
             }
         }

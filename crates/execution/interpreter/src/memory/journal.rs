@@ -1,4 +1,4 @@
-//! Keeps what each page of global memory held before its first change since a checkpoint.
+//! The undo journal, which keeps what each page of global memory held before its first change since a checkpoint.
 
 use super::Memory;
 use rustc_hash::FxHashMap;
@@ -7,40 +7,41 @@ use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
 
 pub const PAGE: u64 = 4096;
 /// What a page costs in the table, beyond its bytes.
-const ENTRY: u64 = 32;
+const ENTRY_BYTES: u64 = 32;
 
 type Page = [u8; PAGE as usize];
 
-/// Contents by page number; `None` is a page of zeros.
+/// The saved contents of pages, by page number. `None` stands for a page of zeros.
 #[derive(Default)]
-pub struct Pages {
+pub struct SavedPages {
     contents: FxHashMap<u64, Option<Box<Page>>>,
     pub bytes: u64,
 }
 
+/// Once its pages take more than `limit` bytes, a journal overflows and drops them all.
 #[derive(Default)]
 pub struct Journal {
-    pages: Pages,
+    pages: SavedPages,
     limit: u64,
     has_overflowed: bool,
 }
 
 fn cost(page: &Option<Box<Page>>) -> u64 {
-    ENTRY + page.as_ref().map_or(0, |_| PAGE)
+    ENTRY_BYTES + page.as_ref().map_or(0, |_| PAGE)
 }
 
-fn numbers(address: u64, size: u64) -> std::ops::Range<u64> {
+fn page_numbers(address: u64, size: u64) -> std::ops::Range<u64> {
     address / PAGE..(address + size).div_ceil(PAGE)
 }
 
-impl Pages {
+impl SavedPages {
     fn insert(&mut self, number: u64, page: Option<Box<Page>>) {
         self.bytes += cost(&page);
         self.bytes -= self.contents.insert(number, page).as_ref().map_or(0, cost);
     }
 
-    /// Where both have a page, that of `self` stays.
-    pub fn over(mut self, mut other: Pages) -> Pages {
+    /// Merges two sets of pages. Where both have a page, that of `self` stays.
+    pub fn merged_over(mut self, mut other: SavedPages) -> SavedPages {
         if self.contents.len() < other.contents.len() {
             self.contents.into_iter().for_each(|(number, page)| other.insert(number, page));
             return other;
@@ -51,7 +52,7 @@ impl Pages {
     }
 
     pub fn overlaps(&self, address: u64, size: u64) -> bool {
-        numbers(address, size).any(|number| self.contents.contains_key(&number))
+        page_numbers(address, size).any(|number| self.contents.contains_key(&number))
     }
 }
 
@@ -67,39 +68,41 @@ impl Memory {
         (page != [0; PAGE as usize]).then(|| Box::new(page))
     }
 
-    fn save(&self, numbers: impl Iterator<Item = u64>) {
+    fn save(&self, page_numbers: impl Iterator<Item = u64>) {
         let Some(mut journal) = self.journal() else { return };
-        for number in numbers {
+        for number in page_numbers {
             if !journal.pages.contents.contains_key(&number) {
                 journal.pages.insert(number, self.page(number));
             }
             if journal.pages.bytes > journal.limit {
-                (journal.pages, journal.has_overflowed) = (Pages::default(), true);
+                journal.pages = SavedPages::default();
+                journal.has_overflowed = true;
                 return;
             }
         }
     }
 
-    pub fn will_change(&self, address: u64, size: u64) {
-        self.save(numbers(address, size));
+    /// Saves the pages of a range that is about to change.
+    pub fn save_before_change(&self, address: u64, size: u64) {
+        self.save(page_numbers(address, size));
     }
 
-    /// For aligned accesses, which stay within a page.
+    /// Saves the pages that a warp is about to store to. An aligned access stays within one page.
     #[inline(always)]
-    pub fn will_store(&self, start: u64, offsets: &[u32; WARP_SIZE], mask: Mask) {
+    pub fn save_before_store(&self, start: u64, offsets: &[u32; WARP_SIZE], mask: Mask) {
         if self.journal.is_some() || self.changes.is_some() {
             let page = |lane: usize| (start + u64::from(offsets[lane])) / PAGE;
             let is_one_page = (1..WARP_SIZE).fold(true, |is_same, lane| is_same & (page(lane) == page(0)));
             let pages = || lanes(if is_one_page { 1 } else { mask }).map(page);
             self.save(pages());
-            if let Some(changes) = self.changes.as_ref().filter(|_| !self.is_past) {
+            if let Some(changes) = self.changes.as_ref().filter(|_| !self.is_replaying) {
                 let contents = &mut changes.lock().unwrap_or_else(PoisonError::into_inner).pages.contents;
                 pages().for_each(|number| _ = contents.entry(number).or_insert_with(|| self.page(number)));
             }
         }
     }
 
-    /// From now on, notes the pages that kernels store to. They then run on one thread.
+    /// Starts to note the pages that kernels store to, for a recording. Kernels then run on one thread.
     pub fn track_changes(&mut self) {
         self.changes = Some(Mutex::default());
     }
@@ -108,7 +111,7 @@ impl Memory {
         self.changes.is_some()
     }
 
-    /// The pages stored to since the last call, in order, and what each held before; `None` is zeros.
+    /// Takes the pages stored to since the last call, in order, each with what it held before. `None` stands for zeros.
     pub fn take_changes(&self) -> Vec<(u64, Option<Box<Page>>)> {
         let taken =
             |changes: &Mutex<Journal>| std::mem::take(&mut *changes.lock().unwrap_or_else(PoisonError::into_inner));
@@ -118,12 +121,13 @@ impl Memory {
         pages
     }
 
+    /// The size of the journal, or `u64::MAX` if there is none or it has overflowed.
     pub fn journaled_bytes(&self) -> u64 {
         self.journal().map_or(u64::MAX, |journal| journal.pages.bytes)
     }
 
     /// Begins a new journal, and returns the old one unless it passed its limit.
-    pub fn turn_journal(&mut self, limit: u64) -> Option<Pages> {
+    pub fn rotate_journal(&mut self, limit: u64) -> Option<SavedPages> {
         let old = self.journal.replace(Journal { limit, ..Journal::default() }.into())?;
         let old = old.into_inner().unwrap_or_else(PoisonError::into_inner);
         (!old.has_overflowed).then_some(old.pages)
@@ -133,8 +137,8 @@ impl Memory {
         self.journal = None;
     }
 
-    /// Trades the pages for what memory holds now, so that a second trade undoes the first.
-    pub fn trade(&self, pages: &mut Pages) {
+    /// Swaps the saved pages with what memory holds, so that a second swap undoes the first.
+    pub fn swap_pages(&self, pages: &mut SavedPages) {
         for (&number, page) in &mut pages.contents {
             let now = self.page(number);
             let backing = self.backing(number * PAGE);

@@ -1,4 +1,5 @@
-//! Global memory, and the one address space in which all other spaces appear as windows.
+//! Global memory: which allocations and variables exist, and who may use them. The bytes themselves are in the arena, a
+//! sparse file that the user's program maps too.
 
 mod contents;
 mod half_warp;
@@ -8,7 +9,7 @@ mod span;
 mod tests;
 
 pub use half_warp::{HalfWarp, SharedWords};
-pub use journal::{PAGE, Pages};
+pub use journal::{PAGE, SavedPages};
 pub use span::{Checked, Offsets, Span};
 
 use std::collections::{BTreeMap, VecDeque};
@@ -23,6 +24,7 @@ use warpstep_ir::{FIRST_WINDOW, VariableInfo, WINDOW_SIZE};
 const WINDOWED: [Space; 3] = [Space::Shared, Space::Local, Space::Parameter];
 /// Beyond this distance, an address is not related to an allocation.
 const NEAR: u64 = 1 << 35;
+/// How many freed allocations are remembered, to explain a use after free.
 const FREED_REMEMBERED: usize = 4096;
 
 /// The space that a generic address is in, or has just missed.
@@ -36,61 +38,68 @@ pub fn space_of(address: u64) -> Space {
     }
 }
 
+/// What an allocation was made for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Use {
+pub enum AllocationPurpose {
+    /// The host allocated it.
     Program(MemoryKind),
     Variable,
     Constant,
     ManagedVariable,
+    /// A kernel allocated it.
     Malloc,
 }
 
 #[derive(Debug, Clone)]
-struct Region {
+struct AllocationRecord {
     size: u64,
-    purpose: Use,
+    purpose: AllocationPurpose,
     device: u32,
     name: Option<String>,
 }
 
+/// All that [`Memory`] knows, apart from the bytes. A checkpoint holds a copy.
 #[derive(Clone)]
-pub struct Table {
-    regions: BTreeMap<u64, Region>,
-    freed: VecDeque<(u64, Region)>,
-    /// For device, constant and managed variables.
+pub struct AllocationTable {
+    records: BTreeMap<u64, AllocationRecord>,
+    /// The allocations that were freed last, newest first.
+    freed: VecDeque<(u64, AllocationRecord)>,
+    /// The heaps for device, constant and managed variables.
     heaps: [Heap; 3],
-    /// Bytes that kernels hold from `malloc`, by device.
+    /// The bytes that kernels hold from `malloc`, by device.
     malloc_used: BTreeMap<u32, u64>,
     textures: BTreeMap<u64, Arc<Texture>>,
 }
 
+/// The global memory of all devices of one process.
 pub struct Memory {
-    /// What the program maps.
+    /// The bytes that the program maps.
     pub arena: Arena,
-    /// See [`Memory::keep_history`].
+    /// See [`Memory::enable_mirror`].
     mirror: Option<Arena>,
+    /// The old contents of the pages that have changed since the last checkpoint.
     journal: Option<Mutex<journal::Journal>>,
     /// See [`Memory::track_changes`].
     changes: Option<Mutex<journal::Journal>>,
-    /// While set, the program sees no change.
-    pub is_past: bool,
-    table: RwLock<Table>,
+    /// While this is set, the program sees no change.
+    pub is_replaying: bool,
+    table: RwLock<AllocationTable>,
     wide_access: Mutex<()>,
 }
 
-impl Table {
+impl AllocationTable {
     pub fn bytes(&self) -> u64 {
         let heaps: usize = self.heaps.iter().map(Heap::bytes).sum();
-        ((self.regions.len() + self.freed.len()) * 2 * size_of::<Region>() + heaps) as u64
+        ((self.records.len() + self.freed.len()) * 2 * size_of::<AllocationRecord>() + heaps) as u64
     }
 
     /// The bytes of the allocation at `address`, with the rest of its first and last page if nothing else lies there.
     fn vacated_by(&self, address: u64) -> Option<Range<u64>> {
-        let end = address + self.regions.get(&address)?.size;
+        let end = address + self.records.get(&address)?.size;
         let pages = address / PAGE * PAGE..end.next_multiple_of(PAGE);
-        let before = self.regions.range(..address).next_back();
-        let is_first_page_shared = before.is_some_and(|(start, region)| start + region.size > pages.start);
-        let is_last_page_shared = self.regions.range(address + 1..).next().is_some_and(|(&start, _)| start < pages.end);
+        let before = self.records.range(..address).next_back();
+        let is_first_page_shared = before.is_some_and(|(start, record)| start + record.size > pages.start);
+        let is_last_page_shared = self.records.range(address + 1..).next().is_some_and(|(&start, _)| start < pages.end);
         Some(
             if is_first_page_shared { address } else { pages.start }..if is_last_page_shared { end } else { pages.end },
         )
@@ -98,19 +107,19 @@ impl Table {
 
     /// Whether a live allocation, or the gap after it, lies where a freed one was.
     fn is_reused(&self, start: u64, size: u64) -> bool {
-        let last = self.regions.range(..start + size).next_back();
-        last.is_some_and(|(&address, region)| {
-            address + region.size > start
-                || (arena::ALL.contains(&address) && address + Heap::with_gap(region.size) > start)
+        let last = self.records.range(..start + size).next_back();
+        last.is_some_and(|(&address, record)| {
+            address + record.size > start
+                || (arena::ALL.contains(&address) && address + Heap::with_gap(record.size) > start)
         })
     }
 }
 
-impl Use {
+impl AllocationPurpose {
     fn heap(self) -> usize {
         match self {
-            Use::Constant => 1,
-            Use::ManagedVariable => 2,
+            AllocationPurpose::Constant => 1,
+            AllocationPurpose::ManagedVariable => 2,
             _ => 0,
         }
     }
@@ -119,8 +128,8 @@ impl Use {
 impl Memory {
     pub fn new(arena: Arena) -> Memory {
         let heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(Heap::new);
-        let table = Table {
-            regions: BTreeMap::new(),
+        let table = AllocationTable {
+            records: BTreeMap::new(),
             freed: VecDeque::new(),
             heaps,
             malloc_used: BTreeMap::new(),
@@ -131,17 +140,17 @@ impl Memory {
             mirror: None,
             journal: None,
             changes: None,
-            is_past: false,
+            is_replaying: false,
             table: RwLock::new(table),
             wide_access: Mutex::new(()),
         }
     }
 
-    fn table(&self) -> RwLockReadGuard<'_, Table> {
+    fn table(&self) -> RwLockReadGuard<'_, AllocationTable> {
         self.table.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn table_mut(&self) -> RwLockWriteGuard<'_, Table> {
+    fn table_mut(&self) -> RwLockWriteGuard<'_, AllocationTable> {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -150,15 +159,16 @@ impl Memory {
         self.table().bytes()
     }
 
-    pub fn save_table(&self) -> Table {
+    pub fn save_table(&self) -> AllocationTable {
         self.table().clone()
     }
 
-    pub fn restore_table(&self, table: &Table) {
+    pub fn restore_table(&self, table: &AllocationTable) {
         self.table_mut().clone_from(table);
     }
 
-    /// Held during ordered accesses of several words, which other workers must see whole.
+    /// This lock is held during volatile and atomic accesses of several words, which other worker threads must see
+    /// whole.
     pub fn lock_wide_access(&self) -> MutexGuard<'_, ()> {
         self.wide_access.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -176,31 +186,34 @@ impl Memory {
 
     /// Records an allocation whose address the program's side has chosen.
     pub fn add(&self, address: u64, Allocation { size, kind, device }: Allocation) {
-        self.table_mut().regions.insert(address, Region { size, purpose: Use::Program(kind), device, name: None });
+        self.table_mut()
+            .records
+            .insert(address, AllocationRecord { size, purpose: AllocationPurpose::Program(kind), device, name: None });
     }
 
-    fn allocate(&self, region: Region, align: u64) -> Option<u64> {
+    fn allocate(&self, record: AllocationRecord, align: u64) -> Option<u64> {
         let mut table = self.table_mut();
-        let address = table.heaps[region.purpose.heap()].allocate(region.size, align.max(16))?;
-        table.regions.insert(address, region);
+        let address = table.heaps[record.purpose.heap()].allocate(record.size, align.max(16))?;
+        table.records.insert(address, record);
         Some(address)
     }
 
-    pub fn allocate_variable(&self, purpose: Use, variable: &VariableInfo, device: u32) -> Option<u64> {
+    pub fn allocate_variable(&self, purpose: AllocationPurpose, variable: &VariableInfo, device: u32) -> Option<u64> {
         self.allocate(
-            Region { size: variable.size, purpose, device, name: Some(variable.name.clone()) },
+            AllocationRecord { size: variable.size, purpose, device, name: Some(variable.name.clone()) },
             variable.align,
         )
     }
 
-    pub fn place_variable(&self, purpose: Use, variable: &VariableInfo, address: u64) -> Option<u64> {
-        let region = Region { size: variable.size, purpose, device: 0, name: Some(variable.name.clone()) };
-        self.arena.holds(address, region.size).then(|| self.table_mut().regions.insert(address, region))?;
+    /// Gives a variable the address that it had in a recording. This is `None` if the arena has no such address.
+    pub fn place_variable(&self, purpose: AllocationPurpose, variable: &VariableInfo, address: u64) -> Option<u64> {
+        let record = AllocationRecord { size: variable.size, purpose, device: 0, name: Some(variable.name.clone()) };
+        self.arena.holds(address, record.size).then(|| self.table_mut().records.insert(address, record))?;
         Some(address)
     }
 
-    /// Prepares for memory that was recorded elsewhere: see [`Arena::adopt`]. What this machine allocates for itself
-    /// keeps clear of what another virtual GPU did.
+    /// Makes the addresses of a recording from another GPU valid: see [`Arena::adopt`]. This machine's own allocations
+    /// move to the upper half of each heap, clear of those that another virtual GPU made.
     pub fn adopt_addresses(&mut self, ranges: &[Range<u64>]) -> bool {
         let upper_half = |range: Range<u64>| Heap::new(range.start.midpoint(range.end)..range.end);
         self.table_mut().heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(upper_half);
@@ -208,17 +221,18 @@ impl Memory {
             && self.arena.adopt(ranges)
     }
 
-    /// `malloc` in a kernel, from a heap of `limit` bytes.
+    /// Serves `malloc` in a kernel, from a heap of `limit` bytes.
     pub fn malloc(&self, size: u64, device: u32, limit: u64) -> Option<u64> {
         let used = self.table().malloc_used.get(&device).map_or(Some(size), |used| used.checked_add(size));
         used.filter(|&used| used <= limit)?;
-        let address = self.allocate(Region { size, purpose: Use::Malloc, device, name: None }, 16)?;
+        let address =
+            self.allocate(AllocationRecord { size, purpose: AllocationPurpose::Malloc, device, name: None }, 16)?;
         *self.table_mut().malloc_used.entry(device).or_default() += size;
         Some(address)
     }
 
     pub fn is_from_malloc(&self, address: u64) -> bool {
-        self.table().regions.get(&address).is_some_and(|region| region.purpose == Use::Malloc)
+        self.table().records.get(&address).is_some_and(|record| record.purpose == AllocationPurpose::Malloc)
     }
 
     /// The addresses that freeing this allocation gives back: its own, and the rest of the pages that only it uses.
@@ -229,62 +243,64 @@ impl Memory {
     pub fn free(&self, address: u64) {
         let mut table = self.table_mut();
         let Some(vacated) = table.vacated_by(address) else { return };
-        let Some(region) = table.regions.remove(&address) else { return };
-        table.heaps[region.purpose.heap()].free(address);
-        if region.purpose == Use::Malloc {
-            *table.malloc_used.entry(region.device).or_default() -= region.size;
+        let Some(record) = table.records.remove(&address) else { return };
+        table.heaps[record.purpose.heap()].free(address);
+        if record.purpose == AllocationPurpose::Malloc {
+            *table.malloc_used.entry(record.device).or_default() -= record.size;
         }
         self.discard(vacated.start, vacated.end - vacated.start);
         if table.freed.len() == FREED_REMEMBERED {
             table.freed.pop_back();
         }
-        table.freed.push_front((address, region));
+        table.freed.push_front((address, record));
     }
 
     /// Frees the variables and `malloc` blocks of a device.
     pub fn reset(&self, device: u32) {
-        let is_its_own = |region: &Region| region.device == device && region.purpose != Use::ManagedVariable;
+        let is_its_own =
+            |record: &AllocationRecord| record.device == device && record.purpose != AllocationPurpose::ManagedVariable;
         let addresses: Vec<u64> =
-            self.table().regions.iter().filter(|(_, region)| is_its_own(region)).map(|(&at, _)| at).collect();
+            self.table().records.iter().filter(|(_, record)| is_its_own(record)).map(|(&at, _)| at).collect();
         addresses.into_iter().for_each(|address| self.free(address));
     }
 
-    /// The start and size of the allocation around `address`, if one of the `devices`, a bit each, may use it.
+    /// The start and size of the allocation around `address`, if one of the devices in the bit set `devices` may use
+    /// it.
     pub fn find(&self, address: u64, devices: u32) -> Option<(u64, u64)> {
         let table = self.table();
-        let (&start, region) = table.regions.range(..=address).next_back()?;
-        let is_reachable = devices >> region.device & 1 == 1 || arena::HOST_VISIBLE.contains(&start);
-        (address - start < region.size && is_reachable).then_some((start, region.size))
+        let (&start, record) = table.records.range(..=address).next_back()?;
+        let is_reachable = devices >> record.device & 1 == 1 || arena::HOST_VISIBLE.contains(&start);
+        (address - start < record.size && is_reachable).then_some((start, record.size))
     }
 
-    /// What a stray address was most likely meant for.
+    /// The live or freed allocation that a bad address was most likely meant for.
     pub fn nearest(&self, address: u64, devices: u32) -> Option<Extent> {
         let table = self.table();
-        let neighbours = [table.regions.range(..=address).next_back(), table.regions.range(address..).next()];
-        let live = neighbours.into_iter().flatten().map(|(&start, region)| (start, region, false));
-        let away = |(start, region, _): &(u64, &Region, bool)| distance(address, *start, region.size);
+        let neighbours = [table.records.range(..=address).next_back(), table.records.range(address..).next()];
+        let live = neighbours.into_iter().flatten().map(|(&start, record)| (start, record, false));
+        let away = |(start, record, _): &(u64, &AllocationRecord, bool)| distance(address, *start, record.size);
         let mut nearest = live.min_by_key(away);
-        for freed in table.freed.iter().map(|(start, region)| (*start, region, true)) {
+        for freed in table.freed.iter().map(|(start, record)| (*start, record, true)) {
             if nearest.as_ref().is_none_or(|best| away(&freed) < away(best)) && !table.is_reused(freed.0, freed.1.size)
             {
                 nearest = Some(freed);
             }
         }
-        let (start, region, is_freed) = nearest?;
-        let kind = match region.purpose {
-            Use::Program(MemoryKind::Pinned) => AllocationKind::Pinned,
-            Use::Program(MemoryKind::Managed) => AllocationKind::Managed,
-            Use::Malloc => AllocationKind::Malloc,
-            _ if devices >> region.device & 1 == 0 => AllocationKind::OtherDevice(region.device),
+        let (start, record, is_freed) = nearest?;
+        let kind = match record.purpose {
+            AllocationPurpose::Program(MemoryKind::Pinned) => AllocationKind::Pinned,
+            AllocationPurpose::Program(MemoryKind::Managed) => AllocationKind::Managed,
+            AllocationPurpose::Malloc => AllocationKind::Malloc,
+            _ if devices >> record.device & 1 == 0 => AllocationKind::OtherDevice(record.device),
             _ => AllocationKind::Device,
         };
         let owner =
-            region.name.clone().map_or(Owner::Described(RegionKind::Allocation { kind, is_freed }), Owner::Variable);
-        (distance(address, start, region.size) < NEAR).then_some(Extent { start, size: region.size, owner })
+            record.name.clone().map_or(Owner::Described(RegionKind::Allocation { kind, is_freed }), Owner::Variable);
+        (distance(address, start, record.size) < NEAR).then_some(Extent { start, size: record.size, owner })
     }
 }
 
-/// 0 within the extent, 1 just outside it.
+/// How far an address is from an extent: 0 within it, and 1 just outside it.
 pub fn distance(address: u64, start: u64, size: u64) -> u64 {
     start.saturating_sub(address).max(address.saturating_add(1).saturating_sub(start + size))
 }

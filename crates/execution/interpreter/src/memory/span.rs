@@ -254,14 +254,15 @@ mod avx {
     }
 }
 
-/// The sums wrap; callers check that the run lies below 2^32.
+/// Whether each offset is `stride` more than the one before. The sums wrap, so callers must check bounds as well.
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 pub fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
     *offsets == std::array::from_fn(|index| offsets[0].wrapping_add((index * stride) as u32))
 }
 
-/// Left to itself, the compiler sees that lane 0 matches, and shuffles all the other lanes into its place.
+/// The same test in SSE2. Left to itself, the compiler sees that lane 0 matches, and shuffles all the other lanes into
+/// its place.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {

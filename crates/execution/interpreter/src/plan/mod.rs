@@ -17,16 +17,18 @@ use warpstep_ir::{Call, Callee, Guard, Instr, Op, Pc, Program, Reg, Special};
 /// The bits that make the inner loop leave its fast path before an instruction.
 pub mod mark {
     /// The instruction is the first of those made from one source instruction.
-    pub const BEGINS: u8 = 1;
+    pub const INSTRUCTION_START: u8 = 1;
     /// A branch leads here, so divergent lanes may meet.
-    pub const JOIN: u8 = 2;
+    pub const BRANCH_TARGET: u8 = 2;
     pub const BREAKPOINT: u8 = 4;
     /// A step ends here.
-    pub const GOAL: u8 = 8;
+    pub const STEP_GOAL: u8 = 8;
     /// Observers are notified of the instruction, whatever events they asked for.
     pub const PROBE: u8 = 16;
 }
 
+/// A program, prepared for this interpreter.
+// rename: ExecutionPlan
 pub struct Plan {
     pub program: Arc<Program>,
     pub(crate) code: Vec<PlannedInstr>,
@@ -110,8 +112,8 @@ impl Plan {
 
 impl PlannedInstr {
     fn new(instr: &Instr) -> PlannedInstr {
-        let begins = if instr.starts_instruction { mark::BEGINS } else { 0 };
-        let join = if instr.is_branch_target { mark::JOIN } else { 0 };
+        let begins = if instr.starts_instruction { mark::INSTRUCTION_START } else { 0 };
+        let join = if instr.is_branch_target { mark::BRANCH_TARGET } else { 0 };
         PlannedInstr { handler: Handler::new(&instr.op), guard: instr.guard, marks: (begins | join).into(), rank: 0 }
     }
 

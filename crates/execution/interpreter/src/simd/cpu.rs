@@ -9,10 +9,11 @@ use crate::storage::Registers;
 use std::sync::LazyLock;
 use warpstep_gpu_interface::Mask;
 
-/// Set to `avx2` or `portable`, it rules out anything better.
+/// Setting this environment variable to `avx2` or `portable` rules out anything better.
 #[cfg(target_arch = "x86_64")]
 const LIMIT_VARIABLE: &str = "WARPSTEP_SIMD";
 
+/// The best kind of SIMD that this processor has.
 #[derive(Debug, Clone, Copy)]
 pub struct Cpu(Simd);
 
@@ -25,7 +26,7 @@ enum Simd {
     Avx512,
 }
 
-macro_rules! copy {
+macro_rules! simd_variant {
     ($name:ident, $($feature:tt),+) => {
         #[cfg(target_arch = "x86_64")]
         mod $name {
@@ -48,8 +49,8 @@ macro_rules! copy {
         }
     };
 }
-copy!(avx2, "avx2", "fma", "bmi1", "bmi2");
-copy!(avx512, "avx512f", "avx512vl", "avx512bw", "avx512dq", "bmi1", "bmi2");
+simd_variant!(avx2, "avx2", "fma", "bmi1", "bmi2");
+simd_variant!(avx512, "avx512f", "avx512vl", "avx512bw", "avx512dq", "bmi1", "bmi2");
 
 impl Cpu {
     pub fn detect() -> Cpu {
@@ -96,6 +97,7 @@ impl Cpu {
         }
     }
 
+    /// Boxes the copy of `code` that suits this processor.
     pub fn boxed(self, code: impl Fn(&mut Registers<'_>, Mask) + Send + Sync + 'static) -> RowFunction {
         match self.0 {
             Simd::Portable => Box::new(code),

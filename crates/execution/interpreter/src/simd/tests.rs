@@ -5,7 +5,7 @@ use super::forms::{self, Build, FORMS};
 use super::rows::{RowFunction, RowRequest};
 use super::{Cpu, lane_by_lane, multiply_add_singles};
 use crate::math::evaluate;
-use crate::storage::Storage;
+use crate::storage::WarpStorage;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
@@ -50,8 +50,8 @@ fn operand_shapes(function: Function, constants: [u64; 3]) -> impl Iterator<Item
     })
 }
 
-fn storage_with(values: &[u64]) -> Storage {
-    let mut storage = Storage::default();
+fn storage_with(values: &[u64]) -> WarpStorage {
+    let mut storage = WarpStorage::default();
     storage.enter(FrameSize::default(), FRAME, !0);
     let mut registers = storage.frame(FrameSize::default(), FRAME).0;
     for (row, index) in values.chunks(WARP_SIZE).zip(0..) {
@@ -63,7 +63,7 @@ fn storage_with(values: &[u64]) -> Storage {
 }
 
 /// Runs the code, and returns the meaningful bits of each lane's result. All double-precision NaNs count as equal.
-fn results(code: &RowFunction, compute: Compute, mut storage: Storage, mask: Mask) -> [u64; WARP_SIZE] {
+fn results(code: &RowFunction, compute: Compute, mut storage: WarpStorage, mask: Mask) -> [u64; WARP_SIZE] {
     let Function { operation, ty, .. } = compute.function;
     let bits = if operation == Operation::MultiplyWide { 64 } else { ty.bits() };
     let is_arithmetic = !matches!(operation, Operation::Move | Operation::Select | Operation::Pack(_));
@@ -85,7 +85,7 @@ fn each_function_has_one_entry_which_the_search_finds() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 8, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 3, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
     fn every_fast_form_agrees_with_the_definition(

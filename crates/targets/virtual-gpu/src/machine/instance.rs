@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_agent_protocol::Rows;
-use warpstep_interpreter::{Memory, Use};
+use warpstep_interpreter::{AllocationPurpose, Memory};
 use warpstep_ir::{Module, ModuleInstance, Pc, Space, VariableInfo};
 
 /// Returns `None` if memory runs out.
@@ -23,11 +23,14 @@ pub fn instantiate(
         let purpose = match variable.space {
             Space::Shared => return Some(0),
             _ if variable.is_managed && !is_first => return Some(managed[index]),
-            _ if variable.is_managed => Use::ManagedVariable,
-            Space::Constant => Use::Constant,
-            _ => Use::Variable,
+            _ if variable.is_managed => AllocationPurpose::ManagedVariable,
+            Space::Constant => AllocationPurpose::Constant,
+            _ => AllocationPurpose::Variable,
         };
-        match placed.get(&*variable.name).filter(|rows| rows.width == variable.size && purpose != Use::Constant) {
+        match placed
+            .get(&*variable.name)
+            .filter(|rows| rows.width == variable.size && purpose != AllocationPurpose::Constant)
+        {
             Some(rows) => memory.place_variable(purpose, variable, rows.address),
             None => memory.allocate_variable(purpose, variable, device),
         }

@@ -1,19 +1,20 @@
 //! Lowers kernels, and runs their launches.
 
-use super::{Device, Machine, Manner, Rejected};
+use super::{DeviceState, Machine, Manner, Rejected, log};
 use crate::readers;
 use std::sync::Arc;
 use warpstep_agent_protocol::{self as commands, Ending, Outcome, Status, limits};
 use warpstep_gpu_interface::{Cause, Dim3, Launch, Pc};
-use warpstep_interpreter::{Coverage, DEVICE_LAYOUT, Grid, Kernel, Observer, Plan, Stop, World, mark};
+use warpstep_interpreter::{Coverage, DEVICE_LAYOUT, Grid, Kernel, LaunchContext, Observer, Plan, Stop, mark};
 use warpstep_ir::{BANK_SHIFT, LoweringRequest, ModuleInstance, Space, Symbol};
 
-/// What may cut [`Machine::advance`] short.
+/// The conditions under which [`Machine::advance`] runs. [`LaunchContext`] explains the first three.
+// rename: AdvanceOptions
 pub struct Limits<'a> {
-    /// See [`World`].
     pub deadline: u64,
     pub soft_deadline: u64,
     pub host_is_idle: bool,
+    /// A second observer, which is notified during replay too.
     pub probe: Option<&'a mut dyn Observer>,
 }
 
@@ -31,14 +32,14 @@ impl Machine {
                 instance,
                 kernel,
                 device: &DEVICE_LAYOUT,
-                waypoints: &self.tracked,
-                leaves_shared_gaps: self.manner.is_checked,
+                waypoints: &self.waypoints,
+                leaves_shared_gaps: self.options.is_checked,
             }));
             plan.mark(&self.probed, mark::PROBE, true);
-            plan.mark(&self.ledger.breakpoints, mark::BREAKPOINT, true);
+            plan.mark(&self.control.breakpoints, mark::BREAKPOINT, true);
             Arc::new(plan)
         };
-        self.ledger.devices[device as usize].plans.entry((module, kernel)).or_insert_with(build).clone()
+        self.control.devices[device as usize].plans.entry((module, kernel)).or_insert_with(build).clone()
     }
 
     pub(crate) fn describe_kernel(&mut self, module: u32, device: u32, name: &str) -> Result<commands::Kernel, Status> {
@@ -66,6 +67,7 @@ impl Machine {
         })
     }
 
+    /// Begins a launch, unless its device has failed.
     pub(super) fn launch(&mut self, request: &commands::Launch) -> Result<(), Rejected> {
         let commands::Launch { module, device, kernel, dynamic_shared, workspace, .. } = *request;
         let grid = Dim3(request.grid);
@@ -86,20 +88,20 @@ impl Machine {
             return Err(Rejected::Invalid);
         }
         let launch = Launch {
-            number: self.ledger.launches,
-            grid_id: self.ledger.launches + 1,
+            number: self.control.launches,
+            grid_id: self.control.launches + 1,
             device,
             entry: instance.entry(kernel),
             grid,
             block,
         };
-        let &mut Device { stack_limit, heap_limit, peers, has_failed, .. } = self.device(device)?;
+        let &mut DeviceState { stack_limit, heap_limit, peers, has_failed, .. } = self.device(device)?;
         if has_failed {
             return Ok(());
         }
         let arguments = request.arguments.to_vec();
         let devices = peers | 1 << device;
-        let Manner { threads, is_debugged, is_checked, seed } = self.manner;
+        let Manner { threads, is_debugged, is_checked, seed } = self.options;
         let kernel = Kernel {
             program,
             plan,
@@ -118,15 +120,15 @@ impl Machine {
             is_debugged,
             is_traced: is_debugged
                 || seed.is_some()
-                || !self.ledger.breakpoints.is_empty()
+                || !self.control.breakpoints.is_empty()
                 || self.memory.tracks_changes(),
-            is_forgiving: is_checked,
+            skips_bad_accesses: is_checked,
             seed,
         };
-        self.tell(|observer, _| observer.launch_began(&kernel));
+        self.notify(|observer, _| observer.launch_began(&kernel));
         let coverage = self.observer.as_ref().map_or(Coverage::Whole, |observer| observer.coverage());
-        self.grid = Some(Grid::new(kernel, self.ledger.clock, coverage));
-        self.ledger.launches += 1;
+        self.grid = Some(Grid::new(kernel, self.control.clock, coverage));
+        self.control.launches += 1;
         Ok(())
     }
 
@@ -135,11 +137,11 @@ impl Machine {
     }
 
     pub fn clock(&self) -> u64 {
-        self.grid.as_ref().map_or(self.ledger.clock, Grid::clock)
+        self.grid.as_ref().map_or(self.control.clock, Grid::clock)
     }
 
     pub(crate) fn launches(&self) -> u64 {
-        self.ledger.launches
+        self.control.launches
     }
 
     /// Runs the launch for a short while. `None` means that there is more to do. When it finishes, one that a kernel
@@ -147,17 +149,19 @@ impl Machine {
     pub fn advance(&mut self, Limits { deadline, soft_deadline, host_is_idle, probe }: Limits<'_>) -> Option<Stop> {
         let Some(grid) = &mut self.grid else { return Some(Stop::Finished) };
         let memory = &self.memory;
-        let unheard = &mut Outcome::default();
-        let outcome = if memory.is_past { unheard } else { &mut self.outcome };
-        let own = self.observer.as_deref_mut().filter(|_| !memory.is_past);
+        let discarded = &mut Outcome::default();
+        let outcome = if memory.is_replaying { discarded } else { &mut self.outcome };
+        let own = self.observer.as_deref_mut().filter(|_| !memory.is_replaying);
         let observers = [own.map(|own| own as _), probe.map(|probe| probe as _)];
-        let stop = grid.advance(&mut World { memory, outcome, observers, deadline, soft_deadline, host_is_idle });
-        self.tell(|observer, _| observer.progress());
+        let stop =
+            grid.advance(&mut LaunchContext { memory, outcome, observers, deadline, soft_deadline, host_is_idle });
+        stop.iter().for_each(|stop| log::stop(stop, grid.clock(), memory.is_replaying));
+        self.notify(|observer, _| observer.progress());
         if let Some(Stop::Finished) = stop {
             self.end_launch(true);
-            // They were checked when they were made.
+            // Child launches were validated when they were made.
             while !self.is_running()
-                && let Some(next) = self.ledger.nested.pop()
+                && let Some(next) = self.control.child_launches.pop()
             {
                 let _ = self.launch(&next);
             }
@@ -165,16 +169,17 @@ impl Machine {
         stop
     }
 
+    /// Ends the running launch. Its children are queued only if it ran to its end.
     pub(crate) fn end_launch(&mut self, is_whole: bool) {
         let Some(mut grid) = self.grid.take() else { return };
         grid.end_step();
         match is_whole {
-            true => self.ledger.nested.extend(grid.take_children().rev()),
-            false => self.ledger.nested.clear(),
+            true => self.control.child_launches.extend(grid.take_children().rev()),
+            false => self.control.child_launches.clear(),
         }
-        self.ledger.clock = grid.clock();
+        self.control.clock = grid.clock();
         self.set_ending(if is_whole { Ending::Finished } else { Ending::Unfinished });
-        self.tell(|observer, _| observer.launch_ended(is_whole));
+        self.notify(|observer, _| observer.launch_ended(is_whole));
     }
 
     /// Ends the launch after a fault. The device then drops launches, as CUDA does.
@@ -190,35 +195,35 @@ impl Machine {
             Cause::Unsupported(_) => Status::NotSupported,
         };
         if let Some(device) = self.grid.as_ref().map(|grid| grid.kernel.launch.device) {
-            self.ledger.devices[device as usize].has_failed = true;
-            self.outcome.failures.extend((!self.memory.is_past).then_some((device, status)));
+            self.control.devices[device as usize].has_failed = true;
+            self.outcome.failures.extend((!self.memory.is_replaying).then_some((device, status)));
         }
         self.end_launch(false);
         self.set_ending(Ending::Failed(status as u32));
     }
 
     fn set_ending(&mut self, ending: Ending) {
-        if !self.memory.is_past {
+        if !self.memory.is_replaying {
             self.ending = ending;
         }
     }
 
-    /// Sets or clears the marks of breakpoints, probes and a step, which lie outside any checkpoint.
+    /// Sets or clears the marks of breakpoints, probes and a step. Marks are in the plans, which checkpoints share.
     pub(super) fn mark_all(&self, is_set: bool) {
-        for plan in self.ledger.devices.iter().flat_map(|device| device.plans.values()) {
-            plan.mark(&self.ledger.breakpoints, mark::BREAKPOINT, is_set);
+        for plan in self.control.devices.iter().flat_map(|device| device.plans.values()) {
+            plan.mark(&self.control.breakpoints, mark::BREAKPOINT, is_set);
             plan.mark(&self.probed, mark::PROBE, is_set);
         }
         self.grid.iter().for_each(|grid| grid.mark_goals(is_set));
     }
 
     pub(crate) fn breakpoints(&self) -> &[Pc] {
-        &self.ledger.breakpoints
+        &self.control.breakpoints
     }
 
     pub(crate) fn set_breakpoints(&mut self, pcs: &[Pc]) {
         self.mark_all(false);
-        self.ledger.breakpoints = pcs.to_vec();
+        self.control.breakpoints = pcs.to_vec();
         self.mark_all(true);
         self.grid.iter_mut().for_each(|grid| grid.kernel.is_traced |= !pcs.is_empty());
     }

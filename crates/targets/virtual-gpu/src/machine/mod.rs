@@ -1,12 +1,13 @@
-//! The GPU as a function of its commands: give a fresh machine with one thread the same log, and it reaches the same
-//! state.
+//! The virtual GPU's state, and the commands that change it. It is deterministic: a new machine that runs blocks on one
+//! CPU thread reaches the same state from the same commands.
 
 mod instance;
 mod launch;
-mod state;
+mod log;
+mod snapshot;
 
 pub use launch::Limits;
-pub use state::State;
+pub use snapshot::MachineSnapshot;
 
 use crate::readers::{self, PtxModule, ReadError};
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ const MODULE_SPAN: u64 = 1 << 34;
 
 /// A command that cannot be carried out.
 #[derive(Debug, thiserror::Error)]
+// rename: CommandError
 pub enum Rejected {
     #[error(transparent)]
     Module(#[from] ReadError),
@@ -36,64 +38,74 @@ pub enum Rejected {
 
 /// How a machine runs kernels.
 #[derive(Debug, Clone, Copy, Default)]
+// rename: ExecutionOptions
 pub struct Manner {
-    /// How many threads run blocks. With more than one, the order of blocks varies from run to run.
+    /// How many CPU threads run blocks. With more than one, the order of blocks varies from run to run.
     pub threads: usize,
+    /// Whether a debugger is there from the start, so that assignments are tracked and a history can be kept.
     pub is_debugged: bool,
-    /// Shared variables lie apart, and lanes pass over accesses that would fault.
+    /// Whether a checker is there. Shared variables then lie apart, and lanes skip accesses that would fault.
     pub is_checked: bool,
+    /// A seed shuffles the schedule.
     pub seed: Option<u64>,
 }
 
+/// All the virtual devices of one process.
 pub struct Machine {
     pub memory: Memory,
+    /// The launch that is running.
     pub(crate) grid: Option<Grid>,
-    /// What the program has yet to learn.
+    /// The kernel output and errors that the program gets when it next synchronises.
     pub outcome: Outcome,
-    /// Of the last launch.
+    /// How the last launch ended.
     pub ending: Ending,
-    pub(crate) tracked: TrackedWaypoints,
-    pub(crate) manner: Manner,
-    /// It hears nothing of the past.
+    pub(crate) waypoints: TrackedWaypoints,
+    pub(crate) options: Manner,
+    /// The observer is not notified during replay.
     pub observer: Option<Box<dyn Observer>>,
     code_base: Pc,
-    /// Marked for an observer.
+    /// The instructions that a probe has marked.
     probed: Vec<Pc>,
-    ledger: Ledger,
+    control: ControlState,
 }
 
-/// The part of the state that is neither memory nor threads.
+/// The part of a machine's state that is neither memory nor threads. A checkpoint holds a copy.
 #[derive(Clone, Default)]
-struct Ledger {
-    modules: BTreeMap<u32, Result<Loaded, Status>>,
-    devices: Vec<Device>,
+struct ControlState {
+    /// A module that could not be read has the error that using it gives.
+    modules: BTreeMap<u32, Result<LoadedModule, Status>>,
+    devices: Vec<DeviceState>,
     breakpoints: Vec<Pc>,
-    /// What kernels have launched and is yet to run, the next one last.
-    nested: Vec<Arc<Launch>>,
+    /// The launches that kernels have made and that have yet to run, with the next one last.
+    child_launches: Vec<Arc<Launch>>,
+    /// How many launches have begun.
     launches: u64,
+    /// The clock at the end of the last launch.
     clock: u64,
 }
 
 #[derive(Clone)]
-struct Loaded {
+struct LoadedModule {
     module: Arc<Module>,
+    /// The addresses of its variables on the first device that loaded it. Other devices share the managed ones.
     managed: Vec<u64>,
 }
 
 #[derive(Clone)]
-struct Device {
+struct DeviceState {
     instances: BTreeMap<u32, Arc<ModuleInstance>>,
-    /// By module and kernel.
+    /// The kernels that have been lowered, by module and function index.
     plans: BTreeMap<(u32, usize), Arc<Plan>>,
     stack_limit: u64,
     heap_limit: u64,
+    /// This has a bit for each device whose memory this one may access.
     peers: u32,
     has_failed: bool,
 }
 
-impl Default for Device {
-    fn default() -> Device {
-        Device {
+impl Default for DeviceState {
+    fn default() -> DeviceState {
+        DeviceState {
             instances: BTreeMap::new(),
             plans: BTreeMap::new(),
             stack_limit: limits::DEFAULT_STACK,
@@ -106,26 +118,27 @@ impl Default for Device {
 
 impl Machine {
     /// Function pointers hold addresses from `code_base` on.
-    pub fn new(devices: u32, code_base: Pc, manner: Manner) -> std::io::Result<Machine> {
+    pub fn new(devices: u32, code_base: Pc, options: Manner) -> std::io::Result<Machine> {
         Ok(Machine {
             memory: Memory::new(Arena::create()?),
             grid: None,
             outcome: Outcome::default(),
             ending: Ending::default(),
-            tracked: TrackedWaypoints::default(),
-            manner,
+            waypoints: TrackedWaypoints::default(),
+            options,
             observer: None,
             code_base,
             probed: Vec::new(),
-            ledger: Ledger {
-                devices: vec![Device::default(); devices.min(limits::MAX_DEVICES) as usize],
-                ..Ledger::default()
+            control: ControlState {
+                devices: vec![DeviceState::default(); devices.min(limits::MAX_DEVICES) as usize],
+                ..ControlState::default()
             },
         })
     }
 
-    pub(crate) fn tell(&mut self, event: impl FnOnce(&mut dyn Observer, &Memory)) {
-        if let Some(observer) = self.observer.as_deref_mut().filter(|_| !self.memory.is_past) {
+    /// Sends an event to the observer, unless history is being replayed.
+    pub(crate) fn notify(&mut self, event: impl FnOnce(&mut dyn Observer, &Memory)) {
+        if let Some(observer) = self.observer.as_deref_mut().filter(|_| !self.memory.is_replaying) {
             event(observer, &self.memory);
         }
     }
@@ -134,6 +147,7 @@ impl Machine {
         &self.memory.arena
     }
 
+    /// Checks that all the rows lie in global memory.
     pub(crate) fn in_arena(&self, rows: Rows) -> Result<Rows, Rejected> {
         rows.span().filter(|&span| self.arena().holds(rows.address, span)).map(|_| rows).ok_or(Rejected::Invalid)
     }
@@ -141,7 +155,7 @@ impl Machine {
     fn instantiate(&mut self, module: u32, device: u32, placed: &[(String, Rows)]) -> Result<(), Rejected> {
         self.device(device)?;
         if let (Some((code, base)), Some(Ok(loaded))) =
-            (self.module_description(module), self.ledger.modules.get_mut(&module))
+            (self.module_description(module), self.control.modules.get_mut(&module))
         {
             let placed = placed.iter().map(|(name, rows)| (&**name, *rows)).collect();
             let instance = instance::instantiate(code, base, device, &mut loaded.managed, &placed, &self.memory);
@@ -150,17 +164,17 @@ impl Machine {
         Ok(())
     }
 
-    fn device(&mut self, device: u32) -> Result<&mut Device, Rejected> {
-        self.ledger.devices.get_mut(device as usize).ok_or(Rejected::Invalid)
+    fn device(&mut self, device: u32) -> Result<&mut DeviceState, Rejected> {
+        self.control.devices.get_mut(device as usize).ok_or(Rejected::Invalid)
     }
 
-    /// A module that loaded, and the address of its code.
+    /// The description of a module that was loaded without error, and the address of its code.
     pub fn module_description(&self, module: u32) -> Option<(Arc<Module>, Pc)> {
-        let loaded = self.ledger.modules.get(&module)?.as_ref().ok()?;
+        let loaded = self.control.modules.get(&module)?.as_ref().ok()?;
         Some((loaded.module.clone(), Pc(self.code_base.0 + u64::from(module) * MODULE_SPAN)))
     }
 
-    /// The same, as the PTX that it was read from.
+    /// The PTX that such a module was read from, and the address of its code.
     // rename: ptx_module
     pub fn module(&self, module: u32) -> Option<(Arc<PtxModule>, Pc)> {
         let (description, base) = self.module_description(module)?;
@@ -169,19 +183,22 @@ impl Machine {
 
     /// Carries out a command. A launch only begins: [`Machine::advance`] must end it before the next command.
     pub fn apply(&mut self, command: &Command) -> Result<(), Rejected> {
+        log::command(command, self.memory.is_replaying);
         let (written, read) = command.reach();
         written.into_iter().chain(read).try_for_each(|rows| self.in_arena(rows).map(drop))?;
-        self.tell(|observer, memory| observer.command(command, memory));
+        self.notify(|observer, memory| observer.command(command, memory));
         let memory = &self.memory;
         match *command {
             Command::LoadModule { module, ref fatbins } => {
                 let result = readers::read(fatbins);
                 let status = result.as_ref().err().map(readers::status_of);
-                self.ledger.modules.extend(status.map(|status| (module, Err(status))));
-                self.ledger.modules.insert(module, Ok(Loaded { module: Arc::new(result?), managed: Vec::new() }));
+                self.control.modules.extend(status.map(|status| (module, Err(status))));
+                self.control
+                    .modules
+                    .insert(module, Ok(LoadedModule { module: Arc::new(result?), managed: Vec::new() }));
                 if let Some((module, base)) = self.module_description(module) {
-                    self.tell(|observer, _| observer.module_loaded(&module.source().unwrap(), base));
-                    self.tell(|observer, _| observer.module_added(&module, base));
+                    self.notify(|observer, _| observer.module_loaded(&module.source().unwrap(), base));
+                    self.notify(|observer, _| observer.module_added(&module, base));
                 }
             }
             Command::Instantiate { module, device } => self.instantiate(module, device, &[])?,
@@ -191,7 +208,7 @@ impl Machine {
                 self.memory.add(self.in_arena(Rows::single(address, allocation.size))?.address, allocation);
             }
             Command::Free { address } => self.memory.free(address),
-            Command::Write { address, ref bytes } => memory.adopt(address, bytes),
+            Command::Write { address, ref bytes } => memory.accept_host_write(address, bytes),
             Command::Copy { to, from } => {
                 let pairs = to.starts().zip(from.starts());
                 pairs.for_each(|(target, source)| memory.copy(target, source, to.width.min(from.width)));
@@ -229,7 +246,7 @@ impl Machine {
                 *peers = *peers & !(1 << peer) | u32::from(enabled) << peer;
             }
             Command::Reset { device } => {
-                *self.device(device)? = Device::default();
+                *self.device(device)? = DeviceState::default();
                 self.memory.reset(device);
             }
         }
@@ -237,10 +254,10 @@ impl Machine {
     }
 
     pub(crate) fn instance(&self, module: u32, device: u32) -> Result<Arc<ModuleInstance>, Status> {
-        if let Some(&Err(status)) = self.ledger.modules.get(&module) {
+        if let Some(&Err(status)) = self.control.modules.get(&module) {
             return Err(status);
         }
-        self.ledger
+        self.control
             .devices
             .get(device as usize)
             .and_then(|device| device.instances.get(&module))
@@ -257,11 +274,12 @@ impl Machine {
 
     /// Where each device that has the module around `pc` keeps one of its variables.
     pub(crate) fn variable_addresses(&self, pc: Pc, name: &str) -> impl Iterator<Item = u64> {
-        let instances = self.ledger.devices.iter().flat_map(|device| device.instances.values());
+        let instances = self.control.devices.iter().flat_map(|device| device.instances.values());
         let own = instances.filter(move |instance| pc.0.wrapping_sub(instance.base.0) < MODULE_SPAN);
         own.filter_map(move |instance| Some(instance.address(instance.module.find(name)?)))
     }
 
+    /// The address and size of a module's variable on a device.
     pub fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, Status> {
         let instance = self.instance(module, device)?;
         let Some(Symbol::Variable(index)) = instance.module.find(name) else { return Err(Status::InvalidSymbol) };

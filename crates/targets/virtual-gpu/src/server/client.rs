@@ -1,7 +1,7 @@
 //! One process of the user's program, and the machine that serves it.
 
 use super::{Seen, Tap};
-use crate::timeline::{Action, Refused, Timeline};
+use crate::timeline::{ActionError, LoggedAction, Timeline};
 use rustix::net::{RecvFlags, recv};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -13,54 +13,57 @@ use warpstep_gpu_interface::Event;
 /// Beyond this many waiting requests, the program blocks until we catch up.
 const MAX_QUEUED: usize = 4096;
 
-pub struct Client {
-    /// A process of a recording has none.
+pub struct ClientProcess {
+    /// A process that is replayed from a recording has no socket.
     pub socket: Option<UnixStream>,
-    pub tap: Option<Box<dyn Tap>>,
-    /// The tap has yet to hear how a launch ended.
-    is_launching: bool,
+    pub listener: Option<Box<dyn Tap>>,
+    /// Whether the listener has yet to be told how the last launch ended.
+    is_launch_end_pending: bool,
     pub timeline: Timeline,
-    /// The program may have written to pinned or managed memory since we last looked.
+    /// Whether the program may have written to pinned or managed memory since its writes were last taken in.
     may_have_written: bool,
     pub has_hung_up: bool,
-    /// Some of its kernels could not be run, through no fault of the program's logic.
-    pub was_let_down: bool,
-    /// Why some of what it asked for did not run.
+    /// Whether the virtual GPU could not run one of its kernels, through no fault of the program's logic.
+    pub had_unsupported_kernel: bool,
+    /// The reasons why some of its work did not run.
     pub gaps: Vec<String>,
-    /// Of its devices, such as 90. At first it is what the user wants.
+    /// The architecture of its devices, such as 90. Until the agent reports one, it is what the user asked for.
     pub arch: Option<u32>,
     pub pid: i32,
     devices: u32,
+    /// The bytes of a request that has not arrived whole.
     received: Vec<u8>,
     requests: VecDeque<Request>,
+    /// When each CUDA event was recorded.
     events: BTreeMap<u64, Instant>,
+    /// The places in host code from which CUDA has been called.
     calls: Vec<Call>,
-    /// Among those: the one that the host is in, and the one that made each launch.
+    /// The index in `calls` of the call that the host is in.
     call: u32,
+    /// The index in `calls` of the call that made each launch.
     launch_calls: Vec<u32>,
 }
 
-impl Client {
-    pub fn new(socket: Option<UnixStream>, pid: i32, devices: u32, timeline: Timeline) -> Client {
-        let (received, requests, events, calls, call, launch_calls) = Default::default();
-        Client {
+impl ClientProcess {
+    pub fn new(socket: Option<UnixStream>, pid: i32, devices: u32, timeline: Timeline) -> ClientProcess {
+        ClientProcess {
             socket,
-            tap: None,
-            is_launching: false,
+            listener: None,
+            is_launch_end_pending: false,
             timeline,
             may_have_written: false,
             has_hung_up: false,
-            was_let_down: false,
+            had_unsupported_kernel: false,
             gaps: Vec::new(),
             arch: None,
             pid,
             devices,
-            received,
-            requests,
-            events,
-            calls,
-            call,
-            launch_calls,
+            received: Vec::new(),
+            requests: VecDeque::new(),
+            events: BTreeMap::new(),
+            calls: Vec::new(),
+            call: 0,
+            launch_calls: Vec::new(),
         }
     }
 
@@ -72,21 +75,22 @@ impl Client {
         self.requests.push_back(request);
     }
 
-    fn tell_tap(&mut self, seen: Seen<'_>) {
-        self.tap.iter_mut().for_each(|tap| tap.see(seen, &self.timeline.machine));
+    fn notify_listener(&mut self, seen: Seen<'_>) {
+        self.listener.iter_mut().for_each(|listener| listener.see(seen, &self.timeline.machine));
     }
 
-    /// Call before anything follows a launch.
+    /// Tells the listener if a launch has ended. Call this before anything follows a launch.
     pub fn note_launch_end(&mut self) {
-        if self.timeline.machine.grid.is_none() && std::mem::take(&mut self.is_launching) {
-            self.tell_tap(Seen::Ended(self.timeline.machine.ending));
+        if self.timeline.machine.grid.is_none() && std::mem::take(&mut self.is_launch_end_pending) {
+            self.notify_listener(Seen::Ended(self.timeline.machine.ending));
         }
     }
 
-    pub fn adopt_host_writes(&mut self) {
+    /// Takes in what the program has written to pinned and managed memory.
+    pub fn take_in_host_writes(&mut self) {
         for (address, bytes) in self.timeline.machine.memory.host_writes() {
-            self.tell_tap(Seen::HostWrite(address, &bytes));
-            let _ = self.timeline.act(Action::HostWrite(address, bytes));
+            self.notify_listener(Seen::HostWrite(address, &bytes));
+            let _ = self.timeline.perform(LoggedAction::HostWrite(address, bytes));
         }
     }
 
@@ -114,19 +118,19 @@ impl Client {
         }
     }
 
-    /// True if the process's only thread waits for our answer.
+    /// Whether the process's only thread waits for our answer.
     pub fn is_idle(&self) -> bool {
         let threads = || std::fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
         self.socket.is_none() || (matches!(self.requests.back(), Some(Request::Ask(_))) && threads() == 1)
     }
 
-    /// Serves the next request, and returns what a debugger should hear of it.
+    /// Serves the next request, and returns the event that it has for the debugger, if any.
     pub fn serve(&mut self) -> Option<Event> {
         let result = match self.requests.pop_front()? {
-            Request::Do(command) => self.obey(command),
-            Request::Host(event) => self.hear(&event),
+            Request::Do(command) => self.run_command(command),
+            Request::Host(event) => self.handle_host_event(&event),
             Request::Transferred => {
-                self.timeline.upload().into_iter().for_each(|rows| self.tell_tap(Seen::Uploaded(rows)));
+                self.timeline.upload().into_iter().for_each(|rows| self.notify_listener(Seen::Uploaded(rows)));
                 self.timeline.end_transfer();
                 Ok(None)
             }
@@ -134,7 +138,7 @@ impl Client {
             Request::DestroyEvent(event) => Ok(self.events.remove(&event).and(None)),
             Request::Notice(text) => Ok(Some(Event::Notice(text))),
             Request::CannotRun(text) => {
-                self.was_let_down = true;
+                self.had_unsupported_kernel = true;
                 Ok(Some(self.add_gap(text)))
             }
             Request::Unsupported(text) => Ok(Some(self.add_gap(text))),
@@ -142,51 +146,49 @@ impl Client {
             // A failed reply means that the process is gone, which the next `receive` finds.
             Request::Ask(question) => Ok(self.answer(question).ok().and(None)),
         };
-        result.unwrap_or_else(|rejected: Refused| {
-            self.was_let_down = true;
+        result.unwrap_or_else(|rejected: ActionError| {
+            self.had_unsupported_kernel = true;
             Some(Event::Notice(self.gaps.push_mut(rejected.to_string()).clone()))
         })
     }
 
     fn add_gap(&mut self, text: String) -> Event {
-        self.tell_tap(Seen::CannotRun(&text));
+        self.notify_listener(Seen::CannotRun(&text));
         self.gaps.push(text.clone());
         Event::Notice(text)
     }
 
-    fn obey(&mut self, command: Command) -> Result<Option<Event>, Refused> {
+    fn run_command(&mut self, command: Command) -> Result<Option<Event>, ActionError> {
         let loading = if let Command::LoadModule { module, .. } = command { Some(module) } else { None };
         match command {
             Command::Allocate { .. } | Command::Instantiate { .. } => self.may_have_written = true,
-            // One look covers all the requests that had been sent by then.
+            // One scan for host writes covers all the requests that had been sent by then.
             Command::Launch(_) | Command::Copy { .. } if std::mem::take(&mut self.may_have_written) => {
-                self.adopt_host_writes()
+                self.take_in_host_writes()
             }
             _ => {}
         }
-        let tapped = self.tap.as_ref().map(|_| command.clone());
-        let result = self.timeline.act(Action::Command(command));
-        tapped.iter().for_each(|command| self.tell_tap(Seen::Done(command)));
+        let for_listener = self.listener.as_ref().map(|_| command.clone());
+        let result = self.timeline.perform(LoggedAction::Command(command));
+        for_listener.iter().for_each(|command| self.notify_listener(Seen::Done(command)));
         result?;
-        self.is_launching = self.timeline.machine.is_running();
+        self.is_launch_end_pending = self.timeline.machine.is_running();
         Ok(match loading.and_then(|module| self.timeline.machine.module_description(module)) {
-            Some((module, base)) => {
-                Some(Event::ModuleLoaded { module: warpstep_gpu_interface::EventModule(module), base })
-            }
+            Some((module, base)) => Some(Event::ModuleLoaded { module, base }),
             None => self.note_launch(),
         })
     }
 
-    /// Call when a launch may have begun. One that a kernel made counts as made by the host's last call.
+    /// Call this when a launch may have begun. A child launch counts as made by the host's last call.
     pub fn note_launch(&mut self) -> Option<Event> {
         let machine = &self.timeline.machine;
-        if machine.manner.is_debugged {
+        if machine.options.is_debugged {
             self.launch_calls.resize(machine.launches() as usize, self.call);
         }
         machine.grid.as_ref().map(|grid| Event::LaunchBegan(grid.kernel.launch.entry))
     }
 
-    fn hear(&mut self, event: &HostEvent) -> Result<Option<Event>, Refused> {
+    fn handle_host_event(&mut self, event: &HostEvent) -> Result<Option<Event>, ActionError> {
         match *event {
             HostEvent::NewCall(ref call) => self.calls.push(call.clone()),
             HostEvent::Called(call) => self.call = call,
@@ -196,8 +198,8 @@ impl Client {
             }
             _ => {}
         }
-        self.tell_tap(Seen::Host(event));
-        self.timeline.machine.tell(|observer, memory| observer.host(event, memory));
+        self.notify_listener(Seen::Host(event));
+        self.timeline.machine.notify(|observer, memory| observer.host(event, memory));
         let (&HostEvent::Failed { status, .. }, Some(call)) = (event, self.calls.get(self.call as usize)) else {
             return Ok(None);
         };
@@ -212,7 +214,8 @@ impl Client {
         let (Some(socket), machine) = (&self.socket, &mut self.timeline.machine) else { return Ok(()) };
         match question {
             Question::Hello => {
-                let wants_host_events = machine.manner.is_debugged || machine.observer.is_some() || self.tap.is_some();
+                let wants_host_events =
+                    machine.options.is_debugged || machine.observer.is_some() || self.listener.is_some();
                 wire::write(
                     socket,
                     &Welcome {
@@ -243,9 +246,9 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for ClientProcess {
     fn drop(&mut self) {
-        if self.tap.is_some() {
+        if self.listener.is_some() {
             self.timeline.machine.end_launch(false);
             self.note_launch_end();
         }

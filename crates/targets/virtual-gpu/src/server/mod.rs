@@ -1,17 +1,17 @@
-//! Serves a running program. Each of its processes has a machine of its own; their kernels take turns, whole.
+//! Serves a running program. Each of its processes has a machine of its own, and only one kernel runs at a time.
 
 mod client;
-mod ending;
 mod recording;
+mod shutdown;
 mod target;
 
 pub use recording::{Cue, Script, Seen, Tap};
 
 use crate::machine::{Machine, Manner};
-use crate::timeline::{Action, Timeline};
-use client::Client;
-use ending::GRACE;
+use crate::timeline::{LoggedAction, Timeline};
+use client::ClientProcess;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use shutdown::GRACE_PERIOD;
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -23,18 +23,21 @@ use warpstep_interpreter::{Grid, Stop};
 use warpstep_gpu_interface::{Cause, Event, Exit, Pc, Probe};
 use warpstep_launcher::Program;
 
+/// The address of the first process's code.
 const CODE_BASE: u64 = 0x2200_0000_0000;
 /// Each process's code has addresses of its own, this far apart.
 const PROCESS_SPAN: u64 = 1 << 48;
-/// How often a long kernel looks at what the program is doing.
+/// How often the server checks on the program while a long kernel runs.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-/// How long kernels may keep the user from a stop in host code.
-const CATCH_UP: Duration = Duration::from_secs(2);
+/// How long kernels may delay a stop in host code.
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 
+// rename: VirtualGpuOptions
 pub struct Options {
     pub devices: u32,
+    // rename: execution
     pub manner: Manner,
-    /// Makes an observer for each process.
+    /// This makes an observer for each process.
     pub observe: Option<Box<dyn FnMut() -> Box<dyn Observer>>>,
     /// Set this to stop the GPU.
     pub interrupt: Arc<AtomicBool>,
@@ -42,55 +45,60 @@ pub struct Options {
 
 type GapListener = Box<dyn FnMut(&str)>;
 
+/// The virtual GPU with a program on it, as a debugger's target.
 pub struct VirtualGpu {
-    /// One of these two gives the commands.
+    /// The commands come either from a live program or from a recording.
     program: Option<Program>,
-    script: Option<Box<dyn Script>>,
-    /// Makes a tap for each process.
+    replay_source: Option<Box<dyn Script>>,
+    /// This makes a listener for each process.
+    // rename: make_listener
     pub tap: Option<Box<dyn FnMut() -> Box<dyn Tap>>>,
-    /// Hears each reason why some of what the program asked for did not run.
+    /// This is called with each reason why some of the program's work did not run.
     pub on_gap: Option<GapListener>,
     /// The architecture that the user wants the devices to have, such as 90.
     pub arch: Option<u32>,
     options: Options,
-    /// The one being served is the first.
-    clients: Vec<Client>,
+    /// The process that is being served comes first.
+    clients: Vec<ClientProcess>,
+    /// How many processes have connected.
     accepted: u64,
     breakpoints: Vec<Pc>,
+    /// The fault that was last reported. Its launch fails when the debugger resumes.
     fault: Option<Cause>,
     exit: Option<(Exit, Instant)>,
     last_check: Instant,
     /// How long kernels have run for a process that is gone.
     overtime: Duration,
-    was_let_down: bool,
+    had_unsupported_kernel: bool,
     probe: Probe,
     history_limit: u64,
     wants_failed_calls: bool,
-    /// Set while the host stands still.
+    /// This is set while the host is stopped, and the work that it has submitted is being finished.
     catching_up_since: Option<Instant>,
-    /// See [`crate::Limits`].
+    /// Whether the host is sure not to write to memory before the launch ends.
     host_is_idle: bool,
-    /// When a kernel that polls the host's memory may next be given a fresh look at it.
-    next_look: Instant,
-    /// Events that came together with another.
+    /// The earliest time at which a kernel that polls host memory may get the host's writes again.
+    next_host_scan: Instant,
+    /// The events that have yet to be reported.
     queued: VecDeque<Event>,
 }
 
 impl VirtualGpu {
-    /// The program is killed when the calling thread ends.
+    /// Starts a program with these libraries preloaded. It is killed when the calling thread ends.
     pub fn start(command: std::process::Command, libraries: &[&[u8]], options: Options) -> std::io::Result<VirtualGpu> {
         warpstep_agent_protocol::arena::check_limits()?;
         Ok(VirtualGpu::new(Some(Program::start(command, libraries, options.manner.is_debugged)?), None, options))
     }
 
-    pub fn replay(script: Box<dyn Script>, options: Options) -> VirtualGpu {
-        VirtualGpu::new(None, Some(script), options)
+    /// Serves a recording in place of a program.
+    pub fn replay(replay_source: Box<dyn Script>, options: Options) -> VirtualGpu {
+        VirtualGpu::new(None, Some(replay_source), options)
     }
 
-    fn new(program: Option<Program>, script: Option<Box<dyn Script>>, options: Options) -> VirtualGpu {
+    fn new(program: Option<Program>, replay_source: Option<Box<dyn Script>>, options: Options) -> VirtualGpu {
         VirtualGpu {
             program,
-            script,
+            replay_source,
             tap: None,
             on_gap: None,
             arch: None,
@@ -102,51 +110,52 @@ impl VirtualGpu {
             exit: None,
             last_check: Instant::now(),
             overtime: Duration::ZERO,
-            was_let_down: false,
+            had_unsupported_kernel: false,
             probe: Probe::default(),
             history_limit: 0,
             wants_failed_calls: false,
             catching_up_since: None,
             host_is_idle: false,
-            next_look: Instant::now(),
+            next_host_scan: Instant::now(),
             queued: VecDeque::new(),
         }
     }
 
-    /// What the devices of the process that is being served report.
+    /// The compute capability that the devices of the current process report.
     pub fn capability(&self) -> (u32, u32) {
         let arch = self.clients.first().and_then(|client| client.arch).or(self.arch);
         let arch = arch.unwrap_or(crate::readers::DEFAULT_ARCH);
         (arch / 10, arch % 10)
     }
 
+    /// Serves the program until there is an event for the debugger.
     fn run(&mut self) -> Event {
         if let (Some(cause), Some(client)) = (self.fault.take(), self.clients.first_mut()) {
-            client.was_let_down |= matches!(cause, Cause::Unsupported(_));
-            let _ = client.timeline.act(Action::Fail(cause));
+            client.had_unsupported_kernel |= matches!(cause, Cause::Unsupported(_));
+            let _ = client.timeline.perform(LoggedAction::Fail(cause));
         }
         self.last_check = Instant::now();
         loop {
-            self.clients.first_mut().into_iter().for_each(Client::note_launch_end);
-            if let Some(event) = self.news() {
+            self.clients.first_mut().into_iter().for_each(ClientProcess::note_launch_end);
+            if let Some(event) = self.take_event() {
                 return event;
             }
-            let is_late = self.catching_up_since.is_some_and(|since| since.elapsed() > CATCH_UP);
+            let is_late = self.catching_up_since.is_some_and(|since| since.elapsed() > CATCH_UP_LIMIT);
             if self.options.interrupt.swap(false, Ordering::Relaxed) || is_late {
                 return Event::Interrupted;
             }
-            if let Some(Client { timeline, .. }) = self.clients.first_mut() {
+            if let Some(ClientProcess { timeline, .. }) = self.clients.first_mut() {
                 timeline.limit_history(self.history_limit);
                 timeline.set_probe(&self.probe);
                 if timeline.machine.breakpoints() != self.breakpoints {
-                    let _ = timeline.act(Action::Breakpoints(self.breakpoints.clone()));
+                    let _ = timeline.perform(LoggedAction::Breakpoints(self.breakpoints.clone()));
                 }
             }
             let event = match self.clients.first_mut() {
                 Some(client) if client.timeline.machine.grid.is_some() => self.run_kernel(),
                 Some(client) if client.has_requests() => client.serve(),
                 Some(client) if client.has_hung_up => self.drop_client(),
-                _ if self.script.is_some() => self.play(),
+                _ if self.replay_source.is_some() => self.replay_next_step(),
                 _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(Event::Interrupted),
                 _ => self.wait(),
             };
@@ -155,31 +164,32 @@ impl VirtualGpu {
         }
     }
 
-    /// What observers have seen comes before the event that followed it.
-    fn news(&mut self) -> Option<Event> {
-        let seen = self.clients.first_mut().and_then(|Client { timeline, .. }| {
-            timeline.take_sighting().map(Event::Sighted).or_else(|| timeline.machine.observer.as_mut()?.take_event())
+    /// Takes the next event. What probes and observers have seen comes before the event that followed it.
+    fn take_event(&mut self) -> Option<Event> {
+        let observed = self.clients.first_mut().and_then(|ClientProcess { timeline, .. }| {
+            timeline.take_probe_hit().map(Event::Sighted).or_else(|| timeline.machine.observer.as_mut()?.take_event())
         });
-        let event = seen.or_else(|| self.queued.pop_front())?;
+        let event = observed.or_else(|| self.queued.pop_front())?;
         if let Event::Fault(fault) = &event {
             self.fault = Some(fault.cause.clone());
         }
         Some(event)
     }
 
+    /// Runs the current launch for a short while.
     fn run_kernel(&mut self) -> Option<Event> {
         let elapsed = self.last_check.elapsed();
         if elapsed > CHECK_INTERVAL {
             self.last_check = Instant::now();
-            self.look_for_exit();
-            self.hang_up_on_leftovers();
+            self.check_for_exit();
+            self.disconnect_leftovers();
             let client = &mut self.clients[0];
             client.receive();
             self.host_is_idle = client.is_idle();
             if client.has_hung_up {
                 self.overtime += elapsed;
             }
-            if self.overtime > GRACE || (client.has_hung_up && matches!(self.exit, Some((Exit::Signal(_), _)))) {
+            if self.overtime > GRACE_PERIOD || (client.has_hung_up && matches!(self.exit, Some((Exit::Signal(_), _)))) {
                 self.drop_client();
                 let reason = "the program ended while a kernel was still running";
                 self.add_gap(reason);
@@ -188,10 +198,10 @@ impl VirtualGpu {
         }
         let client = &mut self.clients[0];
         let (polls, only_polls) = client.timeline.machine.grid.as_ref().map_or((false, false), Grid::waits_for_host);
-        if only_polls || (polls && Instant::now() > self.next_look) {
+        if only_polls || (polls && Instant::now() > self.next_host_scan) {
             let began = Instant::now();
-            client.adopt_host_writes();
-            self.next_look = began + 10 * began.elapsed();
+            client.take_in_host_writes();
+            self.next_host_scan = began + 10 * began.elapsed();
         }
         let event = match client.timeline.advance(self.host_is_idle)? {
             Stop::Halted => return None,
@@ -205,6 +215,7 @@ impl VirtualGpu {
         event
     }
 
+    /// Ends the current process's use of the GPU.
     fn drop_client(&mut self) -> Option<Event> {
         let mut client = self.clients.remove(0);
         let machine = &mut client.timeline.machine;
@@ -214,7 +225,7 @@ impl VirtualGpu {
             self.queued.extend(std::iter::from_fn(|| observer.take_event()));
         }
         self.overtime = Duration::ZERO;
-        self.was_let_down |= client.was_let_down;
+        self.had_unsupported_kernel |= client.had_unsupported_kernel;
         client.gaps.iter().for_each(|reason| self.add_gap(reason));
 
         let lost = "the program ended without waiting for its kernels, so their printf output is lost; \
@@ -233,24 +244,24 @@ impl VirtualGpu {
                 &mut watched,
                 Some(&Timespec { tv_sec: 0, tv_nsec: if self.clients.is_empty() { 2_000_000 } else { 50_000_000 } }),
             );
-            let is_calling = watched.pop().is_some_and(|listener| !listener.revents().is_empty());
+            let has_connection = watched.pop().is_some_and(|listener| !listener.revents().is_empty());
             let is_quiet = watched.iter().all(|socket| socket.revents().is_empty());
-            if is_calling {
+            if has_connection {
                 let error = self.accept().err()?;
                 return Some(self.cannot_run(format!("cannot make the virtual GPU's memory: {error}")));
             }
             if is_quiet {
-                self.look_for_exit();
+                self.check_for_exit();
             }
         }
         self.find_work();
         self.exit_event()
     }
 
-    /// Brings a client that has something to serve to the front.
+    /// Brings a client that has something to serve to the front, and tells whether there was one.
     fn find_work(&mut self) -> bool {
-        self.clients.iter_mut().for_each(Client::receive);
-        self.hang_up_on_leftovers();
+        self.clients.iter_mut().for_each(ClientProcess::receive);
+        self.disconnect_leftovers();
         let ready = self.clients.iter().rposition(|client| client.has_requests() || client.has_hung_up);
         self.clients.rotate_left(ready.unwrap_or(0));
         ready.is_some()
@@ -258,28 +269,27 @@ impl VirtualGpu {
 
     fn accept(&mut self) -> std::io::Result<()> {
         let Some((socket, pid)) = self.program.as_ref().and_then(Program::accept) else { return Ok(()) };
-        let tap = self.tap.as_mut().map(|make| make());
-        let follows_all = tap.as_ref().is_some_and(|tap| tap.follows_all());
-        let needs_mirror = self.options.manner.is_debugged || follows_all;
+        let listener = self.tap.as_mut().map(|make| make());
+        let needs_changes = listener.as_ref().is_some_and(|listener| listener.follows_all());
+        let needs_mirror = self.options.manner.is_debugged || needs_changes;
         let client = self.add_client(Some(socket), pid)?;
         if needs_mirror {
-            client.timeline.machine.memory.keep_history()?;
+            client.timeline.machine.memory.enable_mirror()?;
         }
-        if follows_all {
+        if needs_changes {
             client.timeline.machine.memory.track_changes();
         }
-        client.tap = tap;
+        client.listener = listener;
         Ok(())
     }
 
-    fn add_client(&mut self, socket: Option<UnixStream>, pid: i32) -> std::io::Result<&mut Client> {
+    fn add_client(&mut self, socket: Option<UnixStream>, pid: i32) -> std::io::Result<&mut ClientProcess> {
         let code_base = Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN);
-        let manner = self.options.manner;
-        let mut machine = Machine::new(self.options.devices, code_base, manner)?;
+        let mut machine = Machine::new(self.options.devices, code_base, self.options.manner)?;
         machine.observer = self.options.observe.as_mut().map(|observe| observe());
         let timeline = Timeline::new(machine, self.options.interrupt.clone());
         self.accepted += 1;
-        let client = self.clients.push_mut(Client::new(socket, pid, self.options.devices, timeline));
+        let client = self.clients.push_mut(ClientProcess::new(socket, pid, self.options.devices, timeline));
         client.arch = self.arch;
         Ok(client)
     }

@@ -1,34 +1,46 @@
-//! Where a recorder listens to a program, and where a recording stands in for one.
+//! The two interfaces for recordings: a [`ProcessListener`] records what a program does, and a [`ReplaySource`] takes
+//! the program's place.
 
 use super::VirtualGpu;
 use crate::machine::Machine;
-use crate::timeline::Action;
+use crate::timeline::LoggedAction;
 use std::ops::Range;
 use warpstep_agent_protocol::{Command, Ending, HostEvent, Request, Rows};
 use warpstep_gpu_interface::{Event, Exit};
 
+/// Something that a process has done to its machine.
 #[derive(Clone, Copy)]
+// rename: ProcessEvent
 pub enum Seen<'a> {
-    /// It has been carried out or rejected. A launch has only begun, unless its device has failed.
+    /// A command has been carried out or rejected. A launch has only begun, unless its device has failed.
+    // rename: Command
     Done(&'a Command),
+    /// A launch has ended.
+    // rename: LaunchEnded
     Ended(Ending),
     Host(&'a HostEvent),
     /// The program has copied to the arena.
     Uploaded(Rows),
     /// The program has stored to pinned or managed memory.
     HostWrite(u64, &'a [u8]),
+    /// Some work did not run, for this reason.
     CannotRun(&'a str),
 }
 
-/// Hears all that one process does to its machine.
+/// Receives everything that one process does to its machine.
+// rename: ProcessListener
 pub trait Tap {
     /// Whether it needs [`Seen::HostWrite`] and [`crate::Memory::take_changes`], which cost time.
+    // rename: needs_memory_changes
     fn follows_all(&self) -> bool;
+    // rename: notify
     fn see(&mut self, seen: Seen<'_>, machine: &Machine);
 }
 
+/// What a recording does next in the program's place.
+// rename: ReplayStep
 pub enum Cue {
-    /// A process begins, with memory at these addresses if it was recorded a launch at a time.
+    /// A process begins. If it was recorded a launch at a time, `adopted` has the addresses of its memory.
     Begin {
         adopted: Option<Vec<Range<u64>>>,
         tracks_changes: bool,
@@ -38,30 +50,34 @@ pub enum Cue {
     /// The process ends.
     End,
     Exit(i32),
-    /// Something to tell the user, after which the script goes on.
+    /// The user is told this, and the replay goes on.
     Notice(String),
-    /// The same, to say why it will not get to its end.
+    /// The user is told why the replay cannot reach its end.
     Abandon(String),
 }
 
+/// Gives the virtual GPU its commands when there is no live program.
+// rename: ReplaySource
 pub trait Script {
-    /// Is given the machine of the process that has begun, while no kernel runs.
+    /// Returns the next step. It is called while no kernel runs, with the machine of the current process if one has
+    /// begun.
     fn next(&mut self, machine: Option<&mut Machine>) -> Cue;
-    /// The machine could not be made.
+    /// Reports that the machine for a process could not be made.
     fn abandon(&mut self, problem: String);
 }
 
 impl VirtualGpu {
-    pub(super) fn play(&mut self) -> Option<Event> {
-        let cue = self.script.as_mut()?.next(self.clients.first_mut().map(|client| &mut client.timeline.machine));
-        match cue {
+    pub(super) fn replay_next_step(&mut self) -> Option<Event> {
+        let step =
+            self.replay_source.as_mut()?.next(self.clients.first_mut().map(|client| &mut client.timeline.machine));
+        match step {
             Cue::Begin { adopted, tracks_changes } => {
                 let problem = self.begin_process(adopted, tracks_changes).err()?;
-                self.script.as_mut()?.abandon(problem.to_string());
+                self.replay_source.as_mut()?.abandon(problem.to_string());
             }
             Cue::Request(request) => self.clients.first_mut()?.push(request),
             Cue::HostWrite(address, bytes) => {
-                _ = self.clients.first_mut()?.timeline.act(Action::HostWrite(address, bytes))
+                _ = self.clients.first_mut()?.timeline.perform(LoggedAction::HostWrite(address, bytes))
             }
             Cue::End => self.clients.first_mut()?.has_hung_up = true,
             Cue::Exit(code) => return Some(Event::Exited(Exit::Code(code))),

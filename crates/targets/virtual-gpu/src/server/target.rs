@@ -1,7 +1,8 @@
 //! The virtual GPU as a debugger's target.
 
 use super::VirtualGpu;
-use crate::timeline::Action;
+use crate::readers;
+use crate::timeline::LoggedAction;
 use warpstep_agent_protocol::limits;
 use warpstep_gpu_interface::*;
 use warpstep_interpreter::Grid;
@@ -12,9 +13,9 @@ impl VirtualGpu {
         self.clients.first().and_then(|client| client.timeline.machine.grid.as_ref()).ok_or(Unavailable::Exited)
     }
 
-    fn act(&mut self, action: Action) -> Result<(), Unavailable> {
+    fn perform(&mut self, action: LoggedAction) -> Result<(), Unavailable> {
         let client = self.clients.first_mut().ok_or(Unavailable::Exited)?;
-        client.timeline.act(action).map_err(|refused| Unavailable::Because(refused.to_string()))
+        client.timeline.perform(action).map_err(|refused| Unavailable::Because(refused.to_string()))
     }
 }
 
@@ -31,7 +32,8 @@ impl Inspect for VirtualGpu {
     }
 
     fn register_names(&self, frame: Activation) -> Vec<String> {
-        self.grid().map(|grid| grid.register_names(frame)).unwrap_or_default()
+        let names = self.grid().into_iter().flat_map(|grid| grid.register_names(frame));
+        names.filter(|name| readers::is_listed_register(name)).collect()
     }
 
     fn launches(&self) -> &[Launch] {
@@ -107,7 +109,7 @@ impl Inspect for VirtualGpu {
 
 impl Gpu for VirtualGpu {
     fn ran_all_kernels(&self) -> bool {
-        !self.was_let_down
+        !self.had_unsupported_kernel
     }
 
     fn set_breakpoints(&mut self, pcs: &[Pc]) {
@@ -116,7 +118,7 @@ impl Gpu for VirtualGpu {
 
     fn track(&mut self, function: Pc, waypoints: Vec<Waypoint>) {
         if let Some(client) = self.clients.first_mut() {
-            client.timeline.machine.tracked.insert(function, waypoints);
+            client.timeline.machine.waypoints.insert(function, waypoints);
         }
     }
 
@@ -133,7 +135,7 @@ impl Gpu for VirtualGpu {
         );
         if !has_ended
             && !self.grid().is_ok_and(|grid| grid.stepped() == Some(lane))
-            && self.act(Action::BeginStep(lane, goals)).is_err()
+            && self.perform(LoggedAction::BeginStep(lane, goals)).is_err()
         {
             return Event::ThreadExited;
         }
@@ -166,7 +168,7 @@ impl Gpu for VirtualGpu {
     fn end_step(&mut self) {
         self.queued.retain(|event| !matches!(event, Event::Stepped | Event::ThreadExited));
         if self.grid().is_ok_and(|grid| grid.stepped().is_some()) {
-            let _ = self.act(Action::EndStep);
+            let _ = self.perform(LoggedAction::EndStep);
         }
     }
 
@@ -193,10 +195,10 @@ impl Gpu for VirtualGpu {
     }
 
     fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> Result<(), Unavailable> {
-        self.act(Action::SetRegister(frame, name.into(), value))
+        self.perform(LoggedAction::SetRegister(frame, name.into(), value))
     }
 
     fn write(&mut self, lane: Lane, address: u64, bytes: &[u8]) -> Result<(), Unavailable> {
-        self.act(Action::Write(lane, address, bytes.into()))
+        self.perform(LoggedAction::Write(lane, address, bytes.into()))
     }
 }

@@ -1,33 +1,35 @@
-//! When checkpoints are taken and dropped. They are dense near the present and near the cursor, and ever sparser
-//! further away, so that a step back is quick and their number grows with the logarithm of the run's length.
+//! Decides when checkpoints are taken and dropped. They are dense near the present and near the moment being looked at,
+//! and ever sparser further away. So a step back is quick, and their number grows with the logarithm of the run's
+//! length.
 
 use super::Timeline;
-use crate::machine::State;
+use crate::machine::MachineSnapshot;
 use warpstep_gpu_interface::Moment;
-use warpstep_interpreter::Pages;
+use warpstep_interpreter::SavedPages;
 
-/// In instructions: a few milliseconds.
+/// The least distance between checkpoints, in instructions. It takes a few milliseconds to replay.
 const SPACING: u64 = 300_000;
-/// Saving this many bytes of memory must be earned by running one instruction.
+/// A checkpoint is put off until one instruction has run for each this many bytes that it would save.
 const BYTES_PER_INSTRUCTION: u64 = 4;
 
 pub struct Checkpoint {
     pub moment: Moment,
     cost: u64,
-    state: State,
-    /// Those that changed since the checkpoint before: as they were there if the machine is past this one, and else as
-    /// they are here.
-    pub pages: Pages,
+    state: MachineSnapshot,
+    /// The pages that changed between the previous checkpoint and this one. If the machine has passed this one, they
+    /// hold their earlier contents, and otherwise their later ones.
+    pub pages: SavedPages,
 }
 
 #[derive(Default)]
 pub struct Checkpoints {
-    /// In the past, the last one is the present.
+    /// The checkpoints, oldest first. While the machine is in the past, the last one is the present.
     pub all: Vec<Checkpoint>,
-    /// The last one that the machine has passed.
+    /// The index of the last checkpoint that the machine has passed.
     pub base: usize,
+    /// How many bytes the history may take.
     limit: u64,
-    /// At least what they take.
+    /// An upper bound on the bytes that the checkpoints take.
     estimate: u64,
 }
 
@@ -45,14 +47,17 @@ impl Checkpoints {
         self.all.iter().map(|checkpoint| checkpoint.state.bytes() + checkpoint.pages.bytes).sum()
     }
 
-    fn thin(&mut self) {
+    /// Merges away each checkpoint whose neighbours are close together for its distance from `base` and from the
+    /// present.
+    fn thin_out(&mut self) {
         let centres = [self.base, self.all.len() - 1].map(|index| self.all[index].cost);
         for index in (1..self.all.len() - 1).rev() {
             let distance = centres.map(|centre| centre.abs_diff(self.all[index].cost)).into_iter().min().unwrap_or(0);
             if index != self.base && self.all[index + 1].cost - self.all[index - 1].cost <= distance / 2 {
                 let earlier = self.all.remove(index).pages;
                 let later = std::mem::take(&mut self.all[index].pages);
-                self.all[index].pages = if index < self.base { earlier.over(later) } else { later.over(earlier) };
+                self.all[index].pages =
+                    if index < self.base { earlier.merged_over(later) } else { later.merged_over(earlier) };
                 self.base -= usize::from(index < self.base);
             }
         }
@@ -64,14 +69,17 @@ impl Timeline {
         !self.checkpoints.all.is_empty()
     }
 
-    /// Takes effect in the present.
+    /// Sets how many bytes the history may take. The limit is applied at the next action in the present.
     pub fn limit_history(&mut self, bytes: u64) {
         self.checkpoints.limit = bytes;
     }
 
-    pub(super) fn forget(&mut self) {
+    /// Drops the whole history.
+    pub(super) fn drop_history(&mut self) {
         self.checkpoints = Checkpoints { limit: self.checkpoints.limit, ..Checkpoints::default() };
-        (self.log, self.logged_bytes, self.trace) = Default::default();
+        self.log = Default::default();
+        self.logged_bytes = 0;
+        self.trace = None;
         self.machine.memory.close_journal();
     }
 
@@ -83,11 +91,11 @@ impl Timeline {
             || !self.checkpoints.has_room_for(journaled.saturating_mul(2))
     }
 
-    /// Call in the present, before each action.
-    pub(super) fn keep_up(&mut self) {
+    /// Takes a checkpoint if one is due. Call this in the present, before each action.
+    pub(super) fn checkpoint_if_due(&mut self) {
         if self.checkpoints.limit == 0 {
             if self.has_history() {
-                self.forget();
+                self.drop_history();
             }
         } else if !self.is_transferring() && (!self.has_history() || self.is_checkpoint_due()) {
             self.take_checkpoint();
@@ -96,9 +104,9 @@ impl Timeline {
     }
 
     fn take_checkpoint(&mut self) {
-        let pages = self.machine.memory.turn_journal(self.checkpoints.journal_limit());
+        let pages = self.machine.memory.rotate_journal(self.checkpoints.journal_limit());
         if pages.is_none() && self.has_history() {
-            self.forget();
+            self.drop_history();
             return self.take_checkpoint();
         }
         let moment = self.moment();
@@ -109,7 +117,7 @@ impl Timeline {
         checkpoints.estimate += state.bytes() + pages.bytes;
         checkpoints.base += usize::from(!checkpoints.all.is_empty());
         checkpoints.all.insert(checkpoints.base, Checkpoint { moment, cost, state, pages });
-        checkpoints.thin();
+        checkpoints.thin_out();
     }
 
     /// Drops the oldest part of the history until the rest fits.
@@ -121,7 +129,8 @@ impl Timeline {
         }
         while checkpoints.estimate + self.logged_bytes > room && checkpoints.base > 0 {
             checkpoints.all.remove(0);
-            (checkpoints.all[0].pages, checkpoints.base) = (Pages::default(), checkpoints.base - 1);
+            checkpoints.all[0].pages = SavedPages::default();
+            checkpoints.base = checkpoints.base - 1;
             let dropped = self.log.len() - (self.end - checkpoints.all[0].moment.action / 2);
             self.logged_bytes -= self.log.drain(..dropped).map(|entry| entry.action.bytes()).sum::<u64>();
             checkpoints.estimate = checkpoints.bytes();
@@ -129,48 +138,51 @@ impl Timeline {
     }
 
     /// Makes the present a checkpoint, so that the machine can leave it.
-    pub(super) fn pin_present(&mut self) {
+    pub(super) fn save_present(&mut self) {
         if self.cursor == self.end && self.checkpoints.all.last().is_some_and(|last| last.moment != self.moment()) {
             self.take_checkpoint();
         }
     }
 
-    /// Call in the past, after each action.
-    pub(super) fn pass_action(&mut self) {
+    /// Passes the next checkpoint, or takes an extra one. Call this in the past, after each action.
+    pub(super) fn after_replayed_action(&mut self) {
         let next = self.checkpoints.base + 1;
         let moment = self.moment();
         if self.checkpoints.all[next].moment == moment {
-            self.checkpoints.all[next].pages = self.machine.memory.turn_journal(u64::MAX).unwrap_or_default();
+            self.checkpoints.all[next].pages = self.machine.memory.rotate_journal(u64::MAX).unwrap_or_default();
             self.checkpoints.base = next;
             if self.cursor == self.end {
-                // Only the checkpoint knows what observers have heard.
-                let watcher = std::mem::take(&mut self.watcher);
+                // Only the checkpoint knows which events observers have already received.
+                let probe_observer = std::mem::take(&mut self.probe_observer);
                 self.restore(next);
-                self.watcher = watcher;
+                self.probe_observer = probe_observer;
             }
         } else if self.is_checkpoint_due()
             && self.checkpoints.all[next].cost - self.cost > SPACING / 2
             && self.checkpoints.bytes() + self.logged_bytes < self.checkpoints.limit
         {
             self.take_checkpoint();
-            self.machine.memory.turn_journal(u64::MAX);
+            self.machine.memory.rotate_journal(u64::MAX);
         }
     }
 
-    /// The present must have been pinned.
+    /// Restores a checkpoint. The present must have been saved as one.
     pub(super) fn restore(&mut self, index: usize) {
         let Checkpoints { all, base, limit, .. } = &mut self.checkpoints;
         let memory = &mut self.machine.memory;
         let is_present = index + 1 == all.len();
-        let mut unsaved = memory.turn_journal(if is_present { *limit / 4 } else { u64::MAX }).unwrap_or_default();
-        memory.trade(&mut unsaved);
-        all[index.min(*base) + 1..=*base].iter_mut().rev().for_each(|passed| memory.trade(&mut passed.pages));
-        all[index.min(*base) + 1..=index].iter_mut().for_each(|passed| memory.trade(&mut passed.pages));
-        (*base, memory.is_past) = (index, !is_present);
+        let mut unsaved = memory.rotate_journal(if is_present { *limit / 4 } else { u64::MAX }).unwrap_or_default();
+        memory.swap_pages(&mut unsaved);
+        all[index.min(*base) + 1..=*base].iter_mut().rev().for_each(|passed| memory.swap_pages(&mut passed.pages));
+        all[index.min(*base) + 1..=index].iter_mut().for_each(|passed| memory.swap_pages(&mut passed.pages));
+        *base = index;
+        memory.is_replaying = !is_present;
         let Checkpoint { moment, cost, ref state, .. } = all[index];
         self.machine.restore(state);
-        (self.cursor, self.is_inside, self.cost) = (moment.action / 2, false, cost);
-        self.watcher.clear();
-        self.machine.grid.iter_mut().filter(|_| !is_present).for_each(|grid| grid.set_announced(false));
+        self.cursor = moment.action / 2;
+        self.is_inside_action = false;
+        self.cost = cost;
+        self.probe_observer.clear();
+        self.machine.grid.iter_mut().filter(|_| !is_present).for_each(|grid| grid.set_notified(false));
     }
 }

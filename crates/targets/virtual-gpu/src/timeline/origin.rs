@@ -1,12 +1,12 @@
 //! Finds what gave a register or a place in memory its value, and from which other values.
 
-use super::trace::{Effect, Executed};
-use super::{Action, Timeline};
+use super::trace::{TracedEffect, TracedOp};
+use super::{LoggedAction, Timeline};
 use warpstep_agent_protocol::Command;
 use warpstep_gpu_interface::*;
 use warpstep_ir::{CollectiveKind, Op, Operation, Program, Reg, Special, Src, Type};
 
-/// An instruction's type is not that of all its operands.
+/// How to read an operand's bits. An instruction's type is not that of all its operands.
 fn shape_of(ty: Type, source: Src) -> Shape {
     let size = match source {
         Src::Reg(Reg::Predicate(_)) => return Shape::Bool,
@@ -34,7 +34,8 @@ fn given_value(special: Special) -> GivenValue {
     }
 }
 
-impl Executed {
+impl TracedOp {
+    /// Whether this operation wrote the register or memory that holds the value.
     fn writes(&self, datum: &Datum, program: &Program) -> bool {
         match (&datum.holder, &self.effect) {
             (&Holder::Register { id: (kind, row), .. }, _) => {
@@ -47,7 +48,7 @@ impl Executed {
             }
             (
                 &Holder::Memory { address, .. },
-                Effect::Access { place, is_write: true, .. } | Effect::Copy { to: place, .. },
+                TracedEffect::Access { place, is_write: true, .. } | TracedEffect::Copy { to: place, .. },
             ) => place.start < address + datum.shape.size() && address < place.end,
             _ => false,
         }
@@ -63,10 +64,12 @@ impl Executed {
 }
 
 impl Timeline {
+    /// The origin of a value that no write was found for. Unless `is_proved`, the write may be older than the history.
     fn found_nothing(&self, is_proved: bool) -> Origin {
         if is_proved || self.oldest().action == 0 { Origin::Nothing } else { Origin::Forgotten }
     }
 
+    /// Finds the last write in the trace of the thread that sees the value.
     pub(super) fn origin_in_thread(&mut self, datum: &Datum) -> Result<Origin, Derailed> {
         let mut end = datum.before;
         while let Some(trace) = self.trace(datum.viewer, end)? {
@@ -82,17 +85,18 @@ impl Timeline {
         Ok(self.found_nothing(false))
     }
 
+    /// Finds the last write to global or shared memory, by replaying ever earlier segments with a probe on the address.
     pub(super) fn origin_in_memory(&mut self, datum: &Datum, address: u64, space: Space) -> Result<Origin, Derailed> {
         let viewer = Some(datum.viewer).filter(|_| space == Space::Shared);
         let range = Watched { address, size: datum.shape.size(), viewer, reads: false, writes: true };
         let probe = Probe { ranges: vec![range], ..Probe::default() };
         let mut end = datum.before;
         let mut last = None;
-        while let Some(stretch) = self.rewind(end, &probe) {
-            while let Replayed::Sighted(sighting) = self.replay(end, &probe)? {
-                last = Some((sighting, self.machine.launches()));
+        while let Some(segment) = self.rewind(end, &probe) {
+            while let Replayed::Sighted(hit) = self.replay(end, &probe)? {
+                last = Some((hit, self.machine.launches()));
             }
-            match (last.take(), stretch.earlier) {
+            match (last.take(), segment.earlier) {
                 (Some((Sighting::Touch { by: Toucher::Thread(viewer, _), before, .. }, _)), _) => {
                     return self.origin_in_thread(&Datum {
                         viewer,
@@ -116,14 +120,16 @@ impl Timeline {
         Ok(self.found_nothing(false))
     }
 
+    /// The source of an address, if the action at this moment was a copy within the arena.
     fn copied_from(&self, address: u64, before: Moment) -> Option<u64> {
         let entry = &self.log[self.log.len() - (self.end - before.action / 2)];
-        let Action::Command(Command::Copy { to, from }) = entry.action else { return None };
+        let LoggedAction::Command(Command::Copy { to, from }) = entry.action else { return None };
         let row = to.row_over(address, 1)?;
         Some(from.address + row * from.pitch + (address - to.address - row * to.pitch))
     }
 
-    fn explain(&mut self, datum: &Datum, step: &Executed, program: &Program) -> Result<Origin, Derailed> {
+    /// Lists the inputs from which an operation made the value.
+    fn explain(&mut self, datum: &Datum, step: &TracedOp, program: &Program) -> Result<Origin, Derailed> {
         let instr = &program.code[step.at as usize];
         let sources = program.code[step.at as usize].op.sources();
         let moved = |holder: Holder| Datum { holder, before: step.before, ..datum.clone() };
@@ -139,7 +145,7 @@ impl Timeline {
         let copy = |index: usize| vec![moved(step.holder(sources[index], program))];
         let wanted = if let Holder::Memory { address, .. } = datum.holder { Some(address) } else { None };
         let (inputs, is_copy, is_opaque) = match (&instr.op, &step.effect, wanted) {
-            (_, Effect::Copy { to, from }, Some(address)) => {
+            (_, TracedEffect::Copy { to, from }, Some(address)) => {
                 (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
             }
             (Op::Compute(compute, ..), ..) => match compute.function.operation {
@@ -149,7 +155,7 @@ impl Timeline {
                 _ => (operands(4, compute.function.ty), false, false),
             },
             (&Op::Read(_, special), ..) => (vec![moved(Holder::Given(given_value(special)))], true, false),
-            (Op::Load(load), Effect::Access { place, .. }, None) => {
+            (Op::Load(load), TracedEffect::Access { place, .. }, None) => {
                 let is_wanted =
                     |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == datum.holder);
                 let element = load.values.iter().position(is_wanted).unwrap_or(0) as u64;
@@ -157,7 +163,7 @@ impl Timeline {
                 let shape = if size == datum.shape.size() { datum.shape } else { shape_of(load.ty, Src::Constant(0)) };
                 (vec![Datum { shape, ..moved(self.memory(place.start + element * size)) }], true, false)
             }
-            (Op::Store(store), Effect::Access { place, .. }, Some(address)) => {
+            (Op::Store(store), TracedEffect::Access { place, .. }, Some(address)) => {
                 let size = u64::from(store.ty.size());
                 let element = (address.saturating_sub(place.start) / size).min(3) as usize;
                 match (size, place.start + element as u64 * size) == (datum.shape.size(), address) {
@@ -165,10 +171,10 @@ impl Timeline {
                     false => (vec![operand(element, store.ty)], false, size < datum.shape.size()),
                 }
             }
-            (Op::Atomic(_), Effect::Access { place, is_contended: false, .. }, None) => {
+            (Op::Atomic(_), TracedEffect::Access { place, is_contended: false, .. }, None) => {
                 (vec![moved(self.memory(place.start))], true, false)
             }
-            (Op::Atomic(atomic), &Effect::Access { ref place, is_contended, .. }, Some(_)) => {
+            (Op::Atomic(atomic), &TracedEffect::Access { ref place, is_contended, .. }, Some(_)) => {
                 let ty = atomic.function.ty;
                 let mut bytes = [0; 8];
                 self.seek(step.before)?;
@@ -184,7 +190,7 @@ impl Timeline {
                 };
                 (is_read.then_some(old).into_iter().chain([operand(0, ty)]).collect(), false, is_contended || !is_read)
             }
-            (Op::Collective(collective), &Effect::Shuffle(viewer), _)
+            (Op::Collective(collective), &TracedEffect::Shuffle(viewer), _)
                 if matches!(collective.kind, CollectiveKind::Shuffle(_)) && datum.shape != Shape::Bool =>
             {
                 (vec![Datum { viewer, ..moved(step.holder(sources[0], program)) }], true, false)

@@ -1,6 +1,6 @@
 //! Moves the machine through its past.
 
-use super::{Action, Timeline};
+use super::{LoggedAction, Timeline};
 use crate::machine::Limits;
 use std::sync::atomic::Ordering;
 use warpstep_gpu_interface::*;
@@ -8,37 +8,39 @@ use warpstep_interpreter::Stop;
 use warpstep_interpreter::space_of;
 
 impl Timeline {
-    /// Does the next action, or its next part.
-    fn redo(&mut self, until: Moment) -> Result<(), Derailed> {
+    /// Replays the next action. A launch halts partway if it comes to `until`.
+    fn replay_action(&mut self, until: Moment) -> Result<(), Derailed> {
         let entry = &self.log[self.log.len() - (self.end - self.cursor)];
-        if let Action::Advance { host_is_idle, ended, is_halted } = entry.action {
+        if let LoggedAction::Advance { host_is_idle, ended, is_halted } = entry.action {
             let inside = 2 * self.cursor + 1;
             let deadlines = [is_halted.then_some(ended), (inside >= until.action).then_some(until.clock)];
             let deadline = deadlines.into_iter().flatten().min().unwrap_or(u64::MAX);
-            let probe = self.watcher.during(inside);
+            let probe = self.probe_observer.observer_during(inside);
             let stop = self.machine.advance(Limits { deadline, host_is_idle, probe, ..Limits::default() });
             let clock = self.machine.clock();
             let has_halted = matches!(stop, Some(Stop::Halted));
-            self.is_inside = true;
+            self.is_inside_action = true;
             if has_halted && clock <= ended && (!is_halted || clock < ended || self.moment() >= until) {
                 return Ok(());
             }
             if (clock, has_halted) != (ended, is_halted) {
                 self.restore(self.checkpoints.all.len() - 1);
-                self.forget();
+                self.drop_history();
                 return Err(Derailed::Diverged);
             }
         } else {
-            self.watcher.see_action(&entry.action, self.moment(), &self.machine.memory);
-            let _ = entry.action.carry_out(&mut self.machine);
+            self.probe_observer.note_action(&entry.action, self.moment(), &self.machine.memory);
+            let _ = entry.action.apply(&mut self.machine);
         }
-        (self.cursor, self.is_inside, self.cost) = (self.cursor + 1, false, entry.cost);
-        self.pass_action();
+        self.cursor = self.cursor + 1;
+        self.is_inside_action = false;
+        self.cost = entry.cost;
+        self.after_replayed_action();
         Ok(())
     }
 
-    /// The latest moment before the checkpoint at which the probe may have seen something.
-    fn last_chance(&self, probe: &Probe) -> Option<Moment> {
+    /// The latest moment before the current checkpoint at which the probe may have had a hit.
+    fn last_possible_hit(&self, probe: &Probe) -> Option<Moment> {
         let start = self.moment();
         let passed = &self.checkpoints.all[..=self.checkpoints.base];
         let ran = |id: &ThreadId, whole_block| match &self.machine.grid {
@@ -70,32 +72,32 @@ impl History for Timeline {
 
     fn seek(&mut self, moment: Moment) -> Result<(), Derailed> {
         if moment != self.moment() {
-            self.pin_present();
+            self.save_present();
             let nearest = self.checkpoints.all.iter().rposition(|at| at.moment <= moment).ok_or(Derailed::Diverged)?;
             if !(self.checkpoints.all[nearest].moment..moment).contains(&self.moment()) {
                 self.restore(nearest);
             }
             self.set_probe(&Probe::default());
             while self.moment() < moment && self.cursor < self.end {
-                self.redo(moment)?;
+                self.replay_action(moment)?;
             }
         }
-        self.watcher.clear();
-        self.machine.grid.iter_mut().filter(|_| self.cursor < self.end).for_each(|grid| grid.set_announced(true));
+        self.probe_observer.clear();
+        self.machine.grid.iter_mut().filter(|_| self.cursor < self.end).for_each(|grid| grid.set_notified(true));
         Ok(())
     }
 
     fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<Stretch> {
-        self.pin_present();
+        self.save_present();
         self.restore(self.checkpoints.all.iter().rposition(|at| at.moment < before)?);
-        Some(Stretch { start: self.moment(), earlier: self.last_chance(probe) })
+        Some(Stretch { start: self.moment(), earlier: self.last_possible_hit(probe) })
     }
 
     fn replay(&mut self, until: Moment, probe: &Probe) -> Result<Replayed, Derailed> {
         self.set_probe(probe);
         loop {
-            if let Some(sighting) = self.take_sighting() {
-                return Ok(Replayed::Sighted(sighting));
+            if let Some(hit) = self.take_probe_hit() {
+                return Ok(Replayed::Sighted(hit));
             }
             if self.moment() >= until || self.cursor == self.end {
                 return Ok(Replayed::Arrived);
@@ -103,7 +105,7 @@ impl History for Timeline {
             if self.interrupt.swap(false, Ordering::Relaxed) {
                 return Err(Derailed::Interrupted);
             }
-            self.redo(until)?;
+            self.replay_action(until)?;
         }
     }
 

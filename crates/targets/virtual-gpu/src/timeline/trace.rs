@@ -1,4 +1,4 @@
-//! What one thread did in a stretch of history.
+//! Records every operation of one thread in a segment of history, so that a value can be followed back to its origin.
 
 use super::Timeline;
 use std::ops::Range;
@@ -9,44 +9,45 @@ use warpstep_interpreter::{AccessEvent, Meeting, Site};
 use warpstep_interpreter::{Frame, Registers};
 use warpstep_ir::{Op, Program};
 
-pub struct Trace {
+pub struct ThreadTrace {
     pub thread: ThreadId,
     pub span: Range<Moment>,
     /// See [`Stretch::earlier`].
     pub earlier: Option<Moment>,
     pub program: Option<Arc<Program>>,
-    pub steps: Vec<Executed>,
+    pub steps: Vec<TracedOp>,
 }
 
+/// One operation that the thread ran.
 #[derive(Clone)]
-pub struct Executed {
+pub struct TracedOp {
     pub before: Moment,
     pub at: u32,
     pub frame: Frame,
-    /// Of the first of [`Op::sources`].
+    /// The values of the first four of [`Op::sources`].
     pub values: [u64; 4],
-    pub effect: Effect,
+    pub effect: TracedEffect,
 }
 
 #[derive(Clone)]
-pub enum Effect {
+pub enum TracedEffect {
     None,
-    /// `is_contended` if other lanes used the same place at once.
+    /// It accessed memory. `is_contended` is true if other lanes used the same address at once.
     Access {
         place: Range<u64>,
         is_write: bool,
         is_contended: bool,
     },
-    /// A call or return has copied from this address.
+    /// It was a call or a return that copied bytes on the stack.
     Copy {
         to: Range<u64>,
         from: u64,
     },
-    /// The thread whose value a shuffle gave it.
+    /// It was a shuffle that took this thread's value.
     Shuffle(ThreadId),
 }
 
-impl Trace {
+impl ThreadTrace {
     pub fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>, before: Moment) {
         let op = &site.instr().op;
         let lane = self.thread.lane.index as usize;
@@ -56,15 +57,15 @@ impl Trace {
         let sources = op.sources();
         let values = std::array::from_fn(|index| sources.get(index).map_or(0, |&source| registers.get(source, lane)));
         self.program.get_or_insert_with(|| site.kernel.program.clone());
-        self.steps.push(Executed { before, at: site.at, frame: *site.frame, values, effect: Effect::None });
+        self.steps.push(TracedOp { before, at: site.at, frame: *site.frame, values, effect: TracedEffect::None });
     }
 
-    /// An operation with several effects comes once for each.
-    fn add(&mut self, effect: Effect) {
+    /// Adds an effect to the last operation. An operation with several effects is listed once for each.
+    fn add(&mut self, effect: TracedEffect) {
         match self.steps.last_mut() {
-            Some(last @ Executed { effect: Effect::None, .. }) => last.effect = effect,
+            Some(last @ TracedOp { effect: TracedEffect::None, .. }) => last.effect = effect,
             Some(last) => {
-                let next = Executed { effect, ..last.clone() };
+                let next = TracedOp { effect, ..last.clone() };
                 self.steps.push(next);
             }
             None => {}
@@ -73,7 +74,7 @@ impl Trace {
 
     pub fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
         let address = access.address(self.thread.lane.index as usize);
-        self.add(Effect::Access {
+        self.add(TracedEffect::Access {
             place: address..address + u64::from(access.size),
             is_write: access.direction != Direction::Read,
             is_contended: lanes(site.lanes).filter(|&lane| access.address(lane) == address).count() > 1,
@@ -82,31 +83,33 @@ impl Trace {
 
     pub fn copied(&mut self, to: u32, from: u32, size: u32) {
         let [to, from] = [to, from].map(|offset| window(Space::Local) + u64::from(offset));
-        self.add(Effect::Copy { to: to..to + u64::from(size), from });
+        self.add(TracedEffect::Copy { to: to..to + u64::from(size), from });
     }
 
-    pub fn met(&mut self, site: &Site<'_>, meeting: &Meeting<'_>) {
+    pub fn collective_completed(&mut self, site: &Site<'_>, meeting: &Meeting<'_>) {
         let source = meeting.sources[self.thread.lane.index as usize];
         // A lane that came by another instruction has the value in another register.
         if site.lanes >> source & 1 == 1 {
-            self.add(Effect::Shuffle(site.thread(source)));
+            self.add(TracedEffect::Shuffle(site.thread(source)));
         }
     }
 }
 
 impl Timeline {
-    /// The thread's trace from the last checkpoint before a moment; `None` if there is no such checkpoint.
-    pub(super) fn trace(&mut self, thread: ThreadId, before: Moment) -> Result<Option<&Trace>, Derailed> {
-        let covers = |trace: &Trace| trace.thread == thread && trace.span.start < before && before <= trace.span.end;
+    /// The thread's trace from the last checkpoint before a moment. This is `None` if there is no such checkpoint.
+    pub(super) fn trace(&mut self, thread: ThreadId, before: Moment) -> Result<Option<&ThreadTrace>, Derailed> {
+        let covers =
+            |trace: &ThreadTrace| trace.thread == thread && trace.span.start < before && before <= trace.span.end;
         if !self.trace.as_ref().is_some_and(covers) {
             let Some(Stretch { start, earlier }) =
                 self.rewind(before, &Probe { threads: vec![thread], ..Probe::default() })
             else {
                 return Ok(None);
             };
-            self.watcher.trace = Some(Trace { thread, span: start..before, earlier, program: None, steps: Vec::new() });
+            self.probe_observer.trace =
+                Some(ThreadTrace { thread, span: start..before, earlier, program: None, steps: Vec::new() });
             let result = self.replay(before, &Probe::default());
-            self.trace = self.watcher.trace.take().filter(|_| result.is_ok());
+            self.trace = self.probe_observer.trace.take().filter(|_| result.is_ok());
             result?;
         }
         Ok(self.trace.as_ref())

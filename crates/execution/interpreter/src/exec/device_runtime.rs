@@ -1,5 +1,7 @@
-//! Launches from kernels. They run once their parent has ended, in the order of their making, each with all its
-//! descendants before the next. That keeps every order that streams and events can ask for.
+//! Kernels that launch kernels (dynamic parallelism), and the rest of the device runtime.
+//!
+//! Children run once their parent has ended, in the order in which they were launched, each with all its descendants
+//! before the next. That satisfies every order that streams and events can ask for.
 
 use super::{Env, Grid, Kernel};
 use std::collections::BTreeMap;
@@ -8,35 +10,37 @@ use warpstep_agent_protocol::{Launch, Status, limits};
 use warpstep_gpu_interface::{Cause, Dim3};
 use warpstep_ir::{RuntimeCall, Symbol};
 
-/// `cudaStreamTailLaunch`.
+/// The handle of `cudaStreamTailLaunch`.
 const TAIL_STREAM: u64 = 3;
-/// By default, hardware has room for 2,048.
+/// The most children that one launch may have. By default, hardware has room for 2,048.
 const MAX_CHILDREN: usize = 1 << 20;
 
 /// What one launch has asked of the runtime. Checkpoints share the launches.
 #[derive(Clone, Default)]
-pub struct Nested {
-    /// Those that wait for their arguments, by the address of the buffer.
-    begun: BTreeMap<u64, Launch>,
+pub struct ChildLaunches {
+    /// The launches that wait for their arguments, by the address of the argument buffer.
+    awaiting_arguments: BTreeMap<u64, Launch>,
     children: Vec<Arc<Launch>>,
     tails: Vec<Arc<Launch>>,
-    errors: BTreeMap<Caller, Status>,
+    /// The last error of each thread.
+    errors: BTreeMap<CallingThread, Status>,
 }
 
 /// The launches in the tail stream run after all the other children.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Queue {
+pub enum ChildQueue {
     Children,
     Tail,
 }
 
 /// The positions of a block in its grid, and of a thread in that block.
-pub type Caller = (u64, u64);
+pub type CallingThread = (u64, u64);
 
-/// The first 16 bytes of each.
-pub type Argument = [u32; 4];
+/// The first 16 bytes of an argument to the runtime.
+pub type RuntimeArgument = [u32; 4];
 
-fn wide([low, high, ..]: Argument) -> u64 {
+/// Reads an argument as a pointer or a 64-bit integer.
+fn wide([low, high, ..]: RuntimeArgument) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
@@ -50,9 +54,9 @@ fn child(parent: &Kernel, kernel: usize, grid: [u32; 3], block: [u32; 3], dynami
 }
 
 fn verify(launch: &Launch, parent: &Kernel) -> Result<(), Status> {
-    let most = parent.module_instance.module.functions[launch.kernel as usize].max_threads.unwrap_or(u64::MAX);
+    let max_threads = parent.module_instance.module.functions[launch.kernel as usize].max_threads.unwrap_or(u64::MAX);
     match () {
-        () if !limits::is_shape(launch.grid, launch.block) || Dim3(launch.block).count() > most => {
+        () if !limits::is_shape(launch.grid, launch.block) || Dim3(launch.block).count() > max_threads => {
             Err(Status::InvalidConfiguration)
         }
         () if u64::from(launch.dynamic_shared) > limits::SHARED_PER_BLOCK_OPT_IN => Err(Status::InvalidValue),
@@ -68,10 +72,10 @@ impl Env<'_, '_> {
     pub(super) fn call_runtime(
         &mut self,
         call: RuntimeCall,
-        caller: Caller,
-        given: &[Argument],
-    ) -> Result<(u64, Option<Queue>), Cause> {
-        let errors = &mut self.worker.nested.errors;
+        caller: CallingThread,
+        given: &[RuntimeArgument],
+    ) -> Result<(u64, Option<ChildQueue>), Cause> {
+        let errors = &mut self.worker.child_launches.errors;
         let code = |status: Option<Status>| status.map_or(0, |s| s as u64);
         let (launch, stream) = match call {
             RuntimeCall::Succeed => return Ok((0, None)),
@@ -83,51 +87,52 @@ impl Env<'_, '_> {
             RuntimeCall::Copy => (self.copy(given, false), given[4]),
             RuntimeCall::Fill => (self.copy(given, true), given[3]),
         };
-        let queue = if wide(stream) == TAIL_STREAM { Queue::Tail } else { Queue::Children };
-        let nested = &mut self.worker.nested;
+        let queue = if wide(stream) == TAIL_STREAM { ChildQueue::Tail } else { ChildQueue::Children };
+        let child_launches = &mut self.worker.child_launches;
         match launch.and_then(|launch| verify(&launch, self.kernel).map(|()| Arc::new(launch))) {
-            Ok(_) if nested.children.len() + nested.tails.len() == MAX_CHILDREN => {
+            Ok(_) if child_launches.children.len() + child_launches.tails.len() == MAX_CHILDREN => {
                 return Err(Cause::Unsupported(format!("more than {MAX_CHILDREN} launches from one launch")));
             }
-            Ok(launch) if queue == Queue::Tail => nested.tails.push(launch),
-            Ok(launch) => nested.children.push(launch),
+            Ok(launch) if queue == ChildQueue::Tail => child_launches.tails.push(launch),
+            Ok(launch) => child_launches.children.push(launch),
             Err(status) => {
-                nested.errors.insert(caller, status);
+                child_launches.errors.insert(caller, status);
                 return Ok((status as u64, None));
             }
         }
         Ok((0, Some(queue)))
     }
 
-    /// Returns a buffer for its arguments.
-    fn begin_child(&mut self, given: &[Argument]) -> Result<u64, Cause> {
+    /// Prepares a launch, and returns a buffer into which the kernel writes its arguments.
+    fn begin_child(&mut self, given: &[RuntimeArgument]) -> Result<u64, Cause> {
         let instance = &self.kernel.module_instance;
         let entry = wide(given[0]);
-        let three = |[x, y, z, _]: Argument| [x, y, z];
+        let three = |[x, y, z, _]: RuntimeArgument| [x, y, z];
         let functions = &instance.module.functions;
         let index = (0..functions.len()).find(|&index| functions[index].is_kernel && instance.entry(index).0 == entry);
         let index = index.ok_or(Cause::BadTarget(entry))?;
         let mut launch = child(self.kernel, index, three(given[1]), three(given[2]), given[3][0]);
         let size = functions[index].argument_bytes();
         launch.arguments.resize(size as usize, 0);
-        let buffer = (self.world.memory.malloc(size.max(1), launch.device, u64::MAX))
+        let buffer = (self.context.memory.malloc(size.max(1), launch.device, u64::MAX))
             .ok_or_else(|| Cause::Unsupported("so many launches whose arguments are never completed".into()))?;
-        self.world.tell(|observer| observer.allocated(buffer, size.max(1)));
-        self.worker.nested.begun.insert(buffer, launch);
+        self.context.notify(|observer| observer.allocated(buffer, size.max(1)));
+        self.worker.child_launches.awaiting_arguments.insert(buffer, launch);
         Ok(buffer)
     }
 
     fn complete_child(&mut self, buffer: u64) -> Result<Launch, Status> {
-        let mut launch = self.worker.nested.begun.remove(&buffer).ok_or(Status::InvalidValue)?;
-        self.world.memory.read(buffer, &mut launch.arguments);
-        let memory = self.world.memory;
-        self.world.tell(|observer| observer.freeing(buffer, memory));
+        let mut launch = self.worker.child_launches.awaiting_arguments.remove(&buffer).ok_or(Status::InvalidValue)?;
+        self.context.memory.read(buffer, &mut launch.arguments);
+        let memory = self.context.memory;
+        self.context.notify(|observer| observer.freeing(buffer, memory));
         memory.free(buffer);
-        self.worker.recent = Default::default();
+        self.worker.recent_allocations = Default::default();
         Ok(launch)
     }
 
-    fn copy(&self, given: &[Argument], fills: bool) -> Result<Launch, Status> {
+    /// Makes a copy or a fill into a launch of the kernel that the reader has added to the module for that.
+    fn copy(&self, given: &[RuntimeArgument], fills: bool) -> Result<Launch, Status> {
         let Some(Symbol::Function(index)) = self.kernel.module_instance.module.find("warpstep_copy") else {
             return Err(Status::InvalidDeviceFunction);
         };
@@ -137,9 +142,9 @@ impl Env<'_, '_> {
 }
 
 impl Grid {
-    /// In the order in which they are to run.
+    /// Takes the launches that this one has made, in the order in which they are to run.
     pub fn take_children(&mut self) -> impl DoubleEndedIterator<Item = Arc<Launch>> + use<> {
-        let Nested { children, tails, .. } = std::mem::take(&mut self.worker.nested);
+        let ChildLaunches { children, tails, .. } = std::mem::take(&mut self.worker.child_launches);
         children.into_iter().chain(tails)
     }
 }

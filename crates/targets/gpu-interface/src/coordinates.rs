@@ -1,11 +1,11 @@
-//! Where a thread, an instruction or a byte is.
+//! The coordinates of threads, warps and lanes.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 pub const WARP_SIZE: usize = 32;
 
-/// One bit per lane.
+/// A set of a warp's lanes, with one bit for each.
 pub type Mask = u32;
 
 /// The lanes in a mask, lowest first.
@@ -18,7 +18,7 @@ pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
     })
 }
 
-/// An extent, or an index into one.
+/// The extent of a grid or block, or an index into one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dim3(pub [u32; 3]);
 
@@ -50,6 +50,7 @@ impl fmt::Display for Dim3 {
 
 /// A thread as the program sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+// rename: ThreadCoordinates
 pub struct Thread {
     pub block: Dim3,
     pub thread: Dim3,

@@ -1,19 +1,22 @@
-//! Tells threads that spin for ever from threads that merely take long.
+//! Detects livelock: it tells threads that spin for ever from threads that merely take long.
 //!
 //! Execution is deterministic. So if nothing is written between two moments at which all threads are in the same state,
-//! they will go round that circle for good. A loop that counts its tries never repeats, and is not reported.
+//! they will repeat that cycle for ever. A loop that counts its tries never repeats, and is not reported.
 
 use super::warp::Warp;
 use std::hash::{Hash, Hasher};
 use warpstep_ir::Program;
 
-/// Hashing all state is costly, so only a window of turns is watched each time the quiet has doubled.
+/// Hashing all state is costly, so it is done only for a window of turns each time the number of turns without progress
+/// has doubled. The first window begins after this many.
 const FIRST_WINDOW: u64 = 16;
 const WINDOW: u64 = 64;
 
 #[derive(Clone, Default)]
-pub struct StallWatch {
+pub struct LivelockDetector {
+    /// How many turns in a row have made no progress.
     quiet_turns: u64,
+    /// The hashes of the states in the latest windows, newest first.
     seen: Vec<u64>,
 }
 
@@ -21,18 +24,18 @@ fn is_in_window(quiet_turns: u64) -> bool {
     quiet_turns >= FIRST_WINDOW && quiet_turns - (1 << quiet_turns.ilog2()) < WINDOW
 }
 
-impl StallWatch {
-    /// Whether the next turn's state will be compared, if that turn is quiet too.
-    pub fn is_watching(&self) -> bool {
+impl LivelockDetector {
+    /// Whether the next turn's state will be compared, if that turn makes no progress either.
+    pub fn is_comparing_states(&self) -> bool {
         is_in_window(self.quiet_turns + 1)
     }
 
     /// Whether no thread has made progress for so long that more blocks might help.
-    pub fn is_overdue(&self) -> bool {
+    pub fn has_stalled_for_long(&self) -> bool {
         self.quiet_turns >= FIRST_WINDOW - 1
     }
 
-    /// Call after each turn. True once the warps are known to be going in a circle.
+    /// Call this after each turn. It returns true once the warps are known to be in a cycle.
     pub fn is_stuck<'a>(&mut self, progressed: bool, warps: impl Iterator<Item = &'a Warp>, program: &Program) -> bool {
         self.quiet_turns = if progressed { 0 } else { self.quiet_turns + 1 };
         if !is_in_window(self.quiet_turns) {

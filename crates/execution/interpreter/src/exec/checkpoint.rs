@@ -1,12 +1,12 @@
-//! Checkpoints of a launch. They share each block that has not run between them.
+//! Checkpoints of a launch. Two checkpoints share each block that has not run between them.
 
 use super::block::Block;
-use super::{Announced, Grid};
+use super::{Grid, Notified};
 use std::sync::Arc;
 use warpstep_gpu_interface::{Dim3, ThreadId};
 
 pub struct SavedGrid {
-    /// Without its blocks.
+    /// The grid, without its blocks.
     rest: Grid,
     blocks: Vec<Arc<Block>>,
 }
@@ -25,13 +25,13 @@ impl Grid {
         saved
     }
 
-    /// Whether observers are taken to have heard of the operation at which it has halted.
-    pub fn set_announced(&mut self, is_announced: bool) {
-        let announced = if is_announced { Announced::Operation } else { Announced::Nothing };
-        self.worker.suspended.iter_mut().for_each(|left| left.announced = announced);
+    /// Sets whether observers count as notified of the operation at which the launch has halted.
+    pub fn set_notified(&mut self, is_notified: bool) {
+        let notified = if is_notified { Notified::Operation } else { Notified::Nothing };
+        self.worker.resume_point.iter_mut().for_each(|point| point.notified = notified);
     }
 
-    /// A clock by which a thread's warp or block had last run; `None` if it has not begun.
+    /// A clock after which a thread's warp, or its whole block, has not run. This is `None` if it has not begun.
     pub fn last_ran(&self, id: &ThreadId, whole_block: bool) -> Option<u64> {
         let kernel = &self.kernel;
         let index = id.thread.block;
@@ -39,17 +39,17 @@ impl Grid {
         if (kernel.launch.number, self.next_cluster) <= (id.launch, kernel.clusters().position(cluster).unwrap_or(0)) {
             return None;
         }
-        let seated = self
+        let resident = self
             .locate(id.lane.warp)
-            .filter(|&(slot, _)| (kernel.launch.number, self.slots[slot].memory.seat.index) == (id.launch, index));
-        let Some((slot, own)) = seated else { return Some(self.clock()) };
+            .filter(|&(slot, _)| (kernel.launch.number, self.slots[slot].memory.resident.index) == (id.launch, index));
+        let Some((slot, own)) = resident else { return Some(self.clock()) };
         let warps = self.slots[slot].warps.iter().filter(|warp| whole_block || warp.index as usize == own);
         warps.map(|warp| warp.last_ran).max().filter(|&clock| clock != 0)
     }
 }
 
 impl SavedGrid {
-    /// Takes from the `current` grid the blocks that are still as they were saved.
+    /// Rebuilds the grid. Blocks of the `current` grid that are still as they were saved are reused.
     pub fn restore(&self, current: Option<Grid>) -> Grid {
         let mut current = current.into_iter().flat_map(|grid| grid.slots);
         let restore = |saved: &Arc<Block>| {
@@ -61,13 +61,14 @@ impl SavedGrid {
         grid
     }
 
-    /// With its share of what it has in common with other checkpoints.
+    /// About how much memory this takes, with its share of what it has in common with other checkpoints.
     pub fn bytes(&self) -> u64 {
         let of_block = |block: &Arc<Block>| {
             let storages = block.warps.iter().flat_map(|warp| &warp.storage).map(|storage| storage.bytes());
             (storages.sum::<usize>() + block.memory.shared_size as usize * 5 / 4) / Arc::strong_count(block)
         };
-        let spare = self.rest.worker.spare.iter().map(|storage| storage.bytes() / Arc::strong_count(storage));
-        self.blocks.iter().map(of_block).chain(spare).sum::<usize>() as u64
+        let spare_storage =
+            self.rest.worker.spare_storage.iter().map(|storage| storage.bytes() / Arc::strong_count(storage));
+        self.blocks.iter().map(of_block).chain(spare_storage).sum::<usize>() as u64
     }
 }

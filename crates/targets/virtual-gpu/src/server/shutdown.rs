@@ -1,4 +1,4 @@
-//! What happens when the program exits while work is left: kernels that still run, and processes that it started.
+//! Handles the program's exit while work is left: kernels that still run, and processes that it started.
 
 use super::VirtualGpu;
 use std::time::{Duration, Instant};
@@ -6,33 +6,34 @@ use warpstep_gpu_interface::Event;
 use warpstep_launcher::{is_alive, signals};
 
 /// How long kernels and processes may outlast the program, so that their faults are still found.
-pub const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 impl VirtualGpu {
     /// Notes a reason why some of what the program asked for did not run.
     pub(super) fn add_gap(&mut self, reason: &str) {
-        self.on_gap.iter_mut().for_each(|tell| tell(reason));
+        self.on_gap.iter_mut().for_each(|notify| notify(reason));
     }
 
-    /// Notes the gap, and returns the notice for the user.
+    /// Notes that some work cannot run, and returns the notice for the user.
     pub(super) fn cannot_run(&mut self, reason: String) -> Event {
-        self.was_let_down = true;
+        self.had_unsupported_kernel = true;
         self.add_gap(&reason);
         Event::Notice(reason)
     }
 
-    /// After a signal there is no limit: the processes are running their handlers, and another signal ends the wait.
+    /// Whether the grace period has run out. After a signal it has no limit: the processes are running their handlers,
+    /// and another signal ends the wait.
     fn is_grace_over(&self) -> bool {
-        self.exit.is_some_and(|(_, when)| when.elapsed() > GRACE) && signals::ending().is_none()
+        self.exit.is_some_and(|(_, when)| when.elapsed() > GRACE_PERIOD) && signals::ending().is_none()
     }
 
-    pub(super) fn look_for_exit(&mut self) {
+    pub(super) fn check_for_exit(&mut self) {
         self.exit = self.exit.or_else(|| Some((self.program.as_mut()?.exit()?, Instant::now())));
     }
 
-    /// Once the program has exited, lets go of the processes that have ended or have had their time. A closed socket
-    /// does not show that, as a child may hold it open.
-    pub(super) fn hang_up_on_leftovers(&mut self) {
+    /// Once the program has exited, disconnects the processes that have ended or have outlasted the grace period. A
+    /// closed socket does not show that a process has ended, as its child may hold the socket open.
+    pub(super) fn disconnect_leftovers(&mut self) {
         if self.exit.is_none() {
             return;
         }
@@ -47,16 +48,17 @@ impl VirtualGpu {
         }
     }
 
-    /// The program's exit, once nothing is left to serve. A check also waits for processes that have yet to use CUDA.
+    /// The event for the program's exit, once nothing is left to serve. A check also waits for processes that have yet
+    /// to use CUDA.
     pub(super) fn exit_event(&mut self) -> Option<Event> {
         let (exit, when) = self.exit.filter(|_| self.clients.is_empty())?;
         let program = self.program.as_mut()?;
-        if self.options.manner.is_checked && when.elapsed() < GRACE && program.has_left_processes() {
+        if self.options.manner.is_checked && when.elapsed() < GRACE_PERIOD && program.has_left_processes() {
             std::thread::sleep(Duration::from_millis(20));
             return None;
         }
         for problem in program.take_problems() {
-            self.was_let_down = true;
+            self.had_unsupported_kernel = true;
             self.add_gap(&problem);
         }
         Some(Event::Exited(exit))

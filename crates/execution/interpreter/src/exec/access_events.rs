@@ -1,32 +1,34 @@
-//! Tells observers of an access before it happens.
+//! Builds the events that tell observers of a memory access before it happens.
 
-use super::access::{Access, Request, bank};
+use super::access::{AccessRequest, WarpMemory, segment};
 use crate::observer::{AccessEvent, Site};
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{Direction, Space, WARP_SIZE, lanes};
 use warpstep_ir::{Op, RESERVED_BANK, window};
 
-impl Access<'_, '_, '_, '_> {
+impl WarpMemory<'_, '_, '_, '_> {
     #[inline(always)]
-    pub fn announce(&mut self, op: &Op, site: &Site<'_>) {
-        if !self.announce_together(op, Request::of(op), site) {
-            self.announce_each(op, site);
+    pub fn report_access(&mut self, op: &Op, site: &Site<'_>) {
+        if !self.report_together(op, AccessRequest::of(op), site) {
+            self.report_each_lane(op, site);
         }
     }
 
+    /// Sends an event for each lane, because the lanes use several regions or some of them will fault.
     #[cold]
-    fn announce_each(&mut self, op: &Op, site: &Site<'_>) {
+    fn report_each_lane(&mut self, op: &Op, site: &Site<'_>) {
         for lane in lanes(site.lanes) {
             let request = self.request_of_lane(op, lane);
             match self.fault(request, lane) {
-                Some(cause) => self.env.world.tell(|observer| observer.refused(site, lane, &cause)),
-                None => _ = self.announce_together(op, request, &Site { lanes: 1 << lane, ..*site }),
+                Some(cause) => self.env.context.notify(|observer| observer.refused(site, lane, &cause)),
+                None => _ = self.report_together(op, request, &Site { lanes: 1 << lane, ..*site }),
             }
         }
     }
 
+    /// Sends one event for all lanes. Returns false, with nothing sent, unless they may all use one region.
     #[inline(always)]
-    fn announce_together(&mut self, op: &Op, request: Request, site: &Site<'_>) -> bool {
+    fn report_together(&mut self, op: &Op, request: AccessRequest, site: &Site<'_>) -> bool {
         let Some((region, ref offsets)) = self.locate(request, site.lanes) else { return false };
         if u64::from(offsets.iter().fold(0, |highest, &own| own.max(highest))) + u64::from(request.size) > region.length
         {
@@ -42,38 +44,38 @@ impl Access<'_, '_, '_, '_> {
             size: request.size,
             registers: self.registers,
             stack: self.stack,
-            memory: self.env.world.memory,
+            memory: self.env.context.memory,
             overhang: request.overhang,
             shared: &self.block.shared.words,
         };
         if region.space == Space::Shared {
-            if bank(region.start) == RESERVED_BANK {
+            if segment(region.start) == RESERVED_BANK {
                 access.shared = &self.block.reserved;
-                self.env.world.tell(|observer| observer.reserved_access(site, &access));
+                self.env.context.notify(|observer| observer.reserved_access(site, &access));
                 return true;
             }
-            let rank = bank(region.start).checked_sub(1).unwrap_or(self.block.rank);
+            let rank = segment(region.start).checked_sub(1).unwrap_or(self.block.rank);
             if rank != self.block.rank {
-                access.shared = &self.env.worker.neighbours[rank as usize].words;
+                access.shared = &self.env.worker.cluster_shared[rank as usize].words;
             }
             access.start = window(Space::Shared) + SHARED_RESERVED;
             access.owner = site.block.slot + rank as usize - self.block.rank as usize;
         }
-        self.env.world.tell(|observer| observer.access(site, &access));
+        self.env.context.notify(|observer| observer.access(site, &access));
         true
     }
 
-    /// Tells of the texels that a texture operation has read. Lanes that read alike are told of together.
-    pub fn announce_texels(&mut self, site: &Site<'_>, reads: &mut [TexelRead]) {
+    /// Reports the texels that a texture operation has read. The nth reads of all lanes share an event where they can.
+    pub fn report_texels(&mut self, site: &Site<'_>, reads: &mut [TexelRead]) {
         // Offsets have 32 bits, so one event covers only an aligned span of addresses.
         let start_of = |read: &TexelRead| read.address >> 31 << 31;
-        let event_of = |read: &TexelRead| (read.turn, read.size, start_of(read));
+        let event_of = |read: &TexelRead| (read.ordinal, read.size, start_of(read));
         reads.sort_by_key(event_of);
-        for together in reads.chunk_by(|a, b| event_of(a) == event_of(b)) {
-            let start = start_of(&together[0]);
-            let mut offsets = [(together[0].address - start) as u32; WARP_SIZE];
+        for batch in reads.chunk_by(|a, b| event_of(a) == event_of(b)) {
+            let start = start_of(&batch[0]);
+            let mut offsets = [(batch[0].address - start) as u32; WARP_SIZE];
             let mut site = Site { lanes: 0, ..*site };
-            for read in together {
+            for read in batch {
                 offsets[read.lane] = (read.address - start) as u32;
                 site.lanes |= 1 << read.lane;
             }
@@ -84,22 +86,23 @@ impl Access<'_, '_, '_, '_> {
                 owner: site.block.slot,
                 start,
                 offsets: &offsets,
-                size: together[0].size,
+                size: batch[0].size,
                 registers: self.registers,
                 stack: self.stack,
-                memory: self.env.world.memory,
+                memory: self.env.context.memory,
                 overhang: 0,
                 shared: &[],
             };
-            self.env.world.tell(|observer| observer.texture_read(&site, &access));
+            self.env.context.notify(|observer| observer.texture_read(&site, &access));
         }
     }
 }
 
+/// One lane's read of one texel.
 pub struct TexelRead {
     pub lane: usize,
     /// How many texels the lane has read before this one.
-    pub turn: usize,
+    pub ordinal: usize,
     pub address: u64,
     pub size: u32,
 }
