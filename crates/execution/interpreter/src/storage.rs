@@ -10,16 +10,16 @@ use warpstep_ir::{FrameSize, Reg, Src};
 /// One register, or one word of the stack, for all lanes.
 #[derive(Clone, Copy, Hash)]
 #[repr(align(64))]
-pub struct Row<W>(pub [W; WARP_SIZE]);
+pub struct LaneRow<W>(pub [W; WARP_SIZE]);
 
 /// All registers and stack words of one warp.
 #[derive(Clone, Default)]
 pub struct WarpStorage {
     predicates: Vec<Mask>,
-    narrow: Vec<Row<u32>>,
-    wide: Vec<Row<u64>>,
+    narrow: Vec<LaneRow<u32>>,
+    wide: Vec<LaneRow<u64>>,
     /// A row holds one word of each thread's stack, so lanes that use one address use one row.
-    stack: Vec<Row<u32>>,
+    stack: Vec<LaneRow<u32>>,
     /// The lanes that have been written in each predicate, narrow, wide and stack row, in that order.
     assigned: [Vec<Mask>; 4],
 }
@@ -41,13 +41,13 @@ pub struct Frame {
 /// The registers of one frame.
 pub struct Registers<'a> {
     predicates: &'a mut [Mask],
-    narrow: &'a mut [Row<u32>],
-    wide: &'a mut [Row<u64>],
+    narrow: &'a mut [LaneRow<u32>],
+    wide: &'a mut [LaneRow<u64>],
 }
 
 /// The stack, up to the end of one frame.
 pub struct Stack<'a> {
-    pub rows: &'a mut [Row<u32>],
+    pub rows: &'a mut [LaneRow<u32>],
     pub assigned: &'a mut [Mask],
     /// The address of that frame.
     pub frame: u32,
@@ -61,8 +61,8 @@ pub trait Word: Copy + Send + Sync + Into<u64> + 'static {
     fn truncate(bits: u64) -> Self;
     /// The register's row, or `None` for a register of another width.
     fn index(register: Reg) -> Option<usize>;
-    fn rows<'a>(registers: &'a Registers<'_>) -> &'a [Row<Self>];
-    fn rows_mut<'a>(registers: &'a mut Registers<'_>) -> &'a mut [Row<Self>];
+    fn rows<'a>(registers: &'a Registers<'_>) -> &'a [LaneRow<Self>];
+    fn rows_mut<'a>(registers: &'a mut Registers<'_>) -> &'a mut [LaneRow<Self>];
 }
 
 macro_rules! word {
@@ -77,11 +77,11 @@ macro_rules! word {
                 if let Reg::$variant(index) = register { Some(index as usize) } else { None }
             }
             #[inline(always)]
-            fn rows<'a>(registers: &'a Registers<'_>) -> &'a [Row<Self>] {
+            fn rows<'a>(registers: &'a Registers<'_>) -> &'a [LaneRow<Self>] {
                 registers.$field
             }
             #[inline(always)]
-            fn rows_mut<'a>(registers: &'a mut Registers<'_>) -> &'a mut [Row<Self>] {
+            fn rows_mut<'a>(registers: &'a mut Registers<'_>) -> &'a mut [LaneRow<Self>] {
                 registers.$field
             }
         }
@@ -118,9 +118,9 @@ impl WarpStorage {
         let start = rows(start);
         let end = rows(end);
         grow(&mut self.predicates, end[0], 0);
-        grow(&mut self.narrow, end[1], Row([0; WARP_SIZE]));
-        grow(&mut self.wide, end[2], Row([0; WARP_SIZE]));
-        grow(&mut self.stack, end[3], Row([0; WARP_SIZE]));
+        grow(&mut self.narrow, end[1], LaneRow([0; WARP_SIZE]));
+        grow(&mut self.wide, end[2], LaneRow([0; WARP_SIZE]));
+        grow(&mut self.stack, end[3], LaneRow([0; WARP_SIZE]));
         for (kind, assigned) in self.assigned.iter_mut().enumerate() {
             grow(assigned, end[kind], 0);
             assigned[start[kind]..end[kind]].iter_mut().for_each(|assigned| *assigned &= !entering);
@@ -162,8 +162,9 @@ impl WarpStorage {
 
     /// A byte of a lane's stack, and whether its word has been written.
     pub fn stack_byte(&self, address: usize, lane: usize) -> (u8, bool) {
-        let byte =
-            |row: &Row<u32>| (row.0[lane].to_le_bytes()[address % 4], self.assigned[3][address / 4] >> lane & 1 == 1);
+        let byte = |row: &LaneRow<u32>| {
+            (row.0[lane].to_le_bytes()[address % 4], self.assigned[3][address / 4] >> lane & 1 == 1)
+        };
         self.stack.get(address / 4).map_or((0, false), byte)
     }
 
@@ -180,7 +181,7 @@ impl WarpStorage {
 
     /// About how much memory this takes.
     pub fn bytes(&self) -> usize {
-        (self.narrow.len() + 2 * self.wide.len() + self.stack.len()) * (size_of::<Row<u32>>() + size_of::<Mask>())
+        (self.narrow.len() + 2 * self.wide.len() + self.stack.len()) * (size_of::<LaneRow<u32>>() + size_of::<Mask>())
     }
 
     /// Hashes a frame, except for its first `clocks` wide registers, in which waypoints note the time.

@@ -7,7 +7,7 @@
 use super::block::BlockMemory;
 use super::{Env, LaneFault};
 use crate::math::evaluate;
-use crate::memory::{Checked, Offsets, Span, space_of};
+use crate::memory::{CheckedAccess, MemorySpan, Offsets, space_of};
 use crate::storage::{Registers, Stack, Word, blend};
 use warpstep_ir::{
     Address, Atomic, BANK_SHIFT, Base, Op, Operation, Order, RESERVED_BANK, Reg, Src, Transfer, Type, window,
@@ -233,7 +233,7 @@ impl WarpMemory<'_, '_, '_, '_> {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
             Space::Shared if segment(region.start) == RESERVED_BANK => {
                 self.block.reserved.resize(SHARED_RESERVED as usize / 8, 0);
-                Span::of_words(&mut self.block.reserved, region.length)
+                MemorySpan::of_words(&mut self.block.reserved, region.length)
             }
             Space::Shared => {
                 let shared = match segment(region.start).checked_sub(1).filter(|&rank| rank != self.block.rank) {
@@ -241,10 +241,10 @@ impl WarpMemory<'_, '_, '_, '_> {
                     None => &mut self.block.shared,
                 };
                 assigned = &mut shared.assigned;
-                Span::of_words(&mut shared.words, region.length)
+                MemorySpan::of_words(&mut shared.words, region.length)
             }
-            Space::Parameter => Span::of_words(&mut self.env.worker.arguments, region.length),
-            _ => Span::of_arena(self.env.context.memory.backing(region.start), region.start, region.length),
+            Space::Parameter => MemorySpan::of_words(&mut self.env.worker.arguments, region.length),
+            _ => MemorySpan::of_arena(self.env.context.memory.backing(region.start), region.start, region.length),
         };
         let Some(checked) = span.check(offsets, request.size, cpu) else { return false };
         let activity = &mut self.env.worker.activity;
@@ -278,8 +278,11 @@ impl WarpMemory<'_, '_, '_, '_> {
             }
             Op::Atomic(atomic) => {
                 if is_mirrored
-                    && let Some(program_copy) =
-                        Span::of_arena(&memory.arena, region.start, region.length).check(offsets, request.size, cpu)
+                    && let Some(program_copy) = MemorySpan::of_arena(&memory.arena, region.start, region.length).check(
+                        offsets,
+                        request.size,
+                        cpu,
+                    )
                 {
                     let without_result = Atomic { to: None, ..**atomic };
                     update(&without_result, self.registers, mask, region.space, |lane, new| {
@@ -397,7 +400,7 @@ impl WarpMemory<'_, '_, '_, '_> {
 }
 
 #[inline(always)]
-fn load(transfer: &Transfer<Option<Reg>>, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask) {
+fn load(transfer: &Transfer<Option<Reg>>, checked: &CheckedAccess<'_>, registers: &mut Registers<'_>, mask: Mask) {
     let ty = transfer.ty;
     for (index, to) in transfer.values.iter().enumerate() {
         let Some(to) = *to else { continue };
@@ -414,7 +417,7 @@ fn load(transfer: &Transfer<Option<Reg>>, checked: &Checked<'_>, registers: &mut
 }
 
 #[inline(always)]
-fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<'_>, mask: Mask) {
+fn store(transfer: &Transfer<Src>, checked: &CheckedAccess<'_>, registers: &Registers<'_>, mask: Mask) {
     for (index, &from) in transfer.values.iter().enumerate() {
         match transfer.ty.size() {
             1 => checked.scatter(index, &registers.row::<u32>(from).map(|value| value as u8), mask),
@@ -426,7 +429,7 @@ fn store(transfer: &Transfer<Src>, checked: &Checked<'_>, registers: &Registers<
 }
 
 /// Runs a 32-bit atomic addition, which is the commonest atomic. Tells whether any value changed.
-fn add(atomic: &Atomic, checked: &Checked<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
+fn add(atomic: &Atomic, checked: &CheckedAccess<'_>, registers: &mut Registers<'_>, mask: Mask, space: Space) -> bool {
     let terms = registers.row::<u32>(atomic.operands[0]);
     let mut old = [0; WARP_SIZE];
     lanes(mask).for_each(|lane| old[lane] = checked.add(lane, terms[lane], space == Space::Shared));

@@ -15,11 +15,11 @@ const BARRIERS: usize = 16;
 const BARRIER_COST: i32 = 4;
 
 #[derive(Clone)]
-pub struct Block {
+pub struct BlockState {
     pub warps: Vec<Warp>,
     pub memory: BlockMemory,
     /// A checkpoint's copy, for as long as the block has not changed.
-    pub saved: Weak<Block>,
+    pub saved: Weak<BlockState>,
 }
 
 /// What the warps of a block share.
@@ -73,9 +73,9 @@ impl Warp {
     }
 }
 
-impl Block {
-    /// Makes a block for one slot. It has no live threads until [`Block::restart`].
-    pub fn new(slot: usize, kernel: &Kernel) -> Block {
+impl BlockState {
+    /// Makes a block for one slot. It has no live threads until [`BlockState::restart`].
+    pub fn new(slot: usize, kernel: &Kernel) -> BlockState {
         let threads = kernel.launch.block.count() as u32;
         let slot = slot as u32;
         let count = threads.div_ceil(WARP_SIZE as u32);
@@ -100,7 +100,7 @@ impl Block {
             cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.plan.has_cluster_barrier { count as usize } else { 0 }],
             arrived: [0; BARRIERS],
         };
-        Block { warps: (0..count).map(warp).collect(), memory, saved: Weak::new() }
+        BlockState { warps: (0..count).map(warp).collect(), memory, saved: Weak::new() }
     }
 
     /// Starts the block of this rank in the cluster of this number.

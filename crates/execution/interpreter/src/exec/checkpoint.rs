@@ -1,6 +1,6 @@
 //! Checkpoints of a launch. Two checkpoints share each block that has not run between them.
 
-use super::block::Block;
+use super::block::BlockState;
 use super::{Grid, Notified};
 use std::sync::Arc;
 use warpstep_gpu_interface::{Dim3, ThreadId};
@@ -8,15 +8,17 @@ use warpstep_gpu_interface::{Dim3, ThreadId};
 pub struct SavedGrid {
     /// The grid, without its blocks.
     rest: Grid,
-    blocks: Vec<Arc<Block>>,
+    blocks: Vec<Arc<BlockState>>,
 }
 
 impl Grid {
     pub fn save(&mut self) -> SavedGrid {
         let mut slots = std::mem::take(&mut self.slots);
-        let save = |block: &mut Block| {
-            let copy =
-                block.saved.upgrade().unwrap_or_else(|| Arc::new(Block { saved: Default::default(), ..block.clone() }));
+        let save = |block: &mut BlockState| {
+            let copy = block
+                .saved
+                .upgrade()
+                .unwrap_or_else(|| Arc::new(BlockState { saved: Default::default(), ..block.clone() }));
             block.saved = Arc::downgrade(&copy);
             copy
         };
@@ -52,9 +54,9 @@ impl SavedGrid {
     /// Rebuilds the grid. Blocks of the `current` grid that are still as they were saved are reused.
     pub fn restore(&self, current: Option<Grid>) -> Grid {
         let mut current = current.into_iter().flat_map(|grid| grid.slots);
-        let restore = |saved: &Arc<Block>| {
+        let restore = |saved: &Arc<BlockState>| {
             let unchanged = current.next().filter(|block| block.saved.as_ptr() == Arc::as_ptr(saved));
-            unchanged.unwrap_or_else(|| Block { saved: Arc::downgrade(saved), ..Block::clone(saved) })
+            unchanged.unwrap_or_else(|| BlockState { saved: Arc::downgrade(saved), ..BlockState::clone(saved) })
         };
         let mut grid = self.rest.clone();
         grid.slots = self.blocks.iter().map(restore).collect();
@@ -63,7 +65,7 @@ impl SavedGrid {
 
     /// About how much memory this takes, with its share of what it has in common with other checkpoints.
     pub fn bytes(&self) -> u64 {
-        let of_block = |block: &Arc<Block>| {
+        let of_block = |block: &Arc<BlockState>| {
             let storages = block.warps.iter().flat_map(|warp| &warp.storage).map(|storage| storage.bytes());
             (storages.sum::<usize>() + block.memory.shared_size as usize * 5 / 4) / Arc::strong_count(block)
         };

@@ -1,23 +1,23 @@
 //! Clusters: blocks that start together in adjacent slots, share a barrier, and reach each other's shared memory.
 //! A launch without clusters has clusters of one block.
 
-use super::block::{Block, BlockMemory};
+use super::block::{BlockMemory, BlockState};
 use super::warp::{TurnEnd, Warp};
 use super::{Env, Kernel};
 use std::sync::Weak;
 use warpstep_gpu_interface::{Hit, WarpId, lanes};
 
 /// Starts new clusters in the slots of those that have ended, while `next` has numbers for them.
-pub fn refill(slots: &mut [Block], kernel: &Kernel, mut next: impl FnMut() -> Option<u64>) {
-    for cluster in slots.chunks_mut(kernel.cluster_size()).filter(|cluster| !cluster.iter().any(Block::is_live)) {
+pub fn refill(slots: &mut [BlockState], kernel: &Kernel, mut next: impl FnMut() -> Option<u64>) {
+    for cluster in slots.chunks_mut(kernel.cluster_size()).filter(|cluster| !cluster.iter().any(BlockState::is_live)) {
         let Some(number) = next() else { return };
         cluster.iter_mut().zip(0..).for_each(|(block, rank)| block.restart(number, rank, kernel));
     }
 }
 
-/// Does [`Block::run`] with access to the block's cluster.
+/// Does [`BlockState::run`] with access to the block's cluster.
 pub fn run_block(
-    slots: &mut [Block],
+    slots: &mut [BlockState],
     slot: usize,
     env: &mut Env<'_, '_>,
     hits: &mut Vec<Hit>,
@@ -28,10 +28,10 @@ pub fn run_block(
 
 /// Calls `run` with one block, while the worker holds the shared memory of the other blocks of its cluster.
 pub fn with_cluster<R>(
-    slots: &mut [Block],
+    slots: &mut [BlockState],
     slot: usize,
     env: &mut Env<'_, '_>,
-    run: impl FnOnce(&mut Block, &mut Env<'_, '_>) -> R,
+    run: impl FnOnce(&mut BlockState, &mut Env<'_, '_>) -> R,
 ) -> R {
     let size = env.kernel.cluster_size();
     let cluster = &mut slots[slot / size * size..][..size];
@@ -43,7 +43,7 @@ pub fn with_cluster<R>(
         env.worker.cluster_phase = arrivals.min().unwrap_or(0);
     }
     env.worker.cluster_shared.resize_with(size, Default::default);
-    let swap_shared = |cluster: &mut [Block], env: &mut Env<'_, '_>| {
+    let swap_shared = |cluster: &mut [BlockState], env: &mut Env<'_, '_>| {
         for other in (0..size).filter(|&other| other != rank) {
             std::mem::swap(&mut cluster[other].memory.shared, &mut env.worker.cluster_shared[other]);
         }

@@ -3,7 +3,7 @@
 use super::access::WarpMemory;
 use super::block::BlockMemory;
 use super::inner_loop::{CurrentInstr, RunningGroup};
-use super::observe::Observation;
+use super::observe::ObserverNotifier;
 use super::shared_load::{self, Patterns};
 use super::special::SpecialReader;
 use super::{Env, LaneFault, collective};
@@ -71,7 +71,7 @@ impl<'a> FrameState<'a> {
         &mut self,
         instr: CurrentInstr<'_>,
         group: &RunningGroup<'_>,
-        observation: &mut Observation<OBSERVED>,
+        notifier: &mut ObserverNotifier<OBSERVED>,
         env: &mut Env<'_, '_>,
         block: &mut BlockMemory,
     ) -> Executed {
@@ -119,7 +119,7 @@ impl<'a> FrameState<'a> {
                 if let Err(fault) = self.access(env, block).run_compound(op, body, site) {
                     return Executed::Fault(fault);
                 }
-                observation.refresh(&site, env);
+                notifier.refresh(&site, env);
             }
             &Handler::Jump(target) if mask == group.lanes => return Executed::Jump(target),
             Handler::Jump(_) | Handler::Collective | Handler::Control => {

@@ -4,12 +4,12 @@
 //! reaches a breakpoint waits for the round to end, so a debugger finds the whole wave at about the same place, as it
 //! would on hardware.
 
-use super::block::Block;
+use super::block::BlockState;
 use super::cluster;
 use super::livelock::LivelockDetector;
 use super::sampling::ClusterOrder;
 use super::warp::{FUEL_PER_TURN, Group, TurnEnd, Warp};
-use super::{Activity, Env, Kernel, LaunchContext, SteppedLane, Stop, Worker, hash, index_at_turn};
+use super::{Env, Kernel, LaunchContext, RoundActivity, SteppedLane, Stop, Worker, hash, index_at_turn};
 use crate::observer::Coverage;
 use crate::plan::mark;
 use crate::simd::Cpu;
@@ -29,7 +29,7 @@ const PARALLEL_THRESHOLD: u64 = 20_000;
 pub struct Grid {
     pub kernel: Kernel,
     /// The resident blocks. A slot whose block has ended is reused.
-    pub(super) slots: Vec<Block>,
+    pub(super) slots: Vec<BlockState>,
     pub(super) worker: Worker,
     /// The workers that run blocks in parallel.
     pub(super) parallel_workers: Vec<Worker>,
@@ -72,7 +72,7 @@ impl Worker {
             thread_indexes: thread_indexes.collect(),
             recent_allocations: Default::default(),
             clock,
-            activity: Activity::default(),
+            activity: RoundActivity::default(),
             spare_storage: Vec::new(),
             step: None,
             cluster_shared: Vec::new(),
@@ -131,7 +131,7 @@ impl Grid {
 
     fn add_wave(&mut self) {
         let slots = self.slots.len()..self.slots.len() + self.blocks_to_come().min(self.wave as u64) as usize;
-        self.slots.extend(slots.map(|slot| Block::new(slot, &self.kernel)));
+        self.slots.extend(slots.map(|slot| BlockState::new(slot, &self.kernel)));
         self.fill_slots();
     }
 
@@ -163,7 +163,7 @@ impl Grid {
             context.observers[0] = None;
         }
         if self.worker.resume_point.is_none() {
-            self.worker.activity = Activity::default();
+            self.worker.activity = RoundActivity::default();
             // Proving that threads spin for ever needs the fixed order.
             let seed = self.kernel.seed.filter(|_| !self.livelock.has_stalled_for_long());
             self.worker.round_seed = seed.map_or(0, |seed| hash(hash(0, seed), self.worker.clock));
@@ -209,7 +209,7 @@ impl Grid {
                 self.add_wave();
             }
             self.burst(context).map_err(|(warp, end)| stop_for(warp, end))?;
-            if let Some(slot) = self.slots.iter().position(Block::is_deadlocked) {
+            if let Some(slot) = self.slots.iter().position(BlockState::is_deadlocked) {
                 return Err(self.deadlock(slot..slot + 1));
             }
         } else {
@@ -227,7 +227,7 @@ impl Grid {
                 }
             }
         }
-        if self.blocks_to_come() == 0 && !self.slots.iter().any(Block::is_live) {
+        if self.blocks_to_come() == 0 && !self.slots.iter().any(BlockState::is_live) {
             return if self.continue_after_sample() { Ok(()) } else { Err(Stop::Finished) };
         }
         let activity = self.worker.activity;
@@ -343,7 +343,7 @@ impl Grid {
     }
 
     /// Borrows a block to change it, so it stops being the same as its copy in a checkpoint.
-    pub(super) fn block_mut(&mut self, slot: usize) -> &mut Block {
+    pub(super) fn block_mut(&mut self, slot: usize) -> &mut BlockState {
         self.slots[slot].saved = Weak::new();
         &mut self.slots[slot]
     }
@@ -356,7 +356,7 @@ impl Grid {
     /// Tells whether the kernel seems to wait for the host to write to memory, and whether it has done nothing else for
     /// long.
     pub fn waits_for_host(&self) -> (bool, bool) {
-        let Activity { read_host_memory, any_polled, progressed, .. } = self.worker.activity;
+        let RoundActivity { read_host_memory, any_polled, progressed, .. } = self.worker.activity;
         (read_host_memory && (any_polled || !progressed), read_host_memory && self.livelock.has_stalled_for_long())
     }
 

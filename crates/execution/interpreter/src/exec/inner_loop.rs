@@ -1,7 +1,7 @@
 //! The inner loop, which runs one group of lanes for as long as they stay together in one function.
 //!
 //! Each instruction passes through four jobs: [`Schedule`] decides whether another group or warp should run instead,
-//! [`StopCheck`] stops at breakpoints and at the end of a step, [`Observation`] notifies observers, and
+//! [`StopCheck`] stops at breakpoints and at the end of a step, [`ObserverNotifier`] notifies observers, and
 //! [`FrameState::execute`] runs the operation.
 //!
 //! The loop is compiled once for each kind of SIMD and each use. `TRACED` code can stop at any instruction, and notes
@@ -10,7 +10,7 @@
 
 use super::block::BlockMemory;
 use super::execute::{Executed, FrameState};
-use super::observe::Observation;
+use super::observe::ObserverNotifier;
 use super::schedule::Schedule;
 use super::stop_check::StopCheck;
 use super::warp::{TurnEnd, Warp};
@@ -110,7 +110,7 @@ impl Warp {
         let mut at = group.at;
         let mut clock = env.worker.clock;
         let mut stops = StopCheck::new(&running, env.worker.step, &mut group.is_reported, schedule.marks());
-        let mut observation = Observation::<OBSERVED>::new(&running, at, env);
+        let mut notifier = ObserverNotifier::<OBSERVED>::new(&running, at, env);
 
         let result = loop {
             let planned = &planned_code[at as usize];
@@ -132,14 +132,14 @@ impl Warp {
             }
             let mask = state.guarded(planned.guard, running.lanes);
             let current = CurrentInstr { op: &instr.op, planned, marks, at, mask, clock };
-            if TRACED && let Err(notified) = observation.before(current, &running, resumed, &mut state, env, block) {
+            if TRACED && let Err(notified) = notifier.before(current, &running, resumed, &mut state, env, block) {
                 let reported = (marks & mark::BREAKPOINT != 0).then(|| running.warp.first_of(running.lanes));
                 env.worker.resume_point =
                     Some(ResumePoint { start: schedule.start, reported, notified, ..ResumePoint::default() });
                 break Err(TurnEnd::Halted);
             }
             clock += 1;
-            match state.execute::<TRACED, OBSERVED>(current, &running, &mut observation, env, block) {
+            match state.execute::<TRACED, OBSERVED>(current, &running, &mut notifier, env, block) {
                 Executed::Done { following } => {
                     at += 1 + following;
                     clock += u64::from(following);

@@ -1,6 +1,6 @@
 //! A debugger's view of a stopped launch.
 
-use super::block::{Block, BlockMemory};
+use super::block::{BlockMemory, BlockState};
 use super::warp::{Group, Warp};
 use super::{Grid, Kernel};
 use crate::memory::{Memory, space_of};
@@ -78,7 +78,7 @@ impl ThreadMemory<'_> {
 }
 
 impl Grid {
-    fn warp(&self, lane: Lane) -> Option<(&Block, &Warp)> {
+    fn warp(&self, lane: Lane) -> Option<(&BlockState, &Warp)> {
         let (slot, index) = self.locate(lane.warp)?;
         Some((&self.slots[slot], &self.slots[slot].warps[index]))
     }
@@ -95,9 +95,9 @@ impl Grid {
     }
 
     pub fn warps(&self) -> Vec<gpu::Warp> {
-        let mut blocks: Vec<&Block> = self.slots.iter().filter(|block| block.is_live()).collect();
+        let mut blocks: Vec<&BlockState> = self.slots.iter().filter(|block| block.is_live()).collect();
         blocks.sort_by_key(|block| block.memory.resident.position);
-        let describe = |block: &Block, warp: &Warp| gpu::Warp {
+        let describe = |block: &BlockState, warp: &Warp| gpu::Warp {
             id: warp.id,
             launch: self.kernel.launch.number,
             block: block.memory.resident.index,

@@ -82,7 +82,7 @@ struct Worker {
     recent_allocations: [(u64, u64); 4],
     /// This counts the operations that have run.
     clock: u64,
-    activity: Activity,
+    activity: RoundActivity,
     /// The storage of warps that have ended, which is still warm in the cache.
     spare_storage: Vec<Arc<WarpStorage>>,
     step: Option<SteppedLane>,
@@ -128,7 +128,7 @@ enum Notified {
 
 /// What has happened during a round, from which the grid tells progress from spinning.
 #[derive(Default, Clone, Copy)]
-struct Activity {
+struct RoundActivity {
     /// Memory that other threads can see was written, or a thread ended.
     progressed: bool,
     /// The running warp did something that is typical of waiting, such as a volatile load.

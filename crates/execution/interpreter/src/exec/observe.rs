@@ -12,21 +12,21 @@ use crate::plan::{Handler, mark};
 use warpstep_ir::Op;
 
 /// Without `OBSERVED`, this only watches the deadlines.
-pub struct Observation<const OBSERVED: bool> {
+pub struct ObserverNotifier<const OBSERVED: bool> {
     /// What the observers together asked for after the last event.
     attention: Attention,
     /// The earlier of the launch's two deadlines.
     first_deadline: u64,
 }
 
-impl<const OBSERVED: bool> Observation<OBSERVED> {
+impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
     #[inline(always)]
     pub fn new(group: &RunningGroup<'_>, at: u32, env: &Env<'_, '_>) -> Self {
         let attention = match OBSERVED {
             true => env.context.attention(&group.site(group.lanes, at, env.worker.clock)),
             false => Attention::default(),
         };
-        Observation { attention, first_deadline: env.context.deadline.min(env.context.soft_deadline) }
+        ObserverNotifier { attention, first_deadline: env.context.deadline.min(env.context.soft_deadline) }
     }
 
     /// Sends the events that precede an instruction. An error asks for a halt, and says which of them have been sent.

@@ -3,7 +3,7 @@
 //! The threads work in short bursts. Between two bursts no block is running, so the grid can be inspected or stopped as
 //! it can with one thread.
 
-use super::block::Block;
+use super::block::BlockState;
 use super::cluster::{refill, run_block};
 use super::sampling::ClusterOrder;
 use super::warp::TurnEnd;
@@ -27,7 +27,7 @@ struct Burst<'a> {
 
 impl Burst<'_> {
     /// Runs one worker's share of the slots until the burst is over. It ends early if the blocks only wait.
-    fn work(&self, slots: &mut [Block], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, TurnEnd)>) {
+    fn work(&self, slots: &mut [BlockState], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, TurnEnd)>) {
         let kernel = self.kernel;
         let mut outcome = Outcome::default();
         let mut progressed = false;
@@ -45,15 +45,16 @@ impl Burst<'_> {
             // A worker takes one cluster at a time, so that the last ones are shared out evenly and each stays in the
             // cache. It takes another if its blocks poll, since they may be waiting for that one.
             let mut may_start =
-                std::mem::take(&mut env.worker.activity).any_polled || !slots.iter().any(Block::is_live);
+                std::mem::take(&mut env.worker.activity).any_polled || !slots.iter().any(BlockState::is_live);
             let take =
                 || self.next_cluster.try_update(Relaxed, Relaxed, |next| (next < count).then_some(next + 1)).ok();
             refill(slots, kernel, || std::mem::take(&mut may_start).then(take).flatten().map(|n| self.order.nth(n)));
             let result = (0..slots.len()).try_for_each(|slot| run_block(slots, slot, env, &mut Vec::new(), true));
             let activity = env.worker.activity;
             progressed |= activity.progressed;
-            let is_waiting = !activity.progressed && (activity.any_polled || !slots.iter().any(Block::is_live));
-            if result.is_err() || is_waiting || Instant::now() > self.end || slots.iter().any(Block::is_deadlocked) {
+            let is_waiting = !activity.progressed && (activity.any_polled || !slots.iter().any(BlockState::is_live));
+            if result.is_err() || is_waiting || Instant::now() > self.end || slots.iter().any(BlockState::is_deadlocked)
+            {
                 break result;
             }
         };

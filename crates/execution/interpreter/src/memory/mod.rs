@@ -10,7 +10,7 @@ mod tests;
 
 pub use half_warp::{HalfWarp, SharedWords};
 pub use journal::{PAGE, SavedPages};
-pub use span::{Checked, Offsets, Span};
+pub use span::{CheckedAccess, MemorySpan, Offsets};
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;

@@ -1,11 +1,11 @@
 //! Reads and writes memory for a whole warp, after checking all its addresses at once.
 //!
 //! Invariants:
-//! - A [`Span`] covers memory that stays mapped for its lifetime, and to which no other Rust reference is in use.
-//! - A [`Checked`] exists only if, at each of its 32 offsets, `size` bytes lie within its span and are aligned for
+//! - A [`MemorySpan`] covers memory that stays mapped for its lifetime, and to which no other Rust reference is in use.
+//! - A [`CheckedAccess`] exists only if, at each of its 32 offsets, `size` bytes lie within its span and are aligned for
 //!   every integer that divides `size`. That includes the offsets of idle lanes.
 //! - Other worker threads and the user's process may use global memory at the same time, so every access through a
-//!   `Checked` is atomic. Plain loads and stores are relaxed. The compiler does not vectorise atomics, so with AVX a run
+//!   `CheckedAccess` is atomic. Plain loads and stores are relaxed. The compiler does not vectorise atomics, so with AVX a run
 //!   of adjacent elements moves by inline assembly, which stands for a relaxed access to each of them.
 //!
 //! A kernel that races on one place with accesses of different sizes is beyond Rust's memory model, as it is beyond
@@ -27,15 +27,15 @@ const CHUNK: usize = 8;
 
 /// A range of global, shared or parameter memory.
 #[derive(Clone, Copy)]
-pub struct Span<'a> {
+pub struct MemorySpan<'a> {
     start: *mut u8,
     length: u64,
     memory: PhantomData<&'a mut [u8]>,
 }
 
-/// A warp's access that has passed [`Span::check`].
-pub struct Checked<'a> {
-    span: Span<'a>,
+/// A warp's access that has passed [`MemorySpan::check`].
+pub struct CheckedAccess<'a> {
+    span: MemorySpan<'a>,
     offsets: &'a Offsets,
     size: u32,
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
@@ -77,21 +77,21 @@ pub fn as_words(storage: &[u64]) -> &[u32] {
     unsafe { std::slice::from_raw_parts(storage.as_ptr().cast(), storage.len() * 2) }
 }
 
-impl<'a> Span<'a> {
+impl<'a> MemorySpan<'a> {
     /// The first `length` bytes of `words`, which are words only to be aligned.
     #[inline(always)]
     pub fn of_words(words: &'a mut [u64], length: u64) -> Self {
-        Span { start: words.as_mut_ptr().cast(), length: length.min(words.len() as u64 * 8), memory: PhantomData }
+        MemorySpan { start: words.as_mut_ptr().cast(), length: length.min(words.len() as u64 * 8), memory: PhantomData }
     }
 
     #[inline(always)]
     pub fn of_arena(arena: &'a Arena, address: u64, length: u64) -> Self {
-        Span { start: arena.pointer(address, length), length, memory: PhantomData }
+        MemorySpan { start: arena.pointer(address, length), length, memory: PhantomData }
     }
 
     /// Checks an access of `size` bytes at each offset. This is `None` if one is out of bounds or misaligned.
     #[inline(always)]
-    pub fn check(self, offsets: &'a Offsets, size: u32, cpu: Cpu) -> Option<Checked<'a>> {
+    pub fn check(self, offsets: &'a Offsets, size: u32, cpu: Cpu) -> Option<CheckedAccess<'a>> {
         // These bits are 0 in an address that is aligned for the largest integer that divides `size`.
         let low_bits = !size & size.wrapping_sub(1) & 7;
         let start = self.start.addr() as u32;
@@ -99,11 +99,11 @@ impl<'a> Span<'a> {
         let end_test = |offset: u32| if offset.wrapping_add(start) & low_bits == 0 { offset } else { u32::MAX };
         let highest = offsets.iter().fold(0, |highest, &offset| highest.max(end_test(offset)));
         let fits = u64::from(highest) + u64::from(size) <= self.length.min(1 << 31);
-        fits.then_some(Checked { span: self, offsets, size, cpu })
+        fits.then_some(CheckedAccess { span: self, offsets, size, cpu })
     }
 }
 
-impl Checked<'_> {
+impl CheckedAccess<'_> {
     /// The address that the access's element number `index` would have at offset 0.
     #[inline(always)]
     fn element<T>(&self, index: usize) -> *mut T {

@@ -1,6 +1,6 @@
 //! Holds the warp-wide accesses to a model that moves one byte at a time.
 
-use super::{HalfWarp, Offsets, SharedWords, Span};
+use super::{HalfWarp, MemorySpan, Offsets, SharedWords};
 use crate::simd::Cpu;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -9,7 +9,7 @@ use warpstep_gpu_interface::lanes;
 const BYTES: usize = 1024;
 
 /// Element numbers that are adjacent, all the same, or scattered, in runs of 8, 16 or 32 lanes.
-fn elements() -> impl Strategy<Value = Offsets> {
+fn elements() -> impl Strategy<LaneValue = Offsets> {
     let runs = prop::array::uniform4((0..24u32, 0..3u32));
     (runs, prop::sample::select(&[8, 16, 32][..]), prop::array::uniform32(0..56u32)).prop_map(
         |(runs, length, scattered)| {
@@ -43,7 +43,7 @@ proptest! {
                 let place = |lane: usize| offsets[lane] as usize + (count - 1) * SIZE;
                 let mut model = bytes_of(&words);
                 let mut memory = words.clone();
-                let checked = Span::of_words(&mut memory, BYTES as u64).check(&offsets, (SIZE * count) as u32, cpu).unwrap();
+                let checked = MemorySpan::of_words(&mut memory, BYTES as u64).check(&offsets, (SIZE * count) as u32, cpu).unwrap();
 
                 let expected = std::array::from_fn(|lane| <$integer>::from_le_bytes(*model[place(lane)..].first_chunk().unwrap()));
                 prop_assert_eq!(checked.gather::<$integer>(count - 1), expected);
@@ -79,7 +79,7 @@ fn one_bad_lane_fails_the_check() {
     let passes = |offset: u32, size: u32| {
         let mut offsets = [0; 32];
         offsets[19] = offset;
-        Span::of_words(&mut [0; 8], 60).check(&offsets, size, Cpu::detect()).is_some()
+        MemorySpan::of_words(&mut [0; 8], 60).check(&offsets, size, Cpu::detect()).is_some()
     };
     assert!(passes(56, 4) && passes(59, 1) && passes(32, 16));
     assert!(!passes(60, 1) && !passes(56, 8) && !passes(u32::MAX - 3, 4), "out of bounds");

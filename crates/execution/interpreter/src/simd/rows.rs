@@ -3,7 +3,7 @@
 
 use super::Cpu;
 use crate::math::single_bits;
-use crate::storage::{Registers, Row, Word, blend};
+use crate::storage::{LaneRow, Registers, Word, blend};
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
 use warpstep_ir::{Compute, Reg, Src, outcome};
 
@@ -18,7 +18,7 @@ pub struct RowRequest {
 }
 
 /// A Rust type that lives in a register of one width.
-pub trait Value: Copy + 'static {
+pub trait LaneValue: Copy + 'static {
     type Word: Word;
     fn from_word(word: Self::Word) -> Self;
     fn to_word(self) -> Self::Word;
@@ -26,7 +26,7 @@ pub trait Value: Copy + 'static {
 
 macro_rules! values {
     ($($value:ty: $word:ty, $from:expr, $to:expr;)*) => {$(
-        impl Value for $value {
+        impl LaneValue for $value {
             type Word = $word;
             #[inline(always)]
             fn from_word(word: $word) -> Self { $from(word) }
@@ -47,7 +47,7 @@ values! {
 
 enum Input<W> {
     Register(usize),
-    Constant(Box<Row<W>>),
+    Constant(Box<LaneRow<W>>),
 }
 
 impl<W: Word> Input<W> {
@@ -55,7 +55,7 @@ impl<W: Word> Input<W> {
     fn new(source: Src) -> Option<Self> {
         match source {
             Src::Reg(register) => W::index(register).map(Input::Register),
-            Src::Constant(bits) => Some(Input::Constant(Box::new(Row([W::truncate(bits); WARP_SIZE])))),
+            Src::Constant(bits) => Some(Input::Constant(Box::new(LaneRow([W::truncate(bits); WARP_SIZE])))),
         }
     }
 
@@ -68,7 +68,7 @@ impl<W: Word> Input<W> {
     }
 }
 
-pub fn map3<A: Value, B: Value, C: Value, R: Value>(
+pub fn map3<A: LaneValue, B: LaneValue, C: LaneValue, R: LaneValue>(
     RowRequest { compute: Compute { to, from, .. }, cpu }: RowRequest,
     function: impl Fn(A, B, C) -> R + Send + Sync + 'static,
 ) -> Option<RowFunction> {
@@ -91,7 +91,7 @@ pub fn map3<A: Value, B: Value, C: Value, R: Value>(
     ))
 }
 
-pub fn map2<A: Value, B: Value, R: Value>(
+pub fn map2<A: LaneValue, B: LaneValue, R: LaneValue>(
     mut request: RowRequest,
     function: impl Fn(A, B) -> R + Send + Sync + 'static,
 ) -> Option<RowFunction> {
@@ -99,7 +99,7 @@ pub fn map2<A: Value, B: Value, R: Value>(
     map3(request, move |a, b, _: B| function(a, b))
 }
 
-pub fn map1<A: Value, R: Value>(
+pub fn map1<A: LaneValue, R: LaneValue>(
     mut request: RowRequest,
     function: impl Fn(A) -> R + Send + Sync + 'static,
 ) -> Option<RowFunction> {
@@ -107,9 +107,12 @@ pub fn map1<A: Value, R: Value>(
     map2(request, move |a, _: A| function(a))
 }
 
-pub fn compare<T: Value + PartialOrd>(RowRequest { mut compute, cpu }: RowRequest, wanted: u8) -> Option<RowFunction> {
+pub fn compare<T: LaneValue + PartialOrd>(
+    RowRequest { mut compute, cpu }: RowRequest,
+    wanted: u8,
+) -> Option<RowFunction> {
     use outcome::*;
-    fn test<T: Value>(
+    fn test<T: LaneValue>(
         RowRequest { compute, cpu }: RowRequest,
         invert: Mask,
         holds: impl Fn(T, T) -> bool + Send + Sync + 'static,

@@ -73,7 +73,7 @@ pub struct Machine {
 #[derive(Clone, Default)]
 struct ControlState {
     /// A module that could not be read has the error that using it gives.
-    modules: BTreeMap<u32, Result<LoadedModule, Status>>,
+    modules: BTreeMap<u32, Result<ModuleState, Status>>,
     devices: Vec<DeviceState>,
     breakpoints: Vec<Pc>,
     /// The launches that kernels have made and that have yet to run, with the next one last.
@@ -85,7 +85,7 @@ struct ControlState {
 }
 
 #[derive(Clone)]
-struct LoadedModule {
+struct ModuleState {
     module: Arc<Module>,
     /// The addresses of its variables on the first device that loaded it. Other devices share the managed ones.
     managed: Vec<u64>,
@@ -193,9 +193,7 @@ impl Machine {
                 let result = readers::read(fatbins);
                 let status = result.as_ref().err().map(readers::status_of);
                 self.control.modules.extend(status.map(|status| (module, Err(status))));
-                self.control
-                    .modules
-                    .insert(module, Ok(LoadedModule { module: Arc::new(result?), managed: Vec::new() }));
+                self.control.modules.insert(module, Ok(ModuleState { module: Arc::new(result?), managed: Vec::new() }));
                 if let Some((module, base)) = self.module_description(module) {
                     self.notify(|observer, _| observer.module_loaded(&module.source().unwrap(), base));
                     self.notify(|observer, _| observer.module_added(&module, base));
