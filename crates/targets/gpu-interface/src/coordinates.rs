@@ -33,10 +33,10 @@ impl Dim3 {
         Dim3([position % x, position / x % y, position / (x * y)].map(|part| part as u32))
     }
 
-    /// The inverse of [`Dim3::index`], or `None` outside the extent.
+    /// The inverse of [`Dim3::index`], or `None` outside the extent or if the position needs more than 64 bits.
     pub fn position(self, index: Dim3) -> Option<u64> {
-        (self.0.iter().zip(index.0).rev()).try_fold(0, |position, (&extent, part)| {
-            (part < extent).then(|| position * u64::from(extent) + u64::from(part))
+        (self.0.iter().zip(index.0).rev()).try_fold(0u64, |position, (&extent, part)| {
+            position.checked_mul(extent.into())?.checked_add(part.into()).filter(|_| part < extent)
         })
     }
 }
@@ -91,5 +91,19 @@ impl WarpId {
 impl Lane {
     pub fn is_in(self, lanes: Mask) -> bool {
         lanes.unbounded_shr(self.index) & 1 == 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Dim3;
+
+    #[test]
+    fn x_varies_fastest_and_a_position_never_overflows() {
+        let extent = Dim3([4, 3, 2]);
+        assert_eq!(extent.position(Dim3([1, 2, 1])), Some(1 + 2 * 4 + 12));
+        assert_eq!(extent.index(21), Dim3([1, 2, 1]));
+        assert_eq!(extent.position(Dim3([4, 0, 0])), None);
+        assert_eq!(Dim3([u32::MAX; 3]).position(Dim3([0, 0, 2])), None);
     }
 }

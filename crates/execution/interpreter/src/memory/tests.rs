@@ -9,7 +9,7 @@ use warpstep_gpu_interface::lanes;
 const BYTES: usize = 1024;
 
 /// Element numbers that are adjacent, all the same, or scattered, in runs of 8, 16 or 32 lanes.
-fn elements() -> impl Strategy<LaneValue = Offsets> {
+fn elements() -> impl Strategy<Value = Offsets> {
     let runs = prop::array::uniform4((0..24u32, 0..3u32));
     (runs, prop::sample::select(&[8, 16, 32][..]), prop::array::uniform32(0..56u32)).prop_map(
         |(runs, length, scattered)| {

@@ -14,7 +14,7 @@ use warpstep_ir::{Compute, FrameSize, Function, Operation, Reg, Src, Type};
 const FRAME: FrameSize = FrameSize { predicates: 4, narrow: 4, wide: 4, stack: 0 };
 const REGISTER_KINDS: [fn(u32) -> Reg; 3] = [Reg::Predicate, Reg::Narrow, Reg::Wide];
 
-fn edge_or_random() -> impl Strategy<LaneValue = u64> {
+fn edge_or_random() -> impl Strategy<Value = u64> {
     let singles = [0.0, -0.0, 1.5, f32::NAN, f32::INFINITY, 1e-40, -3e9].map(|value| u64::from(value.to_bits()));
     let doubles = [-0.0, 1.5, f64::NAN, f64::NEG_INFINITY, 1e-310].map(f64::to_bits);
     prop_oneof![any::<u64>(), 0..70u64, prop::sample::select([&singles[..], &doubles, &[u64::MAX]].concat())]
