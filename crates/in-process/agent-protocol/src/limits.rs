@@ -1,4 +1,5 @@
-//! The virtual GPU's limits. Per block and per SM they are an H100's. It has few SMs, so that a wave of blocks is small.
+//! The virtual GPU's limits. Per block and per SM they are an H100's. It has few SMs, so that a wave of blocks is
+//! small.
 
 pub const NAME: &str = "warpstep virtual GPU";
 /// The compute capability that has these limits. The one that the device reports depends on the program.

@@ -1,5 +1,5 @@
-//! Exports every function of the driver API in CUDA 12 and 13, since a program that is linked to a missing one would not
-//! start. The list includes those that the agent lacks, so implementing one needs no change here.
+//! Exports every function of the driver API in CUDA 12 and 13, since a program that is linked to a missing one would
+//! not start. The list includes those that the agent lacks, so implementing one needs no change here.
 
 exports! {
     cuArray3DCreate cuArray3DCreate_v2 cuArray3DGetDescriptor cuArray3DGetDescriptor_v2 cuArrayCreate cuArrayCreate_v2

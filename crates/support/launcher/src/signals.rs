@@ -185,7 +185,8 @@ pub(crate) fn started(child: &Child) {
     }
 }
 
-/// Collects the child's exit status with `wait`. No signal is sent meanwhile, as its id may be given to another process.
+/// Collects the child's exit status with `wait`. No signal is sent meanwhile, as its id may be given to another
+/// process.
 pub(crate) fn reap<T>(child: &mut Child, wait: impl FnOnce(&mut Child) -> Option<T>) -> Option<T> {
     let mut state = state();
     let status = wait(child)?;

@@ -1,5 +1,5 @@
-//! Helpers for the user's files. [`OutputFile`] writes one completely or not at all, and [`FileStamp`] tells whether one
-//! has changed.
+//! Helpers for the user's files. [`OutputFile`] writes one completely or not at all, and [`FileStamp`] tells whether
+//! one has changed.
 //!
 //! Internal to warpstep: no interface here is stable.
 

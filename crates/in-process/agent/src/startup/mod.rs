@@ -7,7 +7,6 @@ mod signals;
 use crate::hardware;
 use crate::interpose::patch::AppliedPatch;
 use crate::process::{LoadedFile, connection, loaded_files};
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,10 +26,8 @@ impl SeenFile {
 }
 
 fn initialize_process() {
-    // warpstep has already refused a bad filter of its own, so this one was set within the program, which may go on.
-    if let Err(error) = warpstep_log::init() {
-        let _ = writeln!(std::io::stderr(), "warpstep: {error}");
-    }
+    // warpstep reports a bad filter once. Every process of the program would only repeat that.
+    let _ = warpstep_log::init();
     connection::read_environment();
     signals::install_handlers();
 }

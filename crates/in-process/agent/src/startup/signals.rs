@@ -1,5 +1,5 @@
-//! Installs the signal handlers that a debugger needs. gdb is slow to start, so warpstep attaches it only on demand, and
-//! the program waits for it at a crash or before it runs. On a real GPU, a signal also asks a thread for its stack.
+//! Installs the signal handlers that a debugger needs. gdb is slow to start, so warpstep attaches it only on demand,
+//! and the program waits for it at a crash or before it runs. On a real GPU, a signal also asks a thread for its stack.
 //!
 //! Invariant: the signal handlers make only async-signal-safe calls. `backtrace` is one after its first use.
 

@@ -1,5 +1,5 @@
-//! Converts CUPTI's activity records into timeline records. The structures are those of `cupti_activity.h`, each declared
-//! only as far as the part that all its versions since CUDA 12.0 share.
+//! Converts CUPTI's activity records into timeline records. The structures are those of `cupti_activity.h`, each
+//! declared only as far as the part that all its versions since CUDA 12.0 share.
 #![allow(unsafe_code)]
 
 use crate::hardware::cupti::{DRIVER_DOMAIN, RUNTIME_DOMAIN};

@@ -1,7 +1,7 @@
 //! Picks the launches to record, and serves warpstep's requests for their code, arguments and memory.
 //!
-//! Invariant: warpstep asks only for the picked kernel's own parameters, and for memory in the program's allocations and
-//! variables.
+//! Invariant: warpstep asks only for the picked kernel's own parameters, and for memory in the program's allocations
+//! and variables.
 #![allow(unsafe_code)]
 
 use super::calls::DriverLaunch;

@@ -85,7 +85,8 @@ struct RuntimeLaunchConfig {
 thread_local! {
     /// This is a stack, since the arguments of one `<<<>>>` may themselves launch. It has no destructor, because exit
     /// handlers run after a thread's destructors and may still launch. Its memory is freed whenever it becomes empty.
-    static CONFIGS: RefCell<ManuallyDrop<Vec<RuntimeLaunchConfig>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    static CONFIGS: RefCell<ManuallyDrop<Vec<RuntimeLaunchConfig>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 fn push_config(config: RuntimeLaunchConfig) {
@@ -143,4 +144,47 @@ unsafe fn launch(
             Err(error) => state.fail_launch(settings, error),
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::mpsc::{Sender, channel};
+
+    fn push(stream: u64) {
+        let one = CDim3([1; 3]);
+        push_config(RuntimeLaunchConfig {
+            grid: one,
+            block: one,
+            shared: 0,
+            stream,
+            attributes: LaunchAttributes::NONE,
+        });
+    }
+
+    fn nested_launches() -> [Option<u64>; 3] {
+        push(1);
+        push(2);
+        [(); 3].map(|()| pop_config().map(|config| config.stream))
+    }
+
+    #[test]
+    fn launches_nest_and_still_work_while_a_thread_exits() {
+        struct LaunchOnDrop(Sender<[Option<u64>; 3]>);
+        impl Drop for LaunchOnDrop {
+            fn drop(&mut self) {
+                self.0.send(nested_launches()).unwrap();
+            }
+        }
+        thread_local! {
+            static GUARD: RefCell<Option<LaunchOnDrop>> = const { RefCell::new(None) };
+        }
+        let (sender, receiver) = channel();
+        std::thread::spawn(move || {
+            // Destructors run in reverse order of first use, so the guard's runs last.
+            GUARD.set(Some(LaunchOnDrop(sender.clone())));
+            sender.send(nested_launches()).unwrap();
+        });
+        assert_eq!(receiver.iter().collect::<Vec<_>>(), [[Some(2), Some(1), None]; 2]);
+    }
 }

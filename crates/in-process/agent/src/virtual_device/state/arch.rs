@@ -1,5 +1,5 @@
-//! Chooses the compute capability that the device reports. Host code selects kernels by it, and a kernel's body is often
-//! empty in the PTX for any other architecture, so it must be the one that the program's code was built for.
+//! Chooses the compute capability that the device reports. Host code selects kernels by it, and a kernel's body is
+//! often empty in the PTX for any other architecture, so it must be the one that the program's code was built for.
 //!
 //! The choice becomes final when the program first asks for it. Until then, each module that is loaded may change it.
 
@@ -69,8 +69,8 @@ impl CudaState {
     pub(super) fn accept_arch(&mut self, arch: u32) -> CudaResult {
         if let Some(device) = self.arch.fixed.filter(|&device| device < arch) {
             self.cannot_run(format!(
-                "code for sm_{arch} cannot run on a device that reports compute capability {}.{}; use --arch sm_{arch}, \
-                 or build it for sm_{device}",
+                "code for sm_{arch} cannot run on a device that reports compute capability {}.{}; \
+                 use --arch sm_{arch}, or build it for sm_{device}",
                 device / 10,
                 device % 10
             ));

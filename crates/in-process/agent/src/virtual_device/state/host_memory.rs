@@ -100,8 +100,8 @@ impl HostRange {
     }
 }
 
-/// Maps pinned and managed memory at its device addresses. Device memory is reserved but inaccessible, so that host code
-/// which follows a device pointer crashes, as it does on real hardware.
+/// Maps pinned and managed memory at its device addresses. Device memory is reserved but inaccessible, so that host
+/// code which follows a device pointer crashes, as it does on real hardware.
 pub fn map_at_device_addresses(arena: &Arena) -> io::Result<()> {
     let map = |Range { start, end }: Range<u64>, protection| {
         let size = (end - start) as usize;
