@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use warpstep_dap::ProgramConfiguration;
 
-/// Reads the configuration from standard input, and replaces this process by the command that writes the report as JSON.
+/// Reads the configuration from standard input, and replaces this process by the command that writes the JSON report.
 pub fn report(report: EditorReport) -> Result<u8> {
     let configuration = serde_json::from_reader(std::io::stdin()).context("the configuration is not JSON")?;
     let program = ProgramConfiguration::parse(&configuration)?;

@@ -1,7 +1,7 @@
 //! Parses the file of environment variables that a configuration's "envFile" names.
 //!
-//! The crates for `.env` files expand `$`, refuse spaces in an unquoted value and have no `unset`, so they would misread
-//! the files that Nsight accepts.
+//! The crates for `.env` files expand `$`, refuse spaces in an unquoted value and have no `unset`, so they would
+//! misread the files that Nsight accepts.
 
 use anyhow::{Context, Result, bail, ensure};
 

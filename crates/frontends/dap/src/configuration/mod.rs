@@ -82,32 +82,31 @@ impl LaunchConfiguration {
 impl AttachConfiguration {
     pub fn parse(configuration: &Value) -> Result<AttachConfiguration> {
         #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected a process id")]
-        enum ProcessId {
-            Number(u32),
-            /// Process pickers give the id as a string.
-            Text(String),
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
         struct Keys {
-            process_id: Option<ProcessId>,
             core: Option<PathBuf>,
         }
-        let keys: Keys = read_object(configuration)?;
-        let pid = match keys.process_id {
-            Some(ProcessId::Number(pid)) => Some(pid),
-            Some(ProcessId::Text(text)) => Some(text.parse().context("\"processId\" is no number")?),
-            None => None,
-        };
+        let pid = parse_process_id(configuration)?;
         let remote = RemoteConfiguration::parse(configuration)?;
-        let target = match (pid, keys.core) {
+        let target = match (pid, read_object::<Keys>(configuration)?.core) {
             // To the operating system, 0 and negative ids name whole groups of processes.
             (Some(pid @ 1..=0x7FFF_FFFF), _) => AttachTarget::Process { pid, remote },
             (_, Some(path)) => AttachTarget::CoreDump(path),
             _ => bail!("Give \"processId\", or \"core\"."),
         };
         Ok(AttachConfiguration { target, startup: StartupOptions::parse(configuration)? })
+    }
+}
+
+/// Reads "processId", which is a number, or a string if it comes from a process picker.
+fn parse_process_id(configuration: &Value) -> Result<Option<u32>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct NumberKey {
+        process_id: Option<u32>,
+    }
+    match configuration.get("processId") {
+        Some(Value::String(text)) => Ok(Some(text.parse().context("\"processId\" is no number")?)),
+        _ => Ok(read_object::<NumberKey>(configuration)?.process_id),
     }
 }
 

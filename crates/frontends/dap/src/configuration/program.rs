@@ -60,7 +60,6 @@ pub struct RemoteConfiguration {
 struct Keys {
     program: PathBuf,
     cwd: Option<PathBuf>,
-    args: Option<ArgumentList>,
     devices: Option<u32>,
     arch: Option<String>,
     target: Option<GpuChoice>,
@@ -73,17 +72,21 @@ struct Keys {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string or a list of strings")]
-enum ArgumentList {
-    /// One string, which is split as a shell would split it.
-    Line(String),
-    Words(Vec<String>),
-}
-
-#[derive(Deserialize)]
 struct EnvironmentEntry {
     name: String,
     value: Option<String>,
+}
+
+/// Reads "args", which is a list, or one string that is split as a shell would split it.
+fn parse_arguments(configuration: &Value) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct ListKey {
+        args: Option<Vec<String>>,
+    }
+    match configuration.get("args") {
+        Some(Value::String(line)) => shlex::split(line).context("A quote in \"args\" is not closed."),
+        _ => Ok(read_object::<ListKey>(configuration)?.args.unwrap_or_default()),
+    }
 }
 
 impl RemoteConfiguration {
@@ -101,16 +104,11 @@ impl ProgramConfiguration {
             "\"target\" is auto, gpu or virtual; for another machine, give \"via\" or \"remote\"."
         );
         let keys: Keys = read_object(configuration)?;
-        let arguments = match keys.args {
-            Some(ArgumentList::Line(line)) => shlex::split(&line).context("A quote in \"args\" is not closed.")?,
-            Some(ArgumentList::Words(words)) => words,
-            None => Vec::new(),
-        };
         let listed = keys.environment.into_iter().flatten().map(|EnvironmentEntry { name, value }| (name, value));
         let is_given = |path: &PathBuf| !path.as_os_str().is_empty();
         Ok(ProgramConfiguration {
             path: keys.program,
-            arguments,
+            arguments: parse_arguments(configuration)?,
             working_directory: keys.cwd.filter(is_given),
             env_file: keys.env_file.filter(is_given),
             environment: listed.chain(keys.env.into_iter().flatten()).collect(),

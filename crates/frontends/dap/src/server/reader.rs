@@ -1,5 +1,5 @@
-//! The thread that reads the editor's requests. It answers those that cannot wait while the program runs, interrupts the
-//! program for those that need the session, and queues the rest for the main thread.
+//! The thread that reads the editor's requests. It answers those that cannot wait while the program runs, interrupts
+//! the program for those that need the session, and queues the rest for the main thread.
 
 use crate::connection::EditorConnection;
 use crate::messages::requests::{CancelArguments, DapRequest};
