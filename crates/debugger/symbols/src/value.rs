@@ -3,7 +3,7 @@
 use crate::error::{Error, Result, invalid};
 use crate::location::{Storage, VariableLocation};
 use crate::number_value::{NumberValue, mask};
-use crate::types::{BitField, Member, NumberKind, NumberType, Type};
+use crate::types::{BitField, MAX_NESTING, Member, NumberKind, NumberType, Type};
 use crate::variable::SourceVariable;
 use std::sync::Arc;
 use warpstep_gpu_interface::{Activation, Inspect, Shape, Unavailable};
@@ -103,10 +103,15 @@ impl Object {
 
     // rename: children
     pub fn parts(&self) -> Parts {
-        fn names(ty: &Type) -> Vec<String> {
-            let Type::Record(record) = ty.unqualified() else { return Vec::new() };
+        fn names(ty: &Type, depth: usize) -> Vec<String> {
+            // Damaged debug information can make a record its own base.
+            let (Type::Record(record), ..MAX_NESTING) = (ty.unqualified(), depth) else { return Vec::new() };
             let own = |member: &Member| {
-                if member.is_base || member.name.is_empty() { names(&member.ty) } else { vec![member.name.clone()] }
+                if member.is_base || member.name.is_empty() {
+                    names(&member.ty, depth + 1)
+                } else {
+                    vec![member.name.clone()]
+                }
             };
             record.members().iter().flat_map(own).filter(|name| !name.starts_with("__vptr")).collect()
         }
@@ -117,7 +122,7 @@ impl Object {
             {
                 Parts::Target
             }
-            ty => Parts::Members(names(ty)),
+            ty => Parts::Members(names(ty, 0)),
         }
     }
 
@@ -314,4 +319,22 @@ impl<'a> Reader<'a> {
             ValuePlace::Bits(_) => invalid("the left side is not stored anywhere, so it cannot be assigned"),
         }
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_record_that_is_its_own_base_has_no_members() {
+    use crate::types::RecordType;
+    let record = Arc::new(RecordType {
+        keyword: "struct",
+        name: "A".into(),
+        size: 1,
+        members: Default::default(),
+        identity: Default::default(),
+    });
+    let ty = Type::Record(record.clone());
+    let base =
+        Member { name: String::new(), is_base: true, ty: ty.clone(), offset: 0, bits: None, virtual_tables: None };
+    record.members.set(vec![base]).unwrap();
+    assert!(matches!(Object::at(ty, 0).parts(), Parts::Members(names) if names.is_empty()));
 }

@@ -13,6 +13,9 @@ const BRANCH_TARGETS: u8 = 0x34;
 /// The size of an ELF symbol, which begins with the offset of its name.
 const SYMBOL_BYTES: usize = 24;
 
+/// No thread has more general-purpose registers. A damaged file may claim billions, and each would get a name.
+const MAX_REGISTERS: u32 = 255;
+
 pub struct KernelParameter {
     /// The address in parameter memory.
     pub address: u64,
@@ -55,7 +58,11 @@ impl Cubin {
 
     /// Returns the most general-purpose registers that any function of this module uses.
     pub fn register_count(&self) -> Option<u32> {
-        self.attribute(".nv.info", REGISTER_COUNT).iter().filter_map(|value| value.get(1).copied()).max()
+        self.attribute(".nv.info", REGISTER_COUNT)
+            .iter()
+            .filter_map(|value| value.get(1).copied())
+            .max()
+            .map(|count| count.min(MAX_REGISTERS))
     }
 
     /// Returns how many general-purpose registers each thread of a kernel uses.

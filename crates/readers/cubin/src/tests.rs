@@ -102,9 +102,17 @@ fn control_falls_through_all_but_unconditional_transfers() {
     }
 }
 
+fn attribute(kind: u8, value: &[u32]) -> Vec<u8> {
+    [vec![4, kind, 4 * value.len() as u8, 0], words(value)].concat()
+}
+
+#[test]
+fn a_damaged_register_count_is_limited_to_what_hardware_has() {
+    assert_eq!(cubin(&[EXIT], &[(".nv.info", attribute(0x2f, &[1, u32::MAX]))]).register_count(), Some(255));
+}
+
 #[test]
 fn parameters_and_register_counts_come_from_attributes() {
-    let attribute = |kind: u8, value: &[u32]| [vec![4, kind, 4 * value.len() as u8, 0], words(value)].concat();
     // The compiler lists the last parameter first.
     let of_kernel = [
         attribute(0x0a, &[0, 12 << 16 | 0x160]),

@@ -240,7 +240,7 @@ impl<S: StateSource> Inspect for RealGpu<S> {
 
     fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable> {
         let word = |register_parts: &Vec<_>| {
-            register_parts.iter().find_map(|&home| self.load(frame.lane, home).ok()).ok_or(Unavailable::Dead)
+            register_parts.iter().find_map(|&part| self.load(frame.lane, part).ok()).ok_or(Unavailable::Dead)
         };
         self.register_parts(frame, name)?
             .iter()

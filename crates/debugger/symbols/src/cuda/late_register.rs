@@ -38,8 +38,8 @@ impl CudaDebugInfo {
         let declaration = block_range.clone().find(|&index| line_at(index) == Some(variable.declared));
         let start = declaration.filter(|_| !variable.is_parameter).unwrap_or(block_range.start);
         let widening = liveness.definition(register)?;
-        let is_in_extent = |definition| block_range.clone().any(|index| liveness.origin(index) == Some(definition));
-        let may_precede = |definition| is_in_extent(definition) && self.may_precede(instruction, definition, start);
+        let is_in_block = |definition| block_range.clone().any(|index| liveness.origin(index) == Some(definition));
+        let may_precede = |definition| is_in_block(definition) && self.may_precede(instruction, definition, start);
         let path = self.unit_of(instruction.function).files.get(&variable.declared.0);
         let is_declaration = |line: Line| Some(&line.file) == path && line.number == variable.declared.1;
         let is_being_declared =

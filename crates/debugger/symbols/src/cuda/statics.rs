@@ -7,7 +7,6 @@ use crate::frame::Line;
 use crate::location::{Storage, VariableLocation};
 use crate::names;
 use crate::variable::{LocalVariable, SourceVariable};
-
 use std::sync::Arc;
 
 /// Whether the block in which `name` is declared, on the first of these lines, is still open after the last.

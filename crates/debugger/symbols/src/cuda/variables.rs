@@ -73,7 +73,7 @@ impl CudaDebugInfo {
 
     /// Whether the declaration has been reached. Before that a variable has no value, whatever an earlier iteration of
     /// a loop left in its register.
-    fn is_declared(&self, variable: &SourceVariable, block_range: Range<u32>, instruction: InstructionId) -> bool {
+    fn is_declared(&self, variable: &SourceVariable, mut block_range: Range<u32>, instruction: InstructionId) -> bool {
         let is_on_its_line = |&index: &u32| {
             self.location(InstructionId { index, ..instruction })
                 .is_some_and(|location| (location.file, location.line) == variable.declared)
@@ -84,9 +84,9 @@ impl CudaDebugInfo {
             }
             location => matches!(location, VariableLocation::Fixed(Storage::At(..))),
         };
-        variable.is_parameter || is_static || { block_range }
-            .find(is_on_its_line)
-            .is_none_or(|first| instruction.index > first)
+        variable.is_parameter
+            || is_static
+            || block_range.find(is_on_its_line).is_none_or(|first| instruction.index > first)
     }
 
     pub(super) fn find_global(&self, name: &str, from: Option<InstructionId>) -> Option<SourceVariable> {

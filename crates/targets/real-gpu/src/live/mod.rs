@@ -345,7 +345,7 @@ impl Gpu for RealGpu<LiveState> {
         for (register_parts, word) in
             self.register_parts(frame, name)?.into_iter().zip([value as u32, (value >> 32) as u32])
         {
-            register_parts.into_iter().try_for_each(|home| self.store(frame.lane, home, word))?;
+            register_parts.into_iter().try_for_each(|part| self.store(frame.lane, part, word))?;
         }
         Ok(())
     }
