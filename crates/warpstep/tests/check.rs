@@ -1,4 +1,5 @@
-//! `check` reports each planted fault at a line that is marked for it, and nothing else.
+//! Tests `warpstep check` on programs with deliberate bugs. It must report each at a line that is marked `// FAULT`,
+//! and nothing else.
 
 mod support;
 
@@ -6,6 +7,7 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 use std::path::Path;
 use support::{root, text};
+use warpstep_check::FindingKind;
 
 const BUILDS: [&str; 2] = ["-G", "-O2 -lineinfo"];
 
@@ -47,7 +49,7 @@ fn markers(source: &str) -> Vec<(u64, String)> {
 }
 
 #[test]
-fn each_bug_is_found_at_its_line_and_not_once_mended() {
+fn each_bug_is_found_at_its_line_and_its_fixed_form_is_clean() {
     let bugs = [
         ("big_block", "ignored-error"),
         ("blur_halo", "out-of-bounds"),
@@ -166,7 +168,7 @@ fn a_race_between_two_phases_of_a_barrier_is_found_whoever_writes() {
 }
 
 #[test]
-fn correct_synchronisation_raises_no_alarm_on_any_schedule() {
+fn correct_synchronisation_has_no_error_on_any_schedule() {
     for (flags, seed) in BUILDS.into_iter().flat_map(|flags| ["1", "2", "3"].map(|seed| (flags, seed))) {
         let (status, report) = check(
             &support::program("tests/programs/correct.cu", flags),
@@ -215,7 +217,7 @@ fn sarif_has_both_sides_of_a_race() {
 #[test]
 fn the_manual_has_every_kind() {
     let rows: String =
-        warpstep_check::KINDS.iter().map(|(name, summary)| format!("| `{name}` | {summary} |\n")).collect();
+        FindingKind::ALL.iter().map(|kind| format!("| `{}` | {} |\n", kind.name(), kind.summary())).collect();
     assert!(
         std::fs::read_to_string(root().join("docs/check.md")).unwrap().contains(&rows),
         "docs/check.md should have:\n{rows}"

@@ -1,15 +1,23 @@
-//! Findings for the terminal, in the manner of a compiler's errors.
+//! Writes findings for the terminal, in the style of a compiler's errors.
 
-use super::{Summary, Verdict};
+use super::summary::CheckSummary;
+use super::verdict::Verdict;
+use crate::arguments::origin::users_directory;
 use crate::render::{ALARM, FILE, FUNCTION, NAME};
-use warpstep_engine::data::{Finding, Level, Side, SourcePlace};
+use std::path::Path;
+use warpstep_gpu_interface::{Finding, Level, Side, SourcePlace};
 use warpstep_symbols::source;
 use warpstep_symbols::words::counted;
 
 const CALLERS_SHOWN: usize = 4;
 const REPORTS_SHOWN: usize = 8;
 
-/// What a side did, and who it is.
+/// The path from the current directory, if the file lies within it.
+fn relative(file: &str) -> &Path {
+    users_directory().and_then(|here| Path::new(file).strip_prefix(here).ok()).unwrap_or(Path::new(file))
+}
+
+/// Says what a side did, and which thread it is.
 pub fn label(Side { what, launch, thread, .. }: &Side) -> String {
     match thread.zip(*launch) {
         Some((thread, launch)) => format!("{what}: {thread} of launch {launch}"),
@@ -22,7 +30,7 @@ fn side(side: &Side) -> String {
         Some(SourcePlace { function, file: Some(file), line: Some(line) }) => {
             let mut text = format!(
                 "   --> {FILE}{}:{line}{FILE:#} in {FUNCTION}{function}{FUNCTION:#}\n",
-                super::relative(file).display()
+                relative(file).display()
             );
             let lines = source::read_lines(&source::locate(file)).unwrap_or_default();
             text.extend(
@@ -41,7 +49,8 @@ fn side(side: &Side) -> String {
     text
 }
 
-/// `debug` is the command that stops there. Without one, the finding is new and not yet counted.
+/// `debug` is the command that stops at the finding. It is `None` in the debugger, where the finding is new and its
+/// threads have not been counted yet.
 pub fn finding(finding: &Finding, debug: Option<&str>) -> String {
     let Finding { number, kind, level, title, kernel, count, sides, details } = finding;
     let (level, style) = if *level == Level::Error { ("error", ALARM) } else { ("note", NAME) };
@@ -55,7 +64,8 @@ pub fn finding(finding: &Finding, debug: Option<&str>) -> String {
     text.trim_end().into()
 }
 
-pub fn ending(summary: &Summary) -> String {
+/// The last lines of a report, which give the gaps and the verdict.
+pub fn closing_lines(summary: &CheckSummary) -> String {
     let errors = summary.errors() as u64;
     let notes = (summary.findings.len() - summary.errors()) as u64;
     let launches = format!("{} launch{}", summary.launches, if summary.launches == 1 { "" } else { "es" });
@@ -74,8 +84,8 @@ pub fn ending(summary: &Summary) -> String {
     format!("{gaps}warpstep: {}", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }
 
-pub fn all(summary: &Summary) -> String {
-    let sharers = |reports: &[String]| {
+pub fn whole_report(summary: &CheckSummary) -> String {
+    let merged_from = |reports: &[String]| {
         let shown = &reports[..reports.len().min(REPORTS_SHOWN)];
         let more = if reports.len() > REPORTS_SHOWN { ", ..." } else { "" };
         let line = format!("\n      = in {}: {}{more}", counted(reports.len() as u64, "report"), shown.join(", "));
@@ -84,6 +94,6 @@ pub fn all(summary: &Summary) -> String {
     let findings = summary
         .findings
         .iter()
-        .map(|found| finding(&found.finding, Some(&found.debug)) + &sharers(&found.reports) + "\n\n");
-    findings.chain([ending(summary) + "\n"]).collect()
+        .map(|found| finding(&found.finding, Some(&found.debug)) + &merged_from(&found.reports) + "\n\n");
+    findings.chain([closing_lines(summary) + "\n"]).collect()
 }

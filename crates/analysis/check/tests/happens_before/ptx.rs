@@ -31,9 +31,9 @@ mov.u32 r, %ctaid.x;
 "#;
 
 /// Runs the body in these threads only.
-fn only(sets: &[Lanes], body: &str) -> String {
+fn only_in(sets: &[WarpLanes], body: &str) -> String {
     let masks =
-        sets.iter().map(|Lanes { warp, mask }| format!("setp.eq.u32 p, warp, {warp};\n@p or.b32 r, r, {mask};\n"));
+        sets.iter().map(|WarpLanes { warp, mask }| format!("setp.eq.u32 p, warp, {warp};\n@p or.b32 r, r, {mask};\n"));
     let masks: String = masks.collect();
     format!(
         "{{\nmov.u32 r, 0;\n{masks}and.b32 r, r, lane_bit;\nsetp.eq.u32 p, r, 0;\n@p bra skip;\n{body}\nskip:\n}}\n"
@@ -41,15 +41,15 @@ fn only(sets: &[Lanes], body: &str) -> String {
 }
 
 /// Repeats a test until it sets `p`.
-fn until(test: &str) -> String {
+fn spin_until(test: &str) -> String {
     format!("{{\nagain:\n{test}\n@!p bra again;\n}}\n")
 }
 
-fn whole(warps: impl IntoIterator<Item = usize>) -> Vec<Lanes> {
-    warps.into_iter().map(|warp| Lanes { warp, mask: !0 }).collect()
+fn whole(warps: impl IntoIterator<Item = usize>) -> Vec<WarpLanes> {
+    warps.into_iter().map(|warp| WarpLanes { warp, mask: !0 }).collect()
 }
 
-fn access(program: &Program, access: Access, index: usize) -> String {
+fn access(program: &RandomProgram, access: ArrayAccess, index: usize) -> String {
     let word =
         if access.is_broadcast { "mov.u32 r, 0;".into() } else { format!("add.u32 r, lane, {};", access.rotation) };
     let offset = access.array * 128 + access.bytes.0;
@@ -62,23 +62,25 @@ fn access(program: &Program, access: Access, index: usize) -> String {
     };
     let bits = 8 * access.bytes.1;
     let instruction = match access.kind() {
-        Use::Read => format!("ld.{space}.u{bits} value, [{place}+{offset}];"),
+        AccessMode::Read => format!("ld.{space}.u{bits} value, [{place}+{offset}];"),
         // No byte gets a value that it has had, since that would be only a note.
-        Use::Write => format!("st.{space}.u{bits} [{place}+{offset}], {};", (index + 1) * 0x0101_0101 % (1 << bits)),
-        Use::Atomic => format!("red.{space}.add.u32 [{place}+{offset}], 1;"),
+        AccessMode::Write => {
+            format!("st.{space}.u{bits} [{place}+{offset}], {};", (index + 1) * 0x0101_0101 % (1 << bits))
+        }
+        AccessMode::Atomic => format!("red.{space}.add.u32 [{place}+{offset}], 1;"),
     };
     let line = access.array + 1;
     let body = format!(
         "{word}\nand.b32 r, r, 31;\nshl.b32 r, r, 2;\n{address}\n.loc 1 {line} 0\n{instruction}\n.loc 1 1000 0"
     );
-    only(&[access.by], &body)
+    only_in(&[access.by], &body)
 }
 
-fn signal(how: Signal, from: &[Lanes], to: &[Lanes], index: usize) -> String {
+fn signal(how: Signal, from: &[WarpLanes], to: &[WarpLanes], index: usize) -> String {
     let flag = format!("[base+{}]", FLAGS + 4 * index);
     let mbarrier = format!("[barriers+{}]", 8 * index);
     let counted =
-        |load: &str| until(&format!("{load}.global.u32 r, {flag};\nsetp.eq.u32 p, r, {};", threads(from).len()));
+        |load: &str| spin_until(&format!("{load}.global.u32 r, {flag};\nsetp.eq.u32 p, r, {};", threads(from).len()));
     let (send, wait) = match how {
         Signal::ReleaseStore => (format!("st.release.gpu.global.u32 {flag}, 1;"), counted("ld.acquire.gpu")),
         Signal::Counter => (format!("red.release.gpu.global.add.u32 {flag}, 1;"), counted("ld.acquire.gpu")),
@@ -87,25 +89,26 @@ fn signal(how: Signal, from: &[Lanes], to: &[Lanes], index: usize) -> String {
         }
         Signal::Mbarrier => (
             format!("mbarrier.arrive.shared.b64 _, {mbarrier};"),
-            until(&format!("mbarrier.try_wait.parity.shared.b64 p, {mbarrier}, 0;")),
+            spin_until(&format!("mbarrier.try_wait.parity.shared.b64 p, {mbarrier}, 0;")),
         ),
     };
-    only(from, &send) + &only(to, &wait)
+    only_in(from, &send) + &only_in(to, &wait)
 }
 
 /// libcu++'s barrier and the grid's work as they do in the toolkit's headers.
-fn phased(program: &Program, barrier: Phased, is_arrival: bool) -> String {
+fn phased(program: &RandomProgram, barrier: PhasedBarrier, is_arrival: bool) -> String {
     let mbarrier = format!("[barriers+{}]", 8 * MAX_STEPS);
     let library = format!("[base+{LIBRARY_BARRIER}]");
-    let leaders: Vec<_> = (0..WARPS).step_by(WARPS_PER_BLOCK).map(|warp| Lanes { warp, mask: 1 }).collect();
+    let leaders: Vec<_> = (0..WARPS).step_by(WARPS_PER_BLOCK).map(|warp| WarpLanes { warp, mask: 1 }).collect();
     match (barrier, is_arrival) {
-        (Phased::Mbarrier, true) => {
-            only(&program.mbarrier, &format!("mbarrier.arrive.shared.b64 mbarrier_state, {mbarrier};"))
+        (PhasedBarrier::Mbarrier, true) => {
+            only_in(&program.mbarrier, &format!("mbarrier.arrive.shared.b64 mbarrier_state, {mbarrier};"))
         }
-        (Phased::Mbarrier, false) => {
-            only(&program.mbarrier, &until(&format!("mbarrier.test_wait.shared.b64 p, {mbarrier}, mbarrier_state;")))
-        }
-        (Phased::Library, true) => {
+        (PhasedBarrier::Mbarrier, false) => only_in(
+            &program.mbarrier,
+            &spin_until(&format!("mbarrier.test_wait.shared.b64 p, {mbarrier}, mbarrier_state;")),
+        ),
+        (PhasedBarrier::Library, true) => {
             let body = format!(
                 "atom.acq_rel.gpu.global.add.u64 library_state, {library}, 0x100000000;
                 add.u64 wide, library_state, 0x100000000;
@@ -114,53 +117,55 @@ fn phased(program: &Program, barrier: Phased, is_arrival: bool) -> String {
                 shl.b64 wide, library_state, 32;
                 @p atom.relaxed.gpu.global.add.u64 wide, {library}, wide;"
             );
-            only(&program.library_barrier, &body)
+            only_in(&program.library_barrier, &body)
         }
-        (Phased::Library, false) => {
+        (PhasedBarrier::Library, false) => {
             let test = format!(
                 "ld.acquire.gpu.global.u64 wide, {library};\nxor.b64 wide, wide, library_state;\nsetp.lt.s64 p, wide, 0;"
             );
-            only(&program.library_barrier, &until(&test))
+            only_in(&program.library_barrier, &spin_until(&test))
         }
-        (Phased::Cluster, true) => "barrier.cluster.arrive;\n".into(),
-        (Phased::Cluster, false) => "barrier.cluster.wait;\n".into(),
-        (Phased::Grid, true) => {
+        (PhasedBarrier::Cluster, true) => "barrier.cluster.arrive;\n".into(),
+        (PhasedBarrier::Cluster, false) => "barrier.cluster.wait;\n".into(),
+        (PhasedBarrier::Grid, true) => {
             let body = format!(
                 "setp.eq.u32 p, warp, 0;\nselp.u32 r, {}, 1, p;\natom.add.release.gpu.u32 grid_state, [workspace+4], r;",
                 (1usize << 31) - (BLOCKS - 1)
             );
-            format!("barrier.sync 0;\n{}", only(&leaders, &body))
+            format!("barrier.sync 0;\n{}", only_in(&leaders, &body))
         }
-        (Phased::Grid, false) => {
+        (PhasedBarrier::Grid, false) => {
             let test = "ld.acquire.gpu.u32 r, [workspace+4];\nxor.b32 r, r, grid_state;\nsetp.lt.s32 p, r, 0;";
-            only(&leaders, &until(test)) + "barrier.sync 0;\n"
+            only_in(&leaders, &spin_until(test)) + "barrier.sync 0;\n"
         }
     }
 }
 
-fn step(program: &Program, index: usize) -> String {
+fn step(program: &RandomProgram, index: usize) -> String {
     match program.steps[index] {
-        Step::Access(own) => access(program, own, index),
-        Step::SyncThreads { block } => {
-            only(&whole(block * WARPS_PER_BLOCK..(block + 1) * WARPS_PER_BLOCK), "barrier.sync 0;")
+        ProgramStep::Access(own) => access(program, own, index),
+        ProgramStep::SyncThreads { block } => {
+            only_in(&whole(block * WARPS_PER_BLOCK..(block + 1) * WARPS_PER_BLOCK), "barrier.sync 0;")
         }
-        Step::SyncWarp(lanes) => only(&[lanes], &format!("bar.warp.sync {};", lanes.mask)),
-        Step::Named { warps, first_waits } => {
+        ProgramStep::SyncWarp(lanes) => only_in(&[lanes], &format!("bar.warp.sync {};", lanes.mask)),
+        ProgramStep::Named { warps, first_waits } => {
             let Some(number) = program.barrier_number(index) else { return String::new() };
             let first = format!("barrier.{} {number}, 64;", if first_waits { "sync" } else { "arrive" });
-            only(&whole([warps[0]]), &first) + &only(&whole([warps[1]]), &format!("barrier.sync {number}, 64;"))
+            only_in(&whole([warps[0]]), &first) + &only_in(&whole([warps[1]]), &format!("barrier.sync {number}, 64;"))
         }
-        Step::Signal { how, ref from, ref to } => signal(how, from, to, index),
-        Step::Phased(barrier) => phased(program, barrier, program.turn_of(barrier, index).is_multiple_of(2)),
+        ProgramStep::Signal { how, ref from, ref to } => signal(how, from, to, index),
+        ProgramStep::Phased(barrier) => {
+            phased(program, barrier, program.earlier_steps_of(barrier, index).is_multiple_of(2))
+        }
     }
 }
 
-pub fn of(program: &Program) -> String {
+pub fn generate(program: &RandomProgram) -> String {
     let signalled = program.steps.iter().enumerate().filter_map(|(index, step)| match step {
-        Step::Signal { how: Signal::Mbarrier, from, .. } => Some((index, from)),
+        ProgramStep::Signal { how: Signal::Mbarrier, from, .. } => Some((index, from)),
         _ => None,
     });
-    let init = |(index, members): (usize, &Vec<Lanes>)| {
+    let init = |(index, members): (usize, &Vec<WarpLanes>)| {
         format!("@leads mbarrier.init.shared.b64 [barriers+{}], {};\n", 8 * index, threads(members).len())
     };
     let inits: String = signalled.chain([(MAX_STEPS, &program.mbarrier)]).map(init).collect();

@@ -1,0 +1,192 @@
+//! The state that the checks keep for one process of the program, and how it changes as launches begin and end.
+
+use crate::access_record::MAX_ACTOR;
+use crate::allocations::Allocations;
+use crate::code::KernelCode;
+use crate::launch::{LaunchState, Lineage};
+use crate::order::streams::{LaunchInfo, StreamOperation, Streams};
+use crate::report::{DraftFinding, Report, Stops};
+use crate::shadow::global::GlobalShadow;
+use crate::shadow::overflow::{OverflowBudget, OverflowTable};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use warpstep_agent_protocol::{Attempt, Call, Status};
+use warpstep_gdb_client::HostCode;
+use warpstep_gpu_interface::{Event, Lane, WARP_SIZE};
+use warpstep_interpreter::{Cpu, Kernel, Memory};
+use warpstep_symbols::DebugInfo;
+
+/// The observer that checks one process.
+pub struct Checker {
+    pub(crate) report: Rc<RefCell<Report>>,
+    pub(crate) cpu: Cpu,
+    /// The findings that a debugger has yet to stop at.
+    pub(crate) stop_events: VecDeque<Event>,
+    pub(crate) modules: Vec<Box<dyn DebugInfo>>,
+    /// The keys are the addresses of the lowered kernels, which the values keep alive.
+    kernels: FxHashMap<usize, (Rc<KernelCode>, OverflowBudget)>,
+    pub(crate) launch: Option<LaunchState>,
+    /// The launches that kernels have made and that have yet to run. The last runs next.
+    pub(crate) pending_children: Vec<Lineage>,
+    /// The number for the next thread or copy.
+    next_actor: u64,
+    pub(crate) streams: Streams,
+    pub(crate) global: GlobalShadow,
+    pub(crate) global_overflow: OverflowTable,
+    pub(crate) copies_budget: OverflowBudget,
+    pub(crate) allocations: Allocations,
+    pub(crate) host: HostCalls,
+    /// Whether a kernel has left work undone. Results that it should have written are then no finding of their own.
+    pub(crate) has_unfinished_kernel: bool,
+    /// After a fault every free fails too, so nothing counts as a leak.
+    pub(crate) has_faulted: bool,
+}
+
+/// The places at which the host calls CUDA. A call site's number is its index in `sites`.
+#[derive(Default)]
+pub struct HostCalls {
+    pub code: HostCode,
+    pub sites: Vec<Call>,
+    /// The call that the host is in.
+    pub current: Option<u32>,
+    /// Whether that call has put work in a stream.
+    pub is_stream_ordered: bool,
+    /// A cache of whether the code after each call site ignores the result.
+    pub drops_result: FxHashMap<u32, bool>,
+    /// The sites of that sort that have failed since the program last asked for the last error.
+    pub ignored_failures: BTreeMap<u32, IgnoredFailure>,
+}
+
+/// The first failure of a call site, and how often it has failed.
+pub struct IgnoredFailure {
+    pub status: Status,
+    pub attempt: Option<Attempt>,
+    pub count: u64,
+}
+
+impl HostCalls {
+    /// The name of the API function that a site calls.
+    pub fn name(&self, site: Option<u32>) -> &str {
+        site.map_or("a call", |site| &self.sites[site as usize].name)
+    }
+}
+
+impl Checker {
+    pub fn new(report: Rc<RefCell<Report>>) -> Checker {
+        report.borrow_mut().processes += 1;
+        Checker {
+            report,
+            cpu: Cpu::detect(),
+            stop_events: VecDeque::new(),
+            modules: Vec::new(),
+            kernels: FxHashMap::default(),
+            launch: None,
+            pending_children: Vec::new(),
+            next_actor: 1,
+            streams: Streams::default(),
+            global: GlobalShadow::default(),
+            global_overflow: OverflowTable::default(),
+            copies_budget: OverflowBudget::default(),
+            allocations: Allocations::default(),
+            host: HostCalls::default(),
+            has_unfinished_kernel: false,
+            has_faulted: false,
+        }
+    }
+
+    /// Numbers the threads of a launch, or a copy if there is no launch, and adds it to the current stream.
+    pub(crate) fn begin_operation(
+        &mut self,
+        launch: Option<Rc<LaunchInfo>>,
+        ancestors: Vec<StreamOperation>,
+    ) -> StreamOperation {
+        // The actors of one block must differ only in their low bits.
+        let first_actor = self.next_actor.next_multiple_of(launch.as_ref().map_or(1, |launch| 1 << launch.thread_bits));
+        let operation = StreamOperation { first_actor, call: self.host.current, launch };
+        self.next_actor = first_actor.saturating_add(operation.actor_count()).min(1 << 62);
+        self.streams.begin(operation.clone(), self.next_actor, ancestors);
+        // An operation that follows all earlier work cannot race with any record in the table.
+        if self.streams.ordered_below == first_actor || self.global_overflow.is_half_full() {
+            self.global_overflow = OverflowTable::default();
+        }
+        if self.next_actor > MAX_ACTOR {
+            self.report.borrow_mut().add_gap("races are not looked for after the first 68 billion threads");
+        }
+        operation
+    }
+
+    pub(crate) fn begin_launch(&mut self, kernel: &Kernel) {
+        let new_entry = || (Rc::new(KernelCode::new(kernel.program.clone())), OverflowBudget::default());
+        let (code, budget) = self.kernels.entry(kernel_key(kernel)).or_insert_with(new_entry).clone();
+        let name = self.modules.iter().find_map(|symbols| symbols.function_at(kernel.launch.entry));
+        let name = name.unwrap_or_default().to_string();
+        let thread_bits = kernel.launch.block.count().max(WARP_SIZE as u64).next_power_of_two().ilog2();
+        let is_checked = self.report.borrow_mut().begin_launch(&name);
+        tracing::debug!(kernel = name, launch = kernel.launch.number, is_checked, "launch begins");
+        let finds_nans = self.report.borrow().options.finds_nans;
+        let lineage = self.pending_children.pop().unwrap_or_default();
+        let info = Rc::new(LaunchInfo { kernel: kernel.clone(), name, code, thread_bits });
+        let operation = self.begin_operation(Some(info.clone()), lineage.ancestors.clone());
+        self.launch = Some(LaunchState::new(operation, &info, lineage, budget, is_checked, finds_nans));
+        // The driver initialises the grid's barrier.
+        if kernel.workspace != 0 {
+            self.global.set_written(kernel.workspace..kernel.workspace + 8, true);
+        }
+    }
+
+    /// Returns the state of the launch that has ended.
+    pub(crate) fn end_launch(&mut self, is_complete: bool) -> Option<LaunchState> {
+        self.has_unfinished_kernel |= !is_complete;
+        self.has_faulted |= !is_complete;
+        let launch = self.launch.take()?;
+        let info = launch.operation.launch.as_ref()?;
+        self.kernels.insert(kernel_key(&info.kernel), (launch.code.clone(), launch.budget));
+        let report = &mut self.report.borrow_mut();
+        if launch.has_run_out_of_time() {
+            report.add_gap("races are not looked for in a block after it has synchronised two million times");
+        }
+        if launch.budget.may_have_missed_race {
+            report.add_gap(&format!(
+                "{} overwrites data that more threads have read than can be remembered, so a race may be missed; \
+                 check it with less data",
+                info.name
+            ));
+        }
+        Some(launch)
+    }
+
+    /// Adds a finding to the report, and returns its index unless it is left out. A debugger stops in `lane`.
+    pub(crate) fn add_finding(&mut self, draft: DraftFinding, lane: Option<Lane>) -> Option<usize> {
+        let report = &mut self.report.borrow_mut();
+        let (index, is_new) = report.add(draft);
+        let finding = &report.findings[index?];
+        if is_new {
+            tracing::debug!(number = finding.number, kind = finding.kind, "new finding");
+            if [Stops::All, Stops::Number(finding.number)].contains(&report.options.stops) {
+                self.stop_events.push_back(Event::Finding(finding.clone().into(), lane));
+            }
+        }
+        index
+    }
+
+    /// Clears the shadow of an allocation that is about to be freed, since its addresses may be used again.
+    pub(crate) fn forget_allocation(&mut self, address: u64, memory: &Memory) {
+        let Some(bytes) = memory.vacated_by(address) else { return };
+        self.global_overflow.forget(bytes.start / 4..bytes.end.div_ceil(4));
+        self.global.free(bytes);
+    }
+
+    pub(crate) fn measure_shadow(&self) {
+        let report = &mut self.report.borrow_mut();
+        if report.options.measures_shadow {
+            report.shadow_bytes = report.shadow_bytes.max(self.global.size_in_bytes());
+        }
+    }
+}
+
+fn kernel_key(kernel: &Kernel) -> usize {
+    Arc::as_ptr(&kernel.program) as usize
+}

@@ -1,0 +1,95 @@
+//! Checks the CUDA calls that fail. A bad free or a copy out of bounds is always a finding. Any other failure is one only
+//! if the program never looks at the error.
+
+use super::drops_result;
+use crate::allocations::{AllocationHistory, region_kind};
+use crate::checker::{Checker, IgnoredFailure};
+use crate::findings::locate_address;
+use crate::report::{DraftFinding, FindingKind};
+use warpstep_agent_protocol::{Attempt, Rows, Status, limits};
+use warpstep_gpu_interface::Dim3;
+use warpstep_interpreter::Memory;
+use warpstep_symbols::plain_name;
+use warpstep_symbols::words::counted;
+
+/// Describes the shape of a launch that failed, and the limit that it breaks, if that is a usual one.
+fn explain_launch_failure(grid: Dim3, block: Dim3, shared: u64) -> String {
+    let shape =
+        format!("the grid is {grid} and each block {block}, with {} of dynamic shared memory", counted(shared, "byte"));
+    match block.count() {
+        threads if threads > limits::THREADS_PER_BLOCK.into() => {
+            format!("{shape}; a block may have {} threads, not {threads}", limits::THREADS_PER_BLOCK)
+        }
+        _ if shared > limits::SHARED_PER_BLOCK => format!("{shape}; more than 48 KiB needs cudaFuncSetAttribute"),
+        _ => shape,
+    }
+}
+
+impl Checker {
+    pub(super) fn check_failed_call(&mut self, status: Status, attempt: Option<&Attempt>, memory: &Memory) {
+        match attempt {
+            Some(&Attempt::Free(address)) => self.report_bad_free(address, memory),
+            Some(&Attempt::Reach(rows)) => self.report_bad_copy(rows, memory),
+            // What the virtual GPU lacks is a gap in the check, and no error of the program.
+            _ if status == Status::NotSupported => {}
+            _ => self.note_failure_if_ignored(status, attempt),
+        }
+    }
+
+    fn report_bad_free(&mut self, address: u64, memory: &Memory) {
+        let call = self.host.current;
+        let (position, allocation) = locate_address(address, memory);
+        let target = match self.allocations.history(address) {
+            Some(AllocationHistory { freed_by: Some(_), .. }) => "memory that is already free".into(),
+            Some(AllocationHistory { allocation, .. }) => format!("a {}", region_kind(allocation.kind)),
+            None => "an address at which no allocation begins".into(),
+        };
+        let title = format!("{} of {target}", self.host.name(call));
+        self.report_call(FindingKind::BadFree, title, call, allocation, format!("{address:#x}: {position}"));
+    }
+
+    fn report_bad_copy(&mut self, rows: Rows, memory: &Memory) {
+        let call = self.host.current;
+        let (position, allocation) = locate_address(rows.address, memory);
+        let size = counted(rows.span().unwrap_or(u64::MAX), "byte");
+        let title = format!("{} reaches outside device memory or an allocation", self.host.name(call));
+        let detail = format!("it covers {size} from {:#x}: {position}", rows.address);
+        self.report_call(FindingKind::BadCopy, title, call, allocation, detail);
+    }
+
+    /// The failure is reported only when the process ends, since the program may still call `cudaGetLastError`.
+    fn note_failure_if_ignored(&mut self, status: Status, attempt: Option<&Attempt>) {
+        let host = &mut self.host;
+        let Some(call) = host.current else { return };
+        if *host.drops_result.entry(call).or_insert_with(|| drops_result(&host.sites[call as usize])) {
+            let first_failure = IgnoredFailure { status, attempt: attempt.cloned(), count: 0 };
+            host.ignored_failures.entry(call).or_insert(first_failure).count += 1;
+            self.has_unfinished_kernel |= attempt.is_some();
+        }
+    }
+
+    pub(crate) fn report_ignored_errors(&mut self) {
+        for (call, IgnoredFailure { status, attempt, count }) in std::mem::take(&mut self.host.ignored_failures) {
+            let (subject, kernel, details) = match attempt {
+                Some(Attempt::Launch { kernel, grid, block, shared }) => {
+                    let details = vec![
+                        explain_launch_failure(Dim3(grid), Dim3(block), shared),
+                        "the kernel never ran; call cudaGetLastError() after each launch".into(),
+                    ];
+                    ("a launch", Some(plain_name(&kernel)), details)
+                }
+                _ => (self.host.name(Some(call)), None, Vec::new()),
+            };
+            if kernel.as_ref().is_some_and(|kernel| !self.report.borrow().options.selects_kernel(kernel)) {
+                continue;
+            }
+            let title = format!("{subject} fails, and the program never looks at the error");
+            let sides = vec![self.call_side(Some(call), format!("fails with cudaError{status:?}"), kernel.as_deref())];
+            let kind = FindingKind::IgnoredError;
+            self.add_host_finding(
+                DraftFinding { kind, title, kernel, sides, details, position_ids: vec![call.into()] },
+                count,
+            );
+        }
+    }
+}

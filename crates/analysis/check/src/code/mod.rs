@@ -1,0 +1,100 @@
+//! What the checks know of a kernel's code: a short number for each call stack that they meet, its control flow, and
+//! the idioms that it contains.
+
+mod idioms;
+
+pub use idioms::{CounterWait, Idioms, is_part_of_struct_copy};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+use warpstep_gpu_interface::Pc;
+use warpstep_interpreter::Site;
+use warpstep_ir::{Op, Program};
+
+/// The number of a site, which is an operation together with the calls that led to it. All sites beyond the 65,535th
+/// get the number 0.
+pub type SiteId = u16;
+
+/// All launches of a kernel share one of these.
+pub struct KernelCode {
+    program: Arc<Program>,
+    pub idioms: Idioms,
+    sites: RefCell<SiteTable>,
+    /// A cache of whether control can flow from one operation to another.
+    reachability: RefCell<FxHashMap<(u32, u32), bool>>,
+}
+
+struct SiteTable {
+    /// For each site, the index of each frame's current operation, innermost first.
+    call_stacks: Vec<Box<[u32]>>,
+    /// The sites in the kernel's own function, by the index of their operation.
+    in_kernel: Vec<SiteId>,
+    /// The sites in the functions that it calls, by a hash of their call stack.
+    in_callees: FxHashMap<u64, SiteId>,
+}
+
+impl KernelCode {
+    pub fn new(program: Arc<Program>) -> KernelCode {
+        let sites = SiteTable {
+            call_stacks: vec![Box::default()],
+            in_kernel: vec![0; program.code.len()],
+            in_callees: FxHashMap::default(),
+        };
+        KernelCode { idioms: Idioms::find(&program), program, sites: sites.into(), reachability: RefCell::default() }
+    }
+
+    #[inline(always)]
+    pub fn site_id(&self, site: &Site<'_>) -> SiteId {
+        let sites = &mut *self.sites.borrow_mut();
+        let id = match site.callers {
+            [] => &mut sites.in_kernel[site.at as usize],
+            _ => {
+                let mut hasher = FxBuildHasher.build_hasher();
+                site.positions().for_each(|at| hasher.write_u32(at));
+                sites.in_callees.entry(hasher.finish()).or_default()
+            }
+        };
+        if *id == 0
+            && let Ok(next) = sites.call_stacks.len().try_into()
+        {
+            *id = next;
+            sites.call_stacks.push(site.positions().collect());
+        }
+        *id
+    }
+
+    /// The innermost frame comes first.
+    pub fn call_stack(&self, id: SiteId) -> Vec<Pc> {
+        self.sites.borrow().call_stacks[usize::from(id)].iter().map(|&at| self.program.code[at as usize].pc).collect()
+    }
+
+    /// Whether `later` comes after `earlier` in the control flow, with no loop that leads back.
+    pub fn is_strictly_after(&self, later: SiteId, earlier: SiteId) -> bool {
+        let sites = self.sites.borrow();
+        let [earlier, later] = [earlier, later].map(|id| sites.call_stacks[usize::from(id)].iter().rev().copied());
+        let first_difference = earlier.zip(later).find(|(earlier, later)| earlier != later);
+        first_difference
+            .is_some_and(|(earlier, later)| self.can_reach(earlier, later) && !self.can_reach(later, earlier))
+    }
+
+    fn can_reach(&self, from: u32, to: u32) -> bool {
+        *self.reachability.borrow_mut().entry((from, to)).or_insert_with(|| {
+            let mut worklist = vec![from];
+            let mut reached = vec![false; self.program.code.len()];
+            while let Some(at) = worklist.pop() {
+                let instr = &self.program.code[at as usize];
+                let (targets, falls_through): (&[u32], _) = match &instr.op {
+                    Op::Jump(target) => (std::slice::from_ref(target), false),
+                    Op::JumpTable(_, targets) => (targets, false),
+                    op => (&[], !matches!(op, Op::Return | Op::Exit | Op::Trap)),
+                };
+                let successors =
+                    targets.iter().copied().chain((falls_through || instr.guard.is_some()).then_some(at + 1));
+                worklist.extend(successors.filter(|&next| !std::mem::replace(&mut reached[next as usize], true)));
+            }
+            reached[to as usize]
+        })
+    }
+}

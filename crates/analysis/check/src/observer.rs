@@ -1,0 +1,212 @@
+//! Receives the virtual GPU's events, and passes each to the checks that need it. A new check is called from here.
+
+use crate::checker::Checker;
+use crate::checks::{GlobalAccesses, Overhang, TrackedAccess};
+use crate::launch::LaunchState;
+use crate::order::sync_words::memory_order;
+use crate::report::CheckProgress;
+use std::sync::Arc;
+use warpstep_agent_protocol::{Command, HostEvent};
+use warpstep_gpu_interface::{Cause, Direction, Event, Lane, Mask, Pc, Space, WARP_SIZE, lanes};
+use warpstep_interpreter::{
+    AccessEvent, Attention, HalfWarp, Kernel, Meeting, Memory, Observer, Registers, Seat, Site,
+};
+
+impl Checker {
+    /// Runs checks on an event of a warp, if the launch is checked, and reports what they find.
+    #[inline(always)]
+    fn check_warp_event(&mut self, site: &Site<'_>, check: impl FnOnce(&mut LaunchState)) {
+        if let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) {
+            launch.enter_block(site.kernel, site.block.slot, site.block.position);
+            check(launch);
+            self.report_violations_at(site, None);
+        }
+    }
+
+    /// A debugger stops in the violating thread if that is running the site, and otherwise in the first lane that is.
+    #[inline(always)]
+    fn report_violations_at(&mut self, site: &Site<'_>, memory: Option<&Memory>) {
+        if self.launch.as_ref().is_some_and(|launch| !launch.violations.is_empty()) {
+            self.report_violations(memory, |actor| match (actor % WARP_SIZE as u64) as usize {
+                lane if site.lanes >> lane & 1 == 1 => site.warp.lane(lane),
+                _ => site.warp.first_of(site.group),
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn check_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        let Some(launch) = &mut self.launch else { return };
+        if !launch.is_checked {
+            if access.space == Space::Global && access.direction != Direction::Read {
+                for address in lanes(site.lanes).map(|lane| access.address(lane)) {
+                    self.global.set_written(address..address + u64::from(access.size), true);
+                }
+            }
+            return;
+        }
+        launch.enter_block(site.kernel, site.block.slot, site.block.position);
+        if access.space == Space::Shared {
+            // The memory may be that of another block of the cluster.
+            let position = site.block.position + access.owner as u64 - site.block.slot as u64;
+            launch.enter_block(site.kernel, access.owner, position);
+        }
+        let first_thread = launch.first_thread(site);
+        let mut overhang = Overhang::default();
+        let in_bounds = launch.check_bounds(first_thread, site.lanes, access, &self.allocations, &mut overhang);
+        if matches!(access.space, Space::Shared | Space::Global) && launch.finds_races {
+            let global = GlobalAccesses {
+                shadow: &mut self.global,
+                overflow: &mut self.global_overflow,
+                streams: &self.streams,
+            };
+            launch.check_races(first_thread, in_bounds, site, access, global);
+        }
+        let mut tracked = TrackedAccess { first_thread, site, access, overhang: &overhang, global: &mut self.global };
+        launch.track_access(in_bounds, &mut tracked);
+    }
+}
+
+impl Observer for Checker {
+    fn host(&mut self, event: &HostEvent, memory: &Memory) {
+        self.check_host_event(event, memory);
+    }
+
+    fn command(&mut self, command: &Command, memory: &Memory) {
+        // The launches that kernels make all run before the next command, unless the GPU has dropped them.
+        self.pending_children.clear();
+        self.check_command(command, memory);
+    }
+
+    fn module_added(&mut self, module: &Arc<warpstep_ir::Module>, base: Pc) {
+        self.modules.push(warpstep_symbols::of_module(module, base));
+    }
+
+    fn launch_began(&mut self, kernel: &Kernel) {
+        self.begin_launch(kernel);
+    }
+
+    fn launch_ended(&mut self, is_complete: bool) {
+        if let Some(launch) = self.end_launch(is_complete) {
+            self.pending_children.extend(launch.into_children().rev());
+        }
+    }
+
+    fn child_launched(&mut self, site: &Site<'_>, lane: usize, is_tail: bool) {
+        if let Some(launch) = &mut self.launch {
+            launch.enter_block(site.kernel, site.block.slot, site.block.position);
+            launch.add_child(site, lane, is_tail);
+        }
+    }
+
+    fn progress(&mut self) {
+        let report = &mut *self.report.borrow_mut();
+        let Some(launch) = &self.launch else { return };
+        if let (Some(on_progress), Some(info)) = (&mut report.on_progress, &launch.operation.launch) {
+            on_progress(CheckProgress {
+                kernel: &info.name,
+                launch: info.kernel.launch.number,
+                blocks_started: launch.blocks_started,
+                blocks: info.kernel.launch.grid.count(),
+                findings: report.findings.len(),
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn attention(&self, site: &Site<'_>) -> Attention {
+        let has_labels = |launch: &LaunchState| {
+            launch.blocks.get(site.block.slot).is_some_and(|block| !block.warps[site.index as usize].labels.is_empty())
+        };
+        let needs_operations =
+            |launch: &LaunchState| launch.is_checked && (launch.observes_all_operations || has_labels(launch));
+        Attention {
+            operations: self.launch.as_ref().is_some_and(needs_operations),
+            accesses: true,
+            halts: !self.stop_events.is_empty(),
+            halts_soon: false,
+        }
+    }
+
+    fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+        self.check_warp_event(site, |launch| {
+            launch.track_operation(site, registers);
+            launch.check_sync_operation(site, registers);
+        });
+    }
+
+    fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        self.cpu.run(
+            #[inline(always)]
+            || self.check_access(site, access),
+        );
+        self.report_violations_at(site, Some(access.memory));
+    }
+
+    fn reserved_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        if memory_order(access.op).is_strong() {
+            self.check_warp_event(site, |launch| launch.synchronise_tile(site, access));
+        }
+    }
+
+    fn texture_read(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        self.access(site, access);
+    }
+
+    fn passes_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
+        self.launch.as_mut().is_some_and(|launch| launch.try_fast_shared_read(site, halves))
+    }
+
+    fn refused(&mut self, site: &Site<'_>, lane: usize, cause: &Cause) {
+        if let Cause::IllegalAddress(access) | Cause::Misaligned(access) | Cause::WrongSpace(access) = cause {
+            self.has_unfinished_kernel = true;
+            self.check_warp_event(site, |launch| launch.add_faulting_access(site, lane, cause, access));
+        }
+    }
+
+    fn copied(&mut self, site: &Site<'_>, to: u32, from: u32, size: u32) {
+        self.check_warp_event(site, |launch| launch.track_stack_copy(site, to, from, size));
+    }
+
+    fn allocated(&mut self, address: u64, size: u64) {
+        self.global.set_written(address..address + size, false);
+    }
+
+    fn freeing(&mut self, address: u64, memory: &Memory) {
+        self.forget_allocation(address, memory);
+    }
+
+    fn lanes_met(&mut self, site: &Site<'_>, collective: &Meeting<'_>) {
+        self.check_warp_event(site, |launch| {
+            launch.check_collective(site, collective);
+            launch.track_collective(site, collective);
+        });
+    }
+
+    fn barrier_released(
+        &mut self,
+        kernel: &Kernel,
+        block: Seat,
+        barrier: u8,
+        warps: u32,
+        exited: &[Mask],
+        first: Lane,
+    ) {
+        let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) else { return };
+        launch.enter_block(kernel, block.slot, block.position);
+        launch.release_barrier(block.slot, kernel.launch.block.count(), barrier, warps, exited);
+        if !launch.violations.is_empty() {
+            self.report_violations(None, |_| first);
+        }
+    }
+
+    fn ended(&mut self) {
+        self.measure_shadow();
+        self.report_ignored_errors();
+        self.report_leaks();
+    }
+
+    fn take_event(&mut self) -> Option<Event> {
+        self.stop_events.pop_front()
+    }
+}

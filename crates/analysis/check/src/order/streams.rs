@@ -1,0 +1,289 @@
+//! The order that streams and events give to launches and copies. The virtual GPU runs these one after the other, but
+//! a program may rely only on this order.
+//!
+//! Each thread of a launch, and each copy, is an *actor*. Actors are numbered in the order in which the host submits
+//! them. Clocks share their nodes, so an API call costs about the logarithm of the number of streams and events.
+
+use super::vector_clock::VectorClock;
+use crate::code::KernelCode;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use warpstep_agent_protocol::{Awaited, Stream};
+use warpstep_interpreter::Kernel;
+
+/// [`StreamClock::below`] advances past at most this many operations at a time. It only saves work, so it may lag.
+const MAX_ADVANCE: usize = 64;
+
+/// The work that is sure to have finished at some point of a stream.
+#[derive(Clone, Default)]
+struct StreamClock {
+    /// For each stream's key, the number below which that stream's actors have finished.
+    ends: VectorClock,
+    /// All actors below this number have finished, whatever their stream.
+    below: u64,
+}
+
+/// A launch, a copy, a memset or a stream-ordered free.
+#[derive(Clone)]
+pub struct StreamOperation {
+    pub first_actor: u64,
+    /// The number of the host's call site that submitted it.
+    pub call: Option<u32>,
+    pub launch: Option<Rc<LaunchInfo>>,
+}
+
+pub struct LaunchInfo {
+    pub kernel: Kernel,
+    pub name: String,
+    pub code: Rc<KernelCode>,
+    /// An actor's number has this many bits for the thread within its block.
+    pub thread_bits: u32,
+}
+
+#[derive(Default)]
+pub struct Streams {
+    /// The stream that gets the next operation.
+    current: Stream,
+    clocks: BTreeMap<Stream, StreamClock>,
+    events: FxHashMap<u64, StreamClock>,
+    /// For each device, the blocking streams that have changed since its legacy stream last waited for them.
+    ahead_of_legacy: FxHashMap<u32, FxHashSet<Stream>>,
+    /// The operations that the host has not waited for, by their first actor, each with its stream's key.
+    pending: BTreeMap<u64, (u64, StreamOperation)>,
+    /// The first actors of the pending operations, by their stream's key.
+    queues: FxHashMap<u64, VecDeque<u64>>,
+    /// The work that the host has waited for.
+    finished: VectorClock,
+    /// If a kernel has made the latest launch, the launches that it descends from and may run alongside.
+    ancestors: Vec<StreamOperation>,
+    /// The latest operation follows all actors below this.
+    pub ordered_below: u64,
+    /// Every future operation follows all actors below this.
+    pub finished_below: u64,
+}
+
+/// Handles are addresses, so the device fits above them.
+fn key_of(stream: Stream) -> u64 {
+    stream.handle ^ u64::from(stream.device) << 56
+}
+
+fn legacy_stream(device: u32) -> Stream {
+    Stream { device, handle: 0, is_blocking: true }
+}
+
+impl StreamClock {
+    fn join(&mut self, other: &StreamClock) {
+        self.ends.join(&other.ends);
+        self.below = self.below.max(other.below);
+    }
+}
+
+impl Streams {
+    /// Makes a stream the current one. A blocking stream and the legacy stream wait for each other.
+    pub fn enqueue(&mut self, stream: Stream) {
+        let mut clock = self.clocks.get(&stream).cloned().unwrap_or_default();
+        if stream == legacy_stream(stream.device) {
+            let others = self.ahead_of_legacy.remove(&stream.device).unwrap_or_default();
+            others.iter().filter_map(|other| self.clocks.get(other)).for_each(|other| clock.join(other));
+        } else if stream.is_blocking
+            && let Some(legacy) = self.clocks.get(&legacy_stream(stream.device))
+        {
+            clock.join(legacy);
+        }
+        self.clocks.insert(stream, clock);
+        self.current = stream;
+    }
+
+    fn note_change(&mut self, stream: Stream) {
+        if stream.is_blocking && stream.handle != 0 {
+            self.ahead_of_legacy.entry(stream.device).or_default().insert(stream);
+        }
+    }
+
+    /// Adds an operation to the current stream. Its actors end before `end`.
+    pub fn begin(&mut self, operation: StreamOperation, end: u64, ancestors: Vec<StreamOperation>) {
+        let first_actor = operation.first_actor;
+        let key = key_of(self.current);
+        self.note_change(self.current);
+        self.pending.insert(first_actor, (key, operation));
+        self.queues.entry(key).or_default().push_back(first_actor);
+        self.finished_below = self.pending.first_key_value().map_or(first_actor, |(&first, _)| first);
+
+        let clock = self.clocks.entry(self.current).or_default();
+        for (&earlier, &(its_key, _)) in self.pending.range(clock.below..).take(MAX_ADVANCE) {
+            clock.below = earlier;
+            if earlier >= clock.ends.get(its_key) {
+                break;
+            }
+        }
+        clock.ends.advance(key, end);
+        self.ordered_below = ancestors.iter().map(|ancestor| ancestor.first_actor).fold(clock.below, u64::min);
+        self.ancestors = ancestors;
+    }
+
+    pub fn record_event(&mut self, event: u64, stream: Stream) {
+        self.events.insert(event, self.clocks.get(&stream).cloned().unwrap_or_default());
+    }
+
+    pub fn wait_for_event(&mut self, stream: Stream, event: u64) {
+        let Some(clock) = self.events.get(&event) else { return };
+        self.clocks.entry(stream).or_default().join(clock);
+        self.note_change(stream);
+    }
+
+    pub fn host_waited(&mut self, awaited: Awaited) {
+        // A stream that has been waited for has nothing left to pass on, so its clock goes.
+        let done: Vec<StreamClock> = match awaited {
+            Awaited::Stream(stream) => {
+                self.enqueue(stream);
+                self.ahead_of_legacy.entry(stream.device).or_default().remove(&stream);
+                self.clocks.remove(&stream).into_iter().collect()
+            }
+            Awaited::Event(event) => self.events.remove(&event).into_iter().collect(),
+            Awaited::Device(device) => {
+                let first = Stream { device, handle: 0, is_blocking: false };
+                let last = Stream { device, handle: u64::MAX, is_blocking: true };
+                self.clocks.extract_if(first..=last, |_, _| true).map(|(_, clock)| clock).collect()
+            }
+        };
+        done.iter().for_each(|clock| self.finish(clock));
+        if self.pending.is_empty() {
+            *self = Streams {
+                current: self.current,
+                ordered_below: self.ordered_below,
+                finished_below: self.finished_below,
+                ..Streams::default()
+            };
+        }
+    }
+
+    /// Forgets the pending operations that a clock covers.
+    fn finish(&mut self, clock: &StreamClock) {
+        clock.ends.for_each_newer(&self.finished, &mut |key, end| {
+            let Some(queue) = self.queues.get_mut(&key) else { return };
+            for first_actor in queue.drain(..queue.partition_point(|&first_actor| first_actor < end)) {
+                self.pending.remove(&first_actor);
+            }
+            if queue.is_empty() {
+                self.queues.remove(&key);
+            }
+        });
+        self.finished.join(&clock.ends);
+    }
+
+    /// The operation that an actor belongs to, unless streams and events order it before the latest operation.
+    pub fn concurrent_operation(&self, actor: u64) -> Option<&StreamOperation> {
+        let (_, (key, operation)) = self.pending.range(..=actor).next_back()?;
+        let known = self.clocks.get(&self.current).map_or(0, |clock| clock.ends.get(*key));
+        (actor >= known && operation.has_actor(actor)).then_some(operation)
+    }
+
+    /// The launch that an actor belongs to, if the latest launch descends from it and may run alongside it.
+    pub fn ancestor_of(&self, actor: u64) -> Option<&StreamOperation> {
+        self.ancestors.iter().find(|ancestor| ancestor.has_actor(actor))
+    }
+}
+
+impl StreamOperation {
+    pub fn thread_bits(&self) -> u32 {
+        self.launch.as_ref().map_or(0, |launch| launch.thread_bits)
+    }
+
+    fn has_actor(&self, actor: u64) -> bool {
+        actor.wrapping_sub(self.first_actor) < self.actor_count()
+    }
+
+    pub fn actor_count(&self) -> u64 {
+        self.launch
+            .as_ref()
+            .map_or(1, |launch| launch.kernel.launch.grid.count().saturating_mul(1 << launch.thread_bits))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use std::collections::BTreeSet;
+
+    /// Two devices, each with its legacy stream, two blocking streams and one that does not block.
+    fn stream(index: usize) -> Stream {
+        let handle = index as u64 % 4;
+        Stream { device: index as u32 / 4, handle, is_blocking: handle < 3 }
+    }
+
+    /// A naive model, which keeps the set of operations that each stream, each event and the host follow.
+    #[derive(Default)]
+    struct Model {
+        streams: [BTreeSet<u64>; 8],
+        events: [BTreeSet<u64>; 3],
+        host: BTreeSet<u64>,
+    }
+
+    impl Model {
+        fn enqueue(&mut self, index: usize) {
+            let own = stream(index);
+            for tied in 0..self.streams.len() {
+                let other = stream(tied);
+                if other.device == own.device
+                    && other.is_blocking
+                    && own.is_blocking
+                    && own.handle.min(other.handle) == 0
+                {
+                    let theirs = self.streams[tied].clone();
+                    self.streams[index].extend(theirs);
+                }
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn it_agrees_with_plain_sets(steps in prop::collection::vec((0..24, 0..8usize, 0..3usize), 1..120)) {
+            let mut streams = Streams::default();
+            let mut model = Model::default();
+            for ((call, index, event), actor) in steps.into_iter().zip(1..) {
+                match call {
+                    0 => {
+                        streams.host_waited(Awaited::Device(stream(index).device));
+                        model.host.extend(model.streams[index / 4 * 4..][..4].iter().flatten());
+                    }
+                    1 | 2 => {
+                        streams.host_waited(Awaited::Stream(stream(index)));
+                        model.enqueue(index);
+                        model.host.extend(&model.streams[index]);
+                    }
+                    3 | 4 => {
+                        streams.host_waited(Awaited::Event(event as u64));
+                        model.host.extend(&model.events[event]);
+                    }
+                    5..9 => {
+                        streams.enqueue(stream(index));
+                        streams.record_event(event as u64, stream(index));
+                        model.enqueue(index);
+                        model.events[event] = model.streams[index].clone();
+                    }
+                    9..13 => {
+                        streams.wait_for_event(stream(index), event as u64);
+                        model.streams[index].extend(&model.events[event]);
+                    }
+                    _ => {
+                        streams.enqueue(stream(index));
+                        streams.begin(StreamOperation { first_actor: actor, call: None, launch: None }, actor + 1, Vec::new());
+                        model.enqueue(index);
+                        model.streams[index].insert(actor);
+                        for &earlier in model.streams.iter().flatten() {
+                            let follows = model.host.contains(&earlier) || model.streams[index].contains(&earlier);
+                            prop_assert_eq!(streams.concurrent_operation(earlier).is_none(), follows);
+                            prop_assert!(follows || earlier >= streams.ordered_below);
+                            prop_assert!(model.host.contains(&earlier) || earlier >= streams.finished_below);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Runs commands on the virtual GPU under the checker, with no program and no nvcc.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use warpstep_agent_protocol::{Allocation, Command, MemoryKind};
+use warpstep_check::{CheckOptions, Checker, Report};
+use warpstep_gpu_interface::Pc;
+use warpstep_interpreter::Stop;
+use warpstep_virtual_gpu::{Limits, Machine, Manner};
+
+pub fn allocate(address: u64, size: u64) -> Command {
+    Command::Allocate { address, allocation: Allocation { size, kind: MemoryKind::Device, device: 0 } }
+}
+
+/// Checks the commands on the schedule that `seed` picks. A fault ends the run, and is added to the report.
+pub fn check(commands: &[Command], options: CheckOptions, seed: Option<u64>) -> Report {
+    let report = Rc::new(RefCell::new(Report::new(options)));
+    let execution = Manner { threads: 1, is_checked: true, seed, ..Manner::default() };
+    let mut machine = Machine::new(1, Pc(1 << 45), execution).unwrap();
+    machine.observer = Some(Box::new(Checker::new(report.clone())));
+    'commands: for command in commands {
+        machine.apply(command).unwrap();
+        while machine.is_running() {
+            if let Some(Stop::Fault(fault)) = machine.advance(Limits { host_is_idle: true, ..Limits::default() }) {
+                report.borrow_mut().add_fault(&fault.cause, format!("{fault:?}"), None, Vec::new(), Vec::new());
+                break 'commands;
+            }
+        }
+    }
+    report.replace(Report::new(CheckOptions::default()))
+}
