@@ -1,8 +1,8 @@
-//! What one warp's access costs the memory system, as on an H100. `tests/hardware/access_patterns.txt` holds
-//! Nsight Compute's counts, which these rules must give.
+//! Computes what one warp's access costs the memory system of an H100: sectors in global memory, and wavefronts in
+//! shared memory. These rules must reproduce Nsight Compute's counts in `tests/hardware/access_patterns.txt`.
 
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
-use warpstep_virtual_gpu::HalfWarp;
+use warpstep_interpreter::HalfWarp;
 
 pub const SECTOR: u64 = 32;
 const BANKS: u64 = 32;
@@ -10,7 +10,7 @@ const WORD: u64 = 4;
 
 /// Each lane in `lanes` touches `size` bytes at `start` plus its offset, which is a multiple of `size`.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct MemoryRequest<'a> {
     pub start: u64,
     pub offsets: &'a [u32; WARP_SIZE],
     pub lanes: Mask,
@@ -23,11 +23,11 @@ pub struct Cost {
     pub ideal: u64,
 }
 
-/// Some lanes' addresses, sorted.
-struct Addresses([u64; WARP_SIZE], usize);
+/// The sorted addresses of some lanes, and how many there are.
+struct SortedAddresses([u64; WARP_SIZE], usize);
 
-impl Addresses {
-    /// The number of each aligned piece of this size that is touched, once.
+impl SortedAddresses {
+    /// The distinct aligned pieces of this size that the addresses lie in, by their numbers.
     fn pieces(&self, size: u64) -> impl Iterator<Item = u64> {
         let shift = size.trailing_zeros();
         let mut last = u64::MAX;
@@ -36,13 +36,13 @@ impl Addresses {
     }
 }
 
-impl Request<'_> {
+impl MemoryRequest<'_> {
     pub fn address(&self, lane: usize) -> u64 {
         self.start + u64::from(self.offsets[lane])
     }
 
-    fn sorted(&self, part: Mask) -> Addresses {
-        let mut all = Addresses([0; WARP_SIZE], 0);
+    fn sorted(&self, part: Mask) -> SortedAddresses {
+        let mut all = SortedAddresses([0; WARP_SIZE], 0);
         for lane in lanes(self.lanes & part) {
             all.0[all.1] = self.address(lane);
             all.1 += 1;
@@ -60,8 +60,8 @@ impl Request<'_> {
         self.cost(self.sorted(Mask::MAX).pieces(SECTOR).count() as u64, SECTOR)
     }
 
-    /// The most words that some lanes want of one bank.
-    fn depth(&self, part: Mask) -> u64 {
+    /// The greatest number of different words that the lanes of `part` need from one bank.
+    fn bank_depth(&self, part: Mask) -> u64 {
         let size = u64::from(self.size).max(WORD);
         let mut depths = [0u8; BANKS as usize];
         self.sorted(part).pieces(size).for_each(|piece| depths[(piece * (size / WORD) % BANKS) as usize] += 1);
@@ -82,17 +82,18 @@ impl Request<'_> {
         let two_parts = |first: u32| {
             let lower = Mask::MAX >> (Mask::BITS - width) << first;
             let both = lower | lower << width;
-            let is_joint = is_load && (self.is_paired(both, 1) || self.is_paired(both, 2)) && self.depth(both) == 1;
-            if is_joint { 1 } else { self.depth(lower) + self.depth(lower << width) }
+            let is_joint =
+                is_load && (self.is_paired(both, 1) || self.is_paired(both, 2)) && self.bank_depth(both) == 1;
+            if is_joint { 1 } else { self.bank_depth(lower) + self.bank_depth(lower << width) }
         };
         let actual = match width {
-            Mask::BITS => self.depth(Mask::MAX),
+            Mask::BITS => self.bank_depth(Mask::MAX),
             _ => (0..Mask::BITS).step_by(2 * width as usize).map(two_parts).sum(),
         };
         self.cost(actual, BANKS * WORD)
     }
 
-    /// The lanes that must wait for another at their address.
+    /// How many lanes must wait for another lane that has the same address.
     pub fn collisions(&self) -> u64 {
         u64::from(self.lanes.count_ones()) - self.sorted(Mask::MAX).pieces(1).count() as u64
     }
@@ -126,7 +127,7 @@ mod tests {
             let offsets = std::array::from_fn(|lane| {
                 halves[lane / 16].first + if halves[lane / 16].is_adjacent { 4 * (lane % 16) as u32 } else { 0 }
             });
-            let cost = Request { start: 0, offsets: &offsets, lanes: !0, size: 4 }.wavefronts(true);
+            let cost = MemoryRequest { start: 0, offsets: &offsets, lanes: !0, size: 4 }.wavefronts(true);
             assert_eq!(cost.actual, 1 + u64::from(halves_conflict(halves)), "{halves:?}");
         }
     }

@@ -1,4 +1,5 @@
-//! Gathers the batches of all processes into one list of spans.
+//! Reads the activity log, to which each of the program's processes appends batches of calls, ranges and GPU work, and
+//! merges them into one list of spans.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +9,7 @@ use warpstep_agent_protocol::wire;
 
 /// A span of a process. Its label is an index into [`Activity::labels`].
 #[derive(Clone, Copy)]
-pub(crate) struct Event {
+pub(crate) struct ProcessSpan {
     pub process: u32,
     pub span: Span,
 }
@@ -16,22 +17,26 @@ pub(crate) struct Event {
 #[derive(Default)]
 pub struct Activity {
     pub(crate) labels: Vec<Label>,
-    pub(crate) events: Vec<Event>,
+    pub(crate) events: Vec<ProcessSpan>,
     /// CUPTI gives no times for work that had not ended, and after a fault for some that had.
-    pub(crate) untimed: Vec<Event>,
+    pub(crate) untimed: Vec<ProcessSpan>,
     pub(crate) devices: BTreeMap<u32, Device>,
     pub(crate) problems: BTreeSet<String>,
     pub(crate) notes: Vec<String>,
-    /// On a real GPU: the digest of the module whose kernel a call launched, by [`Event::link`].
+    /// On a real GPU, the digest of the module whose kernel each call launched. The keys are from
+    /// [`ProcessSpan::link`].
     pub(crate) launched: FxHashMap<(u32, u32), u64>,
-    /// On a real GPU: the digests of the modules from which the program has used a kernel, by its mangled name.
+    /// On a real GPU, the digests of the modules from which the program has used each kernel, by its mangled name.
     pub(crate) modules: FxHashMap<String, BTreeSet<u64>>,
+    /// The index of each label in `labels`.
     numbers: FxHashMap<Label, u32>,
+    /// The NVTX ranges that have not been closed, by their process and id.
     open: BTreeMap<(u32, u64), Span>,
+    /// The processes that may still have had records in a buffer.
     unflushed: BTreeSet<u32>,
 }
 
-impl Event {
+impl ProcessSpan {
     pub fn is_timed(&self) -> bool {
         (1..=self.span.end).contains(&self.span.start)
     }
@@ -40,14 +45,14 @@ impl Event {
         self.span.end - self.span.start
     }
 
-    /// Unlike the span's own link, it tells processes apart.
+    /// The number that links a call to its work, together with the process, since each process has its own numbers.
     pub fn link(&self) -> Option<(u32, u32)> {
         (self.span.link != 0).then_some((self.process, self.span.link))
     }
 }
 
 impl Activity {
-    /// Reads as far as the batches are whole.
+    /// Reads the log up to its end, or up to a batch that was cut off.
     pub fn read(mut file: impl BufRead) -> Activity {
         let mut activity = Activity::default();
         while file.fill_buf().is_ok_and(|rest| !rest.is_empty()) {
@@ -67,24 +72,26 @@ impl Activity {
                 self.labels.len() as u32 - 1
             })
         };
-        let numbers: FxHashMap<_, _> = labels.into_iter().map(|(label, own)| (own, number(label))).collect();
+        let numbers: FxHashMap<_, _> =
+            labels.into_iter().map(|(label, number_in_batch)| (number_in_batch, number(label))).collect();
         let renumbered = |span: Span| Some(Span { label: *numbers.get(&span.label)?, ..span });
         for record in records {
             match record {
-                Record::Span(span) if !(Event { process, span }).is_timed() => {
-                    self.untimed.extend(renumbered(span).map(|span| Event { process, span }));
+                Record::Span(span) if !(ProcessSpan { process, span }).is_timed() => {
+                    self.untimed.extend(renumbered(span).map(|span| ProcessSpan { process, span }));
                     self.problems.insert(
                         "some of the GPU's work has no time, since it had not ended or a kernel faulted".into(),
                     );
                 }
-                Record::Span(span) => self.events.extend(renumbered(span).map(|span| Event { process, span })),
+                Record::Span(span) => self.events.extend(renumbered(span).map(|span| ProcessSpan { process, span })),
                 Record::Opened { range, span } => {
                     self.open.extend(renumbered(span).map(|span| ((process, range), span)))
                 }
                 Record::Closed { range, end } => {
                     let opened = self.open.remove(&(process, range));
-                    self.events
-                        .extend(opened.map(|span| Event { process, span: Span { end: end.max(span.start), ..span } }));
+                    self.events.extend(
+                        opened.map(|span| ProcessSpan { process, span: Span { end: end.max(span.start), ..span } }),
+                    );
                 }
                 Record::Device(device) => _ = self.devices.entry(device.id).or_insert(device),
                 Record::Buffering => _ = self.unflushed.insert(process),
@@ -98,17 +105,17 @@ impl Activity {
         }
     }
 
-    /// That of the newest real GPU, such as 90.
+    /// The architecture of the newest real GPU, such as 90.
     pub fn arch(&self) -> Option<u32> {
         self.devices.values().map(|device| 10 * device.capability[0] + device.capability[1]).max()
     }
 
-    pub(crate) fn label(&self, event: &Event) -> &Label {
+    pub(crate) fn label(&self, event: &ProcessSpan) -> &Label {
         &self.labels[event.span.label as usize]
     }
 
-    /// Adds the virtual GPU's side. Its links lead to calls only if it is clear whose calls those are.
-    pub(crate) fn add_work(&mut self, work: Vec<Batch>) {
+    /// Adds the work that the virtual GPU has done. It is linked to the calls only if there is just one process.
+    pub(crate) fn add_virtual_gpu_work(&mut self, work: Vec<Batch>) {
         let callers = self.events.iter().filter(|event| matches!(self.label(event), Label::Call(_)));
         let callers: BTreeSet<_> = callers.map(|event| event.process).collect();
         let only = callers.first().filter(|_| callers.len() == 1 && work.len() == 1);
@@ -117,24 +124,24 @@ impl Activity {
         }
     }
 
-    /// Ends the ranges that are still open, and puts all in order.
-    pub(crate) fn settle(&mut self) {
+    /// Closes the ranges that are still open, and sorts the spans by their start.
+    pub(crate) fn finish(&mut self) {
         let last = self.events.iter().map(|event| event.span.end).max().unwrap_or(0);
         for ((process, _), span) in std::mem::take(&mut self.open) {
-            self.events.push(Event { process, span: Span { end: last.max(span.start), ..span } });
+            self.events.push(ProcessSpan { process, span: Span { end: last.max(span.start), ..span } });
         }
         self.events.sort_by_key(|event| (event.span.start, std::cmp::Reverse(event.span.end)));
         self.notes.extend(self.unflushed.iter().map(|process| {
             format!("Process {process} ended without its exit handlers, so its last second may be missing.")
         }));
-        self.hide_capturing();
+        self.hide_own_calls();
     }
 
     /// Leaves out the calls and copies that warpstep made itself.
-    fn hide_capturing(&mut self) {
-        let captures: Vec<Event> =
+    fn hide_own_calls(&mut self) {
+        let captures: Vec<ProcessSpan> =
             self.events.iter().filter(|event| *self.label(event) == Label::Capture).copied().collect();
-        let during = |event: &Event| {
+        let capture_around = |event: &ProcessSpan| {
             let before = &captures[..captures.partition_point(|capture| capture.span.start <= event.span.start)];
             before
                 .last()
@@ -144,13 +151,15 @@ impl Activity {
         let mut events = std::mem::take(&mut self.events);
         events.retain(|event| {
             !(matches!(self.label(event), Label::Call(_))
-                && during(event).is_some_and(|own| own.span.place == event.span.place))
+                && capture_around(event).is_some_and(|capture| capture.span.place == event.span.place))
         });
-        let may_copy = |event: &&Event| matches!(self.label(event), Label::Call(name) if name.contains("Mem") || name.contains("Graph"));
-        let asked: FxHashSet<_> = events.iter().filter(may_copy).filter_map(Event::link).collect();
+        let may_copy = |event: &&ProcessSpan| matches!(self.label(event), Label::Call(name) if name.contains("Mem") || name.contains("Graph"));
+        let programs_copies: FxHashSet<_> = events.iter().filter(may_copy).filter_map(ProcessSpan::link).collect();
         events.retain(|event| {
             let is_copy = matches!((self.label(event), event.span.place), (Label::Copy { .. }, Place::Stream { .. }));
-            !is_copy || during(event).is_none() || event.link().is_some_and(|link| asked.contains(&link))
+            !is_copy
+                || capture_around(event).is_none()
+                || event.link().is_some_and(|link| programs_copies.contains(&link))
         });
         self.events = events;
     }

@@ -1,59 +1,62 @@
-//! Finds what to change, and the evidence for it.
+//! Turns counts and times into advice: what to change in the program, and the evidence for it.
 
-use crate::Counts;
-use crate::counter::{Counter, MAX_ADDRESSES, Row};
-use crate::data::{Advice, Device, Kernel, Kind, Limiter, Place, Timeline};
-use crate::traffic::SECTOR;
-use crate::words::{counted, duration, grouped, percent, ratio};
+use crate::access_cost::SECTOR;
+use crate::counter::{CountedInstruction, KernelCounter, MAX_ADDRESSES};
+use crate::counts::Counts;
+use crate::data::{Advice, Device, KernelProfile, OccupancyLimiter, SourceLine, SpanKind, Timeline};
+use crate::format::{counted, duration, grouped, percent, ratio};
 use std::collections::BTreeMap;
 use warpstep_gpu_interface::{Dim3, Direction};
 
-/// What is worth less than this part of a kernel's weight goes unsaid.
-const LEAST_SHARE: f64 = 0.04;
+/// Advice that could save less than this share of a kernel's weight is left out.
+const MIN_SHARE: f64 = 0.04;
 /// A warp that runs fewer instructions than this between barriers mostly waits.
 const SHORT_PHASE: u64 = 16;
 const LOW_OCCUPANCY: f64 = 0.3;
 /// A launch costs the host about this long.
 const SHORT_LAUNCH_NS: u64 = 5_000;
 const MANY_LAUNCHES: u64 = 1000;
+/// The host's costs get no advice unless they come to this much.
 const NOTABLE_NS: u64 = 1_000_000;
 
-/// The instructions of one source line, or a single one that has no line.
-struct Subject<'a> {
-    rows: Vec<&'a Row>,
+/// The instructions of one source line, or a single instruction that has no line.
+struct CodeLine<'a> {
+    rows: Vec<&'a CountedInstruction>,
     counts: Counts,
+    /// The counts of the whole kernel.
     kernel: &'a Counts,
-    counter: &'a Counter,
+    counter: &'a KernelCounter,
 }
 
-struct Finding {
+struct Waste {
     kind: &'static str,
     /// The weight that following the advice might save.
-    stake: f64,
-    /// It follows the place, in one sentence.
+    saving: f64,
+    /// The rest of a sentence whose subject is the line.
     evidence: String,
     remedy: String,
 }
 
-impl<'a> Subject<'a> {
-    /// The sum of the accesses that go one way and have an excess, and the one with the most.
-    fn wasteful(&self, direction: Direction, excess: fn(&Counts) -> u64) -> Option<(Counts, &'a Row)> {
+impl<'a> CodeLine<'a> {
+    /// Returns the sum over the accesses in one direction that have an excess, and the access with the greatest
+    /// excess.
+    fn wasteful(&self, direction: Direction, excess: fn(&Counts) -> u64) -> Option<(Counts, &'a CountedInstruction)> {
         let rows = self.rows.iter().filter(|row| row.direction == Some(direction) && excess(&row.counts) > 0);
         Some((rows.clone().map(|row| row.counts).sum(), rows.max_by_key(|row| excess(&row.counts))?))
     }
 
-    fn has(&self, is_it: impl Fn(&str) -> bool) -> bool {
+    fn has_instruction(&self, matches: impl Fn(&str) -> bool) -> bool {
         let code = &self.counter.code;
-        self.rows.iter().any(|row| is_it(&code.text(&code.instructions[row.instruction])))
+        self.rows.iter().any(|row| matches(&code.text(&code.instructions[row.instruction])))
     }
 
-    fn uncoalesced(&self, direction: Direction) -> Option<Finding> {
+    fn uncoalesced(&self, direction: Direction) -> Option<Waste> {
         let (counts, row) = self.wasteful(direction, |counts| counts.global_sectors - counts.ideal_sectors)?;
         let worst = row.worst.as_ref()?;
         let Counts { global_requests, global_sectors, ideal_sectors, .. } = counts;
         let (pattern, remedy) = match worst.stride.map(i64::unsigned_abs) {
-            Some(stride) if stride == u64::from(worst.size) && worst.skew != 0 => (
-                format!("from {} past a sector's start", counted(worst.skew, "byte", "bytes")),
+            Some(stride) if stride == u64::from(worst.size) && worst.sector_offset != 0 => (
+                format!("from {} past a sector's start", counted(worst.sector_offset, "byte", "bytes")),
                 "Start each warp's elements at a multiple of 32 bytes: pad the rows, as cudaMallocPitch does.",
             ),
             Some(stride) if stride > worst.size.into() => (
@@ -70,15 +73,15 @@ impl<'a> Subject<'a> {
             ),
         };
         let [actual, ideal] = [global_sectors, ideal_sectors].map(|sectors| ratio(sectors, global_requests));
-        Some(Finding {
+        Some(Waste {
             kind: "uncoalesced",
-            stake: (global_sectors - ideal_sectors) as f64,
+            saving: (global_sectors - ideal_sectors) as f64,
             evidence: format!("{} {pattern}: {actual} sectors a request where {ideal} would do", verb(direction)),
             remedy: remedy.into(),
         })
     }
 
-    fn conflicts(&self, direction: Direction) -> Option<Finding> {
+    fn conflicts(&self, direction: Direction) -> Option<Waste> {
         let (counts, row) = self.wasteful(direction, |counts| counts.shared_conflicts)?;
         let worst = row.worst.as_ref()?;
         let Counts { shared_requests, shared_wavefronts, shared_conflicts, .. } = counts;
@@ -91,9 +94,9 @@ impl<'a> Subject<'a> {
         let pattern = stride.map(|stride| {
             format!(" at a stride of {}{} bytes", if is_steady { "" } else { "up to " }, grouped(stride))
         });
-        Some(Finding {
+        Some(Waste {
             kind: "bank-conflicts",
-            stake: shared_conflicts as f64,
+            saving: shared_conflicts as f64,
             evidence: format!(
                 "{} {what} with bank conflicts{}: {actual} wavefronts a request where {ideal} would do",
                 verb(direction),
@@ -106,16 +109,16 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn divergence(&self) -> Option<Finding> {
+    fn divergence(&self) -> Option<Waste> {
         let Counts { divergent_branches, idle_lanes, .. } = self.counts;
         let taken: u64 =
             self.rows.iter().filter(|row| row.counts.divergent_branches > 0).map(|row| row.counts.instructions).sum();
         // Idle lanes waste their part of an instruction, and of the wavefront that it may need.
         let each = 0.25 + 2.0 * self.kernel.shared_requests as f64 / self.kernel.instructions as f64;
         let part = idle_lanes as f64 / (32.0 * self.kernel.instructions as f64);
-        (idle_lanes > 0).then(|| Finding {
+        (idle_lanes > 0).then(|| Waste {
             kind: "divergence",
-            stake: idle_lanes as f64 / 32.0 * each,
+            saving: idle_lanes as f64 / 32.0 * each,
             evidence: format!(
                 "diverges {} of {} times, which leaves {} of the kernel's lanes idle",
                 grouped(divergent_branches),
@@ -126,14 +129,14 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn contention(&self) -> Option<Finding> {
+    fn contention(&self) -> Option<Waste> {
         let (counts, row) = self.wasteful(Direction::Atomic, |counts| counts.atomic_conflicts)?;
         let Counts { atomic_operations, atomic_conflicts, .. } = counts;
         let addresses = Some(row.atomic_addresses.len()).filter(|&count| count < MAX_ADDRESSES);
         let addresses = addresses.map(|count| format!(" on {}", counted(count as u64, "address", "addresses")));
-        Some(Finding {
+        Some(Waste {
             kind: "atomic-contention",
-            stake: 2.0 * atomic_conflicts as f64,
+            saving: 2.0 * atomic_conflicts as f64,
             evidence: format!(
                 "makes {} atomic updates{}: {} lanes of a warp contend for each",
                 grouped(atomic_operations),
@@ -144,11 +147,11 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn local_memory(&self) -> Option<Finding> {
+    fn local_memory(&self) -> Option<Waste> {
         let Counts { local_requests, local_bytes, .. } = self.counts;
-        (local_bytes > 0).then(|| Finding {
+        (local_bytes > 0).then(|| Waste {
             kind: "local-memory",
-            stake: local_bytes as f64 / 32.0,
+            saving: local_bytes as f64 / 32.0,
             evidence: format!(
                 "moves {} bytes through local memory, in {} requests",
                 grouped(local_bytes),
@@ -159,11 +162,11 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn barriers(&self) -> Option<Finding> {
+    fn barriers(&self) -> Option<Waste> {
         let Counts { instructions, barriers, .. } = *self.kernel;
-        (2 * self.counts.barriers > barriers && instructions < SHORT_PHASE * barriers).then(|| Finding {
+        (2 * self.counts.barriers > barriers && instructions < SHORT_PHASE * barriers).then(|| Waste {
             kind: "barriers",
-            stake: self.counts.barriers as f64,
+            saving: self.counts.barriers as f64,
             evidence: format!(
                 "makes warps wait at a barrier {} times: the kernel has one for every {} instructions",
                 grouped(self.counts.barriers),
@@ -174,15 +177,15 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn shared_operands(&self) -> Option<Finding> {
+    fn shared_operands(&self) -> Option<Waste> {
         let Counts { shared_requests, fp32_flops, fp64_flops, instructions, active_lanes, .. } = self.counts;
         let multiply_adds =
             ((fp32_flops + fp64_flops) as f64 / 2.0 * instructions as f64 / active_lanes.max(1) as f64) as u64;
         let is_bound =
             2 * shared_requests > self.kernel.shared_requests && (1..=shared_requests).contains(&multiply_adds);
-        (is_bound && self.has(|text| text.starts_with("fma."))).then(|| Finding {
+        (is_bound && self.has_instruction(|text| text.starts_with("fma."))).then(|| Waste {
             kind: "shared-operands",
-            stake: shared_requests as f64 / 2.0,
+            saving: shared_requests as f64 / 2.0,
             evidence: format!(
                 "makes {} accesses to shared memory for each multiply-add",
                 ratio(shared_requests, multiply_adds)
@@ -191,17 +194,17 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn doubles(&self) -> Option<Finding> {
-        let converts = |pair: &str| self.has(|text| text.starts_with("cvt.") && text.contains(pair));
-        (self.counts.fp64_flops > 0 && converts(".f64.f32") && converts(".f32.f64")).then(|| Finding {
+    fn doubles(&self) -> Option<Waste> {
+        let converts = |pair: &str| self.has_instruction(|text| text.starts_with("cvt.") && text.contains(pair));
+        (self.counts.fp64_flops > 0 && converts(".f64.f32") && converts(".f32.f64")).then(|| Waste {
             kind: "double-precision",
-            stake: self.counts.fp64_flops as f64 / 32.0,
+            saving: self.counts.fp64_flops as f64 / 32.0,
             evidence: format!("turns floats into doubles and back, for {} operations", grouped(self.counts.fp64_flops)),
             remedy: "Write constants as 0.5f, and call sqrtf, expf and the like.".into(),
         })
     }
 
-    fn findings(&self) -> impl Iterator<Item = Finding> {
+    fn all_waste(&self) -> impl Iterator<Item = Waste> {
         let directions = [Direction::Read, Direction::Write, Direction::Atomic].into_iter();
         let of_accesses = directions.flat_map(|direction| [self.uncoalesced(direction), self.conflicts(direction)]);
         let others = [
@@ -224,7 +227,13 @@ fn verb(direction: Direction) -> &'static str {
     }
 }
 
-fn advice(kind: &str, kernel: Option<&Kernel>, place: Option<&Place>, message: String, remedy: &str) -> Advice {
+fn advice(
+    kind: &str,
+    kernel: Option<&KernelProfile>,
+    place: Option<&SourceLine>,
+    message: String,
+    remedy: &str,
+) -> Advice {
     Advice {
         kind: kind.into(),
         kernel: kernel.map(|kernel| kernel.name.clone()),
@@ -237,21 +246,21 @@ fn advice(kind: &str, kernel: Option<&Kernel>, place: Option<&Place>, message: S
     }
 }
 
-pub fn on_lines(kernel: &Kernel, counter: &Counter) -> Vec<Advice> {
-    let mut subjects = BTreeMap::<_, Vec<_>>::new();
+/// Advises on each source line of a kernel.
+pub fn on_lines(kernel: &KernelProfile, counter: &KernelCounter) -> Vec<Advice> {
+    let mut lines = BTreeMap::<_, Vec<_>>::new();
     for row in counter.rows.iter().filter(|row| row.counts.instructions > 0) {
-        subjects.entry(counter.place(row).ok_or(row.instruction)).or_default().push(row);
+        lines.entry(counter.place(row).ok_or(row.instruction)).or_default().push(row);
     }
     let mut all = Vec::new();
-    for (key, rows) in subjects {
+    for (key, rows) in lines {
         let name = key.map_or_else(
             |index| format!("`{}`", counter.code.text(&counter.code.instructions[index])),
-            Place::to_string,
+            SourceLine::to_string,
         );
-        let subject =
-            Subject { counts: rows.iter().map(|row| row.counts).sum(), rows, kernel: &kernel.counts, counter };
-        for Finding { kind, stake, evidence, remedy } in subject.findings() {
-            let share = Some((stake / kernel.counts.weight()).min(1.0)).filter(|&share| share >= LEAST_SHARE);
+        let line = CodeLine { counts: rows.iter().map(|row| row.counts).sum(), rows, kernel: &kernel.counts, counter };
+        for Waste { kind, saving, evidence, remedy } in line.all_waste() {
+            let share = Some((saving / kernel.counts.weight()).min(1.0)).filter(|&share| share >= MIN_SHARE);
             all.extend(share.map(|_| Advice {
                 share,
                 ..advice(kind, Some(kernel), key.ok(), format!("{name} {evidence}"), &remedy)
@@ -261,19 +270,19 @@ pub fn on_lines(kernel: &Kernel, counter: &Counter) -> Vec<Advice> {
     all
 }
 
-/// `device` is the real GPU that it ran on.
-pub fn on_launches(kernel: &Kernel, device: Option<&Device>) -> Option<Advice> {
+/// Advises on the shape of a kernel's launches. `device` is the real GPU that ran them.
+pub fn on_launches(kernel: &KernelProfile, device: Option<&Device>) -> Option<Advice> {
     let name = kernel.title();
     let blocks = Dim3(kernel.grid).count();
     let occupancy = kernel.occupancy.as_ref()?;
-    let said = |kind, message, remedy| Some(advice(kind, Some(kernel), kernel.defined_at.as_ref(), message, remedy));
+    let advise = |kind, message, remedy| Some(advice(kind, Some(kernel), kernel.defined_at.as_ref(), message, remedy));
     let sms = device.map_or(1, |device| device.sms.into());
     if kernel.counted_launches == 0 {
         return None;
     }
     if 2 * blocks <= sms && kernel.time_ns? / kernel.launches > 4 * SHORT_LAUNCH_NS {
         let message = format!("{name} has {} for {sms} SMs", counted(blocks, "block", "blocks"));
-        return said(
+        return advise(
             "small-grid",
             message,
             "Split the work into more blocks, or run other kernels beside it in other streams.",
@@ -283,41 +292,43 @@ pub fn on_launches(kernel: &Kernel, device: Option<&Device>) -> Option<Advice> {
         return None;
     }
     let (cause, remedy) = match occupancy.limiter {
-        Limiter::Registers => (
+        OccupancyLimiter::Registers => (
             format!("{} registers a thread", occupancy.registers?),
             "If it waits for memory, cap its registers with __launch_bounds__, or split it.",
         ),
-        Limiter::SharedMemory => (
+        OccupancyLimiter::SharedMemory => (
             format!("{} bytes of shared memory a block", grouped(occupancy.shared_bytes.into())),
             "If it waits for memory, use smaller tiles or more threads in a block.",
         ),
-        Limiter::Warps | Limiter::Blocks => return None,
+        OccupancyLimiter::Warps | OccupancyLimiter::Blocks => return None,
     };
-    said(
+    advise(
         "occupancy",
         format!("{name} can fill only {} of an SM's warps, with {cause}", percent(occupancy.fraction)),
         remedy,
     )
 }
 
-/// Needs a real GPU's times.
-pub fn on_host(timeline: &Timeline) -> Vec<Advice> {
+/// Advises on the host's code. This needs the times from a real GPU.
+pub fn on_host(timeline: &Timeline, pageable_copies_ns: u64) -> Vec<Advice> {
     let sum = |kind, part: &str| {
         let totals = timeline.totals.iter().filter(|total| total.kind == kind && total.name.contains(part));
         totals.fold((0, 0), |sum, total| (sum.0 + total.count, sum.1 + total.time_ns.unwrap_or(0)))
     };
-    let (launches, running) = sum(Kind::Kernel, "");
-    let (_, copying) = sum(Kind::Copy, "pageable");
-    let (calls, launching) = sum(Kind::Call, "LaunchKernel");
+    let (launches, running) = sum(SpanKind::Kernel, "");
+    let (calls, launching) = sum(SpanKind::Call, "LaunchKernel");
     let mut all = Vec::new();
     if calls >= MANY_LAUNCHES && running < SHORT_LAUNCH_NS * launches && launching > NOTABLE_NS {
         let [each, call] = [running / launches, launching / calls].map(duration);
         let message = format!("{} launches run for {each} each, and each takes the host {call}", grouped(launches));
         all.push(advice("short-launches", None, None, message, "Fuse the kernels, or launch them as a CUDA graph."));
     }
-    if copying > running.max(NOTABLE_NS) {
-        let message =
-            format!("Copies of pageable memory take {}, and the kernels {}", duration(copying), duration(running));
+    if pageable_copies_ns > running.max(NOTABLE_NS) {
+        let message = format!(
+            "Copies of pageable memory take {}, and the kernels {}",
+            duration(pageable_copies_ns),
+            duration(running)
+        );
         let remedy =
             "Keep the data on the GPU, or allocate the host's buffers with cudaMallocHost and overlap the copies.";
         all.push(advice("pageable-copies", None, None, message, remedy));

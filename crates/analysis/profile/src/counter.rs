@@ -1,131 +1,144 @@
-//! Counts what one kernel's instructions do.
+//! Counts what each PTX instruction of one kernel does: how often it runs, how its warps diverge, and what its
+//! accesses cost.
 
-use crate::Counts;
-use crate::code::{Code, Traffic};
-use crate::data::{Place, Sample};
-use crate::traffic::{Cost, Request, SECTOR, halves_conflict};
+use crate::access_cost::{Cost, MemoryRequest, SECTOR, halves_conflict};
+use crate::code::{AccessCounting, AnnotatedCode};
+use crate::counts::Counts;
+use crate::data::{Sample, SourceLine};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_gpu_interface::{Direction, Mask, Owner, Space, WARP_SIZE, lanes};
-use warpstep_virtual_gpu::ir::Op;
-use warpstep_virtual_gpu::{AccessEvent, HalfWarp, Registers, Site, window};
+use warpstep_interpreter::{AccessEvent, HalfWarp, Registers, Site, window};
+use warpstep_ir::Op;
 
-/// Of an atomic's addresses, no more than this many are told apart.
+/// At most this many different addresses are remembered for each atomic.
 pub const MAX_ADDRESSES: usize = 1024;
 
-/// An instruction, as one line of the user's ran it. Those of a function with no line of its own have a row for each call.
+/// The counts of an instruction, which are one *row* of the counter. An instruction in a function without source lines
+/// has a row for each place that calls it.
 #[derive(Default)]
-pub struct Row {
+pub struct CountedInstruction {
     pub instruction: usize,
-    /// The instruction whose line it has.
-    owner: usize,
-    /// Of the launches that have ended.
+    /// The instruction whose source line this row is shown at: either its own, or the call that led to it.
+    line_owner: usize,
+    /// The sum over the launches that have ended.
     pub counts: Counts,
     pub direction: Option<Direction>,
     /// The most wasteful request.
-    pub worst: Option<Pattern>,
+    pub worst: Option<AccessPattern>,
     pub atomic_addresses: FxHashSet<u64>,
 }
 
-pub struct Pattern {
+/// How the lanes of one request are spread over memory.
+pub struct AccessPattern {
+    /// The sectors or wavefronts beyond the ideal.
     pub excess: u64,
     pub size: u32,
     pub stride: Option<i64>,
     /// How far the first lane's address is into its sector.
-    pub skew: u64,
+    pub sector_offset: u64,
     pub variable: Option<String>,
 }
 
-/// A branch at which some lanes have parted.
+/// A branch at which a warp has diverged, and the lanes that ran it.
 #[derive(Clone, Copy)]
-struct Parting {
+struct Divergence {
     row: usize,
     lanes: Mask,
 }
 
-pub struct Counter {
-    pub code: Code,
-    pub rows: Vec<Row>,
-    /// Over all launches.
+pub struct KernelCounter {
+    pub code: AnnotatedCode,
+    pub rows: Vec<CountedInstruction>,
+    /// How many blocks of all launches have been counted.
     pub blocks: Sample,
-    /// Before scaling: what the counting has cost.
+    /// The warp instructions that have really been counted, before any scaling. They are charged to the sampling
+    /// budget.
     pub instructions: u64,
-    /// By instruction and owner, where those differ.
+    /// The extra rows for functions without lines, by their instruction and the call that led to it.
     called_rows: FxHashMap<(usize, usize), usize>,
-    /// The rest is of the launch that runs: by row, its counts and the lanes that passed the guard.
+    /// For each row, its counts in the running launch and the sum of the lanes that passed its guard.
     current: Vec<(Counts, u64)>,
-    /// The position of the block in each slot.
-    seats: Vec<Option<u64>>,
+    /// The position in the grid of the block in each of the GPU's slots.
+    block_positions: Vec<Option<u64>>,
     blocks_seen: u64,
-    /// By slot and warp, innermost last.
-    partings: Vec<Vec<Parting>>,
+    /// For each slot and warp, the divergences that have not reconverged, innermost last.
+    divergences: Vec<Vec<Divergence>>,
 }
 
-impl Counter {
-    pub fn new(code: Code) -> Counter {
+impl KernelCounter {
+    pub fn new(code: AnnotatedCode) -> KernelCounter {
         let count = code.instructions.len();
-        Counter {
+        KernelCounter {
             code,
-            rows: (0..count).map(|index| Row { instruction: index, owner: index, ..Row::default() }).collect(),
+            rows: (0..count)
+                .map(|index| CountedInstruction {
+                    instruction: index,
+                    line_owner: index,
+                    ..CountedInstruction::default()
+                })
+                .collect(),
             blocks: Sample::default(),
             instructions: 0,
             called_rows: FxHashMap::default(),
             current: vec![Default::default(); count],
-            seats: Vec::new(),
+            block_positions: Vec::new(),
             blocks_seen: 0,
-            partings: Vec::new(),
+            divergences: Vec::new(),
         }
     }
 
-    pub fn place(&self, row: &Row) -> Option<&Place> {
-        self.code.instructions[row.owner].place.as_ref()
+    pub fn place(&self, row: &CountedInstruction) -> Option<&SourceLine> {
+        self.code.instructions[row.line_owner].place.as_ref()
     }
 
     #[inline(always)]
     fn row(&mut self, site: &Site<'_>) -> usize {
-        let own = self.code.steps[site.at as usize].instruction as usize;
-        if site.callers.is_empty() || self.code.instructions[own].place.is_some() {
-            own
+        let instruction = self.code.operations[site.at as usize].instruction as usize;
+        if site.callers.is_empty() || self.code.instructions[instruction].place.is_some() {
+            instruction
         } else {
-            self.called_row(site, own)
+            self.called_row(site, instruction)
         }
     }
 
     fn called_row(&mut self, site: &Site<'_>, instruction: usize) -> usize {
-        let mut calls = site.positions().map(|at| self.code.steps[at as usize].instruction as usize);
-        let Some(owner) = calls.find(|&call| self.code.instructions[call].place.is_some()) else { return instruction };
-        *self.called_rows.entry((instruction, owner)).or_insert_with(|| {
-            self.rows.push(Row { instruction, owner, ..Row::default() });
+        let mut calls = site.positions().map(|at| self.code.operations[at as usize].instruction as usize);
+        let Some(line_owner) = calls.find(|&call| self.code.instructions[call].place.is_some()) else {
+            return instruction;
+        };
+        *self.called_rows.entry((instruction, line_owner)).or_insert_with(|| {
+            self.rows.push(CountedInstruction { instruction, line_owner, ..CountedInstruction::default() });
             self.current.push(Default::default());
             self.rows.len() - 1
         })
     }
 
     #[cold]
-    fn seat(&mut self, site: &Site<'_>) {
+    fn enter_block(&mut self, site: &Site<'_>) {
         let slot = site.block.slot;
         let position = site.block.position;
-        self.seats.resize(self.seats.len().max(slot + 1), None);
-        self.partings.resize_with(self.seats.len() * WARP_SIZE, Vec::new);
-        self.blocks_seen += u64::from(self.seats[slot].replace(position) != Some(position));
+        self.block_positions.resize(self.block_positions.len().max(slot + 1), None);
+        self.divergences.resize_with(self.block_positions.len() * WARP_SIZE, Vec::new);
+        self.blocks_seen += u64::from(self.block_positions[slot].replace(position) != Some(position));
     }
 
     #[inline(always)]
-    pub fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    pub fn count_operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
         if site.at == 0 {
-            self.seat(site);
+            self.enter_block(site);
         }
-        if !self.code.steps[site.at as usize].begins {
+        if !self.code.operations[site.at as usize].starts_instruction {
             return;
         }
         let row = self.row(site);
-        let partings = &mut self.partings[site.block.slot * WARP_SIZE + site.index as usize];
-        while let Some(parting) = partings.last() {
-            let idle = parting.lanes & site.live & !site.group;
-            if idle != 0 && site.group & !parting.lanes == 0 {
-                self.current[parting.row].0.idle_lanes += u64::from((site.live & !site.group).count_ones());
+        let divergences = &mut self.divergences[site.block.slot * WARP_SIZE + site.index as usize];
+        while let Some(divergence) = divergences.last() {
+            let idle = divergence.lanes & site.live & !site.group;
+            if idle != 0 && site.group & !divergence.lanes == 0 {
+                self.current[divergence.row].0.idle_lanes += u64::from((site.live & !site.group).count_ones());
                 break;
             }
-            partings.pop();
+            divergences.pop();
         }
         let (counts, guarded_lanes) = &mut self.current[row];
         counts.instructions += 1;
@@ -146,14 +159,15 @@ impl Counter {
         };
         if diverges {
             counts.divergent_branches += 1;
-            partings.push(Parting { row, lanes: site.group });
+            divergences.push(Divergence { row, lanes: site.group });
         }
     }
 
-    /// False if the access needs a closer look.
+    /// The fast path for a regular read of shared memory. It returns false, and counts nothing, if the read needs
+    /// `count_access`.
     #[inline(always)]
-    pub fn shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
-        if halves_conflict(halves) || self.code.steps[site.at as usize].traffic != Traffic::Plain {
+    pub fn try_count_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
+        if halves_conflict(halves) || self.code.operations[site.at as usize].access_counting != AccessCounting::Plain {
             return false;
         }
         let row = self.row(site);
@@ -163,29 +177,30 @@ impl Counter {
         true
     }
 
-    pub fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
-        let traffic = self.code.steps[site.at as usize].traffic;
-        if traffic == Traffic::None {
+    pub fn count_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+        let access_counting = self.code.operations[site.at as usize].access_counting;
+        if access_counting == AccessCounting::None {
             return;
         }
         let index = self.row(site);
         let row = &mut self.rows[index];
         let counts = &mut self.current[index].0;
-        let request = Request { start: access.start, offsets: access.offsets, lanes: site.lanes, size: access.size };
+        let request =
+            MemoryRequest { start: access.start, offsets: access.offsets, lanes: site.lanes, size: access.size };
         // Each piece of a bulk transfer counts at its first byte.
-        let whole = |piece: u64| {
+        let bulk_cost = |piece: u64| {
             let count = lanes(site.lanes).filter(|&lane| request.address(lane).is_multiple_of(piece)).count() as u64;
             Cost { actual: count, ideal: count }
         };
         let cost = match access.space {
             Space::Global => {
-                let cost = if traffic == Traffic::Bulk { whole(SECTOR) } else { request.sectors() };
+                let cost = if access_counting == AccessCounting::Bulk { bulk_cost(SECTOR) } else { request.sectors() };
                 counts.global_requests += u64::from(cost.actual > 0);
                 counts.global_sectors += cost.actual;
                 counts.ideal_sectors += cost.ideal;
                 cost
             }
-            Space::Shared if traffic == Traffic::Plain => {
+            Space::Shared if access_counting == AccessCounting::Plain => {
                 let cost = request.wavefronts(access.direction == Direction::Read);
                 counts.shared_requests += 1;
                 counts.shared_wavefronts += cost.actual;
@@ -215,13 +230,19 @@ impl Counter {
                 Owner::Variable(name) => Some(warpstep_symbols::words::short_name(&name)),
                 Owner::Described(_) => None,
             });
-            row.worst =
-                Some(Pattern { excess, size: access.size, stride: request.stride(), skew: first % SECTOR, variable });
+            row.worst = Some(AccessPattern {
+                excess,
+                size: access.size,
+                stride: request.stride(),
+                sector_offset: first % SECTOR,
+                variable,
+            });
         }
     }
 
-    /// The blocks that were seen stand for all. A launch that was cut short counts for nothing.
-    pub fn end_launch(&mut self, blocks: u64, is_whole: bool) {
+    /// Scales the counts of the launch up to all its `blocks`, and adds them to the totals. A launch that was cut
+    /// short adds nothing.
+    pub fn end_launch(&mut self, blocks: u64, is_complete: bool) {
         let seen = std::mem::take(&mut self.blocks_seen);
         for (row, current) in
             self.rows.iter_mut().zip(&mut self.current).filter(|(_, current)| current.0.instructions > 0)
@@ -230,14 +251,14 @@ impl Counter {
             let flops = self.code.instructions[row.instruction].flops;
             [counts.fp32_flops, counts.fp64_flops, counts.other_flops] = flops.map(|each| each * guarded_lanes);
             self.instructions += counts.instructions;
-            if is_whole {
+            if is_complete {
                 row.counts += counts.scaled(blocks, seen);
             }
         }
-        if is_whole {
+        if is_complete {
             self.blocks = Sample { blocks: self.blocks.blocks + seen, of: self.blocks.of.saturating_add(blocks) };
         }
-        self.seats.clear();
-        self.partings.iter_mut().for_each(Vec::clear);
+        self.block_positions.clear();
+        self.divergences.iter_mut().for_each(Vec::clear);
     }
 }

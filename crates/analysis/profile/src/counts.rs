@@ -1,4 +1,4 @@
-//! What is counted, for an instruction, a line or a kernel.
+//! The events that are counted for an instruction, a line or a kernel.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,10 +20,10 @@ macro_rules! counts {
 counts! {
     /// PTX instructions, once for each warp that runs one.
     instructions,
-    /// The sum of the lanes at those, whatever their guard says.
+    /// The sum of the active lanes at those instructions, whether or not their guard is true.
     active_lanes,
     divergent_branches,
-    /// The sum, over the instructions until they meet again, of the lanes that these branches have left waiting.
+    /// The lanes that these branches have left waiting, summed over the instructions until the warp reconverges.
     idle_lanes,
     global_requests,
     global_sectors,
@@ -32,7 +32,7 @@ counts! {
     shared_wavefronts,
     /// Wavefronts beyond the ideal.
     shared_conflicts,
-    /// Once for each lane.
+    /// Atomics, counted once for each lane.
     atomic_operations,
     /// Lanes whose address a lower lane of the same request has too.
     atomic_conflicts,
@@ -41,12 +41,12 @@ counts! {
     barriers,
     fp32_flops,
     fp64_flops,
-    /// On 16-bit floats, or by tensor cores.
+    /// Operations on 16-bit floats, or by tensor cores.
     other_flops,
 }
 
 impl Counts {
-    /// Times a fraction, rounded.
+    /// Multiplies every count by a fraction, and rounds.
     pub fn scaled(&self, numerator: u64, denominator: u64) -> Counts {
         if numerator == denominator {
             return *self;
@@ -57,8 +57,8 @@ impl Counts {
         self.combine(self, |count, other| scale(count, other).try_into().unwrap_or(u64::MAX))
     }
 
-    /// A rough weight, by which advice is ranked: an SM issues four instructions, or serves one wavefront or about one
-    /// sector, in a cycle. It is no time, since all of these overlap.
+    /// A rough weight by which advice is ranked. In one cycle, an SM issues four instructions, or serves one wavefront
+    /// or about one sector. The weight is not a time, since all of these overlap.
     pub fn weight(&self) -> f64 {
         let [instructions, sectors, wavefronts, conflicts, local, barriers, doubles] = [
             self.instructions,

@@ -1,6 +1,7 @@
-//! A profile, which is also its JSON form. Keys are only ever added.
+//! A profile as plain data, which is also its JSON form. Keys are only ever added, so that older baselines stay
+//! readable.
 
-use crate::Counts;
+use crate::counts::Counts;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 pub use warpstep_agent_protocol::activity::Device;
@@ -11,14 +12,14 @@ pub const VERSION: u32 = 1;
 pub struct Profile {
     pub version: u32,
     pub command: Vec<String>,
-    pub target: Target,
-    /// `None` if the program was killed.
+    pub target: ProfiledGpu,
+    /// This is `None` if the program was killed.
     pub exit_code: Option<i32>,
-    /// Real GPUs.
+    /// The real GPUs that the program used.
     pub devices: Vec<Device>,
-    /// The heaviest first.
-    pub kernels: Vec<Kernel>,
-    /// The most promising first.
+    /// The heaviest kernel comes first.
+    pub kernels: Vec<KernelProfile>,
+    /// The most promising advice comes first.
     pub advice: Vec<Advice>,
     /// What the reader should know of how the figures came about.
     pub notes: Vec<String>,
@@ -32,39 +33,41 @@ pub struct Profile {
 /// The GPU on which the program ran.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Target {
+pub enum ProfiledGpu {
     Gpu,
     Virtual,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Kernel {
+pub struct KernelProfile {
     pub name: String,
     pub mangled_name: String,
-    /// If several kernels have that name: its number among them, from 1, in the order of their first launches.
+    /// If several kernels have this name, they are numbered from 1 in the order of their first launches.
     pub variant: Option<u32>,
     pub launches: u64,
     pub threads: u64,
-    /// Of all launches, on a real GPU.
+    /// The time of all launches together, on a real GPU.
     pub time_ns: Option<u64>,
-    /// Those that the counts are the sum of.
+    /// The launches that the counts are the sum of.
     pub counted_launches: u64,
     pub counted_threads: u64,
-    /// If some blocks were not counted. The counts are then scaled up to stand for all.
+    /// This is present if some blocks were not counted. The counts are then scaled up to all blocks.
     pub sample: Option<Sample>,
-    /// These, the occupancy and `defined_at` are of the first launch that was counted, or else of the first.
+    /// The grid, the block and the occupancy are those of the first launch that was counted, or else of the first
+    /// launch.
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    pub defined_at: Option<Place>,
+    pub defined_at: Option<SourceLine>,
     pub occupancy: Option<Occupancy>,
     pub roofline: Option<Roofline>,
     #[serde(flatten)]
     pub counts: Counts,
-    pub lines: Vec<Line>,
-    /// Those that ran.
-    pub ptx: Vec<Instruction>,
+    pub lines: Vec<LineCounts>,
+    /// The instructions that ran.
+    pub ptx: Vec<InstructionCounts>,
 }
 
+/// How many `blocks` were counted, `of` how many in all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub blocks: u64,
@@ -72,23 +75,23 @@ pub struct Sample {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct SourceLine {
     pub file: String,
     pub line: u32,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Line {
+pub struct LineCounts {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLine,
     #[serde(flatten)]
     pub counts: Counts,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Instruction {
+pub struct InstructionCounts {
     pub function: String,
-    /// Within the function, from 0.
+    /// The instruction's index within its function.
     pub index: u32,
     pub text: String,
     pub file: Option<String>,
@@ -103,15 +106,15 @@ pub struct Occupancy {
     pub fraction: f64,
     pub blocks_per_sm: u32,
     pub warps_per_sm: u32,
-    pub limiter: Limiter,
-    /// `None` without machine code; they may then limit it further.
+    pub limiter: OccupancyLimiter,
+    /// This is `None` without machine code. Registers may then limit the occupancy further.
     pub registers: Option<u32>,
     pub shared_bytes: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Limiter {
+pub enum OccupancyLimiter {
     Warps,
     Blocks,
     Registers,
@@ -122,10 +125,10 @@ pub enum Limiter {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Roofline {
     pub time_ns: u64,
-    /// `fp32`, `fp64` or `other`: the kind that it does most of.
+    /// The precision in which the kernel does most of its operations: `fp32`, `fp64` or `other`.
     pub precision: String,
     pub flops: u64,
-    /// Those of the global sectors, wherever they came from.
+    /// The bytes of the global sectors, whether they came from a cache or from memory.
     pub bytes: u64,
     pub flops_per_s: f64,
     pub bytes_per_s: f64,
@@ -136,65 +139,87 @@ pub struct Roofline {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Advice {
     pub kind: String,
-    /// `None` for advice on the host's code.
+    /// This is `None` for advice on the host's code.
     pub kernel: Option<String>,
-    /// That kernel's [`Kernel::variant`].
+    /// That kernel's [`KernelProfile::variant`].
     pub variant: Option<u32>,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub message: String,
     pub remedy: String,
-    /// The part of the kernel's [`Counts::weight`] that is at stake, where counts can tell.
+    /// The share of the kernel's [`Counts::weight`] that following the advice might save, if the counts can tell.
     pub share: Option<f64>,
 }
 
-/// On the virtual GPU, its times are those of the emulation and say nothing of a GPU.
+/// On the virtual GPU, the times are those of the emulation, and say nothing about a real GPU.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Timeline {
     pub duration_ns: u64,
-    pub labels: Vec<Label>,
+    pub labels: Vec<SpanLabel>,
     pub tracks: Vec<Track>,
-    /// By kind, and then the largest first.
-    pub totals: Vec<Total>,
+    /// These are sorted by kind, and then with the largest first.
+    pub totals: Vec<TimelineTotal>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum SpanKind {
     Kernel,
     Copy,
     Range,
     Call,
-    /// warpstep's own.
+    /// The time in which warpstep captured a launch.
     Capture,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Label {
-    pub kind: Kind,
+pub struct SpanLabel {
+    pub kind: SpanKind,
     pub name: String,
     pub detail: String,
 }
 
-/// A row. Spans that overlap, such as nested ranges, take several rows of one name.
+/// A row of the timeline. Spans that overlap, such as nested ranges, take several rows of one name.
 #[derive(Serialize, Deserialize)]
 pub struct Track {
     pub name: String,
-    /// In order of time.
-    pub spans: Vec<Span>,
+    /// The spans, in order of time.
+    pub spans: Vec<TrackSpan>,
 }
 
-/// The index of its label, its start and duration in nanoseconds, and a number that a call shares with its work, or 0.
+/// A bar on the timeline. A profile may have millions, so JSON holds each as an array of four numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Span(pub usize, pub u64, pub u64, pub u64);
+#[serde(from = "SpanFields", into = "SpanFields")]
+pub struct TrackSpan {
+    /// An index into [`Timeline::labels`].
+    pub label: usize,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    /// A number that a call shares with the work that it submitted, or 0.
+    pub link: u64,
+}
+
+type SpanFields = (usize, u64, u64, u64);
+
+impl From<SpanFields> for TrackSpan {
+    fn from((label, start_ns, duration_ns, link): SpanFields) -> TrackSpan {
+        TrackSpan { label, start_ns, duration_ns, link }
+    }
+}
+
+impl From<TrackSpan> for SpanFields {
+    fn from(span: TrackSpan) -> SpanFields {
+        (span.label, span.start_ns, span.duration_ns, span.link)
+    }
+}
 
 #[derive(Serialize, Deserialize)]
-pub struct Total {
-    pub kind: Kind,
+pub struct TimelineTotal {
+    pub kind: SpanKind,
     pub name: String,
     pub count: u64,
     pub bytes: u64,
-    /// On a real GPU.
+    /// The time is known only on a real GPU.
     pub time_ns: Option<u64>,
 }
 
@@ -212,7 +237,7 @@ impl Profile {
         }
         let profile: Profile = serde_json::from_slice(text).map_err(unreadable)?;
         let Timeline { labels, tracks, .. } = &profile.timeline;
-        if tracks.iter().flat_map(|track| &track.spans).any(|span| span.0 >= labels.len()) {
+        if tracks.iter().flat_map(|track| &track.spans).any(|span| span.label >= labels.len()) {
             return Err("a span of its timeline has no label".into());
         }
         Ok(profile)
@@ -224,12 +249,12 @@ pub fn title(name: &str, variant: Option<u32>) -> String {
     variant.map_or(name.into(), |number| format!("{name} #{number}"))
 }
 
-impl Kernel {
+impl KernelProfile {
     pub fn title(&self) -> String {
         title(&self.name, self.variant)
     }
 
-    /// What all launches would come to, if their threads were like those counted.
+    /// Estimates the counts of all launches, by assuming that their threads are like the counted ones.
     pub fn projected(&self) -> Counts {
         self.counts.scaled(self.threads, self.counted_threads)
     }

@@ -1,9 +1,9 @@
-//! Figures as reports write them.
+//! Formats numbers and names for reports.
 
-use crate::data::{Limiter, Place};
+use crate::data::{OccupancyLimiter, SourceLine};
 use std::fmt;
 
-/// With a comma between thousands.
+/// Formats a number with commas between the thousands.
 pub fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -15,7 +15,7 @@ pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", grouped(count), if count == 1 { one } else { many })
 }
 
-/// To one decimal, unless that is 0.
+/// Formats a ratio with one decimal, unless that decimal is 0.
 pub fn ratio(numerator: u64, denominator: u64) -> String {
     format!("{:.1}", numerator as f64 / denominator.max(1) as f64).trim_end_matches(".0").into()
 }
@@ -24,11 +24,13 @@ pub fn percent(fraction: f64) -> String {
     format!("{} %", (100.0 * fraction).round())
 }
 
-/// To three figures, in the largest unit that fits. Each unit is a thousand of the last.
+/// Formats a value with three significant figures, in the largest unit that fits. Each unit is a thousand of the one
+/// before.
 fn in_units(mut value: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
+        value /= 1000.0;
+        unit += 1;
     }
     let decimals = if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
     format!("{value:.decimals$} {}", units[unit])
@@ -46,13 +48,13 @@ pub fn flops(count: f64) -> String {
     in_units(count, &["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"])
 }
 
-/// The names of templates can fill a screen.
+/// Cuts a text off after `width` characters, since the name of a template can fill a screen.
 pub fn shortened(text: &str, width: usize) -> String {
     text.char_indices().nth(width).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// A few of these kernels' names.
-pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+/// Lists the first few names, and counts the rest.
+pub fn name_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names = names.into_iter();
     let shown = names.by_ref().take(3).map(|name| shortened(name, 60)).collect::<Vec<_>>().join(", ");
     match names.count() {
@@ -65,19 +67,19 @@ pub fn configuration(grid: [u32; 3], block: [u32; 3]) -> String {
     format!("<<<{},{}>>>", warpstep_gpu_interface::Dim3(grid), warpstep_gpu_interface::Dim3(block))
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for SourceLine {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
     }
 }
 
-impl fmt::Display for Limiter {
+impl fmt::Display for OccupancyLimiter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
-            Limiter::Warps => "warps",
-            Limiter::Blocks => "blocks",
-            Limiter::Registers => "registers",
-            Limiter::SharedMemory => "shared memory",
+            OccupancyLimiter::Warps => "warps",
+            OccupancyLimiter::Blocks => "blocks",
+            OccupancyLimiter::Registers => "registers",
+            OccupancyLimiter::SharedMemory => "shared memory",
         })
     }
 }

@@ -1,16 +1,16 @@
-//! Sorts launches by their kernel. A name is not enough for that: static kernels of several files share one, and so do
-//! the variants that Triton or NVRTC compile from one source.
+//! Groups launches by their kernel. A name is not enough for that, because the static kernels of several files may
+//! share one, and so do the variants that Triton or NVRTC compile from one source.
 
-use crate::activity::{Activity, Event};
-use crate::observer::Ledger;
+use crate::activity::{Activity, ProcessSpan};
+use crate::store::CountStore;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_agent_protocol::activity::{Label, Shape};
 
 /// What tells a kernel from others of its name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Identity {
-    /// The virtual GPU has seen its code, and made this entry in the ledger.
-    Entry(usize),
+pub enum KernelIdentity {
+    /// The virtual GPU has seen its code. This is its index in [`CountStore::entries`].
+    Counted(usize),
     /// Only the digest of its module is known.
     Module(u64),
     /// Only its number of registers is known.
@@ -18,56 +18,59 @@ pub enum Identity {
 }
 
 /// All launches of one kernel.
-pub struct Launches<'a> {
-    pub identity: Identity,
-    /// See [`crate::data::Kernel::variant`].
+pub struct KernelLaunches<'a> {
+    pub identity: KernelIdentity,
+    /// See [`crate::data::KernelProfile::variant`].
     pub variant: Option<u32>,
-    pub all: Vec<(&'a Event, &'a Shape)>,
+    pub all: Vec<(&'a ProcessSpan, &'a Shape)>,
 }
 
-fn in_module(ledger: &Ledger, name: &str, module: u64) -> Identity {
-    ledger.by_module.get(&(name.into(), module)).map_or(Identity::Module(module), |&entry| Identity::Entry(entry))
+fn identity_in_module(store: &CountStore, name: &str, module: u64) -> KernelIdentity {
+    store
+        .by_module
+        .get(&(name.into(), module))
+        .map_or(KernelIdentity::Module(module), |&entry| KernelIdentity::Counted(entry))
 }
 
-/// For each name that the program has used for just one kernel, that kernel.
-fn sole_kernels<'a>(activity: &'a Activity, ledger: &Ledger) -> FxHashMap<&'a String, Identity> {
+/// Maps each name that the program has used for only one kernel to that kernel.
+fn sole_kernels<'a>(activity: &'a Activity, store: &CountStore) -> FxHashMap<&'a String, KernelIdentity> {
     let sole = |(name, modules): (&'a String, _)| {
-        let mut identities = Iterator::map(modules, |&module: &u64| in_module(ledger, name, module));
+        let mut identities = Iterator::map(modules, |&module: &u64| identity_in_module(store, name, module));
         let first = identities.next()?;
         identities.all(|other| other == first).then_some((name, first))
     };
     activity.modules.iter().map(|(name, modules)| (name, modules.iter())).filter_map(sole).collect()
 }
 
-/// In the order of each kernel's first launch.
-pub fn by_kernel<'a>(activity: &'a Activity, ledger: &Ledger) -> Vec<Launches<'a>> {
+/// The kernels come in the order of their first launches.
+pub fn by_kernel<'a>(activity: &'a Activity, store: &CountStore) -> Vec<KernelLaunches<'a>> {
     let mut launches = Vec::new();
     for event in activity.events.iter().chain(&activity.untimed) {
         if let Label::Kernel(shape) = activity.label(event) {
             let module = shape.module.or_else(|| activity.launched.get(&event.link()?).copied());
-            launches.push((event, shape, module.map(|module| in_module(ledger, &shape.mangled_name, module))));
+            launches.push((event, shape, module.map(|module| identity_in_module(store, &shape.mangled_name, module))));
         }
     }
-    let sole = sole_kernels(activity, ledger);
+    let sole = sole_kernels(activity, store);
     let seen: FxHashSet<_> = launches.iter().map(|(_, shape, identity)| (*identity, shape.registers)).collect();
 
-    let mut kernels = Vec::<Launches<'_>>::new();
+    let mut kernels = Vec::<KernelLaunches<'_>>::new();
     let mut by_name = FxHashMap::<_, Vec<usize>>::default();
     let mut by_identity = FxHashMap::default();
     for (event, shape, identity) in launches {
         // CUPTI does not tell the module of a launch within a graph.
         let only_choice =
             || sole.get(&shape.mangled_name).copied().filter(|&own| seen.contains(&(Some(own), shape.registers)));
-        let identity = identity.or_else(only_choice).unwrap_or(Identity::Registers(shape.registers));
+        let identity = identity.or_else(only_choice).unwrap_or(KernelIdentity::Registers(shape.registers));
         let index = *by_identity.entry((&shape.mangled_name, identity)).or_insert_with(|| {
             by_name.entry(&shape.mangled_name).or_default().push(kernels.len());
-            kernels.push(Launches { identity, variant: None, all: Vec::new() });
+            kernels.push(KernelLaunches { identity, variant: None, all: Vec::new() });
             kernels.len() - 1
         });
         kernels[index].all.push((event, shape));
     }
-    for namesakes in by_name.values().filter(|namesakes| namesakes.len() > 1) {
-        namesakes.iter().zip(1..).for_each(|(&index, number)| kernels[index].variant = Some(number));
+    for variants in by_name.values().filter(|variants| variants.len() > 1) {
+        variants.iter().zip(1..).for_each(|(&index, number)| kernels[index].variant = Some(number));
     }
     kernels
 }
@@ -75,13 +78,13 @@ pub fn by_kernel<'a>(activity: &'a Activity, ledger: &Ledger) -> Vec<Launches<'a
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::observer::{Plan, Sampling};
+    use crate::store::{CountingPlan, Sampling};
     use warpstep_agent_protocol::activity::{Batch, Place, Record};
     use warpstep_agent_protocol::wire;
 
-    /// Sorts a real GPU's launches of kernels named `fill`. Each is given by its registers, and by its module unless it
-    /// is in a graph. The virtual GPU has found modules 1 and 2 to hold the same code. Returns each kernel's launches.
-    fn sorted(launches: &[(u32, Option<u64>)], only_in_graphs: Option<u64>) -> Vec<(Option<u32>, Vec<u32>)> {
+    /// Groups a real GPU's launches of kernels named `fill`, and returns each kernel's launches. A launch is given by
+    /// its registers, and by its module unless it is in a graph. Modules 1 and 2 hold the same code.
+    fn grouped(launches: &[(u32, Option<u64>)], only_in_graphs: Option<u64>) -> Vec<(Option<u32>, Vec<u32>)> {
         let mut batch = Batch::default();
         for module in launches.iter().filter_map(|launch| launch.1).chain(only_in_graphs) {
             batch.records.push(Record::Kernel { mangled_name: "fill".into(), module });
@@ -100,25 +103,27 @@ mod tests {
             batch.records.extend(module.map(|module| Record::Launched { link, module }));
         }
         let activity = Activity::read(&wire::frame(&batch).unwrap()[..]);
-        let plan = Plan { picks: Box::new(|_| true), sampling: Sampling::Exact, may_skip: true, arch: None };
-        let mut ledger = Ledger::new(plan);
-        ledger.by_module.extend([1, 2].map(|module| (("fill".into(), module), 0)));
-        let links =
-            |kernel: Launches<'_>| (kernel.variant, kernel.all.iter().map(|(event, _)| event.span.link).collect());
-        by_kernel(&activity, &ledger).into_iter().map(links).collect()
+        let plan =
+            CountingPlan { should_count: Box::new(|_| true), sampling: Sampling::Exact, may_skip: true, arch: None };
+        let mut store = CountStore::new(plan);
+        store.by_module.extend([1, 2].map(|module| (("fill".into(), module), 0)));
+        let links = |kernel: KernelLaunches<'_>| {
+            (kernel.variant, kernel.all.iter().map(|(event, _)| event.span.link).collect())
+        };
+        by_kernel(&activity, &store).into_iter().map(links).collect()
     }
 
     #[test]
-    fn launches_go_by_their_code() {
+    fn launches_are_grouped_by_their_code() {
         let launches = [(8, Some(3)), (8, Some(1)), (8, Some(2)), (8, Some(3))];
-        assert_eq!(sorted(&launches, None), [(Some(1), vec![1, 4]), (Some(2), vec![2, 3])]);
+        assert_eq!(grouped(&launches, None), [(Some(1), vec![1, 4]), (Some(2), vec![2, 3])]);
     }
 
     #[test]
     fn a_launch_in_a_graph_joins_a_kernel_only_if_no_other_fits() {
         let apart = [(Some(1), vec![1]), (Some(2), vec![2])];
-        assert_eq!(sorted(&[(8, Some(1)), (8, None)], Some(2)), [(None, vec![1, 2])]);
-        assert_eq!(sorted(&[(8, Some(1)), (8, None)], Some(3)), apart);
-        assert_eq!(sorted(&[(8, Some(1)), (16, None)], None), apart);
+        assert_eq!(grouped(&[(8, Some(1)), (8, None)], Some(2)), [(None, vec![1, 2])]);
+        assert_eq!(grouped(&[(8, Some(1)), (8, None)], Some(3)), apart);
+        assert_eq!(grouped(&[(8, Some(1)), (16, None)], None), apart);
     }
 }

@@ -1,10 +1,12 @@
-//! Timelines and source-level counts.
+//! Profiles a CUDA program: a timeline of its calls and kernels, counts for each source line, and advice.
 //!
-//! A [`Profiler`] watches the virtual GPU and fills a [`Ledger`]. The program's processes write its [`Activity`].
-//! [`Profile::new`] joins the two into plain data, from which every format is made.
+//! A [`Profiler`] observes the virtual GPU, and puts its counts in a [`CountStore`]. The program's processes log their
+//! [`Activity`], which on a real GPU has the times. [`Profile::new`] joins the two into plain data, from which every
+//! format is made.
 //!
 //! Internal to warpstep: no interface here is stable.
 
+pub mod access_cost;
 mod activity;
 mod advice;
 mod assemble;
@@ -13,17 +15,18 @@ mod code;
 mod counter;
 mod counts;
 pub mod data;
+pub mod format;
 mod launches;
-mod observer;
 mod occupancy;
 mod page;
 mod perfetto;
+mod profiler;
 mod roofline;
+mod store;
 mod timeline;
-pub mod traffic;
-pub mod words;
 
 pub use activity::Activity;
 pub use counts::Counts;
 pub use data::Profile;
-pub use observer::{Ledger, Plan, Profiler, Sampling};
+pub use profiler::Profiler;
+pub use store::{CountStore, CountingPlan, Sampling};

@@ -1,15 +1,15 @@
 //! How many blocks an SM holds at once, by the rules of the toolkit's `cuda_occupancy.h`.
 
-use crate::data::{Device, Limiter, Occupancy};
+use crate::data::{Device, Occupancy, OccupancyLimiter};
 use warpstep_agent_protocol::activity::Shape;
 use warpstep_agent_protocol::limits;
 
 const WARP: u32 = warpstep_gpu_interface::WARP_SIZE as u32;
-/// Each has a quarter of the registers, which it gives to warps in units.
+/// An SM has this many partitions. Each has an equal share of the registers, which it gives to warps in whole units.
 const PARTITIONS: u32 = 4;
 const REGISTER_UNIT: u32 = 256;
 
-/// Only its limits for one SM mean anything.
+/// The virtual GPU as a device. Only its limits for one SM are meaningful.
 pub fn virtual_gpu() -> Device {
     Device {
         id: 0,
@@ -25,7 +25,7 @@ pub fn virtual_gpu() -> Device {
     }
 }
 
-pub fn of(&Shape { block, shared_bytes, registers, .. }: &Shape, device: &Device) -> Occupancy {
+pub fn compute(&Shape { block, shared_bytes, registers, .. }: &Shape, device: &Device) -> Occupancy {
     let warps = block.into_iter().product::<u32>().div_ceil(WARP).max(1);
     let (reserved, shared_unit) =
         if device.capability[0] >= 8 { (limits::SHARED_RESERVED as u32, 128) } else { (0, 256) };
@@ -35,12 +35,14 @@ pub fn of(&Shape { block, shared_bytes, registers, .. }: &Shape, device: &Device
     });
     let by_shared = device.shared_bytes_per_sm.checked_div((shared_bytes + reserved).next_multiple_of(shared_unit));
     let others = [
-        (Limiter::Blocks, Some(device.blocks_per_sm)),
-        (Limiter::Registers, by_registers),
-        (Limiter::SharedMemory, by_shared),
+        (OccupancyLimiter::Blocks, Some(device.blocks_per_sm)),
+        (OccupancyLimiter::Registers, by_registers),
+        (OccupancyLimiter::SharedMemory, by_shared),
     ];
-    let (limiter, blocks_per_sm) = (others.into_iter().filter_map(|(limiter, blocks)| Some((limiter, blocks?))))
-        .fold((Limiter::Warps, device.warps_per_sm / warps), |least, next| if next.1 < least.1 { next } else { least });
+    let (limiter, blocks_per_sm) = (others.into_iter().filter_map(|(limiter, blocks)| Some((limiter, blocks?)))).fold(
+        (OccupancyLimiter::Warps, device.warps_per_sm / warps),
+        |least, next| if next.1 < least.1 { next } else { least },
+    );
     let warps_per_sm = blocks_per_sm * warps;
     let fraction = f64::from(warps_per_sm) / f64::from(device.warps_per_sm.max(1));
     Occupancy { fraction, blocks_per_sm, warps_per_sm, limiter, registers, shared_bytes }

@@ -1,8 +1,8 @@
-//! A kernel's counted work over its measured time, beside what the GPU could do.
+//! Places a kernel on the roofline, by dividing its counted work by its measured time, and finds the GPU's peak rates.
 
-use crate::Counts;
+use crate::access_cost::SECTOR;
+use crate::counts::Counts;
 use crate::data::{Device, Roofline};
-use crate::traffic::SECTOR;
 
 /// Single and double multiply-adds that an SM finishes in a cycle, from the CUDA programming guide's table of
 /// arithmetic throughput.
@@ -16,7 +16,7 @@ fn lanes_per_sm(capability: [u32; 2]) -> Option<[u32; 2]> {
     })
 }
 
-pub fn of(counts: &Counts, time_ns: u64, device: &Device) -> Roofline {
+pub fn compute(counts: &Counts, time_ns: u64, device: &Device) -> Roofline {
     let lanes = lanes_per_sm(device.capability);
     let kinds = [
         ("other", counts.other_flops, None),

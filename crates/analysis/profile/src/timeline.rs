@@ -1,8 +1,8 @@
-//! Lays activity out in rows, and adds it up.
+//! Lays the program's activity out in the rows of a timeline, and adds up its totals.
 
-use crate::activity::{Activity, Event};
-use crate::data::{self, Kind, Span, Timeline, Total, Track};
-use crate::words;
+use crate::activity::{Activity, ProcessSpan};
+use crate::data::{SpanKind, SpanLabel, Timeline, TimelineTotal, Track, TrackSpan};
+use crate::format;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use warpstep_agent_protocol::activity::{End, Label, Place};
@@ -11,7 +11,7 @@ use warpstep_symbols::plain_name;
 /// The most spans that one thread or stream shows at one moment.
 const MAX_ROWS: usize = 32;
 
-fn end_name(end: End) -> &'static str {
+fn memory_name(end: End) -> &'static str {
     match end {
         End::Pageable => "pageable host",
         End::Pinned => "pinned host",
@@ -21,25 +21,28 @@ fn end_name(end: End) -> &'static str {
     }
 }
 
-fn describe(label: &Label) -> data::Label {
-    let size = |bytes: u64| words::counted(bytes, "byte", "bytes");
+fn describe(label: &Label) -> SpanLabel {
+    let size = |bytes: u64| format::counted(bytes, "byte", "bytes");
     let (kind, name, detail) = match *label {
-        Label::Call(ref name) => (Kind::Call, name.clone(), String::new()),
-        Label::Range(ref name) => (Kind::Range, name.clone(), String::new()),
+        Label::Call(ref name) => (SpanKind::Call, name.clone(), String::new()),
+        Label::Range(ref name) => (SpanKind::Range, name.clone(), String::new()),
         Label::Kernel(ref shape) => {
-            (Kind::Kernel, plain_name(&shape.mangled_name), words::configuration(shape.grid, shape.block))
+            (SpanKind::Kernel, plain_name(&shape.mangled_name), format::configuration(shape.grid, shape.block))
         }
-        Label::Copy { from, to, bytes } => (Kind::Copy, format!("{} to {}", end_name(from), end_name(to)), size(bytes)),
-        Label::Fill { bytes } => (Kind::Copy, "memset".into(), size(bytes)),
-        Label::Capture => (Kind::Capture, "warpstep captures the launch".into(), String::new()),
+        Label::Copy { from, to, bytes } => {
+            (SpanKind::Copy, format!("{} to {}", memory_name(from), memory_name(to)), size(bytes))
+        }
+        Label::Fill { bytes } => (SpanKind::Copy, "memset".into(), size(bytes)),
+        Label::Capture => (SpanKind::Capture, "warpstep captures the launch".into(), String::new()),
     };
-    data::Label { kind, name, detail }
+    SpanLabel { kind, name, detail }
 }
 
-/// For each range, and each stream that calls within it gave work to: from the start of that work to its end.
-fn ranges_on_streams(activity: &Activity) -> Vec<Event> {
-    let mut calls = FxHashMap::<_, Vec<&Event>>::default();
-    let mut work = FxHashMap::<_, Vec<&Event>>::default();
+/// Projects each NVTX range onto the streams that its calls gave work to. The new span runs from the start of that
+/// work to its end.
+fn ranges_on_streams(activity: &Activity) -> Vec<ProcessSpan> {
+    let mut calls = FxHashMap::<_, Vec<&ProcessSpan>>::default();
+    let mut work = FxHashMap::<_, Vec<&ProcessSpan>>::default();
     let ranges: Vec<_> =
         activity.events.iter().filter(|event| matches!(activity.label(event), Label::Range(_))).collect();
     for event in activity.events.iter().filter(|event| !ranges.is_empty() && event.link().is_some()) {
@@ -54,11 +57,11 @@ fn ranges_on_streams(activity: &Activity) -> Vec<Event> {
         let from = calls.partition_point(|call| call.span.start < range.span.start);
         let within = calls[from..].iter().take_while(|call| call.span.start < range.span.end);
         let mut streams = BTreeMap::new();
-        for &&Event { span, .. } in within.filter_map(|call| work.get(&call.link())).flatten() {
+        for &&ProcessSpan { span, .. } in within.filter_map(|call| work.get(&call.link())).flatten() {
             let [start, end] = streams.entry(span.place).or_insert([span.start, span.end]);
             (*start, *end) = (span.start.min(*start), span.end.max(*end));
         }
-        projected.extend(streams.into_iter().map(|(place, [start, end])| Event {
+        projected.extend(streams.into_iter().map(|(place, [start, end])| ProcessSpan {
             span: warpstep_agent_protocol::activity::Span { place, start, end, ..range.span },
             ..*range
         }));
@@ -67,23 +70,23 @@ fn ranges_on_streams(activity: &Activity) -> Vec<Event> {
     projected
 }
 
-fn totals(activity: &Activity, labels: &[data::Label], is_timed: bool) -> Vec<Total> {
-    let mut held_up = FxHashMap::<_, u64>::default();
+fn totals(activity: &Activity, labels: &[SpanLabel], is_timed: bool) -> Vec<TimelineTotal> {
+    let mut capture_times = FxHashMap::<_, u64>::default();
     for event in activity.events.iter().filter(|event| *activity.label(event) == Label::Capture) {
-        *held_up.entry(event.link()).or_default() += event.duration();
+        *capture_times.entry(event.link()).or_default() += event.duration();
     }
     let mut sums = BTreeMap::<_, [u64; 3]>::new();
     for event in &activity.events {
         let label = &labels[event.span.label as usize];
         let [count, total_bytes, time] = sums.entry((label.kind, &label.name)).or_default();
-        let not_its_own = held_up.get(&event.link()).filter(|_| label.kind == Kind::Call);
+        let capture_time = capture_times.get(&event.link()).filter(|_| label.kind == SpanKind::Call);
         *count += 1;
-        *time += event.duration().saturating_sub(not_its_own.copied().unwrap_or(0));
+        *time += event.duration().saturating_sub(capture_time.copied().unwrap_or(0));
         if let Label::Copy { bytes, .. } | Label::Fill { bytes } = activity.label(event) {
             *total_bytes += bytes;
         }
     }
-    let total = |((kind, name), [count, bytes, time]): ((Kind, &String), [u64; 3])| Total {
+    let total = |((kind, name), [count, bytes, time]): ((SpanKind, &String), [u64; 3])| TimelineTotal {
         kind,
         name: name.clone(),
         count,
@@ -95,21 +98,21 @@ fn totals(activity: &Activity, labels: &[data::Label], is_timed: bool) -> Vec<To
     totals
 }
 
-/// The activity must be settled.
+/// [`Activity::finish`] must have been called.
 pub fn lay_out(activity: &Activity, is_timed: bool, notes: &mut Vec<String>) -> Timeline {
     let labels: Vec<_> = activity.labels.iter().map(describe).collect();
     let origin = activity.events.first().map_or(0, |event| event.span.start);
-    let mut groups = BTreeMap::<_, Vec<Vec<Span>>>::new();
+    let mut groups = BTreeMap::<_, Vec<Vec<TrackSpan>>>::new();
     let mut links = FxHashMap::default();
     let mut left_out = 0;
     for event in activity.events.iter().chain(&ranges_on_streams(activity)) {
         let label = event.span.label as usize;
         let start = event.span.start - origin;
         let next = links.len() as u64 + 1;
-        let span =
-            Span(label, start, event.duration(), event.link().map_or(0, |link| *links.entry(link).or_insert(next)));
-        let rows = groups.entry((event.process, event.span.place, labels[label].kind != Kind::Range)).or_default();
-        match rows.iter().position(|row| row.last().is_some_and(|last| last.1 + last.2 <= start)) {
+        let link = event.link().map_or(0, |link| *links.entry(link).or_insert(next));
+        let span = TrackSpan { label, start_ns: start, duration_ns: event.duration(), link };
+        let rows = groups.entry((event.process, event.span.place, labels[label].kind != SpanKind::Range)).or_default();
+        match rows.iter().position(|row| row.last().is_some_and(|last| last.start_ns + last.duration_ns <= start)) {
             Some(row) => rows[row].push(span),
             None if rows.len() < MAX_ROWS => rows.push(vec![span]),
             None => left_out += 1,
@@ -118,10 +121,10 @@ pub fn lay_out(activity: &Activity, is_timed: bool, notes: &mut Vec<String>) -> 
     if left_out > 0 {
         notes.push(format!("The timeline leaves out {left_out} spans that overlap {MAX_ROWS} others."));
     }
-    let has_several = groups.keys().map(|key| key.0).collect::<BTreeSet<_>>().len() > 1;
+    let has_several_processes = groups.keys().map(|key| key.0).collect::<BTreeSet<_>>().len() > 1;
     let mut tracks = Vec::new();
     for ((process, place, is_work), rows) in groups {
-        let process = if has_several { format!("process {process}, ") } else { String::new() };
+        let process = if has_several_processes { format!("process {process}, ") } else { String::new() };
         let place = match place {
             Place::Thread(thread) => format!("thread {thread}"),
             Place::Stream { device, stream } => format!("GPU {device}, stream {stream}"),

@@ -1,6 +1,6 @@
-//! The rules for sectors and wavefronts, against what Nsight Compute counted.
+//! Tests the rules for sectors and wavefronts against what Nsight Compute counted on hardware.
 
-use warpstep_profile::traffic::Request;
+use warpstep_profile::access_cost::MemoryRequest;
 
 #[test]
 fn each_pattern_costs_what_it_did_on_hardware() {
@@ -11,7 +11,7 @@ fn each_pattern_costs_what_it_did_on_hardware() {
         let size = numbers[0];
         let indexes = &numbers[1..33];
         let counters = &numbers[33..37];
-        let request = Request {
+        let request = MemoryRequest {
             start: 0,
             offsets: &std::array::from_fn(|lane| (indexes[lane].max(0) * size) as u32),
             lanes: (0..32).filter(|&lane| indexes[lane] >= 0).map(|lane| 1 << lane).sum(),

@@ -8,7 +8,6 @@ mod debug;
 mod gdb_spelling;
 mod monitor;
 pub mod origin;
-#[allow(dead_code)]
 mod profile;
 mod program;
 mod record;
@@ -18,7 +17,6 @@ pub use arch::Arch;
 pub use check::{Check, Checks, Delivery, Format, Merge};
 pub use debug::Debug;
 pub use monitor::{AdminCommand, MonitorArgs};
-#[allow(unused_imports)]
 pub use profile::{ProfileArgs, ProfileFormat};
 pub use program::{Launch, Target};
 pub use record::{RecordArgs, RecordingCommand, Selection};
@@ -41,7 +39,7 @@ pub enum Action {
     /// Write a program's launches to a file, which replays anywhere
     Record(RecordArgs),
     /// Say where the time goes, and which line to change
-    Profile(crate::profile::Options),
+    Profile(ProfileArgs),
     #[command(flatten)]
     Recording(RecordingCommand),
     /// Merge the reports of `check` from many ranks into one

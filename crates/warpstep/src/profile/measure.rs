@@ -1,8 +1,7 @@
 //! Runs the program once. A real GPU gives times, and captures launches for the virtual GPU to count afterwards.
 
-use super::Options;
-use crate::arguments::Launch;
-use crate::record::{self, Selection};
+use crate::arguments::{Launch, ProfileArgs, Selection};
+use crate::record;
 use crate::render;
 use crate::target::{self, Purpose};
 use crate::toolkit::Build;
@@ -21,7 +20,7 @@ use warpstep_gpu_interface::Exit;
 use warpstep_profile::data::Target;
 use warpstep_profile::{Activity, Ledger, Plan, Profile, Profiler, Sampling};
 use warpstep_symbols::{plain_name, source};
-use warpstep_virtual_gpu::Observer;
+use warpstep_interpreter::Observer;
 
 /// What the virtual GPU made of a program or a recording.
 struct Counted {
@@ -185,7 +184,7 @@ pub fn measure(options: &Options) -> Result<Profile> {
     } else if is_choosing && uncounted == profile.kernels.len() {
         profile.problems.push("--kernel and --launch picked no launch that could be counted".into());
     } else if target == Target::Gpu && uncounted > 0 && !is_choosing && !options.timeline_only {
-        let kernels = warpstep_profile::words::counted(uncounted as u64, "kernel has", "kernels have");
+        let kernels = warpstep_profile::format::counted(uncounted as u64, "kernel has", "kernels have");
         profile.notes.push(format!("{kernels} no counts. Counting needs PTX, and a launch from outside a graph."));
     }
     profile.notes.extend(counted.omissions.iter().map(|omission| format!("While recording launches: {omission}.")));

@@ -1,64 +1,18 @@
-//! `warpstep profile`.
+//! The command `warpstep profile`. It measures a program or reads a saved profile, compares that with a baseline, and
+//! writes it.
 
 mod measure;
 mod text;
 
-use crate::arguments::Launch;
+use crate::arguments::{ProfileArgs, ProfileFormat};
 use crate::output::{self, has_ending};
-use crate::record::Selection;
 use crate::render;
 use anyhow::{Context, Result, anyhow, ensure};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use warpstep_profile::Profile;
 use warpstep_profile::baseline::{self, Tolerance};
 
 const MAX_JSON_BYTES: u64 = 4 << 30;
-
-#[derive(clap::Args)]
-#[command(after_help = "PROGRAM may also be a recording, or a profile in JSON to write in another format or compare.")]
-pub struct Options {
-    /// [default: by the ending of --output, or else text]
-    #[arg(long, value_enum)]
-    format: Option<Format>,
-    /// Write the profile here; %p is the process id, %q{VAR} a variable and %% a percent sign
-    #[arg(long, short, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    #[command(flatten)]
-    selection: Selection,
-    /// Count only this many blocks of each launch, and scale the counts [default: all, unless that takes long]
-    #[arg(long, value_name = "BLOCKS", value_parser = clap::value_parser!(u64).range(1..))]
-    sample: Option<u64>,
-    /// Count every block, however long it takes
-    #[arg(long, conflicts_with = "sample")]
-    exact: bool,
-    /// Count nothing, so that no launch is held up
-    #[arg(long, conflicts_with_all = ["sample", "exact", "kernel", "launch"])]
-    timeline_only: bool,
-    /// Compare with this profile in JSON, and exit with 1 if a kernel has got worse
-    #[arg(long, value_name = "OLD.json")]
-    pub baseline: Option<PathBuf>,
-    /// How much a count may grow over the baseline's
-    #[arg(long, value_name = "PERCENT", default_value = "5", requires = "baseline", value_parser = percentage)]
-    threshold: f64,
-    /// How much a kernel's time may grow [default: times are shown, not judged]
-    #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = percentage)]
-    time_threshold: Option<f64>,
-    #[command(flatten)]
-    pub launch: Launch,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Html,
-    Perfetto,
-}
-
-fn percentage(text: &str) -> Result<f64> {
-    let number = text.trim_end_matches('%').parse().ok().filter(|number: &f64| (0.0..f64::INFINITY).contains(number));
-    number.context("expected a number that is 0 or more")
-}
 
 fn read(path: &Path) -> Result<Profile> {
     let read = || {
@@ -69,22 +23,22 @@ fn read(path: &Path) -> Result<Profile> {
     read().with_context(|| format!("cannot read the profile {}", path.display()))
 }
 
-impl Options {
-    fn format(&self) -> Format {
+impl ProfileArgs {
+    fn format(&self) -> ProfileFormat {
         self.format.unwrap_or(match &self.output {
-            Some(path) if has_ending(path, "json") => Format::Json,
-            Some(path) if has_ending(path, "html") => Format::Html,
-            _ => Format::Text,
+            Some(path) if has_ending(path, "json") => ProfileFormat::Json,
+            Some(path) if has_ending(path, "html") => ProfileFormat::Html,
+            _ => ProfileFormat::Text,
         })
     }
 
-    /// Whether standard output is the profile's alone.
+    /// Whether the profile needs standard output to itself, so that the program's output must go elsewhere.
     fn needs_stdout(&self) -> bool {
-        self.output.is_none() && self.format() != Format::Text
+        self.output.is_none() && self.format() != ProfileFormat::Text
     }
 }
 
-pub fn profile(options: &Options) -> Result<u8> {
+pub fn profile(options: &ProfileArgs) -> Result<u8> {
     let output = options.output.as_ref().map(|pattern| output::open(pattern, &options.launch)).transpose()?;
     if let Some(output) = &output {
         output.refuse_inputs(&options.baseline)?;
@@ -98,25 +52,25 @@ pub fn profile(options: &Options) -> Result<u8> {
     let comparison = old.as_ref().map(|old| baseline::compare(old, &profile, tolerance));
     let changes = comparison.as_ref().map(text::comparison).unwrap_or_default();
     let body = match options.format() {
-        Format::Text => text::summary(&profile) + &changes,
-        Format::Json => serde_json::to_string(&profile)? + "\n",
-        Format::Html => profile.to_html()?,
-        Format::Perfetto => profile.to_perfetto(),
+        ProfileFormat::Text => text::summary(&profile) + &changes,
+        ProfileFormat::Json => serde_json::to_string(&profile)? + "\n",
+        ProfileFormat::Html => profile.to_html()?,
+        ProfileFormat::Perfetto => profile.to_perfetto(),
     };
     output.iter().try_for_each(|output| output.refuse_inputs(profile.sources.keys()))?;
     match (&output, options.format()) {
         (None, _) => render::write(body),
-        (Some(output), Format::Text) => output.write(anstream::adapter::strip_str(&body).to_string())?,
+        (Some(output), ProfileFormat::Text) => output.write(anstream::adapter::strip_str(&body).to_string())?,
         (Some(output), _) => output.write(&body)?,
     }
     if output.is_some() || options.needs_stdout() {
-        render::say_error(text::ending(&profile) + changes.trim_end());
+        render::say_error(text::closing_line(&profile) + changes.trim_end());
     }
 
     profile
         .problems
         .iter()
-        .for_each(|problem| render::complain(format_args!("the profile is incomplete: {}", text::plain(problem))));
+        .for_each(|problem| render::complain(format_args!("the profile is incomplete: {}", text::sanitise(problem))));
     if let Some(comparison) = comparison {
         if comparison.changes.iter().any(|change| change.is_regression) {
             return Ok(1);

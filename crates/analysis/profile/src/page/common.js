@@ -1,5 +1,5 @@
-// What the parts of the page share. The program's text only ever becomes text nodes.
-/* exported byId, make, grouped, percent, inUnits, duration, BYTES, FLOPS */
+// Helpers for all of the page's scripts. Text from the profiled program only ever becomes text nodes, never markup.
+/* exported byId, createElement, grouped, percent, inUnits, duration, BYTES, FLOPS */
 
 const BYTES = ["B", "kB", "MB", "GB", "TB"];
 const FLOPS = ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"];
@@ -14,7 +14,7 @@ function byId(id) {
  * @param {string} className
  * @param {...(string | Node)} children
  */
-function make(tag, className, ...children) {
+function createElement(tag, className, ...children) {
   const element = document.createElement(tag);
   element.className = className;
   element.append(...children);
@@ -30,7 +30,7 @@ function percent(fraction) {
 
 /**
  * @param {number} value
- * @param {string[]} units each a thousand of the last
+ * @param {string[]} units of which each is a thousand of the one before
  */
 function inUnits(value, units, figures = 3) {
   const step = Math.max(0, Math.min(units.length - 1, Math.floor(Math.log10(value) / 3)));

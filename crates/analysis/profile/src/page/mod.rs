@@ -1,6 +1,6 @@
-//! The profile as one HTML page, which needs no network.
+//! Writes the profile as one HTML page, which needs no network.
 
-use crate::Profile;
+use crate::data::Profile;
 
 impl Profile {
     pub fn to_html(&self) -> serde_json::Result<String> {

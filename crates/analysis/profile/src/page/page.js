@@ -1,5 +1,5 @@
-// The page's lists and tables.
-/* global byId, make, grouped, percent, inUnits, duration, BYTES, FLOPS, TimelineView, drawRoofline */
+// Fills the page's lists and tables from the profile, and tracks the kernel and the line that the reader has selected.
+/* global byId, createElement, grouped, percent, inUnits, duration, BYTES, FLOPS, TimelineView, drawRoofline */
 
 /** @type {Profile} */
 const profile = JSON.parse(byId("data").textContent ?? "");
@@ -15,10 +15,10 @@ const METRICS = [
   ["local_bytes", "Local", "Bytes of local memory"],
 ];
 /**
- * What shows each kind of advice best.
+ * The metric that shows each kind of advice best.
  * @type {Map<string | undefined, Metric>}
  */
-const EVIDENCE = new Map([
+const METRIC_FOR_ADVICE = new Map([
   ["uncoalesced", "global_sectors"],
   ["bank-conflicts", "shared_conflicts"],
   ["shared-operands", "shared_wavefronts"],
@@ -26,20 +26,20 @@ const EVIDENCE = new Map([
   ["atomic-contention", "atomic_conflicts"],
   ["local-memory", "local_bytes"],
 ]);
-/** Lines shown around those that ran. */
-const CONTEXT = 4;
-/** More instructions than this are shown only a line at a time. */
-const MOST_INSTRUCTIONS = 3000;
-const MOST_TOTALS = 200;
+/** How many lines are shown around those that ran. */
+const CONTEXT_LINES = 4;
+/** A kernel with more instructions than this shows only those of the selected line. */
+const MAX_INSTRUCTIONS = 3000;
+const MAX_TOTALS = 200;
 const metric = /** @type {HTMLSelectElement} */ (byId("metric"));
 /** @type {{ kernel?: Kernel, place?: Place }} */
-const chosen = {};
+const selection = {};
 
 /**
  * @param {HTMLElement} row
  * @param {() => void} action
  */
-function actionable(row, action) {
+function makeClickable(row, action) {
   row.tabIndex = 0;
   row.onclick = action;
   row.onkeydown = (event) => event.key === "Enter" && action();
@@ -47,10 +47,11 @@ function actionable(row, action) {
 }
 
 /**
+ * Replaces the children of an element, and hides its section if there is nothing but a heading to show.
  * @param {string} id
  * @param {HTMLElement[]} items
  */
-function fill(id, items) {
+function setChildren(id, items) {
   const all = document.createDocumentFragment();
   for (const item of items) all.append(item);
   byId(id).replaceChildren(all);
@@ -63,23 +64,23 @@ function fill(id, items) {
  * @param {string} text
  */
 function wideRow(className, text) {
-  const cell = make("td", "", text);
+  const cell = createElement("td", "", text);
   cell.setAttribute("colspan", "12");
-  return make("tr", className, cell);
+  return createElement("tr", className, cell);
 }
 
 /** @param {string} name */
 function nameCell(name) {
-  return Object.assign(make("td", "text", name), { title: name });
+  return Object.assign(createElement("td", "text", name), { title: name });
 }
 
 /** @param {Place} place */
-function isChosen({ file, line }) {
-  return file !== null && file === chosen.place?.file && line === chosen.place.line;
+function isSelected({ file, line }) {
+  return file !== null && file === selection.place?.file && line === selection.place.line;
 }
 
 /**
- * A table of code with its counts, as hot as the chosen metric.
+ * Makes the heading of a table of code with its counts, and a function for its rows. The selected metric sets each row's colour.
  * @param {string} title
  * @param {Counts[]} all
  * @param {typeof METRICS} columns
@@ -88,17 +89,17 @@ function codeTable(title, all, columns) {
   const key = /** @type {Metric} */ (metric.value);
   const most = all.reduce((most, counts) => Math.max(most, counts[key]), 1);
   const titles = [["", "Lanes", "Active lanes, on average"], ...columns].map(([, name = "", meaning]) =>
-    Object.assign(make("th", "", name), { title: meaning }),
+    Object.assign(createElement("th", "", name), { title: meaning }),
   );
   const row = (/** @type {number} */ number, /** @type {string} */ text, /** @type {Counts | undefined} */ counts) => {
     const lanes = counts ? String(Number((counts.active_lanes / counts.instructions).toFixed(1))) : "";
     const cells = [lanes, ...columns.map(([key]) => (counts?.[key] ? grouped(counts[key]) : ""))];
-    const element = make("tr", "", make("td", "number", String(number)), make("td", "code", text));
-    element.append(...cells.map((cell) => make("td", "", cell)));
+    const element = createElement("tr", "", createElement("td", "number", String(number)), createElement("td", "code", text));
+    element.append(...cells.map((cell) => createElement("td", "", cell)));
     element.style.setProperty("--share", String((counts?.[key] ?? 0) / most));
     return element;
   };
-  return { heading: make("tr", "", make("th", ""), make("th", "code", title), ...titles), row };
+  return { heading: createElement("tr", "", createElement("th", ""), createElement("th", "code", title), ...titles), row };
 }
 
 /** @param {Kernel} kernel */
@@ -108,43 +109,44 @@ function showSource(kernel) {
   for (const file of new Set(kernel.lines.map((line) => line.file))) {
     const lines = new Map(kernel.lines.filter((line) => line.file === file).map((line) => [line.line, line]));
     const text = Object.hasOwn(profile.sources, file) ? (profile.sources[file] ?? []) : [];
-    const around = (/** @type {number} */ line) => Array.from({ length: 2 * CONTEXT + 1 }, (_, step) => line - CONTEXT + step);
+    const around = (/** @type {number} */ line) => Array.from({ length: 2 * CONTEXT_LINES + 1 }, (_, step) => line - CONTEXT_LINES + step);
     const numbers = [...new Set([...lines.keys()].flatMap(around))].filter((line) => lines.has(line) || line - 1 in text);
     rows.push(wideRow("divider", file));
     numbers.forEach((line, index) => {
       if (line > (numbers[index - 1] ?? line) + 1) rows.push(wideRow("divider", "⋯"));
       const element = row(line, text[line - 1] ?? "", lines.get(line));
-      element.classList.toggle("chosen", isChosen({ file, line }));
-      rows.push(lines.has(line) ? actionable(element, () => choosePlace(kernel, { file, line })) : element);
-      const advice = profile.advice.filter((own) => own.kernel === kernel.name && own.file === file && own.line === line);
-      rows.push(...advice.map((own) => wideRow("remark", `${own.message}. ${own.remedy}`)));
+      element.classList.toggle("chosen", isSelected({ file, line }));
+      rows.push(lines.has(line) ? makeClickable(element, () => selectLine(kernel, { file, line })) : element);
+      const advice = profile.advice.filter((item) => item.kernel === kernel.name && item.file === file && item.line === line);
+      rows.push(...advice.map((item) => wideRow("remark", `${item.message}. ${item.remedy}`)));
     });
   }
-  fill("source", kernel.lines.length ? rows : [heading, wideRow("divider", "No source lines: build with -lineinfo.")]);
+  setChildren("source", kernel.lines.length ? rows : [heading, wideRow("divider", "No source lines: build with -lineinfo.")]);
 }
 
 /** @param {Kernel} kernel */
 function showPtx(kernel) {
   const columns = METRICS.filter(([key]) => key === "instructions" || key === metric.value);
   const { heading, row } = codeTable("PTX", kernel.ptx, columns);
-  const isLong = kernel.ptx.length > MOST_INSTRUCTIONS;
-  const shown = (isLong && chosen.place ? kernel.ptx.filter(isChosen) : kernel.ptx).slice(0, MOST_INSTRUCTIONS);
+  const isLong = kernel.ptx.length > MAX_INSTRUCTIONS;
+  const shown = (isLong && selection.place ? kernel.ptx.filter(isSelected) : kernel.ptx).slice(0, MAX_INSTRUCTIONS);
   const rows = shown.flatMap((instruction, index) => {
     const element = row(instruction.index, instruction.text, instruction);
-    element.classList.toggle("chosen", isChosen(instruction));
-    if (instruction.file !== null) actionable(element, () => choosePlace(kernel, instruction));
+    element.classList.toggle("chosen", isSelected(instruction));
+    if (instruction.file !== null) makeClickable(element, () => selectLine(kernel, instruction));
     return instruction.function === shown[index - 1]?.function ? [element] : [wideRow("divider", instruction.function), element];
   });
   if (isLong) rows.push(wideRow("divider", `${grouped(shown.length)} of ${grouped(kernel.ptx.length)} instructions`));
-  fill("ptx", [heading, ...rows]);
+  setChildren("ptx", [heading, ...rows]);
 }
 
 /**
- * Scrolls a pane, and not the page, until a chosen row shows.
+ * Scrolls a pane, and not the page, until a selected row is visible.
  * @param {string} id
  */
-function reveal(id) {
-  const [frame, rows] = [byId(id).parentElement, [...byId(id).querySelectorAll("tr")]];
+function scrollToSelection(id) {
+  const frame = byId(id).parentElement;
+  const rows = [...byId(id).querySelectorAll("tr")];
   const offsets = rows.filter((row) => row.classList.contains("chosen")).map((row) => row.offsetTop);
   if (!frame || offsets.some((top) => top > frame.scrollTop + 20 && top < frame.scrollTop + frame.clientHeight - 20)) return;
   frame.scrollTop = (offsets[0] ?? 0) - frame.clientHeight / 3;
@@ -154,17 +156,17 @@ function reveal(id) {
  * @param {Kernel} kernel
  * @param {Place | undefined} place
  */
-function choosePlace(kernel, place) {
+function selectLine(kernel, place) {
   const focused = document.activeElement?.closest(".panes table");
-  chosen.place = place;
+  selection.place = place;
   showSource(kernel);
   showPtx(kernel);
-  ["source", "ptx"].forEach(reveal);
+  ["source", "ptx"].forEach(scrollToSelection);
   /** @type {HTMLElement | null | undefined} */ (focused?.querySelector(".chosen"))?.focus({ preventScroll: true });
 }
 
 /** @param {Kernel} kernel */
-function facts({ grid, block, launches, counted_launches, sample, occupancy, roofline }) {
+function describeKernel({ grid, block, launches, counted_launches, sample, occupancy, roofline }) {
   const scaled = sample ? `, scaled up from a sample of ${grouped(sample.blocks)} of ${grouped(sample.of)} blocks` : "";
   const counted = `Counts are of ${grouped(counted_launches)} of ${grouped(launches)} ${launches === 1 ? "launch" : "launches"}`;
   const all = [`Grid (${grid}), block (${block}). ${counted_launches ? counted + scaled : "No launch was counted"}.`];
@@ -183,27 +185,27 @@ function facts({ grid, block, launches, counted_launches, sample, occupancy, roo
 
 /**
  * @param {Kernel | undefined} kernel
- * @param {Advice | undefined} advice whose line it shows
+ * @param {Advice | undefined} advice the advice whose line is to be selected
  */
-function chooseKernel(kernel, advice = profile.advice.find((own) => own.kernel === kernel?.name)) {
+function selectKernel(kernel, advice = profile.advice.find((item) => item.kernel === kernel?.name)) {
   byId("kernel-section").hidden = !kernel;
   if (!kernel) return;
-  chosen.kernel = kernel;
+  selection.kernel = kernel;
   byId("kernels").querySelector(".chosen")?.classList.remove("chosen");
   byId("kernels").children[profile.kernels.indexOf(kernel) + 1]?.classList.add("chosen");
   byId("kernel-name").textContent = kernel.name;
-  fill("facts", facts(kernel).map((fact) => make("li", "", fact)));
+  setChildren("facts", describeKernel(kernel).map((fact) => createElement("li", "", fact)));
   byId("code").hidden = kernel.counted_launches === 0;
-  metric.value = EVIDENCE.get(advice?.kind) ?? "instructions";
-  choosePlace(kernel, advice?.line ? advice : undefined);
+  metric.value = METRIC_FOR_ADVICE.get(advice?.kind) ?? "instructions";
+  selectLine(kernel, advice?.line ? advice : undefined);
 }
 
 /**
  * @param {string | null} name
  * @param {Advice} [advice]
  */
-function goTo(name, advice) {
-  chooseKernel(profile.kernels.find((kernel) => kernel.name === name), advice);
+function jumpToKernel(name, advice) {
+  selectKernel(profile.kernels.find((kernel) => kernel.name === name), advice);
   byId("kernel-section").scrollIntoView();
 }
 
@@ -221,38 +223,38 @@ function showKernels() {
       ...counts.map((count) => (counted_launches ? sign + grouped((count * kernel.threads) / kernel.counted_threads) : "")),
       occupancy ? percent(occupancy.fraction) : "",
     ];
-    const element = make("tr", "", nameCell(kernel.name), ...cells.map((cell) => make("td", "", cell)));
-    return actionable(element, () => chooseKernel(kernel));
+    const element = createElement("tr", "", nameCell(kernel.name), ...cells.map((cell) => createElement("td", "", cell)));
+    return makeClickable(element, () => selectKernel(kernel));
   };
-  const heading = make("tr", "", make("th", "text", "Kernel"), ...titles.map((title) => make("th", "", title)));
-  fill("kernels", [heading, ...profile.kernels.map(row)]);
+  const heading = createElement("tr", "", createElement("th", "text", "Kernel"), ...titles.map((title) => createElement("th", "", title)));
+  setChildren("kernels", [heading, ...profile.kernels.map(row)]);
 }
 
 function showTotals() {
   const titles = ["Kind", "Count", "Bytes", ...(profile.target === "gpu" ? ["Time"] : [])];
-  const heading = make("tr", "", make("th", "text", "Name"), ...titles.map((title) => make("th", "", title)));
+  const heading = createElement("tr", "", createElement("th", "text", "Name"), ...titles.map((title) => createElement("th", "", title)));
   const totals = ["copy", "range", "call"].flatMap((kind) =>
-    profile.timeline.totals.filter((total) => total.kind === kind).slice(0, MOST_TOTALS),
+    profile.timeline.totals.filter((total) => total.kind === kind).slice(0, MAX_TOTALS),
   );
   const rows = totals.map(({ name, kind, count, bytes, time_ns }) => {
     const cells = [kind, grouped(count), bytes ? inUnits(bytes, BYTES) : "", ...(time_ns === null ? [] : [duration(time_ns)])];
-    return make("tr", "", nameCell(name), ...cells.map((cell) => make("td", "", cell)));
+    return createElement("tr", "", nameCell(name), ...cells.map((cell) => createElement("td", "", cell)));
   });
-  fill("totals", [heading, ...rows]);
+  setChildren("totals", [heading, ...rows]);
 }
 
 /** @param {Advice} advice */
 function adviceItem(advice) {
-  const message = advice.kernel === null ? make("span", "", advice.message) : make("button", "link", advice.message);
-  if (advice.kernel !== null) message.onclick = () => goTo(advice.kernel, advice);
+  const message = advice.kernel === null ? createElement("span", "", advice.message) : createElement("button", "link", advice.message);
+  if (advice.kernel !== null) message.onclick = () => jumpToKernel(advice.kernel, advice);
   const where = advice.kernel === null ? "" : `In ${advice.kernel.replace(/(?<=^.{60}).+/su, "…")}. `;
-  return make("li", "", message, make("small", "", where + advice.remedy));
+  return createElement("li", "", message, createElement("small", "", where + advice.remedy));
 }
 
 function showPage() {
   const isTimed = profile.target === "gpu";
   byId("command").textContent = profile.command.join(" ");
-  // The page finds kernels by name, so variants get names of their own.
+  // The page finds kernels by name, so variants get names of their item.
   for (const kernel of profile.kernels) if (kernel.variant) kernel.name += ` #${kernel.variant}`;
   for (const advice of profile.advice) if (advice.variant) advice.kernel = `${advice.kernel ?? ""} #${advice.variant}`;
   document.title = `${profile.command.join(" ")} · warpstep profile`;
@@ -260,17 +262,17 @@ function showPage() {
   byId("gpu").textContent = isTimed ? `${gpu} Counts come from the virtual GPU.` : "Counted on the virtual GPU, which gives no times.";
   const caveat = isTimed ? "" : "It shows the order of events; lengths are the emulator's. ";
   byId("timeline-note").textContent = `${caveat}Drag to pan. Click, then scroll, to zoom. Double-click a span to fit it.`;
-  fill("problems", profile.problems.map((problem) => make("li", "", `Incomplete: ${problem}.`)));
-  fill("notes", profile.notes.map((note) => make("li", "", note)));
-  fill("advice", profile.advice.map(adviceItem));
+  setChildren("problems", profile.problems.map((problem) => createElement("li", "", `Incomplete: ${problem}.`)));
+  setChildren("notes", profile.notes.map((note) => createElement("li", "", note)));
+  setChildren("advice", profile.advice.map(adviceItem));
   metric.append(...METRICS.map(([key, title]) => new Option(title, key)));
-  metric.onchange = () => chosen.kernel && choosePlace(chosen.kernel, chosen.place);
+  metric.onchange = () => selection.kernel && selectLine(selection.kernel, selection.place);
   showKernels();
   showTotals();
-  chooseKernel(profile.kernels.find((kernel) => kernel.counted_launches > 0) ?? profile.kernels[0]);
-  const choose = (/** @type {string} */ name) => chooseKernel(profile.kernels.find((kernel) => [name, `${name} #1`].includes(kernel.name)));
+  selectKernel(profile.kernels.find((kernel) => kernel.counted_launches > 0) ?? profile.kernels[0]);
+  const choose = (/** @type {string} */ name) => selectKernel(profile.kernels.find((kernel) => [name, `${name} #1`].includes(kernel.name)));
   new TimelineView(profile.timeline, isTimed, choose);
-  byId("roofline-section").hidden = !drawRoofline(profile.kernels, (kernel) => goTo(kernel.name));
+  byId("roofline-section").hidden = !drawRoofline(profile.kernels, (kernel) => jumpToKernel(kernel.name));
 }
 
 showPage();

@@ -1,11 +1,12 @@
-// The timeline's canvas. A frame takes one search for each pixel at most, however many spans there are.
+// Draws the timeline on a canvas, with panning and zooming. A frame takes at most one binary search for each pixel of
+// a row, however many spans there are. A span is an array of its label's index, its start, its duration and its link.
 /* global byId, duration */
 /* exported TimelineView */
 
 /** @type {Kind[]} */
 const KINDS = ["kernel", "copy", "range", "call", "capture"];
-const ROW = 22;
-const AXIS = 24;
+const ROW_HEIGHT = 22;
+const AXIS_HEIGHT = 24;
 const SHORTEST_VIEW_NS = 200;
 
 /**
@@ -13,7 +14,7 @@ const SHORTEST_VIEW_NS = 200;
  * @param {Span[]} spans
  * @param {number} time
  */
-function firstReaching(spans, time, low = 0) {
+function firstEndingAfter(spans, time, low = 0) {
   let high = spans.length;
   while (low < high) {
     const middle = (low + high) >>> 1;
@@ -30,20 +31,20 @@ class TimelineView {
   length = 1;
   /** The width of the tracks' names. */
   margin = 0;
-  isDue = false;
+  isRedrawPending = false;
   /** @type {Span | undefined} */
-  pointed;
+  hovered;
 
   /**
    * @param {Timeline} timeline
    * @param {boolean} isTimed
-   * @param {(name: string) => void} chooseKernel
+   * @param {(name: string) => void} selectKernel
    */
-  constructor(timeline, isTimed, chooseKernel) {
+  constructor(timeline, isTimed, selectKernel) {
     this.timeline = timeline;
     this.isTimed = isTimed;
-    this.canvas.style.height = `${AXIS + ROW * timeline.tracks.length + 4}px`;
-    this.listen(chooseKernel);
+    this.canvas.style.height = `${AXIS_HEIGHT + ROW_HEIGHT * timeline.tracks.length + 4}px`;
+    this.listen(selectKernel);
     this.fitWork();
   }
 
@@ -67,7 +68,7 @@ class TimelineView {
     this.redraw();
   }
 
-  /** Starting CUDA often takes longer than all that follows. */
+  /** Zooms to the GPU's work, since starting CUDA often takes longer than all that follows. */
   fitWork() {
     let [start, end] = [this.timeline.duration_ns, 0];
     for (const span of this.timeline.tracks.flatMap((track) => track.spans)) {
@@ -80,7 +81,7 @@ class TimelineView {
 
   /**
    * @param {number} factor
-   * @param {number} time which stays where it is
+   * @param {number} time the time that stays at its place on the screen
    */
   zoom(factor, time = this.start + this.length / 2) {
     const length = Math.max(this.length * factor, SHORTEST_VIEW_NS);
@@ -94,25 +95,26 @@ class TimelineView {
 
   /** @param {MouseEvent} event */
   spanAt(event) {
-    const spans = this.timeline.tracks[Math.floor((event.offsetY - AXIS) / ROW)]?.spans ?? [];
-    const [time, slack] = [this.timeAt(event), 3 / this.scale];
-    const index = firstReaching(spans, time);
+    const spans = this.timeline.tracks[Math.floor((event.offsetY - AXIS_HEIGHT) / ROW_HEIGHT)]?.spans ?? [];
+    const time = this.timeAt(event);
+    const slack = 3 / this.scale;
+    const index = firstEndingAfter(spans, time);
     const distance = (/** @type {Span} */ span) => Math.max(span[1] - time, time - span[1] - span[2]);
     const near = spans.slice(Math.max(0, index - 1), index + 1).filter((span) => distance(span) <= slack);
     return event.offsetX < this.margin ? undefined : near.sort((a, b) => distance(a) - distance(b))[0];
   }
 
   /** @param {Span | undefined} span */
-  point(span) {
-    this.pointed = span;
+  hover(span) {
+    this.hovered = span;
     const { name = "", detail = "" } = span ? this.label(span) : {};
     const time = span && this.isTimed ? `${duration(span[2])}, from ${duration(span[1], 7)}` : "";
     byId("span").textContent = [name, detail, time].filter(Boolean).join(" · ");
     this.redraw();
   }
 
-  /** @param {(name: string) => void} chooseKernel */
-  listen(chooseKernel) {
+  /** @param {(name: string) => void} selectKernel */
+  listen(selectKernel) {
     const { canvas } = this;
     let dragged = 0;
     const pan = (/** @type {number} */ pixels) => this.show(this.start + pixels / this.scale, this.length);
@@ -129,13 +131,13 @@ class TimelineView {
       canvas.setPointerCapture(event.pointerId);
     };
     canvas.onpointermove = (event) => {
-      if (!canvas.hasPointerCapture(event.pointerId)) return this.point(this.spanAt(event));
+      if (!canvas.hasPointerCapture(event.pointerId)) return this.hover(this.spanAt(event));
       dragged += Math.abs(event.movementX);
       pan(-event.movementX);
     };
     canvas.onclick = (event) => {
       const span = dragged < 4 ? this.spanAt(event) : undefined;
-      if (span && this.label(span).kind === "kernel") chooseKernel(this.label(span).name);
+      if (span && this.label(span).kind === "kernel") selectKernel(this.label(span).name);
     };
     canvas.ondblclick = (event) => {
       const span = this.spanAt(event);
@@ -158,22 +160,24 @@ class TimelineView {
   }
 
   redraw() {
-    if (this.isDue) return;
-    this.isDue = true;
+    if (this.isRedrawPending) return;
+    this.isRedrawPending = true;
     requestAnimationFrame(() => {
-      this.isDue = false;
+      this.isRedrawPending = false;
       this.draw();
     });
   }
 
   draw() {
     const { canvas, timeline } = this;
-    const [width, height, style] = [canvas.clientWidth, canvas.clientHeight, getComputedStyle(canvas)];
+    const { clientWidth: width, clientHeight: height } = canvas;
+    const style = getComputedStyle(canvas);
     const colour = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`);
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
     context.scale(devicePixelRatio, devicePixelRatio);
-    [context.font, context.textBaseline] = ["12px system-ui, sans-serif", "middle"];
+    context.font = "12px system-ui, sans-serif";
+    context.textBaseline = "middle";
     const widest = timeline.tracks.reduce((most, track) => Math.max(most, context.measureText(track.name).width), 0);
     this.margin = Math.min(widest + 20, width / 3);
     const palette = new Map(KINDS.map((kind) => [kind, colour(kind)]));
@@ -186,15 +190,15 @@ class TimelineView {
       context.fillStyle = colour("rule");
       context.fillRect(x, 0, 1, height);
       context.fillStyle = colour("faint");
-      context.fillText(duration(step * tick, 12), x + 4, AXIS / 2);
+      context.fillText(duration(step * tick, 12), x + 4, AXIS_HEIGHT / 2);
     }
     timeline.tracks.forEach((track, row) => {
-      const top = AXIS + row * ROW;
+      const top = AXIS_HEIGHT + row * ROW_HEIGHT;
       if (track.name !== timeline.tracks[row - 1]?.name) {
         context.fillStyle = colour("rule");
         context.fillRect(0, top, width, 1);
         context.fillStyle = colour("ink");
-        context.fillText(track.name, 8, top + ROW / 2 + 1, this.margin - 16);
+        context.fillText(track.name, 8, top + ROW_HEIGHT / 2 + 1, this.margin - 16);
       }
       context.strokeStyle = colour("accent");
       this.drawSpans(context, track.spans, top, palette);
@@ -209,25 +213,27 @@ class TimelineView {
    * @param {Map<Kind, string>} palette
    */
   drawSpans(context, spans, top, palette) {
-    const { start, length, margin, scale, pointed } = this;
+    const { start, length, margin, scale, hovered } = this;
     const toPixel = (/** @type {number} */ time) => margin + Math.min(Math.max(time - start, 0), length) * scale;
-    let [index, painted] = [firstReaching(spans, start), 0];
+    let index = firstEndingAfter(spans, start);
+    let painted = 0;
     for (let span = spans[index]; span && span[1] <= start + length; span = spans[index]) {
-      const [left, { kind, name }] = [Math.max(painted, Math.floor(toPixel(span[1]))), this.label(span)];
+      const { kind, name } = this.label(span);
+      const left = Math.max(painted, Math.floor(toPixel(span[1])));
       const width = Math.max(1, Math.floor(toPixel(span[1] + span[2])) - left);
       context.fillStyle = palette.get(kind) ?? "grey";
-      context.fillRect(left, top + 3, width > 3 ? width - 1 : width, ROW - 5);
-      if (span === pointed || (span[3] !== 0 && span[3] === pointed?.[3])) {
+      context.fillRect(left, top + 3, width > 3 ? width - 1 : width, ROW_HEIGHT - 5);
+      if (span === hovered || (span[3] !== 0 && span[3] === hovered?.[3])) {
         context.lineWidth = 2;
-        context.strokeRect(left, top + 3, width, ROW - 5);
+        context.strokeRect(left, top + 3, width, ROW_HEIGHT - 5);
       }
       if (width > 30) {
         const room = Math.floor((width - 8) / 6.2);
         context.fillStyle = "#1c2128";
-        context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, left + 4, top + ROW / 2 + 1, width - 8);
+        context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, left + 4, top + ROW_HEIGHT / 2 + 1, width - 8);
       }
       painted = left + width;
-      index = firstReaching(spans, start + (painted - margin) / scale, index + 1);
+      index = firstEndingAfter(spans, start + (painted - margin) / scale, index + 1);
     }
   }
 }
