@@ -1,4 +1,4 @@
-//! `warpstep profile`: its counts against Nsight Compute's, its advice, its timelines and its formats.
+//! Tests `warpstep profile`: its counts against Nsight Compute's, its advice, its timelines and its formats.
 
 mod measuring;
 mod support;
@@ -27,13 +27,13 @@ fn profile(options: &[&str], program: &Path, arguments: &[&str]) -> Value {
     parsed(&output)
 }
 
-fn all(list: &Value) -> impl Iterator<Item = &Value> {
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().unwrap().iter()
 }
 
 fn find<'a>(list: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
     let value = value.into();
-    all(list).find(|item| item[key] == value).unwrap_or_else(|| panic!("no {key} is {value}"))
+    items(list).find(|item| item[key] == value).unwrap_or_else(|| panic!("no {key} is {value}"))
 }
 
 fn kernel<'a>(profile: &'a Value, name: &str) -> &'a Value {
@@ -45,15 +45,17 @@ fn line_of(source: &str, text: &str) -> usize {
 }
 
 fn sum(list: &Value, key: &str) -> u64 {
-    all(list).map(|item| item[key].as_u64().unwrap()).sum()
+    items(list).map(|item| item[key].as_u64().unwrap()).sum()
 }
 
 /// Each span's track, name and link.
 fn spans(profile: &Value) -> Vec<(&str, &str, u64)> {
     let timeline = &profile["timeline"];
     let name = |span: &Value| timeline["labels"][span[0].as_u64().unwrap() as usize]["name"].as_str().unwrap();
-    let tracks = all(&timeline["tracks"]).map(|track| (track["name"].as_str().unwrap(), &track["spans"]));
-    tracks.flat_map(|(track, own)| all(own).map(move |span| (track, name(span), span[3].as_u64().unwrap()))).collect()
+    let tracks = items(&timeline["tracks"]).map(|track| (track["name"].as_str().unwrap(), &track["spans"]));
+    tracks
+        .flat_map(|(track, item)| items(item).map(move |span| (track, name(span), span[3].as_u64().unwrap())))
+        .collect()
 }
 
 #[test]
@@ -62,16 +64,16 @@ fn counts_are_those_of_the_hardware_and_advice_names_the_line() {
     let recorded = std::fs::read_to_string(root().join("tests/hardware/counters.txt")).unwrap();
     assert_eq!(recorded.lines().count(), 9);
     for (name, counters) in recorded.lines().skip(1).filter_map(|line| line.split_once(": ")) {
-        let own = kernel(&profiles[usize::from(name == "matmul")], name);
+        let item = kernel(&profiles[usize::from(name == "matmul")], name);
         let counters: Vec<u64> = counters.split(' ').map(|count| count.parse().unwrap()).collect();
         for (key, expected) in
             [("global_sectors", counters[0]), ("ideal_sectors", counters[1]), ("shared_conflicts", counters[3])]
         {
-            let sums = [own[key].as_u64().unwrap(), sum(&own["lines"], key), sum(&own["ptx"], key)];
+            let sums = [item[key].as_u64().unwrap(), sum(&item["lines"], key), sum(&item["ptx"], key)];
             assert_eq!(sums, [expected; 3], "{key} of {name}");
         }
-        assert_eq!(own["instructions"], sum(&own["lines"], "instructions"));
-        assert!(own["time_ns"].is_null() && own["roofline"].is_null() && own["sample"].is_null());
+        assert_eq!(item["instructions"], sum(&item["lines"], "instructions"));
+        assert!(item["time_ns"].is_null() && item["roofline"].is_null() && item["sample"].is_null());
     }
 
     let expected = [
@@ -92,7 +94,7 @@ fn counts_are_those_of_the_hardware_and_advice_names_the_line() {
         assert!(best["message"].as_str().unwrap().starts_with(&format!("profiled.cu:{line} {evidence}")), "{best}");
         assert_eq!(best["line"], line);
     }
-    assert!(all(&profiles[0]["advice"]).all(|advice| advice["kernel"] != "transpose_padded"));
+    assert!(items(&profiles[0]["advice"]).all(|advice| advice["kernel"] != "transpose_padded"));
     assert_eq!(profiles[1]["advice"][0]["line"], line_of("examples/matmul.cu", "* tileB[k][tx];"));
     assert_eq!(kernel(&profiles[1], "matmul")["fp32_flops"], 2 * 256 * 256 * 256);
 }
@@ -134,15 +136,15 @@ fn code_without_lines_or_optimisation_is_counted_and_says_so() {
 }
 
 #[test]
-fn a_sample_stands_for_the_grid_and_leaves_the_results_right() {
+fn a_sample_scales_to_the_grid_and_leaves_the_results_right() {
     let built = program(PROFILED, FLAGS);
     let [exact, sampled] = [&["--exact"][..], &["--sample", "5"]].map(|options| profile(options, &built, &["256"]));
-    for whole in all(&exact["kernels"]) {
+    for whole in items(&exact["kernels"]) {
         let part = kernel(&sampled, whole["name"].as_str().unwrap());
         assert_eq!((&part["lines"], &part["sample"]["blocks"]), (&whole["lines"], &json!(5)));
     }
-    let said = text(&run(&["--sample", "5"], &built, &["256"]));
-    assert!(said.contains("wrong 0") && said.contains("scaled up from a sample of 5 of 64 blocks"), "{said}");
+    let printed = text(&run(&["--sample", "5"], &built, &["256"]));
+    assert!(printed.contains("wrong 0") && printed.contains("scaled up from a sample of 5 of 64 blocks"), "{printed}");
 
     let shared_out = profile(&["--sample", "1"], &program(WASTEFUL, FLAGS), &[]);
     assert!(
@@ -213,7 +215,7 @@ fn a_baseline_fails_only_what_got_worse() {
 }
 
 #[test]
-fn what_goes_wrong_is_said_and_fails() {
+fn a_problem_is_reported_and_fails_the_profile() {
     let built = program(WASTEFUL, FLAGS);
     let faulty = run(&["--format", "json"], &built, &["1", "fault"]);
     let found = parsed(&faulty);
@@ -292,8 +294,8 @@ fn ranges_show_on_threads_and_streams_and_stay_text() {
         |name: &str| spans(&found).into_iter().filter(|span| span.1 == name).map(|span| span.2).collect::<Vec<_>>();
     assert_eq!((link("cudaLaunchKernel"), link("waiting")), (link("scale"), vec![0]));
 
-    let said = text(&run(&[], &built, &[]));
-    assert!(said.contains("no error, levels 0 0 1 1") && !said.contains('\x1b'), "{said}");
+    let printed = text(&run(&[], &built, &[]));
+    assert!(printed.contains("no error, levels 0 0 1 1") && !printed.contains('\x1b'), "{printed}");
     assert!(!text(&run(&["--format", "html"], &built, &[])).contains("<img"));
     let trace = parsed(&run(&["--format", "perfetto"], &built, &[]));
     let work = find(&trace["traceEvents"], "name", "scale");
@@ -323,10 +325,10 @@ fn cupti_s_records_are_read_as_its_header_lays_them_out() {
     };
 
     let found = run("USUAL", &[]);
-    assert_eq!((&found["problems"], all(&found["kernels"]).count()), (&json!([]), 193));
-    for own in all(&found["kernels"]).skip(1) {
-        let expected = own["name"].as_str().unwrap().rsplit(' ').next().unwrap();
-        assert_eq!(own["occupancy"]["blocks_per_sm"].to_string(), expected, "{own}");
+    assert_eq!((&found["problems"], items(&found["kernels"]).count()), (&json!([]), 193));
+    for item in items(&found["kernels"]).skip(1) {
+        let expected = item["name"].as_str().unwrap().rsplit(' ').next().unwrap();
+        assert_eq!(item["occupancy"]["blocks_per_sm"].to_string(), expected, "{item}");
     }
     let tick = kernel(&found, "tick");
     assert_eq!(
@@ -355,7 +357,7 @@ fn cupti_s_records_are_read_as_its_header_lays_them_out() {
         [("pageable host to device", 1), ("device to device", 2), ("memset", 3), ("kernel 0 fits 32", 4)]
     );
     assert_eq!(
-        all(&found["advice"]).map(|advice| &advice["kind"]).collect::<Vec<_>>(),
+        items(&found["advice"]).map(|advice| &advice["kind"]).collect::<Vec<_>>(),
         ["short-launches", "pageable-copies"]
     );
 

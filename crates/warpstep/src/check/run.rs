@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::RefCell;
 use std::rc::Rc;
 use warpstep_check::{CheckProgress, Report};
-use warpstep_engine::data::{Exit, FaultReport, Motion, Reason};
 use warpstep_launcher::signals;
+use warpstep_protocol::{Exit, FaultReport, Motion, Reason};
 
 /// The bar is hidden for the first second, and always if standard error is not a terminal.
 pub fn progress_bar(report: &mut Report) -> Result<ProgressBar> {
@@ -34,7 +34,7 @@ pub enum RunOutcome {
 /// `save` is called when a signal asks the program to end, since a kill may follow before it has.
 pub fn run(options: &Check, report: &Rc<RefCell<Report>>, save: impl Fn() -> Result<()>) -> Result<RunOutcome> {
     let executable = crate::program::executable(&options.launch, Build::Debug)?;
-    let flags = warpstep_engine::Signals::default();
+    let flags = warpstep_protocol::Signals::default();
     signals::forward(&flags.interrupt)?;
     signals::always_interrupt();
     let needs_stdout = options.report.output.is_none() && options.report.format() != Format::Text;

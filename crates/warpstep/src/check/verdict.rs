@@ -24,7 +24,7 @@ impl Verdict {
         match self {
             Verdict::Passed => 0,
             Verdict::Errors => 1,
-            Verdict::Incomplete => crate::FAILURE,
+            Verdict::Incomplete => crate::exit_status::FAILURE,
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Runs the program once. A real GPU gives times, and captures launches for the virtual GPU to count afterwards.
+//! Runs the program once to make its profile. On a real GPU this gives times, and captures launches that the virtual
+//! GPU counts afterwards.
 
 use crate::arguments::{Launch, ProfileArgs, Selection};
 use crate::record;
@@ -14,18 +15,19 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use warpstep_agent_protocol::activity::ACTIVITY_VARIABLE;
 use warpstep_agent_protocol::capture::Picker;
-use warpstep_engine::data::{Motion, Reason};
-use warpstep_engine::{Signals, Start};
+use warpstep_engine::Start;
 use warpstep_gpu_interface::Exit;
-use warpstep_profile::data::Target;
-use warpstep_profile::{Activity, Ledger, Plan, Profile, Profiler, Sampling};
+use warpstep_virtual_gpu::Observer;
+use warpstep_profile::data::ProfiledGpu;
+use warpstep_profile::{Activity, CountStore, CountingPlan, Profile, Profiler, Sampling};
+use warpstep_protocol::Signals;
+use warpstep_protocol::{Motion, Reason};
 use warpstep_symbols::{plain_name, source};
-use warpstep_interpreter::Observer;
 
-/// What the virtual GPU made of a program or a recording.
-struct Counted {
-    ledger: Rc<RefCell<Ledger>>,
-    /// `None` if it was interrupted.
+/// The result of running a program or a recording on the virtual GPU.
+struct CountingRun {
+    store: Rc<RefCell<CountStore>>,
+    /// This is `None` if the run was interrupted.
     exit: Option<Exit>,
     /// Why some kernels have no counts.
     failures: Vec<String>,
@@ -33,22 +35,22 @@ struct Counted {
     omissions: Vec<String>,
 }
 
-fn plan(options: &Options, selection: Selection, may_skip: bool) -> Plan {
+fn plan(options: &ProfileArgs, selection: Selection, may_skip: bool) -> CountingPlan {
     let counts = !options.timeline_only;
     let plan = selection.plan();
     let mut picker = Picker::new(selection.launch);
-    let picks = move |name: &str| counts && picker.pick(plan.matches(name)).is_some();
+    let should_count = move |name: &str| counts && picker.pick(plan.matches(name)).is_some();
     let sampling =
         if options.exact { Sampling::Exact } else { options.sample.map_or(Sampling::Automatic, Sampling::Blocks) };
-    Plan { picks: Box::new(picks), sampling, may_skip, arch: None }
+    CountingPlan { should_count: Box::new(should_count), sampling, may_skip, arch: None }
 }
 
-fn count(program: PathBuf, launch: &Launch, plan: Plan, needs_stdout: bool) -> Result<Counted> {
-    let ledger = Rc::new(RefCell::new(Ledger::new(plan)));
+fn count(program: PathBuf, launch: &Launch, plan: CountingPlan, needs_stdout: bool) -> Result<CountingRun> {
+    let store = Rc::new(RefCell::new(CountStore::new(plan)));
     let signals = Signals::default();
     warpstep_launcher::signals::forward(&signals.interrupt)?;
     let omissions = record::opened(&program).map(|recording| recording.notes.clone()).unwrap_or_default();
-    let shared = ledger.clone();
+    let shared = store.clone();
     let observe = Some(Rc::new(move || Box::new(Profiler::new(shared.clone())) as Box<dyn Observer>) as _);
     let mut session =
         target::on_virtual_gpu(program, launch, Purpose { observe, needs_stdout, ..Purpose::default() }, signals);
@@ -70,12 +72,13 @@ fn count(program: PathBuf, launch: &Launch, plan: Plan, needs_stdout: bool) -> R
         }
         stop = session.proceed(Motion::Continue)?;
     };
-    Ok(Counted { ledger, exit, failures, omissions })
+    Ok(CountingRun { store, exit, failures, omissions })
 }
 
-/// Also tells whether there are launches in `capture`. If they could not be written, adds to `problems`.
+/// Returns how the program ended, and whether `capture` has its launches. If those could not be written, this adds to
+/// `problems`.
 fn on_real_gpu(
-    options: &Options,
+    options: &ProfileArgs,
     executable: &Path,
     launch: &Launch,
     capture: &Path,
@@ -100,25 +103,25 @@ fn on_real_gpu(
     Ok((exit, written.is_ok()))
 }
 
-fn count_captured(options: &Options, capture: Option<PathBuf>, arch: Option<u32>) -> Result<Counted> {
-    let mut plan = Plan { arch, ..plan(options, Selection::default(), true) };
+fn count_captured(options: &ProfileArgs, capture: Option<PathBuf>, arch: Option<u32>) -> Result<CountingRun> {
+    let mut plan = CountingPlan { arch, ..plan(options, Selection::default(), true) };
     let Some(capture) = capture else {
-        return Ok(Counted {
-            ledger: Rc::new(Ledger::new(plan).into()),
+        return Ok(CountingRun {
+            store: Rc::new(CountStore::new(plan).into()),
             exit: Some(Exit::Code(0)),
             failures: Vec::new(),
             omissions: Vec::new(),
         });
     };
-    // Hidden unless standard error is a terminal.
+    // The bar is hidden unless standard error is a terminal.
     let bar = ProgressBar::new(record::open(&capture)?.launch_count)
         .with_style(ProgressStyle::with_template("counting launch {pos} of {len}: {wide_msg}")?);
-    plan.picks = Box::new(move |name| {
-        bar.set_message(super::text::plain(&plain_name(name)));
+    plan.should_count = Box::new(move |name| {
+        bar.set_message(super::text::sanitise(&plain_name(name)));
         bar.inc(1);
         true
     });
-    // What the kernels print has been printed once already.
+    // The replay is silent, since the real run has already shown what the kernels print.
     let replay =
         Launch { command: vec![capture.clone().into()], terminal: Some("/dev/null".into()), ..Launch::default() };
     count(capture, &replay, plan, true)
@@ -134,7 +137,7 @@ fn read_sources(profile: &mut Profile) {
     }
 }
 
-pub fn measure(options: &Options) -> Result<Profile> {
+pub fn measure(options: &ProfileArgs) -> Result<Profile> {
     let executable = crate::program::executable(&options.launch, Build::Optimised)?;
     let scratch =
         tempfile::Builder::new().prefix("warpstep-profile").tempdir().context("cannot make a temporary directory")?;
@@ -152,15 +155,15 @@ pub fn measure(options: &Options) -> Result<Profile> {
         let (exit, is_captured) = on_real_gpu(options, &executable, &launch, &capture, &mut problems)?;
         let activity = read();
         let counted = count_captured(options, is_captured.then_some(capture), activity.arch())?;
-        (Target::Gpu, Some(exit), activity, counted)
+        (ProfiledGpu::Gpu, Some(exit), activity, counted)
     } else {
         let may_skip = record::opened(&executable).is_some_and(|recording| recording.header.is_snapshots);
         let plan = plan(options, options.selection.clone(), may_skip);
         let counted = count(executable, &launch, plan, options.needs_stdout())?;
-        (Target::Virtual, counted.exit, read(), counted)
+        (ProfiledGpu::Virtual, counted.exit, read(), counted)
     };
 
-    let mut profile = Profile::new(target, activity, &mut counted.ledger.borrow_mut());
+    let mut profile = Profile::new(target, activity, &mut counted.store.borrow_mut());
     profile.command = launch.command.iter().map(|word| word.to_string_lossy().into()).collect();
     profile.problems.extend(problems);
     read_sources(&mut profile);
@@ -183,17 +186,17 @@ pub fn measure(options: &Options) -> Result<Profile> {
         profile.problems.push("no launch of a kernel was seen".into());
     } else if is_choosing && uncounted == profile.kernels.len() {
         profile.problems.push("--kernel and --launch picked no launch that could be counted".into());
-    } else if target == Target::Gpu && uncounted > 0 && !is_choosing && !options.timeline_only {
+    } else if target == ProfiledGpu::Gpu && uncounted > 0 && !is_choosing && !options.timeline_only {
         let kernels = warpstep_profile::format::counted(uncounted as u64, "kernel has", "kernels have");
         profile.notes.push(format!("{kernels} no counts. Counting needs PTX, and a launch from outside a graph."));
     }
     profile.notes.extend(counted.omissions.iter().map(|omission| format!("While recording launches: {omission}.")));
-    // On a real GPU the program has run whole, whatever the virtual one makes of a launch.
+    // On a real GPU the program has run to its end, so a failure of the virtual one is only a note.
     match target {
-        Target::Gpu => {
+        ProfiledGpu::Gpu => {
             profile.notes.extend(counted.failures.iter().map(|failure| format!("While counting, {failure}")))
         }
-        Target::Virtual => profile.problems.extend(counted.failures),
+        ProfiledGpu::Virtual => profile.problems.extend(counted.failures),
     }
     Ok(profile)
 }

@@ -80,5 +80,5 @@ pub fn profile(options: &ProfileArgs) -> Result<u8> {
             "nothing was compared: no kernel has counts in both profiles, nor times to judge by --time-threshold"
         );
     }
-    Ok(if profile.problems.is_empty() { 0 } else { crate::FAILURE })
+    Ok(if profile.problems.is_empty() { 0 } else { crate::exit_status::FAILURE })
 }

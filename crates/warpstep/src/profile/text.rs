@@ -1,36 +1,37 @@
-//! A profile for the terminal.
+//! Writes a profile for the terminal.
 
 use crate::render::{ALARM, FILE, FUNCTION, table};
 use anstyle::Style;
 use warpstep_profile::Counts;
-use warpstep_profile::baseline::{Comparison, TIME};
-use warpstep_profile::data::{self, Advice, Kernel, Kind, Profile, Target, Total};
-use warpstep_profile::words::{self, counted, duration, grouped, percent, ratio};
+use warpstep_profile::baseline::{Comparison, Figure};
+use warpstep_profile::data::{self, Advice, KernelProfile, Profile, ProfiledGpu, SourceLine, SpanKind, TimelineTotal};
+use warpstep_profile::format::{self, counted, duration, grouped, percent, ratio};
 
 const HEADING: Style = Style::new().bold();
-const KERNELS: usize = 15;
-const KERNELS_IN_DETAIL: usize = 5;
-const LINES: usize = 6;
-const TOTALS: usize = 5;
-const ADVICE: usize = 10;
+const MAX_KERNELS: usize = 15;
+const MAX_KERNELS_IN_DETAIL: usize = 5;
+const MAX_LINES: usize = 6;
+const MAX_TOTALS: usize = 5;
+const MAX_ADVICE: usize = 10;
 const NAME_WIDTH: usize = 48;
 
-/// The program's own text must not steer the terminal.
-pub fn plain(text: &str) -> String {
+/// Replaces control characters, so that text from the program cannot steer the terminal.
+pub fn sanitise(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-fn cut(text: &str, width: usize) -> String {
-    words::shortened(&plain(text.trim()), width)
+fn truncated(text: &str, width: usize) -> String {
+    format::shortened(&sanitise(text.trim()), width)
 }
 
 /// The number of a variant is never cut off.
 fn title(name: &str, variant: Option<u32>, width: usize) -> String {
-    data::title(&cut(name, width), variant)
+    data::title(&truncated(name, width), variant)
 }
 
-/// Columns after the first are set to the right, but for the last if `ends_in_text`. Empty ones are left out.
-fn figures(mut rows: Vec<Vec<String>>, ends_in_text: bool) -> String {
+/// Lays out a table whose columns after the first are right-aligned, except for the last if `ends_in_text`. Empty
+/// columns are left out.
+fn number_table(mut rows: Vec<Vec<String>>, ends_in_text: bool) -> String {
     let count = rows[0].len();
     for column in (1..count).rev() {
         let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
@@ -53,13 +54,13 @@ fn unless_zero(count: u64) -> String {
     if count == 0 { String::new() } else { grouped(count) }
 }
 
-fn more(count: usize, shown: usize) -> String {
+fn remainder_note(count: usize, shown: usize) -> String {
     if count > shown { format!("  and {} more, in the other formats\n", count - shown) } else { String::new() }
 }
 
 fn kernels(profile: &Profile) -> String {
     let all: u64 = profile.kernels.iter().filter_map(|kernel| kernel.time_ns).fold(0, u64::saturating_add);
-    let row = |kernel: &Kernel| {
+    let row = |kernel: &KernelProfile| {
         let counts = kernel.projected();
         let is_estimate = kernel.sample.is_some() || kernel.counted_launches != kernel.launches;
         let count = |count| match kernel.counted_launches {
@@ -78,22 +79,31 @@ fn kernels(profile: &Profile) -> String {
         ]
     };
     let titles = heading(&["Kernel", "Launches", "Time", "Share", "Instructions", "Sectors", "Conflicts", "Occupancy"]);
-    let rows = [titles].into_iter().chain(profile.kernels.iter().take(KERNELS).map(row)).collect();
-    format!("\n{}{}", figures(rows, false), more(profile.kernels.len(), KERNELS))
+    let rows = [titles].into_iter().chain(profile.kernels.iter().take(MAX_KERNELS).map(row)).collect();
+    format!("\n{}{}", number_table(rows, false), remainder_note(profile.kernels.len(), MAX_KERNELS))
 }
 
-fn totals(profile: &Profile, kind: Kind, title: &str) -> String {
+fn totals(profile: &Profile, kind: SpanKind, title: &str) -> String {
     let all: Vec<_> = profile.timeline.totals.iter().filter(|total| total.kind == kind).collect();
-    let row = |total: &&Total| {
-        let bytes = if total.bytes == 0 { String::new() } else { words::bytes(total.bytes as f64) };
-        vec![cut(&total.name, NAME_WIDTH), grouped(total.count), bytes, total.time_ns.map(duration).unwrap_or_default()]
+    let row = |total: &&TimelineTotal| {
+        let bytes = if total.bytes == 0 { String::new() } else { format::bytes(total.bytes as f64) };
+        vec![
+            truncated(&total.name, NAME_WIDTH),
+            grouped(total.count),
+            bytes,
+            total.time_ns.map(duration).unwrap_or_default(),
+        ]
     };
     let rows =
-        [heading(&[title, "Count", "Bytes", "Time"])].into_iter().chain(all.iter().take(TOTALS).map(row)).collect();
-    if all.is_empty() { String::new() } else { format!("\n{}{}", figures(rows, false), more(all.len(), TOTALS)) }
+        [heading(&[title, "Count", "Bytes", "Time"])].into_iter().chain(all.iter().take(MAX_TOTALS).map(row)).collect();
+    if all.is_empty() {
+        String::new()
+    } else {
+        format!("\n{}{}", number_table(rows, false), remainder_note(all.len(), MAX_TOTALS))
+    }
 }
 
-fn facts(kernel: &Kernel) -> String {
+fn kernel_facts(kernel: &KernelProfile) -> String {
     let launches = counted(kernel.launches, "launch", "launches");
     let mut text = format!("  Counts are of {} of {launches}", grouped(kernel.counted_launches));
     if let Some(sample) = kernel.sample {
@@ -117,19 +127,19 @@ fn facts(kernel: &Kernel) -> String {
                 .map(|peak| format!(" ({} of the peak)", percent(roofline.flops_per_s / peak)));
             text += &format!(
                 "{}/s in {}{}, ",
-                words::flops(roofline.flops_per_s),
-                plain(&roofline.precision),
+                format::flops(roofline.flops_per_s),
+                sanitise(&roofline.precision),
                 part.unwrap_or_default()
             );
         }
         let part = percent(roofline.bytes_per_s / roofline.peak_bytes_per_s);
-        text += &format!("{}/s of sectors ({part} of the memory's rate)", words::bytes(roofline.bytes_per_s));
+        text += &format!("{}/s of sectors ({part} of the memory's rate)", format::bytes(roofline.bytes_per_s));
     }
     text
 }
 
-/// The heaviest lines, in their own order, or else instructions.
-fn detail(profile: &Profile, kernel: &Kernel) -> String {
+/// Shows a kernel's heaviest lines in source order, or its heaviest instructions if it has no lines.
+fn kernel_detail(profile: &Profile, kernel: &KernelProfile) -> String {
     let of_lines = kernel.lines.iter().map(|line| {
         let text = profile
             .sources
@@ -137,11 +147,11 @@ fn detail(profile: &Profile, kernel: &Kernel) -> String {
             .and_then(|lines| lines.get((line.place.line as usize).wrapping_sub(1)));
         (line.place.to_string(), line.counts, text.map_or("", String::as_str))
     });
-    let of_ptx = kernel.ptx.iter().map(|own| (format!("PTX {}", own.index), own.counts, &*own.text));
+    let of_ptx = kernel.ptx.iter().map(|item| (format!("PTX {}", item.index), item.counts, &*item.text));
     let mut all: Vec<_> =
         if kernel.lines.is_empty() { of_ptx.enumerate().collect() } else { of_lines.enumerate().collect() };
     all.sort_by(|(_, a), (_, b)| b.1.weight().total_cmp(&a.1.weight()));
-    all.truncate(LINES);
+    all.truncate(MAX_LINES);
     all.sort_by_key(|&(order, _)| order);
     let row = |(_, (place, counts, text)): (_, (String, Counts, &str))| {
         let counted = [
@@ -152,8 +162,8 @@ fn detail(profile: &Profile, kernel: &Kernel) -> String {
             counts.atomic_conflicts,
             counts.local_bytes,
         ];
-        let first = [plain(&place), grouped(counts.instructions), ratio(counts.active_lanes, counts.instructions)];
-        first.into_iter().chain(counted.map(unless_zero)).chain([cut(text, NAME_WIDTH)]).collect()
+        let first = [sanitise(&place), grouped(counts.instructions), ratio(counts.active_lanes, counts.instructions)];
+        first.into_iter().chain(counted.map(unless_zero)).chain([truncated(text, NAME_WIDTH)]).collect()
     };
     let titles = heading(&[
         "Line",
@@ -168,15 +178,17 @@ fn detail(profile: &Profile, kernel: &Kernel) -> String {
         "Source",
     ]);
     let name = title(&kernel.name, kernel.variant, 2 * NAME_WIDTH);
-    let shape = words::configuration(kernel.grid, kernel.block);
-    let table = figures([titles].into_iter().chain(all.into_iter().map(row)).collect(), true);
-    format!("\n{FUNCTION}{name}{FUNCTION:#} {shape}\n{}\n{table}", facts(kernel))
+    let shape = format::configuration(kernel.grid, kernel.block);
+    let table = number_table([titles].into_iter().chain(all.into_iter().map(row)).collect(), true);
+    format!("\n{FUNCTION}{name}{FUNCTION:#} {shape}\n{}\n{table}", kernel_facts(kernel))
 }
 
 fn advice(advice: &Advice) -> String {
-    let message = plain(&advice.message);
-    let message = match message.split_once(' ').filter(|_| advice.share.is_some() && advice.line.is_some()) {
-        Some((place, rest)) => format!("{FILE}{place}{FILE:#} {rest}"),
+    let message = sanitise(&advice.message);
+    // Advice on a source line begins with that line's position.
+    let position = advice.file.clone().zip(advice.line).map(|(file, line)| SourceLine { file, line }.to_string());
+    let message = match position.as_ref().and_then(|position| Some((position, message.strip_prefix(position)?))) {
+        Some((position, rest)) => format!("{FILE}{position}{FILE:#}{rest}"),
         None => message,
     };
     let kernel = advice
@@ -184,60 +196,73 @@ fn advice(advice: &Advice) -> String {
         .as_ref()
         .filter(|_| advice.share.is_some())
         .map(|name| format!(" (in {})", title(name, advice.variant, NAME_WIDTH)));
-    format!("{message}{}\n     {}\n", kernel.unwrap_or_default(), plain(&advice.remedy))
+    format!("{message}{}\n     {}\n", kernel.unwrap_or_default(), sanitise(&advice.remedy))
 }
 
 pub fn summary(profile: &Profile) -> String {
     let gpu = match (profile.target, profile.devices.first()) {
-        (Target::Virtual, _) => "the virtual GPU".into(),
+        (ProfiledGpu::Virtual, _) => "the virtual GPU".into(),
         (_, device) => {
-            format!("{}, over {}", device.map_or("a real GPU", |own| &own.name), duration(profile.timeline.duration_ns))
+            format!(
+                "{}, over {}",
+                device.map_or("a real GPU", |item| &item.name),
+                duration(profile.timeline.duration_ns)
+            )
         }
     };
-    let mut text = format!("{HEADING}Profile of {} on {}{HEADING:#}\n", plain(&profile.command.join(" ")), plain(&gpu));
+    let mut text =
+        format!("{HEADING}Profile of {} on {}{HEADING:#}\n", sanitise(&profile.command.join(" ")), sanitise(&gpu));
     if !profile.kernels.is_empty() {
         text += &kernels(profile);
     }
-    text += &totals(profile, Kind::Copy, "Copy");
-    text += &totals(profile, Kind::Range, "NVTX range");
-    if profile.target == Target::Gpu {
-        text += &totals(profile, Kind::Call, "Call");
+    text += &totals(profile, SpanKind::Copy, "Copy");
+    text += &totals(profile, SpanKind::Range, "NVTX range");
+    if profile.target == ProfiledGpu::Gpu {
+        text += &totals(profile, SpanKind::Call, "Call");
     }
-    for kernel in profile.kernels.iter().filter(|kernel| kernel.counted_launches > 0).take(KERNELS_IN_DETAIL) {
-        text += &detail(profile, kernel);
+    for kernel in profile.kernels.iter().filter(|kernel| kernel.counted_launches > 0).take(MAX_KERNELS_IN_DETAIL) {
+        text += &kernel_detail(profile, kernel);
     }
     if !profile.advice.is_empty() {
         text += &format!("\n{HEADING}Advice{HEADING:#}\n");
         text.extend(
-            profile.advice.iter().take(ADVICE).zip(1..).map(|(own, number)| format!("{number:3}. {}", advice(own))),
+            profile
+                .advice
+                .iter()
+                .take(MAX_ADVICE)
+                .zip(1..)
+                .map(|(item, number)| format!("{number:3}. {}", advice(item))),
         );
-        text += &more(profile.advice.len(), ADVICE);
+        text += &remainder_note(profile.advice.len(), MAX_ADVICE);
     }
     if !profile.notes.is_empty() {
         text += "\n";
-        text.extend(profile.notes.iter().map(|note| plain(note) + "\n"));
+        text.extend(profile.notes.iter().map(|note| sanitise(note) + "\n"));
     }
     text
 }
 
-/// For standard error, when the profile has gone elsewhere.
-pub fn ending(profile: &Profile) -> String {
+/// The line for standard error when the profile itself has gone elsewhere.
+pub fn closing_line(profile: &Profile) -> String {
     let launches = profile.kernels.iter().map(|kernel| kernel.launches).fold(0, u64::saturating_add);
     let kernels = counted(profile.kernels.len() as u64, "kernel", "kernels");
-    let best = profile.advice.first().map(|advice| format!("; {}", plain(&advice.message)));
+    let best = profile.advice.first().map(|advice| format!("; {}", sanitise(&advice.message)));
     format!("warpstep: profiled {} of {kernels}{}", counted(launches, "launch", "launches"), best.unwrap_or_default())
 }
 
 pub fn comparison(comparison: &Comparison<'_>) -> String {
     let mut rows = vec![heading(&["Kernel", "Figure", "Baseline", "Now", "Change", ""])];
     for change in &comparison.changes {
-        let show = if change.figure == TIME { duration } else { grouped };
+        let (name, show): (_, fn(u64) -> String) = match change.figure {
+            Figure::Time => ("time", duration),
+            Figure::Count(key) => (key, grouped),
+        };
         let growth = 100.0 * (change.new as f64 / change.old as f64 - 1.0);
         let growth = if change.old == 0 { "new".into() } else { format!("{growth:+.1} %") };
         let verdict = if change.is_regression { "worse" } else { "" };
         rows.push(vec![
             title(&change.kernel.name, change.kernel.variant, NAME_WIDTH),
-            change.figure.into(),
+            name.into(),
             show(change.old),
             show(change.new),
             growth,
@@ -246,9 +271,9 @@ pub fn comparison(comparison: &Comparison<'_>) -> String {
     }
     let mut text = format!("\n{HEADING}Against the baseline{HEADING:#}\n");
     if rows.len() > 1 {
-        text += &figures(rows, true);
+        text += &number_table(rows, true);
     }
-    text.extend(comparison.remarks.iter().map(|remark| format!("  {}\n", plain(remark))));
+    text.extend(comparison.remarks.iter().map(|remark| format!("  {}\n", sanitise(remark))));
     let kernels = counted(comparison.judged as u64, "kernel", "kernels");
     text + &match comparison.changes.iter().filter(|change| change.is_regression).count() {
         0 if comparison.judged == 0 => String::new(),
