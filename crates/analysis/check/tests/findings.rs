@@ -19,7 +19,7 @@ mod support;
 use std::collections::BTreeSet;
 use std::path::Path;
 use warpstep_agent_protocol::{Command, Launch, Rows, arena};
-use warpstep_check::{CheckOptions, Report};
+use warpstep_check::{Options, Report};
 
 const MEMORY_BYTES: u64 = 4 << 20;
 const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.file 1 \"test.ptx\"\n";
@@ -71,7 +71,7 @@ fn check(source: &str, left_out: &str) -> Report {
         arguments: memory.to_le_bytes().to_vec().into(),
     }));
     let finds_nans = directives(source, "options").any(|(_, option)| option == "nan");
-    support::check(&commands, CheckOptions { finds_nans, ..CheckOptions::default() }, None)
+    support::check(&commands, Options { finds_nans, ..Options::default() }, None)
 }
 
 /// Returns what is wrong, if anything.

@@ -21,17 +21,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use summary::{CheckSummary, ReportedFinding, VERSION};
 use verdict::{Verdict, gaps};
-use warpstep_check::{CheckOptions, Report, Stops};
+use warpstep_check::{Options, Report, Stops};
 use warpstep_gpu_interface::{Exit, Finding};
 
 /// Makes an empty report with the options of the command line. This reads the suppression files.
 pub fn report_for(checks: &Checks, stops: Stops) -> Result<Rc<RefCell<Report>>> {
-    let mut options = CheckOptions {
+    let mut options = Options {
         finds_nans: checks.nan,
         finds_leaks: checks.leaks,
         kernels: checks.kernel.clone(),
         stops,
-        ..CheckOptions::default()
+        ..Options::default()
     };
     for path in &checks.suppressions {
         let lines =

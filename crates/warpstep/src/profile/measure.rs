@@ -17,12 +17,12 @@ use warpstep_agent_protocol::activity::ACTIVITY_VARIABLE;
 use warpstep_agent_protocol::capture::Picker;
 use warpstep_engine::Start;
 use warpstep_gpu_interface::Exit;
-use warpstep_virtual_gpu::Observer;
 use warpstep_profile::data::ProfiledGpu;
 use warpstep_profile::{Activity, CountStore, CountingPlan, Profile, Profiler, Sampling};
 use warpstep_protocol::Signals;
 use warpstep_protocol::{Motion, Reason};
 use warpstep_symbols::{plain_name, source};
+use warpstep_virtual_gpu::Observer;
 
 /// The result of running a program or a recording on the virtual GPU.
 struct CountingRun {

@@ -6,7 +6,7 @@ mod options;
 mod suppressions;
 
 pub use kinds::FindingKind;
-pub use options::{CheckOptions, Stops};
+pub use options::{Options, Stops};
 pub use suppressions::Suppressions;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,7 +21,7 @@ type FindingKey = (FindingKind, Option<String>, Vec<(Option<SourcePlace>, u64)>)
 
 // rename: CheckReport
 pub struct Report {
-    pub options: CheckOptions,
+    pub options: Options,
     /// Whether the next run of the program is checked.
     // rename: is_enabled
     pub is_on: bool,
@@ -64,7 +64,7 @@ pub struct DraftFinding {
 }
 
 impl Report {
-    pub fn new(options: CheckOptions) -> Report {
+    pub fn new(options: Options) -> Report {
         Report {
             options,
             is_on: true,
@@ -87,7 +87,7 @@ impl Report {
         *self = Report { on_progress: self.on_progress.take(), ..Report::new(self.options.clone()) };
     }
 
-    /// The patterns of [`CheckOptions::kernels`] that have matched no launch in any process.
+    /// The patterns of [`Options::kernels`] that have matched no launch in any process.
     pub fn unmatched_kernel_patterns(&self) -> Vec<String> {
         let patterns = self.options.kernels.iter().enumerate();
         let unmatched = patterns.filter(|(index, _)| !self.matched_patterns.contains(index));

@@ -4,7 +4,8 @@ use super::Suppressions;
 use regex_lite::Regex;
 
 #[derive(Default, Clone)]
-pub struct CheckOptions {
+// rename: CheckOptions
+pub struct Options {
     pub finds_nans: bool,
     pub finds_leaks: bool,
     /// If there are any patterns, only the kernels that match one are checked.
@@ -25,7 +26,7 @@ pub enum Stops {
     Number(u32),
 }
 
-impl CheckOptions {
+impl Options {
     pub(crate) fn selects_kernel(&self, name: &str) -> bool {
         self.kernels.is_empty() || self.kernels.iter().any(|pattern| pattern.is_match(name))
     }

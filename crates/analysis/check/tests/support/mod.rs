@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use warpstep_agent_protocol::{Allocation, Command, MemoryKind};
-use warpstep_check::{CheckOptions, Checker, Report};
+use warpstep_check::{Checker, Options, Report};
 use warpstep_gpu_interface::Pc;
 use warpstep_interpreter::Stop;
 use warpstep_virtual_gpu::{Limits, Machine, Manner};
@@ -13,7 +13,7 @@ pub fn allocate(address: u64, size: u64) -> Command {
 }
 
 /// Checks the commands on the schedule that `seed` picks. A fault ends the run, and is added to the report.
-pub fn check(commands: &[Command], options: CheckOptions, seed: Option<u64>) -> Report {
+pub fn check(commands: &[Command], options: Options, seed: Option<u64>) -> Report {
     let report = Rc::new(RefCell::new(Report::new(options)));
     let execution = Manner { threads: 1, is_checked: true, seed, ..Manner::default() };
     let mut machine = Machine::new(1, Pc(1 << 45), execution).unwrap();
@@ -27,5 +27,5 @@ pub fn check(commands: &[Command], options: CheckOptions, seed: Option<u64>) -> 
             }
         }
     }
-    report.replace(Report::new(CheckOptions::default()))
+    report.replace(Report::new(Options::default()))
 }
