@@ -7,7 +7,7 @@ use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::launch::LaunchSettings;
 use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{CudaState, with_device};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use warpstep_agent_protocol::Status;
 
@@ -82,24 +82,29 @@ struct RuntimeLaunchConfig {
     attributes: LaunchAttributes,
 }
 
+// These form a stack, since the arguments of one `<<<>>>` may themselves launch. Neither has a destructor, because exit
+// handlers run after a thread's destructors and may still launch.
 thread_local! {
-    /// This is a stack, since the arguments of one `<<<>>>` may themselves launch. It has no destructor, because exit
-    /// handlers run after a thread's destructors and may still launch. Its memory is freed whenever it becomes empty.
-    static CONFIGS: RefCell<ManuallyDrop<Vec<RuntimeLaunchConfig>>> =
+    /// The top is kept apart so that a plain launch allocates nothing.
+    static INNERMOST: Cell<Option<RuntimeLaunchConfig>> = const { Cell::new(None) };
+    /// This frees its memory whenever it becomes empty.
+    static OUTER: RefCell<ManuallyDrop<Vec<RuntimeLaunchConfig>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 fn push_config(config: RuntimeLaunchConfig) {
-    CONFIGS.with_borrow_mut(|stack| stack.push(config));
+    if let Some(previous) = INNERMOST.replace(Some(config)) {
+        OUTER.with_borrow_mut(|outer| outer.push(previous));
+    }
 }
 
 fn pop_config() -> Option<RuntimeLaunchConfig> {
-    CONFIGS.with_borrow_mut(|stack| {
-        let top = stack.pop();
-        if stack.is_empty() {
-            stack.shrink_to_fit();
+    OUTER.with_borrow_mut(|outer| {
+        let next = outer.pop();
+        if outer.is_empty() {
+            outer.shrink_to_fit();
         }
-        top
+        INNERMOST.replace(next)
     })
 }
 
