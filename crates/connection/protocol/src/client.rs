@@ -2,7 +2,7 @@
 
 use crate::data::{Message, Stop};
 use crate::debugger::{Reply, Request, RequestHandler};
-use crate::message::{ClientMessage, Connection, Interrupt, ServerMessage};
+use crate::message::{Connection, FrontEndMessage, Interrupt, SessionMessage};
 use crate::prefetch::ReplyCache;
 use crate::{Error, Result, Signals, framing};
 use std::cell::RefCell;
@@ -26,10 +26,10 @@ pub enum WaitState {
     Over,
 }
 
-/// A [`crate::Debugger`] that sends each call to a [`crate::Server`].
+/// A [`crate::Debugger`] that sends each call to a [`crate::SessionServer`].
 pub struct Client {
     writer: RefCell<Box<dyn Write>>,
-    messages: Receiver<Result<ServerMessage>>,
+    messages: Receiver<Result<SessionMessage>>,
     is_closed: Arc<AtomicBool>,
     flags: Signals,
     on_event: fn(Message),
@@ -98,11 +98,11 @@ impl Client {
             .then(|| self.cache.borrow_mut().requests_to_prefetch(&request));
         let interrupt = self.take_interrupt();
         debug!(request = request.name(), "sending a request");
-        self.send(&ClientMessage::Request { request, prefetch, interrupt })?;
+        self.send(&FrontEndMessage::Request { request, prefetch, interrupt })?;
         self.receive_reply(interrupt)
     }
 
-    fn send(&self, message: &ClientMessage) -> Option<()> {
+    fn send(&self, message: &FrontEndMessage) -> Option<()> {
         framing::write(&mut **self.writer.borrow_mut(), message).ok()
     }
 
@@ -128,7 +128,7 @@ impl Client {
     fn relay_until_reply(&self, mut has_interrupted: bool) -> Option<Result<Reply>> {
         loop {
             match self.messages.recv_timeout(POLL_INTERVAL) {
-                Ok(Ok(ServerMessage::Reply { reply, prefetched, took_interrupt })) => {
+                Ok(Ok(SessionMessage::Reply { reply, prefetched, took_interrupt })) => {
                     debug!(prefetched = prefetched.as_ref().map_or(0, Vec::len), "received a reply");
                     if let Some(prefetched) = prefetched {
                         self.cache.borrow_mut().replace(prefetched);
@@ -137,7 +137,7 @@ impl Client {
                     self.flags.interrupt.fetch_or(has_interrupted && !took_interrupt, SeqCst);
                     return Some(*reply);
                 }
-                Ok(Ok(ServerMessage::Event(event))) => {
+                Ok(Ok(SessionMessage::Event(event))) => {
                     debug!("received an event");
                     (self.on_event)(event);
                 }
@@ -149,7 +149,7 @@ impl Client {
                 debug!(?interrupt, "sending an interrupt");
                 has_interrupted = true;
                 self.report(WaitState::Interrupted);
-                self.send(&ClientMessage::Interrupt(interrupt))?;
+                self.send(&FrontEndMessage::Interrupt(interrupt))?;
             }
         }
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 /// What a request does to the session. It decides what a client may cache, prefetch and repeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
+pub enum RequestEffect {
     /// The request changes nothing.
     Reads,
     /// The request changes nothing and is cheap, so the server may answer it before it is made.
@@ -23,9 +23,9 @@ pub enum Effect {
     Runs,
 }
 
-impl Effect {
+impl RequestEffect {
     pub fn changes_session(self) -> bool {
-        matches!(self, Effect::Changes | Effect::Runs)
+        matches!(self, RequestEffect::Changes | RequestEffect::Runs)
     }
 }
 
@@ -106,10 +106,10 @@ macro_rules! requests {
         }
 
         impl Request {
-            pub fn effect(&self) -> Effect {
+            pub fn effect(&self) -> RequestEffect {
                 match self {
-                    Request::PrepareRun { .. } => Effect::Changes,
-                    $(Request::$variant { .. } => Effect::$effect,)*
+                    Request::PrepareRun { .. } => RequestEffect::Changes,
+                    $(Request::$variant { .. } => RequestEffect::$effect,)*
                 }
             }
 

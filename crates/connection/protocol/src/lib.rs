@@ -1,8 +1,8 @@
 //! The interface between a front end (the prompt, the DAP server) and a debugging session.
 //!
 //! A front end calls the methods of [`Debugger`], which take and return only plain data. When the session is in another
-//! process, each call travels as a [`Request`] and its [`Reply`], from a [`Client`] to a [`Server`] over any byte
-//! stream. This crate knows neither the engine nor the operating system.
+//! process, each call travels as a [`Request`] and its [`Reply`], from a [`Client`] to a [`SessionServer`] over any
+//! byte stream. This crate knows neither the engine nor the operating system.
 //!
 //! Internal to warpstep: no interface here is stable, and both ends of a connection come from one version.
 
@@ -21,8 +21,8 @@ mod tests;
 
 pub use client::{Client, WaitState};
 pub use data::*;
-pub use debugger::{Debugger, Effect, Reply, Request, RequestHandler, dispatch};
+pub use debugger::{Debugger, Reply, Request, RequestEffect, RequestHandler, dispatch};
 pub use error::{Error, Result};
 pub use interrupt::Signals;
 pub use message::Connection;
-pub use server::{Server, event_sender};
+pub use server::{SessionServer, event_sender};

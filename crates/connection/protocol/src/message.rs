@@ -23,7 +23,7 @@ pub struct Interrupt {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ClientMessage {
+pub enum FrontEndMessage {
     Request {
         request: Request,
         /// If this is set, the reply brings prefetched replies: those that every front end needs, and these.
@@ -38,7 +38,7 @@ pub enum ClientMessage {
 pub type Prefetched = Vec<(Request, Option<Reply>)>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ServerMessage {
+pub enum SessionMessage {
     Reply {
         reply: Box<Result<Reply>>,
         prefetched: Option<Prefetched>,

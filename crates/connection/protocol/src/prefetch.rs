@@ -3,15 +3,15 @@
 //! The reply to a request that changes the session brings the replies to the requests that are likely to follow: those
 //! that every front end makes at a stop, and those that this one made at its last two stops, such as its watches.
 
-use crate::debugger::{Debugger, Effect, Reply, Request, dispatch};
+use crate::debugger::{Debugger, Reply, Request, RequestEffect, dispatch};
 use crate::framing::encode;
 use crate::message::Prefetched;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::mem::take;
 use std::time::{Duration, Instant};
 
 /// The effects of the requests that the server may repeat unasked.
-const PREFETCHABLE: [Effect; 2] = [Effect::Prefetchable, Effect::Evaluates];
+const PREFETCHABLE: [RequestEffect; 2] = [RequestEffect::Prefetchable, RequestEffect::Evaluates];
 /// How many of the requests at one stop the client remembers.
 pub const MAX_REMEMBERED: usize = 256;
 /// How many frames editors ask for at first.
@@ -88,11 +88,12 @@ impl Prefetcher {
         let sent_before = take(&mut self.sent);
         let mut prefetched = Prefetched::new();
         for request in required.into_iter().chain(optional) {
-            if !self.sent.contains_key(&request) {
+            if let Entry::Vacant(entry) = self.sent.entry(request.clone()) {
                 let reply = dispatch(session, &request);
                 let encoded = encode(&reply);
-                prefetched.push((request.clone(), (sent_before.get(&request) != Some(&encoded)).then_some(reply)));
-                self.sent.insert(request, encoded);
+                let has_changed = sent_before.get(&request) != Some(&encoded);
+                prefetched.push((request, has_changed.then_some(reply)));
+                entry.insert(encoded);
             }
         }
         prefetched
@@ -110,7 +111,7 @@ fn likely_requests(session: &mut dyn Debugger, wanted: Vec<Request>) -> Vec<Requ
         requests.push(Request::SelectThread { thread: None });
     }
     requests.extend([Request::FrameCount {}, Request::LaunchStack {}]);
-    let is_harmless = |effect| PREFETCHABLE.contains(&effect) && !(is_on_host && effect == Effect::Evaluates);
+    let is_harmless = |effect| PREFETCHABLE.contains(&effect) && !(is_on_host && effect == RequestEffect::Evaluates);
     requests.extend(wanted.into_iter().filter(|request| is_harmless(request.effect())));
     requests.extend([
         Request::Variables { parameters: false },

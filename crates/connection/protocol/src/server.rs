@@ -2,7 +2,7 @@
 
 use crate::data::{Message, Stop};
 use crate::debugger::{Debugger, Reply, Request};
-use crate::message::{ClientMessage, Connection, Interrupt, ServerMessage};
+use crate::message::{Connection, FrontEndMessage, Interrupt, SessionMessage};
 use crate::prefetch::Prefetcher;
 use crate::{Error, Result, Signals, framing};
 use std::io::{self, BufReader, Write};
@@ -18,12 +18,12 @@ const PREFETCH_BUDGET: Duration = Duration::from_millis(40);
 /// Returns a handler for a session's events that sends them to the client. `writer` is a second handle on the server's
 /// connection, and only the thread that replies may call the handler.
 pub fn event_sender(mut writer: Box<dyn Write>) -> Box<dyn FnMut(Message)> {
-    Box::new(move |event| drop(framing::write(&mut writer, &ServerMessage::Event(event))))
+    Box::new(move |event| drop(framing::write(&mut writer, &SessionMessage::Event(event))))
 }
 
 /// Receives a [`crate::Client`]'s requests and sends their replies. A thread reads the connection, so that an interrupt
 /// arrives while the session is busy.
-pub struct Server {
+pub struct SessionServer {
     writer: Box<dyn Write>,
     /// Each request comes with what is to be prefetched after it.
     requests: mpsc::Receiver<(Request, Option<Vec<Request>>)>,
@@ -36,9 +36,9 @@ pub struct Server {
     prefetch: Option<Vec<Request>>,
 }
 
-impl Server {
+impl SessionServer {
     /// `flags` are the session's. The server sets them when the client interrupts or goes away.
-    pub fn new(connection: Connection, flags: Signals) -> Server {
+    pub fn new(connection: Connection, flags: Signals) -> SessionServer {
         let (sender, requests) = mpsc::channel();
         let was_interrupted = Arc::new(AtomicBool::new(false));
         let set_interrupt = {
@@ -54,12 +54,12 @@ impl Server {
         let reader = std::thread::spawn(move || {
             loop {
                 match framing::read(&mut reader) {
-                    Ok(ClientMessage::Request { request, prefetch, interrupt }) => {
+                    Ok(FrontEndMessage::Request { request, prefetch, interrupt }) => {
                         debug!(request = request.name(), "received a request");
                         set_interrupt(interrupt);
                         let _ = sender.send((request, prefetch));
                     }
-                    Ok(ClientMessage::Interrupt(interrupt)) => {
+                    Ok(FrontEndMessage::Interrupt(interrupt)) => {
                         debug!(?interrupt, "received an interrupt");
                         set_interrupt(Some(interrupt));
                     }
@@ -71,7 +71,7 @@ impl Server {
                 }
             }
         });
-        Server {
+        SessionServer {
             writer: connection.writer,
             requests,
             reader: Some(reader),
@@ -86,7 +86,7 @@ impl Server {
     pub fn refuse(writer: &mut dyn Write, error: Error) -> io::Result<()> {
         framing::write(
             writer,
-            &ServerMessage::Reply { reply: Err(error).into(), prefetched: None, took_interrupt: false },
+            &SessionMessage::Reply { reply: Err(error).into(), prefetched: None, took_interrupt: false },
         )
     }
 
@@ -109,12 +109,12 @@ impl Server {
         let took_interrupt = self.was_interrupted.load(SeqCst) && !self.flags.interrupt.load(SeqCst);
         let prefetched = self.prefetch.take().map(|wanted| self.prefetcher.prefetch(session, wanted));
         debug!(prefetched = prefetched.as_ref().map_or(0, Vec::len), "sending a reply");
-        let message = ServerMessage::Reply { reply: reply.into(), prefetched, took_interrupt };
+        let message = SessionMessage::Reply { reply: reply.into(), prefetched, took_interrupt };
         framing::write(&mut self.writer, &message).is_ok()
     }
 }
 
-impl Drop for Server {
+impl Drop for SessionServer {
     /// Closes the connection and waits for the reading thread, so that it cannot set the session's flags later.
     fn drop(&mut self) {
         self.writer = Box::new(io::sink());

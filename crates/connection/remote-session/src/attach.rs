@@ -7,7 +7,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
-use warpstep_protocol::{Client, Debugger, Error, Message, Reply, Request, Result, Server, Signals, Stop};
+use warpstep_protocol::{Client, Debugger, Error, Message, Reply, Request, Result, SessionServer, Signals, Stop};
 use warpstep_protocol::{dispatch, framing};
 
 /// The listener sends this first, since the messages that follow differ between versions.
@@ -99,7 +99,7 @@ impl AttachedDebugger<'_> {
     /// Serves the debugger until it detaches or goes away, or the program ends. `stop` is where the program is.
     pub fn serve(&self, session: &mut dyn Debugger, stop: &Stop) -> io::Result<()> {
         let flags = Signals { interrupt: self.listener.interrupt.clone(), ..Signals::default() };
-        let mut server = Server::new(connection(self.socket.try_clone()?)?, flags);
+        let mut server = SessionServer::new(connection(self.socket.try_clone()?)?, flags);
         let first_stop = Stop { new_focus: session.focus().ok(), frame: session.frame().ok(), ..stop.clone() };
         let mut is_attached = server.open(session, Some(first_stop), false);
         while is_attached && let Some(request) = server.next_request() {

@@ -9,8 +9,8 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use tracing::debug;
 use warpstep_protocol::{
-    Breakpoint, Client, Debugger, Effect, Error, Kind, Message, Reply, Request, RequestHandler, Result, SavedSetup,
-    Server, Signals, Stop, dispatch,
+    Breakpoint, Client, Debugger, Error, Kind, Message, Reply, Request, RequestEffect, RequestHandler, Result,
+    SavedSetup, SessionServer, Signals, Stop, dispatch,
 };
 
 /// What a [`ReconnectingSession`] needs in order to reach the target machine, and to do without it.
@@ -92,7 +92,7 @@ impl ConnectionState {
         let Some(reply) = client.exchange(request.clone()) else {
             self.disconnect();
             return match request.effect() {
-                Effect::Runs => Err(Error("The program is lost with its target.".into())),
+                RequestEffect::Runs => Err(Error("The program is lost with its target.".into())),
                 _ => self.forward(request),
             };
         };
@@ -159,9 +159,9 @@ pub fn serve_reconnecting(
 ) -> io::Result<()> {
     let (mut session, first_stop) = match opened {
         Ok(opened) => opened,
-        Err(error) => return Server::refuse(&mut socket, error),
+        Err(error) => return SessionServer::refuse(&mut socket, error),
     };
-    let mut server = Server::new(connection(socket)?, flags);
+    let mut server = SessionServer::new(connection(socket)?, flags);
     let mut is_connected = server.open(&mut *session, first_stop, true);
     while is_connected && let Some(request) = server.next_request() {
         if let Request::PrepareRun { is_checked, .. } = request {

@@ -45,6 +45,7 @@ fn choose_with<T>(options: &Launch, open: impl FnOnce() -> Result<T>) -> Result<
 pub fn choose(options: &Launch) -> Result<ChosenGpu> {
     let needs_helper = !(options.target == Target::Gpu && is_replayed());
     let real = choose_with(options, || Ok(needs_helper.then(open_helper).transpose()?))?;
+    tracing::debug!(is_real = real.is_some(), "chose a GPU");
     Ok(real.map_or(ChosenGpu::Virtual, ChosenGpu::Real))
 }
 

@@ -28,19 +28,21 @@ pub struct Purpose {
     pub recorder: Option<Arc<warpstep_recording::Recorder>>,
 }
 
-pub fn on_virtual_gpu(executable: PathBuf, arguments: &Launch, purpose: Purpose, flags: Signals) -> Session {
+/// `executable` may be a recording, whose header then gives the number of devices and the default seed.
+pub fn on_virtual_gpu(executable: PathBuf, program: &Launch, purpose: Purpose, flags: Signals) -> Session {
     let Purpose { is_debugged, report, observe: make_observer, needs_stdout, recorder } = purpose;
     let recording = recording::opened(&executable);
     let header = recording.as_ref().map(|recording| &recording.header);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = if is_debugged { 1 } else { arguments.threads.map_or(cores, usize::from) };
-    let seed = arguments.seed.or(header.and_then(|header| header.seed));
+    let threads = if is_debugged { 1 } else { program.threads.map_or(cores, usize::from) };
+    let seed = program.seed.or(header.and_then(|header| header.seed));
     let interrupt = flags.interrupt.clone();
-    let devices = header.map_or(arguments.devices, |header| header.devices);
-    let arch = arguments.arch.map(|arch| arch.number);
-    let replayed = recording.clone().map(|recording| (recording, arguments.clone()));
+    let devices = header.map_or(program.devices, |header| header.devices);
+    let arch = program.arch.map(|arch| arch.number);
+    let replayed = recording.clone().map(|recording| (recording, program.clone()));
     let path = executable.clone();
-    let mut make_command = commands(&executable, arguments);
+    let mut make_command = commands(&executable, program);
+    // The session calls this at the start of each run.
     let connect = move |mut start| {
         let mut command = make_command(&mut start)?;
         if needs_stdout {
@@ -56,8 +58,8 @@ pub fn on_virtual_gpu(executable: PathBuf, arguments: &Launch, purpose: Purpose,
         let options = Options { devices, manner, observe, interrupt: interrupt.clone() };
         recorder.iter().for_each(|recorder| recorder.prepare(&mut command));
         let gpu = match &replayed {
-            Some((recording, arguments)) => {
-                let replay = recording::replay(recording.clone(), arguments, options.observe.is_none(), needs_stdout);
+            Some((recording, program)) => {
+                let replay = recording::replay(recording.clone(), program, options.observe.is_none(), needs_stdout);
                 replay.map(|replay| VirtualGpu::replay(Box::new(replay), options))
             }
             None => {

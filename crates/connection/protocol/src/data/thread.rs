@@ -77,6 +77,7 @@ pub struct ThreadState {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+// rename: WarpSummary
 pub struct WarpState {
     pub id: WarpId,
     pub first: Thread,

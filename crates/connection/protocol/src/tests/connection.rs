@@ -1,7 +1,7 @@
 //! Tests of a client and a server that are joined by pipes.
 
 use super::*;
-use crate::message::ServerMessage;
+use crate::message::SessionMessage;
 use std::io::{Cursor, pipe, sink};
 use std::sync::Mutex;
 use std::thread::JoinHandle;
@@ -13,7 +13,7 @@ fn connect(flags: &Signals, prefetches: bool) -> (Client, JoinHandle<Vec<Request
     let server = std::thread::spawn(move || {
         let mut session = FakeSession::default();
         let connection = Connection { reader: Box::new(server_reader), writer: Box::new(server_writer) };
-        let mut server = Server::new(connection, session.flags.clone());
+        let mut server = SessionServer::new(connection, session.flags.clone());
         let mut received = Vec::new();
         server.open(&mut session, None, prefetches);
         while let Some(request) = server.next_request() {
@@ -38,8 +38,8 @@ fn client_of(bytes: Vec<u8>, on_event: fn(Message)) -> Client {
     )
 }
 
-fn reply_message(reply: Reply) -> ServerMessage {
-    ServerMessage::Reply { reply: Ok(reply).into(), prefetched: None, took_interrupt: false }
+fn reply_message(reply: Reply) -> SessionMessage {
+    SessionMessage::Reply { reply: Ok(reply).into(), prefetched: None, took_interrupt: false }
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn an_interrupt_that_a_request_does_not_take_is_kept_for_the_next() {
 fn a_client_that_goes_away_interrupts_the_session() {
     let flags = Signals::default();
     let mut server =
-        Server::new(Connection { reader: Box::new(std::io::empty()), writer: Box::new(sink()) }, flags.clone());
+        SessionServer::new(Connection { reader: Box::new(std::io::empty()), writer: Box::new(sink()) }, flags.clone());
     assert_eq!(server.next_request(), None);
     assert!(flags.interrupt.load(SeqCst));
 }
@@ -100,7 +100,7 @@ fn events_are_delivered_before_the_reply() {
     static EVENTS: Mutex<Vec<Message>> = Mutex::new(Vec::new());
     let events = [Message::Output("i = 3\n".into()), Message::Notice("no lines".into())];
     let mut bytes = Vec::new();
-    for message in events.clone().map(ServerMessage::Event).into_iter().chain([reply_message(Reply::Kill(Ok(())))]) {
+    for message in events.clone().map(SessionMessage::Event).into_iter().chain([reply_message(Reply::Kill(Ok(())))]) {
         crate::framing::write(&mut bytes, &message).unwrap();
     }
     assert_eq!(client_of(bytes, |event| EVENTS.lock().unwrap().push(event)).kill(), Ok(()));
@@ -118,7 +118,7 @@ fn without_a_server_a_method_fails_or_returns_its_default() {
 #[test]
 fn a_refusal_to_open_reaches_the_client() {
     let mut bytes = Vec::new();
-    Server::refuse(&mut bytes, Error::not_started_here()).unwrap();
+    SessionServer::refuse(&mut bytes, Error::not_started_here()).unwrap();
     assert_eq!(client_of(bytes, drop).wait_until_open().unwrap_err(), Error::not_started_here());
 }
 

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::framing::{MAX_MESSAGE_BYTES, read, write};
-use crate::message::{ClientMessage, ServerMessage};
+use crate::message::{FrontEndMessage, SessionMessage};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::io::ErrorKind;
@@ -73,7 +73,7 @@ proptest! {
     #[test]
     fn any_body_is_a_message_or_invalid_data(body in prop::collection::vec(0..8u8, 0..40)) {
         let bytes = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
-        let errors = [read::<ClientMessage>(&mut &bytes[..]).err(), read::<ServerMessage>(&mut &bytes[..]).err()];
+        let errors = [read::<FrontEndMessage>(&mut &bytes[..]).err(), read::<SessionMessage>(&mut &bytes[..]).err()];
         prop_assert!(errors.iter().flatten().all(|error| error.kind() == ErrorKind::InvalidData));
     }
 }

@@ -1,52 +1,52 @@
 //! Commands that add, change and list breakpoints, watchpoints and log points.
 
-use super::{Command, Completion};
+use super::{Completion, ConsoleCommand};
 use crate::console::CommandContext;
 use crate::{render, syntax};
 use anyhow::{Context, Result};
 use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, Location};
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(
         &["break", "b", "br"],
         "[LOCATION] [if CONDITION]",
         "Stop at LINE, FILE:LINE, FUNCTION or *ADDRESS.",
         |cx, text| add_breakpoint(cx, text, false),
     )
     .complete(Completion::Location),
-    Command::new(&["tbreak"], "[LOCATION] [if CONDITION]", "Stop there once.", add_temporary)
+    ConsoleCommand::new(&["tbreak"], "[LOCATION] [if CONDITION]", "Stop there once.", add_temporary)
         .complete(Completion::Location),
-    Command::new(&["watch", "wa"], "EXPRESSION [if CONDITION]", "Stop when a value changes.", |cx, text| {
+    ConsoleCommand::new(&["watch", "wa"], "EXPRESSION [if CONDITION]", "Stop when a value changes.", |cx, text| {
         add_watchpoint(cx, text, false, true)
     }),
-    Command::new(&["rwatch"], "EXPRESSION [if CONDITION]", "Stop when it is read.", |cx, text| {
+    ConsoleCommand::new(&["rwatch"], "EXPRESSION [if CONDITION]", "Stop when it is read.", |cx, text| {
         add_watchpoint(cx, text, true, false)
     }),
-    Command::new(&["awatch"], "EXPRESSION [if CONDITION]", "Stop when it is read or written.", |cx, text| {
+    ConsoleCommand::new(&["awatch"], "EXPRESSION [if CONDITION]", "Stop when it is read or written.", |cx, text| {
         add_watchpoint(cx, text, true, true)
     }),
-    Command::new(
+    ConsoleCommand::new(
         &["dprintf"],
         "LOCATION,\"FORMAT\",VALUES",
         "Print there, for every thread, without stopping.",
         add_log_point,
     )
     .complete(Completion::Location),
-    Command::new(&["condition"], "N [CONDITION]", "Set or remove a breakpoint's condition.", set_condition),
-    Command::new(&["ignore"], "N COUNT", "Pass a breakpoint's next COUNT stops.", ignore),
-    Command::new(
+    ConsoleCommand::new(&["condition"], "N [CONDITION]", "Set or remove a breakpoint's condition.", set_condition),
+    ConsoleCommand::new(&["ignore"], "N COUNT", "Pass a breakpoint's next COUNT stops.", ignore),
+    ConsoleCommand::new(
         &["commands"],
         "[N]",
         "Read commands, up to `end`, to run at each stop there. `silent` may come first.",
         read_commands,
     ),
-    Command::new(&["enable"], "[N...]", "Turn breakpoints on.", |cx, list| {
+    ConsoleCommand::new(&["enable"], "[N...]", "Turn breakpoints on.", |cx, list| {
         change_all(cx, list, BreakpointChange::Enable(true))
     }),
-    Command::new(&["disable", "dis"], "[N...]", "Turn breakpoints off.", |cx, list| {
+    ConsoleCommand::new(&["disable", "dis"], "[N...]", "Turn breakpoints off.", |cx, list| {
         change_all(cx, list, BreakpointChange::Enable(false))
     }),
-    Command::new(&["delete", "d"], "[N...]", "Remove breakpoints.", |cx, list| {
+    ConsoleCommand::new(&["delete", "d"], "[N...]", "Remove breakpoints.", |cx, list| {
         change_all(cx, list, BreakpointChange::Delete)
     }),
 ];

@@ -1,20 +1,22 @@
 //! Commands that show the program's types, source lines and instructions.
 
-use super::{Command, Completion, Repeat};
+use super::{Completion, ConsoleCommand, Repetition};
 use crate::console::CommandContext;
 use crate::{render, syntax};
 use anyhow::{Result, ensure};
 use warpstep_protocol::{Language, Location, Pc, SourceLine};
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(&["ptype"], "EXPRESSION or TYPE", "Show a type with its members.", |cx, text| {
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(&["ptype"], "EXPRESSION or TYPE", "Show a type with its members.", |cx, text| {
         show_type(cx, text, true)
     }),
-    Command::new(&["whatis"], "EXPRESSION or TYPE", "Show a type's name.", |cx, text| show_type(cx, text, false)),
-    Command::new(&["list", "l"], "[LOCATION or FIRST,LAST]", "Show source lines.", list)
-        .repeat(Repeat::NameOnly)
+    ConsoleCommand::new(&["whatis"], "EXPRESSION or TYPE", "Show a type's name.", |cx, text| {
+        show_type(cx, text, false)
+    }),
+    ConsoleCommand::new(&["list", "l"], "[LOCATION or FIRST,LAST]", "Show source lines.", list)
+        .repeat(Repetition::NameOnly)
         .complete(Completion::Location),
-    Command::new(
+    ConsoleCommand::new(
         &["disassemble"],
         "[-sass or -ptx or -both] [LOCATION]",
         "Show a function's instructions beside its source.",

@@ -1,6 +1,6 @@
 //! Executes a line: its command, then the commands of any breakpoints that it hits.
 
-use super::{Control, find};
+use super::{ProgramControl, find};
 use crate::console::{CommandContext, Console};
 use crate::syntax;
 use anyhow::Result;
@@ -46,5 +46,5 @@ fn execute_one(cx: &mut CommandContext, line: &str) -> Result<bool> {
     // The arguments stay out of the log, since they may hold the program's secrets.
     tracing::debug!(command = command.name(), "executing a command");
     (command.handler)(cx, arguments)?;
-    Ok(matches!(command.control, Control::Resumes | Control::Continues | Control::Starts))
+    Ok(matches!(command.control, ProgramControl::Resumes | ProgramControl::Continues | ProgramControl::Starts))
 }

@@ -1,20 +1,20 @@
 //! Commands that choose the thread that other commands apply to, on the GPU or on the host.
 
-use super::{Command, Completion};
+use super::{Completion, ConsoleCommand};
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
 use warpstep_protocol::HostThread;
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(
         &["cuda", "cu"],
         "[kernel K] [block B] [thread T] [device D] [sm S] [warp W] [lane L]",
         "Move the focus, or show it. B and T are X or (X,Y,Z).",
         cuda,
     )
     .complete(Completion::Keywords(|_, _| Some(syntax::names(coordinates::OF_FOCUS)))),
-    Command::new(&["thread", "t"], "[N or gpu]", "Go to a thread of the host, or back to the GPU.", thread),
+    ConsoleCommand::new(&["thread", "t"], "[N or gpu]", "Go to a thread of the host, or back to the GPU.", thread),
 ];
 
 /// Coordinates without values ask where the focus is.

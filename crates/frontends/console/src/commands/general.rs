@@ -1,18 +1,23 @@
 //! Commands for scripts, help and leaving, and the one that passes a command to gdb.
 
 use super::execute::execute;
-use super::{Command, Completion, Control, TOPICS, find, names};
+use super::{Completion, ConsoleCommand, ProgramControl, TOPICS, find, names};
 use crate::console::CommandContext;
 use crate::{render, syntax};
 use anyhow::{Context, Result, ensure};
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(&["gdb"], "COMMAND", "Have gdb look at the host, as in `gdb x/4x p` or `gdb info registers`.", gdb),
-    Command::new(&["source"], "FILE", "Run the commands in a file.", source).control(Control::RunsScript),
-    Command::new(&["echo"], "TEXT", "Show text; \\n ends a line.", echo),
-    Command::new(&["help", "h"], "[COMMAND]", "Describe the commands.", help)
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(
+        &["gdb"],
+        "COMMAND",
+        "Have gdb look at the host, as in `gdb x/4x p` or `gdb info registers`.",
+        gdb,
+    ),
+    ConsoleCommand::new(&["source"], "FILE", "Run the commands in a file.", source).control(ProgramControl::RunsScript),
+    ConsoleCommand::new(&["echo"], "TEXT", "Show text; \\n ends a line.", echo),
+    ConsoleCommand::new(&["help", "h"], "[COMMAND]", "Describe the commands.", help)
         .complete(Completion::Keywords(|position, _| (position == 1).then(names))),
-    Command::new(&["quit", "q", "exit"], "[STATUS]", "End the program and leave.", quit),
+    ConsoleCommand::new(&["quit", "q", "exit"], "[STATUS]", "End the program and leave.", quit),
 ];
 
 /// How deeply scripts may `source` each other.
@@ -45,7 +50,7 @@ fn echo(cx: &mut CommandContext, text: &str) -> Result<()> {
 fn help(cx: &mut CommandContext, name: &str) -> Result<()> {
     if name.is_empty() {
         for (topic, lists) in TOPICS {
-            let row = |command: &Command| vec![format!("  {:14}", command.name()), command.summary.into()];
+            let row = |command: &ConsoleCommand| vec![format!("  {:14}", command.name()), command.summary.into()];
             let rows: Vec<_> = lists.iter().copied().flatten().map(row).collect();
             cx.say(format_args!("{topic}:\n{}", render::table(&rows)));
         }

@@ -1,11 +1,11 @@
 //! The `info` command and its topics.
 
-use super::{Command, Completion, Handler, breakpoints, focus, info_cuda, stack};
+use super::{Completion, ConsoleCommand, Handler, breakpoints, focus, info_cuda, stack};
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
 
-pub const COMMANDS: &[Command] = &[Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     &["info", "i"],
     "TOPIC",
     "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `threads`, or `cuda` and one of \

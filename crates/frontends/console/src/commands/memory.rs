@@ -1,18 +1,18 @@
 //! The `x` command, which examines memory.
 
-use super::{Command, Repeat};
+use super::{ConsoleCommand, Repetition};
 use crate::console::CommandContext;
 use crate::syntax;
 use anyhow::{Context, Result, ensure};
 use warpstep_protocol::Units;
 
-pub const COMMANDS: &[Command] = &[Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     &["x"],
     "[/NFU] [ADDRESS]",
     "Show N units of memory in format F (also s and i), each of size U: b h w g.",
     examine,
 )
-.repeat(Repeat::NameOnly)];
+.repeat(Repetition::NameOnly)];
 
 /// The letters for units of 1, 2, 4 and 8 bytes.
 const SIZE_LETTERS: &str = "bhwg";

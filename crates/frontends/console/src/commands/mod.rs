@@ -24,7 +24,7 @@ use anyhow::{Result, bail};
 use warpstep_protocol::Motion;
 
 /// The headings of `help`, each with its commands in the order shown.
-const TOPICS: &[(&str, &[&[Command]])] = &[
+const TOPICS: &[(&str, &[&[ConsoleCommand]])] = &[
     ("Running", &[running::COMMANDS]),
     ("Breakpoints", &[breakpoints::COMMANDS]),
     ("Threads and frames", &[focus::COMMANDS, info::COMMANDS, stack::COMMANDS]),
@@ -40,20 +40,20 @@ const MAX_TYPOS: usize = 2;
 /// Runs a command, given the rest of its line.
 type Handler = fn(&mut CommandContext, &str) -> Result<()>;
 
-pub struct Command {
+pub struct ConsoleCommand {
     /// The full name, then aliases. An alias wins over other commands that begin with it.
     names: &'static [&'static str],
     usage: &'static str,
     summary: &'static str,
     handler: Handler,
-    control: Control,
-    repeat: Repeat,
+    control: ProgramControl,
+    repeat: Repetition,
     pub completion: Completion,
 }
 
 /// Whether a command controls the program's execution.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Control {
+enum ProgramControl {
     None,
     /// The command runs the program to a goal, or ends it.
     Resumes,
@@ -67,7 +67,7 @@ enum Control {
 
 /// What an empty line does after a command.
 #[derive(Clone, Copy)]
-enum Repeat {
+enum Repetition {
     Nothing,
     WholeLine,
     /// The command is repeated without its arguments, so that it goes on from where it was.
@@ -83,22 +83,35 @@ pub enum Completion {
     Keywords(fn(usize, &str) -> Option<Vec<&'static str>>),
 }
 
-impl Command {
-    const fn new(names: &'static [&str], usage: &'static str, summary: &'static str, handler: Handler) -> Command {
+impl ConsoleCommand {
+    const fn new(
+        names: &'static [&str],
+        usage: &'static str,
+        summary: &'static str,
+        handler: Handler,
+    ) -> ConsoleCommand {
         let completion = Completion::Expression;
-        Command { names, usage, summary, handler, control: Control::None, repeat: Repeat::Nothing, completion }
+        ConsoleCommand {
+            names,
+            usage,
+            summary,
+            handler,
+            control: ProgramControl::None,
+            repeat: Repetition::Nothing,
+            completion,
+        }
     }
 
-    const fn control(self, control: Control) -> Command {
-        Command { control, ..self }
+    const fn control(self, control: ProgramControl) -> ConsoleCommand {
+        ConsoleCommand { control, ..self }
     }
 
-    const fn repeat(self, repeat: Repeat) -> Command {
-        Command { repeat, ..self }
+    const fn repeat(self, repeat: Repetition) -> ConsoleCommand {
+        ConsoleCommand { repeat, ..self }
     }
 
-    const fn complete(self, completion: Completion) -> Command {
-        Command { completion, ..self }
+    const fn complete(self, completion: Completion) -> ConsoleCommand {
+        ConsoleCommand { completion, ..self }
     }
 
     fn name(&self) -> &'static str {
@@ -114,17 +127,17 @@ impl Command {
     }
 }
 
-fn all() -> impl Iterator<Item = &'static Command> {
+fn all() -> impl Iterator<Item = &'static ConsoleCommand> {
     TOPICS.iter().flat_map(|(_, lists)| lists.iter().copied().flatten())
 }
 
 /// The full name of every command.
 pub fn names() -> Vec<&'static str> {
-    all().map(Command::name).collect()
+    all().map(ConsoleCommand::name).collect()
 }
 
 /// Finds a command by its name, an alias, or a unique beginning of its name.
-pub fn find(word: &str) -> Result<&'static Command> {
+pub fn find(word: &str) -> Result<&'static ConsoleCommand> {
     if let Some(command) = all().find(|command| command.names.contains(&word)) {
         return Ok(command);
     }
@@ -164,10 +177,10 @@ pub enum Resumption {
 pub fn resumption(line: &str) -> Option<Resumption> {
     let (word, arguments) = syntax::first_word(line);
     match find(word).ok()?.control {
-        Control::None => None,
-        Control::Continues if arguments.is_empty() => Some(Resumption::Motion(Motion::Continue)),
-        Control::Starts => Some(Resumption::Start),
-        Control::Continues | Control::Resumes | Control::RunsScript => Some(Resumption::Command),
+        ProgramControl::None => None,
+        ProgramControl::Continues if arguments.is_empty() => Some(Resumption::Motion(Motion::Continue)),
+        ProgramControl::Starts => Some(Resumption::Start),
+        ProgramControl::Continues | ProgramControl::Resumes | ProgramControl::RunsScript => Some(Resumption::Command),
     }
 }
 
@@ -175,8 +188,8 @@ pub fn resumption(line: &str) -> Option<Resumption> {
 pub fn repetition(line: &str) -> Option<&str> {
     let command = find(syntax::first_word(line).0).ok()?;
     match command.repeat {
-        Repeat::Nothing => None,
-        Repeat::WholeLine => Some(line),
-        Repeat::NameOnly => Some(command.name()),
+        Repetition::Nothing => None,
+        Repetition::WholeLine => Some(line),
+        Repetition::NameOnly => Some(command.name()),
     }
 }

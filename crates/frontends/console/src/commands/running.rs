@@ -1,23 +1,28 @@
 //! Commands that start, move and end the program.
 
-use super::{Command, Completion, Control, Handler, Repeat, breakpoints};
+use super::{Completion, ConsoleCommand, Handler, ProgramControl, Repetition, breakpoints};
 use crate::console::CommandContext;
 use crate::syntax;
 use anyhow::Result;
 use warpstep_protocol::{Motion, Reason};
 
 /// A command that moves the program, and that an empty line repeats.
-const fn motion(names: &'static [&str], usage: &'static str, summary: &'static str, handler: Handler) -> Command {
-    Command::new(names, usage, summary, handler).control(Control::Resumes).repeat(Repeat::WholeLine)
+const fn motion(
+    names: &'static [&str],
+    usage: &'static str,
+    summary: &'static str,
+    handler: Handler,
+) -> ConsoleCommand {
+    ConsoleCommand::new(names, usage, summary, handler).control(ProgramControl::Resumes).repeat(Repetition::WholeLine)
 }
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(&["run", "r"], "[ARGS]", "Start the program afresh.", run).control(Control::Starts),
-    Command::new(&["start"], "[ARGS]", "Start it, and stop in `main`.", start).control(Control::Resumes),
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(&["run", "r"], "[ARGS]", "Start the program afresh.", run).control(ProgramControl::Starts),
+    ConsoleCommand::new(&["start"], "[ARGS]", "Start it, and stop in `main`.", start).control(ProgramControl::Resumes),
     motion(&["continue", "c", "cont"], "[N]", "Run to the next stop, or to the Nth.", |cx, count| {
         proceed(cx, Motion::Continue, count)
     })
-    .control(Control::Continues),
+    .control(ProgramControl::Continues),
     motion(&["next", "n"], "[N]", "Go to the next line, over calls.", |cx, count| proceed(cx, Motion::Next, count)),
     motion(
         &["step", "s"],
@@ -34,13 +39,13 @@ pub const COMMANDS: &[Command] = &[
     motion(&["finish"], "", "Run until the selected frame returns, and show its result.", |cx, _| {
         proceed(cx, Motion::Finish, "")
     }),
-    Command::new(
+    ConsoleCommand::new(
         &["until", "u", "advance"],
         "[LOCATION]",
         "Run to a later line, leaving a loop; or to LOCATION or the frame's return.",
         until,
     )
-    .control(Control::Resumes)
+    .control(ProgramControl::Resumes)
     .complete(Completion::Location),
     motion(
         &["reverse-continue", "rc"],
@@ -56,20 +61,20 @@ pub const COMMANDS: &[Command] = &[
     motion(&["reverse-nexti", "rni"], "[N]", "Go back one instruction, over calls.", |cx, count| {
         reverse(cx, Motion::NextInstruction, count)
     }),
-    Command::new(&["reverse-finish"], "", "Go back to the call of the selected frame.", |cx, _| {
+    ConsoleCommand::new(&["reverse-finish"], "", "Go back to the call of the selected frame.", |cx, _| {
         reverse(cx, Motion::Finish, "")
     })
-    .control(Control::Resumes),
-    Command::new(
+    .control(ProgramControl::Resumes),
+    ConsoleCommand::new(
         &["rewind"],
         "",
         "Carry a real GPU's launch to the virtual one, which runs backwards. Needs `set cuda capture on`.",
         rewind,
     )
-    .control(Control::Resumes),
-    Command::new(&["kill", "k"], "", "End the program.", kill).control(Control::Resumes),
-    Command::new(&["detach"], "", "Let a program that was reached with `--attach` run on alone.", detach)
-        .control(Control::Resumes),
+    .control(ProgramControl::Resumes),
+    ConsoleCommand::new(&["kill", "k"], "", "End the program.", kill).control(ProgramControl::Resumes),
+    ConsoleCommand::new(&["detach"], "", "Let a program that was reached with `--attach` run on alone.", detach)
+        .control(ProgramControl::Resumes),
 ];
 
 fn run(cx: &mut CommandContext, arguments: &str) -> Result<()> {

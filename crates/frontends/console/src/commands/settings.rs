@@ -1,13 +1,13 @@
 //! The `set` and `show` commands.
 
-use super::{Command, Completion};
+use super::{Completion, ConsoleCommand};
 use crate::console::CommandContext;
 use crate::syntax;
 use anyhow::{Context, Result, bail};
 use warpstep_protocol::Settings;
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(
         &["set"],
         "SETTING",
         "`var TARGET = VALUE`, `args ARGS`, `history_limit SIZE`, `cuda break_on_launch none|application`, \
@@ -16,7 +16,7 @@ pub const COMMANDS: &[Command] = &[
         set,
     )
     .complete(Completion::Keywords(keywords)),
-    Command::new(&["show"], "cuda or history_limit", "Show the settings.", show),
+    ConsoleCommand::new(&["show"], "cuda or history_limit", "Show the settings.", show),
 ];
 
 /// A setting of `set cuda`. Each has two values.

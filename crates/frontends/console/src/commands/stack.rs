@@ -1,24 +1,24 @@
 //! Commands that show the call stack and select a frame of it.
 
-use super::{Command, Repeat};
+use super::{ConsoleCommand, Repetition};
 use crate::console::CommandContext;
 use crate::render::{self, NAME};
 use crate::syntax;
 use anyhow::{Result, ensure};
 use warpstep_protocol::Variable;
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(
         &["backtrace", "bt", "where"],
         "[full] [N]",
         "Show the calls that led here: all, the innermost N, or the outermost -N.",
         backtrace,
     ),
-    Command::new(&["frame", "f"], "[N]", "Select a frame, or show the selected one.", frame),
-    Command::new(&["up"], "[N]", "Select a caller.", |cx, count| move_selection(cx, count, 1))
-        .repeat(Repeat::WholeLine),
-    Command::new(&["down"], "[N]", "Select a callee.", |cx, count| move_selection(cx, count, -1))
-        .repeat(Repeat::WholeLine),
+    ConsoleCommand::new(&["frame", "f"], "[N]", "Select a frame, or show the selected one.", frame),
+    ConsoleCommand::new(&["up"], "[N]", "Select a caller.", |cx, count| move_selection(cx, count, 1))
+        .repeat(Repetition::WholeLine),
+    ConsoleCommand::new(&["down"], "[N]", "Select a callee.", |cx, count| move_selection(cx, count, -1))
+        .repeat(Repetition::WholeLine),
 ];
 
 /// What `backtrace full` puts before each local variable.

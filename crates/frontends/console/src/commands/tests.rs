@@ -9,7 +9,7 @@ use warpstep_protocol::{
 
 #[test]
 fn the_reference_has_every_command() {
-    let row = |command: &Command| {
+    let row = |command: &ConsoleCommand| {
         format!("| `{}` | {} | {} |\n", command.synopsis(), command.aliases(), command.summary.replace('|', "\\|"))
     };
     let rows: String = all().map(row).collect();
@@ -28,7 +28,7 @@ fn every_name_and_alias_finds_its_own_command() {
 
 #[test]
 fn a_name_may_be_shortened_while_it_stays_unique() {
-    let found = |word| find(word).map(Command::name).map_err(|error| error.to_string());
+    let found = |word| find(word).map(ConsoleCommand::name).map_err(|error| error.to_string());
     assert_eq!(found("fin"), Ok("finish"));
     assert_eq!(found("disa").unwrap_err(), "Ambiguous command \"disa\": disable, disassemble.");
     assert_eq!(found("pritn").unwrap_err(), "Undefined command: \"pritn\". Did you mean \"print\"?");

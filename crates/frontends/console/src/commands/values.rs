@@ -1,23 +1,23 @@
 //! Commands that show the values of expressions.
 
-use super::Command;
+use super::ConsoleCommand;
 use crate::console::{AutoDisplay, CommandContext};
 use crate::render::NAME;
 use crate::syntax;
 use anyhow::Result;
 use warpstep_protocol::{Derivation, Printed, ThreadRange};
 
-pub const COMMANDS: &[Command] = &[
-    Command::new(
+pub const COMMANDS: &[ConsoleCommand] = &[
+    ConsoleCommand::new(
         &["print", "p"],
         "[-warp or -block] [/F] EXPRESSION",
         "Show a value, for the focus or for each thread of its warp or block. F is one of x o t d u c a f z.",
         print,
     ),
-    Command::new(&["why"], "EXPRESSION", "Say what wrote a value, and from which other values.", why),
-    Command::new(&["display"], "[/F] [EXPRESSION]", "Show a value at every stop.", display),
-    Command::new(&["undisplay"], "[N...]", "Stop showing it.", undisplay),
-    Command::new(&["printf"], "\"FORMAT\",VALUES", "Show values as C's printf does.", printf),
+    ConsoleCommand::new(&["why"], "EXPRESSION", "Say what wrote a value, and from which other values.", why),
+    ConsoleCommand::new(&["display"], "[/F] [EXPRESSION]", "Show a value at every stop.", display),
+    ConsoleCommand::new(&["undisplay"], "[N...]", "Stop showing it.", undisplay),
+    ConsoleCommand::new(&["printf"], "\"FORMAT\",VALUES", "Show values as C's printf does.", printf),
 ];
 
 /// The format may come before `-warp` or `-block`, or after.
