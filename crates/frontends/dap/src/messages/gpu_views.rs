@@ -76,7 +76,7 @@ pub struct WarpSummary {
 #[derive(Serialize)]
 pub struct LaneTable {
     pub lanes: Vec<LaneColumn>,
-    pub rows: Vec<LaneRow>,
+    pub rows: Vec<ExpressionRow>,
 }
 
 #[derive(Serialize)]
@@ -98,7 +98,7 @@ pub enum LaneActivity {
 }
 
 #[derive(Serialize)]
-pub struct LaneRow {
+pub struct ExpressionRow {
     pub expression: String,
     /// A value for each lane, or one error if the expression fails as a whole.
     pub values: Vec<String>,

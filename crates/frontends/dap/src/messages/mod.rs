@@ -85,12 +85,12 @@ impl Incoming {
 impl Outgoing {
     pub fn to_json(&self, seq: u64) -> String {
         #[derive(Serialize)]
-        struct Numbered<'a> {
+        struct WithSeq<'a> {
             seq: u64,
             #[serde(flatten)]
             message: &'a Outgoing,
         }
-        serde_json::to_string(&Numbered { seq, message: self }).expect("every message is plain data")
+        serde_json::to_string(&WithSeq { seq, message: self }).expect("every message is plain data")
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::Adapter;
 use crate::messages::gpu_views::{
-    ElementsArguments, FocusArguments, GpuOverview, LaneActivity, LaneColumn, LaneRow, LaneTable, LanesArguments,
+    ElementsArguments, ExpressionRow, FocusArguments, GpuOverview, LaneActivity, LaneColumn, LaneTable, LanesArguments,
     RunningKernel, WarpSummary, WhyArguments,
 };
 use crate::messages::responses::ResponseBody;
@@ -76,12 +76,12 @@ fn lane_activity(value: &ThreadValue) -> LaneActivity {
     }
 }
 
-fn lane_row(session: &dyn Debugger, expression: String) -> LaneRow {
+fn lane_row(session: &dyn Debugger, expression: String) -> ExpressionRow {
     let (values, known) = match values_by_lane(session, &expression) {
         Ok(lanes) => lanes.into_iter().map(|lane| (lane.value, lane.status == ValueStatus::Known)).unzip(),
         Err(error) => (vec![format!("<{error}>")], vec![false]),
     };
-    LaneRow { expression, values, known }
+    ExpressionRow { expression, values, known }
 }
 
 fn lane_table(session: &dyn Debugger, mut expressions: Vec<String>) -> Result<LaneTable> {

@@ -130,7 +130,7 @@ mod tests {
 
     /// What the reader does with a request.
     #[derive(Debug, PartialEq)]
-    enum Outcome {
+    enum Routing {
         Answered,
         Queued,
         AnsweredWithInterrupt,
@@ -138,7 +138,7 @@ mod tests {
         QueuedWithTransparentInterrupt,
     }
 
-    fn route(status: ServerStatus, command: &str, arguments: Value) -> Outcome {
+    fn route(status: ServerStatus, command: &str, arguments: Value) -> Routing {
         let captured =
             CapturedOutput { stdout: Box::new(empty()), stderr: Box::new(empty()), notice_prefix: "!".into() };
         let (queue, queued) = std::sync::mpsc::channel();
@@ -151,24 +151,24 @@ mod tests {
         let content = DapRequest::parse(command, &arguments);
         reader.route(ReceivedRequest { header: RequestHeader::default(), content });
         match (queued.try_recv().is_ok(), reader.signals.interrupt.load(SeqCst), reader.signals.nudge.load(SeqCst)) {
-            (false, false, _) => Outcome::Answered,
-            (true, false, _) => Outcome::Queued,
-            (false, true, _) => Outcome::AnsweredWithInterrupt,
-            (true, true, false) => Outcome::QueuedWithInterrupt,
-            (true, true, true) => Outcome::QueuedWithTransparentInterrupt,
+            (false, false, _) => Routing::Answered,
+            (true, false, _) => Routing::Queued,
+            (false, true, _) => Routing::AnsweredWithInterrupt,
+            (true, true, false) => Routing::QueuedWithInterrupt,
+            (true, true, true) => Routing::QueuedWithTransparentInterrupt,
         }
     }
 
     #[test]
     fn a_running_program_is_interrupted_only_for_requests_that_need_the_session() {
         let cases = [
-            (None, "threads", Outcome::Queued),
-            (Some(RunMode::Continuing), "threads", Outcome::Answered),
-            (Some(RunMode::Continuing), "next", Outcome::Answered),
-            (Some(RunMode::Continuing), "pause", Outcome::AnsweredWithInterrupt),
-            (Some(RunMode::Continuing), "setFunctionBreakpoints", Outcome::QueuedWithTransparentInterrupt),
-            (Some(RunMode::ToGoal), "setFunctionBreakpoints", Outcome::Queued),
-            (Some(RunMode::ToGoal), "terminate", Outcome::QueuedWithInterrupt),
+            (None, "threads", Routing::Queued),
+            (Some(RunMode::Continuing), "threads", Routing::Answered),
+            (Some(RunMode::Continuing), "next", Routing::Answered),
+            (Some(RunMode::Continuing), "pause", Routing::AnsweredWithInterrupt),
+            (Some(RunMode::Continuing), "setFunctionBreakpoints", Routing::QueuedWithTransparentInterrupt),
+            (Some(RunMode::ToGoal), "setFunctionBreakpoints", Routing::Queued),
+            (Some(RunMode::ToGoal), "terminate", Routing::QueuedWithInterrupt),
         ];
         for (run_mode, command, expected) in cases {
             assert_eq!(
@@ -182,16 +182,16 @@ mod tests {
     #[test]
     fn a_new_breakpoint_does_not_hide_a_pause() {
         let status = ServerStatus { run_mode: Some(RunMode::Continuing), wants_pause: true, ..Default::default() };
-        assert_eq!(route(status, "setDataBreakpoints", Value::Null), Outcome::QueuedWithInterrupt);
+        assert_eq!(route(status, "setDataBreakpoints", Value::Null), Routing::QueuedWithInterrupt);
     }
 
     #[test]
     fn cancel_interrupts_only_work_that_is_under_way() {
         let cases = [
-            (json!({}), Outcome::Answered),
-            (json!({ "requestId": 4, "progressId": "1" }), Outcome::Answered),
-            (json!({ "requestId": 5 }), Outcome::AnsweredWithInterrupt),
-            (json!({ "progressId": "2" }), Outcome::AnsweredWithInterrupt),
+            (json!({}), Routing::Answered),
+            (json!({ "requestId": 4, "progressId": "1" }), Routing::Answered),
+            (json!({ "requestId": 5 }), Routing::AnsweredWithInterrupt),
+            (json!({ "progressId": "2" }), Routing::AnsweredWithInterrupt),
         ];
         for (arguments, expected) in cases {
             let status =
