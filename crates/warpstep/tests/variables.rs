@@ -45,7 +45,7 @@ impl ProgramGenerator {
                 9 => (format!("for (int i = 0; i < 1 + t % 3; ++i, ++{x}) {{"), "}", true),
                 _ => (format!("{{ int n = {}; do {{", number % 3), "} while (n--); }", true),
             };
-            if number % 6 == 0 {
+            if number.is_multiple_of(6) {
                 writeln!(self.source, "{FLAG} = {condition};").unwrap();
             }
             writeln!(self.source, "{opening}").unwrap();

@@ -48,8 +48,7 @@ impl Launch {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 // rename: TargetChoice
 pub enum Target {
     #[default]

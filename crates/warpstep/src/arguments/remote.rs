@@ -12,9 +12,7 @@ use warpstep_monitor::{Ticket, variables};
 const REMOTE_VARIABLE: &str = "WARPSTEP_REMOTE";
 const DEFAULT_FETCH_LIMIT: &str = "1GB";
 
-// The keys of launch.json have the same names.
-#[derive(Args, Clone, Default, serde::Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "On another machine")]
 // rename: RemoteArgs
 pub struct Place {
@@ -29,7 +27,6 @@ pub struct Place {
     pub sync: Vec<PathBuf>,
     /// Also send this variable, or set it there; may be repeated. Those of CUDA, its frameworks and the locale go anyway
     #[arg(long = "env", value_name = "NAME[=VALUE]")]
-    #[serde(skip)]
     pub variables: Vec<OsString>,
     /// Bring back this file or folder whatever its size, and fail if it does not come; may be repeated
     #[arg(long, value_name = "PATH")]
@@ -39,7 +36,6 @@ pub struct Place {
     pub fetch_limit: Option<String>,
     /// Run in a folder that an earlier session left on the target, so that its files come back with this one's
     #[arg(long, value_name = "NAME")]
-    #[serde(skip)]
     pub recover: Option<PathBuf>,
     /// Wait until no other session is on the GPU, and keep it so, as `profile` does
     #[arg(long)]

@@ -2,7 +2,6 @@
 
 use super::files;
 use crate::arguments::origin::{self, Origin};
-pub use crate::arguments::origin::{users_directory, users_name, users_repository};
 use crate::arguments::{self, Action};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
