@@ -1,11 +1,11 @@
 //! Everything that belongs to one debugged process. The name is gdb's.
 
 use crate::breakpoints::DeviceBreakpoints;
-use crate::code::Code;
+use crate::code::DeviceCode;
 use crate::error::Result;
 use crate::gpu::{GpuState, GpuView};
 use crate::history::HistoryState;
-use crate::host::{Host, HostContext};
+use crate::host::{HostContext, HostDebugger};
 use crate::target::{Rebuild, Target};
 use crate::watchpoints::Watchpoints;
 use warpstep_gpu_interface::Lane;
@@ -13,9 +13,9 @@ use warpstep_protocol::Reason;
 
 pub struct Inferior {
     /// This is declared before `gpu` so that gdb lets go first: dropping the GPU waits for the program to end.
-    pub host: Host,
+    pub host: HostDebugger,
     pub gpu: GpuState,
-    pub code: Code,
+    pub code: DeviceCode,
     pub history: HistoryState,
     /// Where the session's breakpoints are in this process's device code.
     pub breakpoints: DeviceBreakpoints,
@@ -37,9 +37,9 @@ pub struct DebuggedProgram {
 impl Inferior {
     pub fn new(target: Target, is_debugging: bool) -> Inferior {
         Inferior {
-            host: Host::new(target.kind),
+            host: HostDebugger::new(target.kind),
             gpu: GpuState::default(),
-            code: Code::new(target.executable.clone(), target.kind),
+            code: DeviceCode::new(target.executable.clone(), target.kind),
             history: HistoryState::default(),
             breakpoints: DeviceBreakpoints::default(),
             watchpoints: Watchpoints::default(),
@@ -61,7 +61,7 @@ impl Inferior {
     }
 
     /// Returns the host, and the rest of the process as the host's methods take it.
-    pub fn host_mut(&mut self) -> (&mut Host, HostContext<'_>) {
+    pub fn host_mut(&mut self) -> (&mut HostDebugger, HostContext<'_>) {
         let Inferior { host, gpu, code, program, .. } = self;
         (host, HostContext { target: &program.target, is_debugging: program.is_debugging, gpu, code })
     }

@@ -38,4 +38,4 @@ pub use session::{Captured, Rewinder, Session};
 pub use target::{Connect, Rebuild, Start, Target};
 
 // Transitional: delete these once every crate imports them from `warpstep_protocol`.
-pub use warpstep_protocol::{self as data, self as views, Error, Result, Signals};
+pub use warpstep_protocol::{self as data, Signals};

@@ -2,12 +2,12 @@
 
 use warpstep_protocol::Message;
 
-pub struct Listener(pub Box<dyn FnMut(Message)>);
+pub struct FrontEndListener(pub Box<dyn FnMut(Message)>);
 
-impl Listener {
+impl FrontEndListener {
     /// Returns a listener that discards every message.
-    pub fn silent() -> Listener {
-        Listener(Box::new(drop))
+    pub fn silent() -> FrontEndListener {
+        FrontEndListener(Box::new(drop))
     }
 
     pub fn send(&mut self, message: Message) {

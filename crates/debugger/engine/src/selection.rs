@@ -11,7 +11,7 @@ use warpstep_gpu_interface::{Kind, Pc};
 use warpstep_protocol::{Frame, Variable};
 use warpstep_symbols::{Format, Write};
 
-pub struct Selection {
+pub struct SideSelection {
     pub gpu: GpuSide,
     /// The GPU is selected unless this is set.
     pub host: Option<HostFrame>,
@@ -58,7 +58,7 @@ pub trait SelectedSide {
     fn stopped_host<'a>(&self, inferior: &'a Inferior) -> Option<StoppedHost<'a>>;
 }
 
-impl Selection {
+impl SideSelection {
     pub fn side(&self) -> &dyn SelectedSide {
         match &self.host {
             Some(frame) => frame,

@@ -7,6 +7,7 @@ use warpstep_gpu_interface::{Gpu, Kind};
 use warpstep_protocol::Signals;
 
 /// What a session debugs.
+// rename: DebugTarget
 pub struct Target {
     pub kind: Kind,
     /// Lines and names are read from this file before the program runs.

@@ -30,11 +30,11 @@ pub struct Watchpoint {
     expression: String,
     reads: bool,
     pub writes: bool,
-    subject: Subject,
+    subject: WatchSubject,
     pub last_value: Option<WatchedValue>,
 }
 
-enum Subject {
+enum WatchSubject {
     /// A global variable, which has no address until a kernel runs.
     Unbound,
     Memory(Watched, Object),
@@ -80,7 +80,7 @@ pub struct WatchStop(pub Option<Lane>);
 
 impl Watchpoint {
     pub fn unbound(expression: &str, reads: bool, writes: bool) -> Watchpoint {
-        Watchpoint { expression: expression.into(), reads, writes, subject: Subject::Unbound, last_value: None }
+        Watchpoint { expression: expression.into(), reads, writes, subject: WatchSubject::Unbound, last_value: None }
     }
 
     /// Finds what the expression, which was parsed in a frame of the thread in focus, names there.
@@ -98,7 +98,7 @@ impl Watchpoint {
                     "`{expression}` is not stored anywhere, so nothing reads it. `watch` takes any expression."
                 ));
             }
-            _ => Subject::Computed {
+            _ => WatchSubject::Computed {
                 thread,
                 call_depth: view.call_depth(frame),
                 function: view.code.frame(frame.place).function,
@@ -109,7 +109,7 @@ impl Watchpoint {
     }
 
     /// Looks the expression up among the globals of the kernel that is running.
-    fn global_subject(&self, view: GpuView<'_>) -> Option<Subject> {
+    fn global_subject(&self, view: GpuView<'_>) -> Option<WatchSubject> {
         let gpu = view.gpu().ok()?;
         let launch = gpu.launches().first()?;
         let lane = gpu.warps().first()?.id.lane(0);
@@ -119,7 +119,7 @@ impl Watchpoint {
         self.memory_subject(gpu, object.address()?, object, thread).ok()
     }
 
-    fn memory_subject(&self, gpu: &dyn Gpu, address: u64, object: Object, thread: ThreadId) -> Result<Subject> {
+    fn memory_subject(&self, gpu: &dyn Gpu, address: u64, object: Object, thread: ThreadId) -> Result<WatchSubject> {
         let size = object.size();
         if !(1..=MAX_BYTES).contains(&size) {
             return refuse(format!(
@@ -132,7 +132,7 @@ impl Watchpoint {
         // An address in shared or local memory has a meaning only for one block or thread.
         let is_in = |space| address.wrapping_sub(gpu.to_generic(thread.lane, space, 0)) >> 32 == 0;
         let viewer = (is_in(Space::Shared) || is_in(Space::Local)).then_some(thread);
-        Ok(Subject::Memory(Watched { address, size, viewer, reads: self.reads, writes: self.writes }, object))
+        Ok(WatchSubject::Memory(Watched { address, size, viewer, reads: self.reads, writes: self.writes }, object))
     }
 
     /// Returns the current value, and whether the next instruction reads its register. Returns `None` while the
@@ -142,8 +142,8 @@ impl Watchpoint {
         let shown =
             |object, reader| show(object, Format::default(), reader).unwrap_or_else(|error| format!("<{error}>"));
         match &self.subject {
-            Subject::Unbound => None,
-            Subject::Memory(range, object) => {
+            WatchSubject::Unbound => None,
+            WatchSubject::Memory(range, object) => {
                 let any = WarpId { device: gpu.launches().first().map_or(0, |launch| launch.device), sm: 0, slot: 0 };
                 let lane =
                     range.viewer.map_or(Some(any.lane(0)), |viewer| is_resident(viewer, gpu).then_some(viewer.lane))?;
@@ -155,7 +155,7 @@ impl Watchpoint {
                 };
                 Some((WatchedValue { text: shown(Ok(object.clone()), reader), bytes, is_known }, false))
             }
-            Subject::Computed { thread, call_depth, function, parsed } => {
+            WatchSubject::Computed { thread, call_depth, function, parsed } => {
                 let is_watched_call = |&frame: &GpuFrame| {
                     view.call_depth(frame) == *call_depth && view.code.frame(frame.place).function == *function
                 };
@@ -192,9 +192,9 @@ impl Watchpoints {
         let mut probe = Probe::default();
         for (_, watchpoint) in self.enabled(table) {
             match watchpoint.subject {
-                Subject::Unbound => {}
-                Subject::Memory(range, _) => probe.ranges.push(range),
-                Subject::Computed { thread, .. } => probe.threads.push(thread),
+                WatchSubject::Unbound => {}
+                WatchSubject::Memory(range, _) => probe.ranges.push(range),
+                WatchSubject::Computed { thread, .. } => probe.threads.push(thread),
             }
         }
         probe
@@ -202,7 +202,7 @@ impl Watchpoints {
 }
 
 /// Evaluates the watchpoints of a process on its stopped GPU.
-pub struct Watcher<'a> {
+pub struct WatchEvaluator<'a> {
     pub watchpoints: &'a mut Watchpoints,
     pub table: &'a mut BreakpointTable,
     pub view: GpuView<'a>,
@@ -210,12 +210,12 @@ pub struct Watcher<'a> {
     pub values: &'a [Option<Object>],
 }
 
-impl Watcher<'_> {
+impl WatchEvaluator<'_> {
     /// Binds the watchpoints on globals that were set before those had addresses. Call it when a launch begins.
     pub fn bind_globals(&mut self) {
         let mut has_bound = false;
         for watchpoint in self.watchpoints.by_number.values_mut() {
-            if matches!(watchpoint.subject, Subject::Unbound)
+            if matches!(watchpoint.subject, WatchSubject::Unbound)
                 && let Some(subject) = watchpoint.global_subject(self.view)
             {
                 watchpoint.subject = subject;
@@ -238,24 +238,26 @@ impl Watcher<'_> {
     pub fn sample(&self, sighting: &Sighting) -> Vec<WatchSample> {
         let sample = |(number, watchpoint): (u32, &Watchpoint)| {
             let (lane, accessor, is_read) = match (sighting, &watchpoint.subject) {
-                (Sighting::At(hit), Subject::Computed { thread, .. })
+                (Sighting::At(hit), WatchSubject::Computed { thread, .. })
                     if hit.warp == thread.lane.warp && thread.lane.is_in(hit.lanes) =>
                 {
                     (Some(thread.lane), String::new(), false)
                 }
-                (Sighting::Touch { range, direction, by, .. }, Subject::Memory(own, _)) if range == own => match by {
-                    Toucher::Host(what) => (None, what.to_string(), *direction != Direction::Write),
-                    Toucher::Thread(id, pc) => {
-                        let callers = self.view.gpu().ok()?.call_stack(id.lane).into_iter().skip(1);
-                        let site =
-                            self.view.code.user_site_in(&[*pc].into_iter().chain(callers).collect::<Vec<_>>())?;
-                        (Some(id.lane), format!("{} in {site}", id.thread), *direction != Direction::Write)
+                (Sighting::Touch { range, direction, by, .. }, WatchSubject::Memory(own, _)) if range == own => {
+                    match by {
+                        Toucher::Host(what) => (None, what.to_string(), *direction != Direction::Write),
+                        Toucher::Thread(id, pc) => {
+                            let callers = self.view.gpu().ok()?.call_stack(id.lane).into_iter().skip(1);
+                            let site =
+                                self.view.code.user_site_in(&[*pc].into_iter().chain(callers).collect::<Vec<_>>())?;
+                            (Some(id.lane), format!("{} in {site}", id.thread), *direction != Direction::Write)
+                        }
                     }
-                },
+                }
                 _ => return None,
             };
             let (value, reads_register) = watchpoint.read(self.view, self.values)?;
-            let is_computed = matches!(watchpoint.subject, Subject::Computed { .. });
+            let is_computed = matches!(watchpoint.subject, WatchSubject::Computed { .. });
             // `awatch` also stops at a store of the same value.
             let is_read = watchpoint.reads && if is_computed { reads_register } else { is_read || watchpoint.writes };
             Some(WatchSample { number, value, is_read, is_computed, lane, accessor })
@@ -290,7 +292,7 @@ impl Watcher<'_> {
             new: new.text.clone(),
             by: sample.accessor.clone(),
         };
-        if let (Subject::Memory(_, object), Some(old)) = (&watchpoint.subject, old)
+        if let (WatchSubject::Memory(_, object), Some(old)) = (&watchpoint.subject, old)
             && let Some((index, elements)) = object.first_difference([&old.bytes, &new.bytes])
         {
             let [old, new] =

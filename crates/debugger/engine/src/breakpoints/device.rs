@@ -1,11 +1,11 @@
 //! Binds breakpoints to the device code of one process, gives them to its GPU, and evaluates them when warps arrive.
 
 use super::BreakpointTable;
-use super::stop_rules::{Arrival, Candidate, decide_stop, is_plain};
-use crate::code::{Code, places_in};
+use super::stop_rules::{BreakpointMatch, WarpArrival, decide_stop, is_plain};
+use crate::code::{DeviceCode, places_in};
 use crate::error::{Result, refuse, to_error};
 use crate::gpu::{GpuFocus, is_resident};
-use crate::listener::Listener;
+use crate::listener::FrontEndListener;
 use crate::printf::format_values;
 use std::collections::{BTreeMap, BTreeSet};
 use warpstep_gpu_interface::{Activation, Gpu, Hit, Interest, Lane, Mask, Pc, lanes};
@@ -15,7 +15,7 @@ use warpstep_symbols::{CodePlace, DebugInfo, Expression, Reader, check_syntax};
 #[derive(Default)]
 pub struct DeviceBreakpoints {
     /// By the breakpoint's number. Only the table says which breakpoints exist and are enabled.
-    bindings: BTreeMap<u32, Binding>,
+    bindings: BTreeMap<u32, BreakpointBinding>,
     /// Where the current launch is to stop for `break_on_launch`.
     pub launch_stop: Option<CodePlace>,
     /// The instructions at which the GPU has been told to halt.
@@ -24,7 +24,7 @@ pub struct DeviceBreakpoints {
 
 /// The places of one breakpoint in the loaded modules.
 #[derive(Default)]
-pub struct Binding {
+pub struct BreakpointBinding {
     sites: Vec<BoundSite>,
     /// The user is told only once in a run that the condition has no value.
     has_reported_error: bool,
@@ -67,7 +67,7 @@ fn reader_for(gpu: &dyn Gpu, lane: Lane) -> Reader<'_> {
 }
 
 impl BoundSite {
-    fn new(request: &BreakpointRequest, place: CodePlace, code: &Code) -> Result<BoundSite> {
+    fn new(request: &BreakpointRequest, place: CodePlace, code: &DeviceCode) -> Result<BoundSite> {
         let mut site = BoundSite { place, condition: None, log_values: Vec::new() };
         if request.condition.is_none() && request.log.is_none() {
             return Ok(site);
@@ -95,7 +95,7 @@ impl BoundSite {
         &self,
         gpu: &dyn Gpu,
         hit: Hit,
-        arrival: &Arrival,
+        arrival: &WarpArrival,
         eligible: Mask,
         mut on_error: impl FnMut(Lane, warpstep_symbols::Error),
     ) -> Mask {
@@ -115,15 +115,15 @@ impl BoundSite {
     }
 }
 
-impl Binding {
+impl BreakpointBinding {
     /// Finds a breakpoint's places, and notes them in it. Fails if its expressions make sense at none of them.
-    pub fn new(breakpoint: &mut Breakpoint, code: &Code, notices: &mut Vec<String>) -> Result<Binding> {
+    pub fn new(breakpoint: &mut Breakpoint, code: &DeviceCode, notices: &mut Vec<String>) -> Result<BreakpointBinding> {
         breakpoint.request.condition.as_deref().map(check_syntax).transpose().map_err(to_error)?;
         let places = code.places(&breakpoint.request.location);
         let attempts = places.iter().map(|&place| BoundSite::new(&breakpoint.request, place, code));
         attempts.max_by_key(Result::is_ok).transpose()?;
         breakpoint.sites = places.into_iter().map(|place| code.site(place)).collect();
-        let mut binding = Binding::default();
+        let mut binding = BreakpointBinding::default();
         code.loaded.iter().for_each(|module| binding.add_module(breakpoint, code, &**module, notices));
         Ok(binding)
     }
@@ -131,7 +131,7 @@ impl Binding {
     fn add_module(
         &mut self,
         breakpoint: &mut Breakpoint,
-        code: &Code,
+        code: &DeviceCode,
         module: &dyn DebugInfo,
         notices: &mut Vec<String>,
     ) {
@@ -154,12 +154,12 @@ impl Binding {
 }
 
 impl HitContext<'_> {
-    fn arrival(&self, hit: Hit, launch_stop: Option<CodePlace>) -> Arrival {
+    fn arrival(&self, hit: Hit, launch_stop: Option<CodePlace>) -> WarpArrival {
         // A replay crosses launches without resetting the focus, so a focus in another launch counts as none.
         let is_same_launch = |number| self.gpu.launch(hit.warp).is_some_and(|launch| launch.number == number);
         let focus = self.focus.filter(|focus| !self.is_past || is_same_launch(focus.launch));
         let in_warp = focus.filter(|focus| focus.lane.warp == hit.warp && is_resident(focus.id(), self.gpu));
-        Arrival {
+        WarpArrival {
             lanes: hit.lanes,
             focus_lane: in_warp.map_or(0, |focus| 1 << focus.lane.index) & hit.lanes,
             has_focus: focus.is_some(),
@@ -172,7 +172,7 @@ impl HitContext<'_> {
 }
 
 impl DeviceBreakpoints {
-    pub fn insert(&mut self, number: u32, binding: Binding) {
+    pub fn insert(&mut self, number: u32, binding: BreakpointBinding) {
         self.bindings.insert(number, binding);
     }
 
@@ -182,7 +182,12 @@ impl DeviceBreakpoints {
     }
 
     /// Binds every breakpoint in the module that was loaded last.
-    pub fn bind_newest_module(&mut self, table: &mut BreakpointTable, code: &Code, listener: &mut Listener) {
+    pub fn bind_newest_module(
+        &mut self,
+        table: &mut BreakpointTable,
+        code: &DeviceCode,
+        listener: &mut FrontEndListener,
+    ) {
         let Some(module) = code.loaded.last() else { return };
         let mut notices = Vec::new();
         for (&number, binding) in &mut self.bindings {
@@ -199,7 +204,7 @@ impl DeviceBreakpoints {
 
     /// Forgets what belongs to one run of the program.
     pub fn end_run(&mut self) {
-        self.bindings.values_mut().for_each(|binding| *binding = Binding::default());
+        self.bindings.values_mut().for_each(|binding| *binding = BreakpointBinding::default());
         self.armed.clear();
         self.launch_stop = None;
     }
@@ -254,7 +259,7 @@ impl DeviceBreakpoints {
         hit: Hit,
         context: &HitContext<'_>,
         table: &mut BreakpointTable,
-        listener: &mut Listener,
+        listener: &mut FrontEndListener,
     ) -> HitOutcome {
         let gpu = context.gpu;
         let launch_stop = self.launch_stop.take_if(|place| !context.is_past && place.pc == hit.pc);
@@ -265,7 +270,9 @@ impl DeviceBreakpoints {
         let mut messages = Vec::new();
         for breakpoint in table.enabled().filter(|breakpoint| !context.is_past || breakpoint.request.log.is_none()) {
             let number = breakpoint.number;
-            let Some(Binding { sites, has_reported_error, .. }) = self.bindings.get_mut(&number) else { continue };
+            let Some(BreakpointBinding { sites, has_reported_error, .. }) = self.bindings.get_mut(&number) else {
+                continue;
+            };
             let Some(site) = sites.iter().find(|site| site.place.pc == hit.pc) else { continue };
             let report_error = |lane, error| {
                 if !context.is_past
@@ -286,9 +293,11 @@ impl DeviceBreakpoints {
                     }
                     printed_lines.push((number, holding.count_ones()));
                 }
-                None => {
-                    candidates.push(Candidate { breakpoint, lanes: holding, hidden_frames: site.place.inner_frames })
-                }
+                None => candidates.push(BreakpointMatch {
+                    breakpoint,
+                    lanes: holding,
+                    hidden_frames: site.place.inner_frames,
+                }),
             }
         }
 
@@ -324,18 +333,18 @@ impl DeviceBreakpoints {
 mod tests {
     use super::*;
     use crate::breakpoints::tests::{plain, request};
-    use crate::gpu::fake::{ENTRY, FakeGpu, Fixture, warp_id};
+    use crate::gpu::fake::{ENTRY, FakeGpu, GpuFixture, warp_id};
     use std::sync::mpsc;
 
     /// Binds each request at the entry of the fake kernel, and numbers them from 1.
     fn bind(requests: Vec<BreakpointRequest>) -> (BreakpointTable, DeviceBreakpoints) {
-        let fixture = Fixture::new(FakeGpu::new(1, 32));
+        let fixture = GpuFixture::new(FakeGpu::new(1, 32));
         let mut table = BreakpointTable::default();
         let mut bound = DeviceBreakpoints::default();
         for request in requests {
             let site = BoundSite::new(&request, CodePlace { pc: ENTRY, inner_frames: 0 }, fixture.view().code).unwrap();
             let breakpoint = table.draft(request);
-            bound.insert(breakpoint.number, Binding { sites: vec![site], ..Binding::default() });
+            bound.insert(breakpoint.number, BreakpointBinding { sites: vec![site], ..BreakpointBinding::default() });
             table.insert(breakpoint);
         }
         (table, bound)
@@ -350,8 +359,9 @@ mod tests {
         let gpu = FakeGpu::new(2, 64);
         let context = HitContext { gpu: &gpu, focus: None, breaks_for_all_warps: false, is_stepping: false, is_past };
         let (sender, messages) = mpsc::channel();
-        let mut listener =
-            Listener(Box::new(move |(Message::Notice(text) | Message::Output(text))| sender.send(text).unwrap()));
+        let mut listener = FrontEndListener(Box::new(move |(Message::Notice(text) | Message::Output(text))| {
+            sender.send(text).unwrap()
+        }));
         let stop = |slot| match bound.on_hit(
             Hit { warp: warp_id(slot), lanes: !0, pc: ENTRY },
             &context,

@@ -6,7 +6,7 @@ mod device;
 mod stop_rules;
 
 pub use compiled_conditions::compile_conditions;
-pub use device::{Binding, BreakpointStop, DeviceBreakpoints, HitContext, HitOutcome};
+pub use device::{BreakpointBinding, BreakpointStop, DeviceBreakpoints, HitContext, HitOutcome};
 
 use std::collections::BTreeMap;
 use warpstep_protocol::{Breakpoint, BreakpointRequest};

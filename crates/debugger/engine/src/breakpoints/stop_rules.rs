@@ -13,7 +13,7 @@ use warpstep_protocol::Breakpoint;
 
 /// A warp at an instruction that has breakpoints, and the circumstances in which it got there.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Arrival {
+pub struct WarpArrival {
     pub lanes: Mask,
     /// The bit of the thread in focus if that is among `lanes`, or else 0.
     pub focus_lane: Mask,
@@ -27,7 +27,7 @@ pub struct Arrival {
 }
 
 /// A breakpoint at the warp's instruction, with the lanes for which its condition holds.
-pub struct Candidate<'a> {
+pub struct BreakpointMatch<'a> {
     pub breakpoint: &'a Breakpoint,
     pub lanes: Mask,
     /// Counts the inlined frames that lie within the breakpoint's own.
@@ -35,7 +35,7 @@ pub struct Candidate<'a> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Decision {
+pub struct StopDecision {
     pub stop: Option<LaneStop>,
     /// The breakpoints for which a hit is to be counted.
     pub counted: Vec<u32>,
@@ -64,7 +64,7 @@ pub fn skips_next_hit(breakpoint: &Breakpoint) -> bool {
     breakpoint.ignored_hits > 0 || only_stop.is_some_and(|condition| breakpoint.hits != condition.skipped_hits)
 }
 
-impl Arrival {
+impl WarpArrival {
     /// Returns the lanes to which a breakpoint applies. Its condition is to be evaluated for these only.
     pub fn eligible_lanes(&self, breakpoint: &Breakpoint) -> Mask {
         let is_for_all = !is_plain(breakpoint) || !self.has_focus || self.breaks_for_all_warps;
@@ -80,18 +80,18 @@ impl Arrival {
 }
 
 /// `candidates` are in the order of their numbers, and each has at least one lane.
-pub fn decide_stop(arrival: &Arrival, candidates: &[Candidate<'_>]) -> Decision {
+pub fn decide_stop(arrival: &WarpArrival, candidates: &[BreakpointMatch<'_>]) -> StopDecision {
     let stop_for =
         |lanes, hidden_frames| LaneStop { lane: arrival.preferred_lane(lanes), hidden_frames, breakpoints: Vec::new() };
     let launch_stop = arrival.launch_stop.map(|hidden_frames| stop_for(arrival.lanes, hidden_frames));
-    let mut decision = Decision { stop: launch_stop, ..Decision::default() };
+    let mut decision = StopDecision { stop: launch_stop, ..StopDecision::default() };
     // A stop in the past names one breakpoint, and prefers one with a condition.
     let candidates = match candidates.iter().min_by_key(|candidate| is_plain(candidate.breakpoint)) {
         Some(best) if arrival.is_past => std::slice::from_ref(best),
         _ => candidates,
     };
     let mut skipped_lane = None;
-    for &Candidate { breakpoint, lanes, hidden_frames } in candidates {
+    for &BreakpointMatch { breakpoint, lanes, hidden_frames } in candidates {
         let lane = arrival.preferred_lane(lanes);
         let is_conditional = !is_plain(breakpoint);
         if arrival.is_stepping && lanes & arrival.focus_lane == 0 {
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
     use crate::breakpoints::tests::{conditional, plain};
 
-    const NO_FOCUS: Arrival = Arrival {
+    const NO_FOCUS: WarpArrival = WarpArrival {
         lanes: 0xfff0,
         focus_lane: 0,
         has_focus: false,
@@ -133,12 +133,12 @@ mod tests {
         is_past: false,
         launch_stop: None,
     };
-    const FOCUS_ELSEWHERE: Arrival = Arrival { has_focus: true, ..NO_FOCUS };
-    const FOCUS_ON_LANE_9: Arrival = Arrival { focus_lane: 1 << 9, ..FOCUS_ELSEWHERE };
+    const FOCUS_ELSEWHERE: WarpArrival = WarpArrival { has_focus: true, ..NO_FOCUS };
+    const FOCUS_ON_LANE_9: WarpArrival = WarpArrival { focus_lane: 1 << 9, ..FOCUS_ELSEWHERE };
 
     /// Each breakpoint comes with the lanes for which its condition would hold.
-    fn decide(arrival: Arrival, breakpoints: &[(Breakpoint, Mask)]) -> Decision {
-        let candidates = breakpoints.iter().map(|(breakpoint, holds)| Candidate {
+    fn decide(arrival: WarpArrival, breakpoints: &[(Breakpoint, Mask)]) -> StopDecision {
+        let candidates = breakpoints.iter().map(|(breakpoint, holds)| BreakpointMatch {
             breakpoint,
             lanes: arrival.eligible_lanes(breakpoint) & holds,
             hidden_frames: 0,
@@ -146,7 +146,7 @@ mod tests {
         decide_stop(&arrival, &candidates.filter(|candidate| candidate.lanes != 0).collect::<Vec<_>>())
     }
 
-    fn stop(arrival: Arrival, breakpoints: &[(Breakpoint, Mask)]) -> Option<(usize, Vec<u32>)> {
+    fn stop(arrival: WarpArrival, breakpoints: &[(Breakpoint, Mask)]) -> Option<(usize, Vec<u32>)> {
         decide(arrival, breakpoints).stop.map(|stop| (stop.lane, stop.breakpoints))
     }
 
@@ -154,31 +154,34 @@ mod tests {
     fn the_rules_of_focus_are_the_same_in_the_present_and_the_past() {
         for is_past in [false, true] {
             let stop = |arrival, breakpoint, holds| {
-                stop(Arrival { is_past, ..arrival }, &[(breakpoint, holds)]).map(|(lane, _)| lane)
+                stop(WarpArrival { is_past, ..arrival }, &[(breakpoint, holds)]).map(|(lane, _)| lane)
             };
             assert_eq!(stop(NO_FOCUS, plain(1), !0), Some(4));
             assert_eq!(stop(FOCUS_ON_LANE_9, plain(1), !0), Some(9));
             assert_eq!(stop(FOCUS_ELSEWHERE, plain(1), !0), None);
-            assert_eq!(stop(Arrival { breaks_for_all_warps: true, ..FOCUS_ELSEWHERE }, plain(1), !0), Some(4));
+            assert_eq!(stop(WarpArrival { breaks_for_all_warps: true, ..FOCUS_ELSEWHERE }, plain(1), !0), Some(4));
 
             assert_eq!(stop(FOCUS_ELSEWHERE, conditional(1), 0b11 << 6), Some(6));
             assert_eq!(stop(FOCUS_ON_LANE_9, conditional(1), 0b11 << 6), Some(6));
             assert_eq!(stop(FOCUS_ON_LANE_9, conditional(1), 0b1111 << 6), Some(9));
             assert_eq!(stop(FOCUS_ON_LANE_9, conditional(1), 0b1111), None);
 
-            let stepping = Arrival { is_stepping: true, breaks_for_all_warps: true, ..FOCUS_ON_LANE_9 };
+            let stepping = WarpArrival { is_stepping: true, breaks_for_all_warps: true, ..FOCUS_ON_LANE_9 };
             assert_eq!(stop(stepping, plain(1), !0), Some(9));
             assert_eq!(stop(stepping, conditional(1), 1 << 6), None);
-            assert_eq!(stop(Arrival { focus_lane: 0, ..stepping }, plain(1), !0), None);
+            assert_eq!(stop(WarpArrival { focus_lane: 0, ..stepping }, plain(1), !0), None);
         }
     }
 
     #[test]
     fn a_condition_that_another_thread_meets_during_a_step_is_reported_but_not_counted() {
-        let stepping = Arrival { is_stepping: true, ..FOCUS_ON_LANE_9 };
+        let stepping = WarpArrival { is_stepping: true, ..FOCUS_ON_LANE_9 };
         let breakpoints = [(conditional(3), 1 << 6)];
-        assert_eq!(decide(stepping, &breakpoints), Decision { met_during_step: vec![(3, 6)], ..Decision::default() });
-        assert_eq!(decide(Arrival { is_past: true, ..stepping }, &breakpoints), Decision::default());
+        assert_eq!(
+            decide(stepping, &breakpoints),
+            StopDecision { met_during_step: vec![(3, 6)], ..StopDecision::default() }
+        );
+        assert_eq!(decide(WarpArrival { is_past: true, ..stepping }, &breakpoints), StopDecision::default());
     }
 
     #[test]
@@ -191,7 +194,7 @@ mod tests {
         let decision = decide(FOCUS_ON_LANE_9, &[(plain(1), !0), (conditional(2), 1 << 6)]);
         assert_eq!(decision.stop, Some(LaneStop { lane: 6, hidden_frames: 0, breakpoints: vec![2] }));
         assert_eq!(decision.counted, [1, 2]);
-        for arrival in [FOCUS_ON_LANE_9, Arrival { is_past: true, ..FOCUS_ON_LANE_9 }] {
+        for arrival in [FOCUS_ON_LANE_9, WarpArrival { is_past: true, ..FOCUS_ON_LANE_9 }] {
             assert_eq!(stop(arrival, &[(conditional(1), 1 << 6), (plain(2), !0)]), Some((6, vec![1])));
         }
     }
@@ -199,8 +202,8 @@ mod tests {
     #[test]
     fn an_ignored_hit_is_counted_and_its_thread_takes_a_free_focus() {
         let ignored = [(Breakpoint { ignored_hits: 1, ..plain(1) }, !0)];
-        let counted = || Decision { counted: vec![1], ..Decision::default() };
-        assert_eq!(decide(NO_FOCUS, &ignored), Decision { new_focus: Some(4), ..counted() });
+        let counted = || StopDecision { counted: vec![1], ..StopDecision::default() };
+        assert_eq!(decide(NO_FOCUS, &ignored), StopDecision { new_focus: Some(4), ..counted() });
         assert_eq!(decide(FOCUS_ON_LANE_9, &ignored), counted());
         assert_eq!(decide(NO_FOCUS, &[(Breakpoint { ignored_hits: 1, ..conditional(1) }, !0)]), counted());
     }
@@ -208,14 +211,14 @@ mod tests {
     #[test]
     fn the_past_neither_counts_nor_ignores_hits() {
         let decision =
-            decide(Arrival { is_past: true, ..NO_FOCUS }, &[(Breakpoint { ignored_hits: 5, ..plain(1) }, !0)]);
+            decide(WarpArrival { is_past: true, ..NO_FOCUS }, &[(Breakpoint { ignored_hits: 5, ..plain(1) }, !0)]);
         assert!(decision.stop.is_some());
         assert!(decision.counted.is_empty());
     }
 
     #[test]
     fn a_launch_stops_without_a_breakpoint() {
-        let decision = decide(Arrival { launch_stop: Some(2), ..NO_FOCUS }, &[]);
+        let decision = decide(WarpArrival { launch_stop: Some(2), ..NO_FOCUS }, &[]);
         assert_eq!(decision.stop, Some(LaneStop { lane: 4, hidden_frames: 2, breakpoints: Vec::new() }));
     }
 }

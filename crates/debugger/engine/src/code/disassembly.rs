@@ -1,6 +1,6 @@
 //! Lists a function's instructions as PTX, SASS or both.
 
-use super::Code;
+use super::DeviceCode;
 use crate::error::{Error, Result, refuse, to_error};
 use std::path::Path;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use warpstep_gpu_interface::Pc;
 use warpstep_protocol::{Instruction, Language, Location};
 use warpstep_symbols::CodePlace;
 
-impl Code {
+impl DeviceCode {
     /// Lists the function at a location. `current_pc` returns the instruction to mark.
     pub fn disassemble(
         &self,

@@ -1,6 +1,6 @@
 //! Reads device code from an executable, a library or a recording, so that it can be named before it is loaded.
 
-use super::ModuleInfo;
+use super::ModuleSymbols;
 use crate::error::{Result, to_error};
 use object::{Object, ObjectSection};
 use std::path::Path;
@@ -15,7 +15,7 @@ fn placeholder_base(index: usize) -> Pc {
 }
 
 /// A script or an interpreter has no device code, and that is not an error.
-pub fn read_modules(path: &Path, kind: Kind) -> Result<Vec<ModuleInfo>> {
+pub fn read_modules(path: &Path, kind: Kind) -> Result<Vec<ModuleSymbols>> {
     let bytes = std::fs::read(path).unwrap_or_default();
     let Ok(file) = object::File::parse(&*bytes) else { return Ok(Vec::new()) };
     let mut modules = Vec::new();
@@ -48,7 +48,7 @@ pub fn read_modules(path: &Path, kind: Kind) -> Result<Vec<ModuleInfo>> {
 }
 
 /// Takes the fat binaries of each module, and leaves out the modules that cannot be read.
-pub fn recorded_modules(modules: Vec<Vec<Vec<u8>>>) -> Vec<ModuleInfo> {
+pub fn recorded_modules(modules: Vec<Vec<Vec<u8>>>) -> Vec<ModuleSymbols> {
     modules.iter().enumerate().flat_map(|(index, fatbins)| of_fatbins(fatbins, placeholder_base(index))).collect()
 }
 

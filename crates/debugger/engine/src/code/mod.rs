@@ -20,20 +20,20 @@ use warpstep_user_files::Stamp;
 pub type RecordedModules = Box<dyn Fn() -> Vec<Vec<Vec<u8>>>>;
 
 /// The debug information of one module.
-pub type ModuleInfo = Box<dyn DebugInfo>;
+pub type ModuleSymbols = Box<dyn DebugInfo>;
 
-pub struct Code {
+pub struct DeviceCode {
     executable: PathBuf,
     /// Identifies the build of the executable that the other fields describe.
     stamp: Option<Stamp>,
     kind: Kind,
     /// This is set for a recording, which holds its own modules and sources.
     pub recorded: Option<RecordedModules>,
-    pub loaded: Vec<ModuleInfo>,
+    pub loaded: Vec<ModuleSymbols>,
     /// The modules in the executable. Their addresses are made up, and mean nothing to the GPU.
-    in_file: OnceCell<Result<Vec<ModuleInfo>>>,
+    in_file: OnceCell<Result<Vec<ModuleSymbols>>>,
     /// The same for each library in which the user has looked at host code.
-    libraries: RefCell<FxHashMap<PathBuf, Rc<[ModuleInfo]>>>,
+    libraries: RefCell<FxHashMap<PathBuf, Rc<[ModuleSymbols]>>>,
     /// The SASS of each function that has been disassembled, by its entry.
     sass: RefCell<FxHashMap<Pc, Rc<[String]>>>,
     has_host_lines: OnceCell<bool>,
@@ -57,9 +57,9 @@ pub fn places_in(symbols: &dyn DebugInfo, location: &Location) -> Vec<CodePlace>
     }
 }
 
-impl Code {
-    pub fn new(executable: PathBuf, kind: Kind) -> Code {
-        Code {
+impl DeviceCode {
+    pub fn new(executable: PathBuf, kind: Kind) -> DeviceCode {
+        DeviceCode {
             stamp: Stamp::of(&executable),
             executable,
             kind,
@@ -89,7 +89,7 @@ impl Code {
     }
 
     /// Removes and returns the modules that describe machine code which the driver has unloaded or replaced.
-    pub fn unload_machine_code(&mut self, old: Option<&MachineCode>) -> Vec<ModuleInfo> {
+    pub fn unload_machine_code(&mut self, old: Option<&MachineCode>) -> Vec<ModuleSymbols> {
         self.sass.take();
         self.loaded.extract_if(.., |module| old.is_some_and(|old| module.describes(old))).collect()
     }
@@ -100,13 +100,13 @@ impl Code {
     }
 
     /// Returns the modules in a library's file, which the program need not have loaded yet.
-    pub fn in_library(&self, path: &Path) -> Rc<[ModuleInfo]> {
+    pub fn in_library(&self, path: &Path) -> Rc<[ModuleSymbols]> {
         let read = || executable::read_modules(path, self.kind).unwrap_or_default().into();
         self.libraries.borrow_mut().entry(path.into()).or_insert_with(read).clone()
     }
 
     /// Returns the modules in the executable or the recording.
-    pub fn in_file(&self) -> Result<&[ModuleInfo]> {
+    pub fn in_file(&self) -> Result<&[ModuleSymbols]> {
         let read = || match &self.recorded {
             Some(recorded) => Ok(executable::recorded_modules(recorded())),
             None => executable::read_modules(&self.executable, self.kind),
@@ -165,7 +165,7 @@ impl Code {
 
     /// Returns the places that match a location in the loaded modules or, if there are none, in the file.
     pub fn places(&self, location: &Location) -> Vec<CodePlace> {
-        let within = |modules: &[ModuleInfo]| {
+        let within = |modules: &[ModuleSymbols]| {
             modules.iter().flat_map(|symbols| places_in(&**symbols, location)).collect::<Vec<_>>()
         };
         let loaded = within(&self.loaded);

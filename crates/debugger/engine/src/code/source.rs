@@ -1,6 +1,6 @@
 //! Finds the source files and lines of the device code, and reads their text.
 
-use super::{Code, source_line};
+use super::{DeviceCode, source_line};
 use crate::error::{Error, Result, refuse};
 use std::path::Path;
 use warpstep_protocol::{Location, SourceLine};
@@ -10,7 +10,7 @@ pub fn read_source(file: &str) -> Result<Vec<String>> {
     source::read_lines(&source::locate(file)).map_err(|error| Error(format!("{file}: {error}")))
 }
 
-impl Code {
+impl DeviceCode {
     /// Returns the line at which the first kernel begins.
     pub fn first_line(&self) -> Result<SourceLine> {
         self.in_file()?;

@@ -2,7 +2,7 @@
 
 use super::Controller;
 use super::pending::explain_pending;
-use crate::breakpoints::{Binding, BreakpointStop, HitContext, HitOutcome};
+use crate::breakpoints::{BreakpointBinding, BreakpointStop, HitContext, HitOutcome};
 use crate::error::{Error, Result, refuse};
 use crate::inferior::Inferior;
 use crate::watchpoints::Watchpoint;
@@ -42,7 +42,7 @@ impl Controller<'_> {
     /// Finds a breakpoint's places on the GPU and the host, and stores it in the table.
     fn install(&mut self, mut breakpoint: Breakpoint) -> Result<Breakpoint> {
         let mut notices = Vec::new();
-        let binding = Binding::new(&mut breakpoint, &self.inferior.code, &mut notices)?;
+        let binding = BreakpointBinding::new(&mut breakpoint, &self.inferior.code, &mut notices)?;
         breakpoint.host_sites.clear();
         let (host, context) = self.inferior.host_mut();
         match host.set_breakpoint(context, &breakpoint, self.listener)? {

@@ -61,7 +61,7 @@ impl Controller<'_> {
 
     /// Handles a halt for a watchpoint on the way forwards. If it is a stop, the accessing thread takes the focus.
     pub(super) fn on_watch_halt(&mut self, sighting: &Sighting, is_stepping: bool) -> Option<Reason> {
-        let WatchStop(lane) = self.watcher().on_halt(sighting, is_stepping)?;
+        let WatchStop(lane) = self.watch_evaluator().on_halt(sighting, is_stepping)?;
         self.inferior.focus_on_cause(lane);
         Some(Reason::Watchpoint)
     }
@@ -95,7 +95,7 @@ impl Controller<'_> {
                 self.inferior.breakpoints.launch_stop =
                     entry.and_then(|entry| self.inferior.code.symbols(entry)?.after_prologue(entry));
                 self.inferior.gpu.focus = None;
-                self.watcher().bind_globals();
+                self.watch_evaluator().bind_globals();
             }
             Event::Sighted(sighting) => return Ok(self.on_watch_halt(sighting, is_stepping)),
             Event::Finding(finding, lane) => {

@@ -16,9 +16,9 @@ use crate::error::{Result, refuse};
 use crate::gpu::GpuView;
 use crate::inferior::Inferior;
 use crate::inspect::Inspector;
-use crate::listener::Listener;
-use crate::selection::Selection;
-use crate::watchpoints::Watcher;
+use crate::listener::FrontEndListener;
+use crate::selection::SideSelection;
+use crate::watchpoints::WatchEvaluator;
 use warpstep_gpu_interface::{History, Kind, Probe};
 use warpstep_protocol::{Motion, Printed, Reason, Settings, Stop};
 use warpstep_symbols::Object;
@@ -27,10 +27,10 @@ pub struct Controller<'a> {
     pub inferior: &'a mut Inferior,
     pub breakpoints: &'a mut BreakpointTable,
     pub settings: &'a Settings,
-    pub selection: &'a mut Selection,
+    pub selection: &'a mut SideSelection,
     /// The earlier results that `$N` names.
     pub values: &'a mut Vec<Option<Object>>,
-    pub listener: &'a mut Listener,
+    pub listener: &'a mut FrontEndListener,
 }
 
 impl Controller<'_> {
@@ -48,7 +48,7 @@ impl Controller<'_> {
             self.inferior.gpu.queued_hits.retain(|hit| hit.warp != focus.lane.warp);
         }
         self.inferior.watchpoints.changes.clear();
-        self.watcher().refresh();
+        self.watch_evaluator().refresh();
 
         let result = self.dispatch(motion);
 
@@ -57,7 +57,7 @@ impl Controller<'_> {
         self.inferior.breakpoints.prune(self.breakpoints);
         let reason = result?;
         if is_forward {
-            self.watcher().record_last_changes();
+            self.watch_evaluator().record_last_changes();
         }
         let is_past = self.inferior.history.is_past();
         if !is_past && !matches!(reason, Reason::Present(_) | Reason::NoHistory(_)) {
@@ -138,10 +138,10 @@ impl Controller<'_> {
         self.inferior.gpu.history()
     }
 
-    fn watcher(&mut self) -> Watcher<'_> {
+    fn watch_evaluator(&mut self) -> WatchEvaluator<'_> {
         let Inferior { watchpoints, gpu, code, history, .. } = &mut *self.inferior;
         let view = GpuView { state: gpu, code, is_past: history.is_past() };
-        Watcher { watchpoints, table: self.breakpoints, view, values: self.values }
+        WatchEvaluator { watchpoints, table: self.breakpoints, view, values: self.values }
     }
 
     fn watch_probe(&self) -> Probe {

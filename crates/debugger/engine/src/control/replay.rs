@@ -3,7 +3,7 @@
 use super::Controller;
 use crate::error::{Error, Result, refuse, to_error};
 use crate::history::SavedPresent;
-use crate::why::Tracer;
+use crate::why::ValueTracer;
 use std::ops::ControlFlow::{self, Break, Continue};
 use warpstep_gpu_interface::{Datum, Derailed, Goal, Probe, Replayed, Sighting, Unavailable, Warp};
 use warpstep_protocol::{Derivation, Reason};
@@ -153,7 +153,7 @@ impl Controller<'_> {
         })?;
         let datum = Datum { holder, viewer, before: history.now(), bits, shape };
         let mut tree = self.in_history(|control| {
-            Tracer { gpu: control.inferior.gpu.get_mut()?, code: &control.inferior.code }.explain(text, datum)
+            ValueTracer { gpu: control.inferior.gpu.get_mut()?, code: &control.inferior.code }.explain(text, datum)
         })?;
         tree[0].value = value;
         Ok(tree)

@@ -6,7 +6,7 @@
 use super::Controller;
 use super::step::common_frames;
 use crate::breakpoints::BreakpointStop;
-use crate::code::Code;
+use crate::code::DeviceCode;
 use crate::error::{Result, refuse};
 use crate::history::StepStart;
 use crate::watchpoints::{WatchSample, WatchedValue};
@@ -61,7 +61,7 @@ enum StepProgress {
 }
 
 impl ReverseStep {
-    fn visit(&mut self, code: &Code, pc: Pc, call_depth: usize) -> Result<StepProgress> {
+    fn visit(&mut self, code: &DeviceCode, pc: Pc, call_depth: usize) -> Result<StepProgress> {
         match self.motion {
             Motion::StepInstruction => return Ok(StepProgress::End(0)),
             Motion::Step => {}
@@ -168,10 +168,10 @@ impl Controller<'_> {
         match stop {
             ReverseStop::Breakpoint(stop) => Ok(self.stop_at(stop)),
             ReverseStop::Watchpoint(sample, later) => {
-                let mut watcher = self.watcher();
-                watcher.refresh();
-                let earlier = watcher.watchpoints.by_number[&sample.number].last_value.clone().unwrap_or_default();
-                watcher.record_change(&sample, later.as_ref(), &earlier);
+                let mut watches = self.watch_evaluator();
+                watches.refresh();
+                let earlier = watches.watchpoints.by_number[&sample.number].last_value.clone().unwrap_or_default();
+                watches.record_change(&sample, later.as_ref(), &earlier);
                 self.inferior.focus_on_cause(sample.lane);
                 Ok(Reason::Watchpoint)
             }
@@ -245,7 +245,7 @@ impl Controller<'_> {
         probe: &Probe,
         stepped: Option<ThreadId>,
     ) -> Result<Vec<(Moment, Observation)>> {
-        self.watcher().refresh();
+        self.watch_evaluator().refresh();
         let mut observations = Vec::new();
         while let Replayed::Sighted(sighting) = self.history()?.replay(until, probe)? {
             let moment = if let Sighting::Touch { before, .. } = sighting { before } else { self.history()?.now() };
@@ -256,15 +256,15 @@ impl Controller<'_> {
                 }
                 observations.push((moment, observation));
             };
-            let mut watcher = self.watcher();
-            for sample in watcher.sample(&sighting) {
+            let mut watches = self.watch_evaluator();
+            for sample in watches.sample(&sighting) {
                 if sample.is_computed {
-                    if watcher.condition_holds(&sample) {
+                    if watches.condition_holds(&sample) {
                         add(Observation::Value(sample));
                     }
-                } else if watcher.update(&sample).is_some()
+                } else if watches.update(&sample).is_some()
                     && stepped.is_none_or(|thread| Some(thread.lane) == sample.lane)
-                    && watcher.condition_holds(&sample)
+                    && watches.condition_holds(&sample)
                 {
                     let later = Some(sample.value.clone());
                     add(Observation::Stop(ReverseStop::Watchpoint(sample, later)));

@@ -2,9 +2,9 @@
 
 use super::Controller;
 use crate::breakpoints::compile_conditions;
-use crate::code::Code;
+use crate::code::DeviceCode;
 use crate::error::{Error, Result, refuse};
-use crate::host::Host;
+use crate::host::HostDebugger;
 use crate::target::Start;
 use rustix::process::{Pid, Signal, kill_process};
 use warpstep_agent_protocol::Replacement;
@@ -54,9 +54,9 @@ impl Controller<'_> {
     pub(super) fn reload_program(&mut self) {
         let is_rebuilt = self.is_code_outdated();
         if is_rebuilt {
-            self.inferior.code = Code::new(self.inferior.program.target.executable.clone(), self.kind());
+            self.inferior.code = DeviceCode::new(self.inferior.program.target.executable.clone(), self.kind());
         }
-        self.inferior.host = Host::new(self.kind());
+        self.inferior.host = HostDebugger::new(self.kind());
         self.reinstall_breakpoints(is_rebuilt);
     }
 

@@ -1,7 +1,7 @@
 //! A stopped GPU for unit tests. It has one launch, whose warps a test may rearrange.
 
 use super::{GpuState, GpuView};
-use crate::code::Code;
+use crate::code::DeviceCode;
 use warpstep_gpu_interface::*;
 
 /// Every thread is at this instruction at first.
@@ -121,16 +121,16 @@ impl Gpu for FakeGpu {
 }
 
 /// Owns what a [`GpuView`] borrows. The program has no symbols.
-pub struct Fixture {
+pub struct GpuFixture {
     pub state: GpuState,
-    code: Code,
+    code: DeviceCode,
 }
 
-impl Fixture {
-    pub fn new(gpu: FakeGpu) -> Fixture {
-        Fixture {
+impl GpuFixture {
+    pub fn new(gpu: FakeGpu) -> GpuFixture {
+        GpuFixture {
             state: GpuState { connection: Some(Box::new(gpu)), ..GpuState::default() },
-            code: Code::new("".into(), Kind::Virtual),
+            code: DeviceCode::new("".into(), Kind::Virtual),
         }
     }
 

@@ -148,14 +148,14 @@ impl GpuView<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::gpu::fake::{FakeGpu, Fixture, warp_id, x};
+    use crate::gpu::fake::{FakeGpu, GpuFixture, warp_id, x};
     use warpstep_protocol::Coordinates;
 
     /// Two blocks of 64 threads are resident, and thread 5 of block 0 has the focus.
-    fn fixture(change: impl FnOnce(&mut FakeGpu)) -> Fixture {
+    fn fixture(change: impl FnOnce(&mut FakeGpu)) -> GpuFixture {
         let mut gpu = FakeGpu::new(2, 64);
         change(&mut gpu);
-        let mut fixture = Fixture::new(gpu);
+        let mut fixture = GpuFixture::new(gpu);
         fixture.state.set_focus(warp_id(0).lane(5), 0);
         fixture
     }

@@ -1,7 +1,7 @@
 //! The call stacks of GPU threads, in which each inlined call is a frame of its own, and the variables of their frames.
 
 use super::GpuView;
-use crate::code::Code;
+use crate::code::DeviceCode;
 use crate::error::{Error, Result};
 use warpstep_gpu_interface::{Activation, Gpu, Lane, Pc};
 use warpstep_protocol::Variable;
@@ -17,7 +17,7 @@ pub struct GpuFrame {
 }
 
 /// Yields a thread's frames, innermost first.
-pub fn frames_of<'a>(gpu: &dyn Gpu, code: &'a Code, lane: Lane) -> impl Iterator<Item = GpuFrame> + use<'a> {
+pub fn frames_of<'a>(gpu: &dyn Gpu, code: &'a DeviceCode, lane: Lane) -> impl Iterator<Item = GpuFrame> + use<'a> {
     gpu.call_stack(lane).into_iter().enumerate().flat_map(move |(depth, pc)| {
         code.frames(pc).into_iter().enumerate().map(move |(inner_frames, frame)| GpuFrame {
             activation: Activation { lane, depth },

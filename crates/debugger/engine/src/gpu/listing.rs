@@ -91,7 +91,8 @@ impl MatchingThreads<'_> {
         self.view.state.focus.filter(|focus| focus.launch == launch.number).map(|focus| focus.thread)
     }
 
-    /// Joins consecutive threads for which `describe` gives the same. It is called once for each run of lanes in a group.
+    /// Joins consecutive threads for which `describe` gives the same. `describe` is called once for each run of
+    /// lanes in one group.
     pub fn thread_ranges<T: PartialEq + Clone>(
         &self,
         mut describe: impl FnMut(&Warp, &LaneGroup) -> T,
@@ -183,7 +184,7 @@ impl MatchingThreads<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::fake::{ENTRY, FakeGpu, Fixture, warp_id, x};
+    use crate::gpu::fake::{ENTRY, FakeGpu, GpuFixture, warp_id, x};
 
     /// Reduces each range to its first and last thread, as (block, thread), and its count.
     fn spans<T>(ranges: &[ThreadRange<T>]) -> Vec<([u32; 2], [u32; 2], u64)> {
@@ -192,16 +193,16 @@ mod tests {
     }
 
     /// In one block of 64 threads, lanes 8 to 15 of the first warp wait at a barrier, and the rest of it runs.
-    fn diverged() -> Fixture {
+    fn diverged() -> GpuFixture {
         let mut gpu = FakeGpu::new(1, 64);
         gpu.warps[0].groups[0].lanes = !0xff00;
         gpu.warps[0].groups.push(LaneGroup { lanes: 0xff00, pc: ENTRY.plus(4), waits_for: Some(Wait::Barrier(0)) });
-        Fixture::new(gpu)
+        GpuFixture::new(gpu)
     }
 
     #[test]
     fn threads_at_one_place_form_one_range_across_warps_and_blocks() {
-        let fixture = Fixture::new(FakeGpu::new(3, 64));
+        let fixture = GpuFixture::new(FakeGpu::new(3, 64));
         let ranges = fixture.view().matching(&Coordinates::default()).threads().unwrap();
         assert_eq!(spans(&ranges), [([0, 0], [2, 63], 192)]);
     }
@@ -217,7 +218,7 @@ mod tests {
 
     #[test]
     fn threads_that_a_filter_separates_are_not_joined() {
-        let fixture = Fixture::new(FakeGpu::new(2, 64));
+        let fixture = GpuFixture::new(FakeGpu::new(2, 64));
         let threads = |wanted| spans(&fixture.view().matching(&wanted).threads().unwrap());
         assert_eq!(
             threads(Coordinates { thread: x(33), ..Coordinates::default() }),
@@ -240,7 +241,7 @@ mod tests {
     fn a_block_that_has_exited_leaves_a_gap() {
         let mut gpu = FakeGpu::new(4, 32);
         gpu.warps.remove(2);
-        let blocks = Fixture::new(gpu).view().matching(&Coordinates::default()).blocks().unwrap();
+        let blocks = GpuFixture::new(gpu).view().matching(&Coordinates::default()).blocks().unwrap();
         assert_eq!(spans(&blocks), [([0, 0], [1, 0], 2), ([3, 0], [3, 0], 1)]);
     }
 

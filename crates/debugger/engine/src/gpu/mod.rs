@@ -11,7 +11,7 @@ pub use focus::{GpuFocus, is_resident};
 pub use frames::{GpuFrame, frames_of};
 pub use listing::MatchingThreads;
 
-use crate::code::Code;
+use crate::code::DeviceCode;
 use crate::error::{Result, not_running, to_error};
 use std::collections::VecDeque;
 use warpstep_gpu_interface::{Gpu, History, Hit, Lane, Unavailable};
@@ -31,7 +31,7 @@ pub struct GpuState {
 #[derive(Clone, Copy)]
 pub struct GpuView<'a> {
     pub state: &'a GpuState,
-    pub code: &'a Code,
+    pub code: &'a DeviceCode,
     /// Whether the GPU shows an earlier moment of its history.
     pub is_past: bool,
 }

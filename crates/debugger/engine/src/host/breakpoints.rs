@@ -2,10 +2,10 @@
 
 use super::answers::{explicit_location, site, text};
 use super::matching::{LocationMatch, is_kernel};
-use super::{Host, HostContext, NO_GDB};
+use super::{HostContext, HostDebugger, NO_GDB};
 use crate::breakpoints::BreakpointTable;
 use crate::error::{Error, Result};
-use crate::listener::Listener;
+use crate::listener::FrontEndListener;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use warpstep_gdb_client::quote;
@@ -35,7 +35,7 @@ pub enum HostMiss {
     OnlyStub,
 }
 
-impl Host {
+impl HostDebugger {
     /// The host has a stub for each kernel, and code for a device function only if that is `__host__` too.
     fn may_have_code_for(&self, context: HostContext<'_>, breakpoint: &Breakpoint) -> bool {
         let HostContext { target, code, .. } = context;
@@ -59,7 +59,7 @@ impl Host {
         &mut self,
         context: HostContext<'_>,
         breakpoint: &Breakpoint,
-        listener: &mut Listener,
+        listener: &mut FrontEndListener,
     ) -> Result<Result<Vec<CodeSite>, HostMiss>> {
         let number = breakpoint.number;
         let location = &breakpoint.request.location;
@@ -128,7 +128,7 @@ impl Host {
         context: HostContext<'_>,
         breakpoint: &Breakpoint,
         answer: &Value,
-        listener: &mut Listener,
+        listener: &mut FrontEndListener,
     ) -> Vec<CodeSite> {
         let number = breakpoint.number;
         let mut sites = Vec::new();
@@ -163,7 +163,12 @@ impl Host {
     }
 
     /// Takes in the locations that gdb has found in libraries since the last call.
-    pub fn update_locations(&mut self, context: HostContext<'_>, table: &mut BreakpointTable, listener: &mut Listener) {
+    pub fn update_locations(
+        &mut self,
+        context: HostContext<'_>,
+        table: &mut BreakpointTable,
+        listener: &mut FrontEndListener,
+    ) {
         let changed = self.gdb.as_ref().map(|gdb| gdb.changed_breakpoints()).unwrap_or_default();
         let numbered = |answer: Value| Some((self.session_number(answer["number"].as_str()?)?, answer));
         let latest: BTreeMap<u32, Value> = changed.into_iter().filter_map(numbered).collect();

@@ -1,6 +1,6 @@
 //! After a step has left a kernel, runs the host from the call in which it waits back to the user's own code.
 
-use super::{Host, HostContext};
+use super::{HostContext, HostDebugger};
 use crate::code::read_source;
 use crate::error::{Error, Result, refuse};
 use warpstep_gdb_client::{Halt, is_runtime_header};
@@ -20,7 +20,7 @@ fn user_frame(stack: &[CodeSite]) -> Option<usize> {
     (stub.map_or(0, |stub| stub + 1)..stack.len()).find(|&index| is_user_code(&stack[index]))
 }
 
-impl Host {
+impl HostDebugger {
     /// Lets the host run until the call in which it waits for a launch has returned. That is reported like any other
     /// halt of the host. Returns false if there is no host code to show.
     pub fn begin_return_from(&mut self, context: HostContext<'_>, launch: &Launch) -> bool {

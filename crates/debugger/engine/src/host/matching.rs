@@ -5,7 +5,7 @@
 //! unrelated libraries.
 
 use super::answers::{list, number};
-use super::{Host, HostContext};
+use super::{HostContext, HostDebugger};
 use crate::code::{places_in, read_source, source_line};
 use std::path::Path;
 use warpstep_gdb_client::Gdb;
@@ -21,15 +21,15 @@ pub enum LocationMatch {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct HostFunction {
+pub struct HostFunctionInfo {
     is_stub: bool,
     /// The line of the function's opening brace, or 0 if that is unknown.
     first_line: u32,
 }
 
-impl HostFunction {
+impl HostFunctionInfo {
     /// Asks gdb about the function that contains a site.
-    fn containing(site: &CodeSite, gdb: &Gdb) -> Option<HostFunction> {
+    fn containing(site: &CodeSite, gdb: &Gdb) -> Option<HostFunctionInfo> {
         let code = gdb.ask(&format!("-data-disassemble -a {} -- 0", site.pc)).ok()?;
         let mentions =
             |name| list(&code["asm_insns"]).any(|each| each["inst"].as_str().is_some_and(|text| text.contains(name)));
@@ -38,7 +38,7 @@ impl HostFunction {
             && !mentions("__cudaPushCallConfiguration");
         let entry = number(&code["asm_insns"][0]["address"]);
         let with_lines = gdb.ask(&format!("-data-disassemble -s {entry} -e {} -- 4", entry + 1)).ok()?;
-        Some(HostFunction { is_stub, first_line: number(&with_lines["asm_insns"][0]["line"]) as u32 })
+        Some(HostFunctionInfo { is_stub, first_line: number(&with_lines["asm_insns"][0]["line"]) as u32 })
     }
 }
 
@@ -69,7 +69,7 @@ fn match_device<'a>(
     Some(if is_any_shared { LocationMatch::Intended } else { LocationMatch::Device })
 }
 
-impl Host {
+impl HostDebugger {
     /// `allows_system` says whether the user may mean a function of the system's own libraries.
     pub(super) fn classify(
         &mut self,
@@ -97,7 +97,7 @@ impl Host {
 
     fn classify_by_function(&mut self, location: &Location, site: &CodeSite) -> LocationMatch {
         let key = (site.function.clone(), site.line.as_ref().map(|line| line.file.clone()));
-        let read = || self.gdb.as_ref().and_then(|gdb| HostFunction::containing(site, gdb)).unwrap_or_default();
+        let read = || self.gdb.as_ref().and_then(|gdb| HostFunctionInfo::containing(site, gdb)).unwrap_or_default();
         let function = *self.functions.entry(key).or_insert_with(read);
         let wanted = match (location, &site.line) {
             (&Location::Line { number, .. }, Some(line)) if number < function.first_line => Some((number, line)),

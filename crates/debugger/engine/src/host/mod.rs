@@ -12,7 +12,7 @@ mod stopped;
 pub use breakpoints::HostMiss;
 pub use stopped::{HostFrame, StoppedHost};
 
-use crate::code::{Code, read_source};
+use crate::code::{DeviceCode, read_source};
 use crate::error::{Error, Result, not_running, refuse};
 use crate::gpu::GpuState;
 use crate::target::Target;
@@ -30,14 +30,14 @@ use warpstep_protocol::{CodeSite, HostThread, Motion, SourceLine};
 const NO_GDB: &str = "Host code needs gdb, and there is none on the PATH. Install it, or stop in a kernel.";
 
 #[derive(Default)]
-pub struct Host {
+pub struct HostDebugger {
     gdb: Option<Gdb>,
     /// A program that the debugger started ends with the session, and one that it attached to goes on.
     kills_on_release: bool,
     /// The breakpoints that gdb has, by their numbers in the session.
     breakpoints: BTreeMap<u32, breakpoints::HostBreakpoint>,
     /// What is known of the functions in which gdb has placed breakpoints, by name and file.
-    functions: BTreeMap<(String, Option<String>), matching::HostFunction>,
+    functions: BTreeMap<(String, Option<String>), matching::HostFunctionInfo>,
     /// Whether the host is returning to the user's code, for a step that has left a kernel.
     is_leaving_kernel: bool,
     /// Whether the current step is to end in the kernel that its line launches.
@@ -53,7 +53,7 @@ pub struct HostContext<'a> {
     /// Whether the program was started in order to be debugged.
     pub is_debugging: bool,
     pub gpu: &'a GpuState,
-    pub code: &'a Code,
+    pub code: &'a DeviceCode,
 }
 
 /// A stop of one of the host's threads.
@@ -75,15 +75,15 @@ pub enum HostHaltCause {
     Step,
 }
 
-impl Drop for Host {
+impl Drop for HostDebugger {
     fn drop(&mut self) {
         self.release();
     }
 }
 
-impl Host {
-    pub fn new(kind: Kind) -> Host {
-        let mut host = Host::default();
+impl HostDebugger {
+    pub fn new(kind: Kind) -> HostDebugger {
+        let mut host = HostDebugger::default();
         host.kills_on_release = kind != Kind::Attached;
         host
     }

@@ -1,7 +1,7 @@
 //! Asks gdb for the frames, values and memory of a stopped host thread.
 
 use super::answers::{list, number, site, text};
-use super::{Host, HostContext};
+use super::{HostContext, HostDebugger};
 use crate::error::{Error, Result};
 use crate::printf::split_at_values;
 use serde_json::Value;
@@ -29,7 +29,7 @@ impl HostFrame {
 
 /// The stopped host as seen from one frame. It lasts for one request of the user.
 pub struct StoppedHost<'a> {
-    pub(super) host: &'a Host,
+    pub(super) host: &'a HostDebugger,
     pub(super) context: HostContext<'a>,
     frame: HostFrame,
     /// The pages of memory that expressions have read, by address.
@@ -56,7 +56,7 @@ fn inspected(name: String, expression: String, object: &Value) -> Inspected {
 }
 
 impl<'a> StoppedHost<'a> {
-    pub fn new(host: &'a Host, context: HostContext<'a>, frame: HostFrame) -> StoppedHost<'a> {
+    pub fn new(host: &'a HostDebugger, context: HostContext<'a>, frame: HostFrame) -> StoppedHost<'a> {
         StoppedHost { host, context, frame, pages: RefCell::default() }
     }
 

@@ -16,7 +16,7 @@ use crate::printf::format_values;
 use crate::selection::SelectedSide;
 use warpstep_gpu_interface::{Lane, Warp, lanes};
 use warpstep_protocol::{Location, SourceLine, ThreadRange, ThreadValue, ValueStatus};
-use warpstep_symbols::{Expression, Format, Object, Reader, Scope, parse_type, show};
+use warpstep_symbols::{Expression, Format, Object, Reader, Scope, parse_type, show, try_show};
 
 const CANNOT_ASSIGN: &str = "Only `print` and `set var` can assign, for the thread in focus.";
 
@@ -104,7 +104,7 @@ impl<'a> Inspector<'a> {
     /// Fails if the thread has no value for the expression.
     fn evaluate_for_thread(&self, frame: GpuFrame, text: &str, format: Format) -> Result<String> {
         let (scope, reader) = self.inferior.gpu_view().context(Some(frame), self.values);
-        show(parse_read_only(text, &scope)?.evaluate(reader), format, reader).map_err(to_error)
+        try_show(parse_read_only(text, &scope)?.evaluate(reader), format, reader).map_err(to_error)
     }
 
     /// Evaluates an expression for each thread of the focus's warp or block, in its own frame of the selected function.
@@ -134,7 +134,6 @@ impl<'a> Inspector<'a> {
                 return ThreadValue { value, status, elsewhere: None };
             };
             let (value, status) = match self.evaluate_for_thread(frame, text, format) {
-                Ok(value) if value.starts_with('<') => (value, ValueStatus::Unavailable),
                 Ok(value) => (value, ValueStatus::Known),
                 Err(error) => (format!("<{error}>"), ValueStatus::Unavailable),
             };

@@ -12,8 +12,8 @@ use crate::code::RecordedModules;
 use crate::control::Controller;
 use crate::inferior::Inferior;
 use crate::inspect::Inspector;
-use crate::listener::Listener;
-use crate::selection::{GpuSide, Selection};
+use crate::listener::FrontEndListener;
+use crate::selection::{GpuSide, SideSelection};
 use crate::target::{Rebuild, Target};
 use warpstep_protocol::{Message, Reason, Settings};
 use warpstep_symbols::Object;
@@ -22,25 +22,23 @@ pub struct Session {
     inferior: Inferior,
     breakpoints: BreakpointTable,
     settings: Settings,
-    selection: Selection,
+    selection: SideSelection,
     /// The results that `$N` names. An entry is `None` if its value could not be kept, as for one that gdb printed.
     values: Vec<Option<Object>>,
-    listener: Listener,
+    listener: FrontEndListener,
     rewinder: Option<Rewinder>,
 }
 
 impl Session {
-    pub const NOT_OURS: &str = "This debugger did not start the program, so it cannot start it again.";
-
     /// `is_debugging` is false for a program that is only run or checked. `listener` gets the messages between stops.
     pub fn new(target: Target, is_debugging: bool, listener: Box<dyn FnMut(Message)>) -> Session {
         Session {
             inferior: Inferior::new(target, is_debugging),
             breakpoints: BreakpointTable::default(),
             settings: Settings::default(),
-            selection: Selection { gpu: GpuSide { shows_arguments: is_debugging }, host: None },
+            selection: SideSelection { gpu: GpuSide { shows_arguments: is_debugging }, host: None },
             values: Vec::new(),
-            listener: Listener(listener),
+            listener: FrontEndListener(listener),
             rewinder: None,
         }
     }
@@ -71,7 +69,7 @@ impl Session {
     /// Forgets what a front end that has left had set up, so that the program runs on undisturbed.
     // rename: detach_front_end
     pub fn forget_debugger(&mut self, listener: Box<dyn FnMut(Message)>) {
-        self.listener = Listener(listener);
+        self.listener = FrontEndListener(listener);
         self.selection.gpu.shows_arguments = false;
         self.delete_all_breakpoints();
         self.settings = Settings::default();

@@ -3,7 +3,7 @@
 
 use super::Session;
 use crate::error::{Result, refuse};
-use crate::listener::Listener;
+use crate::listener::FrontEndListener;
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
 use warpstep_gpu_interface::{Dim3, Kind, Thread};
@@ -62,7 +62,7 @@ impl Session {
 
         // The search runs without messages, and without the user's breakpoints and settings.
         let table = take(&mut self.breakpoints);
-        let listener = replace(&mut self.listener, Listener::silent());
+        let listener = replace(&mut self.listener, FrontEndListener::silent());
         let settings = take(&mut self.settings);
         self.settings.history_limit = settings.history_limit;
         let found = self.find_same_stop(thread.zip(line), has_faulted, &integers);

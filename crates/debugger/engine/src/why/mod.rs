@@ -1,11 +1,12 @@
 //! Answers `why`: which lines, threads and launches produced a value, and from which other values.
 //!
-//! The virtual GPU traces a value back one instruction at a time. This module folds those instructions into source lines.
+//! The virtual GPU traces a value back one instruction at a time. This module folds those instructions into
+//! source lines.
 
 mod names;
 mod non_finite;
 
-use crate::code::Code;
+use crate::code::DeviceCode;
 use crate::error::{Result, to_error};
 use non_finite::NonFinite;
 use std::collections::VecDeque;
@@ -53,12 +54,12 @@ fn flatten(nodes: &[TreeNode], parent: Option<usize>) -> Vec<Derivation> {
 }
 
 /// Searches the history of the virtual GPU, which it moves to other moments as it goes.
-pub struct Tracer<'a> {
+pub struct ValueTracer<'a> {
     pub gpu: &'a mut dyn Gpu,
-    pub code: &'a Code,
+    pub code: &'a DeviceCode,
 }
 
-impl Tracer<'_> {
+impl ValueTracer<'_> {
     /// Returns the tree of values that led to a datum, and leaves the GPU at the datum's moment.
     pub fn explain(&mut self, name: &str, datum: Datum) -> Result<Vec<Derivation>> {
         let start = datum.before;
@@ -143,12 +144,16 @@ impl Tracer<'_> {
     /// Where branches meet, the compiler moves a variable from one register to another. This looks past such moves,
     /// since they are not assignments.
     fn skip_moves(&mut self, mut origin: Origin, name: &str) -> Result<Origin> {
+        // A move may go through one temporary. This is that temporary's origin, until its source proves to be `name`.
         let mut beyond = None;
         while let Origin::Instruction { pc, inputs, is_copy: true, .. } = beyond.as_ref().unwrap_or(&origin)
             && let [input @ Datum { holder: Holder::Register { .. }, .. }] = &inputs[..]
         {
             match self.variable_name(input, *pc) {
-                Some(own) if own == name => (origin, beyond) = (self.history()?.origin(input)?, None),
+                Some(source) if source == name => {
+                    origin = self.history()?.origin(input)?;
+                    beyond = None;
+                }
                 None if beyond.is_none() => beyond = Some(self.history()?.origin(input)?),
                 _ => break,
             }
@@ -183,6 +188,7 @@ impl Tracer<'_> {
                 Origin::Instruction { .. } if is_repeat => node.shown.origin += ", in an earlier round",
                 Origin::Instruction { .. } if node.producer.is_some() => {
                     let (sources, is_complete) = self.sources(origin, &node)?;
+                    // A value is expanded only if all of its sources fit, or at least four of them.
                     let fits =
                         node.shown.depth < MAX_DEPTH && nodes.len() + pending.len() + sources.len().min(4) < capacity;
                     let shown = if fits { capacity - nodes.len() - pending.len() } else { 0 };
@@ -225,22 +231,21 @@ impl Tracer<'_> {
                     }
                     // The same instruction some time earlier is an earlier round of a loop, which gets its own node.
                     let is_loop = seen.iter().any(|&(at, when)| at == pc && when.clock > before.clock + 16);
-                    let is_passed = matches!(datum.holder, Holder::Memory { .. })
+                    let crosses_call = matches!(datum.holder, Holder::Memory { .. })
                         && self.code.symbols(pc).is_some_and(|symbols| symbols.passes_value_across_call(pc));
-                    if is_passed
-                        || self
-                            .code
-                            .user_site_at(pc)
-                            .map_or(node.shown.line.is_some(), |site| is_own_line(site) && !is_loop)
-                    {
+                    // Code from the toolkit's headers counts as part of the line that uses it.
+                    let site = self.code.user_site_at(pc);
+                    let is_in_line = site.map_or(node.shown.line.is_some(), |site| is_own_line(site) && !is_loop);
+                    if crosses_call || is_in_line {
                         to_fold.extend(origin);
                         continue;
                     }
                 }
                 let (name, datum) = self.describe_datum(datum, Some(pc))?;
-                if !sources.iter().any(|other| {
-                    (&other.name, other.datum.viewer, other.datum.bits) == (&name, datum.viewer, datum.bits)
-                }) {
+                let is_same = |other: &PendingValue| {
+                    other.name == name && other.datum.viewer == datum.viewer && other.datum.bits == datum.bits
+                };
+                if !sources.iter().any(is_same) {
                     sources.push(PendingValue { datum, name, origin, parent: None });
                 }
             }

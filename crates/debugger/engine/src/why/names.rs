@@ -1,7 +1,7 @@
 //! Names the register or memory that held a value in the past. Instructions know only the sizes of their operands, so
 //! the types come from the variables in scope.
 
-use super::Tracer;
+use super::ValueTracer;
 use crate::error::Result;
 use crate::gpu::frames_of;
 use warpstep_gpu_interface::{Datum, Extent, Holder, Owner, Pc, Space};
@@ -17,7 +17,7 @@ fn part_of(path: &str, whole: &str) -> String {
     }
 }
 
-impl Tracer<'_> {
+impl ValueTracer<'_> {
     /// If the datum is in a register that holds one of the user's variables at `pc`, returns its name and type.
     fn variable_in(&self, datum: &Datum, pc: Pc) -> Option<(String, Type)> {
         let Holder::Register { name: Some(register), .. } = &datum.holder else { return None };
@@ -32,7 +32,8 @@ impl Tracer<'_> {
         self.variable_in(datum, pc).map(|(name, _)| name)
     }
 
-    /// Returns a name for what holds a datum, and the datum with its variable's type. `pc` is the instruction that read it.
+    /// Returns a name for what holds a datum, and the datum with its variable's type. `pc` is the instruction that
+    /// read it.
     pub(super) fn describe_datum(&mut self, mut datum: Datum, pc: Option<Pc>) -> Result<(String, Datum)> {
         let typed = match &datum.holder {
             Holder::Memory { offset_in: Some((offset, extent)), .. } => self.typed_part(&datum, *offset, extent, pc)?,

@@ -1,6 +1,6 @@
 //! Traces a NaN or an infinity back, however far, to the operation that first produced one.
 
-use super::{MAX_VALUES, PendingValue, Tracer, TreeNode};
+use super::{MAX_VALUES, PendingValue, TreeNode, ValueTracer};
 use crate::error::Result;
 use warpstep_gpu_interface::{Datum, Holder, Origin, Shape};
 use warpstep_symbols::{Object, Reader};
@@ -25,7 +25,7 @@ impl NonFinite {
     }
 }
 
-impl Tracer<'_> {
+impl ValueTracer<'_> {
     /// Adds a node for each line that passed the value on, and returns the operands of the operation that produced it.
     pub(super) fn follow_non_finite(
         &mut self,
