@@ -36,6 +36,3 @@ mod why;
 pub use code::RecordedModules;
 pub use session::{Captured, Rewinder, Session};
 pub use target::{Connect, Rebuild, Start, Target};
-
-// Transitional: delete these once every crate imports them from `warpstep_protocol`.
-pub use warpstep_protocol::{self as data, Signals};
