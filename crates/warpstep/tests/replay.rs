@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use warpstep_agent_protocol::{Command, HostEvent, Rows};
 use warpstep_gpu_interface::{Direction, Event, Exit, Gpu, Lane, Mask, Pc};
-use warpstep_virtual_gpu::{AccessEvent, Attention, Kernel, Seat, Site};
+use warpstep_interpreter::{AccessEvent, Attention, Kernel, Seat, Site};
 use warpstep_virtual_gpu::{Limits, Machine, Manner, Memory, Observer, Options, Stop, VirtualGpu};
 
 #[derive(Default)]

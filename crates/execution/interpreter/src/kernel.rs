@@ -16,12 +16,6 @@ pub static DEVICE_LAYOUT: DeviceLayout = DeviceLayout {
     local_per_thread: limits::LOCAL_PER_THREAD,
 };
 
-/// To be deleted once the profiler uses `module_instance`.
-#[derive(Clone)]
-pub struct LegacyInstance {
-    pub module: Arc<warpstep_ptx::Module>,
-}
-
 /// A kernel that has been launched, with everything that stays the same until it ends.
 #[derive(Clone)]
 // rename: LaunchedKernel
@@ -30,7 +24,6 @@ pub struct Kernel {
     /// The plan that was made of that program.
     pub plan: Arc<Plan>,
     pub module_instance: Arc<ModuleInstance>,
-    pub instance: LegacyInstance,
     /// The number that the program gave to the module.
     pub module: u32,
     pub launch: Launch,

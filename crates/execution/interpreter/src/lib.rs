@@ -16,7 +16,7 @@ mod simd;
 mod storage;
 
 pub use exec::{Grid, LaunchContext, SavedGrid, Stop};
-pub use kernel::{DEVICE_LAYOUT, Kernel, LegacyInstance};
+pub use kernel::{DEVICE_LAYOUT, Kernel};
 pub use math::evaluate;
 pub use memory::{AllocationPurpose, AllocationTable, HalfWarp, Memory, PAGE, SavedPages, space_of};
 pub use observer::{AccessEvent, Attention, Coverage, Meeting, Observer, Seat, Site};

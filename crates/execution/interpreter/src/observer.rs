@@ -122,7 +122,8 @@ pub trait Observer {
     fn host(&mut self, _event: &HostEvent, _memory: &Memory) {}
     /// A valid command is about to be carried out.
     fn command(&mut self, _command: &Command, _memory: &Memory) {}
-    fn module_loaded(&mut self, _module: &Arc<warpstep_ptx::Module>, _base: Pc) {}
+    /// A module has been loaded, with its code at `base`.
+    // rename: module_loaded
     fn module_added(&mut self, _module: &Arc<Module>, _base: Pc) {}
     fn launch_began(&mut self, _kernel: &Kernel) {}
     /// This is asked once, after [`Observer::launch_began`].

@@ -10,7 +10,6 @@ mod fault;
 mod finding;
 mod history;
 mod region;
-mod transition;
 
 pub use coordinates::*;
 pub use fault::*;

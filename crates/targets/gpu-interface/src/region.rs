@@ -42,7 +42,6 @@ pub enum RegionKind {
     ReleasedPoolRegion,
     /// The rest of such a pool.
     Pool,
-    Text(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +69,6 @@ impl fmt::Display for RegionKind {
             RegionKind::PoolRegion => formatter.write_str("region of a pool"),
             RegionKind::ReleasedPoolRegion => formatter.write_str("released region of a pool"),
             RegionKind::Pool => formatter.write_str("pool, outside its regions,"),
-            RegionKind::Text(text) => formatter.write_str(text),
         }
     }
 }

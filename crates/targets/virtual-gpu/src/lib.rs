@@ -13,10 +13,3 @@ mod timeline;
 pub use machine::{Limits, Machine, Manner, Rejected};
 pub use server::{Cue, Options, Script, Seen, Tap, VirtualGpu};
 pub use warpstep_interpreter::{Memory, Observer, PAGE, Stop};
-
-// To be deleted once check and profile use the crates themselves.
-pub use warpstep_interpreter::{
-    AccessEvent, Attention, Coverage, Cpu, Frame, HalfWarp, Kernel, Meeting, Registers, Seat, Site, Stack, evaluate,
-    window,
-};
-pub use warpstep_ir as ir;

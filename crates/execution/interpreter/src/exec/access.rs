@@ -75,6 +75,12 @@ impl AccessRequest {
     }
 
     #[inline(always)]
+    pub fn is_aligned(self, region: AccessibleRange, offsets: &Offsets) -> bool {
+        let address_bits = offsets.iter().fold(0, |all, offset| all | offset.wrapping_add(region.start as u32));
+        address_bits & (self.size - 1) == 0
+    }
+
+    #[inline(always)]
     fn is_allowed_in(self, space: Space) -> bool {
         let is_named_space = match self.address.space {
             Space::Generic => true,
@@ -188,7 +194,7 @@ impl WarpMemory<'_, '_, '_, '_> {
         Some(AccessibleRange { space, start, length: length + u64::from(request.overhang) })
     }
 
-    /// Each lane's offset in the region, or `None` if one is far off or misaligned. Idle lanes repeat the first.
+    /// Each lane's offset in the region, or `None` if one is far off. Idle lanes repeat the first.
     #[inline(always)]
     fn offsets(&self, request: AccessRequest, region: AccessibleRange, first: u64, mask: Mask) -> Option<Offsets> {
         let mut offsets = [u32::try_from(first.wrapping_sub(region.start)).ok()?; WARP_SIZE];
@@ -211,11 +217,10 @@ impl WarpMemory<'_, '_, '_, '_> {
                 offsets.iter_mut().zip(wide).for_each(|(offset, wide)| *offset = wide as u32);
             }
         }
-        let low_bits = offsets.iter().fold(0, |all, offset| all | offset.wrapping_add(region.start as u32));
-        (low_bits & (request.size - 1) == 0).then_some(offsets)
+        Some(offsets)
     }
 
-    /// The region of the first lane, if all lanes are aligned and not far from it.
+    /// The region of the first lane, with each lane's offset in it, unless some lane is far off.
     #[inline(always)]
     pub fn locate(&mut self, request: AccessRequest, mask: Mask) -> Option<(AccessibleRange, Offsets)> {
         let first = self.generic_address(request.address, mask.trailing_zeros() as usize % WARP_SIZE);
@@ -227,6 +232,10 @@ impl WarpMemory<'_, '_, '_, '_> {
     #[inline(always)]
     fn try_together<const TRACED: bool>(&mut self, op: &Op, request: AccessRequest, mask: Mask) -> bool {
         let Some((region, ref offsets)) = self.locate(request, mask) else { return false };
+        // A span's own check covers alignments up to 8 bytes.
+        if (region.space == Space::Local || request.size > 8) && !request.is_aligned(region, offsets) {
+            return false;
+        }
         let cpu = self.env.worker.cpu;
         let mut assigned: &mut [bool] = &mut [];
         let span = match region.space {

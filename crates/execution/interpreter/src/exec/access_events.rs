@@ -30,8 +30,8 @@ impl WarpMemory<'_, '_, '_, '_> {
     #[inline(always)]
     fn report_together(&mut self, op: &Op, request: AccessRequest, site: &Site<'_>) -> bool {
         let Some((region, ref offsets)) = self.locate(request, site.lanes) else { return false };
-        if u64::from(offsets.iter().fold(0, |highest, &own| own.max(highest))) + u64::from(request.size) > region.length
-        {
+        let highest = offsets.iter().fold(0, |highest, &own| own.max(highest));
+        if u64::from(highest) + u64::from(request.size) > region.length || !request.is_aligned(region, offsets) {
             return false;
         }
         let mut access = AccessEvent {

@@ -234,7 +234,7 @@ impl BlockState {
                 }
                 let group = &mut warp.groups[group];
                 group.waits_for = None;
-                group.at = group.at + 1;
+                group.at += 1;
             }
         }
     }

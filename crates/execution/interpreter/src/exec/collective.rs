@@ -140,7 +140,7 @@ impl Warp {
             }
             let released = self.split(group, mask);
             released.waits_for = None;
-            released.at = released.at + 1;
+            released.at += 1;
         }
     }
 }

@@ -15,7 +15,7 @@ impl ArgumentBuffer<'_, '_> {
         let mut bytes = [0; 8];
         self.memory.read(address, &mut bytes[..size]).ok_or(address)?;
         self.next = address + size as u64;
-        self.taken = self.taken + 1;
+        self.taken += 1;
         Ok(u64::from_le_bytes(bytes))
     }
 }

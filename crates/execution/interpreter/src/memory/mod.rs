@@ -217,7 +217,10 @@ impl Memory {
     pub fn adopt_addresses(&mut self, ranges: &[Range<u64>]) -> bool {
         let upper_half = |range: Range<u64>| Heap::new(range.start.midpoint(range.end)..range.end);
         self.table_mut().heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(upper_half);
-        ranges.iter().all(|range| range.end <= arena::ALL.start || range.start >= FIRST_WINDOW + 4 * WINDOW_SIZE)
+        let is_free =
+            |range: &Range<u64>| range.end <= arena::ALL.start || range.start >= FIRST_WINDOW + 4 * WINDOW_SIZE;
+        // Whole pages keep the alignment of every address.
+        ranges.iter().all(|range| is_free(range) && (range.start | range.end).is_multiple_of(PAGE))
             && self.arena.adopt(ranges)
     }
 

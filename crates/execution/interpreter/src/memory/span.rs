@@ -24,6 +24,8 @@ pub type Offsets = [u32; WARP_SIZE];
 
 /// How many lanes are tested together for a regular pattern.
 const CHUNK: usize = 8;
+/// Accesses stay within this much of a span, so the top bit shows an offset that is too large or a negative distance.
+const MAX_LENGTH: u64 = i32::MAX as u64;
 
 /// A range of global, shared or parameter memory.
 #[derive(Clone, Copy)]
@@ -94,11 +96,11 @@ impl<'a> MemorySpan<'a> {
     pub fn check(self, offsets: &'a Offsets, size: u32, cpu: Cpu) -> Option<CheckedAccess<'a>> {
         // These bits are 0 in an address that is aligned for the largest integer that divides `size`.
         let low_bits = !size & size.wrapping_sub(1) & 7;
-        let start = self.start.addr() as u32;
-        // A misaligned offset counts as a huge one, so that one maximum answers both questions.
-        let end_test = |offset: u32| if offset.wrapping_add(start) & low_bits == 0 { offset } else { u32::MAX };
-        let highest = offsets.iter().fold(0, |highest, &offset| highest.max(end_test(offset)));
-        let fits = u64::from(highest) + u64::from(size) <= self.length.min(1 << 31);
+        let room = (self.length.min(MAX_LENGTH) as u32).checked_sub(size)?;
+        let last = room.checked_sub(room.wrapping_add(self.start.addr() as u32) & low_bits)?;
+        // `last` is the highest valid offset. Every other lies below it by a multiple of the alignment.
+        let (offset_bits, distance_bits) = combined_bits(offsets, last);
+        let fits = (offset_bits | distance_bits) <= MAX_LENGTH as u32 && distance_bits & low_bits == 0;
         fits.then_some(CheckedAccess { span: self, offsets, size, cpu })
     }
 }
@@ -166,7 +168,9 @@ impl CheckedAccess<'_> {
             return unsafe { avx::store(at(0), values) };
         }
         // SAFETY: each offset has been checked.
-        lanes(mask).for_each(|lane| unsafe { T::store(at(lane), values[lane]) });
+        let store = |lane: usize| unsafe { T::store(at(lane), values[lane]) };
+        // The loop over a whole warp is unrolled.
+        if mask == !0 { (0..WARP_SIZE).for_each(store) } else { lanes(mask).for_each(store) }
     }
 
     /// Adds to one lane's word, and returns what it held. If no other thread can see the memory, `is_private` saves
@@ -281,5 +285,33 @@ pub fn has_stride<const N: usize>(offsets: &[u32; N], stride: usize) -> bool {
             difference = _mm_or_si128(difference, _mm_xor_si128(start, first));
         }
         _mm_movemask_epi8(_mm_cmpeq_epi8(difference, _mm_setzero_si128())) == 0xFFFF
+    }
+}
+
+/// The bitwise or of all offsets, and that of their wrapping distances below `last`.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn combined_bits(offsets: &Offsets, last: u32) -> (u32, u32) {
+    offsets.iter().fold((0, 0), |(own, distances), &offset| (own | offset, distances | last.wrapping_sub(offset)))
+}
+
+/// The same in SSE2, because the compiler does not reliably vectorise it.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn combined_bits(offsets: &Offsets, last: u32) -> (u32, u32) {
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 processor has SSE2, and each load reads one chunk.
+    unsafe {
+        let last = _mm_set1_epi32(last as i32);
+        let mut own = _mm_setzero_si128();
+        let mut distances = _mm_setzero_si128();
+        for chunk in offsets.as_chunks::<4>().0 {
+            let chunk = _mm_loadu_si128(chunk.as_ptr().cast());
+            own = _mm_or_si128(own, chunk);
+            distances = _mm_or_si128(distances, _mm_sub_epi32(last, chunk));
+        }
+        let pairs = _mm_or_si128(_mm_unpacklo_epi32(own, distances), _mm_unpackhi_epi32(own, distances));
+        let both = _mm_cvtsi128_si64(_mm_or_si128(pairs, _mm_unpackhi_epi64(pairs, pairs)));
+        (both as u32, (both >> 32) as u32)
     }
 }

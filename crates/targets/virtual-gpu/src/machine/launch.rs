@@ -105,7 +105,7 @@ impl Machine {
         let kernel = Kernel {
             program,
             plan,
-            instance: warpstep_interpreter::LegacyInstance { module: instance.module.source().unwrap() },
+
             module_instance: instance,
             module,
             launch,

@@ -195,7 +195,6 @@ impl Machine {
                 self.control.modules.extend(status.map(|status| (module, Err(status))));
                 self.control.modules.insert(module, Ok(ModuleState { module: Arc::new(result?), managed: Vec::new() }));
                 if let Some((module, base)) = self.module_description(module) {
-                    self.notify(|observer, _| observer.module_loaded(&module.source().unwrap(), base));
                     self.notify(|observer, _| observer.module_added(&module, base));
                 }
             }

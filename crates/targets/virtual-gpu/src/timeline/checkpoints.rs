@@ -130,7 +130,7 @@ impl Timeline {
         while checkpoints.estimate + self.logged_bytes > room && checkpoints.base > 0 {
             checkpoints.all.remove(0);
             checkpoints.all[0].pages = SavedPages::default();
-            checkpoints.base = checkpoints.base - 1;
+            checkpoints.base -= 1;
             let dropped = self.log.len() - (self.end - checkpoints.all[0].moment.action / 2);
             self.logged_bytes -= self.log.drain(..dropped).map(|entry| entry.action.bytes()).sum::<u64>();
             checkpoints.estimate = checkpoints.bytes();

@@ -173,9 +173,9 @@ impl Timeline {
     }
 
     fn log_action(&mut self, action: LoggedAction, cost: u64) {
-        self.end = self.end + 1;
-        self.cursor = self.cursor + 1;
-        self.cost = self.cost + cost;
+        self.end += 1;
+        self.cursor += 1;
+        self.cost += cost;
         if self.has_history() {
             self.logged_bytes += action.bytes();
             self.log.push_back(LogEntry { action, cost: self.cost });

@@ -32,7 +32,7 @@ impl Timeline {
             self.probe_observer.note_action(&entry.action, self.moment(), &self.machine.memory);
             let _ = entry.action.apply(&mut self.machine);
         }
-        self.cursor = self.cursor + 1;
+        self.cursor += 1;
         self.is_inside_action = false;
         self.cost = entry.cost;
         self.after_replayed_action();
