@@ -1,4 +1,5 @@
-//! Checks each PTX file in `findings/`, and compares the findings with those that its comments expect.
+//! Checks each PTX file in `findings/`, and compares the findings with those that its comments expect. These files hold
+//! the subtle cases, each beside its fixed form. The repository's `tests/ptx/findings` has a plain case of each kind.
 //!
 //! The first kernel of a file is launched with one argument: a pointer to 4 MiB of global memory, of which the first half
 //! is zeroed and the second half is uninitialised. These comments steer the test:
@@ -6,10 +7,7 @@
 //! | Comment | Meaning |
 //! | --- | --- |
 //! | `// launch: BLOCKS THREADS` | The shape of the launch. |
-//! | `// options: nan` | The check also looks for NaNs. |
-//! | `// memory: freed` | The memory is freed before the launch. |
 //! | `// finding: KIND` | One of the two sides of a finding is on this line. |
-//! | `// fault: KIND` | The kernel ends with a fault of this kind. |
 //! | `// incomplete: TEXT` | The check has a gap whose reason contains this text. |
 //! | `// faulty` | The file is checked a second time without these lines, and must then be clean. |
 //! | `// fixed` | These lines are present only that second time. |
@@ -19,7 +17,7 @@ mod support;
 use std::collections::BTreeSet;
 use std::path::Path;
 use warpstep_agent_protocol::{Command, Launch, Rows, arena};
-use warpstep_check::{Options, Report};
+use warpstep_check::Report;
 
 const MEMORY_BYTES: u64 = 4 << 20;
 const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.file 1 \"test.ptx\"\n";
@@ -49,36 +47,31 @@ fn check(source: &str, left_out: &str) -> Report {
     let workspace = memory + 2 * MEMORY_BYTES;
     let (_, shape) = directives(source, "launch").next().expect("the file needs a `// launch:` comment");
     let (blocks, threads) = shape.split_once(' ').unwrap();
-    let mut commands = vec![
+    let commands = [
         Command::LoadModule { module: 0, fatbins: vec![to_ptx(source, left_out).into_bytes().into()] },
         Command::Instantiate { module: 0, device: 0 },
         support::allocate(memory, MEMORY_BYTES),
         support::allocate(workspace, 8),
         Command::Fill { to: Rows::single(memory, MEMORY_BYTES / 2), value: 0 },
+        Command::Launch(Launch {
+            module: 0,
+            device: 0,
+            kernel: 0,
+            grid: [blocks.parse().unwrap(), 1, 1],
+            block: [threads.parse().unwrap(), 1, 1],
+            cluster: None,
+            workspace,
+            dynamic_shared: 0,
+            arguments: memory.to_le_bytes().to_vec().into(),
+        }),
     ];
-    if directives(source, "memory").any(|(_, state)| state == "freed") {
-        commands.push(Command::Free { address: memory });
-    }
-    commands.push(Command::Launch(Launch {
-        module: 0,
-        device: 0,
-        kernel: 0,
-        grid: [blocks.parse().unwrap(), 1, 1],
-        block: [threads.parse().unwrap(), 1, 1],
-        cluster: None,
-        workspace,
-        dynamic_shared: 0,
-        arguments: memory.to_le_bytes().to_vec().into(),
-    }));
-    let finds_nans = directives(source, "options").any(|(_, option)| option == "nan");
-    support::check(&commands, Options { finds_nans, ..Options::default() }, None)
+    support::check(&commands, None)
 }
 
 /// Returns what is wrong, if anything.
 fn test_file(source: &str) -> Option<String> {
     let report = check(source, "// fixed");
-    let faults = directives(source, "fault").map(|(_, kind)| (0, kind));
-    let expected: BTreeSet<_> = directives(source, "finding").chain(faults).collect();
+    let expected: BTreeSet<_> = directives(source, "finding").collect();
     let mut found = BTreeSet::new();
     for finding in &report.findings {
         let lines: Vec<_> = finding.sides.iter().take(2).filter_map(|side| side.stack.first()?.line).collect();
@@ -103,7 +96,6 @@ fn each_file_has_the_findings_that_it_expects() {
     assert!(!paths.is_empty());
     let mut failures = Vec::new();
     for path in paths {
-        println!("{}", path.display());
         let problem = test_file(&std::fs::read_to_string(&path).unwrap());
         failures.extend(problem.map(|problem| format!("{}: {problem}", path.display())));
     }

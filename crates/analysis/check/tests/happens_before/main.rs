@@ -13,7 +13,6 @@ use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
 use support::allocate;
 use warpstep_agent_protocol::{Command, Launch, Rows, arena};
-use warpstep_check::Options;
 
 const SCHEDULES: [Option<u64>; 4] = [None, Some(1), Some(2), Some(3)];
 
@@ -48,7 +47,7 @@ fn commands(program: &RandomProgram) -> Vec<Command> {
 
 /// The arrays in which the checker finds a race.
 fn arrays_with_races(commands: &[Command], seed: Option<u64>) -> BTreeSet<usize> {
-    let report = support::check(commands, Options::default(), seed);
+    let report = support::check(commands, seed);
     assert_eq!(report.gaps, [""; 0]);
     // Nothing clears the counters in shared memory.
     let races = report.findings.iter().filter(|finding| finding.kind != "uninitialised");

@@ -12,18 +12,17 @@ pub fn allocate(address: u64, size: u64) -> Command {
     Command::Allocate { address, allocation: Allocation { size, kind: MemoryKind::Device, device: 0 } }
 }
 
-/// Checks the commands on the schedule that `seed` picks. A fault ends the run, and is added to the report.
-pub fn check(commands: &[Command], options: Options, seed: Option<u64>) -> Report {
-    let report = Rc::new(RefCell::new(Report::new(options)));
+/// Checks the commands on the schedule that `seed` picks. They must not fault.
+pub fn check(commands: &[Command], seed: Option<u64>) -> Report {
+    let report = Rc::new(RefCell::new(Report::new(Options::default())));
     let execution = Manner { threads: 1, is_checked: true, seed, ..Manner::default() };
     let mut machine = Machine::new(1, Pc(1 << 45), execution).unwrap();
     machine.observer = Some(Box::new(Checker::new(report.clone())));
-    'commands: for command in commands {
+    for command in commands {
         machine.apply(command).unwrap();
         while machine.is_running() {
-            if let Some(Stop::Fault(fault)) = machine.advance(Limits { host_is_idle: true, ..Limits::default() }) {
-                report.borrow_mut().add_fault(&fault.cause, format!("{fault:?}"), None, Vec::new(), Vec::new());
-                break 'commands;
+            if let Some(Stop::Fault(fault)) = machine.advance(Limits::default()) {
+                panic!("{fault:?}");
             }
         }
     }

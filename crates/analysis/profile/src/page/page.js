@@ -80,7 +80,8 @@ function isSelected({ file, line }) {
 }
 
 /**
- * Makes the heading of a table of code with its counts, and a function for its rows. The selected metric sets each row's colour.
+ * Makes the heading of a table of code with its counts, and a function for its rows.
+ * The selected metric sets each row's colour.
  * @param {string} title
  * @param {Counts[]} all
  * @param {typeof METRICS} columns
@@ -254,7 +255,7 @@ function adviceItem(advice) {
 function showPage() {
   const isTimed = profile.target === "gpu";
   byId("command").textContent = profile.command.join(" ");
-  // The page finds kernels by name, so variants get names of their item.
+  // The page finds kernels by name, so variants get names of their own.
   for (const kernel of profile.kernels) if (kernel.variant) kernel.name += ` #${kernel.variant}`;
   for (const advice of profile.advice) if (advice.variant) advice.kernel = `${advice.kernel ?? ""} #${advice.variant}`;
   document.title = `${profile.command.join(" ")} · warpstep profile`;
