@@ -2,6 +2,7 @@
 //! GPU counts afterwards.
 
 use crate::arguments::{Launch, ProfileArgs, Selection};
+use crate::program::recording;
 use crate::record;
 use crate::render;
 use crate::target::{self, Purpose};
@@ -49,7 +50,7 @@ fn count(program: PathBuf, launch: &Launch, plan: CountingPlan, needs_stdout: bo
     let store = Rc::new(RefCell::new(CountStore::new(plan)));
     let signals = Signals::default();
     warpstep_launcher::signals::forward(&signals.interrupt)?;
-    let omissions = record::opened(&program).map(|recording| recording.notes.clone()).unwrap_or_default();
+    let omissions = recording::opened(&program).map(|opened| opened.notes.clone()).unwrap_or_default();
     let shared = store.clone();
     let observe = Some(Rc::new(move || Box::new(Profiler::new(shared.clone())) as Box<dyn Observer>) as _);
     let mut session =
@@ -114,7 +115,7 @@ fn count_captured(options: &ProfileArgs, capture: Option<PathBuf>, arch: Option<
         });
     };
     // The bar is hidden unless standard error is a terminal.
-    let bar = ProgressBar::new(record::open(&capture)?.launch_count)
+    let bar = ProgressBar::new(recording::open(&capture)?.launch_count)
         .with_style(ProgressStyle::with_template("counting launch {pos} of {len}: {wide_msg}")?);
     plan.should_count = Box::new(move |name| {
         bar.set_message(super::text::sanitise(&plain_name(name)));
@@ -157,7 +158,7 @@ pub fn measure(options: &ProfileArgs) -> Result<Profile> {
         let counted = count_captured(options, is_captured.then_some(capture), activity.arch())?;
         (ProfiledGpu::Gpu, Some(exit), activity, counted)
     } else {
-        let may_skip = record::opened(&executable).is_some_and(|recording| recording.header.is_snapshots);
+        let may_skip = recording::opened(&executable).is_some_and(|opened| opened.header.is_snapshots);
         let plan = plan(options, options.selection.clone(), may_skip);
         let counted = count(executable, &launch, plan, options.needs_stdout())?;
         (ProfiledGpu::Virtual, counted.exit, read(), counted)
