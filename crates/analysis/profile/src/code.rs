@@ -57,7 +57,7 @@ fn flops(op: &Op) -> [u64; 3] {
         _ => [0; 3],
     };
     match op {
-        Op::Compute(compute, ..) => match compute.function.operation {
+        Op::Compute(compute) => match compute.function.operation {
             Add | Subtract | Multiply => in_precision(compute.function.ty, 1),
             MultiplyAdd => in_precision(compute.function.ty, 2),
             _ => [0; 3],

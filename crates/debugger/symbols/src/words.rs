@@ -3,7 +3,6 @@
 use crate::debug_info::DebugInfo;
 use crate::frame::SourceFrame;
 use crate::names::plain_name;
-use std::ops::Deref;
 use warpstep_gpu_interface::{BadAccess, Direction, Extent, Owner, Pc, SourcePlace, Space};
 
 /// Formats a count with its noun, as in "1 byte" and "2 bytes".
@@ -57,7 +56,7 @@ pub fn describe_extent(Extent { size, owner, .. }: &Extent) -> String {
 }
 
 /// Returns the source frames of a call stack, starting with the innermost that is in the user's own code.
-pub fn source_stack(modules: &[impl Deref<Target = dyn DebugInfo>], stack: &[Pc]) -> Vec<SourcePlace> {
+pub fn source_stack(modules: &[Box<dyn DebugInfo>], stack: &[Pc]) -> Vec<SourcePlace> {
     let frames: Vec<_> =
         stack.iter().flat_map(|&pc| modules.iter().flat_map(move |module| module.frames(pc))).collect();
     let place = |SourceFrame { function, line, .. }: &SourceFrame| SourcePlace {

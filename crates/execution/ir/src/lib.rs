@@ -16,7 +16,6 @@ mod op;
 mod program;
 mod text;
 mod texture;
-mod transition;
 
 pub use access::*;
 pub use address::*;
@@ -29,4 +28,3 @@ pub use op::*;
 pub use program::*;
 pub use text::ParseError;
 pub use texture::*;
-pub use transition::*;

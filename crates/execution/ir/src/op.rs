@@ -7,7 +7,7 @@ use crate::{Address, Atomic, Compute, Function, Product, Slot, TextureOp, Transf
 pub enum Op {
     // rename: Nop
     Nothing,
-    Compute(Box<Compute>, ()),
+    Compute(Box<Compute>),
     // rename: ReadSpecial
     Read(Reg, Special),
     Load(Box<Transfer<Option<Reg>>>),
@@ -183,7 +183,7 @@ pub enum Shuffle {
 
 impl From<Compute> for Op {
     fn from(compute: Compute) -> Op {
-        Op::Compute(Box::new(compute), ())
+        Op::Compute(Box::new(compute))
     }
 }
 
@@ -192,7 +192,7 @@ impl Op {
     #[inline(always)]
     pub fn destinations(&self, mut each: impl FnMut(Reg)) {
         match self {
-            Op::Compute(compute, ..) => each(compute.to),
+            Op::Compute(compute) => each(compute.to),
             Op::Read(to, _) => each(*to),
             Op::Waypoint(register) => each(Reg::Wide(*register)),
             Op::Load(load) => load.values.iter().flatten().copied().for_each(each),
@@ -218,7 +218,7 @@ impl Op {
     /// The values that the operation reads, apart from an address.
     pub fn sources(&self) -> Vec<Src> {
         match self {
-            Op::Compute(compute, ..) => compute.from.into(),
+            Op::Compute(compute) => compute.from.into(),
             Op::Store(store) => store.values.clone(),
             Op::Atomic(atomic) => atomic.operands.into(),
             Op::Collective(collective) => collective.from.into(),

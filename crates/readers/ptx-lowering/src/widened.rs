@@ -50,8 +50,7 @@ pub fn mark_loads(code: &mut [Instr]) {
             };
             load.order.may_be_widened = may_be_widened;
         }
-        let part =
-            if let Op::Compute(compute, ..) = &instr.op { address_part_of(compute, &address_parts) } else { None };
+        let part = if let Op::Compute(compute) = &instr.op { address_part_of(compute, &address_parts) } else { None };
         instr.op.destinations(|to| {
             match part {
                 Some(part) => address_parts.insert(to, part),

@@ -123,7 +123,7 @@ pub enum Derailed {
 
 /// How the bits of a value are read. The numbers are sizes in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: ValueFormat
+// rename: PastValueType
 pub enum Shape {
     Bool,
     Signed(u8),

@@ -4,7 +4,6 @@ mod cupti;
 mod hardware;
 mod info;
 
-pub use crate::program::recording::{open, opened};
 pub use hardware::{capture_on_hardware, run as run_on_hardware};
 
 use crate::arguments::{Launch, RecordArgs, RecordingCommand, origin};

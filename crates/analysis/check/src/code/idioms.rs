@@ -59,7 +59,7 @@ fn local_arrays(program: &Program, routine: &Routine) -> Vec<(u32, Range<u32>)> 
     let [variable] = routine.locals[..] else { return Vec::new() };
     let bases = ["%SP", "%SPL"].map(|name| routine.registers.get(name).copied());
     let array_start = |&at: &u32| match &program.code[at as usize].op {
-        Op::Compute(compute, ..) if compute.function.operation == Operation::Add => match compute.from {
+        Op::Compute(compute) if compute.function.operation == Operation::Add => match compute.from {
             [Src::Reg(base), Src::Constant(offset), ..]
                 if bases.contains(&Some(base)) && offset < variable.size.into() =>
             {
@@ -85,7 +85,7 @@ fn address_roundings(code: &[Instr]) -> FxHashSet<u32> {
         return FxHashSet::default();
     }
     let rounds = |instr: &Instr| {
-        matches!(&instr.op, Op::Compute(compute, ..) if compute.function.operation == Operation::And
+        matches!(&instr.op, Op::Compute(compute) if compute.function.operation == Operation::And
             && matches!(compute.from[1], Src::Constant(mask) if matches!(!mask, 1 | 3)))
     };
     code.iter().zip(0..).filter(|(instr, _)| rounds(instr)).map(|(_, at)| at).collect()
@@ -101,13 +101,13 @@ fn counter_wait(program: &Program, at: u32) -> Option<CounterWait> {
     let mut assigned = Vec::new();
     for instr in program.code[at as usize + 1..].iter().take(COUNTER_WAIT_WINDOW) {
         match &instr.op {
-            Op::Compute(compute, ..) if compute.from.contains(&Src::Reg(counter)) => {
+            Op::Compute(compute) if compute.from.contains(&Src::Reg(counter)) => {
                 let is_wait = matches!(compute.function.operation, Operation::Compare(_))
                     && !compute.from.iter().any(|source| assigned.contains(source))
                     && function_around(program, at).iter().filter(|instr| reads(&instr.op, counter)).count() == 1;
                 return is_wait.then(|| CounterWait { counter, comparison: Compute::clone(compute) });
             }
-            Op::Compute(..) | Op::Fence { .. } | Op::Waypoint(_) | Op::Nothing => {
+            Op::Compute(_) | Op::Fence { .. } | Op::Waypoint(_) | Op::Nothing => {
                 instr.op.destinations(|to| assigned.push(Src::Reg(to)));
             }
             _ => return None,

@@ -138,7 +138,7 @@ impl<'a> FrameState<'a> {
         match op {
             _ if !TRACED => {}
             // The compiler copies a variable that has no value yet from a register that it never writes.
-            Op::Compute(compute, ..)
+            Op::Compute(compute)
                 if let Compute { function, to, from: [Src::Reg(from), ..] } = &**compute
                     && function.operation == Operation::Move =>
             {

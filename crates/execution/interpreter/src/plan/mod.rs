@@ -127,7 +127,7 @@ impl Handler {
     fn new(op: &Op) -> Handler {
         match op {
             Op::Nothing => Handler::Nothing,
-            Op::Compute(compute, ..) => Handler::Compute(simd::compile(**compute)),
+            Op::Compute(compute) => Handler::Compute(simd::compile(**compute)),
             &Op::Read(to, special) => Handler::Read(to, special),
             &Op::Waypoint(register) => Handler::Waypoint(register),
             Op::Sleep => Handler::Sleep,

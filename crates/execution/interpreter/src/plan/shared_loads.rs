@@ -50,7 +50,7 @@ fn assign_slots(instrs: &[Instr], planned: &mut [PlannedInstr]) {
     let mut bases = [None; PATTERN_SLOTS];
     let mut oldest = 0;
     for (instr, planned) in instrs.iter().zip(planned) {
-        let is_straight_line = matches!(instr.op, Op::Compute(..) | Op::Load(_) | Op::Store(_));
+        let is_straight_line = matches!(instr.op, Op::Compute(_) | Op::Load(_) | Op::Store(_));
         if instr.is_branch_target || !is_straight_line || instr.guard.is_some() {
             bases.fill(None);
         }
@@ -99,7 +99,7 @@ fn tile_step(instr: &Instr, handler: &Handler) -> Option<TileStep> {
         (_, &Handler::SharedLoad(SharedLoad { to, offset, slot, reuses_pattern: true, .. })) => {
             Some(TileStep::Load { to, slot, offset: offset as u32 })
         }
-        (Op::Compute(compute, ..), _)
+        (Op::Compute(compute), _)
             if let Compute { function, to: Reg::Narrow(to), from: [a, b, c, _] } = **compute
                 && function == Function::plain(Operation::MultiplyAdd, Type::F32) =>
         {

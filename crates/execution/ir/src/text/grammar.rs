@@ -137,7 +137,7 @@ grammar! {
 
     Op {
         (Op::Nothing) => ["nop"]
-        (Op::Compute(compute, ())) => [compute]
+        (Op::Compute(compute)) => [compute]
         (Op::Read(to, special)) => [to " = read " special]
         (Op::Load(load)) => [load]
         (Op::Store(store)) => [store]

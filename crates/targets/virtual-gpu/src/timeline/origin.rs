@@ -148,7 +148,7 @@ impl Timeline {
             (_, TracedEffect::Copy { to, from }, Some(address)) => {
                 (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
             }
-            (Op::Compute(compute, ..), ..) => match compute.function.operation {
+            (Op::Compute(compute), ..) => match compute.function.operation {
                 Operation::Move => (copy(0), true, false),
                 Operation::Select => (copy(usize::from(step.values[2] & 1 == 0)), true, false),
                 Operation::Convert(from) => (vec![operand(0, from)], false, false),

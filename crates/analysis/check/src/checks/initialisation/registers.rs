@@ -45,7 +45,7 @@ impl LaunchState {
         let frame = site.frame.start;
         let idioms = &self.code.idioms;
         let (nans, local_array, rounds_address) = match &instr.op {
-            Op::Compute(compute, ..) => (
+            Op::Compute(compute) => (
                 if self.finds_nans { lanes_making_nan(compute, site.lanes, registers) } else { 0 },
                 idioms.local_arrays.get(&site.at),
                 idioms.address_roundings.contains(&site.at),
@@ -66,7 +66,7 @@ impl LaunchState {
             label_sources.report_uses(Some(guard), site.group, first_thread(), &mut self.violations);
         }
         match &instr.op {
-            Op::Compute(compute, ..) => {
+            Op::Compute(compute) => {
                 let mut result = result_labels(compute, labels, site, registers);
                 if let Some(bytes) = local_array {
                     result = Some([label_sources.array(frame.stack + bytes.start..frame.stack + bytes.end); WARP_SIZE]);
