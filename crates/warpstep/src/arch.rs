@@ -1,6 +1,6 @@
 //! Finds out which GPUs this machine has, and chooses the architecture for which a `.cu` file is built.
 
-use crate::arguments::{Arch, Launch, Target};
+use crate::arguments::{Arch, ProgramArgs, TargetChoice};
 use std::path::Path;
 use std::process::Command;
 use warpstep_ptx::fatbin::DEFAULT_ARCH;
@@ -30,15 +30,15 @@ fn newest_common_architecture(nvcc: &Path) -> Option<u32> {
 
 /// The architecture of the GPU that will run a `.cu` file. `None` leaves the choice to nvcc, whose default runs on any
 /// GPU: either the user has chosen in nvcc's variables, or the GPU is not known here.
-pub fn choose_for_build(launch: &Launch, nvcc: &Path) -> Option<Arch> {
+pub fn choose_for_build(launch: &ProgramArgs, nvcc: &Path) -> Option<Arch> {
     let is_set_in_nvcc_flags = crate::toolkit::user_flags().iter().any(|flag| {
         ["-arch", "--gpu-architecture", "-gencode", "--generate-code"].iter().any(|option| flag.starts_with(option))
     });
     if launch.arch.is_some() || is_set_in_nvcc_flags {
         launch.arch
-    } else if launch.target == Target::Virtual || launch.needs_virtual_gpu() {
+    } else if launch.target == TargetChoice::Virtual || launch.needs_virtual_gpu() {
         Some(DEFAULT_ARCH.into())
-    } else if launch.place.is_elsewhere() {
+    } else if launch.remote.is_requested() {
         None
     } else if has_nvidia_gpu() {
         newest_common_architecture(nvcc).map(Arch::from)

@@ -1,28 +1,28 @@
 //! `warpstep debug`: opens a session, and gives it to the prompt or, in a monitor's job, serves it to the client.
 
-use crate::arguments::{Checks, Debug, Target};
+use crate::arguments::{CheckerArgs, DebugArgs, TargetChoice};
 use crate::monitor::job::SessionChannel;
 use crate::{check, monitor, render, target, typed};
 use anyhow::{Result, ensure};
 use std::cell::RefCell;
 use std::rc::Rc;
-use warpstep_check::{Report, Stops};
+use warpstep_check::{CheckReport, StopAtFindings};
 use warpstep_console::{Console, Services};
 use warpstep_prompt::Prompt;
-use warpstep_protocol::{Debugger, Error, Message, Signals, Stop};
+use warpstep_protocol::{Debugger, Error, InterruptFlags, SessionEvent, Stop};
 use warpstep_remote_session::{event_sender, serve_reconnecting};
 
 pub const CONSOLE_SERVICES: Services = Services {
     describe_finding: |finding| check::text::finding(finding, None),
     read_script: typed::read_lines,
-    warn: |warning| render::complain(warning),
+    warn: |warning| render::notice(warning),
 };
 
 /// Runs the prompt, and returns the exit status.
-pub fn debug(options: &Debug) -> Result<u8> {
-    let flags = target::debugger_signals()?;
-    let (session, first_stop) = if options.launch.place.is_elsewhere() {
-        monitor::debug(&options.launch, flags.clone())?
+pub fn debug(options: &DebugArgs) -> Result<u8> {
+    let flags = target::debugger_interrupt_flags()?;
+    let (session, first_stop) = if options.program.remote.is_requested() {
+        monitor::debug_remotely(&options.program, flags.clone())?
     } else {
         open(options, check_report(options)?, None, flags.clone())?
     };
@@ -41,8 +41,8 @@ pub fn debug(options: &Debug) -> Result<u8> {
 }
 
 /// Serves the session to a prompt or an editor on another machine, until that goes away.
-pub fn serve(options: &Debug, SessionChannel { socket, has_terminal }: SessionChannel) -> Result<u8> {
-    let flags = target::debugger_signals()?;
+pub fn serve(options: &DebugArgs, SessionChannel { socket, has_terminal }: SessionChannel) -> Result<u8> {
+    let flags = target::debugger_interrupt_flags()?;
     let on_event = has_terminal.then(|| event_sender(&socket)).transpose()?;
     let mut report = None;
     let opened = check_report(options).and_then(|made| {
@@ -51,7 +51,7 @@ pub fn serve(options: &Debug, SessionChannel { socket, has_terminal }: SessionCh
     });
     let set_checked = |is_checked| {
         if let Some(report) = report.as_ref().filter(|_| options.may_check) {
-            report.borrow_mut().is_on = is_checked;
+            report.borrow_mut().is_enabled = is_checked;
         }
     };
     serve_reconnecting(socket, opened.map_err(|error| Error(format!("{error:#}"))), flags, &set_checked)?;
@@ -59,35 +59,35 @@ pub fn serve(options: &Debug, SessionChannel { socket, has_terminal }: SessionCh
 }
 
 /// The report that collects the findings, if the program may be checked.
-fn check_report(options: &Debug) -> Result<Option<Rc<RefCell<Report>>>> {
-    let Checks { nan, leaks, kernel, suppressions } = &options.checks;
+fn check_report(options: &DebugArgs) -> Result<Option<Rc<RefCell<CheckReport>>>> {
+    let CheckerArgs { nan, leaks, kernel, suppressions } = &options.checks;
     let is_checked = options.check || options.may_check;
     let has_check_options = *nan || *leaks || !kernel.is_empty() || !suppressions.is_empty();
     ensure!(is_checked || !has_check_options, "--nan, --leaks, --kernel and --suppressions need --check");
-    let stops = options.finding.map_or(Stops::All, Stops::Number);
+    let stops = options.finding.map_or(StopAtFindings::All, StopAtFindings::Number);
     is_checked.then(|| check::report_for(&options.checks, stops)).transpose()
 }
 
 /// Opens a session on this machine. A program that exists already comes with its first stop. `on_event` takes the
 /// place of the terminal for the events of a program that the session starts.
 fn open(
-    options: &Debug,
-    report: Option<Rc<RefCell<Report>>>,
-    on_event: Option<Box<dyn FnMut(Message)>>,
-    flags: Signals,
+    options: &DebugArgs,
+    report: Option<Rc<RefCell<CheckReport>>>,
+    on_event: Option<Box<dyn FnMut(SessionEvent)>>,
+    flags: InterruptFlags,
 ) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
     let (session, stop) = match (options.attach, &options.core) {
         (Some(pid), _) => target::attach(pid, flags)?,
         (_, Some(path)) => target::started(target::core_dump(path.clone(), flags))?,
         _ => {
-            let mut program = options.launch.clone();
+            let mut program = options.program.clone();
             if options.check {
-                ensure!(program.target != Target::Gpu, "--check runs on the virtual GPU; leave out --target gpu");
-                program.target = Target::Virtual;
+                ensure!(program.target != TargetChoice::Gpu, "--check runs on the virtual GPU; leave out --target gpu");
+                program.target = TargetChoice::Virtual;
             }
             let mut session = target::for_debugging(&program, report, flags)?;
             if let Some(on_event) = on_event {
-                drop(session.admit_debugger(on_event));
+                drop(session.attach_front_end(on_event));
             }
             return Ok((Box::new(session), None));
         }

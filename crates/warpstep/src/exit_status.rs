@@ -1,19 +1,19 @@
 //! warpstep's own exit status.
 
 use crate::render;
-use warpstep_protocol::Exit;
+use warpstep_protocol::ProgramExit;
 
 /// warpstep itself could not do its job.
 pub const FAILURE: u8 = 2;
 
 /// The status that a shell would give for the program's end. If a signal killed the program, this tells the user.
-pub fn after(exit: Exit) -> u8 {
+pub fn after(exit: ProgramExit) -> u8 {
     match exit {
-        Exit::Code(code) => code as u8,
-        Exit::Signal(signal) => {
-            render::complain(format_args!("the program was killed by {}", render::signal(signal)));
+        ProgramExit::Code(code) => code as u8,
+        ProgramExit::Signal(signal) => {
+            render::notice(format_args!("the program was killed by {}", render::signal(signal)));
             128 + signal as u8
         }
-        Exit::Unknown => FAILURE,
+        ProgramExit::Unknown => FAILURE,
     }
 }

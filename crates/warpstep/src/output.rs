@@ -1,11 +1,11 @@
 //! Opens the file that `--output` names, and refuses to replace a file that the user would miss.
 
-use crate::arguments::Launch;
+use crate::arguments::ProgramArgs;
 use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use warpstep_user_files::Output;
+use warpstep_user_files::OutputFile;
 
 /// warpstep writes no source files, so an output with such an extension is a mistake, as in `-o tiny.cu ./tiny`.
 const SOURCE_EXTENSIONS: [&str; 14] =
@@ -26,13 +26,12 @@ fn expand(pattern: &str) -> Result<String> {
     Ok(format!("{before}{value}{}", expand(rest)?))
 }
 
-// rename: has_extension
-pub fn has_ending(path: &Path, ending: &str) -> bool {
+pub fn has_extension(path: &Path, ending: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
 }
 
 /// The files that a run may read: the program, its arguments with or without `--name=`, and standard input.
-fn inputs(program: &Launch) -> Vec<PathBuf> {
+fn inputs(program: &ProgramArgs) -> Vec<PathBuf> {
     let values = program.command.iter().filter_map(|word| word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1));
     let words = program.command.iter().map(AsRef::as_ref).chain(values.map(OsStr::from_bytes));
     let on_path = program.command.first().and_then(|name| which::which(name).ok());
@@ -44,13 +43,13 @@ fn is_object_file(path: &Path) -> bool {
 }
 
 /// Opens an output. It must not replace a file that the run reads, a source file or a program.
-pub fn open(pattern: impl AsRef<Path>, program: &Launch) -> Result<Output> {
+pub fn open(pattern: impl AsRef<Path>, program: &ProgramArgs) -> Result<OutputFile> {
     let pattern = pattern.as_ref();
     let path = pattern.to_str().map(expand).transpose()?.map_or(pattern.into(), PathBuf::from);
-    let output = Output::new(path)?;
+    let output = OutputFile::new(path)?;
     output.refuse_inputs(inputs(program))?;
     if let Some(old) = output.path().canonicalize().ok().filter(|_| !output.is_stream()) {
-        if SOURCE_EXTENSIONS.iter().any(|ending| has_ending(&old, ending)) {
+        if SOURCE_EXTENSIONS.iter().any(|ending| has_extension(&old, ending)) {
             bail!(output.refusal("it is a source file"));
         }
         if is_object_file(&old) {
@@ -61,7 +60,7 @@ pub fn open(pattern: impl AsRef<Path>, program: &Launch) -> Result<Output> {
 }
 
 /// A report or a profile must not take the place of a recording, which may have cost hours on a GPU.
-pub fn refuse_recording(output: &Output) -> Result<()> {
+pub fn refuse_recording(output: &OutputFile) -> Result<()> {
     if !output.is_stream() && warpstep_recording::is_recording(output.path()) {
         bail!(output.refusal("it is a recording"));
     }

@@ -5,7 +5,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
-pub use warpstep_console::render::{ALARM, FILE, FUNCTION, NAME, fault, signal, table};
+pub use warpstep_console::render::{ERROR, FILE, FUNCTION, NAME, fault, signal, table};
 
 /// The message for the first write that failed.
 static FAILED_WRITE: OnceLock<String> = OnceLock::new();
@@ -53,7 +53,6 @@ pub fn say_error(text: impl Display) {
 }
 
 /// Writes a line to standard error after `warpstep: `, which tells it apart from the program's own output.
-// rename: notice
-pub fn complain(text: impl Display) {
+pub fn notice(text: impl Display) {
     say_error(format_args!("warpstep: {text}"));
 }

@@ -1,34 +1,37 @@
 //! `warpstep run`: runs a program to its end, reports its faults, and lets debuggers attach meanwhile.
 
-use crate::arguments::Launch;
+use crate::arguments::ProgramArgs;
 use crate::target::{self, ChosenGpu};
-use crate::toolkit::Build;
+use crate::toolkit::BuildMode;
 use crate::{exit_status, render};
 use anyhow::{Context, Result};
 use std::os::unix::process::CommandExt;
 use warpstep_console::SourceCache;
 use warpstep_engine::Session;
 use warpstep_launcher::signals;
-use warpstep_protocol::{Debugger, Exit, FaultReport, Motion, Reason, Signals, Stop};
+use warpstep_protocol::{Debugger, FaultReport, InterruptFlags, Motion, ProgramExit, Stop, StopReason};
 use warpstep_remote_session::{AttachListener, AttachedDebugger};
 
 /// How many frames a fault's report shows.
 const FRAMES_SHOWN: usize = 12;
-const KILLED: Exit = Exit::Signal(signal_hook::consts::SIGKILL);
+const KILLED: ProgramExit = ProgramExit::Signal(signal_hook::consts::SIGKILL);
 
-pub fn run(options: &Launch) -> Result<u8> {
-    let executable = crate::program::executable(options, Build::Optimised)?;
+pub fn run(options: &ProgramArgs) -> Result<u8> {
+    let executable = crate::program::executable(options, BuildMode::Optimised)?;
     // Under the driver's debugger a fault would not reach the program, so on a real GPU the program runs by itself.
     if let ChosenGpu::Real(helper) = target::choose(options)? {
         drop(helper);
         let error = target::plain_command(&executable, options).exec();
         return Err(error).with_context(|| format!("cannot start {}", executable.display()));
     }
-    let flags = Signals::default();
+    let flags = InterruptFlags::default();
     let listener = AttachListener::open(flags.interrupt.clone()).context("cannot listen for debuggers")?;
-    signals::forward_only(&flags.interrupt)?;
-    let exit = follow(target::on_virtual_gpu(executable, options, target::Purpose::default(), flags), Some(listener))?;
-    if let Some(signal) = signals::ending().filter(|&signal| exit == Exit::Signal(signal)) {
+    signals::forward_without_killing(&flags.interrupt)?;
+    let exit = run_to_end(
+        target::on_virtual_gpu(executable, options, target::VirtualGpuUse::default(), flags),
+        Some(listener),
+    )?;
+    if let Some(signal) = signals::termination_signal().filter(|&signal| exit == ProgramExit::Signal(signal)) {
         // A shell ends its loop after Ctrl-C only if the command died of it.
         signal_hook::low_level::emulate_default_handler(signal)?;
     }
@@ -36,30 +39,29 @@ pub fn run(options: &Launch) -> Result<u8> {
 }
 
 /// Runs the program to its end, and reports its faults. Without a listener for debuggers, an interrupt kills it.
-// rename: run_to_end
-pub fn follow(mut session: Session, listener: Option<AttachListener>) -> Result<Exit> {
+pub fn run_to_end(mut session: Session, listener: Option<AttachListener>) -> Result<ProgramExit> {
     let mut stop = session.start(None)?;
     loop {
         match &stop.reason {
-            Reason::Interrupted => {
-                if let Some(signal) = signals::ending().filter(|_| signals::has_given_up()) {
-                    return Ok(Exit::Signal(signal));
+            StopReason::Interrupted => {
+                if let Some(signal) = signals::termination_signal().filter(|_| signals::must_exit()) {
+                    return Ok(ProgramExit::Signal(signal));
                 }
                 let Some(listener) = &listener else { return Ok(KILLED) };
                 if let Some(debugger) = listener.accept() {
                     serve(debugger, &mut session, &stop)?;
                 }
                 if !session.is_running() {
-                    let Some(ending) = session.ending() else { return Ok(KILLED) };
+                    let Some(ending) = session.last_exit() else { return Ok(KILLED) };
                     stop.reason = ending;
                     continue;
                 }
             }
-            Reason::Fault(report) => render::complain(describe_fault(&session, report, &stop)?),
-            Reason::Exited { exit: Exit::Code(0), ran_all_kernels: false } => {
-                return Ok(Exit::Code(exit_status::FAILURE.into()));
+            StopReason::Fault(report) => render::notice(describe_fault(&session, report, &stop)?),
+            StopReason::Exited { exit: ProgramExit::Code(0), ran_all_kernels: false } => {
+                return Ok(ProgramExit::Code(exit_status::FAILURE.into()));
             }
-            Reason::Exited { exit, .. } => return Ok(*exit),
+            StopReason::Exited { exit, .. } => return Ok(*exit),
             _ => {}
         }
         stop = session.proceed(Motion::Continue)?;
@@ -68,15 +70,15 @@ pub fn follow(mut session: Session, listener: Option<AttachListener>) -> Result<
 
 /// Lends the session to a debugger, and afterwards removes whatever that has set up.
 fn serve(debugger: AttachedDebugger, session: &mut Session, stop: &Stop) -> Result<()> {
-    let own_event_handler = session.admit_debugger(debugger.event_sender()?);
+    let own_event_handler = session.attach_front_end(debugger.event_sender()?);
     debugger.serve(session, stop)?;
-    session.forget_debugger(own_event_handler);
+    session.detach_front_end(own_event_handler);
     Ok(())
 }
 
 /// The fault with its backtrace, which begins at the stop's frame and shows that frame's source line.
 fn describe_fault(session: &dyn Debugger, report: &FaultReport, stop: &Stop) -> Result<String> {
-    let mut sources = SourceCache::new(|warning| render::complain(warning));
+    let mut sources = SourceCache::new(|warning| render::notice(warning));
     let mut text = render::fault(report);
     let first = stop.frame.as_ref().map_or(0, |frame| frame.index);
     for frame in session.backtrace(first..first + FRAMES_SHOWN)? {

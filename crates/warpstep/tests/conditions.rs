@@ -8,7 +8,7 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use support::{SCRATCH, TOOLKIT, text, warpstep};
-use warpstep_symbols::{Expression, Reader, Scope};
+use warpstep_symbols::{Expression, Scope, ValueReader};
 
 const THREADS: usize = 32;
 
@@ -56,7 +56,7 @@ fn the_device_passes_the_threads_that_the_evaluator_does() {
             let for_thread =
                 Expression::parse(&condition.replace("threadIdx.x", &format!("{thread}u")), &scope).unwrap();
             // After a division by zero, the device may give either answer.
-            if let Ok(expected) = for_thread.is_true(Reader::Nothing) {
+            if let Ok(expected) = for_thread.is_true(ValueReader::Nothing) {
                 assert_eq!(result == b'1', expected, "{condition}, for thread {thread}");
             }
         }

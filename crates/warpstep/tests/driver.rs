@@ -7,9 +7,12 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::rc::Rc;
 use support::{WARPSTEP, program, root, skip, text};
-use warpstep_engine::{Session, Target};
-use warpstep_protocol::{BreakpointRequest, Kind, Location, Motion, Reason};
-use warpstep_real_gpu::{Argument, Helper, Port, Process, Replay, Reply, Request, Response, Slot};
+use warpstep_engine::{DebugTarget, Session};
+use warpstep_protocol::{BreakpointRequest, GpuKind, LocationSpec, Motion, StopReason};
+use warpstep_real_gpu::{
+    ApiArgument, ApiFunction, ApiReply, DriverRequest, DriverResponse, DriverTransport, HelperProcess,
+    ProcessTransport, TranscriptReplay,
+};
 
 #[test]
 fn doctor_explains_each_refusal() {
@@ -53,11 +56,15 @@ fn an_interrupt_does_not_halt_a_program_that_has_exited() {
     // This is what gdb's report of the exit leaves behind. On an H100, a halt then fails with CUDBG_ERROR_INTERNAL.
     let interrupt = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true));
     let mut process =
-        Process::launch(Helper::open(helper).unwrap(), command, &[], Vec::new(), false, interrupt).unwrap();
+        ProcessTransport::launch(HelperProcess::open(helper).unwrap(), command, &[], Vec::new(), false, interrupt)
+            .unwrap();
     let status = format!("/proc/{}/status", process.process_id().unwrap());
     support::eventually(|| std::fs::read_to_string(&status).unwrap().contains("zombie"));
-    let responses = process.exchange(vec![Request::Wait]).unwrap();
-    assert!(matches!(responses[..], [Response::Exited(warpstep_gpu_interface::Exit::Code(0))]), "{responses:?}");
+    let responses = process.exchange(vec![DriverRequest::Wait]).unwrap();
+    assert!(
+        matches!(responses[..], [DriverResponse::Exited(warpstep_gpu_interface::ProgramExit::Code(0))]),
+        "{responses:?}"
+    );
 }
 
 #[test]
@@ -79,41 +86,44 @@ fn our_structures_and_slots_agree_with_the_headers() {
 
 /// A port that presents a transcript's one device as device 1, beside a device 0 that has a context and no work.
 struct TwoDevices {
-    transcript: Replay,
+    transcript: TranscriptReplay,
     has_announced: bool,
-    held_back: Option<Response>,
+    held_back: Option<DriverResponse>,
     idle_calls: Rc<RefCell<BTreeSet<String>>>,
 }
 
 impl TwoDevices {
-    fn answer(&mut self, mut request: Request) -> Response {
+    fn answer(&mut self, mut request: DriverRequest) -> DriverResponse {
         let words = |words: &[u32]| {
             let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-            Response::Reply(Reply { status: 0, outputs: vec![bytes.into()] })
+            DriverResponse::Reply(ApiReply { status: 0, outputs: vec![bytes.into()] })
         };
-        let (Request::Call(call) | Request::Step(call)) = &mut request else {
+        let (DriverRequest::Call(call) | DriverRequest::Step(call)) = &mut request else {
             return self.transcript.exchange(vec![request]).unwrap().remove(0);
         };
         let slot = call.slot;
         let name = format!("{:?}", call.slot);
-        let has_device =
-            !matches!(slot, Slot::getNextEvent | Slot::setKernelLaunchNotificationMode | Slot::readGlobalMemory);
+        let has_device = !matches!(
+            slot,
+            ApiFunction::getNextEvent | ApiFunction::setKernelLaunchNotificationMode | ApiFunction::readGlobalMemory
+        );
         match (slot, call.arguments.first_mut().filter(|_| has_device)) {
-            (Slot::getNumDevices, _) => return words(&[2]),
-            (Slot::getNextEvent, _) if let Some(event) = self.held_back.take() => return event,
-            (_, Some(Argument::Value(0))) if !name.starts_with("get") || slot == Slot::getDeviceInfo => {
+            (ApiFunction::getNumDevices, _) => return words(&[2]),
+            (ApiFunction::getNextEvent, _) if let Some(event) = self.held_back.take() => return event,
+            (_, Some(ApiArgument::Value(0))) if !name.starts_with("get") || slot == ApiFunction::getDeviceInfo => {
                 self.idle_calls.borrow_mut().insert(name);
                 // A breakpoint halts all devices, so suspending one gives `CUDBG_ERROR_SUSPENDED_DEVICE`.
-                let status = if slot == Slot::suspendDevice { 0x0f } else { 0 };
+                let status = if slot == ApiFunction::suspendDevice { 0x0f } else { 0 };
                 // For `getDeviceInfo`: a header of 8 bytes, with no SM.
-                return Response::Reply(Reply { status, outputs: vec![vec![].into(), vec![8].into()] });
+                return DriverResponse::Reply(ApiReply { status, outputs: vec![vec![].into(), vec![8].into()] });
             }
-            (_, Some(device)) => *device = Argument::Value(0),
+            (_, Some(device)) => *device = ApiArgument::Value(0),
             _ => {}
         }
         let mut response = self.transcript.exchange(vec![request]).unwrap().remove(0);
         // Every event except a halt begins with its device.
-        if let (Slot::getNextEvent, Response::Reply(Reply { status: 0, outputs })) = (slot, &mut response)
+        if let (ApiFunction::getNextEvent, DriverResponse::Reply(ApiReply { status: 0, outputs })) =
+            (slot, &mut response)
             && outputs[0].len() > 8
         {
             outputs[0][4] = 1;
@@ -127,8 +137,8 @@ impl TwoDevices {
     }
 }
 
-impl Port for TwoDevices {
-    fn exchange(&mut self, requests: Vec<Request>) -> warpstep_real_gpu::Result<Vec<Response>> {
+impl DriverTransport for TwoDevices {
+    fn exchange(&mut self, requests: Vec<DriverRequest>) -> warpstep_real_gpu::Result<Vec<DriverResponse>> {
         Ok(requests.into_iter().map(|request| self.answer(request)).collect())
     }
 }
@@ -138,23 +148,23 @@ fn a_kernel_on_the_second_device_is_debugged() {
     let idle_calls = Rc::<RefCell<BTreeSet<_>>>::default();
     let calls = idle_calls.clone();
     let connect = Box::new(move |_| {
-        let transcript = Replay::open(&root().join("tests/hardware/transcripts/needle-1-2.api")).unwrap();
-        Ok(warpstep_real_gpu::debug(
+        let transcript = TranscriptReplay::open(&root().join("tests/hardware/transcripts/needle-1-2.api")).unwrap();
+        Ok(warpstep_real_gpu::debug_live_gpu(
             Box::new(TwoDevices { transcript, has_announced: false, held_back: None, idle_calls: calls.clone() }),
             false,
         ))
     });
-    let target = Target {
-        kind: Kind::Launched,
+    let target = DebugTarget {
+        kind: GpuKind::Launched,
         executable: "".into(),
         connect,
         nvdisasm: None,
-        compiles_up_to: None,
+        driver_version: None,
         gdb: None,
         signals: Default::default(),
     };
     let mut session = Session::new(target, true, Box::new(drop));
-    let location = Location::Line { file: Some("needle.cu".into()), number: 12 };
+    let location = LocationSpec::Line { file: Some("needle.cu".into()), number: 12 };
     session
         .add_breakpoint(BreakpointRequest { condition: Some("y < 0".into()), ..BreakpointRequest::at(location) })
         .unwrap();
@@ -163,7 +173,7 @@ fn a_kernel_on_the_second_device_is_debugged() {
     assert_eq!((focus.launch.device, focus.lane.warp.device, session.devices().unwrap().len()), (1, 1, 2));
     assert_eq!(session.evaluate("y", None).unwrap(), "-9");
     session.execute("y = 3").unwrap();
-    assert!(matches!(session.proceed(Motion::Continue).unwrap().reason, Reason::Exited { .. }));
+    assert!(matches!(session.proceed(Motion::Continue).unwrap().reason, StopReason::Exited { .. }));
     // The other device is halted and resumed too, and gets no breakpoint.
     assert_eq!(
         Vec::from_iter(idle_calls.take()),

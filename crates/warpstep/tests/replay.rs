@@ -4,10 +4,12 @@ mod support;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use warpstep_agent_protocol::{Command, HostEvent, Rows};
-use warpstep_gpu_interface::{Direction, Event, Exit, Gpu, Lane, Mask, Pc};
-use warpstep_interpreter::{AccessEvent, Attention, Kernel, Seat, Site};
-use warpstep_virtual_gpu::{Limits, Machine, Manner, Memory, Observer, Options, Stop, VirtualGpu};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent, Rows};
+use warpstep_gpu_interface::{AccessDirection, Gpu, GpuEvent, Lane, Mask, Pc, ProgramExit};
+use warpstep_interpreter::{AccessEvent, LaunchedKernel, ObserverInterest, ResidentBlock, WarpSite};
+use warpstep_virtual_gpu::{
+    AdvanceOptions, ExecutionOptions, LaunchStop, Machine, Memory, Observer, VirtualGpu, VirtualGpuOptions,
+};
 
 #[derive(Default)]
 struct Counts {
@@ -18,42 +20,42 @@ struct Counts {
 struct Counter(Rc<RefCell<Counts>>);
 
 struct Logger {
-    commands: Rc<RefCell<Vec<Command>>>,
+    commands: Rc<RefCell<Vec<DeviceCommand>>>,
     /// The upload that is under way, whose bytes have arrived by the next event.
     upload: Option<Rows>,
 }
 
 impl Observer for Logger {
-    fn host(&mut self, event: &HostEvent, memory: &Memory) {
+    fn host_event(&mut self, event: &HostEvent, memory: &Memory) {
         if let Some(Rows { address, width, .. }) = self.upload.take() {
             let mut bytes = vec![0; width as usize];
             memory.read(address, &mut bytes);
-            self.commands.borrow_mut().push(Command::Write { address, bytes: bytes.into() });
+            self.commands.borrow_mut().push(DeviceCommand::Write { address, bytes: bytes.into() });
         }
         self.upload = if let &HostEvent::Upload(rows) = event { Some(rows) } else { None };
     }
 
-    fn command(&mut self, command: &Command, _: &Memory) {
+    fn command(&mut self, command: &DeviceCommand, _: &Memory) {
         self.commands.borrow_mut().push(command.clone());
     }
 
-    fn attention(&self, _: &Site<'_>) -> Attention {
-        Attention::default()
+    fn interest(&self, _: &WarpSite<'_>) -> ObserverInterest {
+        ObserverInterest::default()
     }
 }
 
 impl Observer for Counter {
-    fn attention(&self, _: &Site<'_>) -> Attention {
-        Attention { accesses: true, ..Attention::default() }
+    fn interest(&self, _: &WarpSite<'_>) -> ObserverInterest {
+        ObserverInterest { accesses: true, ..ObserverInterest::default() }
     }
 
-    fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
-        if access.direction == Direction::Write {
+    fn access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
+        if access.direction == AccessDirection::Write {
             self.0.borrow_mut().bytes_written += site.lanes.count_ones() * access.size;
         }
     }
 
-    fn barrier_released(&mut self, _: &Kernel, _: Seat, _: u8, _: u32, _: &[Mask], _: Lane) {
+    fn barrier_released(&mut self, _: &LaunchedKernel, _: ResidentBlock, _: u8, _: u32, _: &[Mask], _: Lane) {
         self.0.borrow_mut().barriers += 1;
     }
 }
@@ -64,31 +66,32 @@ fn a_log_replays_without_its_program() {
     let mut command = std::process::Command::new(support::program("examples/matmul.cu", "-O2 -lineinfo"));
     command.arg(N.to_string()).stdout(std::process::Stdio::null());
     let log = Rc::new(RefCell::new(Vec::new()));
-    let execution = Manner { threads: 1, ..Manner::default() };
+    let execution = ExecutionOptions { threads: 1, ..ExecutionOptions::default() };
     let shared = log.clone();
     let observe = Box::new(move || Box::new(Logger { commands: shared.clone(), upload: None }) as Box<dyn Observer>);
-    let options = Options { devices: 1, manner: execution, observe: Some(observe), interrupt: Default::default() };
+    let options =
+        VirtualGpuOptions { devices: 1, execution: execution, observe: Some(observe), interrupt: Default::default() };
     let mut gpu = VirtualGpu::start(
         command,
         &[include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"))],
         options,
     )
     .unwrap();
-    let exit = std::iter::repeat_with(|| gpu.resume()).find(|event| matches!(event, Event::Exited(_)));
-    assert!(matches!(exit, Some(Event::Exited(Exit::Code(0)))));
+    let exit = std::iter::repeat_with(|| gpu.resume()).find(|event| matches!(event, GpuEvent::Exited(_)));
+    assert!(matches!(exit, Some(GpuEvent::Exited(ProgramExit::Code(0)))));
 
     let mut machine = Machine::new(1, Pc(1 << 50), execution).unwrap();
     let counts = Rc::default();
     let mut last_allocation = 0;
     machine.observer = Some(Box::new(Counter(Rc::clone(&counts))));
     for command in log.take() {
-        if let Command::Allocate { address, .. } = command {
+        if let DeviceCommand::Allocate { address, .. } = command {
             last_allocation = address;
         }
         machine.apply(&command).unwrap();
         assert!(matches!(
-            std::iter::repeat_with(|| machine.advance(Limits::default())).flatten().next(),
-            Some(Stop::Finished)
+            std::iter::repeat_with(|| machine.advance(AdvanceOptions::default())).flatten().next(),
+            Some(LaunchStop::Finished)
         ));
     }
 

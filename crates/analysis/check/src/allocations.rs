@@ -72,7 +72,7 @@ impl Allocations {
     /// The live allocation that holds an address.
     pub fn extent(&self, address: u64) -> Option<Extent> {
         let (start, size) = range_containing(&self.live, address, |history| history.allocation.size)?;
-        Some(Extent { start, size, owner: Owner::Described(region_kind(self.live[&start].allocation.kind)) })
+        Some(Extent { start, size, owner: Owner::Unnamed(region_kind(self.live[&start].allocation.kind)) })
     }
 
     #[inline(always)]
@@ -123,6 +123,6 @@ impl Allocations {
             (_, Some(region)) => (FindingKind::OutOfBounds, region, RegionKind::PoolRegion),
             _ => (FindingKind::OutOfBounds, pool, RegionKind::Pool),
         };
-        Some((kind, Extent { start, size, owner: Owner::Described(region_kind) }))
+        Some((kind, Extent { start, size, owner: Owner::Unnamed(region_kind) }))
     }
 }

@@ -5,7 +5,7 @@ use crate::allocations::Allocations;
 use crate::code::KernelCode;
 use crate::launch::{LaunchState, Lineage};
 use crate::order::streams::{LaunchInfo, StreamOperation, Streams};
-use crate::report::{DraftFinding, Report, Stops};
+use crate::report::{CheckReport, DraftFinding, StopAtFindings};
 use crate::shadow::global::GlobalShadow;
 use crate::shadow::overflow::{OverflowBudget, OverflowTable};
 use rustc_hash::FxHashMap;
@@ -13,18 +13,18 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
-use warpstep_agent_protocol::{Attempt, Call, Status};
-use warpstep_gdb_client::HostCode;
-use warpstep_gpu_interface::{Event, Lane, WARP_SIZE};
-use warpstep_interpreter::{Cpu, Kernel, Memory};
+use warpstep_agent_protocol::{ApiCallSite, CudaError, FailedOperation};
+use warpstep_gdb_client::HostSymbolizer;
+use warpstep_gpu_interface::{GpuEvent, Lane, WARP_SIZE};
+use warpstep_interpreter::{Cpu, LaunchedKernel, Memory};
 use warpstep_symbols::DebugInfo;
 
 /// The observer that checks one process.
 pub struct Checker {
-    pub(crate) report: Rc<RefCell<Report>>,
+    pub(crate) report: Rc<RefCell<CheckReport>>,
     pub(crate) cpu: Cpu,
     /// The findings that a debugger has yet to stop at.
-    pub(crate) stop_events: VecDeque<Event>,
+    pub(crate) stop_events: VecDeque<GpuEvent>,
     pub(crate) modules: Vec<Box<dyn DebugInfo>>,
     /// The keys are the addresses of the lowered kernels, which the values keep alive.
     kernels: FxHashMap<usize, (Rc<KernelCode>, OverflowBudget)>,
@@ -48,8 +48,8 @@ pub struct Checker {
 /// The places at which the host calls CUDA. A call site's number is its index in `sites`.
 #[derive(Default)]
 pub struct HostCalls {
-    pub code: HostCode,
-    pub sites: Vec<Call>,
+    pub code: HostSymbolizer,
+    pub sites: Vec<ApiCallSite>,
     /// The call that the host is in.
     pub current: Option<u32>,
     /// Whether that call has put work in a stream.
@@ -62,8 +62,8 @@ pub struct HostCalls {
 
 /// The first failure of a call site, and how often it has failed.
 pub struct IgnoredFailure {
-    pub status: Status,
-    pub attempt: Option<Attempt>,
+    pub status: CudaError,
+    pub attempt: Option<FailedOperation>,
     pub count: u64,
 }
 
@@ -75,7 +75,7 @@ impl HostCalls {
 }
 
 impl Checker {
-    pub fn new(report: Rc<RefCell<Report>>) -> Checker {
+    pub fn new(report: Rc<RefCell<CheckReport>>) -> Checker {
         report.borrow_mut().processes += 1;
         Checker {
             report,
@@ -118,7 +118,7 @@ impl Checker {
         operation
     }
 
-    pub(crate) fn begin_launch(&mut self, kernel: &Kernel) {
+    pub(crate) fn begin_launch(&mut self, kernel: &LaunchedKernel) {
         let new_entry = || (Rc::new(KernelCode::new(kernel.program.clone())), OverflowBudget::default());
         let (code, budget) = self.kernels.entry(kernel_key(kernel)).or_insert_with(new_entry).clone();
         let name = self.modules.iter().find_map(|symbols| symbols.function_at(kernel.launch.entry));
@@ -165,8 +165,8 @@ impl Checker {
         let finding = &report.findings[index?];
         if is_new {
             tracing::debug!(number = finding.number, kind = finding.kind, "new finding");
-            if [Stops::All, Stops::Number(finding.number)].contains(&report.options.stops) {
-                self.stop_events.push_back(Event::Finding(finding.clone().into(), lane));
+            if [StopAtFindings::All, StopAtFindings::Number(finding.number)].contains(&report.options.stops) {
+                self.stop_events.push_back(GpuEvent::Finding(finding.clone().into(), lane));
             }
         }
         index
@@ -187,6 +187,6 @@ impl Checker {
     }
 }
 
-fn kernel_key(kernel: &Kernel) -> usize {
+fn kernel_key(kernel: &LaunchedKernel) -> usize {
     Arc::as_ptr(&kernel.program) as usize
 }

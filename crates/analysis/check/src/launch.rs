@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{Extent, Mask, WARP_SIZE};
-use warpstep_interpreter::{AccessEvent, Kernel, Site};
+use warpstep_interpreter::{AccessEvent, LaunchedKernel, WarpSite};
 use warpstep_ir::Src;
 
 /// Violations belong to one finding if they have the same kind, the same two sites, and the same other launch or copy,
@@ -145,14 +145,14 @@ impl LaunchState {
 
     /// Makes sure that a slot has the state of the block at this position. The GPU does not announce new blocks.
     #[inline(always)]
-    pub fn enter_block(&mut self, kernel: &Kernel, slot: usize, position: u64) {
+    pub fn enter_block(&mut self, kernel: &LaunchedKernel, slot: usize, position: u64) {
         if self.blocks.get(slot).is_none_or(|block| block.position != position) {
             self.start_block(kernel, slot, position);
         }
     }
 
     #[cold]
-    fn start_block(&mut self, kernel: &Kernel, slot: usize, position: u64) {
+    fn start_block(&mut self, kernel: &LaunchedKernel, slot: usize, position: u64) {
         let warps = kernel.launch.block.count().div_ceil(WARP_SIZE as u64) as usize;
         let first_actor = self.operation.first_actor.wrapping_add(position << self.thread_bits);
         let new_block = |position| BlockState {
@@ -184,13 +184,13 @@ impl LaunchState {
 
     /// The site's block must have been entered.
     #[inline(always)]
-    pub fn warp(&mut self, site: &Site<'_>) -> &mut WarpState {
+    pub fn warp(&mut self, site: &WarpSite<'_>) -> &mut WarpState {
         &mut self.blocks[site.block.slot].warps[site.index as usize]
     }
 
     /// Lane 0 of the site's warp. The site's block must have been entered.
     #[inline(always)]
-    pub fn first_thread(&self, site: &Site<'_>) -> ThreadAtSite {
+    pub fn first_thread(&self, site: &WarpSite<'_>) -> ThreadAtSite {
         let actor = self.blocks[site.block.slot].order.first_actor + u64::from(site.index) * WARP_SIZE as u64;
         ThreadAtSite { actor, site: self.code.site_id(site) }
     }
@@ -205,7 +205,7 @@ impl LaunchState {
 
 impl WarpState {
     /// The labels of the register that holds an access's address.
-    pub fn address_labels(&self, site: &Site<'_>, access: &AccessEvent<'_>) -> Option<&LabelRow> {
+    pub fn address_labels(&self, site: &WarpSite<'_>, access: &AccessEvent<'_>) -> Option<&LabelRow> {
         self.labels.of(site.frame.start, Src::Reg(access.op.address()?.register()?))
     }
 }

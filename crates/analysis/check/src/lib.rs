@@ -26,4 +26,4 @@ mod violation;
 
 pub use checker::Checker;
 pub use checks::drops_result;
-pub use report::{CheckProgress, FindingKind, Options, Report, Stops, Suppressions};
+pub use report::{CheckOptions, CheckProgress, CheckReport, FindingKind, StopAtFindings, Suppressions};

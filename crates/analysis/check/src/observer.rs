@@ -6,16 +6,17 @@ use crate::launch::LaunchState;
 use crate::order::sync_words::memory_order;
 use crate::report::CheckProgress;
 use std::sync::Arc;
-use warpstep_agent_protocol::{Command, HostEvent};
-use warpstep_gpu_interface::{Cause, Direction, Event, Lane, Mask, Pc, Space, WARP_SIZE, lanes};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent};
+use warpstep_gpu_interface::{AccessDirection, FaultCause, GpuEvent, Lane, Mask, Pc, Space, WARP_SIZE, lanes};
 use warpstep_interpreter::{
-    AccessEvent, Attention, HalfWarp, Kernel, Meeting, Memory, Observer, Registers, Seat, Site,
+    AccessEvent, CollectiveEvent, HalfWarp, LaunchedKernel, Memory, Observer, ObserverInterest, Registers,
+    ResidentBlock, WarpSite,
 };
 
 impl Checker {
     /// Runs checks on an event of a warp, if the launch is checked, and reports what they find.
     #[inline(always)]
-    fn check_warp_event(&mut self, site: &Site<'_>, check: impl FnOnce(&mut LaunchState)) {
+    fn check_warp_event(&mut self, site: &WarpSite<'_>, check: impl FnOnce(&mut LaunchState)) {
         if let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) {
             launch.enter_block(site.kernel, site.block.slot, site.block.position);
             check(launch);
@@ -25,7 +26,7 @@ impl Checker {
 
     /// A debugger stops in the violating thread if that is running the site, and otherwise in the first lane that is.
     #[inline(always)]
-    fn report_violations_at(&mut self, site: &Site<'_>, memory: Option<&Memory>) {
+    fn report_violations_at(&mut self, site: &WarpSite<'_>, memory: Option<&Memory>) {
         if self.launch.as_ref().is_some_and(|launch| !launch.violations.is_empty()) {
             self.report_violations(memory, |actor| match (actor % WARP_SIZE as u64) as usize {
                 lane if site.lanes >> lane & 1 == 1 => site.warp.lane(lane),
@@ -35,10 +36,10 @@ impl Checker {
     }
 
     #[inline(always)]
-    fn check_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn check_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         let Some(launch) = &mut self.launch else { return };
         if !launch.is_checked {
-            if access.space == Space::Global && access.direction != Direction::Read {
+            if access.space == Space::Global && access.direction != AccessDirection::Read {
                 for address in lanes(site.lanes).map(|lane| access.address(lane)) {
                     self.global.set_written(address..address + u64::from(access.size), true);
                 }
@@ -68,21 +69,21 @@ impl Checker {
 }
 
 impl Observer for Checker {
-    fn host(&mut self, event: &HostEvent, memory: &Memory) {
+    fn host_event(&mut self, event: &HostEvent, memory: &Memory) {
         self.check_host_event(event, memory);
     }
 
-    fn command(&mut self, command: &Command, memory: &Memory) {
+    fn command(&mut self, command: &DeviceCommand, memory: &Memory) {
         // The launches that kernels make all run before the next command, unless the GPU has dropped them.
         self.pending_children.clear();
         self.check_command(command, memory);
     }
 
-    fn module_added(&mut self, module: &Arc<warpstep_ir::Module>, base: Pc) {
+    fn module_loaded(&mut self, module: &Arc<warpstep_ir::Module>, base: Pc) {
         self.modules.push(warpstep_symbols::of_module(module, base));
     }
 
-    fn launch_began(&mut self, kernel: &Kernel) {
+    fn launch_began(&mut self, kernel: &LaunchedKernel) {
         self.begin_launch(kernel);
     }
 
@@ -92,7 +93,7 @@ impl Observer for Checker {
         }
     }
 
-    fn child_launched(&mut self, site: &Site<'_>, lane: usize, is_tail: bool) {
+    fn child_launched(&mut self, site: &WarpSite<'_>, lane: usize, is_tail: bool) {
         if let Some(launch) = &mut self.launch {
             launch.enter_block(site.kernel, site.block.slot, site.block.position);
             launch.add_child(site, lane, is_tail);
@@ -114,13 +115,13 @@ impl Observer for Checker {
     }
 
     #[inline(always)]
-    fn attention(&self, site: &Site<'_>) -> Attention {
+    fn interest(&self, site: &WarpSite<'_>) -> ObserverInterest {
         let has_labels = |launch: &LaunchState| {
             launch.blocks.get(site.block.slot).is_some_and(|block| !block.warps[site.index as usize].labels.is_empty())
         };
         let needs_operations =
             |launch: &LaunchState| launch.is_checked && (launch.observes_all_operations || has_labels(launch));
-        Attention {
+        ObserverInterest {
             operations: self.launch.as_ref().is_some_and(needs_operations),
             accesses: true,
             halts: !self.stop_events.is_empty(),
@@ -128,14 +129,14 @@ impl Observer for Checker {
         }
     }
 
-    fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    fn operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
         self.check_warp_event(site, |launch| {
             launch.track_operation(site, registers);
             launch.check_sync_operation(site, registers);
         });
     }
 
-    fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.cpu.run(
             #[inline(always)]
             || self.check_access(site, access),
@@ -143,28 +144,30 @@ impl Observer for Checker {
         self.report_violations_at(site, Some(access.memory));
     }
 
-    fn reserved_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn reserved_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         if memory_order(access.op).is_strong() {
             self.check_warp_event(site, |launch| launch.synchronise_tile(site, access));
         }
     }
 
-    fn texture_read(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn texture_read(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.access(site, access);
     }
 
-    fn passes_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
+    fn accepts_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
         self.launch.as_mut().is_some_and(|launch| launch.try_fast_shared_read(site, halves))
     }
 
-    fn refused(&mut self, site: &Site<'_>, lane: usize, cause: &Cause) {
-        if let Cause::IllegalAddress(access) | Cause::Misaligned(access) | Cause::WrongSpace(access) = cause {
+    fn access_faulted(&mut self, site: &WarpSite<'_>, lane: usize, cause: &FaultCause) {
+        if let FaultCause::IllegalAddress(access) | FaultCause::Misaligned(access) | FaultCause::WrongSpace(access) =
+            cause
+        {
             self.has_unfinished_kernel = true;
             self.check_warp_event(site, |launch| launch.add_faulting_access(site, lane, cause, access));
         }
     }
 
-    fn copied(&mut self, site: &Site<'_>, to: u32, from: u32, size: u32) {
+    fn stack_copied(&mut self, site: &WarpSite<'_>, to: u32, from: u32, size: u32) {
         self.check_warp_event(site, |launch| launch.track_stack_copy(site, to, from, size));
     }
 
@@ -176,7 +179,7 @@ impl Observer for Checker {
         self.forget_allocation(address, memory);
     }
 
-    fn lanes_met(&mut self, site: &Site<'_>, collective: &Meeting<'_>) {
+    fn collective_completed(&mut self, site: &WarpSite<'_>, collective: &CollectiveEvent<'_>) {
         self.check_warp_event(site, |launch| {
             launch.check_collective(site, collective);
             launch.track_collective(site, collective);
@@ -185,8 +188,8 @@ impl Observer for Checker {
 
     fn barrier_released(
         &mut self,
-        kernel: &Kernel,
-        block: Seat,
+        kernel: &LaunchedKernel,
+        block: ResidentBlock,
         barrier: u8,
         warps: u32,
         exited: &[Mask],
@@ -200,13 +203,13 @@ impl Observer for Checker {
         }
     }
 
-    fn ended(&mut self) {
+    fn process_ended(&mut self) {
         self.measure_shadow();
         self.report_ignored_errors();
         self.report_leaks();
     }
 
-    fn take_event(&mut self) -> Option<Event> {
+    fn take_event(&mut self) -> Option<GpuEvent> {
         self.stop_events.pop_front()
     }
 }

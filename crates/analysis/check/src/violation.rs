@@ -4,7 +4,7 @@
 use crate::access_record::{AccessKind, AccessRecord};
 use crate::code::SiteId;
 use crate::report::FindingKind;
-use warpstep_gpu_interface::{BadAccess, Direction, Extent, Space};
+use warpstep_gpu_interface::{AccessDirection, BadAccess, Extent, Space};
 use warpstep_interpreter::AccessEvent;
 
 /// A thread at a place in its kernel's code.
@@ -70,12 +70,12 @@ impl From<AccessRecord> for ThreadAtSite {
     }
 }
 
-impl From<Direction> for AccessKind {
-    fn from(direction: Direction) -> AccessKind {
+impl From<AccessDirection> for AccessKind {
+    fn from(direction: AccessDirection) -> AccessKind {
         match direction {
-            Direction::Read => AccessKind::Read,
-            Direction::Write => AccessKind::Write,
-            Direction::Atomic => AccessKind::AtomicWrite,
+            AccessDirection::Read => AccessKind::Read,
+            AccessDirection::Write => AccessKind::Write,
+            AccessDirection::Atomic => AccessKind::AtomicWrite,
         }
     }
 }

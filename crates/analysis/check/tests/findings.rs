@@ -16,8 +16,8 @@ mod support;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use warpstep_agent_protocol::{Command, Launch, Rows, arena};
-use warpstep_check::Report;
+use warpstep_agent_protocol::{DeviceCommand, LaunchCommand, Rows, arena};
+use warpstep_check::CheckReport;
 
 const MEMORY_BYTES: u64 = 4 << 20;
 const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.file 1 \"test.ptx\"\n";
@@ -42,18 +42,18 @@ fn to_ptx(source: &str, left_out: &str) -> String {
     ptx
 }
 
-fn check(source: &str, left_out: &str) -> Report {
+fn check(source: &str, left_out: &str) -> CheckReport {
     let memory = arena::DEVICE.start;
     let workspace = memory + 2 * MEMORY_BYTES;
     let (_, shape) = directives(source, "launch").next().expect("the file needs a `// launch:` comment");
     let (blocks, threads) = shape.split_once(' ').unwrap();
     let commands = [
-        Command::LoadModule { module: 0, fatbins: vec![to_ptx(source, left_out).into_bytes().into()] },
-        Command::Instantiate { module: 0, device: 0 },
+        DeviceCommand::LoadModule { module: 0, fatbins: vec![to_ptx(source, left_out).into_bytes().into()] },
+        DeviceCommand::Instantiate { module: 0, device: 0 },
         support::allocate(memory, MEMORY_BYTES),
         support::allocate(workspace, 8),
-        Command::Fill { to: Rows::single(memory, MEMORY_BYTES / 2), value: 0 },
-        Command::Launch(Launch {
+        DeviceCommand::Fill { to: Rows::single(memory, MEMORY_BYTES / 2), value: 0 },
+        DeviceCommand::Launch(LaunchCommand {
             module: 0,
             device: 0,
             kernel: 0,

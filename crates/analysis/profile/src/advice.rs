@@ -3,10 +3,10 @@
 use crate::access_cost::SECTOR;
 use crate::counter::{CountedInstruction, KernelCounter, MAX_ADDRESSES};
 use crate::counts::Counts;
-use crate::data::{Advice, Device, KernelProfile, OccupancyLimiter, SourceLine, SpanKind, Timeline};
+use crate::data::{Advice, DeviceActivity, KernelProfile, OccupancyLimiter, SourceLine, SpanKind, Timeline};
 use crate::format::{counted, duration, grouped, percent, ratio};
 use std::collections::BTreeMap;
-use warpstep_gpu_interface::{Dim3, Direction};
+use warpstep_gpu_interface::{AccessDirection, Dim3};
 
 /// Advice that could save less than this share of a kernel's weight is left out.
 const MIN_SHARE: f64 = 0.04;
@@ -40,7 +40,11 @@ struct Waste {
 impl<'a> CodeLine<'a> {
     /// Returns the sum over the accesses in one direction that have an excess, and the access with the greatest
     /// excess.
-    fn wasteful(&self, direction: Direction, excess: fn(&Counts) -> u64) -> Option<(Counts, &'a CountedInstruction)> {
+    fn wasteful(
+        &self,
+        direction: AccessDirection,
+        excess: fn(&Counts) -> u64,
+    ) -> Option<(Counts, &'a CountedInstruction)> {
         let rows = self.rows.iter().filter(|row| row.direction == Some(direction) && excess(&row.counts) > 0);
         Some((rows.clone().map(|row| row.counts).sum(), rows.max_by_key(|row| excess(&row.counts))?))
     }
@@ -50,7 +54,7 @@ impl<'a> CodeLine<'a> {
         self.rows.iter().any(|row| matches(&code.text(&code.instructions[row.instruction])))
     }
 
-    fn uncoalesced(&self, direction: Direction) -> Option<Waste> {
+    fn uncoalesced(&self, direction: AccessDirection) -> Option<Waste> {
         let (counts, row) = self.wasteful(direction, |counts| counts.global_sectors - counts.ideal_sectors)?;
         let worst = row.worst.as_ref()?;
         let Counts { global_requests, global_sectors, ideal_sectors, .. } = counts;
@@ -81,7 +85,7 @@ impl<'a> CodeLine<'a> {
         })
     }
 
-    fn conflicts(&self, direction: Direction) -> Option<Waste> {
+    fn conflicts(&self, direction: AccessDirection) -> Option<Waste> {
         let (counts, row) = self.wasteful(direction, |counts| counts.shared_conflicts)?;
         let worst = row.worst.as_ref()?;
         let Counts { shared_requests, shared_wavefronts, shared_conflicts, .. } = counts;
@@ -130,7 +134,7 @@ impl<'a> CodeLine<'a> {
     }
 
     fn contention(&self) -> Option<Waste> {
-        let (counts, row) = self.wasteful(Direction::Atomic, |counts| counts.atomic_conflicts)?;
+        let (counts, row) = self.wasteful(AccessDirection::Atomic, |counts| counts.atomic_conflicts)?;
         let Counts { atomic_operations, atomic_conflicts, .. } = counts;
         let addresses = Some(row.atomic_addresses.len()).filter(|&count| count < MAX_ADDRESSES);
         let addresses = addresses.map(|count| format!(" on {}", counted(count as u64, "address", "addresses")));
@@ -205,7 +209,7 @@ impl<'a> CodeLine<'a> {
     }
 
     fn all_waste(&self) -> impl Iterator<Item = Waste> {
-        let directions = [Direction::Read, Direction::Write, Direction::Atomic].into_iter();
+        let directions = [AccessDirection::Read, AccessDirection::Write, AccessDirection::Atomic].into_iter();
         let of_accesses = directions.flat_map(|direction| [self.uncoalesced(direction), self.conflicts(direction)]);
         let others = [
             self.divergence(),
@@ -219,11 +223,11 @@ impl<'a> CodeLine<'a> {
     }
 }
 
-fn verb(direction: Direction) -> &'static str {
+fn verb(direction: AccessDirection) -> &'static str {
     match direction {
-        Direction::Read => "loads",
-        Direction::Write => "stores",
-        Direction::Atomic => "updates",
+        AccessDirection::Read => "loads",
+        AccessDirection::Write => "stores",
+        AccessDirection::Atomic => "updates",
     }
 }
 
@@ -271,7 +275,7 @@ pub fn on_lines(kernel: &KernelProfile, counter: &KernelCounter) -> Vec<Advice> 
 }
 
 /// Advises on the shape of a kernel's launches. `device` is the real GPU that ran them.
-pub fn on_launches(kernel: &KernelProfile, device: Option<&Device>) -> Option<Advice> {
+pub fn on_launches(kernel: &KernelProfile, device: Option<&DeviceActivity>) -> Option<Advice> {
     let name = kernel.title();
     let blocks = Dim3(kernel.grid).count();
     let occupancy = kernel.occupancy.as_ref()?;

@@ -10,8 +10,8 @@ use crate::store::{CountStore, KernelCounts, thread_count};
 use crate::{advice, occupancy, roofline, timeline};
 use rustc_hash::FxHashSet;
 use std::collections::{BTreeMap, BTreeSet};
-use warpstep_agent_protocol::activity::{End, Label, Place, Shape};
-use warpstep_symbols::plain_name;
+use warpstep_agent_protocol::activity::{ActivityLabel, ActivityTrack, CopyMemoryKind, KernelActivity};
+use warpstep_symbols::demangle;
 
 fn add_counts(kernel: &mut KernelProfile, entry: &KernelCounts, counter: &KernelCounter) {
     let mut rows: Vec<_> = counter.rows.iter().filter(|row| row.counts.instructions > 0).collect();
@@ -23,7 +23,7 @@ fn add_counts(kernel: &mut KernelProfile, entry: &KernelCounts, counter: &Kernel
         place.into_iter().for_each(|place| *lines.entry(place).or_default() += row.counts);
         kernel.counts += row.counts;
         kernel.ptx.push(InstructionCounts {
-            function: plain_name(&counter.code.function(instruction).name),
+            function: demangle(&counter.code.function(instruction).name),
             index: instruction.index,
             text: counter.code.text(instruction),
             file: place.map(|place| place.file.clone()),
@@ -39,13 +39,17 @@ fn add_counts(kernel: &mut KernelProfile, entry: &KernelCounts, counter: &Kernel
 }
 
 /// The total time of some launches, or `None` if one of them has no time.
-fn time_of(launches: &[(&ProcessSpan, &Shape)]) -> Option<u64> {
+fn time_of(launches: &[(&ProcessSpan, &KernelActivity)]) -> Option<u64> {
     launches.iter().map(|(event, _)| event.is_timed().then(|| event.duration())).sum()
 }
 
 fn time_of_pageable_copies(activity: &Activity) -> u64 {
     let is_pageable = |event: &&ProcessSpan| {
-        matches!(activity.label(event), Label::Copy { from: End::Pageable, .. } | Label::Copy { to: End::Pageable, .. })
+        matches!(
+            activity.label(event),
+            ActivityLabel::Copy { from: CopyMemoryKind::Pageable, .. }
+                | ActivityLabel::Copy { to: CopyMemoryKind::Pageable, .. }
+        )
     };
     activity.events.iter().filter(is_pageable).map(ProcessSpan::duration).sum()
 }
@@ -91,7 +95,7 @@ impl Profile {
         }
         activity.finish();
         let counted: Vec<_> = store.entries.iter().filter_map(with_counter).collect();
-        let captures = activity.events.iter().filter(|event| *activity.label(event) == Label::Capture);
+        let captures = activity.events.iter().filter(|event| *activity.label(event) == ActivityLabel::Capture);
         let captured: FxHashSet<_> = captures.filter_map(ProcessSpan::link).collect();
         let is_timed = target == ProfiledGpu::Gpu;
         let virtual_gpu = occupancy::virtual_gpu();
@@ -109,14 +113,14 @@ impl Profile {
             let counts =
                 if let KernelIdentity::Counted(index) = identity { with_counter(&store.entries[index]) } else { None };
             let device = match event.span.place {
-                Place::Stream { device, .. } if is_timed => activity.devices.get(&device),
+                ActivityTrack::Stream { device, .. } if is_timed => activity.devices.get(&device),
                 _ => Some(&virtual_gpu),
             };
             if let (Some((entry, _)), false) = (counts, is_timed) {
                 shape = &entry.shape;
             }
             let mut kernel = KernelProfile {
-                name: plain_name(&shape.mangled_name),
+                name: demangle(&shape.mangled_name),
                 mangled_name: shape.mangled_name.clone(),
                 variant,
                 launches: launches.len() as u64,

@@ -5,7 +5,7 @@ use crate::data::SourceLine;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
-use warpstep_ir::{Element, Op, Operation, Program, Src, Type};
+use warpstep_ir::{MatrixElement, Op, Operation, Program, Src, Type};
 use warpstep_ptx::{Function, Module};
 use warpstep_symbols::{DebugInfo, SourceFrame};
 
@@ -62,7 +62,7 @@ fn flops(op: &Op) -> [u64; 3] {
             MultiplyAdd => in_precision(compute.function.ty, 2),
             _ => [0; 3],
         },
-        Op::Product(product) if product.result.element != Element::Plain(Type::S32) => {
+        Op::MatrixProduct(product) if product.result.element != MatrixElement::Plain(Type::S32) => {
             [0, 0, (2 * product.result.per_lane() * product.from[0].0.columns) as u64]
         }
         _ => [0; 3],
@@ -88,7 +88,7 @@ pub fn fingerprint(program: &Program, module: &Module) -> u64 {
     let mut hasher = DefaultHasher::new();
     for function in program.routines.iter().map(|routine| &module.functions[routine.function]) {
         let unit = &module.units[function.unit];
-        for site in &function.sites {
+        for site in &function.instructions {
             unit.text[site.text.start as usize..site.text.end as usize].hash(&mut hasher);
         }
         for location in &function.locations {
@@ -107,7 +107,7 @@ impl AnnotatedCode {
             let function = &module.functions[routine.function];
             let first = instructions.len();
             let mut place = None;
-            for index in 0..function.sites.len().max(1) as u32 {
+            for index in 0..function.instructions.len().max(1) as u32 {
                 let frames = debug_info.frames(Pc(routine.address).plus(index));
                 // An instruction that the compiler gives line 0 counts with the line before.
                 let line = frames

@@ -6,8 +6,8 @@ use crate::code::{AccessCounting, AnnotatedCode};
 use crate::counts::Counts;
 use crate::data::{Sample, SourceLine};
 use rustc_hash::{FxHashMap, FxHashSet};
-use warpstep_gpu_interface::{Direction, Mask, Owner, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{AccessEvent, HalfWarp, Registers, Site, window};
+use warpstep_gpu_interface::{AccessDirection, Mask, Owner, Space, WARP_SIZE, lanes};
+use warpstep_interpreter::{AccessEvent, HalfWarp, Registers, WarpSite, window};
 use warpstep_ir::Op;
 
 /// At most this many different addresses are remembered for each atomic.
@@ -22,7 +22,7 @@ pub struct CountedInstruction {
     line_owner: usize,
     /// The sum over the launches that have ended.
     pub counts: Counts,
-    pub direction: Option<Direction>,
+    pub direction: Option<AccessDirection>,
     /// The most wasteful request.
     pub worst: Option<AccessPattern>,
     pub atomic_addresses: FxHashSet<u64>,
@@ -92,7 +92,7 @@ impl KernelCounter {
     }
 
     #[inline(always)]
-    fn row(&mut self, site: &Site<'_>) -> usize {
+    fn row(&mut self, site: &WarpSite<'_>) -> usize {
         let instruction = self.code.operations[site.at as usize].instruction as usize;
         if site.callers.is_empty() || self.code.instructions[instruction].place.is_some() {
             instruction
@@ -101,7 +101,7 @@ impl KernelCounter {
         }
     }
 
-    fn called_row(&mut self, site: &Site<'_>, instruction: usize) -> usize {
+    fn called_row(&mut self, site: &WarpSite<'_>, instruction: usize) -> usize {
         let mut calls = site.positions().map(|at| self.code.operations[at as usize].instruction as usize);
         let Some(line_owner) = calls.find(|&call| self.code.instructions[call].place.is_some()) else {
             return instruction;
@@ -114,7 +114,7 @@ impl KernelCounter {
     }
 
     #[cold]
-    fn enter_block(&mut self, site: &Site<'_>) {
+    fn enter_block(&mut self, site: &WarpSite<'_>) {
         let slot = site.block.slot;
         let position = site.block.position;
         self.block_positions.resize(self.block_positions.len().max(slot + 1), None);
@@ -123,7 +123,7 @@ impl KernelCounter {
     }
 
     #[inline(always)]
-    pub fn count_operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    pub fn count_operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
         if site.at == 0 {
             self.enter_block(site);
         }
@@ -166,18 +166,18 @@ impl KernelCounter {
     /// The fast path for a regular read of shared memory. It returns false, and counts nothing, if the read needs
     /// `count_access`.
     #[inline(always)]
-    pub fn try_count_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
+    pub fn try_count_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
         if halves_conflict(halves) || self.code.operations[site.at as usize].access_counting != AccessCounting::Plain {
             return false;
         }
         let row = self.row(site);
-        self.rows[row].direction = Some(Direction::Read);
+        self.rows[row].direction = Some(AccessDirection::Read);
         self.current[row].0.shared_requests += 1;
         self.current[row].0.shared_wavefronts += 1;
         true
     }
 
-    pub fn count_access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    pub fn count_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         let access_counting = self.code.operations[site.at as usize].access_counting;
         if access_counting == AccessCounting::None {
             return;
@@ -201,7 +201,7 @@ impl KernelCounter {
                 cost
             }
             Space::Shared if access_counting == AccessCounting::Plain => {
-                let cost = request.wavefronts(access.direction == Direction::Read);
+                let cost = request.wavefronts(access.direction == AccessDirection::Read);
                 counts.shared_requests += 1;
                 counts.shared_wavefronts += cost.actual;
                 counts.shared_conflicts += cost.actual - cost.ideal;
@@ -215,7 +215,7 @@ impl KernelCounter {
             _ => return,
         };
         row.direction = Some(access.direction);
-        if access.direction == Direction::Atomic {
+        if access.direction == AccessDirection::Atomic {
             counts.atomic_operations += u64::from(site.lanes.count_ones());
             counts.atomic_conflicts += request.collisions();
             let room = MAX_ADDRESSES - row.atomic_addresses.len();
@@ -228,7 +228,7 @@ impl KernelCounter {
                 (access.space == Space::Shared).then(|| site.kernel.nearest_shared(first - window(Space::Shared)));
             let variable = shared.flatten().and_then(|extent| match extent.owner {
                 Owner::Variable(name) => Some(warpstep_symbols::words::short_name(&name)),
-                Owner::Described(_) => None,
+                Owner::Unnamed(_) => None,
             });
             row.worst = Some(AccessPattern {
                 excess,

@@ -4,7 +4,7 @@
 use crate::counts::Counts;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-pub use warpstep_agent_protocol::activity::Device;
+pub use warpstep_agent_protocol::activity::DeviceActivity;
 
 pub const VERSION: u32 = 1;
 
@@ -16,7 +16,7 @@ pub struct Profile {
     /// This is `None` if the program was killed.
     pub exit_code: Option<i32>,
     /// The real GPUs that the program used.
-    pub devices: Vec<Device>,
+    pub devices: Vec<DeviceActivity>,
     /// The heaviest kernel comes first.
     pub kernels: Vec<KernelProfile>,
     /// The most promising advice comes first.

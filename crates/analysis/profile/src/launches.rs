@@ -4,7 +4,7 @@
 use crate::activity::{Activity, ProcessSpan};
 use crate::store::CountStore;
 use rustc_hash::{FxHashMap, FxHashSet};
-use warpstep_agent_protocol::activity::{Label, Shape};
+use warpstep_agent_protocol::activity::{ActivityLabel, KernelActivity};
 
 /// What tells a kernel from others of its name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,7 +22,7 @@ pub struct KernelLaunches<'a> {
     pub identity: KernelIdentity,
     /// See [`crate::data::KernelProfile::variant`].
     pub variant: Option<u32>,
-    pub all: Vec<(&'a ProcessSpan, &'a Shape)>,
+    pub all: Vec<(&'a ProcessSpan, &'a KernelActivity)>,
 }
 
 fn identity_in_module(store: &CountStore, name: &str, module: u64) -> KernelIdentity {
@@ -46,7 +46,7 @@ fn sole_kernels<'a>(activity: &'a Activity, store: &CountStore) -> FxHashMap<&'a
 pub fn by_kernel<'a>(activity: &'a Activity, store: &CountStore) -> Vec<KernelLaunches<'a>> {
     let mut launches = Vec::new();
     for event in activity.events.iter().chain(&activity.untimed) {
-        if let Label::Kernel(shape) = activity.label(event) {
+        if let ActivityLabel::Kernel(shape) = activity.label(event) {
             let module = shape.module.or_else(|| activity.launched.get(&event.link()?).copied());
             launches.push((event, shape, module.map(|module| identity_in_module(store, &shape.mangled_name, module))));
         }
@@ -79,19 +79,19 @@ pub fn by_kernel<'a>(activity: &'a Activity, store: &CountStore) -> Vec<KernelLa
 mod tests {
     use super::*;
     use crate::store::{CountingPlan, Sampling};
-    use warpstep_agent_protocol::activity::{Batch, Place, Record};
+    use warpstep_agent_protocol::activity::{ActivityBatch, ActivityRecord, ActivityTrack};
     use warpstep_agent_protocol::wire;
 
     /// Groups a real GPU's launches of kernels named `fill`, and returns each kernel's launches. A launch is given by
     /// its registers, and by its module unless it is in a graph. Modules 1 and 2 hold the same code.
     fn grouped(launches: &[(u32, Option<u64>)], only_in_graphs: Option<u64>) -> Vec<(Option<u32>, Vec<u32>)> {
-        let mut batch = Batch::default();
+        let mut batch = ActivityBatch::default();
         for module in launches.iter().filter_map(|launch| launch.1).chain(only_in_graphs) {
-            batch.records.push(Record::Kernel { mangled_name: "fill".into(), module });
+            batch.records.push(ActivityRecord::Kernel { mangled_name: "fill".into(), module });
         }
         for (&(registers, module), link) in launches.iter().zip(1..) {
             let registers = Some(registers);
-            let shape = Shape {
+            let shape = KernelActivity {
                 mangled_name: "fill".into(),
                 grid: [1; 3],
                 block: [1; 3],
@@ -99,8 +99,8 @@ mod tests {
                 registers,
                 module: None,
             };
-            batch.add(Label::Kernel(shape), Place::Stream { device: 0, stream: 0 }, [1, 2], link);
-            batch.records.extend(module.map(|module| Record::Launched { link, module }));
+            batch.add(ActivityLabel::Kernel(shape), ActivityTrack::Stream { device: 0, stream: 0 }, [1, 2], link);
+            batch.records.extend(module.map(|module| ActivityRecord::Launched { link, module }));
         }
         let activity = Activity::read(&wire::frame(&batch).unwrap()[..]);
         let plan =

@@ -1,7 +1,7 @@
 //! How many blocks an SM holds at once, by the rules of the toolkit's `cuda_occupancy.h`.
 
-use crate::data::{Device, Occupancy, OccupancyLimiter};
-use warpstep_agent_protocol::activity::Shape;
+use crate::data::{DeviceActivity, Occupancy, OccupancyLimiter};
+use warpstep_agent_protocol::activity::KernelActivity;
 use warpstep_agent_protocol::limits;
 
 const WARP: u32 = warpstep_gpu_interface::WARP_SIZE as u32;
@@ -10,8 +10,8 @@ const PARTITIONS: u32 = 4;
 const REGISTER_UNIT: u32 = 256;
 
 /// The virtual GPU as a device. Only its limits for one SM are meaningful.
-pub fn virtual_gpu() -> Device {
-    Device {
+pub fn virtual_gpu() -> DeviceActivity {
+    DeviceActivity {
         id: 0,
         name: limits::NAME.into(),
         capability: limits::CAPABILITY.into(),
@@ -25,7 +25,10 @@ pub fn virtual_gpu() -> Device {
     }
 }
 
-pub fn compute(&Shape { block, shared_bytes, registers, .. }: &Shape, device: &Device) -> Occupancy {
+pub fn compute(
+    &KernelActivity { block, shared_bytes, registers, .. }: &KernelActivity,
+    device: &DeviceActivity,
+) -> Occupancy {
     let warps = block.into_iter().product::<u32>().div_ceil(WARP).max(1);
     let (reserved, shared_unit) =
         if device.capability[0] >= 8 { (limits::SHARED_RESERVED as u32, 128) } else { (0, 256) };

@@ -9,16 +9,18 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use warpstep_agent_protocol::activity::{Batch, End, Label, Place, Shape, digest, now};
-use warpstep_agent_protocol::{Command, HostEvent, MemoryKind, Rows, Stream, arena, limits};
+use warpstep_agent_protocol::activity::{
+    ActivityBatch, ActivityLabel, ActivityTrack, CopyMemoryKind, KernelActivity, module_digest, now,
+};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent, MemoryKind, Rows, StreamId, arena, limits};
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Dim3, Pc};
 use warpstep_interpreter::{
-    AccessEvent, Attention, Coverage, Cpu, HalfWarp, Kernel, Memory, Observer, Registers, Site,
+    AccessEvent, Coverage, Cpu, HalfWarp, LaunchedKernel, Memory, Observer, ObserverInterest, Registers, WarpSite,
 };
 use warpstep_ir::{FunctionInfo, Module, Program};
 use warpstep_ptx::fatbin;
-use warpstep_symbols::{DebugInfo, plain_name};
+use warpstep_symbols::{DebugInfo, demangle};
 
 /// Automatic sampling stops counting a kernel after this many warp instructions, if the other blocks can be skipped.
 const BUDGET_WHEN_SKIPPING: u64 = 10_000_000;
@@ -47,7 +49,7 @@ struct LoweredKernel {
 
 struct RunningLaunch {
     entry: usize,
-    shape: Shape,
+    shape: KernelActivity,
     start: u64,
 }
 
@@ -63,10 +65,10 @@ pub struct Profiler {
     /// The counter of the running launch, if that is counted.
     counter: Option<Box<KernelCounter>>,
     coverage: Coverage,
-    work: Batch,
+    work: ActivityBatch,
     /// The addresses of the live managed allocations.
     managed: Vec<std::ops::Range<u64>>,
-    stream: Stream,
+    stream: StreamId,
     /// The number of each stream, by its handle. The default stream is 0, and the others are numbered as they appear.
     streams: FxHashMap<u64, u32>,
     /// The number of the host's current call, which links the call to its work on the timeline.
@@ -80,16 +82,16 @@ fn machine_code(image: &[u8]) -> Option<Cubin> {
         if image.starts_with(b"\x7fELF") { image.to_vec() } else { fatbin::nearest_cubin(image, arch).ok()?? };
     // Before linking, the registers of a kernel's callees are missing.
     let is_linked = cubin.get(16..18) == Some(&ELF_EXECUTABLE.to_le_bytes());
-    is_linked.then(|| Cubin::loaded(cubin).ok())?
+    is_linked.then(|| Cubin::from_loaded_image(cubin).ok())?
 }
 
-fn entry_function(kernel: &Kernel) -> &FunctionInfo {
+fn entry_function(kernel: &LaunchedKernel) -> &FunctionInfo {
     &kernel.module_instance.module.functions[kernel.program.routines[0].function]
 }
 
-fn shape_of(kernel: &Kernel, loaded: &LoadedModule, registers: Option<u32>) -> Shape {
+fn shape_of(kernel: &LaunchedKernel, loaded: &LoadedModule, registers: Option<u32>) -> KernelActivity {
     let static_shared = kernel.program.static_shared_end - limits::SHARED_RESERVED;
-    Shape {
+    KernelActivity {
         mangled_name: entry_function(kernel).name.clone(),
         grid: kernel.launch.grid.0,
         block: kernel.launch.block.0,
@@ -110,34 +112,34 @@ impl Profiler {
             running: None,
             counter: None,
             coverage: Coverage::Nothing,
-            work: Batch::default(),
+            work: ActivityBatch::default(),
             managed: Vec::new(),
-            stream: Stream::default(),
+            stream: StreamId::default(),
             streams: FxHashMap::default(),
             link: 0,
         }
     }
 
-    fn add_to_timeline(&mut self, label: Label, times: [u64; 2]) {
+    fn add_to_timeline(&mut self, label: ActivityLabel, times: [u64; 2]) {
         let next = self.streams.len() as u32 + 1;
         let stream = if self.stream.handle == 0 { 0 } else { *self.streams.entry(self.stream.handle).or_insert(next) };
-        self.work.add(label, Place::Stream { device: self.stream.device, stream }, times, self.link);
+        self.work.add(label, ActivityTrack::Stream { device: self.stream.device, stream }, times, self.link);
     }
 
-    fn memory_kind_of(&self, rows: Rows) -> End {
+    fn memory_kind_of(&self, rows: Rows) -> CopyMemoryKind {
         match rows.address {
-            address if self.managed.iter().any(|range| range.contains(&address)) => End::Managed,
-            address if arena::HOST_VISIBLE.contains(&address) => End::Pinned,
-            _ => End::Device,
+            address if self.managed.iter().any(|range| range.contains(&address)) => CopyMemoryKind::Managed,
+            address if arena::HOST_VISIBLE.contains(&address) => CopyMemoryKind::Pinned,
+            _ => CopyMemoryKind::Device,
         }
     }
 
     /// The virtual GPU does not time copies, so they have no duration.
-    fn add_copy(&mut self, from: End, to: End, rows: Rows) {
-        self.add_to_timeline(Label::Copy { from, to, bytes: rows.width * rows.count }, [now(); 2]);
+    fn add_copy(&mut self, from: CopyMemoryKind, to: CopyMemoryKind, rows: Rows) {
+        self.add_to_timeline(ActivityLabel::Copy { from, to, bytes: rows.width * rows.count }, [now(); 2]);
     }
 
-    fn register_kernel(&mut self, kernel: &Kernel, module: usize) {
+    fn register_kernel(&mut self, kernel: &LaunchedKernel, module: usize) {
         let CountStore { entries, by_code, by_module, .. } = &mut *self.store.borrow_mut();
         self.lowered.entry(Arc::as_ptr(&kernel.program) as usize).or_insert_with(|| {
             let name = &entry_function(kernel).name;
@@ -149,7 +151,7 @@ impl Profiler {
                     let shape = shape_of(kernel, loaded, registers);
                     let arch = registers.and(cubin).map(|cubin| cubin.arch);
                     entries.push(KernelCounts {
-                        name: plain_name(name),
+                        name: demangle(name),
                         shape,
                         arch,
                         counted_threads: 0,
@@ -170,37 +172,37 @@ impl Profiler {
 }
 
 impl Observer for Profiler {
-    fn host(&mut self, event: &HostEvent, _: &Memory) {
+    fn host_event(&mut self, event: &HostEvent, _: &Memory) {
         match *event {
             HostEvent::Called(_) => self.link = self.link.wrapping_add(1),
             HostEvent::Enqueue(stream) => self.stream = stream,
-            HostEvent::Upload(to) => self.add_copy(End::Pageable, self.memory_kind_of(to), to),
-            HostEvent::Download(from) => self.add_copy(self.memory_kind_of(from), End::Pageable, from),
+            HostEvent::Upload(to) => self.add_copy(CopyMemoryKind::Pageable, self.memory_kind_of(to), to),
+            HostEvent::Download(from) => self.add_copy(self.memory_kind_of(from), CopyMemoryKind::Pageable, from),
             _ => {}
         }
     }
 
-    fn command(&mut self, command: &Command, _: &Memory) {
+    fn command(&mut self, command: &DeviceCommand, _: &Memory) {
         match *command {
-            Command::LoadModule { ref fatbins, .. } => {
-                self.loading = (fatbins.iter().find_map(|image| machine_code(image)), digest(fatbins))
+            DeviceCommand::LoadModule { ref fatbins, .. } => {
+                self.loading = (fatbins.iter().find_map(|image| machine_code(image)), module_digest(fatbins))
             }
-            Command::Allocate { address, allocation } if allocation.kind == MemoryKind::Managed => {
+            DeviceCommand::Allocate { address, allocation } if allocation.kind == MemoryKind::Managed => {
                 self.managed.push(address..address + allocation.size)
             }
-            Command::Free { address } => self.managed.retain(|range| range.start != address),
+            DeviceCommand::Free { address } => self.managed.retain(|range| range.start != address),
             // A copy before the first call comes from a recording that is setting up memory.
-            Command::Copy { to, from } if self.link > 0 => {
+            DeviceCommand::Copy { to, from } if self.link > 0 => {
                 self.add_copy(self.memory_kind_of(from), self.memory_kind_of(to), to)
             }
-            Command::Fill { to, .. } | Command::Repeat { to, .. } if self.link > 0 => {
-                self.add_to_timeline(Label::Fill { bytes: to.width * to.count }, [now(); 2])
+            DeviceCommand::Fill { to, .. } | DeviceCommand::Repeat { to, .. } if self.link > 0 => {
+                self.add_to_timeline(ActivityLabel::Fill { bytes: to.width * to.count }, [now(); 2])
             }
             _ => {}
         }
     }
 
-    fn module_added(&mut self, module: &Arc<Module>, base: Pc) {
+    fn module_loaded(&mut self, module: &Arc<Module>, base: Pc) {
         let (cubin, digest) = std::mem::take(&mut self.loading);
         // Counts are by PTX instruction, so a module in any other language has none.
         let Some(ptx) = module.source() else { return };
@@ -208,7 +210,7 @@ impl Observer for Profiler {
         self.modules.push(LoadedModule { module: module.clone(), ptx, debug_info, cubin, digest });
     }
 
-    fn launch_began(&mut self, kernel: &Kernel) {
+    fn launch_began(&mut self, kernel: &LaunchedKernel) {
         let holds_kernel = |loaded: &LoadedModule| Arc::ptr_eq(&loaded.module, &kernel.module_instance.module);
         let Some(module) = self.modules.iter().rposition(holds_kernel) else { return };
         self.register_kernel(kernel, module);
@@ -257,7 +259,7 @@ impl Observer for Profiler {
         let Some(RunningLaunch { entry, shape, start }) = self.running.take() else { return };
         let blocks = Dim3(shape.grid).count();
         let threads = thread_count(&shape);
-        self.add_to_timeline(Label::Kernel(shape), [start, now()]);
+        self.add_to_timeline(ActivityLabel::Kernel(shape), [start, now()]);
         if let Some(mut counter) = self.counter.take() {
             counter.end_launch(blocks, is_complete);
             let entry = &mut self.store.borrow_mut().entries[entry];
@@ -269,11 +271,15 @@ impl Observer for Profiler {
         }
     }
 
-    fn attention(&self, _: &Site<'_>) -> Attention {
-        Attention { operations: self.counter.is_some(), accesses: self.counter.is_some(), ..Attention::default() }
+    fn interest(&self, _: &WarpSite<'_>) -> ObserverInterest {
+        ObserverInterest {
+            operations: self.counter.is_some(),
+            accesses: self.counter.is_some(),
+            ..ObserverInterest::default()
+        }
     }
 
-    fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    fn operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
         if let Some(counter) = &mut self.counter {
             self.cpu.run(
                 #[inline(always)]
@@ -282,11 +288,11 @@ impl Observer for Profiler {
         }
     }
 
-    fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.counter.iter_mut().for_each(|counter| counter.count_access(site, access));
     }
 
-    fn passes_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
+    fn accepts_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
         self.counter.as_mut().is_some_and(|counter| counter.try_count_shared_read(site, halves))
     }
 }

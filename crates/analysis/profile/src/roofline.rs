@@ -2,7 +2,7 @@
 
 use crate::access_cost::SECTOR;
 use crate::counts::Counts;
-use crate::data::{Device, Roofline};
+use crate::data::{DeviceActivity, Roofline};
 
 /// Single and double multiply-adds that an SM finishes in a cycle, from the CUDA programming guide's table of
 /// arithmetic throughput.
@@ -16,7 +16,7 @@ fn lanes_per_sm(capability: [u32; 2]) -> Option<[u32; 2]> {
     })
 }
 
-pub fn compute(counts: &Counts, time_ns: u64, device: &Device) -> Roofline {
+pub fn compute(counts: &Counts, time_ns: u64, device: &DeviceActivity) -> Roofline {
     let lanes = lanes_per_sm(device.capability);
     let kinds = [
         ("other", counts.other_flops, None),

@@ -3,7 +3,7 @@
 use crate::counter::KernelCounter;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
-use warpstep_agent_protocol::activity::{Batch, Shape};
+use warpstep_agent_protocol::activity::{ActivityBatch, KernelActivity};
 use warpstep_gpu_interface::Dim3;
 
 /// How many blocks of each launch are counted.
@@ -28,7 +28,7 @@ pub struct CountingPlan {
 /// The counts of all launches of one kernel. Several modules may hold the kernel, and other kernels may have its name.
 pub(crate) struct KernelCounts {
     pub name: String,
-    pub shape: Shape,
+    pub shape: KernelActivity,
     /// The architecture of the machine code that gave the number of registers.
     pub arch: Option<u32>,
     pub counted_launches: u64,
@@ -48,7 +48,7 @@ pub struct CountStore {
     /// The kernels whose PTX is for a newer architecture than that of the real GPU.
     pub(crate) too_new: BTreeSet<String>,
     /// The virtual GPU's part of the timeline, with a batch for each process that has ended.
-    pub(crate) work: Vec<Batch>,
+    pub(crate) work: Vec<ActivityBatch>,
 }
 
 impl CountStore {
@@ -65,6 +65,6 @@ impl CountStore {
     }
 }
 
-pub(crate) fn thread_count(shape: &Shape) -> u64 {
+pub(crate) fn thread_count(shape: &KernelActivity) -> u64 {
     Dim3(shape.grid).count().saturating_mul(Dim3(shape.block).count())
 }

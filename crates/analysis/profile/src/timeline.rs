@@ -5,35 +5,35 @@ use crate::data::{SpanKind, SpanLabel, Timeline, TimelineTotal, Track, TrackSpan
 use crate::format;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use warpstep_agent_protocol::activity::{End, Label, Place};
-use warpstep_symbols::plain_name;
+use warpstep_agent_protocol::activity::{ActivityLabel, ActivityTrack, CopyMemoryKind};
+use warpstep_symbols::demangle;
 
 /// The most spans that one thread or stream shows at one moment.
 const MAX_ROWS: usize = 32;
 
-fn memory_name(end: End) -> &'static str {
+fn memory_name(end: CopyMemoryKind) -> &'static str {
     match end {
-        End::Pageable => "pageable host",
-        End::Pinned => "pinned host",
-        End::Device => "device",
-        End::Managed => "managed",
-        End::Unknown => "unknown",
+        CopyMemoryKind::Pageable => "pageable host",
+        CopyMemoryKind::Pinned => "pinned host",
+        CopyMemoryKind::Device => "device",
+        CopyMemoryKind::Managed => "managed",
+        CopyMemoryKind::Unknown => "unknown",
     }
 }
 
-fn describe(label: &Label) -> SpanLabel {
+fn describe(label: &ActivityLabel) -> SpanLabel {
     let size = |bytes: u64| format::counted(bytes, "byte", "bytes");
     let (kind, name, detail) = match *label {
-        Label::Call(ref name) => (SpanKind::Call, name.clone(), String::new()),
-        Label::Range(ref name) => (SpanKind::Range, name.clone(), String::new()),
-        Label::Kernel(ref shape) => {
-            (SpanKind::Kernel, plain_name(&shape.mangled_name), format::configuration(shape.grid, shape.block))
+        ActivityLabel::Call(ref name) => (SpanKind::Call, name.clone(), String::new()),
+        ActivityLabel::Range(ref name) => (SpanKind::Range, name.clone(), String::new()),
+        ActivityLabel::Kernel(ref shape) => {
+            (SpanKind::Kernel, demangle(&shape.mangled_name), format::configuration(shape.grid, shape.block))
         }
-        Label::Copy { from, to, bytes } => {
+        ActivityLabel::Copy { from, to, bytes } => {
             (SpanKind::Copy, format!("{} to {}", memory_name(from), memory_name(to)), size(bytes))
         }
-        Label::Fill { bytes } => (SpanKind::Copy, "memset".into(), size(bytes)),
-        Label::Capture => (SpanKind::Capture, "warpstep captures the launch".into(), String::new()),
+        ActivityLabel::Fill { bytes } => (SpanKind::Copy, "memset".into(), size(bytes)),
+        ActivityLabel::Capture => (SpanKind::Capture, "warpstep captures the launch".into(), String::new()),
     };
     SpanLabel { kind, name, detail }
 }
@@ -44,11 +44,11 @@ fn ranges_on_streams(activity: &Activity) -> Vec<ProcessSpan> {
     let mut calls = FxHashMap::<_, Vec<&ProcessSpan>>::default();
     let mut work = FxHashMap::<_, Vec<&ProcessSpan>>::default();
     let ranges: Vec<_> =
-        activity.events.iter().filter(|event| matches!(activity.label(event), Label::Range(_))).collect();
+        activity.events.iter().filter(|event| matches!(activity.label(event), ActivityLabel::Range(_))).collect();
     for event in activity.events.iter().filter(|event| !ranges.is_empty() && event.link().is_some()) {
         match event.span.place {
-            Place::Thread(_) => calls.entry((event.process, event.span.place)).or_default().push(event),
-            Place::Stream { .. } => work.entry(event.link()).or_default().push(event),
+            ActivityTrack::Thread(_) => calls.entry((event.process, event.span.place)).or_default().push(event),
+            ActivityTrack::Stream { .. } => work.entry(event.link()).or_default().push(event),
         }
     }
     let mut projected = Vec::new();
@@ -62,7 +62,7 @@ fn ranges_on_streams(activity: &Activity) -> Vec<ProcessSpan> {
             (*start, *end) = (span.start.min(*start), span.end.max(*end));
         }
         projected.extend(streams.into_iter().map(|(place, [start, end])| ProcessSpan {
-            span: warpstep_agent_protocol::activity::Span { place, start, end, ..range.span },
+            span: warpstep_agent_protocol::activity::ActivitySpan { place, start, end, ..range.span },
             ..*range
         }));
     }
@@ -72,7 +72,7 @@ fn ranges_on_streams(activity: &Activity) -> Vec<ProcessSpan> {
 
 fn totals(activity: &Activity, labels: &[SpanLabel], is_timed: bool) -> Vec<TimelineTotal> {
     let mut capture_times = FxHashMap::<_, u64>::default();
-    for event in activity.events.iter().filter(|event| *activity.label(event) == Label::Capture) {
+    for event in activity.events.iter().filter(|event| *activity.label(event) == ActivityLabel::Capture) {
         *capture_times.entry(event.link()).or_default() += event.duration();
     }
     let mut sums = BTreeMap::<_, [u64; 3]>::new();
@@ -82,7 +82,7 @@ fn totals(activity: &Activity, labels: &[SpanLabel], is_timed: bool) -> Vec<Time
         let capture_time = capture_times.get(&event.link()).filter(|_| label.kind == SpanKind::Call);
         *count += 1;
         *time += event.duration().saturating_sub(capture_time.copied().unwrap_or(0));
-        if let Label::Copy { bytes, .. } | Label::Fill { bytes } = activity.label(event) {
+        if let ActivityLabel::Copy { bytes, .. } | ActivityLabel::Fill { bytes } = activity.label(event) {
             *total_bytes += bytes;
         }
     }
@@ -126,8 +126,8 @@ pub fn lay_out(activity: &Activity, is_timed: bool, notes: &mut Vec<String>) -> 
     for ((process, place, is_work), rows) in groups {
         let process = if has_several_processes { format!("process {process}, ") } else { String::new() };
         let place = match place {
-            Place::Thread(thread) => format!("thread {thread}"),
-            Place::Stream { device, stream } => format!("GPU {device}, stream {stream}"),
+            ActivityTrack::Thread(thread) => format!("thread {thread}"),
+            ActivityTrack::Stream { device, stream } => format!("GPU {device}, stream {stream}"),
         };
         let name = format!("{process}{place}{}", if is_work { "" } else { ", NVTX" });
         tracks.extend(rows.into_iter().map(|spans| Track { name: name.clone(), spans }));

@@ -10,9 +10,9 @@ mod file;
 mod record;
 mod replay;
 
-pub use file::{Error, Header, Launch, Recording, VERSION, fuzzing, is_recording};
-pub use record::{Keep, Plan, Recorder, Server, Summary};
-pub use replay::Replay;
+pub use file::{RecordedLaunch, Recording, RecordingError, RecordingHeader, VERSION, fuzzing, is_recording};
+pub use record::{CaptureServer, KeepPolicy, Recorder, RecorderOptions, RecordingSummary};
+pub use replay::RecordingReplay;
 
 /// Such as "1 launch" or "3 launches".
 pub fn launch_count_text(count: u64) -> String {

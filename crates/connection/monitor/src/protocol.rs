@@ -12,7 +12,7 @@ use std::fmt;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Duration;
-use warpstep_gpu_interface::Exit;
+use warpstep_gpu_interface::ProgramExit;
 
 /// Both ends must have the same version. The protocol's number changes with any message, including those of a debugging
 /// session.
@@ -208,7 +208,7 @@ pub enum ServerMessage {
     /// What a confined job wrote in its `/tmp` stays in this folder.
     KeptTemporary(String),
     Ended {
-        exit: Exit,
+        exit: ProgramExit,
         keeps_folder: bool,
     },
 }

@@ -1,10 +1,10 @@
 //! The front end's side of a connection to a session in another process.
 
-use crate::data::{Message, Stop};
+use crate::data::{SessionEvent, Stop};
 use crate::debugger::{Reply, Request, RequestHandler};
 use crate::message::{Connection, FrontEndMessage, Interrupt, SessionMessage};
 use crate::prefetch::ReplyCache;
-use crate::{Error, Result, Signals, framing};
+use crate::{Error, InterruptFlags, Result, framing};
 use std::cell::RefCell;
 use std::io::{BufReader, ErrorKind, Write};
 use std::sync::Arc;
@@ -31,8 +31,8 @@ pub struct Client {
     writer: RefCell<Box<dyn Write>>,
     messages: Receiver<Result<SessionMessage>>,
     is_closed: Arc<AtomicBool>,
-    flags: Signals,
-    on_event: fn(Message),
+    flags: InterruptFlags,
+    on_event: fn(SessionEvent),
     /// This may own the link, so it is dropped after the writer, whose closing ends the session.
     on_wait: Option<Box<dyn Fn(WaitState)>>,
     prefetches: bool,
@@ -41,7 +41,7 @@ pub struct Client {
 
 impl Client {
     /// Setting the interrupt of `flags` interrupts the session, as it would in one process.
-    pub fn new(connection: Connection, flags: Signals, on_event: fn(Message)) -> Client {
+    pub fn new(connection: Connection, flags: InterruptFlags, on_event: fn(SessionEvent)) -> Client {
         let (sender, messages) = sync_channel(MAX_QUEUED_MESSAGES);
         let is_closed = Arc::new(AtomicBool::new(false));
         let has_ended = is_closed.clone();
@@ -113,7 +113,10 @@ impl Client {
     }
 
     fn take_interrupt(&self) -> Option<Interrupt> {
-        self.flags.interrupt.swap(false, SeqCst).then(|| Interrupt { is_transparent: self.flags.nudge.load(SeqCst) })
+        self.flags
+            .interrupt
+            .swap(false, SeqCst)
+            .then(|| Interrupt { is_transparent: self.flags.transparent.load(SeqCst) })
     }
 
     /// `interrupt` is the one that went with the request.

@@ -51,7 +51,7 @@ macro_rules! fall_back_to_default {
     ($($ty:ty),*) => { $(impl Fallback for $ty { fn fallback(_: Error) -> Self { Self::default() } })* };
 }
 
-fall_back_to_default!(bool, u64, Kind, Settings, Vec<String>, Vec<Breakpoint>);
+fall_back_to_default!(bool, u64, GpuKind, Settings, Vec<String>, Vec<Breakpoint>);
 
 /// The type in which a request holds an argument.
 macro_rules! stored_type {
@@ -167,7 +167,7 @@ macro_rules! requests {
 requests! {
     // The session.
 
-    Reads Kind: fn kind(&Self) -> Kind;
+    Reads Kind: fn kind(&Self) -> GpuKind;
     /// Whether there is a program, even a stopped one.
     Reads IsRunning: fn is_running(&Self) -> bool;
     Reads Settings: fn settings(&Self) -> Settings;
@@ -194,29 +194,29 @@ requests! {
     // The focus and its stack.
 
     Reads Focus: fn focus(&Self) -> Result<Focus>;
-    Changes MoveFocus: fn move_focus(&mut Self, wanted: Coordinates) -> Result<(Focus, Frame)>;
+    Changes MoveFocus: fn move_focus(&mut Self, wanted: Coordinates) -> Result<(Focus, StackFrame)>;
     /// The selected frame.
-    Reads Frame: fn frame(&Self) -> Result<Frame>;
+    Reads Frame: fn frame(&Self) -> Result<StackFrame>;
     Reads FrameCount: fn frame_count(&Self) -> Result<usize>;
-    Prefetchable Backtrace: fn backtrace(&Self, range: Range<usize>) -> Result<Vec<Frame>>;
-    Changes SelectFrame: fn select_frame(&mut Self, index: usize) -> Result<Frame>;
+    Prefetchable Backtrace: fn backtrace(&Self, range: Range<usize>) -> Result<Vec<StackFrame>>;
+    Changes SelectFrame: fn select_frame(&mut Self, index: usize) -> Result<StackFrame>;
 
     // The host.
 
     /// The host's calls that launched the kernel in focus.
-    Reads LaunchStack: fn launch_stack(&Self) -> Result<Vec<SourcePlace>>;
+    Reads LaunchStack: fn launch_stack(&Self) -> Result<Vec<FindingFrame>>;
     /// The host's threads. If gdb is not attached yet, it is attached only if `attaches` is set.
     Changes HostThreads: fn host_threads(&mut Self, attaches: bool) -> Result<Vec<HostThread>>;
     /// Selects a thread of the host, or with `None` the GPU.
-    Changes SelectThread: fn select_thread(&mut Self, thread: Option<u32>) -> Result<Frame>;
+    Changes SelectThread: fn select_thread(&mut Self, thread: Option<u32>) -> Result<StackFrame>;
     Changes AskGdb: fn ask_gdb(&mut Self, command: &str as String) -> Result<String>;
 
     // Values and memory, as an editor shows them.
 
-    Evaluates Inspect: fn inspect(&Self, text: &str as String) -> Result<Inspected>;
+    Evaluates Inspect: fn inspect(&Self, text: &str as String) -> Result<InspectedValue>;
     /// Some of the members or elements of a value.
-    Evaluates Parts: fn parts(&Self, text: &str as String, range: Range<u64>) -> Result<Vec<Inspected>>;
-    Prefetchable InspectVariables: fn inspect_variables(&Self) -> Result<Vec<Inspected>>;
+    Evaluates Parts: fn parts(&Self, text: &str as String, range: Range<u64>) -> Result<Vec<InspectedValue>>;
+    Prefetchable InspectVariables: fn inspect_variables(&Self) -> Result<Vec<InspectedValue>>;
     /// The page of an array that holds the element with this index, or else its last page.
     Reads ArrayPage: fn array_page(&Self, text: &str as String, index: u64) -> Result<ArrayPage>;
     Reads ReadMemory: fn read_memory(&Self, address: u64, size: usize) -> Result<Vec<u8>>;
@@ -226,11 +226,11 @@ requests! {
 
     // The listings of `info cuda`.
 
-    Reads Devices: fn devices(&Self) -> Result<Vec<Device>>;
+    Reads Devices: fn devices(&Self) -> Result<Vec<DeviceInfo>>;
     Prefetchable Kernels: fn kernels(&Self) -> Result<Vec<KernelState>>;
-    Reads Blocks: fn blocks(&Self, filter: Filter) -> Result<Vec<ThreadRange<()>>>;
-    Reads Threads: fn threads(&Self, filter: Filter) -> Result<Vec<ThreadRange<ThreadState>>>;
-    Reads Warps: fn warps(&Self, filter: Filter) -> Result<Vec<WarpState>>;
+    Reads Blocks: fn blocks(&Self, filter: ThreadFilter) -> Result<Vec<ThreadRange<()>>>;
+    Reads Threads: fn threads(&Self, filter: ThreadFilter) -> Result<Vec<ThreadRange<ThreadState>>>;
+    Reads Warps: fn warps(&Self, filter: ThreadFilter) -> Result<Vec<WarpSummary>>;
 
     // Expressions. A `letter` is a format of gdb's, such as the `x` of `print/x`.
 
@@ -239,7 +239,7 @@ requests! {
     /// Evaluates an expression for its assignments.
     Changes Execute: fn execute(&mut Self, text: &str as String) -> Result;
     /// Evaluates an expression, which may assign, and adds its value to the value history.
-    Changes Print: fn print(&mut Self, text: &str as String, letter: Option<char>) -> Result<Printed>;
+    Changes Print: fn print(&mut Self, text: &str as String, letter: Option<char>) -> Result<PrintedValue>;
     Evaluates Evaluate: fn evaluate(&Self, text: &str as String, letter: Option<char>) -> Result<String>;
     /// Evaluates an expression in each thread of the warp in focus, or of its block.
     Reads EvaluateAcross:
@@ -251,21 +251,21 @@ requests! {
     Reads Format: fn format(&Self, format: &str as String, values: &str as String) -> Result<String>;
     Reads TypeOf: fn type_of(&Self, text: &str as String, with_members: bool) -> Result<String>;
     /// The selected frame's parameters, or else its local variables.
-    Prefetchable Variables: fn variables(&Self, parameters: bool) -> Result<Vec<Variable>>;
+    Prefetchable Variables: fn variables(&Self, parameters: bool) -> Result<Vec<NamedValue>>;
     Prefetchable VariableNames: fn variable_names(&Self) -> Vec<String>;
     Prefetchable RegisterNames: fn register_names(&Self) -> Result<Vec<String>>;
     /// Evaluates an expression as an address.
     Reads Address: fn address(&Self, text: &str as String) -> Result<u64>;
     /// The address and the text of each unit that could be read, and the address after them.
-    Reads Examine: fn examine(&Self, address: u64, units: Units) -> Result<(Vec<(u64, String)>, u64)>;
+    Reads Examine: fn examine(&Self, address: u64, units: MemoryFormat) -> Result<(Vec<(u64, String)>, u64)>;
 
     // Source and instructions.
 
     Reads CurrentLine: fn current_line(&Self) -> Result<SourceLine>;
-    Reads FindLine: fn find_line(&Self, location: Location) -> Result<SourceLine>;
+    Reads FindLine: fn find_line(&Self, location: LocationSpec) -> Result<SourceLine>;
     /// The lines of a source file, and whether the file is newer than the program.
     Reads Source: fn source(&Self, file: &str as String) -> Result<(Vec<String>, bool)>;
-    Reads Disassemble: fn disassemble(&Self, location: Location, language: Language) -> Result<Vec<Instruction>>;
+    Reads Disassemble: fn disassemble(&Self, location: LocationSpec, language: AssemblyLanguage) -> Result<Vec<DisassembledInstruction>>;
     /// The names of functions and files, for completion.
     Prefetchable LocationNames: fn location_names(&Self) -> Vec<String>;
 }

@@ -33,8 +33,8 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<warpstep_gpu_interface::Derailed> for Error {
-    fn from(error: warpstep_gpu_interface::Derailed) -> Error {
+impl From<warpstep_gpu_interface::ReplayError> for Error {
+    fn from(error: warpstep_gpu_interface::ReplayError) -> Error {
         Error(error.to_string())
     }
 }

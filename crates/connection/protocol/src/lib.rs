@@ -23,6 +23,6 @@ pub use client::{Client, WaitState};
 pub use data::*;
 pub use debugger::{Debugger, Reply, Request, RequestEffect, RequestHandler, dispatch};
 pub use error::{Error, Result};
-pub use interrupt::Signals;
+pub use interrupt::InterruptFlags;
 pub use message::Connection;
 pub use server::{SessionServer, event_sender};

@@ -4,7 +4,7 @@
 //! then the reply.
 
 use crate::Result;
-use crate::data::Message;
+use crate::data::SessionEvent;
 use crate::debugger::{Reply, Request};
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Write};
@@ -45,5 +45,5 @@ pub enum SessionMessage {
         /// Whether the session acted on an interrupt during this request.
         took_interrupt: bool,
     },
-    Event(Message),
+    Event(SessionEvent),
 }

@@ -1,6 +1,6 @@
 //! Carries the user's settings and breakpoints from one session to another.
 
-use crate::data::{Breakpoint, BreakpointChange, BreakpointRequest, Location, SavedSetup, Settings};
+use crate::data::{Breakpoint, BreakpointChange, BreakpointRequest, LocationSpec, SavedSetup, Settings};
 use crate::{Debugger, Error};
 
 impl SavedSetup {
@@ -16,8 +16,8 @@ impl SavedSetup {
     pub fn restore(&self, session: &mut dyn Debugger) -> Vec<(Breakpoint, Error)> {
         let _ = session.change_settings(self.settings);
         let any_location = match session.current_line() {
-            Ok(line) => Location::Line { file: Some(line.file), number: line.number },
-            Err(_) => Location::Function("main".into()),
+            Ok(line) => LocationSpec::Line { file: Some(line.file), number: line.number },
+            Err(_) => LocationSpec::Function("main".into()),
         };
         let mut refused = Vec::new();
         for number in 1..=self.last_number {

@@ -1,10 +1,10 @@
 //! The session's side of a connection to a front end in another process.
 
-use crate::data::{Message, Stop};
+use crate::data::{SessionEvent, Stop};
 use crate::debugger::{Debugger, Reply, Request};
 use crate::message::{Connection, FrontEndMessage, Interrupt, SessionMessage};
 use crate::prefetch::Prefetcher;
-use crate::{Error, Result, Signals, framing};
+use crate::{Error, InterruptFlags, Result, framing};
 use std::io::{self, BufReader, Write};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
@@ -17,7 +17,7 @@ const PREFETCH_BUDGET: Duration = Duration::from_millis(40);
 
 /// Returns a handler for a session's events that sends them to the client. `writer` is a second handle on the server's
 /// connection, and only the thread that replies may call the handler.
-pub fn event_sender(mut writer: Box<dyn Write>) -> Box<dyn FnMut(Message)> {
+pub fn event_sender(mut writer: Box<dyn Write>) -> Box<dyn FnMut(SessionEvent)> {
     Box::new(move |event| drop(framing::write(&mut writer, &SessionMessage::Event(event))))
 }
 
@@ -28,7 +28,7 @@ pub struct SessionServer {
     /// Each request comes with what is to be prefetched after it.
     requests: mpsc::Receiver<(Request, Option<Vec<Request>>)>,
     reader: Option<JoinHandle<()>>,
-    flags: Signals,
+    flags: InterruptFlags,
     /// Whether the client has sent an interrupt with the current request, or since.
     was_interrupted: Arc<AtomicBool>,
     prefetcher: Prefetcher,
@@ -38,14 +38,14 @@ pub struct SessionServer {
 
 impl SessionServer {
     /// `flags` are the session's. The server sets them when the client interrupts or goes away.
-    pub fn new(connection: Connection, flags: Signals) -> SessionServer {
+    pub fn new(connection: Connection, flags: InterruptFlags) -> SessionServer {
         let (sender, requests) = mpsc::channel();
         let was_interrupted = Arc::new(AtomicBool::new(false));
         let set_interrupt = {
             let flags = flags.clone();
             let was_interrupted = was_interrupted.clone();
             move |interrupt: Option<Interrupt>| {
-                flags.nudge.store(interrupt.is_some_and(|interrupt| interrupt.is_transparent), SeqCst);
+                flags.transparent.store(interrupt.is_some_and(|interrupt| interrupt.is_transparent), SeqCst);
                 flags.interrupt.store(interrupt.is_some(), SeqCst);
                 was_interrupted.store(interrupt.is_some(), SeqCst);
             }

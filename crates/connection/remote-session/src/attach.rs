@@ -7,7 +7,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
-use warpstep_protocol::{Client, Debugger, Error, Message, Reply, Request, Result, SessionServer, Signals, Stop};
+use warpstep_protocol::{
+    Client, Debugger, Error, InterruptFlags, Reply, Request, Result, SessionEvent, SessionServer, Stop,
+};
 use warpstep_protocol::{dispatch, framing};
 
 /// The listener sends this first, since the messages that follow differ between versions.
@@ -29,7 +31,7 @@ fn parent(pid: u32) -> Option<u32> {
 
 /// Attaches to the `warpstep run` that is the process `pid` or one of its ancestors, and stops its program. Returns
 /// `None` if there is no such process.
-pub fn attach(pid: u32, interrupt: Arc<AtomicBool>, on_event: fn(Message)) -> Result<Option<(Client, Stop)>> {
+pub fn attach(pid: u32, interrupt: Arc<AtomicBool>, on_event: fn(SessionEvent)) -> Result<Option<(Client, Stop)>> {
     let mut ancestors = std::iter::successors(Some(pid), |&pid| parent(pid));
     let Some(mut socket) = ancestors.find_map(|pid| UnixStream::connect_addr(&address(pid).ok()?).ok()) else {
         return Ok(None);
@@ -44,7 +46,7 @@ pub fn attach(pid: u32, interrupt: Arc<AtomicBool>, on_event: fn(Message)) -> Re
         Err(_) => return Err(refusal("it has a debugger already, or has ended")),
     }
     let connection = connection(socket).map_err(|error| refusal(&error.to_string()))?;
-    let client = Client::new(connection, Signals { interrupt, ..Signals::default() }, on_event);
+    let client = Client::new(connection, InterruptFlags { interrupt, ..InterruptFlags::default() }, on_event);
     let stop = client.wait_until_open()?.ok_or_else(|| refusal("it did not stop"))?;
     Ok(Some((client, stop)))
 }
@@ -92,13 +94,13 @@ pub struct AttachedDebugger<'a> {
 
 impl AttachedDebugger<'_> {
     /// A handler for the session's events that sends them to this debugger.
-    pub fn event_sender(&self) -> io::Result<Box<dyn FnMut(Message)>> {
+    pub fn event_sender(&self) -> io::Result<Box<dyn FnMut(SessionEvent)>> {
         event_sender(&self.socket)
     }
 
     /// Serves the debugger until it detaches or goes away, or the program ends. `stop` is where the program is.
     pub fn serve(&self, session: &mut dyn Debugger, stop: &Stop) -> io::Result<()> {
-        let flags = Signals { interrupt: self.listener.interrupt.clone(), ..Signals::default() };
+        let flags = InterruptFlags { interrupt: self.listener.interrupt.clone(), ..InterruptFlags::default() };
         let mut server = SessionServer::new(connection(self.socket.try_clone()?)?, flags);
         let first_stop = Stop { new_focus: session.focus().ok(), frame: session.frame().ok(), ..stop.clone() };
         let mut is_attached = server.open(session, Some(first_stop), false);

@@ -9,8 +9,8 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use tracing::debug;
 use warpstep_protocol::{
-    Breakpoint, Client, Debugger, Error, Kind, Message, Reply, Request, RequestEffect, RequestHandler, Result,
-    SavedSetup, SessionServer, Signals, Stop, dispatch,
+    Breakpoint, Client, Debugger, Error, GpuKind, InterruptFlags, Reply, Request, RequestEffect, RequestHandler,
+    Result, SavedSetup, SessionEvent, SessionServer, Stop, dispatch,
 };
 
 /// What a [`ReconnectingSession`] needs in order to reach the target machine, and to do without it.
@@ -22,9 +22,9 @@ pub trait Connector {
     /// Whether the next run is to be checked for bugs.
     fn is_checked(&self) -> bool;
     /// Makes a session of that kind on this machine, which will never be started.
-    fn standby(&self, kind: Kind) -> Box<dyn Debugger>;
+    fn standby(&self, kind: GpuKind) -> Box<dyn Debugger>;
     /// Shows an event to the user.
-    fn notify(&self, event: Message);
+    fn notify(&self, event: SessionEvent);
 }
 
 pub struct ReconnectingSession(RefCell<ConnectionState>);
@@ -107,7 +107,7 @@ impl ConnectionState {
     }
 
     fn start(&mut self, arguments: Option<Vec<String>>) -> Result<Reply> {
-        if matches!(self.standby.kind(), Kind::Attached | Kind::CoreDump) {
+        if matches!(self.standby.kind(), GpuKind::Attached | GpuKind::CoreDump) {
             return Err(Error::not_started_here());
         }
         let is_checked = self.connector.is_checked();
@@ -131,7 +131,8 @@ impl ConnectionState {
         let setup = Some(self.setup.clone());
         if let Reply::PrepareRun(refused) = client.handle(Request::PrepareRun { is_checked, setup })? {
             for (breakpoint, why) in refused {
-                self.connector.notify(Message::Notice(format!("breakpoint {} is deleted: {why}", breakpoint.number)));
+                self.connector
+                    .notify(SessionEvent::Notice(format!("breakpoint {} is deleted: {why}", breakpoint.number)));
             }
         }
         self.client = Some(client);
@@ -154,7 +155,7 @@ impl ConnectionState {
 pub fn serve_reconnecting(
     mut socket: UnixStream,
     opened: Result<(Box<dyn Debugger>, Option<Stop>)>,
-    flags: Signals,
+    flags: InterruptFlags,
     set_checked: &dyn Fn(bool),
 ) -> io::Result<()> {
     let (mut session, first_stop) = match opened {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use warpstep_protocol::{Connection, Message};
+use warpstep_protocol::{Connection, SessionEvent};
 
 /// Shuts the socket down when it is dropped. Closing it would not do, since the reading thread has a descriptor too.
 struct ShutdownOnDrop(UnixStream);
@@ -29,6 +29,6 @@ pub fn connection(socket: UnixStream) -> io::Result<Connection> {
 }
 
 /// Returns a handler for a session's events that sends them to the front end at the socket's other end.
-pub fn event_sender(socket: &UnixStream) -> io::Result<Box<dyn FnMut(Message)>> {
+pub fn event_sender(socket: &UnixStream) -> io::Result<Box<dyn FnMut(SessionEvent)>> {
     Ok(warpstep_protocol::event_sender(Box::new(socket.try_clone()?)))
 }

@@ -6,14 +6,14 @@ use crate::error::{Result, refuse};
 use crate::gpu::GpuFocus;
 use crate::host::HostFrame;
 use std::collections::VecDeque;
-use warpstep_gpu_interface::{Hit, Moment};
-use warpstep_protocol::Reason;
+use warpstep_gpu_interface::{BreakpointHit, Moment};
+use warpstep_protocol::StopReason;
 
 pub struct HistoryState {
     /// This is set while the GPU is in the past.
     pub saved_present: Option<SavedPresent>,
     /// Why the program last stopped in the present.
-    pub present_reason: Reason,
+    pub present_reason: StopReason,
     /// This is set if the last motion was a step that ended its thread, so that a reverse step can undo it.
     pub exiting_step: Option<StepStart>,
 }
@@ -22,7 +22,7 @@ pub struct HistoryState {
 pub struct SavedPresent {
     pub focus: Option<GpuFocus>,
     pub host_frame: Option<HostFrame>,
-    pub queued_hits: VecDeque<Hit>,
+    pub queued_hits: VecDeque<BreakpointHit>,
     pub has_faulted: bool,
 }
 
@@ -34,7 +34,7 @@ pub struct StepStart {
 
 impl Default for HistoryState {
     fn default() -> HistoryState {
-        HistoryState { saved_present: None, present_reason: Reason::Interrupted, exiting_step: None }
+        HistoryState { saved_present: None, present_reason: StopReason::Interrupted, exiting_step: None }
     }
 }
 
@@ -54,7 +54,7 @@ impl HistoryState {
     }
 
     /// Returns the reason for the stop with which a replay reaches the present.
-    pub fn back_in_present(&self) -> Reason {
-        Reason::Present(self.present_reason.clone().into())
+    pub fn back_in_present(&self) -> StopReason {
+        StopReason::Present(self.present_reason.clone().into())
     }
 }

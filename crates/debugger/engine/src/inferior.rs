@@ -6,10 +6,10 @@ use crate::error::Result;
 use crate::gpu::{GpuState, GpuView};
 use crate::history::HistoryState;
 use crate::host::{HostContext, HostDebugger};
-use crate::target::{Rebuild, Target};
+use crate::target::{DebugTarget, Rebuild};
 use crate::watchpoints::Watchpoints;
 use warpstep_gpu_interface::Lane;
-use warpstep_protocol::Reason;
+use warpstep_protocol::StopReason;
 
 pub struct Inferior {
     /// This is declared before `gpu` so that gdb lets go first: dropping the GPU waits for the program to end.
@@ -25,17 +25,17 @@ pub struct Inferior {
 
 /// What a process is started from, and how its runs have gone.
 pub struct DebuggedProgram {
-    pub target: Target,
+    pub target: DebugTarget,
     /// Whether the program is debugged from its start. Only then does the GPU note which branches each thread takes.
     pub is_debugging: bool,
     /// This is set for a program that was given as its source.
     pub rebuild: Option<Rebuild>,
     pub has_started: bool,
-    pub last_exit: Option<Reason>,
+    pub last_exit: Option<StopReason>,
 }
 
 impl Inferior {
-    pub fn new(target: Target, is_debugging: bool) -> Inferior {
+    pub fn new(target: DebugTarget, is_debugging: bool) -> Inferior {
         Inferior {
             host: HostDebugger::new(target.kind),
             gpu: GpuState::default(),

@@ -34,5 +34,5 @@ mod watchpoints;
 mod why;
 
 pub use code::RecordedModules;
-pub use session::{Captured, Rewinder, Session};
-pub use target::{Connect, Rebuild, Start, Target};
+pub use session::{CapturedLaunch, Rewinder, Session};
+pub use target::{Connect, DebugTarget, Rebuild, StartOptions};

@@ -1,8 +1,8 @@
 //! Formats the values of expressions for the debugger's `printf` and `dprintf` commands.
 
 use crate::error::{Error, Result, refuse};
-use warpstep_printf::Argument;
-use warpstep_symbols::{Expression, Format, Object, Reader, show};
+use warpstep_printf::PrintfArgument;
+use warpstep_symbols::{Expression, Object, ValueFormat, ValueReader, format_value};
 
 /// The debugger reads at most this many bytes of a C string.
 pub const MAX_STRING: usize = 4096;
@@ -10,32 +10,35 @@ pub const MAX_STRING: usize = 4096;
 /// Evaluates one expression for each conversion of a format.
 struct ExpressionArguments<'a> {
     rest: std::slice::Iter<'a, Expression>,
-    reader: Reader<'a>,
+    reader: ValueReader<'a>,
 }
 
 impl ExpressionArguments<'_> {
-    fn next<T>(&mut self, read: impl Fn(Reader<'_>, &Object) -> warpstep_symbols::Result<T>) -> Result<Argument<T>> {
+    fn next<T>(
+        &mut self,
+        read: impl Fn(ValueReader<'_>, &Object) -> warpstep_symbols::Result<T>,
+    ) -> Result<PrintfArgument<T>> {
         let expression = self.rest.next().ok_or_else(|| Error("The format needs more arguments.".into()))?;
         match expression.operand(self.reader).and_then(|object| read(self.reader, &object)) {
-            Ok(value) => Ok(Argument::Known(value)),
+            Ok(value) => Ok(PrintfArgument::Known(value)),
             Err(warpstep_symbols::Error::Invalid(message)) => refuse(message),
-            Err(error) => Ok(Argument::Missing(format!("<{error}>"))),
+            Err(error) => Ok(PrintfArgument::Missing(format!("<{error}>"))),
         }
     }
 }
 
-impl warpstep_printf::Arguments for ExpressionArguments<'_> {
+impl warpstep_printf::PrintfArguments for ExpressionArguments<'_> {
     type Error = Error;
 
-    fn integer(&mut self, _: usize) -> Result<Argument<u64>> {
+    fn integer(&mut self, _: usize) -> Result<PrintfArgument<u64>> {
         self.next(|reader, object| reader.integer(object))
     }
 
-    fn double(&mut self) -> Result<Argument<f64>> {
+    fn double(&mut self) -> Result<PrintfArgument<f64>> {
         self.next(|reader, object| reader.float(object))
     }
 
-    fn text(&mut self) -> Result<Argument<Vec<u8>>> {
+    fn text(&mut self) -> Result<PrintfArgument<Vec<u8>>> {
         self.next(|reader, object| reader.string(reader.integer(object)?, MAX_STRING))
     }
 }
@@ -53,14 +56,14 @@ pub fn split_at_values(format: &str) -> Vec<(&str, bool)> {
     pieces
 }
 
-pub fn format_values(format: &str, values: &[Expression], reader: Reader<'_>) -> Result<String> {
+pub fn format_values(format: &str, values: &[Expression], reader: ValueReader<'_>) -> Result<String> {
     let mut arguments = ExpressionArguments { rest: values.iter(), reader };
     let mut text = Vec::new();
     for (piece, has_value) in split_at_values(format) {
         warpstep_printf::format(piece.as_bytes(), &mut arguments, &mut text)?;
         if has_value {
-            let (Argument::Known(shown) | Argument::Missing(shown)) =
-                arguments.next(|reader, object| show(Ok(object.clone()), Format::default(), reader))?;
+            let (PrintfArgument::Known(shown) | PrintfArgument::Missing(shown)) =
+                arguments.next(|reader, object| format_value(Ok(object.clone()), ValueFormat::default(), reader))?;
             text.extend(shown.bytes());
         }
     }
@@ -76,7 +79,7 @@ mod tests {
     use warpstep_symbols::Scope;
 
     fn printf(format: &str, values: &str) -> Result<String> {
-        format_values(format, &Expression::parse_list(values, &Scope::empty()).unwrap(), Reader::Nothing)
+        format_values(format, &Expression::parse_list(values, &Scope::empty()).unwrap(), ValueReader::Nothing)
     }
 
     #[test]

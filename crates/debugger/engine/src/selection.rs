@@ -7,9 +7,9 @@ use crate::gpu::{GpuFocus, GpuFrame, read_prefix};
 use crate::host::{HostFrame, StoppedHost};
 use crate::inferior::Inferior;
 use std::ops::Range;
-use warpstep_gpu_interface::{Kind, Pc};
-use warpstep_protocol::{Frame, Variable};
-use warpstep_symbols::{Format, Write};
+use warpstep_gpu_interface::{GpuKind, Pc};
+use warpstep_protocol::{NamedValue, StackFrame};
+use warpstep_symbols::{AssignmentWrite, ValueFormat};
 
 pub struct SideSelection {
     pub gpu: GpuSide,
@@ -34,13 +34,13 @@ pub struct CallIdentity {
 /// The operations that differ between the GPU and the host.
 pub trait SelectedSide {
     /// Returns the selected frame.
-    fn frame(&self, inferior: &Inferior) -> Result<Frame>;
+    fn frame(&self, inferior: &Inferior) -> Result<StackFrame>;
     fn frame_count(&self, inferior: &Inferior) -> Result<usize>;
-    fn backtrace(&self, inferior: &Inferior, range: Range<usize>) -> Result<Vec<Frame>>;
-    fn select_frame(&mut self, inferior: &mut Inferior, index: usize) -> Result<Frame>;
+    fn backtrace(&self, inferior: &Inferior, range: Range<usize>) -> Result<Vec<StackFrame>>;
+    fn select_frame(&mut self, inferior: &mut Inferior, index: usize) -> Result<StackFrame>;
     fn current_call(&self, inferior: &Inferior) -> Option<CallIdentity>;
     /// Returns the selected frame's parameters, or else its locals.
-    fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<Variable>>;
+    fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<NamedValue>>;
 
     /// The result ends early at memory that cannot be read.
     fn read_memory(&self, inferior: &Inferior, address: u64, size: usize) -> Result<Vec<u8>>;
@@ -48,7 +48,7 @@ pub trait SelectedSide {
     /// Whether a read is a mere copy, and not a request to gdb or the driver.
     fn reads_quickly(&self, inferior: &Inferior) -> bool;
     /// Carries out an assignment that warpstep has evaluated.
-    fn assign(&self, inferior: &mut Inferior, write: Write) -> Result;
+    fn assign(&self, inferior: &mut Inferior, write: AssignmentWrite) -> Result;
     /// Whether a breakpoint may be set at an address. gdb checks those of the host itself.
     fn may_be_instruction(&self, inferior: &Inferior, pc: Pc) -> bool;
 
@@ -75,14 +75,14 @@ impl SideSelection {
 }
 
 impl GpuSide {
-    fn describe(&self, inferior: &Inferior, index: usize, frame: GpuFrame) -> Result<Frame> {
+    fn describe(&self, inferior: &Inferior, index: usize, frame: GpuFrame) -> Result<StackFrame> {
         let arguments = if self.shows_arguments { inferior.gpu_view().arguments(frame)? } else { Vec::new() };
-        Ok(Frame { index, site: inferior.code.site(frame.place), is_inlined: frame.is_inlined, arguments })
+        Ok(StackFrame { index, site: inferior.code.site(frame.place), is_inlined: frame.is_inlined, arguments })
     }
 }
 
 impl SelectedSide for GpuSide {
-    fn frame(&self, inferior: &Inferior) -> Result<Frame> {
+    fn frame(&self, inferior: &Inferior) -> Result<StackFrame> {
         self.describe(inferior, inferior.gpu_view().live_focus()?.selected_frame, self.gpu_frame(inferior)?)
     }
 
@@ -90,12 +90,12 @@ impl SelectedSide for GpuSide {
         Ok(inferior.gpu_view().visible_frames()?.count())
     }
 
-    fn backtrace(&self, inferior: &Inferior, range: Range<usize>) -> Result<Vec<Frame>> {
+    fn backtrace(&self, inferior: &Inferior, range: Range<usize>) -> Result<Vec<StackFrame>> {
         let frames = inferior.gpu_view().visible_frames()?.enumerate().take(range.end).skip(range.start);
         frames.map(|(index, frame)| self.describe(inferior, index, frame)).collect()
     }
 
-    fn select_frame(&mut self, inferior: &mut Inferior, index: usize) -> Result<Frame> {
+    fn select_frame(&mut self, inferior: &mut Inferior, index: usize) -> Result<StackFrame> {
         let count = self.frame_count(inferior)?;
         if index >= count {
             return refuse(format!("No frame at level {index}; the outermost is {}.", count - 1));
@@ -110,9 +110,9 @@ impl SelectedSide for GpuSide {
         Some(CallIdentity { host_thread: None, depth, function: inferior.code.site(frame.place).function })
     }
 
-    fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<Variable>> {
+    fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<NamedValue>> {
         let frame = self.gpu_frame(inferior)?;
-        let variables = inferior.gpu_view().variables(frame, parameters, Format::default())?;
+        let variables = inferior.gpu_view().variables(frame, parameters, ValueFormat::default())?;
         if variables.is_empty() && !inferior.code.scope(frame.place).has_variables() {
             return refuse(
                 "This code has no information on variables: build it with -G. `info registers` works without.",
@@ -135,15 +135,15 @@ impl SelectedSide for GpuSide {
     }
 
     fn reads_quickly(&self, inferior: &Inferior) -> bool {
-        inferior.program.target.kind == Kind::Virtual
+        inferior.program.target.kind == GpuKind::Virtual
     }
 
-    fn assign(&self, inferior: &mut Inferior, write: Write) -> Result {
+    fn assign(&self, inferior: &mut Inferior, write: AssignmentWrite) -> Result {
         let frame = self.gpu_frame(inferior)?.activation;
         let gpu = inferior.gpu.get_mut()?;
         let result = match write {
-            Write::Memory(address, bytes) => gpu.write(frame.lane, address, &bytes),
-            Write::Register(name, bits) => gpu.set_register(frame, &name, bits),
+            AssignmentWrite::Memory(address, bytes) => gpu.write(frame.lane, address, &bytes),
+            AssignmentWrite::Register(name, bits) => gpu.set_register(frame, &name, bits),
         };
         result.map_err(to_error)
     }
@@ -166,7 +166,7 @@ fn host_at(inferior: &Inferior, frame: HostFrame) -> StoppedHost<'_> {
 }
 
 impl SelectedSide for HostFrame {
-    fn frame(&self, inferior: &Inferior) -> Result<Frame> {
+    fn frame(&self, inferior: &Inferior) -> Result<StackFrame> {
         host_at(inferior, *self).frame()
     }
 
@@ -174,11 +174,11 @@ impl SelectedSide for HostFrame {
         host_at(inferior, *self).frame_count()
     }
 
-    fn backtrace(&self, inferior: &Inferior, range: Range<usize>) -> Result<Vec<Frame>> {
+    fn backtrace(&self, inferior: &Inferior, range: Range<usize>) -> Result<Vec<StackFrame>> {
         host_at(inferior, *self).backtrace(range)
     }
 
-    fn select_frame(&mut self, inferior: &mut Inferior, index: usize) -> Result<Frame> {
+    fn select_frame(&mut self, inferior: &mut Inferior, index: usize) -> Result<StackFrame> {
         let frame = host_at(inferior, *self).frame_at(index)?;
         self.index = index;
         Ok(frame)
@@ -190,7 +190,7 @@ impl SelectedSide for HostFrame {
         Some(CallIdentity { host_thread: Some(self.thread), depth, function })
     }
 
-    fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<Variable>> {
+    fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<NamedValue>> {
         host_at(inferior, *self).variables(parameters)
     }
 
@@ -206,7 +206,7 @@ impl SelectedSide for HostFrame {
         false
     }
 
-    fn assign(&self, _: &mut Inferior, _: Write) -> Result {
+    fn assign(&self, _: &mut Inferior, _: AssignmentWrite) -> Result {
         refuse("An assignment that names the device's data needs a stop in a kernel.")
     }
 

@@ -11,10 +11,11 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_gpu_interface::{
-    Activation, Direction, Gpu, Hit, Lane, Pc, Probe, Sighting, Space, ThreadId, Toucher, Unavailable, WarpId, Watched,
+    AccessDirection, Accessor, Activation, BreakpointHit, Gpu, Lane, Pc, Probe, ProbeHit, Space, ThreadId, Unavailable,
+    WarpId, WatchedRange,
 };
-use warpstep_protocol::Change;
-use warpstep_symbols::{Expression, Format, Object, Reader, show};
+use warpstep_protocol::WatchpointHit;
+use warpstep_symbols::{Expression, Object, ValueFormat, ValueReader, format_value};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -23,7 +24,7 @@ pub struct Watchpoints {
     /// Watchpoints are numbered, enabled and counted in the table of breakpoints.
     pub by_number: BTreeMap<u32, Watchpoint>,
     /// What the watchpoints have seen since the program was last resumed.
-    pub changes: Vec<Change>,
+    pub changes: Vec<WatchpointHit>,
 }
 
 pub struct Watchpoint {
@@ -37,7 +38,7 @@ pub struct Watchpoint {
 enum WatchSubject {
     /// A global variable, which has no address until a kernel runs.
     Unbound,
-    Memory(Watched, Object),
+    Memory(WatchedRange, Object),
     /// An expression in one call of one thread.
     Computed {
         thread: ThreadId,
@@ -90,7 +91,7 @@ impl Watchpoint {
         }
         let gpu = view.gpu()?;
         let thread = view.live_focus()?.id();
-        self.subject = match parsed.operand(Reader::Thread(gpu, frame.activation)) {
+        self.subject = match parsed.operand(ValueReader::Thread(gpu, frame.activation)) {
             Ok(object) if let Some(address) = object.address() => self.memory_subject(gpu, address, object, thread)?,
             Ok(object) if self.reads && object.register().is_none() => {
                 let expression = &self.expression;
@@ -114,7 +115,7 @@ impl Watchpoint {
         let launch = gpu.launches().first()?;
         let lane = gpu.warps().first()?.id.lane(0);
         let expression = Expression::parse(&self.expression, &view.code.symbols(launch.entry)?.global_scope()).ok()?;
-        let object = expression.operand(Reader::Thread(gpu, Activation { lane, depth: 0 })).ok()?;
+        let object = expression.operand(ValueReader::Thread(gpu, Activation { lane, depth: 0 })).ok()?;
         let thread = ThreadId { launch: launch.number, thread: gpu.coordinates(lane)?, lane };
         self.memory_subject(gpu, object.address()?, object, thread).ok()
     }
@@ -132,15 +133,16 @@ impl Watchpoint {
         // An address in shared or local memory has a meaning only for one block or thread.
         let is_in = |space| address.wrapping_sub(gpu.to_generic(thread.lane, space, 0)) >> 32 == 0;
         let viewer = (is_in(Space::Shared) || is_in(Space::Local)).then_some(thread);
-        Ok(WatchSubject::Memory(Watched { address, size, viewer, reads: self.reads, writes: self.writes }, object))
+        Ok(WatchSubject::Memory(WatchedRange { address, size, viewer, reads: self.reads, writes: self.writes }, object))
     }
 
     /// Returns the current value, and whether the next instruction reads its register. Returns `None` while the
     /// watched memory or call does not exist.
     fn read(&self, view: GpuView<'_>, values: &[Option<Object>]) -> Option<(WatchedValue, bool)> {
         let gpu = view.gpu().ok()?;
-        let shown =
-            |object, reader| show(object, Format::default(), reader).unwrap_or_else(|error| format!("<{error}>"));
+        let shown = |object, reader| {
+            format_value(object, ValueFormat::default(), reader).unwrap_or_else(|error| format!("<{error}>"))
+        };
         match &self.subject {
             WatchSubject::Unbound => None,
             WatchSubject::Memory(range, object) => {
@@ -148,7 +150,7 @@ impl Watchpoint {
                 let lane =
                     range.viewer.map_or(Some(any.lane(0)), |viewer| is_resident(viewer, gpu).then_some(viewer.lane))?;
                 let mut bytes = vec![0; range.size as usize];
-                let reader = Reader::Thread(gpu, Activation { lane, depth: 0 });
+                let reader = ValueReader::Thread(gpu, Activation { lane, depth: 0 });
                 let is_known = match gpu.read(lane, range.address, &mut bytes) {
                     Err(Unavailable::Memory(_)) => return None,
                     result => result.is_ok(),
@@ -235,22 +237,22 @@ impl WatchEvaluator<'_> {
     }
 
     /// Reads each watchpoint that a halt of the GPU concerns.
-    pub fn sample(&self, sighting: &Sighting) -> Vec<WatchSample> {
+    pub fn sample(&self, sighting: &ProbeHit) -> Vec<WatchSample> {
         let sample = |(number, watchpoint): (u32, &Watchpoint)| {
             let (lane, accessor, is_read) = match (sighting, &watchpoint.subject) {
-                (Sighting::At(hit), WatchSubject::Computed { thread, .. })
+                (ProbeHit::At(hit), WatchSubject::Computed { thread, .. })
                     if hit.warp == thread.lane.warp && thread.lane.is_in(hit.lanes) =>
                 {
                     (Some(thread.lane), String::new(), false)
                 }
-                (Sighting::Touch { range, direction, by, .. }, WatchSubject::Memory(own, _)) if range == own => {
+                (ProbeHit::Access { range, direction, by, .. }, WatchSubject::Memory(own, _)) if range == own => {
                     match by {
-                        Toucher::Host(what) => (None, what.to_string(), *direction != Direction::Write),
-                        Toucher::Thread(id, pc) => {
+                        Accessor::Host(what) => (None, what.to_string(), *direction != AccessDirection::Write),
+                        Accessor::Thread(id, pc) => {
                             let callers = self.view.gpu().ok()?.call_stack(id.lane).into_iter().skip(1);
                             let site =
                                 self.view.code.user_site_in(&[*pc].into_iter().chain(callers).collect::<Vec<_>>())?;
-                            (Some(id.lane), format!("{} in {site}", id.thread), *direction != Direction::Write)
+                            (Some(id.lane), format!("{} in {site}", id.thread), *direction != AccessDirection::Write)
                         }
                     }
                 }
@@ -285,25 +287,26 @@ impl WatchEvaluator<'_> {
     pub fn record_change(&mut self, sample: &WatchSample, old: Option<&WatchedValue>, new: &WatchedValue) {
         let Some(entry) = self.table.get_enabled(sample.number) else { return };
         let Some(watchpoint) = self.watchpoints.by_number.get(&sample.number) else { return };
-        let mut change = Change {
+        let mut change = WatchpointHit {
             watchpoint: entry.clone(),
             element: None,
             old: (old != Some(new)).then(|| old.cloned().unwrap_or_default().text),
             new: new.text.clone(),
-            by: sample.accessor.clone(),
+            accessed_by: sample.accessor.clone(),
         };
         if let (WatchSubject::Memory(_, object), Some(old)) = (&watchpoint.subject, old)
             && let Some((index, elements)) = object.first_difference([&old.bytes, &new.bytes])
         {
-            let [old, new] =
-                elements.map(|element| show(Ok(element), Format::default(), Reader::Nothing).unwrap_or_default());
-            change = Change { element: Some(index), old: Some(old), new, ..change };
+            let [old, new] = elements.map(|element| {
+                format_value(Ok(element), ValueFormat::default(), ValueReader::Nothing).unwrap_or_default()
+            });
+            change = WatchpointHit { element: Some(index), old: Some(old), new, ..change };
         }
         self.watchpoints.changes.push(change);
     }
 
     /// Handles a halt on the way forwards. During a step, an access by another thread is shown but does not stop.
-    pub fn on_halt(&mut self, sighting: &Sighting, is_stepping: bool) -> Option<WatchStop> {
+    pub fn on_halt(&mut self, sighting: &ProbeHit, is_stepping: bool) -> Option<WatchStop> {
         let mut stop = None;
         for sample in self.sample(sighting) {
             let Some(old) = self.update(&sample).filter(|_| self.condition_holds(&sample)) else { continue };
@@ -322,7 +325,8 @@ impl WatchEvaluator<'_> {
     /// instruction did. Call this at every stop on the way forwards.
     pub fn record_last_changes(&mut self) {
         for thread in self.watchpoints.probe(self.table).threads {
-            let sighting = Sighting::At(Hit { warp: thread.lane.warp, lanes: 1 << thread.lane.index, pc: Pc(0) });
+            let sighting =
+                ProbeHit::At(BreakpointHit { warp: thread.lane.warp, lanes: 1 << thread.lane.index, pc: Pc(0) });
             for sample in self.sample(&sighting).into_iter().map(|sample| WatchSample { is_read: false, ..sample }) {
                 if let Some(old) = self.update(&sample).filter(|_| self.condition_holds(&sample)) {
                     self.record_change(&sample, old.as_ref(), &sample.value);

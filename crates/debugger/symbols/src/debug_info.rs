@@ -3,14 +3,14 @@
 //! Nothing here depends on the language of the module's code. Expressions, name lookup and the printing of values are
 //! written once, on top of this trait: see [`crate::Scope`].
 
-use crate::frame::{CodePlace, Line, SourceFrame};
+use crate::frame::{CodePlace, FileLine, SourceFrame};
 use crate::types::Type;
-use crate::value::{Object, Reader};
+use crate::value::{Object, ValueReader};
 use crate::variable::{LocalVariable, SourceVariable};
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Space, Waypoint};
-use warpstep_ptx::Flow;
+use warpstep_ptx::InstructionFlow;
 
 /// An iterator that borrows from a module's debug information.
 pub type Items<'a, T> = Box<dyn Iterator<Item = T> + 'a>;
@@ -41,7 +41,7 @@ pub trait DebugInfo: Send + Sync {
     /// Returns the first statement after the prologue of the function that contains `pc`.
     fn after_prologue(&self, pc: Pc) -> Option<CodePlace>;
     /// Returns each instruction of the function that contains `pc`, with where control can go from it.
-    fn control_flow(&self, pc: Pc) -> Items<'_, (Pc, &Flow)>;
+    fn control_flow(&self, pc: Pc) -> Items<'_, (Pc, &InstructionFlow)>;
     /// Returns the instruction at `pc` in the module's intermediate language. In machine code, only the first of the
     /// instructions that were compiled from it has a text.
     fn instruction_text(&self, pc: Pc) -> Option<String>;
@@ -61,7 +61,7 @@ pub trait DebugInfo: Send + Sync {
     /// Whether a source statement begins at `pc`.
     fn is_statement(&self, pc: Pc) -> bool;
     /// Returns one line for each of the user's source files that has code. The first is where the first kernel begins.
-    fn files(&self) -> Vec<Line>;
+    fn files(&self) -> Vec<FileLine>;
     /// Returns the full path of a source file that the user has named.
     fn find_file(&self, wanted: &str) -> Option<Arc<str>>;
 
@@ -102,5 +102,5 @@ pub trait DebugInfo: Send + Sync {
     fn local_symbol_space(&self, symbol: &str, pc: Pc) -> Option<Space>;
     fn register_type(&self, name: &str, from: Option<Pc>) -> Option<Type>;
     /// Returns what the function is about to return, if the thread is at its return instruction and the type is known.
-    fn return_value(&self, pc: Pc, reader: Reader<'_>) -> Option<Object>;
+    fn return_value(&self, pc: Pc, reader: ValueReader<'_>) -> Option<Object>;
 }

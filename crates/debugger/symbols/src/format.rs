@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::number_value::NumberValue;
 use crate::types::{EnumType, MAX_NESTING, NumberKind, NumberType, Type};
-use crate::value::{Object, Reader};
+use crate::value::{Object, ValueReader};
 use warpstep_gpu_interface::Unavailable;
 
 /// How many array elements or characters are shown. A run of equal elements counts as at most `MIN_RUN`.
@@ -14,9 +14,8 @@ const MIN_RUN: usize = 10;
 const MAX_READ: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, Default)]
-// rename: ValueFormat
-pub struct Format {
-    /// One of gdb's format letters, which are in [`Format::LETTERS`].
+pub struct ValueFormat {
+    /// One of gdb's format letters, which are in [`ValueFormat::LETTERS`].
     pub letter: Option<char>,
     /// Whether an outermost pointer is preceded by its type, as in `print`.
     pub shows_pointer_type: bool,
@@ -24,15 +23,14 @@ pub struct Format {
     pub is_brief: bool,
 }
 
-impl Format {
+impl ValueFormat {
     pub const LETTERS: &str = "xotducafz";
 }
 
 /// Formats a value. One that cannot be known becomes a note in angle brackets, but an error in the expression stays an
 /// error.
-// rename: format_value
-pub fn show(object: Result<Object>, format: Format, reader: Reader<'_>) -> Result<String> {
-    match try_show(object, format, reader) {
+pub fn format_value(object: Result<Object>, format: ValueFormat, reader: ValueReader<'_>) -> Result<String> {
+    match try_format_value(object, format, reader) {
         Err(error @ (Error::Unknowable(_) | Error::Unavailable(Unavailable::Unassigned | Unavailable::Unknown(_)))) => {
             Ok(error_note(error))
         }
@@ -41,8 +39,7 @@ pub fn show(object: Result<Object>, format: Format, reader: Reader<'_>) -> Resul
 }
 
 /// Formats a value, or returns the error that prevents it. Only a member or element that cannot be read becomes a note.
-// rename: try_format_value
-pub fn try_show(object: Result<Object>, format: Format, reader: Reader<'_>) -> Result<String> {
+pub fn try_format_value(object: Result<Object>, format: ValueFormat, reader: ValueReader<'_>) -> Result<String> {
     Printer { format, reader, reads_left: MAX_READ }.object(&object?, 0)
 }
 
@@ -51,8 +48,8 @@ fn error_note(error: Error) -> String {
 }
 
 struct Printer<'a> {
-    format: Format,
-    reader: Reader<'a>,
+    format: ValueFormat,
+    reader: ValueReader<'a>,
     reads_left: usize,
 }
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: FileLine
-pub struct Line {
+pub struct FileLine {
     pub file: Arc<str>,
     pub number: u32,
 }
@@ -15,10 +14,9 @@ pub struct Line {
 #[derive(Debug, Clone)]
 pub struct SourceFrame {
     pub function: Arc<str>,
-    pub line: Option<Line>,
+    pub line: Option<FileLine>,
     /// Tells apart the copies that are inlined into one real function. It is 0 for the real function itself.
-    // rename: inlined_copy
-    pub copy: u64,
+    pub inlined_copy: u64,
 }
 
 /// An instruction, together with one of its source frames.

@@ -24,7 +24,7 @@ pub fn is_local_of(mangled: &str, function: &str) -> bool {
 
 /// Returns a static variable's name as users qualify it: with its function's name, but not that function's parameters.
 pub fn local_name(mangled: &str) -> String {
-    let name = plain_name(mangled);
+    let name = demangle(mangled);
     let parts = name.split_once('(').zip(name.rsplit_once("::"));
     parts.map(|((function, _), (_, own))| format!("{function}::{own}")).unwrap_or(name)
 }
@@ -35,8 +35,7 @@ fn demangled(name: &str, options: DemangleOptions) -> Option<String> {
 }
 
 /// Returns the qualified name, without parameters and without the namespaces that nvcc invents.
-// rename: demangle
-pub fn plain_name(name: &str) -> String {
+pub fn demangle(name: &str) -> String {
     let Some(text) = demangled(name, DemangleOptions::new().no_params().no_return_type()) else { return name.into() };
     let is_invented = |part: &&str| part.starts_with("_INTERNAL_") || *part == "(anonymous namespace)";
     text.split("::").filter(|part| !is_invented(part)).collect::<Vec<_>>().join("::")

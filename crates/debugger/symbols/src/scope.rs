@@ -6,7 +6,7 @@ use crate::frame::CodePlace;
 use crate::location::{Storage, VariableLocation};
 use crate::names;
 use crate::types::{NumberType, Type};
-use crate::value::{HostStop, Object, Reader};
+use crate::value::{HostStop, Object, ValueReader};
 use crate::variable::{LocalVariable, SourceVariable};
 use warpstep_gpu_interface::{Pc, Space};
 
@@ -58,7 +58,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Returns the parameters if `parameters` is true, and otherwise the locals.
-    pub fn values(&self, parameters: bool, reader: Reader<'_>) -> Vec<NamedValue> {
+    pub fn values(&self, parameters: bool, reader: ValueReader<'_>) -> Vec<NamedValue> {
         let wanted = self.locals.iter().filter(|local| local.variable.is_parameter == parameters);
         let value = |(variable, is_declared): (SourceVariable, bool)| NamedValue {
             object: reader.variable(&variable, is_declared),
@@ -77,8 +77,7 @@ impl<'a> Scope<'a> {
     }
 
     /// See [`DebugInfo::return_value`].
-    // rename: return_value
-    pub fn result(&self, reader: Reader<'_>) -> Option<Object> {
+    pub fn return_value(&self, reader: ValueReader<'_>) -> Option<Object> {
         self.module?.return_value(self.pc?, reader)
     }
 
@@ -87,8 +86,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Returns the name and type of the variable that is stored in this register, here or at another instruction.
-    // rename: variable_in_register
-    pub fn variable_in(&self, register: &str) -> Option<(&str, &Type)> {
+    pub fn variable_in_register(&self, register: &str) -> Option<(&str, &Type)> {
         self.variables()
             .find(|variable| variable.location.registers().any(|own| own == register))
             .map(|variable| (&*variable.name, &variable.ty))

@@ -8,14 +8,13 @@ use std::sync::{Mutex, PoisonError};
 const MAX_BYTES: u64 = 64 << 20;
 
 /// When the program runs here for a user on another machine, this reads source files from that machine.
-// rename: REMOTE_READER
-pub static LENDER: std::sync::OnceLock<RemoteReader> = std::sync::OnceLock::new();
+pub static REMOTE_READER: std::sync::OnceLock<RemoteReader> = std::sync::OnceLock::new();
 type RemoteReader = fn(&Path) -> Option<Vec<String>>;
 
 /// Returns the lines of a text file, without a byte order mark. As in the compiler, LF, CRLF and a lone CR each end a
 /// line.
 pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
-    if let Some(lines) = LENDER.get().and_then(|read_remote| read_remote(path)) {
+    if let Some(lines) = REMOTE_READER.get().and_then(|read_remote| read_remote(path)) {
         return Ok(lines);
     }
     let mut bytes = Vec::new();
@@ -61,8 +60,7 @@ pub fn locate(path: &str) -> PathBuf {
 }
 
 /// Resolves `.` and `..` by the text alone, since the file may be on another machine.
-// rename: normalize
-pub fn tidy(path: &str) -> String {
+pub fn normalize(path: &str) -> String {
     let mut tidy = PathBuf::new();
     for component in Path::new(path).components() {
         match component {
@@ -83,9 +81,9 @@ pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
         path.file_name() == wanted.file_name()
             && read_remote(path).is_some_and(|lines| Some(lines) == read_remote(wanted))
     };
-    Path::new(path).ends_with(tidy(wanted))
+    Path::new(path).ends_with(normalize(wanted))
         || (wanted.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
-        || LENDER.get().is_some_and(has_same_remote_text)
+        || REMOTE_READER.get().is_some_and(has_same_remote_text)
 }
 
 /// Whether the file is one of the toolkit's headers, whose functions users think of as built in.

@@ -4,7 +4,7 @@ use crate::location::Storage;
 use crate::names::stem;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use warpstep_gpu_interface::Shape;
+use warpstep_gpu_interface::PastValueType;
 
 /// How deeply records may nest within a value.
 pub(crate) const MAX_NESTING: usize = 64;
@@ -255,12 +255,12 @@ impl Type {
     }
 
     /// Returns `None` unless the type is a pointer, or a number that fits in a register.
-    pub fn shape(&self) -> Option<Shape> {
+    pub fn shape(&self) -> Option<PastValueType> {
         self.number().filter(|number| number.size <= 8).map(|NumberType { kind, size, .. }| match kind {
-            NumberKind::Signed => Shape::Signed(size),
-            NumberKind::Unsigned | NumberKind::Bool => Shape::Unsigned(size),
-            NumberKind::Float => Shape::Float(size),
-            NumberKind::BrainFloat => Shape::BrainFloat,
+            NumberKind::Signed => PastValueType::Signed(size),
+            NumberKind::Unsigned | NumberKind::Bool => PastValueType::Unsigned(size),
+            NumberKind::Float => PastValueType::Float(size),
+            NumberKind::BrainFloat => PastValueType::BrainFloat,
         })
     }
 

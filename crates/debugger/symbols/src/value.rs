@@ -1,4 +1,4 @@
-//! Reads and assigns values. An [`Object`] is a type and a place, as in C++, and a [`Reader`] reads it in one thread.
+//! Reads and assigns values. An [`Object`] is a type and a place, as in C++, and a [`ValueReader`] reads it in one thread.
 
 use crate::error::{Error, Result, invalid};
 use crate::location::{Storage, VariableLocation};
@@ -6,7 +6,7 @@ use crate::number_value::{NumberValue, mask};
 use crate::types::{BitField, MAX_NESTING, Member, NumberKind, NumberType, Type};
 use crate::variable::SourceVariable;
 use std::sync::Arc;
-use warpstep_gpu_interface::{Activation, Inspect, Shape, Unavailable};
+use warpstep_gpu_interface::{Activation, Inspect, PastValueType, Unavailable};
 
 #[derive(Debug, Clone)]
 pub struct Object {
@@ -24,8 +24,7 @@ pub(crate) enum ValuePlace {
 }
 
 /// The children that an object has when a user expands it.
-// rename: ObjectChildren
-pub enum Parts {
+pub enum ObjectChildren {
     Elements(u64),
     /// A pointer has one child, which is what it points to.
     Target,
@@ -34,8 +33,7 @@ pub enum Parts {
 
 /// A change that an assignment asks for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: AssignmentWrite
-pub enum Write {
+pub enum AssignmentWrite {
     Memory(u64, Vec<u8>),
     Register(Arc<str>, u64),
 }
@@ -50,8 +48,7 @@ pub trait HostStop {
 
 /// Where values come from.
 #[derive(Clone, Copy)]
-// rename: ValueReader
-pub enum Reader<'a> {
+pub enum ValueReader<'a> {
     Thread(&'a dyn Inspect, Activation),
     /// The host is stopped, so only global memory can be read.
     Host(&'a dyn HostStop),
@@ -74,16 +71,16 @@ impl Object {
         Object::bits(Type::Number(number), value.encode(number))
     }
 
-    pub fn of_shape(shape: Shape, bits: u64) -> Object {
+    pub fn of_shape(shape: PastValueType, bits: u64) -> Object {
         let kind = match shape {
-            Shape::Bool => NumberKind::Bool,
-            Shape::Signed(_) => NumberKind::Signed,
-            Shape::Unsigned(_) => NumberKind::Unsigned,
-            Shape::Float(_) => NumberKind::Float,
-            Shape::BrainFloat => NumberKind::BrainFloat,
+            PastValueType::Bool => NumberKind::Bool,
+            PastValueType::Signed(_) => NumberKind::Signed,
+            PastValueType::Unsigned(_) => NumberKind::Unsigned,
+            PastValueType::Float(_) => NumberKind::Float,
+            PastValueType::BrainFloat => NumberKind::BrainFloat,
         };
         let number = NumberType::of(kind, shape.size() as u8).unwrap_or(NumberType::UNSIGNED_LONG);
-        Object::bits(Type::Number(number), if shape == Shape::Bool { bits & 1 } else { bits })
+        Object::bits(Type::Number(number), if shape == PastValueType::Bool { bits & 1 } else { bits })
     }
 
     /// Compares two states of an array of numbers. Returns the index of the first element that differs, and its two
@@ -101,8 +98,7 @@ impl Object {
         self.ty.size()
     }
 
-    // rename: children
-    pub fn parts(&self) -> Parts {
+    pub fn children(&self) -> ObjectChildren {
         fn names(ty: &Type, depth: usize) -> Vec<String> {
             // Damaged debug information can make a record its own base.
             let (Type::Record(record), ..MAX_NESTING) = (ty.unqualified(), depth) else { return Vec::new() };
@@ -116,13 +112,13 @@ impl Object {
             record.members().iter().flat_map(own).filter(|name| !name.starts_with("__vptr")).collect()
         }
         match self.ty.unqualified() {
-            &Type::Array(_, length) => Parts::Elements(length),
+            &Type::Array(_, length) => ObjectChildren::Elements(length),
             Type::Pointer(target)
                 if target.size() > 0 && !matches!(target.unqualified(), Type::Void | Type::Function) =>
             {
-                Parts::Target
+                ObjectChildren::Target
             }
-            ty => Parts::Members(names(ty, 0)),
+            ty => ObjectChildren::Members(names(ty, 0)),
         }
     }
 
@@ -135,14 +131,14 @@ impl Object {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ValueReader<'a> {
     /// Returns the thread to read from, or `None` when only types matter.
     pub(crate) fn thread(self) -> Result<Option<(&'a dyn Inspect, Activation)>> {
         match self {
-            Reader::Thread(gpu, frame) => Ok(Some((gpu, frame))),
-            Reader::TypesOnly => Ok(None),
-            Reader::Host(_) => invalid("that needs a GPU thread, and a thread of the host is selected"),
-            Reader::Nothing => {
+            ValueReader::Thread(gpu, frame) => Ok(Some((gpu, frame))),
+            ValueReader::TypesOnly => Ok(None),
+            ValueReader::Host(_) => invalid("that needs a GPU thread, and a thread of the host is selected"),
+            ValueReader::Nothing => {
                 invalid("no GPU thread is stopped; set a breakpoint in a kernel and use `run` or `continue`")
             }
         }
@@ -199,7 +195,7 @@ impl<'a> Reader<'a> {
     fn memory(self, address: u64, size: u64) -> Result<u128> {
         let mut bytes = [0; 16];
         let wanted = &mut bytes[..size.min(16) as usize];
-        if let Reader::Host(host) = self {
+        if let ValueReader::Host(host) = self {
             host.read(address, wanted)?;
         } else if let Some((gpu, frame)) = self.thread()? {
             gpu.read(frame.lane, address, wanted)?;
@@ -279,7 +275,7 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn member(self, record: &Object, member: &Member) -> Result<Object> {
         let mut object = match &member.virtual_tables {
-            Some(tables) if !matches!(self, Reader::TypesOnly) => self.virtual_base(record, &member.ty, tables)?,
+            Some(tables) if !matches!(self, ValueReader::TypesOnly) => self.virtual_base(record, &member.ty, tables)?,
             _ => self.part(record, member.offset, &member.ty)?,
         };
         match (member.bits, object.address()) {
@@ -296,22 +292,22 @@ impl<'a> Reader<'a> {
         Some(Object::bits(object.ty.clone(), self.all_bits(object).ok()?))
     }
 
-    pub(crate) fn assignment(self, target: &Object, value: &Object) -> Result<Write> {
+    pub(crate) fn assignment(self, target: &Object, value: &Object) -> Result<AssignmentWrite> {
         let Some(number) = target.ty.number() else {
             return invalid(format!("cannot assign to a whole `{}`; set its parts", target.ty));
         };
         let bytes = |bits: u128| bits.to_le_bytes()[..number.size.into()].to_vec();
         let bits = self.converted(value, number)?;
         match &target.place {
-            ValuePlace::Memory(address) => Ok(Write::Memory(*address, bytes(bits))),
+            ValuePlace::Memory(address) => Ok(AssignmentWrite::Memory(*address, bytes(bits))),
             // The register may be wider than the type.
             ValuePlace::Register(name) if number.kind == NumberKind::Signed => {
-                Ok(Write::Register(name.clone(), NumberValue::decode(number, bits).integer() as u64))
+                Ok(AssignmentWrite::Register(name.clone(), NumberValue::decode(number, bits).integer() as u64))
             }
-            ValuePlace::Register(name) => Ok(Write::Register(name.clone(), bits as u64)),
+            ValuePlace::Register(name) => Ok(AssignmentWrite::Register(name.clone(), bits as u64)),
             &ValuePlace::BitField(address, BitField { shift, width }) => {
                 let field = (u128::MAX >> (128 - width)).unbounded_shl(shift);
-                Ok(Write::Memory(
+                Ok(AssignmentWrite::Memory(
                     address,
                     bytes(self.memory(address, number.size.into())? & !field | bits.unbounded_shl(shift) & field),
                 ))
@@ -336,5 +332,5 @@ fn a_record_that_is_its_own_base_has_no_members() {
     let base =
         Member { name: String::new(), is_base: true, ty: ty.clone(), offset: 0, bits: None, virtual_tables: None };
     record.members.set(vec![base]).unwrap();
-    assert!(matches!(Object::at(ty, 0).parts(), Parts::Members(names) if names.is_empty()));
+    assert!(matches!(Object::at(ty, 0).children(), ObjectChildren::Members(names) if names.is_empty()));
 }

@@ -6,7 +6,7 @@
 
 use crate::error::{Error, Result};
 use crate::types::{MAX_NESTING, Member, Type, VirtualTable, VirtualTables};
-use crate::value::{Object, Reader};
+use crate::value::{Object, ValueReader};
 
 /// Returns the offset of each subobject of `complete` that is of this class, including the complete object.
 fn offsets_of(class: &Type, complete: &Type, depth: usize) -> Vec<u64> {
@@ -31,7 +31,7 @@ fn virtual_offset(base: &Type, complete: &Type) -> Option<u64> {
     listed.or_else(|| offsets_of(base, complete, 0).first().copied())
 }
 
-impl Reader<'_> {
+impl ValueReader<'_> {
     pub(crate) fn virtual_base(self, derived: &Object, base: &Type, tables: &VirtualTables) -> Result<Object> {
         let unknown =
             || Error::Unknowable("unknown: it is in a virtual base, and the object's class is not known".into());

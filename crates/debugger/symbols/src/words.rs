@@ -2,8 +2,8 @@
 
 use crate::debug_info::DebugInfo;
 use crate::frame::SourceFrame;
-use crate::names::plain_name;
-use warpstep_gpu_interface::{BadAccess, Direction, Extent, Owner, Pc, SourcePlace, Space};
+use crate::names::demangle;
+use warpstep_gpu_interface::{AccessDirection, BadAccess, Extent, FindingFrame, Owner, Pc, Space};
 
 /// Formats a count with its noun, as in "1 byte" and "2 bytes".
 pub fn counted(count: u64, noun: &str) -> String {
@@ -12,9 +12,9 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 pub fn describe_access(access: &BadAccess) -> String {
     let verb = match access.direction {
-        Direction::Read => "read of",
-        Direction::Write => "write to",
-        Direction::Atomic => "atomic on",
+        AccessDirection::Read => "read of",
+        AccessDirection::Write => "write to",
+        AccessDirection::Atomic => "atomic on",
     };
     format!("{}-byte {verb} {} memory at address {:#x}", access.size, access.space, access.address)
 }
@@ -45,21 +45,21 @@ pub fn describe_position(access: &BadAccess) -> String {
 
 /// Returns a variable's name without its namespace or function.
 pub fn short_name(mangled: &str) -> String {
-    plain_name(mangled).rsplit("::").next().unwrap_or_default().into()
+    demangle(mangled).rsplit("::").next().unwrap_or_default().into()
 }
 
 pub fn describe_extent(Extent { size, owner, .. }: &Extent) -> String {
     match owner {
         Owner::Variable(name) => format!("the {size}-byte variable `{}`", short_name(name)),
-        Owner::Described(what) => format!("the {size}-byte {what}"),
+        Owner::Unnamed(what) => format!("the {size}-byte {what}"),
     }
 }
 
 /// Returns the source frames of a call stack, starting with the innermost that is in the user's own code.
-pub fn source_stack(modules: &[Box<dyn DebugInfo>], stack: &[Pc]) -> Vec<SourcePlace> {
+pub fn source_stack(modules: &[Box<dyn DebugInfo>], stack: &[Pc]) -> Vec<FindingFrame> {
     let frames: Vec<_> =
         stack.iter().flat_map(|&pc| modules.iter().flat_map(move |module| module.frames(pc))).collect();
-    let place = |SourceFrame { function, line, .. }: &SourceFrame| SourcePlace {
+    let place = |SourceFrame { function, line, .. }: &SourceFrame| FindingFrame {
         function: function.to_string(),
         file: line.as_ref().map(|line| line.file.to_string()),
         line: line.as_ref().map(|line| line.number),

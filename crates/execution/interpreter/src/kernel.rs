@@ -1,10 +1,10 @@
 //! A launch as the interpreter sees it: the code, the arguments, the shape of the grid and how to run it.
 
 use crate::memory::distance;
-use crate::plan::Plan;
+use crate::plan::ExecutionPlan;
 use std::sync::Arc;
 use warpstep_agent_protocol::{arena, limits};
-use warpstep_gpu_interface::{Dim3, Extent, Launch, Owner, WARP_SIZE};
+use warpstep_gpu_interface::{ActiveLaunch, Dim3, Extent, Owner, WARP_SIZE};
 use warpstep_ir::{DeviceLayout, ModuleInstance, Program, SharedVariable};
 
 /// The device that kernels must be lowered for, to run here.
@@ -18,15 +18,14 @@ pub static DEVICE_LAYOUT: DeviceLayout = DeviceLayout {
 
 /// A kernel that has been launched, with everything that stays the same until it ends.
 #[derive(Clone)]
-// rename: LaunchedKernel
-pub struct Kernel {
+pub struct LaunchedKernel {
     pub program: Arc<Program>,
     /// The plan that was made of that program.
-    pub plan: Arc<Plan>,
+    pub plan: Arc<ExecutionPlan>,
     pub module_instance: Arc<ModuleInstance>,
     /// The number that the program gave to the module.
     pub module: u32,
-    pub launch: Launch,
+    pub launch: ActiveLaunch,
     pub arguments: Vec<u8>,
     /// The bytes of dynamic shared memory that each block has.
     pub dynamic_shared: u32,
@@ -50,7 +49,7 @@ pub struct Kernel {
     pub seed: Option<u64>,
 }
 
-impl Kernel {
+impl LaunchedKernel {
     /// The shared variables, in the order of their shared addresses. Those that alias the dynamic part are listed once.
     pub fn shared_variables(&self) -> Vec<Extent> {
         let extent = |(&index, variable): (&usize, &SharedVariable)| Extent {

@@ -4,20 +4,19 @@
 //! Each event covers a whole warp, with a mask of lanes. A launch without observers runs a copy of the inner loop that
 //! sends none.
 
-use crate::kernel::Kernel;
+use crate::kernel::LaunchedKernel;
 use crate::memory::{HalfWarp, Memory};
-use crate::storage::{Frame, Registers, Stack};
+use crate::storage::{FunctionFrame, Registers, Stack};
 use std::sync::Arc;
-use warpstep_agent_protocol::{Command, HostEvent};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent};
 use warpstep_gpu_interface::{
-    Cause, Dim3, Direction, Event, Lane, Mask, Pc, Space, Thread, ThreadId, WARP_SIZE, WarpId,
+    AccessDirection, Dim3, FaultCause, GpuEvent, Lane, Mask, Pc, Space, ThreadCoordinates, ThreadId, WARP_SIZE, WarpId,
 };
 use warpstep_ir::{Collective, Instr, Module, Op};
 
 /// A block that is resident on the device.
 #[derive(Debug, Clone, Copy, Default)]
-// rename: ResidentBlock
-pub struct Seat {
+pub struct ResidentBlock {
     /// The index of its slot among the resident blocks. A later block reuses the slot.
     pub slot: usize,
     /// Its place in the order in which blocks start.
@@ -28,10 +27,9 @@ pub struct Seat {
 
 /// Where an event happens: some lanes of one warp, at one operation.
 #[derive(Clone, Copy)]
-// rename: WarpSite
-pub struct Site<'a> {
-    pub kernel: &'a Kernel,
-    pub block: Seat,
+pub struct WarpSite<'a> {
+    pub kernel: &'a LaunchedKernel,
+    pub block: ResidentBlock,
     pub warp: WarpId,
     /// The warp's index within its block.
     pub index: u32,
@@ -45,16 +43,16 @@ pub struct Site<'a> {
     pub at: u32,
     /// How many operations have run before this one.
     pub clock: u64,
-    pub frame: &'a Frame,
+    pub frame: &'a FunctionFrame,
     /// The frames of the calling functions, outermost first.
-    pub callers: &'a [Frame],
+    pub callers: &'a [FunctionFrame],
 }
 
 /// An access that is valid and about to happen.
 #[derive(Clone, Copy)]
 pub struct AccessEvent<'a> {
     pub op: &'a Op,
-    pub direction: Direction,
+    pub direction: AccessDirection,
     pub space: Space,
     /// For shared memory, this is the slot of the block that owns it, which may be another block of the cluster.
     pub owner: usize,
@@ -73,12 +71,10 @@ pub struct AccessEvent<'a> {
 }
 
 /// A shuffle, a vote or a similar operation whose lanes have all arrived, and are about to get their results.
-// rename: CollectiveEvent
-pub struct Meeting<'a> {
+pub struct CollectiveEvent<'a> {
     pub collective: &'a Collective,
     /// The member mask that each lane passed.
-    // rename: member_masks
-    pub named: &'a [Mask; WARP_SIZE],
+    pub member_masks: &'a [Mask; WARP_SIZE],
     /// All lanes that go on now, from this instruction or others.
     pub ready: Mask,
     /// The lane from which each gets its value.
@@ -87,8 +83,7 @@ pub struct Meeting<'a> {
 
 /// Which events an observer wants next, and whether it wants the launch to halt.
 #[derive(Debug, Clone, Copy, Default)]
-// rename: ObserverInterest
-pub struct Attention {
+pub struct ObserverInterest {
     /// Whether to send [`Observer::operation`] for every operation. Fences and barriers are sent in any case.
     pub operations: bool,
     /// Whether to send [`Observer::access`].
@@ -106,7 +101,7 @@ pub enum Coverage {
     /// No block is observed, so the launch runs at full speed.
     Nothing,
     /// Blocks from all over the grid are observed: at most `blocks`, and no new ones after `instructions` have run. A
-    /// sample of more than 0 blocks needs [`Kernel::can_be_sampled`]. With `skips_rest` the other blocks do not run,
+    /// sample of more than 0 blocks needs [`LaunchedKernel::can_be_sampled`]. With `skips_rest` the other blocks do not run,
     /// which leaves wrong results in memory.
     Sample {
         blocks: u64,
@@ -118,14 +113,12 @@ pub enum Coverage {
 /// Receives the events of one process. Observers are not notified while history is being replayed.
 pub trait Observer {
     /// The program has done something on the host that no command shows, such as a synchronisation.
-    // rename: host_event
-    fn host(&mut self, _event: &HostEvent, _memory: &Memory) {}
+    fn host_event(&mut self, _event: &HostEvent, _memory: &Memory) {}
     /// A valid command is about to be carried out.
-    fn command(&mut self, _command: &Command, _memory: &Memory) {}
+    fn command(&mut self, _command: &DeviceCommand, _memory: &Memory) {}
     /// A module has been loaded, with its code at `base`.
-    // rename: module_loaded
-    fn module_added(&mut self, _module: &Arc<Module>, _base: Pc) {}
-    fn launch_began(&mut self, _kernel: &Kernel) {}
+    fn module_loaded(&mut self, _module: &Arc<Module>, _base: Pc) {}
+    fn launch_began(&mut self, _kernel: &LaunchedKernel) {}
     /// This is asked once, after [`Observer::launch_began`].
     fn coverage(&self) -> Coverage {
         Coverage::Whole
@@ -135,46 +128,41 @@ pub trait Observer {
     /// A launch has ended. `is_whole` is false if a fault or the program's exit cut it short.
     fn launch_ended(&mut self, _is_whole: bool) {}
     /// This is asked when a group of lanes begins to run, and again after each of its events.
-    // rename: interest
-    fn attention(&self, site: &Site<'_>) -> Attention;
+    fn interest(&self, site: &WarpSite<'_>) -> ObserverInterest;
     /// An operation is about to run. Its guard may have turned off every lane.
-    fn operation(&mut self, _site: &Site<'_>, _registers: &Registers<'_>) {}
+    fn operation(&mut self, _site: &WarpSite<'_>, _registers: &Registers<'_>) {}
     /// A valid load, store or atomic is about to happen.
-    fn access(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
+    fn access(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
     /// An access is about to happen in the shared memory that the driver reserves for the barriers of cooperative
     /// groups.
-    fn reserved_access(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
+    fn reserved_access(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
     /// A texture operation has read one texel for each of the site's lanes. Filtering makes several such events.
-    fn texture_read(&mut self, _site: &Site<'_>, _access: &AccessEvent<'_>) {}
+    fn texture_read(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
     /// A short cut that is offered before [`Observer::access`], when a whole warp reads shared words in a regular
     /// pattern. The offsets count from the block's first shared variable, and may be out of bounds. An observer returns
     /// true if it needs no further event for the read, and its interest has not changed.
-    // rename: accepts_shared_read
-    fn passes_shared_read(&mut self, _site: &Site<'_>, _halves: [HalfWarp; 2]) -> bool {
+    fn accepts_shared_read(&mut self, _site: &WarpSite<'_>, _halves: [HalfWarp; 2]) -> bool {
         false
     }
     /// A lane's access is about to fault.
-    // rename: access_faulted
-    fn refused(&mut self, _site: &Site<'_>, _lane: usize, _cause: &Cause) {}
+    fn access_faulted(&mut self, _site: &WarpSite<'_>, _lane: usize, _cause: &FaultCause) {}
     /// A call or return has copied bytes on the stack.
-    // rename: stack_copied
-    fn copied(&mut self, _site: &Site<'_>, _to: u32, _from: u32, _size: u32) {}
+    fn stack_copied(&mut self, _site: &WarpSite<'_>, _to: u32, _from: u32, _size: u32) {}
     /// A kernel has called `malloc`.
     fn allocated(&mut self, _address: u64, _size: u64) {}
     /// A kernel is about to free a block that came from `malloc`.
     fn freeing(&mut self, _address: u64, _memory: &Memory) {}
     /// A lane has launched a kernel, or queued a copy or a fill. Such children run after the parent has ended, each with
     /// all its descendants, in the order of these events, but with those of the tail stream last.
-    fn child_launched(&mut self, _site: &Site<'_>, _lane: usize, _is_tail: bool) {}
+    fn child_launched(&mut self, _site: &WarpSite<'_>, _lane: usize, _is_tail: bool) {}
     /// A shuffle, a vote or a similar operation is about to complete.
-    // rename: collective_completed
-    fn lanes_met(&mut self, _site: &Site<'_>, _meeting: &Meeting<'_>) {}
+    fn collective_completed(&mut self, _site: &WarpSite<'_>, _meeting: &CollectiveEvent<'_>) {}
     /// A barrier has opened. `warps` has a bit for each warp that goes on, and `exited` has the exited lanes of each of
     /// the block's warps. `first` is one of the lanes that waited.
     fn barrier_released(
         &mut self,
-        _kernel: &Kernel,
-        _block: Seat,
+        _kernel: &LaunchedKernel,
+        _block: ResidentBlock,
         _barrier: u8,
         _warps: u32,
         _exited: &[Mask],
@@ -182,15 +170,14 @@ pub trait Observer {
     ) {
     }
     /// The process has ended.
-    // rename: process_ended
-    fn ended(&mut self) {}
+    fn process_ended(&mut self) {}
     /// Takes the next event for the debugger, such as the finding for which the observer asked to halt.
-    fn take_event(&mut self) -> Option<Event> {
+    fn take_event(&mut self) -> Option<GpuEvent> {
         None
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> WarpSite<'a> {
     #[inline(always)]
     pub fn instr(&self) -> &'a Instr {
         &self.kernel.program.code[self.at as usize]
@@ -207,7 +194,7 @@ impl<'a> Site<'a> {
         let thread = launch.block.index((self.index as usize * WARP_SIZE + lane) as u64);
         ThreadId {
             launch: launch.number,
-            thread: Thread { block: self.block.index, thread },
+            thread: ThreadCoordinates { block: self.block.index, thread },
             lane: self.warp.lane(lane),
         }
     }
@@ -232,8 +219,7 @@ impl AccessEvent<'_> {
 
     /// Reads what a lane's address holds before the access: `size` aligned bytes, at most 8, beginning `first` bytes
     /// in.
-    // rename: old_value
-    pub fn held(&self, lane: usize, first: u32, size: u32) -> u64 {
+    pub fn old_value(&self, lane: usize, first: u32, size: u32) -> u64 {
         let offset = self.offsets[lane] + first;
         match self.space {
             Space::Local => self.stack.get(offset, size, lane),
@@ -251,31 +237,29 @@ impl AccessEvent<'_> {
     }
 
     /// The closest lower lane of `mask` that has the same address as this one.
-    // rename: previous_lane_at_address
-    pub fn lane_before(&self, mask: Mask, lane: usize) -> Option<usize> {
+    pub fn previous_lane_at_address(&self, mask: Mask, lane: usize) -> Option<usize> {
         (0..lane).rfind(|&other| mask >> other & 1 == 1 && self.offsets[other] == self.offsets[lane])
     }
 
     /// Whether a lane of `mask` stores the value that is there already.
-    // rename: is_redundant_store
-    pub fn is_idle(&self, mask: Mask, lane: usize) -> bool {
+    pub fn is_redundant_store(&self, mask: Mask, lane: usize) -> bool {
         let Op::Store(store) = self.op else { return false };
-        let before = self.lane_before(mask, lane);
+        let before = self.previous_lane_at_address(mask, lane);
         let size = store.ty.size();
         store.values.iter().zip(0..).all(|(&value, index)| {
-            let old =
-                before.map_or_else(|| self.held(lane, index * size, size), |other| self.registers.get(value, other));
+            let old = before
+                .map_or_else(|| self.old_value(lane, index * size, size), |other| self.registers.get(value, other));
             store.ty.extend(old) == store.ty.extend(self.registers.get(value, lane))
         })
     }
 }
 
-impl std::ops::BitOr for Attention {
-    type Output = Attention;
+impl std::ops::BitOr for ObserverInterest {
+    type Output = ObserverInterest;
 
     #[inline(always)]
-    fn bitor(self, other: Attention) -> Attention {
-        Attention {
+    fn bitor(self, other: ObserverInterest) -> ObserverInterest {
+        ObserverInterest {
             operations: self.operations | other.operations,
             accesses: self.accesses | other.accesses,
             halts: self.halts | other.halts,

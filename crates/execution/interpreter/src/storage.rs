@@ -26,8 +26,7 @@ pub struct WarpStorage {
 
 /// One activation of a function.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-// rename: FunctionFrame
-pub struct Frame {
+pub struct FunctionFrame {
     pub routine: u32,
     /// Where its registers and stack begin among the thread's.
     pub start: FrameSize,

@@ -1,6 +1,6 @@
 //! The IR's memory operations: loads, stores and atomics, with their addresses and memory orders.
 
-use crate::{Function, Op, Operation, Reg, Space, Src, Type};
+use crate::{LaneFunction, Op, Operation, Reg, Space, Src, Type};
 
 /// A base plus an offset, within one address space.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,22 +21,19 @@ pub enum Base {
 
 /// A load or store of one to four adjacent values.
 #[derive(Debug, Clone, PartialEq)]
-// rename: MemoryAccess
-pub struct Transfer<T> {
+pub struct MemoryAccess<T> {
     pub address: Address,
     pub ty: Type,
     pub values: Vec<T>,
-    pub order: Order,
+    pub order: MemoryOrder,
 }
 
 /// How an access is ordered with the accesses of other threads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// rename: MemoryOrder
-pub struct Order {
+pub struct MemoryOrder {
     pub strength: Strength,
     /// The ordering holds only among the threads of one block, as with `.cta`.
-    // rename: is_block_scope
-    pub is_for_block: bool,
+    pub is_block_scope: bool,
     /// The access is a load that may stand for an atomic load of a smaller value within it.
     pub may_be_widened: bool,
 }
@@ -51,9 +48,11 @@ pub enum Strength {
     Release,
 }
 
-impl Order {
-    pub const RELAXED: Order = Order { strength: Strength::Relaxed, is_for_block: false, may_be_widened: false };
-    pub const RELEASE: Order = Order { strength: Strength::Release, is_for_block: false, may_be_widened: false };
+impl MemoryOrder {
+    pub const RELAXED: MemoryOrder =
+        MemoryOrder { strength: Strength::Relaxed, is_block_scope: false, may_be_widened: false };
+    pub const RELEASE: MemoryOrder =
+        MemoryOrder { strength: Strength::Release, is_block_scope: false, may_be_widened: false };
 
     /// Whether threads can synchronise through such an access.
     #[inline(always)]
@@ -66,12 +65,12 @@ impl Order {
 pub struct Atomic {
     pub address: Address,
     /// This computes the new value from the old value and the operands.
-    pub function: Function,
+    pub function: LaneFunction,
     /// Two 16-bit halves are updated as one word.
     pub is_packed: bool,
     pub operands: [Src; 2],
     pub to: Option<Reg>,
-    pub order: Order,
+    pub order: MemoryOrder,
 }
 
 impl Atomic {

@@ -161,7 +161,7 @@ impl RoutineBuilder {
         let number = self.routine.starts.len();
         self.routine.starts.push(self.next_index());
         let mut ops = ops.into_iter();
-        self.push(ops.next().unwrap_or(Op::Nothing), guard, number, true);
+        self.push(ops.next().unwrap_or(Op::Nop), guard, number, true);
         ops.for_each(|op| self.push(op, guard, number, false));
     }
 
@@ -201,7 +201,7 @@ impl RoutineBuilder {
             branch_targets.extend_from_slice(targets);
             // Unoptimised code is full of branches to the next instruction.
             if matches!(instr.op, Op::Jump(target) if target == index + 1) {
-                instr.op = Op::Nothing;
+                instr.op = Op::Nop;
             }
         }
         branch_targets.into_iter().for_each(|target| self.code[(target - entry) as usize].is_branch_target = true);

@@ -22,32 +22,28 @@ pub enum Type {
 /// A pure function of up to four operands, applied to each lane.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Compute {
-    pub function: Function,
+    pub function: LaneFunction,
     pub to: Reg,
     pub from: [Src; 4],
 }
 
 /// An operation with its operand type and modifiers, such as `add.rz.f32`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: LaneFunction
-pub struct Function {
+pub struct LaneFunction {
     pub operation: Operation,
     pub ty: Type,
-    pub mode: Mode,
+    pub mode: ArithmeticMode,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// rename: ArithmeticMode
-pub struct Mode {
+pub struct ArithmeticMode {
     pub rounding: Rounding,
     /// Subnormal operands and results become zero.
-    // rename: flush_to_zero
-    pub flush: bool,
+    pub flush_to_zero: bool,
     /// Floats are clamped to [0, 1], integers to their range.
     pub saturate: bool,
     /// Negative results become zero.
-    // rename: relu
-    pub rectify: bool,
+    pub relu: bool,
     /// `Min` and `Max` return NaN if either operand is one.
     pub keep_nan: bool,
     pub approximate: bool,
@@ -149,10 +145,8 @@ pub enum Operation {
     /// Converts from this type to the function's type.
     Convert(Type),
     /// These two convert from the function's type to an 8-bit float, and back.
-    // rename: ToFp8
-    ToByte(ByteFloat),
-    // rename: FromFp8
-    FromByte(ByteFloat),
+    ToFp8(Fp8Format),
+    FromFp8(Fp8Format),
     ToTf32 {
         ties_away: bool,
     },
@@ -171,15 +165,13 @@ pub enum Operation {
     WrappingIncrement,
     WrappingDecrement,
     /// The next state of an mbarrier. The operands are its state, a number of arrivals, and more bytes to expect.
-    // rename: MbarrierArrive
-    Arrive {
+    MbarrierArrive {
         drops: bool,
     },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: Fp8Format
-pub enum ByteFloat {
+pub enum Fp8Format {
     E4m3,
     E5m2,
 }
@@ -227,9 +219,9 @@ impl Type {
     }
 }
 
-impl Function {
+impl LaneFunction {
     #[inline]
-    pub fn plain(operation: Operation, ty: Type) -> Function {
-        Function { operation, ty, mode: Mode::default() }
+    pub fn plain(operation: Operation, ty: Type) -> LaneFunction {
+        LaneFunction { operation, ty, mode: ArithmeticMode::default() }
     }
 }

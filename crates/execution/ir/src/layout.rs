@@ -9,11 +9,9 @@ pub const WINDOW_SIZE: u64 = 1 << 36;
 pub const FIRST_WINDOW: u64 = 0x2100_0000_0000;
 /// The bits of a shared address from here up are its segment. Segment 0 is the block's own shared memory, and
 /// segment N is that of the cluster's block of rank N - 1.
-// rename: SEGMENT_SHIFT
-pub const BANK_SHIFT: u32 = 24;
+pub const SEGMENT_SHIFT: u32 = 24;
 /// The segment that the driver reserves in each block for cooperative groups. No overrun reaches this far.
-// rename: RESERVED_SEGMENT
-pub const RESERVED_BANK: u32 = 0x80;
+pub const RESERVED_SEGMENT: u32 = 0x80;
 
 /// The generic address of a space's address 0. Global and constant addresses are generic as they are.
 #[inline(always)]

@@ -1,11 +1,10 @@
 //! Tensor-core products, and the layout of the matrices that a warp holds in its registers.
 
-use crate::{ByteFloat, Reg, Src, Type};
+use crate::{Fp8Format, Reg, Src, Type};
 
 /// `to = a * transpose(b) + c`.
 #[derive(Debug, Clone, PartialEq)]
-// rename: MatrixProduct
-pub struct Product {
+pub struct MatrixProduct {
     /// The layout and the registers of `a`, `b` and `c`.
     pub from: [(Fragment, Vec<Src>); 3],
     pub result: Fragment,
@@ -16,14 +15,11 @@ pub struct Product {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: MatrixElement
-pub enum Element {
+pub enum MatrixElement {
     Plain(Type),
     Tf32,
-    // rename: Fp8
-    Byte(ByteFloat),
-    // rename: Int4
-    Nibble { is_signed: bool },
+    Fp8(Fp8Format),
+    Int4 { is_signed: bool },
     Bit,
 }
 
@@ -31,22 +27,21 @@ pub enum Element {
 /// share a row of a tile, and each holds a run of adjacent elements.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Fragment {
-    pub element: Element,
+    pub element: MatrixElement,
     pub rows: usize,
     pub columns: usize,
-    // rename: run_length
-    pub run: usize,
+    pub run_length: usize,
 }
 
-impl Element {
+impl MatrixElement {
     #[inline]
     pub fn bits(self) -> usize {
         match self {
-            Element::Plain(ty) => ty.bits() as usize,
-            Element::Tf32 => 32,
-            Element::Byte(_) => 8,
-            Element::Nibble { .. } => 4,
-            Element::Bit => 1,
+            MatrixElement::Plain(ty) => ty.bits() as usize,
+            MatrixElement::Tf32 => 32,
+            MatrixElement::Fp8(_) => 8,
+            MatrixElement::Int4 { .. } => 4,
+            MatrixElement::Bit => 1,
         }
     }
 
@@ -60,15 +55,18 @@ impl Fragment {
     /// How many elements each lane needs to hold all tiles; 0 unless the tiles are whole.
     #[inline]
     pub fn per_lane(self) -> usize {
-        let is_whole = self.rows.is_multiple_of(8) && self.columns.is_multiple_of(4 * self.run);
+        let is_whole = self.rows.is_multiple_of(8) && self.columns.is_multiple_of(4 * self.run_length);
         if is_whole { self.rows * self.columns / 32 } else { 0 }
     }
 
     /// The row and column of a lane's element. Elements past the last tile repeat the first.
     #[inline]
     pub fn position(self, lane: usize, index: usize) -> (usize, usize) {
-        let tile = index % self.per_lane() / self.run;
+        let tile = index % self.per_lane() / self.run_length;
         let tiles_down = self.rows / 8;
-        (lane / 4 + tile % tiles_down * 8, (lane % 4 + tile / tiles_down * 4) * self.run + index % self.run)
+        (
+            lane / 4 + tile % tiles_down * 8,
+            (lane % 4 + tile / tiles_down * 4) * self.run_length + index % self.run_length,
+        )
     }
 }

@@ -1,25 +1,21 @@
 //! The operations of the IR. Operands are resolved, every access has one address space, and nothing here knows the
 //! syntax of a source language.
 
-use crate::{Address, Atomic, Compute, Function, Product, Slot, TextureOp, Transfer, Type};
+use crate::{Address, Atomic, Compute, LaneFunction, MatrixProduct, MemoryAccess, Slot, TextureOp, Type};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Op {
-    // rename: Nop
-    Nothing,
+    Nop,
     Compute(Box<Compute>),
-    // rename: ReadSpecial
-    Read(Reg, Special),
-    Load(Box<Transfer<Option<Reg>>>),
-    Store(Box<Transfer<Src>>),
+    ReadSpecial(Reg, SpecialRegister),
+    Load(Box<MemoryAccess<Option<Reg>>>),
+    Store(Box<MemoryAccess<Src>>),
     Atomic(Box<Atomic>),
     Repeat(Box<Repeat>),
-    // rename: MatrixProduct
-    Product(Box<Product>),
+    MatrixProduct(Box<MatrixProduct>),
     Texture(Box<TextureOp>),
     Fence {
-        // rename: is_block_scope
-        is_for_block: bool,
+        is_block_scope: bool,
     },
     ClusterArrive,
     ClusterWait,
@@ -56,8 +52,7 @@ pub enum Src {
 
 /// A read-only value such as `threadIdx.x`. A `usize` is the axis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: SpecialRegister
-pub enum Special {
+pub enum SpecialRegister {
     Thread(usize),
     BlockExtent(usize),
     Block(usize),
@@ -80,8 +75,7 @@ pub enum Special {
     ClusterSize,
     IsExplicitCluster,
     /// The bits of the grid barrier's address, from this position up.
-    // rename: GridWorkspace
-    Workspace(u8),
+    GridWorkspace(u8),
     /// The local address of this offset in the frame.
     Frame(u32),
 }
@@ -137,14 +131,12 @@ pub struct Barrier {
     /// All threads must come to this very instruction.
     pub is_aligned: bool,
     /// For `bar.red`: how the predicates are combined, the thread's predicate, and the result.
-    // rename: reduction
-    pub poll: Option<(Poll, Src, Reg)>,
+    pub reduction: Option<(VoteKind, Src, Reg)>,
 }
 
 /// How one predicate from each thread is combined.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: VoteKind
-pub enum Poll {
+pub enum VoteKind {
     All,
     Any,
     Uniform,
@@ -164,13 +156,12 @@ pub struct Collective {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CollectiveKind {
-    // rename: WarpSync
-    Meet,
+    WarpSync,
     Shuffle(Shuffle),
-    Vote(Poll),
+    Vote(VoteKind),
     MatchAny(Type),
     MatchAll(Type),
-    Reduce(Function),
+    Reduce(LaneFunction),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,13 +184,13 @@ impl Op {
     pub fn destinations(&self, mut each: impl FnMut(Reg)) {
         match self {
             Op::Compute(compute) => each(compute.to),
-            Op::Read(to, _) => each(*to),
+            Op::ReadSpecial(to, _) => each(*to),
             Op::Waypoint(register) => each(Reg::Wide(*register)),
             Op::Load(load) => load.values.iter().flatten().copied().for_each(each),
             Op::Atomic(atomic) => atomic.to.into_iter().for_each(each),
-            Op::Product(product) => product.to.iter().copied().for_each(each),
+            Op::MatrixProduct(product) => product.to.iter().copied().for_each(each),
             Op::Texture(texture) => texture.to.iter().flatten().copied().for_each(each),
-            Op::Barrier(barrier) => barrier.poll.into_iter().for_each(|(_, _, to)| each(to)),
+            Op::Barrier(barrier) => barrier.reduction.into_iter().for_each(|(_, _, to)| each(to)),
             Op::Collective(collective) => collective.to.into_iter().flatten().for_each(each),
             _ => {}
         }
@@ -222,8 +213,8 @@ impl Op {
             Op::Store(store) => store.values.clone(),
             Op::Atomic(atomic) => atomic.operands.into(),
             Op::Collective(collective) => collective.from.into(),
-            Op::Barrier(barrier) => barrier.poll.map(|(_, vote, _)| vote).into_iter().collect(),
-            Op::Product(product) => product.from.iter().flat_map(|(_, sources)| sources).copied().collect(),
+            Op::Barrier(barrier) => barrier.reduction.map(|(_, vote, _)| vote).into_iter().collect(),
+            Op::MatrixProduct(product) => product.from.iter().flat_map(|(_, sources)| sources).copied().collect(),
             Op::Texture(texture) => texture.coordinates.clone(),
             &Op::JumpTable(index, _) => vec![index],
             _ => Vec::new(),

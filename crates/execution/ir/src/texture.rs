@@ -23,15 +23,13 @@ pub enum TextureAction {
     /// Reads this channel of the four texels that filtering would use.
     Gather(usize),
     /// Gives the address of this many bytes of a surface, and whether to access them.
-    // rename: SurfaceAddress
-    Locate(u32, Boundary),
+    SurfaceAddress(u32, BoundaryMode),
     /// Gives the extent along an axis.
     Extent(usize),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: BoundaryMode
-pub enum Boundary {
+pub enum BoundaryMode {
     Trap,
     Clamp,
     Zero,

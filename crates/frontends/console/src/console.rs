@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
-use warpstep_protocol::{Debugger, Finding, Location, SourceLine, Stop, Units};
+use warpstep_protocol::{Debugger, Finding, LocationSpec, MemoryFormat, SourceLine, Stop};
 
 /// What the console needs from the program that embeds it, other than a session.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ pub struct Console {
     /// Where `x` goes on if it has no address.
     pub(crate) next_examined_address: Option<u64>,
     /// The format that `x` used last, which is its default.
-    pub(crate) memory_format: Units,
+    pub(crate) memory_format: MemoryFormat,
     /// How many scripts are running inside one another.
     pub(crate) script_depth: usize,
     /// Whether the last stop was in the recorded history.
@@ -68,7 +68,7 @@ impl Console {
             last_display_number: 0,
             next_listed_line: None,
             next_examined_address: None,
-            memory_format: Units { count: 1, letter: 'x', size: 4, is_bfloat: false },
+            memory_format: MemoryFormat { count: 1, letter: 'x', size: 4, is_bfloat: false },
             script_depth: 0,
             is_in_past: false,
             last_stop: None,
@@ -118,7 +118,7 @@ impl<'a> CommandContext<'a> {
     }
 
     /// Parses a location. The session evaluates the expression in `*ADDRESS`.
-    pub fn location(&self, text: &str) -> Result<Location> {
+    pub fn location(&self, text: &str) -> Result<LocationSpec> {
         syntax::location(text, |expression| Ok(self.session.address(expression)?))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::syntax;
 use anyhow::{Context, Result, ensure};
-use warpstep_protocol::{Filter, Focus};
+use warpstep_protocol::{Focus, ThreadFilter};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Coordinate {
@@ -85,8 +85,8 @@ pub fn split(text: &str, allowed: &[(&'static str, Coordinate)]) -> Result<Vec<T
 }
 
 /// The filter that the terms describe. `focus` is called only for the value `current`.
-pub fn filter(terms: &[Term], focus: impl Fn() -> warpstep_protocol::Result<Focus>) -> Result<Filter> {
-    let mut filter = Filter::default();
+pub fn filter(terms: &[Term], focus: impl Fn() -> warpstep_protocol::Result<Focus>) -> Result<ThreadFilter> {
+    let mut filter = ThreadFilter::default();
     for &Term { name, coordinate, ref value } in terms {
         let value = if value == CURRENT { coordinate.value_in(&focus()?) } else { value.clone() };
         let parse = |part: &str| (!WILDCARDS.contains(&part)).then(|| syntax::number::<u32>(part)).transpose();
@@ -115,7 +115,7 @@ mod tests {
     use super::*;
     use warpstep_protocol::{Coordinates, Error};
 
-    fn parse(text: &str) -> Result<Filter, String> {
+    fn parse(text: &str) -> Result<ThreadFilter, String> {
         let filter = split(text, OF_LISTING).and_then(|terms| filter(&terms, || Err(Error("No focus.".into()))));
         filter.map_err(|error| format!("{error:#}"))
     }
@@ -128,7 +128,7 @@ mod tests {
             lane: Some(5),
             ..Coordinates::default()
         };
-        assert_eq!(parse("b ( 1 , 2 ) th 3,any, 4 l 5"), Ok(Filter { coordinates, breakpoint: None }));
+        assert_eq!(parse("b ( 1 , 2 ) th 3,any, 4 l 5"), Ok(ThreadFilter { coordinates, breakpoint: None }));
     }
 
     #[test]

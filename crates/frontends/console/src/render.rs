@@ -2,14 +2,14 @@
 
 use anstyle::{AnsiColor, Style};
 use warpstep_protocol::{
-    BreakpointRequest, Change, Exit, FaultReport, Focus, Frame, Instruction, Location, Reason, Stop, Variable,
+    BreakpointRequest, DisassembledInstruction, FaultReport, Focus, LocationSpec, NamedValue, ProgramExit, StackFrame,
+    Stop, StopReason, WatchpointHit,
 };
 
 pub const FUNCTION: Style = AnsiColor::Yellow.on_default();
 pub const FILE: Style = AnsiColor::Green.on_default();
 pub const NAME: Style = AnsiColor::Cyan.on_default();
-// rename: ERROR
-pub const ALARM: Style = AnsiColor::Red.on_default().bold();
+pub const ERROR: Style = AnsiColor::Red.on_default().bold();
 
 pub fn without_colour(text: &str) -> String {
     anstream::adapter::strip_str(text).to_string()
@@ -21,8 +21,8 @@ pub fn signal(number: i32) -> String {
 }
 
 pub fn fault(report: &FaultReport) -> String {
-    let mut text = format!("{ALARM}{}{ALARM:#}", report.title);
-    if let Some((kernel, thread)) = &report.culprit {
+    let mut text = format!("{ERROR}{}{ERROR:#}", report.title);
+    if let Some((kernel, thread)) = &report.faulting_thread {
         text += &format!(" in kernel {FUNCTION}{kernel}{FUNCTION:#}, {thread}");
     }
     text.extend(report.details.iter().map(|detail| format!("\n  {detail}")));
@@ -44,22 +44,22 @@ pub fn table(rows: &[Vec<String>]) -> String {
 /// end of the history. Each ends with a newline.
 pub fn stop_notes(stop: &Stop) -> String {
     let mut notes: Vec<String> = stop.new_focus.iter().map(focus_switch).collect();
-    notes.extend(stop.changes.iter().map(watchpoint_hit));
+    notes.extend(stop.watchpoint_hits.iter().map(watchpoint_hit));
     if stop.narrows_breakpoints {
         let note = "[Until the next launch, plain breakpoints stop only this thread; \
                     `set cuda breakpoint_scope all` stops every warp]";
         notes.push(note.into());
     }
-    if let Reason::NoHistory(why) = &stop.reason {
+    if let StopReason::NoHistory(why) = &stop.reason {
         notes.push(format!("No more reverse-execution history: {why}."));
     }
     notes.into_iter().map(|note| note + "\n").collect()
 }
 
-fn watchpoint_hit(hit: &Change) -> String {
+fn watchpoint_hit(hit: &WatchpointHit) -> String {
     let request = &hit.watchpoint.request;
     let element = hit.element.map(|index| format!(", element {index}")).unwrap_or_default();
-    let accessed_by = if hit.by.is_empty() { String::new() } else { format!(", by {}", hit.by) };
+    let accessed_by = if hit.accessed_by.is_empty() { String::new() } else { format!(", by {}", hit.accessed_by) };
     let values = match &hit.old {
         Some(old) => format!("Old value = {old}\nNew value = {}", hit.new),
         None => format!("Value = {}", hit.new),
@@ -74,21 +74,21 @@ fn watchpoint_hit(hit: &Change) -> String {
 
 pub(crate) fn breakpoint_kind(request: &BreakpointRequest) -> &'static str {
     match request.location {
-        Location::Value { reads: false, .. } => "Watchpoint",
-        Location::Value { writes: false, .. } => "Read watchpoint",
-        Location::Value { .. } => "Access watchpoint",
+        LocationSpec::Value { reads: false, .. } => "Watchpoint",
+        LocationSpec::Value { writes: false, .. } => "Read watchpoint",
+        LocationSpec::Value { .. } => "Access watchpoint",
         _ if request.log.is_some() => "Dprintf",
         _ if request.is_temporary => "Temporary breakpoint",
         _ => "Breakpoint",
     }
 }
 
-pub(crate) fn exit(exit: Exit) -> String {
+pub(crate) fn exit(exit: ProgramExit) -> String {
     match exit {
-        Exit::Code(0) => "[Program exited normally]".into(),
-        Exit::Code(code) => format!("[Program exited with code {code}]"),
-        Exit::Signal(number) => format!("[Program killed by {}]", signal(number)),
-        Exit::Unknown => "[Program exited]".into(),
+        ProgramExit::Code(0) => "[Program exited normally]".into(),
+        ProgramExit::Code(code) => format!("[Program exited with code {code}]"),
+        ProgramExit::Signal(number) => format!("[Program killed by {}]", signal(number)),
+        ProgramExit::Unknown => "[Program exited]".into(),
     }
 }
 
@@ -101,12 +101,12 @@ pub(crate) fn focus_switch(new_focus: &Focus) -> String {
     format!("[Switching focus to CUDA {}]", focus(new_focus))
 }
 
-pub(crate) fn arguments(arguments: &[Variable]) -> String {
-    let argument = |Variable { name, value }: &Variable| format!("{NAME}{name}{NAME:#}={value}");
+pub(crate) fn arguments(arguments: &[NamedValue]) -> String {
+    let argument = |NamedValue { name, value }: &NamedValue| format!("{NAME}{name}{NAME:#}={value}");
     arguments.iter().map(argument).collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn frame(frame: &Frame) -> String {
+pub(crate) fn frame(frame: &StackFrame) -> String {
     let call = format!("{FUNCTION}{}{FUNCTION:#} ({})", frame.site.function, arguments(&frame.arguments));
     let inlined = if frame.is_inlined { " [inlined]" } else { "" };
     match &frame.site.line {
@@ -125,7 +125,9 @@ pub(crate) fn numbered_line(number: u32, text: &str) -> String {
 }
 
 /// If the instruction has both languages, the PTX stands above the machine code that it became.
-pub(crate) fn instruction(Instruction { pc, ptx, sass, is_current, .. }: &Instruction) -> String {
+pub(crate) fn instruction(
+    DisassembledInstruction { pc, ptx, sass, is_current, .. }: &DisassembledInstruction,
+) -> String {
     let marker = if *is_current { "=>" } else { "  " };
     match (ptx, sass) {
         (Some(ptx), Some(sass)) => format!("   {NAME}{ptx}{NAME:#}\n{marker} {pc}:  {sass}"),

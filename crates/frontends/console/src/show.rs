@@ -4,7 +4,7 @@ use crate::console::{AutoDisplay, CommandContext, Console};
 use crate::render;
 use anyhow::Result;
 use std::io::Write;
-use warpstep_protocol::{Debugger, Frame, Language, Location, Pc, Printed, Reason, Stop};
+use warpstep_protocol::{AssemblyLanguage, Debugger, LocationSpec, Pc, PrintedValue, StackFrame, Stop, StopReason};
 
 /// Among a breakpoint's commands, this one keeps its stops from being shown.
 const SILENT: &str = "silent";
@@ -17,8 +17,8 @@ impl Console {
 
     /// Queues the commands of the breakpoints that a stop has hit, and returns whether the stop is silent.
     fn queue_breakpoint_commands(&mut self, stop: &Stop) -> bool {
-        let breakpoints = if let Reason::Breakpoints(hit) = &stop.reason { &hit[..] } else { &[] };
-        let hit = breakpoints.iter().chain(stop.changes.iter().map(|hit| &hit.watchpoint));
+        let breakpoints = if let StopReason::Breakpoints(hit) = &stop.reason { &hit[..] } else { &[] };
+        let hit = breakpoints.iter().chain(stop.watchpoint_hits.iter().map(|hit| &hit.watchpoint));
         let mut commands: Vec<String> =
             hit.filter_map(|breakpoint| self.breakpoint_commands.get(&breakpoint.number)).flatten().cloned().collect();
         let is_silent = commands.extract_if(.., |command| command == SILENT).count() > 0;
@@ -36,8 +36,8 @@ impl CommandContext<'_> {
         if self.console.queue_breakpoint_commands(stop) {
             return;
         }
-        let reason = if let Reason::Present(reason) = &stop.reason { reason } else { &stop.reason };
-        if was_in_past && !stop.is_past && !matches!(reason, Reason::Exited { .. }) {
+        let reason = if let StopReason::Present(reason) = &stop.reason { reason } else { &stop.reason };
+        if was_in_past && !stop.is_past && !matches!(reason, StopReason::Exited { .. }) {
             self.say("[Back in the present]");
         }
         self.write(&render::stop_notes(stop));
@@ -50,32 +50,32 @@ impl CommandContext<'_> {
         if by_instruction && frame.site.line.is_some() {
             self.show_current_instruction();
         }
-        if let Reason::Returned(Some(Printed { number, value })) = &stop.reason {
+        if let StopReason::Returned(Some(PrintedValue { number, value })) = &stop.reason {
             self.say(format_args!("Value returned is ${number} = {value}"));
         }
         self.show_displays();
     }
 
     /// The lines that precede the frame, for the reasons that need any.
-    fn explanation(&self, reason: &Reason, has_frame: bool) -> Option<String> {
+    fn explanation(&self, reason: &StopReason, has_frame: bool) -> Option<String> {
         Some(match reason {
-            Reason::Finding(finding) => (self.console.services.describe_finding)(finding),
-            Reason::Signal(signal) => format!("The host received signal {signal}."),
-            Reason::Fault(report) => format!("Fault: {}", render::fault(report)),
-            Reason::Interrupted if !has_frame => {
+            StopReason::Finding(finding) => (self.console.services.describe_finding)(finding),
+            StopReason::Signal(signal) => format!("The host received signal {signal}."),
+            StopReason::Fault(report) => format!("Fault: {}", render::fault(report)),
+            StopReason::Interrupted if !has_frame => {
                 "Interrupted. No kernel is running, and without gdb host code is not stopped.".into()
             }
-            Reason::CallFailed { call, error } => {
+            StopReason::CallFailed { call, error } => {
                 format!("{call} failed with {error}. Its host thread waits; `continue` lets the call return.")
             }
-            Reason::ThreadExited => "[The thread in focus has exited]".into(),
-            Reason::Exited { exit, .. } => render::exit(*exit),
+            StopReason::ThreadExited => "[The thread in focus has exited]".into(),
+            StopReason::Exited { exit, .. } => render::exit(*exit),
             _ => return None,
         })
     }
 
     /// Shows a frame's line. With a heading, even an empty one, the function and its arguments come first.
-    pub fn show_frame(&mut self, frame: &Frame, heading: Option<&str>) {
+    pub fn show_frame(&mut self, frame: &StackFrame, heading: Option<&str>) {
         if let Some(heading) = heading {
             self.say(format_args!("{heading}{}", render::frame(frame)));
         }
@@ -89,7 +89,7 @@ impl CommandContext<'_> {
     }
 
     /// Shows a frame that the user has just selected. `list` then starts from there.
-    pub fn show_selected_frame(&mut self, frame: &Frame, heading: &str) {
+    pub fn show_selected_frame(&mut self, frame: &StackFrame, heading: &str) {
         self.show_frame(frame, Some(heading));
         self.console.next_listed_line = None;
     }
@@ -104,7 +104,7 @@ impl CommandContext<'_> {
 
     /// The text of `count` instructions from an address, and the address after them.
     pub fn instruction_lines(&self, address: u64, count: usize) -> Result<(String, u64)> {
-        let function = self.session.disassemble(Location::Address(Pc(address)), Language::Native)?;
+        let function = self.session.disassemble(LocationSpec::Address(Pc(address)), AssemblyLanguage::Native)?;
         let wanted = function.iter().skip_while(|instruction| instruction.pc.0 < address).take(count);
         let lines: Vec<String> = wanted.map(render::instruction).collect();
         Ok((lines.join("\n"), Pc(address).plus(lines.len() as u32).0))
@@ -130,25 +130,27 @@ impl CommandContext<'_> {
 }
 
 /// What precedes the function's name at a stop. For `None`, the function is named only if it has changed.
-fn frame_heading(reason: &Reason) -> Option<String> {
+fn frame_heading(reason: &StopReason) -> Option<String> {
     match reason {
-        Reason::Breakpoints(hit) => {
+        StopReason::Breakpoints(hit) => {
             let are_temporary = hit.iter().all(|breakpoint| breakpoint.request.is_temporary);
             let kind = if are_temporary { "Temporary breakpoint" } else { "Breakpoint" };
             let numbers: Vec<String> = hit.iter().map(|breakpoint| breakpoint.number.to_string()).collect();
             Some(format!("{kind} {}, ", numbers.join(", ")))
         }
-        Reason::Launch => Some("Kernel launch, ".into()),
-        Reason::Interrupted => Some("Interrupted, ".into()),
-        Reason::Watchpoint | Reason::Finding(_) | Reason::Signal(_) | Reason::Fault(_) | Reason::CallFailed { .. } => {
-            Some(String::new())
-        }
-        Reason::Step
-        | Reason::Returned(_)
-        | Reason::Present(_)
-        | Reason::Nudged
-        | Reason::NoHistory(_)
-        | Reason::ThreadExited
-        | Reason::Exited { .. } => None,
+        StopReason::Launch => Some("Kernel launch, ".into()),
+        StopReason::Interrupted => Some("Interrupted, ".into()),
+        StopReason::Watchpoint
+        | StopReason::Finding(_)
+        | StopReason::Signal(_)
+        | StopReason::Fault(_)
+        | StopReason::CallFailed { .. } => Some(String::new()),
+        StopReason::Step
+        | StopReason::Returned(_)
+        | StopReason::Present(_)
+        | StopReason::TransparentInterrupt
+        | StopReason::NoHistory(_)
+        | StopReason::ThreadExited
+        | StopReason::Exited { .. } => None,
     }
 }

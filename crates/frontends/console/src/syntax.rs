@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use std::str::FromStr;
-use warpstep_protocol::{Location, Pc};
+use warpstep_protocol::{LocationSpec, Pc};
 
 /// Splits off the first word. It ends at the first character that cannot be in a name, so `p/x` and `x/4w` work.
 pub fn first_word(text: &str) -> (&str, &str) {
@@ -67,22 +67,22 @@ pub fn unquote(text: &str) -> &str {
 }
 
 /// Parses LINE, FILE:LINE, FUNCTION or *ADDRESS. `address` evaluates what follows the `*`.
-pub fn location(text: &str, address: impl Fn(&str) -> Result<u64>) -> Result<Location> {
+pub fn location(text: &str, address: impl Fn(&str) -> Result<u64>) -> Result<LocationSpec> {
     let text = unquote(text.trim());
     // The `::` of a qualified name does not end a file's name.
     let file_and_rest = text.rsplit_once(':').filter(|(file, _)| !file.ends_with(':'));
     let is_number = |text: &str| text.starts_with(|first: char| first.is_ascii_digit());
     Ok(match file_and_rest {
-        _ if text.is_empty() => Location::Here,
-        _ if let Some(expression) = text.strip_prefix('*') => Location::Address(Pc(address(expression)?)),
+        _ if text.is_empty() => LocationSpec::Here,
+        _ if let Some(expression) = text.strip_prefix('*') => LocationSpec::Address(Pc(address(expression)?)),
         Some((file, line)) if is_number(line.trim()) => {
-            Location::Line { file: Some(unquote(file).into()), number: number(line)? }
+            LocationSpec::Line { file: Some(unquote(file).into()), number: number(line)? }
         }
         Some((_, "")) => bail!("A line number must follow the colon."),
-        Some((_, function)) => Location::Function(function.trim().into()),
-        None if is_number(text) => Location::Line { file: None, number: number(text)? },
+        Some((_, function)) => LocationSpec::Function(function.trim().into()),
+        None if is_number(text) => LocationSpec::Line { file: None, number: number(text)? },
         None if text.starts_with(['+', '-']) => bail!("Relative lines are not supported; give the line's number."),
-        None => Location::Function(text.into()),
+        None => LocationSpec::Function(text.into()),
     })
 }
 
@@ -187,12 +187,12 @@ mod tests {
     #[test]
     fn locations_have_the_forms_of_gdb() {
         let parse = |text| location(text, |expression| Ok(expression.parse()?)).ok();
-        assert_eq!(parse(""), Some(Location::Here));
-        assert_eq!(parse("12"), Some(Location::Line { file: None, number: 12 }));
-        assert_eq!(parse("'my file.cu':12"), Some(Location::Line { file: Some("my file.cu".into()), number: 12 }));
-        assert_eq!(parse("tile::load"), Some(Location::Function("tile::load".into())));
-        assert_eq!(parse("sum.cu:main"), Some(Location::Function("main".into())));
-        assert_eq!(parse("*16"), Some(Location::Address(Pc(16))));
+        assert_eq!(parse(""), Some(LocationSpec::Here));
+        assert_eq!(parse("12"), Some(LocationSpec::Line { file: None, number: 12 }));
+        assert_eq!(parse("'my file.cu':12"), Some(LocationSpec::Line { file: Some("my file.cu".into()), number: 12 }));
+        assert_eq!(parse("tile::load"), Some(LocationSpec::Function("tile::load".into())));
+        assert_eq!(parse("sum.cu:main"), Some(LocationSpec::Function("main".into())));
+        assert_eq!(parse("*16"), Some(LocationSpec::Address(Pc(16))));
         for text in ["+2", "sum.cu:", "12x", "99999999999"] {
             assert_eq!(parse(text), None, "{text}");
         }

@@ -16,32 +16,29 @@ pub fn now() -> u64 {
 }
 
 /// Hashes the images that a module was loaded from. The hash identifies the module in all processes of one run.
-// rename: module_digest
-pub fn digest(images: &[impl AsRef<[u8]>]) -> u64 {
+pub fn module_digest(images: &[impl AsRef<[u8]>]) -> u64 {
     let mut hasher = DefaultHasher::new();
     images.iter().for_each(|image| image.as_ref().hash(&mut hasher));
     hasher.finish()
 }
 
 #[derive(Default, Serialize, Deserialize)]
-// rename: ActivityBatch
-pub struct Batch {
+pub struct ActivityBatch {
     pub process: u32,
     /// Each label with the number by which spans refer to it.
-    pub labels: HashMap<Label, u32>,
-    pub records: Vec<Record>,
+    pub labels: HashMap<ActivityLabel, u32>,
+    pub records: Vec<ActivityRecord>,
 }
 
 /// What happened during a span.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: ActivityLabel
-pub enum Label {
+pub enum ActivityLabel {
     Call(String),
     Range(String),
-    Kernel(Shape),
+    Kernel(KernelActivity),
     Copy {
-        from: End,
-        to: End,
+        from: CopyMemoryKind,
+        to: CopyMemoryKind,
         bytes: u64,
     },
     Fill {
@@ -53,8 +50,7 @@ pub enum Label {
 
 /// A kernel, with the dimensions and resources of a launch of it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: KernelActivity
-pub struct Shape {
+pub struct KernelActivity {
     pub mangled_name: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -67,8 +63,7 @@ pub struct Shape {
 
 /// The kind of memory at one end of a copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: CopyMemoryKind
-pub enum End {
+pub enum CopyMemoryKind {
     Pageable,
     Pinned,
     Device,
@@ -78,17 +73,15 @@ pub enum End {
 
 /// The row of the timeline that a span belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-// rename: ActivityTrack
-pub enum Place {
+pub enum ActivityTrack {
     Thread(u32),
     Stream { device: u32, stream: u32 },
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-// rename: ActivitySpan
-pub struct Span {
+pub struct ActivitySpan {
     pub label: u32,
-    pub place: Place,
+    pub place: ActivityTrack,
     pub start: u64,
     pub end: u64,
     /// A correlation id, which a call shares with the GPU work that it caused. It is 0 if there is none.
@@ -96,19 +89,18 @@ pub struct Span {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: ActivityRecord
-pub enum Record {
-    Span(Span),
+pub enum ActivityRecord {
+    Span(ActivitySpan),
     /// An NVTX range has begun. Its span has no end yet.
     Opened {
         range: u64,
-        span: Span,
+        span: ActivitySpan,
     },
     Closed {
         range: u64,
         end: u64,
     },
-    Device(Device),
+    Device(DeviceActivity),
     /// From here until `Flushed`, CUPTI may hold records that a crash would lose.
     Buffering,
     Flushed,
@@ -127,8 +119,7 @@ pub enum Record {
 
 /// The properties of a real GPU, as CUPTI reports them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: DeviceActivity
-pub struct Device {
+pub struct DeviceActivity {
     pub id: u32,
     pub name: String,
     pub capability: [u32; 2],
@@ -141,15 +132,21 @@ pub struct Device {
     pub shared_bytes_per_sm: u32,
 }
 
-impl Batch {
+impl ActivityBatch {
     /// Makes a span whose label is numbered in this batch, without adding the span.
-    pub fn span(&mut self, label: Label, place: Place, [start, end]: [u64; 2], link: u32) -> Span {
+    pub fn span(
+        &mut self,
+        label: ActivityLabel,
+        place: ActivityTrack,
+        [start, end]: [u64; 2],
+        link: u32,
+    ) -> ActivitySpan {
         let next = self.labels.len() as u32;
-        Span { label: *self.labels.entry(label).or_insert(next), place, start, end, link }
+        ActivitySpan { label: *self.labels.entry(label).or_insert(next), place, start, end, link }
     }
 
-    pub fn add(&mut self, label: Label, place: Place, times: [u64; 2], link: u32) {
+    pub fn add(&mut self, label: ActivityLabel, place: ActivityTrack, times: [u64; 2], link: u32) {
         let span = self.span(label, place, times, link);
-        self.records.push(Record::Span(span));
+        self.records.push(ActivityRecord::Span(span));
     }
 }

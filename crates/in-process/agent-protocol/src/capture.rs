@@ -3,7 +3,7 @@
 //! The agent counts launches by itself, so one that is not picked costs no message. At a picked one it sends
 //! [`CaptureReport::Launch`], and then serves [`CaptureRequest`]s until it is told to continue.
 
-use crate::{Allocation, Ending};
+use crate::{Allocation, LaunchEnding};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
@@ -19,17 +19,16 @@ pub const NO_TEXTURES: &str = "texture and surface objects are not recorded with
 
 /// Counts a process's launches, and picks those that the user asked to record.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-// rename: LaunchPicker
-pub struct Picker {
+pub struct LaunchPicker {
     /// The positions to pick among the launches whose kernel matches. If it is empty, all are picked.
     wanted: Vec<RangeInclusive<u64>>,
     launches: u64,
     matches: u64,
 }
 
-impl Picker {
-    pub fn new(wanted: Vec<RangeInclusive<u64>>) -> Picker {
-        Picker { wanted, ..Picker::default() }
+impl LaunchPicker {
+    pub fn new(wanted: Vec<RangeInclusive<u64>>) -> LaunchPicker {
+        LaunchPicker { wanted, ..LaunchPicker::default() }
     }
 
     /// Counts a launch. If it is picked, returns its position among all launches.
@@ -43,13 +42,12 @@ impl Picker {
 
 /// A message from the agent.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: CaptureReport
-pub enum Report {
+pub enum CaptureReport {
     /// The reply is a `bool`: whether launches of the kernel with this name may be picked.
     Kernel(String),
-    Launch(Box<Picked>),
+    Launch(Box<PickedLaunch>),
     /// The kernel that [`CaptureRequest::Launch`] started has ended. More requests follow.
-    Ended(Ending),
+    Ended(LaunchEnding),
     /// The driver refused the launch with this error code.
     Refused(u32),
     /// A graph has been launched, for the first time or the first since a picked launch.
@@ -58,13 +56,12 @@ pub enum Report {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-// rename: PickedLaunch
-pub struct Picked {
+pub struct PickedLaunch {
     pub number: u64,
     pub kernel: String,
     /// The module, and the context in which it has its variables.
     pub instance: (u64, u64),
-    pub shape: Shape,
+    pub shape: LaunchShape,
     pub stack_limit: u64,
     pub heap_limit: u64,
     /// All live allocations, or `None` if they are the same as at the last picked launch.
@@ -72,8 +69,7 @@ pub struct Picked {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-// rename: LaunchShape
-pub struct Shape {
+pub struct LaunchShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub cluster: Option<[u32; 3]>,
@@ -83,11 +79,9 @@ pub struct Shape {
 
 /// What warpstep asks of the agent at a picked launch.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: CaptureRequest
-pub enum Order {
+pub enum CaptureRequest {
     /// The reply is the GPU's name, as a `String`.
-    // rename: GpuName
-    NameGpu,
+    GpuName,
     /// The reply is a `Vec<ByteBuf>`: the images that the kernel's module was loaded from.
     Images,
     /// The reply is a `Vec<Option<u64>>`: the addresses of these variables of the module.
@@ -97,8 +91,7 @@ pub enum Order {
     /// The reply is a `bool`. If that is true, `size` bytes follow without a frame.
     Read { address: u64, size: u64 },
     /// The agent is to pick no more launches of this kernel.
-    // rename: IgnoreKernel
-    Forget,
+    IgnoreKernel,
     /// The agent is to wait for all other contexts too. The reply is a `bool`, which is false if a stream capture is
     /// under way, since waiting would invalidate it. Only the launch's stream has been waited for then.
     WaitForAll,
@@ -115,9 +108,9 @@ mod tests {
     #[test]
     fn ranges_count_matching_launches_and_numbers_count_all() {
         let matches = [true, false, true, true, false, true];
-        let mut some = Picker::new(vec![1..=1, 3..=9]);
+        let mut some = LaunchPicker::new(vec![1..=1, 3..=9]);
         assert_eq!(matches.map(|is_match| some.pick(is_match)), [None, None, Some(2), None, None, Some(5)]);
-        let mut all = Picker::new(Vec::new());
+        let mut all = LaunchPicker::new(Vec::new());
         assert_eq!(matches.map(|is_match| all.pick(is_match)), [Some(0), None, Some(2), Some(3), None, Some(5)]);
     }
 }

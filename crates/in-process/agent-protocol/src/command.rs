@@ -1,13 +1,12 @@
 //! The commands that change the virtual GPU's state.
 
-use crate::{Allocation, Rows, Status, texture};
+use crate::{Allocation, CudaError, Rows, texture};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 /// One change to the virtual GPU. Add new variants at the end, since postcard writes a variant's position.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: DeviceCommand
-pub enum Command {
+pub enum DeviceCommand {
     /// Loads a module. Each image is a fat binary, a cubin or PTX text, and several are the objects of one separately
     /// compiled program.
     LoadModule {
@@ -43,7 +42,7 @@ pub enum Command {
         to: Rows,
         pattern: ByteBuf,
     },
-    Launch(Launch),
+    Launch(LaunchCommand),
     /// Creates a texture or surface object, or destroys it if `texture` is `None`.
     SetTexture {
         handle: u64,
@@ -80,14 +79,15 @@ pub enum Command {
     Recover,
 }
 
-impl Command {
+impl DeviceCommand {
     /// Returns the memory that the command writes and the memory that it reads. A kernel's accesses do not count.
-    // rename: written_and_read
-    pub fn reach(&self) -> (Option<Rows>, Option<Rows>) {
+    pub fn written_and_read(&self) -> (Option<Rows>, Option<Rows>) {
         match *self {
-            Command::Write { address, ref bytes } => (Some(Rows::single(address, bytes.len() as u64)), None),
-            Command::Copy { to, from } => (Some(to), Some(from)),
-            Command::Fill { to, .. } | Command::Repeat { to, .. } | Command::Restore { to, .. } => (Some(to), None),
+            DeviceCommand::Write { address, ref bytes } => (Some(Rows::single(address, bytes.len() as u64)), None),
+            DeviceCommand::Copy { to, from } => (Some(to), Some(from)),
+            DeviceCommand::Fill { to, .. } | DeviceCommand::Repeat { to, .. } | DeviceCommand::Restore { to, .. } => {
+                (Some(to), None)
+            }
             _ => (None, None),
         }
     }
@@ -95,8 +95,7 @@ impl Command {
 
 /// A kernel launch that has been validated, with its arguments packed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: LaunchCommand
-pub struct Launch {
+pub struct LaunchCommand {
     pub module: u32,
     pub device: u32,
     /// The [`KernelInfo::index`](crate::KernelInfo::index) of the kernel.
@@ -113,8 +112,7 @@ pub struct Launch {
 
 /// How a launch ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: LaunchEnding
-pub enum Ending {
+pub enum LaunchEnding {
     Finished,
     /// The kernel failed with this CUDA error code.
     Failed(u32),
@@ -123,12 +121,12 @@ pub enum Ending {
     Unfinished,
 }
 
-impl std::fmt::Display for Ending {
+impl std::fmt::Display for LaunchEnding {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {
-            Ending::Finished => formatter.write_str("finished"),
-            Ending::Unfinished => formatter.write_str("was cut off"),
-            Ending::Failed(code) => match Status::FAULTS.into_iter().find(|&status| status as u32 == code) {
+            LaunchEnding::Finished => formatter.write_str("finished"),
+            LaunchEnding::Unfinished => formatter.write_str("was cut off"),
+            LaunchEnding::Failed(code) => match CudaError::FAULTS.into_iter().find(|&status| status as u32 == code) {
                 Some(status) => write!(formatter, "failed with cudaError{status:?}"),
                 None => write!(formatter, "failed with error {code}"),
             },

@@ -8,21 +8,19 @@ pub const HARDWARE_VARIABLE: &str = "WARPSTEP_HARDWARE";
 
 /// What the agent writes into the program's driver so that it accepts a debugger.
 #[derive(Serialize, Deserialize)]
-// rename: DebuggerSetup
-pub struct Announcement {
+pub struct DebuggerSetup {
     /// Only the child of this process is debugged.
     pub parent: u32,
     /// The id of the process that uses the Debugger API.
     pub client: u32,
     pub revision: u32,
     pub capabilities: u32,
-    pub replacements: Vec<Replacement>,
+    pub replacements: Vec<FatbinReplacement>,
 }
 
 /// A fat binary of the executable, and the one to load instead.
 #[derive(Serialize, Deserialize)]
-// rename: FatbinReplacement
-pub struct Replacement {
+pub struct FatbinReplacement {
     /// The link-time address of the original fat binary.
     pub address: u64,
     /// The link-time addresses of the table of wrappers, one of which points to the original.
@@ -32,8 +30,7 @@ pub struct Replacement {
 
 /// Why a thread of the program has connected. The thread pauses until warpstep closes the connection.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: PauseReason
-pub enum Hold {
+pub enum PauseReason {
     FailedCall {
         call: String,
         error: String,

@@ -15,8 +15,7 @@ const MAX_QUARANTINED_BYTES: u64 = 4 << 30;
 const MIN_QUARANTINED: usize = 16;
 
 #[derive(Debug, Clone)]
-// rename: AddressAllocator
-pub struct Heap {
+pub struct AddressAllocator {
     /// The allocations, by address.
     live: BTreeMap<u64, LiveBlock>,
     /// The freed blocks, oldest first.
@@ -35,9 +34,9 @@ struct LiveBlock {
     span: Range<u64>,
 }
 
-impl Heap {
-    pub fn new(range: Range<u64>) -> Heap {
-        let mut heap = Heap {
+impl AddressAllocator {
+    pub fn new(range: Range<u64>) -> AddressAllocator {
+        let mut heap = AddressAllocator {
             live: BTreeMap::new(),
             quarantine: VecDeque::new(),
             quarantined_bytes: 0,
@@ -54,7 +53,7 @@ impl Heap {
     }
 
     pub fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
-        let length = Heap::with_gap(size);
+        let length = AddressAllocator::with_gap(size);
         let start = loop {
             match self.best_fit(length, align) {
                 Some(start) => break start,
@@ -130,7 +129,7 @@ mod tests {
     #[test]
     fn a_freed_address_is_reused_only_after_the_quarantine() {
         for (size, waits) in [(100, MAX_QUARANTINED), (1 << 20, 2048), (1 << 30, MIN_QUARANTINED)] {
-            let mut heap = Heap::new(0..1 << 40);
+            let mut heap = AddressAllocator::new(0..1 << 40);
             let mut last_freed = BTreeMap::new();
             for turn in 0..3 * waits {
                 let address = heap.allocate(size, 512).unwrap();
@@ -145,7 +144,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
         fn allocations_keep_their_distance(steps in prop::collection::vec((1..3000u64, any::<bool>()), 1..200)) {
-            let mut heap = Heap::new(4096..65536);
+            let mut heap = AddressAllocator::new(4096..65536);
             let mut live: Vec<(u64, u64)> = Vec::new();
             for (size, frees) in steps {
                 if frees && !live.is_empty() {

@@ -1,34 +1,34 @@
 //! What the program's host code does besides sending commands. The agent reports it only to a debugger or a checker.
 
-use crate::{Rows, Status};
+use crate::{CudaError, Rows};
 use serde::{Deserialize, Serialize};
 
 /// Add new variants at the end, since postcard writes a variant's position.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum HostEvent {
     /// This defines a call site. Call sites are numbered from 0 in the order of their definitions.
-    NewCall(Call),
+    NewCall(ApiCallSite),
     /// The messages that follow come from the call site with this number.
     Called(u32),
     /// The commands and transfers that follow are in this stream.
-    Enqueue(Stream),
+    Enqueue(StreamId),
     Record {
         event: u64,
-        stream: Stream,
+        stream: StreamId,
     },
     Wait {
-        stream: Stream,
+        stream: StreamId,
         event: u64,
     },
     /// The host has waited for GPU work.
-    Awaited(Awaited),
+    Awaited(WaitTarget),
     /// The agent is about to copy these rows out of the arena itself. [`crate::AgentRequest::Transferred`] follows.
     Download(Rows),
     /// The agent is about to copy into these rows, in the same way.
     Upload(Rows),
     Failed {
-        status: Status,
-        attempt: Option<Attempt>,
+        status: CudaError,
+        attempt: Option<FailedOperation>,
     },
     /// The program has asked for the last error.
     LookedAtError,
@@ -37,8 +37,7 @@ pub enum HostEvent {
 
 /// A place in the host code that calls the CUDA API.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: ApiCallSite
-pub struct Call {
+pub struct ApiCallSite {
     pub name: String,
     /// The callers, innermost first.
     pub stack: Vec<ReturnAddress>,
@@ -46,9 +45,8 @@ pub struct Call {
     pub drops_result: bool,
 }
 
-impl Call {
-    // rename: return_addresses
-    pub fn returns(&self) -> impl Iterator<Item = (&str, u64)> {
+impl ApiCallSite {
+    pub fn return_addresses(&self) -> impl Iterator<Item = (&str, u64)> {
         self.stack.iter().map(|frame| (&*frame.file, frame.address))
     }
 }
@@ -61,8 +59,7 @@ pub struct ReturnAddress {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-// rename: StreamId
-pub struct Stream {
+pub struct StreamId {
     pub device: u32,
     /// The handle is 0 for the legacy default stream.
     pub handle: u64,
@@ -72,21 +69,18 @@ pub struct Stream {
 
 /// What the host has waited for.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-// rename: WaitTarget
-pub enum Awaited {
-    Stream(Stream),
+pub enum WaitTarget {
+    Stream(StreamId),
     Event(u64),
     Device(u32),
 }
 
 /// What a call that failed was trying to do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: FailedOperation
-pub enum Attempt {
+pub enum FailedOperation {
     Free(u64),
     /// The call tried to copy from, copy to or fill these rows.
-    // rename: Access
-    Reach(Rows),
+    Access(Rows),
     Launch {
         kernel: String,
         grid: [u32; 3],

@@ -21,11 +21,11 @@ pub mod wire;
 
 pub use command::*;
 pub use hardware::*;
-pub use heap::Heap;
+pub use heap::AddressAllocator;
 pub use host::*;
 pub use memory::*;
 pub use request::*;
-pub use status::Status;
+pub use status::CudaError;
 
 /// This variable names the abstract socket on which warpstep waits for the agent.
 pub const SOCKET_VARIABLE: &str = "WARPSTEP_SOCKET";

@@ -29,16 +29,14 @@ pub fn blocks_per_sm(threads: u32, shared: u64) -> u32 {
 }
 
 /// Whether a launch may have these dimensions.
-// rename: is_valid_launch_shape
-pub fn is_shape(grid: [u32; 3], block: [u32; 3]) -> bool {
+pub fn is_valid_launch_shape(grid: [u32; 3], block: [u32; 3]) -> bool {
     let fits =
         |extent: [u32; 3], limit: [u32; 3]| extent.iter().zip(limit).all(|(part, limit)| (1..=limit).contains(part));
     fits(grid, GRID_EXTENT) && fits(block, BLOCK_EXTENT) && block.iter().product::<u32>() <= THREADS_PER_BLOCK
 }
 
 /// Whether clusters of this extent divide the grid, and are small enough.
-// rename: is_valid_cluster
-pub fn is_cluster_of(cluster: [u32; 3], grid: [u32; 3]) -> bool {
+pub fn is_valid_cluster(cluster: [u32; 3], grid: [u32; 3]) -> bool {
     cluster.iter().zip(grid).all(|(&part, whole)| part > 0 && whole.is_multiple_of(part))
         && cluster.into_iter().fold(1, u32::saturating_mul) <= BLOCKS_PER_CLUSTER
 }
@@ -58,18 +56,18 @@ mod tests {
 
     #[test]
     fn each_dimension_and_the_block_size_are_limited() {
-        assert!(is_shape([i32::MAX as u32, 65535, 65535], [16, 1, 64]));
+        assert!(is_valid_launch_shape([i32::MAX as u32, 65535, 65535], [16, 1, 64]));
         for (grid, block) in [([0, 1, 1], [1; 3]), ([1, 65536, 1], [1; 3]), ([1; 3], [1, 1, 65]), ([1; 3], [33, 32, 1])]
         {
-            assert!(!is_shape(grid, block), "{grid:?} {block:?}");
+            assert!(!is_valid_launch_shape(grid, block), "{grid:?} {block:?}");
         }
     }
 
     #[test]
     fn clusters_must_divide_the_grid() {
-        assert!(is_cluster_of([2, 2, 1], [4, 6, 1]));
-        assert!(!is_cluster_of([4, 1, 1], [6, 1, 1]));
-        assert!(!is_cluster_of([0, 1, 1], [6, 1, 1]));
-        assert!(!is_cluster_of([32, 1, 1], [32, 1, 1]));
+        assert!(is_valid_cluster([2, 2, 1], [4, 6, 1]));
+        assert!(!is_valid_cluster([4, 1, 1], [6, 1, 1]));
+        assert!(!is_valid_cluster([0, 1, 1], [6, 1, 1]));
+        assert!(!is_valid_cluster([32, 1, 1], [32, 1, 1]));
     }
 }

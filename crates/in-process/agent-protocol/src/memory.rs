@@ -36,8 +36,7 @@ impl Rows {
     }
 
     /// Returns the index of the first row that overlaps the `size` bytes at `address`.
-    // rename: first_row_overlapping
-    pub fn row_over(self, address: u64, size: u64) -> Option<u64> {
+    pub fn first_row_overlapping(self, address: u64, size: u64) -> Option<u64> {
         let row = (address + 1).saturating_sub(self.address + self.width).div_ceil(self.pitch.max(1));
         (row < self.count && self.width > 0 && self.address + row * self.pitch < address + size).then_some(row)
     }
@@ -73,7 +72,11 @@ mod tests {
         for address in 0..50 {
             for size in 1..12 {
                 let found = rows.starts().position(|start| start < address + size && address < start + rows.width);
-                assert_eq!(rows.row_over(address, size), found.map(|row| row as u64), "{size} bytes at {address}");
+                assert_eq!(
+                    rows.first_row_overlapping(address, size),
+                    found.map(|row| row as u64),
+                    "{size} bytes at {address}"
+                );
             }
         }
     }

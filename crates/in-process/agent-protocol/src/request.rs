@@ -1,14 +1,13 @@
 //! What the agent sends to the virtual GPU, and the replies to its queries.
 
-use crate::{Command, HostEvent, Status};
+use crate::{CudaError, DeviceCommand, HostEvent};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 /// A message from the agent. Requests are served in order, so a reply means that all earlier ones are done.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: AgentRequest
-pub enum Request {
-    Do(Command),
+pub enum AgentRequest {
+    Do(DeviceCommand),
     Host(HostEvent),
     /// The agent has finished or abandoned the copy that a [`HostEvent::Download`] or [`HostEvent::Upload`] announced.
     Transferred,
@@ -22,13 +21,12 @@ pub enum Request {
     Unsupported(String),
     /// The architecture that the devices report at present, such as 90.
     Arch(u32),
-    Ask(Question),
+    Ask(AgentQuery),
 }
 
 /// A request that has a reply.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-// rename: AgentQuery
-pub enum Question {
+pub enum AgentQuery {
     /// The reply is a [`DeviceSetup`].
     Hello,
     /// The reply is a `Result<KernelInfo, CudaError>`.
@@ -47,8 +45,7 @@ pub enum Question {
 
 /// What a process learns when it connects.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: DeviceSetup
-pub struct Welcome {
+pub struct DeviceSetup {
     pub devices: u32,
     /// The architecture that the user chose with `--arch`, such as 90.
     pub arch: Option<u32>,
@@ -58,8 +55,7 @@ pub struct Welcome {
 
 /// What the agent needs to know of a kernel to check and pack its launches. Sizes are in bytes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: KernelInfo
-pub struct Kernel {
+pub struct KernelInfo {
     pub index: u32,
     /// The offset and size of each argument.
     pub parameters: Vec<(u32, u32)>,
@@ -74,10 +70,9 @@ pub struct Kernel {
 
 /// What kernels have printed, and how they have failed, since the last [`AgentQuery::Synchronize`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-// rename: SyncReply
-pub struct Outcome {
+pub struct SyncReply {
     pub stdout: ByteBuf,
     pub stderr: ByteBuf,
     /// The devices on which a kernel failed, each with the error.
-    pub failures: Vec<(u32, Status)>,
+    pub failures: Vec<(u32, CudaError)>,
 }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-// rename: CudaError
-pub enum Status {
+pub enum CudaError {
     InvalidValue = 1,
     MemoryAllocation = 2,
     InitializationError = 3,
@@ -53,17 +52,17 @@ pub enum Status {
     InvalidClusterSize = 912,
 }
 
-impl Status {
+impl CudaError {
     /// The errors with which a running kernel can end.
-    pub const FAULTS: [Status; 9] = [
-        Status::IllegalAddress,
-        Status::LaunchTimeout,
-        Status::Assert,
-        Status::IllegalInstruction,
-        Status::MisalignedAddress,
-        Status::InvalidAddressSpace,
-        Status::InvalidPc,
-        Status::LaunchFailure,
-        Status::NotSupported,
+    pub const FAULTS: [CudaError; 9] = [
+        CudaError::IllegalAddress,
+        CudaError::LaunchTimeout,
+        CudaError::Assert,
+        CudaError::IllegalInstruction,
+        CudaError::MisalignedAddress,
+        CudaError::InvalidAddressSpace,
+        CudaError::InvalidPc,
+        CudaError::LaunchFailure,
+        CudaError::NotSupported,
     ];
 }

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Texture {
     /// The mipmap levels, largest first.
-    pub levels: Vec<Image>,
-    pub format: Format,
-    pub edges: [Edge; 3],
+    pub levels: Vec<MipLevel>,
+    pub format: TexelFormat,
+    pub edges: [TextureAddressMode; 3],
     pub border: [u32; 4],
     /// Whether coordinates run from 0 to 1.
     pub is_normalized: bool,
@@ -21,8 +21,7 @@ pub struct Texture {
 
 /// The memory of one mipmap level.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: MipLevel
-pub struct Image {
+pub struct MipLevel {
     pub address: u64,
     /// The size in texels, at least 1 on each axis. Layers and a cube's faces count as depth.
     pub extent: [u64; 3],
@@ -30,17 +29,15 @@ pub struct Image {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: TexelFormat
-pub struct Format {
-    pub kind: Channel,
+pub struct TexelFormat {
+    pub kind: ChannelKind,
     pub channels: u8,
     /// The size of one channel, which is 1, 2 or 4.
     pub bytes: u8,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: ChannelKind
-pub enum Channel {
+pub enum ChannelKind {
     #[default]
     Signed,
     Unsigned,
@@ -49,8 +46,7 @@ pub enum Channel {
 
 /// What a read beyond the edge returns, as in `cudaTextureAddressMode`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: TextureAddressMode
-pub enum Edge {
+pub enum TextureAddressMode {
     Wrap,
     #[default]
     Clamp,
@@ -60,7 +56,7 @@ pub enum Edge {
 
 impl Texture {
     pub fn is_valid(&self) -> bool {
-        let fits = |image: &Image| image.extent.iter().all(|extent| (1..1 << 32).contains(extent));
+        let fits = |image: &MipLevel| image.extent.iter().all(|extent| (1..1 << 32).contains(extent));
         !self.levels.is_empty()
             && self.levels.iter().all(fits)
             && self.format.channels <= 4
@@ -68,14 +64,14 @@ impl Texture {
     }
 }
 
-impl Format {
+impl TexelFormat {
     #[inline]
     pub fn texel_size(self) -> u64 {
         u64::from(self.channels) * u64::from(self.bytes)
     }
 }
 
-impl Image {
+impl MipLevel {
     /// Returns the address of row `y` in slice `z`.
     #[inline]
     pub fn row(&self, y: u64, z: u64) -> u64 {

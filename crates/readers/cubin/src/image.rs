@@ -7,7 +7,7 @@ use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::OnceLock;
-use warpstep_ptx::Flow;
+use warpstep_ptx::InstructionFlow;
 
 /// This bit of a symbol's `st_other` marks a kernel.
 const KERNEL_FLAG: u8 = 0x10;
@@ -39,7 +39,7 @@ pub struct CubinFunction {
     pub(crate) section_owner: String,
     /// Where the instructions are in the file.
     pub(crate) code: Range<usize>,
-    pub(crate) flow: OnceLock<Vec<Flow>>,
+    pub(crate) flow: OnceLock<Vec<InstructionFlow>>,
 }
 
 impl CubinFunction {
@@ -69,8 +69,7 @@ fn lossy(name: &[u8]) -> String {
 
 impl Cubin {
     /// Reads an image that the driver has relocated.
-    // rename: from_loaded_image
-    pub fn loaded(bytes: Vec<u8>) -> Result<Cubin, Error> {
+    pub fn from_loaded_image(bytes: Vec<u8>) -> Result<Cubin, Error> {
         let header = FileHeader64::<LE>::parse(&*bytes)?;
         let table = section_table(&bytes)?;
         // Version 8 of the ABI moved the architecture to the second byte of the flags.
@@ -141,8 +140,7 @@ impl Cubin {
     }
 
     /// Reads an image as the compiler wrote it, as if its functions were loaded above `base`.
-    // rename: from_compiled_image
-    pub fn placed(mut bytes: Vec<u8>, base: u64) -> Result<Cubin, Error> {
+    pub fn from_compiled_image(mut bytes: Vec<u8>, base: u64) -> Result<Cubin, Error> {
         let table = section_table(&bytes)?;
         let symbols = table.symbols(LE, &*bytes, elf::SHT_SYMTAB)?;
         let mut values = Vec::new();
@@ -175,7 +173,7 @@ impl Cubin {
             }
         }
         patches.into_iter().for_each(|(at, value)| bytes[at..][..8].copy_from_slice(&value.to_le_bytes()));
-        Cubin::loaded(bytes)
+        Cubin::from_loaded_image(bytes)
     }
 
     /// Returns a section's contents, which are empty if there is no section of that name.

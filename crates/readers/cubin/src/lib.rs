@@ -16,7 +16,7 @@ mod tests;
 
 pub use attributes::KernelParameter;
 pub use call_frames::{SavedRegister, UnwindRules};
-pub use control_flow::Control;
+pub use control_flow::InstructionKind;
 pub use image::{Cubin, CubinFunction};
 pub use lines::{CompilationUnit, FunctionLines};
 pub use registers::{MachineRegister, RegisterBank, RegisterStorage};

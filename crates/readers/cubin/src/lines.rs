@@ -4,7 +4,7 @@ use crate::line_program::{self, LineProgram, LineRow};
 use crate::{Cubin, INSTRUCTION_SIZE, bytes, read_c_string};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use warpstep_ptx::{Inlined, Location, Module, Symbol};
+use warpstep_ptx::{Inlined, Module, SourceLocation, Symbol};
 
 /// The part of a module that was compiled from one source file.
 pub struct CompilationUnit {
@@ -18,7 +18,7 @@ pub struct CompilationUnit {
 pub struct FunctionLines {
     pub unit: usize,
     /// Machine code has no columns. As in PTX, the prologue is given column 0, and all other code column 1.
-    pub locations: Vec<Location>,
+    pub locations: Vec<SourceLocation>,
     /// For each instruction, an index into `locations`. It is empty if the function has no line information.
     pub location_indexes: Vec<Option<u32>>,
     /// For each instruction, the indexes of its PTX module, of the function in that, and of the instruction in that.
@@ -136,7 +136,7 @@ impl Cubin {
                 let mut names = bytes(self.section(".debug_str").get(row.name as usize..).unwrap_or_default());
                 Inlined { name: (read_c_string(&mut names).unwrap_or_default(), 0), at: first + row.call - 1 }
             });
-            Location { file: row.file, line: row.line, column: 1, inlined }
+            SourceLocation { file: row.file, line: row.line, column: 1, inlined }
         }));
         first
     }
@@ -158,6 +158,6 @@ impl FunctionLines {
             .take_while(|&index| self.location_indexes[index] == Some(first) && !is_in_body(index))
             .count();
         self.location_indexes[..length].fill(Some(self.locations.len() as u32));
-        self.locations.push(Location { column: 0, ..self.locations[first as usize].clone() });
+        self.locations.push(SourceLocation { column: 0, ..self.locations[first as usize].clone() });
     }
 }

@@ -1,6 +1,6 @@
 //! Tests of the cubin reader, on small ELF files that are built here.
 
-use crate::{Control, Cubin, Error, MachineRegister, RegisterBank, RegisterStorage, SavedRegister};
+use crate::{Cubin, Error, InstructionKind, MachineRegister, RegisterBank, RegisterStorage, SavedRegister};
 
 /// The address of the one kernel, which is named `k`.
 const ENTRY: u64 = 1 << 40;
@@ -57,7 +57,7 @@ fn image(arch: u32, entry: u64, code: &[u128], extra: &[(&str, Vec<u8>)]) -> Vec
 }
 
 fn cubin(code: &[u128], extra: &[(&str, Vec<u8>)]) -> Cubin {
-    Cubin::loaded(image(75, ENTRY, code, extra)).unwrap()
+    Cubin::from_loaded_image(image(75, ENTRY, code, extra)).unwrap()
 }
 
 fn general(number: u32) -> MachineRegister {
@@ -75,27 +75,28 @@ fn only_the_start_of_an_instruction_is_found() {
 #[test]
 fn a_function_has_no_address_until_it_is_loaded_or_placed() {
     let compiled = image(75, 0, &[EXIT], &[]);
-    assert!(Cubin::loaded(compiled.clone()).unwrap().functions.is_empty());
-    let placed = Cubin::placed(compiled.clone(), ENTRY).unwrap();
+    assert!(Cubin::from_loaded_image(compiled.clone()).unwrap().functions.is_empty());
+    let placed = Cubin::from_compiled_image(compiled.clone(), ENTRY).unwrap();
     let offset = (placed.functions[0].address - ENTRY) as usize;
     assert_eq!(compiled[offset..][..16], EXIT.to_le_bytes());
 }
 
 #[test]
 fn old_and_truncated_images_are_refused() {
-    assert_eq!(Cubin::loaded(image(61, ENTRY, &[EXIT], &[])).unwrap_err(), Error::TooOld(61));
+    assert_eq!(Cubin::from_loaded_image(image(61, ENTRY, &[EXIT], &[])).unwrap_err(), Error::TooOld(61));
     let whole = image(75, ENTRY, &[EXIT], &[]);
     for length in 0..whole.len() {
-        assert!(matches!(Cubin::loaded(whole[..length].to_vec()), Err(Error::Damaged(_))), "{length}");
+        assert!(matches!(Cubin::from_loaded_image(whole[..length].to_vec()), Err(Error::Damaged(_))), "{length}");
     }
 }
 
 #[test]
 fn control_falls_through_all_but_unconditional_transfers() {
     for (arch, branch) in [(75, BRANCH_TO_ITSELF_SM75), (90, BRANCH_TO_ITSELF_SM90)] {
-        let cubin = Cubin::loaded(image(arch, ENTRY, &[BAR_SYNC_0, EXIT_IF_P0, EXIT, branch, NOP], &[])).unwrap();
-        assert_eq!(cubin.control(0, 0), Control::Barrier(Some(0)));
-        assert_eq!(cubin.control(0, 3), Control::Branch(ENTRY + 48));
+        let cubin =
+            Cubin::from_loaded_image(image(arch, ENTRY, &[BAR_SYNC_0, EXIT_IF_P0, EXIT, branch, NOP], &[])).unwrap();
+        assert_eq!(cubin.instruction_kind(0, 0), InstructionKind::Barrier(Some(0)));
+        assert_eq!(cubin.instruction_kind(0, 3), InstructionKind::Branch(ENTRY + 48));
         let successors: Vec<_> = cubin.flow(0).iter().map(|flow| &flow.successors[..]).collect();
         assert_eq!(successors, [&[1][..], &[2], &[], &[3], &[]]);
         assert!(cubin.flow(0)[3].is_jump);
@@ -152,7 +153,7 @@ fn a_damaged_line_table_is_reported_and_leaves_the_code_readable() {
     let cubin = cubin(&[EXIT], &[(".debug_line", line_program(&[1])[..20].to_vec())]);
     assert!(cubin.line_problem().is_some());
     assert!(cubin.lines(0).location_indexes.is_empty());
-    assert_eq!(cubin.control(0, 0), Control::Exit);
+    assert_eq!(cubin.instruction_kind(0, 0), InstructionKind::Exit);
 }
 
 #[test]

@@ -18,8 +18,7 @@ pub struct Damaged(pub &'static str);
 pub const TRUNCATED: Damaged = Damaged("truncated");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: EntryKind
-pub enum Kind {
+pub enum EntryKind {
     Ptx,
     Cubin,
     Other,
@@ -30,7 +29,7 @@ pub struct Entry<'a> {
     pub header: &'a [u8],
     /// The payload may be compressed.
     pub payload: &'a [u8],
-    pub kind: Kind,
+    pub kind: EntryKind,
     pub arch: u32,
 }
 
@@ -60,9 +59,9 @@ pub fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Damaged> {
         let (header, after) = rest.split_at_checked(header_size).ok_or(TRUNCATED)?;
         let (payload, after) = after.split_at_checked(field(header, 8, 8)? as usize).ok_or(TRUNCATED)?;
         let kind = match field(header, 0, 2)? {
-            1 => Kind::Ptx,
-            2 => Kind::Cubin,
-            _ => Kind::Other,
+            1 => EntryKind::Ptx,
+            2 => EntryKind::Cubin,
+            _ => EntryKind::Other,
         };
         entries.push(Entry { header, payload, kind, arch: field(header, 28, 4)? as u32 });
         rest = after;
@@ -71,7 +70,7 @@ pub fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Damaged> {
 }
 
 /// The architectures for which an image has code of one kind. The list is empty if the image is not a fat binary.
-pub fn architectures(image: &[u8], kind: Kind) -> Vec<u32> {
+pub fn architectures(image: &[u8], kind: EntryKind) -> Vec<u32> {
     entries(image).into_iter().flatten().filter(|entry| entry.kind == kind).map(|entry| entry.arch).collect()
 }
 
@@ -82,7 +81,11 @@ pub fn distance(code: u32, device: u32) -> (bool, u32) {
 
 /// The PTX that suits a device best.
 pub fn best_ptx<'a>(entries: &[Entry<'a>], device: u32) -> Option<Entry<'a>> {
-    entries.iter().filter(|entry| entry.kind == Kind::Ptx).min_by_key(|entry| distance(entry.arch, device)).copied()
+    entries
+        .iter()
+        .filter(|entry| entry.kind == EntryKind::Ptx)
+        .min_by_key(|entry| distance(entry.arch, device))
+        .copied()
 }
 
 /// Builds a fat binary from these entries.
@@ -97,7 +100,7 @@ pub fn join<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<u8> {
 pub fn for_device(image: Vec<u8>, device: u32) -> Vec<u8> {
     let entries = entries(&image).unwrap_or_default();
     let best = best_ptx(&entries, device).map(|entry| entry.arch);
-    let is_kept = |entry: &Entry<'_>| entry.kind != Kind::Ptx || Some(entry.arch) == best;
+    let is_kept = |entry: &Entry<'_>| entry.kind != EntryKind::Ptx || Some(entry.arch) == best;
     if entries.iter().all(is_kept) { image } else { join(entries.into_iter().filter(is_kept)) }
 }
 

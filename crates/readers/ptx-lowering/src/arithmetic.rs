@@ -131,7 +131,7 @@ impl<'a> Lowering<'a, '_> {
             return Err(format!("{opcode} does not take this type"));
         }
         let function =
-            Function { operation: apply_modifiers(opcode, operation, ty, modifiers)?, ty, mode: modifiers.mode() };
+            LaneFunction { operation: apply_modifiers(opcode, operation, ty, modifiers)?, ty, mode: modifiers.mode() };
         let (to, from) =
             operands.split_first().filter(|_| operands.len() == count + 1).ok_or("wrong number of operands")?;
         let to = self.names.register_in(to)?;
@@ -145,7 +145,7 @@ impl<'a> Lowering<'a, '_> {
             self.with_carry(function, to, &from, carries_in, carries_out);
         } else if is_packed {
             let halves = [0, 16].map(|position| self.apply_to_half(function, &from, position));
-            self.emit(Function::plain(Pack(16), Type::U32), to, &halves);
+            self.emit(LaneFunction::plain(Pack(16), Type::U32), to, &halves);
         } else {
             self.emit(function, to, &from);
         }
@@ -153,7 +153,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// Applies a function to the 16 bits at `position` of each source.
-    fn apply_to_half(&mut self, function: Function, from: &[Src], position: u8) -> Src {
+    fn apply_to_half(&mut self, function: LaneFunction, from: &[Src], position: u8) -> Src {
         let from: Vec<_> = from.iter().map(|&source| self.temporary(Extract(position), Type::U16, &[source])).collect();
         let to = self.names.scratch(if let Compare(_) = function.operation { Type::Bool } else { Type::U16 });
         self.emit(function, to, &from);
@@ -162,7 +162,7 @@ impl<'a> Lowering<'a, '_> {
 
     fn select(
         &mut self,
-        function: Function,
+        function: LaneFunction,
         to: Reg,
         [a, b, by]: &[Operand<'a>; 3],
         by_sign: bool,
@@ -171,19 +171,22 @@ impl<'a> Lowering<'a, '_> {
         let by_type = if by_sign { modifiers.ty()? } else { Type::Bool };
         let mut from = [self.source(a, function.ty)?, self.source(b, function.ty)?, self.source(by, by_type)?];
         if by_sign {
-            let test =
-                Function { operation: Compare(outcome::GREATER | outcome::EQUAL), ty: by_type, mode: function.mode };
+            let test = LaneFunction {
+                operation: Compare(outcome::GREATER | outcome::EQUAL),
+                ty: by_type,
+                mode: function.mode,
+            };
             let holds = self.names.scratch(Type::Bool);
             self.emit(test, holds, &[from[2]]);
             from[2] = Src::Reg(holds);
         }
-        self.emit(Function::plain(Select, function.ty), to, &from);
+        self.emit(LaneFunction::plain(Select, function.ty), to, &from);
         Ok(())
     }
 
     fn with_carry(
         &mut self,
-        Function { operation, ty, .. }: Function,
+        LaneFunction { operation, ty, .. }: LaneFunction,
         to: Reg,
         from: &[Src],
         carries_in: bool,
@@ -202,9 +205,9 @@ impl<'a> Lowering<'a, '_> {
         // The destination may be one of the terms, so it is written last.
         let result = self.temporary(sum, ty, &terms);
         if carries_out {
-            self.emit(Function::plain(overflow, ty), carry, &terms);
+            self.emit(LaneFunction::plain(overflow, ty), carry, &terms);
         }
-        self.emit(Function::plain(Move, ty), to, &[result]);
+        self.emit(LaneFunction::plain(Move, ty), to, &[result]);
     }
 
     pub fn mov(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
@@ -221,7 +224,7 @@ impl<'a> Lowering<'a, '_> {
                 let part_type = part_type(parts)?;
                 for (part, position) in parts.iter().zip((0..).step_by(part_type.bits() as usize)) {
                     if let Some(part) = self.names.destination(part)? {
-                        self.emit(Function::plain(Extract(position as u8), part_type), part, &[whole]);
+                        self.emit(LaneFunction::plain(Extract(position as u8), part_type), part, &[whole]);
                     }
                 }
             }
@@ -234,14 +237,14 @@ impl<'a> Lowering<'a, '_> {
                     _ => return Err("expected two or four parts".into()),
                 };
                 let whole = self.names.register_in(whole)?;
-                self.emit(Function::plain(Pack(ty.bits() as u8 / 2), ty), whole, &halves);
+                self.emit(LaneFunction::plain(Pack(ty.bits() as u8 / 2), ty), whole, &halves);
             }
             [to, from] => {
                 let to = self.names.register_in(to)?;
                 let from = self.source(from, ty)?;
                 match &mut self.ops[..] {
-                    [Op::Read(scratch, _)] => *scratch = to,
-                    _ => self.emit(Function::plain(Move, ty), to, &[from]),
+                    [Op::ReadSpecial(scratch, _)] => *scratch = to,
+                    _ => self.emit(LaneFunction::plain(Move, ty), to, &[from]),
                 }
             }
         }
@@ -255,7 +258,8 @@ impl<'a> Lowering<'a, '_> {
         let mut mode = modifiers.mode();
         mode.rounding = integral.unwrap_or(mode.rounding);
         let is_rounding = integral.is_some() && ty.is_float() && ty == from_type;
-        let function = Function { operation: if is_rounding { RoundToIntegral } else { Convert(from_type) }, ty, mode };
+        let function =
+            LaneFunction { operation: if is_rounding { RoundToIntegral } else { Convert(from_type) }, ty, mode };
         if is_packed {
             let [to, high, low] = exactly(operands)?;
             let mut halves = [self.source(low, from_type)?, self.source(high, from_type)?];
@@ -265,7 +269,7 @@ impl<'a> Lowering<'a, '_> {
                 *half = Src::Reg(converted);
             }
             let to = self.names.register_in(to)?;
-            self.emit(Function::plain(Pack(16), Type::U32), to, &halves);
+            self.emit(LaneFunction::plain(Pack(16), Type::U32), to, &halves);
         } else {
             let [to, from] = exactly(operands)?;
             let to = self.names.register_in(to)?;
@@ -284,7 +288,7 @@ impl<'a> Lowering<'a, '_> {
         if number_type.is_some_and(|number| number.is_float() && number.bits() == 16 && number != ty) {
             return Err("an H100 departs from the manual when it answers in 16 bits about another type".into());
         }
-        let function = Function { operation: Compare(wanted), ty, mode: modifiers.mode() };
+        let function = LaneFunction { operation: Compare(wanted), ty, mode: modifiers.mode() };
         let (main, extra) = operands.split_at_checked(3).ok_or("expected 3 operands")?;
         let to = self.names.destinations(&main[0])?;
         let from = self.sources(&main[1..], ty)?;
@@ -321,7 +325,7 @@ impl<'a> Lowering<'a, '_> {
             (answers[0], result_type) = (self.temporary(Pack(16), Type::U32, &answers), Type::U32);
         }
         for (to, answer) in to.into_iter().zip(answers) {
-            to.into_iter().for_each(|to| self.emit(Function::plain(Move, result_type), to, &[answer]));
+            to.into_iter().for_each(|to| self.emit(LaneFunction::plain(Move, result_type), to, &[answer]));
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ impl<'a> Lowering<'a, '_> {
         } else if modifiers.take("test_wait") || modifiers.take("try_wait") {
             let phase = Extract(mbarrier::PHASE as u8);
             let awaited = self.temporary(if modifiers.take("parity") { Move } else { phase }, Bool, &[value]);
-            let state = self.load_scratch(address, U64, 1, Order::RELAXED);
+            let state = self.load_scratch(address, U64, 1, MemoryOrder::RELAXED);
             let current = self.temporary(phase, Bool, &state);
             self.temporary(Xor, Bool, &[awaited, current])
         } else if modifiers.take("complete_tx") {
@@ -49,7 +49,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// Returns the mbarrier's state before the arrival.
     fn arrive(&mut self, address: Address, drops: bool, operands: [Src; 2]) -> Src {
-        let function = Function::plain(Arrive { drops }, U64);
+        let function = LaneFunction::plain(MbarrierArrive { drops }, U64);
         let to = self.names.scratch(U64);
         self.ops.push(Op::Atomic(Box::new(Atomic {
             address,
@@ -57,7 +57,7 @@ impl<'a> Lowering<'a, '_> {
             is_packed: false,
             operands,
             to: Some(to),
-            order: Order::RELEASE,
+            order: MemoryOrder::RELEASE,
         })));
         Src::Reg(to)
     }
@@ -119,7 +119,7 @@ impl<'a> Lowering<'a, '_> {
             }
             Some(present) => self.temporary(Min, U32, &[present, Constant(size)]),
             None => {
-                let values = self.load_scratch(ends[1], U32, words, Order::default());
+                let values = self.load_scratch(ends[1], U32, words, MemoryOrder::default());
                 self.store_values(ends[0], U32, values);
                 return Ok(());
             }
@@ -150,7 +150,7 @@ impl<'a> Lowering<'a, '_> {
                     is_packed: false,
                     operands: [values[0]; 2],
                     to: None,
-                    order: Order::RELAXED,
+                    order: MemoryOrder::RELAXED,
                 };
                 this.ops.push(Op::Atomic(Box::new(atomic)));
             }
@@ -173,12 +173,12 @@ impl<'a> Lowering<'a, '_> {
     ) {
         let cursors = ends.map(|end| self.address_value(end));
         self.repeat(pieces, false, |this| {
-            let values = this.load_scratch(Address::at(ends[1].space, cursors[1]), ty, count, Order::default());
+            let values = this.load_scratch(Address::at(ends[1].space, cursors[1]), ty, count, MemoryOrder::default());
             put(this, Address::at(ends[0].space, cursors[0]), values);
             for cursor in cursors {
                 let Src::Reg(register) = cursor else { continue };
                 this.emit(
-                    Function::plain(Add, U64),
+                    LaneFunction::plain(Add, U64),
                     register,
                     &[cursor, Constant(u64::from(ty.size()) * count as u64)],
                 );

@@ -26,7 +26,7 @@ impl<'a> Lowering<'a, '_> {
             let shift = self.temporary(BitFieldInsert, U32, &[from[2], Constant(0), Constant(4), Constant(2)]);
             from[2] = self.temporary(ShiftRight, U64, &[Constant(selectors), shift]);
         }
-        self.emit(Function::plain(PermuteBytes, ty), to, &from);
+        self.emit(LaneFunction::plain(PermuteBytes, ty), to, &from);
         Ok(())
     }
 
@@ -92,23 +92,23 @@ impl<'a> Lowering<'a, '_> {
         let mode = modifiers.mode();
         let is_narrowing = modifiers.starts_with(&["e4m3x2", "e5m2x2"]);
         let (to, from) = operands.split_first().ok_or("expected a destination")?;
-        let format = modifiers.choose(&[("e4m3x2", ByteFloat::E4m3), ("e5m2x2", ByteFloat::E5m2)]);
+        let format = modifiers.choose(&[("e4m3x2", Fp8Format::E4m3), ("e5m2x2", Fp8Format::E5m2)]);
         let ty = modifiers.require(&[("f32", F32), ("f16x2", F16)])?;
         let from = self.sources(from, ty)?;
         let Some(format) = format else {
             modifiers.take("tf32");
             let operation = ToTf32 { ties_away: modifiers.take("rna") };
-            let result = self.temporary_with(Function { operation, ty, mode }, U32, &from);
+            let result = self.temporary_with(LaneFunction { operation, ty, mode }, U32, &from);
             return self.assign(to, U32, result);
         };
         let (operation, from_bits, to_bits) =
-            if is_narrowing { (ToByte(format), 16, 8) } else { (FromByte(format), 8, 16) };
+            if is_narrowing { (ToFp8(format), 16, 8) } else { (FromFp8(format), 8, 16) };
         let parts = match from[..] {
             [high, low] => [low, high],
             [both] => [both, self.temporary(Extract(from_bits), U16, &[both])],
             _ => return Err("wrong number of operands".into()),
         };
-        let parts = parts.map(|part| self.temporary_with(Function { operation, ty, mode }, U16, &[part]));
+        let parts = parts.map(|part| self.temporary_with(LaneFunction { operation, ty, mode }, U16, &[part]));
         let packed = self.temporary(Pack(to_bits), U32, &parts);
         self.assign(to, U32, packed)
     }

@@ -24,7 +24,8 @@ impl<'a> Lowering<'a, '_> {
         let address = self.source(address, ty)?;
         let rank = self.source(rank, U32)?;
         let segment = self.temporary(Add, U32, &[rank, Constant(1)]);
-        let mapped = self.temporary(BitFieldInsert, ty, &[segment, address, Constant(BANK_SHIFT.into()), Constant(8)]);
+        let mapped =
+            self.temporary(BitFieldInsert, ty, &[segment, address, Constant(SEGMENT_SHIFT.into()), Constant(8)]);
         self.assign(to, ty, mapped)
     }
 
@@ -42,11 +43,11 @@ impl<'a> Lowering<'a, '_> {
         let segment = self.temporary(
             BitFieldExtract,
             U32,
-            &[address, Constant(BANK_SHIFT.into()), Constant(RESERVED_BANK.ilog2().into())],
+            &[address, Constant(SEGMENT_SHIFT.into()), Constant(RESERVED_SEGMENT.ilog2().into())],
         );
         let is_named = self.temporary(Compare(outcome::GREATER), U32, &[segment]);
         let named = self.temporary(Subtract, U32, &[segment, Constant(1)]);
-        let own = self.read(Special::ClusterRank, U32);
+        let own = self.read(SpecialRegister::ClusterRank, U32);
         (self.temporary(Select, U32, &[named, own, is_named]), own)
     }
 

@@ -14,7 +14,7 @@ impl<'a> Lowering<'a, '_> {
             "exit" => Op::Exit,
             "trap" => Op::Trap,
             "nanosleep" => Op::Sleep,
-            _ => Op::Read(self.names.register_in(&exactly::<1>(operands)?[0])?, Special::Active),
+            _ => Op::ReadSpecial(self.names.register_in(&exactly::<1>(operands)?[0])?, SpecialRegister::Active),
         };
         self.ops.push(op);
         Ok(())
@@ -74,7 +74,8 @@ impl<'a> Lowering<'a, '_> {
         let waits = !modifiers.take("arrive");
         let mut poll = None;
         if let (true, [to, middle @ .., vote]) = (modifiers.take("red"), operands) {
-            let kind = modifiers.require(&[("popc", Poll::Count), ("and", Poll::All), ("or", Poll::Any)])?;
+            let kind =
+                modifiers.require(&[("popc", VoteKind::Count), ("and", VoteKind::All), ("or", VoteKind::Any)])?;
             modifiers.ty()?;
             poll = Some((kind, self.source(vote, Type::Bool)?, self.names.register_in(to)?));
             operands = middle;
@@ -82,7 +83,13 @@ impl<'a> Lowering<'a, '_> {
         modifiers.finish()?;
         let sources = self.sources(operands, Type::U32)?;
         let id = *sources.first().ok_or("expected a barrier's number")?;
-        self.ops.push(Op::Barrier(Box::new(Barrier { id, threads: sources.get(1).copied(), waits, is_aligned, poll })));
+        self.ops.push(Op::Barrier(Box::new(Barrier {
+            id,
+            threads: sources.get(1).copied(),
+            waits,
+            is_aligned,
+            reduction: poll,
+        })));
         Ok(())
     }
 
@@ -98,10 +105,10 @@ impl<'a> Lowering<'a, '_> {
         modifiers.take("sync");
         let [Operand::Pair(to), members] = operands else { return Err("expected two destinations and a mask".into()) };
         let members = self.source(members, Type::U32)?;
-        let lane = self.read(Special::Lane, Type::U32);
+        let lane = self.read(SpecialRegister::Lane, Type::U32);
         let leader = self.emit_collective(
             members,
-            CollectiveKind::Reduce(Function::plain(Operation::Min, Type::U32)),
+            CollectiveKind::Reduce(LaneFunction::plain(Operation::Min, Type::U32)),
             [lane; 3],
         );
         let leads = self.temporary(Operation::Compare(outcome::EQUAL), Type::U32, &[leader, lane]);
@@ -113,7 +120,7 @@ impl<'a> Lowering<'a, '_> {
         modifiers.require(&[("sync", ())])?;
         let ty = if opcode == "bar" { Type::U32 } else { modifiers.ty()? };
         let kind = match opcode {
-            "bar" => Meet,
+            "bar" => WarpSync,
             "shfl" => Shuffle(modifiers.require(&[
                 ("up", By::Up),
                 ("down", By::Down),
@@ -121,15 +128,15 @@ impl<'a> Lowering<'a, '_> {
                 ("idx", By::Index),
             ])?),
             "vote" => Vote(modifiers.require(&[
-                ("all", Poll::All),
-                ("any", Poll::Any),
-                ("uni", Poll::Uniform),
-                ("ballot", Poll::Ballot),
+                ("all", VoteKind::All),
+                ("any", VoteKind::Any),
+                ("uni", VoteKind::Uniform),
+                ("ballot", VoteKind::Ballot),
             ])?),
             "match" => modifiers.require(&[("any", MatchAny(ty)), ("all", MatchAll(ty))])?,
             _ => {
                 let operations = [("add", Add), ("min", Min), ("max", Max), ("and", And), ("or", Or), ("xor", Xor)];
-                Reduce(Function::plain(modifiers.require(if ty.is_float() { &[] } else { &operations })?, ty))
+                Reduce(LaneFunction::plain(modifiers.require(if ty.is_float() { &[] } else { &operations })?, ty))
             }
         };
         let (members, rest) = operands.split_last().ok_or("expected a mask")?;

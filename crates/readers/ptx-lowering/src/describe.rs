@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use warpstep_ir::{FunctionInfo, Module, ParameterInfo, Relocation, Space, Symbol, UnitInfo, VariableInfo};
-use warpstep_ptx::{self as ptx, Initial};
+use warpstep_ptx::{self as ptx, Initialiser};
 
 /// The description keeps `source`, from which its kernels are lowered later.
 pub fn describe(source: Arc<ptx::Module>) -> Module {
@@ -38,7 +38,7 @@ fn function(function: &ptx::Function) -> FunctionInfo {
         name: function.name.clone(),
         unit: function.unit,
         is_kernel: function.is_kernel,
-        first_instruction: function.first,
+        first_instruction: function.first_instruction,
         parameters: function.parameters.iter().zip(offsets).map(parameter).collect(),
         max_threads: function.max_threads,
         cluster: function.cluster,
@@ -52,8 +52,8 @@ fn variable(variable: &ptx::Variable, module: &ptx::Module) -> VariableInfo {
     let mut relocations = Vec::new();
     for initial in &variable.initial {
         let bits = match initial {
-            Initial::Literal(literal) => literal.bits(element.size, element.kind == ptx::Kind::Float),
-            Initial::Address { symbol: name, offset, shift } => {
+            Initialiser::Literal(literal) => literal.bits(element.size, element.kind == ptx::ScalarKind::Float),
+            Initialiser::Address { symbol: name, offset, shift } => {
                 relocations.push(Relocation {
                     bytes: initial_bytes.len()..initial_bytes.len() + element_size,
                     symbol: module.resolve(variable.unit, name).map(symbol),

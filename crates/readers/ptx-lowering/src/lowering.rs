@@ -34,7 +34,7 @@ pub struct Lowering<'a, 'b> {
 impl<'a> Lowering<'a, '_> {
     fn lower_function(mut self) -> RoutineBuilder {
         let mut labels = self.function.labels.iter().peekable();
-        for site in 0..self.function.sites.len() {
+        for site in 0..self.function.instructions.len() {
             while labels.next_if(|label| label.instruction as usize == site).is_some() {
                 self.names.builder.label();
             }
@@ -50,7 +50,7 @@ impl<'a> Lowering<'a, '_> {
     /// Leaves the operations in `ops`, and returns their guard.
     fn lower_instruction(&mut self, site: usize) -> Option<Guard> {
         let module = self.module;
-        self.names.begin_instruction(self.function.sites[site].scope);
+        self.names.begin_instruction(self.function.instructions[site].scope);
         let mut guard = None;
         let result =
             module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|instruction| {
@@ -107,7 +107,7 @@ impl<'a> Lowering<'a, '_> {
             "bar" | "shfl" | "vote" | "match" | "redux" => self.collective(opcode, modifiers, operands),
             "ret" | "exit" | "trap" | "nanosleep" | "activemask" => self.simple_control(opcode, modifiers, operands),
             "membar" | "fence" => {
-                self.ops.push(Op::Fence { is_for_block: modifiers.take("cta") });
+                self.ops.push(Op::Fence { is_block_scope: modifiers.take("cta") });
                 modifiers.take_all();
                 Ok(())
             }
@@ -128,14 +128,14 @@ impl<'a> Lowering<'a, '_> {
         }
     }
 
-    pub fn emit(&mut self, function: Function, to: Reg, sources: &[Src]) {
+    pub fn emit(&mut self, function: LaneFunction, to: Reg, sources: &[Src]) {
         let from = std::array::from_fn(|index| sources.get(index).copied().unwrap_or(Src::Constant(0)));
         self.ops.push(Compute { function, to, from }.into());
     }
 
     pub fn assign(&mut self, to: &Operand<'a>, ty: Type, value: Src) -> Result {
         if let Some(to) = self.names.destination(to)? {
-            self.emit(Function::plain(Operation::Move, ty), to, &[value]);
+            self.emit(LaneFunction::plain(Operation::Move, ty), to, &[value]);
         }
         Ok(())
     }
@@ -151,11 +151,11 @@ impl<'a> Lowering<'a, '_> {
     /// Computes an operation into a new scratch register.
     pub fn temporary(&mut self, operation: Operation, ty: Type, sources: &[Src]) -> Src {
         let is_test = matches!(operation, Operation::Compare(_) | Operation::CarryOut | Operation::BorrowOut);
-        self.temporary_with(Function::plain(operation, ty), if is_test { Type::Bool } else { ty }, sources)
+        self.temporary_with(LaneFunction::plain(operation, ty), if is_test { Type::Bool } else { ty }, sources)
     }
 
     /// Like [`Lowering::temporary`], for an operation with modifiers or with a result of another type.
-    pub fn temporary_with(&mut self, function: Function, result: Type, sources: &[Src]) -> Src {
+    pub fn temporary_with(&mut self, function: LaneFunction, result: Type, sources: &[Src]) -> Src {
         let to = self.names.scratch(result);
         self.emit(function, to, sources);
         Src::Reg(to)

@@ -6,20 +6,20 @@ use warpstep_ir::Src::Constant;
 use warpstep_ir::{Operation::*, Type::*, *};
 use warpstep_ptx::Operand;
 
-const ELEMENTS: &[(&str, Element)] = &[
-    ("f16", Element::Plain(F16)),
-    ("bf16", Element::Plain(Bf16)),
-    ("f32", Element::Plain(F32)),
-    ("f64", Element::Plain(F64)),
-    ("s32", Element::Plain(S32)),
-    ("s8", Element::Plain(S8)),
-    ("u8", Element::Plain(U8)),
-    ("tf32", Element::Tf32),
-    ("e4m3", Element::Byte(ByteFloat::E4m3)),
-    ("e5m2", Element::Byte(ByteFloat::E5m2)),
-    ("s4", Element::Nibble { is_signed: true }),
-    ("u4", Element::Nibble { is_signed: false }),
-    ("b1", Element::Bit),
+const ELEMENTS: &[(&str, MatrixElement)] = &[
+    ("f16", MatrixElement::Plain(F16)),
+    ("bf16", MatrixElement::Plain(Bf16)),
+    ("f32", MatrixElement::Plain(F32)),
+    ("f64", MatrixElement::Plain(F64)),
+    ("s32", MatrixElement::Plain(S32)),
+    ("s8", MatrixElement::Plain(S8)),
+    ("u8", MatrixElement::Plain(U8)),
+    ("tf32", MatrixElement::Tf32),
+    ("e4m3", MatrixElement::Fp8(Fp8Format::E4m3)),
+    ("e5m2", MatrixElement::Fp8(Fp8Format::E5m2)),
+    ("s4", MatrixElement::Int4 { is_signed: true }),
+    ("u4", MatrixElement::Int4 { is_signed: false }),
+    ("b1", MatrixElement::Bit),
 ];
 const WHOLE_WARP: Src = Constant(u32::MAX as u64);
 
@@ -37,19 +37,19 @@ fn shape(modifiers: &mut Modifiers<'_>) -> Result<[usize; 3]> {
 fn fragment<'o, 'a>(
     [m, n, k]: [usize; 3],
     which: usize,
-    element: Element,
+    element: MatrixElement,
     operand: &'o Operand<'a>,
 ) -> Result<(Fragment, &'o [Operand<'a>])> {
     let (rows, columns, run) = [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
-    let fragment = Fragment { element, rows, columns, run };
+    let fragment = Fragment { element, rows, columns, run_length: run };
     let registers = operand.elements();
     let fits = (1..=registers.len() * element.per_register()).contains(&fragment.per_lane());
     if fits { Ok((fragment, registers)) } else { Err("the registers do not fit the shape".into()) }
 }
 
-fn register_type(element: Element) -> Type {
+fn register_type(element: MatrixElement) -> Type {
     match element {
-        Element::Plain(ty @ (F32 | F64)) => ty,
+        MatrixElement::Plain(ty @ (F32 | F64)) => ty,
         _ => U32,
     }
 }
@@ -61,7 +61,7 @@ impl<'a> Lowering<'a, '_> {
         let [to, from @ ..] = exactly::<4>(operands)?;
         let types: Vec<_> = std::iter::from_fn(|| modifiers.choose(ELEMENTS)).collect();
         let [result, types @ ..] = match types[..] {
-            [d, c] if is_wmma => [d, Element::Plain(F16), Element::Plain(F16), c],
+            [d, c] if is_wmma => [d, MatrixElement::Plain(F16), MatrixElement::Plain(F16), c],
             [d, a, b, c] => [d, a, b, c],
             _ => return Err("expected four types".into()),
         };
@@ -73,9 +73,9 @@ impl<'a> Lowering<'a, '_> {
         let (result, to) = fragment(shape, 2, result, to)?;
         let to = to.iter().map(|to| self.names.register_in(to)).collect::<Result<_>>()?;
         let product =
-            Product { from, result, to, is_xor: modifiers.take("xor"), saturates: modifiers.take("satfinite") };
-        self.emit_collective(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
-        self.ops.push(Op::Product(Box::new(product)));
+            MatrixProduct { from, result, to, is_xor: modifiers.take("xor"), saturates: modifiers.take("satfinite") };
+        self.emit_collective(WHOLE_WARP, CollectiveKind::WarpSync, [Constant(0); 3]);
+        self.ops.push(Op::MatrixProduct(Box::new(product)));
         Ok(())
     }
 
@@ -105,7 +105,7 @@ impl<'a> Lowering<'a, '_> {
         };
         let start = self.address_value(address);
         let [group, member] = self.place_in_tile();
-        let column = self.temporary(Multiply, U32, &[member, Constant(fragment.run as u64)]);
+        let column = self.temporary(Multiply, U32, &[member, Constant(fragment.run_length as u64)]);
         let [outer, inner] = if is_along_rows { [group, column] } else { [column, group] };
         let own = self.temporary(MultiplyAdd, U32, &[outer, stride, inner]);
         for (number, register) in registers.iter().enumerate() {
@@ -115,7 +115,7 @@ impl<'a> Lowering<'a, '_> {
                 let (outer, inner) = if is_along_rows { (row, column) } else { (column, row) };
                 let index = self.temporary(MultiplyAdd, U32, &[Constant(outer as u64), stride, own]);
                 let bits = self.temporary_with(
-                    Function::plain(MultiplyWide, U32),
+                    LaneFunction::plain(MultiplyWide, U32),
                     U64,
                     &[index, Constant(element.bits() as u64)],
                 );
@@ -127,7 +127,7 @@ impl<'a> Lowering<'a, '_> {
                     let value = self.temporary(Extract(shift), ty, &[word]);
                     self.store_values(place, ty, vec![value]);
                 } else {
-                    let value = self.load_scratch(place, ty, 1, Order::default())[0];
+                    let value = self.load_scratch(place, ty, 1, MemoryOrder::default())[0];
                     word = if part == 0 { value } else { self.temporary(Pack(shift), U32, &[word, value]) };
                 }
             }
@@ -135,13 +135,13 @@ impl<'a> Lowering<'a, '_> {
                 self.assign(register, register_type(element), word)?;
             }
         }
-        self.emit_collective(WHOLE_WARP, CollectiveKind::Meet, [Constant(0); 3]);
+        self.emit_collective(WHOLE_WARP, CollectiveKind::WarpSync, [Constant(0); 3]);
         Ok(())
     }
 
     /// A lane's row in a tile, and its place among the four lanes of that row.
     fn place_in_tile(&mut self) -> [Src; 2] {
-        let lane = self.read(Special::Lane, U32);
+        let lane = self.read(SpecialRegister::Lane, U32);
         [self.temporary(ShiftRight, U32, &[lane, Constant(2)]), self.temporary(And, U32, &[lane, Constant(3)])]
     }
 
@@ -180,13 +180,13 @@ impl<'a> Lowering<'a, '_> {
         for (tile, number) in tiles.iter().zip(0..) {
             let address_lane = self.temporary(Add, U32, &[row, Constant(8 * number)]);
             let start = self.read_from_lane(rows, address_lane);
-            let own = self.temporary_with(Function::plain(MultiplyWide, U32), U64, &[member, Constant(4), start]);
+            let own = self.temporary_with(LaneFunction::plain(MultiplyWide, U32), U64, &[member, Constant(4), start]);
             if stores {
                 let word = self.source(tile, U32)?;
                 let word = maybe_transposed(self, word);
                 self.store_values(Address::at(address.space, own), U32, vec![word]);
             } else {
-                let word = self.load_scratch(Address::at(address.space, own), U32, 1, Order::default())[0];
+                let word = self.load_scratch(Address::at(address.space, own), U32, 1, MemoryOrder::default())[0];
                 let word = maybe_transposed(self, word);
                 self.assign(tile, U32, word)?;
             }

@@ -6,7 +6,7 @@ use warpstep_ir::*;
 use warpstep_ptx::Operand;
 
 /// Takes the modifiers of ordering, scope and caching.
-pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> Order {
+pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> MemoryOrder {
     use Strength::*;
     const HINTS: &[&str] = &["weak", "nc", "ca", "cs", "lu", "wb", "wt", "cluster", "gpu", "sys", "noftz"];
     modifiers.take_where(|name| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::"));
@@ -18,7 +18,7 @@ pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> Order {
     ];
     let named = kinds.into_iter().filter(|(names, _)| modifiers.take_where(|name| names.contains(&name)));
     let strength = named.map(|(_, strength)| strength).fold(at_least, Strength::max);
-    Order { strength, is_for_block: modifiers.take("cta"), may_be_widened: false }
+    MemoryOrder { strength, is_block_scope: modifiers.take("cta"), may_be_widened: false }
 }
 
 pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {
@@ -28,7 +28,7 @@ pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>)
 }
 
 /// Takes an atomic's operation, and whether it applies to two 16-bit halves at once.
-pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(Function, bool)> {
+pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(LaneFunction, bool)> {
     use Operation::*;
     let (ty, is_packed) = modifiers.packed_type()?;
     if ty.size() < 2 {
@@ -47,7 +47,7 @@ pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(Function, bool)
         Some(operation) => operation,
         None => modifiers.require(if ty.is_float() { &[] } else { &bitwise })?,
     };
-    Ok((Function::plain(operation, ty), is_packed))
+    Ok((LaneFunction::plain(operation, ty), is_packed))
 }
 
 impl<'a> Lowering<'a, '_> {
@@ -81,7 +81,7 @@ impl<'a> Lowering<'a, '_> {
         let address = self.address(modifiers, address)?;
         let ty = modifiers.ty()?;
         let order = order(modifiers, Strength::Weak);
-        self.ops.push(Op::Load(Box::new(Transfer { address, ty, values, order })));
+        self.ops.push(Op::Load(Box::new(MemoryAccess { address, ty, values, order })));
         Ok(())
     }
 
@@ -91,7 +91,7 @@ impl<'a> Lowering<'a, '_> {
         let ty = modifiers.ty()?;
         let order = order(modifiers, Strength::Weak);
         let values = self.sources(elements(modifiers, from)?, ty)?;
-        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, order })));
+        self.ops.push(Op::Store(Box::new(MemoryAccess { address, ty, values, order })));
         Ok(())
     }
 
@@ -130,7 +130,7 @@ impl<'a> Lowering<'a, '_> {
             ("st", [address, from, ..]) => {
                 let address = self.address(modifiers, address)?;
                 let values = self.names.halves(from)?.map(Src::Reg).into();
-                self.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values, order })));
+                self.ops.push(Op::Store(Box::new(MemoryAccess { address, ty: U64, values, order })));
                 return Ok(());
             }
             ("mov", [_, Operand::Vector(parts)]) => self.sources(exactly::<2>(parts)?, U64)?,
@@ -152,7 +152,7 @@ impl<'a> Lowering<'a, '_> {
                         let both = this.temporary(And, Bool, &equal);
                         [0, 1].map(|half| this.temporary(Select, U64, &[Src::Reg(second[half]), old[half], both]))
                     });
-                    this.ops.push(Op::Store(Box::new(Transfer { address, ty: U64, values: new.into(), order })));
+                    this.ops.push(Op::Store(Box::new(MemoryAccess { address, ty: U64, values: new.into(), order })));
                 });
                 old
             }
@@ -162,27 +162,27 @@ impl<'a> Lowering<'a, '_> {
             return exactly::<2>(parts)?.iter().zip(value).try_for_each(|(to, half)| self.assign(to, U64, half));
         }
         for (to, half) in self.names.halves(&operands[0])?.into_iter().zip(value) {
-            self.emit(Function::plain(Move, U64), to, &[half]);
+            self.emit(LaneFunction::plain(Move, U64), to, &[half]);
         }
         Ok(())
     }
 
-    pub fn load_scratch(&mut self, address: Address, ty: Type, count: usize, order: Order) -> Vec<Src> {
+    pub fn load_scratch(&mut self, address: Address, ty: Type, count: usize, order: MemoryOrder) -> Vec<Src> {
         let values: Vec<_> = (0..count).map(|_| Some(self.names.scratch(ty))).collect();
         let loaded = values.iter().flatten().copied().map(Src::Reg).collect();
-        self.ops.push(Op::Load(Box::new(Transfer { address, ty, values, order })));
+        self.ops.push(Op::Load(Box::new(MemoryAccess { address, ty, values, order })));
         loaded
     }
 
     pub fn store_values(&mut self, address: Address, ty: Type, values: Vec<Src>) {
-        self.ops.push(Op::Store(Box::new(Transfer { address, ty, values, order: Order::default() })));
+        self.ops.push(Op::Store(Box::new(MemoryAccess { address, ty, values, order: MemoryOrder::default() })));
     }
 
     /// Computes an address within its space into a wide scratch register.
     pub fn address_value(&mut self, Address { base, offset, .. }: Address) -> Src {
         let base = match base {
             Base::Zero => Src::Constant(0),
-            Base::Frame => self.read(Special::Frame(0), Type::U64),
+            Base::Frame => self.read(SpecialRegister::Frame(0), Type::U64),
             Base::Narrow(index) => {
                 let sum =
                     self.temporary(Operation::Add, Type::U32, &[Src::Reg(Reg::Narrow(index)), Src::Constant(offset)]);
@@ -201,7 +201,7 @@ impl<'a> Lowering<'a, '_> {
         let to = self.names.register_in(to)?;
         let from = self.source(from, ty)?;
         self.emit(
-            Function::plain(operation, if ty.is_float() { Type::U64 } else { ty }),
+            LaneFunction::plain(operation, if ty.is_float() { Type::U64 } else { ty }),
             to,
             &[from, Src::Constant(window(space))],
         );
@@ -214,7 +214,7 @@ impl<'a> Lowering<'a, '_> {
         let address = self.source(address, Type::U64)?;
         if modifiers.choose(&[("shared", ()), ("shared::cta", ())]).is_some() {
             let is_own = self.is_own_shared(address);
-            self.emit(Function::plain(Operation::Move, Type::Bool), to, &[is_own]);
+            self.emit(LaneFunction::plain(Operation::Move, Type::Bool), to, &[is_own]);
             return Ok(());
         }
         let constants = &self.builder.request.device.constants;
@@ -225,7 +225,7 @@ impl<'a> Lowering<'a, '_> {
             space => (window(space), WINDOW_SIZE, outcome::LESS),
         };
         let offset = self.temporary(Operation::Subtract, Type::U64, &[address, Src::Constant(start)]);
-        self.emit(Function::plain(Operation::Compare(wanted), Type::U64), to, &[offset, Src::Constant(size)]);
+        self.emit(LaneFunction::plain(Operation::Compare(wanted), Type::U64), to, &[offset, Src::Constant(size)]);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 //! and one that is left over makes the instruction unsupported.
 
 use crate::lowering::Result;
-use warpstep_ir::{Mode, Rounding, Space, Type};
+use warpstep_ir::{ArithmeticMode, Rounding, Space, Type};
 
 #[derive(Clone)]
 pub struct Modifiers<'a>(Vec<&'a str>);
@@ -114,14 +114,14 @@ impl<'a> Modifiers<'a> {
         ])
     }
 
-    pub fn mode(&mut self) -> Mode {
+    pub fn mode(&mut self) -> ArithmeticMode {
         let roundings =
             [("rn", Rounding::Nearest), ("rz", Rounding::Zero), ("rm", Rounding::Down), ("rp", Rounding::Up)];
-        Mode {
+        ArithmeticMode {
             rounding: self.choose(&roundings).unwrap_or_default(),
-            flush: self.take("ftz"),
+            flush_to_zero: self.take("ftz"),
             saturate: self.take("sat"),
-            rectify: self.take("relu"),
+            relu: self.take("relu"),
             keep_nan: self.take("NaN"),
             approximate: self.take("approx"),
             finite: self.take("satfinite"),

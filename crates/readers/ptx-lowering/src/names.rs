@@ -3,7 +3,7 @@
 use crate::lowering::{Lowering, Result};
 use rustc_hash::FxHashMap;
 use warpstep_ir::*;
-use warpstep_ptx::{self as ptx, Declared, Kind, Operand, Scalar, Scope, Symbol};
+use warpstep_ptx::{self as ptx, DeclarationKind, Operand, Scalar, ScalarKind, Scope, Symbol};
 
 /// What a name refers to.
 #[derive(Clone, Copy)]
@@ -57,24 +57,23 @@ impl<'a> Names<'a> {
         }
 
         let mut declarations: Vec<_> = function.declarations.iter().collect();
-        let is_local =
-            |what: &Declared| matches!(what, Declared::InFrame(variable) if variable.space == ptx::Space::Local);
-        declarations.sort_by_key(|declaration| (is_local(&declaration.what), declaration.scope));
+        let is_local = |what: &DeclarationKind| matches!(what, DeclarationKind::InFrame(variable) if variable.space == ptx::Space::Local);
+        declarations.sort_by_key(|declaration| (is_local(&declaration.kind), declaration.scope));
         // Sibling scopes, one for each call, share their space.
         let mut scope_ends = FxHashMap::from_iter([(0, end)]);
-        for ptx::Declaration { scope, name, what } in declarations {
+        for ptx::Declaration { scope, name, kind: what } in declarations {
             let binding = match what {
-                Declared::Register { scalar, count } => Binding::Registers(*scalar, *count),
-                Declared::InModule(index) => Binding::InModule(*index),
-                Declared::BranchTargets(_) => continue,
-                Declared::InFrame(variable) if is_local(what) => {
+                DeclarationKind::Register { scalar, count } => Binding::Registers(*scalar, *count),
+                DeclarationKind::InModule(index) => Binding::InModule(*index),
+                DeclarationKind::BranchTargets(_) => continue,
+                DeclarationKind::InFrame(variable) if is_local(what) => {
                     let slot = place(variable, &mut end, device);
                     routine.stack_align = routine.stack_align.max(variable.align.min(4096) as u32);
                     routine.locals.push(slot);
                     routine.local_bytes = routine.local_bytes.saturating_add(slot.size);
                     Binding::InFrame(slot)
                 }
-                Declared::InFrame(variable) => {
+                DeclarationKind::InFrame(variable) => {
                     let start = function.scopes_from(*scope).find_map(|outer| scope_ends.get(&outer).copied());
                     let slot = place(variable, scope_ends.entry(*scope).or_insert(start.unwrap_or(0)), device);
                     end = end.max(slot.offset + slot.size);
@@ -152,8 +151,9 @@ impl<'a> Names<'a> {
             return None;
         };
         let known = self.used.get(&(scope, name)).copied();
-        let register = known
-            .unwrap_or_else(|| self.builder.register(if scalar.kind == Kind::Predicate { 1 } else { scalar.size * 8 }));
+        let register = known.unwrap_or_else(|| {
+            self.builder.register(if scalar.kind == ScalarKind::Predicate { 1 } else { scalar.size * 8 })
+        });
         self.used.insert((scope, name), register);
         Some(register)
     }
@@ -205,40 +205,40 @@ impl<'a> Names<'a> {
     }
 }
 
-fn special(name: &str) -> Option<Special> {
+fn special(name: &str) -> Option<SpecialRegister> {
     use outcome::*;
     if let Some((vector, axis)) = name.split_once('.') {
         let axis = ["x", "y", "z"].iter().position(|&known| known == axis)?;
         return Some(match vector {
-            "%tid" => Special::Thread(axis),
-            "%ntid" => Special::BlockExtent(axis),
-            "%ctaid" => Special::Block(axis),
-            "%nctaid" => Special::GridExtent(axis),
-            "%clusterid" => Special::Cluster(axis),
-            "%nclusterid" => Special::ClusterCount(axis),
-            "%cluster_ctaid" => Special::BlockInCluster(axis),
-            "%cluster_nctaid" => Special::ClusterExtent(axis),
+            "%tid" => SpecialRegister::Thread(axis),
+            "%ntid" => SpecialRegister::BlockExtent(axis),
+            "%ctaid" => SpecialRegister::Block(axis),
+            "%nctaid" => SpecialRegister::GridExtent(axis),
+            "%clusterid" => SpecialRegister::Cluster(axis),
+            "%nclusterid" => SpecialRegister::ClusterCount(axis),
+            "%cluster_ctaid" => SpecialRegister::BlockInCluster(axis),
+            "%cluster_nctaid" => SpecialRegister::ClusterExtent(axis),
             _ => return None,
         });
     }
     Some(match name {
-        "%laneid" => Special::Lane,
-        "%lanemask_eq" => Special::LaneMask(EQUAL),
-        "%lanemask_lt" => Special::LaneMask(LESS),
-        "%lanemask_le" => Special::LaneMask(LESS | EQUAL),
-        "%lanemask_gt" => Special::LaneMask(GREATER),
-        "%lanemask_ge" => Special::LaneMask(GREATER | EQUAL),
-        "%warpid" => Special::Warp,
-        "%smid" => Special::Sm,
-        "%gridid" => Special::LaunchNumber,
-        "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
-        "%dynamic_smem_size" => Special::DynamicSharedSize,
-        "%total_smem_size" => Special::TotalSharedSize,
-        "%cluster_ctarank" => Special::ClusterRank,
-        "%cluster_nctarank" => Special::ClusterSize,
-        "%is_explicit_cluster" => Special::IsExplicitCluster,
-        "%envreg1" => Special::Workspace(32),
-        "%envreg2" => Special::Workspace(0),
+        "%laneid" => SpecialRegister::Lane,
+        "%lanemask_eq" => SpecialRegister::LaneMask(EQUAL),
+        "%lanemask_lt" => SpecialRegister::LaneMask(LESS),
+        "%lanemask_le" => SpecialRegister::LaneMask(LESS | EQUAL),
+        "%lanemask_gt" => SpecialRegister::LaneMask(GREATER),
+        "%lanemask_ge" => SpecialRegister::LaneMask(GREATER | EQUAL),
+        "%warpid" => SpecialRegister::Warp,
+        "%smid" => SpecialRegister::Sm,
+        "%gridid" => SpecialRegister::LaunchNumber,
+        "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => SpecialRegister::Clock,
+        "%dynamic_smem_size" => SpecialRegister::DynamicSharedSize,
+        "%total_smem_size" => SpecialRegister::TotalSharedSize,
+        "%cluster_ctarank" => SpecialRegister::ClusterRank,
+        "%cluster_nctarank" => SpecialRegister::ClusterSize,
+        "%is_explicit_cluster" => SpecialRegister::IsExplicitCluster,
+        "%envreg1" => SpecialRegister::GridWorkspace(32),
+        "%envreg2" => SpecialRegister::GridWorkspace(0),
         _ => return None,
     })
 }
@@ -248,7 +248,7 @@ fn named_constant(name: &str, device: &DeviceLayout) -> Option<u32> {
         "WARP_SZ" => Some(32),
         "%nsmid" => Some(device.sms),
         "%nwarpid" => Some(device.warps_per_sm),
-        "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => Some(RESERVED_BANK << BANK_SHIFT),
+        "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => Some(RESERVED_SEGMENT << SEGMENT_SHIFT),
         _ => None,
     }
 }
@@ -268,7 +268,7 @@ impl<'a> Lowering<'a, '_> {
             }
             Operand::Name(name, 0) if let Some(special) = special(name) => Ok(self.read(special, ty)),
             Operand::Name(name, offset) => Ok(match self.symbol(name, offset)? {
-                Address { base: Base::Frame, offset, .. } => self.read(Special::Frame(offset as u32), ty),
+                Address { base: Base::Frame, offset, .. } => self.read(SpecialRegister::Frame(offset as u32), ty),
                 address => Src::Constant(address.offset),
             }),
             _ => self.names.register_in(operand).map(Src::Reg),
@@ -279,9 +279,9 @@ impl<'a> Lowering<'a, '_> {
         operands.iter().map(|operand| self.source(operand, ty)).collect()
     }
 
-    pub fn read(&mut self, special: Special, ty: Type) -> Src {
+    pub fn read(&mut self, special: SpecialRegister, ty: Type) -> Src {
         let to = self.names.scratch(ty);
-        self.ops.push(Op::Read(to, special));
+        self.ops.push(Op::ReadSpecial(to, special));
         Src::Reg(to)
     }
 

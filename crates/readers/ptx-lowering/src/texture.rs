@@ -66,14 +66,17 @@ impl<'a> Lowering<'a, '_> {
     pub fn surface(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], stores: bool) -> Result {
         order(modifiers, Strength::Weak);
         modifiers.require(&[("b", ())])?;
-        let boundary =
-            modifiers.require(&[("trap", Boundary::Trap), ("clamp", Boundary::Clamp), ("zero", Boundary::Zero)])?;
+        let boundary = modifiers.require(&[
+            ("trap", BoundaryMode::Trap),
+            ("clamp", BoundaryMode::Clamp),
+            ("zero", BoundaryMode::Zero),
+        ])?;
         let [first, second] = exactly(operands)?;
         let (place, values) = if stores { (first, second) } else { (second, first) };
         let ty = modifiers.ty()?;
         let values = elements(modifiers, values)?;
         let op = self.texture_op(modifiers, place, Type::S32, |_| {
-            TextureAction::Locate(ty.size() * values.len() as u32, boundary)
+            TextureAction::SurfaceAddress(ty.size() * values.len() as u32, boundary)
         })?;
         let [address, is_inside] = [Type::U64, Type::Bool].map(|ty| self.names.scratch(ty));
         self.ops.push(Op::Texture(Box::new(TextureOp { to: vec![Some(address), Some(is_inside)], ..op })));
@@ -85,10 +88,12 @@ impl<'a> Lowering<'a, '_> {
             return Ok(());
         }
         let mut loaded = Vec::new();
-        self.repeat(is_inside, false, |this| loaded = this.load_scratch(address, ty, values.len(), Order::default()));
+        self.repeat(is_inside, false, |this| {
+            loaded = this.load_scratch(address, ty, values.len(), MemoryOrder::default())
+        });
         for (to, value) in values.iter().zip(loaded) {
             let to = self.names.register_in(to)?;
-            self.emit(Function::plain(Operation::Select, ty), to, &[value, Src::Constant(0), is_inside]);
+            self.emit(LaneFunction::plain(Operation::Select, ty), to, &[value, Src::Constant(0), is_inside]);
         }
         Ok(())
     }

@@ -83,7 +83,7 @@ impl<'a> Lowering<'a, '_> {
 
     fn video_step(&mut self, step: Step, x: Src, y: Src) -> Src {
         match step {
-            Step::Binary(operation) => self.temporary_with(Function::plain(operation, S64), S64, &[x, y]),
+            Step::Binary(operation) => self.temporary_with(LaneFunction::plain(operation, S64), S64, &[x, y]),
             Step::Shift(operation, clamps) => {
                 let count = self.bit_count(y, clamps);
                 self.temporary(operation, S64, &[x, count])
@@ -91,7 +91,7 @@ impl<'a> Lowering<'a, '_> {
             // A tie rounds away from zero.
             Step::Average => {
                 let sum = self.temporary(Add, S64, &[x, y]);
-                let rounding = self.temporary_with(Function::plain(Compare(outcome::GREATER), S64), S64, &[sum]);
+                let rounding = self.temporary_with(LaneFunction::plain(Compare(outcome::GREATER), S64), S64, &[sum]);
                 let sum = self.temporary(Add, S64, &[sum, rounding]);
                 self.temporary(ShiftRight, S64, &[sum, Constant(1)])
             }

@@ -2,7 +2,7 @@
 
 use crate::{Error, MAX_PTX_BYTES};
 pub use warpstep_fatbin::DEFAULT_ARCH;
-use warpstep_fatbin::{Damaged, Entry, Kind, entries, field, split_first};
+use warpstep_fatbin::{Damaged, Entry, EntryKind, entries, field, split_first};
 
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
@@ -101,7 +101,7 @@ pub fn cubin(fatbin: &[u8]) -> Result<Option<Vec<u8>>, Error> {
 }
 
 pub fn nearest_cubin(fatbin: &[u8], arch: u32) -> Result<Option<Vec<u8>>, Error> {
-    let cubins = entries(fatbin)?.into_iter().filter(|entry| entry.kind == Kind::Cubin);
+    let cubins = entries(fatbin)?.into_iter().filter(|entry| entry.kind == EntryKind::Cubin);
     cubins.max_by_key(|entry| std::cmp::Reverse(entry.arch.abs_diff(arch))).map(contents).transpose()
 }
 

@@ -35,8 +35,7 @@ pub enum Operand<'a> {
 
 /// Where control can go from an instruction.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// rename: InstructionFlow
-pub struct Flow {
+pub struct InstructionFlow {
     /// Instruction indexes within the function.
     pub successors: Vec<u32>,
     pub is_call: bool,
@@ -75,7 +74,7 @@ impl<'a> Instruction<'a> {
 
 impl Module {
     pub fn instruction(&self, function: &Function, index: usize) -> Result<Instruction<'_>, Error> {
-        let mut lexer = Lexer::new(&self.units[function.unit].text, function.sites[index].text.start as usize);
+        let mut lexer = Lexer::new(&self.units[function.unit].text, function.instructions[index].text.start as usize);
         let guard = if lexer.eat(b'@') { Some(operand(&mut lexer, 0)?) } else { None };
         let mut parts = lexer.word()?.split('.');
         let opcode = parts.next().unwrap_or_default();
@@ -88,25 +87,25 @@ impl Module {
     }
 
     /// The flow from each of a function's instructions. An unreadable one has no successors.
-    pub fn flow(&self, function: &Function) -> Vec<Flow> {
+    pub fn flow(&self, function: &Function) -> Vec<InstructionFlow> {
         let flow_from = |index: usize| {
-            let Ok(instruction) = self.instruction(function, index) else { return Flow::default() };
+            let Ok(instruction) = self.instruction(function, index) else { return InstructionFlow::default() };
             let mut successors = Vec::new();
             if let ("bra" | "brx", Some(Operand::Name(name, _))) = (instruction.opcode, instruction.operands.last()) {
-                let labels = function.branch_targets(name, function.sites[index].scope).unwrap_or_default();
+                let labels = function.branch_targets(name, function.instructions[index].scope).unwrap_or_default();
                 successors.extend(labels.iter().map(|&label| function.labels[label as usize].instruction));
             }
             if instruction.guard.is_some() || !["bra", "brx", "ret", "exit", "trap"].contains(&instruction.opcode) {
                 successors.push(index as u32 + 1);
             }
-            successors.retain(|&next| (next as usize) < function.sites.len());
-            Flow {
+            successors.retain(|&next| (next as usize) < function.instructions.len());
+            InstructionFlow {
                 successors,
                 is_call: instruction.opcode == "call",
                 is_jump: instruction.opcode == "bra" && instruction.guard.is_none(),
             }
         };
-        (0..function.sites.len()).map(flow_from).collect()
+        (0..function.instructions.len()).map(flow_from).collect()
     }
 }
 

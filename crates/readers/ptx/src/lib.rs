@@ -14,7 +14,7 @@ mod module;
 mod parser;
 mod section;
 
-pub use instruction::{Flow, Instruction, Operand};
+pub use instruction::{Instruction, InstructionFlow, Operand};
 pub use module::*;
 pub use section::SectionItem;
 

@@ -1,6 +1,6 @@
 //! Resolves names across the units of a separately compiled program.
 
-use crate::{Error, Initial, Linkage, MAX_PTX_BYTES, Module, Symbol, fatbin, parser};
+use crate::{Error, Initialiser, Linkage, MAX_PTX_BYTES, Module, Symbol, fatbin, parser};
 
 impl Module {
     pub fn from_fatbins(fatbins: &[impl AsRef<[u8]>]) -> Result<Module, Error> {
@@ -63,13 +63,14 @@ impl Module {
         let mut names = Vec::new();
         for variable in &self.variables {
             names.extend(variable.initial.iter().filter_map(|initial| match initial {
-                Initial::Address { symbol, .. } => Some((variable.unit, &**symbol)),
-                Initial::Literal(_) => None,
+                Initialiser::Address { symbol, .. } => Some((variable.unit, &**symbol)),
+                Initialiser::Literal(_) => None,
             }));
         }
         for function in &self.functions {
             let text = &self.units[function.unit].text;
-            let texts = function.sites.iter().map(|site| &text[site.text.start as usize..site.text.end as usize]);
+            let texts =
+                function.instructions.iter().map(|site| &text[site.text.start as usize..site.text.end as usize]);
             let sources = texts.filter(|text| text.contains("mov.")).filter_map(|text| text.rsplit(',').next());
             names
                 .extend(sources.map(str::trim).filter(|name| !name.starts_with('%')).map(|name| (function.unit, name)));

@@ -52,8 +52,7 @@ pub enum Space {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: ScalarKind
-pub enum Kind {
+pub enum ScalarKind {
     Predicate,
     Bits,
     Unsigned,
@@ -64,7 +63,7 @@ pub enum Kind {
 /// The type of a register, or of a variable's elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Scalar {
-    pub kind: Kind,
+    pub kind: ScalarKind,
     pub size: u32,
 }
 
@@ -79,12 +78,11 @@ pub struct Variable {
     pub align: u64,
     pub is_managed: bool,
     /// The initial values of the leading elements. The rest are zero.
-    pub initial: Vec<Initial>,
+    pub initial: Vec<Initialiser>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: Initialiser
-pub enum Initial {
+pub enum Initialiser {
     Literal(Literal),
     /// A symbol's address plus an offset, shifted right by `shift` bits.
     Address {
@@ -109,24 +107,20 @@ pub struct Function {
     /// The extent of a cluster, from `__cluster_dims__`.
     pub cluster: Option<[u32; 3]>,
     /// The module-wide number of the first instruction.
-    // rename: first_instruction
-    pub first: u32,
-    // rename: instructions
-    pub sites: Vec<Site>,
+    pub first_instruction: u32,
+    pub instructions: Vec<InstructionSpan>,
     /// The labels are in text order, which tells apart those of one instruction: a branch skips those before its target.
     pub labels: Vec<Label>,
     pub declarations: Vec<Declaration>,
-    pub locations: Vec<Location>,
+    pub locations: Vec<SourceLocation>,
     /// The enclosing scope of each scope.
-    // rename: parent_scopes
-    pub parents: Vec<Scope>,
+    pub parent_scopes: Vec<Scope>,
     pub(crate) label_numbers: FxHashMap<String, Vec<u32>>,
 }
 
 /// Where an instruction is in the text. Its operands are parsed on demand.
 #[derive(Debug, Clone)]
-// rename: InstructionSpan
-pub struct Site {
+pub struct InstructionSpan {
     /// The instruction's bytes within the text of the unit.
     pub text: Range<u32>,
     pub scope: Scope,
@@ -145,13 +139,11 @@ pub struct Label {
 pub struct Declaration {
     pub scope: Scope,
     pub name: String,
-    // rename: kind
-    pub what: Declared,
+    pub kind: DeclarationKind,
 }
 
 #[derive(Debug, Clone)]
-// rename: DeclarationKind
-pub enum Declared {
+pub enum DeclarationKind {
     /// With a count, `%r<3>` declares `%r0` to `%r2`.
     Register {
         scalar: Scalar,
@@ -166,8 +158,7 @@ pub enum Declared {
 
 /// A `.loc` directive.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: SourceLocation
-pub struct Location {
+pub struct SourceLocation {
     pub file: u32,
     pub line: u32,
     pub column: u32,
@@ -186,12 +177,17 @@ impl Scalar {
     /// Reads a type name such as `u32`.
     pub fn named(name: &str) -> Option<Scalar> {
         let (kind, size) = match name {
-            "pred" => (Kind::Predicate, 1),
-            "bf16" => (Kind::Bits, 2),
-            "f16x2" | "bf16x2" => (Kind::Bits, 4),
+            "pred" => (ScalarKind::Predicate, 1),
+            "bf16" => (ScalarKind::Bits, 2),
+            "f16x2" | "bf16x2" => (ScalarKind::Bits, 4),
             _ => {
                 let (letter, bits) = name.split_at_checked(1)?;
-                let kind = [("b", Kind::Bits), ("u", Kind::Unsigned), ("s", Kind::Signed), ("f", Kind::Float)];
+                let kind = [
+                    ("b", ScalarKind::Bits),
+                    ("u", ScalarKind::Unsigned),
+                    ("s", ScalarKind::Signed),
+                    ("f", ScalarKind::Float),
+                ];
                 let size = ["8", "16", "32", "64", "128"].iter().position(|&known| known == bits)?;
                 (kind.iter().find(|(known, _)| *known == letter)?.1, 1 << size)
             }
@@ -203,7 +199,7 @@ impl Scalar {
 impl Function {
     /// `scope` and those around it, innermost first.
     pub fn scopes_from(&self, scope: Scope) -> impl Iterator<Item = Scope> {
-        std::iter::successors(Some(scope), |&scope| (scope != 0).then(|| self.parents[scope as usize]))
+        std::iter::successors(Some(scope), |&scope| (scope != 0).then(|| self.parent_scopes[scope as usize]))
     }
 
     /// The index in [`Function::labels`] of the label that `name` means within `scope`.
@@ -220,8 +216,8 @@ impl Function {
     /// The labels that a branch to `name` may reach: one, or those of a `.branchtargets` list.
     pub fn branch_targets(&self, name: &str, scope: Scope) -> Option<Vec<u32>> {
         self.label(name, scope).map(|label| vec![label]).or_else(|| {
-            self.declarations.iter().find_map(|declaration| match &declaration.what {
-                Declared::BranchTargets(targets) if declaration.name == name => {
+            self.declarations.iter().find_map(|declaration| match &declaration.kind {
+                DeclarationKind::BranchTargets(targets) if declaration.name == name => {
                     targets.iter().map(|target| self.label(target, scope)).collect()
                 }
                 _ => None,
@@ -244,9 +240,9 @@ impl Function {
 impl Module {
     /// The index of the function that holds the instruction with this module-wide number.
     pub fn function_at(&self, number: u32) -> Option<usize> {
-        let index = self.functions.partition_point(|function| function.first <= number).checked_sub(1)?;
+        let index = self.functions.partition_point(|function| function.first_instruction <= number).checked_sub(1)?;
         let function = &self.functions[index];
-        (((number - function.first) as usize) < function.sites.len()).then_some(index)
+        (((number - function.first_instruction) as usize) < function.instructions.len()).then_some(index)
     }
 
     /// For each line of the first unit's text that begins an instruction: the function, and the first such instruction.
@@ -255,7 +251,7 @@ impl Module {
         let mut line = 1;
         let mut position = 0;
         for (number, function) in self.functions.iter().enumerate().filter(|(_, function)| function.unit == 0) {
-            for (site, index) in function.sites.iter().zip(0..) {
+            for (site, index) in function.instructions.iter().zip(0..) {
                 let start = site.text.start as usize;
                 line += self.units[0].text[std::mem::replace(&mut position, start)..start].matches('\n').count() as u32;
                 found.entry(line).or_insert((number, index));
@@ -266,7 +262,7 @@ impl Module {
 
     /// An instruction as written, on one line.
     pub fn text(&self, function: &Function, index: usize) -> String {
-        let Range { start, end } = function.sites[index].text;
+        let Range { start, end } = function.instructions[index].text;
         self.units[function.unit].text[start as usize..end as usize].split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }

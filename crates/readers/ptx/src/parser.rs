@@ -132,11 +132,11 @@ impl Parser<'_> {
         let mut function = Function {
             is_kernel,
             unit: self.module.units.len(),
-            first: last.map_or(0, |last| last.first + last.sites.len() as u32),
+            first_instruction: last.map_or(0, |last| last.first_instruction + last.instructions.len() as u32),
             results: self.parameters()?,
             name: self.lexer.word()?.into(),
             parameters: self.parameters()?,
-            parents: vec![0],
+            parent_scopes: vec![0],
             ..Function::default()
         };
         while let Token::Directive(directive) = self.lexer.token {
@@ -178,8 +178,8 @@ impl Parser<'_> {
             let start = self.lexer.start;
             match self.lexer.advance() {
                 Token::Punctuation(b'{') if open_scopes.len() < MAX_NESTING => {
-                    open_scopes.push(function.parents.len() as Scope);
-                    function.parents.push(scope);
+                    open_scopes.push(function.parent_scopes.len() as Scope);
+                    function.parent_scopes.push(scope);
                 }
                 Token::Punctuation(b'{') => {
                     return Err(self.lexer.error(format!("more than {MAX_NESTING} nested braces")));
@@ -193,7 +193,7 @@ impl Parser<'_> {
                 Token::Word(_) | Token::Punctuation(b'@') => {
                     let text = start as u32..self.lexer.skip_through(b';')? as u32;
                     let location = function.locations.len().checked_sub(1).map(|index| index as u32);
-                    function.sites.push(Site { text, scope, location });
+                    function.instructions.push(InstructionSpan { text, scope, location });
                 }
                 _ => return Err(self.lexer.error(format!("the body of {} is cut short or damaged", function.name))),
             }
@@ -206,12 +206,13 @@ impl Parser<'_> {
             Token::Directive("callprototype" | "calltargets") => drop(self.lexer.skip_through(b';')?),
             Token::Directive("branchtargets") => {
                 self.lexer.advance();
-                let what = Declared::BranchTargets(self.lexer.list(b';', |lexer| lexer.word().map(String::from))?);
-                function.declarations.push(Declaration { scope, name: name.into(), what });
+                let what =
+                    DeclarationKind::BranchTargets(self.lexer.list(b';', |lexer| lexer.word().map(String::from))?);
+                function.declarations.push(Declaration { scope, name: name.into(), kind: what });
             }
             _ => {
                 function.label_numbers.entry(name.into()).or_default().push(function.labels.len() as u32);
-                function.labels.push(Label { scope, instruction: function.sites.len() as u32 });
+                function.labels.push(Label { scope, instruction: function.instructions.len() as u32 });
             }
         }
         Ok(())
@@ -232,7 +233,7 @@ impl Parser<'_> {
                     count = Some(lexer.small_integer()?);
                     lexer.expect(b'>')?;
                 }
-                Ok(Declaration { scope, name, what: Declared::Register { scalar, count } })
+                Ok(Declaration { scope, name, kind: DeclarationKind::Register { scalar, count } })
             })?);
             return Ok(());
         }
@@ -240,10 +241,10 @@ impl Parser<'_> {
         for variable in self.variables(space)? {
             let name = variable.name.clone();
             let what = match space {
-                Space::Local | Space::Param => Declared::InFrame(variable),
-                _ => Declared::InModule(self.define_variable(variable, Linkage::Internal)),
+                Space::Local | Space::Param => DeclarationKind::InFrame(variable),
+                _ => DeclarationKind::InModule(self.define_variable(variable, Linkage::Internal)),
             };
-            function.declarations.push(Declaration { scope, name, what });
+            function.declarations.push(Declaration { scope, name, kind: what });
         }
         Ok(())
     }
@@ -255,7 +256,7 @@ impl Parser<'_> {
     /// `inlined_at` names only a position. The latest `.loc` there tells what that call was itself inlined into.
     fn location(&mut self, function: &mut Function, latest: &mut FxHashMap<[u32; 3], u32>) -> Result<(), Error> {
         let mut add = |[file, line, column]: [u32; 3], inlined| {
-            function.locations.push(Location { file, line, column, inlined });
+            function.locations.push(SourceLocation { file, line, column, inlined });
             function.locations.len() as u32 - 1
         };
         let position = self.position()?;
@@ -329,7 +330,7 @@ fn named_variable(lexer: &mut Lexer<'_>, mut variable: Variable) -> Result<Varia
     Ok(variable)
 }
 
-fn initialiser(lexer: &mut Lexer<'_>, elements: &mut Vec<Initial>, depth: usize) -> Result<(), Error> {
+fn initialiser(lexer: &mut Lexer<'_>, elements: &mut Vec<Initialiser>, depth: usize) -> Result<(), Error> {
     if depth < MAX_NESTING && lexer.eat(b'{') {
         return lexer.list(b'}', |lexer| initialiser(lexer, elements, depth + 1)).map(drop);
     }
@@ -344,17 +345,17 @@ fn initialiser(lexer: &mut Lexer<'_>, elements: &mut Vec<Initial>, depth: usize)
             lexer.expect(b')')?;
             byte
         }
-        literal => Initial::Literal(literal),
+        literal => Initialiser::Literal(literal),
     };
     elements.push(element);
     Ok(())
 }
 
-fn address(lexer: &mut Lexer<'_>, shift: u8) -> Result<Initial, Error> {
+fn address(lexer: &mut Lexer<'_>, shift: u8) -> Result<Initialiser, Error> {
     let mut symbol = lexer.word()?;
     if symbol == "generic" && lexer.eat(b'(') {
         symbol = lexer.word()?;
         lexer.expect(b')')?;
     }
-    Ok(Initial::Address { symbol: symbol.into(), offset: lexer.offset()?, shift })
+    Ok(Initialiser::Address { symbol: symbol.into(), offset: lexer.offset()?, shift })
 }

@@ -12,15 +12,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use warpstep_agent_protocol::{PROBLEMS_VARIABLE, SOCKET_VARIABLE};
-use warpstep_gpu_interface::Exit;
+use warpstep_gpu_interface::ProgramExit;
 
 /// An environment variable with this value is given the path of the first preloaded library, which is the agent.
-// rename: AGENT_PATH_PLACEHOLDER
-pub const FIRST_LIBRARY: &str = "<agent>";
+pub const AGENT_PATH_PLACEHOLDER: &str = "<agent>";
 
 /// The running program. Dropping this kills it.
-// rename: UserProgram
-pub struct Program {
+pub struct UserProgram {
     child: Child,
     pub listener: UnixListener,
     /// The program and its children load our libraries from these descriptors.
@@ -44,10 +42,10 @@ fn variable(command: &Command, name: &str) -> OsString {
     overridden.unwrap_or_else(|| std::env::var_os(name)).unwrap_or_default()
 }
 
-impl Program {
+impl UserProgram {
     /// Starts the command with the contents of `libraries` preloaded. With `is_debugged` the program ignores Ctrl-C,
     /// which is meant for the debugger.
-    pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<Program> {
+    pub fn start(mut command: Command, libraries: &[&[u8]], is_debugged: bool) -> io::Result<UserProgram> {
         let (listener, name) = listen()?;
         listener.set_nonblocking(true)?;
 
@@ -65,7 +63,7 @@ impl Program {
                 _ => error,
             })?;
             preload.push(format!(" {path}"));
-            let placeholders = command.get_envs().filter(|(_, value)| *value == Some(FIRST_LIBRARY.as_ref()));
+            let placeholders = command.get_envs().filter(|(_, value)| *value == Some(AGENT_PATH_PLACEHOLDER.as_ref()));
             let filled: Vec<_> = placeholders.map(|(name, _)| (name.to_owned(), &path)).collect();
             command.envs(filled);
         }
@@ -74,7 +72,7 @@ impl Program {
         signals::prepare(&mut command, is_debugged);
         let child = spawn_bound(&mut command)?;
         signals::started(&child);
-        Ok(Program { child, listener, _libraries: files, problems, marker: format!("{SOCKET_VARIABLE}={name}") })
+        Ok(UserProgram { child, listener, _libraries: files, problems, marker: format!("{SOCKET_VARIABLE}={name}") })
     }
 
     pub fn accept(&self) -> Option<(UnixStream, i32)> {
@@ -93,21 +91,20 @@ impl Program {
     }
 
     /// Whether any process that the program started is still running. Orphans are recognised by their environment.
-    // rename: has_running_descendants
-    pub fn has_left_processes(&self) -> bool {
+    pub fn has_running_descendants(&self) -> bool {
         let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut environments = processes.filter_map(|process| std::fs::read(process.path().join("environ")).ok());
         environments.any(|variables| variables.split(|&byte| byte == 0).any(|entry| entry == self.marker.as_bytes()))
     }
 
     /// Returns how the program ended, if it has.
-    pub fn exit(&mut self) -> Option<Exit> {
+    pub fn exit(&mut self) -> Option<ProgramExit> {
         let status = signals::reap(&mut self.child, |child| child.try_wait().ok()?)?;
-        status.code().map(Exit::Code).or(status.signal().map(Exit::Signal))
+        status.code().map(ProgramExit::Code).or(status.signal().map(ProgramExit::Signal))
     }
 }
 
-impl Drop for Program {
+impl Drop for UserProgram {
     fn drop(&mut self) {
         let _ = self.child.kill();
         signals::reap(&mut self.child, |child| child.wait().ok());

@@ -139,15 +139,13 @@ pub fn forward(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
 }
 
 /// Like [`forward`], but never kills the program, which may be one that takes Ctrl-C many times.
-// rename: forward_without_killing
-pub fn forward_only(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
+pub fn forward_without_killing(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
     state().never_kills_program = true;
     forward(interrupt)
 }
 
 /// Returns the number of the last INT, TERM or HUP that has arrived since [`forward`].
-// rename: termination_signal
-pub fn ending() -> Option<i32> {
+pub fn termination_signal() -> Option<i32> {
     Some(TERMINATION_SIGNAL.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
 }
 
@@ -157,8 +155,7 @@ pub fn always_interrupt() {
 }
 
 /// Whether INT, TERM or HUP arrived while no program was running, so that warpstep itself must exit.
-// rename: must_exit
-pub fn has_given_up() -> bool {
+pub fn must_exit() -> bool {
     state().must_exit
 }
 

@@ -15,28 +15,26 @@ use std::ffi::CString;
 const MAX_FIELD: i64 = 1 << 16;
 
 /// The arguments that follow the format string. Each method consumes the next one.
-// rename: PrintfArguments
-pub trait Arguments {
+pub trait PrintfArguments {
     type Error;
     /// Reads an integer of `size` bytes, which is 4 or 8.
-    fn integer(&mut self, size: usize) -> Result<Argument<u64>, Self::Error>;
-    fn double(&mut self) -> Result<Argument<f64>, Self::Error>;
-    fn text(&mut self) -> Result<Argument<Vec<u8>>, Self::Error>;
+    fn integer(&mut self, size: usize) -> Result<PrintfArgument<u64>, Self::Error>;
+    fn double(&mut self) -> Result<PrintfArgument<f64>, Self::Error>;
+    fn text(&mut self) -> Result<PrintfArgument<Vec<u8>>, Self::Error>;
 }
 
 /// An argument, whose value the debugger may be unable to read.
-// rename: PrintfArgument
-pub enum Argument<T> {
+pub enum PrintfArgument<T> {
     Known(T),
     /// This note is printed in place of the conversion.
     Missing(String),
 }
 
-impl<T> Argument<T> {
-    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Argument<U> {
+impl<T> PrintfArgument<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> PrintfArgument<U> {
         match self {
-            Argument::Known(value) => Argument::Known(convert(value)),
-            Argument::Missing(note) => Argument::Missing(note),
+            PrintfArgument::Known(value) => PrintfArgument::Known(convert(value)),
+            PrintfArgument::Missing(note) => PrintfArgument::Missing(note),
         }
     }
 }
@@ -50,7 +48,7 @@ enum CValue {
 }
 
 /// Appends the formatted text to `out`. A conversion that is not known is copied as it is written.
-pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>) -> Result<(), A::Error> {
+pub fn format<A: PrintfArguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>) -> Result<(), A::Error> {
     let mut rest = format;
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
         out.extend(&rest[..percent]);
@@ -81,10 +79,10 @@ pub fn format<A: Arguments>(format: &[u8], arguments: &mut A, out: &mut Vec<u8>)
             }
         };
         match value {
-            Argument::Known(value) => {
+            PrintfArgument::Known(value) => {
                 append_converted(&[spec.as_bytes(), length, &[conversion, 0]].concat(), &value, out)
             }
-            Argument::Missing(note) => out.extend(note.bytes()),
+            PrintfArgument::Missing(note) => out.extend(note.bytes()),
         }
     }
     out.extend(rest);
@@ -105,10 +103,10 @@ fn take_while<'a>(rest: &mut &'a [u8], wanted: &[u8]) -> &'a [u8] {
 }
 
 /// Parses a width or precision, which is digits, or `*` for the next argument.
-fn parse_field<A: Arguments>(rest: &mut &[u8], arguments: &mut A) -> Result<Option<i64>, A::Error> {
+fn parse_field<A: PrintfArguments>(rest: &mut &[u8], arguments: &mut A) -> Result<Option<i64>, A::Error> {
     if let Some(after) = rest.strip_prefix(b"*") {
         *rest = after;
-        let Argument::Known(bits) = arguments.integer(4)? else { return Ok(None) };
+        let PrintfArgument::Known(bits) = arguments.integer(4)? else { return Ok(None) };
         return Ok(Some(i64::from(bits as i32).clamp(-MAX_FIELD, MAX_FIELD)));
     }
     let digits = take_while(rest, b"0123456789").iter().map(|digit| i64::from(digit - b'0'));

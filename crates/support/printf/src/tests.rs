@@ -16,18 +16,18 @@ use Given::*;
 struct GivenArguments<'a>(&'a [Given]);
 
 impl GivenArguments<'_> {
-    fn next<T>(&mut self, convert: impl FnOnce(Given) -> Option<T>) -> Result<Argument<T>, ()> {
+    fn next<T>(&mut self, convert: impl FnOnce(Given) -> Option<T>) -> Result<PrintfArgument<T>, ()> {
         match *self.0.split_off_first().ok_or(())? {
-            Unavailable => Ok(Argument::Missing("<unavailable>".into())),
-            given => convert(given).map(Argument::Known).ok_or(()),
+            Unavailable => Ok(PrintfArgument::Missing("<unavailable>".into())),
+            given => convert(given).map(PrintfArgument::Known).ok_or(()),
         }
     }
 }
 
-impl Arguments for GivenArguments<'_> {
+impl PrintfArguments for GivenArguments<'_> {
     type Error = ();
 
-    fn integer(&mut self, size: usize) -> Result<Argument<u64>, ()> {
+    fn integer(&mut self, size: usize) -> Result<PrintfArgument<u64>, ()> {
         self.next(|given| match (given, size) {
             (Int(value), 4) => Some((value as u32).into()),
             (Long(value), 8) => Some(value as u64),
@@ -35,11 +35,11 @@ impl Arguments for GivenArguments<'_> {
         })
     }
 
-    fn double(&mut self) -> Result<Argument<f64>, ()> {
+    fn double(&mut self) -> Result<PrintfArgument<f64>, ()> {
         self.next(|given| if let Double(value) = given { Some(value) } else { None })
     }
 
-    fn text(&mut self) -> Result<Argument<Vec<u8>>, ()> {
+    fn text(&mut self) -> Result<PrintfArgument<Vec<u8>>, ()> {
         self.next(|given| if let Text(text) = given { Some(text.into()) } else { None })
     }
 }

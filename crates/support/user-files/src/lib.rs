@@ -7,4 +7,4 @@ mod output;
 mod stamp;
 
 pub use output::*;
-pub use stamp::Stamp;
+pub use stamp::FileStamp;

@@ -18,8 +18,7 @@ const MAX_STAGED_STEM: usize = 200;
 
 /// A file that warpstep will write. Create it before the work, so that a bad name fails at once.
 #[derive(Clone)]
-// rename: OutputFile
-pub struct Output {
+pub struct OutputFile {
     /// The path as the user gave it.
     path: PathBuf,
     /// The regular file that the path leads to, which need not exist. It is `None` for a device or a pipe.
@@ -27,9 +26,8 @@ pub struct Output {
 }
 
 /// An output file while it is being written. Dropping it leaves the earlier file as it was.
-// rename: StagedFile
-pub struct Staged {
-    output: Output,
+pub struct StagedFile {
+    output: OutputFile,
     file: File,
     temporary: Option<TempPath>,
 }
@@ -60,15 +58,15 @@ fn cannot_write(path: &Path, kind: io::ErrorKind, why: impl Display) -> io::Erro
     io::Error::new(kind, format!("cannot write {}: {why}{remedy}", path.display()))
 }
 
-impl Output {
-    pub fn new(path: impl Into<PathBuf>) -> io::Result<Output> {
+impl OutputFile {
+    pub fn new(path: impl Into<PathBuf>) -> io::Result<OutputFile> {
         let path = path.into();
         let file = regular_file(&path).map_err(|error| match error.kind() {
             kind @ io::ErrorKind::IsADirectory => cannot_write(&path, kind, "it is a directory"),
             kind @ io::ErrorKind::NotFound => cannot_write(&path, kind, "its directory does not exist"),
             kind => cannot_write(&path, kind, error),
         })?;
-        let output = Output { path, file };
+        let output = OutputFile { path, file };
         if !output.is_stream() {
             output.begin()?;
         }
@@ -100,14 +98,14 @@ impl Output {
     }
 
     /// Starts a write, which takes effect at [`StagedFile::commit`].
-    pub fn begin(&self) -> io::Result<Staged> {
+    pub fn begin(&self) -> io::Result<StagedFile> {
         let (file, temporary) = match &self.file {
             // Appending keeps what `>> log` has in it.
             None => File::options().append(true).open(&self.path).map(|file| (file, None)),
             Some(target) => stage(target).map(|(file, path)| (file, Some(path))),
         }
         .map_err(|error| cannot_write(&self.path, error.kind(), error.kind()))?;
-        Ok(Staged { output: self.clone(), file, temporary })
+        Ok(StagedFile { output: self.clone(), file, temporary })
     }
 
     pub fn write(&self, contents: impl AsRef<[u8]>) -> io::Result<()> {
@@ -145,7 +143,7 @@ fn stage(target: &Path) -> io::Result<(File, TempPath)> {
     Ok((file, path))
 }
 
-impl Staged {
+impl StagedFile {
     pub fn file(&self) -> &File {
         &self.file
     }
@@ -169,7 +167,7 @@ impl Staged {
     }
 }
 
-impl Write for Staged {
+impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes).map_err(|error| self.output.explain(error))
     }

@@ -6,8 +6,7 @@ use std::path::Path;
 
 /// Two stamps of one path differ if the file was written or replaced between them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-// rename: FileStamp
-pub struct Stamp {
+pub struct FileStamp {
     pub inode: u64,
     pub size: u64,
     /// The time of the last write, in seconds and nanoseconds. Tools such as `cp -p` set it back.
@@ -16,16 +15,16 @@ pub struct Stamp {
     pub changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     /// Follows symbolic links. Returns `None` if the file cannot be reached.
-    pub fn of(path: &Path) -> Option<Stamp> {
-        path.metadata().ok().as_ref().map(Stamp::from)
+    pub fn of(path: &Path) -> Option<FileStamp> {
+        path.metadata().ok().as_ref().map(FileStamp::from)
     }
 }
 
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Stamp {
-        Stamp {
+impl From<&Metadata> for FileStamp {
+    fn from(file: &Metadata) -> FileStamp {
+        FileStamp {
             inode: file.ino(),
             size: file.size(),
             modified: (file.mtime(), file.mtime_nsec()),

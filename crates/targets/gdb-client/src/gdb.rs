@@ -18,23 +18,21 @@ const GDB_LOST: &str = "gdb has crashed or does not answer; use `kill`, and run 
 type Result<T = ()> = std::result::Result<T, String>;
 
 /// The values of a `*stopped` record, which says why the program stopped.
-// rename: GdbStop
-pub struct Halt(pub Value);
+pub struct GdbStop(pub Value);
 
 pub struct Gdb {
     child: Child,
     input: ChildStdin,
     /// The class and values of each command's result, with the console text since the last one.
     command_results: Receiver<(String, Value, String)>,
-    stops: Receiver<Halt>,
+    stops: Receiver<GdbStop>,
     changed_breakpoints: Receiver<Value>,
     /// Whether a stop sets the session's interrupt flag. The lock is held from then until the stop is queued.
     interrupts_on_stop: Arc<Mutex<bool>>,
     pub is_attached: bool,
     is_running: bool,
     /// A stop that has not been reported. The program stays where it is until it has been.
-    // rename: pending_stop
-    pub pending: Option<Halt>,
+    pub pending_stop: Option<GdbStop>,
     /// Our own interrupt arrived after the program had stopped, and will stop it once more.
     has_stray_interrupt: bool,
 }
@@ -43,10 +41,10 @@ fn lock(interrupts_on_stop: &Mutex<bool>) -> MutexGuard<'_, bool> {
     interrupts_on_stop.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Halt {
+impl GdbStop {
     /// Makes the stop for a thread that is already where a step should end.
-    pub fn after_step(thread: u32) -> Halt {
-        Halt(serde_json::json!({ "reason": "end-stepping-range", "thread-id": thread.to_string() }))
+    pub fn after_step(thread: u32) -> GdbStop {
+        GdbStop(serde_json::json!({ "reason": "end-stepping-range", "thread-id": thread.to_string() }))
     }
 
     pub fn reason(&self) -> &str {
@@ -95,7 +93,7 @@ impl Gdb {
                         // The flag is set first, so that whoever receives the stop can clear it again.
                         let should_interrupt = lock(&should_interrupt);
                         interrupt.fetch_or(*should_interrupt, SeqCst);
-                        let _ = stop_sender.send(Halt(results));
+                        let _ = stop_sender.send(GdbStop(results));
                     }
                     MiRecord::Async(class, mut results) if class == "breakpoint-modified" => {
                         let _ = breakpoint_sender.send(results["bkpt"].take());
@@ -113,12 +111,12 @@ impl Gdb {
             interrupts_on_stop,
             is_attached: false,
             is_running: false,
-            pending: None,
+            pending_stop: None,
             has_stray_interrupt: false,
         };
         ["mi-async on", "print thread-events off", "width 0"]
             .iter()
-            .try_for_each(|setting| gdb.ask(&format!("-gdb-set {setting}")).map(drop))?;
+            .try_for_each(|setting| gdb.execute(&format!("-gdb-set {setting}")).map(drop))?;
         Ok(gdb)
     }
 
@@ -132,8 +130,7 @@ impl Gdb {
     }
 
     /// Runs an MI command, and returns its result.
-    // rename: execute
-    pub fn ask(&self, command: &str) -> Result<Value> {
+    pub fn execute(&self, command: &str) -> Result<Value> {
         Ok(self.exchange(command)?.0)
     }
 
@@ -149,7 +146,7 @@ impl Gdb {
 
     /// Attaches to the program, and leaves it stopped.
     pub fn attach(&mut self, pid: u32) -> Result {
-        self.ask(&format!("-target-attach {pid}"))?;
+        self.execute(&format!("-target-attach {pid}"))?;
         let halt = self.stops.recv_timeout(TIMEOUT).map_err(|_| GDB_LOST)?;
         self.is_attached = !halt.reason().starts_with("exited");
         if self.is_attached { Ok(()) } else { Err("the program has exited".into()) }
@@ -158,7 +155,7 @@ impl Gdb {
     /// Resumes the program with a command such as `-exec-next`.
     pub fn resume(&mut self, command: &str, interrupts_on_stop: bool) -> Result {
         *lock(&self.interrupts_on_stop) = interrupts_on_stop;
-        self.ask(command)?;
+        self.execute(command)?;
         self.is_running = true;
         Ok(())
     }
@@ -167,12 +164,12 @@ impl Gdb {
         self.is_attached && !self.is_running
     }
 
-    fn record_stop(&mut self, halt: Halt) {
+    fn record_stop(&mut self, halt: GdbStop) {
         tracing::debug!(reason = halt.reason(), "gdb/MI stop");
         self.is_running = false;
         self.is_attached = !halt.reason().starts_with("exited");
         let is_stray = halt.is_interrupt() && std::mem::take(&mut self.has_stray_interrupt);
-        self.pending = Some(halt).filter(|_| self.is_attached && !is_stray);
+        self.pending_stop = Some(halt).filter(|_| self.is_attached && !is_stray);
     }
 
     /// Returns whether the program has stopped or ended since the last call.
@@ -190,7 +187,7 @@ impl Gdb {
         let halt = match self.stops.try_recv() {
             Ok(halt) => halt,
             Err(_) => {
-                self.has_stray_interrupt |= self.ask("-exec-interrupt").is_ok();
+                self.has_stray_interrupt |= self.execute("-exec-interrupt").is_ok();
                 self.stops.recv_timeout(TIMEOUT).map_err(|_| GDB_LOST)?
             }
         };
@@ -200,14 +197,13 @@ impl Gdb {
     }
 
     /// Kills the program, or detaches from it.
-    // rename: kill_or_detach
-    pub fn let_go(&mut self, kills: bool) {
+    pub fn kill_or_detach(&mut self, kills: bool) {
         if self.halt().is_ok() && self.is_attached {
             let _ = self.console("", if kills { "kill" } else { "detach" });
         }
         self.is_attached = false;
         self.is_running = false;
-        self.pending = None;
+        self.pending_stop = None;
         self.has_stray_interrupt = false;
         while self.stops.try_recv().is_ok() {}
     }

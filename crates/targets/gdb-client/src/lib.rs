@@ -7,7 +7,7 @@ mod maps;
 mod mi;
 mod symbolizer;
 
-pub use gdb::{Gdb, Halt};
+pub use gdb::{Gdb, GdbStop};
 pub use maps::mapped_file;
 pub use mi::{MiRecord, parse_line, quote};
-pub use symbolizer::{HostCode, is_runtime_header};
+pub use symbolizer::{HostSymbolizer, is_runtime_header};

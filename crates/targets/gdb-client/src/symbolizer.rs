@@ -2,13 +2,12 @@
 //! gdb.
 
 use rustc_hash::FxHashMap;
-use warpstep_gpu_interface::SourcePlace;
-use warpstep_symbols::plain_name;
+use warpstep_gpu_interface::FindingFrame;
+use warpstep_symbols::demangle;
 
 /// The debug information of each file that has been needed, by path. An unreadable file has `None`.
 #[derive(Default)]
-// rename: HostSymbolizer
-pub struct HostCode(FxHashMap<String, Option<addr2line::Loader>>);
+pub struct HostSymbolizer(FxHashMap<String, Option<addr2line::Loader>>);
 
 /// Whether the file holds the inline parts of the CUDA runtime.
 pub fn is_runtime_header(file: &str) -> bool {
@@ -16,15 +15,15 @@ pub fn is_runtime_header(file: &str) -> bool {
 }
 
 /// Whether the frame is one that nvcc or the toolkit's headers put between the user's line and the runtime.
-fn is_wrapper(place: &SourcePlace) -> bool {
+fn is_wrapper(place: &FindingFrame) -> bool {
     place.file.as_deref().is_some_and(is_runtime_header)
         || ["cudaLaunchKernel", "cudaMalloc", "cudaMemcpy", "cudaHostAlloc", "__cuda"]
             .iter()
             .any(|name| place.function.starts_with(name))
 }
 
-impl HostCode {
-    fn frames(&mut self, file: &str, address: u64) -> Vec<SourcePlace> {
+impl HostSymbolizer {
+    fn frames(&mut self, file: &str, address: u64) -> Vec<FindingFrame> {
         let loader = self
             .0
             .entry(file.into())
@@ -33,15 +32,15 @@ impl HostCode {
         let mut frames = loader.as_ref().and_then(|loader| loader.find_frames(address - 1).ok());
         while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
             let function =
-                frame.function.and_then(|function| Some(plain_name(&function.raw_name().ok()?))).unwrap_or_default();
+                frame.function.and_then(|function| Some(demangle(&function.raw_name().ok()?))).unwrap_or_default();
             let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(String::from), at.line));
-            places.push(SourcePlace { function, file, line });
+            places.push(FindingFrame { function, file, line });
         }
         if places.is_empty() {
-            let symbol = loader.as_ref().and_then(|loader| loader.find_symbol(address - 1)).map(plain_name);
+            let symbol = loader.as_ref().and_then(|loader| loader.find_symbol(address - 1)).map(demangle);
             let function =
                 symbol.unwrap_or_else(|| format!("{}+{address:#x}", file.rsplit('/').next().unwrap_or_default()));
-            places.push(SourcePlace { function, file: None, line: None });
+            places.push(FindingFrame { function, file: None, line: None });
         }
         places
     }
@@ -52,11 +51,11 @@ impl HostCode {
         &mut self,
         returns: impl Iterator<Item = (&'a str, u64)>,
         kernel: Option<&str>,
-    ) -> Vec<SourcePlace> {
+    ) -> Vec<FindingFrame> {
         let mut places: Vec<_> = returns.flat_map(|(file, address)| self.frames(file, address)).collect();
         places.truncate(places.iter().position(|place| place.function == "main").map_or(usize::MAX, |main| main + 1));
         let is_stub =
-            |place: &SourcePlace| place.function.contains("__device_stub_") || Some(&*place.function) == kernel;
+            |place: &FindingFrame| place.function.contains("__device_stub_") || Some(&*place.function) == kernel;
         // The real runtime's own frames, which have no names, come before its entry point.
         let entry = places.iter().rposition(is_wrapper).unwrap_or(0);
         let first_user_frame = places[entry..].iter().position(|place| !is_wrapper(place) && !is_stub(place));

@@ -50,13 +50,12 @@ impl fmt::Display for Dim3 {
 
 /// A thread as the program sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-// rename: ThreadCoordinates
-pub struct Thread {
+pub struct ThreadCoordinates {
     pub block: Dim3,
     pub thread: Dim3,
 }
 
-impl fmt::Display for Thread {
+impl fmt::Display for ThreadCoordinates {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "block {}, thread {}", self.block, self.thread)
     }

@@ -5,16 +5,15 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
-    /// The lowest faulting lane, unless it is gone. Except after a [`Cause::Exception`], it stands at the faulting
+    /// The lowest faulting lane, unless it is gone. Except after a [`FaultCause::Exception`], it stands at the faulting
     /// instruction. The access that faulted has had no effect, but an instruction that makes several, such as
     /// `cp.async`, may have completed earlier ones.
     pub lane: Option<Lane>,
-    pub cause: Cause,
+    pub cause: FaultCause,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-// rename: FaultCause
-pub enum Cause {
+pub enum FaultCause {
     IllegalAddress(BadAccess),
     Misaligned(BadAccess),
     /// A write to constant memory or a kernel's parameters, or an address of one space used as another's.
@@ -39,7 +38,7 @@ pub enum Cause {
         limit: u64,
     },
     /// No thread can ever make progress. The list says where they wait.
-    Deadlock(Vec<Stuck>),
+    Deadlock(Vec<StuckThreads>),
     /// The virtual GPU cannot execute the named instruction or function. This is not the program's fault.
     Unsupported(String),
     /// A handle that is no texture or surface object.
@@ -47,8 +46,7 @@ pub enum Cause {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-// rename: AccessDirection
-pub enum Direction {
+pub enum AccessDirection {
     Read,
     Write,
     Atomic,
@@ -57,7 +55,7 @@ pub enum Direction {
 /// A memory access that faulted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BadAccess {
-    pub direction: Direction,
+    pub direction: AccessDirection,
     pub space: Space,
     /// The address within `space`.
     pub address: u64,
@@ -68,12 +66,11 @@ pub struct BadAccess {
 
 /// Threads that wait at one instruction.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-// rename: StuckThreads
-pub struct Stuck {
+pub struct StuckThreads {
     /// One of the threads.
     pub example: Lane,
     pub pc: Pc,
     pub threads: u64,
     /// This is `None` for threads that spin.
-    pub waits_for: Option<crate::Wait>,
+    pub waits_for: Option<crate::WaitReason>,
 }

@@ -1,7 +1,7 @@
 //! The interface for watching a GPU without disturbing it, going back in its history, and finding where a value came
 //! from. Only the virtual GPU implements it.
 
-use crate::{Direction, Extent, Hit, Lane, Pc, Space, Thread};
+use crate::{AccessDirection, BreakpointHit, Extent, Lane, Pc, Space, ThreadCoordinates};
 use std::fmt;
 
 /// A point in a program's history. Later is larger.
@@ -17,7 +17,7 @@ pub struct Moment {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ThreadId {
     pub launch: u64,
-    pub thread: Thread,
+    pub thread: ThreadCoordinates,
     pub lane: Lane,
 }
 
@@ -30,13 +30,12 @@ pub struct Probe {
     /// It halts before each instruction of these threads.
     pub threads: Vec<ThreadId>,
     /// It halts after each access to these ranges.
-    pub ranges: Vec<Watched>,
+    pub ranges: Vec<WatchedRange>,
 }
 
 /// A range of memory whose reads or writes a probe looks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: WatchedRange
-pub struct Watched {
+pub struct WatchedRange {
     /// A generic address, as `viewer` sees it.
     pub address: u64,
     pub size: u64,
@@ -48,21 +47,18 @@ pub struct Watched {
 
 /// Something that a [`Probe`] was looking for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: ProbeHit
-pub enum Sighting {
+pub enum ProbeHit {
     /// A warp stands at one of the probe's instructions, or one of its threads is about to run an instruction.
-    At(Hit),
+    At(BreakpointHit),
     /// One of the probe's threads has exited.
     Exited(ThreadId),
     /// One of the probe's ranges was accessed, just after the moment `before`.
-    // rename: Access
-    Touch { range: Watched, direction: Direction, by: Toucher, before: Moment },
+    Access { range: WatchedRange, direction: AccessDirection, by: Accessor, before: Moment },
 }
 
 /// Who accessed a watched range.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: Accessor
-pub enum Toucher {
+pub enum Accessor {
     Thread(ThreadId, Pc),
     Host(HostAction),
 }
@@ -96,16 +92,13 @@ impl fmt::Display for HostAction {
 }
 
 /// Why [`History::replay`] returned.
-// rename: ReplayOutcome
-pub enum Replayed {
-    // rename: Hit
-    Sighted(Sighting),
+pub enum ReplayOutcome {
+    Hit(ProbeHit),
     Arrived,
 }
 
 /// A part of history that begins at a checkpoint.
-// rename: HistorySegment
-pub struct Stretch {
+pub struct HistorySegment {
     pub start: Moment,
     /// The probe has no hit between this moment and `start`. It is `None` if the probe has no earlier hit at all.
     pub earlier: Option<Moment>,
@@ -113,8 +106,7 @@ pub struct Stretch {
 
 /// Why a replay did not get where it was sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-// rename: ReplayError
-pub enum Derailed {
+pub enum ReplayError {
     #[error("Interrupted; back where the search began.")]
     Interrupted,
     #[error("The replay took another course than the program did, so the history has been dropped.")]
@@ -123,8 +115,7 @@ pub enum Derailed {
 
 /// How the bits of a value are read. The numbers are sizes in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: PastValueType
-pub enum Shape {
+pub enum PastValueType {
     Bool,
     Signed(u8),
     Unsigned(u8),
@@ -132,33 +123,31 @@ pub enum Shape {
     BrainFloat,
 }
 
-impl Shape {
+impl PastValueType {
     pub fn size(self) -> u64 {
         match self {
-            Shape::Bool => 1,
-            Shape::BrainFloat => 2,
-            Shape::Signed(size) | Shape::Unsigned(size) | Shape::Float(size) => size.into(),
+            PastValueType::Bool => 1,
+            PastValueType::BrainFloat => 2,
+            PastValueType::Signed(size) | PastValueType::Unsigned(size) | PastValueType::Float(size) => size.into(),
         }
     }
 }
 
 /// The value that a register or a place in memory held just before a moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: PastValue
-pub struct Datum {
+pub struct PastValue {
     /// Where the value was.
-    pub holder: Holder,
+    pub holder: ValueHolder,
     /// The thread whose registers, stack and shared memory the location refers to.
     pub viewer: ThreadId,
     pub before: Moment,
     pub bits: u64,
-    pub shape: Shape,
+    pub shape: PastValueType,
 }
 
 /// Where a value is kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// rename: ValueHolder
-pub enum Holder {
+pub enum ValueHolder {
     /// `id` tells the register from the thread's others. A register that only serves one instruction has no name.
     Register {
         id: (u8, u32),
@@ -210,13 +199,12 @@ impl fmt::Display for GivenValue {
 }
 
 /// What gave a value to its holder.
-// rename: ValueOrigin
-pub enum Origin {
+pub enum ValueOrigin {
     /// An instruction computed it. `is_copy` is true if it only moved its one input, and `is_opaque` if it has inputs
     /// that cannot be followed.
-    Instruction { by: ThreadId, pc: Pc, before: Moment, inputs: Vec<Datum>, is_copy: bool, is_opaque: bool },
+    Instruction { by: ThreadId, pc: Pc, before: Moment, inputs: Vec<PastValue>, is_copy: bool, is_opaque: bool },
     /// The host wrote it. A copy between device addresses has a `source`.
-    Host { what: HostAction, launches_before: u64, source: Option<Box<Datum>> },
+    Host { what: HostAction, launches_before: u64, source: Option<Box<PastValue>> },
     /// It is a constant, a special register or an argument of the launch.
     Given,
     /// Nothing has written it.
@@ -232,15 +220,15 @@ pub trait History {
     fn oldest(&self) -> Moment;
     /// The latest moment that the program has reached.
     fn present(&self) -> Moment;
-    fn seek(&mut self, moment: Moment) -> Result<(), Derailed>;
+    fn seek(&mut self, moment: Moment) -> Result<(), ReplayError>;
     /// Goes to the last checkpoint before a moment, if there is one.
-    fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<Stretch>;
+    fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<HistorySegment>;
     /// Runs forwards until the probe has a hit or the GPU arrives at `until`.
-    fn replay(&mut self, until: Moment, probe: &Probe) -> Result<Replayed, Derailed>;
+    fn replay(&mut self, until: Moment, probe: &Probe) -> Result<ReplayOutcome, ReplayError>;
     /// The holder that stands for a register of an activation.
-    fn register(&self, frame: crate::Activation, name: &str) -> Option<Holder>;
+    fn register(&self, frame: crate::Activation, name: &str) -> Option<ValueHolder>;
     /// The holder that stands for a generic address.
-    fn memory(&self, address: u64) -> Holder;
+    fn memory(&self, address: u64) -> ValueHolder;
     /// Finds what gave a value to its holder. This leaves the GPU at some earlier moment.
-    fn origin(&mut self, datum: &Datum) -> Result<Origin, Derailed>;
+    fn origin(&mut self, datum: &PastValue) -> Result<ValueOrigin, ReplayError>;
 }

@@ -27,8 +27,7 @@ pub type MachineCode = Arc<dyn Any + Send + Sync>;
 
 /// The description of one device.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: DeviceInfo
-pub struct Device {
+pub struct DeviceInfo {
     pub name: String,
     /// The compute capability, as major and minor number.
     pub capability: (u32, u32),
@@ -38,8 +37,7 @@ pub struct Device {
 
 /// A kernel launch in progress.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: ActiveLaunch
-pub struct Launch {
+pub struct ActiveLaunch {
     /// This counts the program's launches from 0, as far as the debugger has been told of them.
     pub number: u64,
     /// This counts a device's launches from 1, including those of the driver.
@@ -52,8 +50,7 @@ pub struct Launch {
 
 /// A warp of a resident block.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: ResidentWarp
-pub struct Warp {
+pub struct ResidentWarp {
     pub id: WarpId,
     /// The number of its launch.
     pub launch: u64,
@@ -71,13 +68,12 @@ pub struct Warp {
 pub struct LaneGroup {
     pub lanes: Mask,
     pub pc: Pc,
-    pub waits_for: Option<Wait>,
+    pub waits_for: Option<WaitReason>,
 }
 
 /// What a group of lanes waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: WaitReason
-pub enum Wait {
+pub enum WaitReason {
     Barrier(u8),
     /// They wait for other lanes of the warp, at a `*_sync` operation.
     Lanes,
@@ -85,8 +81,7 @@ pub enum Wait {
 
 /// Lanes that have reached a breakpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// rename: BreakpointHit
-pub struct Hit {
+pub struct BreakpointHit {
     pub warp: WarpId,
     pub lanes: Mask,
     pub pc: Pc,
@@ -94,8 +89,7 @@ pub struct Hit {
 
 /// Why the GPU handed control back.
 #[derive(Debug, Clone)]
-// rename: GpuEvent
-pub enum Event {
+pub enum GpuEvent {
     /// A module was loaded at `base`. None of its code has run yet.
     ModuleLoaded {
         module: Arc<Module>,
@@ -107,10 +101,10 @@ pub enum Event {
         new: Option<MachineCode>,
     },
     /// A launch of the kernel with this entry began. This comes before any other event of that launch; see also
-    /// [`Interest::launches`].
+    /// [`EventInterest::launches`].
     LaunchBegan(Pc),
     /// Warps have reached breakpoints. Each hit is reported once, and resuming carries the lanes past it.
-    Breakpoints(Vec<Hit>),
+    Breakpoints(Vec<BreakpointHit>),
     /// [`Gpu::step`] reached its goal.
     Stepped,
     /// The thread given to [`Gpu::step`] has exited.
@@ -120,8 +114,7 @@ pub enum Event {
     Fault(Box<Fault>),
     Interrupted,
     /// The probe given to [`Gpu::set_probe`] has a hit.
-    // rename: ProbeHit
-    Sighted(Sighting),
+    ProbeHit(ProbeHit),
 
     /// The checker has found something new, at this lane if it is in a kernel.
     Finding(Box<Finding>, Option<Lane>),
@@ -132,15 +125,14 @@ pub enum Event {
     },
     /// Something that the user should know, such as a call that is not supported.
     Notice(String),
-    Exited(Exit),
+    Exited(ProgramExit),
     /// What was asked for could not be done, for this reason.
     Failed(String),
 }
 
 /// How the program ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-// rename: ProgramExit
-pub enum Exit {
+pub enum ProgramExit {
     Code(i32),
     Signal(i32),
     /// Only a program's parent learns how it ended.
@@ -149,8 +141,7 @@ pub enum Exit {
 
 /// The events that the debugger needs to be told of at once. On hardware each of these slows the program.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// rename: EventInterest
-pub struct Interest {
+pub struct EventInterest {
     /// Whether to report modules before their code runs.
     pub modules: bool,
     /// Whether to report launches at their first instruction.
@@ -160,8 +151,7 @@ pub struct Interest {
 
 /// What kind of GPU this is, and how the debugger came to it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: GpuKind
-pub enum Kind {
+pub enum GpuKind {
     #[default]
     Virtual,
     /// The debugger started the program on a real GPU.
@@ -173,8 +163,7 @@ pub enum Kind {
 
 /// How far [`Gpu::step`] goes.
 #[derive(Debug, Clone, Copy)]
-// rename: StepGoal
-pub enum Goal<'a> {
+pub enum StepGoal<'a> {
     Instruction,
     /// The step ends when the thread arrives at one of these, having executed at least one instruction.
     AnyOf(&'a [Pc]),
@@ -208,15 +197,15 @@ pub struct Activation {
 
 /// Reads the state of a stopped GPU.
 pub trait Inspect {
-    fn devices(&self) -> Vec<Device>;
+    fn devices(&self) -> Vec<DeviceInfo>;
     /// The launches that have resident blocks, in the order of their numbers.
-    fn launches(&self) -> &[Launch];
+    fn launches(&self) -> &[ActiveLaunch];
     /// The launch that a warp belongs to.
-    fn launch(&self, warp: WarpId) -> Option<&Launch>;
+    fn launch(&self, warp: WarpId) -> Option<&ActiveLaunch>;
     /// The warps of all resident blocks, in the order of their launches, blocks and threads.
-    fn warps(&self) -> Vec<Warp>;
+    fn warps(&self) -> Vec<ResidentWarp>;
     /// The block index and thread index of a lane.
-    fn coordinates(&self, lane: Lane) -> Option<Thread>;
+    fn coordinates(&self, lane: Lane) -> Option<ThreadCoordinates>;
     /// The next instruction, unless the thread has exited.
     fn pc(&self, lane: Lane) -> Option<Pc>;
     /// The next instruction, then each call that led there. Empty once the thread has exited.
@@ -265,16 +254,16 @@ pub trait Gpu: Inspect {
 
     /// Replaces all breakpoints.
     fn set_breakpoints(&mut self, pcs: &[Pc]);
-    fn set_interest(&mut self, _interest: Interest) {}
-    /// Asks that passing these waypoints be noted. Call it on [`Event::ModuleLoaded`].
+    fn set_interest(&mut self, _interest: EventInterest) {}
+    /// Asks that passing these waypoints be noted. Call it on [`GpuEvent::ModuleLoaded`].
     fn track(&mut self, _function: Pc, _waypoints: Vec<Waypoint>) {}
-    fn resume(&mut self) -> Event;
+    fn resume(&mut self) -> GpuEvent;
     /// Runs one thread's warp. Other warps run only as far as that thread must wait for them.
-    fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event;
-    /// Resumes the GPU while the host is stopped. It returns [`Event::Interrupted`] once the work that the host has
+    fn step(&mut self, lane: Lane, goal: StepGoal<'_>) -> GpuEvent;
+    /// Resumes the GPU while the host is stopped. It returns [`GpuEvent::Interrupted`] once the work that the host has
     /// submitted is done, or takes too long.
-    fn catch_up(&mut self) -> Event {
-        Event::Interrupted
+    fn catch_up(&mut self) -> GpuEvent {
+        GpuEvent::Interrupted
     }
     /// The program's process id, unless there is no live program.
     fn process_id(&self) -> Option<u32> {

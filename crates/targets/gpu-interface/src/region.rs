@@ -16,8 +16,7 @@ pub struct Extent {
 pub enum Owner {
     /// A variable, by its mangled name.
     Variable(String),
-    // rename: Unnamed
-    Described(RegionKind),
+    Unnamed(RegionKind),
 }
 
 /// Memory that has no name in the program. It displays as a noun phrase, such as "freed device allocation".

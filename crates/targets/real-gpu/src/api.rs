@@ -1,6 +1,6 @@
 //! The Debugger API's table of functions, and how to call them through a transport.
 
-use crate::transport::{ApiCall, Argument, Port, Reply, Request, Response};
+use crate::transport::{ApiArgument, ApiCall, ApiReply, DriverRequest, DriverResponse, DriverTransport};
 use crate::{Error, Result, layout};
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
@@ -13,14 +13,13 @@ macro_rules! slots {
         #[allow(non_camel_case_types)]
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[serde(into = "u8", try_from = "u8")]
-        // rename: ApiFunction
-        pub enum Slot { $($name = $index,)* }
+        pub enum ApiFunction { $($name = $index,)* }
 
-        impl TryFrom<u8> for Slot {
+        impl TryFrom<u8> for ApiFunction {
             type Error = u8;
 
-            fn try_from(index: u8) -> std::result::Result<Slot, u8> {
-                match index { $($index => Ok(Slot::$name),)* _ => Err(index) }
+            fn try_from(index: u8) -> std::result::Result<ApiFunction, u8> {
+                match index { $($index => Ok(ApiFunction::$name),)* _ => Err(index) }
             }
         }
 
@@ -83,8 +82,8 @@ slots! {
     readSmException = 135,
 }
 
-impl From<Slot> for u8 {
-    fn from(slot: Slot) -> u8 {
+impl From<ApiFunction> for u8 {
+    fn from(slot: ApiFunction) -> u8 {
         slot as u8
     }
 }
@@ -116,38 +115,38 @@ pub mod event {
 pub const SYNCHRONOUS_QUEUE: u32 = 0;
 pub const ASYNCHRONOUS_QUEUE: u32 = 1;
 
-impl From<u32> for Argument {
-    fn from(value: u32) -> Argument {
-        Argument::Value(value.into())
+impl From<u32> for ApiArgument {
+    fn from(value: u32) -> ApiArgument {
+        ApiArgument::Value(value.into())
     }
 }
 
-impl From<u64> for Argument {
-    fn from(value: u64) -> Argument {
-        Argument::Value(value)
+impl From<u64> for ApiArgument {
+    fn from(value: u64) -> ApiArgument {
+        ApiArgument::Value(value)
     }
 }
 
-impl From<&[u8]> for Argument {
-    fn from(bytes: &[u8]) -> Argument {
-        Argument::In(bytes.to_vec().into())
+impl From<&[u8]> for ApiArgument {
+    fn from(bytes: &[u8]) -> ApiArgument {
+        ApiArgument::In(bytes.to_vec().into())
     }
 }
 
 /// Makes an output argument that has room for a `T`.
-pub fn out<T>() -> Argument {
-    Argument::Out(size_of::<T>() as u64)
+pub fn out<T>() -> ApiArgument {
+    ApiArgument::Out(size_of::<T>() as u64)
 }
 
 /// Builds a [`ApiCall`].
 macro_rules! call {
     ($name:ident($($argument:expr),*)) => {
-        $crate::transport::ApiCall { slot: $crate::api::Slot::$name, arguments: vec![$($argument.into()),*] }
+        $crate::transport::ApiCall { slot: $crate::api::ApiFunction::$name, arguments: vec![$($argument.into()),*] }
     };
 }
 pub(crate) use call;
 
-impl Reply {
+impl ApiReply {
     /// Reads an output argument, by its position among the outputs.
     pub fn get<T: Pod>(&self, output: usize) -> T {
         layout::read(self.outputs.get(output).map_or(&[][..], |bytes| bytes))
@@ -171,12 +170,12 @@ impl Reply {
         (0..8 * mask.len() as u32).filter(|sm| mask[*sm as usize / 8] >> (sm % 8) & 1 == 1).collect()
     }
 
-    pub fn ok(self) -> Option<Reply> {
+    pub fn ok(self) -> Option<ApiReply> {
         (self.status == 0).then_some(self)
     }
 
     /// Turns a failure into an error. The status `allowed` does not count as a failure.
-    pub fn check(self, slot: Slot, allowed: u32) -> Result<Reply> {
+    pub fn check(self, slot: ApiFunction, allowed: u32) -> Result<ApiReply> {
         match self.status {
             status if status == 0 || status == allowed => Ok(self),
             status => Err(Error(format!("the driver's debugger failed in {slot:?} with CUDBGResult {status:#x}"))),
@@ -185,18 +184,18 @@ impl Reply {
 }
 
 /// Builds the call that asks which SMs have an exception, including those whose warps have all exited. See
-/// [`Reply::faulted_sms`].
+/// [`ApiReply::faulted_sms`].
 pub fn exception_state(device: u32) -> ApiCall {
     const WORDS: u32 = 16;
     call!(readDeviceExceptionState(device, out::<[u64; WORDS as usize]>(), WORDS))
 }
 
-pub struct Api(pub RefCell<Box<dyn Port>>);
+pub struct Api(pub RefCell<Box<dyn DriverTransport>>);
 
 impl Api {
-    fn exchange(&self, requests: Vec<Request>) -> Result<Vec<Response>> {
+    fn exchange(&self, requests: Vec<DriverRequest>) -> Result<Vec<DriverResponse>> {
         let is_logged = tracing::enabled!(tracing::Level::DEBUG);
-        let names: Vec<_> = requests.iter().filter(|_| is_logged).map(Request::summary).collect();
+        let names: Vec<_> = requests.iter().filter(|_| is_logged).map(DriverRequest::summary).collect();
         let responses = self.0.borrow_mut().exchange(requests)?;
         for (name, response) in names.iter().zip(&responses) {
             tracing::debug!("Debugger API: {name} -> {}", response.summary());
@@ -204,31 +203,31 @@ impl Api {
         Ok(responses)
     }
 
-    pub fn request(&self, request: Request) -> Result<Response> {
-        Ok(self.exchange(vec![request])?.pop().unwrap_or(Response::Done))
+    pub fn request(&self, request: DriverRequest) -> Result<DriverResponse> {
+        Ok(self.exchange(vec![request])?.pop().unwrap_or(DriverResponse::Done))
     }
 
     /// Makes the calls in one round trip.
-    pub fn batch(&self, calls: impl IntoIterator<Item = ApiCall>) -> Result<Vec<Reply>> {
-        let responses = self.exchange(calls.into_iter().map(Request::Call).collect())?;
+    pub fn batch(&self, calls: impl IntoIterator<Item = ApiCall>) -> Result<Vec<ApiReply>> {
+        let responses = self.exchange(calls.into_iter().map(DriverRequest::Call).collect())?;
         Ok(responses
             .into_iter()
-            .filter_map(|response| if let Response::Reply(reply) = response { Some(reply) } else { None })
+            .filter_map(|response| if let DriverResponse::Reply(reply) = response { Some(reply) } else { None })
             .collect())
     }
 
     /// Makes a call, and returns its reply whatever the status is.
-    pub fn try_call(&self, call: ApiCall) -> Result<Reply> {
+    pub fn try_call(&self, call: ApiCall) -> Result<ApiReply> {
         self.batch([call])?.pop().ok_or_else(|| Error("a call got no reply".into()))
     }
 
     /// Makes a call that must succeed or give the status `allowed`.
-    pub fn call_allowing(&self, allowed: u32, call: ApiCall) -> Result<Reply> {
+    pub fn call_allowing(&self, allowed: u32, call: ApiCall) -> Result<ApiReply> {
         let slot = call.slot;
         self.try_call(call)?.check(slot, allowed)
     }
 
-    pub fn call(&self, call: ApiCall) -> Result<Reply> {
+    pub fn call(&self, call: ApiCall) -> Result<ApiReply> {
         self.call_allowing(0, call)
     }
 }

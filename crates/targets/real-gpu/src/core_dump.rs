@@ -75,7 +75,7 @@ struct CoreDump {
     /// For each grid, the address of its parameters, and its context.
     grids: FxHashMap<TableEntry, (u64, DumpedContext)>,
     launches: FxHashMap<u64, TableEntry>,
-    events: VecDeque<Event>,
+    events: VecDeque<GpuEvent>,
 }
 
 impl CoreDump {
@@ -140,7 +140,7 @@ impl StateSource for CoreDump {
         }
     }
 
-    fn window(&self, launch: &Launch, space: Space) -> Option<u64> {
+    fn window(&self, launch: &ActiveLaunch, space: Space) -> Option<u64> {
         let (_, context) = self.grids.get(self.launches.get(&launch.number)?)?;
         Some(if space == Space::Shared { context.shared_window } else { context.local_window })
             .filter(|base| (1..1 << 62).contains(base))
@@ -203,7 +203,7 @@ pub fn open_core_dump(path: &Path) -> Result<Box<dyn Gpu>> {
             .and_then(|rest| rest.split(|&byte| byte == 0).next())
             .unwrap_or_default();
         let DumpedDevice { sms, warps_per_sm, major, minor, .. } = device;
-        gpu.devices.push(Device {
+        gpu.devices.push(DeviceInfo {
             name: String::from_utf8_lossy(name).into(),
             capability: (major, minor),
             sms,
@@ -219,7 +219,7 @@ pub fn open_core_dump(path: &Path) -> Result<Box<dyn Gpu>> {
         .into_iter()
         .min_by_key(|exception: &DeviceException| exception.lanes.and_then(|(warp, _)| gpu.sort_key(warp)).ok_or(()));
     let fault = first.map(DeviceException::into_fault).or_else(|| gpu.find_trap(|_| false));
-    gpu.source.events.push_back(fault.map_or(Event::Interrupted, |fault| Event::Fault(fault.into())));
+    gpu.source.events.push_back(fault.map_or(GpuEvent::Interrupted, |fault| GpuEvent::Fault(fault.into())));
     Ok(Box::new(gpu))
 }
 
@@ -232,12 +232,15 @@ impl RealGpu<CoreDump> {
         {
             let image =
                 dump.sections.get(&(RELOCATED_IMAGE, module)).and_then(|section| dump.bytes(section, 0, section.size));
-            match image.filter(|image| !image.is_empty()).map(Cubin::loaded) {
+            match image.filter(|image| !image.is_empty()).map(Cubin::from_loaded_image) {
                 Some(Ok(cubin)) => {
                     let (_, cubin) = self.cubins.push_mut((device.1, Arc::new(cubin)));
-                    dump.events.push_back(Event::CubinChanged { old: None, new: Some(cubin.clone() as MachineCode) });
+                    dump.events
+                        .push_back(GpuEvent::CubinChanged { old: None, new: Some(cubin.clone() as MachineCode) });
                 }
-                Some(Err(error)) => dump.events.push_back(Event::Notice(format!("a module cannot be read: {error}"))),
+                Some(Err(error)) => {
+                    dump.events.push_back(GpuEvent::Notice(format!("a module cannot be read: {error}")))
+                }
                 None => {}
             }
         }
@@ -246,7 +249,7 @@ impl RealGpu<CoreDump> {
             let number = self.launches.len() as u64;
             let block = Dim3(grid.block);
             if block.count() <= 1024 {
-                self.launches.push(Launch {
+                self.launches.push(ActiveLaunch {
                     number,
                     grid_id: grid.id,
                     device: device.1,
@@ -326,12 +329,12 @@ impl Gpu for RealGpu<CoreDump> {
     fn set_breakpoints(&mut self, _: &[Pc]) {}
 
     /// Reports the modules, and then why the dump was written.
-    fn resume(&mut self) -> Event {
-        self.source.events.pop_front().unwrap_or(Event::Interrupted)
+    fn resume(&mut self) -> GpuEvent {
+        self.source.events.pop_front().unwrap_or(GpuEvent::Interrupted)
     }
 
-    fn step(&mut self, _: Lane, _: Goal<'_>) -> Event {
-        Event::Interrupted
+    fn step(&mut self, _: Lane, _: StepGoal<'_>) -> GpuEvent {
+        GpuEvent::Interrupted
     }
 
     fn set_register(&mut self, _: Activation, _: &str, _: u64) -> std::result::Result<(), Unavailable> {

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use warpstep_cubin::{Control, Cubin, INSTRUCTION_SIZE, MachineRegister, RegisterBank};
+use warpstep_cubin::{Cubin, INSTRUCTION_SIZE, InstructionKind, MachineRegister, RegisterBank};
 use warpstep_gpu_interface::*;
 
 /// A memory space whose window of generic addresses is not known gets a synthetic one here, far from any real address.
@@ -23,7 +23,7 @@ pub trait StateSource {
     fn is_in_driver(&self, lane: Lane) -> bool;
     fn read(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<Vec<u8>>;
     /// Returns where shared or local memory begins among generic addresses.
-    fn window(&self, launch: &Launch, space: Space) -> Option<u64>;
+    fn window(&self, launch: &ActiveLaunch, space: Space) -> Option<u64>;
     /// Returns how many uniform registers a warp has.
     fn uniform_registers(&self, device: u32) -> u32;
     fn launched_from(&self, _launch: u64) -> Option<&HostStack> {
@@ -62,8 +62,8 @@ impl WarpState {
 
 pub struct RealGpu<S> {
     pub source: S,
-    pub devices: Vec<Device>,
-    pub launches: Vec<Launch>,
+    pub devices: Vec<DeviceInfo>,
+    pub launches: Vec<ActiveLaunch>,
     pub warps: FxHashMap<WarpId, WarpState>,
     /// The loaded modules, each with its device.
     pub cubins: Vec<(u32, Arc<Cubin>)>,
@@ -96,8 +96,8 @@ impl DeviceException {
             code => &format!("device exception {code}"),
         };
         let cause = match self.code {
-            ASSERT_EXCEPTION => Cause::Assert { condition: None },
-            _ => Cause::Exception {
+            ASSERT_EXCEPTION => FaultCause::Assert { condition: None },
+            _ => FaultCause::Exception {
                 name: name.into(),
                 instruction: self.instruction,
                 lanes: self.lanes.map_or(0, |(_, lanes)| lanes),
@@ -115,7 +115,7 @@ pub fn split_address(address: u64) -> (Space, u64) {
 }
 
 impl<S: StateSource> RealGpu<S> {
-    pub fn new(source: S, devices: Vec<Device>) -> RealGpu<S> {
+    pub fn new(source: S, devices: Vec<DeviceInfo>) -> RealGpu<S> {
         RealGpu {
             source,
             devices,
@@ -132,11 +132,12 @@ impl<S: StateSource> RealGpu<S> {
         cubins.find_map(|(_, cubin)| cubin.find(pc).map(|(function, index)| (&**cubin, function, index)))
     }
 
-    pub fn control(&self, device: u32, pc: Pc) -> Control {
-        self.find_code(device, pc).map_or(Control::Plain, |(cubin, function, index)| cubin.control(function, index))
+    pub fn control(&self, device: u32, pc: Pc) -> InstructionKind {
+        self.find_code(device, pc)
+            .map_or(InstructionKind::Plain, |(cubin, function, index)| cubin.instruction_kind(function, index))
     }
 
-    pub fn control_before(&self, device: u32, Pc(pc): Pc) -> Control {
+    pub fn control_before(&self, device: u32, Pc(pc): Pc) -> InstructionKind {
         self.control(device, Pc(pc.wrapping_sub(INSTRUCTION_SIZE)))
     }
 
@@ -144,13 +145,13 @@ impl<S: StateSource> RealGpu<S> {
     /// breakpoint.
     pub fn find_trap(&self, has_breakpoint: impl Fn(Pc) -> bool) -> Option<Fault> {
         let has_trapped =
-            |id: &WarpId, pc: Pc| !has_breakpoint(pc) && self.control_before(id.device, pc) == Control::Trap;
+            |id: &WarpId, pc: Pc| !has_breakpoint(pc) && self.control_before(id.device, pc) == InstructionKind::Trap;
         let trapped = self
             .warps
             .iter()
             .filter(|(id, warp)| warp.is_broken && warp.active_pc().is_some_and(|pc| has_trapped(id, pc)));
         let (id, warp) = trapped.min_by_key(|&(&id, _)| self.sort_key(id))?;
-        Some(Fault { lane: Some(id.first_of(warp.active)), cause: Cause::Trap })
+        Some(Fault { lane: Some(id.first_of(warp.active)), cause: FaultCause::Trap })
     }
 
     /// Returns the key that orders warps as users think of them: by launch, block and first thread.
@@ -168,20 +169,20 @@ impl<S: StateSource> Inspect for RealGpu<S> {
         stack.iter().map(|(file, address)| (file.as_str(), *address)).collect()
     }
 
-    fn devices(&self) -> Vec<Device> {
+    fn devices(&self) -> Vec<DeviceInfo> {
         self.devices.clone()
     }
 
-    fn launches(&self) -> &[Launch] {
+    fn launches(&self) -> &[ActiveLaunch] {
         &self.launches
     }
 
-    fn launch(&self, warp: WarpId) -> Option<&Launch> {
+    fn launch(&self, warp: WarpId) -> Option<&ActiveLaunch> {
         let grid_id = self.warps.get(&warp)?.grid_id;
         self.launches.iter().find(|launch| (launch.device, launch.grid_id) == (warp.device, grid_id))
     }
 
-    fn warps(&self) -> Vec<Warp> {
+    fn warps(&self) -> Vec<ResidentWarp> {
         let mut sorted: Vec<_> =
             self.warps.iter().filter_map(|(&id, state)| Some((self.sort_key(id)?, id, state))).collect();
         sorted.sort_unstable_by_key(|&(sort_key, ..)| sort_key);
@@ -194,7 +195,7 @@ impl<S: StateSource> Inspect for RealGpu<S> {
                     let pc = Pc(state.pcs[lanes.trailing_zeros() as usize]);
                     let may_wait = block_pcs.len() > 1 && !state.is_broken && !state.is_released;
                     let waits_for = match self.control_before(id.device, pc) {
-                        Control::Barrier(Some(number)) if may_wait => Some(Wait::Barrier(number)),
+                        InstructionKind::Barrier(Some(number)) if may_wait => Some(WaitReason::Barrier(number)),
                         _ => None,
                     };
                     LaneGroup { lanes, pc, waits_for }
@@ -207,18 +208,18 @@ impl<S: StateSource> Inspect for RealGpu<S> {
                 }
                 let threads = self.launch(id).map_or(0, |launch| launch.block.count() as u32);
                 let launched = !Mask::MAX.unbounded_shl(threads - first_thread);
-                warps.push(Warp { id, launch, block: state.block, first_thread, launched, groups });
+                warps.push(ResidentWarp { id, launch, block: state.block, first_thread, launched, groups });
             }
         }
         warps
     }
 
-    fn coordinates(&self, lane: Lane) -> Option<Thread> {
+    fn coordinates(&self, lane: Lane) -> Option<ThreadCoordinates> {
         let extent = self.launch(lane.warp)?.block;
         let warp = &self.warps[&lane.warp];
         let position = extent.position(warp.thread)? / WARP_SIZE as u64 * WARP_SIZE as u64 + u64::from(lane.index);
         (lane.is_in(Mask::MAX) && position < extent.count())
-            .then(|| Thread { block: warp.block, thread: extent.index(position) })
+            .then(|| ThreadCoordinates { block: warp.block, thread: extent.index(position) })
     }
 
     fn pc(&self, lane: Lane) -> Option<Pc> {

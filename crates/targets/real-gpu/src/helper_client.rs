@@ -14,8 +14,7 @@ use warpstep_agent_protocol::wire;
 const TIMEOUT: Duration = Duration::from_secs(40);
 
 /// A helper process that has opened the Debugger API.
-// rename: HelperProcess
-pub struct Helper {
+pub struct HelperProcess {
     child: Child,
     pub(crate) socket: UnixStream,
     pub driver: DriverInfo,
@@ -28,9 +27,9 @@ pub fn helper_lost() -> Error {
     Error("the driver's debugger has crashed or hangs; use `kill`, and run again".into())
 }
 
-impl Helper {
+impl HelperProcess {
     /// Starts the helper. `command` must run [`crate::serve_as_helper`].
-    pub fn open(mut command: Command) -> Result<Helper> {
+    pub fn open(mut command: Command) -> Result<HelperProcess> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         // In a process group of its own, the helper outlives a signal to warpstep's group.
@@ -38,7 +37,7 @@ impl Helper {
         drop(command);
         match wire::read(&socket) {
             Ok(HelperResponse::Opened(Ok(driver))) => {
-                Ok(Helper { child, socket, driver, has_events: false, is_stuck: false })
+                Ok(HelperProcess { child, socket, driver, has_events: false, is_stuck: false })
             }
             response => {
                 let _ = (kill_process_group(Pid::from_child(&child), Signal::KILL), child.wait());
@@ -86,7 +85,7 @@ impl Helper {
     }
 }
 
-impl Drop for Helper {
+impl Drop for HelperProcess {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let began = Instant::now();

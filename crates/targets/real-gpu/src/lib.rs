@@ -21,16 +21,16 @@ mod transcript;
 mod transport;
 mod unwind;
 
-pub use api::Slot;
+pub use api::ApiFunction;
 pub use core_dump::open_core_dump;
 pub use helper::{DriverInfo, serve_as_helper};
-pub use helper_client::Helper;
+pub use helper_client::HelperProcess;
 pub use layout::assertions;
-pub use live::debug;
-pub use process::Process;
+pub use live::debug_live_gpu;
+pub use process::ProcessTransport;
 pub use system::attach_restriction;
-pub use transcript::{Recorder, Replay};
-pub use transport::{ApiCall, Argument, Port, Reply, Request, Response};
+pub use transcript::{TranscriptRecorder, TranscriptReplay};
+pub use transport::{ApiArgument, ApiCall, ApiReply, DriverRequest, DriverResponse, DriverTransport};
 
 /// An error whose text is shown to the user.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]

@@ -2,10 +2,10 @@
 
 use crate::fault_checks::FaultCheckBudget;
 use crate::helper::{DriverInfo, HelperRequest, HelperResponse};
-use crate::helper_client::{Helper, helper_lost};
+use crate::helper_client::{HelperProcess, helper_lost};
 use crate::host_stack::{HostStack, HostStackSampler};
 use crate::system::kill;
-use crate::transport::{ApiCall, Port, Reply, Request, Response};
+use crate::transport::{ApiCall, ApiReply, DriverRequest, DriverResponse, DriverTransport};
 use crate::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::fs::File;
@@ -17,9 +17,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use warpstep_agent_protocol::{Announcement, HARDWARE_VARIABLE, Hold, Replacement, wire};
-use warpstep_gpu_interface::Exit;
-use warpstep_launcher::{Program, is_alive};
+use warpstep_agent_protocol::{DebuggerSetup, FatbinReplacement, HARDWARE_VARIABLE, PauseReason, wire};
+use warpstep_gpu_interface::ProgramExit;
+use warpstep_launcher::{UserProgram, is_alive};
 
 /// How often a wait checks for Ctrl-C and for the program's exit.
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
@@ -27,11 +27,10 @@ const IDLE_AFTER: Duration = Duration::from_millis(500);
 /// How long we wait for a killed program to exit.
 const KILL_TIMEOUT: Duration = Duration::from_secs(40);
 
-// rename: ProcessTransport
-pub struct Process {
-    /// The program, unless we attached to it. The sampler holds the file in which the agent finds the [`Announcement`].
-    program: Option<(Program, HostStackSampler)>,
-    helper: Helper,
+pub struct ProcessTransport {
+    /// The program, unless we attached to it. The sampler holds the file in which the agent finds the [`DebuggerSetup`].
+    program: Option<(UserProgram, HostStackSampler)>,
+    helper: HelperProcess,
     pid: u32,
     interrupt: Arc<AtomicBool>,
     /// A thread of the program waits until this socket is closed.
@@ -44,17 +43,17 @@ pub struct Process {
     is_ready: bool,
 }
 
-impl Process {
+impl ProcessTransport {
     pub fn launch(
-        mut helper: Helper,
+        mut helper: HelperProcess,
         mut command: Command,
         agent_library: &[u8],
-        replacements: Vec<Replacement>,
+        replacements: Vec<FatbinReplacement>,
         captures_output: bool,
         interrupt: Arc<AtomicBool>,
-    ) -> Result<Process> {
+    ) -> Result<ProcessTransport> {
         let DriverInfo { version: [.., revision], capabilities, client } = helper.driver;
-        let announcement = Announcement { parent: std::process::id(), client, revision, capabilities, replacements };
+        let announcement = DebuggerSetup { parent: std::process::id(), client, revision, capabilities, replacements };
         let mut file = tempfile::tempfile()?;
         file.write_all(&postcard::to_stdvec(&announcement).map_err(std::io::Error::other)?)?;
         command.env(HARDWARE_VARIABLE, format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
@@ -65,9 +64,9 @@ impl Process {
             output = Some(capture.reopen()?);
         }
         // The program waits for its debugger. Starting it before the helper's API is half a second faster.
-        let program = Program::start(command, &[agent_library], true)?;
+        let program = UserProgram::start(command, &[agent_library], true)?;
         helper.start(None)?;
-        Ok(Process {
+        Ok(ProcessTransport {
             pid: program.id(),
             program: Some((program, HostStackSampler::new(file)?)),
             helper,
@@ -80,7 +79,11 @@ impl Process {
         })
     }
 
-    pub fn attach(pid: u32, open: fn() -> Result<Helper>, interrupt: Arc<AtomicBool>) -> Result<Process> {
+    pub fn attach(
+        pid: u32,
+        open: fn() -> Result<HelperProcess>,
+        interrupt: Arc<AtomicBool>,
+    ) -> Result<ProcessTransport> {
         if !is_alive(pid as i32) {
             return Err(Error(format!("there is no process {pid}")));
         }
@@ -88,7 +91,7 @@ impl Process {
             open().map_err(|error| Error(format!("process {pid} is not under `warpstep run`, and {error}")))?;
         let has_state = helper.start(Some(pid))?;
         let fault_checks = FaultCheckBudget::new(Instant::now());
-        Ok(Process {
+        Ok(ProcessTransport {
             program: None,
             helper,
             pid,
@@ -101,10 +104,10 @@ impl Process {
         })
     }
 
-    fn exit(&mut self) -> Option<Exit> {
+    fn exit(&mut self) -> Option<ProgramExit> {
         match &mut self.program {
             Some((program, _)) => program.exit(),
-            None => (!is_alive(self.pid as i32)).then_some(Exit::Unknown),
+            None => (!is_alive(self.pid as i32)).then_some(ProgramExit::Unknown),
         }
     }
 
@@ -120,23 +123,27 @@ impl Process {
         poll(&mut watched, Some(&POLL_INTERVAL)).is_ok() && !watched[0].revents().is_empty()
     }
 
-    fn wait(&mut self) -> Result<Response> {
+    fn wait(&mut self) -> Result<DriverResponse> {
         let began = self.waiting_since.take().unwrap_or_else(Instant::now);
         loop {
             if std::mem::take(&mut self.is_ready) {
-                return Ok(Response::Attached);
+                return Ok(DriverResponse::Attached);
             }
             // gdb also interrupts us when the program has exited, and halting its GPU would then fail.
             let is_interrupted = self.interrupt.swap(false, Ordering::Relaxed);
             if let Some(exit) = self.exit() {
                 let has_missed_fault_check = std::mem::take(&mut self.fault_checks.is_due);
-                return Ok(if has_missed_fault_check { Response::MissedFaultCheck } else { Response::Exited(exit) });
+                return Ok(if has_missed_fault_check {
+                    DriverResponse::MissedFaultCheck
+                } else {
+                    DriverResponse::Exited(exit)
+                });
             }
             if is_interrupted {
-                return Ok(Response::Interrupted);
+                return Ok(DriverResponse::Interrupted);
             }
             if std::mem::take(&mut self.helper.has_events) {
-                return Ok(Response::Done);
+                return Ok(DriverResponse::Done);
             }
             if self.fault_checks.is_due && self.fault_checks.can_afford(Instant::now()) {
                 return Ok(self.begin_fault_check(None, began));
@@ -144,7 +151,7 @@ impl Process {
             if began.elapsed() > IDLE_AFTER {
                 // A program that we attached to has no agent to report its waits.
                 self.fault_checks.is_due |= self.program.is_none();
-                return Ok(Response::Idle);
+                return Ok(DriverResponse::Idle);
             }
             if self.poll_once(true) {
                 self.helper.receive()?;
@@ -152,37 +159,39 @@ impl Process {
                 && let Ok(reason) = wire::read(&socket)
             {
                 match reason {
-                    Hold::FailedCall { call, error } => {
+                    PauseReason::FailedCall { call, error } => {
                         self.held_thread = Some(socket);
-                        return Ok(Response::CallFailed { call, error });
+                        return Ok(DriverResponse::CallFailed { call, error });
                     }
-                    Hold::Waited if !self.fault_checks.can_afford(Instant::now()) => self.fault_checks.is_due = true,
-                    Hold::Waited | Hold::Ending => return Ok(self.begin_fault_check(Some(socket), began)),
+                    PauseReason::Waited if !self.fault_checks.can_afford(Instant::now()) => {
+                        self.fault_checks.is_due = true
+                    }
+                    PauseReason::Waited | PauseReason::Ending => return Ok(self.begin_fault_check(Some(socket), began)),
                 }
             }
         }
     }
 
-    fn begin_fault_check(&mut self, held_thread: Option<UnixStream>, waiting_since: Instant) -> Response {
+    fn begin_fault_check(&mut self, held_thread: Option<UnixStream>, waiting_since: Instant) -> DriverResponse {
         self.waiting_since = Some(waiting_since);
         self.held_thread = held_thread;
         self.fault_checks.begin(Instant::now());
-        Response::FaultCheckDue
+        DriverResponse::FaultCheckDue
     }
 
-    fn step(&mut self, call: ApiCall) -> Result<Response> {
+    fn step(&mut self, call: ApiCall) -> Result<DriverResponse> {
         self.helper.send(&HelperRequest::Step(call))?;
         loop {
             if self.poll_once(false) {
                 if let Some(HelperResponse::Stepped(reply)) = self.helper.receive()? {
-                    return Ok(Response::Reply(reply));
+                    return Ok(DriverResponse::Reply(reply));
                 }
             } else if let Some(exit) = self.exit() {
                 self.helper.is_stuck = true;
-                return Ok(Response::Exited(exit));
+                return Ok(DriverResponse::Exited(exit));
             } else if self.interrupt.swap(false, Ordering::Relaxed) {
                 self.helper.request_done(&HelperRequest::InterruptStep).inspect_err(|_| self.helper.is_stuck = true)?;
-                return Ok(Response::Interrupted);
+                return Ok(DriverResponse::Interrupted);
             }
         }
     }
@@ -191,41 +200,41 @@ impl Process {
         File::options().read(true).write(true).open(format!("/proc/{}/mem", self.pid))
     }
 
-    fn serve(&mut self, request: Request) -> Result<Response> {
+    fn serve(&mut self, request: DriverRequest) -> Result<DriverResponse> {
         let reply = |result: std::io::Result<()>, bytes: Vec<u8>| {
-            Ok(Response::Reply(Reply { status: result.is_err().into(), outputs: vec![bytes.into()] }))
+            Ok(DriverResponse::Reply(ApiReply { status: result.is_err().into(), outputs: vec![bytes.into()] }))
         };
         match request {
-            Request::Call(_) => return Err(Error("calls cannot be mixed with other requests".into())),
-            Request::Step(call) => return self.step(call),
-            Request::Wait => return self.wait(),
-            Request::ReadHost(address, size) => {
+            DriverRequest::Call(_) => return Err(Error("calls cannot be mixed with other requests".into())),
+            DriverRequest::Step(call) => return self.step(call),
+            DriverRequest::Wait => return self.wait(),
+            DriverRequest::ReadHost(address, size) => {
                 let mut bytes = vec![0; size as usize];
                 return reply(self.host_memory().and_then(|memory| memory.read_exact_at(&mut bytes, address)), bytes);
             }
-            Request::WriteHost(address, bytes) => {
+            DriverRequest::WriteHost(address, bytes) => {
                 return reply(self.host_memory().and_then(|memory| memory.write_all_at(&bytes, address)), Vec::new());
             }
-            Request::ReleaseThread => {
+            DriverRequest::ReleaseThread => {
                 self.held_thread = None;
                 self.fault_checks.end(Instant::now());
             }
-            Request::CompleteAttach => self.helper.request_done(&HelperRequest::CompleteAttach)?,
-            Request::KillOnDetach => self.helper.send(&HelperRequest::KillOnDetach)?,
-            Request::Kill if self.exit().is_none() => {
+            DriverRequest::CompleteAttach => self.helper.request_done(&HelperRequest::CompleteAttach)?,
+            DriverRequest::KillOnDetach => self.helper.send(&HelperRequest::KillOnDetach)?,
+            DriverRequest::Kill if self.exit().is_none() => {
                 kill(self.pid);
                 let began = Instant::now();
                 while self.exit().is_none() && began.elapsed() < KILL_TIMEOUT {
                     std::thread::sleep(Duration::from_millis(1));
                 }
             }
-            Request::Kill => {}
+            DriverRequest::Kill => {}
         }
-        Ok(Response::Done)
+        Ok(DriverResponse::Done)
     }
 }
 
-impl Port for Process {
+impl DriverTransport for ProcessTransport {
     fn process_id(&self) -> Option<u32> {
         Some(self.pid)
     }
@@ -234,17 +243,17 @@ impl Port for Process {
         self.program.as_mut()?.1.sample(self.pid, thread)
     }
 
-    fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>> {
-        if !requests.iter().all(|request| matches!(request, Request::Call(_))) {
+    fn exchange(&mut self, requests: Vec<DriverRequest>) -> Result<Vec<DriverResponse>> {
+        if !requests.iter().all(|request| matches!(request, DriverRequest::Call(_))) {
             return requests.into_iter().map(|request| self.serve(request)).collect();
         }
         let calls = requests
             .into_iter()
-            .filter_map(|request| if let Request::Call(call) = request { Some(call) } else { None });
+            .filter_map(|request| if let DriverRequest::Call(call) = request { Some(call) } else { None });
         let HelperResponse::Replies(replies) = self.helper.request(&HelperRequest::Calls(calls.collect()))? else {
             return Err(helper_lost());
         };
-        Ok(replies.into_iter().map(Response::Reply).collect())
+        Ok(replies.into_iter().map(DriverResponse::Reply).collect())
     }
 
     fn take_output(&mut self) -> Vec<u8> {

@@ -5,25 +5,25 @@
 //! recorded between the same two changes, so a transcript stays valid when the client reads state more often or in
 //! another order.
 
-use crate::api::Slot::*;
-use crate::transport::{Port, Request, Response};
+use crate::api::ApiFunction::*;
+use crate::transport::{DriverRequest, DriverResponse, DriverTransport};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use serde_bytes::ByteBuf;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use warpstep_user_files::Output;
+use warpstep_user_files::OutputFile;
 
 /// The file's first line, which includes the version of the format.
 const HEADER: &[u8] = b"warpstep API transcript 1\n";
 const COMPRESSION_LEVEL: i32 = 17;
 
 /// A request, its response, and what the program printed meanwhile.
-type Exchange = (Request, Response, ByteBuf);
+type Exchange = (DriverRequest, DriverResponse, ByteBuf);
 
-fn changes_state(request: &Request) -> bool {
-    let Request::Call(call) = request else { return !matches!(request, Request::ReadHost(..)) };
+fn changes_state(request: &DriverRequest) -> bool {
+    let DriverRequest::Call(call) = request else { return !matches!(request, DriverRequest::ReadHost(..)) };
     matches!(
         call.slot,
         suspendDevice
@@ -47,20 +47,19 @@ fn print_output(output: &[u8]) {
 }
 
 /// Passes requests on to another transport, and writes the transcript when it is dropped.
-// rename: TranscriptRecorder
-pub struct Recorder {
-    transport: Box<dyn Port>,
+pub struct TranscriptRecorder {
+    transport: Box<dyn DriverTransport>,
     path: PathBuf,
     entries: Vec<Exchange>,
 }
 
-impl Recorder {
-    pub fn new(transport: Box<dyn Port>, path: PathBuf) -> Recorder {
-        Recorder { transport, path, entries: Vec::new() }
+impl TranscriptRecorder {
+    pub fn new(transport: Box<dyn DriverTransport>, path: PathBuf) -> TranscriptRecorder {
+        TranscriptRecorder { transport, path, entries: Vec::new() }
     }
 
     fn save(&self) -> std::io::Result<()> {
-        let output = Output::new(&self.path)?;
+        let output = OutputFile::new(&self.path)?;
         let body = postcard::to_stdvec(&self.entries).map_err(|error| output.explain(std::io::Error::other(error)))?;
         let mut file = output.begin()?;
         file.write_all(HEADER)?;
@@ -69,11 +68,11 @@ impl Recorder {
     }
 }
 
-impl Port for Recorder {
-    fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>> {
+impl DriverTransport for TranscriptRecorder {
+    fn exchange(&mut self, requests: Vec<DriverRequest>) -> Result<Vec<DriverResponse>> {
         let responses = self.transport.exchange(requests.clone())?;
         for (request, response) in requests.into_iter().zip(&responses) {
-            let output = if request == Request::Wait { self.transport.take_output() } else { Vec::new() };
+            let output = if request == DriverRequest::Wait { self.transport.take_output() } else { Vec::new() };
             print_output(&output);
             self.entries.push((request, response.clone(), output.into()));
         }
@@ -81,7 +80,7 @@ impl Port for Recorder {
     }
 }
 
-impl Drop for Recorder {
+impl Drop for TranscriptRecorder {
     fn drop(&mut self) {
         if let Err(error) = self.save() {
             eprintln!("warpstep: {error}");
@@ -90,22 +89,24 @@ impl Drop for Recorder {
 }
 
 /// Answers requests from a transcript.
-// rename: TranscriptReplay
-pub struct Replay {
+pub struct TranscriptReplay {
     remaining: VecDeque<Exchange>,
     /// The recorded reads since the last change of state.
-    reads: FxHashMap<Request, Response>,
+    reads: FxHashMap<DriverRequest, DriverResponse>,
 }
 
-impl Replay {
-    pub fn open(path: &Path) -> Result<Replay> {
+impl TranscriptReplay {
+    pub fn open(path: &Path) -> Result<TranscriptReplay> {
         let damaged = || Error(format!("{} is not an API transcript of this version of warpstep", path.display()));
         let bytes = std::fs::read(path)?;
         let body = zstd::decode_all(bytes.strip_prefix(HEADER).ok_or_else(damaged)?).map_err(|_| damaged())?;
-        Ok(Replay { remaining: postcard::from_bytes(&body).map_err(|_| damaged())?, reads: FxHashMap::default() })
+        Ok(TranscriptReplay {
+            remaining: postcard::from_bytes(&body).map_err(|_| damaged())?,
+            reads: FxHashMap::default(),
+        })
     }
 
-    fn answer(&mut self, request: Request) -> Result<Response> {
+    fn answer(&mut self, request: DriverRequest) -> Result<DriverResponse> {
         while let Some((read, response, _)) = self.remaining.pop_front_if(|entry| !changes_state(&entry.0)) {
             self.reads.insert(read, response);
         }
@@ -118,8 +119,8 @@ impl Replay {
     }
 }
 
-impl Port for Replay {
-    fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>> {
+impl DriverTransport for TranscriptReplay {
+    fn exchange(&mut self, requests: Vec<DriverRequest>) -> Result<Vec<DriverResponse>> {
         requests.into_iter().map(|request| self.answer(request)).collect()
     }
 }

@@ -3,15 +3,14 @@
 //! Transcripts store these types by position, so add variants and fields only at the end.
 
 use crate::Result;
-use crate::api::Slot;
+use crate::api::ApiFunction;
 use crate::host_stack::HostStack;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use warpstep_gpu_interface::Exit;
+use warpstep_gpu_interface::ProgramExit;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: ApiArgument
-pub enum Argument {
+pub enum ApiArgument {
     Value(u64),
     /// A pointer to these bytes.
     In(ByteBuf),
@@ -22,13 +21,12 @@ pub enum Argument {
 /// A call of the Debugger API.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ApiCall {
-    pub slot: Slot,
-    pub arguments: Vec<Argument>,
+    pub slot: ApiFunction,
+    pub arguments: Vec<ApiArgument>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-// rename: ApiReply
-pub struct Reply {
+pub struct ApiReply {
     /// A `CUDBGResult`.
     pub status: u32,
     /// The contents of each `Out` argument, without trailing zeros.
@@ -36,8 +34,7 @@ pub struct Reply {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: DriverRequest
-pub enum Request {
+pub enum DriverRequest {
     Call(ApiCall),
     /// A call that runs warps of one SM, and blocks until they stop. Ctrl-C interrupts it.
     Step(ApiCall),
@@ -46,7 +43,7 @@ pub enum Request {
     /// Reads the program's own memory, at an address and with a size.
     ReadHost(u64, u64),
     WriteHost(u64, ByteBuf),
-    /// Resumes the host thread that the last [`Response::CallFailed`] or [`Response::FaultCheckDue`] held.
+    /// Resumes the host thread that the last [`DriverResponse::CallFailed`] or [`DriverResponse::FaultCheckDue`] held.
     ReleaseThread,
     CompleteAttach,
     /// Has the program killed when the debugger detaches or dies, because it has faulted.
@@ -54,52 +51,50 @@ pub enum Request {
     Kill,
 }
 
-impl Request {
+impl DriverRequest {
     /// Describes the request for the log. It leaves out arguments, which may hold the values of variables.
     pub(crate) fn summary(&self) -> String {
         match self {
-            Request::Call(call) | Request::Step(call) => format!("{:?}", call.slot),
-            Request::WriteHost(..) => "WriteHost".into(),
+            DriverRequest::Call(call) | DriverRequest::Step(call) => format!("{:?}", call.slot),
+            DriverRequest::WriteHost(..) => "WriteHost".into(),
             other => format!("{other:?}"),
         }
     }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: DriverResponse
-pub enum Response {
-    Reply(Reply),
+pub enum DriverResponse {
+    Reply(ApiReply),
     Done,
     Interrupted,
     CallFailed {
         call: String,
         error: String,
     },
-    Exited(Exit),
+    Exited(ProgramExit),
     Attached,
     /// Nothing has happened for a while.
     Idle,
     /// Some work has ended since the GPU was last halted, perhaps with a fault that only a halt shows.
     FaultCheckDue,
-    /// The program ended before a fault check that was due. [`Response::Exited`] follows.
+    /// The program ended before a fault check that was due. [`DriverResponse::Exited`] follows.
     MissedFaultCheck,
 }
 
-impl Response {
+impl DriverResponse {
     /// Describes the response for the log. It leaves out outputs, which may hold the values of variables.
     pub(crate) fn summary(&self) -> String {
         match self {
-            Response::Reply(reply) => format!("status {:#x}", reply.status),
+            DriverResponse::Reply(reply) => format!("status {:#x}", reply.status),
             other => format!("{other:?}"),
         }
     }
 }
 
 /// Carries requests to the driver and the program, or to a stand-in for them.
-// rename: DriverTransport
-pub trait Port {
+pub trait DriverTransport {
     /// Returns one response for each request.
-    fn exchange(&mut self, requests: Vec<Request>) -> Result<Vec<Response>>;
+    fn exchange(&mut self, requests: Vec<DriverRequest>) -> Result<Vec<DriverResponse>>;
 
     fn process_id(&self) -> Option<u32> {
         None

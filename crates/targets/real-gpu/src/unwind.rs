@@ -2,7 +2,9 @@
 
 use crate::gpu::{RealGpu, StateSource};
 use std::rc::Rc;
-use warpstep_cubin::{Control, Cubin, INSTRUCTION_SIZE, MachineRegister, RegisterStorage, SavedRegister, UnwindRules};
+use warpstep_cubin::{
+    Cubin, INSTRUCTION_SIZE, InstructionKind, MachineRegister, RegisterStorage, SavedRegister, UnwindRules,
+};
 use warpstep_gpu_interface::{Activation, Inspect, Lane, Pc, Space, Unavailable};
 
 type Result<T> = std::result::Result<T, Unavailable>;
@@ -41,7 +43,7 @@ impl<S: StateSource> RealGpu<S> {
         let pc = if depth == 0 { self.pc(lane) } else { self.stack(lane).get(depth).copied() };
         // The driver hides its own frames, but the registers that we would read are theirs.
         let may_be_in_driver =
-            self.pc(lane).is_some_and(|pc| self.control_before(lane.warp.device, pc) == Control::Call);
+            self.pc(lane).is_some_and(|pc| self.control_before(lane.warp.device, pc) == InstructionKind::Call);
         let instruction = self
             .find_code(lane.warp.device, pc.ok_or(Unavailable::Exited)?)
             .filter(|_| !(may_be_in_driver && self.source.is_in_driver(lane)));

@@ -10,6 +10,6 @@ mod readers;
 mod server;
 mod timeline;
 
-pub use machine::{Limits, Machine, Manner, Rejected};
-pub use server::{Cue, Options, Script, Seen, Tap, VirtualGpu};
-pub use warpstep_interpreter::{Memory, Observer, PAGE, Stop};
+pub use machine::{AdvanceOptions, CommandError, ExecutionOptions, Machine};
+pub use server::{ProcessEvent, ProcessListener, ReplaySource, ReplayStep, VirtualGpu, VirtualGpuOptions};
+pub use warpstep_interpreter::{LaunchStop, Memory, Observer, PAGE};

@@ -1,7 +1,7 @@
 //! Connects the machine to the readers of source languages. No other file of this crate chooses a language.
 
 use std::sync::Arc;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 use warpstep_ir::{LoweringRequest, Module, Program};
 use warpstep_ptx as ptx;
 
@@ -16,11 +16,11 @@ pub fn read(images: &[impl AsRef<[u8]>]) -> Result<Module, ReadError> {
 }
 
 /// The error that the program gets when it uses a module that could not be read.
-pub fn status_of(error: &ReadError) -> Status {
+pub fn status_of(error: &ReadError) -> CudaError {
     match error {
-        _ if error.is_machine_code() => Status::NoKernelImageForDevice,
-        ptx::Error::Damaged(_) => Status::InvalidKernelImage,
-        _ => Status::InvalidPtx,
+        _ if error.is_machine_code() => CudaError::NoKernelImageForDevice,
+        ptx::Error::Damaged(_) => CudaError::InvalidKernelImage,
+        _ => CudaError::InvalidPtx,
     }
 }
 

@@ -1,53 +1,47 @@
 //! The options of `warpstep check` and `warpstep report`.
 
-use super::Launch;
+use super::ProgramArgs;
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 
 #[derive(Args)]
-// rename: MergeArgs
-pub struct Merge {
+pub struct MergeArgs {
     #[command(flatten)]
-    pub report: Delivery,
+    pub report: ReportArgs,
     /// What `check` wrote as JSON
     #[arg(required = true)]
     pub files: Vec<PathBuf>,
 }
 
 #[derive(Args)]
-// rename: ReportArgs
-pub struct Delivery {
+pub struct ReportArgs {
     /// [default: json or sarif if the output's name ends so, else text]
     #[arg(long, value_enum)]
-    pub format: Option<Format>,
+    pub format: Option<ReportFormat>,
     /// Write the report here; %p is the process id, %q{VAR} a variable and %% a percent sign
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }
 
 #[derive(Args)]
-// rename: CheckArgs
-pub struct Check {
+pub struct CheckArgs {
     #[command(flatten)]
-    pub report: Delivery,
+    pub report: ReportArgs,
     #[command(flatten)]
-    pub checks: Checks,
+    pub checks: CheckerArgs,
     #[command(flatten)]
-    // rename: program
-    pub launch: Launch,
+    pub program: ProgramArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-// rename: ReportFormat
-pub enum Format {
+pub enum ReportFormat {
     Text,
     Json,
     Sarif,
 }
 
 #[derive(Args, Clone, Default)]
-// rename: CheckerArgs
-pub struct Checks {
+pub struct CheckerArgs {
     /// Also find the operations that make NaNs
     #[arg(long)]
     pub nan: bool,

@@ -1,6 +1,6 @@
 //! The options of `warpstep debug`.
 
-use super::{Checks, Launch};
+use super::{CheckerArgs, ProgramArgs};
 use clap::Args;
 use std::path::PathBuf;
 
@@ -9,8 +9,7 @@ use std::path::PathBuf;
     after_help = "As in gdb, -ex COMMAND stands for --ex, and -x FILE runs the commands in a file. Both may be repeated.",
     mut_arg("command", |program| program.required(false).required_unless_present_any(["attach", "core"]))
 )]
-// rename: DebugArgs
-pub struct Debug {
+pub struct DebugArgs {
     /// Exit after the commands, with status 1 if one failed
     #[arg(long)]
     pub batch: bool,
@@ -33,8 +32,7 @@ pub struct Debug {
     #[arg(long, value_name = "N", requires = "check")]
     pub finding: Option<u32>,
     #[command(flatten)]
-    pub checks: Checks,
+    pub checks: CheckerArgs,
     #[command(flatten)]
-    // rename: program
-    pub launch: Launch,
+    pub program: ProgramArgs,
 }

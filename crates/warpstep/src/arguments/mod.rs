@@ -14,13 +14,13 @@ mod record;
 mod remote;
 
 pub use arch::Arch;
-pub use check::{Check, Checks, Delivery, Format, Merge};
-pub use debug::Debug;
+pub use check::{CheckArgs, CheckerArgs, MergeArgs, ReportArgs, ReportFormat};
+pub use debug::DebugArgs;
 pub use monitor::{AdminCommand, MonitorArgs};
 pub use profile::{ProfileArgs, ProfileFormat};
-pub use program::{Launch, Target};
-pub use record::{RecordArgs, RecordingCommand, Selection};
-pub use remote::{Place, parse_size};
+pub use program::{ProgramArgs, TargetChoice};
+pub use record::{LaunchSelection, RecordArgs, RecordingCommand};
+pub use remote::{RemoteArgs, parse_size};
 
 use clap::{CommandFactory, Parser, ValueEnum};
 use std::ffi::OsString;
@@ -28,14 +28,13 @@ use std::path::PathBuf;
 
 #[derive(Parser)]
 #[command(name = "warpstep", version, about)]
-// rename: CliCommand
-pub enum Action {
+pub enum CliCommand {
     /// Run a CUDA program, on the virtual GPU if there is no real one
-    Run(Launch),
+    Run(ProgramArgs),
     /// Debug a CUDA program's kernels, with cuda-gdb's commands
-    Debug(Debug),
+    Debug(DebugArgs),
     /// Find memory errors, races and faulty synchronisation, in one run on the virtual GPU
-    Check(Check),
+    Check(CheckArgs),
     /// Write a program's launches to a file, which replays anywhere
     Record(RecordArgs),
     /// Say where the time goes, and which line to change
@@ -43,7 +42,7 @@ pub enum Action {
     #[command(flatten)]
     Recording(RecordingCommand),
     /// Merge the reports of `check` from many ranks into one
-    Report(Merge),
+    Report(MergeArgs),
     /// Take launches from other machines
     Monitor(MonitorArgs),
     /// Serve an editor, by the Debug Adapter Protocol on standard input and output
@@ -85,13 +84,13 @@ pub enum EditorReport {
 }
 
 /// Exits with a usage message if the arguments are not valid.
-pub fn parse(arguments: Vec<OsString>) -> Action {
-    Action::parse_from(gdb_spelling::respell(arguments.into_iter(), debug_option_takes_value))
+pub fn parse(arguments: Vec<OsString>) -> CliCommand {
+    CliCommand::parse_from(gdb_spelling::respell(arguments.into_iter(), debug_option_takes_value))
 }
 
 fn debug_option_takes_value(option: &str) -> bool {
     let matches = |known: &clap::Arg| {
         known.get_long().is_some() && known.get_long() == option.strip_prefix("--") && known.get_action().takes_values()
     };
-    Action::command().find_subcommand("debug").is_some_and(|debug| debug.get_arguments().any(matches))
+    CliCommand::command().find_subcommand("debug").is_some_and(|debug| debug.get_arguments().any(matches))
 }

@@ -1,6 +1,6 @@
 //! The options of `warpstep profile`.
 
-use super::{Launch, Selection};
+use super::{LaunchSelection, ProgramArgs};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ pub struct ProfileArgs {
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: LaunchSelection,
     /// Count only this many blocks of each launch, and scale the counts [default: all, unless that takes long]
     #[arg(long, value_name = "BLOCKS", value_parser = clap::value_parser!(u64).range(1..))]
     pub sample: Option<u64>,
@@ -34,8 +34,7 @@ pub struct ProfileArgs {
     #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = parse_percentage)]
     pub time_threshold: Option<f64>,
     #[command(flatten)]
-    // rename: program
-    pub launch: Launch,
+    pub program: ProgramArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

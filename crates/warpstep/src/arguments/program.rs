@@ -1,17 +1,16 @@
 //! The options that `run`, `debug`, `check`, `record` and `profile` share: which program to run, and on which GPU.
 
-use super::{Arch, Place};
+use super::{Arch, RemoteArgs};
 use clap::{Args, ValueEnum};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use warpstep_agent_protocol::limits::MAX_DEVICES;
 
 #[derive(Args, Clone, Default)]
-// rename: ProgramArgs
-pub struct Launch {
+pub struct ProgramArgs {
     /// Which GPU runs the kernels
     #[arg(long, value_enum, default_value = "auto")]
-    pub target: Target,
+    pub target: TargetChoice,
     /// How many virtual devices the program sees
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DEVICES)))]
     pub devices: u32,
@@ -31,8 +30,7 @@ pub struct Launch {
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
     #[command(flatten)]
-    // rename: remote
-    pub place: Place,
+    pub remote: RemoteArgs,
     /// Variables that are set for the program but not for warpstep. `None` removes a variable.
     #[arg(skip)]
     pub environment: Vec<(String, Option<String>)>,
@@ -41,7 +39,7 @@ pub struct Launch {
     pub terminal: Option<PathBuf>,
 }
 
-impl Launch {
+impl ProgramArgs {
     /// Whether an option is given that only the virtual GPU can honour.
     pub fn needs_virtual_gpu(&self) -> bool {
         self.devices > 1 || self.seed.is_some() || self.arch.is_some()
@@ -49,8 +47,7 @@ impl Launch {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-// rename: TargetChoice
-pub enum Target {
+pub enum TargetChoice {
     #[default]
     Auto,
     Gpu,

@@ -1,10 +1,10 @@
 //! The options of `warpstep record` and `warpstep info`.
 
-use super::Launch;
+use super::ProgramArgs;
 use regex_lite::Regex;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use warpstep_recording::{Keep, Plan};
+use warpstep_recording::{KeepPolicy, RecorderOptions};
 
 #[derive(clap::Args)]
 #[command(after_help = "A recording holds the command line, whole source files and the contents of GPU memory.")]
@@ -13,7 +13,7 @@ pub struct RecordArgs {
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: LaunchSelection,
     /// Keep only a launch that faults, or that is running when the program ends
     #[arg(long)]
     pub on_fault: bool,
@@ -21,13 +21,12 @@ pub struct RecordArgs {
     #[arg(long)]
     pub all_memory: bool,
     #[command(flatten)]
-    pub program: Launch,
+    pub program: ProgramArgs,
 }
 
 // Which launches `record` or `profile` looks at.
 #[derive(clap::Args, Clone, Default)]
-// rename: LaunchSelection
-pub struct Selection {
+pub struct LaunchSelection {
     /// Pick only launches of kernels whose names match; may be repeated
     #[arg(long, value_name = "REGEX")]
     pub kernel: Vec<Regex>,
@@ -58,21 +57,19 @@ fn parse_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     range.filter(|range| !range.is_empty()).ok_or("give a number from 0, or a range such as 3-5")
 }
 
-impl Selection {
+impl LaunchSelection {
     /// Whether `--kernel` or `--launch` narrows the launches.
-    // rename: has_filters
-    pub fn is_choosing(&self) -> bool {
+    pub fn has_filters(&self) -> bool {
         !(self.kernel.is_empty() && self.launch.is_empty())
     }
 
-    // rename: recorder_options
-    pub fn plan(&self) -> Plan {
-        Plan {
+    pub fn recorder_options(&self) -> RecorderOptions {
+        RecorderOptions {
             kernels: self.kernel.clone(),
             launches: self.launch.clone(),
             first_of_each_kernel: self.first_of_each_kernel,
             all_memory: false,
-            keep: if self.inputs_only { Keep::Inputs } else { Keep::All },
+            keep: if self.inputs_only { KeepPolicy::Inputs } else { KeepPolicy::All },
         }
     }
 }

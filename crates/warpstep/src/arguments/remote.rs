@@ -14,8 +14,7 @@ const DEFAULT_FETCH_LIMIT: &str = "1GB";
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "On another machine")]
-// rename: RemoteArgs
-pub struct Place {
+pub struct RemoteArgs {
     /// Run through a command that reaches the machine, such as 'ssh gpu1' or 'srun -u --gres=gpu:1'
     #[arg(long, value_name = "COMMAND", conflicts_with = "remote")]
     pub via: Option<String>,
@@ -52,7 +51,7 @@ fn split_variable(given: &OsStr) -> (&OsStr, Option<&OsStr>) {
     (parts.next().unwrap_or_default(), parts.next())
 }
 
-impl Place {
+impl RemoteArgs {
     fn ticket(&self) -> Option<String> {
         self.remote.clone().or(std::env::var(REMOTE_VARIABLE).ok().filter(|ticket| !ticket.is_empty()))
     }
@@ -63,8 +62,7 @@ impl Place {
     }
 
     /// Whether any option asks for another machine.
-    // rename: is_requested
-    pub fn is_elsewhere(&self) -> bool {
+    pub fn is_requested(&self) -> bool {
         self.via.is_some()
             || self.ticket().is_some()
             || !self.sync.is_empty()
@@ -119,8 +117,7 @@ impl Place {
 
     /// The options that reach the same machine again. Reports show them, so a ticket is replaced by `TICKET`, and a
     /// variable that looks like a secret is given without its value.
-    // rename: public_options
-    pub fn options(&self) -> Vec<(&'static str, String)> {
+    pub fn public_options(&self) -> Vec<(&'static str, String)> {
         let remote = self.remote.clone().map(|given| if given.contains("://") { "TICKET".into() } else { given });
         let without_secret = |given: &OsString| match split_variable(given) {
             (name, Some(value)) if variables::is_secret(name, value) => name.display().to_string(),

@@ -1,11 +1,11 @@
 //! Makes the shell command that runs the program again in the debugger, and stops at one finding.
 
 use crate::arguments::origin::users_name;
-use crate::arguments::{Checks, Launch};
+use crate::arguments::{CheckerArgs, ProgramArgs};
 use warpstep_gpu_interface::Finding;
 
 /// The program and its arguments as the user typed them, even if they have been sent to another machine.
-pub fn users_command(launch: &Launch) -> Vec<String> {
+pub fn users_command(launch: &ProgramArgs) -> Vec<String> {
     let program = launch.command.first().map(|program| users_name(program.as_ref()).as_os_str());
     program
         .into_iter()
@@ -14,7 +14,7 @@ pub fn users_command(launch: &Launch) -> Vec<String> {
         .collect()
 }
 
-pub fn debug_command(finding: &Finding, checks: &Checks, launch: &Launch) -> String {
+pub fn debug_command(finding: &Finding, checks: &CheckerArgs, launch: &ProgramArgs) -> String {
     let mut words: Vec<String> = ["warpstep", "debug", "--check", "--finding"].map(String::from).into();
     words.push(finding.number.to_string());
     words.extend(
@@ -25,7 +25,7 @@ pub fn debug_command(finding: &Finding, checks: &Checks, launch: &Launch) -> Str
         .chain(launch.seed.map(|seed| ("--seed", seed.to_string())))
         .chain((launch.devices > 1).then(|| ("--devices", launch.devices.to_string())))
         .chain(launch.arch.map(|arch| ("--arch", arch.to_string())))
-        .chain(launch.place.options())
+        .chain(launch.remote.public_options())
         .chain([("-ex", "run".into())]);
     words.extend(options.flat_map(|(name, value)| [name.into(), value]));
     words.extend(users_command(launch));

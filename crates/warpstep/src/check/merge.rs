@@ -1,18 +1,18 @@
 //! `warpstep report` merges the reports of many processes. A bug that several of them have becomes one finding.
 
 use super::summary::{CheckSummary, ReportedFinding, VERSION, culprit_sides};
-use crate::arguments::{Launch, Merge};
+use crate::arguments::{MergeArgs, ProgramArgs};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
-use warpstep_gpu_interface::{Finding, SourcePlace};
+use warpstep_gpu_interface::{Finding, FindingFrame};
 
 const MAX_BYTES: u64 = 256 << 20;
 
 /// Findings are the same if their kind, kernel and places are, as within one process. Their titles may differ in
 /// addresses and sizes.
-type FindingKey = (String, Option<String>, Vec<Option<SourcePlace>>);
+type FindingKey = (String, Option<String>, Vec<Option<FindingFrame>>);
 
 fn key_of(finding: &Finding) -> FindingKey {
     let mut places: Vec<_> = culprit_sides(finding).iter().map(|side| side.stack.first().cloned()).collect();
@@ -31,8 +31,8 @@ fn read(path: &Path) -> Result<CheckSummary> {
     Ok(summary)
 }
 
-pub fn merge(options: &Merge) -> Result<u8> {
-    let output = options.report.open(&Launch::default(), &options.files)?;
+pub fn merge(options: &MergeArgs) -> Result<u8> {
+    let output = options.report.open(&ProgramArgs::default(), &options.files)?;
     let mut merged = CheckSummary { version: VERSION, exit_code: Some(0), ..CheckSummary::default() };
     let mut indexes = HashMap::new();
     for path in &options.files {

@@ -12,7 +12,7 @@ mod verdict;
 pub use merge::merge;
 pub use sarif::repository_root;
 
-use crate::arguments::{Check, Checks, Target};
+use crate::arguments::{CheckArgs, CheckerArgs, TargetChoice};
 use crate::render;
 use anyhow::{Context, Result, anyhow, ensure};
 use debug_command::{debug_command, users_command};
@@ -21,17 +21,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use summary::{CheckSummary, ReportedFinding, VERSION};
 use verdict::{Verdict, gaps};
-use warpstep_check::{Options, Report, Stops};
-use warpstep_gpu_interface::{Exit, Finding};
+use warpstep_check::{CheckOptions, CheckReport, StopAtFindings};
+use warpstep_gpu_interface::{Finding, ProgramExit};
 
 /// Makes an empty report with the options of the command line. This reads the suppression files.
-pub fn report_for(checks: &Checks, stops: Stops) -> Result<Rc<RefCell<Report>>> {
-    let mut options = Options {
+pub fn report_for(checks: &CheckerArgs, stops: StopAtFindings) -> Result<Rc<RefCell<CheckReport>>> {
+    let mut options = CheckOptions {
         finds_nans: checks.nan,
         finds_leaks: checks.leaks,
         kernels: checks.kernel.clone(),
         stops,
-        ..Options::default()
+        ..CheckOptions::default()
     };
     for path in &checks.suppressions {
         let lines =
@@ -39,19 +39,23 @@ pub fn report_for(checks: &Checks, stops: Stops) -> Result<Rc<RefCell<Report>>> 
         options.suppressions.add(&lines).map_err(|(line, problem)| anyhow!("{}:{line}: {problem}", path.display()))?;
     }
     options.measures_shadow = std::env::var_os("WARPSTEP_MEASURE").is_some();
-    Ok(Rc::new(Report::new(options).into()))
+    Ok(Rc::new(CheckReport::new(options).into()))
 }
 
-fn summarise(options: &Check, report: &Report, outcome: &RunOutcome) -> CheckSummary {
+fn summarise(options: &CheckArgs, report: &CheckReport, outcome: &RunOutcome) -> CheckSummary {
     let reported = |finding: &Finding| ReportedFinding {
-        debug: debug_command(finding, &options.checks, &options.launch),
+        debug: debug_command(finding, &options.checks, &options.program),
         finding: finding.clone(),
         reports: Vec::new(),
     };
     let mut summary = CheckSummary {
         version: VERSION,
-        command: users_command(&options.launch),
-        exit_code: if let RunOutcome::Exited { exit: Exit::Code(code), .. } = *outcome { Some(code) } else { None },
+        command: users_command(&options.program),
+        exit_code: if let RunOutcome::Exited { exit: ProgramExit::Code(code), .. } = *outcome {
+            Some(code)
+        } else {
+            None
+        },
         launches: report.launches,
         findings: report.findings.iter().map(reported).collect(),
         suppressed: report.suppressed,
@@ -62,10 +66,10 @@ fn summarise(options: &Check, report: &Report, outcome: &RunOutcome) -> CheckSum
     summary
 }
 
-pub fn check(options: &Check) -> Result<u8> {
-    ensure!(options.launch.target != Target::Gpu, "`check` runs on the virtual GPU; leave out --target gpu");
-    let output = options.report.open(&options.launch, &options.checks.suppressions)?;
-    let report = report_for(&options.checks, Stops::None)?;
+pub fn check(options: &CheckArgs) -> Result<u8> {
+    ensure!(options.program.target != TargetChoice::Gpu, "`check` runs on the virtual GPU; leave out --target gpu");
+    let output = options.report.open(&options.program, &options.checks.suppressions)?;
+    let report = report_for(&options.checks, StopAtFindings::None)?;
     let format = options.report.format();
     let save_so_far = || match output.as_ref().filter(|output| !output.is_stream()) {
         Some(output) => summarise(options, &report.borrow(), &RunOutcome::Interrupted).write(format, output),
@@ -76,7 +80,7 @@ pub fn check(options: &Check) -> Result<u8> {
     bar.finish_and_clear();
     let report = report.borrow();
     if report.options.measures_shadow {
-        render::complain(format_args!("shadow bytes: {}", report.shadow_bytes));
+        render::notice(format_args!("shadow bytes: {}", report.shadow_bytes));
     }
     summarise(options, &report, &outcome?).deliver(format, output)
 }

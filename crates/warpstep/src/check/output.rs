@@ -2,25 +2,25 @@
 
 use super::summary::CheckSummary;
 use super::{sarif, text};
-use crate::arguments::{Delivery, Format, Launch};
-use crate::output::{self, has_ending};
+use crate::arguments::{ProgramArgs, ReportArgs, ReportFormat};
+use crate::output::{self, has_extension};
 use crate::render;
 use anyhow::Result;
 use std::path::PathBuf;
-use warpstep_user_files::Output;
+use warpstep_user_files::OutputFile;
 
-impl Delivery {
+impl ReportArgs {
     /// Without `--format`, the ending of the output's name decides.
-    pub(super) fn format(&self) -> Format {
+    pub(super) fn format(&self) -> ReportFormat {
         self.format.unwrap_or(match &self.output {
-            Some(path) if has_ending(path, "json") => Format::Json,
-            Some(path) if has_ending(path, "sarif") => Format::Sarif,
-            _ => Format::Text,
+            Some(path) if has_extension(path, "json") => ReportFormat::Json,
+            Some(path) if has_extension(path, "sarif") => ReportFormat::Sarif,
+            _ => ReportFormat::Text,
         })
     }
 
     /// Opens the output file, if there is one. It must be neither a file of the launch nor one of `inputs`.
-    pub(super) fn open(&self, launch: &Launch, inputs: &[PathBuf]) -> Result<Option<Output>> {
+    pub(super) fn open(&self, launch: &ProgramArgs, inputs: &[PathBuf]) -> Result<Option<OutputFile>> {
         let Some(pattern) = &self.output else { return Ok(None) };
         let output = output::open(pattern, launch)?;
         output.refuse_inputs(inputs)?;
@@ -30,29 +30,29 @@ impl Delivery {
 }
 
 impl CheckSummary {
-    fn render(&self, format: Format) -> Result<String> {
+    fn render(&self, format: ReportFormat) -> Result<String> {
         Ok(match format {
-            Format::Text => text::whole_report(self),
-            Format::Json => serde_json::to_string_pretty(self)? + "\n",
-            Format::Sarif => serde_json::to_string_pretty(&sarif::log(self))? + "\n",
+            ReportFormat::Text => text::whole_report(self),
+            ReportFormat::Json => serde_json::to_string_pretty(self)? + "\n",
+            ReportFormat::Sarif => serde_json::to_string_pretty(&sarif::log(self))? + "\n",
         })
     }
 
-    pub fn write(&self, format: Format, output: &Output) -> Result<()> {
+    pub fn write(&self, format: ReportFormat, output: &OutputFile) -> Result<()> {
         Ok(output.write(anstream::adapter::strip_str(&self.render(format)?).to_string())?)
     }
 
     /// Writes the report, and returns the exit status.
-    pub fn deliver(&self, format: Format, output: Option<Output>) -> Result<u8> {
+    pub fn deliver(&self, format: ReportFormat, output: Option<OutputFile>) -> Result<u8> {
         match (&output, format) {
-            (None, Format::Text) => render::say_error(text::whole_report(self).trim_end()),
+            (None, ReportFormat::Text) => render::say_error(text::whole_report(self).trim_end()),
             (None, _) => render::write(self.render(format)?),
             // If the file cannot be written, the findings go to standard error.
             (Some(output), _) => {
                 self.write(format, output).inspect_err(|_| render::say_error(text::whole_report(self).trim_end()))?
             }
         }
-        if output.is_some() || format != Format::Text {
+        if output.is_some() || format != ReportFormat::Text {
             render::say_error(text::closing_lines(self));
         }
         Ok(self.verdict.status())

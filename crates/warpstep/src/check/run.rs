@@ -1,19 +1,19 @@
 //! Runs the program to its end on the virtual GPU, under the checker.
 
-use crate::arguments::{Check, Format};
+use crate::arguments::{CheckArgs, ReportFormat};
 use crate::render;
-use crate::target::{self, Purpose};
-use crate::toolkit::Build;
+use crate::target::{self, VirtualGpuUse};
+use crate::toolkit::BuildMode;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::RefCell;
 use std::rc::Rc;
-use warpstep_check::{CheckProgress, Report};
+use warpstep_check::{CheckProgress, CheckReport};
 use warpstep_launcher::signals;
-use warpstep_protocol::{Exit, FaultReport, Motion, Reason};
+use warpstep_protocol::{FaultReport, Motion, ProgramExit, StopReason};
 
 /// The bar is hidden for the first second, and always if standard error is not a terminal.
-pub fn progress_bar(report: &mut Report) -> Result<ProgressBar> {
+pub fn progress_bar(report: &mut CheckReport) -> Result<ProgressBar> {
     let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} blocks {wide_msg}")?);
     let shown = bar.clone();
     report.on_progress = Some(Box::new(move |CheckProgress { kernel, launch, blocks_started, blocks, findings }| {
@@ -27,28 +27,32 @@ pub fn progress_bar(report: &mut Report) -> Result<ProgressBar> {
 
 /// How the program's run ended.
 pub enum RunOutcome {
-    Exited { exit: Exit, ran_all_kernels: bool },
+    Exited { exit: ProgramExit, ran_all_kernels: bool },
     Interrupted,
 }
 
 /// `save` is called when a signal asks the program to end, since a kill may follow before it has.
-pub fn run(options: &Check, report: &Rc<RefCell<Report>>, save: impl Fn() -> Result<()>) -> Result<RunOutcome> {
-    let executable = crate::program::executable(&options.launch, Build::Debug)?;
-    let flags = warpstep_protocol::Signals::default();
+pub fn run(
+    options: &CheckArgs,
+    report: &Rc<RefCell<CheckReport>>,
+    save: impl Fn() -> Result<()>,
+) -> Result<RunOutcome> {
+    let executable = crate::program::executable(&options.program, BuildMode::Debug)?;
+    let flags = warpstep_protocol::InterruptFlags::default();
     signals::forward(&flags.interrupt)?;
     signals::always_interrupt();
-    let needs_stdout = options.report.output.is_none() && options.report.format() != Format::Text;
-    let purpose = Purpose { report: Some(report.clone()), needs_stdout, ..Purpose::default() };
-    let mut session = target::on_virtual_gpu(executable, &options.launch, purpose, flags);
+    let needs_stdout = options.report.output.is_none() && options.report.format() != ReportFormat::Text;
+    let purpose = VirtualGpuUse { report: Some(report.clone()), needs_stdout, ..VirtualGpuUse::default() };
+    let mut session = target::on_virtual_gpu(executable, &options.program, purpose, flags);
     let mut stop = session.start(None)?;
     loop {
         match stop.reason {
-            Reason::Fault(FaultReport { title, cause, culprit, details, sides }) => {
+            StopReason::Fault(FaultReport { title, cause, faulting_thread: culprit, details, sides }) => {
                 report.borrow_mut().add_fault(&cause, title, culprit.map(|(kernel, _)| kernel), sides, details);
             }
-            Reason::Exited { exit, ran_all_kernels } => return Ok(RunOutcome::Exited { exit, ran_all_kernels }),
-            Reason::Interrupted if !signals::has_given_up() => {
-                save().unwrap_or_else(|error| render::complain(format_args!("{error:#}")))
+            StopReason::Exited { exit, ran_all_kernels } => return Ok(RunOutcome::Exited { exit, ran_all_kernels }),
+            StopReason::Interrupted if !signals::must_exit() => {
+                save().unwrap_or_else(|error| render::notice(format_args!("{error:#}")))
             }
             _ => return Ok(RunOutcome::Interrupted),
         }

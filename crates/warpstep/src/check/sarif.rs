@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use warpstep_check::FindingKind;
-use warpstep_gpu_interface::Side;
+use warpstep_gpu_interface::FindingSide;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -47,7 +47,7 @@ impl Repository {
 
     /// The innermost line of a side's stack that is in the repository, which skips the headers of libraries. If there
     /// is none, it is the innermost line.
-    fn location(&self, side: &Side) -> Option<Value> {
+    fn location(&self, side: &FindingSide) -> Option<Value> {
         let lines = side.stack.iter().filter_map(|place| Some((place, self.path(place.file.as_ref()?), place.line?)));
         let (place, path, line) = lines.min_by_key(|(_, path, _)| path.is_absolute())?;
         let mut location = location(&path, line, &text::label(side));

@@ -3,7 +3,7 @@
 use super::verdict::Verdict;
 use serde::{Deserialize, Serialize};
 use warpstep_check::FindingKind;
-use warpstep_gpu_interface::{Finding, Side};
+use warpstep_gpu_interface::{Finding, FindingSide};
 
 pub const VERSION: u32 = 1;
 
@@ -35,7 +35,7 @@ pub struct ReportedFinding {
 }
 
 /// The sides that are to blame: both accesses of a race, and otherwise the first side. The other sides only explain.
-pub fn culprit_sides(finding: &Finding) -> &[Side] {
+pub fn culprit_sides(finding: &Finding) -> &[FindingSide] {
     let is_race = FindingKind::from_name(&finding.kind).is_some_and(FindingKind::is_race);
     &finding.sides[..finding.sides.len().min(if is_race { 2 } else { 1 })]
 }

@@ -3,9 +3,9 @@
 use super::summary::CheckSummary;
 use super::verdict::Verdict;
 use crate::arguments::origin::users_directory;
-use crate::render::{ALARM, FILE, FUNCTION, NAME};
+use crate::render::{ERROR, FILE, FUNCTION, NAME};
 use std::path::Path;
-use warpstep_gpu_interface::{Finding, Level, Side, SourcePlace};
+use warpstep_gpu_interface::{Finding, FindingFrame, FindingSide, Severity};
 use warpstep_symbols::source;
 use warpstep_symbols::words::counted;
 
@@ -18,16 +18,16 @@ fn relative(file: &str) -> &Path {
 }
 
 /// Says what a side did, and which thread it is.
-pub fn label(Side { what, launch, thread, .. }: &Side) -> String {
+pub fn label(FindingSide { what, launch, thread, .. }: &FindingSide) -> String {
     match thread.zip(*launch) {
         Some((thread, launch)) => format!("{what}: {thread} of launch {launch}"),
         None => what.clone(),
     }
 }
 
-fn side(side: &Side) -> String {
+fn side(side: &FindingSide) -> String {
     let mut text = match side.stack.first() {
-        Some(SourcePlace { function, file: Some(file), line: Some(line) }) => {
+        Some(FindingFrame { function, file: Some(file), line: Some(line) }) => {
             let mut text = format!(
                 "   --> {FILE}{}:{line}{FILE:#} in {FUNCTION}{function}{FUNCTION:#}\n",
                 relative(file).display()
@@ -38,7 +38,7 @@ fn side(side: &Side) -> String {
             );
             text
         }
-        Some(SourcePlace { function, .. }) => {
+        Some(FindingFrame { function, .. }) => {
             let flag = if side.thread.is_some() { "-lineinfo" } else { "-g" };
             format!("   --> {FUNCTION}{function}{FUNCTION:#} (build with {flag} for the line)\n")
         }
@@ -53,7 +53,7 @@ fn side(side: &Side) -> String {
 /// threads have not been counted yet.
 pub fn finding(finding: &Finding, debug: Option<&str>) -> String {
     let Finding { number, kind, level, title, kernel, count, sides, details } = finding;
-    let (level, style) = if *level == Level::Error { ("error", ALARM) } else { ("note", NAME) };
+    let (level, style) = if *level == Severity::Error { ("error", ERROR) } else { ("note", NAME) };
     let kernel =
         kernel.as_ref().map(|kernel| format!(", in kernel {FUNCTION}{kernel}{FUNCTION:#}")).unwrap_or_default();
     let mut text = format!("{style}{level} {number} [{kind}]{style:#}: {title}{kernel}\n");

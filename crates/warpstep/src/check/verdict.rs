@@ -5,8 +5,8 @@ use super::summary::CheckSummary;
 use crate::render;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
-use warpstep_check::Report;
-use warpstep_gpu_interface::{Exit, Level};
+use warpstep_check::CheckReport;
+use warpstep_gpu_interface::{ProgramExit, Severity};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,11 +30,11 @@ impl Verdict {
 }
 
 /// Lists every reason why the report may lack a finding.
-pub fn gaps(report: &Report, outcome: &RunOutcome) -> Vec<String> {
+pub fn gaps(report: &CheckReport, outcome: &RunOutcome) -> Vec<String> {
     let mut gaps = report.gaps.clone();
     match *outcome {
         RunOutcome::Interrupted => gaps.push("the check was interrupted".into()),
-        RunOutcome::Exited { exit: Exit::Signal(signal), .. } => {
+        RunOutcome::Exited { exit: ProgramExit::Signal(signal), .. } => {
             gaps.push(format!("the program was killed by {}", render::signal(signal)))
         }
         // The reasons below would only repeat the known gaps more vaguely.
@@ -55,7 +55,7 @@ pub fn gaps(report: &Report, outcome: &RunOutcome) -> Vec<String> {
 
 impl CheckSummary {
     pub fn errors(&self) -> usize {
-        self.findings.iter().filter(|found| found.finding.level == Level::Error).count()
+        self.findings.iter().filter(|found| found.finding.level == Severity::Error).count()
     }
 
     /// The sentence that says that the program exited with a failure, if it did.

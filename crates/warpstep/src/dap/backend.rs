@@ -1,47 +1,50 @@
 //! Builds programs and opens sessions for the DAP server, on this machine or through a monitor.
 
 use super::configuration::{program_args, remote_args};
-use crate::arguments::{Checks, Launch};
-use crate::toolkit::Build;
+use crate::arguments::{CheckerArgs, ProgramArgs};
+use crate::toolkit::BuildMode;
 use crate::{monitor, target};
 use anyhow::Result;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use warpstep_check::{Report, Stops};
+use warpstep_check::{CheckReport, StopAtFindings};
 use warpstep_dap::{Backend, LaunchPlan, ProgramConfiguration, RemoteConfiguration};
-use warpstep_protocol::{Debugger, Signals, Stop};
+use warpstep_protocol::{Debugger, InterruptFlags, Stop};
 use warpstep_symbols::source;
 
 pub struct SessionOpener {
-    signals: Signals,
+    signals: InterruptFlags,
     /// The checker's report for the launched session, which reads at each start whether checking is on.
-    report: Option<Rc<RefCell<Report>>>,
+    report: Option<Rc<RefCell<CheckReport>>>,
 }
 
 impl SessionOpener {
-    pub fn new(signals: Signals) -> SessionOpener {
+    pub fn new(signals: InterruptFlags) -> SessionOpener {
         SessionOpener { signals, report: None }
     }
 }
 
 impl Backend for SessionOpener {
     fn plan_launch(&self, program: &ProgramConfiguration) -> Result<LaunchPlan> {
-        let is_remote = program_args(program)?.place.is_elsewhere();
+        let is_remote = program_args(program)?.remote.is_requested();
         Ok(LaunchPlan { needs_build: crate::program::is_source(&program.path), is_remote })
     }
 
     fn build(&self, program: &ProgramConfiguration) -> Result<PathBuf> {
-        crate::program::executable(&program_args(program)?, Build::Debug)
+        crate::program::executable(&program_args(program)?, BuildMode::Debug)
     }
 
     fn launch(&mut self, program: &ProgramConfiguration, terminal: Option<PathBuf>) -> Result<Box<dyn Debugger>> {
-        let args = Launch { terminal, ..program_args(program)? };
-        let report = crate::check::report_for(&Checks { nan: program.checks_nans, ..Checks::default() }, Stops::All)?;
-        report.borrow_mut().is_on = false;
+        let args = ProgramArgs { terminal, ..program_args(program)? };
+        let report = crate::check::report_for(
+            &CheckerArgs { nan: program.checks_nans, ..CheckerArgs::default() },
+            StopAtFindings::All,
+        )?;
+        report.borrow_mut().is_enabled = false;
         self.report = Some(report.clone());
-        if args.place.is_elsewhere() {
-            monitor::for_debugging(&args, Some(report), self.signals.clone())
+        if args.remote.is_requested() {
+            monitor::launch_for_editor(&args, Some(report), self.signals.clone())
         } else {
             Ok(Box::new(target::for_debugging(&args, Some(report), self.signals.clone())?))
         }
@@ -49,8 +52,8 @@ impl Backend for SessionOpener {
 
     fn attach(&self, pid: u32, remote: &RemoteConfiguration) -> Result<(Box<dyn Debugger>, Stop)> {
         let remote = remote_args(remote);
-        if remote.is_elsewhere() {
-            monitor::attach(&remote, pid, self.signals.clone())
+        if remote.is_requested() {
+            monitor::attach_for_editor(&remote, pid, self.signals.clone())
         } else {
             target::attach(pid, self.signals.clone())
         }
@@ -63,8 +66,8 @@ impl Backend for SessionOpener {
     fn stop_at_findings(&self, stops: bool) {
         if let Some(report) = &self.report {
             let mut report = report.borrow_mut();
-            report.is_on = stops;
-            report.options.stops = if stops { Stops::All } else { Stops::None };
+            report.is_enabled = stops;
+            report.options.stops = if stops { StopAtFindings::All } else { StopAtFindings::None };
         }
     }
 

@@ -1,18 +1,18 @@
 //! Turns a configuration from launch.json into the options that the command line would give.
 
-use crate::arguments::{Launch, Place, Target};
+use crate::arguments::{ProgramArgs, RemoteArgs, TargetChoice};
 use anyhow::{Result, anyhow, ensure};
 use warpstep_agent_protocol::limits::MAX_DEVICES;
 use warpstep_dap::{GpuChoice, ProgramConfiguration, RemoteConfiguration};
 
-pub fn program_args(program: &ProgramConfiguration) -> Result<Launch> {
+pub fn program_args(program: &ProgramConfiguration) -> Result<ProgramArgs> {
     ensure!((1..=MAX_DEVICES).contains(&program.devices), "\"devices\" must be from 1 to {MAX_DEVICES}.");
     let arch = program.arch.as_deref().map(str::parse).transpose();
-    Ok(Launch {
+    Ok(ProgramArgs {
         target: match program.gpu {
-            GpuChoice::Auto => Target::Auto,
-            GpuChoice::Gpu => Target::Gpu,
-            GpuChoice::Virtual => Target::Virtual,
+            GpuChoice::Auto => TargetChoice::Auto,
+            GpuChoice::Gpu => TargetChoice::Gpu,
+            GpuChoice::Virtual => TargetChoice::Virtual,
         },
         devices: program.devices,
         arch: arch.map_err(|remedy: String| anyhow!("\"arch\" is wrong; {remedy}."))?,
@@ -20,12 +20,12 @@ pub fn program_args(program: &ProgramConfiguration) -> Result<Launch> {
         install_toolkit: program.install_toolkit,
         command: [program.path.clone().into()].into_iter().chain(program.arguments.iter().map(Into::into)).collect(),
         environment: program.environment.clone(),
-        place: remote_args(&program.remote),
-        ..Launch::default()
+        remote: remote_args(&program.remote),
+        ..ProgramArgs::default()
     })
 }
 
-pub fn remote_args(configuration: &RemoteConfiguration) -> Place {
+pub fn remote_args(configuration: &RemoteConfiguration) -> RemoteArgs {
     let RemoteConfiguration { via, ticket, sync, fetch, fetch_limit, exclusive } = configuration.clone();
-    Place { via, remote: ticket, sync, fetch, fetch_limit, exclusive, ..Place::default() }
+    RemoteArgs { via, remote: ticket, sync, fetch, fetch_limit, exclusive, ..RemoteArgs::default() }
 }

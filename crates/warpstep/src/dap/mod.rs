@@ -14,7 +14,7 @@ use backend::SessionOpener;
 
 pub fn serve() -> Result<u8> {
     let (input, connection) = streams::take_over()?;
-    let signals = crate::target::debugger_signals()?;
+    let signals = crate::target::debugger_interrupt_flags()?;
     let backend = Box::new(SessionOpener::new(signals.clone()));
     warpstep_dap::serve(input, connection, backend, CONSOLE_SERVICES, signals);
     Ok(0)

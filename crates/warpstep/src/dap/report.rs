@@ -3,7 +3,7 @@
 //! The VS Code extension uses it, so that only warpstep needs to understand the configuration's keys.
 
 use super::configuration::program_args;
-use crate::arguments::{EditorReport, Launch, Target};
+use crate::arguments::{EditorReport, ProgramArgs, TargetChoice};
 use crate::debug::CONSOLE_SERVICES;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
@@ -23,9 +23,9 @@ pub fn report(report: EditorReport) -> Result<u8> {
         // A check runs on the virtual GPU, whichever GPU is debugged.
         EditorReport::Check => command.arg("check").args(program.checks_nans.then_some("--nan")),
         EditorReport::Profile => command.arg("profile").arg(match args.target {
-            Target::Auto => "--target=auto",
-            Target::Gpu => "--target=gpu",
-            Target::Virtual => "--target=virtual",
+            TargetChoice::Auto => "--target=auto",
+            TargetChoice::Gpu => "--target=gpu",
+            TargetChoice::Virtual => "--target=virtual",
         }),
     };
     command.arg("--format=json").arg(format!("--devices={}", args.devices));
@@ -43,11 +43,11 @@ pub fn report(report: EditorReport) -> Result<u8> {
     Err(command.arg("--").args(&args.command).stdin(Stdio::null()).exec()).context("cannot run warpstep")
 }
 
-fn add_remote_options(command: &mut Command, args: &Launch) {
-    let remote = &args.place;
+fn add_remote_options(command: &mut Command, args: &ProgramArgs) {
+    let remote = &args.remote;
     // A ticket is a secret, so it stays off the command line.
     command.envs(remote.remote.iter().map(|ticket| ("WARPSTEP_REMOTE", ticket)));
-    if remote.is_elsewhere() {
+    if remote.is_requested() {
         // Only the last change to each variable counts.
         let last: BTreeMap<_, _> = args.environment.iter().cloned().collect();
         command.args(last.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| format!("--env={name}")));

@@ -3,7 +3,7 @@
 use super::files::{self, CommandFiles};
 use super::job::JobRequest;
 use super::sources;
-use crate::arguments::{self, Action, Launch, Place, Target};
+use crate::arguments::{self, CliCommand, ProgramArgs, RemoteArgs, TargetChoice};
 use crate::{render, target};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
@@ -13,18 +13,18 @@ use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use warpstep_check::Report;
+use warpstep_check::CheckReport;
 use warpstep_engine::Session;
 use warpstep_monitor::client::{self, DownloadDestination, JobPlan, RemoteJob, Route, StandardStreams};
 use warpstep_monitor::paths::FileToSend;
 use warpstep_monitor::{GpuRequest, InputMode, JobSpec, WantedFiles};
-use warpstep_protocol::{Client, Debugger, Error, Exit, Kind, Message, Signals, Stop, WaitState};
+use warpstep_protocol::{Client, Debugger, Error, GpuKind, InterruptFlags, ProgramExit, SessionEvent, Stop, WaitState};
 use warpstep_remote_session::{Connector, ReconnectingSession, connection};
-use warpstep_user_files::Stamp;
+use warpstep_user_files::FileStamp;
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-type Stamps = Vec<(PathBuf, Option<Stamp>)>;
+type Stamps = Vec<(PathBuf, Option<FileStamp>)>;
 
 /// A command line that is ready to run on the target. A debugger starts it again for each new session.
 struct RemoteCommand {
@@ -37,26 +37,26 @@ struct RemoteCommand {
     sync: Vec<PathBuf>,
     destination: DownloadDestination,
     terminal: Option<PathBuf>,
-    signals: Signals,
+    signals: InterruptFlags,
     /// The stamps of the files when they were last sent.
     sent_stamps: Stamps,
     /// An editor turns checking on and off through this report.
-    report: Option<Rc<RefCell<Report>>>,
+    report: Option<Rc<RefCell<CheckReport>>>,
 }
 
 impl RemoteCommand {
     /// `given` supplies the remote options, and what no command line can say: the program's variables and terminal.
-    fn new(arguments: Vec<OsString>, given: &Launch, signals: Signals) -> Result<RemoteCommand> {
-        let remote = &given.place;
+    fn new(arguments: Vec<OsString>, given: &ProgramArgs, signals: InterruptFlags) -> Result<RemoteCommand> {
+        let remote = &given.remote;
         let route = remote.route()?;
         let directory = std::env::current_dir().context("the current directory is gone")?;
         let mut action = arguments::parse(arguments.clone());
         let (is_debugged, is_checked, shares_input, attaches_to) = match &action {
-            Action::Debug(options) => (true, options.check, !options.batch, options.attach),
-            other => (false, matches!(other, Action::Check(_)), false, None),
+            CliCommand::Debug(options) => (true, options.check, !options.batch, options.attach),
+            other => (false, matches!(other, CliCommand::Check(_)), false, None),
         };
-        let is_exclusive = remote.exclusive || matches!(action, Action::Profile(_));
-        let writes_recording = matches!(action, Action::Record(_));
+        let is_exclusive = remote.exclusive || matches!(action, CliCommand::Profile(_));
+        let writes_recording = matches!(action, CliCommand::Record(_));
         let CommandFiles { program: launch, build, inputs, outputs } =
             files::named_by(&mut action).context("this command stays here")?;
         let mut wanted = WantedFiles {
@@ -112,8 +112,8 @@ impl RemoteCommand {
         }
         let name = launch.command.first().and_then(|name| Path::new(name).file_name()).unwrap_or_default();
         let is_virtual = is_checked
-            || launch.target == Target::Virtual
-            || (launch.target == Target::Auto && launch.needs_virtual_gpu());
+            || launch.target == TargetChoice::Virtual
+            || (launch.target == TargetChoice::Auto && launch.needs_virtual_gpu());
         let spec = JobSpec {
             request: postcard::to_stdvec(&request)?.into(),
             title: format!("{} {}", arguments[1].display(), name.display()).trim_end().into(),
@@ -150,7 +150,7 @@ impl RemoteCommand {
         for (path, name) in &self.named_files {
             to_send.push(FileToSend::new(path, name.clone())?);
         }
-        let stamp = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| Stamp::from(&file));
+        let stamp = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| FileStamp::from(&file));
         let stamps = to_send.iter().map(|file| (file.from.clone(), stamp(&file.from))).collect();
         Ok((to_send, stamps))
     }
@@ -165,7 +165,7 @@ impl RemoteCommand {
             destination: self.destination.clone(),
             streams: StandardStreams::open(self.terminal.as_deref())?,
             interrupt: self.signals.interrupt.clone(),
-            warn: render::complain,
+            warn: render::notice,
         })?;
         // A later session of the same prompt begins in a new folder.
         self.spec.recovers = None;
@@ -181,11 +181,12 @@ impl RemoteCommand {
 }
 
 /// A session that is never started. It answers what can be known from the program's file alone.
-pub fn idle_session(kind: Kind, program: Option<PathBuf>) -> Session {
+pub fn idle_session(kind: GpuKind, program: Option<PathBuf>) -> Session {
     let connect = Box::new(|_| Err(Error("The target is not connected.".into())));
-    let mut session = target::session(kind, program.unwrap_or_default(), None, true, Signals::default(), connect);
+    let mut session =
+        target::new_session(kind, program.unwrap_or_default(), None, true, InterruptFlags::default(), connect);
     // The target has printed these messages already.
-    drop(session.admit_debugger(Box::new(drop)));
+    drop(session.attach_front_end(Box::new(drop)));
     session
 }
 
@@ -198,7 +199,7 @@ impl Connector for RemoteCommand {
             WaitState::Interrupted => job.interrupt(),
             WaitState::Over => job.set_waiting(false),
         };
-        Ok(Client::new(connection, self.signals.clone(), target::tell).over_slow_link(Box::new(on_wait)))
+        Ok(Client::new(connection, self.signals.clone(), target::show_event).over_slow_link(Box::new(on_wait)))
     }
 
     fn is_stale(&self) -> bool {
@@ -206,38 +207,37 @@ impl Connector for RemoteCommand {
     }
 
     fn is_checked(&self) -> bool {
-        self.report.as_ref().is_none_or(|report| report.borrow().is_on)
+        self.report.as_ref().is_none_or(|report| report.borrow().is_enabled)
     }
 
-    fn standby(&self, kind: Kind) -> Box<dyn Debugger> {
+    fn standby(&self, kind: GpuKind) -> Box<dyn Debugger> {
         Box::new(idle_session(kind, self.program.clone()))
     }
 
-    fn notify(&self, event: Message) {
-        target::tell(event);
+    fn notify(&self, event: SessionEvent) {
+        target::show_event(event);
     }
 }
 
 /// Runs this process's command line on another machine. Returns `None` if the command is for this machine, or is
 /// `debug`, whose prompt stays here.
-// rename: run_remotely
-pub fn run(action: &mut Action) -> Option<Result<u8>> {
-    let is_debug = matches!(action, Action::Debug(_));
-    let launch = files::named_by(action).filter(|files| files.program.place.is_elsewhere() && !is_debug)?.program;
+pub fn run_remotely(action: &mut CliCommand) -> Option<Result<u8>> {
+    let is_debug = matches!(action, CliCommand::Debug(_));
+    let launch = files::named_by(action).filter(|files| files.program.remote.is_requested() && !is_debug)?.program;
     let attempt = || {
         let (mut job, _session) =
-            RemoteCommand::new(std::env::args_os().collect(), launch, Signals::default())?.start()?;
+            RemoteCommand::new(std::env::args_os().collect(), launch, InterruptFlags::default())?.start()?;
         match job.wait()? {
-            Exit::Code(code) => Ok(code as u8),
+            ProgramExit::Code(code) => Ok(code as u8),
             // A shell stops a script when a command dies of Ctrl-C.
-            Exit::Signal(signal @ (SIGINT | SIGTERM | SIGHUP)) => {
+            ProgramExit::Signal(signal @ (SIGINT | SIGTERM | SIGHUP)) => {
                 Ok(signal_hook::low_level::emulate_default_handler(signal).map(|()| crate::exit_status::FAILURE)?)
             }
-            Exit::Signal(signal) => {
-                render::complain(format_args!("the program was killed by {}", render::signal(signal)));
+            ProgramExit::Signal(signal) => {
+                render::notice(format_args!("the program was killed by {}", render::signal(signal)));
                 Ok(128 + signal as u8)
             }
-            Exit::Unknown => bail!("the target does not know how the program ended"),
+            ProgramExit::Unknown => bail!("the target does not know how the program ended"),
         }
     };
     Some(attempt())
@@ -245,19 +245,17 @@ pub fn run(action: &mut Action) -> Option<Result<u8>> {
 
 /// Debugs on another machine, as this process's command line says. An attached program or a core dump comes with its
 /// first stop.
-// rename: debug_remotely
-pub fn debug(launch: &Launch, signals: Signals) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
+pub fn debug_remotely(launch: &ProgramArgs, signals: InterruptFlags) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
     let command = RemoteCommand::new(std::env::args_os().collect(), launch, signals.clone())?;
     signal_hook::flag::register(SIGINT, signals.interrupt)?;
     command.into_debugger()
 }
 
 /// Like [`target::for_debugging`], on another machine. An editor uses this.
-// rename: launch_for_editor
-pub fn for_debugging(
-    launch: &Launch,
-    report: Option<Rc<RefCell<Report>>>,
-    signals: Signals,
+pub fn launch_for_editor(
+    launch: &ProgramArgs,
+    report: Option<Rc<RefCell<CheckReport>>>,
+    signals: InterruptFlags,
 ) -> Result<Box<dyn Debugger>> {
     let target = launch.target.to_possible_value().context("the target has no name")?;
     let mut words = vec![format!("--target={}", target.get_name()), format!("--devices={}", launch.devices)];
@@ -271,10 +269,9 @@ pub fn for_debugging(
 }
 
 /// Like [`target::attach`], to a process on another machine. An editor uses this.
-// rename: attach_for_editor
-pub fn attach(remote: &Place, pid: u32, signals: Signals) -> Result<(Box<dyn Debugger>, Stop)> {
+pub fn attach_for_editor(remote: &RemoteArgs, pid: u32, signals: InterruptFlags) -> Result<(Box<dyn Debugger>, Stop)> {
     let arguments = editor_command(vec![format!("--attach={pid}")]);
-    let launch = Launch { place: remote.clone(), ..Launch::default() };
+    let launch = ProgramArgs { remote: remote.clone(), ..ProgramArgs::default() };
     let (session, stop) = RemoteCommand::new(arguments.collect(), &launch, signals)?.into_debugger()?;
     Ok((session, stop.context("the program did not stop")?))
 }

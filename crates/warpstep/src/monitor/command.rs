@@ -30,8 +30,7 @@ fn listening_address(given: &str) -> String {
     }
 }
 
-// rename: serve_or_administer
-pub fn act(options: MonitorArgs) -> Result<u8> {
+pub fn serve_or_administer(options: MonitorArgs) -> Result<u8> {
     let MonitorArgs {
         stdio,
         listen,
@@ -66,9 +65,9 @@ pub fn act(options: MonitorArgs) -> Result<u8> {
             };
             let (monitor, address) =
                 Monitor::bind(&address, StateDirectory::open(directory)?, limits, &sandbox_options)?;
-            render::complain(format_args!("listening on {address}"));
-            render::complain(monitor.describe_isolation());
-            monitor.serve(render::complain)
+            render::notice(format_args!("listening on {address}"));
+            render::notice(monitor.describe_isolation());
+            monitor.serve(render::notice)
         }
     }
     Ok(0)
@@ -83,7 +82,7 @@ fn invite(state: &StateDirectory, name: &str, address: Option<String>, may_attac
     let address = address.or(state.address());
     say(state.invite(name, address.clone().unwrap_or(listening_address("")), TicketRights { may_attach })?);
     if address.is_none() {
-        render::complain("no monitor has listened yet, so the ticket has the default address; --address gives another");
+        render::notice("no monitor has listened yet, so the ticket has the default address; --address gives another");
     }
     Ok(())
 }

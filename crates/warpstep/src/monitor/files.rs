@@ -1,7 +1,7 @@
 //! Finds the files that a command line needs, and chooses their names on the target machine.
 
-use crate::arguments::{Action, Launch};
-use crate::toolkit::Build;
+use crate::arguments::{CliCommand, ProgramArgs};
+use crate::toolkit::BuildMode;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,31 +15,31 @@ const DRIVER_LIBRARIES: &[&str] = &["libcuda.so", "libcudadebugger.so", "libnvid
 
 /// The paths in a command line. They are mutable so that a job can point them at the files that were sent.
 pub struct CommandFiles<'a> {
-    pub program: &'a mut Launch,
+    pub program: &'a mut ProgramArgs,
     /// How a `.cu` file is built.
-    pub build: Build,
+    pub build: BuildMode,
     pub inputs: Vec<&'a mut PathBuf>,
     pub outputs: Vec<&'a mut PathBuf>,
 }
 
 /// Returns `None` for a command that cannot run on another machine.
-pub fn named_by(action: &mut Action) -> Option<CommandFiles<'_>> {
+pub fn named_by(action: &mut CliCommand) -> Option<CommandFiles<'_>> {
     let (program, build, inputs, outputs) = match action {
-        Action::Run(program) => (program, Build::Optimised, vec![], vec![]),
-        Action::Debug(options) => {
+        CliCommand::Run(program) => (program, BuildMode::Optimised, vec![], vec![]),
+        CliCommand::Debug(options) => {
             let inputs = options.checks.suppressions.iter_mut().chain(&mut options.core).collect();
-            (&mut options.launch, Build::Debug, inputs, vec![])
+            (&mut options.program, BuildMode::Debug, inputs, vec![])
         }
-        Action::Check(options) => {
+        CliCommand::Check(options) => {
             let inputs = options.checks.suppressions.iter_mut();
             let outputs = options.report.output.iter_mut();
-            (&mut options.launch, Build::Debug, inputs.collect(), outputs.collect())
+            (&mut options.program, BuildMode::Debug, inputs.collect(), outputs.collect())
         }
-        Action::Record(options) => (&mut options.program, Build::Debug, vec![], vec![&mut options.output]),
-        Action::Profile(options) => {
+        CliCommand::Record(options) => (&mut options.program, BuildMode::Debug, vec![], vec![&mut options.output]),
+        CliCommand::Profile(options) => {
             let inputs = options.baseline.iter_mut().collect();
             let outputs = options.output.iter_mut().collect();
-            (&mut options.launch, Build::Optimised, inputs, outputs)
+            (&mut options.program, BuildMode::Optimised, inputs, outputs)
         }
         _ => return None,
     };
@@ -58,7 +58,7 @@ pub fn name_on_target(directory: &Path, path: &Path, folder: &str) -> String {
 }
 
 /// Builds a `.cu` file first. Returns `None` if the target is to find the program by itself.
-pub fn program_to_send(program: &Launch, build: Build) -> Result<Option<PathBuf>> {
+pub fn program_to_send(program: &ProgramArgs, build: BuildMode) -> Result<Option<PathBuf>> {
     let Some(given) = program.command.first().map(Path::new) else { return Ok(None) };
     if crate::program::is_source(given) {
         return crate::program::executable(program, build).map(Some);

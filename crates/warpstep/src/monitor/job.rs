@@ -2,7 +2,7 @@
 
 use super::files;
 use crate::arguments::origin::{self, Origin};
-use crate::arguments::{self, Action};
+use crate::arguments::{self, CliCommand};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -33,7 +33,7 @@ pub struct SessionChannel {
 }
 
 /// Receives the client's command line, points its paths at the files that were sent, and gives it to `run_command`.
-pub fn run(descriptors: &str, run_command: impl FnOnce(Action, SessionChannel) -> Result<u8>) -> Result<u8> {
+pub fn run(descriptors: &str, run_command: impl FnOnce(CliCommand, SessionChannel) -> Result<u8>) -> Result<u8> {
     let (request, session, sources) = warpstep_monitor::server::take_job_channels(descriptors)?;
     let JobRequest { arguments, directory, repository, program, inputs, outputs, environment, has_terminal } =
         postcard::from_bytes(&request)?;

@@ -9,5 +9,5 @@ mod files;
 pub mod job;
 mod sources;
 
-pub use client::{attach, debug, for_debugging, run};
-pub use command::act;
+pub use client::{attach_for_editor, debug_remotely, launch_for_editor, run_remotely};
+pub use command::serve_or_administer;

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use warpstep_agent_protocol::wire;
-use warpstep_protocol::Kind;
+use warpstep_protocol::GpuKind;
 use warpstep_symbols::source;
 
 const SOURCE_EXTENSIONS: &str = "c cc cpp cxx cu cuh h hh hpp hxx inc inl ipp tpp ptx py";
@@ -35,7 +35,7 @@ fn sources_of(program: Option<PathBuf>) -> HashSet<String> {
     let bytes = program.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
     let strings =
         bytes.split(|&byte| byte == 0).filter(|text| text.contains(&b'.')).filter_map(|text| str::from_utf8(text).ok());
-    let session = super::client::idle_session(Kind::Launched, program);
+    let session = super::client::idle_session(GpuKind::Launched, program);
     let device = session.location_names();
     strings
         .chain(device.iter().map(String::as_str))
@@ -74,5 +74,5 @@ pub fn fetch_through(socket: UnixStream) {
     if let Ok(mut fetched) = FETCHED.lock() {
         *fetched = Some((socket, HashMap::new()));
     }
-    source::LENDER.get_or_init(|| fetch);
+    source::REMOTE_READER.get_or_init(|| fetch);
 }

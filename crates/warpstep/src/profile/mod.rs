@@ -5,7 +5,7 @@ mod measure;
 mod text;
 
 use crate::arguments::{ProfileArgs, ProfileFormat};
-use crate::output::{self, has_ending};
+use crate::output::{self, has_extension};
 use crate::render;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::Path;
@@ -26,8 +26,8 @@ fn read(path: &Path) -> Result<Profile> {
 impl ProfileArgs {
     fn format(&self) -> ProfileFormat {
         self.format.unwrap_or(match &self.output {
-            Some(path) if has_ending(path, "json") => ProfileFormat::Json,
-            Some(path) if has_ending(path, "html") => ProfileFormat::Html,
+            Some(path) if has_extension(path, "json") => ProfileFormat::Json,
+            Some(path) if has_extension(path, "html") => ProfileFormat::Html,
             _ => ProfileFormat::Text,
         })
     }
@@ -39,14 +39,14 @@ impl ProfileArgs {
 }
 
 pub fn profile(options: &ProfileArgs) -> Result<u8> {
-    let output = options.output.as_ref().map(|pattern| output::open(pattern, &options.launch)).transpose()?;
+    let output = options.output.as_ref().map(|pattern| output::open(pattern, &options.program)).transpose()?;
     if let Some(output) = &output {
         output.refuse_inputs(&options.baseline)?;
         output::refuse_recording(output)?;
     }
     let old = options.baseline.as_deref().map(read).transpose()?;
-    let given = Path::new(&options.launch.command[0]);
-    let profile = if has_ending(given, "json") { read(given)? } else { measure::measure(options)? };
+    let given = Path::new(&options.program.command[0]);
+    let profile = if has_extension(given, "json") { read(given)? } else { measure::measure(options)? };
 
     let tolerance = Tolerance { counts: options.threshold, time: options.time_threshold };
     let comparison = old.as_ref().map(|old| baseline::compare(old, &profile, tolerance));
@@ -70,7 +70,7 @@ pub fn profile(options: &ProfileArgs) -> Result<u8> {
     profile
         .problems
         .iter()
-        .for_each(|problem| render::complain(format_args!("the profile is incomplete: {}", text::sanitise(problem))));
+        .for_each(|problem| render::notice(format_args!("the profile is incomplete: {}", text::sanitise(problem))));
     if let Some(comparison) = comparison {
         if comparison.changes.iter().any(|change| change.is_regression) {
             return Ok(1);

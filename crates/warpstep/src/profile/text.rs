@@ -1,6 +1,6 @@
 //! Writes a profile for the terminal.
 
-use crate::render::{ALARM, FILE, FUNCTION, table};
+use crate::render::{ERROR, FILE, FUNCTION, table};
 use anstyle::Style;
 use warpstep_profile::Counts;
 use warpstep_profile::baseline::{Comparison, Figure};
@@ -278,6 +278,6 @@ pub fn comparison(comparison: &Comparison<'_>) -> String {
     text + &match comparison.changes.iter().filter(|change| change.is_regression).count() {
         0 if comparison.judged == 0 => String::new(),
         0 => format!("No regression in {kernels}.\n"),
-        count => format!("{ALARM}{}{ALARM:#} in {kernels}.\n", counted(count as u64, "regression", "regressions")),
+        count => format!("{ERROR}{}{ERROR:#} in {kernels}.\n", counted(count as u64, "regression", "regressions")),
     }
 }

@@ -2,8 +2,8 @@
 
 pub mod recording;
 
-use crate::arguments::{Launch, Target};
-use crate::toolkit::{self, Build};
+use crate::arguments::{ProgramArgs, TargetChoice};
+use crate::toolkit::{self, BuildMode};
 use anyhow::{Context, Result, bail, ensure};
 use object::{Object, ObjectKind};
 use rustix::fs::{Mode, OFlags};
@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 pub fn is_source(path: &Path) -> bool {
-    crate::output::has_ending(path, "cu")
+    crate::output::has_extension(path, "cu")
 }
 
 /// Opens the terminal that an editor has made for the program, without making it warpstep's controlling terminal.
@@ -20,7 +20,7 @@ pub fn open_terminal(path: &Path) -> std::io::Result<OwnedFd> {
 }
 
 /// Returns the file to run, after building it if need be. Fails if warpstep could not catch that file's CUDA calls.
-pub fn executable(program: &Launch, build: Build) -> Result<PathBuf> {
+pub fn executable(program: &ProgramArgs, build: BuildMode) -> Result<PathBuf> {
     let given = Path::new(&program.command[0]);
     let shown = given.display();
     if is_source(given) {
@@ -30,7 +30,7 @@ pub fn executable(program: &Launch, build: Build) -> Result<PathBuf> {
     }
     if warpstep_recording::is_recording(given) {
         ensure!(program.command.len() == 1, "{shown} is a recording, which takes no arguments; options go before it");
-        ensure!(program.target != Target::Gpu, "a recording replays on the virtual GPU; leave out --target gpu");
+        ensure!(program.target != TargetChoice::Gpu, "a recording replays on the virtual GPU; leave out --target gpu");
         return recording::open(given).map(|_| given.into());
     }
     // As in gdb, a bare name means a file here before one on the PATH.

@@ -1,6 +1,6 @@
 //! Opens a recording that is given in place of a program, and describes a program for a new recording.
 
-use crate::arguments::Launch;
+use crate::arguments::ProgramArgs;
 use crate::{render, toolkit};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use warpstep_recording::{Header, Recording, Replay, launch_count_text};
+use warpstep_recording::{Recording, RecordingHeader, RecordingReplay, launch_count_text};
 
 /// Opening a recording reads all of it, so each is opened once.
 static OPENED: Mutex<BTreeMap<PathBuf, Arc<Recording>>> = Mutex::new(BTreeMap::new());
@@ -25,10 +25,10 @@ pub fn truncation_notice(recording: &Recording) -> Option<String> {
 /// Also redirects reads of source files to the copies that the recording holds.
 pub fn open(path: &Path) -> Result<Arc<Recording>> {
     let recording = Arc::new(read(path)?);
-    truncation_notice(&recording).into_iter().for_each(render::complain);
+    truncation_notice(&recording).into_iter().for_each(render::notice);
     match toolkit::cache().and_then(|cache| Ok(recording.unpack_sources(&cache.join("sources"))?)) {
         Ok(copies) => warpstep_symbols::source::redirect(copies),
-        Err(error) => render::complain(format_args!("cannot put the recording's sources in the cache: {error:#}")),
+        Err(error) => render::notice(format_args!("cannot put the recording's sources in the cache: {error:#}")),
     }
     OPENED.lock().unwrap_or_else(PoisonError::into_inner).insert(path.into(), recording.clone());
     Ok(recording)
@@ -42,20 +42,26 @@ pub fn opened(path: &Path) -> Option<Arc<Recording>> {
 /// Starts a replay. What its kernels print goes where a program's output would.
 pub fn replay(
     recording: Arc<Recording>,
-    program: &Launch,
+    program: &ProgramArgs,
     reports_results: bool,
     needs_stdout: bool,
-) -> std::io::Result<Replay> {
+) -> std::io::Result<RecordingReplay> {
     let output: Box<dyn Write> = match &program.terminal {
         Some(terminal) => Box::new(std::fs::File::from(super::open_terminal(terminal)?)),
         None if needs_stdout => Box::new(std::io::stderr()),
         None => Box::new(std::io::stdout()),
     };
-    Ok(Replay::new(recording, reports_results, output))
+    Ok(RecordingReplay::new(recording, reports_results, output))
 }
 
 /// The header for a recording of the program that these words start.
-pub fn new_header<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>, is_from_hardware: bool) -> Header {
+pub fn new_header<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>, is_from_hardware: bool) -> RecordingHeader {
     let command = words.into_iter().map(|word| word.as_ref().to_string_lossy().into()).collect();
-    Header { warpstep: env!("CARGO_PKG_VERSION").into(), command, is_from_hardware, devices: 1, ..Header::default() }
+    RecordingHeader {
+        warpstep: env!("CARGO_PKG_VERSION").into(),
+        command,
+        is_from_hardware,
+        devices: 1,
+        ..RecordingHeader::default()
+    }
 }

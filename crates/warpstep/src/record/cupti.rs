@@ -41,6 +41,6 @@ fn candidates(executable: &Path) -> Vec<PathBuf> {
 pub fn inject(command: &mut Command, executable: &Path) -> Result<()> {
     let candidates = env::join_paths(candidates(executable)).context("the path of libcupti holds a colon")?;
     command.env(CUPTI_VARIABLE, candidates).env(HARDWARE_VARIABLE, "");
-    command.env("CUDA_INJECTION64_PATH", warpstep_launcher::FIRST_LIBRARY);
+    command.env("CUDA_INJECTION64_PATH", warpstep_launcher::AGENT_PATH_PLACEHOLDER);
     Ok(())
 }

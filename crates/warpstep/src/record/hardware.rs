@@ -1,7 +1,7 @@
 //! Runs a program on a real GPU, with CUPTI and without a debugger.
 
 use super::{cupti, exit_code};
-use crate::arguments::Selection;
+use crate::arguments::LaunchSelection;
 use crate::program::recording;
 use crate::target;
 use anyhow::{Context, Result};
@@ -10,17 +10,17 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
-use warpstep_gpu_interface::Exit;
-use warpstep_launcher::{Program, signals};
-use warpstep_recording::{Recorder, Server};
+use warpstep_gpu_interface::ProgramExit;
+use warpstep_launcher::{UserProgram, signals};
+use warpstep_recording::{CaptureServer, Recorder};
 
-pub fn run(mut command: Command, executable: &Path, recorder: Option<&Arc<Recorder>>) -> Result<Exit> {
-    let server = recorder.cloned().map(Server::start).transpose()?;
+pub fn run(mut command: Command, executable: &Path, recorder: Option<&Arc<Recorder>>) -> Result<ProgramExit> {
+    let server = recorder.cloned().map(CaptureServer::start).transpose()?;
     signals::forward(&Arc::default())?;
     cupti::inject(&mut command, executable)?;
     server.iter().for_each(|server| server.prepare(&mut command));
-    let mut program =
-        Program::start(command, &[target::AGENT], false).map_err(|error| target::cannot_start(executable, error))?;
+    let mut program = UserProgram::start(command, &[target::AGENT], false)
+        .map_err(|error| target::cannot_start(executable, error))?;
     loop {
         if let Some(exit) = program.exit() {
             return Ok(exit);
@@ -33,12 +33,12 @@ pub fn run(mut command: Command, executable: &Path, recorder: Option<&Arc<Record
 pub fn capture_on_hardware(
     command: Command,
     executable: &Path,
-    selection: &Selection,
+    selection: &LaunchSelection,
     path: &Path,
-) -> Result<(Exit, std::io::Result<()>)> {
+) -> Result<(ProgramExit, std::io::Result<()>)> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let recorder = File::create_new(path)
-        .and_then(|file| Recorder::new(file, recording::new_header(words, true), selection.plan(), |_| {}))
+        .and_then(|file| Recorder::new(file, recording::new_header(words, true), selection.recorder_options(), |_| {}))
         .with_context(|| format!("cannot write {}", path.display()))?;
     let exit = run(command, executable, Some(&recorder))?;
     Ok((exit, recorder.finish(exit_code(exit)).map(drop)))

@@ -6,21 +6,21 @@ use crate::render::{say, table};
 use anyhow::Result;
 use indicatif::HumanBytes;
 use std::path::Path;
-use warpstep_agent_protocol::Ending;
+use warpstep_agent_protocol::LaunchEnding;
 use warpstep_gpu_interface::Dim3;
-use warpstep_recording::Launch;
-use warpstep_symbols::plain_name;
+use warpstep_recording::RecordedLaunch;
+use warpstep_symbols::demangle;
 use warpstep_symbols::words::counted;
 
 /// A long list shows this many launches from each end, and also those that did not finish.
 const SHOWN_AT_EACH_END: usize = 15;
 
-fn row((index, launch): (usize, &Launch)) -> Vec<String> {
+fn row((index, launch): (usize, &RecordedLaunch)) -> Vec<String> {
     let memory =
         launch.captured.iter().fold(0u64, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)));
     let grid = Dim3(launch.shape.grid).to_string();
     let block = Dim3(launch.shape.block).to_string();
-    let kernel = plain_name(&launch.kernel);
+    let kernel = demangle(&launch.kernel);
     let ending = launch.ending.to_string();
     vec![index.to_string(), launch.number.to_string(), HumanBytes(memory).to_string(), kernel, grid, block, ending]
 }
@@ -57,10 +57,10 @@ pub fn show(path: &Path, all: bool) -> Result<()> {
     facts.push(("Launches", launches.len().to_string()));
     facts.iter().for_each(|(name, value)| say(format_args!("{:9} {value}", format!("{name}:"))));
 
-    let is_shown = |&(index, launch): &(usize, &Launch)| {
+    let is_shown = |&(index, launch): &(usize, &RecordedLaunch)| {
         all || index < SHOWN_AT_EACH_END
             || index + SHOWN_AT_EACH_END >= launches.len()
-            || launch.ending != Ending::Finished
+            || launch.ending != LaunchEnding::Finished
     };
     let heading = ["Launch", "Was", "Memory", "Kernel", "Grid", "Block", "Result"].map(String::from).into();
     let mut rows: Vec<_> = [heading].into_iter().chain(launches.iter().enumerate().filter(is_shown).map(row)).collect();

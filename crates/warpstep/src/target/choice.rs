@@ -2,10 +2,10 @@
 
 use super::real_gpu::{is_replayed, open_helper};
 use crate::arch::has_nvidia_gpu;
-use crate::arguments::{Launch, Target};
+use crate::arguments::{ProgramArgs, TargetChoice};
 use crate::{program, render};
 use anyhow::{Result, anyhow, bail};
-use warpstep_real_gpu::Helper;
+use warpstep_real_gpu::HelperProcess;
 
 /// The beginning of the notice that says which GPU `--target auto` has chosen.
 pub const GPU_CHOICE_NOTICE: &str = "using the";
@@ -13,44 +13,44 @@ pub const GPU_CHOICE_NOTICE: &str = "using the";
 pub enum ChosenGpu {
     Virtual,
     /// The helper process that calls the Debugger API. There is none when a transcript of that API is replayed.
-    Real(Option<Helper>),
+    Real(Option<HelperProcess>),
 }
 
 /// Calls `open` if a real GPU may be meant, and returns its result. `None` stands for the virtual GPU.
-fn choose_with<T>(options: &Launch, open: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+fn choose_with<T>(options: &ProgramArgs, open: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
     Ok(match options.target {
         _ if warpstep_recording::is_recording(options.command[0].as_ref()) => None,
-        Target::Virtual => None,
-        Target::Gpu if options.devices > 1 => {
+        TargetChoice::Virtual => None,
+        TargetChoice::Gpu if options.devices > 1 => {
             bail!("--devices is for the virtual GPU; CUDA_VISIBLE_DEVICES chooses real ones")
         }
-        Target::Gpu if options.seed.is_some() => bail!("--seed is for the virtual GPU; leave out --target gpu"),
-        Target::Gpu if options.arch.is_some() && !program::is_source(options.command[0].as_ref()) => {
+        TargetChoice::Gpu if options.seed.is_some() => bail!("--seed is for the virtual GPU; leave out --target gpu"),
+        TargetChoice::Gpu if options.arch.is_some() && !program::is_source(options.command[0].as_ref()) => {
             bail!("--arch is for the virtual GPU and for .cu files; leave out --target gpu")
         }
-        Target::Gpu => Some(open().map_err(|error| anyhow!("{error}; --target virtual needs no GPU"))?),
-        Target::Auto => {
+        TargetChoice::Gpu => Some(open().map_err(|error| anyhow!("{error}; --target virtual needs no GPU"))?),
+        TargetChoice::Auto => {
             let (gpu, name) = match (has_nvidia_gpu() && !options.needs_virtual_gpu()).then(open) {
                 Some(Ok(gpu)) => (Some(gpu), "real GPU".into()),
                 Some(Err(error)) => (None, format!("virtual GPU, since {error}")),
                 None => (None, "virtual GPU".into()),
             };
-            render::complain(format_args!("{GPU_CHOICE_NOTICE} {name}"));
+            render::notice(format_args!("{GPU_CHOICE_NOTICE} {name}"));
             gpu
         }
     })
 }
 
 /// Chooses a GPU to debug on.
-pub fn choose(options: &Launch) -> Result<ChosenGpu> {
-    let needs_helper = !(options.target == Target::Gpu && is_replayed());
+pub fn choose(options: &ProgramArgs) -> Result<ChosenGpu> {
+    let needs_helper = !(options.target == TargetChoice::Gpu && is_replayed());
     let real = choose_with(options, || Ok(needs_helper.then(open_helper).transpose()?))?;
     tracing::debug!(is_real = real.is_some(), "chose a GPU");
     Ok(real.map_or(ChosenGpu::Virtual, ChosenGpu::Real))
 }
 
 /// Whether to use a real GPU, for work that needs no Debugger API.
-pub fn wants_gpu(options: &Launch) -> Result<bool> {
+pub fn wants_gpu(options: &ProgramArgs) -> Result<bool> {
     let open = || match has_nvidia_gpu() || is_replayed() {
         true => Ok(()),
         false => bail!("this machine has no NVIDIA GPU that the program may use"),

@@ -1,23 +1,25 @@
 //! Builds the command that starts the user's program.
 
-use crate::arguments::Launch;
+use crate::arguments::ProgramArgs;
 use crate::program::open_terminal;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
-use warpstep_engine::Start;
+use warpstep_engine::StartOptions;
 use warpstep_protocol::Error;
 
 /// The program with its arguments, and nothing of warpstep's.
-pub fn plain_command(executable: &Path, options: &Launch) -> Command {
+pub fn plain_command(executable: &Path, options: &ProgramArgs) -> Command {
     let mut command = Command::new(executable);
     command.args(&options.command[1..]);
     command
 }
 
 /// Returns a function that makes the command for each run. Arguments stay until a run is given new ones.
-// rename: command_builder
-pub fn commands(executable: &Path, options: &Launch) -> impl FnMut(&mut Start) -> Result<Command, Error> + use<> {
+pub fn command_builder(
+    executable: &Path,
+    options: &ProgramArgs,
+) -> impl FnMut(&mut StartOptions) -> Result<Command, Error> + use<> {
     let path = executable.to_owned();
     let mut options = options.clone();
     move |start| {

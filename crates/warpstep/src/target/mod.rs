@@ -10,11 +10,11 @@ mod triton;
 mod virtual_gpu;
 
 pub use choice::{ChosenGpu, GPU_CHOICE_NOTICE, choose, wants_gpu};
-pub use command::{cannot_start, commands, plain_command};
+pub use command::{cannot_start, command_builder, plain_command};
 pub use debugging::{attach, for_debugging, started};
 pub use real_gpu::{core_dump, guard_helper, open_helper};
-pub use session::{debugger_signals, session, tell};
-pub use virtual_gpu::{Purpose, on_virtual_gpu};
+pub use session::{debugger_interrupt_flags, new_session, show_event};
+pub use virtual_gpu::{VirtualGpuUse, on_virtual_gpu};
 
 /// The library that is preloaded into the user's program.
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));

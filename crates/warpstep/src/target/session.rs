@@ -3,41 +3,38 @@
 use crate::{render, toolkit};
 use anyhow::Result;
 use std::path::PathBuf;
-use warpstep_engine::{Connect, Session, Target};
-use warpstep_protocol::{Kind, Message, Signals};
+use warpstep_engine::{Connect, DebugTarget, Session};
+use warpstep_protocol::{GpuKind, InterruptFlags, SessionEvent};
 
 /// Shows a session's event on the terminal.
-// rename: show_event
-pub fn tell(message: Message) {
+pub fn show_event(message: SessionEvent) {
     match message {
-        Message::Notice(text) => render::complain(text),
-        Message::Output(text) => render::write(text),
+        SessionEvent::Notice(text) => render::notice(text),
+        SessionEvent::Output(text) => render::write(text),
     }
 }
 
 /// Makes a session that has this machine's gdb and nvdisasm, and shows its events on the terminal.
-// rename: new_session
-pub fn session(
-    kind: Kind,
+pub fn new_session(
+    kind: GpuKind,
     executable: PathBuf,
     compiles_up_to: Option<(u32, u32)>,
     is_debugged: bool,
-    flags: Signals,
+    flags: InterruptFlags,
     connect: Connect,
 ) -> Session {
     let nvdisasm = toolkit::nvdisasm();
     let gdb = which::which("gdb").ok();
     Session::new(
-        Target { kind, executable, connect, compiles_up_to, nvdisasm, gdb, signals: flags },
+        DebugTarget { kind, executable, connect, driver_version: compiles_up_to, nvdisasm, gdb, signals: flags },
         is_debugged,
-        Box::new(tell),
+        Box::new(show_event),
     )
 }
 
 /// The interrupt flags for a debugger. The agent sets them with `SIGUSR1` when the program has crashed.
-// rename: debugger_interrupt_flags
-pub fn debugger_signals() -> Result<Signals> {
-    let flags = Signals::default();
+pub fn debugger_interrupt_flags() -> Result<InterruptFlags> {
+    let flags = InterruptFlags::default();
     for flag in [&flags.crash, &flags.interrupt] {
         signal_hook::flag::register(signal_hook::consts::SIGUSR1, flag.clone())?;
     }

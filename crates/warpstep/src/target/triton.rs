@@ -4,7 +4,7 @@ use super::DRIVER;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::Command;
-use warpstep_user_files::Output;
+use warpstep_user_files::OutputFile;
 
 /// A directory with a `libcuda.so.1` for Triton to link its launchers against. What runs is still the preloaded copy.
 fn driver_directory() -> Result<PathBuf> {
@@ -12,7 +12,7 @@ fn driver_directory() -> Result<PathBuf> {
     let library = directory.join("libcuda.so.1");
     if !library.exists() {
         std::fs::create_dir_all(&directory)?;
-        Output::new(library)?.write(DRIVER)?;
+        OutputFile::new(library)?.write(DRIVER)?;
     }
     Ok(directory)
 }

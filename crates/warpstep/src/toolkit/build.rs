@@ -9,14 +9,13 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use warpstep_user_files::Stamp;
+use warpstep_user_files::FileStamp;
 
 /// How often a build is tried if its sources change while it runs.
 const MAX_ATTEMPTS: u32 = 4;
 
 #[derive(Clone, Copy)]
-// rename: BuildMode
-pub enum Build {
+pub enum BuildMode {
     Debug,
     Optimised,
 }
@@ -53,9 +52,7 @@ impl CachedBuild<'_> {
             super::watchdog::run(command, staging).with_context(|| format!("cannot run {}", self.nvcc.display()))?;
         if !status.success() {
             if let Some(limit) = warpstep_agent_protocol::arena::limit_in_force() {
-                render::complain(format_args!(
-                    "`{limit}` is in force, and nvcc may need more; try `{limit} unlimited`"
-                ));
+                render::notice(format_args!("`{limit}` is in force, and nvcc may need more; try `{limit} unlimited`"));
             }
             bail!("nvcc could not build {}", self.source.display());
         }
@@ -77,7 +74,7 @@ impl CachedBuild<'_> {
         let _lock = super::lock_cache(&self.directory)?;
         for _ in 0..MAX_ATTEMPTS {
             let staging = tempfile::tempdir_in(&self.directory)?;
-            let start_time = Stamp::of(staging.path()).map(|stamp| stamp.changed);
+            let start_time = FileStamp::of(staging.path()).map(|stamp| stamp.changed);
             let rule = self.compile(staging.path())?;
             let after = self.stamps(&rule);
             let is_unchanged = after.iter().all(|(path, new)| match before.get(path) {
@@ -96,14 +93,14 @@ impl CachedBuild<'_> {
 }
 
 /// Returns the path of the built program. If `arch` is `None`, nvcc chooses the architecture.
-pub fn build(nvcc: &Path, source: &Path, build: Build, arch: Option<Arch>) -> Result<PathBuf> {
+pub fn build(nvcc: &Path, source: &Path, build: BuildMode, arch: Option<Arch>) -> Result<PathBuf> {
     // nvcc hands paths to a shell inside double quotes.
     if let Some(character) = source.to_string_lossy().chars().find(|character| "$`\"\\\n".contains(*character)) {
         bail!("nvcc cannot build {} safely because of the {character:?} in its path; rename it", source.display());
     }
     let mut flags: Vec<OsString> = match build {
-        Build::Debug => vec!["-g".into(), "-G".into()],
-        Build::Optimised => vec!["-O2".into(), "-lineinfo".into()],
+        BuildMode::Debug => vec!["-g".into(), "-G".into()],
+        BuildMode::Optimised => vec!["-O2".into(), "-lineinfo".into()],
     };
     flags.extend(arch.map(|arch| format!("-arch={arch}").into()));
     // nvcc knows the ending only in lower case.

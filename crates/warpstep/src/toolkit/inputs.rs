@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use warpstep_user_files::Stamp;
+use warpstep_user_files::FileStamp;
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 const INCLUDE_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
@@ -83,10 +83,10 @@ pub fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
 }
 
 /// Each input's stamp, or `None` if the file is missing.
-pub type Stamps = BTreeMap<PathBuf, Option<Stamp>>;
+pub type Stamps = BTreeMap<PathBuf, Option<FileStamp>>;
 
 pub fn stamps(paths: impl IntoIterator<Item = PathBuf>) -> Stamps {
-    paths.into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect()
+    paths.into_iter().map(|path| (path.clone(), FileStamp::of(&path))).collect()
 }
 
 /// The files in the user's include directories that share a name with an input. A new one may shadow a header.

@@ -1,6 +1,6 @@
 //! Fetches NVIDIA's compiler from the wheels that NVIDIA publishes on PyPI. It appears in the cache whole or not at all.
 
-use crate::render::complain;
+use crate::render::notice;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use std::fs;
@@ -51,7 +51,7 @@ pub fn install() -> Result<PathBuf> {
     let home = home()?;
     let _lock = super::lock_cache(&cache)?;
     if !home.exists() {
-        complain(format_args!(
+        notice(format_args!(
             "fetching NVIDIA's CUDA 13.0 compiler, which is under NVIDIA's licence, into {}",
             home.display()
         ));

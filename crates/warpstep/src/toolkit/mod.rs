@@ -5,7 +5,7 @@ mod inputs;
 mod install;
 mod watchdog;
 
-pub use build::{Build, build};
+pub use build::{BuildMode, build};
 pub use inputs::user_flags;
 
 use anyhow::{Context, Result, anyhow, bail};

@@ -9,7 +9,7 @@ use crate::order::block::FenceScope;
 use crate::report::FindingKind;
 use crate::violation::{SecondSide, ThreadAction, ThreadAtSite, Violation};
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
-use warpstep_interpreter::{Meeting, Registers, Site};
+use warpstep_interpreter::{CollectiveEvent, Registers, WarpSite};
 use warpstep_ir::Op;
 
 /// The lanes that a warp has in a block of this many threads.
@@ -25,13 +25,13 @@ fn divergent_barrier(thread: ThreadAtSite, second_side: SecondSide) -> Violation
 
 impl LaunchState {
     /// Handles an operation that is about to run, if it is a fence or a barrier.
-    pub fn check_sync_operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    pub fn check_sync_operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
         let Some(first) = lanes(site.lanes).next() else { return };
         let warp = site.index as usize;
         let order = &mut self.blocks[site.block.slot].order;
         match &site.instr().op {
-            Op::Fence { is_for_block: true } => order.fence(warp, site.lanes, FenceScope::Block),
-            Op::Fence { is_for_block: false } => order.fence(warp, site.lanes, FenceScope::Device),
+            Op::Fence { is_block_scope: true } => order.fence(warp, site.lanes, FenceScope::Block),
+            Op::Fence { is_block_scope: false } => order.fence(warp, site.lanes, FenceScope::Device),
             Op::Barrier(barrier) if barrier.threads.is_some() => {
                 order.arrive(warp, site.lanes, registers.get(barrier.id, first));
                 self.budget.refill();
@@ -46,7 +46,7 @@ impl LaunchState {
     }
 
     /// At an `.aligned` barrier, such as `__syncthreads()`, all threads must wait at the same instruction.
-    fn arrive_at_block_barrier(&mut self, site: &Site<'_>, barrier: usize, is_aligned: bool) {
+    fn arrive_at_block_barrier(&mut self, site: &WarpSite<'_>, barrier: usize, is_aligned: bool) {
         let first_thread = self.first_thread(site);
         let Some(first_arrival) = self.blocks[site.block.slot].first_at_barrier.get_mut(barrier) else { return };
         let arrival = (first_thread.lane(site.lanes.trailing_zeros() as usize), is_aligned);
@@ -58,7 +58,7 @@ impl LaunchState {
     }
 
     /// An arrival orders only the waits of its own phase.
-    fn pass_cluster_barrier(&mut self, site: &Site<'_>, is_arrival: bool) {
+    fn pass_cluster_barrier(&mut self, site: &WarpSite<'_>, is_arrival: bool) {
         let slot = site.block.slot;
         let warp = site.index as usize;
         let rank = slot % site.kernel.cluster_size();
@@ -115,8 +115,8 @@ impl LaunchState {
     }
 
     /// Checks the masks that lanes give to a shuffle, a vote or `__syncwarp`, and synchronises the lanes that take part.
-    pub fn check_collective(&mut self, site: &Site<'_>, collective: &Meeting<'_>) {
-        let masks = collective.named;
+    pub fn check_collective(&mut self, site: &WarpSite<'_>, collective: &CollectiveEvent<'_>) {
+        let masks = collective.member_masks;
         let ready = collective.ready;
         let first_thread = self.first_thread(site);
         let warp = site.index as usize;

@@ -8,8 +8,10 @@ use crate::masks::lanes_where;
 use crate::report::FindingKind;
 use crate::violation::{ThreadAction, ThreadAtSite, Violation};
 use std::ops::Range;
-use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{AccessEvent, Site};
+use warpstep_gpu_interface::{
+    AccessDirection, BadAccess, Extent, FaultCause, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes,
+};
+use warpstep_interpreter::{AccessEvent, WarpSite};
 
 /// The bytes of a warp's access that lie out of bounds, but that it may not need. An 8- or 16-bit atomic accesses the
 /// whole word around its value, so such bytes are a finding only if their value is used.
@@ -69,7 +71,7 @@ impl LaunchState {
         overhang: &mut Overhang,
     ) -> Mask {
         // The compiler reads the last elements of an array with a whole vector.
-        let size = if access.size == 16 && access.direction == Direction::Read { 1 } else { access.size };
+        let size = if access.size == 16 && access.direction == AccessDirection::Read { 1 } else { access.size };
         let valid_offsets = |bytes: &Range<u32>| (bytes.len() as u32 + 1).saturating_sub(size);
         let variable_at = |offset: u32| {
             self.shared_variables.iter().find(|bytes| offset.wrapping_sub(bytes.start) < valid_offsets(bytes))
@@ -110,7 +112,12 @@ impl LaunchState {
     }
 
     /// Checks an access through a pointer whose label names a local array.
-    pub fn check_local_array_bounds(&mut self, first_thread: ThreadAtSite, site: &Site<'_>, access: &AccessEvent<'_>) {
+    pub fn check_local_array_bounds(
+        &mut self,
+        first_thread: ThreadAtSite,
+        site: &WarpSite<'_>,
+        access: &AccessEvent<'_>,
+    ) {
         if access.space != Space::Local {
             return;
         }
@@ -121,7 +128,7 @@ impl LaunchState {
             let Range { start, end } = block.label_sources.arrays[index as usize].clone();
             let offset = access.offsets[lane];
             if offset < start || offset + access.size > end {
-                let owner = Owner::Described(RegionKind::LocalArray);
+                let owner = Owner::Unnamed(RegionKind::LocalArray);
                 let array = Extent { start: start.into(), size: (end - start).into(), owner };
                 self.violations.push_back(Violation {
                     kind: FindingKind::OutOfBounds,
@@ -134,7 +141,7 @@ impl LaunchState {
     }
 
     /// Raises a violation for an access on which the GPU faults.
-    pub fn add_faulting_access(&mut self, site: &Site<'_>, lane: usize, cause: &Cause, access: &BadAccess) {
+    pub fn add_faulting_access(&mut self, site: &WarpSite<'_>, lane: usize, cause: &FaultCause, access: &BadAccess) {
         self.violations.push_back(Violation {
             kind: FindingKind::of_fault(cause),
             thread: self.first_thread(site).lane(lane),

@@ -5,10 +5,10 @@
 
 use crate::launch::{LaunchState, Lineage};
 use std::rc::Rc;
-use warpstep_interpreter::Site;
+use warpstep_interpreter::WarpSite;
 
 impl LaunchState {
-    pub fn add_child(&mut self, site: &Site<'_>, lane: usize, is_tail: bool) {
+    pub fn add_child(&mut self, site: &WarpSite<'_>, lane: usize, is_tail: bool) {
         if is_tail {
             self.tail_children += 1;
             return;

@@ -6,13 +6,13 @@ use crate::launch::LaunchState;
 use crate::shadow::table::RUN;
 use std::ops::Range;
 use warpstep_gpu_interface::WARP_SIZE;
-use warpstep_interpreter::{HalfWarp, Site};
+use warpstep_interpreter::{HalfWarp, WarpSite};
 
 impl LaunchState {
     /// Returns true if the read is obviously in bounds, initialised and free of races. Otherwise it does nothing, and
     /// the GPU announces the read as an ordinary access.
     #[inline(always)]
-    pub fn try_fast_shared_read(&mut self, site: &Site<'_>, halves: [HalfWarp; 2]) -> bool {
+    pub fn try_fast_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
         let Some(block) = self.blocks.get_mut(site.block.slot).filter(|block| block.position == site.block.position)
         else {
             return !self.is_checked;

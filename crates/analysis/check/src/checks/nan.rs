@@ -3,18 +3,18 @@
 
 use crate::masks::lanes_where;
 use crate::violation::ThreadAction;
-use warpstep_gpu_interface::{Mask, Shape};
+use warpstep_gpu_interface::{Mask, PastValueType};
 use warpstep_interpreter::{Registers, evaluate};
 use warpstep_ir::{Compute, Operation, Src, Type};
-use warpstep_symbols::{Format, Object, Reader, show};
+use warpstep_symbols::{Object, ValueFormat, ValueReader, format_value};
 
 /// For a floating-point type, returns how to show it and the bits of its infinity.
-fn float_format(ty: Type) -> Option<(Shape, u64)> {
+fn float_format(ty: Type) -> Option<(PastValueType, u64)> {
     match ty {
-        Type::F16 => Some((Shape::Float(2), 0x7C00)),
-        Type::Bf16 => Some((Shape::BrainFloat, 0x7F80)),
-        Type::F32 => Some((Shape::Float(4), 0x7F80_0000)),
-        Type::F64 => Some((Shape::Float(8), 0x7FF << 52)),
+        Type::F16 => Some((PastValueType::Float(2), 0x7C00)),
+        Type::Bf16 => Some((PastValueType::BrainFloat, 0x7F80)),
+        Type::F32 => Some((PastValueType::Float(4), 0x7F80_0000)),
+        Type::F64 => Some((PastValueType::Float(8), 0x7FF << 52)),
         _ => None,
     }
 }
@@ -50,10 +50,14 @@ pub fn lanes_making_nan(compute: &Compute, mask: Mask, registers: &Registers<'_>
 }
 
 pub fn describe_nan(compute: &Compute, lane: usize, registers: &Registers<'_>) -> ThreadAction {
-    let shape = float_format(compute.function.ty).map_or(Shape::Float(4), |(shape, _)| shape);
+    let shape = float_format(compute.function.ty).map_or(PastValueType::Float(4), |(shape, _)| shape);
     let [a, b, c, _] = compute.from.map(|source| {
-        show(Ok(Object::of_shape(shape, registers.get(source, lane))), Format::default(), Reader::Nothing)
-            .unwrap_or_default()
+        format_value(
+            Ok(Object::of_shape(shape, registers.get(source, lane))),
+            ValueFormat::default(),
+            ValueReader::Nothing,
+        )
+        .unwrap_or_default()
     });
     let description = match compute.function.operation {
         Operation::Add => format!("{a} + {b}"),

@@ -14,9 +14,9 @@ use crate::shadow::region::{AccessingLane, RegionShadow};
 use crate::shadow::table::RUN;
 use crate::violation::{SecondSide, ThreadAction, ThreadAtSite, Violation};
 use std::hint::select_unpredictable;
-use warpstep_gpu_interface::{Direction, Mask, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{AccessEvent, Site};
-use warpstep_ir::{Op, Operation, Order, Strength};
+use warpstep_gpu_interface::{AccessDirection, Mask, Space, WARP_SIZE, lanes};
+use warpstep_interpreter::{AccessEvent, WarpSite};
+use warpstep_ir::{MemoryOrder, Op, Operation, Strength};
 
 /// The earlier accesses of all launches and copies to global memory, and the order among those.
 pub struct GlobalAccesses<'a> {
@@ -27,12 +27,12 @@ pub struct GlobalAccesses<'a> {
 
 #[inline(always)]
 fn kind_of(access: &AccessEvent<'_>, has_fenced: bool) -> AccessKind {
-    let Order { strength, is_for_block, may_be_widened } = memory_order(access.op);
+    let MemoryOrder { strength, is_block_scope: is_for_block, may_be_widened } = memory_order(access.op);
     match (access.direction, strength) {
         _ if may_be_widened => AccessKind::AtomicRead,
-        (Direction::Read, Strength::Weak) => AccessKind::Read,
-        (Direction::Read, Strength::Volatile) => AccessKind::VolatileRead,
-        (Direction::Read, _) => AccessKind::AtomicRead,
+        (AccessDirection::Read, Strength::Weak) => AccessKind::Read,
+        (AccessDirection::Read, Strength::Volatile) => AccessKind::VolatileRead,
+        (AccessDirection::Read, _) => AccessKind::AtomicRead,
         (_, Strength::Weak) => AccessKind::Write,
         (_, Strength::Volatile) if !has_fenced => AccessKind::VolatileWrite,
         _ if is_for_block && access.space == Space::Global => AccessKind::BlockAtomicWrite,
@@ -45,7 +45,7 @@ fn kind_of(access: &AccessEvent<'_>, has_fenced: bool) -> AccessKind {
 
 /// With -G, nvcc follows some stores with a load from the same address. Whatever races with that load also races with
 /// the store, and only the store can show that all threads write the same value. So the load is not checked.
-fn is_read_back(store: &PlainStore, site: &Site<'_>, size: u32, time: u32) -> bool {
+fn is_read_back(store: &PlainStore, site: &WarpSite<'_>, size: u32, time: u32) -> bool {
     (store.at + 1, store.time, store.lanes, store.size) == (site.at, time, site.lanes, size)
         && site.kernel.program.code[store.at as usize].op.address() == site.instr().op.address()
 }
@@ -77,7 +77,7 @@ impl LaunchState {
         &mut self,
         first_thread: ThreadAtSite,
         mask: Mask,
-        site: &Site<'_>,
+        site: &WarpSite<'_>,
         access: &AccessEvent<'_>,
         global: GlobalAccesses<'_>,
     ) {
@@ -120,7 +120,7 @@ impl LaunchState {
         &mut self,
         record: AccessRecord,
         mask: Mask,
-        site: &Site<'_>,
+        site: &WarpSite<'_>,
         access: &AccessEvent<'_>,
         GlobalAccesses { shadow: global, overflow: table, streams }: GlobalAccesses<'_>,
     ) {
@@ -191,7 +191,7 @@ impl LaunchState {
                 }
             }
             let Some(old) = race else { return };
-            let finding = if old.kind().writes() && access.is_idle(site.lanes, lane) {
+            let finding = if old.kind().writes() && access.is_redundant_store(site.lanes, lane) {
                 FindingKind::SameValue
             } else if view.is_in_launch(old.actor()) || streams.ancestor_of(old.actor()).is_some() {
                 FindingKind::Race
@@ -214,7 +214,7 @@ impl LaunchState {
     /// An 8- or 16-bit atomic rounds its address down, and loads the word there. For each lane whose address was made in
     /// that way, this returns a mask of the byte that the address first pointed to. The other lanes get 0.
     #[cold]
-    fn bytes_meant_by_rounded_addresses(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) -> [u8; WARP_SIZE] {
+    fn bytes_meant_by_rounded_addresses(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) -> [u8; WARP_SIZE] {
         let Some(labels) = self.warp(site).address_labels(site, access) else { return [0; WARP_SIZE] };
         std::array::from_fn(|lane| match labels[lane] {
             Label::RoundedAddress(low) if u32::from(low.wrapping_sub(access.address(lane) as u8)) < access.size => {
@@ -231,7 +231,7 @@ impl LaunchState {
     }
 
     /// Passes vector clocks on through an atomic or volatile access.
-    fn synchronise(&mut self, mask: Mask, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn synchronise(&mut self, mask: Mask, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         match self.with_strong_access(site, access, |strong| strong.synchronise(mask)) {
             BarrierEffect::None => {}
             BarrierEffect::Arrived => self.budget.refill(),
@@ -243,14 +243,14 @@ impl LaunchState {
     }
 
     /// Does the same in the shared memory that the driver reserves for the tiles of cooperative groups.
-    pub fn synchronise_tile(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    pub fn synchronise_tile(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.with_strong_access(site, access, |strong| strong.synchronise_tile());
         self.budget.refill();
     }
 
     fn with_strong_access<T>(
         &mut self,
-        site: &Site<'_>,
+        site: &WarpSite<'_>,
         access: &AccessEvent<'_>,
         run: impl FnOnce(&mut StrongAccess<'_>) -> T,
     ) -> T {

@@ -107,7 +107,7 @@ fn counter_wait(program: &Program, at: u32) -> Option<CounterWait> {
                     && function_around(program, at).iter().filter(|instr| reads(&instr.op, counter)).count() == 1;
                 return is_wait.then(|| CounterWait { counter, comparison: Compute::clone(compute) });
             }
-            Op::Compute(_) | Op::Fence { .. } | Op::Waypoint(_) | Op::Nothing => {
+            Op::Compute(_) | Op::Fence { .. } | Op::Waypoint(_) | Op::Nop => {
                 instr.op.destinations(|to| assigned.push(Src::Reg(to)));
             }
             _ => return None,

@@ -10,7 +10,7 @@ use std::cell::RefCell;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
-use warpstep_interpreter::Site;
+use warpstep_interpreter::WarpSite;
 use warpstep_ir::{Op, Program};
 
 /// The number of a site, which is an operation together with the calls that led to it. All sites beyond the 65,535th
@@ -46,7 +46,7 @@ impl KernelCode {
     }
 
     #[inline(always)]
-    pub fn site_id(&self, site: &Site<'_>) -> SiteId {
+    pub fn site_id(&self, site: &WarpSite<'_>) -> SiteId {
         let sites = &mut *self.sites.borrow_mut();
         let id = match site.callers {
             [] => &mut sites.in_kernel[site.at as usize],

@@ -3,7 +3,7 @@
 use crate::checker::Checker;
 use crate::order::streams::StreamOperation;
 use crate::report::{DraftFinding, FindingKind};
-use warpstep_gpu_interface::{BadAccess, Direction, Side, Space};
+use warpstep_gpu_interface::{AccessDirection, BadAccess, FindingSide, Space};
 use warpstep_interpreter::Memory;
 use warpstep_symbols::source;
 use warpstep_symbols::words::describe_position;
@@ -16,7 +16,7 @@ pub const STREAM_RACE_ADVICE: &str =
 pub fn locate_address(address: u64, memory: &Memory) -> (String, Option<u64>) {
     let nearest = memory.nearest(address, !0);
     let start = nearest.as_ref().map(|extent| extent.start);
-    let access = BadAccess { direction: Direction::Read, space: Space::Global, address, size: 1, nearest };
+    let access = BadAccess { direction: AccessDirection::Read, space: Space::Global, address, size: 1, nearest };
     (describe_position(&access), start)
 }
 
@@ -59,14 +59,14 @@ impl Checker {
     }
 
     /// The calls that freed and allocated the allocation that begins at `start`.
-    pub(crate) fn allocation_sides(&mut self, start: u64) -> Vec<Side> {
+    pub(crate) fn allocation_sides(&mut self, start: u64) -> Vec<FindingSide> {
         let Some(history) = self.allocations.history(start) else { return Vec::new() };
         let calls = [(history.freed_by, "freed"), (history.allocated_by, "allocated")].into_iter();
         calls.filter(|(call, _)| call.is_some()).map(|(call, action)| self.side_done_by(call, action)).collect()
     }
 
     /// The calls that made those of the operations which are launches.
-    pub(crate) fn launch_sides(&mut self, operations: [&StreamOperation; 2]) -> Vec<Side> {
+    pub(crate) fn launch_sides(&mut self, operations: [&StreamOperation; 2]) -> Vec<FindingSide> {
         let launches =
             operations.into_iter().filter_map(|operation| Some((operation.call, operation.launch.as_ref()?)));
         launches
@@ -77,21 +77,21 @@ impl Checker {
     }
 
     /// A side such as "freed by cudaFree".
-    pub(crate) fn side_done_by(&mut self, call: Option<u32>, action: &str) -> Side {
+    pub(crate) fn side_done_by(&mut self, call: Option<u32>, action: &str) -> FindingSide {
         self.call_side(call, format!("{action} by {}", self.host.name(call)), None)
     }
 
     /// `kernel` is the one that the call launches, if any.
-    pub(crate) fn call_side(&mut self, call: Option<u32>, mut what: String, kernel: Option<&str>) -> Side {
+    pub(crate) fn call_side(&mut self, call: Option<u32>, mut what: String, kernel: Option<&str>) -> FindingSide {
         let host = &mut self.host;
         let mut stack =
-            call.map(|call| host.code.stack(host.sites[call as usize].returns(), kernel)).unwrap_or_default();
+            call.map(|call| host.code.stack(host.sites[call as usize].return_addresses(), kernel)).unwrap_or_default();
         if let Some(frame) = stack.first_mut().filter(|frame| frame.line.is_none()) {
             let found = self.search_sources_for(call, kernel);
             what += if found.is_some() { " (found by its name)" } else { "" };
             (frame.file, frame.line) = found.unzip();
         }
-        Side { what, launch: None, thread: None, stack }
+        FindingSide { what, launch: None, thread: None, stack }
     }
 
     /// Host code has lines only if it is built with `-g`. Without them, this looks for the call in the kernels' files.

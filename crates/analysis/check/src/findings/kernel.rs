@@ -9,7 +9,7 @@ use crate::report::{DraftFinding, FindingKind};
 use crate::violation::{SecondSide, ThreadAction, ThreadAtSite, Violation};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
-use warpstep_gpu_interface::{BadAccess, Direction, Extent, Lane, Side, Space, Thread};
+use warpstep_gpu_interface::{AccessDirection, BadAccess, Extent, FindingSide, Lane, Space, ThreadCoordinates};
 use warpstep_interpreter::{Memory, window};
 use warpstep_symbols::words::{describe_position, source_stack};
 
@@ -107,17 +107,22 @@ impl Checker {
 
     /// Describes a thread of a launch, or the call that made a copy. It also returns the side's position id: see
     /// [`DraftFinding::position_ids`].
-    pub(crate) fn side_of(&mut self, operation: &StreamOperation, thread: ThreadAtSite, what: String) -> (Side, u64) {
+    pub(crate) fn side_of(
+        &mut self,
+        operation: &StreamOperation,
+        thread: ThreadAtSite,
+        what: String,
+    ) -> (FindingSide, u64) {
         let Some(launch) = &operation.launch else {
             return (self.side_done_by(operation.call, &what), operation.call.map_or(0, u64::from));
         };
         let stack = launch.code.call_stack(thread.site);
         let number = thread.actor - operation.first_actor;
-        let coordinates = Thread {
+        let coordinates = ThreadCoordinates {
             block: launch.kernel.block_at(number >> launch.thread_bits),
             thread: launch.kernel.launch.block.index(number % (1 << launch.thread_bits)),
         };
-        let side = Side {
+        let side = FindingSide {
             what,
             launch: Some(launch.kernel.launch.number),
             thread: Some(coordinates),
@@ -163,7 +168,7 @@ impl Checker {
                 let address = address - window(space);
                 let nearest =
                     meant_for.as_deref().cloned().or_else(|| self.nearest_extent(space, address, launch, memory));
-                let access = BadAccess { direction: Direction::Read, space, address, size, nearest };
+                let access = BadAccess { direction: AccessDirection::Read, space, address, size, nearest };
                 access_words(violation.kind, kind, &access, access.nearest.is_some())
             }
             ThreadAction::FaultingAccess(ref access) => {

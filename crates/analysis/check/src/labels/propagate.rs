@@ -4,7 +4,7 @@
 use super::{Label, Taint, TaintRole};
 use crate::shadow::definedness::value_mask;
 use warpstep_interpreter::evaluate;
-use warpstep_ir::{Function, Operation, Type, outcome};
+use warpstep_ir::{LaneFunction, Operation, Type, outcome};
 
 /// One lane's operands.
 pub struct LabelledOperands {
@@ -14,7 +14,7 @@ pub struct LabelledOperands {
     pub is_second_constant: bool,
 }
 
-pub fn result_label(function: Function, operands: &LabelledOperands) -> Label {
+pub fn result_label(function: LaneFunction, operands: &LabelledOperands) -> Label {
     let LabelledOperands { labels, values, .. } = *operands;
     if function.operation == Operation::Select && labels[2].taint().is_none() {
         return labels[usize::from(values[2] & 1 == 0)];
@@ -37,10 +37,10 @@ fn pointer_label(operation: Operation, [a, b, c, _]: [Label; 4]) -> Label {
 }
 
 /// `joined` is the join of the operands' taints.
-fn tainted_label(function: Function, operands: &LabelledOperands, joined: Taint) -> Label {
+fn tainted_label(function: LaneFunction, operands: &LabelledOperands, joined: Taint) -> Label {
     use Operation::*;
-    let Function { operation, ty, mode } = function;
-    let is_plain_integer = !ty.is_float() && !mode.saturate && !mode.rectify;
+    let LaneFunction { operation, ty, mode } = function;
+    let is_plain_integer = !ty.is_float() && !mode.saturate && !mode.relu;
     let computed = |bits: u64| Taint::computed(joined.origin, bits).label();
     match operation {
         Move | Extract(_) | Pack(_) => label_of_move(function, operands, 0..2),
@@ -97,7 +97,7 @@ impl LabelledOperands {
 
 /// Handles an operation that only moves the bits of its `data` operands, and so moves the unknown bits in the same
 /// way.
-fn label_of_move(function: Function, operands: &LabelledOperands, data: std::ops::Range<usize>) -> Label {
+fn label_of_move(function: LaneFunction, operands: &LabelledOperands, data: std::ops::Range<usize>) -> Label {
     use Operation::*;
     let part = |index: usize| {
         let taint = operands.labels[index].taint()?;
@@ -137,7 +137,7 @@ fn label_of_move(function: Function, operands: &LabelledOperands, data: std::ops
 }
 
 /// A bit of the result is unknown if some choice of the operands' unknown bits changes it.
-fn label_of_logic(function: Function, operands: &LabelledOperands, joined: Taint) -> Label {
+fn label_of_logic(function: LaneFunction, operands: &LabelledOperands, joined: Taint) -> Label {
     use Operation::*;
     let all = all_bits(function.ty);
     let result = |choice: u32| {
@@ -165,7 +165,7 @@ fn label_of_logic(function: Function, operands: &LabelledOperands, joined: Taint
     Taint { bits, role, is_flipped: joined.is_flipped || first & bits != 0, ..joined }.label()
 }
 
-fn label_of_sum(function: Function, operands: &LabelledOperands, joined: Taint) -> Label {
+fn label_of_sum(function: LaneFunction, operands: &LabelledOperands, joined: Taint) -> Label {
     let [[a_least, a_most], [b_least, b_most]] = [0, 1].map(|index| operands.extremes(index, Type::U64));
     let pairs = match function.operation {
         Operation::Add => [[a_least, b_least], [a_most, b_most]],
@@ -180,7 +180,7 @@ fn label_of_sum(function: Function, operands: &LabelledOperands, joined: Taint) 
 }
 
 /// Whether the unknown bits could change the outcome of a comparison.
-fn is_undecided(function: Function, wanted: u8, operands: &LabelledOperands) -> bool {
+fn is_undecided(function: LaneFunction, wanted: u8, operands: &LabelledOperands) -> bool {
     let all = all_bits(function.ty);
     let [a, b] = [0, 1].map(|index| operands.unknown(index) & all);
     if (wanted & outcome::LESS == 0) == (wanted & outcome::GREATER == 0) {
@@ -242,7 +242,7 @@ mod tests {
             noise in any::<[u64; 2]>(),
         ) {
             let ty = if matches!(operation, PermuteBytes | Funnel { .. }) { Type::U32 } else { ty };
-            let function = Function::plain(operation, ty);
+            let function = LaneFunction::plain(operation, ty);
             let mut labels = [Label::None; 4];
             let mut other_values = values;
             for index in 0..2 {

@@ -9,8 +9,8 @@ use crate::code::KernelCode;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
-use warpstep_agent_protocol::{Awaited, Stream};
-use warpstep_interpreter::Kernel;
+use warpstep_agent_protocol::{StreamId, WaitTarget};
+use warpstep_interpreter::LaunchedKernel;
 
 /// [`StreamClock::below`] advances past at most this many operations at a time. It only saves work, so it may lag.
 const MAX_ADVANCE: usize = 64;
@@ -34,7 +34,7 @@ pub struct StreamOperation {
 }
 
 pub struct LaunchInfo {
-    pub kernel: Kernel,
+    pub kernel: LaunchedKernel,
     pub name: String,
     pub code: Rc<KernelCode>,
     /// An actor's number has this many bits for the thread within its block.
@@ -44,11 +44,11 @@ pub struct LaunchInfo {
 #[derive(Default)]
 pub struct Streams {
     /// The stream that gets the next operation.
-    current: Stream,
-    clocks: BTreeMap<Stream, StreamClock>,
+    current: StreamId,
+    clocks: BTreeMap<StreamId, StreamClock>,
     events: FxHashMap<u64, StreamClock>,
     /// For each device, the blocking streams that have changed since its legacy stream last waited for them.
-    ahead_of_legacy: FxHashMap<u32, FxHashSet<Stream>>,
+    ahead_of_legacy: FxHashMap<u32, FxHashSet<StreamId>>,
     /// The operations that the host has not waited for, by their first actor, each with its stream's key.
     pending: BTreeMap<u64, (u64, StreamOperation)>,
     /// The first actors of the pending operations, by their stream's key.
@@ -64,12 +64,12 @@ pub struct Streams {
 }
 
 /// Handles are addresses, so the device fits above them.
-fn key_of(stream: Stream) -> u64 {
+fn key_of(stream: StreamId) -> u64 {
     stream.handle ^ u64::from(stream.device) << 56
 }
 
-fn legacy_stream(device: u32) -> Stream {
-    Stream { device, handle: 0, is_blocking: true }
+fn legacy_stream(device: u32) -> StreamId {
+    StreamId { device, handle: 0, is_blocking: true }
 }
 
 impl StreamClock {
@@ -81,7 +81,7 @@ impl StreamClock {
 
 impl Streams {
     /// Makes a stream the current one. A blocking stream and the legacy stream wait for each other.
-    pub fn enqueue(&mut self, stream: Stream) {
+    pub fn enqueue(&mut self, stream: StreamId) {
         let mut clock = self.clocks.get(&stream).cloned().unwrap_or_default();
         if stream == legacy_stream(stream.device) {
             let others = self.ahead_of_legacy.remove(&stream.device).unwrap_or_default();
@@ -95,7 +95,7 @@ impl Streams {
         self.current = stream;
     }
 
-    fn note_change(&mut self, stream: Stream) {
+    fn note_change(&mut self, stream: StreamId) {
         if stream.is_blocking && stream.handle != 0 {
             self.ahead_of_legacy.entry(stream.device).or_default().insert(stream);
         }
@@ -122,28 +122,28 @@ impl Streams {
         self.ancestors = ancestors;
     }
 
-    pub fn record_event(&mut self, event: u64, stream: Stream) {
+    pub fn record_event(&mut self, event: u64, stream: StreamId) {
         self.events.insert(event, self.clocks.get(&stream).cloned().unwrap_or_default());
     }
 
-    pub fn wait_for_event(&mut self, stream: Stream, event: u64) {
+    pub fn wait_for_event(&mut self, stream: StreamId, event: u64) {
         let Some(clock) = self.events.get(&event) else { return };
         self.clocks.entry(stream).or_default().join(clock);
         self.note_change(stream);
     }
 
-    pub fn host_waited(&mut self, awaited: Awaited) {
+    pub fn host_waited(&mut self, awaited: WaitTarget) {
         // A stream that has been waited for has nothing left to pass on, so its clock goes.
         let done: Vec<StreamClock> = match awaited {
-            Awaited::Stream(stream) => {
+            WaitTarget::Stream(stream) => {
                 self.enqueue(stream);
                 self.ahead_of_legacy.entry(stream.device).or_default().remove(&stream);
                 self.clocks.remove(&stream).into_iter().collect()
             }
-            Awaited::Event(event) => self.events.remove(&event).into_iter().collect(),
-            Awaited::Device(device) => {
-                let first = Stream { device, handle: 0, is_blocking: false };
-                let last = Stream { device, handle: u64::MAX, is_blocking: true };
+            WaitTarget::Event(event) => self.events.remove(&event).into_iter().collect(),
+            WaitTarget::Device(device) => {
+                let first = StreamId { device, handle: 0, is_blocking: false };
+                let last = StreamId { device, handle: u64::MAX, is_blocking: true };
                 self.clocks.extract_if(first..=last, |_, _| true).map(|(_, clock)| clock).collect()
             }
         };
@@ -209,9 +209,9 @@ mod tests {
     use std::collections::BTreeSet;
 
     /// Two devices, each with its legacy stream, two blocking streams and one that does not block.
-    fn stream(index: usize) -> Stream {
+    fn stream(index: usize) -> StreamId {
         let handle = index as u64 % 4;
-        Stream { device: index as u32 / 4, handle, is_blocking: handle < 3 }
+        StreamId { device: index as u32 / 4, handle, is_blocking: handle < 3 }
     }
 
     /// A naive model, which keeps the set of operations that each stream, each event and the host follow.
@@ -248,16 +248,16 @@ mod tests {
             for ((call, index, event), actor) in steps.into_iter().zip(1..) {
                 match call {
                     0 => {
-                        streams.host_waited(Awaited::Device(stream(index).device));
+                        streams.host_waited(WaitTarget::Device(stream(index).device));
                         model.host.extend(model.streams[index / 4 * 4..][..4].iter().flatten());
                     }
                     1 | 2 => {
-                        streams.host_waited(Awaited::Stream(stream(index)));
+                        streams.host_waited(WaitTarget::Stream(stream(index)));
                         model.enqueue(index);
                         model.host.extend(&model.streams[index]);
                     }
                     3 | 4 => {
-                        streams.host_waited(Awaited::Event(event as u64));
+                        streams.host_waited(WaitTarget::Event(event as u64));
                         model.host.extend(&model.events[event]);
                     }
                     5..9 => {

@@ -14,9 +14,9 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
-use warpstep_gpu_interface::{Direction, Mask, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{AccessEvent, Site, evaluate};
-use warpstep_ir::{Atomic, Op, Operation, Order, Strength};
+use warpstep_gpu_interface::{AccessDirection, Mask, Space, WARP_SIZE, lanes};
+use warpstep_interpreter::{AccessEvent, WarpSite, evaluate};
+use warpstep_ir::{Atomic, MemoryOrder, Op, Operation, Strength};
 
 /// libcu++'s own barrier keeps 2^31 minus the number of its threads in the low half of a 64-bit word.
 const LIBCUDACXX_BARRIER_COUNTS: Range<u32> = (1 << 31) - (1 << 22)..1 << 31;
@@ -50,7 +50,7 @@ struct BarrierClocks {
 
 /// A warp's atomic or volatile access, with the state that it changes.
 pub struct StrongAccess<'a> {
-    pub site: &'a Site<'a>,
+    pub site: &'a WarpSite<'a>,
     pub access: &'a AccessEvent<'a>,
     /// See [`WordId::owner`].
     pub owner: u64,
@@ -68,12 +68,12 @@ pub enum BarrierEffect {
 }
 
 #[inline(always)]
-pub fn memory_order(op: &Op) -> Order {
+pub fn memory_order(op: &Op) -> MemoryOrder {
     match op {
         Op::Load(load) => load.order,
         Op::Store(store) => store.order,
         Op::Atomic(atomic) => atomic.order,
-        _ => Order::default(),
+        _ => MemoryOrder::default(),
     }
 }
 
@@ -126,9 +126,9 @@ impl StrongAccess<'_> {
         let access = self.access;
         let warp = self.site.index as usize;
         let order = memory_order(access.op);
-        let writes = access.direction != Direction::Read;
+        let writes = access.direction != AccessDirection::Read;
         if writes && order.strength == Strength::Release && mask != 0 {
-            let is_for_block = order.is_for_block && access.space == Space::Global;
+            let is_for_block = order.is_block_scope && access.space == Space::Global;
             self.order.fence(warp, mask, if is_for_block { FenceScope::Block } else { FenceScope::Device });
         }
         let releases = writes && self.order.has_fenced(warp);
@@ -170,7 +170,7 @@ impl StrongAccess<'_> {
         if let Op::Atomic(atomic) = access.op
             && atomic.function.operation == Operation::And
         {
-            let cleared = access.held(first, 0, 4) & !access.registers.get(atomic.operands[0], first);
+            let cleared = access.old_value(first, 0, 4) & !access.registers.get(atomic.operands[0], first);
             let phase = VectorClock::join_all(self.visible_flags(word).map(|flag| &flag.released));
             for other in lanes(cleared as Mask).filter(|&other| other != warp) {
                 self.words.tile_phases.insert((word, other), phase.clone());
@@ -203,7 +203,7 @@ impl StrongAccess<'_> {
         if self.idioms.counter_waits.is_empty() || access.size != 4 {
             return None;
         }
-        let before = access.held(mask.trailing_zeros() as usize, 0, 4);
+        let before = access.old_value(mask.trailing_zeros() as usize, 0, 4);
         let after = match access.op {
             Op::Store(store) if store.values.len() == 1 => access.registers.get(store.values[0], mask.ilog2() as usize),
             Op::Atomic(atomic) => lanes(mask).fold(before, |value, lane| self.result_of(atomic, value, lane)),
@@ -267,11 +267,13 @@ impl StrongAccess<'_> {
     fn is_arrival(&self, atomic: &Atomic, lane: usize) -> bool {
         let access = self.access;
         match (atomic.function.operation, access.size) {
-            (Operation::Arrive { .. }, _) => true,
+            (Operation::MbarrierArrive { .. }, _) => true,
             (Operation::Add, 4) => self.is_at_grid_barrier(lane),
             (Operation::Add, 8) if !atomic.function.ty.is_float() => {
                 let term = access.registers.get(atomic.operands[0], lane);
-                term != 0 && term as u32 == 0 && LIBCUDACXX_BARRIER_COUNTS.contains(&(access.held(lane, 0, 4) as u32))
+                term != 0
+                    && term as u32 == 0
+                    && LIBCUDACXX_BARRIER_COUNTS.contains(&(access.old_value(lane, 0, 4) as u32))
             }
             _ => false,
         }
@@ -291,7 +293,7 @@ impl StrongAccess<'_> {
                 all_arrivals: clock_of_words(self.owner, words.clone()),
                 ..BarrierClocks::default()
             });
-            let mut state = access.held(first, 0, access.size);
+            let mut state = access.old_value(first, 0, access.size);
             let mut in_phase = 0;
             for lane in lanes(together) {
                 let next = self.result_of(atomic, state, lane);

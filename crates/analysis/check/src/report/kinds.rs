@@ -1,6 +1,6 @@
 //! The kinds of finding. Their names must not change, since users' scripts and suppression files depend on them.
 
-use warpstep_gpu_interface::{BadAccess, Cause, Extent, Level, Owner, RegionKind, Space};
+use warpstep_gpu_interface::{BadAccess, Extent, FaultCause, Owner, RegionKind, Severity, Space};
 
 macro_rules! kinds {
     ($($variant:ident $name:literal $summary:literal;)*) => {
@@ -53,22 +53,22 @@ impl FindingKind {
         matches!(self, FindingKind::Race | FindingKind::StreamRace)
     }
 
-    pub(crate) fn level(self) -> Level {
-        if self == FindingKind::SameValue { Level::Note } else { Level::Error }
+    pub(crate) fn level(self) -> Severity {
+        if self == FindingKind::SameValue { Severity::Note } else { Severity::Error }
     }
 
-    pub(crate) fn of_fault(cause: &Cause) -> FindingKind {
+    pub(crate) fn of_fault(cause: &FaultCause) -> FindingKind {
         match cause {
-            Cause::Misaligned(_) => FindingKind::Misaligned,
-            Cause::IllegalAddress(access) if is_in_freed_allocation(access) => FindingKind::UseAfterFree,
-            Cause::IllegalAddress(BadAccess {
+            FaultCause::Misaligned(_) => FindingKind::Misaligned,
+            FaultCause::IllegalAddress(access) if is_in_freed_allocation(access) => FindingKind::UseAfterFree,
+            FaultCause::IllegalAddress(BadAccess {
                 nearest: None,
                 space: Space::Global | Space::Generic | Space::Constant,
                 ..
             }) => FindingKind::WildPointer,
-            Cause::IllegalAddress(_) => FindingKind::OutOfBounds,
-            Cause::Deadlock(_) => FindingKind::Deadlock,
-            Cause::BadFree(_) => FindingKind::BadFree,
+            FaultCause::IllegalAddress(_) => FindingKind::OutOfBounds,
+            FaultCause::Deadlock(_) => FindingKind::Deadlock,
+            FaultCause::BadFree(_) => FindingKind::BadFree,
             _ => FindingKind::Fault,
         }
     }
@@ -77,7 +77,7 @@ impl FindingKind {
 fn is_in_freed_allocation(access: &BadAccess) -> bool {
     matches!(
         access.nearest,
-        Some(Extent { owner: Owner::Described(RegionKind::Allocation { is_freed: true, .. }), start, size })
+        Some(Extent { owner: Owner::Unnamed(RegionKind::Allocation { is_freed: true, .. }), start, size })
             if access.address.wrapping_sub(start) < size
     )
 }

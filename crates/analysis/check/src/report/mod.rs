@@ -6,25 +6,23 @@ mod options;
 mod suppressions;
 
 pub use kinds::FindingKind;
-pub use options::{Options, Stops};
+pub use options::{CheckOptions, StopAtFindings};
 pub use suppressions::Suppressions;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use warpstep_gpu_interface::{Cause, Finding, Side, SourcePlace};
+use warpstep_gpu_interface::{FaultCause, Finding, FindingFrame, FindingSide};
 
 /// Findings beyond this many are only counted.
 const MAX_FINDINGS: usize = 1000;
 
 type ProgressCallback = Box<dyn FnMut(CheckProgress<'_>)>;
 /// Two findings are the same if they have the same kind, the same kernel and the same place for each side.
-type FindingKey = (FindingKind, Option<String>, Vec<(Option<SourcePlace>, u64)>);
+type FindingKey = (FindingKind, Option<String>, Vec<(Option<FindingFrame>, u64)>);
 
-// rename: CheckReport
-pub struct Report {
-    pub options: Options,
+pub struct CheckReport {
+    pub options: CheckOptions,
     /// Whether the next run of the program is checked.
-    // rename: is_enabled
-    pub is_on: bool,
+    pub is_enabled: bool,
     pub findings: Vec<Finding>,
     pub suppressed: u64,
     /// How many findings came after the list was full.
@@ -56,18 +54,18 @@ pub struct DraftFinding {
     pub kind: FindingKind,
     pub title: String,
     pub kernel: Option<String>,
-    pub sides: Vec<Side>,
+    pub sides: Vec<FindingSide>,
     pub details: Vec<String>,
     /// A number for the code position of each side that identifies the finding. These are the first sides. The numbers
     /// tell findings apart when the program has no line information.
     pub position_ids: Vec<u64>,
 }
 
-impl Report {
-    pub fn new(options: Options) -> Report {
-        Report {
+impl CheckReport {
+    pub fn new(options: CheckOptions) -> CheckReport {
+        CheckReport {
             options,
-            is_on: true,
+            is_enabled: true,
             findings: Vec::new(),
             suppressed: 0,
             unlisted: 0,
@@ -82,12 +80,11 @@ impl Report {
     }
 
     /// Empties the report for another run of the program.
-    // rename: reset
-    pub fn start_afresh(&mut self) {
-        *self = Report { on_progress: self.on_progress.take(), ..Report::new(self.options.clone()) };
+    pub fn reset(&mut self) {
+        *self = CheckReport { on_progress: self.on_progress.take(), ..CheckReport::new(self.options.clone()) };
     }
 
-    /// The patterns of [`Options::kernels`] that have matched no launch in any process.
+    /// The patterns of [`CheckOptions::kernels`] that have matched no launch in any process.
     pub fn unmatched_kernel_patterns(&self) -> Vec<String> {
         let patterns = self.options.kernels.iter().enumerate();
         let unmatched = patterns.filter(|(index, _)| !self.matched_patterns.contains(index));
@@ -106,7 +103,7 @@ impl Report {
     /// Returns the finding's index, unless it is suppressed or unlisted, and whether the finding is new.
     pub(crate) fn add(&mut self, draft: DraftFinding) -> (Option<usize>, bool) {
         let DraftFinding { kind, title, kernel, sides, details, position_ids } = draft;
-        let place_of = |(side, position_id): (&Side, u64)| {
+        let place_of = |(side, position_id): (&FindingSide, u64)| {
             let frame = side.stack.first();
             (frame.cloned(), if frame.is_some_and(|frame| frame.line.is_some()) { 0 } else { position_id })
         };
@@ -141,15 +138,15 @@ impl Report {
     /// Adds a fault that has ended a kernel. Its device runs nothing more, so the rest of the program goes unchecked.
     pub fn add_fault(
         &mut self,
-        cause: &Cause,
+        cause: &FaultCause,
         title: String,
         kernel: Option<String>,
-        sides: Vec<Side>,
+        sides: Vec<FindingSide>,
         mut details: Vec<String>,
     ) {
         let count = match cause {
-            Cause::Unsupported(what) => return self.add_gap(&format!("the virtual GPU cannot run {what}")),
-            Cause::Deadlock(groups) => {
+            FaultCause::Unsupported(what) => return self.add_gap(&format!("the virtual GPU cannot run {what}")),
+            FaultCause::Deadlock(groups) => {
                 details = deadlock::explain(groups, &sides);
                 groups.iter().map(|group| group.threads).sum()
             }

@@ -4,29 +4,27 @@ use super::Suppressions;
 use regex_lite::Regex;
 
 #[derive(Default, Clone)]
-// rename: CheckOptions
-pub struct Options {
+pub struct CheckOptions {
     pub finds_nans: bool,
     pub finds_leaks: bool,
     /// If there are any patterns, only the kernels that match one are checked.
     pub kernels: Vec<Regex>,
     pub suppressions: Suppressions,
-    pub stops: Stops,
+    pub stops: StopAtFindings,
     /// Whether to add up the size of the shadow memory at each free, for benchmarks.
     pub measures_shadow: bool,
 }
 
 /// Which findings stop the GPU for a debugger.
 #[derive(Default, Clone, Copy, PartialEq)]
-// rename: StopAtFindings
-pub enum Stops {
+pub enum StopAtFindings {
     #[default]
     None,
     All,
     Number(u32),
 }
 
-impl Options {
+impl CheckOptions {
     pub(crate) fn selects_kernel(&self, name: &str) -> bool {
         self.kernels.is_empty() || self.kernels.iter().any(|pattern| pattern.is_match(name))
     }

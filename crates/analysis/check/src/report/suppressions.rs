@@ -2,7 +2,7 @@
 //! pattern for a function, a file or `FILE:LINE`.
 
 use super::FindingKind;
-use warpstep_gpu_interface::{Finding, SourcePlace};
+use warpstep_gpu_interface::{Finding, FindingFrame};
 use wildmatch::WildMatch;
 
 #[derive(Default, Clone)]
@@ -48,7 +48,7 @@ impl Suppressions {
 }
 
 /// All that a pattern may call a frame: each suffix of its path, with and without the line, and its function.
-fn names_of(SourcePlace { function, file, line }: &SourcePlace) -> Vec<String> {
+fn names_of(FindingFrame { function, file, line }: &FindingFrame) -> Vec<String> {
     let path = file.as_deref().unwrap_or_default();
     let suffixes = [path].into_iter().chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
     let places = suffixes.flat_map(|file| [file.into(), format!("{file}:{}", line.unwrap_or(0))]);

@@ -12,15 +12,15 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
 use support::allocate;
-use warpstep_agent_protocol::{Command, Launch, Rows, arena};
+use warpstep_agent_protocol::{DeviceCommand, LaunchCommand, Rows, arena};
 
 const SCHEDULES: [Option<u64>; 4] = [None, Some(1), Some(2), Some(3)];
 
-fn commands(program: &RandomProgram) -> Vec<Command> {
+fn commands(program: &RandomProgram) -> Vec<DeviceCommand> {
     let memory = arena::DEVICE.start;
     let workspace = memory + (1 << 20);
     let barrier_count = (1 << 31) - program::threads(&program.library_barrier).len() as u64;
-    let launch = Launch {
+    let launch = LaunchCommand {
         module: 0,
         device: 0,
         kernel: 0,
@@ -32,21 +32,21 @@ fn commands(program: &RandomProgram) -> Vec<Command> {
         arguments: memory.to_le_bytes().to_vec().into(),
     };
     vec![
-        Command::LoadModule { module: 0, fatbins: vec![ptx::generate(program).into_bytes().into()] },
-        Command::Instantiate { module: 0, device: 0 },
+        DeviceCommand::LoadModule { module: 0, fatbins: vec![ptx::generate(program).into_bytes().into()] },
+        DeviceCommand::Instantiate { module: 0, device: 0 },
         allocate(memory, ptx::GLOBAL_BYTES as u64),
         allocate(workspace, 8),
-        Command::Fill { to: Rows::single(memory, ptx::GLOBAL_BYTES as u64), value: 0 },
-        Command::Write {
+        DeviceCommand::Fill { to: Rows::single(memory, ptx::GLOBAL_BYTES as u64), value: 0 },
+        DeviceCommand::Write {
             address: memory + ptx::LIBRARY_BARRIER as u64,
             bytes: (barrier_count << 32 | barrier_count).to_le_bytes().to_vec().into(),
         },
-        Command::Launch(launch),
+        DeviceCommand::Launch(launch),
     ]
 }
 
 /// The arrays in which the checker finds a race.
-fn arrays_with_races(commands: &[Command], seed: Option<u64>) -> BTreeSet<usize> {
+fn arrays_with_races(commands: &[DeviceCommand], seed: Option<u64>) -> BTreeSet<usize> {
     let report = support::check(commands, seed);
     assert_eq!(report.gaps, [""; 0]);
     // Nothing clears the counters in shared memory.

@@ -2,8 +2,8 @@
 
 use serde_bytes::ByteBuf;
 use std::ops::Range;
-use warpstep_agent_protocol::capture::Shape;
-use warpstep_agent_protocol::{Command, Ending, HostEvent};
+use warpstep_agent_protocol::capture::LaunchShape;
+use warpstep_agent_protocol::{DeviceCommand, HostEvent, LaunchEnding};
 
 /// The most bytes in a [`Chunk`].
 pub const CHUNK_BYTES: usize = 64 << 10;
@@ -13,8 +13,7 @@ pub const MAX_CODE_BYTES: u64 = 2 << 30;
 pub const MAX_SOURCE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Default)]
-// rename: RecordingHeader
-pub struct Header {
+pub struct RecordingHeader {
     /// The version of warpstep that wrote the file.
     pub warpstep: String,
     pub command: Vec<String>,
@@ -68,7 +67,7 @@ pub enum Record {
         images: Vec<Vec<Chunk>>,
     },
     /// Any command except those that the other records stand for.
-    Command(Command),
+    Command(DeviceCommand),
     Host(HostEvent),
     Memory {
         role: MemoryRole,
@@ -81,7 +80,7 @@ pub enum Record {
         name: String,
         data: Chunk,
     },
-    Launch(Launch),
+    Launch(RecordedLaunch),
     /// Tells the user what was left out of the recording.
     Note(String),
     /// Why some of the program's kernels did not run.
@@ -91,18 +90,17 @@ pub enum Record {
 }
 
 #[derive(Debug, Clone)]
-// rename: RecordedLaunch
-pub struct Launch {
+pub struct RecordedLaunch {
     /// The launch's number among all launches of its process, recorded or not.
     pub number: u64,
     pub kernel: String,
     pub module: u32,
     pub device: u32,
-    pub shape: Shape,
+    pub shape: LaunchShape,
     /// For a cooperative launch, the address of its grid barrier; otherwise 0.
     pub workspace: u64,
     pub arguments: ByteBuf,
-    pub ending: Ending,
+    pub ending: LaunchEnding,
     /// In a recording of snapshots, the address ranges that were captured, in ascending order.
     pub captured: Vec<Range<u64>>,
 }

@@ -3,8 +3,7 @@
 use super::VERSION;
 
 #[derive(Debug, thiserror::Error)]
-// rename: RecordingError
-pub enum Error {
+pub enum RecordingError {
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("it is not a recording")]
@@ -19,8 +18,8 @@ pub enum Error {
     Empty,
 }
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = ()> = std::result::Result<T, RecordingError>;
 
-pub fn corrupt(what: impl Into<String>) -> Error {
-    Error::Corrupt(what.into())
+pub fn corrupt(what: impl Into<String>) -> RecordingError {
+    RecordingError::Corrupt(what.into())
 }

@@ -1,6 +1,6 @@
 //! The container of a recording: a signature and a version, then frames that are each compressed and checksummed.
 
-use super::{CHUNK_BYTES, Error, Result, VERSION, corrupt};
+use super::{CHUNK_BYTES, RecordingError, Result, VERSION, corrupt};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
@@ -90,7 +90,10 @@ impl FileFrame {
             MAX_RECORD_FRAME_BYTES.min(stored_size.saturating_mul(MAX_COMPRESSION_RATIO))
         };
         if size > limit || stored_size > size {
-            return Err(Error::TooLarge(format!("a frame of {} bytes at byte {offset}", size.max(stored_size))));
+            return Err(RecordingError::TooLarge(format!(
+                "a frame of {} bytes at byte {offset}",
+                size.max(stored_size)
+            )));
         }
         Ok((frame.end() <= length).then_some(frame))
     }

@@ -14,8 +14,10 @@ mod v1;
 mod version;
 mod write;
 
-pub use contents::{CHUNK_BYTES, Chunk, Header, Launch, MAX_CODE_BYTES, MAX_SOURCE_BYTES, MemoryRole, Record};
-pub use error::{Error, Result, corrupt};
+pub use contents::{
+    CHUNK_BYTES, Chunk, MAX_CODE_BYTES, MAX_SOURCE_BYTES, MemoryRole, Record, RecordedLaunch, RecordingHeader,
+};
+pub use error::{RecordingError, Result, corrupt};
 pub use frame::is_recording;
 pub use read::{RecordCursor, Recording};
 pub use version::VERSION;

@@ -4,7 +4,10 @@
 
 use super::frame::{FIRST_FRAME_OFFSET, FileFrame, FrameKind, MAGIC};
 use super::version::FormatVersion;
-use super::{CHUNK_BYTES, Chunk, Error, Header, Launch, MAX_CODE_BYTES, MAX_SOURCE_BYTES, Record, Result, corrupt};
+use super::{
+    CHUNK_BYTES, Chunk, MAX_CODE_BYTES, MAX_SOURCE_BYTES, Record, RecordedLaunch, RecordingError, RecordingHeader,
+    Result, corrupt,
+};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
@@ -12,7 +15,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use twox_hash::XxHash3_128;
-use warpstep_agent_protocol::{Command, arena, limits};
+use warpstep_agent_protocol::{DeviceCommand, arena, limits};
 use warpstep_virtual_gpu::PAGE;
 
 const MAX_ALLOCATION: u64 = arena::WORKSPACE - arena::DEVICE.start;
@@ -22,7 +25,7 @@ const MAX_SOURCE_FILES: usize = 1 << 14;
 pub struct Recording {
     file: File,
     version: FormatVersion,
-    pub header: Header,
+    pub header: RecordingHeader,
     /// The name of the real GPU, if the recording was made on one.
     pub gpu: Option<String>,
     /// Whether the file ends before its last frame. It is then used up to its last complete launch.
@@ -82,7 +85,7 @@ impl RecordCursor {
         if let Record::Gpu(text)
         | Record::Note(text)
         | Record::Gap(text)
-        | Record::Launch(Launch { kernel: text, .. }) = &mut record
+        | Record::Launch(RecordedLaunch { kernel: text, .. }) = &mut record
         {
             *text = printable(text);
         }
@@ -94,7 +97,7 @@ impl RecordedProcess {
     fn add_allocation(&mut self, address: u64, size: u64) -> Result {
         let end = address.checked_add(size).and_then(|end| end.checked_next_multiple_of(PAGE));
         let Some(end) = end.filter(|_| size <= MAX_ALLOCATION) else {
-            return Err(Error::TooLarge(format!("an allocation of {size} bytes")));
+            return Err(RecordingError::TooLarge(format!("an allocation of {size} bytes")));
         };
         if !arena::contains(address, size) {
             self.foreign_pages.push(address / PAGE * PAGE..end);
@@ -111,7 +114,7 @@ impl RecordedProcess {
         });
         match self.foreign_pages.iter().map(|range| range.end - range.start).sum() {
             ..=MAX_ALLOCATION => Ok(()),
-            total => Err(Error::TooLarge(format!("{total} bytes of memory"))),
+            total => Err(RecordingError::TooLarge(format!("{total} bytes of memory"))),
         }
     }
 }
@@ -142,17 +145,17 @@ impl Recording {
         let length = file.metadata()?.len();
         file.read_exact_at(&mut start[..length.min(FIRST_FRAME_OFFSET) as usize], 0)?;
         let version = match start.split_last_chunk() {
-            Some((magic, _)) if magic != MAGIC => return Err(Error::NotARecording),
+            Some((magic, _)) if magic != MAGIC => return Err(RecordingError::NotARecording),
             Some((_, &version)) if length >= FIRST_FRAME_OFFSET => {
                 FormatVersion::from_number(u32::from_le_bytes(version))?
             }
-            _ => return Err(Error::Empty),
+            _ => return Err(RecordingError::Empty),
         };
         let mut frames = complete_frames(&file, length)?;
         let last = frames
             .iter()
             .rposition(|frame| matches!(frame.kind, FrameKind::Launch | FrameKind::End))
-            .ok_or(Error::Empty)?;
+            .ok_or(RecordingError::Empty)?;
         frames.truncate(last + 1);
         let mut header = version
             .decode_header(&frames[0].contents(&file)?)
@@ -184,9 +187,9 @@ impl Recording {
         };
         (0..recording.processes.len()).try_for_each(|process| recording.index_process(process))?;
         match (recording.code_bytes(), recording.sources().map(|(_, size)| size).sum::<u64>()) {
-            (code, _) if code > MAX_CODE_BYTES => Err(Error::TooLarge(format!("{code} bytes of code"))),
+            (code, _) if code > MAX_CODE_BYTES => Err(RecordingError::TooLarge(format!("{code} bytes of code"))),
             (_, text) if text > MAX_SOURCE_BYTES || recording.sources.len() > MAX_SOURCE_FILES => {
-                Err(Error::TooLarge(format!("{text} bytes of sources in {} files", recording.sources.len())))
+                Err(RecordingError::TooLarge(format!("{text} bytes of sources in {} files", recording.sources.len())))
             }
             _ => Ok(recording),
         }
@@ -203,16 +206,16 @@ impl Recording {
                     self.sources.insert(path, text);
                 }
                 Record::Module { module: MAX_MODULES.., .. } => {
-                    return Err(Error::TooLarge(format!("more than {MAX_MODULES} modules")));
+                    return Err(RecordingError::TooLarge(format!("more than {MAX_MODULES} modules")));
                 }
                 Record::Module { images, .. } => {
                     images.iter().flatten().try_for_each(|chunk| self.verify(chunk))?;
                     self.modules.push(images);
                 }
-                Record::Command(Command::Allocate { address, allocation }) => {
+                Record::Command(DeviceCommand::Allocate { address, allocation }) => {
                     self.processes[process].add_allocation(address, allocation.size)?
                 }
-                Record::Command(Command::Place { variables, .. }) => variables
+                Record::Command(DeviceCommand::Place { variables, .. }) => variables
                     .iter()
                     .try_for_each(|(_, rows)| self.processes[process].add_allocation(rows.address, rows.width))?,
                 Record::Memory { data, .. } | Record::Constant { data, .. } => self.verify(&data)?,
@@ -228,7 +231,7 @@ impl Recording {
     fn verify(&self, chunk: &Chunk) -> Result {
         match *chunk {
             _ if chunk.size() > CHUNK_BYTES as u64 => {
-                Err(Error::TooLarge(format!("a piece of {} bytes", chunk.size())))
+                Err(RecordingError::TooLarge(format!("a piece of {} bytes", chunk.size())))
             }
             Chunk::Stored { frame, size }
                 if self.data_frames.get(frame as usize).is_none_or(|frame| frame.size != size) =>
@@ -260,7 +263,7 @@ impl Recording {
     }
 
     /// All launches, in the order in which a replay runs them.
-    pub fn launches(&self) -> Result<Vec<Launch>> {
+    pub fn launches(&self) -> Result<Vec<RecordedLaunch>> {
         let mut launches = Vec::new();
         for mut records in (0..self.processes.len()).map(RecordCursor::at_start_of) {
             while let Some(record) = records.next(self)? {

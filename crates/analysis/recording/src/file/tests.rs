@@ -2,14 +2,14 @@
 
 use super::frame::{FIRST_FRAME_OFFSET, FileFrame, FrameKind};
 use super::*;
-use crate::Replay;
+use crate::RecordingReplay;
 use std::sync::Arc;
-use warpstep_agent_protocol::{Allocation, Command, Ending, MemoryKind, Rows, arena};
-use warpstep_gpu_interface::{Event, Exit, Gpu};
-use warpstep_virtual_gpu::{Manner, Options, VirtualGpu};
+use warpstep_agent_protocol::{Allocation, DeviceCommand, LaunchEnding, MemoryKind, Rows, arena};
+use warpstep_gpu_interface::{Gpu, GpuEvent, ProgramExit};
+use warpstep_virtual_gpu::{ExecutionOptions, VirtualGpu, VirtualGpuOptions};
 
 fn launch() -> Record {
-    Record::Launch(Launch {
+    Record::Launch(RecordedLaunch {
         number: 0,
         kernel: String::new(),
         module: 0,
@@ -17,13 +17,16 @@ fn launch() -> Record {
         shape: Default::default(),
         workspace: 0,
         arguments: Default::default(),
-        ending: Ending::Finished,
+        ending: LaunchEnding::Finished,
         captured: Vec::new(),
     })
 }
 
 fn allocate(address: u64, size: u64) -> Record {
-    Record::Command(Command::Allocate { address, allocation: Allocation { size, kind: MemoryKind::Device, device: 0 } })
+    Record::Command(DeviceCommand::Allocate {
+        address,
+        allocation: Allocation { size, kind: MemoryKind::Device, device: 0 },
+    })
 }
 
 fn incompressible_bytes(size: usize) -> Vec<u8> {
@@ -32,7 +35,7 @@ fn incompressible_bytes(size: usize) -> Vec<u8> {
 
 fn file_written_by(write: impl FnOnce(&mut RecordingWriter)) -> Vec<u8> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let header = Header { devices: 1, is_snapshots: true, ..Header::default() };
+    let header = RecordingHeader { devices: 1, is_snapshots: true, ..RecordingHeader::default() };
     let mut writer = RecordingWriter::new(file.reopen().unwrap(), &header).unwrap();
     write(&mut writer);
     writer.finish(Some(0)).unwrap();
@@ -64,7 +67,7 @@ fn a_cut_anywhere_leaves_the_launches_before_it() {
     let whole = three_launches();
     let count = |length| match open(&whole[..length]) {
         Ok(recording) if recording.is_cut_short => recording.launches().unwrap().len(),
-        Err(Error::Empty) => 0,
+        Err(RecordingError::Empty) => 0,
         other => panic!("{length} bytes: {:?}", other.err()),
     };
     let mut counts: Vec<_> = (frame::MAGIC.len()..whole.len()).map(count).collect();
@@ -80,11 +83,13 @@ fn a_flipped_bit_anywhere_is_refused() {
         let mut bytes = whole.clone();
         bytes[at] ^= 1 << (at % 8);
         match (at, open(&bytes).err()) {
-            (..12, Some(Error::NotARecording)) | (12..16, Some(Error::Newer(_))) | (16.., Some(Error::Corrupt(_))) => {}
+            (..12, Some(RecordingError::NotARecording))
+            | (12..16, Some(RecordingError::Newer(_)))
+            | (16.., Some(RecordingError::Corrupt(_))) => {}
             other => panic!("{other:?}"),
         }
     }
-    assert!(matches!(open(&[&whole[..], b"more"].concat()), Err(Error::Corrupt(_))));
+    assert!(matches!(open(&[&whole[..], b"more"].concat()), Err(RecordingError::Corrupt(_))));
 }
 
 #[test]
@@ -124,7 +129,7 @@ fn absurd_sizes_are_refused() {
     };
     files.push([&files[0][..FIRST_FRAME_OFFSET as usize], &frame.encode_head()].concat());
     for (index, bytes) in files.iter().enumerate() {
-        assert!(matches!(open(bytes), Err(Error::TooLarge(_))), "{index}");
+        assert!(matches!(open(bytes), Err(RecordingError::TooLarge(_))), "{index}");
     }
 }
 
@@ -149,7 +154,7 @@ fn sources_stay_in_the_cache() {
 fn a_replay_ends_at_what_no_program_could_have_done() {
     let at = arena::DEVICE.start;
     let huge = 250 << 30;
-    let fill = |to| Record::Command(Command::Fill { to, value: 1 });
+    let fill = |to| Record::Command(DeviceCommand::Fill { to, value: 1 });
     let cases = [
         (vec![Record::Memory { role: MemoryRole::Input, address: 1 << 40, data: Chunk::Zeros(8) }], "not allocated"),
         (vec![allocate(at, 64), fill(Rows::single(at, 65))], "not allocated"),
@@ -161,12 +166,20 @@ fn a_replay_ends_at_what_no_program_could_have_done() {
         std::fs::read_to_string("/proc/meminfo").unwrap().split_whitespace().nth(1).unwrap().len() < 9;
     let too_much = has_under_100_gb.then(|| (vec![allocate(at, huge), fill(Rows::single(at, huge))], "this computer"));
     for (records, expected) in cases.into_iter().chain(too_much) {
-        let replay =
-            Replay::new(Arc::new(open(&file_with_records(&records)).unwrap()), true, Box::new(std::io::sink()));
-        let options = Options { devices: 1, manner: Manner::default(), observe: None, interrupt: Arc::default() };
+        let replay = RecordingReplay::new(
+            Arc::new(open(&file_with_records(&records)).unwrap()),
+            true,
+            Box::new(std::io::sink()),
+        );
+        let options = VirtualGpuOptions {
+            devices: 1,
+            execution: ExecutionOptions::default(),
+            observe: None,
+            interrupt: Arc::default(),
+        };
         let mut gpu = VirtualGpu::replay(Box::new(replay), options);
-        assert!(matches!(gpu.resume(), Event::Notice(text) if text.contains(expected)), "{expected}");
-        assert!(matches!(gpu.resume(), Event::Exited(Exit::Code(2))) && !gpu.ran_all_kernels());
+        assert!(matches!(gpu.resume(), GpuEvent::Notice(text) if text.contains(expected)), "{expected}");
+        assert!(matches!(gpu.resume(), GpuEvent::Exited(ProgramExit::Code(2))) && !gpu.ran_all_kernels());
     }
 }
 
@@ -189,5 +202,5 @@ fn a_fuzzer_reaches_the_records_behind_the_checksums() {
     // A header frame, then an end frame with one record: an exit, whose code is changed at will.
     let input = |code| [0, 0, 7, 0, 0, 0, 0, 0, 0, 0, 1, 0, 4, 0, 3, 0, 0, 10, 1, code];
     assert_eq!(fuzzing::read_input(&input(6)).unwrap().exit_code, Some(3));
-    assert!(matches!(fuzzing::read_input(&input(0x80)), Err(Error::Corrupt(_))));
+    assert!(matches!(fuzzing::read_input(&input(0x80)), Err(RecordingError::Corrupt(_))));
 }

@@ -2,7 +2,7 @@
 //!
 //! All versions share the container of checksummed frames. They differ in how the header and the records are encoded.
 
-use super::{Error, Header, Record, Result, corrupt, v1};
+use super::{Record, RecordingError, RecordingHeader, Result, corrupt, v1};
 
 /// The version that warpstep writes.
 pub const VERSION: u32 = 1;
@@ -17,11 +17,11 @@ impl FormatVersion {
         match number {
             0 => Err(corrupt("its format version is 0")),
             1 => Ok(FormatVersion::V1),
-            _ => Err(Error::Newer(number)),
+            _ => Err(RecordingError::Newer(number)),
         }
     }
 
-    pub fn decode_header(self, bytes: &[u8]) -> Option<Header> {
+    pub fn decode_header(self, bytes: &[u8]) -> Option<RecordingHeader> {
         match self {
             FormatVersion::V1 => v1::decode_header(bytes).ok(),
         }

@@ -1,7 +1,7 @@
 //! Writes a recording as a stream. The file is flushed after each launch, so it can be opened even if warpstep is killed.
 
 use super::frame::{FIRST_FRAME_OFFSET, FileFrame, FrameKind, MAX_COMPRESSION_RATIO, checksum, file_prefix};
-use super::{CHUNK_BYTES, Chunk, Header, Record, v1};
+use super::{CHUNK_BYTES, Chunk, Record, RecordingHeader, v1};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -24,7 +24,7 @@ pub struct RecordingWriter {
 }
 
 impl RecordingWriter {
-    pub fn new(mut file: File, header: &Header) -> io::Result<RecordingWriter> {
+    pub fn new(mut file: File, header: &RecordingHeader) -> io::Result<RecordingWriter> {
         file.write_all(&file_prefix())?;
         let mut writer = RecordingWriter {
             file: Ok(BufWriter::with_capacity(1 << 20, file)),

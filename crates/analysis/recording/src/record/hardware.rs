@@ -3,7 +3,7 @@
 
 use super::reachable::{LoadedModule, MemorySource, SelectedLaunch};
 use super::snapshot_writer::SnapshotWriter;
-use super::{Keep, Recorder, lock};
+use super::{KeepPolicy, Recorder, lock};
 use crate::file::Record;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
@@ -15,18 +15,17 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
-use warpstep_agent_protocol::capture::{CAPTURE_VARIABLE, Order, Picked, Picker, Report};
-use warpstep_agent_protocol::{Allocation, Ending, wire};
+use warpstep_agent_protocol::capture::{CAPTURE_VARIABLE, CaptureReport, CaptureRequest, LaunchPicker, PickedLaunch};
+use warpstep_agent_protocol::{Allocation, LaunchEnding, wire};
 use warpstep_ptx::{Module, Symbol};
-use warpstep_symbols::plain_name;
+use warpstep_symbols::demangle;
 
 const NO_PTX: &str = "the program holds no PTX for it";
 const GRAPH_CAPTURE_NOTE: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
     be waited for; their memory may show the work of other streams";
 
 /// Serves the agents of all processes, each on its own thread. Dropping it waits until every capture is written.
-// rename: CaptureServer
-pub struct Server {
+pub struct CaptureServer {
     pub recorder: Arc<Recorder>,
     name: String,
     listener: Arc<UnixListener>,
@@ -46,8 +45,8 @@ struct ProcessCapture<'a> {
     allocations: Arc<BTreeMap<u64, Allocation>>,
 }
 
-impl Server {
-    pub fn start(recorder: Arc<Recorder>) -> io::Result<Server> {
+impl CaptureServer {
+    pub fn start(recorder: Arc<Recorder>) -> io::Result<CaptureServer> {
         let (listener, name) = warpstep_launcher::listen()?;
         let is_closed = Arc::<AtomicBool>::default();
         let listener = Arc::new(listener);
@@ -69,7 +68,7 @@ impl Server {
                     .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
             });
         });
-        Ok(Server { recorder, name, listener, is_closed, thread: Some(thread) })
+        Ok(CaptureServer { recorder, name, listener, is_closed, thread: Some(thread) })
     }
 
     pub fn prepare(&self, command: &mut Command) {
@@ -77,7 +76,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for CaptureServer {
     fn drop(&mut self) {
         self.is_closed.store(true, Ordering::SeqCst);
         let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
@@ -86,11 +85,11 @@ impl Drop for Server {
 }
 
 impl AgentConnection<'_> {
-    fn send(&self, request: Order) -> io::Result<()> {
+    fn send(&self, request: CaptureRequest) -> io::Result<()> {
         wire::write(self.0, &request)
     }
 
-    fn query<T: DeserializeOwned>(&self, request: Order) -> io::Result<T> {
+    fn query<T: DeserializeOwned>(&self, request: CaptureRequest) -> io::Result<T> {
         self.send(request)?;
         wire::read(self.0)
     }
@@ -98,7 +97,7 @@ impl AgentConnection<'_> {
 
 impl MemorySource for AgentConnection<'_> {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> io::Result<bool> {
-        let is_read = self.query(Order::Read { address, size: bytes.len() as u64 })?;
+        let is_read = self.query(CaptureRequest::Read { address, size: bytes.len() as u64 })?;
         self.0.read_exact(if is_read { bytes } else { &mut [] })?;
         Ok(is_read)
     }
@@ -121,16 +120,16 @@ impl<'a> ProcessCapture<'a> {
     fn serve(&mut self) -> io::Result<()> {
         let socket = self.agent.0;
         let plan = &self.recorder.plan;
-        wire::write(socket, &Picker::new(plan.launches.clone()))?;
+        wire::write(socket, &LaunchPicker::new(plan.launches.clone()))?;
         loop {
             match wire::read(socket)? {
-                Report::Kernel(name) => wire::write(socket, &self.recorder.matches(&name))?,
-                Report::Launch(picked) => self.capture(*picked)?,
-                Report::Notice(text) => self.recorder.note(self.number, text),
-                Report::Graph => {
+                CaptureReport::Kernel(name) => wire::write(socket, &self.recorder.matches(&name))?,
+                CaptureReport::Launch(picked) => self.capture(*picked)?,
+                CaptureReport::Notice(text) => self.recorder.note(self.number, text),
+                CaptureReport::Graph => {
                     self.leave_out("kernels that run in CUDA graphs are not recorded on a real GPU".into())
                 }
-                Report::Ended(_) | Report::Refused(_) => return Err(io::ErrorKind::InvalidData.into()),
+                CaptureReport::Ended(_) | CaptureReport::Refused(_) => return Err(io::ErrorKind::InvalidData.into()),
             }
         }
     }
@@ -144,24 +143,24 @@ impl<'a> ProcessCapture<'a> {
     /// Fetches the module of the current launch. The inner error says why it cannot be replayed.
     fn load_module(&self) -> io::Result<Result<Arc<LoadedModule>, String>> {
         if self.instances.is_empty() {
-            let name = self.agent.query(Order::NameGpu)?;
+            let name = self.agent.query(CaptureRequest::GpuName)?;
             self.recorder.output().writer.record(self.number, Record::Gpu(name));
         }
         let images: Vec<_> =
-            self.agent.query::<Vec<ByteBuf>>(Order::Images)?.into_iter().map(ByteBuf::into_vec).collect();
+            self.agent.query::<Vec<ByteBuf>>(CaptureRequest::Images)?.into_iter().map(ByteBuf::into_vec).collect();
         Ok(match Module::from_fatbins(&images) {
             _ if images.is_empty() => Err("its code was loaded in a way that warpstep does not see".into()),
-            Ok(module) => {
-                Ok(LoadedModule::new(images.into(), module.into(), |names| self.agent.query(Order::Locate(names)))?
-                    .into())
-            }
+            Ok(module) => Ok(LoadedModule::new(images.into(), module.into(), |names| {
+                self.agent.query(CaptureRequest::Locate(names))
+            })?
+            .into()),
             Err(error) if error.is_machine_code() => Err(NO_PTX.into()),
             Err(error) => Err(error.to_string()),
         })
     }
 
     /// The inner error says why the launch cannot be recorded.
-    fn describe_launch(&mut self, picked: &Picked) -> io::Result<Result<SelectedLaunch, String>> {
+    fn describe_launch(&mut self, picked: &PickedLaunch) -> io::Result<Result<SelectedLaunch, String>> {
         if !self.instances.contains_key(&picked.instance) {
             self.instances.insert(picked.instance, self.load_module()?);
         }
@@ -173,17 +172,17 @@ impl<'a> ProcessCapture<'a> {
         let function = &code.module.functions[index];
         let parameters = function.parameter_layout().0.into_iter().zip(&function.parameters);
         let layout = parameters.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect();
-        let Picked { number, stack_limit, heap_limit, mut shape, .. } = *picked;
+        let PickedLaunch { number, stack_limit, heap_limit, mut shape, .. } = *picked;
         let kernel = picked.kernel.clone();
         shape.cluster = function.cluster.or(shape.cluster).filter(|&cluster| cluster != [1; 3]);
-        let arguments = self.agent.query::<ByteBuf>(Order::Arguments(layout))?.into_vec();
+        let arguments = self.agent.query::<ByteBuf>(CaptureRequest::Arguments(layout))?.into_vec();
         let allocations = self.allocations.clone();
         Ok(Ok(SelectedLaunch { number, kernel, code, shape, arguments, stack_limit, heap_limit, allocations }))
     }
 
-    fn capture(&mut self, mut picked: Picked) -> io::Result<()> {
+    fn capture(&mut self, mut picked: PickedLaunch) -> io::Result<()> {
         let recorder = self.recorder;
-        let name = plain_name(&picked.kernel);
+        let name = demangle(&picked.kernel);
         recorder.mark_selected();
         // A library's template arguments run to many lines.
         let name = name.split('<').next().unwrap_or_default();
@@ -194,25 +193,25 @@ impl<'a> ProcessCapture<'a> {
         // The agent need not report such a kernel again. With `--launch` it must, since its launches count in the
         // numbering.
         let will_never_be_recorded =
-            selected.is_err() && recorder.plan.launches.is_empty() && recorder.plan.keep == Keep::All;
+            selected.is_err() && recorder.plan.launches.is_empty() && recorder.plan.keep == KeepPolicy::All;
         if recorder.plan.first_of_each_kernel || will_never_be_recorded {
-            self.agent.send(Order::Forget)?;
+            self.agent.send(CaptureRequest::IgnoreKernel)?;
         }
         let pending = match selected {
             Ok(selected) => {
                 // A library's kernel that is not recorded may be waiting for its counterpart on another device. So
                 // other contexts are waited for only here, for a launch that will be recorded.
-                if !self.agent.query::<bool>(Order::WaitForAll)? {
+                if !self.agent.query::<bool>(CaptureRequest::WaitForAll)? {
                     recorder.note(self.number, GRAPH_CAPTURE_NOTE.into());
                 }
                 self.snapshot_writer.begin(recorder, selected, &mut self.agent)?
             }
-            Err(problem) if recorder.plan.keep == Keep::Faults => {
-                if let Report::Ended(ending) = self.agent.query(Order::Launch)? {
-                    if ending != Ending::Finished {
+            Err(problem) if recorder.plan.keep == KeepPolicy::Faults => {
+                if let CaptureReport::Ended(ending) = self.agent.query(CaptureRequest::Launch)? {
+                    if ending != LaunchEnding::Finished {
                         self.leave_out(format!("launch {}, of {name}, {ending}, but {problem}", picked.number));
                     }
-                    self.agent.send(Order::Release)?;
+                    self.agent.send(CaptureRequest::Release)?;
                 }
                 return Ok(());
             }
@@ -221,17 +220,17 @@ impl<'a> ProcessCapture<'a> {
                 None
             }
         };
-        let Some(pending) = pending else { return self.agent.send(Order::Release) };
-        match self.agent.query(Order::Launch) {
-            Ok(Report::Ended(ending)) => {
+        let Some(pending) = pending else { return self.agent.send(CaptureRequest::Release) };
+        match self.agent.query(CaptureRequest::Launch) {
+            Ok(CaptureReport::Ended(ending)) => {
                 self.snapshot_writer.end(recorder, pending, ending, &mut self.agent)?;
-                self.agent.send(Order::Release)
+                self.agent.send(CaptureRequest::Release)
             }
-            Ok(Report::Refused(code)) => {
+            Ok(CaptureReport::Refused(code)) => {
                 self.leave_out(format!("the driver refused a launch of {name} with error {code}"));
                 Ok(())
             }
-            _ => self.snapshot_writer.end(recorder, pending, Ending::Unfinished, &mut self.agent),
+            _ => self.snapshot_writer.end(recorder, pending, LaunchEnding::Unfinished, &mut self.agent),
         }
     }
 }

@@ -1,27 +1,27 @@
 //! Writes a log: a recording of everything that one process asks of the virtual GPU.
 
 use super::Recorder;
-use crate::file::{CHUNK_BYTES, Launch, MemoryRole, Record};
+use crate::file::{CHUNK_BYTES, MemoryRole, Record, RecordedLaunch};
 use std::sync::Arc;
-use warpstep_agent_protocol::capture::Shape;
-use warpstep_agent_protocol::{self as commands, Call, Command, Ending, HostEvent};
-use warpstep_virtual_gpu::{Machine, PAGE, Seen, Tap};
+use warpstep_agent_protocol::capture::LaunchShape;
+use warpstep_agent_protocol::{self as commands, ApiCallSite, DeviceCommand, HostEvent, LaunchEnding};
+use warpstep_virtual_gpu::{Machine, PAGE, ProcessEvent, ProcessListener};
 
 pub struct LogTap {
     recorder: Arc<Recorder>,
     process: u32,
     launches: u64,
     /// The launch that is running. Its record is written when it ends, after its results.
-    running: Option<Launch>,
+    running: Option<RecordedLaunch>,
 }
 
-pub fn kernel_name(launch: &commands::Launch, machine: &Machine) -> Option<String> {
-    Some(machine.module(launch.module)?.0.functions.get(launch.kernel as usize)?.name.clone())
+pub fn kernel_name(launch: &commands::LaunchCommand, machine: &Machine) -> Option<String> {
+    Some(machine.ptx_module(launch.module)?.0.functions.get(launch.kernel as usize)?.name.clone())
 }
 
-pub fn launch_shape(launch: &commands::Launch) -> Shape {
-    let commands::Launch { grid, block, cluster, dynamic_shared, workspace, .. } = *launch;
-    Shape { grid, block, cluster, dynamic_shared, is_cooperative: workspace != 0 }
+pub fn launch_shape(launch: &commands::LaunchCommand) -> LaunchShape {
+    let commands::LaunchCommand { grid, block, cluster, dynamic_shared, workspace, .. } = *launch;
+    LaunchShape { grid, block, cluster, dynamic_shared, is_cooperative: workspace != 0 }
 }
 
 impl LogTap {
@@ -50,46 +50,47 @@ impl LogTap {
     }
 }
 
-impl Tap for LogTap {
-    fn follows_all(&self) -> bool {
+impl ProcessListener for LogTap {
+    fn needs_memory_changes(&self) -> bool {
         true
     }
 
-    fn see(&mut self, seen: Seen<'_>, machine: &Machine) {
+    fn notify(&mut self, seen: ProcessEvent<'_>, machine: &Machine) {
         let recorder = &self.recorder;
         let process = self.process;
         let record = match seen {
-            Seen::Done(Command::LoadModule { module, fatbins }) => {
-                let code = machine.module(*module).map(|(code, _)| code);
+            ProcessEvent::Command(DeviceCommand::LoadModule { module, fatbins }) => {
+                let code = machine.ptx_module(*module).map(|(code, _)| code);
                 return recorder.output().module(process, *module, fatbins, code.as_deref());
             }
-            Seen::Done(Command::Write { address, bytes }) => {
+            ProcessEvent::Command(DeviceCommand::Write { address, bytes }) => {
                 return recorder.output().memory(process, MemoryRole::Uploaded, *address, bytes);
             }
-            Seen::Done(Command::Launch(launch)) => {
-                self.running = kernel_name(launch, machine).filter(|_| machine.is_running()).map(|kernel| Launch {
-                    number: self.launches,
-                    kernel,
-                    module: launch.module,
-                    device: launch.device,
-                    shape: launch_shape(launch),
-                    workspace: launch.workspace,
-                    arguments: launch.arguments.clone(),
-                    ending: Ending::Unfinished,
-                    captured: Vec::new(),
-                });
+            ProcessEvent::Command(DeviceCommand::Launch(launch)) => {
+                self.running =
+                    kernel_name(launch, machine).filter(|_| machine.is_running()).map(|kernel| RecordedLaunch {
+                        number: self.launches,
+                        kernel,
+                        module: launch.module,
+                        device: launch.device,
+                        shape: launch_shape(launch),
+                        workspace: launch.workspace,
+                        arguments: launch.arguments.clone(),
+                        ending: LaunchEnding::Unfinished,
+                        captured: Vec::new(),
+                    });
                 return;
             }
-            Seen::Ended(ending) => {
+            ProcessEvent::LaunchEnded(ending) => {
                 let Some(launch) = self.running.take() else { return };
                 match ending {
-                    Ending::Finished => self.write_results(machine),
+                    LaunchEnding::Finished => self.write_results(machine),
                     _ => drop(machine.memory.take_changes()),
                 }
                 self.launches += 1;
-                return recorder.output().launch(process, Launch { ending, ..launch });
+                return recorder.output().launch(process, RecordedLaunch { ending, ..launch });
             }
-            Seen::Uploaded(rows) => {
+            ProcessEvent::Uploaded(rows) => {
                 let mut output = recorder.output();
                 let mut bytes = Vec::new();
                 for row in rows.starts() {
@@ -101,19 +102,19 @@ impl Tap for LogTap {
                 }
                 return;
             }
-            Seen::HostWrite(address, bytes) => {
+            ProcessEvent::HostWrite(address, bytes) => {
                 return recorder.output().memory(process, MemoryRole::StoredByHost, address, bytes);
             }
-            Seen::Host(HostEvent::Upload(_)) => return,
+            ProcessEvent::Host(HostEvent::Upload(_)) => return,
             // The stack is dropped: its addresses are in files that a replay does not have.
-            Seen::Host(HostEvent::NewCall(call)) => Record::Host(HostEvent::NewCall(Call {
+            ProcessEvent::Host(HostEvent::NewCall(call)) => Record::Host(HostEvent::NewCall(ApiCallSite {
                 name: call.name.clone(),
                 stack: Vec::new(),
                 drops_result: warpstep_check::drops_result(call),
             })),
-            Seen::Host(event) => Record::Host(event.clone()),
-            Seen::Done(command) => Record::Command(command.clone()),
-            Seen::CannotRun(text) => Record::Gap(text.into()),
+            ProcessEvent::Host(event) => Record::Host(event.clone()),
+            ProcessEvent::Command(command) => Record::Command(command.clone()),
+            ProcessEvent::CannotRun(text) => Record::Gap(text.into()),
         };
         recorder.output().writer.record(process, record);
     }

@@ -1,7 +1,7 @@
 //! Makes a recording of any number of processes.
 //!
 //! One [`Recorder`] owns the file. Each process feeds it through a tap on the virtual GPU, or through a
-//! [`Server`] connection on a real GPU.
+//! [`CaptureServer`] connection on a real GPU.
 
 mod hardware;
 mod log_tap;
@@ -10,9 +10,9 @@ mod reachable;
 mod snapshot_tap;
 mod snapshot_writer;
 
-pub use hardware::Server;
+pub use hardware::CaptureServer;
 
-use crate::file::{Header, Record};
+use crate::file::{Record, RecordingHeader};
 use output::RecordingOutput;
 use regex_lite::Regex;
 use snapshot_writer::{BufferedLaunch, SnapshotWriter};
@@ -24,18 +24,17 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use warpstep_agent_protocol::Ending;
-use warpstep_agent_protocol::capture::{SOURCES_VARIABLE, Shape};
-use warpstep_symbols::plain_name;
-use warpstep_virtual_gpu::Tap;
+use warpstep_agent_protocol::LaunchEnding;
+use warpstep_agent_protocol::capture::{LaunchShape, SOURCES_VARIABLE};
+use warpstep_symbols::demangle;
+use warpstep_virtual_gpu::ProcessListener;
 
 /// The most notes about omissions that the user is shown.
 const MAX_NOTES: usize = 20;
 
 /// What a recording keeps of the selected launches.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-// rename: KeepPolicy
-pub enum Keep {
+pub enum KeepPolicy {
     #[default]
     All,
     /// Only the memory before each launch.
@@ -48,8 +47,7 @@ pub enum Keep {
 
 /// Which launches to record, and how much of each.
 #[derive(Debug, Clone, Default)]
-// rename: RecorderOptions
-pub struct Plan {
+pub struct RecorderOptions {
     /// Patterns for the kernels' names. If there are none, every kernel matches.
     pub kernels: Vec<Regex>,
     /// The launches to select, numbered from 0 among those whose kernels match. If empty, all are selected.
@@ -57,25 +55,24 @@ pub struct Plan {
     pub first_of_each_kernel: bool,
     /// Whether to keep every allocation, and not only those that a launch can reach through pointers.
     pub all_memory: bool,
-    pub keep: Keep,
+    pub keep: KeepPolicy,
 }
 
 /// What has gone into a finished recording.
-// rename: RecordingSummary
-pub struct Summary {
+pub struct RecordingSummary {
     pub launches: u64,
     pub bytes: u64,
     /// The paths of the source files.
     pub sources: Vec<String>,
     /// Whether any launch was selected, even if it was not kept. A log selects none.
     pub has_selected: bool,
-    /// The patterns of [`Plan::kernels`] that matched no launch.
+    /// The patterns of [`RecorderOptions::kernels`] that matched no launch.
     pub unmatched: Vec<String>,
 }
 
 pub struct Recorder {
-    plan: Plan,
-    header: Header,
+    plan: RecorderOptions,
+    header: RecordingHeader,
     output: Mutex<RecordingOutput>,
     /// Holds the sources and caches of what the program compiles as it runs.
     temporary_directory: tempfile::TempDir,
@@ -85,7 +82,7 @@ pub struct Recorder {
     has_selected: AtomicBool,
     notify_user: fn(&str),
     notes: Mutex<BTreeSet<String>>,
-    /// With [`Keep::Latest`], the newest launch, or a message that says why there is none.
+    /// With [`KeepPolicy::Latest`], the newest launch, or a message that says why there is none.
     latest: Mutex<Result<BufferedLaunch, String>>,
 }
 
@@ -93,29 +90,37 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Plan {
+impl RecorderOptions {
     pub fn matches(&self, mangled: &str) -> bool {
-        let name = plain_name(mangled);
+        let name = demangle(mangled);
         self.kernels.is_empty() || self.kernels.iter().any(|pattern| pattern.is_match(&name))
     }
 
     /// The patterns that match none of these mangled names.
     pub fn unmatched<'a>(&self, kernels: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-        let names: Vec<_> = kernels.into_iter().map(|mangled| plain_name(mangled)).collect();
+        let names: Vec<_> = kernels.into_iter().map(|mangled| demangle(mangled)).collect();
         let unmatched = self.kernels.iter().filter(|pattern| !names.iter().any(|name| pattern.is_match(name)));
         unmatched.map(Regex::to_string).collect()
     }
 
     fn selects_everything(&self) -> bool {
-        self.kernels.is_empty() && self.launches.is_empty() && !self.first_of_each_kernel && self.keep == Keep::All
+        self.kernels.is_empty()
+            && self.launches.is_empty()
+            && !self.first_of_each_kernel
+            && self.keep == KeepPolicy::All
     }
 }
 
 impl Recorder {
     /// Starts the file. The kind of recording follows from `plan`, and overrides what `header` says.
-    pub fn new(file: File, mut header: Header, plan: Plan, notify_user: fn(&str)) -> io::Result<Arc<Recorder>> {
+    pub fn new(
+        file: File,
+        mut header: RecordingHeader,
+        plan: RecorderOptions,
+        notify_user: fn(&str),
+    ) -> io::Result<Arc<Recorder>> {
         header.is_snapshots = header.is_from_hardware || !plan.selects_everything();
-        header.has_results = plan.keep == Keep::All;
+        header.has_results = plan.keep == KeepPolicy::All;
         header.devices = if header.is_snapshots { 1 } else { header.devices };
         let temporary_directory = tempfile::tempdir()?;
         std::fs::create_dir(temporary_directory.path().join("sources"))?;
@@ -181,16 +186,16 @@ impl Recorder {
     }
 
     /// Returns the tap that records a new process on the virtual GPU.
-    pub fn tap(self: &Arc<Self>) -> Box<dyn Tap> {
+    pub fn tap(self: &Arc<Self>) -> Box<dyn ProcessListener> {
         match self.header.is_snapshots {
             true => Box::new(snapshot_tap::SnapshotTap::new(self.clone())),
             false => Box::new(log_tap::LogTap::new(self.clone())),
         }
     }
 
-    pub fn finish(&self, exit_code: Option<i32>) -> io::Result<Summary> {
+    pub fn finish(&self, exit_code: Option<i32>) -> io::Result<RecordingSummary> {
         let mut output = self.output();
-        Ok(Summary {
+        Ok(RecordingSummary {
             launches: output.launches,
             bytes: output.writer.finish(exit_code)?,
             sources: output.stored_sources.clone(),
@@ -199,13 +204,13 @@ impl Recorder {
         })
     }
 
-    /// With [`Keep::Latest`], writes a recording of that launch. Returns its shape.
-    pub fn write_latest(&self, file: File) -> Result<Shape, String> {
+    /// With [`KeepPolicy::Latest`], writes a recording of that launch. Returns its shape.
+    pub fn write_latest(&self, file: File) -> Result<LaunchShape, String> {
         let mut latest = lock(&self.latest);
         let buffered = latest.as_mut().map_err(|problem| problem.clone())?;
         let write = || {
             let output = Mutex::new(RecordingOutput::new(file, &self.header, self.generated_sources())?);
-            SnapshotWriter::new(0, self.plan.all_memory).write_buffered(&output, buffered, Ending::Unfinished)?;
+            SnapshotWriter::new(0, self.plan.all_memory).write_buffered(&output, buffered, LaunchEnding::Unfinished)?;
             lock(&output).writer.finish(None)
         };
         write().map_err(|error| error.to_string())?;

@@ -1,6 +1,8 @@
 //! The recording that is being written. Writing a module also writes the source files that its code came from.
 
-use crate::file::{CHUNK_BYTES, Header, Launch, MAX_SOURCE_BYTES, MemoryRole, Record, RecordingWriter};
+use crate::file::{
+    CHUNK_BYTES, MAX_SOURCE_BYTES, MemoryRole, Record, RecordedLaunch, RecordingHeader, RecordingWriter,
+};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
@@ -28,11 +30,11 @@ fn files_with_code(module: &Module) -> BTreeSet<String> {
         .flat_map(|function| function.locations.iter().map(|location| (function.unit, location.file)));
     let paths =
         numbers.collect::<BTreeSet<_>>().into_iter().filter_map(|(unit, file)| module.units[unit].files.get(&file));
-    paths.map(|path| source::tidy(path)).filter(|path| !source::is_toolkit_header(path)).collect()
+    paths.map(|path| source::normalize(path)).filter(|path| !source::is_toolkit_header(path)).collect()
 }
 
 impl RecordingOutput {
-    pub fn new(file: File, header: &Header, generated_directory: PathBuf) -> io::Result<RecordingOutput> {
+    pub fn new(file: File, header: &RecordingHeader, generated_directory: PathBuf) -> io::Result<RecordingOutput> {
         let writer = RecordingWriter::new(file, header)?;
         Ok(RecordingOutput {
             writer,
@@ -80,7 +82,7 @@ impl RecordingOutput {
         }
     }
 
-    pub fn launch(&mut self, process: u32, launch: Launch) {
+    pub fn launch(&mut self, process: u32, launch: RecordedLaunch) {
         self.launches += 1;
         self.writer.record(process, Record::Launch(launch));
     }

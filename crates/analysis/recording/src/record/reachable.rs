@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use warpstep_agent_protocol::Allocation;
-use warpstep_agent_protocol::capture::Shape;
-use warpstep_ptx::{Initial, Module, Space, Variable};
+use warpstep_agent_protocol::capture::LaunchShape;
+use warpstep_ptx::{Initialiser, Module, Space, Variable};
 
 /// How many bytes are read from the GPU at a time.
 const READ_BYTES: u64 = 4 << 20;
@@ -51,7 +51,7 @@ pub struct SelectedLaunch {
     pub number: u64,
     pub kernel: String,
     pub code: Arc<LoadedModule>,
-    pub shape: Shape,
+    pub shape: LaunchShape,
     pub arguments: Vec<u8>,
     pub stack_limit: u64,
     pub heap_limit: u64,
@@ -85,8 +85,7 @@ impl LoadedModule {
         let describe = |&(variable, address): &(&Variable, u64)| {
             let kind = if variable.space == Space::Const { RegionKind::Constant } else { RegionKind::Variable };
             // Functions and constants have other addresses in a replay, so a table of them keeps its initial value.
-            let points_to_moved_symbol =
-                |initial: &Initial| matches!(initial, Initial::Address { symbol, .. } if !placed.contains(&**symbol));
+            let points_to_moved_symbol = |initial: &Initialiser| matches!(initial, Initialiser::Address { symbol, .. } if !placed.contains(&**symbol));
             (
                 MemoryRegion { address, size: variable.size, kind: kind(variable.name.clone()) },
                 !variable.initial.iter().any(points_to_moved_symbol),

@@ -8,15 +8,15 @@ use crate::file::Record;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
-use warpstep_agent_protocol::capture::{NO_TEXTURES, Picker};
-use warpstep_agent_protocol::{Allocation, Command, Launch, limits};
-use warpstep_virtual_gpu::{Machine, Seen, Tap};
+use warpstep_agent_protocol::capture::{LaunchPicker, NO_TEXTURES};
+use warpstep_agent_protocol::{Allocation, DeviceCommand, LaunchCommand, limits};
+use warpstep_virtual_gpu::{Machine, ProcessEvent, ProcessListener};
 
 pub struct SnapshotTap {
     recorder: Arc<Recorder>,
     process: u32,
     snapshot_writer: SnapshotWriter,
-    picker: Picker,
+    picker: LaunchPicker,
     /// Whether each kernel's name matches the patterns, by module and kernel index.
     kernel_matches: HashMap<(u32, u32), bool>,
     images: HashMap<u32, Arc<Vec<Vec<u8>>>>,
@@ -46,7 +46,7 @@ impl SnapshotTap {
         SnapshotTap {
             process,
             snapshot_writer: SnapshotWriter::new(process, recorder.plan.all_memory),
-            picker: Picker::new(recorder.plan.launches.clone()),
+            picker: LaunchPicker::new(recorder.plan.launches.clone()),
             recorder,
             kernel_matches: HashMap::new(),
             images: HashMap::new(),
@@ -62,14 +62,14 @@ impl SnapshotTap {
         if !self.instances.contains_key(&(module, device)) {
             let locate = |name: String| Some(machine.describe_variable(module, device, &name).ok()?.address);
             let images = self.images.get(&module)?.clone();
-            let parsed = machine.module(module)?.0;
+            let parsed = machine.ptx_module(module)?.0;
             let code = LoadedModule::new(images, parsed, |names| Ok(names.into_iter().map(locate).collect())).ok()?;
             self.instances.insert((module, device), code.into());
         }
         self.instances.get(&(module, device)).cloned()
     }
 
-    fn begin(&mut self, launch: &Launch, mut machine: &Machine) -> Option<PendingSnapshot> {
+    fn begin(&mut self, launch: &LaunchCommand, mut machine: &Machine) -> Option<PendingSnapshot> {
         let kernel = kernel_name(launch, machine)?;
         let recorder = &self.recorder;
         let is_match =
@@ -91,33 +91,45 @@ impl SnapshotTap {
     }
 }
 
-impl Tap for SnapshotTap {
-    fn follows_all(&self) -> bool {
+impl ProcessListener for SnapshotTap {
+    fn needs_memory_changes(&self) -> bool {
         false
     }
 
-    fn see(&mut self, seen: Seen<'_>, mut machine: &Machine) {
+    fn notify(&mut self, seen: ProcessEvent<'_>, mut machine: &Machine) {
         match seen {
-            Seen::Done(Command::LoadModule { module, fatbins }) => {
+            ProcessEvent::Command(DeviceCommand::LoadModule { module, fatbins }) => {
                 self.images.insert(*module, Arc::new(fatbins.iter().map(|image| image.to_vec()).collect()));
             }
-            Seen::Done(&Command::Allocate { address, allocation }) => {
+            ProcessEvent::Command(&DeviceCommand::Allocate { address, allocation }) => {
                 Arc::make_mut(&mut self.allocations).insert(address, Allocation { device: 0, ..allocation });
             }
-            Seen::Done(Command::Free { address }) => _ = Arc::make_mut(&mut self.allocations).remove(address),
-            Seen::Done(&Command::SetStackLimit { device, bytes }) => _ = self.stack_limits.insert(device, bytes),
-            Seen::Done(&Command::SetHeapLimit { device, bytes }) => _ = self.heap_limits.insert(device, bytes),
-            Seen::Done(Command::Reset { device }) => {
+            ProcessEvent::Command(DeviceCommand::Free { address }) => {
+                _ = Arc::make_mut(&mut self.allocations).remove(address)
+            }
+            ProcessEvent::Command(&DeviceCommand::SetStackLimit { device, bytes }) => {
+                _ = self.stack_limits.insert(device, bytes)
+            }
+            ProcessEvent::Command(&DeviceCommand::SetHeapLimit { device, bytes }) => {
+                _ = self.heap_limits.insert(device, bytes)
+            }
+            ProcessEvent::Command(DeviceCommand::Reset { device }) => {
                 self.instances.retain(|(_, instance_device), _| instance_device != device);
                 self.stack_limits.remove(device);
                 self.heap_limits.remove(device);
             }
-            Seen::Done(Command::SetTexture { .. }) => self.recorder.note(self.process, NO_TEXTURES.into()),
-            Seen::Done(Command::Launch(launch)) if machine.is_running() => self.pending = self.begin(launch, machine),
+            ProcessEvent::Command(DeviceCommand::SetTexture { .. }) => {
+                self.recorder.note(self.process, NO_TEXTURES.into())
+            }
+            ProcessEvent::Command(DeviceCommand::Launch(launch)) if machine.is_running() => {
+                self.pending = self.begin(launch, machine)
+            }
             // The user has been told already. A replay of snapshots does not need what did not run.
-            Seen::CannotRun(text) => self.recorder.output().writer.record(self.process, Record::Note(text.into())),
+            ProcessEvent::CannotRun(text) => {
+                self.recorder.output().writer.record(self.process, Record::Note(text.into()))
+            }
             // Reading the virtual GPU's memory cannot fail.
-            Seen::Ended(ending) if let Some(pending) = self.pending.take() => {
+            ProcessEvent::LaunchEnded(ending) if let Some(pending) = self.pending.take() => {
                 _ = self.snapshot_writer.end(&self.recorder, pending, ending, &mut machine)
             }
             _ => {}

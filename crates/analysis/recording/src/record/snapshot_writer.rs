@@ -5,12 +5,12 @@
 
 use super::output::RecordingOutput;
 use super::reachable::{LoadedModule, MemoryRegion, MemorySource, RegionKind, SelectedLaunch};
-use super::{Keep, Recorder, lock};
-use crate::file::{CHUNK_BYTES, Chunk, Launch, MemoryRole, Record};
+use super::{KeepPolicy, Recorder, lock};
+use crate::file::{CHUNK_BYTES, Chunk, MemoryRole, Record, RecordedLaunch};
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
-use warpstep_agent_protocol::{Allocation, Command, Ending, MemoryKind, Rows, arena};
+use warpstep_agent_protocol::{Allocation, DeviceCommand, LaunchEnding, MemoryKind, Rows, arena};
 
 pub struct SnapshotWriter {
     process: u32,
@@ -96,7 +96,7 @@ impl SnapshotWriter {
         device: &mut dyn MemorySource,
     ) -> io::Result<Option<PendingSnapshot>> {
         let keep = recorder.plan.keep;
-        if let Keep::All | Keep::Inputs = keep {
+        if let KeepPolicy::All | KeepPolicy::Inputs = keep {
             let regions = self.write_inputs(&recorder.output, &selected, device)?;
             return Ok(Some(PendingSnapshot::Written(selected, regions)));
         }
@@ -108,7 +108,7 @@ impl SnapshotWriter {
             |_, _, _| {},
         )?;
         let buffered = BufferedLaunch { selected, memory };
-        if keep == Keep::Faults {
+        if keep == KeepPolicy::Faults {
             return Ok(Some(PendingSnapshot::Buffered(buffered)));
         }
         *lock(&recorder.latest) = Ok(buffered);
@@ -119,16 +119,16 @@ impl SnapshotWriter {
         &mut self,
         recorder: &Recorder,
         pending: PendingSnapshot,
-        ending: Ending,
+        ending: LaunchEnding,
         device: &mut dyn MemorySource,
     ) -> io::Result<()> {
         match pending {
-            PendingSnapshot::Buffered(_) if ending == Ending::Finished => Ok(()),
+            PendingSnapshot::Buffered(_) if ending == LaunchEnding::Finished => Ok(()),
             PendingSnapshot::Buffered(mut buffered) => self.write_buffered(&recorder.output, &mut buffered, ending),
             PendingSnapshot::Written(selected, regions) => {
-                let has_results = ending == Ending::Finished && recorder.plan.keep == Keep::All;
+                let has_results = ending == LaunchEnding::Finished && recorder.plan.keep == KeepPolicy::All;
                 let result = if has_results { self.write_results(&recorder.output, &regions, device) } else { Ok(()) };
-                let ending = if result.is_ok() { ending } else { Ending::Unfinished };
+                let ending = if result.is_ok() { ending } else { LaunchEnding::Unfinished };
                 self.write_launch(&recorder.output, &selected, &regions, ending, has_results && result.is_ok());
                 result
             }
@@ -139,14 +139,14 @@ impl SnapshotWriter {
         &mut self,
         output: &Mutex<RecordingOutput>,
         buffered: &mut BufferedLaunch,
-        ending: Ending,
+        ending: LaunchEnding,
     ) -> io::Result<()> {
         let regions = self.write_inputs(output, &buffered.selected, &mut buffered.memory)?;
         self.write_launch(output, &buffered.selected, &regions, ending, false);
         Ok(())
     }
 
-    fn write_command(&self, output: &mut RecordingOutput, command: Command) {
+    fn write_command(&self, output: &mut RecordingOutput, command: DeviceCommand) {
         output.writer.record(self.process, Record::Command(command));
     }
 
@@ -158,14 +158,14 @@ impl SnapshotWriter {
             below.take_while(|(at, old)| *at + old.size > region.address).map(|(&at, _)| at).collect();
         for address in overlapping {
             self.replayed.remove(&address);
-            self.write_command(output, Command::Free { address });
+            self.write_command(output, DeviceCommand::Free { address });
         }
         let allocation = if let RegionKind::Allocation(allocation) = region.kind { Some(allocation) } else { None };
         self.replayed.insert(region.address, ReplayedRegion { size: region.size, allocation, chunks: Vec::new() });
         let address = region.address;
         allocation
             .into_iter()
-            .for_each(|allocation| self.write_command(output, Command::Allocate { address, allocation }));
+            .for_each(|allocation| self.write_command(output, DeviceCommand::Allocate { address, allocation }));
     }
 
     /// Writes the module unless it is in the file already, and returns its number.
@@ -183,7 +183,7 @@ impl SnapshotWriter {
                 variables.push((name.clone(), Rows::single(region.address, region.size)));
             }
         }
-        self.write_command(output, Command::Place { module, variables });
+        self.write_command(output, DeviceCommand::Place { module, variables });
         module
     }
 
@@ -195,20 +195,20 @@ impl SnapshotWriter {
                 old.allocation.is_some_and(|old| selected.allocations.get(at) != Some(&old))
             };
             let freed: Vec<_> = self.replayed.extract_if(.., is_freed).collect();
-            freed.into_iter().for_each(|(address, _)| self.write_command(output, Command::Free { address }));
+            freed.into_iter().for_each(|(address, _)| self.write_command(output, DeviceCommand::Free { address }));
         }
         let limits = Some((selected.stack_limit, selected.heap_limit));
         if std::mem::replace(&mut self.limits, limits) != limits {
-            self.write_command(output, Command::SetStackLimit { device: 0, bytes: selected.stack_limit });
-            self.write_command(output, Command::SetHeapLimit { device: 0, bytes: selected.heap_limit });
+            self.write_command(output, DeviceCommand::SetStackLimit { device: 0, bytes: selected.stack_limit });
+            self.write_command(output, DeviceCommand::SetHeapLimit { device: 0, bytes: selected.heap_limit });
         }
         if selected.shape.is_cooperative {
             let address = arena::WORKSPACE;
             let allocation = Allocation { size: 8, kind: MemoryKind::Device, device: 0 };
             if !std::mem::replace(&mut self.has_workspace, true) {
-                self.write_command(output, Command::Allocate { address, allocation });
+                self.write_command(output, DeviceCommand::Allocate { address, allocation });
             }
-            self.write_command(output, Command::Fill { to: Rows::single(address, allocation.size), value: 0 });
+            self.write_command(output, DeviceCommand::Fill { to: Rows::single(address, allocation.size), value: 0 });
         }
     }
 
@@ -278,7 +278,7 @@ impl SnapshotWriter {
         output: &Mutex<RecordingOutput>,
         selected: &SelectedLaunch,
         regions: &[MemoryRegion],
-        ending: Ending,
+        ending: LaunchEnding,
         has_results: bool,
     ) {
         let writable = regions.iter().filter(|region| !matches!(region.kind, RegionKind::Constant(_)));
@@ -286,7 +286,7 @@ impl SnapshotWriter {
             self.replayed.entry(region.address).and_modify(|replayed| replayed.chunks.fill(None));
         }
         let output = &mut *lock(output);
-        let launch = Launch {
+        let launch = RecordedLaunch {
             number: selected.number,
             kernel: selected.kernel.clone(),
             module: self.write_module(output, &selected.code),

@@ -5,22 +5,25 @@
 mod compare;
 mod verdict;
 
-use crate::file::{Chunk, Error, Launch, MemoryRole, Record, RecordCursor, Recording, Result, corrupt};
+use crate::file::{
+    Chunk, MemoryRole, Record, RecordCursor, RecordedLaunch, Recording, RecordingError, Result, corrupt,
+};
 use compare::changed_runs;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use verdict::ReplayCounts;
-use warpstep_agent_protocol::{self as commands, Command, Ending, HostEvent, PoolEvent, Request, Rows};
+use warpstep_agent_protocol::{
+    self as commands, AgentRequest, DeviceCommand, HostEvent, LaunchEnding, PoolEvent, Rows,
+};
 use warpstep_ptx::Symbol;
-use warpstep_virtual_gpu::{Cue, Machine, Script};
+use warpstep_virtual_gpu::{Machine, ReplaySource, ReplayStep};
 
 /// The exit status if the recording could not be replayed.
 const CANNOT_REPLAY_STATUS: i32 = 2;
 
-// rename: RecordingReplay
-pub struct Replay {
+pub struct RecordingReplay {
     recording: Arc<Recording>,
     /// Whether to tell the user how the results compare with the recorded ones.
     reports_results: bool,
@@ -29,21 +32,21 @@ pub struct Replay {
     /// The next record of the process that is running, or that starts next.
     records: RecordCursor,
     /// What the virtual GPU is to do next. One record can make several of these.
-    cues: VecDeque<Cue>,
+    cues: VecDeque<ReplayStep>,
     /// What the next launch is expected to leave in memory, by address.
     results: Vec<(u64, Chunk)>,
-    running: Option<Launch>,
+    running: Option<RecordedLaunch>,
     counts: ReplayCounts,
     exit: Option<i32>,
     physical_memory_bytes: u64,
 }
 
-fn restore(address: u64, bytes: Vec<u8>) -> Cue {
-    command(Command::Restore { to: Rows::single(address, bytes.len() as u64), bytes: bytes.into() })
+fn restore(address: u64, bytes: Vec<u8>) -> ReplayStep {
+    command(DeviceCommand::Restore { to: Rows::single(address, bytes.len() as u64), bytes: bytes.into() })
 }
 
-fn command(command: Command) -> Cue {
-    Cue::Request(Request::Do(command))
+fn command(command: DeviceCommand) -> ReplayStep {
+    ReplayStep::Request(AgentRequest::Do(command))
 }
 
 fn physical_memory() -> Option<u64> {
@@ -58,10 +61,10 @@ fn is_allocated(rows: Rows, machine: &Machine) -> bool {
         && (rows.count <= 1 || rows.width.max(1) <= rows.pitch)
 }
 
-impl Replay {
-    pub fn new(recording: Arc<Recording>, reports_results: bool, output: Box<dyn Write>) -> Replay {
+impl RecordingReplay {
+    pub fn new(recording: Arc<Recording>, reports_results: bool, output: Box<dyn Write>) -> RecordingReplay {
         let physical_memory_bytes = physical_memory().unwrap_or(u64::MAX);
-        Replay {
+        RecordingReplay {
             recording,
             reports_results,
             output,
@@ -90,16 +93,19 @@ impl Replay {
         }
     }
 
-    fn queue_command(&mut self, recorded: Command, machine: &Machine) -> Result {
-        let (to, from) = recorded.reach();
+    fn queue_command(&mut self, recorded: DeviceCommand, machine: &Machine) -> Result {
+        let (to, from) = recorded.written_and_read();
         match recorded {
-            Command::LoadModule { .. } | Command::Write { .. } | Command::Launch(_) | Command::Restore { .. } => {
+            DeviceCommand::LoadModule { .. }
+            | DeviceCommand::Write { .. }
+            | DeviceCommand::Launch(_)
+            | DeviceCommand::Restore { .. } => {
                 return Err(corrupt("it has a command that belongs in a record of its own"));
             }
             _ if to.is_some_and(|to| to.width == 0 || to.count == 0) => return Ok(()),
             _ => {}
         }
-        let needs_no_memory = matches!(recorded, Command::Fill { value: 0, to } if to.count == 1);
+        let needs_no_memory = matches!(recorded, DeviceCommand::Fill { value: 0, to } if to.count == 1);
         for rows in to.into_iter().chain(from) {
             self.check_access(
                 rows,
@@ -124,8 +130,8 @@ impl Replay {
             _ => {}
         }
         let is_transfer = matches!(event, HostEvent::Download(_));
-        self.cues.push_back(Cue::Request(Request::Host(event)));
-        self.cues.extend(is_transfer.then_some(Cue::Request(Request::Transferred)));
+        self.cues.push_back(ReplayStep::Request(AgentRequest::Host(event)));
+        self.cues.extend(is_transfer.then_some(ReplayStep::Request(AgentRequest::Transferred)));
         Ok(())
     }
 
@@ -137,13 +143,13 @@ impl Replay {
         }
         self.check_access(to, to.width, machine)?;
         if let (MemoryRole::Input, Chunk::Zeros(_)) = (role, &data) {
-            self.cues.push_back(command(Command::Restore { to, bytes: Default::default() }));
+            self.cues.push_back(command(DeviceCommand::Restore { to, bytes: Default::default() }));
             return Ok(());
         }
         let bytes = self.recording.chunk_bytes(&data)?;
         match role {
-            MemoryRole::Uploaded => self.cues.push_back(command(Command::Write { address, bytes: bytes.into() })),
-            MemoryRole::StoredByHost => self.cues.push_back(Cue::HostWrite(address, bytes)),
+            MemoryRole::Uploaded => self.cues.push_back(command(DeviceCommand::Write { address, bytes: bytes.into() })),
+            MemoryRole::StoredByHost => self.cues.push_back(ReplayStep::HostWrite(address, bytes)),
             MemoryRole::Input => self.cues.push_back(restore(address, bytes)),
             // Only the bytes that differ are restored, so that the others keep their history for `why`.
             MemoryRole::Update | MemoryRole::Result => {
@@ -157,13 +163,13 @@ impl Replay {
         Ok(())
     }
 
-    fn queue_launch(&mut self, launch: Launch, machine: &mut Machine) -> Result {
-        let Launch { module, device, shape, workspace, .. } = launch;
-        let Some(Symbol::Function(kernel)) = machine.module(module).and_then(|(code, _)| code.find(&launch.kernel))
+    fn queue_launch(&mut self, launch: RecordedLaunch, machine: &mut Machine) -> Result {
+        let RecordedLaunch { module, device, shape, workspace, .. } = launch;
+        let Some(Symbol::Function(kernel)) = machine.ptx_module(module).and_then(|(code, _)| code.find(&launch.kernel))
         else {
             return Err(corrupt(format!("it launches {}, which it does not hold", launch.kernel)));
         };
-        self.cues.push_back(command(Command::Launch(commands::Launch {
+        self.cues.push_back(command(DeviceCommand::Launch(commands::LaunchCommand {
             module,
             device,
             kernel: kernel as u32,
@@ -174,7 +180,7 @@ impl Replay {
             dynamic_shared: shape.dynamic_shared,
             arguments: launch.arguments.clone(),
         })));
-        machine.ending = Ending::Unfinished;
+        machine.ending = LaunchEnding::Unfinished;
         self.running = Some(launch);
         Ok(())
     }
@@ -184,7 +190,7 @@ impl Replay {
         let recording = self.recording.clone();
         let Some(machine) = machine else {
             match recording.processes.get(self.records.process) {
-                Some(process) => self.cues.push_back(Cue::Begin {
+                Some(process) => self.cues.push_back(ReplayStep::Begin {
                     adopted: recording.header.is_snapshots.then(|| process.foreign_pages.clone()),
                     tracks_changes: recording.header.has_results
                         && (self.reports_results || recording.header.is_snapshots),
@@ -209,12 +215,12 @@ impl Replay {
                 self.records = RecordCursor::at_start_of(self.records.process + 1);
                 self.results.clear();
                 self.counts.has_diverged = false;
-                self.cues.push_back(Cue::End);
+                self.cues.push_back(ReplayStep::End);
             }
             Some(Record::Module { module, images }) => {
                 let fatbins =
                     images.iter().map(|image| Ok(recording.concatenate(image)?.into())).collect::<Result<_>>()?;
-                self.cues.push_back(command(Command::LoadModule { module, fatbins }));
+                self.cues.push_back(command(DeviceCommand::LoadModule { module, fatbins }));
             }
             Some(Record::Command(command)) => self.queue_command(command, machine)?,
             Some(Record::Host(event)) => self.queue_event(event, machine)?,
@@ -225,30 +231,30 @@ impl Replay {
                 self.queue_memory(MemoryRole::Update, variable.address, data, machine)?
             }
             Some(Record::Launch(launch)) => self.queue_launch(launch, machine)?,
-            Some(Record::Gap(text)) => self.cues.push_back(Cue::Request(Request::CannotRun(text))),
+            Some(Record::Gap(text)) => self.cues.push_back(ReplayStep::Request(AgentRequest::CannotRun(text))),
             Some(Record::Gpu(_) | Record::Source { .. } | Record::Note(_) | Record::Exit(_)) => {}
         }
         Ok(())
     }
 }
 
-impl Script for Replay {
-    fn next(&mut self, mut machine: Option<&mut Machine>) -> Cue {
+impl ReplaySource for RecordingReplay {
+    fn next(&mut self, mut machine: Option<&mut Machine>) -> ReplayStep {
         loop {
             if let Some(cue) = self.cues.pop_front() {
                 return cue;
             }
             if let Some(code) = self.exit {
-                return if machine.is_some() { Cue::End } else { Cue::Exit(code) };
+                return if machine.is_some() { ReplayStep::End } else { ReplayStep::Exit(code) };
             }
-            if let Err::<_, Error>(error) = self.advance(machine.as_deref_mut()) {
+            if let Err::<_, RecordingError>(error) = self.advance(machine.as_deref_mut()) {
                 self.abandon(error.to_string());
             }
         }
     }
 
     fn abandon(&mut self, problem: String) {
-        self.cues = [Cue::Abandon(format!("cannot replay the recording: {problem}"))].into();
+        self.cues = [ReplayStep::Abandon(format!("cannot replay the recording: {problem}"))].into();
         self.exit = Some(CANNOT_REPLAY_STATUS);
     }
 }

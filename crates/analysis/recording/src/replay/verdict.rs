@@ -4,14 +4,14 @@
 //! as it did when it was recorded.
 
 use super::compare::{MemoryDifferences, changed_runs, complement, intersect};
-use super::{Replay, command, restore};
-use crate::file::{Launch, Result};
-use warpstep_agent_protocol::{Command, Ending, Status};
+use super::{RecordingReplay, command, restore};
+use crate::file::{RecordedLaunch, Result};
+use warpstep_agent_protocol::{CudaError, DeviceCommand, LaunchEnding};
 use warpstep_gpu_interface::Extent;
 use warpstep_ptx::Symbol;
-use warpstep_symbols::plain_name;
+use warpstep_symbols::demangle;
 use warpstep_symbols::words::{counted, describe_extent};
-use warpstep_virtual_gpu::{Cue, Machine, PAGE};
+use warpstep_virtual_gpu::{Machine, PAGE, ReplayStep};
 
 const MAX_LISTED_LAUNCHES: u64 = 10;
 /// Values that are further apart than this as doubles are unlikely to be doubles that were rounded differently.
@@ -27,15 +27,15 @@ pub struct ReplayCounts {
 }
 
 /// The number, from 1, of the first argument that points into an allocation.
-fn argument_for(extent: &Extent, launch: &Launch, machine: &Machine) -> Option<usize> {
-    let code = machine.module(launch.module)?.0;
+fn argument_for(extent: &Extent, launch: &RecordedLaunch, machine: &Machine) -> Option<usize> {
+    let code = machine.ptx_module(launch.module)?.0;
     let Symbol::Function(kernel) = code.find(&launch.kernel)? else { return None };
     let points = |&word: &[u8; 8]| u64::from_le_bytes(word).wrapping_sub(extent.start) < extent.size;
     let offset = 8 * launch.arguments.as_chunks().0.iter().position(points)? as u64;
     Some(code.functions[kernel].parameter_layout().0.partition_point(|&start| start <= offset))
 }
 
-fn describe(differences: &MemoryDifferences, launch: &Launch, machine: &Machine) -> Option<String> {
+fn describe(differences: &MemoryDifferences, launch: &RecordedLaunch, machine: &Machine) -> Option<String> {
     let MemoryDifferences { words, floats, doubles, .. } = differences;
     let (address, recorded, replayed) = differences.first?;
     let place = machine.memory.nearest(address, !0).filter(|extent| extent.start <= address).map(|extent| {
@@ -58,8 +58,8 @@ fn describe(differences: &MemoryDifferences, launch: &Launch, machine: &Machine)
     Some(text)
 }
 
-impl Replay {
-    fn compare_memory(&mut self, launch: &Launch, machine: &Machine) -> Result<MemoryDifferences> {
+impl RecordingReplay {
+    fn compare_memory(&mut self, launch: &RecordedLaunch, machine: &Machine) -> Result<MemoryDifferences> {
         let mut differences = MemoryDifferences::default();
         let mut results = std::mem::take(&mut self.results);
         let is_snapshots = self.recording.header.is_snapshots;
@@ -88,27 +88,31 @@ impl Replay {
         Ok(differences)
     }
 
-    pub(super) fn compare_launch(&mut self, launch: &Launch, machine: &Machine) -> Result {
+    pub(super) fn compare_launch(&mut self, launch: &RecordedLaunch, machine: &Machine) -> Result {
         let header = self.recording.header.clone();
         let recorded = launch.ending;
         let replayed = machine.ending;
         let number = self.counts.replayed;
         self.counts.replayed += 1;
-        let has_results = header.has_results && recorded == Ending::Finished;
+        let has_results = header.has_results && recorded == LaunchEnding::Finished;
         let differences = match has_results && machine.memory.tracks_changes() && !self.counts.has_diverged {
             true => Some(self.compare_memory(launch, machine)?),
             false => None,
         };
         self.results.clear();
         machine.memory.take_changes();
-        self.cues.extend((header.is_snapshots && replayed != Ending::Finished).then_some(command(Command::Recover)));
+        self.cues.extend(
+            (header.is_snapshots && replayed != LaunchEnding::Finished).then_some(command(DeviceCommand::Recover)),
+        );
         if !self.reports_results || self.counts.has_diverged {
             return Ok(());
         }
-        let is_overrun = replayed == Ending::Failed(Status::IllegalAddress as u32) && header.is_snapshots;
+        let is_overrun = replayed == LaunchEnding::Failed(CudaError::IllegalAddress as u32) && header.is_snapshots;
         let (is_equal, text) = match (recorded, differences) {
-            (Ending::Unfinished, _) => (None, Some(format!("{replayed}; it was still running when it was recorded"))),
-            (Ending::Finished, _) if is_overrun => {
+            (LaunchEnding::Unfinished, _) => {
+                (None, Some(format!("{replayed}; it was still running when it was recorded")))
+            }
+            (LaunchEnding::Finished, _) if is_overrun => {
                 let hardware = if header.is_from_hardware { "a real GPU misses most small overruns, and " } else { "" };
                 let advice = "memory to which no pointer leads is recorded only with --all-memory";
                 (Some(false), Some(format!("{replayed}, but finished when it was recorded\n  {hardware}{advice}")))
@@ -116,7 +120,7 @@ impl Replay {
             _ if recorded != replayed => {
                 (Some(false), Some(format!("{replayed}, but {recorded} when it was recorded")))
             }
-            (Ending::Failed(_), _) => (Some(true), Some(format!("{replayed}, as it did when it was recorded"))),
+            (LaunchEnding::Failed(_), _) => (Some(true), Some(format!("{replayed}, as it did when it was recorded"))),
             (_, Some(differences)) => (Some(differences.words == 0), describe(&differences, launch, machine)),
             (_, None) => (None, None),
         };
@@ -126,9 +130,9 @@ impl Replay {
         if let Some(text) = text.filter(|_| self.counts.different <= MAX_LISTED_LAUNCHES) {
             let original_number =
                 if launch.number == number { String::new() } else { format!(" (the program's {})", launch.number) };
-            self.cues.push_back(Cue::Notice(format!(
+            self.cues.push_back(ReplayStep::Notice(format!(
                 "launch {number}{original_number}, of {}, {text}",
-                plain_name(&launch.kernel)
+                demangle(&launch.kernel)
             )));
         }
         Ok(())
@@ -152,6 +156,6 @@ impl Replay {
             text += &format!(" ({not_compared} not compared)");
         }
         let notes = self.recording.notes.iter().filter(|_| different > 0);
-        self.cues.extend(notes.cloned().chain([text]).map(Cue::Notice));
+        self.cues.extend(notes.cloned().chain([text]).map(ReplayStep::Notice));
     }
 }

@@ -14,7 +14,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use warpstep_user_files::{Output, Staged};
+use warpstep_user_files::{OutputFile, StagedFile};
 
 /// How many files that do not come back are named.
 const MAX_MISSING_SHOWN: usize = 10;
@@ -25,7 +25,7 @@ pub struct DownloadDestination {
     /// The user's directory, with no link in its path.
     pub root: PathBuf,
     /// The files that options name, by their names on the server. Only these may lie outside the root.
-    pub outputs: Vec<(String, Output)>,
+    pub outputs: Vec<(String, OutputFile)>,
     /// The folder for copies of replaced files.
     pub backups: Option<PathBuf>,
 }
@@ -182,7 +182,7 @@ impl Downloader {
         }
     }
 
-    fn output(&self, name: &Path) -> Option<&Output> {
+    fn output(&self, name: &Path) -> Option<&OutputFile> {
         self.destination
             .outputs
             .iter()
@@ -221,13 +221,13 @@ impl Downloader {
         was_replaced || change_time(metadata) > self.start_time || (self.is_recovery && self.output(name).is_none())
     }
 
-    fn stage(&self, name: &Path) -> Result<(Output, Staged), ChangeError> {
+    fn stage(&self, name: &Path) -> Result<(OutputFile, StagedFile), ChangeError> {
         let output = match self.output(name) {
             Some(output) => output.clone(),
             None => {
                 let path = self.locate(name)?;
                 path.parent().map(fs::create_dir_all).transpose()?;
-                let output = Output::new(path)?;
+                let output = OutputFile::new(path)?;
                 if output.is_stream() {
                     return Err(output.refusal("it is not a regular file").into());
                 }
@@ -238,7 +238,7 @@ impl Downloader {
         Ok((output, staged))
     }
 
-    fn commit(&mut self, name: &Path, output: &Output, staged: Staged, mode: u32) -> Result<(), ChangeError> {
+    fn commit(&mut self, name: &Path, output: &OutputFile, staged: StagedFile, mode: u32) -> Result<(), ChangeError> {
         let path = output.path();
         if output.is_stream() {
             return Ok(staged.commit()?);
@@ -273,8 +273,8 @@ impl Downloader {
         Ok(staged.commit()?)
     }
 
-    fn keep_both(&self, path: &Path, staged: &Staged, why: &str) -> Result<(), ChangeError> {
-        let other = Output::new(unused_name(path))?;
+    fn keep_both(&self, path: &Path, staged: &StagedFile, why: &str) -> Result<(), ChangeError> {
+        let other = OutputFile::new(unused_name(path))?;
         let mut copy = other.begin()?;
         let _ = copy.file().set_permissions(staged.file().metadata()?.permissions());
         io::copy(&mut File::open(staged.path())?, &mut copy)?;
@@ -352,7 +352,7 @@ impl Downloader {
     }
 }
 
-type Download = Result<(Output, Staged), ChangeError>;
+type Download = Result<(OutputFile, StagedFile), ChangeError>;
 
 /// Receives a file's contents. They are read from the link even if they cannot be written.
 fn download(mut download: Download, name: &Path, size: u64, link: &ClientLink) -> Result<Download> {

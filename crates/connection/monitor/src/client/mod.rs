@@ -25,7 +25,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use warpstep_gpu_interface::Exit;
+use warpstep_gpu_interface::ProgramExit;
 
 type ClientLink = crate::link::ReliableLink<ClientMessage, ServerMessage>;
 
@@ -48,7 +48,7 @@ pub struct JobPlan {
 pub struct RemoteJob {
     link: ClientLink,
     activity: Arc<UserActivity>,
-    receiver: Option<JoinHandle<Result<Exit>>>,
+    receiver: Option<JoinHandle<Result<ProgramExit>>>,
 }
 
 /// The client's ends of the job's two sockets: one for a debugging session, and one for source files.
@@ -121,7 +121,9 @@ impl RemoteJob {
             let ending = receive().map_err(|error: anyhow::Error| anyhow!("the session on {route} is lost: {error:#}"));
             match &ending {
                 _ if !is_debugged || signals::is_terminating() => {}
-                Ok((Exit::Signal(signal), _)) => warn(format!("the debugger on {route} was killed by signal {signal}")),
+                Ok((ProgramExit::Signal(signal), _)) => {
+                    warn(format!("the debugger on {route} was killed by signal {signal}"))
+                }
                 Ok(_) => {}
                 Err(error) if user_activity.is_leaving.load(SeqCst) => warn(error.to_string()),
                 Err(error) => warn(format!("{error}. Breakpoints and displays are kept, and `run` starts again")),
@@ -136,7 +138,11 @@ impl RemoteJob {
             drop(driver);
             let _ = [&session_relay, &sources_relay].map(|socket| socket.shutdown(std::net::Shutdown::Both));
             drop(current);
-            ending.map(|(exit, _)| if exit == Exit::Code(0) && downloader.has_failed { Exit::Code(2) } else { exit })
+            ending.map(
+                |(exit, _)| {
+                    if exit == ProgramExit::Code(0) && downloader.has_failed { ProgramExit::Code(2) } else { exit }
+                },
+            )
         });
         Ok((RemoteJob { link, activity, receiver: Some(receiver) }, JobSockets { session, sources }))
     }
@@ -155,10 +161,10 @@ impl RemoteJob {
     }
 
     /// Returns when the job has ended and its results are here.
-    pub fn wait(&mut self) -> Result<Exit> {
+    pub fn wait(&mut self) -> Result<ProgramExit> {
         let exit = self.receiver.take().and_then(|receiver| receiver.join().ok());
         signals::yield_to_fatal_signal();
-        exit.unwrap_or(Ok(Exit::Unknown))
+        exit.unwrap_or(Ok(ProgramExit::Unknown))
     }
 }
 

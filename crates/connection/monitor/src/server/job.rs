@@ -24,7 +24,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::process::Child;
 use std::sync::mpsc;
 use warpstep_agent_protocol::wire;
-use warpstep_gpu_interface::Exit;
+use warpstep_gpu_interface::ProgramExit;
 
 /// This is more than a pipe holds. So everything that was written before a stop is sent before it, yet a program that
 /// keeps writing cannot hold the stop back.
@@ -151,7 +151,7 @@ pub fn run(
     output_layout: OutputLayout,
     registration: &Registration,
     sandbox: Option<Sandbox>,
-) -> Result<(Exit, mpsc::Receiver<Vec<u32>>)> {
+) -> Result<(ProgramExit, mpsc::Receiver<Vec<u32>>)> {
     let work = registration.work();
     let name = format!("warpstep-job-{}", &crate::random_secret()?[..32]);
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use warpstep_user_files::Stamp;
+use warpstep_user_files::FileStamp;
 
-/// How a [`Stamp`] is stored in a session's baseline. A newer monitor may read that, so the order of fields must stay.
+/// How a [`FileStamp`] is stored in a session's baseline. A newer monitor may read that, so the order of fields must stay.
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Stamp")]
+#[serde(remote = "FileStamp")]
 struct StoredStamp {
     size: u64,
     inode: u64,
@@ -23,7 +23,7 @@ struct StoredStamp {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum ListedKind {
     Folder,
-    File(#[serde(with = "StoredStamp")] Stamp),
+    File(#[serde(with = "StoredStamp")] FileStamp),
     Symlink,
     /// A socket or a pipe, which holds no data.
     Special,
@@ -127,7 +127,7 @@ mod tests {
         // In postcard: one entry, its name, variant 1, the size, the inode, and four zigzagged numbers.
         let stored = [1, 1, b'a', 1, 7, 8, 2, 4, 6, 8];
         let listing: FolderListing = postcard::from_bytes(&stored).unwrap();
-        let stamp = Stamp { size: 7, inode: 8, modified: (1, 2), changed: (3, 4) };
+        let stamp = FileStamp { size: 7, inode: 8, modified: (1, 2), changed: (3, 4) };
         assert!(listing.has("a".as_ref(), ListedKind::File(stamp)));
         assert_eq!(postcard::to_stdvec(&listing).unwrap(), stored);
     }

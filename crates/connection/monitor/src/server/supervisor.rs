@@ -22,7 +22,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use warpstep_agent_protocol::wire;
-use warpstep_gpu_interface::Exit;
+use warpstep_gpu_interface::ProgramExit;
 
 /// How long a debugger gets to detach from a program that it has attached to.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -90,11 +90,14 @@ pub(super) fn descendants(ancestor: Pid) -> Vec<Pid> {
 }
 
 /// Reaps the children that have ended, and sets `exit` if the job is one of them. Returns whether any child is left.
-fn reap(job: Pid, exit: &mut Option<Exit>) -> bool {
+fn reap(job: Pid, exit: &mut Option<ProgramExit>) -> bool {
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) if pid == job => {
-                *exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
+                *exit = status
+                    .exit_status()
+                    .map(ProgramExit::Code)
+                    .or(status.terminating_signal().map(ProgramExit::Signal));
             }
             Ok(Some(_)) => {}
             Ok(None) => return true,
@@ -166,6 +169,6 @@ pub fn supervise(name: &str) -> Result<()> {
         std::thread::sleep(POLL_INTERVAL / 5);
     }
     // The monitor may be gone.
-    let _ = wire::write(&monitor, &exit.unwrap_or(Exit::Unknown));
+    let _ = wire::write(&monitor, &exit.unwrap_or(ProgramExit::Unknown));
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! Breakpoints, which include watchpoints and `dprintf` log points.
 
-use super::{CodeSite, Location};
+use super::{CodeSite, LocationSpec};
 use serde::{Deserialize, Serialize};
 
 /// A breakpoint as the user asked for it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BreakpointRequest {
-    pub location: Location,
+    pub location: LocationSpec,
     pub condition: Option<String>,
     pub hit_condition: Option<HitCondition>,
     /// Whether the breakpoint is deleted at its first stop.
@@ -17,7 +17,7 @@ pub struct BreakpointRequest {
 
 impl BreakpointRequest {
     /// A breakpoint that stops at every hit.
-    pub fn at(location: Location) -> BreakpointRequest {
+    pub fn at(location: LocationSpec) -> BreakpointRequest {
         BreakpointRequest { location, condition: None, hit_condition: None, is_temporary: false, log: None }
     }
 }

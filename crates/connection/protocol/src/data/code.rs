@@ -1,6 +1,6 @@
 //! Places in the program's code, stack frames and disassembled instructions.
 
-use super::{Pc, Variable};
+use super::{NamedValue, Pc};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -12,8 +12,7 @@ pub struct SourceLine {
 
 /// A place in the code as a user names it, or the value that a watchpoint watches.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: LocationSpec
-pub enum Location {
+pub enum LocationSpec {
     /// A line of a file, or of the current file if none is given.
     Line {
         file: Option<String>,
@@ -40,19 +39,17 @@ pub struct CodeSite {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: StackFrame
-pub struct Frame {
+pub struct StackFrame {
     /// The innermost frame has the index 0.
     pub index: usize,
     pub site: CodeSite,
     pub is_inlined: bool,
-    pub arguments: Vec<Variable>,
+    pub arguments: Vec<NamedValue>,
 }
 
 /// Which instructions a disassembly shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: AssemblyLanguage
-pub enum Language {
+pub enum AssemblyLanguage {
     /// What the GPU runs: PTX on the virtual GPU, and SASS on a real one.
     Native,
     Ptx,
@@ -61,8 +58,7 @@ pub enum Language {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: DisassembledInstruction
-pub struct Instruction {
+pub struct DisassembledInstruction {
     pub pc: Pc,
     pub labels: Vec<String>,
     /// The PTX instruction that is here, or whose machine code begins here.
@@ -86,16 +82,16 @@ impl fmt::Display for SourceLine {
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for LocationSpec {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Location::Line { file: Some(file), number } => {
+            LocationSpec::Line { file: Some(file), number } => {
                 SourceLine { file: file.clone(), number: *number }.fmt(formatter)
             }
-            Location::Line { number, .. } => write!(formatter, "line {number}"),
-            Location::Function(name) | Location::Value { expression: name, .. } => formatter.write_str(name),
-            Location::Address(pc) => write!(formatter, "*{pc}"),
-            Location::Here => formatter.write_str("the current place"),
+            LocationSpec::Line { number, .. } => write!(formatter, "line {number}"),
+            LocationSpec::Function(name) | LocationSpec::Value { expression: name, .. } => formatter.write_str(name),
+            LocationSpec::Address(pc) => write!(formatter, "*{pc}"),
+            LocationSpec::Here => formatter.write_str("the current place"),
         }
     }
 }

@@ -14,5 +14,6 @@ pub use stop::*;
 pub use thread::*;
 pub use value::*;
 pub use warpstep_gpu_interface::{
-    Cause, Device, Dim3, Exit, Finding, Kind, Lane, Launch, Level, Mask, Pc, Side, SourcePlace, Thread, Wait, WarpId,
+    ActiveLaunch, DeviceInfo, Dim3, FaultCause, Finding, FindingFrame, FindingSide, GpuKind, Lane, Mask, Pc,
+    ProgramExit, Severity, ThreadCoordinates, WaitReason, WarpId,
 };

@@ -32,8 +32,7 @@ impl Default for Settings {
 
 /// Something that a session reports while it works on a request, before the reply.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: SessionEvent
-pub enum Message {
+pub enum SessionEvent {
     /// A warning or a remark from the debugger.
     Notice(String),
     /// What a `dprintf` has printed.

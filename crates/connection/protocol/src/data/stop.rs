@@ -1,6 +1,9 @@
 //! The ways to move the program, and the stop at which each motion ends.
 
-use super::{Breakpoint, Cause, Exit, Finding, Focus, Frame, Location, Printed, Side, Thread};
+use super::{
+    Breakpoint, FaultCause, Finding, FindingSide, Focus, LocationSpec, PrintedValue, ProgramExit, StackFrame,
+    ThreadCoordinates,
+};
 use serde::{Deserialize, Serialize};
 
 /// How far the program runs. Each is the gdb command of that name.
@@ -13,31 +16,29 @@ pub enum Motion {
     NextInstruction,
     Finish,
     /// Without a location this is like `Next`, but it never stops at an earlier instruction.
-    Until(Option<Location>),
+    Until(Option<LocationSpec>),
     Reverse(Box<Motion>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stop {
-    pub reason: Reason,
+    pub reason: StopReason,
     /// The focus, if this stop has moved it.
     pub new_focus: Option<Focus>,
     /// Whether, from this stop on, breakpoints without a condition stop only the thread in focus.
     pub narrows_breakpoints: bool,
-    pub frame: Option<Frame>,
+    pub frame: Option<StackFrame>,
     pub is_in_new_function: bool,
     /// Whether the stop is in the recorded history, after a reverse motion.
     pub is_past: bool,
     /// The number of the thread that stopped, if it is a thread of the host.
     pub host_thread: Option<u32>,
     /// The watchpoints that were hit.
-    // rename: watchpoint_hits
-    pub changes: Vec<Change>,
+    pub watchpoint_hits: Vec<WatchpointHit>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: StopReason
-pub enum Reason {
+pub enum StopReason {
     /// The breakpoints that were hit, as they were before any temporary one was deleted.
     Breakpoints(Vec<Breakpoint>),
     /// A kernel has begun, and [`super::Settings::breaks_on_launch`] is set.
@@ -48,15 +49,14 @@ pub enum Reason {
     /// A reverse motion has reached the start of the history. The text says why it starts there.
     NoHistory(String),
     /// A forward motion has reached the end of the history, where the program had stopped for this reason.
-    Present(Box<Reason>),
+    Present(Box<StopReason>),
     Step,
     /// `finish` has left a function, which returned this value if it has one.
-    Returned(Option<Printed>),
+    Returned(Option<PrintedValue>),
     Fault(FaultReport),
     Interrupted,
     /// The program was interrupted in a way that changes nothing, not even the focus.
-    // rename: TransparentInterrupt
-    Nudged,
+    TransparentInterrupt,
     /// The host has received a signal. The text gives its name and its meaning.
     Signal(String),
     /// A CUDA call has failed, and [`super::Settings::stops_at_failed_calls`] is set.
@@ -67,15 +67,14 @@ pub enum Reason {
     /// A step has ended the thread in focus, and the host's code cannot be shown instead.
     ThreadExited,
     Exited {
-        exit: Exit,
+        exit: ProgramExit,
         ran_all_kernels: bool,
     },
 }
 
 /// What a watchpoint has seen during one motion.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: WatchpointHit
-pub struct Change {
+pub struct WatchpointHit {
     pub watchpoint: Breakpoint,
     /// The index of the element that is shown, if an array is not shown whole.
     pub element: Option<usize>,
@@ -83,18 +82,16 @@ pub struct Change {
     pub old: Option<String>,
     pub new: String,
     /// Who accessed the value and where, in words.
-    // rename: accessed_by
-    pub by: String,
+    pub accessed_by: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FaultReport {
     pub title: String,
-    pub cause: Cause,
+    pub cause: FaultCause,
     /// The kernel's name and the faulting thread, unless the thread is gone.
-    // rename: faulting_thread
-    pub culprit: Option<(String, Thread)>,
+    pub faulting_thread: Option<(String, ThreadCoordinates)>,
     pub details: Vec<String>,
     /// The places that are involved, with their stacks, as a finding has them.
-    pub sides: Vec<Side>,
+    pub sides: Vec<FindingSide>,
 }

@@ -1,13 +1,13 @@
 //! Kernels, warps and threads: which one is in focus, how to pick some, and what they are doing.
 
-use super::{CodeSite, Lane, Launch, Mask, Thread, Variable, Wait, WarpId};
+use super::{ActiveLaunch, CodeSite, Lane, Mask, NamedValue, ThreadCoordinates, WaitReason, WarpId};
 use serde::{Deserialize, Serialize};
 
 /// The GPU thread that commands apply to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Focus {
-    pub launch: Launch,
-    pub thread: Thread,
+    pub launch: ActiveLaunch,
+    pub thread: ThreadCoordinates,
     pub lane: Lane,
 }
 
@@ -26,8 +26,7 @@ pub struct Coordinates {
 
 /// Which threads a listing shows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: ThreadFilter
-pub struct Filter {
+pub struct ThreadFilter {
     pub coordinates: Coordinates,
     /// `Some(Some(n))` keeps the threads at breakpoint `n`, and `Some(None)` those at any breakpoint.
     pub breakpoint: Option<Option<u32>>,
@@ -44,25 +43,24 @@ pub struct HostThread {
 /// Consecutive threads that have something in common, such as a state or a value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ThreadRange<T> {
-    pub first: Thread,
-    pub last: Thread,
+    pub first: ThreadCoordinates,
+    pub last: ThreadCoordinates,
     pub count: u64,
     pub has_focus: bool,
     /// What the threads have in common.
-    // rename: common
-    pub what: T,
+    pub common: T,
 }
 
 impl<T: PartialEq> ThreadRange<T> {
     /// Adds a thread to a list of ranges. It extends the last range if it `follows` that and has the same in common.
-    pub fn fold(ranges: &mut Vec<Self>, thread: Thread, follows: bool, has_focus: bool, common: T) {
+    pub fn fold(ranges: &mut Vec<Self>, thread: ThreadCoordinates, follows: bool, has_focus: bool, common: T) {
         match ranges.last_mut() {
-            Some(range) if follows && range.what == common => {
+            Some(range) if follows && range.common == common => {
                 range.last = thread;
                 range.count += 1;
                 range.has_focus |= has_focus;
             }
-            _ => ranges.push(ThreadRange { first: thread, last: thread, count: 1, has_focus, what: common }),
+            _ => ranges.push(ThreadRange { first: thread, last: thread, count: 1, has_focus, common: common }),
         }
     }
 }
@@ -71,16 +69,15 @@ impl<T: PartialEq> ThreadRange<T> {
 pub struct ThreadState {
     /// The innermost place in the user's own code.
     pub site: CodeSite,
-    pub waits_for: Option<Wait>,
+    pub waits_for: Option<WaitReason>,
     /// Whether other lanes of the warp run first.
     pub is_divergent: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: WarpSummary
-pub struct WarpState {
+pub struct WarpSummary {
     pub id: WarpId,
-    pub first: Thread,
+    pub first: ThreadCoordinates,
     pub active: Mask,
     pub divergent: Mask,
     pub at_barrier: Mask,
@@ -90,7 +87,7 @@ pub struct WarpState {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KernelState {
-    pub launch: Launch,
+    pub launch: ActiveLaunch,
     pub name: String,
-    pub arguments: Vec<Variable>,
+    pub arguments: Vec<NamedValue>,
 }

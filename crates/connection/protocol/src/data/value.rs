@@ -4,16 +4,14 @@ use super::SourceLine;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: NamedValue
-pub struct Variable {
+pub struct NamedValue {
     pub name: String,
     pub value: String,
 }
 
 /// A value in an editor's tree of variables, where it may expand into members or elements.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-// rename: InspectedValue
-pub struct Inspected {
+pub struct InspectedValue {
     pub name: String,
     pub expression: String,
     pub value: String,
@@ -27,8 +25,7 @@ pub struct Inspected {
 
 /// A value that has entered the value history.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-// rename: PrintedValue
-pub struct Printed {
+pub struct PrintedValue {
     /// The N of `$N`.
     pub number: usize,
     pub value: String,
@@ -68,8 +65,7 @@ pub struct Derivation {
 
 /// How the `x` command reads memory: the N, F and U of `x/NFU`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// rename: MemoryFormat
-pub struct Units {
+pub struct MemoryFormat {
     pub count: u64,
     pub letter: char,
     pub size: u8,

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::thread::JoinHandle;
 
 /// Serves a fake session in a thread, which returns the requests that reached the server.
-fn connect(flags: &Signals, prefetches: bool) -> (Client, JoinHandle<Vec<Request>>) {
+fn connect(flags: &InterruptFlags, prefetches: bool) -> (Client, JoinHandle<Vec<Request>>) {
     let (server_reader, client_writer) = pipe().unwrap();
     let (client_reader, server_writer) = pipe().unwrap();
     let server = std::thread::spawn(move || {
@@ -30,10 +30,10 @@ fn connect(flags: &Signals, prefetches: bool) -> (Client, JoinHandle<Vec<Request
 }
 
 /// A client whose server sends these bytes, and then goes away.
-fn client_of(bytes: Vec<u8>, on_event: fn(Message)) -> Client {
+fn client_of(bytes: Vec<u8>, on_event: fn(SessionEvent)) -> Client {
     Client::new(
         Connection { reader: Box::new(Cursor::new(bytes)), writer: Box::new(sink()) },
-        Signals::default(),
+        InterruptFlags::default(),
         on_event,
     )
 }
@@ -44,16 +44,16 @@ fn reply_message(reply: Reply) -> SessionMessage {
 
 #[test]
 fn calls_reach_the_session_and_its_errors_come_back() {
-    let (mut client, _) = connect(&Signals::default(), false);
+    let (mut client, _) = connect(&InterruptFlags::default(), false);
     client.proceed(Motion::Next).unwrap();
     assert_eq!(client.evaluate("steps", None).unwrap(), "1");
-    let refusal = client.add_breakpoint(BreakpointRequest::at(Location::Here)).unwrap_err();
+    let refusal = client.add_breakpoint(BreakpointRequest::at(LocationSpec::Here)).unwrap_err();
     assert_eq!(refusal.0, "No frame is selected.");
 }
 
 #[test]
 fn a_prefetched_reply_costs_no_request_and_is_never_stale() {
-    let (mut client, server) = connect(&Signals::default(), true);
+    let (mut client, server) = connect(&InterruptFlags::default(), true);
     let settings = Settings { captures: true, ..Settings::default() };
     assert_eq!(client.settings(), Settings::default());
     client.change_settings(settings).unwrap();
@@ -64,31 +64,31 @@ fn a_prefetched_reply_costs_no_request_and_is_never_stale() {
 
 #[test]
 fn an_interrupt_stops_a_running_session() {
-    let flags = Signals::default();
+    let flags = InterruptFlags::default();
     let (client, _) = connect(&flags, false);
     let own_flags = flags.clone();
     let mut client = client.over_slow_link(Box::new(move |state| {
         own_flags.interrupt.fetch_or(state == WaitState::Begun, SeqCst);
     }));
-    assert!(matches!(client.proceed(Motion::Continue).unwrap().reason, Reason::Interrupted));
+    assert!(matches!(client.proceed(Motion::Continue).unwrap().reason, StopReason::Interrupted));
     assert!(!flags.interrupt.load(SeqCst));
 }
 
 #[test]
 fn an_interrupt_that_a_request_does_not_take_is_kept_for_the_next() {
-    let flags = Signals::default();
+    let flags = InterruptFlags::default();
     let (mut client, _) = connect(&flags, false);
-    flags.nudge.store(true, SeqCst);
+    flags.transparent.store(true, SeqCst);
     flags.interrupt.store(true, SeqCst);
     client.evaluate("steps", None).unwrap();
     assert!(flags.interrupt.load(SeqCst));
-    assert!(matches!(client.proceed(Motion::Continue).unwrap().reason, Reason::Nudged));
+    assert!(matches!(client.proceed(Motion::Continue).unwrap().reason, StopReason::TransparentInterrupt));
     assert!(!flags.interrupt.load(SeqCst));
 }
 
 #[test]
 fn a_client_that_goes_away_interrupts_the_session() {
-    let flags = Signals::default();
+    let flags = InterruptFlags::default();
     let mut server =
         SessionServer::new(Connection { reader: Box::new(std::io::empty()), writer: Box::new(sink()) }, flags.clone());
     assert_eq!(server.next_request(), None);
@@ -97,8 +97,8 @@ fn a_client_that_goes_away_interrupts_the_session() {
 
 #[test]
 fn events_are_delivered_before_the_reply() {
-    static EVENTS: Mutex<Vec<Message>> = Mutex::new(Vec::new());
-    let events = [Message::Output("i = 3\n".into()), Message::Notice("no lines".into())];
+    static EVENTS: Mutex<Vec<SessionEvent>> = Mutex::new(Vec::new());
+    let events = [SessionEvent::Output("i = 3\n".into()), SessionEvent::Notice("no lines".into())];
     let mut bytes = Vec::new();
     for message in events.clone().map(SessionMessage::Event).into_iter().chain([reply_message(Reply::Kill(Ok(())))]) {
         crate::framing::write(&mut bytes, &message).unwrap();

@@ -35,11 +35,11 @@ fn an_oversized_message_is_refused_before_its_body_is_read() {
     assert_eq!(stream, b"body");
 }
 
-fn location() -> impl Strategy<Value = Location> {
+fn location() -> impl Strategy<Value = LocationSpec> {
     prop_oneof![
-        Just(Location::Here),
-        any::<(Option<String>, u32)>().prop_map(|(file, number)| Location::Line { file, number }),
-        any::<u64>().prop_map(|address| Location::Address(Pc(address))),
+        Just(LocationSpec::Here),
+        any::<(Option<String>, u32)>().prop_map(|(file, number)| LocationSpec::Line { file, number }),
+        any::<u64>().prop_map(|address| LocationSpec::Address(Pc(address))),
     ]
 }
 

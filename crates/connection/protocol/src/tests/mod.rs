@@ -14,7 +14,7 @@ use std::time::Duration;
 /// runs until it is interrupted.
 #[derive(Default)]
 struct FakeSession {
-    flags: Signals,
+    flags: InterruptFlags,
     is_on_host: bool,
     steps: Cell<u32>,
     settings: Cell<Settings>,
@@ -27,7 +27,7 @@ fn site() -> CodeSite {
     CodeSite { pc: Pc(16), function: "saxpy".into(), line: None }
 }
 
-fn stop(reason: Reason) -> Stop {
+fn stop(reason: StopReason) -> Stop {
     Stop {
         reason,
         new_focus: None,
@@ -36,7 +36,7 @@ fn stop(reason: Reason) -> Stop {
         is_in_new_function: false,
         is_past: false,
         host_thread: None,
-        changes: Vec::new(),
+        watchpoint_hits: Vec::new(),
     }
 }
 
@@ -45,15 +45,15 @@ fn evaluate(text: &str) -> Request {
 }
 
 impl FakeSession {
-    fn run_until_interrupted(&self) -> Reason {
+    fn run_until_interrupted(&self) -> StopReason {
         while !self.flags.interrupt.swap(false, SeqCst) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        if self.flags.nudge.load(SeqCst) { Reason::Nudged } else { Reason::Interrupted }
+        if self.flags.transparent.load(SeqCst) { StopReason::TransparentInterrupt } else { StopReason::Interrupted }
     }
 
     fn add(&self, request: BreakpointRequest) -> Result<Breakpoint> {
-        if request.location == Location::Here {
+        if request.location == LocationSpec::Here {
             return Err(Error("No frame is selected.".into()));
         }
         self.last_number.update(|number| number + 1);
@@ -89,7 +89,7 @@ impl RequestHandler for FakeSession {
         Ok(match request {
             Request::Proceed { motion } => {
                 self.steps.update(|steps| steps + 1);
-                let reason = if motion == Motion::Continue { self.run_until_interrupted() } else { Reason::Step };
+                let reason = if motion == Motion::Continue { self.run_until_interrupted() } else { StopReason::Step };
                 Reply::Proceed(Ok(stop(reason)))
             }
             Request::Evaluate { text, .. } if text == "steps" => Reply::Evaluate(Ok(self.steps.get().to_string())),

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn breakpoints_keep_their_numbers_across_deleted_and_refused_ones() {
-    let at_line = |number| BreakpointRequest::at(Location::Line { file: None, number });
+    let at_line = |number| BreakpointRequest::at(LocationSpec::Line { file: None, number });
     let mut old = FakeSession::default();
     for line in 1..=5 {
         old.add_breakpoint(at_line(line)).unwrap();
@@ -12,7 +12,7 @@ fn breakpoints_keep_their_numbers_across_deleted_and_refused_ones() {
     let mut setup = SavedSetup::default();
     setup.update(old.settings(), old.breakpoints());
     old.change_breakpoint(1, BreakpointChange::Delete).unwrap();
-    old.breakpoints.borrow_mut()[0].request.location = Location::Here;
+    old.breakpoints.borrow_mut()[0].request.location = LocationSpec::Here;
     old.change_breakpoint(3, BreakpointChange::Enable(false)).unwrap();
     old.change_breakpoint(4, BreakpointChange::Ignore(7)).unwrap();
     old.change_breakpoint(5, BreakpointChange::Delete).unwrap();

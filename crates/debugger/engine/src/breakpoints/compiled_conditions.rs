@@ -9,7 +9,7 @@ use object::{Object, ObjectSection};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use warpstep_agent_protocol::Replacement;
+use warpstep_agent_protocol::FatbinReplacement;
 use warpstep_gpu_interface::Pc;
 use warpstep_protocol::Breakpoint;
 use warpstep_ptx::{Module, fatbin};
@@ -18,7 +18,7 @@ use warpstep_symbols::{CudaDebugInfo, DebugInfo, Expression};
 #[derive(Default)]
 pub struct CompiledConditions {
     /// The fat binaries that the program is to load in place of its own.
-    pub replacements: Vec<Replacement>,
+    pub replacements: Vec<FatbinReplacement>,
     /// The numbers of the breakpoints whose conditions are in them.
     pub breakpoints: BTreeSet<u32>,
 }
@@ -77,7 +77,7 @@ pub fn compile_conditions(
     let mut compiled = CompiledConditions::default();
     for original in fatbin::split_section(contents).ok()? {
         let Some((fatbin, numbers)) = rewrite_fatbin(original, &breakpoints, driver) else { continue };
-        compiled.replacements.push(Replacement {
+        compiled.replacements.push(FatbinReplacement {
             address: section.address() + (original.as_ptr().addr() - contents.as_ptr().addr()) as u64,
             wrappers: wrappers.address()..wrappers.address() + wrappers.size(),
             fatbin: fatbin.into(),

@@ -8,9 +8,9 @@ use crate::gpu::{GpuFocus, is_resident};
 use crate::listener::FrontEndListener;
 use crate::printf::format_values;
 use std::collections::{BTreeMap, BTreeSet};
-use warpstep_gpu_interface::{Activation, Gpu, Hit, Interest, Lane, Mask, Pc, lanes};
-use warpstep_protocol::{Breakpoint, BreakpointRequest, Message, Settings};
-use warpstep_symbols::{CodePlace, DebugInfo, Expression, Reader, check_syntax};
+use warpstep_gpu_interface::{Activation, BreakpointHit, EventInterest, Gpu, Lane, Mask, Pc, lanes};
+use warpstep_protocol::{Breakpoint, BreakpointRequest, SessionEvent, Settings};
+use warpstep_symbols::{CodePlace, DebugInfo, Expression, ValueReader, check_syntax};
 
 #[derive(Default)]
 pub struct DeviceBreakpoints {
@@ -62,8 +62,8 @@ pub struct BreakpointStop {
     pub breakpoints: Vec<Breakpoint>,
 }
 
-fn reader_for(gpu: &dyn Gpu, lane: Lane) -> Reader<'_> {
-    Reader::Thread(gpu, Activation { lane, depth: 0 })
+fn reader_for(gpu: &dyn Gpu, lane: Lane) -> ValueReader<'_> {
+    ValueReader::Thread(gpu, Activation { lane, depth: 0 })
 }
 
 impl BoundSite {
@@ -75,7 +75,7 @@ impl BoundSite {
         let scope = code.scope(place);
         if let Some(text) = &request.condition {
             let condition = Expression::parse(text, &scope).map_err(to_error)?;
-            condition.is_true(Reader::TypesOnly).map_err(to_error)?;
+            condition.is_true(ValueReader::TypesOnly).map_err(to_error)?;
             if condition.is_assignment() {
                 return refuse("A condition cannot assign; to compare, write ==.");
             }
@@ -85,7 +85,7 @@ impl BoundSite {
             if !values.is_empty() {
                 site.log_values = Expression::parse_list(values, &scope).map_err(to_error)?;
             }
-            format_values(format, &site.log_values, Reader::TypesOnly)?;
+            format_values(format, &site.log_values, ValueReader::TypesOnly)?;
         }
         Ok(site)
     }
@@ -94,7 +94,7 @@ impl BoundSite {
     fn lanes_that_hold(
         &self,
         gpu: &dyn Gpu,
-        hit: Hit,
+        hit: BreakpointHit,
         arrival: &WarpArrival,
         eligible: Mask,
         mut on_error: impl FnMut(Lane, warpstep_symbols::Error),
@@ -154,7 +154,7 @@ impl BreakpointBinding {
 }
 
 impl HitContext<'_> {
-    fn arrival(&self, hit: Hit, launch_stop: Option<CodePlace>) -> WarpArrival {
+    fn arrival(&self, hit: BreakpointHit, launch_stop: Option<CodePlace>) -> WarpArrival {
         // A replay crosses launches without resetting the focus, so a focus in another launch counts as none.
         let is_same_launch = |number| self.gpu.launch(hit.warp).is_some_and(|launch| launch.number == number);
         let focus = self.focus.filter(|focus| !self.is_past || is_same_launch(focus.launch));
@@ -232,10 +232,10 @@ impl DeviceBreakpoints {
         settings: &Settings,
         stops_at_launch: bool,
         skips_plain: bool,
-    ) -> (Interest, Vec<Pc>) {
+    ) -> (EventInterest, Vec<Pc>) {
         let on_device =
             table.enabled().filter(|breakpoint| breakpoint.host_sites.is_empty() || !breakpoint.sites.is_empty());
-        let interest = Interest {
+        let interest = EventInterest {
             modules: stops_at_launch || on_device.clone().next().is_some(),
             // The next launch clears the focus, and so brings the plain breakpoints back.
             launches: stops_at_launch || (skips_plain && on_device.clone().any(is_plain)),
@@ -256,7 +256,7 @@ impl DeviceBreakpoints {
     /// Evaluates the breakpoints at a hit and applies the stop decision. In the past, nothing is counted or printed.
     pub fn on_hit(
         &mut self,
-        hit: Hit,
+        hit: BreakpointHit,
         context: &HitContext<'_>,
         table: &mut BreakpointTable,
         listener: &mut FrontEndListener,
@@ -280,7 +280,7 @@ impl DeviceBreakpoints {
                     && let Some(thread) = gpu.coordinates(lane)
                 {
                     let problem = format!("the condition of breakpoint {number} counts as false where it has no value");
-                    messages.push((number, Message::Notice(format!("{problem}, first for {thread}: {error}"))));
+                    messages.push((number, SessionEvent::Notice(format!("{problem}, first for {thread}: {error}"))));
                 }
             };
             let holding = site.lanes_that_hold(gpu, hit, &arrival, arrival.eligible_lanes(breakpoint), report_error);
@@ -289,7 +289,8 @@ impl DeviceBreakpoints {
                 Some((format, _)) => {
                     for index in lanes(holding) {
                         let line = format_values(format, &site.log_values, reader_for(gpu, hit.warp.lane(index)));
-                        messages.push((number, Message::Output(line.unwrap_or_else(|error| format!("<{error}>\n")))));
+                        messages
+                            .push((number, SessionEvent::Output(line.unwrap_or_else(|error| format!("<{error}>\n")))));
                     }
                     printed_lines.push((number, holding.count_ones()));
                 }
@@ -306,8 +307,10 @@ impl DeviceBreakpoints {
         for (number, index) in decision.met_during_step {
             if let Some(thread) = gpu.coordinates(hit.warp.lane(index)) {
                 let text = format!("{thread} met breakpoint {number} during the step; the focus stays");
-                messages
-                    .insert(messages.partition_point(|(other, _)| *other <= number), (number, Message::Notice(text)));
+                messages.insert(
+                    messages.partition_point(|(other, _)| *other <= number),
+                    (number, SessionEvent::Notice(text)),
+                );
             }
         }
         messages.into_iter().for_each(|(_, message)| listener.send(message));
@@ -359,11 +362,12 @@ mod tests {
         let gpu = FakeGpu::new(2, 64);
         let context = HitContext { gpu: &gpu, focus: None, breaks_for_all_warps: false, is_stepping: false, is_past };
         let (sender, messages) = mpsc::channel();
-        let mut listener = FrontEndListener(Box::new(move |(Message::Notice(text) | Message::Output(text))| {
-            sender.send(text).unwrap()
-        }));
+        let mut listener =
+            FrontEndListener(Box::new(move |(SessionEvent::Notice(text) | SessionEvent::Output(text))| {
+                sender.send(text).unwrap()
+            }));
         let stop = |slot| match bound.on_hit(
-            Hit { warp: warp_id(slot), lanes: !0, pc: ENTRY },
+            BreakpointHit { warp: warp_id(slot), lanes: !0, pc: ENTRY },
             &context,
             table,
             &mut listener,

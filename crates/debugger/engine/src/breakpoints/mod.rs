@@ -92,10 +92,10 @@ impl BreakpointTable {
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use warpstep_protocol::{HitCondition, Location};
+    use warpstep_protocol::{HitCondition, LocationSpec};
 
     pub fn request() -> BreakpointRequest {
-        BreakpointRequest::at(Location::Function("kernel".into()))
+        BreakpointRequest::at(LocationSpec::Function("kernel".into()))
     }
 
     pub fn plain(number: u32) -> Breakpoint {

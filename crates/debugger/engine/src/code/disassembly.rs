@@ -6,33 +6,33 @@ use std::path::Path;
 use std::rc::Rc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::Pc;
-use warpstep_protocol::{Instruction, Language, Location};
+use warpstep_protocol::{AssemblyLanguage, DisassembledInstruction, LocationSpec};
 use warpstep_symbols::CodePlace;
 
 impl DeviceCode {
     /// Lists the function at a location. `current_pc` returns the instruction to mark.
     pub fn disassemble(
         &self,
-        location: &Location,
-        language: Language,
+        location: &LocationSpec,
+        language: AssemblyLanguage,
         nvdisasm: Option<&Path>,
         current_pc: &dyn Fn() -> Option<Pc>,
-    ) -> Result<Vec<Instruction>> {
+    ) -> Result<Vec<DisassembledInstruction>> {
         let found = self.places(location).first().and_then(|place| Some((place.pc, self.symbols(place.pc)?)));
         let (pc, symbols) = found.ok_or_else(|| Error(format!("No device code matches {location}.")))?;
         let sass = match (symbols.cubin(), language) {
-            (None, Language::Native) | (_, Language::Ptx) => Rc::default(),
+            (None, AssemblyLanguage::Native) | (_, AssemblyLanguage::Ptx) => Rc::default(),
             (None, _) => {
                 return refuse("There is SASS only for code that a real GPU has loaded; use --target gpu, and run.");
             }
             (Some(cubin), _) => self.cached_sass(cubin, pc, nvdisasm)?,
         };
-        let shows_ptx = sass.is_empty() || language == Language::Both;
+        let shows_ptx = sass.is_empty() || language == AssemblyLanguage::Both;
         let labels = symbols.labels(pc);
         let current = current_pc();
         let describe = |(index, (pc, _)): (usize, (Pc, _))| {
             let from_here = &labels[labels.partition_point(|&(at, _)| at < pc)..];
-            Instruction {
+            DisassembledInstruction {
                 pc,
                 labels: from_here.iter().take_while(|&&(at, _)| at == pc).map(|(_, name)| name.to_string()).collect(),
                 ptx: shows_ptx.then(|| symbols.instruction_text(pc)).flatten(),

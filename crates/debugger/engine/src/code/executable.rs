@@ -5,7 +5,7 @@ use crate::error::{Result, to_error};
 use object::{Object, ObjectSection};
 use std::path::Path;
 use warpstep_cubin::Cubin;
-use warpstep_gpu_interface::{Kind, Pc};
+use warpstep_gpu_interface::{GpuKind, Pc};
 use warpstep_ptx::fatbin;
 use warpstep_symbols::{CudaDebugInfo, of_fatbins};
 
@@ -15,7 +15,7 @@ fn placeholder_base(index: usize) -> Pc {
 }
 
 /// A script or an interpreter has no device code, and that is not an error.
-pub fn read_modules(path: &Path, kind: Kind) -> Result<Vec<ModuleSymbols>> {
+pub fn read_modules(path: &Path, kind: GpuKind) -> Result<Vec<ModuleSymbols>> {
     let bytes = std::fs::read(path).unwrap_or_default();
     let Ok(file) = object::File::parse(&*bytes) else { return Ok(Vec::new()) };
     let mut modules = Vec::new();
@@ -26,7 +26,7 @@ pub fn read_modules(path: &Path, kind: Kind) -> Result<Vec<ModuleSymbols>> {
             let base = placeholder_base(modules.len() + machine_code.len());
             match of_fatbins(&[fatbin], base) {
                 ref result
-                    if kind != Kind::Virtual
+                    if kind != GpuKind::Virtual
                         && !(result.is_ok() && fatbin::has_ptx(fatbin))
                         && let Ok(Some(image)) = fatbin::cubin(fatbin) =>
                 {
@@ -39,7 +39,7 @@ pub fn read_modules(path: &Path, kind: Kind) -> Result<Vec<ModuleSymbols>> {
     }
     // If some fat binaries have PTX, those with only machine code are the device linker's copies of the same code.
     if modules.is_empty() {
-        let cubins = machine_code.into_iter().flat_map(|(image, base)| Cubin::placed(image, base.0));
+        let cubins = machine_code.into_iter().flat_map(|(image, base)| Cubin::from_compiled_image(image, base.0));
         for cubin in cubins.filter(|cubin| !cubin.functions.is_empty()) {
             modules.push(Box::new(CudaDebugInfo::of_cubin(cubin.into())));
         }

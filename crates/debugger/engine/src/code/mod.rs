@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use warpstep_gpu_interface::{Kind, MachineCode, Pc};
-use warpstep_protocol::{CodeSite, Location, SourceLine};
-use warpstep_symbols::{CodePlace, DebugInfo, Line, Scope, SourceFrame};
-use warpstep_user_files::Stamp;
+use warpstep_gpu_interface::{GpuKind, MachineCode, Pc};
+use warpstep_protocol::{CodeSite, LocationSpec, SourceLine};
+use warpstep_symbols::{CodePlace, DebugInfo, FileLine, Scope, SourceFrame};
+use warpstep_user_files::FileStamp;
 
 /// Returns the fat binaries of each module of a recording.
 pub type RecordedModules = Box<dyn Fn() -> Vec<Vec<Vec<u8>>>>;
@@ -25,8 +25,8 @@ pub type ModuleSymbols = Box<dyn DebugInfo>;
 pub struct DeviceCode {
     executable: PathBuf,
     /// Identifies the build of the executable that the other fields describe.
-    stamp: Option<Stamp>,
-    kind: Kind,
+    stamp: Option<FileStamp>,
+    kind: GpuKind,
     /// This is set for a recording, which holds its own modules and sources.
     pub recorded: Option<RecordedModules>,
     pub loaded: Vec<ModuleSymbols>,
@@ -39,7 +39,7 @@ pub struct DeviceCode {
     has_host_lines: OnceCell<bool>,
 }
 
-pub fn source_line(line: &Line) -> SourceLine {
+pub fn source_line(line: &FileLine) -> SourceLine {
     SourceLine { file: line.file.to_string(), number: line.number }
 }
 
@@ -48,19 +48,19 @@ fn site_of(pc: Pc, frame: &SourceFrame) -> CodeSite {
 }
 
 /// Returns the places of one module that match a location. A line must name its file.
-pub fn places_in(symbols: &dyn DebugInfo, location: &Location) -> Vec<CodePlace> {
+pub fn places_in(symbols: &dyn DebugInfo, location: &LocationSpec) -> Vec<CodePlace> {
     match location {
-        Location::Line { file: Some(file), number } => symbols.line_places(file, *number),
-        Location::Function(name) => symbols.function_places(name),
-        &Location::Address(pc) if symbols.contains(pc) => vec![CodePlace { pc, inner_frames: 0 }],
+        LocationSpec::Line { file: Some(file), number } => symbols.line_places(file, *number),
+        LocationSpec::Function(name) => symbols.function_places(name),
+        &LocationSpec::Address(pc) if symbols.contains(pc) => vec![CodePlace { pc, inner_frames: 0 }],
         _ => Vec::new(),
     }
 }
 
 impl DeviceCode {
-    pub fn new(executable: PathBuf, kind: Kind) -> DeviceCode {
+    pub fn new(executable: PathBuf, kind: GpuKind) -> DeviceCode {
         DeviceCode {
-            stamp: Stamp::of(&executable),
+            stamp: FileStamp::of(&executable),
             executable,
             kind,
             recorded: None,
@@ -78,7 +78,7 @@ impl DeviceCode {
     }
 
     pub fn is_executable(&self, path: &Path) -> bool {
-        Stamp::of(path) == self.stamp
+        FileStamp::of(path) == self.stamp
     }
 
     /// Forgets the modules of a run. It forgets the libraries too, since they may be rebuilt before the next run.
@@ -164,7 +164,7 @@ impl DeviceCode {
     }
 
     /// Returns the places that match a location in the loaded modules or, if there are none, in the file.
-    pub fn places(&self, location: &Location) -> Vec<CodePlace> {
+    pub fn places(&self, location: &LocationSpec) -> Vec<CodePlace> {
         let within = |modules: &[ModuleSymbols]| {
             modules.iter().flat_map(|symbols| places_in(&**symbols, location)).collect::<Vec<_>>()
         };

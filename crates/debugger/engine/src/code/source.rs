@@ -3,7 +3,7 @@
 use super::{DeviceCode, source_line};
 use crate::error::{Error, Result, refuse};
 use std::path::Path;
-use warpstep_protocol::{Location, SourceLine};
+use warpstep_protocol::{LocationSpec, SourceLine};
 use warpstep_symbols::{DebugInfo, source};
 
 pub fn read_source(file: &str) -> Result<Vec<String>> {
@@ -20,9 +20,9 @@ impl DeviceCode {
         }
     }
 
-    pub fn find_line(&self, location: &Location) -> Result<SourceLine> {
+    pub fn find_line(&self, location: &LocationSpec) -> Result<SourceLine> {
         let found = match location {
-            Location::Line { file: Some(file), number } => self
+            LocationSpec::Line { file: Some(file), number } => self
                 .all()
                 .find_map(|symbols| symbols.find_file(file))
                 .map(|file| SourceLine { file: file.to_string(), number: *number }),

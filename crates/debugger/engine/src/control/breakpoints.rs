@@ -6,8 +6,8 @@ use crate::breakpoints::{BreakpointBinding, BreakpointStop, HitContext, HitOutco
 use crate::error::{Error, Result, refuse};
 use crate::inferior::Inferior;
 use crate::watchpoints::Watchpoint;
-use warpstep_gpu_interface::{Hit, Kind};
-use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, Location, Reason};
+use warpstep_gpu_interface::{BreakpointHit, GpuKind};
+use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, LocationSpec, StopReason};
 
 impl Controller<'_> {
     pub fn add_breakpoint(&mut self, mut request: BreakpointRequest) -> Result<Breakpoint> {
@@ -16,10 +16,12 @@ impl Controller<'_> {
         }
         request.location = self.inspector().resolve(request.location)?;
         let watchpoint = match request.location {
-            Location::Address(pc) if !self.selection.side().may_be_instruction(self.inferior, pc) => {
+            LocationSpec::Address(pc) if !self.selection.side().may_be_instruction(self.inferior, pc) => {
                 return refuse(format!("No loaded instruction is at {pc}."));
             }
-            Location::Value { ref expression, reads, writes } => Some(self.new_watchpoint(expression, reads, writes)?),
+            LocationSpec::Value { ref expression, reads, writes } => {
+                Some(self.new_watchpoint(expression, reads, writes)?)
+            }
             _ => None,
         };
         let breakpoint = self.install(self.breakpoints.draft(request))?;
@@ -28,7 +30,7 @@ impl Controller<'_> {
     }
 
     fn new_watchpoint(&self, expression: &str, reads: bool, writes: bool) -> Result<Watchpoint> {
-        if self.kind() != Kind::Virtual {
+        if self.kind() != GpuKind::Virtual {
             return refuse("No GPU has watchpoints, but the virtual one does: use --target virtual.");
         }
         let parsed = self.inspector().parse(expression)?;
@@ -67,8 +69,8 @@ impl Controller<'_> {
         for breakpoint in self.breakpoints.iter().cloned().collect::<Vec<_>>() {
             let number = breakpoint.number;
             let result = match breakpoint.request.location {
-                Location::Value { .. } => continue,
-                Location::Address(_) if is_rebuilt => refuse("Its address is one of the earlier build."),
+                LocationSpec::Value { .. } => continue,
+                LocationSpec::Address(_) if is_rebuilt => refuse("Its address is one of the earlier build."),
                 _ => self.install(breakpoint),
             };
             if let Err(error) = result
@@ -137,7 +139,7 @@ impl Controller<'_> {
     }
 
     /// Handles a warp's arrival at breakpoints, in the present or the past, and returns the stop if it is one.
-    pub(super) fn on_hit(&mut self, hit: Hit, is_stepping: bool) -> Option<BreakpointStop> {
+    pub(super) fn on_hit(&mut self, hit: BreakpointHit, is_stepping: bool) -> Option<BreakpointStop> {
         let Inferior { gpu, history, breakpoints, .. } = &mut *self.inferior;
         let context = HitContext {
             gpu: gpu.get().ok()?,
@@ -155,9 +157,12 @@ impl Controller<'_> {
     }
 
     /// Gives the focus to the thread that has stopped, and deletes the temporary breakpoints that it hit.
-    pub(super) fn stop_at(&mut self, BreakpointStop { lane, hidden_frames, breakpoints }: BreakpointStop) -> Reason {
+    pub(super) fn stop_at(
+        &mut self,
+        BreakpointStop { lane, hidden_frames, breakpoints }: BreakpointStop,
+    ) -> StopReason {
         self.breakpoints.remove_temporary(&breakpoints);
         self.inferior.gpu.set_focus(lane, hidden_frames);
-        if breakpoints.is_empty() { Reason::Launch } else { Reason::Breakpoints(breakpoints) }
+        if breakpoints.is_empty() { StopReason::Launch } else { StopReason::Breakpoints(breakpoints) }
     }
 }

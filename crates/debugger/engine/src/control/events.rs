@@ -3,13 +3,13 @@
 use super::Controller;
 use crate::error::{Result, refuse};
 use crate::watchpoints::WatchStop;
-use warpstep_gpu_interface::{Event, Finding, Goal, Sighting};
-use warpstep_protocol::Reason;
+use warpstep_gpu_interface::{Finding, GpuEvent, ProbeHit, StepGoal};
+use warpstep_protocol::StopReason;
 use warpstep_symbols::DebugInfo;
 
 impl Controller<'_> {
     /// Lets the GPU and the host run freely.
-    pub(super) fn run_to_stop(&mut self) -> Result<Reason> {
+    pub(super) fn run_to_stop(&mut self) -> Result<StopReason> {
         self.inferior.gpu.has_faulted = false;
         self.selection.host = None;
         loop {
@@ -24,8 +24,8 @@ impl Controller<'_> {
             let is_host_stopped = self.inferior.host.has_unreported_halt();
             let gpu = self.inferior.gpu.get_mut()?;
             let reason = match if is_host_stopped { gpu.catch_up() } else { gpu.resume() } {
-                Event::Interrupted => self.on_interrupt(is_host_stopped)?,
-                Event::Breakpoints(hits) => {
+                GpuEvent::Interrupted => self.on_interrupt(is_host_stopped)?,
+                GpuEvent::Breakpoints(hits) => {
                     self.inferior.gpu.queued_hits.extend(hits);
                     None
                 }
@@ -38,15 +38,15 @@ impl Controller<'_> {
     }
 
     /// Runs the thread in focus towards a goal. Returns `None` if it got there, or to a breakpoint that is not a stop.
-    pub(super) fn run_to_goal(&mut self, goal: Goal<'_>) -> Result<Option<Reason>> {
+    pub(super) fn run_to_goal(&mut self, goal: StepGoal<'_>) -> Result<Option<StopReason>> {
         let lane = self.view().live_focus()?.lane;
         loop {
             self.arm_gpu()?;
             let event = self.inferior.gpu.get_mut()?.step(lane, goal);
             self.inferior.gpu.drop_stale_hits();
             match event {
-                Event::Stepped => return Ok(None),
-                Event::Breakpoints(hits) => {
+                GpuEvent::Stepped => return Ok(None),
+                GpuEvent::Breakpoints(hits) => {
                     let has_arrived = hits.iter().any(|hit| hit.warp == lane.warp && lane.is_in(hit.lanes));
                     let stops: Vec<_> = hits.into_iter().filter_map(|hit| self.on_hit(hit, true)).collect();
                     if has_arrived {
@@ -60,16 +60,16 @@ impl Controller<'_> {
     }
 
     /// Handles a halt for a watchpoint on the way forwards. If it is a stop, the accessing thread takes the focus.
-    pub(super) fn on_watch_halt(&mut self, sighting: &Sighting, is_stepping: bool) -> Option<Reason> {
+    pub(super) fn on_watch_halt(&mut self, sighting: &ProbeHit, is_stepping: bool) -> Option<StopReason> {
         let WatchStop(lane) = self.watch_evaluator().on_halt(sighting, is_stepping)?;
         self.inferior.focus_on_cause(lane);
-        Some(Reason::Watchpoint)
+        Some(StopReason::Watchpoint)
     }
 
     /// Handles the events that mean the same in a step and in a free run, and returns the stop if there is one.
-    fn on_event(&mut self, event: &Event, is_stepping: bool) -> Result<Option<Reason>> {
+    fn on_event(&mut self, event: &GpuEvent, is_stepping: bool) -> Result<Option<StopReason>> {
         match event {
-            Event::ModuleLoaded { module, base } => {
+            GpuEvent::ModuleLoaded { module, base } => {
                 tracing::debug!(%base, "module loaded");
                 let mut symbols = warpstep_symbols::of_module(module, *base);
                 let is_debugging = self.inferior.program.is_debugging;
@@ -79,7 +79,7 @@ impl Controller<'_> {
                 }
                 self.add_module(symbols, is_debugging);
             }
-            Event::CubinChanged { old, new } => {
+            GpuEvent::CubinChanged { old, new } => {
                 tracing::debug!(unloads = old.is_some(), loads = new.is_some(), "machine code changed");
                 for symbols in self.inferior.code.unload_machine_code(old.as_ref()) {
                     self.inferior.breakpoints.unbind_module(&*symbols);
@@ -89,7 +89,7 @@ impl Controller<'_> {
                     self.add_module(symbols, has_variables);
                 }
             }
-            &Event::LaunchBegan(entry) => {
+            &GpuEvent::LaunchBegan(entry) => {
                 tracing::debug!(%entry, "launch began");
                 let entry = Some(entry).filter(|_| self.stops_at_launch());
                 self.inferior.breakpoints.launch_stop =
@@ -97,35 +97,35 @@ impl Controller<'_> {
                 self.inferior.gpu.focus = None;
                 self.watch_evaluator().bind_globals();
             }
-            Event::Sighted(sighting) => return Ok(self.on_watch_halt(sighting, is_stepping)),
-            Event::Finding(finding, lane) => {
+            GpuEvent::ProbeHit(sighting) => return Ok(self.on_watch_halt(sighting, is_stepping)),
+            GpuEvent::Finding(finding, lane) => {
                 if let &Some(lane) = lane {
                     self.inferior.focus_on_user_frame(lane, 0);
                 }
-                return Ok(Some(Reason::Finding(Finding::clone(finding))));
+                return Ok(Some(StopReason::Finding(Finding::clone(finding))));
             }
-            Event::Notice(text) => self.listener.notice(text),
-            Event::Fault(fault) => {
+            GpuEvent::Notice(text) => self.listener.notice(text),
+            GpuEvent::Fault(fault) => {
                 self.inferior.gpu.has_faulted = true;
                 self.inferior.gpu.queued_hits.clear();
                 self.inferior.focus_on_cause(fault.lane);
-                return Ok(Some(Reason::Fault(self.view().describe_fault(fault)?)));
+                return Ok(Some(StopReason::Fault(self.view().describe_fault(fault)?)));
             }
-            Event::Interrupted => return self.inferior.focus_on_any().map(|()| Some(Reason::Interrupted)),
-            Event::CallFailed { call, error } => {
+            GpuEvent::Interrupted => return self.inferior.focus_on_any().map(|()| Some(StopReason::Interrupted)),
+            GpuEvent::CallFailed { call, error } => {
                 self.inferior.focus_on_any()?;
                 self.select_host_if_gpu_is_idle();
-                return Ok(Some(Reason::CallFailed { call: call.clone(), error: error.clone() }));
+                return Ok(Some(StopReason::CallFailed { call: call.clone(), error: error.clone() }));
             }
-            Event::Failed(why) => return refuse(why),
-            Event::ThreadExited => return Ok(Some(Reason::ThreadExited)),
-            &Event::Exited(exit) => {
-                let reason = Reason::Exited { exit, ran_all_kernels: self.inferior.gpu.get()?.ran_all_kernels() };
+            GpuEvent::Failed(why) => return refuse(why),
+            GpuEvent::ThreadExited => return Ok(Some(StopReason::ThreadExited)),
+            &GpuEvent::Exited(exit) => {
+                let reason = StopReason::Exited { exit, ran_all_kernels: self.inferior.gpu.get()?.ran_all_kernels() };
                 self.release();
                 self.inferior.program.last_exit = Some(reason.clone());
                 return Ok(Some(reason));
             }
-            Event::Stepped | Event::Breakpoints(_) => {}
+            GpuEvent::Stepped | GpuEvent::Breakpoints(_) => {}
         }
         Ok(None)
     }

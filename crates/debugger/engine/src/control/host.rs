@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::host::{HostFrame, HostHalt, HostHaltCause};
 use std::sync::atomic::Ordering::SeqCst;
 use warpstep_gpu_interface::Pc;
-use warpstep_protocol::{Frame, Message, Motion, Reason};
+use warpstep_protocol::{Motion, SessionEvent, StackFrame, StopReason};
 
 impl Controller<'_> {
     /// Call this at every stop.
@@ -18,7 +18,7 @@ impl Controller<'_> {
         Ok(())
     }
 
-    pub(super) fn step_host(&mut self, frame: HostFrame, motion: Motion) -> Result<Reason> {
+    pub(super) fn step_host(&mut self, frame: HostFrame, motion: Motion) -> Result<StopReason> {
         let line = self.inspector().current_line().ok();
         let motion = match motion {
             Motion::Until(Some(location)) => Motion::Until(Some(self.inspector().resolve(location)?)),
@@ -30,7 +30,7 @@ impl Controller<'_> {
     }
 
     /// Selects a host thread's innermost frame that has a source file.
-    pub fn select_host_thread(&mut self, thread: u32) -> Result<Frame> {
+    pub fn select_host_thread(&mut self, thread: u32) -> Result<StackFrame> {
         let (host, context) = self.inferior.host_mut();
         let index = host.frame_with_source(context, thread)?;
         self.selection.host = Some(HostFrame { thread, index: 0 });
@@ -46,7 +46,7 @@ impl Controller<'_> {
 
     /// Finds out why the wait for the GPU was interrupted, and returns the stop if it is one. `has_caught_up` says
     /// that the GPU has finished the work of a host that had halted.
-    pub(super) fn on_interrupt(&mut self, has_caught_up: bool) -> Result<Option<Reason>> {
+    pub(super) fn on_interrupt(&mut self, has_caught_up: bool) -> Result<Option<StopReason>> {
         let (host, context) = self.inferior.host_mut();
         if has_caught_up && let Some(halt) = host.take_unreported_halt() {
             return self.on_host_halt(halt);
@@ -62,26 +62,28 @@ impl Controller<'_> {
         if host.has_halted_by_itself() {
             return Ok(None);
         }
-        if signals.nudge.swap(false, SeqCst) {
-            return Ok(Some(Reason::Nudged));
+        if signals.transparent.swap(false, SeqCst) {
+            return Ok(Some(StopReason::TransparentInterrupt));
         }
         self.halt_host()?;
         self.inferior.focus_on_any()?;
         self.select_host_if_gpu_is_idle();
-        Ok(Some(Reason::Interrupted))
+        Ok(Some(StopReason::Interrupted))
     }
 
-    fn on_host_halt(&mut self, HostHalt { thread, cause }: HostHalt) -> Result<Option<Reason>> {
+    fn on_host_halt(&mut self, HostHalt { thread, cause }: HostHalt) -> Result<Option<StopReason>> {
         tracing::debug!(thread, "host halted");
         self.selection.host = Some(HostFrame { thread, index: 0 });
         let reason = match cause {
             HostHaltCause::Breakpoint { gdb_number, pc } => self.on_host_breakpoint(&gdb_number, pc),
             HostHaltCause::Signal(signal) => {
                 self.select_host_thread(thread)?;
-                Some(Reason::Signal(signal))
+                Some(StopReason::Signal(signal))
             }
-            HostHaltCause::Returned(value) => Some(Reason::Returned(value.map(|value| self.record_value(None, value)))),
-            HostHaltCause::Step => Some(Reason::Step),
+            HostHaltCause::Returned(value) => {
+                Some(StopReason::Returned(value.map(|value| self.record_value(None, value))))
+            }
+            HostHaltCause::Step => Some(StopReason::Step),
         };
         if reason.is_none() {
             self.selection.host = None;
@@ -89,7 +91,7 @@ impl Controller<'_> {
         Ok(reason)
     }
 
-    fn on_host_breakpoint(&mut self, gdb_number: &str, pc: Pc) -> Option<Reason> {
+    fn on_host_breakpoint(&mut self, gdb_number: &str, pc: Pc) -> Option<StopReason> {
         let (host, context) = self.inferior.host_mut();
         host.update_locations(context, self.breakpoints, self.listener);
         let number = host.intended_hit(gdb_number, pc)?;
@@ -102,11 +104,11 @@ impl Controller<'_> {
         let hit = self.breakpoints.get(number)?.clone();
         if let Some((format, values)) = &hit.request.log {
             let text = self.inspector().printf(format, values).unwrap_or_else(|error| format!("<{error}>\n"));
-            self.listener.send(Message::Output(text));
+            self.listener.send(SessionEvent::Output(text));
             return None;
         }
         let hits = vec![hit];
         self.breakpoints.remove_temporary(&hits);
-        Some(Reason::Breakpoints(hits))
+        Some(StopReason::Breakpoints(hits))
     }
 }

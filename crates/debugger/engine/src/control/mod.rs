@@ -19,8 +19,8 @@ use crate::inspect::Inspector;
 use crate::listener::FrontEndListener;
 use crate::selection::SideSelection;
 use crate::watchpoints::WatchEvaluator;
-use warpstep_gpu_interface::{History, Kind, Probe};
-use warpstep_protocol::{Motion, Printed, Reason, Settings, Stop};
+use warpstep_gpu_interface::{GpuKind, History, Probe};
+use warpstep_protocol::{Motion, PrintedValue, Settings, Stop, StopReason};
 use warpstep_symbols::Object;
 
 pub struct Controller<'a> {
@@ -37,7 +37,7 @@ impl Controller<'_> {
     /// Carries out a motion, and describes the stop at which it ends.
     pub fn proceed(&mut self, motion: Motion) -> Result<Stop> {
         tracing::debug!(?motion, "resuming");
-        if self.kind() == Kind::CoreDump && !self.inferior.code.loaded.is_empty() {
+        if self.kind() == GpuKind::CoreDump && !self.inferior.code.loaded.is_empty() {
             return refuse("A core dump cannot run. Start the program with `warpstep debug PROGRAM` to step it.");
         }
         let focus_before = self.inferior.gpu.focus;
@@ -60,7 +60,7 @@ impl Controller<'_> {
             self.watch_evaluator().record_last_changes();
         }
         let is_past = self.inferior.history.is_past();
-        if !is_past && !matches!(reason, Reason::Present(_) | Reason::NoHistory(_)) {
+        if !is_past && !matches!(reason, StopReason::Present(_) | StopReason::NoHistory(_)) {
             self.inferior.history.present_reason = reason.clone();
         }
         let host_thread = self.selection.host.map(|frame| frame.thread);
@@ -69,8 +69,10 @@ impl Controller<'_> {
         tracing::debug!(reason = reason_name(&reason), focus = ?after, host_thread, is_past, "stopped");
         let has_moved = after != before && host_thread.is_none();
         let is_first_in_launch = after.is_some_and(|(launch, _)| before.is_none_or(|(earlier, _)| earlier != launch));
-        let can_narrow =
-            matches!(reason, Reason::Breakpoints(_) | Reason::Launch | Reason::Interrupted | Reason::CallFailed { .. });
+        let can_narrow = matches!(
+            reason,
+            StopReason::Breakpoints(_) | StopReason::Launch | StopReason::Interrupted | StopReason::CallFailed { .. }
+        );
         let side = self.selection.side();
         Ok(Stop {
             new_focus: self.view().describe_focus().ok().filter(|_| has_moved),
@@ -81,7 +83,7 @@ impl Controller<'_> {
                 && !self.settings.breaks_for_all_warps
                 && !self.inferior.gpu.has_faulted,
             is_past,
-            changes: std::mem::take(&mut self.inferior.watchpoints.changes),
+            watchpoint_hits: std::mem::take(&mut self.inferior.watchpoints.changes),
             frame: side.frame(self.inferior).ok(),
             is_in_new_function: has_moved || side.current_call(self.inferior) != call_before,
             reason,
@@ -89,7 +91,7 @@ impl Controller<'_> {
     }
 
     /// `continue` moves the whole process. Every other motion moves the selected thread.
-    fn dispatch(&mut self, motion: Motion) -> Result<Reason> {
+    fn dispatch(&mut self, motion: Motion) -> Result<StopReason> {
         let exiting_step = self.inferior.history.exiting_step.take();
         let is_past = self.inferior.history.is_past();
         match (motion, self.selection.host) {
@@ -109,7 +111,7 @@ impl Controller<'_> {
             (_, Some(_)) if is_past => refuse("The host waits in the present; `continue` leads back there."),
             (motion, Some(frame)) => self.step_host(frame, motion),
             (_, None) if self.inferior.gpu.has_faulted => refuse(match self.kind() {
-                Kind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
+                GpuKind::Virtual => "The kernel has faulted and cannot go on. `continue` gives the program its error.",
                 _ => "The kernel has faulted and cannot go on. `continue` ends the program.",
             }),
             (motion, None) => self.step_gpu(motion),
@@ -117,12 +119,12 @@ impl Controller<'_> {
     }
 
     /// Numbers a value that the user is shown. `object` is what `$N` stands for, if the value can be kept.
-    pub fn record_value(&mut self, object: Option<Object>, value: String) -> Printed {
+    pub fn record_value(&mut self, object: Option<Object>, value: String) -> PrintedValue {
         self.values.push(object);
-        Printed { number: self.values.len(), value }
+        PrintedValue { number: self.values.len(), value }
     }
 
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> GpuKind {
         self.inferior.program.target.kind
     }
 
@@ -150,22 +152,22 @@ impl Controller<'_> {
 }
 
 /// Names a stop for the log. The reason itself is not logged, since it may hold the program's values.
-fn reason_name(reason: &Reason) -> &'static str {
+fn reason_name(reason: &StopReason) -> &'static str {
     match reason {
-        Reason::Breakpoints(_) => "breakpoint",
-        Reason::Launch => "launch",
-        Reason::Watchpoint => "watchpoint",
-        Reason::Finding(_) => "finding",
-        Reason::NoHistory(_) => "start of history",
-        Reason::Present(_) => "present",
-        Reason::Step => "step",
-        Reason::Returned(_) => "return",
-        Reason::Fault(_) => "fault",
-        Reason::Interrupted => "interrupt",
-        Reason::Nudged => "transparent interrupt",
-        Reason::Signal(_) => "signal",
-        Reason::CallFailed { .. } => "failed call",
-        Reason::ThreadExited => "thread exit",
-        Reason::Exited { .. } => "exit",
+        StopReason::Breakpoints(_) => "breakpoint",
+        StopReason::Launch => "launch",
+        StopReason::Watchpoint => "watchpoint",
+        StopReason::Finding(_) => "finding",
+        StopReason::NoHistory(_) => "start of history",
+        StopReason::Present(_) => "present",
+        StopReason::Step => "step",
+        StopReason::Returned(_) => "return",
+        StopReason::Fault(_) => "fault",
+        StopReason::Interrupted => "interrupt",
+        StopReason::TransparentInterrupt => "transparent interrupt",
+        StopReason::Signal(_) => "signal",
+        StopReason::CallFailed { .. } => "failed call",
+        StopReason::ThreadExited => "thread exit",
+        StopReason::Exited { .. } => "exit",
     }
 }

@@ -3,14 +3,14 @@
 use crate::code::read_source;
 use crate::host::HostMiss;
 use crate::inferior::Inferior;
-use warpstep_protocol::Location;
+use warpstep_protocol::LocationSpec;
 
-pub fn explain_pending(inferior: &Inferior, location: &Location, miss: HostMiss) -> String {
+pub fn explain_pending(inferior: &Inferior, location: &LocationSpec, miss: HostMiss) -> String {
     if let Err(problem) = inferior.code.in_file() {
         return format!("The program's device code cannot be read: {problem}.");
     }
     let reason = match (location, miss) {
-        (Location::Line { file: Some(file), number }, _) => explain_line(inferior, file, *number, miss),
+        (LocationSpec::Line { file: Some(file), number }, _) => explain_line(inferior, file, *number, miss),
         (_, HostMiss::OnlyStub) => "It is a kernel whose code is not loaded yet.".into(),
         _ => "No code loaded so far has this function; a library or module may bring it.".into(),
     };

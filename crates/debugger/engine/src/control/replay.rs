@@ -5,9 +5,11 @@ use crate::error::{Error, Result, refuse, to_error};
 use crate::history::SavedPresent;
 use crate::why::ValueTracer;
 use std::ops::ControlFlow::{self, Break, Continue};
-use warpstep_gpu_interface::{Datum, Derailed, Goal, Probe, Replayed, Sighting, Unavailable, Warp};
-use warpstep_protocol::{Derivation, Reason};
-use warpstep_symbols::{Format, show};
+use warpstep_gpu_interface::{
+    PastValue, Probe, ProbeHit, ReplayError, ReplayOutcome, ResidentWarp, StepGoal, Unavailable,
+};
+use warpstep_protocol::{Derivation, StopReason};
+use warpstep_symbols::{ValueFormat, format_value};
 
 impl Controller<'_> {
     /// Runs an operation that moves the GPU in time. If the operation fails, the GPU goes back to where it began.
@@ -40,18 +42,18 @@ impl Controller<'_> {
     }
 
     /// Replays to the next halt for the probe. If there is none, returns why the replay has ended.
-    fn replay(&mut self, probe: &Probe) -> Result<ControlFlow<Reason, Sighting>> {
+    fn replay(&mut self, probe: &Probe) -> Result<ControlFlow<StopReason, ProbeHit>> {
         let history = self.history()?;
         Ok(match history.replay(history.present(), probe) {
-            Ok(Replayed::Sighted(sighting)) => Continue(sighting),
-            Ok(Replayed::Arrived) => Break(self.inferior.history.back_in_present()),
-            Err(Derailed::Interrupted) => Break(self.inferior.focus_on_any().map(|()| Reason::Interrupted)?),
+            Ok(ReplayOutcome::Hit(sighting)) => Continue(sighting),
+            Ok(ReplayOutcome::Arrived) => Break(self.inferior.history.back_in_present()),
+            Err(ReplayError::Interrupted) => Break(self.inferior.focus_on_any().map(|()| StopReason::Interrupted)?),
             Err(error) => return Err(error.into()),
         })
     }
 
-    fn on_replay_halt(&mut self, sighting: &Sighting, is_stepping: bool) -> Option<Reason> {
-        if let &Sighting::At(hit) = sighting
+    fn on_replay_halt(&mut self, sighting: &ProbeHit, is_stepping: bool) -> Option<StopReason> {
+        if let &ProbeHit::At(hit) = sighting
             && let Some(stop) = self.on_hit(hit, is_stepping)
         {
             return Some(self.stop_at(stop));
@@ -60,7 +62,7 @@ impl Controller<'_> {
     }
 
     /// Does `continue` in the past. It stops on reaching the present, with the selection that the user left there.
-    pub(super) fn replay_to_stop(&mut self) -> Result<Reason> {
+    pub(super) fn replay_to_stop(&mut self) -> Result<StopReason> {
         let probe = Probe { pcs: self.inferior.breakpoints.stopping_pcs(self.breakpoints), ..self.watch_probe() };
         self.in_history(|control| {
             loop {
@@ -70,7 +72,8 @@ impl Controller<'_> {
                     }
                     Continue(_) => {}
                     Break(reason) => {
-                        if let (Reason::Present(_), Some(present)) = (&reason, &control.inferior.history.saved_present)
+                        if let (StopReason::Present(_), Some(present)) =
+                            (&reason, &control.inferior.history.saved_present)
                         {
                             control.inferior.gpu.focus = present.focus;
                             control.selection.host = present.host_frame;
@@ -84,11 +87,11 @@ impl Controller<'_> {
 
     /// Replays until the thread in focus reaches a goal or stops short of it, and breaks with the reason for a stop.
     /// Continues if the present comes first, where the GPU must run the rest of the way.
-    pub(super) fn replay_to_goal(&mut self, goal: Goal<'_>) -> Result<ControlFlow<Option<Reason>>> {
+    pub(super) fn replay_to_goal(&mut self, goal: StepGoal<'_>) -> Result<ControlFlow<Option<StopReason>>> {
         let id = self.view().live_focus()?.id();
         let is_own = |warp, lanes| warp == id.lane.warp && id.lane.is_in(lanes);
-        let is_goal = |pc| if let Goal::AnyOf(pcs) = goal { pcs.contains(&pc) } else { true };
-        let own_group = |warp: &Warp| warp.groups.iter().find(|group| is_own(warp.id, group.lanes)).copied();
+        let is_goal = |pc| if let StepGoal::AnyOf(pcs) = goal { pcs.contains(&pc) } else { true };
+        let own_group = |warp: &ResidentWarp| warp.groups.iter().find(|group| is_own(warp.id, group.lanes)).copied();
         let start = self.inferior.gpu.get()?.warps().iter().find_map(own_group);
         // The replay first reports the instruction at which the thread stands, unless the thread already waits in it.
         let mut standing_at = start.filter(|group| group.waits_for.is_none()).map(|group| group.pc);
@@ -99,12 +102,12 @@ impl Controller<'_> {
             loop {
                 let sighting = match control.replay(&probe)? {
                     Continue(sighting) => sighting,
-                    Break(Reason::Present(_)) => return Ok(Continue(())),
+                    Break(StopReason::Present(_)) => return Ok(Continue(())),
                     Break(reason) => return Ok(Break(Some(reason))),
                 };
                 let arrival = match sighting {
-                    Sighting::Exited(thread) if thread == id => return Ok(Break(Some(Reason::ThreadExited))),
-                    Sighting::At(hit) if is_own(hit.warp, hit.lanes) => Some(hit.pc),
+                    ProbeHit::Exited(thread) if thread == id => return Ok(Break(Some(StopReason::ThreadExited))),
+                    ProbeHit::At(hit) if is_own(hit.warp, hit.lanes) => Some(hit.pc),
                     _ => None,
                 };
                 has_moved |= arrival.is_some();
@@ -145,13 +148,13 @@ impl Controller<'_> {
         let Some(shape) = object.ty.shape() else {
             return refuse(format!("`{text}` does not fit a register; ask about one of its parts."));
         };
-        let value = show(Ok(object.clone()), Format::default(), reader).map_err(to_error)?;
+        let value = format_value(Ok(object.clone()), ValueFormat::default(), reader).map_err(to_error)?;
         let history = self.history()?;
         let in_memory = object.address().map(|address| history.memory(address));
         let holder = in_memory.or_else(|| history.register(frame, object.register()?)).ok_or_else(|| {
             Error(format!("`{text}` is not stored anywhere, so nothing wrote it; ask about a variable."))
         })?;
-        let datum = Datum { holder, viewer, before: history.now(), bits, shape };
+        let datum = PastValue { holder, viewer, before: history.now(), bits, shape };
         let mut tree = self.in_history(|control| {
             ValueTracer { gpu: control.inferior.gpu.get_mut()?, code: &control.inferior.code }.explain(text, datum)
         })?;

@@ -11,9 +11,9 @@ use crate::error::{Result, refuse};
 use crate::history::StepStart;
 use crate::watchpoints::{WatchSample, WatchedValue};
 use std::collections::BTreeMap;
-use warpstep_gpu_interface::{Moment, Pc, Probe, Replayed, Sighting, ThreadId};
-use warpstep_protocol::{Motion, Reason};
-use warpstep_symbols::{Line, SourceFrame};
+use warpstep_gpu_interface::{Moment, Pc, Probe, ProbeHit, ReplayOutcome, ThreadId};
+use warpstep_protocol::{Motion, StopReason};
+use warpstep_symbols::{FileLine, SourceFrame};
 
 const HISTORY_WAS_CUT: &str = "`history_limit` has dropped what came before";
 
@@ -47,7 +47,7 @@ struct ReverseStep {
     /// The inlined frames of the innermost of those calls, outermost first, as far as the frame of the step.
     frames: Vec<SourceFrame>,
     /// The line whose beginning is being looked for, with the depth and the inlined call that it is in.
-    line: Option<(usize, u64, Option<Line>)>,
+    line: Option<(usize, u64, Option<FileLine>)>,
 }
 
 /// What one instruction means for a step backwards. The numbers count the inlined frames to hide.
@@ -89,7 +89,7 @@ impl ReverseStep {
         };
         let is_statement = || symbols.is_statement(pc) && symbols.after_prologue(pc).is_none_or(|body| pc >= body.pc);
         let Some(level) = level.filter(|_| is_statement()) else { return Ok(StepProgress::Skip) };
-        let line = (call_depth, frames[level].copy, frames[level].line.clone());
+        let line = (call_depth, frames[level].inlined_copy, frames[level].line.clone());
         let is_same_line = *self.line.get_or_insert(line.clone()) == line;
         Ok(if is_same_line { StepProgress::MayEnd(frames.len() - 1 - level) } else { StepProgress::TooFar })
     }
@@ -97,7 +97,7 @@ impl ReverseStep {
 
 impl Controller<'_> {
     /// Carries out a motion backwards.
-    pub(super) fn reverse(&mut self, motion: Motion) -> Result<Reason> {
+    pub(super) fn reverse(&mut self, motion: Motion) -> Result<StopReason> {
         self.history()?;
         let mut step = if let Motion::Continue = motion { None } else { Some(self.reverse_step(motion)?) };
         self.in_history(|control| {
@@ -108,7 +108,7 @@ impl Controller<'_> {
                     let history = control.history()?;
                     let is_cut = history.oldest().action != 0 && history.now() == history.oldest();
                     history.seek(start)?;
-                    Ok(Reason::NoHistory(if is_cut { HISTORY_WAS_CUT } else { "the thread begins here" }.into()))
+                    Ok(StopReason::NoHistory(if is_cut { HISTORY_WAS_CUT } else { "the thread begins here" }.into()))
                 }
                 (None, None) => control.go_to_oldest(start),
             }
@@ -116,14 +116,14 @@ impl Controller<'_> {
     }
 
     /// Goes back to the start of a step that ended its thread.
-    pub(super) fn undo_step(&mut self, StepStart { moment, focus }: StepStart) -> Result<Reason> {
+    pub(super) fn undo_step(&mut self, StepStart { moment, focus }: StepStart) -> Result<StopReason> {
         if moment < self.history()?.oldest() {
-            return Ok(Reason::NoHistory(HISTORY_WAS_CUT.into()));
+            return Ok(StopReason::NoHistory(HISTORY_WAS_CUT.into()));
         }
         self.in_history(|control| {
             control.history()?.seek(moment)?;
             control.inferior.gpu.focus = Some(focus);
-            Ok(Reason::Step)
+            Ok(StopReason::Step)
         })
     }
 
@@ -150,7 +150,7 @@ impl Controller<'_> {
         }
     }
 
-    fn go_to_oldest(&mut self, start: Moment) -> Result<Reason> {
+    fn go_to_oldest(&mut self, start: Moment) -> Result<StopReason> {
         let history = self.history()?;
         let oldest = history.oldest();
         // One instruction after the oldest moment, there is a kernel to look at.
@@ -160,10 +160,10 @@ impl Controller<'_> {
             self.inferior.focus_on_any()?;
         }
         let why = if oldest.action == 0 { "this is the first kernel's beginning" } else { HISTORY_WAS_CUT };
-        Ok(Reason::NoHistory(why.into()))
+        Ok(StopReason::NoHistory(why.into()))
     }
 
-    fn go_to_stop(&mut self, moment: Moment, stop: ReverseStop) -> Result<Reason> {
+    fn go_to_stop(&mut self, moment: Moment, stop: ReverseStop) -> Result<StopReason> {
         self.history()?.seek(moment)?;
         match stop {
             ReverseStop::Breakpoint(stop) => Ok(self.stop_at(stop)),
@@ -173,7 +173,7 @@ impl Controller<'_> {
                 let earlier = watches.watchpoints.by_number[&sample.number].last_value.clone().unwrap_or_default();
                 watches.record_change(&sample, later.as_ref(), &earlier);
                 self.inferior.focus_on_cause(sample.lane);
-                Ok(Reason::Watchpoint)
+                Ok(StopReason::Watchpoint)
             }
             ReverseStop::Step { hidden_frames } => self.end_step(hidden_frames),
         }
@@ -247,8 +247,8 @@ impl Controller<'_> {
     ) -> Result<Vec<(Moment, Observation)>> {
         self.watch_evaluator().refresh();
         let mut observations = Vec::new();
-        while let Replayed::Sighted(sighting) = self.history()?.replay(until, probe)? {
-            let moment = if let Sighting::Touch { before, .. } = sighting { before } else { self.history()?.now() };
+        while let ReplayOutcome::Hit(sighting) = self.history()?.replay(until, probe)? {
+            let moment = if let ProbeHit::Access { before, .. } = sighting { before } else { self.history()?.now() };
             let mut add = |observation| {
                 // For `reverse-continue`, nothing before the last stop can matter.
                 if stepped.is_none() && matches!(observation, Observation::Stop(_)) {
@@ -270,7 +270,7 @@ impl Controller<'_> {
                     add(Observation::Stop(ReverseStop::Watchpoint(sample, later)));
                 }
             }
-            let Sighting::At(hit) = sighting else { continue };
+            let ProbeHit::At(hit) = sighting else { continue };
             if let Some(stop) = self.on_hit(hit, stepped.is_some()) {
                 add(Observation::Stop(ReverseStop::Breakpoint(stop)));
             }

@@ -5,10 +5,10 @@ use crate::breakpoints::compile_conditions;
 use crate::code::DeviceCode;
 use crate::error::{Error, Result, refuse};
 use crate::host::HostDebugger;
-use crate::target::Start;
+use crate::target::StartOptions;
 use rustix::process::{Pid, Signal, kill_process};
-use warpstep_agent_protocol::Replacement;
-use warpstep_gpu_interface::Kind;
+use warpstep_agent_protocol::FatbinReplacement;
+use warpstep_gpu_interface::GpuKind;
 use warpstep_protocol::{Motion, Stop};
 
 impl Controller<'_> {
@@ -17,7 +17,7 @@ impl Controller<'_> {
         let program = &mut self.inferior.program;
         let is_restart = std::mem::replace(&mut program.has_started, true);
         tracing::debug!(executable = ?program.target.executable, kind = ?program.target.kind, is_restart, "starting");
-        if is_restart && matches!(program.target.kind, Kind::Attached | Kind::CoreDump) {
+        if is_restart && matches!(program.target.kind, GpuKind::Attached | GpuKind::CoreDump) {
             return Err(Error::not_started_here());
         }
         let executable = program.rebuild.as_mut().filter(|_| is_restart).map(|rebuild| rebuild()).transpose()?;
@@ -31,7 +31,8 @@ impl Controller<'_> {
         }
         let replacements = self.compile_conditions();
         let environment = self.inferior.host.environment(self.inferior.host_context());
-        let options = Start { arguments, executable, replacements, environment, captures: self.settings.captures };
+        let options =
+            StartOptions { arguments, executable, replacements, environment, captures: self.settings.captures };
         self.inferior.gpu.connection = Some((self.inferior.program.target.connect)(options)?);
         let (host, context) = self.inferior.host_mut();
         match host.attach_for_breakpoints(context).inspect_err(|_| self.release()) {
@@ -61,9 +62,9 @@ impl Controller<'_> {
     }
 
     /// Returns the fat binaries into which conditions were compiled for the coming run.
-    fn compile_conditions(&mut self) -> Vec<Replacement> {
+    fn compile_conditions(&mut self) -> Vec<FatbinReplacement> {
         let target = &self.inferior.program.target;
-        let driver = target.compiles_up_to.filter(|_| !self.settings.keeps_code_unchanged);
+        let driver = target.driver_version.filter(|_| !self.settings.keeps_code_unchanged);
         let compiled = driver
             .and_then(|driver| compile_conditions(self.breakpoints, &target.executable, driver))
             .unwrap_or_default();
@@ -96,7 +97,7 @@ impl Controller<'_> {
 
     pub fn detach(&mut self) -> Result {
         self.inferior.gpu.get()?;
-        if self.kind() != Kind::Attached {
+        if self.kind() != GpuKind::Attached {
             return refuse("Only a program that was reached with --attach can be detached from.");
         }
         if self.inferior.gpu.has_faulted {

@@ -7,9 +7,9 @@ use crate::error::{Result, refuse};
 use crate::gpu::GpuFrame;
 use crate::history::StepStart;
 use std::ops::ControlFlow;
-use warpstep_gpu_interface::{Activation, Goal, Pc};
-use warpstep_protocol::{Location, Motion, Reason};
-use warpstep_symbols::{CodePlace, DebugInfo, Format, Reader, SourceFrame, show};
+use warpstep_gpu_interface::{Activation, Pc, StepGoal};
+use warpstep_protocol::{LocationSpec, Motion, StopReason};
+use warpstep_symbols::{CodePlace, DebugInfo, SourceFrame, ValueFormat, ValueReader, format_value};
 
 /// Unwraps the result of running to a goal. If the thread stopped short of it, the whole step ends for that reason.
 macro_rules! or_stop {
@@ -56,7 +56,7 @@ impl LineStep {
 
 /// Counts the outer frames in which two instructions of one function belong to the same inlined call.
 pub fn common_frames(one: &[SourceFrame], other: &[SourceFrame]) -> usize {
-    one.iter().zip(other).take_while(|(one, other)| one.copy == other.copy).count()
+    one.iter().zip(other).take_while(|(one, other)| one.inlined_copy == other.inlined_copy).count()
 }
 
 /// Returns the instruction to which the call at this depth returns. The kernel, at depth 1, has none.
@@ -66,25 +66,25 @@ fn return_address(stack: &[Pc], call_depth: usize) -> Option<Pc> {
 
 impl Controller<'_> {
     /// A step that ends the thread leads on to the host code that waits for the kernel.
-    pub(super) fn step_gpu(&mut self, motion: Motion) -> Result<Reason> {
+    pub(super) fn step_gpu(&mut self, motion: Motion) -> Result<StopReason> {
         let focus = self.view().live_focus()?;
         let launch = self.view().describe_focus()?.launch;
         let moment = self.history().ok().map(|history| history.now());
         let mut reason = self.step_in_kernel(motion)?;
         // In the past, the host is already further on than this kernel.
-        if matches!(reason, Reason::ThreadExited) && !self.inferior.history.is_past() {
+        if matches!(reason, StopReason::ThreadExited) && !self.inferior.history.is_past() {
             let (host, context) = self.inferior.host_mut();
             if host.begin_return_from(context, &launch) {
                 reason = self.run_to_stop()?;
             }
         }
-        if matches!(reason, Reason::ThreadExited) || self.selection.host.is_some() {
+        if matches!(reason, StopReason::ThreadExited) || self.selection.host.is_some() {
             self.inferior.history.exiting_step = moment.map(|moment| StepStart { moment, focus });
         }
         Ok(reason)
     }
 
-    fn step_in_kernel(&mut self, motion: Motion) -> Result<Reason> {
+    fn step_in_kernel(&mut self, motion: Motion) -> Result<StopReason> {
         let frame = self.view().selected_frame()?;
         match motion {
             Motion::StepInstruction => self.step_instruction(true),
@@ -98,7 +98,7 @@ impl Controller<'_> {
 
     /// Moves the thread in focus towards a goal, by replaying as long as it is in the past. Returns `None` if it got
     /// there, or to a breakpoint that is not a stop.
-    fn advance(&mut self, goal: Goal<'_>) -> Result<Option<Reason>> {
+    fn advance(&mut self, goal: StepGoal<'_>) -> Result<Option<StopReason>> {
         if self.inferior.history.is_past()
             && let ControlFlow::Break(reason) = self.replay_to_goal(goal)?
         {
@@ -114,25 +114,25 @@ impl Controller<'_> {
     }
 
     /// Ends a step where the thread is, with its innermost visible frame selected.
-    pub(super) fn end_step(&mut self, hidden_frames: usize) -> Result<Reason> {
+    pub(super) fn end_step(&mut self, hidden_frames: usize) -> Result<StopReason> {
         let lane = self.view().live_focus()?.lane;
         self.inferior.gpu.set_focus(lane, hidden_frames);
-        Ok(Reason::Step)
+        Ok(StopReason::Step)
     }
 
-    fn step_instruction(&mut self, enters_calls: bool) -> Result<Reason> {
+    fn step_instruction(&mut self, enters_calls: bool) -> Result<StopReason> {
         let call_depth = self.stack()?.len();
-        or_stop!(self.advance(Goal::Instruction));
+        or_stop!(self.advance(StepGoal::Instruction));
         while !enters_calls
             && let Some(back) = return_address(&self.stack()?, call_depth + 1)
             && self.stack()?.len() > call_depth
         {
-            or_stop!(self.advance(Goal::AnyOf(&[back])));
+            or_stop!(self.advance(StepGoal::AnyOf(&[back])));
         }
         self.end_step(0)
     }
 
-    fn step_line(&mut self, frame: GpuFrame, enters_calls: bool, only_forwards: bool) -> Result<Reason> {
+    fn step_line(&mut self, frame: GpuFrame, enters_calls: bool, only_forwards: bool) -> Result<StopReason> {
         let mut stack = self.stack()?;
         let code = &self.inferior.code;
         if stack.iter().all(|&pc| code.frames(pc).iter().all(|frame| frame.line.is_none())) {
@@ -162,7 +162,7 @@ impl Controller<'_> {
                     goals.push(at);
                 }
             }
-            or_stop!(self.advance(if is_entering { Goal::Instruction } else { Goal::AnyOf(&goals) }));
+            or_stop!(self.advance(if is_entering { StepGoal::Instruction } else { StepGoal::AnyOf(&goals) }));
 
             let before = std::mem::replace(&mut stack, self.stack()?);
             let pc = stack[0];
@@ -171,7 +171,7 @@ impl Controller<'_> {
                 let is_user_code = |body: &CodePlace| symbols.frames(body.pc)[body.inner_frames].is_user_code();
                 if let Some(body) = symbols.after_prologue(pc).filter(|body| is_entering && is_user_code(body)) {
                     while self.stack()?[0] != body.pc {
-                        or_stop!(self.advance(Goal::AnyOf(&[body.pc])));
+                        or_stop!(self.advance(StepGoal::AnyOf(&[body.pc])));
                     }
                     return self.end_step(body.inner_frames);
                 }
@@ -190,10 +190,10 @@ impl Controller<'_> {
     }
 
     /// Runs until the thread has returned from the call at `call_depth`, or is at one of `goals` within `max_depth`.
-    fn run_within(&mut self, call_depth: usize, max_depth: usize, goals: &[Pc]) -> Result<Option<Reason>> {
+    fn run_within(&mut self, call_depth: usize, max_depth: usize, goals: &[Pc]) -> Result<Option<StopReason>> {
         let all: Vec<Pc> = goals.iter().copied().chain(return_address(&self.stack()?, call_depth)).collect();
         loop {
-            if let Some(reason) = self.advance(Goal::AnyOf(&all))? {
+            if let Some(reason) = self.advance(StepGoal::AnyOf(&all))? {
                 return Ok(Some(reason));
             }
             let stack = self.stack()?;
@@ -203,7 +203,7 @@ impl Controller<'_> {
         }
     }
 
-    fn run_until(&mut self, frame: GpuFrame, location: Location) -> Result<Reason> {
+    fn run_until(&mut self, frame: GpuFrame, location: LocationSpec) -> Result<StopReason> {
         let location = self.inspector().resolve(location)?;
         let places = self.inferior.code.places(&location);
         if places.is_empty() {
@@ -215,7 +215,7 @@ impl Controller<'_> {
         self.end_step(places.iter().find(|place| place.pc == pc).map_or(0, |place| place.inner_frames))
     }
 
-    fn finish(&mut self, frame: GpuFrame) -> Result<Reason> {
+    fn finish(&mut self, frame: GpuFrame) -> Result<StopReason> {
         let call_depth = self.view().call_depth(frame);
         let pc = frame.place.pc;
         if call_depth == 1 {
@@ -230,45 +230,46 @@ impl Controller<'_> {
         let stack = self.stack()?;
         let mut result = None;
         if stack.len() == call_depth {
-            let reader = Reader::Thread(self.inferior.gpu.get()?, Activation { depth: 0, ..frame.activation });
-            let object = self.inferior.code.scope(CodePlace { pc: stack[0], inner_frames: 0 }).result(reader);
-            let format = Format { shows_pointer_type: true, ..Format::default() };
-            result = object.and_then(|object| Some((reader.snapshot(&object), show(Ok(object), format, reader).ok()?)));
+            let reader = ValueReader::Thread(self.inferior.gpu.get()?, Activation { depth: 0, ..frame.activation });
+            let object = self.inferior.code.scope(CodePlace { pc: stack[0], inner_frames: 0 }).return_value(reader);
+            let format = ValueFormat { shows_pointer_type: true, ..ValueFormat::default() };
+            result = object
+                .and_then(|object| Some((reader.snapshot(&object), format_value(Ok(object), format, reader).ok()?)));
             or_stop!(self.run_within(call_depth, call_depth, &[]));
         }
         self.end_step(0)?;
-        Ok(Reason::Returned(result.map(|(object, value)| self.record_value(object, value))))
+        Ok(StopReason::Returned(result.map(|(object, value)| self.record_value(object, value))))
     }
 
-    fn finish_inlined(&mut self, frame: GpuFrame) -> Result<Reason> {
+    fn finish_inlined(&mut self, frame: GpuFrame) -> Result<StopReason> {
         let call_depth = self.view().call_depth(frame);
         let symbols = self.inferior.code.require_symbols(frame.place.pc)?;
         let enclosing = self.inferior.code.enclosing_frames(frame.place);
         let level = enclosing.len() - 1;
         let is_outside = |&at: &Pc| {
             let frames = symbols.frames(at);
-            let copy = frames.iter().nth_back(level).map(|frame| frame.copy);
-            frames[0].line.is_some() && copy != Some(enclosing[level].copy)
+            let copy = frames.iter().nth_back(level).map(|frame| frame.inlined_copy);
+            frames[0].line.is_some() && copy != Some(enclosing[level].inlined_copy)
         };
         let goals: Vec<Pc> = symbols.control_flow(frame.place.pc).map(|(at, _)| at).filter(is_outside).collect();
         or_stop!(self.run_within(call_depth, call_depth, &goals));
         let stack = self.stack()?;
         let is_in_same_call = stack.len() == call_depth;
         let hidden = if is_in_same_call { self.inferior.code.frames(stack[0]).len().saturating_sub(level) } else { 0 };
-        self.end_step(hidden).map(|_| Reason::Returned(None))
+        self.end_step(hidden).map(|_| StopReason::Returned(None))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use warpstep_symbols::Line;
+    use warpstep_symbols::FileLine;
 
     /// Makes frames from pairs of an inlined call's number and a line. Line 0 stands for code without lines.
     fn frames(frames: &[(u64, u32)]) -> Vec<SourceFrame> {
         let frame = |&(copy, number): &(u64, u32)| {
-            let line = (number != 0).then(|| Line { file: "/src/kernel.cu".into(), number });
-            SourceFrame { function: "f".into(), line, copy }
+            let line = (number != 0).then(|| FileLine { file: "/src/kernel.cu".into(), number });
+            SourceFrame { function: "f".into(), line, inlined_copy: copy }
         };
         frames.iter().map(frame).collect()
     }

@@ -10,8 +10,8 @@ pub const ENTRY: Pc = Pc(0x1000);
 pub const MEMORY_END: u64 = 100;
 
 pub struct FakeGpu {
-    launches: [Launch; 1],
-    pub warps: Vec<Warp>,
+    launches: [ActiveLaunch; 1],
+    pub warps: Vec<ResidentWarp>,
 }
 
 /// The warps occupy the slots of one SM in order.
@@ -28,7 +28,7 @@ impl FakeGpu {
     /// The grid has 100 blocks, of which the first are resident. The block size is a multiple of 32.
     pub fn new(resident_blocks: u32, block_size: u32) -> FakeGpu {
         let warps_per_block = block_size / 32;
-        let warp = |slot| Warp {
+        let warp = |slot| ResidentWarp {
             id: warp_id(slot),
             launch: 0,
             block: Dim3([slot / warps_per_block, 0, 0]),
@@ -39,36 +39,36 @@ impl FakeGpu {
         let grid = Dim3([100, 1, 1]);
         let block = Dim3([block_size, 1, 1]);
         FakeGpu {
-            launches: [Launch { number: 0, grid_id: 1, device: 0, entry: ENTRY, grid, block }],
+            launches: [ActiveLaunch { number: 0, grid_id: 1, device: 0, entry: ENTRY, grid, block }],
             warps: (0..resident_blocks * warps_per_block).map(warp).collect(),
         }
     }
 
-    fn warp(&self, id: WarpId) -> Option<&Warp> {
+    fn warp(&self, id: WarpId) -> Option<&ResidentWarp> {
         self.warps.iter().find(|warp| warp.id == id)
     }
 }
 
 impl Inspect for FakeGpu {
-    fn devices(&self) -> Vec<Device> {
+    fn devices(&self) -> Vec<DeviceInfo> {
         Vec::new()
     }
 
-    fn launches(&self) -> &[Launch] {
+    fn launches(&self) -> &[ActiveLaunch] {
         &self.launches
     }
 
-    fn launch(&self, warp: WarpId) -> Option<&Launch> {
+    fn launch(&self, warp: WarpId) -> Option<&ActiveLaunch> {
         self.warp(warp).map(|_| &self.launches[0])
     }
 
-    fn warps(&self) -> Vec<Warp> {
+    fn warps(&self) -> Vec<ResidentWarp> {
         self.warps.clone()
     }
 
-    fn coordinates(&self, lane: Lane) -> Option<Thread> {
+    fn coordinates(&self, lane: Lane) -> Option<ThreadCoordinates> {
         let warp = self.warp(lane.warp)?;
-        Some(Thread { block: warp.block, thread: Dim3([warp.first_thread + lane.index, 0, 0]) })
+        Some(ThreadCoordinates { block: warp.block, thread: Dim3([warp.first_thread + lane.index, 0, 0]) })
     }
 
     fn pc(&self, lane: Lane) -> Option<Pc> {
@@ -103,12 +103,12 @@ impl Inspect for FakeGpu {
 impl Gpu for FakeGpu {
     fn set_breakpoints(&mut self, _: &[Pc]) {}
 
-    fn resume(&mut self) -> Event {
-        Event::Interrupted
+    fn resume(&mut self) -> GpuEvent {
+        GpuEvent::Interrupted
     }
 
-    fn step(&mut self, _: Lane, _: Goal<'_>) -> Event {
-        Event::Interrupted
+    fn step(&mut self, _: Lane, _: StepGoal<'_>) -> GpuEvent {
+        GpuEvent::Interrupted
     }
 
     fn set_register(&mut self, _: Activation, name: &str, _: u64) -> Result<(), Unavailable> {
@@ -130,7 +130,7 @@ impl GpuFixture {
     pub fn new(gpu: FakeGpu) -> GpuFixture {
         GpuFixture {
             state: GpuState { connection: Some(Box::new(gpu)), ..GpuState::default() },
-            code: DeviceCode::new("".into(), Kind::Virtual),
+            code: DeviceCode::new("".into(), GpuKind::Virtual),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::GpuView;
 use crate::error::Result;
-use warpstep_gpu_interface::{Cause, Fault, Lane, Mask, Pc, Side, Stuck, Wait};
+use warpstep_gpu_interface::{Fault, FaultCause, FindingSide, Lane, Mask, Pc, StuckThreads, WaitReason};
 use warpstep_protocol::FaultReport;
 use warpstep_symbols::words::{counted, describe_access, describe_position, source_stack};
 
@@ -10,11 +10,11 @@ use warpstep_symbols::words::{counted, describe_access, describe_position, sourc
 const MAX_PLACES: usize = 8;
 
 /// Returns a phrase such as "32 threads waiting at barrier 0".
-fn describe_wait(stuck: &Stuck) -> String {
+fn describe_wait(stuck: &StuckThreads) -> String {
     let activity = match stuck.waits_for {
         None => "spinning".into(),
-        Some(Wait::Barrier(id)) => format!("waiting at barrier {id}"),
-        Some(Wait::Lanes) => "waiting for other lanes".into(),
+        Some(WaitReason::Barrier(id)) => format!("waiting at barrier {id}"),
+        Some(WaitReason::Lanes) => "waiting for other lanes".into(),
     };
     format!("{} {activity}", counted(stuck.threads, "thread"))
 }
@@ -24,24 +24,26 @@ impl GpuView<'_> {
         let gpu = self.gpu()?;
         let of_access = |access| vec![describe_access(access), describe_position(access)];
         let (title, details) = match &fault.cause {
-            Cause::IllegalAddress(access) => ("illegal address", of_access(access)),
-            Cause::Misaligned(access) => ("misaligned address", of_access(access)),
-            Cause::WrongSpace(access) => ("access that this address space does not allow", of_access(access)),
-            Cause::BadFree(address) => ("invalid free", vec![format!("{address:#x} is not a live block from malloc")]),
-            Cause::BadTexture(handle) => {
+            FaultCause::IllegalAddress(access) => ("illegal address", of_access(access)),
+            FaultCause::Misaligned(access) => ("misaligned address", of_access(access)),
+            FaultCause::WrongSpace(access) => ("access that this address space does not allow", of_access(access)),
+            FaultCause::BadFree(address) => {
+                ("invalid free", vec![format!("{address:#x} is not a live block from malloc")])
+            }
+            FaultCause::BadTexture(handle) => {
                 ("invalid texture", vec![format!("{handle:#x} is not a live texture or surface object")])
             }
-            Cause::BadTarget(target) => {
+            FaultCause::BadTarget(target) => {
                 ("invalid target", vec![format!("{target:#x} names no function, branch target or barrier")])
             }
-            Cause::Assert { condition } => {
+            FaultCause::Assert { condition } => {
                 ("failed assertion", condition.iter().map(|text| format!("`{text}` is false")).collect())
             }
-            Cause::Exception { name, instruction, lanes } => {
+            FaultCause::Exception { name, instruction, lanes } => {
                 (name.as_str(), self.describe_exception(fault.lane, *instruction, *lanes))
             }
-            Cause::Trap => ("trap", Vec::new()),
-            Cause::StackOverflow { calls, limit } => {
+            FaultCause::Trap => ("trap", Vec::new()),
+            FaultCause::StackOverflow { calls, limit } => {
                 let advice = "cudaDeviceSetLimit(cudaLimitStackSize, …) raises the limit for recursion";
                 (
                     "stack overflow",
@@ -51,8 +53,8 @@ impl GpuView<'_> {
                     ],
                 )
             }
-            Cause::Deadlock(places) => ("deadlock", self.describe_deadlock(places)),
-            Cause::Unsupported(what) => ("unsupported code", vec![format!("the virtual GPU cannot run {what}")]),
+            FaultCause::Deadlock(places) => ("deadlock", self.describe_deadlock(places)),
+            FaultCause::Unsupported(what) => ("unsupported code", vec![format!("the virtual GPU cannot run {what}")]),
         };
         let culprit = fault.lane.and_then(|lane| {
             let kernel = self
@@ -62,19 +64,19 @@ impl GpuView<'_> {
                 .map_or("??".into(), |frame| frame.function.to_string());
             Some((kernel, gpu.coordinates(lane)?))
         });
-        let side = |what: String, lane: Lane| Side {
+        let side = |what: String, lane: Lane| FindingSide {
             what,
             launch: gpu.launch(lane.warp).map(|launch| launch.number),
             thread: gpu.coordinates(lane),
             stack: source_stack(&self.code.loaded, &gpu.call_stack(lane)),
         };
         let sides = match &fault.cause {
-            Cause::Deadlock(places) => {
+            FaultCause::Deadlock(places) => {
                 places.iter().take(MAX_PLACES).map(|stuck| side(describe_wait(stuck), stuck.example)).collect()
             }
             _ => fault.lane.map(|lane| side(title.into(), lane)).into_iter().collect(),
         };
-        Ok(FaultReport { title: title.into(), cause: fault.cause.clone(), culprit, details, sides })
+        Ok(FaultReport { title: title.into(), cause: fault.cause.clone(), faulting_thread: culprit, details, sides })
     }
 
     fn describe_exception(self, lane: Option<Lane>, instruction: Option<Pc>, lanes: Mask) -> Vec<String> {
@@ -99,9 +101,9 @@ impl GpuView<'_> {
         details
     }
 
-    fn describe_deadlock(self, places: &[Stuck]) -> Vec<String> {
+    fn describe_deadlock(self, places: &[StuckThreads]) -> Vec<String> {
         let Ok(gpu) = self.gpu() else { return Vec::new() };
-        let describe = |stuck: &Stuck| {
+        let describe = |stuck: &StuckThreads| {
             let site = self.code.user_site_in(&gpu.call_stack(stuck.example))?;
             let first = gpu.coordinates(stuck.example)?;
             Some(format!("{} in {site}, such as {first}", describe_wait(stuck)))

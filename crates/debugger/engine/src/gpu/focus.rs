@@ -3,7 +3,7 @@
 use super::listing::launch_matches;
 use super::{GpuState, GpuView};
 use crate::error::{Error, Result, not_running, refuse};
-use warpstep_gpu_interface::{Dim3, Gpu, Lane, Launch, Thread, ThreadId, WARP_SIZE, WarpId};
+use warpstep_gpu_interface::{ActiveLaunch, Dim3, Gpu, Lane, ThreadCoordinates, ThreadId, WARP_SIZE, WarpId};
 use warpstep_protocol::{Coordinates, Focus, ThreadRange};
 
 /// The thread that commands apply to. It stays in focus until the next launch, even after it has exited.
@@ -11,7 +11,7 @@ use warpstep_protocol::{Coordinates, Focus, ThreadRange};
 pub struct GpuFocus {
     pub lane: Lane,
     pub launch: u64,
-    pub thread: Thread,
+    pub thread: ThreadCoordinates,
     /// Counts the inlined calls that begin at the thread's instruction, and that the user has not stepped into.
     pub hidden_frames: usize,
     /// An index among the frames that are not hidden.
@@ -39,7 +39,7 @@ impl GpuState {
 }
 
 /// Lists ranges as in "(0,0,0) to (3,0,0), (7,0,0)". `index` picks the block index or the thread index.
-fn list_ranges(ranges: &[ThreadRange<()>], index: fn(Thread) -> Dim3) -> String {
+fn list_ranges(ranges: &[ThreadRange<()>], index: fn(ThreadCoordinates) -> Dim3) -> String {
     let span = |range: &ThreadRange<()>| match (index(range.first), index(range.last)) {
         (first, last) if first == last => first.to_string(),
         (first, last) => format!("{first} to {last}"),
@@ -85,7 +85,7 @@ impl GpuView<'_> {
         let (Some(focus), [_, ..]) = (self.state.focus, gpu.launches()) else { return refuse("No kernel is running.") };
         let candidates = gpu.launches().iter().filter(|launch| launch_matches(wanted, launch));
         let Some(launch) = candidates.min_by_key(|launch| launch.number != focus.launch) else {
-            let describe = |launch: &Launch| format!("kernel {} on device {}", launch.number, launch.device);
+            let describe = |launch: &ActiveLaunch| format!("kernel {} on device {}", launch.number, launch.device);
             let running: Vec<_> = gpu.launches().iter().map(describe).collect();
             return refuse(format!("Only {} is running.", running.join(", ")));
         };
@@ -102,7 +102,7 @@ impl GpuView<'_> {
                 |wanted: [Option<u32>; 3], base: Dim3| Dim3([0, 1, 2].map(|axis| wanted[axis].unwrap_or(base.0[axis])));
             let block = fill_in(wanted.block, base.thread.block);
             let thread = fill_in(wanted.thread, base.thread.thread);
-            self.lane_of(launch, Thread { block, thread })?
+            self.lane_of(launch, ThreadCoordinates { block, thread })?
         } else {
             base.lane
         };
@@ -118,7 +118,7 @@ impl GpuView<'_> {
     }
 
     /// If the thread is not live, the error lists those that are.
-    fn lane_of(self, launch: &Launch, wanted: Thread) -> Result<Lane> {
+    fn lane_of(self, launch: &ActiveLaunch, wanted: ThreadCoordinates) -> Result<Lane> {
         let gpu = self.gpu()?;
         let in_launch = Coordinates { kernel: Some(launch.number), ..Coordinates::default() };
         let mut warps = gpu.warps();

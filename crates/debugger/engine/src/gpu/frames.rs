@@ -4,8 +4,8 @@ use super::GpuView;
 use crate::code::DeviceCode;
 use crate::error::{Error, Result};
 use warpstep_gpu_interface::{Activation, Gpu, Lane, Pc};
-use warpstep_protocol::Variable;
-use warpstep_symbols::{CodePlace, Format, Object, Reader, Scope, show};
+use warpstep_protocol::NamedValue;
+use warpstep_symbols::{CodePlace, Object, Scope, ValueFormat, ValueReader, format_value};
 
 /// A source-level frame of one GPU thread.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub fn frames_of<'a>(gpu: &dyn Gpu, code: &'a DeviceCode, lane: Lane) -> impl It
         code.frames(pc).into_iter().enumerate().map(move |(inner_frames, frame)| GpuFrame {
             activation: Activation { lane, depth },
             place: CodePlace { pc, inner_frames },
-            is_inlined: frame.copy != 0,
+            is_inlined: frame.inlined_copy != 0,
             is_user_code: frame.is_user_code(),
         })
     })
@@ -55,25 +55,27 @@ impl<'a> GpuView<'a> {
 
     /// Returns what an expression needs in a frame: the names in scope, and a reader for their values. Without a frame,
     /// only globals can be named and only constants have values. `values` holds the earlier results that `$N` names.
-    pub fn context(self, frame: Option<GpuFrame>, values: &'a [Option<Object>]) -> (Scope<'a>, Reader<'a>) {
+    pub fn context(self, frame: Option<GpuFrame>, values: &'a [Option<Object>]) -> (Scope<'a>, ValueReader<'a>) {
         let (mut scope, reader) = match (frame, self.gpu()) {
-            (Some(frame), Ok(gpu)) => (self.code.scope(frame.place), Reader::Thread(gpu, frame.activation)),
-            _ => (self.code.all().next().map(|symbols| symbols.global_scope()).unwrap_or_default(), Reader::Nothing),
+            (Some(frame), Ok(gpu)) => (self.code.scope(frame.place), ValueReader::Thread(gpu, frame.activation)),
+            _ => {
+                (self.code.all().next().map(|symbols| symbols.global_scope()).unwrap_or_default(), ValueReader::Nothing)
+            }
         };
         scope.history = values;
         (scope, reader)
     }
 
     /// Returns a frame's parameters in the short form that fits a backtrace.
-    pub fn arguments(self, frame: GpuFrame) -> Result<Vec<Variable>> {
-        self.variables(frame, true, Format { is_brief: true, ..Format::default() })
+    pub fn arguments(self, frame: GpuFrame) -> Result<Vec<NamedValue>> {
+        self.variables(frame, true, ValueFormat { is_brief: true, ..ValueFormat::default() })
     }
 
     /// Returns a frame's parameters, or else its locals.
-    pub fn variables(self, frame: GpuFrame, parameters: bool, format: Format) -> Result<Vec<Variable>> {
-        let reader = Reader::Thread(self.gpu()?, frame.activation);
+    pub fn variables(self, frame: GpuFrame, parameters: bool, format: ValueFormat) -> Result<Vec<NamedValue>> {
+        let reader = ValueReader::Thread(self.gpu()?, frame.activation);
         let values = self.code.scope(frame.place).values(parameters, reader).into_iter();
-        let shown = |object| show(object, format, reader).unwrap_or_else(|error| format!("<{error}>"));
-        Ok(values.map(|named| Variable { name: named.name, value: shown(named.object) }).collect())
+        let shown = |object| format_value(object, format, reader).unwrap_or_else(|error| format!("<{error}>"));
+        Ok(values.map(|named| NamedValue { name: named.name, value: shown(named.object) }).collect())
     }
 }

@@ -4,17 +4,19 @@ use super::GpuView;
 use crate::error::{Result, refuse};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use warpstep_gpu_interface::{Dim3, Lane, LaneGroup, Launch, Mask, Pc, Thread, Wait, Warp, lanes};
-use warpstep_protocol::{CodeSite, Coordinates, KernelState, ThreadRange, ThreadState, WarpState};
+use warpstep_gpu_interface::{
+    ActiveLaunch, Dim3, Lane, LaneGroup, Mask, Pc, ResidentWarp, ThreadCoordinates, WaitReason, lanes,
+};
+use warpstep_protocol::{CodeSite, Coordinates, KernelState, ThreadRange, ThreadState, WarpSummary};
 use warpstep_symbols::CodePlace;
 
-pub fn launch_matches(wanted: &Coordinates, launch: &Launch) -> bool {
+pub fn launch_matches(wanted: &Coordinates, launch: &ActiveLaunch) -> bool {
     wanted.kernel.is_none_or(|kernel| kernel == launch.number)
         && wanted.grid.is_none_or(|grid| grid == launch.grid_id)
         && wanted.device.is_none_or(|device| device == launch.device)
 }
 
-fn thread_matches(wanted: &Coordinates, thread: Thread, lane: Lane) -> bool {
+fn thread_matches(wanted: &Coordinates, thread: ThreadCoordinates, lane: Lane) -> bool {
     let is = |wanted: Option<u32>, actual| wanted.is_none_or(|wanted| wanted == actual);
     let is_index = |wanted: [Option<u32>; 3], Dim3(actual)| (0..3).all(|axis| is(wanted[axis], actual[axis]));
     is_index(wanted.block, thread.block)
@@ -34,11 +36,11 @@ pub struct MatchingThreads<'a> {
 }
 
 struct LiveThread<'a> {
-    launch: &'a Launch,
-    warp: &'a Warp,
+    launch: &'a ActiveLaunch,
+    warp: &'a ResidentWarp,
     group: &'a LaneGroup,
     lane: Lane,
-    thread: Thread,
+    thread: ThreadCoordinates,
 }
 
 impl<'a> GpuView<'a> {
@@ -77,7 +79,8 @@ impl MatchingThreads<'_> {
         for warp in gpu.warps().iter().filter(|warp| warp.launch == launch.number) {
             for lane in lanes(warp.launched).map(|index| warp.id.lane(index)) {
                 let Some(group) = warp.groups.iter().find(|group| lane.is_in(group.lanes)) else { continue };
-                let thread = Thread { block: warp.block, thread: indexes[(warp.first_thread + lane.index) as usize] };
+                let thread =
+                    ThreadCoordinates { block: warp.block, thread: indexes[(warp.first_thread + lane.index) as usize] };
                 let is_at_wanted_pc = self.pcs.as_ref().is_none_or(|pcs| pcs.contains(&group.pc));
                 if is_at_wanted_pc && thread_matches(self.wanted, thread, lane) {
                     visit(LiveThread { launch, warp, group, lane, thread });
@@ -87,7 +90,7 @@ impl MatchingThreads<'_> {
         Ok(())
     }
 
-    fn focused_thread(&self, launch: &Launch) -> Option<Thread> {
+    fn focused_thread(&self, launch: &ActiveLaunch) -> Option<ThreadCoordinates> {
         self.view.state.focus.filter(|focus| focus.launch == launch.number).map(|focus| focus.thread)
     }
 
@@ -95,7 +98,7 @@ impl MatchingThreads<'_> {
     /// lanes in one group.
     pub fn thread_ranges<T: PartialEq + Clone>(
         &self,
-        mut describe: impl FnMut(&Warp, &LaneGroup) -> T,
+        mut describe: impl FnMut(&ResidentWarp, &LaneGroup) -> T,
     ) -> Result<Vec<ThreadRange<T>>> {
         let mut ranges = Vec::new();
         let mut previous = None;
@@ -114,7 +117,7 @@ impl MatchingThreads<'_> {
 
     /// Returns a function that says where a group of lanes is in the user's code. A call stack is slow to read on
     /// hardware, so the function reads it only for a group whose own instruction is not in the user's code.
-    fn site_finder(&self) -> impl FnMut(&Warp, &LaneGroup) -> CodeSite {
+    fn site_finder(&self) -> impl FnMut(&ResidentWarp, &LaneGroup) -> CodeSite {
         let view = self.view;
         let mut known = FxHashMap::default();
         move |warp, group| {
@@ -131,12 +134,12 @@ impl MatchingThreads<'_> {
             let is_divergent = group.lanes != warp.groups[0].lanes && group.waits_for.is_none();
             Rc::new(ThreadState { site: site_of(warp, group), waits_for: group.waits_for, is_divergent })
         })?;
-        let owned = |ThreadRange { first, last, count, has_focus, what }| ThreadRange {
+        let owned = |ThreadRange { first, last, count, has_focus, common: what }| ThreadRange {
             first,
             last,
             count,
             has_focus,
-            what: Rc::unwrap_or_clone(what),
+            common: Rc::unwrap_or_clone(what),
         };
         Ok(ranges.into_iter().map(owned).collect())
     }
@@ -156,8 +159,8 @@ impl MatchingThreads<'_> {
         Ok(ranges)
     }
 
-    pub fn warps(&self) -> Result<Vec<WarpState>> {
-        let mut states = Vec::<WarpState>::new();
+    pub fn warps(&self) -> Result<Vec<WarpSummary>> {
+        let mut states = Vec::<WarpSummary>::new();
         let mut site_of = self.site_finder();
         self.for_each(|LiveThread { launch, warp, .. }| {
             if states.last().is_some_and(|last| last.id == warp.id) {
@@ -167,12 +170,12 @@ impl MatchingThreads<'_> {
                 warp.groups.iter().filter(|group| test(group)).fold(0, |all: Mask, group| all | group.lanes)
             };
             let active = warp.groups[0].lanes;
-            states.push(WarpState {
+            states.push(WarpSummary {
                 id: warp.id,
-                first: Thread { block: warp.block, thread: launch.block.index(warp.first_thread.into()) },
+                first: ThreadCoordinates { block: warp.block, thread: launch.block.index(warp.first_thread.into()) },
                 active,
                 divergent: lanes_where(&|_| true) & !active,
-                at_barrier: lanes_where(&|group| matches!(group.waits_for, Some(Wait::Barrier(_)))),
+                at_barrier: lanes_where(&|group| matches!(group.waits_for, Some(WaitReason::Barrier(_)))),
                 site: site_of(warp, &warp.groups[0]),
                 has_focus: self.view.live_focus().is_ok_and(|focus| focus.lane.warp == warp.id),
             });
@@ -188,7 +191,7 @@ mod tests {
 
     /// Reduces each range to its first and last thread, as (block, thread), and its count.
     fn spans<T>(ranges: &[ThreadRange<T>]) -> Vec<([u32; 2], [u32; 2], u64)> {
-        let short = |thread: Thread| [thread.block.0[0], thread.thread.0[0]];
+        let short = |thread: ThreadCoordinates| [thread.block.0[0], thread.thread.0[0]];
         ranges.iter().map(|range| (short(range.first), short(range.last), range.count)).collect()
     }
 
@@ -196,7 +199,11 @@ mod tests {
     fn diverged() -> GpuFixture {
         let mut gpu = FakeGpu::new(1, 64);
         gpu.warps[0].groups[0].lanes = !0xff00;
-        gpu.warps[0].groups.push(LaneGroup { lanes: 0xff00, pc: ENTRY.plus(4), waits_for: Some(Wait::Barrier(0)) });
+        gpu.warps[0].groups.push(LaneGroup {
+            lanes: 0xff00,
+            pc: ENTRY.plus(4),
+            waits_for: Some(WaitReason::Barrier(0)),
+        });
         GpuFixture::new(gpu)
     }
 

@@ -14,7 +14,7 @@ pub use listing::MatchingThreads;
 use crate::code::DeviceCode;
 use crate::error::{Result, not_running, to_error};
 use std::collections::VecDeque;
-use warpstep_gpu_interface::{Gpu, History, Hit, Lane, Unavailable};
+use warpstep_gpu_interface::{BreakpointHit, Gpu, History, Lane, Unavailable};
 
 #[derive(Default)]
 pub struct GpuState {
@@ -22,7 +22,7 @@ pub struct GpuState {
     pub connection: Option<Box<dyn Gpu>>,
     pub focus: Option<GpuFocus>,
     /// Warps that have reached a breakpoint, and for which the stop has not been decided yet.
-    pub queued_hits: VecDeque<Hit>,
+    pub queued_hits: VecDeque<BreakpointHit>,
     /// A kernel cannot be stepped once its fault has been reported.
     pub has_faulted: bool,
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 use std::os::unix::ffi::OsStrExt;
 use warpstep_gdb_client::quote;
 use warpstep_gpu_interface::Pc;
-use warpstep_protocol::{CodeSite, Location, SourceLine};
+use warpstep_protocol::{CodeSite, LocationSpec, SourceLine};
 use warpstep_symbols::source;
 
 pub fn text(value: &Value) -> String {
@@ -34,19 +34,19 @@ pub fn site(place: &Value) -> CodeSite {
 }
 
 /// Writes a location as parameters of `-break-insert`. In this form a file's name may hold any character.
-pub fn explicit_location(location: &Location) -> Option<String> {
-    let Location::Line { file: Some(file), number } = location else { return linespec(location) };
+pub fn explicit_location(location: &LocationSpec) -> Option<String> {
+    let LocationSpec::Line { file: Some(file), number } = location else { return linespec(location) };
     Some(format!("--source {} --line {number}", quote(source::on_disk(file).as_os_str().as_bytes())))
 }
 
 /// Writes a location as one quoted parameter.
-pub fn linespec(location: &Location) -> Option<String> {
+pub fn linespec(location: &LocationSpec) -> Option<String> {
     match location {
-        Location::Line { file: Some(file), number } => {
+        LocationSpec::Line { file: Some(file), number } => {
             Some(quote([b"'", source::on_disk(file).as_os_str().as_bytes(), format!("':{number}").as_bytes()].concat()))
         }
-        Location::Function(name) => Some(quote(name)),
-        Location::Address(pc) => Some(quote(format!("*{pc}"))),
+        LocationSpec::Function(name) => Some(quote(name)),
+        LocationSpec::Address(pc) => Some(quote(format!("*{pc}"))),
         _ => None,
     }
 }

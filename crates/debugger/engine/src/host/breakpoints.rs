@@ -9,8 +9,8 @@ use crate::listener::FrontEndListener;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use warpstep_gdb_client::quote;
-use warpstep_gpu_interface::{Kind, Pc};
-use warpstep_protocol::{Breakpoint, CodeSite, Location};
+use warpstep_gpu_interface::{GpuKind, Pc};
+use warpstep_protocol::{Breakpoint, CodeSite, LocationSpec};
 use warpstep_symbols::CodePlace;
 
 /// A breakpoint that gdb has.
@@ -40,8 +40,8 @@ impl HostDebugger {
     fn may_have_code_for(&self, context: HostContext<'_>, breakpoint: &Breakpoint) -> bool {
         let HostContext { target, code, .. } = context;
         match &breakpoint.request.location {
-            _ if target.kind == Kind::CoreDump || !context.is_debugging || code.recorded.is_some() => false,
-            Location::Line { file: Some(file), .. } if file.ends_with(".py") => false,
+            _ if target.kind == GpuKind::CoreDump || !context.is_debugging || code.recorded.is_some() => false,
+            LocationSpec::Line { file: Some(file), .. } if file.ends_with(".py") => false,
             _ if breakpoint.sites.is_empty() => true,
             location => {
                 let is_in_kernel =
@@ -75,7 +75,7 @@ impl HostDebugger {
             listener.notice(NO_GDB);
             return Ok(Err(HostMiss::NoGdb));
         };
-        let exact = gdb.ask(&format!("-break-insert {arguments}"));
+        let exact = gdb.execute(&format!("-break-insert {arguments}"));
         let was_known = exact.is_ok();
         // gdb's errors have no codes, so only their text tells a line without code from an unknown file.
         let miss = match &exact {
@@ -84,7 +84,7 @@ impl HostDebugger {
             }
             _ => HostMiss::NoCodeThere,
         };
-        let insert_pending = || may_be_pending.then(|| gdb.ask(&format!("-break-insert -f {arguments}")).ok())?;
+        let insert_pending = || may_be_pending.then(|| gdb.execute(&format!("-break-insert -f {arguments}")).ok())?;
         let Some(answer) = exact.ok().or_else(insert_pending) else { return Ok(Err(miss)) };
         let gdb_number = text(&answer["bkpt"]["number"]);
         self.breakpoints.insert(number, HostBreakpoint { gdb_number, matches: BTreeMap::new(), was_known });
@@ -119,7 +119,7 @@ impl HostDebugger {
         let gdb_number = &self.breakpoints[&breakpoint.number].gdb_number;
         let option = if is_pending { "--force" } else { "" };
         let command = format!("-break-condition {option} {gdb_number} {}", quote(condition));
-        self.start_gdb(context)?.ask(&command).map(drop).map_err(Error)
+        self.start_gdb(context)?.execute(&command).map(drop).map_err(Error)
     }
 
     /// Returns those locations in gdb's `answer` that are the code which the user means, and disables the others.
@@ -146,7 +146,7 @@ impl HostDebugger {
             match (known, class, &self.gdb) {
                 (None, LocationMatch::Device | LocationMatch::Unrelated, Some(gdb)) => {
                     let id = text(&found["number"]);
-                    let _ = gdb.ask(&format!("-break-disable {id}{}", if id.contains('.') { "" } else { ".1" }));
+                    let _ = gdb.execute(&format!("-break-disable {id}{}", if id.contains('.') { "" } else { ".1" }));
                     // With its last location gdb disables the whole breakpoint, and so those that libraries will add.
                     if answer["enabled"] == "y" {
                         self.enable_breakpoint(number, true);
@@ -193,7 +193,7 @@ impl HostDebugger {
     }
 
     pub fn has_source_file(&self, name: &str) -> bool {
-        self.gdb.as_ref().is_some_and(|gdb| gdb.ask(&format!("-symbol-list-lines {}", quote(name))).is_ok())
+        self.gdb.as_ref().is_some_and(|gdb| gdb.execute(&format!("-symbol-list-lines {}", quote(name))).is_ok())
     }
 
     pub fn enable_breakpoint(&self, number: u32, is_enabled: bool) {
@@ -207,7 +207,7 @@ impl HostDebugger {
 
     fn send_breakpoint_command(&self, command: &str, number: u32) {
         if let (Some(gdb), Some(in_gdb)) = (&self.gdb, self.breakpoints.get(&number)) {
-            let _ = gdb.ask(&format!("{command} {}", in_gdb.gdb_number));
+            let _ = gdb.execute(&format!("{command} {}", in_gdb.gdb_number));
         }
     }
 

@@ -5,7 +5,7 @@
 
 use super::answers::list;
 use super::{HostContext, StoppedHost};
-use warpstep_gpu_interface::{Kind, Unavailable};
+use warpstep_gpu_interface::{GpuKind, Unavailable};
 use warpstep_symbols::{
     DebugInfo, Error, HostStop, Object, Result, Scope, Type, names_address_space, parse_type, variable_names,
 };
@@ -39,7 +39,7 @@ impl StoppedHost<'_> {
     /// Whether a host variable points into the memory of a real GPU, which gdb cannot read.
     fn points_to_real_gpu(&self, name: &str) -> bool {
         let is_on_device = |address| self.context.gpu.get().is_ok_and(|gpu| gpu.read_global(address, 1).is_some());
-        self.context.target.kind != Kind::Virtual
+        self.context.target.kind != GpuKind::Virtual
             && self.host_type(name).is_some_and(|ty| ty.pointed_array().is_some())
             && self.evaluate_number(name).is_some_and(is_on_device)
     }
@@ -111,7 +111,7 @@ impl HostStop for StoppedHost<'_> {
         let start = address - offset as u64;
         let mut pages = self.pages.borrow_mut();
         // A real GPU refuses a whole page that reaches past an allocation, and gdb must not answer in its place.
-        let page = (self.context.target.kind == Kind::Virtual)
+        let page = (self.context.target.kind == GpuKind::Virtual)
             .then(|| pages.entry(start).or_insert_with(|| self.read_memory(start, PAGE_SIZE as usize)));
         let cached = page.and_then(|page| page.get(offset..offset + bytes.len()).map(<[u8]>::to_vec));
         let found = cached.unwrap_or_else(|| self.read_memory(address, bytes.len()));

@@ -3,8 +3,8 @@
 use super::{HostContext, HostDebugger};
 use crate::code::read_source;
 use crate::error::{Error, Result, refuse};
-use warpstep_gdb_client::{Halt, is_runtime_header};
-use warpstep_gpu_interface::{Launch, SourcePlace};
+use warpstep_gdb_client::{GdbStop, is_runtime_header};
+use warpstep_gpu_interface::{ActiveLaunch, FindingFrame};
 use warpstep_protocol::CodeSite;
 use warpstep_symbols::source::is_toolkit_header;
 
@@ -23,7 +23,7 @@ fn user_frame(stack: &[CodeSite]) -> Option<usize> {
 impl HostDebugger {
     /// Lets the host run until the call in which it waits for a launch has returned. That is reported like any other
     /// halt of the host. Returns false if there is no host code to show.
-    pub fn begin_return_from(&mut self, context: HostContext<'_>, launch: &Launch) -> bool {
+    pub fn begin_return_from(&mut self, context: HostContext<'_>, launch: &ActiveLaunch) -> bool {
         let callers = self.launch_stack(context, launch).unwrap_or_default();
         let has_lines = context.code.has_host_lines() || callers.iter().any(|caller| caller.line.is_some());
         self.is_leaving_kernel =
@@ -31,7 +31,7 @@ impl HostDebugger {
         self.is_leaving_kernel
     }
 
-    fn finish_waiting_call(&mut self, context: HostContext<'_>, callers: &[SourcePlace]) -> Result {
+    fn finish_waiting_call(&mut self, context: HostContext<'_>, callers: &[FindingFrame]) -> Result {
         self.attach_gdb(context)?;
         let threads = self.threads(None)?;
         if self.has_unreported_halt() {
@@ -53,7 +53,7 @@ impl HostDebugger {
             Some(callee) => {
                 gdb.resume(&format!("-exec-finish --thread {thread} --frame {callee}"), true).map_err(Error)?
             }
-            None => gdb.pending = Some(Halt::after_step(thread)),
+            None => gdb.pending_stop = Some(GdbStop::after_step(thread)),
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::{HostContext, HostDebugger};
 use crate::code::{places_in, read_source, source_line};
 use std::path::Path;
 use warpstep_gdb_client::Gdb;
-use warpstep_protocol::{CodeSite, Location};
+use warpstep_protocol::{CodeSite, LocationSpec};
 use warpstep_symbols::{CodePlace, DebugInfo};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,14 +30,14 @@ pub struct HostFunctionInfo {
 impl HostFunctionInfo {
     /// Asks gdb about the function that contains a site.
     fn containing(site: &CodeSite, gdb: &Gdb) -> Option<HostFunctionInfo> {
-        let code = gdb.ask(&format!("-data-disassemble -a {} -- 0", site.pc)).ok()?;
+        let code = gdb.execute(&format!("-data-disassemble -a {} -- 0", site.pc)).ok()?;
         let mentions =
             |name| list(&code["asm_insns"]).any(|each| each["inst"].as_str().is_some_and(|text| text.contains(name)));
         // Only a stub pops a launch's configuration without having pushed it. Unoptimised, it does so in a callee.
         let is_stub = (mentions("__device_stub_") || mentions("__cudaPopCallConfiguration"))
             && !mentions("__cudaPushCallConfiguration");
         let entry = number(&code["asm_insns"][0]["address"]);
-        let with_lines = gdb.ask(&format!("-data-disassemble -s {entry} -e {} -- 4", entry + 1)).ok()?;
+        let with_lines = gdb.execute(&format!("-data-disassemble -s {entry} -e {} -- 4", entry + 1)).ok()?;
         Some(HostFunctionInfo { is_stub, first_line: number(&with_lines["asm_insns"][0]["line"]) as u32 })
     }
 }
@@ -55,7 +55,7 @@ pub fn is_kernel(symbols: &dyn DebugInfo, place: CodePlace) -> bool {
 /// is in the same `__host__ __device__` function.
 fn match_device<'a>(
     modules: impl Iterator<Item = &'a dyn DebugInfo>,
-    location: &Location,
+    location: &LocationSpec,
     site: &CodeSite,
 ) -> Option<LocationMatch> {
     let is_shared = |symbols: &dyn DebugInfo, place: CodePlace| {
@@ -74,20 +74,20 @@ impl HostDebugger {
     pub(super) fn classify(
         &mut self,
         context: HostContext<'_>,
-        location: &Location,
+        location: &LocationSpec,
         site: &CodeSite,
         allows_system: bool,
     ) -> LocationMatch {
         let library = self.library_at(context, site.pc.0);
         let class = match (location, &library) {
-            (Location::Address(_), _) => Some(LocationMatch::Intended),
-            (Location::Function(_), Some(path)) if !allows_system && is_system_library(path) => {
+            (LocationSpec::Address(_), _) => Some(LocationMatch::Intended),
+            (LocationSpec::Function(_), Some(path)) if !allows_system && is_system_library(path) => {
                 Some(LocationMatch::Unrelated)
             }
             (_, Some(path)) if site.line.is_some() => {
                 match_device(context.code.in_library(path).iter().map(Box::as_ref), location, site)
             }
-            (Location::Function(name), Some(_)) if name.split('(').next() != Some(&site.function) => {
+            (LocationSpec::Function(name), Some(_)) if name.split('(').next() != Some(&site.function) => {
                 Some(LocationMatch::Unrelated)
             }
             _ => match_device(context.code.all(), location, site),
@@ -95,12 +95,12 @@ impl HostDebugger {
         class.unwrap_or_else(|| self.classify_by_function(location, site))
     }
 
-    fn classify_by_function(&mut self, location: &Location, site: &CodeSite) -> LocationMatch {
+    fn classify_by_function(&mut self, location: &LocationSpec, site: &CodeSite) -> LocationMatch {
         let key = (site.function.clone(), site.line.as_ref().map(|line| line.file.clone()));
         let read = || self.gdb.as_ref().and_then(|gdb| HostFunctionInfo::containing(site, gdb)).unwrap_or_default();
         let function = *self.functions.entry(key).or_insert_with(read);
         let wanted = match (location, &site.line) {
-            (&Location::Line { number, .. }, Some(line)) if number < function.first_line => Some((number, line)),
+            (&LocationSpec::Line { number, .. }, Some(line)) if number < function.first_line => Some((number, line)),
             _ => None,
         };
         // A line above the opening brace is part of the function's signature, unless a block ends in between.

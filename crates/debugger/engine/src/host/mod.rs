@@ -15,7 +15,7 @@ pub use stopped::{HostFrame, StoppedHost};
 use crate::code::{DeviceCode, read_source};
 use crate::error::{Error, Result, not_running, refuse};
 use crate::gpu::GpuState;
-use crate::target::Target;
+use crate::target::DebugTarget;
 use answers::{linespec, list, number, site, text};
 use serde_json::Value;
 use std::cell::RefCell;
@@ -23,8 +23,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use warpstep_agent_protocol::{DEBUGGER_VARIABLE, WAIT_VARIABLE};
-use warpstep_gdb_client::{Gdb, HostCode};
-use warpstep_gpu_interface::{Kind, Launch, Pc, SourcePlace};
+use warpstep_gdb_client::{Gdb, HostSymbolizer};
+use warpstep_gpu_interface::{ActiveLaunch, FindingFrame, GpuKind, Pc};
 use warpstep_protocol::{CodeSite, HostThread, Motion, SourceLine};
 
 const NO_GDB: &str = "Host code needs gdb, and there is none on the PATH. Install it, or stop in a kernel.";
@@ -43,13 +43,13 @@ pub struct HostDebugger {
     /// Whether the current step is to end in the kernel that its line launches.
     pub is_entering_kernel: bool,
     /// Names the host's return addresses without gdb.
-    symbolizer: RefCell<HostCode>,
+    symbolizer: RefCell<HostSymbolizer>,
 }
 
 /// What debugging the host needs to know about the rest of its process.
 #[derive(Clone, Copy)]
 pub struct HostContext<'a> {
-    pub target: &'a Target,
+    pub target: &'a DebugTarget,
     /// Whether the program was started in order to be debugged.
     pub is_debugging: bool,
     pub gpu: &'a GpuState,
@@ -82,15 +82,15 @@ impl Drop for HostDebugger {
 }
 
 impl HostDebugger {
-    pub fn new(kind: Kind) -> HostDebugger {
+    pub fn new(kind: GpuKind) -> HostDebugger {
         let mut host = HostDebugger::default();
-        host.kills_on_release = kind != Kind::Attached;
+        host.kills_on_release = kind != GpuKind::Attached;
         host
     }
 
     /// Makes gdb kill the program or detach from it. gdb keeps its breakpoints for the next run.
     pub fn release(&mut self) {
-        self.gdb.iter_mut().for_each(|gdb| gdb.let_go(self.kills_on_release));
+        self.gdb.iter_mut().for_each(|gdb| gdb.kill_or_detach(self.kills_on_release));
     }
 
     fn start_gdb(&mut self, context: HostContext<'_>) -> Result<&mut Gdb> {
@@ -144,11 +144,11 @@ impl HostDebugger {
 
     /// Whether the host has stopped for a reason that the user has not been told yet. It stays stopped until then.
     pub fn has_unreported_halt(&self) -> bool {
-        self.gdb.as_ref().is_some_and(|gdb| gdb.pending.is_some())
+        self.gdb.as_ref().is_some_and(|gdb| gdb.pending_stop.is_some())
     }
 
     pub fn take_unreported_halt(&mut self) -> Option<HostHalt> {
-        let halt = self.gdb.as_mut()?.pending.take()?;
+        let halt = self.gdb.as_mut()?.pending_stop.take()?;
         let field = |name: &str| halt.0[name].as_str();
         let cause = match halt.reason() {
             "breakpoint-hit" => {
@@ -168,11 +168,13 @@ impl HostDebugger {
 
     /// Whether the host has stopped or ended since the last call, for another reason than Ctrl-C.
     pub fn has_halted_by_itself(&mut self) -> bool {
-        self.gdb.as_mut().is_some_and(|gdb| gdb.poll() && gdb.pending.take_if(|halt| halt.is_interrupt()).is_none())
+        self.gdb
+            .as_mut()
+            .is_some_and(|gdb| gdb.poll() && gdb.pending_stop.take_if(|halt| halt.is_interrupt()).is_none())
     }
 
     pub fn resume(&mut self) -> Result {
-        let gdb = self.gdb.as_mut().filter(|gdb| gdb.is_stopped() && gdb.pending.is_none());
+        let gdb = self.gdb.as_mut().filter(|gdb| gdb.is_stopped() && gdb.pending_stop.is_none());
         gdb.map_or(Ok(()), |gdb| gdb.resume("-exec-continue", true)).map_err(Error)
     }
 
@@ -186,7 +188,7 @@ impl HostDebugger {
             context.target.signals.interrupt.store(false, SeqCst);
         }
         // The stop that is being reported also serves as the end of a step, and as the answer to Ctrl-C.
-        gdb.pending.take_if(|halt| halt.ends_step() || halt.is_interrupt());
+        gdb.pending_stop.take_if(|halt| halt.ends_step() || halt.is_interrupt());
         Ok(())
     }
 
@@ -212,9 +214,9 @@ impl HostDebugger {
         };
         let command = format!("-exec-{verb} {} {}", frame.gdb_options(), location.unwrap_or_default());
         // A real GPU cannot be asked whether a kernel is still to come, so a step into a kernel waits for the kernel.
-        let interrupts_gpu = !enters_kernel || context.target.kind == Kind::Virtual;
+        let interrupts_gpu = !enters_kernel || context.target.kind == GpuKind::Virtual;
         let gdb = self.start_gdb(context)?;
-        if gdb.pending.is_none() {
+        if gdb.pending_stop.is_none() {
             gdb.resume(&command, interrupts_gpu).map_err(Error)?;
         }
         self.is_entering_kernel = enters_kernel;
@@ -229,12 +231,13 @@ impl HostDebugger {
             let is_selected = selected.is_some_and(|frame| frame.thread == number);
             HostThread { number, name: text(&thread["name"]), site: site(&thread["frame"]), is_selected }
         };
-        Ok(list(&gdb.ask("-thread-info").map_err(Error)?["threads"]).map(describe).collect())
+        Ok(list(&gdb.execute("-thread-info").map_err(Error)?["threads"]).map(describe).collect())
     }
 
     /// Returns the top of a thread's stack, innermost first.
     fn innermost_sites(&self, thread: u32) -> Result<Vec<CodeSite>> {
-        let frames = self.stopped_gdb()?.ask(&format!("-stack-list-frames --thread {thread} 0 64")).map_err(Error)?;
+        let frames =
+            self.stopped_gdb()?.execute(&format!("-stack-list-frames --thread {thread} 0 64")).map_err(Error)?;
         Ok(list(&frames["stack"]).map(site).collect())
     }
 
@@ -249,7 +252,7 @@ impl HostDebugger {
     }
 
     /// Returns the host's calls that made a launch, innermost first.
-    pub fn launch_stack(&self, context: HostContext<'_>, launch: &Launch) -> Result<Vec<SourcePlace>> {
+    pub fn launch_stack(&self, context: HostContext<'_>, launch: &ActiveLaunch) -> Result<Vec<FindingFrame>> {
         let gpu = context.gpu.get()?;
         let kernel = context.code.symbols(launch.entry).and_then(|symbols| symbols.function_at(launch.entry));
         Ok(self.symbolizer.borrow_mut().stack(gpu.launched_from(launch.number).into_iter(), kernel))

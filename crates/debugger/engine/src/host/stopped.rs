@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use warpstep_gdb_client::quote;
-use warpstep_protocol::{Frame, Inspected, Variable};
+use warpstep_protocol::{InspectedValue, NamedValue, StackFrame};
 
 /// A stack that has overflowed is cut to this many frames.
 const MAX_FRAMES: usize = 10_000;
@@ -36,15 +36,15 @@ pub struct StoppedHost<'a> {
     pub(super) pages: RefCell<BTreeMap<u64, Vec<u8>>>,
 }
 
-fn variable(found: &Value) -> Variable {
-    Variable { name: text(&found["name"]), value: found["value"].as_str().unwrap_or("...").into() }
+fn variable(found: &Value) -> NamedValue {
+    NamedValue { name: text(&found["name"]), value: found["value"].as_str().unwrap_or("...").into() }
 }
 
 /// Converts one of gdb's variable objects.
-fn inspected(name: String, expression: String, object: &Value) -> Inspected {
+fn inspected(name: String, expression: String, object: &Value) -> InspectedValue {
     let ty = text(&object["type"]);
     let address = Some(number(&object["value"])).filter(|_| ty.ends_with('*'));
-    Inspected {
+    InspectedValue {
         name,
         expression,
         value: text(&object["value"]),
@@ -62,7 +62,7 @@ impl<'a> StoppedHost<'a> {
 
     /// Sends a gdb/MI command that applies to the frame.
     pub(super) fn ask(&self, command: &str, parameters: &str) -> Result<Value> {
-        self.host.stopped_gdb()?.ask(&format!("{command} {} {parameters}", self.frame.gdb_options())).map_err(Error)
+        self.host.stopped_gdb()?.execute(&format!("{command} {} {parameters}", self.frame.gdb_options())).map_err(Error)
     }
 
     /// Runs one of gdb's own commands in the frame, and returns what it prints.
@@ -74,7 +74,7 @@ impl<'a> StoppedHost<'a> {
         Ok(number(&self.ask("-stack-info-depth", &MAX_FRAMES.to_string())?["depth"]) as usize)
     }
 
-    pub fn backtrace(&self, range: Range<usize>) -> Result<Vec<Frame>> {
+    pub fn backtrace(&self, range: Range<usize>) -> Result<Vec<StackFrame>> {
         let end = range.end.min(self.frame_count()?);
         if range.start >= end {
             return Ok(Vec::new());
@@ -82,7 +82,7 @@ impl<'a> StoppedHost<'a> {
         let limits = format!("{} {}", range.start, end - 1);
         let frames = self.ask("-stack-list-frames", &limits)?;
         let arguments = self.ask("-stack-list-arguments", &format!("--simple-values {limits}"))?;
-        let describe = |(frame, arguments): (&Value, &Value)| Frame {
+        let describe = |(frame, arguments): (&Value, &Value)| StackFrame {
             index: number(&frame["level"]) as usize,
             site: site(frame),
             is_inlined: false,
@@ -91,17 +91,17 @@ impl<'a> StoppedHost<'a> {
         Ok(list(&frames["stack"]).zip(list(&arguments["stack-args"])).map(describe).collect())
     }
 
-    pub fn frame_at(&self, index: usize) -> Result<Frame> {
+    pub fn frame_at(&self, index: usize) -> Result<StackFrame> {
         let frame = self.backtrace(index..index.saturating_add(1))?.pop();
         frame.ok_or_else(|| Error(format!("No frame at level {index}.")))
     }
 
-    pub fn frame(&self) -> Result<Frame> {
+    pub fn frame(&self) -> Result<StackFrame> {
         self.frame_at(self.frame.index)
     }
 
     /// Returns the frame's parameters, or else its locals.
-    pub fn variables(&self, parameters: bool) -> Result<Vec<Variable>> {
+    pub fn variables(&self, parameters: bool) -> Result<Vec<NamedValue>> {
         let all = self.ask("-stack-list-variables", "--all-values")?;
         Ok(list(&all["variables"]).filter(|found| found["arg"].is_string() == parameters).map(variable).collect())
     }
@@ -154,7 +154,7 @@ impl<'a> StoppedHost<'a> {
         result
     }
 
-    fn children(&self, object: &Value, range: &str) -> Result<Vec<Inspected>> {
+    fn children(&self, object: &Value, range: &str) -> Result<Vec<InspectedValue>> {
         let found =
             self.ask("-var-list-children", &format!("--all-values {} {range}", quote(text(&object["name"]))))?;
         let mut all = Vec::new();
@@ -170,7 +170,7 @@ impl<'a> StoppedHost<'a> {
         Ok(all)
     }
 
-    pub fn inspect(&self, expression: &str) -> Result<Inspected> {
+    pub fn inspect(&self, expression: &str) -> Result<InspectedValue> {
         let mut found =
             self.with_object(expression, |object| Ok(inspected(expression.into(), expression.into(), object)))?;
         // The value of a variable object leaves out the members.
@@ -183,7 +183,7 @@ impl<'a> StoppedHost<'a> {
     }
 
     /// Returns some of the elements or members of a value.
-    pub fn parts(&self, expression: &str, range: Range<u64>) -> Result<Vec<Inspected>> {
+    pub fn parts(&self, expression: &str, range: Range<u64>) -> Result<Vec<InspectedValue>> {
         self.with_object(expression, |object| self.children(object, &format!("{} {}", range.start, range.end)))
     }
 

@@ -7,9 +7,9 @@ use super::tree::parenthesized;
 use crate::error::{Error, Result, refuse, to_error};
 use crate::gpu::read_prefix;
 use crate::host::StoppedHost;
-use warpstep_gpu_interface::{Gpu, Kind, Lane, Shape, Unavailable, WarpId};
+use warpstep_gpu_interface::{Gpu, GpuKind, Lane, PastValueType, Unavailable, WarpId};
 use warpstep_protocol::{ArrayPage, ArraySummary};
-use warpstep_symbols::{Format, Object, Parts, Reader, Scope, parse_type, show};
+use warpstep_symbols::{Object, ObjectChildren, Scope, ValueFormat, ValueReader, format_value, parse_type};
 
 const VALUES_PER_PAGE: u64 = 1 << 14;
 const MAX_MEMBERS: usize = 256;
@@ -22,7 +22,7 @@ enum ValueKind {
     /// It holds the length, which is 0 if the declaration gives none.
     Array(u64),
     Pointer,
-    Number(Shape),
+    Number(PastValueType),
     Other,
 }
 
@@ -38,7 +38,7 @@ struct ScalarMember {
     path: String,
     offset: u64,
     /// This is `None` for a member that has no bytes of its own, such as a bit field, or is wider than 64 bits.
-    shape: Option<Shape>,
+    shape: Option<PastValueType>,
     is_pointer: bool,
 }
 
@@ -52,10 +52,10 @@ struct ArrayLayout {
 impl ScalarMember {
     fn number(&self, bits: u64) -> Option<f64> {
         match self.shape? {
-            Shape::Float(4) => Some(f32::from_bits(bits as u32).into()),
-            Shape::Float(8) => Some(f64::from_bits(bits)),
-            Shape::Unsigned(_) => Some(bits as f64),
-            shape => Reader::Nothing.float(&Object::of_shape(shape, bits)).ok(),
+            PastValueType::Float(4) => Some(f32::from_bits(bits as u32).into()),
+            PastValueType::Float(8) => Some(f64::from_bits(bits)),
+            PastValueType::Unsigned(_) => Some(bits as f64),
+            shape => ValueReader::Nothing.float(&Object::of_shape(shape, bits)).ok(),
         }
     }
 
@@ -64,12 +64,16 @@ impl ScalarMember {
         // The letters keep a byte from being shown as a character.
         let letter = match shape {
             _ if self.is_pointer => Some('x'),
-            Shape::Signed(1) => Some('d'),
-            Shape::Unsigned(1) => Some('u'),
+            PastValueType::Signed(1) => Some('d'),
+            PastValueType::Unsigned(1) => Some('u'),
             _ => None,
         };
-        show(Ok(Object::of_shape(shape, bits)), Format { letter, ..Format::default() }, Reader::Nothing)
-            .map_err(to_error)
+        format_value(
+            Ok(Object::of_shape(shape, bits)),
+            ValueFormat { letter, ..ValueFormat::default() },
+            ValueReader::Nothing,
+        )
+        .map_err(to_error)
     }
 }
 
@@ -122,9 +126,9 @@ impl Inspector<'_> {
             return self.locate_on_host(gdb, text);
         }
         let object = self.operand(text)?;
-        let kind = match (object.parts(), object.ty.shape()) {
-            (Parts::Elements(length), _) => ValueKind::Array(length),
-            (Parts::Target, _) => ValueKind::Pointer,
+        let kind = match (object.children(), object.ty.shape()) {
+            (ObjectChildren::Elements(length), _) => ValueKind::Array(length),
+            (ObjectChildren::Target, _) => ValueKind::Pointer,
             (_, Some(shape)) => ValueKind::Number(shape),
             _ => ValueKind::Other,
         };
@@ -177,7 +181,7 @@ impl Inspector<'_> {
             let offset = offset.filter(|offset| offset.saturating_add(size) <= layout.stride && size <= 8);
             let shape = match kind {
                 ValueKind::Number(shape) => Some(shape),
-                ValueKind::Pointer => Some(Shape::Unsigned(8)),
+                ValueKind::Pointer => Some(PastValueType::Unsigned(8)),
                 _ => None,
             };
             let is_pointer = matches!(kind, ValueKind::Pointer);
@@ -231,13 +235,13 @@ impl Inspector<'_> {
                         bytes.truncate(length);
                     }
                     // Only the virtual GPU knows what has been assigned.
-                    (bytes, is_whole || self.inferior.program.target.kind != Kind::Virtual)
+                    (bytes, is_whole || self.inferior.program.target.kind != GpuKind::Virtual)
                 }
                 None => (self.host.as_ref().map(|host| host.read_memory(address, size)).unwrap_or_default(), true),
             };
             for (position, element) in bytes.chunks_exact(layout.stride as usize).enumerate() {
                 for member in &layout.members {
-                    let size = member.shape.map_or(0, Shape::size) as usize;
+                    let size = member.shape.map_or(0, PastValueType::size) as usize;
                     let mut word = [0; 8];
                     word[..size].copy_from_slice(&element[member.offset as usize..][..size]);
                     let is_known = are_all_assigned
@@ -263,7 +267,8 @@ impl Inspector<'_> {
     }
 
     fn summarise(&self, layout: &ArrayLayout, length: u64) -> ArraySummary {
-        let is_fast = self.inferior.program.target.kind == Kind::Virtual && self.device_reader(layout.start).is_some();
+        let is_fast =
+            self.inferior.program.target.kind == GpuKind::Virtual && self.device_reader(layout.start).is_some();
         let bytes = if is_fast { SUMMARISED_BYTES_ON_VIRTUAL_GPU } else { SUMMARISED_BYTES_ELSEWHERE };
         // A narrow number takes as long to count as a float.
         let cost = layout.stride.max(4 * layout.members.len() as u64);

@@ -3,15 +3,15 @@
 use super::{Inspector, format_for};
 use crate::error::{Error, Result, refuse, to_error};
 use crate::printf::MAX_STRING;
-use warpstep_protocol::Units;
-use warpstep_symbols::{Object, Scope, parse_type, show};
+use warpstep_protocol::MemoryFormat;
+use warpstep_symbols::{Object, Scope, format_value, parse_type};
 
 const MAX_UNITS: u64 = 1 << 16;
 /// One read returns at most this many bytes.
 const MAX_BYTES: usize = 1 << 20;
 
 /// Returns the name of the C type as which `x` reads each unit.
-fn unit_type(units: Units) -> String {
+fn unit_type(units: MemoryFormat) -> String {
     match (units.letter, units.size) {
         ('s', _) => "char *".into(),
         ('f', 2) if units.is_bfloat => "nv_bfloat16".into(),
@@ -35,7 +35,7 @@ impl Inspector<'_> {
     }
 
     /// Returns each unit's address and value, and the address after the last. The list ends early at unreadable memory.
-    pub fn examine(&self, mut address: u64, units: Units) -> Result<(Vec<(u64, String)>, u64)> {
+    pub fn examine(&self, mut address: u64, units: MemoryFormat) -> Result<(Vec<(u64, String)>, u64)> {
         if units.count > MAX_UNITS {
             return refuse(format!("At most {MAX_UNITS} units can be shown at once."));
         }
@@ -46,7 +46,9 @@ impl Inspector<'_> {
         // Unlike `print/x`, `x/x` pads with zeros.
         let format = format_for(letter.map(|letter| if letter == 'x' { 'z' } else { letter }))?;
         let read = |address| match letter {
-            Some(_) => show(Ok(Object::at(ty.clone(), address)), format, reader).map(|text| (text, units.size.into())),
+            Some(_) => {
+                format_value(Ok(Object::at(ty.clone(), address)), format, reader).map(|text| (text, units.size.into()))
+            }
             None => reader
                 .string(address, MAX_STRING)
                 .map(|text| (format!("\"{}\"", text.escape_ascii()), text.len() as u64 + 1)),

@@ -14,9 +14,11 @@ use crate::host::StoppedHost;
 use crate::inferior::Inferior;
 use crate::printf::format_values;
 use crate::selection::SelectedSide;
-use warpstep_gpu_interface::{Lane, Warp, lanes};
-use warpstep_protocol::{Location, SourceLine, ThreadRange, ThreadValue, ValueStatus};
-use warpstep_symbols::{Expression, Format, Object, Reader, Scope, parse_type, show, try_show};
+use warpstep_gpu_interface::{Lane, ResidentWarp, lanes};
+use warpstep_protocol::{LocationSpec, SourceLine, ThreadRange, ThreadValue, ValueStatus};
+use warpstep_symbols::{
+    Expression, Object, Scope, ValueFormat, ValueReader, format_value, parse_type, try_format_value,
+};
 
 const CANNOT_ASSIGN: &str = "Only `print` and `set var` can assign, for the thread in focus.";
 
@@ -30,12 +32,12 @@ pub struct Inspector<'a> {
 }
 
 /// `letter` is a format such as the x of `print/x`.
-pub fn format_for(letter: Option<char>) -> Result<Format> {
+pub fn format_for(letter: Option<char>) -> Result<ValueFormat> {
     match letter {
-        Some(letter) if !Format::LETTERS.contains(letter) => {
-            refuse(format!("Undefined output format \"{letter}\"; use one of {}.", Format::LETTERS))
+        Some(letter) if !ValueFormat::LETTERS.contains(letter) => {
+            refuse(format!("Undefined output format \"{letter}\"; use one of {}.", ValueFormat::LETTERS))
         }
-        _ => Ok(Format { letter, ..Format::default() }),
+        _ => Ok(ValueFormat { letter, ..ValueFormat::default() }),
     }
 }
 
@@ -56,15 +58,15 @@ impl<'a> Inspector<'a> {
     }
 
     /// Returns the names that are in scope in the selected frame, and a reader for their values.
-    fn context(&self) -> (Scope<'_>, Reader<'_>) {
+    fn context(&self) -> (Scope<'_>, ValueReader<'_>) {
         let frame = self.side.gpu_frame(self.inferior).ok();
         let (mut scope, reader) = self.inferior.gpu_view().context(frame, self.values);
         let Some(host) = &self.host else { return (scope, reader) };
         scope.host = Some(host);
-        (scope, Reader::Host(host))
+        (scope, ValueReader::Host(host))
     }
 
-    pub fn reader(&self) -> Reader<'_> {
+    pub fn reader(&self) -> ValueReader<'_> {
         self.context().1
     }
 
@@ -87,7 +89,7 @@ impl<'a> Inspector<'a> {
         }
         let (scope, reader) = self.context();
         let object = parse_read_only(text, &scope)?.evaluate(reader);
-        show(object, format_for(letter)?, reader).map_err(to_error)
+        format_value(object, format_for(letter)?, reader).map_err(to_error)
     }
 
     /// Evaluates a condition. One that has no value is false.
@@ -102,9 +104,9 @@ impl<'a> Inspector<'a> {
     }
 
     /// Fails if the thread has no value for the expression.
-    fn evaluate_for_thread(&self, frame: GpuFrame, text: &str, format: Format) -> Result<String> {
+    fn evaluate_for_thread(&self, frame: GpuFrame, text: &str, format: ValueFormat) -> Result<String> {
         let (scope, reader) = self.inferior.gpu_view().context(Some(frame), self.values);
-        try_show(parse_read_only(text, &scope)?.evaluate(reader), format, reader).map_err(to_error)
+        try_format_value(parse_read_only(text, &scope)?.evaluate(reader), format, reader).map_err(to_error)
     }
 
     /// Evaluates an expression for each thread of the focus's warp or block, in its own frame of the selected function.
@@ -140,7 +142,7 @@ impl<'a> Inspector<'a> {
             let line = view.code.frame(frame.place).line;
             ThreadValue { value, status, elsewhere: line.as_ref().filter(|_| line != own.line).map(source_line) }
         };
-        let is_wanted = |warp: &&Warp| {
+        let is_wanted = |warp: &&ResidentWarp| {
             if whole_block {
                 (warp.launch, warp.block) == (focus.launch, focus.thread.block)
             } else {
@@ -177,7 +179,8 @@ impl<'a> Inspector<'a> {
             Some(ty) => ty,
             None => {
                 let expression = self.parse(text)?;
-                let object = expression.evaluate(self.reader()).or_else(|_| expression.evaluate(Reader::TypesOnly));
+                let object =
+                    expression.evaluate(self.reader()).or_else(|_| expression.evaluate(ValueReader::TypesOnly));
                 object.map_err(to_error)?.ty
             }
         };
@@ -204,10 +207,12 @@ impl<'a> Inspector<'a> {
     }
 
     /// Fills in the parts of a location that depend on the selected frame.
-    pub fn resolve(&self, location: Location) -> Result<Location> {
+    pub fn resolve(&self, location: LocationSpec) -> Result<LocationSpec> {
         Ok(match location {
-            Location::Line { file: None, number } => Location::Line { file: Some(self.current_line()?.file), number },
-            Location::Here => Location::Address(self.side.frame(self.inferior)?.site.pc),
+            LocationSpec::Line { file: None, number } => {
+                LocationSpec::Line { file: Some(self.current_line()?.file), number }
+            }
+            LocationSpec::Here => LocationSpec::Address(self.side.frame(self.inferior)?.site.pc),
             other => other,
         })
     }

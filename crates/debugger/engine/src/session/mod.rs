@@ -5,7 +5,7 @@
 mod requests;
 mod rewind;
 
-pub use rewind::{Captured, Rewinder};
+pub use rewind::{CapturedLaunch, Rewinder};
 
 use crate::breakpoints::BreakpointTable;
 use crate::code::RecordedModules;
@@ -14,8 +14,8 @@ use crate::inferior::Inferior;
 use crate::inspect::Inspector;
 use crate::listener::FrontEndListener;
 use crate::selection::{GpuSide, SideSelection};
-use crate::target::{Rebuild, Target};
-use warpstep_protocol::{Message, Reason, Settings};
+use crate::target::{DebugTarget, Rebuild};
+use warpstep_protocol::{SessionEvent, Settings, StopReason};
 use warpstep_symbols::Object;
 
 pub struct Session {
@@ -31,7 +31,7 @@ pub struct Session {
 
 impl Session {
     /// `is_debugging` is false for a program that is only run or checked. `listener` gets the messages between stops.
-    pub fn new(target: Target, is_debugging: bool, listener: Box<dyn FnMut(Message)>) -> Session {
+    pub fn new(target: DebugTarget, is_debugging: bool, listener: Box<dyn FnMut(SessionEvent)>) -> Session {
         Session {
             inferior: Inferior::new(target, is_debugging),
             breakpoints: BreakpointTable::default(),
@@ -44,14 +44,12 @@ impl Session {
     }
 
     /// For a program that was given as its source, makes each run after the first rebuild it.
-    // rename: rebuild_with
-    pub fn build_with(&mut self, rebuild: Rebuild) {
+    pub fn rebuild_with(&mut self, rebuild: Rebuild) {
         self.inferior.program.rebuild = Some(rebuild);
     }
 
     /// Makes the session read device code from a recording, and not from the executable.
-    // rename: use_recorded_modules
-    pub fn use_recorded(&mut self, modules: RecordedModules) {
+    pub fn use_recorded_modules(&mut self, modules: RecordedModules) {
         self.inferior.code.recorded = Some(modules);
     }
 
@@ -60,15 +58,13 @@ impl Session {
     }
 
     /// Lets a front end join a program that was started without one, and returns the listener that it replaces.
-    // rename: attach_front_end
-    pub fn admit_debugger(&mut self, listener: Box<dyn FnMut(Message)>) -> Box<dyn FnMut(Message)> {
+    pub fn attach_front_end(&mut self, listener: Box<dyn FnMut(SessionEvent)>) -> Box<dyn FnMut(SessionEvent)> {
         self.selection.gpu.shows_arguments = true;
         std::mem::replace(&mut self.listener.0, listener)
     }
 
     /// Forgets what a front end that has left had set up, so that the program runs on undisturbed.
-    // rename: detach_front_end
-    pub fn forget_debugger(&mut self, listener: Box<dyn FnMut(Message)>) {
+    pub fn detach_front_end(&mut self, listener: Box<dyn FnMut(SessionEvent)>) {
         self.listener = FrontEndListener(listener);
         self.selection.gpu.shows_arguments = false;
         self.delete_all_breakpoints();
@@ -78,8 +74,7 @@ impl Session {
     }
 
     /// Returns how the program's last run ended, if one has.
-    // rename: last_exit
-    pub fn ending(&self) -> Option<Reason> {
+    pub fn last_exit(&self) -> Option<StopReason> {
         self.inferior.program.last_exit.clone()
     }
 

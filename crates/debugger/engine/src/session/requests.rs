@@ -8,13 +8,13 @@ use crate::gpu::MatchingThreads;
 use crate::inspect::format_for;
 use std::ops::Range;
 use warpstep_protocol::*;
-use warpstep_symbols::{Expression, Format, show};
+use warpstep_symbols::{Expression, ValueFormat, format_value};
 
 forward_debugger!(Session);
 
 /// Settings, running and breakpoints.
 impl Session {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> GpuKind {
         self.inferior.program.target.kind
     }
 
@@ -27,7 +27,7 @@ impl Session {
     }
 
     pub fn change_settings(&mut self, settings: Settings) -> Result {
-        let is_started_here = matches!(self.kind(), Kind::Launched | Kind::Virtual);
+        let is_started_here = matches!(self.kind(), GpuKind::Launched | GpuKind::Virtual);
         if settings.stops_at_failed_calls && !(self.inferior.program.is_debugging && is_started_here) {
             return refuse("Failed calls stop only a program that `warpstep debug` starts.");
         }
@@ -74,14 +74,14 @@ impl Session {
         self.inferior.gpu_view().describe_focus()
     }
 
-    pub fn move_focus(&mut self, wanted: Coordinates) -> Result<(Focus, Frame)> {
+    pub fn move_focus(&mut self, wanted: Coordinates) -> Result<(Focus, StackFrame)> {
         let (lane, hidden_frames) = self.inferior.gpu_view().find_lane(&wanted)?;
         self.selection.host = None;
         self.inferior.focus_on_user_frame(lane, hidden_frames);
         Ok((self.focus()?, self.frame()?))
     }
 
-    pub fn frame(&self) -> Result<Frame> {
+    pub fn frame(&self) -> Result<StackFrame> {
         self.selection.side().frame(&self.inferior)
     }
 
@@ -89,15 +89,15 @@ impl Session {
         self.selection.side().frame_count(&self.inferior)
     }
 
-    pub fn backtrace(&self, range: Range<usize>) -> Result<Vec<Frame>> {
+    pub fn backtrace(&self, range: Range<usize>) -> Result<Vec<StackFrame>> {
         self.selection.side().backtrace(&self.inferior, range)
     }
 
-    pub fn select_frame(&mut self, index: usize) -> Result<Frame> {
+    pub fn select_frame(&mut self, index: usize) -> Result<StackFrame> {
         self.selection.side_mut().select_frame(&mut self.inferior, index)
     }
 
-    pub fn launch_stack(&self) -> Result<Vec<SourcePlace>> {
+    pub fn launch_stack(&self) -> Result<Vec<FindingFrame>> {
         self.inferior.host.launch_stack(self.inferior.host_context(), &self.focus()?.launch)
     }
 
@@ -109,7 +109,7 @@ impl Session {
         host.threads(self.selection.host)
     }
 
-    pub fn select_thread(&mut self, thread: Option<u32>) -> Result<Frame> {
+    pub fn select_thread(&mut self, thread: Option<u32>) -> Result<StackFrame> {
         if let Some(thread) = thread {
             return self.controller().select_host_thread(thread);
         }
@@ -123,7 +123,7 @@ impl Session {
         host.run_gdb_command(context, self.selection.host, command)
     }
 
-    pub fn devices(&self) -> Result<Vec<Device>> {
+    pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         Ok(self.inferior.gpu.get()?.devices())
     }
 
@@ -131,19 +131,19 @@ impl Session {
         self.inferior.gpu_view().kernels()
     }
 
-    pub fn blocks(&self, filter: Filter) -> Result<Vec<ThreadRange<()>>> {
+    pub fn blocks(&self, filter: ThreadFilter) -> Result<Vec<ThreadRange<()>>> {
         self.matching(&filter).blocks()
     }
 
-    pub fn threads(&self, filter: Filter) -> Result<Vec<ThreadRange<ThreadState>>> {
+    pub fn threads(&self, filter: ThreadFilter) -> Result<Vec<ThreadRange<ThreadState>>> {
         self.matching(&filter).threads()
     }
 
-    pub fn warps(&self, filter: Filter) -> Result<Vec<WarpState>> {
+    pub fn warps(&self, filter: ThreadFilter) -> Result<Vec<WarpSummary>> {
         self.matching(&filter).warps()
     }
 
-    fn matching<'a>(&'a self, filter: &'a Filter) -> MatchingThreads<'a> {
+    fn matching<'a>(&'a self, filter: &'a ThreadFilter) -> MatchingThreads<'a> {
         let mut threads = self.inferior.gpu_view().matching(&filter.coordinates);
         threads.pcs = filter.breakpoint.map(|number| {
             let is_named = |breakpoint: &&Breakpoint| number.is_none_or(|number| breakpoint.number == number);
@@ -167,19 +167,19 @@ impl Session {
         self.assign(&expression)
     }
 
-    pub fn print(&mut self, text: &str, letter: Option<char>) -> Result<Printed> {
+    pub fn print(&mut self, text: &str, letter: Option<char>) -> Result<PrintedValue> {
         let from_gdb = self.inspector().gdb_for(text).map(|gdb| gdb.evaluate(text, letter));
         if let Some(value) = from_gdb.transpose()? {
             return Ok(self.controller().record_value(None, value));
         }
         let expression = self.inspector().parse(text)?;
-        let format = Format { shows_pointer_type: true, ..format_for(letter)? };
+        let format = ValueFormat { shows_pointer_type: true, ..format_for(letter)? };
         self.assign(&expression)?;
         let inspector = self.inspector();
         let reader = inspector.reader();
         let object = expression.evaluate(reader);
         let snapshot = object.as_ref().ok().and_then(|object| reader.snapshot(object));
-        let value = show(object, format, reader).map_err(to_error)?;
+        let value = format_value(object, format, reader).map_err(to_error)?;
         Ok(self.controller().record_value(snapshot, value))
     }
 
@@ -219,7 +219,7 @@ impl Session {
         self.inspector().type_of(text, with_members)
     }
 
-    pub fn variables(&self, parameters: bool) -> Result<Vec<Variable>> {
+    pub fn variables(&self, parameters: bool) -> Result<Vec<NamedValue>> {
         self.selection.side().variables(&self.inferior, parameters)
     }
 
@@ -231,15 +231,15 @@ impl Session {
         self.inspector().register_names()
     }
 
-    pub fn inspect(&self, text: &str) -> Result<Inspected> {
+    pub fn inspect(&self, text: &str) -> Result<InspectedValue> {
         self.inspector().inspect(text)
     }
 
-    pub fn parts(&self, text: &str, range: Range<u64>) -> Result<Vec<Inspected>> {
+    pub fn parts(&self, text: &str, range: Range<u64>) -> Result<Vec<InspectedValue>> {
         self.inspector().parts(text, range)
     }
 
-    pub fn inspect_variables(&self) -> Result<Vec<Inspected>> {
+    pub fn inspect_variables(&self) -> Result<Vec<InspectedValue>> {
         self.inspector().inspect_variables()
     }
 
@@ -251,7 +251,7 @@ impl Session {
         self.inspector().address(text)
     }
 
-    pub fn examine(&self, address: u64, units: Units) -> Result<(Vec<(u64, String)>, u64)> {
+    pub fn examine(&self, address: u64, units: MemoryFormat) -> Result<(Vec<(u64, String)>, u64)> {
         self.inspector().examine(address, units)
     }
 
@@ -274,7 +274,7 @@ impl Session {
         self.inspector().current_line()
     }
 
-    pub fn find_line(&self, location: Location) -> Result<SourceLine> {
+    pub fn find_line(&self, location: LocationSpec) -> Result<SourceLine> {
         self.inferior.code.find_line(&self.inspector().resolve(location)?)
     }
 
@@ -282,7 +282,11 @@ impl Session {
         Ok((read_source(file)?, self.inferior.code.is_source_newer(file)))
     }
 
-    pub fn disassemble(&self, location: Location, language: Language) -> Result<Vec<Instruction>> {
+    pub fn disassemble(
+        &self,
+        location: LocationSpec,
+        language: AssemblyLanguage,
+    ) -> Result<Vec<DisassembledInstruction>> {
         let location = self.inspector().resolve(location)?;
         let current_pc = || self.selection.side().gpu_frame(&self.inferior).ok().map(|frame| frame.place.pc);
         let nvdisasm = self.inferior.program.target.nvdisasm.as_deref();

@@ -6,19 +6,18 @@ use crate::error::{Result, refuse};
 use crate::listener::FrontEndListener;
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
-use warpstep_gpu_interface::{Dim3, Kind, Thread};
-use warpstep_protocol::{BreakpointChange, BreakpointRequest, Location, Motion, Reason, SourceLine, Stop};
+use warpstep_gpu_interface::{Dim3, GpuKind, ThreadCoordinates};
+use warpstep_protocol::{BreakpointChange, BreakpointRequest, LocationSpec, Motion, SourceLine, Stop, StopReason};
 
 /// A launch that was captured on a real GPU, as a session on the virtual GPU that has not started.
-// rename: CapturedLaunch
-pub struct Captured {
+pub struct CapturedLaunch {
     pub session: Session,
     pub grid: Dim3,
     pub block: Dim3,
 }
 
 /// Returns the latest launch that was captured.
-pub type Rewinder = Box<dyn FnMut() -> Result<Captured>>;
+pub type Rewinder = Box<dyn FnMut() -> Result<CapturedLaunch>>;
 
 /// The names and values of a frame's integer variables. Addresses and rounding differ between the GPUs; these do not.
 type IntegerVariables = BTreeSet<(String, i128)>;
@@ -27,7 +26,7 @@ type IntegerVariables = BTreeSet<(String, i128)>;
 type FoundStop = (Stop, &'static str);
 
 /// Returns a breakpoint condition that holds for one thread.
-fn condition_for(Thread { block, thread }: Thread) -> String {
+fn condition_for(ThreadCoordinates { block, thread }: ThreadCoordinates) -> String {
     let coordinates = [("blockIdx", block), ("threadIdx", thread)].into_iter().flat_map(|(name, index)| {
         ["x", "y", "z"].into_iter().zip(index.0).map(move |(axis, value)| format!("{name}.{axis} == {value}"))
     });
@@ -41,7 +40,7 @@ fn count_differences(on_virtual: &IntegerVariables, on_real: &IntegerVariables) 
 
 impl Session {
     pub fn rewind(&mut self) -> Result<Stop> {
-        if self.kind() == Kind::Virtual {
+        if self.kind() == GpuKind::Virtual {
             return refuse("This is the virtual GPU already: `watch` and `reverse-next` work here.");
         }
         let launches = self.inferior.gpu.get()?.launches().to_vec();
@@ -52,7 +51,7 @@ impl Session {
         let Some(rewinder) = &mut self.rewinder else {
             return refuse("Only a program that `warpstep debug` starts can be rewound.");
         };
-        let Captured { session, grid, block } = rewinder()?;
+        let CapturedLaunch { session, grid, block } = rewinder()?;
         if launches.iter().any(|launch| (launch.grid, launch.block) != (grid, block)) {
             return refuse("The launch that is running is not the one that was captured.");
         }
@@ -75,9 +74,9 @@ impl Session {
 
         let (mut stop, remark) = found?;
         self.listener.notice(format!("the launch is now on the virtual GPU, and the program has ended; {remark}"));
-        if let Reason::Breakpoints(_) = stop.reason {
-            stop.reason = Reason::Step;
-            self.inferior.history.present_reason = Reason::Step;
+        if let StopReason::Breakpoints(_) = stop.reason {
+            stop.reason = StopReason::Step;
+            self.inferior.history.present_reason = StopReason::Step;
         }
         Ok(Stop { new_focus: self.focus().ok(), is_in_new_function: true, narrows_breakpoints: false, ..stop })
     }
@@ -90,11 +89,11 @@ impl Session {
     /// Runs the launch to its fault or to the thread's line. If it gets to neither, it stops at its start.
     fn find_same_stop(
         &mut self,
-        place: Option<(Thread, SourceLine)>,
+        place: Option<(ThreadCoordinates, SourceLine)>,
         has_faulted: bool,
         integers: &IntegerVariables,
     ) -> Result<FoundStop> {
-        if has_faulted && let stop @ Stop { reason: Reason::Fault(_), .. } = self.start(None)? {
+        if has_faulted && let stop @ Stop { reason: StopReason::Fault(_), .. } = self.start(None)? {
             return Ok((stop, "it faults there too"));
         }
         if let Some((thread, line)) = place.filter(|_| !has_faulted)
@@ -115,16 +114,16 @@ impl Session {
     /// A thread may pass a line many times. This finds the first pass at which its integers agree best.
     fn find_pass(
         &mut self,
-        thread: Thread,
+        thread: ThreadCoordinates,
         line: SourceLine,
         integers: &IntegerVariables,
     ) -> Result<Option<FoundStop>> {
-        let location = Location::Line { file: Some(line.file), number: line.number };
+        let location = LocationSpec::Line { file: Some(line.file), number: line.number };
         let request = BreakpointRequest { condition: Some(condition_for(thread)), ..BreakpointRequest::at(location) };
         let number = self.add_breakpoint(request)?.number;
         let mut stop = self.start(None)?;
         let mut differences = Vec::new();
-        while let Reason::Breakpoints(_) = stop.reason {
+        while let StopReason::Breakpoints(_) = stop.reason {
             let count = count_differences(&self.integer_variables(), integers);
             if count == 0 {
                 return Ok(Some((stop, "this is the same thread, at the first pass where its integers are the same")));
@@ -133,8 +132,8 @@ impl Session {
             stop = self.proceed(Motion::Continue)?;
         }
         match (&stop.reason, (0..differences.len()).min_by_key(|&pass| differences[pass])) {
-            (Reason::Interrupted, _) => Ok(Some((stop, "it was interrupted on its way"))),
-            (Reason::Fault(_), None) => Ok(Some((stop, "it faults there before the thread gets as far"))),
+            (StopReason::Interrupted, _) => Ok(Some((stop, "it was interrupted on its way"))),
+            (StopReason::Fault(_), None) => Ok(Some((stop, "it faults there before the thread gets as far"))),
             (_, None) => Ok(None),
             (_, Some(pass)) => {
                 self.change_breakpoint(number, BreakpointChange::Ignore(pass as u64))?;

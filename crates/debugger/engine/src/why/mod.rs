@@ -11,10 +11,10 @@ use crate::error::{Result, to_error};
 use non_finite::NonFinite;
 use std::collections::VecDeque;
 use warpstep_gpu_interface::{
-    AllocationKind, Datum, Extent, Gpu, History, Holder, Origin, Owner, Pc, RegionKind, Space,
+    AllocationKind, Extent, Gpu, History, Owner, PastValue, Pc, RegionKind, Space, ValueHolder, ValueOrigin,
 };
 use warpstep_protocol::{CodeSite, Derivation};
-use warpstep_symbols::{CodePlace, Format, Object, Reader, show};
+use warpstep_symbols::{CodePlace, Object, ValueFormat, ValueReader, format_value};
 
 /// The tree is cut at this many values, so that it stays readable.
 const MAX_VALUES: usize = 24;
@@ -32,10 +32,10 @@ struct TreeNode {
 
 /// A value that is still to be explained.
 struct PendingValue {
-    datum: Datum,
+    datum: PastValue,
     name: String,
     /// This is set if the search has been made already.
-    origin: Option<Origin>,
+    origin: Option<ValueOrigin>,
     parent: Option<usize>,
 }
 
@@ -43,8 +43,9 @@ fn is_device_allocation(region: &RegionKind) -> bool {
     matches!(region, RegionKind::Allocation { kind: AllocationKind::Device | AllocationKind::OtherDevice(_), .. })
 }
 
-fn value_text(datum: &Datum) -> String {
-    show(Ok(Object::of_shape(datum.shape, datum.bits)), Format::default(), Reader::Nothing).unwrap_or_default()
+fn value_text(datum: &PastValue) -> String {
+    format_value(Ok(Object::of_shape(datum.shape, datum.bits)), ValueFormat::default(), ValueReader::Nothing)
+        .unwrap_or_default()
 }
 
 /// Lists the descendants of a node depth first, so that each value is followed by those that it came from.
@@ -61,7 +62,7 @@ pub struct ValueTracer<'a> {
 
 impl ValueTracer<'_> {
     /// Returns the tree of values that led to a datum, and leaves the GPU at the datum's moment.
-    pub fn explain(&mut self, name: &str, datum: Datum) -> Result<Vec<Derivation>> {
+    pub fn explain(&mut self, name: &str, datum: PastValue) -> Result<Vec<Derivation>> {
         let start = datum.before;
         let mut nodes = Vec::new();
         let is_finite = NonFinite::of(datum.shape, datum.bits).is_none();
@@ -77,8 +78,8 @@ impl ValueTracer<'_> {
     }
 
     /// Returns the place in the user's code that an instruction belongs to, or was called from.
-    fn site_of(&mut self, origin: &Origin) -> Result<Option<CodeSite>> {
-        let &Origin::Instruction { by, pc, before, .. } = origin else { return Ok(None) };
+    fn site_of(&mut self, origin: &ValueOrigin) -> Result<Option<CodeSite>> {
+        let &ValueOrigin::Instruction { by, pc, before, .. } = origin else { return Ok(None) };
         if let Some(site) = self.code.user_site_at(pc) {
             return Ok(Some(site));
         }
@@ -89,21 +90,21 @@ impl ValueTracer<'_> {
     fn make_node(
         &mut self,
         PendingValue { datum, name, parent, .. }: &PendingValue,
-        origin: &Origin,
+        origin: &ValueOrigin,
         nodes: &[TreeNode],
     ) -> Result<TreeNode> {
         let site = self.site_of(origin)?;
         let mut producer = None;
         let mut name = name.clone();
         let description = match (origin, &datum.holder) {
-            (Origin::Instruction { pc, inputs, is_copy: true, .. }, Holder::Register { .. })
-                if matches!(inputs[0].holder, Holder::Memory { space: Space::Parameter, .. }) =>
+            (ValueOrigin::Instruction { pc, inputs, is_copy: true, .. }, ValueHolder::Register { .. })
+                if matches!(inputs[0].holder, ValueHolder::Memory { space: Space::Parameter, .. }) =>
             {
                 name = self.parameter_name(*pc).filter(|_| parent.is_some()).unwrap_or(name);
                 "an argument of the launch".into()
             }
-            (Origin::Instruction { by, pc, .. }, holder) => {
-                let verb = if let Holder::Register { .. } = holder { "set" } else { "written" };
+            (ValueOrigin::Instruction { by, pc, .. }, holder) => {
+                let verb = if let ValueHolder::Register { .. } = holder { "set" } else { "written" };
                 producer = Some((by.launch, *pc));
                 format!(
                     "{verb} by launch {}, {}, in {}",
@@ -112,25 +113,25 @@ impl ValueTracer<'_> {
                     site.as_ref().map_or("??".into(), CodeSite::to_string)
                 )
             }
-            (Origin::Host { what, launches_before, .. }, _) => {
+            (ValueOrigin::Host { what, launches_before, .. }, _) => {
                 format!("written by {what}, before launch {launches_before}")
             }
-            (Origin::Given, Holder::Memory { .. }) => "an argument of the launch".into(),
-            (Origin::Given, _) => String::new(),
+            (ValueOrigin::Given, ValueHolder::Memory { .. }) => "an argument of the launch".into(),
+            (ValueOrigin::Given, _) => String::new(),
             (
-                Origin::Nothing,
-                Holder::Memory {
+                ValueOrigin::Nothing,
+                ValueHolder::Memory {
                     offset_in: Some((_, Extent { owner: Owner::Variable(_), .. })),
                     space: Space::Global | Space::Constant,
                     ..
                 },
             ) => "nothing has written it; this is its initial value".into(),
             (
-                Origin::Nothing,
-                Holder::Memory { offset_in: Some((_, Extent { owner: Owner::Described(region), .. })), .. },
+                ValueOrigin::Nothing,
+                ValueHolder::Memory { offset_in: Some((_, Extent { owner: Owner::Unnamed(region), .. })), .. },
             ) if !is_device_allocation(region) => "nothing has changed it since it was allocated".into(),
-            (Origin::Nothing, _) => "nothing has written it".into(),
-            (Origin::Forgotten, _) => "older than the history; `set history_limit` keeps more".into(),
+            (ValueOrigin::Nothing, _) => "nothing has written it".into(),
+            (ValueOrigin::Forgotten, _) => "older than the history; `set history_limit` keeps more".into(),
         };
         let depth = parent.map_or(0, |parent| nodes[parent].shown.depth + 1);
         let line = site.and_then(|site| site.line).filter(|_| producer.is_some());
@@ -143,11 +144,11 @@ impl ValueTracer<'_> {
 
     /// Where branches meet, the compiler moves a variable from one register to another. This looks past such moves,
     /// since they are not assignments.
-    fn skip_moves(&mut self, mut origin: Origin, name: &str) -> Result<Origin> {
+    fn skip_moves(&mut self, mut origin: ValueOrigin, name: &str) -> Result<ValueOrigin> {
         // A move may go through one temporary. This is that temporary's origin, until its source proves to be `name`.
         let mut beyond = None;
-        while let Origin::Instruction { pc, inputs, is_copy: true, .. } = beyond.as_ref().unwrap_or(&origin)
-            && let [input @ Datum { holder: Holder::Register { .. }, .. }] = &inputs[..]
+        while let ValueOrigin::Instruction { pc, inputs, is_copy: true, .. } = beyond.as_ref().unwrap_or(&origin)
+            && let [input @ PastValue { holder: ValueHolder::Register { .. }, .. }] = &inputs[..]
         {
             match self.variable_name(input, *pc) {
                 Some(source) if source == name => {
@@ -181,12 +182,12 @@ impl ValueTracer<'_> {
             let is_repeat = node.producer.is_some() && ancestors.any(|index| nodes[index].producer == node.producer);
             let parent = Some(nodes.len());
             match origin {
-                Origin::Host { source: Some(source), .. } if nodes.len() + pending.len() < capacity => {
+                ValueOrigin::Host { source: Some(source), .. } if nodes.len() + pending.len() < capacity => {
                     let (name, datum) = self.describe_datum(*source, None)?;
                     pending.push_back(PendingValue { name, datum, origin: None, parent });
                 }
-                Origin::Instruction { .. } if is_repeat => node.shown.origin += ", in an earlier round",
-                Origin::Instruction { .. } if node.producer.is_some() => {
+                ValueOrigin::Instruction { .. } if is_repeat => node.shown.origin += ", in an earlier round",
+                ValueOrigin::Instruction { .. } if node.producer.is_some() => {
                     let (sources, is_complete) = self.sources(origin, &node)?;
                     // A value is expanded only if all of its sources fit, or at least four of them.
                     let fits =
@@ -205,33 +206,35 @@ impl ValueTracer<'_> {
     }
 
     /// Returns the variables, memory and results of other lines that went into a line, and whether those are all.
-    fn sources(&mut self, origin: Origin, node: &TreeNode) -> Result<(Vec<PendingValue>, bool)> {
+    fn sources(&mut self, origin: ValueOrigin, node: &TreeNode) -> Result<(Vec<PendingValue>, bool)> {
         let mut sources = Vec::<PendingValue>::new();
         let mut is_complete = true;
         let mut seen = Vec::new();
-        let Origin::Instruction { by: own_thread, .. } = origin else { return Ok((sources, true)) };
+        let ValueOrigin::Instruction { by: own_thread, .. } = origin else { return Ok((sources, true)) };
         let mut to_fold = VecDeque::from([origin]);
-        while let Some(Origin::Instruction { pc, before, inputs, is_opaque, .. }) = to_fold.pop_front() {
+        while let Some(ValueOrigin::Instruction { pc, before, inputs, is_opaque, .. }) = to_fold.pop_front() {
             is_complete &= !is_opaque && seen.len() < MAX_FOLDED;
             seen.push((pc, before));
             for datum in inputs.into_iter().filter(|_| seen.len() <= MAX_FOLDED) {
                 let name = self.variable_name(&datum, pc);
                 let mut origin = None;
                 match datum.holder {
-                    Holder::Given(ref value) if !value.has_name() => continue,
-                    Holder::Register { .. } | Holder::Memory { space: Space::Local, .. } if name.is_none() => {
+                    ValueHolder::Given(ref value) if !value.has_name() => continue,
+                    ValueHolder::Register { .. } | ValueHolder::Memory { space: Space::Local, .. }
+                        if name.is_none() =>
+                    {
                         origin = Some(self.history()?.origin(&datum)?);
                     }
                     _ => {}
                 }
-                if let Some(Origin::Instruction { by, pc, before, .. }) = origin {
+                if let Some(ValueOrigin::Instruction { by, pc, before, .. }) = origin {
                     let is_own_line = |site: CodeSite| site.line == node.shown.line && by == own_thread;
                     if seen.contains(&(pc, before)) && self.code.user_site_at(pc).is_none() {
                         continue;
                     }
                     // The same instruction some time earlier is an earlier round of a loop, which gets its own node.
                     let is_loop = seen.iter().any(|&(at, when)| at == pc && when.clock > before.clock + 16);
-                    let crosses_call = matches!(datum.holder, Holder::Memory { .. })
+                    let crosses_call = matches!(datum.holder, ValueHolder::Memory { .. })
                         && self.code.symbols(pc).is_some_and(|symbols| symbols.passes_value_across_call(pc));
                     // Code from the toolkit's headers counts as part of the line that uses it.
                     let site = self.code.user_site_at(pc);

@@ -4,9 +4,9 @@
 use super::ValueTracer;
 use crate::error::Result;
 use crate::gpu::frames_of;
-use warpstep_gpu_interface::{Datum, Extent, Holder, Owner, Pc, Space};
+use warpstep_gpu_interface::{Extent, Owner, PastValue, Pc, Space, ValueHolder};
 use warpstep_symbols::words::{counted, describe_extent, short_name};
-use warpstep_symbols::{CodePlace, Reader, Type};
+use warpstep_symbols::{CodePlace, Type, ValueReader};
 
 /// Describes a path such as `[3].y` within `whole`.
 fn part_of(path: &str, whole: &str) -> String {
@@ -19,24 +19,26 @@ fn part_of(path: &str, whole: &str) -> String {
 
 impl ValueTracer<'_> {
     /// If the datum is in a register that holds one of the user's variables at `pc`, returns its name and type.
-    fn variable_in(&self, datum: &Datum, pc: Pc) -> Option<(String, Type)> {
-        let Holder::Register { name: Some(register), .. } = &datum.holder else { return None };
+    fn variable_in(&self, datum: &PastValue, pc: Pc) -> Option<(String, Type)> {
+        let ValueHolder::Register { name: Some(register), .. } = &datum.holder else { return None };
         let mut user_frames = self.code.frames(pc).into_iter().enumerate().filter(|(_, frame)| frame.is_user_code());
         user_frames.find_map(|(inner_frames, _)| {
             let scope = self.code.scope(CodePlace { pc, inner_frames });
-            scope.variable_in(register).map(|(name, ty)| (name.into(), ty.clone()))
+            scope.variable_in_register(register).map(|(name, ty)| (name.into(), ty.clone()))
         })
     }
 
-    pub(super) fn variable_name(&self, datum: &Datum, pc: Pc) -> Option<String> {
+    pub(super) fn variable_name(&self, datum: &PastValue, pc: Pc) -> Option<String> {
         self.variable_in(datum, pc).map(|(name, _)| name)
     }
 
     /// Returns a name for what holds a datum, and the datum with its variable's type. `pc` is the instruction that
     /// read it.
-    pub(super) fn describe_datum(&mut self, mut datum: Datum, pc: Option<Pc>) -> Result<(String, Datum)> {
+    pub(super) fn describe_datum(&mut self, mut datum: PastValue, pc: Option<Pc>) -> Result<(String, PastValue)> {
         let typed = match &datum.holder {
-            Holder::Memory { offset_in: Some((offset, extent)), .. } => self.typed_part(&datum, *offset, extent, pc)?,
+            ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => {
+                self.typed_part(&datum, *offset, extent, pc)?
+            }
             _ => pc.and_then(|pc| self.variable_in(&datum, pc)),
         };
         if let Some((name, ty)) = typed {
@@ -45,18 +47,18 @@ impl ValueTracer<'_> {
         }
         let size = datum.shape.size();
         let name = match &datum.holder {
-            Holder::Given(what) => what.to_string(),
-            Holder::Register { name, .. } => name.clone().unwrap_or_else(|| "a temporary".into()),
-            Holder::Memory { offset_in: Some((offset, extent)), .. } => match &extent.owner {
+            ValueHolder::Given(what) => what.to_string(),
+            ValueHolder::Register { name, .. } => name.clone().unwrap_or_else(|| "a temporary".into()),
+            ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => match &extent.owner {
                 Owner::Variable(name) if size == extent.size => short_name(name),
                 Owner::Variable(name) => {
                     format!("{} at offset {offset} of {}", counted(size, "byte"), short_name(name))
                 }
                 _ => format!("{} at offset {offset} of {}", counted(size, "byte"), describe_extent(extent)),
             },
-            Holder::Memory { space: Space::Local, .. } => "a value on the stack".into(),
-            Holder::Memory { space: Space::Parameter, .. } => "an argument".into(),
-            Holder::Memory { address, space, .. } => format!("{space} memory at {address:#x}"),
+            ValueHolder::Memory { space: Space::Local, .. } => "a value on the stack".into(),
+            ValueHolder::Memory { space: Space::Parameter, .. } => "an argument".into(),
+            ValueHolder::Memory { address, space, .. } => format!("{space} memory at {address:#x}"),
         };
         Ok((name, datum))
     }
@@ -64,7 +66,7 @@ impl ValueTracer<'_> {
     /// Returns the element or member at an offset in a variable or an allocation, if its type can be told.
     fn typed_part(
         &mut self,
-        datum: &Datum,
+        datum: &PastValue,
         offset: u64,
         extent: &Extent,
         pc: Option<Pc>,
@@ -78,13 +80,13 @@ impl ValueTracer<'_> {
             }
         }
         // An allocation has the type of the pointers through which the thread reached it.
-        let (Holder::Memory { address, .. }, Some(_)) = (&datum.holder, pc) else { return Ok(None) };
+        let (ValueHolder::Memory { address, .. }, Some(_)) = (&datum.holder, pc) else { return Ok(None) };
         self.history()?.seek(datum.before)?;
         let mut frames: Vec<_> =
             frames_of(self.gpu, self.code, datum.viewer.lane).filter(|frame| frame.is_user_code).collect();
         frames.reverse();
         for (frame, are_parameters) in frames.into_iter().flat_map(|frame| [(frame, true), (frame, false)]) {
-            let reader = Reader::Thread(self.gpu, frame.activation);
+            let reader = ValueReader::Thread(self.gpu, frame.activation);
             let variables = self.code.scope(frame.place).values(are_parameters, reader).into_iter();
             let candidates = variables.filter_map(|variable| {
                 let pointer = variable.object.ok()?;

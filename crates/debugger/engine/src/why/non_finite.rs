@@ -2,8 +2,8 @@
 
 use super::{MAX_VALUES, PendingValue, TreeNode, ValueTracer};
 use crate::error::Result;
-use warpstep_gpu_interface::{Datum, Holder, Origin, Shape};
-use warpstep_symbols::{Object, Reader};
+use warpstep_gpu_interface::{PastValue, PastValueType, ValueHolder, ValueOrigin};
+use warpstep_symbols::{Object, ValueReader};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NonFinite {
@@ -12,8 +12,8 @@ pub enum NonFinite {
 }
 
 impl NonFinite {
-    pub fn of(shape: Shape, bits: u64) -> Option<NonFinite> {
-        let value = Reader::Nothing.float(&Object::of_shape(shape, bits)).ok()?;
+    pub fn of(shape: PastValueType, bits: u64) -> Option<NonFinite> {
+        let value = ValueReader::Nothing.float(&Object::of_shape(shape, bits)).ok()?;
         value.is_nan().then_some(NonFinite::Nan).or(value.is_infinite().then_some(NonFinite::Infinity))
     }
 
@@ -42,17 +42,18 @@ impl ValueTracer<'_> {
         loop {
             let origin = self.history()?.origin(&current.datum)?;
             let (pc, inputs, is_copy, is_opaque) = match &origin {
-                Origin::Instruction { pc, inputs, is_copy, is_opaque, .. } => {
+                ValueOrigin::Instruction { pc, inputs, is_copy, is_opaque, .. } => {
                     (Some(*pc), &inputs[..], *is_copy, *is_opaque)
                 }
-                Origin::Host { source: Some(source), .. } => (None, std::slice::from_ref(&**source), true, false),
+                ValueOrigin::Host { source: Some(source), .. } => (None, std::slice::from_ref(&**source), true, false),
                 _ => (None, &[][..], false, true),
             };
             // A double may travel as two words, or as an integer.
-            let is_same_kind = |input: &&Datum| NonFinite::of(input.shape, input.bits) == kind;
-            let has_same_bits =
-                |input: &&Datum| input.bits == bits || (shape.size() == 8 && input.bits as u32 == (bits >> 32) as u32);
-            let stored = || inputs.iter().filter(|input| !matches!(input.holder, Holder::Given(_)));
+            let is_same_kind = |input: &&PastValue| NonFinite::of(input.shape, input.bits) == kind;
+            let has_same_bits = |input: &&PastValue| {
+                input.bits == bits || (shape.size() == 8 && input.bits as u32 == (bits >> 32) as u32)
+            };
+            let stored = || inputs.iter().filter(|input| !matches!(input.holder, ValueHolder::Given(_)));
             let next =
                 stored().find(|input| is_copy || is_same_kind(input)).or_else(|| stored().find(has_same_bits)).cloned();
             let line = (
@@ -62,7 +63,7 @@ impl ValueTracer<'_> {
             let is_new =
                 if pc.is_some() { line.1.is_some() && !lines.iter().any(|(_, own)| *own == line.1) } else { true };
             if nodes.is_empty() || next.is_none() || (is_new && nodes.len() < MAX_VALUES) {
-                let shown = Datum { shape, bits, ..current.datum.clone() };
+                let shown = PastValue { shape, bits, ..current.datum.clone() };
                 let node = self.make_node(
                     &PendingValue { datum: shown, name: current.name.clone(), origin: None, ..current },
                     &origin,
@@ -84,7 +85,7 @@ impl ValueTracer<'_> {
                 let last = nodes.len() - 1;
                 let opcode = self.code.symbols(pc).and_then(|symbols| symbols.opcode(pc)).unwrap_or("??".into());
                 nodes[last].shown.origin += &format!("; the first {}, made by {opcode}", kind.name());
-                let pending_operand = |same: &[Datum]| {
+                let pending_operand = |same: &[PastValue]| {
                     let (name, datum) = self.describe_datum(same[0].clone(), Some(pc))?;
                     Ok(PendingValue { name, datum, origin: None, parent: Some(last) })
                 };
@@ -96,7 +97,7 @@ impl ValueTracer<'_> {
                 next.shape = shape;
             }
             let name = pc.and_then(|pc| self.variable_name(&next, pc));
-            let has_name = name.is_some() || matches!(next.holder, Holder::Memory { offset_in: Some(_), .. });
+            let has_name = name.is_some() || matches!(next.holder, ValueHolder::Memory { offset_in: Some(_), .. });
             if has_name || !is_named {
                 current.name = self.describe_datum(next.clone(), pc)?.0;
             }
@@ -113,9 +114,9 @@ mod tests {
     /// The bit patterns are those of IEEE 754.
     #[test]
     fn only_floats_can_be_non_finite() {
-        assert_eq!(NonFinite::of(Shape::Float(4), 0x7fc0_0000), Some(NonFinite::Nan));
-        assert_eq!(NonFinite::of(Shape::Float(2), 0xfc00), Some(NonFinite::Infinity));
-        assert_eq!(NonFinite::of(Shape::Float(8), 0x7fc0_0000), None);
-        assert_eq!(NonFinite::of(Shape::Unsigned(4), 0x7fc0_0000), None);
+        assert_eq!(NonFinite::of(PastValueType::Float(4), 0x7fc0_0000), Some(NonFinite::Nan));
+        assert_eq!(NonFinite::of(PastValueType::Float(2), 0xfc00), Some(NonFinite::Infinity));
+        assert_eq!(NonFinite::of(PastValueType::Float(8), 0x7fc0_0000), None);
+        assert_eq!(NonFinite::of(PastValueType::Unsigned(4), 0x7fc0_0000), None);
     }
 }

@@ -55,7 +55,7 @@ impl BreakpointIndex {
 }
 
 impl ControlFlowGraph {
-    fn new(flow: &[warpstep_ptx::Flow]) -> ControlFlowGraph {
+    fn new(flow: &[warpstep_ptx::InstructionFlow]) -> ControlFlowGraph {
         let mut distances = vec![None; flow.len()];
         let mut to_visit = VecDeque::from([(0, 0)]);
         while let Some((index, distance)) = to_visit.pop_front() {
@@ -134,11 +134,11 @@ impl CudaDebugInfo {
                     let Some(line) = frame.line.filter(|line| files.values().any(|path| *path == line.file)) else {
                         continue;
                     };
-                    let first_line = first_lines.entry((frame.copy, line.file.clone())).or_insert(line.number);
+                    let first_line = first_lines.entry((frame.inlined_copy, line.file.clone())).or_insert(line.number);
                     *first_line = line.number.min(*first_line);
                     found.extend(self.begins_statement(instruction).then_some((
                         instruction,
-                        frame.copy,
+                        frame.inlined_copy,
                         inner_frames,
                         line,
                     )));
@@ -170,8 +170,8 @@ impl CudaDebugInfo {
             }
             for instruction in self.instructions(function).filter(|&instruction| self.begins_statement(instruction)) {
                 let frames = self.frames_at(instruction).into_iter().enumerate();
-                for (inner_frames, frame) in frames.filter(|(_, frame)| frame.copy != 0) {
-                    let statement = Statement { instruction, copy: frame.copy, inner_frames, first_line: 0 };
+                for (inner_frames, frame) in frames.filter(|(_, frame)| frame.inlined_copy != 0) {
+                    let statement = Statement { instruction, copy: frame.inlined_copy, inner_frames, first_line: 0 };
                     inlined.entry(frame.function).or_default().push(statement);
                 }
             }

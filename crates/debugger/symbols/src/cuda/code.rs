@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Waypoint};
-use warpstep_ptx::{Flow, Function, Location as LineEntry, Module};
+use warpstep_ptx::{Function, InstructionFlow, Module, SourceLocation as LineEntry};
 
 /// An instruction, by its function's index in the module and its own index in the function.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +51,9 @@ impl ModuleCode {
         let (function, index) = match self {
             Ptx(module, base) => {
                 let number = pc.since(*base)?;
-                module.function_at(number).map(|function| (function, number - module.functions[function].first))?
+                module
+                    .function_at(number)
+                    .map(|function| (function, number - module.functions[function].first_instruction))?
             }
             Machine(cubin) => cubin.find(pc.0)?,
         };
@@ -60,7 +62,7 @@ impl ModuleCode {
 
     pub fn pc(&self, InstructionId { function, index }: InstructionId) -> Pc {
         match self {
-            Ptx(module, base) => base.plus(module.functions[function].first + index),
+            Ptx(module, base) => base.plus(module.functions[function].first_instruction + index),
             Machine(cubin) => Pc(cubin.functions[function].address_of(index)),
         }
     }
@@ -94,7 +96,7 @@ impl ModuleCode {
     /// Returns the number of instructions in a function.
     pub fn length(&self, function: usize) -> u32 {
         match self {
-            Ptx(module, _) => module.functions[function].sites.len() as u32,
+            Ptx(module, _) => module.functions[function].instructions.len() as u32,
             Machine(cubin) => cubin.functions[function].length(),
         }
     }
@@ -109,12 +111,12 @@ impl ModuleCode {
     /// Returns the instruction's index into [`ModuleCode::locations`].
     pub fn location_index(&self, InstructionId { function, index }: InstructionId) -> Option<u32> {
         match self {
-            Ptx(module, _) => module.functions[function].sites.get(index as usize)?.location,
+            Ptx(module, _) => module.functions[function].instructions.get(index as usize)?.location,
             Machine(cubin) => *cubin.lines(function).location_indexes.get(index as usize)?,
         }
     }
 
-    pub fn flow(&self, function: usize) -> Vec<Flow> {
+    pub fn flow(&self, function: usize) -> Vec<InstructionFlow> {
         match self {
             Ptx(module, _) => module.flow(&module.functions[function]),
             Machine(cubin) => cubin.flow(function).to_vec(),

@@ -25,7 +25,7 @@ impl CudaDebugInfo {
             self.instruction_at(place.pc).filter(|instruction| self.outermost_block(instruction.function).is_some())?;
         let (_, function, index) = self.code.ptx_instruction(instruction)?;
         let (test, passes) = condition.to_ptx(&<dyn DebugInfo>::scope(self, place))?;
-        let at = function.sites[index as usize].text.start as usize;
+        let at = function.instructions[index as usize].text.start as usize;
         let label = format!("{MARKER_LABEL}{number}_{at}");
         let text = format!(
             "{{\n{test}activemask.b32 %gw0;\nvote.sync.any.pred %gp0, {passes}, %gw0;\n@!%gp0 bra $L__past{number}_{at};\n\

@@ -4,16 +4,16 @@ use super::CudaDebugInfo;
 use super::code::{InstructionId, ModuleCode};
 use super::variables::STACK_ARRAY_PREFIX;
 use crate::debug_info::{DebugInfo, Items};
-use crate::frame::{CodePlace, Line, SourceFrame};
+use crate::frame::{CodePlace, FileLine, SourceFrame};
 use crate::location::{Storage, VariableLocation};
 use crate::source;
 use crate::types::Type;
-use crate::value::{Object, Reader};
+use crate::value::{Object, ValueReader};
 use crate::variable::{LocalVariable, SourceVariable};
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Space, Waypoint};
-use warpstep_ptx::{self as ptx, Flow};
+use warpstep_ptx::{self as ptx, InstructionFlow};
 
 impl DebugInfo for CudaDebugInfo {
     fn base(&self) -> Pc {
@@ -52,7 +52,7 @@ impl DebugInfo for CudaDebugInfo {
         self.instruction_at(pc).map(|instruction| self.first_statement(instruction.function))
     }
 
-    fn control_flow(&self, pc: Pc) -> Items<'_, (Pc, &Flow)> {
+    fn control_flow(&self, pc: Pc) -> Items<'_, (Pc, &InstructionFlow)> {
         let instructions =
             self.instruction_at(pc).into_iter().flat_map(|instruction| self.instructions(instruction.function));
         Box::new(
@@ -109,7 +109,7 @@ impl DebugInfo for CudaDebugInfo {
         self.instruction_at(pc).is_some_and(|instruction| self.begins_statement(instruction))
     }
 
-    fn files(&self) -> Vec<Line> {
+    fn files(&self) -> Vec<FileLine> {
         self.first_lines()
     }
 
@@ -190,7 +190,7 @@ impl DebugInfo for CudaDebugInfo {
         self.type_of_register(name, from.and_then(|pc| self.instruction_at(pc)))
     }
 
-    fn return_value(&self, pc: Pc, reader: Reader<'_>) -> Option<Object> {
+    fn return_value(&self, pc: Pc, reader: ValueReader<'_>) -> Option<Object> {
         self.read_return_value(self.instruction_at(pc)?, reader)
     }
 }

@@ -6,7 +6,7 @@
 use super::CudaDebugInfo;
 use super::code::InstructionId;
 use super::dropped_assignments::assigns;
-use crate::frame::Line;
+use crate::frame::FileLine;
 use crate::location::{Storage, VariableLocation};
 use crate::types::NumberKind;
 use crate::variable::SourceVariable;
@@ -41,7 +41,7 @@ impl CudaDebugInfo {
         let is_in_block = |definition| block_range.clone().any(|index| liveness.origin(index) == Some(definition));
         let may_precede = |definition| is_in_block(definition) && self.may_precede(instruction, definition, start);
         let path = self.unit_of(instruction.function).files.get(&variable.declared.0);
-        let is_declaration = |line: Line| Some(&line.file) == path && line.number == variable.declared.1;
+        let is_declaration = |line: FileLine| Some(&line.file) == path && line.number == variable.declared.1;
         let is_being_declared =
             self.frames_at(instruction).into_iter().filter_map(|frame| frame.line).any(is_declaration);
         if is_being_declared || !may_precede(widening) {

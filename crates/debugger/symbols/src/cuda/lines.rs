@@ -2,10 +2,10 @@
 
 use super::CudaDebugInfo;
 use super::code::InstructionId;
-use crate::frame::{CodePlace, Line, SourceFrame};
+use crate::frame::{CodePlace, FileLine, SourceFrame};
 use crate::names;
 use rustc_hash::FxHashSet;
-use warpstep_ptx::Location as LineEntry;
+use warpstep_ptx::SourceLocation as LineEntry;
 
 impl CudaDebugInfo {
     pub(super) fn location(&self, instruction: InstructionId) -> Option<&LineEntry> {
@@ -17,14 +17,15 @@ impl CudaDebugInfo {
     pub(super) fn frames_at(&self, instruction: InstructionId) -> Vec<SourceFrame> {
         let unit = self.unit_of(instruction.function);
         let mut frames = Vec::new();
-        let line = |file, number| Some(Line { file: unit.files.get(&file)?.clone(), number }).filter(|_| number != 0);
+        let line =
+            |file, number| Some(FileLine { file: unit.files.get(&file)?.clone(), number }).filter(|_| number != 0);
         let mut location = self.location(instruction);
         let mut current_line = location.and_then(|location| line(location.file, location.line));
         if let Some(block) = unit.functions.get(&instruction.function) {
             for (depth, block) in block.path_to(instruction.index).into_iter().enumerate().rev() {
                 let Some(inlined) = &block.inlined else { continue };
                 let copy = u64::from(block.range.start) << 16 | depth as u64;
-                frames.push(SourceFrame { function: inlined.name.clone(), line: current_line, copy });
+                frames.push(SourceFrame { function: inlined.name.clone(), line: current_line, inlined_copy: copy });
                 current_line = line(inlined.call_file, inlined.call_line);
             }
         } else {
@@ -34,22 +35,26 @@ impl CudaDebugInfo {
                     .strings
                     .get(&inlined.name.0)
                     .cloned()
-                    .unwrap_or_else(|| names::plain_name(&inlined.name.0).into());
+                    .unwrap_or_else(|| names::demangle(&inlined.name.0).into());
                 frames.push(SourceFrame {
                     function: name,
                     line: current_line,
-                    copy: u64::from(call.line) << 16 | u64::from(call.column),
+                    inlined_copy: u64::from(call.line) << 16 | u64::from(call.column),
                 });
                 location = Some(call);
                 current_line = line(call.file, call.line);
             }
             // An inlined copy is identified by a hash of the whole chain of calls that leads to it.
             frames.iter_mut().rfold(0u64, |outer, frame| {
-                frame.copy ^= outer.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-                frame.copy
+                frame.inlined_copy ^= outer.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+                frame.inlined_copy
             });
         }
-        frames.push(SourceFrame { function: self.name(instruction.function).clone(), line: current_line, copy: 0 });
+        frames.push(SourceFrame {
+            function: self.name(instruction.function).clone(),
+            line: current_line,
+            inlined_copy: 0,
+        });
         frames
     }
 
@@ -80,7 +85,7 @@ impl CudaDebugInfo {
     }
 
     /// Returns one line of each of the user's source files that has code, starting with that of the first kernel.
-    pub(super) fn first_lines(&self) -> Vec<Line> {
+    pub(super) fn first_lines(&self) -> Vec<FileLine> {
         let mut functions: Vec<_> = self.linked_functions().collect();
         functions.sort_by_key(|&function| !self.code.is_kernel(function));
         let mut seen = FxHashSet::default();

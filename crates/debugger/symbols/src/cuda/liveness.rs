@@ -2,7 +2,7 @@
 
 use super::code::{InstructionId, ModuleCode};
 use rustc_hash::{FxHashMap, FxHashSet};
-use warpstep_ptx::{Flow, Function, Module};
+use warpstep_ptx::{Function, InstructionFlow, Module};
 
 pub struct Liveness {
     /// For each register, the sorted PTX instructions at which its value may still be read.
@@ -15,7 +15,7 @@ pub struct Liveness {
     in_loop: Vec<bool>,
 }
 
-pub fn predecessors(flow: &[Flow]) -> Vec<Vec<u32>> {
+pub fn predecessors(flow: &[InstructionFlow]) -> Vec<Vec<u32>> {
     let mut predecessors = vec![Vec::new(); flow.len()];
     for (flow, index) in flow.iter().zip(0..) {
         flow.successors.iter().for_each(|&next| predecessors[next as usize].push(index));
@@ -27,7 +27,7 @@ fn live_registers((module, function): (&Module, &Function)) -> FxHashMap<String,
     let predecessors = predecessors(&module.flow(function));
     let mut readers = FxHashMap::<&str, Vec<u32>>::default();
     let mut writers = FxHashSet::default();
-    for index in 0..function.sites.len() as u32 {
+    for index in 0..function.instructions.len() as u32 {
         let Ok(instruction) = module.instruction(function, index as usize) else { continue };
         let (overwritten, read) = instruction.registers();
         writers.extend(overwritten.into_iter().map(|name| (name, index)));
@@ -48,7 +48,7 @@ fn live_registers((module, function): (&Module, &Function)) -> FxHashMap<String,
 
 fn definitions((module, function): (&Module, &Function)) -> FxHashMap<String, Option<u32>> {
     let mut definitions = FxHashMap::default();
-    for index in 0..function.sites.len() as u32 {
+    for index in 0..function.instructions.len() as u32 {
         let Ok(instruction) = module.instruction(function, index as usize) else { continue };
         for name in instruction.registers().0 {
             definitions.entry(name.to_string()).and_modify(|only| *only = None).or_insert(Some(index));
@@ -58,7 +58,7 @@ fn definitions((module, function): (&Module, &Function)) -> FxHashMap<String, Op
 }
 
 impl Liveness {
-    pub fn new(code: &ModuleCode, function: usize, flow: &[Flow]) -> Liveness {
+    pub fn new(code: &ModuleCode, function: usize, flow: &[InstructionFlow]) -> Liveness {
         let mut in_loop = vec![false; flow.len()];
         for (index, flow) in flow.iter().enumerate() {
             // Unoptimised code keeps a loop's body between its start and the branch back.

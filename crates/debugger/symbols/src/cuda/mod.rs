@@ -18,13 +18,13 @@ mod signature;
 mod statics;
 mod variables;
 
-use crate::names::plain_name;
+use crate::names::demangle;
 use code::{InstructionId, ModuleCode};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::Pc;
-use warpstep_ptx::{Flow, Module};
+use warpstep_ptx::{InstructionFlow, Module};
 
 /// The [`crate::DebugInfo`] of one CUDA module. Each part is read when it is first needed.
 pub struct CudaDebugInfo {
@@ -34,7 +34,7 @@ pub struct CudaDebugInfo {
     /// One entry for each compilation unit.
     units: OnceLock<Vec<OnceLock<dwarf::UnitDebugInfo>>>,
     /// This and the next two have one entry for each function.
-    flows: Vec<OnceLock<Vec<Flow>>>,
+    flows: Vec<OnceLock<Vec<InstructionFlow>>>,
     liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
     breakpoint_index: breakpoints::BreakpointIndex,
@@ -104,7 +104,7 @@ impl CudaDebugInfo {
         self.unit_of(function).functions.get(&function)
     }
 
-    fn flow(&self, function: usize) -> &[Flow] {
+    fn flow(&self, function: usize) -> &[InstructionFlow] {
         self.flows[function].get_or_init(|| self.code.flow(function))
     }
 
@@ -113,6 +113,6 @@ impl CudaDebugInfo {
     }
 
     fn name(&self, function: usize) -> &Arc<str> {
-        self.names[function].get_or_init(|| plain_name(self.code.mangled_name(function)).into())
+        self.names[function].get_or_init(|| demangle(self.code.mangled_name(function)).into())
     }
 }

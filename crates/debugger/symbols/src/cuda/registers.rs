@@ -3,13 +3,13 @@
 use super::CudaDebugInfo;
 use super::code::{InstructionId, ModuleCode};
 use crate::types::{NumberKind, NumberType, Type};
-use crate::value::{Object, Reader};
+use crate::value::{Object, ValueReader};
 use warpstep_cubin::{MachineRegister, RegisterBank};
-use warpstep_ptx::{self as ptx, Declared};
+use warpstep_ptx::{self as ptx, DeclarationKind};
 
 impl CudaDebugInfo {
     /// See [`crate::DebugInfo::return_value`].
-    pub(super) fn read_return_value(&self, instruction: InstructionId, reader: Reader<'_>) -> Option<Object> {
+    pub(super) fn read_return_value(&self, instruction: InstructionId, reader: ValueReader<'_>) -> Option<Object> {
         let (gpu, frame) = reader.thread().ok()??;
         let ty = self.outermost_block(instruction.function)?.result.clone();
         let ModuleCode::Ptx(module, _) = &self.code else {
@@ -32,8 +32,8 @@ impl CudaDebugInfo {
         }
         let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
         let scalar = self.code.ptx_function(instruction?.function)?.1.declarations.iter().find_map(|declaration| {
-            match declaration.what {
-                Declared::Register { scalar, count }
+            match declaration.kind {
+                DeclarationKind::Register { scalar, count }
                     if declaration.name == if count.is_some() { stem } else { name } =>
                 {
                     Some(scalar)
@@ -42,10 +42,10 @@ impl CudaDebugInfo {
             }
         })?;
         let kind = match scalar.kind {
-            ptx::Kind::Predicate => NumberKind::Bool,
-            ptx::Kind::Float => NumberKind::Float,
-            ptx::Kind::Unsigned => NumberKind::Unsigned,
-            ptx::Kind::Bits | ptx::Kind::Signed => NumberKind::Signed,
+            ptx::ScalarKind::Predicate => NumberKind::Bool,
+            ptx::ScalarKind::Float => NumberKind::Float,
+            ptx::ScalarKind::Unsigned => NumberKind::Unsigned,
+            ptx::ScalarKind::Bits | ptx::ScalarKind::Signed => NumberKind::Signed,
         };
         NumberType::of(kind, scalar.size as u8).map(Type::Number)
     }

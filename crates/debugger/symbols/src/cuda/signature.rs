@@ -86,7 +86,7 @@ fn last_parentheses(text: &str) -> Option<&str> {
 /// Guesses a type that the mangled name does not give. Machine code has only the size, and PTX also says whether it is
 /// a float.
 fn fallback_type(spelled: Option<&str>, size: u64, element: Option<ptx::Scalar>) -> Type {
-    let kind = if element.is_some_and(|element| element.kind == ptx::Kind::Float) {
+    let kind = if element.is_some_and(|element| element.kind == ptx::ScalarKind::Float) {
         NumberKind::Float
     } else {
         NumberKind::Unsigned

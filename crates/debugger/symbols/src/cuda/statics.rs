@@ -3,7 +3,7 @@
 
 use super::CudaDebugInfo;
 use super::code::InstructionId;
-use crate::frame::Line;
+use crate::frame::FileLine;
 use crate::location::{Storage, VariableLocation};
 use crate::names;
 use crate::variable::{LocalVariable, SourceVariable};
@@ -27,7 +27,7 @@ impl CudaDebugInfo {
         variables: &mut Vec<LocalVariable>,
         function: &str,
         instruction: InstructionId,
-        line: &Line,
+        line: &FileLine,
     ) {
         let unit = self.unit_of(instruction.function);
         let is_in_function = |variable: &&SourceVariable| {

@@ -4,7 +4,7 @@ use super::{Builtin, Node, operators};
 use crate::error::{Result, invalid};
 use crate::number_value::NumberValue;
 use crate::types::{MAX_NESTING, Member, NumberType, Type};
-use crate::value::{Object, Reader, ValuePlace};
+use crate::value::{Object, ValuePlace, ValueReader};
 use warpstep_gpu_interface::{Dim3, Space, Unavailable};
 
 pub fn boolean(value: bool) -> Object {
@@ -12,7 +12,7 @@ pub fn boolean(value: bool) -> Object {
 }
 
 impl Node {
-    pub fn evaluate(&self, reader: Reader<'_>) -> Result<Object> {
+    pub fn evaluate(&self, reader: ValueReader<'_>) -> Result<Object> {
         match self {
             Node::Value(object) => Ok(object.clone()),
             Node::Variable(variable, is_declared) => reader.variable(variable, *is_declared),
@@ -23,7 +23,7 @@ impl Node {
             Node::Unary(operator, operand) => operators::unary(operator, operand.operand(reader)?, reader),
             Node::Binary(operator @ ("&&" | "||"), operands) => {
                 let first = operands[0].scalar(reader)?.is_true();
-                let is_decided = first == (*operator == "||") && !matches!(reader, Reader::TypesOnly);
+                let is_decided = first == (*operator == "||") && !matches!(reader, ValueReader::TypesOnly);
                 Ok(boolean(if is_decided { first } else { operands[1].scalar(reader)?.is_true() }))
             }
             Node::Binary(operator, operands) => {
@@ -38,8 +38,8 @@ impl Node {
             Node::Conditional(parts) => {
                 let chosen = parts[if parts[0].scalar(reader)?.is_true() { 1 } else { 2 }].operand(reader)?;
                 match (
-                    parts[1].operand(Reader::TypesOnly)?.ty.unqualified(),
-                    parts[2].operand(Reader::TypesOnly)?.ty.unqualified(),
+                    parts[1].operand(ValueReader::TypesOnly)?.ty.unqualified(),
+                    parts[2].operand(ValueReader::TypesOnly)?.ty.unqualified(),
                 ) {
                     (&Type::Number(a), &Type::Number(b)) if a != b => {
                         Ok(Object::number(operators::common_type(a, b), reader.scalar(&chosen)?))
@@ -60,7 +60,7 @@ impl Node {
             }
             Node::Cast(ty, space, operand) => cast(ty, *space, operand.operand(reader)?, reader),
             Node::SizeOf(operand) => {
-                let ty = operand.operand(Reader::TypesOnly)?.ty;
+                let ty = operand.operand(ValueReader::TypesOnly)?.ty;
                 if matches!(ty.unqualified(), Type::Void | Type::Array(_, 0)) {
                     return invalid("its size is not known");
                 }
@@ -75,7 +75,7 @@ impl Node {
     }
 
     /// Evaluates the node, and follows the result if it is a reference.
-    pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
+    pub fn operand(&self, reader: ValueReader<'_>) -> Result<Object> {
         let object = self.evaluate(reader)?;
         match object.ty.unqualified() {
             Type::Reference(target) => Ok(Object::at((**target).clone(), reader.bits(&object)?)),
@@ -92,20 +92,20 @@ impl Node {
         }
     }
 
-    pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
+    pub fn rules_out_block(&self, reader: ValueReader<'_>) -> bool {
         match self {
             Node::Binary("&&", operands) if !self.is_same_in_block() => operands[0].rules_out_block(reader),
             _ => self.is_same_in_block() && self.scalar(reader).is_ok_and(|value| !value.is_true()),
         }
     }
 
-    pub fn scalar(&self, reader: Reader<'_>) -> Result<NumberValue> {
+    pub fn scalar(&self, reader: ValueReader<'_>) -> Result<NumberValue> {
         reader.scalar(&self.operand(reader)?)
     }
 }
 
 impl Builtin {
-    fn read(self, reader: Reader<'_>) -> Result<u128> {
+    fn read(self, reader: ValueReader<'_>) -> Result<u128> {
         let Some((gpu, frame)) = reader.thread()? else { return Ok(0) };
         let packed = |Dim3([x, y, z])| u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64;
         let value = match self {
@@ -140,7 +140,7 @@ fn find_member<'a>(record: &'a Type, test: &dyn Fn(&Member) -> bool, depth: usiz
     Ok(found)
 }
 
-fn follow(record: &Object, path: &[&Member], reader: Reader<'_>) -> Result<Object> {
+fn follow(record: &Object, path: &[&Member], reader: ValueReader<'_>) -> Result<Object> {
     path.iter().try_fold(record.clone(), |object, member| reader.member(&object, member))
 }
 
@@ -150,7 +150,7 @@ fn find_base<'a>(derived: &'a Type, base: &Type) -> Result<Option<Vec<&'a Member
 }
 
 /// Converts the address of a `source` to that of the `target` which is its base or its derived class.
-fn adjust_address(address: u64, source: &Type, target: &Type, reader: Reader<'_>) -> Result<u64> {
+fn adjust_address(address: u64, source: &Type, target: &Type, reader: ValueReader<'_>) -> Result<u64> {
     if let Some(path) = find_base(source, target)? {
         return Ok(follow(&Object::at(source.clone(), address), &path, reader)?.address().unwrap_or(address));
     }
@@ -161,15 +161,17 @@ fn adjust_address(address: u64, source: &Type, target: &Type, reader: Reader<'_>
     Ok(path.iter().fold(address, |address, member| address.wrapping_sub(member.offset)))
 }
 
-fn cast(ty: &Type, space: Space, object: Object, reader: Reader<'_>) -> Result<Object> {
+fn cast(ty: &Type, space: Space, object: Object, reader: ValueReader<'_>) -> Result<Object> {
     match (ty.unqualified(), ty.number(), object.address()) {
         (Type::Pointer(target), ..) => {
             let mut address = reader.integer(&object)?;
             if let (Type::Pointer(source), 1..) = (object.ty.unqualified(), address) {
                 address = adjust_address(address, source, target, reader)?;
             }
-            let is_generic_already =
-                matches!((space, reader), (Space::Generic, _) | (Space::Global | Space::Constant, Reader::Host(_)));
+            let is_generic_already = matches!(
+                (space, reader),
+                (Space::Generic, _) | (Space::Global | Space::Constant, ValueReader::Host(_))
+            );
             if !is_generic_already && let Some((gpu, frame)) = reader.thread()? {
                 address = gpu.to_generic(frame.lane, space, address);
             }

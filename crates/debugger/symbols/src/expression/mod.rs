@@ -11,7 +11,7 @@ mod type_name;
 use crate::error::{Result, invalid};
 use crate::scope::Scope;
 use crate::types::Type;
-use crate::value::{Object, Reader, Write};
+use crate::value::{AssignmentWrite, Object, ValueReader};
 use crate::variable::SourceVariable;
 use parser::Parser;
 use warpstep_gpu_interface::Space;
@@ -86,26 +86,26 @@ impl Expression {
 
     /// Parses expressions that are separated by commas, and checks their types.
     pub fn parse_list(text: &str, scope: &Scope<'_>) -> Result<Vec<Expression>> {
-        let checked = |node: Node| node.evaluate(Reader::TypesOnly).map(|_| Expression(node));
+        let checked = |node: Node| node.evaluate(ValueReader::TypesOnly).map(|_| Expression(node));
         Parser::new(text, Some(scope))?.list()?.into_iter().map(checked).collect()
     }
 
     /// Evaluates the expression. An assignment gives its left side, unchanged: see [`Expression::assignment`].
-    pub fn evaluate(&self, reader: Reader<'_>) -> Result<Object> {
+    pub fn evaluate(&self, reader: ValueReader<'_>) -> Result<Object> {
         self.0.evaluate(reader)
     }
 
     /// Evaluates the expression, and follows the result if it is a reference.
-    pub fn operand(&self, reader: Reader<'_>) -> Result<Object> {
+    pub fn operand(&self, reader: ValueReader<'_>) -> Result<Object> {
         self.0.operand(reader)
     }
 
-    pub fn is_true(&self, reader: Reader<'_>) -> Result<bool> {
+    pub fn is_true(&self, reader: ValueReader<'_>) -> Result<bool> {
         Ok(self.0.scalar(reader)?.is_true())
     }
 
     /// Whether the expression is false for this thread's whole block, because it begins with a test of `blockIdx`.
-    pub fn rules_out_block(&self, reader: Reader<'_>) -> bool {
+    pub fn rules_out_block(&self, reader: ValueReader<'_>) -> bool {
         self.0.rules_out_block(reader)
     }
 
@@ -114,7 +114,7 @@ impl Expression {
     }
 
     /// Returns what to write, if the expression is an assignment.
-    pub fn assignment(&self, reader: Reader<'_>) -> Result<Option<Write>> {
+    pub fn assignment(&self, reader: ValueReader<'_>) -> Result<Option<AssignmentWrite>> {
         let Node::Binary(operator, operands) = &self.0 else { return Ok(None) };
         let Some(operation) = operators::assigned_operation(operator) else { return Ok(None) };
         let target = operands[0].operand(reader)?;

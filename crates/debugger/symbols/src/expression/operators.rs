@@ -4,7 +4,7 @@ use super::evaluate::boolean;
 use crate::error::{Result, invalid};
 use crate::number_value::NumberValue;
 use crate::types::{NumberKind, NumberType, Type};
-use crate::value::{Object, Reader};
+use crate::value::{Object, ValueReader};
 
 /// For an assignment operator, returns the operation before its `=`.
 pub fn assigned_operation(operator: &str) -> Option<&str> {
@@ -32,7 +32,7 @@ fn number_of(object: &Object) -> NumberType {
     object.ty.number().unwrap_or(NumberType::UNSIGNED_LONG)
 }
 
-pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Object> {
+pub fn unary(operator: &str, object: Object, reader: ValueReader<'_>) -> Result<Object> {
     match (operator, pointee(&object)) {
         ("&", _) => match object.address() {
             Some(address) => Ok(Object::bits(object.ty.pointer(), address)),
@@ -57,7 +57,7 @@ pub fn unary(operator: &str, object: Object, reader: Reader<'_>) -> Result<Objec
     }
 }
 
-pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>) -> Result<Object> {
+pub fn binary(operator: &str, left: &Object, right: &Object, reader: ValueReader<'_>) -> Result<Object> {
     let stride = |target: &Type, index: &Object| reader.integer(index).map(|index| index.wrapping_mul(target.size()));
     match (operator, pointee(left), pointee(right)) {
         ("[", Some(element), _) if matches!(left.ty.unqualified(), Type::Array(..)) => {
@@ -67,7 +67,7 @@ pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
         ("[", None, _) => invalid(format!("a value of type `{}` cannot be indexed; operator[] is not called", left.ty)),
         ("@", ..) => match (left.address(), reader.scalar(right)?) {
             (None, _) => invalid("only values in memory can be extended with `@`"),
-            (Some(address), NumberValue::Integer(count)) if count > 0 || matches!(reader, Reader::TypesOnly) => {
+            (Some(address), NumberValue::Integer(count)) if count > 0 || matches!(reader, ValueReader::TypesOnly) => {
                 Ok(Object::at(Type::Array(left.ty.clone().into(), count as u64), address))
             }
             _ => invalid("the count after `@` must be a positive integer"),
@@ -92,7 +92,7 @@ pub fn binary(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
     }
 }
 
-fn arithmetic(operator: &str, left: &Object, right: &Object, reader: Reader<'_>) -> Result<Object> {
+fn arithmetic(operator: &str, left: &Object, right: &Object, reader: ValueReader<'_>) -> Result<Object> {
     let is_shift = matches!(operator, "<<" | ">>");
     let number = if is_shift { promoted(number_of(left)) } else { common_type(number_of(left), number_of(right)) };
     let converted = |object| reader.scalar(object).map(|value| NumberValue::decode(number, value.encode(number)));
@@ -110,7 +110,7 @@ fn arithmetic(operator: &str, left: &Object, right: &Object, reader: Reader<'_>)
             NumberValue::Integer(_) | NumberValue::LargeUnsigned(_),
             NumberValue::Integer(_) | NumberValue::LargeUnsigned(_),
         ) => match integer_operation(operator, x.integer(), y.integer(), number.kind == NumberKind::Unsigned) {
-            None if !matches!(reader, Reader::TypesOnly) => return invalid("Division by zero"),
+            None if !matches!(reader, ValueReader::TypesOnly) => return invalid("Division by zero"),
             result => NumberValue::Integer(result.unwrap_or(0)),
         },
         ("+", ..) => NumberValue::Float(x.float() + y.float()),
@@ -144,7 +144,7 @@ fn integer_operation(operator: &str, x: i128, y: i128, is_unsigned: bool) -> Opt
 }
 
 /// Calls one of the few built-in functions that conditions need. The program's own functions are never called.
-pub fn call(name: &str, arguments: &[Object], reader: Reader<'_>) -> Result<Object> {
+pub fn call(name: &str, arguments: &[Object], reader: ValueReader<'_>) -> Result<Object> {
     match (name, arguments) {
         ("isnan", [x]) => Ok(boolean(reader.float(x)?.is_nan())),
         ("isinf", [x]) => Ok(boolean(reader.float(x)?.is_infinite())),

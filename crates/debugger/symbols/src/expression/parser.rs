@@ -7,7 +7,7 @@ use crate::error::{Result, invalid};
 use crate::number_value::NumberValue;
 use crate::scope::Scope;
 use crate::types::{NumberType, Type};
-use crate::value::{Object, Reader, ValuePlace};
+use crate::value::{Object, ValuePlace, ValueReader};
 
 const MAX_DEPTH: usize = 64;
 
@@ -281,7 +281,7 @@ impl<'a> Parser<'a> {
         let variable = |(variable, is_declared)| Node::Variable(variable, is_declared);
         let member_of_this = || {
             let member = Node::Member(Box::new(variable(scope.local("this")?)), name.into());
-            member.evaluate(Reader::TypesOnly).is_ok().then_some(member)
+            member.evaluate(ValueReader::TypesOnly).is_ok().then_some(member)
         };
         let found = (scope.local(name).map(variable))
             .or_else(member_of_this)

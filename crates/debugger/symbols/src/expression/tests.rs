@@ -1,13 +1,14 @@
 //! Tests of parsing and evaluating expressions that need no GPU.
 
 use super::*;
-use crate::{Format, show};
+use crate::{ValueFormat, format_value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn value(text: &str) -> String {
-    let object = Expression::parse(text, &Scope::empty()).and_then(|expression| expression.evaluate(Reader::Nothing));
-    show(object, Format::default(), Reader::Nothing).unwrap_or_else(|error| error.to_string())
+    let object =
+        Expression::parse(text, &Scope::empty()).and_then(|expression| expression.evaluate(ValueReader::Nothing));
+    format_value(object, ValueFormat::default(), ValueReader::Nothing).unwrap_or_else(|error| error.to_string())
 }
 
 #[test]

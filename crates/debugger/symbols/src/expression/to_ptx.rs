@@ -9,7 +9,7 @@ use crate::location::{Storage, VariableLocation};
 use crate::number_value::NumberValue;
 use crate::scope::Scope;
 use crate::types::{NumberKind, NumberType, Type};
-use crate::value::{Reader, ValuePlace};
+use crate::value::{ValuePlace, ValueReader};
 use std::fmt::Write;
 use warpstep_gpu_interface::Space;
 
@@ -47,7 +47,8 @@ fn wide_type(number: NumberType) -> &'static str {
 }
 
 fn type_of(node: &Node) -> Option<Type> {
-    Some(node.evaluate(Reader::TypesOnly).ok()?.ty.unqualified().clone()).filter(|ty| !matches!(ty, Type::Reference(_)))
+    Some(node.evaluate(ValueReader::TypesOnly).ok()?.ty.unqualified().clone())
+        .filter(|ty| !matches!(ty, Type::Reference(_)))
 }
 
 impl Compiler<'_> {
@@ -130,7 +131,7 @@ impl Compiler<'_> {
             type_of(node)?.number().filter(|number| number.size <= 8 && (!number.is_float() || number.size >= 4))?;
         match node {
             Node::Value(object) if matches!(object.place, ValuePlace::Bits(_)) => {
-                Some(self.constant(Reader::Nothing.bits(object).ok()?, number))
+                Some(self.constant(ValueReader::Nothing.bits(object).ok()?, number))
             }
             Node::Variable(variable, true) if let VariableLocation::Fixed(storage) = &*variable.location => {
                 self.load(storage, number)

@@ -5,7 +5,7 @@ use crate::host::Host;
 use anyhow::Result;
 use std::cell::RefCell;
 use std::rc::Rc;
-use warpstep_check::{Checker, Options, Report};
+use warpstep_check::{CheckOptions, CheckReport, Checker};
 
 /// Gives each instruction its own line as its source line.
 fn with_line_directives(file: &TestFile) -> String {
@@ -18,8 +18,8 @@ fn with_line_directives(file: &TestFile) -> String {
 
 pub fn check(file: &TestFile) -> Result<Vec<String>> {
     let expects = |kind: &str| file.directives(Kind::Finding).any(|finding| finding.text == kind);
-    let options = Options { finds_nans: expects("nan"), finds_leaks: expects("leak"), ..Options::default() };
-    let report = Rc::new(RefCell::new(Report::new(options)));
+    let options = CheckOptions { finds_nans: expects("nan"), finds_leaks: expects("leak"), ..CheckOptions::default() };
+    let report = Rc::new(RefCell::new(CheckReport::new(options)));
     let mut host = Host::new(with_line_directives(file), true, Some(Box::new(Checker::new(report.clone()))))?;
     for directive in file.directives(Kind::Host) {
         // The debugger describes a fault for the report. Without it, such a finding has no text and no line.

@@ -3,14 +3,15 @@
 use crate::file::{Directive, TestFile, number};
 use anyhow::{Context, Result, anyhow, bail};
 use std::collections::HashMap;
-use warpstep_agent_protocol::texture::{Channel, Format, Image, Texture};
+use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, TexelFormat, Texture};
 use warpstep_agent_protocol::{
-    Allocation, Attempt, Awaited, Call, Command, HostEvent, Launch, MemoryKind, Rows, Status, Stream, arena,
+    Allocation, ApiCallSite, CudaError, DeviceCommand, FailedOperation, HostEvent, LaunchCommand, MemoryKind, Rows,
+    StreamId, WaitTarget, arena,
 };
-use warpstep_gpu_interface::Cause;
-use warpstep_interpreter::{Observer, Stop};
+use warpstep_gpu_interface::FaultCause;
+use warpstep_interpreter::{LaunchStop, Observer};
 use warpstep_ir::Pc;
-use warpstep_virtual_gpu::{Limits, Machine, Manner};
+use warpstep_virtual_gpu::{AdvanceOptions, ExecutionOptions, Machine};
 
 /// Allocations lie this far apart, so that an overrun of one does not reach the next.
 const SPACING: u64 = 1 << 20;
@@ -19,7 +20,7 @@ pub struct Host {
     machine: Machine,
     /// The addresses of allocations and the handles of textures, by name.
     names: HashMap<String, u64>,
-    stream: Stream,
+    stream: StreamId,
     calls: u32,
 }
 
@@ -27,21 +28,27 @@ impl Host {
     pub const CODE_BASE: Pc = Pc(1 << 45);
 
     pub fn new(ptx: String, is_checked: bool, observer: Option<Box<dyn Observer>>) -> Result<Host> {
-        let mut machine = Machine::new(1, Host::CODE_BASE, Manner { threads: 1, is_checked, ..Manner::default() })?;
+        let mut machine = Machine::new(
+            1,
+            Host::CODE_BASE,
+            ExecutionOptions { threads: 1, is_checked, ..ExecutionOptions::default() },
+        )?;
         machine.observer = observer;
-        machine.apply(&Command::LoadModule { module: 0, fatbins: vec![ptx.into_bytes().into()] })?;
-        machine.apply(&Command::Instantiate { module: 0, device: 0 })?;
-        Ok(Host { machine, names: HashMap::new(), stream: Stream::default(), calls: 0 })
+        machine.apply(&DeviceCommand::LoadModule { module: 0, fatbins: vec![ptx.into_bytes().into()] })?;
+        machine.apply(&DeviceCommand::Instantiate { module: 0, device: 0 })?;
+        Ok(Host { machine, names: HashMap::new(), stream: StreamId::default(), calls: 0 })
     }
 
     /// Returns the cause, if the directive is a launch that faults.
-    pub fn run(&mut self, file: &TestFile, directive: &Directive) -> Result<Option<Cause>> {
+    pub fn run(&mut self, file: &TestFile, directive: &Directive) -> Result<Option<FaultCause>> {
         let words: Vec<_> = directive.text.split_whitespace().collect();
         self.call(file, &words).with_context(|| format!("line {}", directive.line))?;
         while self.machine.is_running() {
-            if let Some(Stop::Fault(fault)) = self.machine.advance(Limits { host_is_idle: true, ..Limits::default() }) {
+            if let Some(LaunchStop::Fault(fault)) =
+                self.machine.advance(AdvanceOptions { host_is_idle: true, ..AdvanceOptions::default() })
+            {
                 self.machine.fail(&fault.cause);
-                self.machine.apply(&Command::Recover)?;
+                self.machine.apply(&DeviceCommand::Recover)?;
                 return Ok(Some(fault.cause));
             }
         }
@@ -49,7 +56,7 @@ impl Host {
     }
 
     pub fn exit(&mut self) {
-        self.machine.observer.iter_mut().for_each(|observer| observer.ended());
+        self.machine.observer.iter_mut().for_each(|observer| observer.process_ended());
     }
 
     pub fn variable(&self, name: &str) -> Result<Vec<u8>> {
@@ -65,30 +72,30 @@ impl Host {
                 self.begin_call("cudaMalloc");
                 let address = self.define(name);
                 let allocation = Allocation { size: number(size, 8)?, kind: MemoryKind::Device, device: 0 };
-                self.machine.apply(&Command::Allocate { address, allocation })?;
+                self.machine.apply(&DeviceCommand::Allocate { address, allocation })?;
             }
             ["free", name] => {
                 self.begin_call("cudaFree");
-                self.notify(HostEvent::Awaited(Awaited::Device(0)));
-                self.machine.apply(&Command::Free { address: self.value(name, 8)? })?;
+                self.notify(HostEvent::Awaited(WaitTarget::Device(0)));
+                self.machine.apply(&DeviceCommand::Free { address: self.value(name, 8)? })?;
             }
             ["write", name, ref words @ ..] => {
                 let words: Result<Vec<_>> =
                     words.iter().map(|word| Ok((number(word, 4)? as u32).to_le_bytes())).collect();
                 self.enqueue(
                     "cudaMemcpyAsync",
-                    Command::Write { address: self.value(name, 8)?, bytes: words?.concat().into() },
+                    DeviceCommand::Write { address: self.value(name, 8)?, bytes: words?.concat().into() },
                 )?;
             }
             ["texture", name, memory, width] => {
                 let handle = self.define(name);
                 let width = number(width, 8)?;
                 let texture = Texture {
-                    levels: vec![Image { address: self.value(memory, 8)?, extent: [width, 1, 1], pitch: 4 * width }],
-                    format: Format { kind: Channel::Unsigned, channels: 1, bytes: 4 },
+                    levels: vec![MipLevel { address: self.value(memory, 8)?, extent: [width, 1, 1], pitch: 4 * width }],
+                    format: TexelFormat { kind: ChannelKind::Unsigned, channels: 1, bytes: 4 },
                     ..Texture::default()
                 };
-                self.machine.apply(&Command::SetTexture { handle, texture: Some(texture.into()) })?;
+                self.machine.apply(&DeviceCommand::SetTexture { handle, texture: Some(texture.into()) })?;
             }
             ["stream", handle] => self.stream.handle = number(handle, 8)?,
             ["launch", name, blocks, threads, ref values @ ..] => {
@@ -103,7 +110,7 @@ impl Host {
                     arguments
                         .extend(&self.value(value, parameter.size as u32)?.to_le_bytes()[..parameter.size as usize]);
                 }
-                let launch = Launch {
+                let launch = LaunchCommand {
                     module: 0,
                     device: 0,
                     kernel: kernel as u32,
@@ -114,12 +121,12 @@ impl Host {
                     dynamic_shared: 0,
                     arguments: arguments.into(),
                 };
-                self.enqueue("cudaLaunchKernel", Command::Launch(launch))?;
+                self.enqueue("cudaLaunchKernel", DeviceCommand::Launch(launch))?;
             }
-            ["failed", "free", name] => self.fail("cudaFree", Some(Attempt::Free(self.value(name, 8)?))),
+            ["failed", "free", name] => self.fail("cudaFree", Some(FailedOperation::Free(self.value(name, 8)?))),
             ["failed", "copy", name, size] => {
                 let rows = Rows::single(self.value(name, 8)?, number(size, 8)?);
-                self.fail("cudaMemcpy", Some(Attempt::Reach(rows)));
+                self.fail("cudaMemcpy", Some(FailedOperation::Access(rows)));
             }
             ["failed", call] => self.fail(call, None),
             _ => bail!("`{}` is not a host directive", words.join(" ")),
@@ -137,23 +144,23 @@ impl Host {
     }
 
     fn notify(&mut self, event: HostEvent) {
-        self.machine.observer.iter_mut().for_each(|observer| observer.host(&event, &self.machine.memory));
+        self.machine.observer.iter_mut().for_each(|observer| observer.host_event(&event, &self.machine.memory));
     }
 
     fn begin_call(&mut self, name: &str) {
-        self.notify(HostEvent::NewCall(Call { name: name.into(), stack: Vec::new(), drops_result: true }));
+        self.notify(HostEvent::NewCall(ApiCallSite { name: name.into(), stack: Vec::new(), drops_result: true }));
         self.notify(HostEvent::Called(self.calls));
         self.calls += 1;
     }
 
-    fn enqueue(&mut self, call: &str, command: Command) -> Result<()> {
+    fn enqueue(&mut self, call: &str, command: DeviceCommand) -> Result<()> {
         self.begin_call(call);
         self.notify(HostEvent::Enqueue(self.stream));
         Ok(self.machine.apply(&command)?)
     }
 
-    fn fail(&mut self, call: &str, attempt: Option<Attempt>) {
+    fn fail(&mut self, call: &str, attempt: Option<FailedOperation>) {
         self.begin_call(call);
-        self.notify(HostEvent::Failed { status: Status::InvalidValue, attempt });
+        self.notify(HostEvent::Failed { status: CudaError::InvalidValue, attempt });
     }
 }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use warpstep_interpreter::{Attention, Observer, Registers, Site};
+use warpstep_interpreter::{Observer, ObserverInterest, Registers, WarpSite};
 use warpstep_ir::Pc;
-use warpstep_ptx::{Declared, Module, Operand};
+use warpstep_ptx::{DeclarationKind, Module, Operand};
 
 const MAX_THREADS: usize = 256;
 /// An entry of the table holds a value, and then a flag that says that it was stored.
@@ -27,11 +27,11 @@ struct Probe<'a> {
 struct LastInstruction(Rc<Cell<Pc>>);
 
 impl Observer for LastInstruction {
-    fn attention(&self, _: &Site<'_>) -> Attention {
-        Attention { operations: true, ..Attention::default() }
+    fn interest(&self, _: &WarpSite<'_>) -> ObserverInterest {
+        ObserverInterest { operations: true, ..ObserverInterest::default() }
     }
 
-    fn operation(&mut self, site: &Site<'_>, _: &Registers<'_>) {
+    fn operation(&mut self, site: &WarpSite<'_>, _: &Registers<'_>) {
         self.0.set(site.instr().pc);
     }
 }
@@ -49,8 +49,8 @@ fn probes(file: &TestFile) -> Result<Vec<Probe<'_>>> {
         ensure!(destinations.len() == directive.text.split(',').count(), "line {line}: give each destination a value");
         for (destination, expected) in destinations.iter().zip(directive.text.split(',')) {
             let declared =
-                function.declarations.iter().find_map(|declaration| match (destination, &declaration.what) {
-                    (&Operand::Name(name, 0), Declared::Register { scalar, .. }) if name == declaration.name => {
+                function.declarations.iter().find_map(|declaration| match (destination, &declaration.kind) {
+                    (&Operand::Name(name, 0), DeclarationKind::Register { scalar, .. }) if name == declaration.name => {
                         Some((name, scalar.size))
                     }
                     _ => None,
@@ -83,7 +83,7 @@ fn line_of(module: &Module, pc: Pc) -> Option<u32> {
     let number = pc.since(Host::CODE_BASE)?;
     let starts = module.instructions_by_line().into_iter();
     starts
-        .filter(|&(_, (function, index))| module.functions[function].first + index <= number)
+        .filter(|&(_, (function, index))| module.functions[function].first_instruction + index <= number)
         .map(|(line, _)| line)
         .max()
 }

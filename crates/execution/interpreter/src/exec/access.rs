@@ -10,12 +10,15 @@ use crate::math::evaluate;
 use crate::memory::{CheckedAccess, MemorySpan, Offsets, space_of};
 use crate::storage::{Registers, Stack, Word, blend};
 use warpstep_ir::{
-    Address, Atomic, BANK_SHIFT, Base, Op, Operation, Order, RESERVED_BANK, Reg, Src, Transfer, Type, window,
+    Address, Atomic, Base, MemoryAccess, MemoryOrder, Op, Operation, RESERVED_SEGMENT, Reg, SEGMENT_SHIFT, Src, Type,
+    window,
 };
 
 use warpstep_agent_protocol::arena;
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
-use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes};
+use warpstep_gpu_interface::{
+    AccessDirection, BadAccess, Extent, FaultCause, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes,
+};
 
 /// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
 const MAX_REACH: u64 = 1 << 29;
@@ -40,7 +43,7 @@ pub struct WarpMemory<'a, 'r, 'e, 'w> {
 #[derive(Clone, Copy)]
 pub struct AccessRequest {
     address: Address,
-    pub direction: Direction,
+    pub direction: AccessDirection,
     pub size: u32,
     /// How many bytes it may reach past the end of its allocation.
     pub overhang: u32,
@@ -57,17 +60,17 @@ pub struct AccessibleRange {
 /// The segment of a shared address, which tells whose shared memory it is in: see [`BANK_SHIFT`].
 #[inline(always)]
 pub fn segment(address: u64) -> u32 {
-    address as u32 >> BANK_SHIFT
+    address as u32 >> SEGMENT_SHIFT
 }
 
 impl AccessRequest {
     #[inline(always)]
     pub fn of(op: &Op) -> AccessRequest {
         let (address, direction, size) = match op {
-            Op::Load(load) => (load.address, Direction::Read, load.ty.size() * load.values.len() as u32),
-            Op::Store(store) => (store.address, Direction::Write, store.ty.size() * store.values.len() as u32),
+            Op::Load(load) => (load.address, AccessDirection::Read, load.ty.size() * load.values.len() as u32),
+            Op::Store(store) => (store.address, AccessDirection::Write, store.ty.size() * store.values.len() as u32),
             Op::Atomic(atomic) => {
-                (atomic.address, Direction::Atomic, atomic.function.ty.size() << u32::from(atomic.is_packed))
+                (atomic.address, AccessDirection::Atomic, atomic.function.ty.size() << u32::from(atomic.is_packed))
             }
             _ => unreachable!("not an access"),
         };
@@ -89,7 +92,7 @@ impl AccessRequest {
         };
         is_named_space
             && match space {
-                Space::Constant | Space::Parameter => self.direction == Direction::Read,
+                Space::Constant | Space::Parameter => self.direction == AccessDirection::Read,
                 _ => true,
             }
     }
@@ -158,17 +161,17 @@ impl WarpMemory<'_, '_, '_, '_> {
         let space = space_of(address);
         let (start, length) = match space {
             Space::Shared => match segment(address) {
-                RESERVED_BANK => (window(space) + u64::from(RESERVED_BANK << BANK_SHIFT), SHARED_RESERVED),
+                RESERVED_SEGMENT => (window(space) + u64::from(RESERVED_SEGMENT << SEGMENT_SHIFT), SHARED_RESERVED),
                 segment => {
                     let segment = if segment as usize <= self.env.worker.cluster_shared.len() { segment } else { 0 };
                     // The compiler reads the last elements of a shared array with a whole vector.
-                    let slack = if request.direction == Direction::Read && request.size == WIDEST_ACCESS {
+                    let slack = if request.direction == AccessDirection::Read && request.size == WIDEST_ACCESS {
                         WIDEST_ACCESS - 1
                     } else {
                         0
                     };
                     let length = (self.block.shared_size + u64::from(slack)) & !u64::from(slack);
-                    (window(space) + u64::from(segment << BANK_SHIFT) + SHARED_RESERVED, length)
+                    (window(space) + u64::from(segment << SEGMENT_SHIFT) + SHARED_RESERVED, length)
                 }
             },
             Space::Local => (window(space), self.stack.rows.len() as u64 * 4),
@@ -240,7 +243,7 @@ impl WarpMemory<'_, '_, '_, '_> {
         let mut assigned: &mut [bool] = &mut [];
         let span = match region.space {
             Space::Local => return self.on_stack(op, offsets, request.size, mask),
-            Space::Shared if segment(region.start) == RESERVED_BANK => {
+            Space::Shared if segment(region.start) == RESERVED_SEGMENT => {
                 self.block.reserved.resize(SHARED_RESERVED as usize / 8, 0);
                 MemorySpan::of_words(&mut self.block.reserved, region.length)
             }
@@ -259,10 +262,10 @@ impl WarpMemory<'_, '_, '_, '_> {
         let activity = &mut self.env.worker.activity;
         let memory = self.env.context.memory;
         let holds_wide_lock = self.env.worker.holds_wide_lock;
-        let lock = |order: Order, count| {
+        let lock = |order: MemoryOrder, count| {
             (order.is_strong() && count > 1 && !holds_wide_lock).then(|| memory.lock_wide_access())
         };
-        let changes_global = TRACED && region.space == Space::Global && request.direction != Direction::Read;
+        let changes_global = TRACED && region.space == Space::Global && request.direction != AccessDirection::Read;
         if changes_global {
             memory.save_before_store(region.start, offsets, mask);
         }
@@ -379,16 +382,16 @@ impl WarpMemory<'_, '_, '_, '_> {
     }
 
     /// The fault that one lane's access would cause, if any.
-    pub fn fault(&mut self, request: AccessRequest, lane: usize) -> Option<Cause> {
+    pub fn fault(&mut self, request: AccessRequest, lane: usize) -> Option<FaultCause> {
         let address = self.generic_address(request.address, lane);
         let holds = |region: &AccessibleRange| {
             address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length
         };
         let cause = match self.region(address, request).filter(holds) {
-            Some(region) if !request.is_allowed_in(region.space) => Cause::WrongSpace,
-            _ if !address.is_multiple_of(request.size.into()) => Cause::Misaligned,
+            Some(region) if !request.is_allowed_in(region.space) => FaultCause::WrongSpace,
+            _ if !address.is_multiple_of(request.size.into()) => FaultCause::Misaligned,
             Some(_) => return None,
-            None => Cause::IllegalAddress,
+            None => FaultCause::IllegalAddress,
         };
         let space = if window(request.address.space) == 0 { space_of(address) } else { request.address.space };
         let address = address.wrapping_sub(window(space));
@@ -398,7 +401,7 @@ impl WarpMemory<'_, '_, '_, '_> {
 
     fn nearest(&self, space: Space, address: u64) -> Option<Extent> {
         let kernel = self.env.kernel;
-        let described = |size, kind| Some(Extent { start: 0, size, owner: Owner::Described(kind) });
+        let described = |size, kind| Some(Extent { start: 0, size, owner: Owner::Unnamed(kind) });
         match space {
             Space::Local => described(self.stack.rows.len() as u64 * 4, RegionKind::Stack),
             Space::Parameter => described(kernel.arguments.len() as u64, RegionKind::KernelArguments),
@@ -409,7 +412,7 @@ impl WarpMemory<'_, '_, '_, '_> {
 }
 
 #[inline(always)]
-fn load(transfer: &Transfer<Option<Reg>>, checked: &CheckedAccess<'_>, registers: &mut Registers<'_>, mask: Mask) {
+fn load(transfer: &MemoryAccess<Option<Reg>>, checked: &CheckedAccess<'_>, registers: &mut Registers<'_>, mask: Mask) {
     let ty = transfer.ty;
     for (index, to) in transfer.values.iter().enumerate() {
         let Some(to) = *to else { continue };
@@ -426,7 +429,7 @@ fn load(transfer: &Transfer<Option<Reg>>, checked: &CheckedAccess<'_>, registers
 }
 
 #[inline(always)]
-fn store(transfer: &Transfer<Src>, checked: &CheckedAccess<'_>, registers: &Registers<'_>, mask: Mask) {
+fn store(transfer: &MemoryAccess<Src>, checked: &CheckedAccess<'_>, registers: &Registers<'_>, mask: Mask) {
     for (index, &from) in transfer.values.iter().enumerate() {
         match transfer.ty.size() {
             1 => checked.scatter(index, &registers.row::<u32>(from).map(|value| value as u8), mask),
@@ -456,7 +459,7 @@ fn update(
     mut replace: impl FnMut(usize, &dyn Fn(u64) -> u64) -> (u64, u64),
 ) -> bool {
     let mut function = atomic.function;
-    function.mode.flush = function.ty == Type::F32 && space == Space::Global;
+    function.mode.flush_to_zero = function.ty == Type::F32 && space == Space::Global;
     let mut has_changed = false;
     for lane in lanes(mask) {
         let [b, c] = atomic.operands.map(|operand| registers.get(operand, lane));

@@ -1,14 +1,14 @@
 //! Builds the events that tell observers of a memory access before it happens.
 
 use super::access::{AccessRequest, WarpMemory, segment};
-use crate::observer::{AccessEvent, Site};
+use crate::observer::{AccessEvent, WarpSite};
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
-use warpstep_gpu_interface::{Direction, Space, WARP_SIZE, lanes};
-use warpstep_ir::{Op, RESERVED_BANK, window};
+use warpstep_gpu_interface::{AccessDirection, Space, WARP_SIZE, lanes};
+use warpstep_ir::{Op, RESERVED_SEGMENT, window};
 
 impl WarpMemory<'_, '_, '_, '_> {
     #[inline(always)]
-    pub fn report_access(&mut self, op: &Op, site: &Site<'_>) {
+    pub fn report_access(&mut self, op: &Op, site: &WarpSite<'_>) {
         if !self.report_together(op, AccessRequest::of(op), site) {
             self.report_each_lane(op, site);
         }
@@ -16,19 +16,19 @@ impl WarpMemory<'_, '_, '_, '_> {
 
     /// Sends an event for each lane, because the lanes use several regions or some of them will fault.
     #[cold]
-    fn report_each_lane(&mut self, op: &Op, site: &Site<'_>) {
+    fn report_each_lane(&mut self, op: &Op, site: &WarpSite<'_>) {
         for lane in lanes(site.lanes) {
             let request = self.request_of_lane(op, lane);
             match self.fault(request, lane) {
-                Some(cause) => self.env.context.notify(|observer| observer.refused(site, lane, &cause)),
-                None => _ = self.report_together(op, request, &Site { lanes: 1 << lane, ..*site }),
+                Some(cause) => self.env.context.notify(|observer| observer.access_faulted(site, lane, &cause)),
+                None => _ = self.report_together(op, request, &WarpSite { lanes: 1 << lane, ..*site }),
             }
         }
     }
 
     /// Sends one event for all lanes. Returns false, with nothing sent, unless they may all use one region.
     #[inline(always)]
-    fn report_together(&mut self, op: &Op, request: AccessRequest, site: &Site<'_>) -> bool {
+    fn report_together(&mut self, op: &Op, request: AccessRequest, site: &WarpSite<'_>) -> bool {
         let Some((region, ref offsets)) = self.locate(request, site.lanes) else { return false };
         let highest = offsets.iter().fold(0, |highest, &own| own.max(highest));
         if u64::from(highest) + u64::from(request.size) > region.length || !request.is_aligned(region, offsets) {
@@ -49,7 +49,7 @@ impl WarpMemory<'_, '_, '_, '_> {
             shared: &self.block.shared.words,
         };
         if region.space == Space::Shared {
-            if segment(region.start) == RESERVED_BANK {
+            if segment(region.start) == RESERVED_SEGMENT {
                 access.shared = &self.block.reserved;
                 self.env.context.notify(|observer| observer.reserved_access(site, &access));
                 return true;
@@ -66,7 +66,7 @@ impl WarpMemory<'_, '_, '_, '_> {
     }
 
     /// Reports the texels that a texture operation has read. The nth reads of all lanes share an event where they can.
-    pub fn report_texels(&mut self, site: &Site<'_>, reads: &mut [TexelRead]) {
+    pub fn report_texels(&mut self, site: &WarpSite<'_>, reads: &mut [TexelRead]) {
         // Offsets have 32 bits, so one event covers only an aligned span of addresses.
         let start_of = |read: &TexelRead| read.address >> 31 << 31;
         let event_of = |read: &TexelRead| (read.ordinal, read.size, start_of(read));
@@ -74,14 +74,14 @@ impl WarpMemory<'_, '_, '_, '_> {
         for batch in reads.chunk_by(|a, b| event_of(a) == event_of(b)) {
             let start = start_of(&batch[0]);
             let mut offsets = [(batch[0].address - start) as u32; WARP_SIZE];
-            let mut site = Site { lanes: 0, ..*site };
+            let mut site = WarpSite { lanes: 0, ..*site };
             for read in batch {
                 offsets[read.lane] = (read.address - start) as u32;
                 site.lanes |= 1 << read.lane;
             }
             let access = AccessEvent {
                 op: &site.instr().op,
-                direction: Direction::Read,
+                direction: AccessDirection::Read,
                 space: Space::Global,
                 owner: site.block.slot,
                 start,

@@ -3,11 +3,11 @@
 use super::access::WIDEST_ACCESS;
 use super::collective::poll_result;
 use super::warp::{FUEL_PER_TURN, TurnEnd, Warp};
-use super::{Env, Kernel, LaneFault, hash, index_at_turn};
-use crate::observer::Seat;
+use super::{Env, LaneFault, LaunchedKernel, hash, index_at_turn};
+use crate::observer::ResidentBlock;
 use std::sync::Weak;
 use warpstep_agent_protocol::limits::{SHARED_RESERVED, SMS};
-use warpstep_gpu_interface::{Cause, Hit, Mask, WARP_SIZE, Wait, WarpId, lanes};
+use warpstep_gpu_interface::{BreakpointHit, FaultCause, Mask, WARP_SIZE, WaitReason, WarpId, lanes};
 use warpstep_ir::{Barrier, Op, Program};
 
 const BARRIERS: usize = 16;
@@ -25,7 +25,7 @@ pub struct BlockState {
 /// What the warps of a block share.
 #[derive(Clone)]
 pub struct BlockMemory {
-    pub resident: Seat,
+    pub resident: ResidentBlock,
     /// The block's rank within its cluster.
     pub rank: u32,
     pub shared: SharedMemory,
@@ -54,10 +54,11 @@ impl Warp {
         let registers = self.registers(0);
         let id = registers.get(barrier.id, first);
         let expected_threads = barrier.threads.map(|count| registers.get(count, first) as u32);
-        let arrived = block.arrived.get_mut(id as usize).ok_or_else(|| LaneFault::new(first, Cause::BadTarget(id)))?;
+        let arrived =
+            block.arrived.get_mut(id as usize).ok_or_else(|| LaneFault::new(first, FaultCause::BadTarget(id)))?;
         let group = &mut self.groups[0];
         if barrier.waits {
-            group.waits_for = Some(Wait::Barrier(id as u8));
+            group.waits_for = Some(WaitReason::Barrier(id as u8));
             group.expected_threads = expected_threads;
         } else {
             *arrived += if mask == self.live { WARP_SIZE as u32 } else { mask.count_ones() };
@@ -68,14 +69,14 @@ impl Warp {
 
     /// The barrier at which all live lanes wait.
     fn barrier(&self) -> Option<u8> {
-        let Some(Wait::Barrier(id)) = self.groups.first()?.waits_for else { return None };
-        self.groups.iter().all(|group| group.waits_for == Some(Wait::Barrier(id))).then_some(id)
+        let Some(WaitReason::Barrier(id)) = self.groups.first()?.waits_for else { return None };
+        self.groups.iter().all(|group| group.waits_for == Some(WaitReason::Barrier(id))).then_some(id)
     }
 }
 
 impl BlockState {
     /// Makes a block for one slot. It has no live threads until [`BlockState::restart`].
-    pub fn new(slot: usize, kernel: &Kernel) -> BlockState {
+    pub fn new(slot: usize, kernel: &LaunchedKernel) -> BlockState {
         let threads = kernel.launch.block.count() as u32;
         let slot = slot as u32;
         let count = threads.div_ceil(WARP_SIZE as u32);
@@ -89,7 +90,7 @@ impl BlockState {
         };
         let shared_size = kernel.shared_end() - SHARED_RESERVED;
         let memory = BlockMemory {
-            resident: Seat { slot: slot as usize, ..Seat::default() },
+            resident: ResidentBlock { slot: slot as usize, ..ResidentBlock::default() },
             rank: 0,
             shared: SharedMemory {
                 words: vec![0; shared_size.next_multiple_of(WIDEST_ACCESS.into()) as usize / 8],
@@ -104,7 +105,7 @@ impl BlockState {
     }
 
     /// Starts the block of this rank in the cluster of this number.
-    pub fn restart(&mut self, cluster: u64, rank: u32, kernel: &Kernel) {
+    pub fn restart(&mut self, cluster: u64, rank: u32, kernel: &LaunchedKernel) {
         self.saved = Weak::new();
         self.memory.resident.position = cluster * kernel.cluster_size() as u64 + u64::from(rank);
         self.memory.resident.index = kernel.block_index(cluster, rank);
@@ -130,7 +131,7 @@ impl BlockState {
     pub fn run(
         &mut self,
         env: &mut Env<'_, '_>,
-        hits: &mut Vec<Hit>,
+        hits: &mut Vec<BreakpointHit>,
         passes_barriers: bool,
     ) -> Result<(), (WarpId, TurnEnd)> {
         let resumed = env.worker.resume_point;
@@ -213,7 +214,7 @@ impl BlockState {
     /// Lets the warps in the bit set `warps` go on, and gives them the result of the barrier's vote if it has one.
     fn release(&mut self, warps: u32, program: &Program) {
         let poll_at =
-            |at: u32| if let Op::Barrier(barrier) = &program.code[at as usize].op { barrier.poll } else { None };
+            |at: u32| if let Op::Barrier(barrier) = &program.code[at as usize].op { barrier.reduction } else { None };
         let mut yes = 0;
         let mut all = 0;
         for index in lanes(warps) {

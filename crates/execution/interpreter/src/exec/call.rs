@@ -5,10 +5,10 @@ use super::device_runtime::ChildQueue;
 use super::inspect::ThreadMemory;
 use super::warp::Warp;
 use super::{Env, LaneFault, printf};
-use crate::storage::Frame;
+use crate::storage::FunctionFrame;
 use std::io::Write;
 use warpstep_agent_protocol::limits::LOCAL_PER_THREAD;
-use warpstep_gpu_interface::{BadAccess, Cause, Direction, Pc, Space, WARP_SIZE, lanes};
+use warpstep_gpu_interface::{AccessDirection, BadAccess, FaultCause, Pc, Space, WARP_SIZE, lanes};
 use warpstep_ir::{Call, Callee, FrameSize, Op, Slot};
 
 /// We cannot know a frame's size in machine code. It holds at least the local variables and a return address, so a
@@ -27,7 +27,7 @@ impl Warp {
                 self.keep_lanes_like_first(|lane| pointers[lane]);
                 match env.kernel.plan.routine_at.get(&Pc(pointers[first])) {
                     Some(&routine) if routine != 0 => self.enter(routine, call, env, block),
-                    _ => Err(Cause::BadTarget(pointers[first])),
+                    _ => Err(FaultCause::BadTarget(pointers[first])),
                 }
             }
             _ => return self.call_driver(call, env, block),
@@ -36,7 +36,13 @@ impl Warp {
     }
 
     /// Pushes a frame for the routine of this number, and jumps to it.
-    fn enter(&mut self, number: u32, call: &Call, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Cause> {
+    fn enter(
+        &mut self,
+        number: u32,
+        call: &Call,
+        env: &mut Env<'_, '_>,
+        block: &BlockMemory,
+    ) -> Result<(), FaultCause> {
         let routine = &env.kernel.program.routines[number as usize];
         let group = &mut self.groups[0];
         let caller = group.frame;
@@ -55,7 +61,7 @@ impl Warp {
         // Our frames also hold parameters, so they get room beyond the hardware's limit.
         for (used, limit) in [(recursion, env.kernel.stack_limit), (end.stack / 4, LOCAL_PER_THREAD)] {
             if u64::from(used) > limit {
-                return Err(Cause::StackOverflow { calls: group.callers.len() + 1, limit });
+                return Err(FaultCause::StackOverflow { calls: group.callers.len() + 1, limit });
             }
         }
 
@@ -63,7 +69,7 @@ impl Warp {
         self.pass((&routine.parameters, start), (&call.arguments, caller.start), env, block);
         let group = &mut self.groups[0];
         group.callers.push(caller);
-        group.frame = Frame { routine: number, start, end, call: group.at, recursion };
+        group.frame = FunctionFrame { routine: number, start, end, call: group.at, recursion };
         group.at = routine.entry;
         self.fuel -= 1;
         Ok(())
@@ -98,7 +104,7 @@ impl Warp {
             let size = target.size.min(source.size);
             self.storage.get_or_insert_default().copy_on_stack(to, from, size, self.groups[0].lanes);
             env.context.notify(|observer| {
-                observer.copied(&self.site(0, env.kernel, block.resident, env.worker.clock), to, from, size)
+                observer.stack_copied(&self.site(0, env.kernel, block.resident, env.worker.clock), to, from, size)
             });
         }
     }
@@ -132,14 +138,15 @@ impl Warp {
             };
             let unreadable = |address| {
                 let nearest = global.nearest(address, kernel.devices);
-                let access = BadAccess { direction: Direction::Read, space: Space::Generic, address, size: 1, nearest };
-                LaneFault::new(lane, Cause::IllegalAddress(access))
+                let access =
+                    BadAccess { direction: AccessDirection::Read, space: Space::Generic, address, size: 1, nearest };
+                LaneFault::new(lane, FaultCause::IllegalAddress(access))
             };
             let result = match call.callee {
                 Callee::Printf if env.context.outcome.stdout.len() > MAX_PENDING_OUTPUT => {
                     let what =
                         format!("more than {} MiB of printf output between synchronisations", MAX_PENDING_OUTPUT >> 20);
-                    return Err(LaneFault::new(lane, Cause::Unsupported(what)));
+                    return Err(LaneFault::new(lane, FaultCause::Unsupported(what)));
                 }
                 Callee::Printf => printf::format(arguments[0], arguments[1], &memory, &mut env.context.outcome.stdout)
                     .map_err(unreadable)?,
@@ -159,7 +166,7 @@ impl Warp {
                     .inspect(|&address| env.context.notify(|observer| observer.allocated(address, arguments[0])))
                     .unwrap_or(0),
                 Callee::Free if arguments[0] != 0 && !global.is_from_malloc(arguments[0]) => {
-                    return Err(LaneFault::new(lane, Cause::BadFree(arguments[0])));
+                    return Err(LaneFault::new(lane, FaultCause::BadFree(arguments[0])));
                 }
                 Callee::Free => {
                     env.context.notify(|observer| observer.freeing(arguments[0], global));
@@ -182,7 +189,8 @@ impl Warp {
                     let [tx, ty, tz] = kernel.launch.block.index((self.index as usize * WARP_SIZE + lane) as u64).0;
                     let place = format!("{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{tx},{ty},{tz}]");
                     let _ = writeln!(env.context.outcome.stderr, "{place} Assertion `{condition}` failed.");
-                    failed_assert.get_or_insert(LaneFault::new(lane, Cause::Assert { condition: Some(condition) }));
+                    failed_assert
+                        .get_or_insert(LaneFault::new(lane, FaultCause::Assert { condition: Some(condition) }));
                     0
                 }
             };

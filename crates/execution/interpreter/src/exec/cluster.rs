@@ -3,12 +3,12 @@
 
 use super::block::{BlockMemory, BlockState};
 use super::warp::{TurnEnd, Warp};
-use super::{Env, Kernel};
+use super::{Env, LaunchedKernel};
 use std::sync::Weak;
-use warpstep_gpu_interface::{Hit, WarpId, lanes};
+use warpstep_gpu_interface::{BreakpointHit, WarpId, lanes};
 
 /// Starts new clusters in the slots of those that have ended, while `next` has numbers for them.
-pub fn refill(slots: &mut [BlockState], kernel: &Kernel, mut next: impl FnMut() -> Option<u64>) {
+pub fn refill(slots: &mut [BlockState], kernel: &LaunchedKernel, mut next: impl FnMut() -> Option<u64>) {
     for cluster in slots.chunks_mut(kernel.cluster_size()).filter(|cluster| !cluster.iter().any(BlockState::is_live)) {
         let Some(number) = next() else { return };
         cluster.iter_mut().zip(0..).for_each(|(block, rank)| block.restart(number, rank, kernel));
@@ -20,7 +20,7 @@ pub fn run_block(
     slots: &mut [BlockState],
     slot: usize,
     env: &mut Env<'_, '_>,
-    hits: &mut Vec<Hit>,
+    hits: &mut Vec<BreakpointHit>,
     passes_barriers: bool,
 ) -> Result<(), (WarpId, TurnEnd)> {
     with_cluster(slots, slot, env, |block, env| block.run(env, hits, passes_barriers))

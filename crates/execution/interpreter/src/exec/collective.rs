@@ -4,21 +4,21 @@
 use super::Env;
 use super::warp::Warp;
 use crate::math::evaluate;
-use crate::observer::{Meeting, Seat, Site};
+use crate::observer::{CollectiveEvent, ResidentBlock, WarpSite};
 use crate::storage::Registers;
-use warpstep_gpu_interface::{Mask, WARP_SIZE, Wait, lanes};
-use warpstep_ir::{Collective, CollectiveKind, Op, Poll, Program, Reg, Shuffle};
+use warpstep_gpu_interface::{Mask, WARP_SIZE, WaitReason, lanes};
+use warpstep_ir::{Collective, CollectiveKind, Op, Program, Reg, Shuffle, VoteKind};
 
 /// One operand's value in each lane.
 type Column = [u64; WARP_SIZE];
 
 /// The result of a vote. `yes` and `all` are either both counts of threads or both masks of lanes.
-pub fn poll_result(poll: Poll, yes: u32, all: u32) -> u64 {
+pub fn poll_result(poll: VoteKind, yes: u32, all: u32) -> u64 {
     match poll {
-        Poll::All => (yes == all).into(),
-        Poll::Any => (yes != 0).into(),
-        Poll::Uniform => (yes == 0 || yes == all).into(),
-        Poll::Count | Poll::Ballot => yes.into(),
+        VoteKind::All => (yes == all).into(),
+        VoteKind::Any => (yes != 0).into(),
+        VoteKind::Uniform => (yes == 0 || yes == all).into(),
+        VoteKind::Count | VoteKind::Ballot => yes.into(),
     }
 }
 
@@ -34,7 +34,7 @@ pub fn complete_converged(collective: &Collective, registers: &mut Registers<'_>
     let mut values = [0; WARP_SIZE];
     let mut valid = live;
     match collective.kind {
-        CollectiveKind::Meet => {}
+        CollectiveKind::WarpSync => {}
         CollectiveKind::Shuffle(shuffle) if live == Mask::MAX => {
             let [a, b, c] = collective.from;
             let a = registers.row::<u32>(a);
@@ -68,13 +68,13 @@ impl Warp {
     fn collective_of<'a>(&self, group: usize, program: &'a Program) -> Option<&'a Collective> {
         let group = &self.groups[group];
         match &program.code[group.at as usize].op {
-            Op::Collective(collective) if group.waits_for == Some(Wait::Lanes) => Some(collective),
+            Op::Collective(collective) if group.waits_for == Some(WaitReason::Lanes) => Some(collective),
             _ => None,
         }
     }
 
     /// Completes every such operation whose lanes have all arrived.
-    pub fn complete_collectives(&mut self, env: &mut Env<'_, '_>, block: Seat) {
+    pub fn complete_collectives(&mut self, env: &mut Env<'_, '_>, block: ResidentBlock) {
         let program = &*env.kernel.program;
         for group in 0..self.groups.len() {
             if let Some(collective) = self.collective_of(group, program) {
@@ -83,7 +83,7 @@ impl Warp {
         }
     }
 
-    fn complete(&mut self, kind: CollectiveKind, env: &mut Env<'_, '_>, block: Seat) {
+    fn complete(&mut self, kind: CollectiveKind, env: &mut Env<'_, '_>, block: ResidentBlock) {
         let program = &*env.kernel.program;
         let mut named = [0; WARP_SIZE];
         let of_kind = |warp: &Warp, group| warp.collective_of(group, program).filter(|found| found.kind == kind);
@@ -123,9 +123,12 @@ impl Warp {
                     }
                     _ => lane,
                 });
-                let site = Site { lanes: mask, ..self.site(group, env.kernel, block, env.worker.clock) };
+                let site = WarpSite { lanes: mask, ..self.site(group, env.kernel, block, env.worker.clock) };
                 env.context.notify(|observer| {
-                    observer.lanes_met(&site, &Meeting { collective, named: &named, ready, sources })
+                    observer.collective_completed(
+                        &site,
+                        &CollectiveEvent { collective, member_masks: &named, ready, sources },
+                    )
                 });
             }
             let mut registers = self.registers(group);
@@ -149,7 +152,7 @@ impl Warp {
 fn result(kind: CollectiveKind, [a, b, c]: &[Column; 3], members: Mask, lane: usize) -> (u64, bool) {
     let matching = |ty: warpstep_ir::Type| mask_where(members, |other| ty.extend(a[other]) == ty.extend(a[lane]));
     match kind {
-        CollectiveKind::Meet => (0, true),
+        CollectiveKind::WarpSync => (0, true),
         CollectiveKind::Vote(poll) => {
             (poll_result(poll, mask_where(members, |other| a[other] & 1 == 1), members), true)
         }

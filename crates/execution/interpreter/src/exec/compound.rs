@@ -4,35 +4,36 @@
 use super::LaneFault;
 use super::access::WarpMemory;
 use super::collective::mask_where;
-use crate::observer::Site;
+use crate::observer::WarpSite;
 use crate::plan::Handler;
 use std::sync::atomic::{Ordering, fence};
-use warpstep_gpu_interface::{Cause, Mask, lanes};
+use warpstep_gpu_interface::{FaultCause, Mask, lanes};
 use warpstep_ir::{Op, Repeat};
 
 impl WarpMemory<'_, '_, '_, '_> {
     #[inline(never)]
-    pub fn run_compound(&mut self, op: &Op, body: &[Handler], site: Site<'_>) -> Result<(), Box<LaneFault>> {
+    pub fn run_compound(&mut self, op: &Op, body: &[Handler], site: WarpSite<'_>) -> Result<(), Box<LaneFault>> {
         match op {
             Op::Repeat(repeat) if repeat.is_atomic => {
                 let _lock = self.env.context.memory.lock_wide_access();
                 self.env.worker.holds_wide_lock = true;
-                let result =
-                    lanes(site.lanes).try_for_each(|lane| self.repeat(repeat, body, Site { lanes: 1 << lane, ..site }));
+                let result = lanes(site.lanes)
+                    .try_for_each(|lane| self.repeat(repeat, body, WarpSite { lanes: 1 << lane, ..site }));
                 self.env.worker.holds_wide_lock = false;
                 result
             }
             Op::Repeat(repeat) => self.repeat(repeat, body, site),
-            Op::Product(product) if site.lanes == Mask::MAX => {
+            Op::MatrixProduct(product) if site.lanes == Mask::MAX => {
                 self.env.worker.cpu.run(
                     #[inline(always)]
                     || crate::math::multiply(product, self.registers),
                 );
                 Ok(())
             }
-            Op::Product(_) => {
-                let cause =
-                    Cause::Unsupported("a matrix product by fewer than 32 lanes, which PTX leaves undefined".into());
+            Op::MatrixProduct(_) => {
+                let cause = FaultCause::Unsupported(
+                    "a matrix product by fewer than 32 lanes, which PTX leaves undefined".into(),
+                );
                 Err(LaneFault::new(site.lanes.trailing_zeros() as usize, cause))
             }
             Op::Texture(texture) => self.env.worker.cpu.run(
@@ -46,7 +47,7 @@ impl WarpMemory<'_, '_, '_, '_> {
         }
     }
 
-    fn repeat(&mut self, repeat: &Repeat, body: &[Handler], mut site: Site<'_>) -> Result<(), Box<LaneFault>> {
+    fn repeat(&mut self, repeat: &Repeat, body: &[Handler], mut site: WarpSite<'_>) -> Result<(), Box<LaneFault>> {
         let times = self.registers.row::<u32>(repeat.times);
         for done in 0.. {
             site.lanes = mask_where(site.lanes, |lane| times[lane] > done);

@@ -3,11 +3,11 @@
 //! Children run once their parent has ended, in the order in which they were launched, each with all its descendants
 //! before the next. That satisfies every order that streams and events can ask for.
 
-use super::{Env, Grid, Kernel};
+use super::{Env, Grid, LaunchedKernel};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use warpstep_agent_protocol::{Launch, Status, limits};
-use warpstep_gpu_interface::{Cause, Dim3};
+use warpstep_agent_protocol::{CudaError, LaunchCommand, limits};
+use warpstep_gpu_interface::{Dim3, FaultCause};
 use warpstep_ir::{RuntimeCall, Symbol};
 
 /// The handle of `cudaStreamTailLaunch`.
@@ -19,11 +19,11 @@ const MAX_CHILDREN: usize = 1 << 20;
 #[derive(Clone, Default)]
 pub struct ChildLaunches {
     /// The launches that wait for their arguments, by the address of the argument buffer.
-    awaiting_arguments: BTreeMap<u64, Launch>,
-    children: Vec<Arc<Launch>>,
-    tails: Vec<Arc<Launch>>,
+    awaiting_arguments: BTreeMap<u64, LaunchCommand>,
+    children: Vec<Arc<LaunchCommand>>,
+    tails: Vec<Arc<LaunchCommand>>,
     /// The last error of each thread.
-    errors: BTreeMap<CallingThread, Status>,
+    errors: BTreeMap<CallingThread, CudaError>,
 }
 
 /// The launches in the tail stream run after all the other children.
@@ -44,24 +44,30 @@ fn wide([low, high, ..]: RuntimeArgument) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-fn child(parent: &Kernel, kernel: usize, grid: [u32; 3], block: [u32; 3], dynamic_shared: u32) -> Launch {
+fn child(
+    parent: &LaunchedKernel,
+    kernel: usize,
+    grid: [u32; 3],
+    block: [u32; 3],
+    dynamic_shared: u32,
+) -> LaunchCommand {
     let cluster = parent.module_instance.module.functions[kernel].cluster;
     let arguments = Default::default();
     let module = parent.module;
     let device = parent.launch.device;
     let kernel = kernel as u32;
-    Launch { module, device, kernel, grid, block, cluster, workspace: 0, dynamic_shared, arguments }
+    LaunchCommand { module, device, kernel, grid, block, cluster, workspace: 0, dynamic_shared, arguments }
 }
 
-fn verify(launch: &Launch, parent: &Kernel) -> Result<(), Status> {
+fn verify(launch: &LaunchCommand, parent: &LaunchedKernel) -> Result<(), CudaError> {
     let max_threads = parent.module_instance.module.functions[launch.kernel as usize].max_threads.unwrap_or(u64::MAX);
     match () {
-        () if !limits::is_shape(launch.grid, launch.block) || Dim3(launch.block).count() > max_threads => {
-            Err(Status::InvalidConfiguration)
+        () if !limits::is_valid_launch_shape(launch.grid, launch.block) || Dim3(launch.block).count() > max_threads => {
+            Err(CudaError::InvalidConfiguration)
         }
-        () if u64::from(launch.dynamic_shared) > limits::SHARED_PER_BLOCK_OPT_IN => Err(Status::InvalidValue),
-        () if launch.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, launch.grid)) => {
-            Err(Status::InvalidClusterSize)
+        () if u64::from(launch.dynamic_shared) > limits::SHARED_PER_BLOCK_OPT_IN => Err(CudaError::InvalidValue),
+        () if launch.cluster.is_some_and(|cluster| !limits::is_valid_cluster(cluster, launch.grid)) => {
+            Err(CudaError::InvalidClusterSize)
         }
         () => Ok(()),
     }
@@ -74,9 +80,9 @@ impl Env<'_, '_> {
         call: RuntimeCall,
         caller: CallingThread,
         given: &[RuntimeArgument],
-    ) -> Result<(u64, Option<ChildQueue>), Cause> {
+    ) -> Result<(u64, Option<ChildQueue>), FaultCause> {
         let errors = &mut self.worker.child_launches.errors;
-        let code = |status: Option<Status>| status.map_or(0, |s| s as u64);
+        let code = |status: Option<CudaError>| status.map_or(0, |s| s as u64);
         let (launch, stream) = match call {
             RuntimeCall::Succeed => return Ok((0, None)),
             RuntimeCall::Device => return Ok((self.kernel.launch.device.into(), None)),
@@ -91,7 +97,7 @@ impl Env<'_, '_> {
         let child_launches = &mut self.worker.child_launches;
         match launch.and_then(|launch| verify(&launch, self.kernel).map(|()| Arc::new(launch))) {
             Ok(_) if child_launches.children.len() + child_launches.tails.len() == MAX_CHILDREN => {
-                return Err(Cause::Unsupported(format!("more than {MAX_CHILDREN} launches from one launch")));
+                return Err(FaultCause::Unsupported(format!("more than {MAX_CHILDREN} launches from one launch")));
             }
             Ok(launch) if queue == ChildQueue::Tail => child_launches.tails.push(launch),
             Ok(launch) => child_launches.children.push(launch),
@@ -104,25 +110,26 @@ impl Env<'_, '_> {
     }
 
     /// Prepares a launch, and returns a buffer into which the kernel writes its arguments.
-    fn begin_child(&mut self, given: &[RuntimeArgument]) -> Result<u64, Cause> {
+    fn begin_child(&mut self, given: &[RuntimeArgument]) -> Result<u64, FaultCause> {
         let instance = &self.kernel.module_instance;
         let entry = wide(given[0]);
         let three = |[x, y, z, _]: RuntimeArgument| [x, y, z];
         let functions = &instance.module.functions;
         let index = (0..functions.len()).find(|&index| functions[index].is_kernel && instance.entry(index).0 == entry);
-        let index = index.ok_or(Cause::BadTarget(entry))?;
+        let index = index.ok_or(FaultCause::BadTarget(entry))?;
         let mut launch = child(self.kernel, index, three(given[1]), three(given[2]), given[3][0]);
         let size = functions[index].argument_bytes();
         launch.arguments.resize(size as usize, 0);
         let buffer = (self.context.memory.malloc(size.max(1), launch.device, u64::MAX))
-            .ok_or_else(|| Cause::Unsupported("so many launches whose arguments are never completed".into()))?;
+            .ok_or_else(|| FaultCause::Unsupported("so many launches whose arguments are never completed".into()))?;
         self.context.notify(|observer| observer.allocated(buffer, size.max(1)));
         self.worker.child_launches.awaiting_arguments.insert(buffer, launch);
         Ok(buffer)
     }
 
-    fn complete_child(&mut self, buffer: u64) -> Result<Launch, Status> {
-        let mut launch = self.worker.child_launches.awaiting_arguments.remove(&buffer).ok_or(Status::InvalidValue)?;
+    fn complete_child(&mut self, buffer: u64) -> Result<LaunchCommand, CudaError> {
+        let mut launch =
+            self.worker.child_launches.awaiting_arguments.remove(&buffer).ok_or(CudaError::InvalidValue)?;
         self.context.memory.read(buffer, &mut launch.arguments);
         let memory = self.context.memory;
         self.context.notify(|observer| observer.freeing(buffer, memory));
@@ -132,18 +139,18 @@ impl Env<'_, '_> {
     }
 
     /// Makes a copy or a fill into a launch of the kernel that the reader has added to the module for that.
-    fn copy(&self, given: &[RuntimeArgument], fills: bool) -> Result<Launch, Status> {
+    fn copy(&self, given: &[RuntimeArgument], fills: bool) -> Result<LaunchCommand, CudaError> {
         let Some(Symbol::Function(index)) = self.kernel.module_instance.module.find("warpstep_copy") else {
-            return Err(Status::InvalidDeviceFunction);
+            return Err(CudaError::InvalidDeviceFunction);
         };
         let arguments = [wide(given[0]), wide(given[1]), wide(given[2]), fills.into()].map(u64::to_le_bytes);
-        Ok(Launch { arguments: arguments.concat().into(), ..child(self.kernel, index, [1; 3], [32, 1, 1], 0) })
+        Ok(LaunchCommand { arguments: arguments.concat().into(), ..child(self.kernel, index, [1; 3], [32, 1, 1], 0) })
     }
 }
 
 impl Grid {
     /// Takes the launches that this one has made, in the order in which they are to run.
-    pub fn take_children(&mut self) -> impl DoubleEndedIterator<Item = Arc<Launch>> + use<> {
+    pub fn take_children(&mut self) -> impl DoubleEndedIterator<Item = Arc<LaunchCommand>> + use<> {
         let ChildLaunches { children, tails, .. } = std::mem::take(&mut self.worker.child_launches);
         children.into_iter().chain(tails)
     }

@@ -8,7 +8,7 @@ use super::shared_load::{self, Patterns};
 use super::special::SpecialReader;
 use super::{Env, LaneFault, collective};
 use crate::plan::Handler;
-use crate::storage::{Assigned, Frame, Registers, Stack, WarpStorage};
+use crate::storage::{Assigned, FunctionFrame, Registers, Stack, WarpStorage};
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
 use warpstep_ir::{Compute, Guard, Op, Operation, Reg, Src};
 
@@ -36,7 +36,7 @@ pub enum Executed {
 
 impl<'a> FrameState<'a> {
     #[inline(always)]
-    pub fn new(storage: &'a mut WarpStorage, frame: &Frame, skipped_faults: &'a mut u32) -> Self {
+    pub fn new(storage: &'a mut WarpStorage, frame: &FunctionFrame, skipped_faults: &'a mut u32) -> Self {
         let (registers, stack, assigned) = storage.frame(frame.start, frame.end);
         FrameState { registers, stack, assigned, skipped_faults, patterns: Patterns::default() }
     }

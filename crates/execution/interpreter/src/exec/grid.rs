@@ -9,14 +9,14 @@ use super::cluster;
 use super::livelock::LivelockDetector;
 use super::sampling::ClusterOrder;
 use super::warp::{FUEL_PER_TURN, Group, TurnEnd, Warp};
-use super::{Env, Kernel, LaunchContext, RoundActivity, SteppedLane, Stop, Worker, hash, index_at_turn};
+use super::{Env, LaunchContext, LaunchStop, LaunchedKernel, RoundActivity, SteppedLane, Worker, hash, index_at_turn};
 use crate::observer::Coverage;
 use crate::plan::mark;
 use crate::simd::Cpu;
 use std::collections::BTreeMap;
 use std::sync::Weak;
 use warpstep_agent_protocol::limits::{self, LOCAL_PER_THREAD, SHARED_RESERVED, SMS};
-use warpstep_gpu_interface::{Cause, Fault, Goal, Hit, Lane, Pc, Stuck, WARP_SIZE, WarpId};
+use warpstep_gpu_interface::{BreakpointHit, Fault, FaultCause, Lane, Pc, StepGoal, StuckThreads, WARP_SIZE, WarpId};
 
 /// If the resident blocks wait for later ones, up to this many waves become resident, which is what an H100 holds at
 /// once.
@@ -27,7 +27,7 @@ const PARALLEL_THRESHOLD: u64 = 20_000;
 
 #[derive(Clone)]
 pub struct Grid {
-    pub kernel: Kernel,
+    pub kernel: LaunchedKernel,
     /// The resident blocks. A slot whose block has ended is reused.
     pub(super) slots: Vec<BlockState>,
     pub(super) worker: Worker,
@@ -45,7 +45,7 @@ pub struct Grid {
     livelock: LivelockDetector,
     stepping: Option<ActiveStep>,
     /// The breakpoint hits of a round that has been halted.
-    hits: Vec<Hit>,
+    hits: Vec<BreakpointHit>,
 }
 
 /// A debugger's step that is under way.
@@ -58,7 +58,7 @@ struct ActiveStep {
 }
 
 impl Worker {
-    pub(super) fn new(kernel: &Kernel, clock: u64) -> Worker {
+    pub(super) fn new(kernel: &LaunchedKernel, clock: u64) -> Worker {
         let block = kernel.launch.block;
         let thread_indexes = (0..block.count().div_ceil(WARP_SIZE as u64)).map(|warp| {
             let indexes: [_; WARP_SIZE] =
@@ -87,7 +87,7 @@ impl Worker {
 }
 
 impl Grid {
-    pub fn new(kernel: Kernel, clock: u64, coverage: Coverage) -> Grid {
+    pub fn new(kernel: LaunchedKernel, clock: u64, coverage: Coverage) -> Grid {
         let per_sm = limits::blocks_per_sm(
             kernel.launch.block.count() as u32,
             kernel.shared_end() - SHARED_RESERVED - kernel.program.shared_gaps,
@@ -151,12 +151,12 @@ impl Grid {
     }
 
     /// Runs for a short while. `None` means that there is more to do.
-    pub fn advance(&mut self, context: &mut LaunchContext<'_>) -> Option<Stop> {
+    pub fn advance(&mut self, context: &mut LaunchContext<'_>) -> Option<LaunchStop> {
         if u64::from(self.kernel.program.routines[0].local_bytes) > LOCAL_PER_THREAD && !self.slots.is_empty() {
             let lane = Some(self.slots[0].warps[0].id.lane(0));
-            return Some(Stop::Fault(Box::new(Fault {
+            return Some(LaunchStop::Fault(Box::new(Fault {
                 lane,
-                cause: Cause::StackOverflow { calls: 0, limit: LOCAL_PER_THREAD },
+                cause: FaultCause::StackOverflow { calls: 0, limit: LOCAL_PER_THREAD },
             })));
         }
         if self.coverage == Coverage::Nothing {
@@ -175,17 +175,17 @@ impl Grid {
         };
         if self.worker.resume_point.is_some() {
             self.hits = hits;
-            return Some(Stop::Halted);
+            return Some(LaunchStop::Halted);
         }
         // Whatever else stopped the warps has had no effect yet, and will stop them again.
-        let stop = if hits.is_empty() || matches!(result, Err(Stop::ThreadExited)) {
+        let stop = if hits.is_empty() || matches!(result, Err(LaunchStop::ThreadExited)) {
             result.err()?
         } else {
-            Stop::Breakpoints(hits)
+            LaunchStop::Breakpoints(hits)
         };
         if let Some(SteppedLane { lane, .. }) = self.worker.step {
-            let is_stepped = |hit: &Hit| hit.warp == lane.warp && lane.is_in(hit.lanes);
-            if !matches!(&stop, Stop::Breakpoints(hits) if !hits.iter().any(is_stepped)) {
+            let is_stepped = |hit: &BreakpointHit| hit.warp == lane.warp && lane.is_in(hit.lanes);
+            if !matches!(&stop, LaunchStop::Breakpoints(hits) if !hits.iter().any(is_stepped)) {
                 self.end_step();
                 self.mark_reported(lane);
             }
@@ -203,7 +203,7 @@ impl Grid {
     }
 
     /// Gives every resident block a turn. An error is a reason to stop.
-    fn round(&mut self, context: &mut LaunchContext<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
+    fn round(&mut self, context: &mut LaunchContext<'_>, hits: &mut Vec<BreakpointHit>) -> Result<(), LaunchStop> {
         if self.should_run_in_parallel(context) {
             while self.blocks_to_come() > 0 && self.slots.len() < self.kernel.threads * self.kernel.cluster_size() {
                 self.add_wave();
@@ -228,7 +228,7 @@ impl Grid {
             }
         }
         if self.blocks_to_come() == 0 && !self.slots.iter().any(BlockState::is_live) {
-            return if self.continue_after_sample() { Ok(()) } else { Err(Stop::Finished) };
+            return if self.continue_after_sample() { Ok(()) } else { Err(LaunchStop::Finished) };
         }
         let activity = self.worker.activity;
         let can_grow = self.blocks_to_come() > 0 && self.slots.len() < self.wave * MAX_WAVES;
@@ -249,9 +249,9 @@ impl Grid {
         &mut self,
         slot: usize,
         context: &mut LaunchContext<'_>,
-        hits: &mut Vec<Hit>,
+        hits: &mut Vec<BreakpointHit>,
         passes_barriers: bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), LaunchStop> {
         let env = &mut Env { kernel: &self.kernel, context, worker: &mut self.worker };
         cluster::run_block(&mut self.slots, slot, env, hits, passes_barriers)
             .map_err(|(warp, end)| stop_for(warp, end))?;
@@ -259,13 +259,18 @@ impl Grid {
     }
 
     /// Runs the stepped warp alone, or, if it waits at a barrier, its block up to that barrier.
-    fn step_turn(&mut self, lane: Lane, context: &mut LaunchContext<'_>, hits: &mut Vec<Hit>) -> Result<(), Stop> {
-        let (slot, index) = self.locate(lane.warp).ok_or(Stop::ThreadExited)?;
+    fn step_turn(
+        &mut self,
+        lane: Lane,
+        context: &mut LaunchContext<'_>,
+        hits: &mut Vec<BreakpointHit>,
+    ) -> Result<(), LaunchStop> {
+        let (slot, index) = self.locate(lane.warp).ok_or(LaunchStop::ThreadExited)?;
         let env = &mut Env { kernel: &self.kernel, context, worker: &mut self.worker };
         let resumed = env.worker.resume_point;
         let is_in_block = resumed.is_some_and(|resumed| resumed.warps_done.is_some());
         if resumed.is_none() {
-            self.slots[slot].warps[index].group_of(lane.index).ok_or(Stop::ThreadExited)?;
+            self.slots[slot].warps[index].group_of(lane.index).ok_or(LaunchStop::ThreadExited)?;
             self.slots[slot].warps[index].fuel = FUEL_PER_TURN;
         }
         let end = match is_in_block {
@@ -295,12 +300,12 @@ impl Grid {
     }
 
     /// Makes [`Grid::advance`] step this lane.
-    pub fn begin_step(&mut self, lane: Lane, goal: Goal<'_>) {
+    pub fn begin_step(&mut self, lane: Lane, goal: StepGoal<'_>) {
         self.end_step();
         self.abandon_round();
         let (until, goals) = match goal {
-            Goal::Instruction => (mark::INSTRUCTION_START, Vec::new()),
-            Goal::AnyOf(pcs) => (mark::STEP_GOAL, pcs.to_vec()),
+            StepGoal::Instruction => (mark::INSTRUCTION_START, Vec::new()),
+            StepGoal::AnyOf(pcs) => (mark::STEP_GOAL, pcs.to_vec()),
         };
         self.kernel.plan.mark(&goals, mark::STEP_GOAL, true);
         self.kernel.is_traced = true;
@@ -361,7 +366,7 @@ impl Grid {
     }
 
     /// The fault for the blocks in these slots, with their threads grouped by call stack.
-    fn deadlock(&self, slots: std::ops::Range<usize>) -> Stop {
+    fn deadlock(&self, slots: std::ops::Range<usize>) -> LaunchStop {
         let mut places = BTreeMap::new();
         let warps = self.slots[slots].iter().flat_map(|block| &block.warps);
         for (warp, group) in warps.flat_map(|warp: &Warp| warp.groups.iter().map(move |group| (warp, group))) {
@@ -369,19 +374,21 @@ impl Grid {
             let waits_for = group.waits_for;
             let example = Lane { warp: warp.id, index: group.lanes.trailing_zeros() };
             let key = (waits_for.is_some(), group.positions().collect::<Vec<_>>());
-            places.entry(key).or_insert(Stuck { example, pc, threads: 0, waits_for }).threads +=
+            places.entry(key).or_insert(StuckThreads { example, pc, threads: 0, waits_for }).threads +=
                 u64::from(group.lanes.count_ones());
         }
-        let places: Vec<Stuck> = places.into_values().collect();
-        Stop::Fault(Box::new(Fault { lane: Some(places[0].example), cause: Cause::Deadlock(places) }))
+        let places: Vec<StuckThreads> = places.into_values().collect();
+        LaunchStop::Fault(Box::new(Fault { lane: Some(places[0].example), cause: FaultCause::Deadlock(places) }))
     }
 }
 
-fn stop_for(warp: WarpId, end: TurnEnd) -> Stop {
+fn stop_for(warp: WarpId, end: TurnEnd) -> LaunchStop {
     match end {
-        TurnEnd::Fault(fault) => Stop::Fault(Box::new(Fault { lane: Some(warp.lane(fault.lane)), cause: fault.cause })),
-        TurnEnd::SteppedThreadExited => Stop::ThreadExited,
-        TurnEnd::Halted => Stop::Halted,
-        _ => Stop::Stepped,
+        TurnEnd::Fault(fault) => {
+            LaunchStop::Fault(Box::new(Fault { lane: Some(warp.lane(fault.lane)), cause: fault.cause }))
+        }
+        TurnEnd::SteppedThreadExited => LaunchStop::ThreadExited,
+        TurnEnd::Halted => LaunchStop::Halted,
+        _ => LaunchStop::Stepped,
     }
 }

@@ -15,26 +15,26 @@ use super::schedule::Schedule;
 use super::stop_check::StopCheck;
 use super::warp::{TurnEnd, Warp};
 use super::{Env, ResumePoint};
-use crate::kernel::Kernel;
-use crate::observer::{Seat, Site};
+use crate::kernel::LaunchedKernel;
+use crate::observer::{ResidentBlock, WarpSite};
 use crate::plan::{PlannedInstr, mark};
-use crate::storage::Frame;
+use crate::storage::FunctionFrame;
 use warpstep_gpu_interface::{Mask, WarpId};
 use warpstep_ir::Op;
 
 /// What stays the same while a group of lanes runs.
 #[derive(Clone, Copy)]
 pub struct RunningGroup<'a> {
-    pub kernel: &'a Kernel,
-    pub block: Seat,
+    pub kernel: &'a LaunchedKernel,
+    pub block: ResidentBlock,
     pub warp: WarpId,
     /// The warp's index within its block.
     pub index: u32,
     pub lanes: Mask,
     /// The warp's lanes that have not exited.
     pub live: Mask,
-    pub frame: &'a Frame,
-    pub callers: &'a [Frame],
+    pub frame: &'a FunctionFrame,
+    pub callers: &'a [FunctionFrame],
 }
 
 /// The instruction that is about to run.
@@ -53,9 +53,9 @@ pub struct CurrentInstr<'a> {
 
 impl<'a> RunningGroup<'a> {
     #[inline(always)]
-    pub fn site(&self, lanes: Mask, at: u32, clock: u64) -> Site<'a> {
+    pub fn site(&self, lanes: Mask, at: u32, clock: u64) -> WarpSite<'a> {
         let RunningGroup { kernel, block, warp, index, lanes: group, live, frame, callers } = *self;
-        Site { kernel, block, warp, index, lanes, group, live, at, clock, frame, callers }
+        WarpSite { kernel, block, warp, index, lanes, group, live, at, clock, frame, callers }
     }
 }
 

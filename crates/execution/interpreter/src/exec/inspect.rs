@@ -2,12 +2,12 @@
 
 use super::block::{BlockMemory, BlockState};
 use super::warp::{Group, Warp};
-use super::{Grid, Kernel};
+use super::{Grid, LaunchedKernel};
 use crate::memory::{Memory, space_of};
-use crate::storage::{Frame, WarpStorage};
+use crate::storage::{FunctionFrame, WarpStorage};
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{
-    self as gpu, Activation, Lane, LaneGroup, Pc, Space, Thread, Unavailable, WARP_SIZE, Waypoint,
+    self as gpu, Activation, Lane, LaneGroup, Pc, Space, ThreadCoordinates, Unavailable, WARP_SIZE, Waypoint,
 };
 use warpstep_ir::{Address, Op, Reg, Routine, Src, Symbol, window};
 
@@ -16,7 +16,7 @@ const MAX_STRING: usize = 1 << 20;
 
 /// Reads all memory as one thread sees it, a byte at a time.
 pub struct ThreadMemory<'a> {
-    pub kernel: &'a Kernel,
+    pub kernel: &'a LaunchedKernel,
     pub memory: &'a Memory,
     pub block: &'a BlockMemory,
     pub storage: Option<&'a WarpStorage>,
@@ -88,16 +88,16 @@ impl Grid {
         Some((warp, &warp.groups[warp.group_of(lane.index)?]))
     }
 
-    fn frame(&self, Activation { lane, depth }: Activation) -> Result<(&Warp, Frame, &Routine), Unavailable> {
+    fn frame(&self, Activation { lane, depth }: Activation) -> Result<(&Warp, FunctionFrame, &Routine), Unavailable> {
         let (warp, group) = self.group(lane).ok_or(Unavailable::Exited)?;
         let frame = *group.frames().nth_back(depth).ok_or(Unavailable::Exited)?;
         Ok((warp, frame, &self.kernel.program.routines[frame.routine as usize]))
     }
 
-    pub fn warps(&self) -> Vec<gpu::Warp> {
+    pub fn warps(&self) -> Vec<gpu::ResidentWarp> {
         let mut blocks: Vec<&BlockState> = self.slots.iter().filter(|block| block.is_live()).collect();
         blocks.sort_by_key(|block| block.memory.resident.position);
-        let describe = |block: &BlockState, warp: &Warp| gpu::Warp {
+        let describe = |block: &BlockState, warp: &Warp| gpu::ResidentWarp {
             id: warp.id,
             launch: self.kernel.launch.number,
             block: block.memory.resident.index,
@@ -114,10 +114,10 @@ impl Grid {
         blocks.into_iter().flat_map(|block| block.warps.iter().map(move |warp| describe(block, warp))).collect()
     }
 
-    pub fn coordinates(&self, lane: Lane) -> Option<Thread> {
+    pub fn coordinates(&self, lane: Lane) -> Option<ThreadCoordinates> {
         let (block, warp) = self.warp(lane).filter(|(_, warp)| warp.launched.unbounded_shr(lane.index) & 1 == 1)?;
         let thread = self.worker.thread_indexes[warp.index as usize].each_ref().map(|row| row[lane.index as usize]);
-        Some(Thread { block: block.memory.resident.index, thread: gpu::Dim3(thread) })
+        Some(ThreadCoordinates { block: block.memory.resident.index, thread: gpu::Dim3(thread) })
     }
 
     pub fn pc(&self, lane: Lane) -> Option<Pc> {

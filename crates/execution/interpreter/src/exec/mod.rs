@@ -31,23 +31,22 @@ mod warp;
 pub use checkpoint::SavedGrid;
 pub use grid::Grid;
 
-use crate::kernel::Kernel;
+use crate::kernel::LaunchedKernel;
 use crate::memory::Memory;
-use crate::observer::{Attention, Observer, Site};
+use crate::observer::{Observer, ObserverInterest, WarpSite};
 use crate::simd::Cpu;
 use crate::storage::{Registers, WarpStorage};
 use std::sync::Arc;
-use warpstep_agent_protocol::Outcome;
-use warpstep_gpu_interface::{Cause, Fault, Hit, Lane};
+use warpstep_agent_protocol::SyncReply;
+use warpstep_gpu_interface::{BreakpointHit, Fault, FaultCause, Lane};
 
 /// Why a launch stopped running.
 #[derive(Debug)]
-// rename: LaunchStop
-pub enum Stop {
+pub enum LaunchStop {
     Finished,
     /// A deadline or an observer has halted it. Resuming from here changes nothing about what follows.
     Halted,
-    Breakpoints(Vec<Hit>),
+    Breakpoints(Vec<BreakpointHit>),
     Stepped,
     ThreadExited,
     Fault(Box<Fault>),
@@ -57,7 +56,7 @@ pub enum Stop {
 pub struct LaunchContext<'a> {
     pub memory: &'a Memory,
     /// This collects what kernels print.
-    pub outcome: &'a mut Outcome,
+    pub outcome: &'a mut SyncReply,
     /// These are the process's own observer and the debugger's probe.
     pub observers: [Option<&'a mut dyn Observer>; 2],
     /// The launch halts before the operation that would take the clock past this.
@@ -149,7 +148,7 @@ struct SteppedLane {
 
 /// Everything that a warp needs from outside its block.
 struct Env<'a, 'w> {
-    kernel: &'a Kernel,
+    kernel: &'a LaunchedKernel,
     context: &'a mut LaunchContext<'w>,
     worker: &'a mut Worker,
 }
@@ -157,11 +156,11 @@ struct Env<'a, 'w> {
 /// A fault, with the lane that caused it. It is boxed where it is returned, to keep results small.
 struct LaneFault {
     lane: usize,
-    cause: Cause,
+    cause: FaultCause,
 }
 
 impl LaneFault {
-    fn new(lane: usize, cause: Cause) -> Box<LaneFault> {
+    fn new(lane: usize, cause: FaultCause) -> Box<LaneFault> {
         Box::new(LaneFault { lane, cause })
     }
 }
@@ -178,8 +177,8 @@ impl LaunchContext<'_> {
     }
 
     #[inline(always)]
-    fn attention(&self, site: &Site<'_>) -> Attention {
-        self.observers.iter().flatten().fold(Attention::default(), |all, observer| all | observer.attention(site))
+    fn attention(&self, site: &WarpSite<'_>) -> ObserverInterest {
+        self.observers.iter().flatten().fold(ObserverInterest::default(), |all, observer| all | observer.interest(site))
     }
 }
 

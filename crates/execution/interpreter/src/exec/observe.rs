@@ -7,14 +7,14 @@ use super::block::BlockMemory;
 use super::execute::FrameState;
 use super::inner_loop::{CurrentInstr, RunningGroup};
 use super::{Env, Notified, ResumePoint, shared_load};
-use crate::observer::{Attention, Site};
+use crate::observer::{ObserverInterest, WarpSite};
 use crate::plan::{Handler, mark};
 use warpstep_ir::Op;
 
 /// Without `OBSERVED`, this only watches the deadlines.
 pub struct ObserverNotifier<const OBSERVED: bool> {
     /// What the observers together asked for after the last event.
-    attention: Attention,
+    attention: ObserverInterest,
     /// The earlier of the launch's two deadlines.
     first_deadline: u64,
 }
@@ -24,7 +24,7 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
     pub fn new(group: &RunningGroup<'_>, at: u32, env: &Env<'_, '_>) -> Self {
         let attention = match OBSERVED {
             true => env.context.attention(&group.site(group.lanes, at, env.worker.clock)),
-            false => Attention::default(),
+            false => ObserverInterest::default(),
         };
         ObserverNotifier { attention, first_deadline: env.context.deadline.min(env.context.soft_deadline) }
     }
@@ -67,7 +67,7 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
 
     /// Asks the observers again, after an operation that has sent events of its own.
     #[inline(always)]
-    pub fn refresh(&mut self, site: &Site<'_>, env: &mut Env<'_, '_>) {
+    pub fn refresh(&mut self, site: &WarpSite<'_>, env: &mut Env<'_, '_>) {
         if OBSERVED {
             self.attention = env.context.attention(site);
             self.follow_request_to_halt(env);
@@ -105,12 +105,17 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
 
 /// Offers the observers the short form of a regular shared load. Tells whether they all accepted it.
 #[inline(always)]
-fn offer_shared_read(instr: CurrentInstr<'_>, site: &Site<'_>, state: &FrameState<'_>, env: &mut Env<'_, '_>) -> bool {
+fn offer_shared_read(
+    instr: CurrentInstr<'_>,
+    site: &WarpSite<'_>,
+    state: &FrameState<'_>,
+    env: &mut Env<'_, '_>,
+) -> bool {
     if let Handler::SharedLoad(load) = &instr.planned.handler
         && instr.mask == !0
         && let Some(halves) = shared_load::pattern(&state.registers, load, 0)
     {
-        return env.context.observers.iter_mut().flatten().all(|observer| observer.passes_shared_read(site, halves));
+        return env.context.observers.iter_mut().flatten().all(|observer| observer.accepts_shared_read(site, halves));
     }
     false
 }

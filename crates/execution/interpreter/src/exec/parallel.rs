@@ -7,18 +7,18 @@ use super::block::BlockState;
 use super::cluster::{refill, run_block};
 use super::sampling::ClusterOrder;
 use super::warp::TurnEnd;
-use super::{Env, Grid, Kernel, LaunchContext, Worker};
+use super::{Env, Grid, LaunchContext, LaunchedKernel, Worker};
 use crate::memory::Memory;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use warpstep_agent_protocol::Outcome;
+use warpstep_agent_protocol::SyncReply;
 use warpstep_gpu_interface::WarpId;
 
 const BURST: Duration = Duration::from_millis(50);
 
 /// What the workers of one burst have in common.
 struct Burst<'a> {
-    kernel: &'a Kernel,
+    kernel: &'a LaunchedKernel,
     memory: &'a Memory,
     next_cluster: AtomicU64,
     order: ClusterOrder,
@@ -27,9 +27,9 @@ struct Burst<'a> {
 
 impl Burst<'_> {
     /// Runs one worker's share of the slots until the burst is over. It ends early if the blocks only wait.
-    fn work(&self, slots: &mut [BlockState], worker: &mut Worker) -> (Outcome, Result<(), (WarpId, TurnEnd)>) {
+    fn work(&self, slots: &mut [BlockState], worker: &mut Worker) -> (SyncReply, Result<(), (WarpId, TurnEnd)>) {
         let kernel = self.kernel;
-        let mut outcome = Outcome::default();
+        let mut outcome = SyncReply::default();
         let mut progressed = false;
         let context = &mut LaunchContext {
             memory: self.memory,

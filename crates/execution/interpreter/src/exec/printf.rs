@@ -1,7 +1,7 @@
 //! `printf` in a kernel. Its arguments lie in a buffer, each aligned to its size.
 
 use super::inspect::ThreadMemory;
-use warpstep_printf::{Argument, Arguments};
+use warpstep_printf::{PrintfArgument, PrintfArguments};
 
 struct ArgumentBuffer<'a, 'm> {
     memory: &'a ThreadMemory<'m>,
@@ -20,21 +20,21 @@ impl ArgumentBuffer<'_, '_> {
     }
 }
 
-impl Arguments for ArgumentBuffer<'_, '_> {
+impl PrintfArguments for ArgumentBuffer<'_, '_> {
     type Error = u64;
 
-    fn integer(&mut self, size: usize) -> Result<Argument<u64>, u64> {
-        self.take(size).map(Argument::Known)
+    fn integer(&mut self, size: usize) -> Result<PrintfArgument<u64>, u64> {
+        self.take(size).map(PrintfArgument::Known)
     }
 
-    fn double(&mut self) -> Result<Argument<f64>, u64> {
-        self.take(8).map(f64::from_bits).map(Argument::Known)
+    fn double(&mut self) -> Result<PrintfArgument<f64>, u64> {
+        self.take(8).map(f64::from_bits).map(PrintfArgument::Known)
     }
 
-    fn text(&mut self) -> Result<Argument<Vec<u8>>, u64> {
+    fn text(&mut self) -> Result<PrintfArgument<Vec<u8>>, u64> {
         match self.take(8)? {
-            0 => Ok(Argument::Known(b"(null)".to_vec())),
-            address => self.memory.string(address).map(Argument::Known),
+            0 => Ok(PrintfArgument::Known(b"(null)".to_vec())),
+            address => self.memory.string(address).map(PrintfArgument::Known),
         }
     }
 }

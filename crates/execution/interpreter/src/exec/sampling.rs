@@ -1,6 +1,6 @@
 //! Lets an observer watch only some blocks of a launch. Those run first, and lie all over the grid.
 
-use super::{Grid, Kernel};
+use super::{Grid, LaunchedKernel};
 use crate::observer::Coverage;
 use rustc_hash::FxHashSet;
 use warpstep_gpu_interface::Space;
@@ -52,7 +52,7 @@ fn reads_from_other_blocks(program: &Program) -> bool {
     })
 }
 
-impl Kernel {
+impl LaunchedKernel {
     /// Whether some blocks can stand for the rest. They cannot if they wait for each other or share out work.
     pub fn can_be_sampled(&self) -> bool {
         self.workspace == 0 && !self.plan.calls_runtime && !reads_from_other_blocks(&self.program)

@@ -2,7 +2,7 @@
 
 use super::warp::{TurnEnd, Warp};
 use super::{Env, ResumePoint};
-use crate::kernel::Kernel;
+use crate::kernel::LaunchedKernel;
 use crate::plan::{PlannedInstr, mark};
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct Schedule {
 
 impl Schedule {
     #[inline(always)]
-    pub fn new(warp: &Warp, kernel: &Kernel, resumed: Option<ResumePoint>) -> Schedule {
+    pub fn new(warp: &Warp, kernel: &LaunchedKernel, resumed: Option<ResumePoint>) -> Schedule {
         Schedule {
             start: resumed.map_or(warp.groups[0].at, |resumed| resumed.start),
             meeting_rank: warp.meeting_rank(&kernel.plan),

@@ -4,7 +4,7 @@ use super::Worker;
 use super::inner_loop::RunningGroup;
 use crate::storage::Registers;
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
-use warpstep_ir::{Reg, Special, outcome};
+use warpstep_ir::{Reg, SpecialRegister, outcome};
 
 /// The lanes that read a special register, and the moment at which they do.
 #[derive(Clone, Copy)]
@@ -19,16 +19,16 @@ pub struct SpecialReader<'a> {
 
 impl SpecialReader<'_> {
     #[inline(always)]
-    pub fn read(self, special: Special, to: Reg, registers: &mut Registers<'_>, worker: &Worker) {
+    pub fn read(self, special: SpecialRegister, to: Reg, registers: &mut Registers<'_>, worker: &Worker) {
         let group = self.group;
         let kernel = group.kernel;
         let launch = &kernel.launch;
         let uniform: u64 = match special {
-            Special::Thread(axis) => {
+            SpecialRegister::Thread(axis) => {
                 return registers.set_row(to, &worker.thread_indexes[group.index as usize][axis], self.mask);
             }
-            Special::Lane => return registers.set_row(to, &std::array::from_fn(|lane| lane as u32), self.mask),
-            Special::LaneMask(wanted) => {
+            SpecialRegister::Lane => return registers.set_row(to, &std::array::from_fn(|lane| lane as u32), self.mask),
+            SpecialRegister::LaneMask(wanted) => {
                 let mask_of = |lane: usize| {
                     let parts =
                         [(outcome::LESS, (1 << lane) - 1), (outcome::EQUAL, 1 << lane), (outcome::GREATER, !1 << lane)];
@@ -36,26 +36,28 @@ impl SpecialReader<'_> {
                 };
                 return registers.set_row(to, &std::array::from_fn(mask_of), self.mask);
             }
-            Special::BlockExtent(axis) => launch.block.0[axis].into(),
-            Special::Block(axis) => group.block.index.0[axis].into(),
-            Special::GridExtent(axis) => launch.grid.0[axis].into(),
-            Special::Active => self.mask.into(),
-            Special::Warp => group.warp.slot.into(),
-            Special::Sm => group.warp.sm.into(),
-            Special::LaunchNumber => launch.number + 1,
+            SpecialRegister::BlockExtent(axis) => launch.block.0[axis].into(),
+            SpecialRegister::Block(axis) => group.block.index.0[axis].into(),
+            SpecialRegister::GridExtent(axis) => launch.grid.0[axis].into(),
+            SpecialRegister::Active => self.mask.into(),
+            SpecialRegister::Warp => group.warp.slot.into(),
+            SpecialRegister::Sm => group.warp.sm.into(),
+            SpecialRegister::LaunchNumber => launch.number + 1,
             // About the nanoseconds that an instruction takes here, so a loop that waits for a time takes about that time.
-            Special::Clock => self.clock * 16,
-            Special::DynamicSharedSize => kernel.dynamic_shared.into(),
-            Special::TotalSharedSize => kernel.shared_end() - kernel.program.shared_gaps,
-            Special::Cluster(axis) => (group.block.index.0[axis] / kernel.cluster_extent().0[axis]).into(),
-            Special::ClusterCount(axis) => kernel.clusters().0[axis].into(),
-            Special::BlockInCluster(axis) => (group.block.index.0[axis] % kernel.cluster_extent().0[axis]).into(),
-            Special::ClusterExtent(axis) => kernel.cluster_extent().0[axis].into(),
-            Special::ClusterRank => self.cluster_rank.into(),
-            Special::ClusterSize => kernel.cluster_size() as u64,
-            Special::IsExplicitCluster => kernel.cluster.is_some().into(),
-            Special::Workspace(position) => kernel.workspace >> position,
-            Special::Frame(offset) => self.frame.wrapping_add(offset).into(),
+            SpecialRegister::Clock => self.clock * 16,
+            SpecialRegister::DynamicSharedSize => kernel.dynamic_shared.into(),
+            SpecialRegister::TotalSharedSize => kernel.shared_end() - kernel.program.shared_gaps,
+            SpecialRegister::Cluster(axis) => (group.block.index.0[axis] / kernel.cluster_extent().0[axis]).into(),
+            SpecialRegister::ClusterCount(axis) => kernel.clusters().0[axis].into(),
+            SpecialRegister::BlockInCluster(axis) => {
+                (group.block.index.0[axis] % kernel.cluster_extent().0[axis]).into()
+            }
+            SpecialRegister::ClusterExtent(axis) => kernel.cluster_extent().0[axis].into(),
+            SpecialRegister::ClusterRank => self.cluster_rank.into(),
+            SpecialRegister::ClusterSize => kernel.cluster_size() as u64,
+            SpecialRegister::IsExplicitCluster => kernel.cluster.is_some().into(),
+            SpecialRegister::GridWorkspace(position) => kernel.workspace >> position,
+            SpecialRegister::Frame(offset) => self.frame.wrapping_add(offset).into(),
         };
         match to {
             Reg::Wide(_) => registers.set_row(to, &[uniform; WARP_SIZE], self.mask),

@@ -4,7 +4,7 @@ use super::SteppedLane;
 use super::inner_loop::RunningGroup;
 use super::warp::TurnEnd;
 use crate::plan::mark;
-use warpstep_gpu_interface::{Hit, Pc};
+use warpstep_gpu_interface::{BreakpointHit, Pc};
 
 pub struct StopCheck<'a> {
     /// The group's flag that the debugger has seen it where it stands.
@@ -51,7 +51,7 @@ impl<'a> StopCheck<'a> {
     pub fn check(&mut self, group: &RunningGroup<'_>, marks: u8, pc: Pc) -> Option<TurnEnd> {
         if marks & mark::BREAKPOINT != 0 {
             *self.is_reported = true;
-            return Some(TurnEnd::Breakpoint(Hit { warp: group.warp, lanes: group.lanes, pc }));
+            return Some(TurnEnd::Breakpoint(BreakpointHit { warp: group.warp, lanes: group.lanes, pc }));
         }
         if marks & self.step_mark != 0 { Some(TurnEnd::Stepped) } else { None }
     }

@@ -3,12 +3,14 @@
 use super::LaneFault;
 use super::access::WarpMemory;
 use super::access_events::TexelRead;
-use crate::observer::Site;
+use crate::observer::WarpSite;
 use std::cell::RefCell;
 use warpstep_agent_protocol::arena::{self, Arena};
-use warpstep_agent_protocol::texture::{Channel, Edge, Image, Texture};
-use warpstep_gpu_interface::{BadAccess, Cause, Direction, Extent, Owner, RegionKind, Space, WARP_SIZE, lanes};
-use warpstep_ir::{Boundary, TextureAction, TextureOp};
+use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, Texture, TextureAddressMode};
+use warpstep_gpu_interface::{
+    AccessDirection, BadAccess, Extent, FaultCause, Owner, RegionKind, Space, WARP_SIZE, lanes,
+};
+use warpstep_ir::{BoundaryMode, TextureAction, TextureOp};
 
 /// Hardware weighs texels and levels in steps of one over this.
 const WEIGHT_STEPS: f64 = 256.0;
@@ -19,7 +21,7 @@ type Texel = [u32; 4];
 #[derive(Clone, Copy)]
 struct Sampler<'a> {
     texture: &'a Texture,
-    image: &'a Image,
+    image: &'a MipLevel,
     arena: &'a Arena,
     /// How many coordinates a point has.
     axes: usize,
@@ -28,13 +30,19 @@ struct Sampler<'a> {
     addresses: Option<&'a RefCell<Vec<u64>>>,
 }
 
-fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> Cause {
-    Cause::IllegalAddress(BadAccess { direction: Direction::Read, space: Space::Global, address, size, nearest })
+fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> FaultCause {
+    FaultCause::IllegalAddress(BadAccess {
+        direction: AccessDirection::Read,
+        space: Space::Global,
+        address,
+        size,
+        nearest,
+    })
 }
 
 impl WarpMemory<'_, '_, '_, '_> {
     #[inline(always)]
-    pub fn texture(&mut self, op: &TextureOp, site: &Site<'_>) -> Result<(), Box<LaneFault>> {
+    pub fn texture(&mut self, op: &TextureOp, site: &WarpSite<'_>) -> Result<(), Box<LaneFault>> {
         let mask = site.lanes;
         let addresses = self.env.context.is_observed().then(RefCell::default);
         let mut reads = Vec::new();
@@ -49,7 +57,7 @@ impl WarpMemory<'_, '_, '_, '_> {
             let texture = match known.take() {
                 Some((last, texture)) if last == handle => texture,
                 _ => {
-                    let texture = memory.texture(handle).ok_or_else(|| fail(Cause::BadTexture(handle)))?;
+                    let texture = memory.texture(handle).ok_or_else(|| fail(FaultCause::BadTexture(handle)))?;
                     let start = texture.levels.first().map_or(0, |image| image.address);
                     memory
                         .find(start, devices)
@@ -71,7 +79,7 @@ impl WarpMemory<'_, '_, '_, '_> {
                 addresses: addresses.as_ref(),
             };
             results[lane] = match op.action {
-                TextureAction::Fetch => sampler.texel(whole, [Edge::Border; 3]).map(u64::from),
+                TextureAction::Fetch => sampler.texel(whole, [TextureAddressMode::Border; 3]).map(u64::from),
                 TextureAction::Sample { is_cube, level } => {
                     let (sampler, real) = if is_cube { sampler.face(real) } else { (sampler, real) };
                     // Hardware treats a 1D texture as a 2D one of one row, so filtering reaches its border.
@@ -79,7 +87,7 @@ impl WarpMemory<'_, '_, '_, '_> {
                     sampler.at_level(real, level.map_or(0.0, |level| f32::from_bits(get(level) as u32))).map(u64::from)
                 }
                 TextureAction::Gather(channel) => sampler.gather(real, channel).map(u64::from),
-                TextureAction::Locate(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
+                TextureAction::SurfaceAddress(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
                 TextureAction::Extent(axis) => [image.extent[axis]; 4],
             };
             if let Some(addresses) = &addresses {
@@ -102,28 +110,32 @@ impl WarpMemory<'_, '_, '_, '_> {
 impl Sampler<'_> {
     /// The address mode of each axis. Wrapping and mirroring need normalised coordinates.
     #[inline(always)]
-    fn edges(self) -> [Edge; 3] {
-        self.texture
-            .edges
-            .map(|edge| if self.texture.is_normalized || edge == Edge::Border { edge } else { Edge::Clamp })
+    fn edges(self) -> [TextureAddressMode; 3] {
+        self.texture.edges.map(|edge| {
+            if self.texture.is_normalized || edge == TextureAddressMode::Border {
+                edge
+            } else {
+                TextureAddressMode::Clamp
+            }
+        })
     }
 
     #[inline(always)]
-    fn texel(self, mut place: [i64; 3], edges: [Edge; 3]) -> Texel {
+    fn texel(self, mut place: [i64; 3], edges: [TextureAddressMode; 3]) -> Texel {
         let format = self.texture.format;
         for axis in 0..self.axes {
             let at = place[axis];
             let extent = self.image.extent[axis] as i64;
             place[axis] = match edges[axis] {
                 _ if (0..extent).contains(&at) => at,
-                Edge::Border => {
+                TextureAddressMode::Border => {
                     return std::array::from_fn(|channel| {
                         if channel < format.channels.into() { self.texture.border[channel] } else { 0 }
                     });
                 }
-                Edge::Clamp => at.clamp(0, extent - 1),
-                Edge::Wrap => at.rem_euclid(extent),
-                Edge::Mirror => at.rem_euclid(2 * extent).min((-1 - at).rem_euclid(2 * extent)),
+                TextureAddressMode::Clamp => at.clamp(0, extent - 1),
+                TextureAddressMode::Wrap => at.rem_euclid(extent),
+                TextureAddressMode::Mirror => at.rem_euclid(2 * extent).min((-1 - at).rem_euclid(2 * extent)),
             };
         }
         let slice = (place[2] as u64 + self.layer).min(self.image.extent[2] - 1);
@@ -151,10 +163,12 @@ impl Sampler<'_> {
             let signed = top as i32 >> spare_storage;
             let unsigned = top >> spare_storage;
             match (format.kind, self.texture.reads_fractions) {
-                (Channel::Float, _) if format.bytes == 2 => half::f16::from_bits(unsigned as u16).to_f32().to_bits(),
-                (Channel::Signed, true) => (signed as f32 / (i32::MAX >> spare_storage) as f32).max(-1.0).to_bits(),
-                (Channel::Unsigned, true) => (unsigned as f32 / (u32::MAX >> spare_storage) as f32).to_bits(),
-                (Channel::Signed, false) => signed as u32,
+                (ChannelKind::Float, _) if format.bytes == 2 => {
+                    half::f16::from_bits(unsigned as u16).to_f32().to_bits()
+                }
+                (ChannelKind::Signed, true) => (signed as f32 / (i32::MAX >> spare_storage) as f32).max(-1.0).to_bits(),
+                (ChannelKind::Unsigned, true) => (unsigned as f32 / (u32::MAX >> spare_storage) as f32).to_bits(),
+                (ChannelKind::Signed, false) => signed as u32,
                 _ => unsigned,
             }
         })
@@ -227,18 +241,18 @@ impl Sampler<'_> {
     }
 
     /// The address of `size` bytes of a surface, and whether to access them. The first coordinate counts bytes.
-    fn locate(self, [x, y, z]: [i64; 3], size: u32, boundary: Boundary) -> Result<[u64; 4], Cause> {
+    fn locate(self, [x, y, z]: [i64; 3], size: u32, boundary: BoundaryMode) -> Result<[u64; 4], FaultCause> {
         let [width, height, depth] = self.image.extent;
         let wanted = [x, y, z + self.layer as i64];
         let ends = [(width * self.texture.format.texel_size()).saturating_sub(size.into()), height - 1, depth - 1];
         let inside = [0, 1, 2].map(|axis| wanted[axis].clamp(0, ends[axis] as i64));
         let address = |[x, y, z]: [i64; 3]| self.image.row(y as u64, z as u64).wrapping_add(x as u64);
-        if inside != wanted && boundary == Boundary::Trap {
-            let owner = Owner::Described(RegionKind::Surface { extent: self.image.extent, byte: x, row: y });
+        if inside != wanted && boundary == BoundaryMode::Trap {
+            let owner = Owner::Unnamed(RegionKind::Surface { extent: self.image.extent, byte: x, row: y });
             let whole = Extent { start: self.image.address, size: self.image.pitch * height * depth, owner };
             return Err(bad_read(address(wanted), size, Some(whole)));
         }
-        Ok([address(inside), (inside == wanted || boundary == Boundary::Clamp).into(), 0, 0])
+        Ok([address(inside), (inside == wanted || boundary == BoundaryMode::Clamp).into(), 0, 0])
     }
 }
 

@@ -6,12 +6,12 @@
 
 use super::block::BlockMemory;
 use super::collective::mask_where;
-use super::{Env, Kernel, LaneFault};
-use crate::observer::{Seat, Site};
-use crate::plan::{Plan, mark};
-use crate::storage::{Frame, WarpStorage};
+use super::{Env, LaneFault, LaunchedKernel};
+use crate::observer::{ResidentBlock, WarpSite};
+use crate::plan::{ExecutionPlan, mark};
+use crate::storage::{FunctionFrame, WarpStorage};
 use std::sync::Arc;
-use warpstep_gpu_interface::{Cause, Hit, Mask, Pc, Wait, WarpId};
+use warpstep_gpu_interface::{BreakpointHit, FaultCause, Mask, Pc, WaitReason, WarpId};
 use warpstep_ir::{FrameSize, Op, Program};
 
 /// A warp's fuel for one turn. A loop iteration or a call costs one unit.
@@ -47,10 +47,10 @@ pub struct Group {
     pub lanes: Mask,
     /// The index in the program of their next instruction.
     pub at: u32,
-    pub frame: Frame,
+    pub frame: FunctionFrame,
     /// The frames of the calling functions, outermost first.
-    pub callers: Vec<Frame>,
-    pub waits_for: Option<Wait>,
+    pub callers: Vec<FunctionFrame>,
+    pub waits_for: Option<WaitReason>,
     /// At a barrier, this is how many threads must arrive. `None` stands for the whole block.
     pub expected_threads: Option<u32>,
     /// Whether the other groups run first.
@@ -65,7 +65,7 @@ pub enum TurnEnd {
     Idle,
     OutOfFuel,
     Halted,
-    Breakpoint(Hit),
+    Breakpoint(BreakpointHit),
     Stepped,
     SteppedThreadExited,
     Fault(Box<LaneFault>),
@@ -73,7 +73,7 @@ pub enum TurnEnd {
 
 impl Group {
     /// All frames, outermost first.
-    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &FunctionFrame> {
         self.callers.iter().chain([&self.frame])
     }
 
@@ -111,7 +111,7 @@ impl Warp {
 
     /// Puts all lanes at the kernel's first instruction.
     pub fn restart(&mut self, program: &Program) {
-        let frame = Frame { end: program.routines[0].size, ..Frame::default() };
+        let frame = FunctionFrame { end: program.routines[0].size, ..FunctionFrame::default() };
         self.live = self.launched;
         self.turns = 0;
         self.last_ran = 0;
@@ -181,16 +181,22 @@ impl Warp {
     }
 
     /// The site of a group whose operation has just been counted on the clock.
-    pub fn site<'a>(&'a self, group: usize, kernel: &'a Kernel, block: Seat, clock: u64) -> Site<'a> {
+    pub fn site<'a>(
+        &'a self,
+        group: usize,
+        kernel: &'a LaunchedKernel,
+        block: ResidentBlock,
+        clock: u64,
+    ) -> WarpSite<'a> {
         let Group { lanes, at, ref frame, ref callers, .. } = self.groups[group];
         let warp = self.id;
         let index = self.index;
         let live = self.live;
-        Site { kernel, block, warp, index, lanes, group: lanes, live, at, clock: clock - 1, frame, callers }
+        WarpSite { kernel, block, warp, index, lanes, group: lanes, live, at, clock: clock - 1, frame, callers }
     }
 
     /// Joins groups that have met, and moves the one to run to the front. Returns false if none can run.
-    fn pick(&mut self, plan: &Plan) -> bool {
+    fn pick(&mut self, plan: &ExecutionPlan) -> bool {
         if let [only] = &mut self.groups[..] {
             only.is_deferred = false;
             return only.can_run();
@@ -206,7 +212,7 @@ impl Warp {
         best.map(|(index, _)| index).inspect(|&index| self.groups.swap(0, index)).is_some()
     }
 
-    fn join(&mut self, plan: &Plan) {
+    fn join(&mut self, plan: &ExecutionPlan) {
         for later in (1..self.groups.len()).rev() {
             let (earlier, [group, ..]) = self.groups.split_at_mut(later) else { continue };
             let has_breakpoint = || plan.marks(group.at) & mark::BREAKPOINT != 0;
@@ -225,7 +231,7 @@ impl Warp {
     }
 
     /// The rank, within the running group's function, at which another group may be waiting for it.
-    pub fn meeting_rank(&self, plan: &Plan) -> u32 {
+    pub fn meeting_rank(&self, plan: &ExecutionPlan) -> u32 {
         let depth = self.groups[0].callers.len();
         let others = self.groups[1..].iter().filter(|group| group.waits_for.is_none());
         let alongside = others.filter(|group| group.frames().nth(depth) == Some(&self.groups[0].frame));
@@ -280,7 +286,7 @@ impl Warp {
                 let alike = self.keep_lanes_like_first(|lane| indexes[lane].into());
                 let target = targets
                     .get(indexes[first] as usize)
-                    .ok_or_else(|| LaneFault::new(first, Cause::BadTarget(indexes[first].into())));
+                    .ok_or_else(|| LaneFault::new(first, FaultCause::BadTarget(indexes[first].into())));
                 target.map(|&target| self.jump(alike, target, env))
             }
             Op::Call(call) => self.call(call, env, block),
@@ -291,7 +297,7 @@ impl Warp {
             Op::Return | Op::Exit => return self.exit(env, block),
             Op::Barrier(barrier) => self.arrive(barrier, block),
             Op::Collective(_) => {
-                self.groups[0].waits_for = Some(Wait::Lanes);
+                self.groups[0].waits_for = Some(WaitReason::Lanes);
                 self.complete_collectives(env, block.resident);
                 Ok(())
             }
@@ -303,8 +309,8 @@ impl Warp {
                 self.wait_in_cluster(env, block);
                 Ok(())
             }
-            Op::Unsupported(reason) => Err(LaneFault::new(first, Cause::Unsupported(reason.to_string()))),
-            _ => Err(LaneFault::new(first, Cause::Trap)),
+            Op::Unsupported(reason) => Err(LaneFault::new(first, FaultCause::Unsupported(reason.to_string()))),
+            _ => Err(LaneFault::new(first, FaultCause::Trap)),
         };
         result.map_err(TurnEnd::Fault)
     }
@@ -343,7 +349,7 @@ impl Warp {
 
     /// The registers of a group's innermost frame.
     pub fn registers(&mut self, group: usize) -> super::Registers<'_> {
-        let Frame { start, end, .. } = self.groups[group].frame;
+        let FunctionFrame { start, end, .. } = self.groups[group].frame;
         self.storage.get_or_insert_default().frame(start, end).0
     }
 }

@@ -6,7 +6,7 @@
 use super::{clamp_to, number, outcome_of};
 use rustc_apfloat::ieee::{BFloat, Double, Half, Single};
 use rustc_apfloat::{Float, FloatConvert, Round};
-use warpstep_ir::{Function, Mode, Operation, Rounding, Type, class};
+use warpstep_ir::{ArithmeticMode, LaneFunction, Operation, Rounding, Type, class};
 
 /// Evaluates `$body` with `$format` as the software float of a type.
 macro_rules! in_format {
@@ -78,20 +78,20 @@ fn flushed(ty: Type, bits: u64, flush: bool) -> u64 {
 }
 
 /// Applies the mode to a result. Below 64 bits, the GPU has a single NaN, with all bits but the sign set.
-fn finish(ty: Type, mode: Mode, bits: u64) -> u64 {
+fn finish(ty: Type, mode: ArithmeticMode, bits: u64) -> u64 {
     let value = widen(ty, bits);
     match () {
         () if mode.saturate && (value.is_nan() || value <= 0.0) => 0,
         () if mode.saturate && value > 1.0 => narrow(ty, 1.0, Rounding::Nearest),
-        () if mode.rectify && value <= 0.0 => 0,
+        () if mode.relu && value <= 0.0 => 0,
         () if mode.finite && value.is_infinite() => bits - 1,
         () if value.is_nan() && ty != Type::F64 => sign_bit(ty) - 1,
-        () => flushed(ty, bits, mode.flush),
+        () => flushed(ty, bits, mode.flush_to_zero),
     }
 }
 
-pub fn evaluate(Function { operation, ty, mode }: Function, operands: [u64; 3]) -> u64 {
-    let operands = operands.map(|bits| flushed(ty, bits, mode.flush));
+pub fn evaluate(LaneFunction { operation, ty, mode }: LaneFunction, operands: [u64; 3]) -> u64 {
+    let operands = operands.map(|bits| flushed(ty, bits, mode.flush_to_zero));
     let [a, b, _] = operands;
     let x = widen(ty, a);
     let y = widen(ty, b);
@@ -100,7 +100,7 @@ pub fn evaluate(Function { operation, ty, mode }: Function, operands: [u64; 3]) 
         Operation::Classify(wanted) => return (classify(ty, a) & wanted != 0).into(),
         Operation::CopySign => return a & sign_bit(ty) | b & !sign_bit(ty),
         Operation::Min | Operation::Max if mode.xor_sign => {
-            let plain = Function { operation, ty, mode: Mode { xor_sign: false, ..mode } };
+            let plain = LaneFunction { operation, ty, mode: ArithmeticMode { xor_sign: false, ..mode } };
             let magnitude = evaluate(plain, operands.map(|bits| bits & !sign_bit(ty)));
             return finish(ty, mode, magnitude | (a ^ b) & sign_bit(ty));
         }
@@ -113,7 +113,9 @@ pub fn evaluate(Function { operation, ty, mode }: Function, operands: [u64; 3]) 
         Operation::SquareRoot => square_root(ty, x, mode.rounding),
         // The double-precision estimates come from the upper word alone.
         Operation::Reciprocal if ty == Type::F64 && mode.approximate => upper_word(1.0 / upper_word(x)),
-        Operation::ReciprocalSquareRoot if ty == Type::F64 && mode.flush => upper_word(1.0 / upper_word(x).sqrt()),
+        Operation::ReciprocalSquareRoot if ty == Type::F64 && mode.flush_to_zero => {
+            upper_word(1.0 / upper_word(x).sqrt())
+        }
         Operation::ReciprocalSquareRoot => 1.0 / x.sqrt(),
         Operation::Sine => x.sin(),
         Operation::Cosine => x.cos(),
@@ -128,7 +130,7 @@ pub fn evaluate(Function { operation, ty, mode }: Function, operands: [u64; 3]) 
         }
         _ => {
             let result = arithmetic(operation, ty, mode.rounding, operands);
-            let is_flushed = mode.flush && rounded_up_to_normal(operation, ty, mode.rounding, operands, result);
+            let is_flushed = mode.flush_to_zero && rounded_up_to_normal(operation, ty, mode.rounding, operands, result);
             return finish(ty, mode, if is_flushed { result & sign_bit(ty) } else { result });
         }
     };
@@ -217,8 +219,8 @@ fn square_root(ty: Type, value: f64, rounding: Rounding) -> f64 {
 }
 
 /// Converts to or from a float type. The mode's `flush` concerns only single precision, on either side.
-pub fn convert(Function { ty: to, mode, .. }: Function, from: Type, bits: u64) -> u64 {
-    let result_mode = Mode { flush: mode.flush && to == Type::F32, ..mode };
+pub fn convert(LaneFunction { ty: to, mode, .. }: LaneFunction, from: Type, bits: u64) -> u64 {
+    let result_mode = ArithmeticMode { flush_to_zero: mode.flush_to_zero && to == Type::F32, ..mode };
     if !from.is_float() {
         let integer = number(from, bits);
         let converted = match integer.unsigned_abs() >> f64::MANTISSA_DIGITS {
@@ -227,7 +229,7 @@ pub fn convert(Function { ty: to, mode, .. }: Function, from: Type, bits: u64) -
         };
         return finish(to, result_mode, converted);
     }
-    let value = widen(from, flushed(from, bits, mode.flush && from == Type::F32));
+    let value = widen(from, flushed(from, bits, mode.flush_to_zero && from == Type::F32));
     match to.is_float() {
         true => finish(to, result_mode, narrow(to, value, mode.rounding)),
         false if value.is_nan() && (from == Type::F64 || to.bits() == 64) => to.extend(sign_bit(to)),

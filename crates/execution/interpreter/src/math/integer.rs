@@ -1,9 +1,9 @@
 //! Integer and bit operations on one lane.
 
 use super::{clamp_to, number, outcome_of};
-use warpstep_ir::{Function, Operation, Type};
+use warpstep_ir::{LaneFunction, Operation, Type};
 
-pub fn evaluate(Function { operation, ty, mode }: Function, [a, b, c, d]: [u64; 4]) -> u64 {
+pub fn evaluate(LaneFunction { operation, ty, mode }: LaneFunction, [a, b, c, d]: [u64; 4]) -> u64 {
     let x = number(ty, a);
     let y = number(ty, b);
     let width = ty.bits();
@@ -98,7 +98,7 @@ pub fn evaluate(Function { operation, ty, mode }: Function, [a, b, c, d]: [u64; 
         Operation::WrappingDecrement => x - 1,
         _ => unreachable!("lowering makes no {operation:?} on integers"),
     };
-    let result = if mode.rectify { result.max(0) } else { result };
+    let result = if mode.relu { result.max(0) } else { result };
     if mode.saturate { clamp_to(ty, result) } else { ty.extend(result as u64) }
 }
 

@@ -3,18 +3,18 @@
 use super::{clamp_to, float, narrow_floats, number};
 use crate::storage::Registers;
 use warpstep_gpu_interface::WARP_SIZE;
-use warpstep_ir::{Element, Fragment, Product, Rounding, Src, Type};
+use warpstep_ir::{Fragment, MatrixElement, MatrixProduct, Rounding, Src, Type};
 
 #[inline(always)]
-fn decode(element: Element, bits: u64) -> f64 {
+fn decode(element: MatrixElement, bits: u64) -> f64 {
     match element {
-        Element::Plain(ty) if ty.is_float() => float::widen(ty, bits),
-        Element::Plain(ty) => number(ty, bits) as i64 as f64,
-        Element::Tf32 => f32::from_bits(bits as u32 & narrow_floats::TF32).into(),
-        Element::Byte(format) => narrow_floats::from_byte(format, bits),
-        Element::Nibble { is_signed: true } => ((bits as i8) << 4 >> 4).into(),
-        Element::Nibble { is_signed: false } => (bits as u8 & 15).into(),
-        Element::Bit => (bits as u8 & 1).into(),
+        MatrixElement::Plain(ty) if ty.is_float() => float::widen(ty, bits),
+        MatrixElement::Plain(ty) => number(ty, bits) as i64 as f64,
+        MatrixElement::Tf32 => f32::from_bits(bits as u32 & narrow_floats::TF32).into(),
+        MatrixElement::Fp8(format) => narrow_floats::from_byte(format, bits),
+        MatrixElement::Int4 { is_signed: true } => ((bits as i8) << 4 >> 4).into(),
+        MatrixElement::Int4 { is_signed: false } => (bits as u8 & 15).into(),
+        MatrixElement::Bit => (bits as u8 & 1).into(),
     }
 }
 
@@ -30,7 +30,7 @@ fn widen_half(bits: u32) -> f64 {
 }
 
 #[inline(always)]
-fn decode_row(element: Element, words: &[u64; WARP_SIZE], shift: usize) -> [f64; WARP_SIZE] {
+fn decode_row(element: MatrixElement, words: &[u64; WARP_SIZE], shift: usize) -> [f64; WARP_SIZE] {
     let mut row = [0.0; WARP_SIZE];
     macro_rules! each {
         ($value:expr) => {
@@ -40,14 +40,14 @@ fn decode_row(element: Element, words: &[u64; WARP_SIZE], shift: usize) -> [f64;
         };
     }
     match element {
-        Element::Plain(Type::F16) => each!(|bits| widen_half(bits as u32)),
-        Element::Plain(Type::Bf16) => each!(|bits| f32::from_bits((bits as u32) << 16).into()),
-        Element::Plain(Type::F32) => each!(|bits| f32::from_bits(bits as u32).into()),
-        Element::Plain(Type::F64) => each!(f64::from_bits),
-        Element::Plain(Type::S32) => each!(|bits| (bits as i32).into()),
-        Element::Plain(Type::S8) => each!(|bits| (bits as i8).into()),
-        Element::Plain(Type::U8) => each!(|bits| (bits as u8).into()),
-        Element::Tf32 => each!(|bits| decode(Element::Tf32, bits)),
+        MatrixElement::Plain(Type::F16) => each!(|bits| widen_half(bits as u32)),
+        MatrixElement::Plain(Type::Bf16) => each!(|bits| f32::from_bits((bits as u32) << 16).into()),
+        MatrixElement::Plain(Type::F32) => each!(|bits| f32::from_bits(bits as u32).into()),
+        MatrixElement::Plain(Type::F64) => each!(f64::from_bits),
+        MatrixElement::Plain(Type::S32) => each!(|bits| (bits as i32).into()),
+        MatrixElement::Plain(Type::S8) => each!(|bits| (bits as i8).into()),
+        MatrixElement::Plain(Type::U8) => each!(|bits| (bits as u8).into()),
+        MatrixElement::Tf32 => each!(|bits| decode(MatrixElement::Tf32, bits)),
         _ => each!(|bits| decode(element, bits)),
     }
     row
@@ -78,11 +78,11 @@ fn assemble((fragment, sources): &(Fragment, Vec<Src>), steps: [usize; 2], regis
 /// How far each lane's element lies from that of lane 0.
 #[inline(always)]
 fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] {
-    std::array::from_fn(|lane| lane / 4 * steps[0] + lane % 4 * fragment.run * steps[1])
+    std::array::from_fn(|lane| lane / 4 * steps[0] + lane % 4 * fragment.run_length * steps[1])
 }
 
 #[inline(always)]
-pub fn multiply(product: &Product, registers: &mut Registers<'_>) {
+pub fn multiply(product: &MatrixProduct, registers: &mut Registers<'_>) {
     /// Every shape consists of whole tiles of this many rows and columns.
     const TILE: usize = 8;
     let result = product.result;
@@ -108,7 +108,7 @@ pub fn multiply(product: &Product, registers: &mut Registers<'_>) {
         (0..TILE).for_each(|row| sums[(top + row) * width + left..][..TILE].copy_from_slice(&tile[row]));
     }
 
-    let ty = if let Element::Plain(ty) = result.element { ty } else { Type::F32 };
+    let ty = if let MatrixElement::Plain(ty) = result.element { ty } else { Type::F32 };
     let places = places_of_lanes(result, [width, 1]);
     let parts = result.element.per_register();
     for (number, &to) in product.to.iter().enumerate() {

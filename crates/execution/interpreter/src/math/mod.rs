@@ -7,10 +7,10 @@ mod narrow_floats;
 
 pub use matrix::multiply;
 
-use warpstep_ir::{Function, Operation, Type};
+use warpstep_ir::{LaneFunction, Operation, Type};
 
 /// Computes one lane's result from the bits of its operands. Operands that the function lacks are ignored.
-pub fn evaluate(function: Function, operands: [u64; 4]) -> u64 {
+pub fn evaluate(function: LaneFunction, operands: [u64; 4]) -> u64 {
     let [a, b, c, _] = operands;
     match function.operation {
         Operation::Move => function.ty.extend(a),
@@ -18,12 +18,12 @@ pub fn evaluate(function: Function, operands: [u64; 4]) -> u64 {
         Operation::Select => [b, a][c as usize & 1],
         Operation::Extract(position) => function.ty.extend(a >> position),
         Operation::Pack(position) => a & !(u64::MAX << position) | b << position,
-        Operation::ToByte(format) => narrow_floats::to_byte(format, float::widen(function.ty, a), function.mode),
-        Operation::FromByte(format) => {
+        Operation::ToFp8(format) => narrow_floats::to_byte(format, float::widen(function.ty, a), function.mode),
+        Operation::FromFp8(format) => {
             float::convert(function, Type::F64, narrow_floats::from_byte(format, a).to_bits())
         }
         Operation::ToTf32 { ties_away } => narrow_floats::to_tf32(a as u32, function.mode, ties_away).into(),
-        Operation::Arrive { drops } => arrive(a, b as u32, c as u32, drops),
+        Operation::MbarrierArrive { drops } => arrive(a, b as u32, c as u32, drops),
         Operation::Convert(from) if from.is_float() || function.ty.is_float() => float::convert(function, from, a),
         _ if function.ty.is_float() => float::evaluate(function, [a, b, c]),
         _ => integer::evaluate(function, operands),

@@ -2,13 +2,13 @@
 
 use rustc_apfloat::ieee::{Double, Float8E4M3FN, Float8E5M2};
 use rustc_apfloat::{Float, FloatConvert};
-use warpstep_ir::{ByteFloat, Mode, Rounding};
+use warpstep_ir::{ArithmeticMode, Fp8Format, Rounding};
 
 /// The bits of a single-precision number that TensorFloat-32 keeps.
 pub const TF32: u32 = !0x1FFF;
 
 /// Rounds to nearest, and saturates.
-pub fn to_byte(format: ByteFloat, value: f64, mode: Mode) -> u64 {
+pub fn to_byte(format: Fp8Format, value: f64, mode: ArithmeticMode) -> u64 {
     fn narrow<F: Float>(value: f64, largest: f64) -> u64
     where
         Double: FloatConvert<F>,
@@ -18,22 +18,22 @@ pub fn to_byte(format: ByteFloat, value: f64, mode: Mode) -> u64 {
     }
     match format {
         _ if value.is_nan() => 0x7F,
-        _ if mode.rectify && value <= 0.0 => 0,
-        ByteFloat::E4m3 => narrow::<Float8E4M3FN>(value, 448.0),
-        ByteFloat::E5m2 => narrow::<Float8E5M2>(value, 57344.0),
+        _ if mode.relu && value <= 0.0 => 0,
+        Fp8Format::E4m3 => narrow::<Float8E4M3FN>(value, 448.0),
+        Fp8Format::E5m2 => narrow::<Float8E5M2>(value, 57344.0),
     }
 }
 
-pub fn from_byte(format: ByteFloat, bits: u64) -> f64 {
+pub fn from_byte(format: Fp8Format, bits: u64) -> f64 {
     let bits = (bits as u8).into();
     let wide: Double = match format {
-        ByteFloat::E4m3 => Float8E4M3FN::from_bits(bits).convert(&mut false).value,
-        ByteFloat::E5m2 => Float8E5M2::from_bits(bits).convert(&mut false).value,
+        Fp8Format::E4m3 => Float8E4M3FN::from_bits(bits).convert(&mut false).value,
+        Fp8Format::E5m2 => Float8E5M2::from_bits(bits).convert(&mut false).value,
     };
     f64::from_bits(wide.to_bits() as u64)
 }
 
-pub fn to_tf32(bits: u32, mode: Mode, ties_away: bool) -> u32 {
+pub fn to_tf32(bits: u32, mode: ArithmeticMode, ties_away: bool) -> u32 {
     const HALF: u32 = 0x1000;
     let value = f32::from_bits(bits);
     let rounded = TF32
@@ -42,7 +42,7 @@ pub fn to_tf32(bits: u32, mode: Mode, ties_away: bool) -> u32 {
             _ if ties_away && !value.is_finite() => bits,
             _ if ties_away => bits + HALF,
             _ if value.is_nan() => i32::MAX as u32,
-            _ if mode.rectify && value <= 0.0 => 0,
+            _ if mode.relu && value <= 0.0 => 0,
             Rounding::Nearest => bits + HALF - 1 + (bits >> 13 & 1),
             _ => bits,
         };

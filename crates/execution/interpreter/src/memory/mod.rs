@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::texture::Texture;
-use warpstep_agent_protocol::{Allocation, Heap, MemoryKind};
+use warpstep_agent_protocol::{AddressAllocator, Allocation, MemoryKind};
 use warpstep_gpu_interface::{AllocationKind, Extent, Owner, RegionKind, Space};
 use warpstep_ir::{FIRST_WINDOW, VariableInfo, WINDOW_SIZE};
 
@@ -65,7 +65,7 @@ pub struct AllocationTable {
     /// The allocations that were freed last, newest first.
     freed: VecDeque<(u64, AllocationRecord)>,
     /// The heaps for device, constant and managed variables.
-    heaps: [Heap; 3],
+    heaps: [AddressAllocator; 3],
     /// The bytes that kernels hold from `malloc`, by device.
     malloc_used: BTreeMap<u32, u64>,
     textures: BTreeMap<u64, Arc<Texture>>,
@@ -89,7 +89,7 @@ pub struct Memory {
 
 impl AllocationTable {
     pub fn bytes(&self) -> u64 {
-        let heaps: usize = self.heaps.iter().map(Heap::bytes).sum();
+        let heaps: usize = self.heaps.iter().map(AddressAllocator::bytes).sum();
         ((self.records.len() + self.freed.len()) * 2 * size_of::<AllocationRecord>() + heaps) as u64
     }
 
@@ -110,7 +110,7 @@ impl AllocationTable {
         let last = self.records.range(..start + size).next_back();
         last.is_some_and(|(&address, record)| {
             address + record.size > start
-                || (arena::ALL.contains(&address) && address + Heap::with_gap(record.size) > start)
+                || (arena::ALL.contains(&address) && address + AddressAllocator::with_gap(record.size) > start)
         })
     }
 }
@@ -127,7 +127,7 @@ impl AllocationPurpose {
 
 impl Memory {
     pub fn new(arena: Arena) -> Memory {
-        let heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(Heap::new);
+        let heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(AddressAllocator::new);
         let table = AllocationTable {
             records: BTreeMap::new(),
             freed: VecDeque::new(),
@@ -215,7 +215,7 @@ impl Memory {
     /// Makes the addresses of a recording from another GPU valid: see [`Arena::adopt`]. This machine's own allocations
     /// move to the upper half of each heap, clear of those that another virtual GPU made.
     pub fn adopt_addresses(&mut self, ranges: &[Range<u64>]) -> bool {
-        let upper_half = |range: Range<u64>| Heap::new(range.start.midpoint(range.end)..range.end);
+        let upper_half = |range: Range<u64>| AddressAllocator::new(range.start.midpoint(range.end)..range.end);
         self.table_mut().heaps = [arena::DEVICE_INTERNAL, arena::CONSTANTS, arena::MANAGED_VARIABLES].map(upper_half);
         let is_free =
             |range: &Range<u64>| range.end <= arena::ALL.start || range.start >= FIRST_WINDOW + 4 * WINDOW_SIZE;
@@ -298,7 +298,7 @@ impl Memory {
             _ => AllocationKind::Device,
         };
         let owner =
-            record.name.clone().map_or(Owner::Described(RegionKind::Allocation { kind, is_freed }), Owner::Variable);
+            record.name.clone().map_or(Owner::Unnamed(RegionKind::Allocation { kind, is_freed }), Owner::Variable);
         (distance(address, start, record.size) < NEAR).then_some(Extent { start, size: record.size, owner })
     }
 }

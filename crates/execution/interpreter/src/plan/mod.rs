@@ -12,7 +12,7 @@ use crate::simd::{self, RowFunction};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use warpstep_ir::{Call, Callee, Guard, Instr, Op, Pc, Program, Reg, Special};
+use warpstep_ir::{Call, Callee, Guard, Instr, Op, Pc, Program, Reg, SpecialRegister};
 
 /// The bits that make the inner loop leave its fast path before an instruction.
 pub mod mark {
@@ -28,8 +28,7 @@ pub mod mark {
 }
 
 /// A program, prepared for this interpreter.
-// rename: ExecutionPlan
-pub struct Plan {
+pub struct ExecutionPlan {
     pub program: Arc<Program>,
     pub(crate) code: Vec<PlannedInstr>,
     /// The number of the routine at each address, for calls through pointers.
@@ -52,7 +51,7 @@ pub(crate) struct PlannedInstr {
 pub(crate) enum Handler {
     Nothing,
     Compute(RowFunction),
-    Read(Reg, Special),
+    Read(Reg, SpecialRegister),
     Waypoint(u32),
     Sleep,
     Jump(u32),
@@ -67,8 +66,8 @@ pub(crate) enum Handler {
     Control,
 }
 
-impl Plan {
-    pub fn new(program: Program) -> Plan {
+impl ExecutionPlan {
+    pub fn new(program: Program) -> ExecutionPlan {
         let mut code: Vec<PlannedInstr> = program.code.iter().map(PlannedInstr::new).collect();
         for range in program.routine_ranges() {
             let instrs = &program.code[range.clone()];
@@ -79,7 +78,7 @@ impl Plan {
         }
         let ops = || program.code.iter().map(|instr| &instr.op);
         let is_runtime_call = |call: &Call| matches!(call.callee, Callee::Runtime(_));
-        Plan {
+        ExecutionPlan {
             code,
             routine_at: program.routines.iter().map(|routine| Pc(routine.address)).zip(0..).collect(),
             has_cluster_barrier: ops().any(|op| matches!(op, Op::ClusterArrive | Op::ClusterWait)),
@@ -126,16 +125,16 @@ impl PlannedInstr {
 impl Handler {
     fn new(op: &Op) -> Handler {
         match op {
-            Op::Nothing => Handler::Nothing,
+            Op::Nop => Handler::Nothing,
             Op::Compute(compute) => Handler::Compute(simd::compile(**compute)),
-            &Op::Read(to, special) => Handler::Read(to, special),
+            &Op::ReadSpecial(to, special) => Handler::Read(to, special),
             &Op::Waypoint(register) => Handler::Waypoint(register),
             Op::Sleep => Handler::Sleep,
             &Op::Jump(target) => Handler::Jump(target),
             Op::Load(_) | Op::Store(_) | Op::Atomic(_) => Handler::Access,
             Op::Collective(_) => Handler::Collective,
             Op::Repeat(repeat) => Handler::Compound(repeat.body.iter().map(Handler::new).collect()),
-            Op::Product(_) | Op::Texture(_) | Op::Fence { .. } => Handler::Compound(Box::default()),
+            Op::MatrixProduct(_) | Op::Texture(_) | Op::Fence { .. } => Handler::Compound(Box::default()),
             Op::ClusterArrive
             | Op::ClusterWait
             | Op::JumpTable(..)

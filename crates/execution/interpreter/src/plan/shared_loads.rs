@@ -6,7 +6,7 @@
 
 use super::{Handler, PlannedInstr};
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
-use warpstep_ir::{Base, Compute, Function, Instr, Op, Operation, Reg, Space, Src, Type, window};
+use warpstep_ir::{Base, Compute, Instr, LaneFunction, Op, Operation, Reg, Space, Src, Type, window};
 
 /// How many base registers have their patterns remembered at once.
 pub const PATTERN_SLOTS: usize = 2;
@@ -101,7 +101,7 @@ fn tile_step(instr: &Instr, handler: &Handler) -> Option<TileStep> {
         }
         (Op::Compute(compute), _)
             if let Compute { function, to: Reg::Narrow(to), from: [a, b, c, _] } = **compute
-                && function == Function::plain(Operation::MultiplyAdd, Type::F32) =>
+                && function == LaneFunction::plain(Operation::MultiplyAdd, Type::F32) =>
         {
             Some(TileStep::MultiplyAdd { to, from: [narrow(a)?, narrow(b)?, narrow(c)?] })
         }

@@ -5,7 +5,7 @@
 
 use super::rows::{RowFunction, RowRequest, compare, logic, map1, map2, map3, select};
 use std::mem::discriminant;
-use warpstep_ir::{Function, Mode, Operation, Rounding, Src, Type};
+use warpstep_ir::{ArithmeticMode, LaneFunction, Operation, Rounding, Src, Type};
 use {Operation::*, Type::*};
 
 /// Makes the code for one instruction, unless its registers have other widths than the form expects.
@@ -15,11 +15,11 @@ pub type Build = fn(RowRequest) -> Option<RowFunction>;
 pub struct FastForm {
     /// These differ only in their parameter.
     pub operations: &'static [Operation],
-    pub modes: &'static [Mode],
+    pub modes: &'static [ArithmeticMode],
     pub by_type: &'static [(&'static [Type], Build)],
 }
 
-pub fn find(function: Function) -> Option<Build> {
+pub fn find(function: LaneFunction) -> Option<Build> {
     let serves = |form: &&FastForm| {
         discriminant(&form.operations[0]) == discriminant(&function.operation)
             && form.operations.contains(&function.operation)
@@ -29,23 +29,27 @@ pub fn find(function: Function) -> Option<Build> {
     candidates.find(|(types, _)| types.contains(&function.ty)).map(|&(_, build)| build)
 }
 
-const DEFAULT: Mode = Mode {
+const DEFAULT: ArithmeticMode = ArithmeticMode {
     rounding: Rounding::Nearest,
-    flush: false,
+    flush_to_zero: false,
     saturate: false,
-    rectify: false,
+    relu: false,
     keep_nan: false,
     approximate: false,
     finite: false,
     xor_sign: false,
 };
-const PLAIN: &[Mode] = &[DEFAULT];
+const PLAIN: &[ArithmeticMode] = &[DEFAULT];
 /// A correctly rounded result serves as an approximate one.
-const PLAIN_OR_APPROXIMATE: &[Mode] = &[DEFAULT, Mode { approximate: true, ..DEFAULT }];
-const TRUNCATING: Mode = Mode { rounding: Rounding::Zero, ..DEFAULT };
+const PLAIN_OR_APPROXIMATE: &[ArithmeticMode] = &[DEFAULT, ArithmeticMode { approximate: true, ..DEFAULT }];
+const TRUNCATING: ArithmeticMode = ArithmeticMode { rounding: Rounding::Zero, ..DEFAULT };
 /// These are for conversions that never round.
-const ANY_ROUNDING: &[Mode] =
-    &[DEFAULT, TRUNCATING, Mode { rounding: Rounding::Down, ..DEFAULT }, Mode { rounding: Rounding::Up, ..DEFAULT }];
+const ANY_ROUNDING: &[ArithmeticMode] = &[
+    DEFAULT,
+    TRUNCATING,
+    ArithmeticMode { rounding: Rounding::Down, ..DEFAULT },
+    ArithmeticMode { rounding: Rounding::Up, ..DEFAULT },
+];
 
 const NARROW: &[Type] = &[U8, S8, U16, S16, U32, S32, F16, Bf16, F32];
 const WIDE: &[Type] = &[U64, S64, F64];

@@ -9,7 +9,7 @@ use crate::storage::WarpStorage;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
-use warpstep_ir::{Compute, FrameSize, Function, Operation, Reg, Src, Type};
+use warpstep_ir::{Compute, FrameSize, LaneFunction, Operation, Reg, Src, Type};
 
 const FRAME: FrameSize = FrameSize { predicates: 4, narrow: 4, wide: 4, stack: 0 };
 const REGISTER_KINDS: [fn(u32) -> Reg; 3] = [Reg::Predicate, Reg::Narrow, Reg::Wide];
@@ -21,14 +21,14 @@ fn edge_or_random() -> impl Strategy<Value = u64> {
 }
 
 /// Every function that the table serves, with the entry that serves it.
-fn table_entries() -> Vec<(Function, Build)> {
+fn table_entries() -> Vec<(LaneFunction, Build)> {
     let mut all = Vec::new();
     for form in FORMS {
         for &(types, build) in form.by_type {
             for (&operation, &mode) in
                 form.operations.iter().flat_map(|one| form.modes.iter().map(move |mode| (one, mode)))
             {
-                all.extend(types.iter().map(|&ty| (Function { operation, ty, mode }, build)));
+                all.extend(types.iter().map(|&ty| (LaneFunction { operation, ty, mode }, build)));
             }
         }
     }
@@ -36,7 +36,7 @@ fn table_entries() -> Vec<(Function, Build)> {
 }
 
 /// The function with every kind of register as its result, and every kind of register or a constant as each operand.
-fn operand_shapes(function: Function, constants: [u64; 3]) -> impl Iterator<Item = Compute> {
+fn operand_shapes(function: LaneFunction, constants: [u64; 3]) -> impl Iterator<Item = Compute> {
     (0..3 * 4 * 4 * 4).map(move |number: usize| {
         let source = |index: usize| match REGISTER_KINDS.get(number >> (2 * index) & 3) {
             Some(kind) => Src::Reg(kind(index as u32)),
@@ -64,7 +64,7 @@ fn storage_with(values: &[u64]) -> WarpStorage {
 
 /// Runs the code, and returns the meaningful bits of each lane's result. All double-precision NaNs count as equal.
 fn results(code: &RowFunction, compute: Compute, mut storage: WarpStorage, mask: Mask) -> [u64; WARP_SIZE] {
-    let Function { operation, ty, .. } = compute.function;
+    let LaneFunction { operation, ty, .. } = compute.function;
     let bits = if operation == Operation::MultiplyWide { 64 } else { ty.bits() };
     let is_arithmetic = !matches!(operation, Operation::Move | Operation::Select | Operation::Pack(_));
     let mut registers = storage.frame(FrameSize::default(), FRAME).0;
@@ -112,7 +112,7 @@ proptest! {
 
     #[test]
     fn the_multiply_add_of_tiles_agrees_with_the_definition(values in prop::collection::vec(edge_or_random(), 32 * 3 * WARP_SIZE)) {
-        let function = Function::plain(Operation::MultiplyAdd, Type::F32);
+        let function = LaneFunction::plain(Operation::MultiplyAdd, Type::F32);
         for rows in values.as_chunks::<WARP_SIZE>().0.as_chunks::<3>().0 {
             let [a, b, c] = rows.map(|row| row.map(|value| value as u32));
             let defined = std::array::from_fn(|lane| evaluate(function, [rows[0][lane], rows[1][lane], rows[2][lane], 0]) as u32);

@@ -136,16 +136,16 @@ grammar! {
     }
 
     Op {
-        (Op::Nothing) => ["nop"]
+        (Op::Nop) => ["nop"]
         (Op::Compute(compute)) => [compute]
-        (Op::Read(to, special)) => [to " = read " special]
+        (Op::ReadSpecial(to, special)) => [to " = read " special]
         (Op::Load(load)) => [load]
         (Op::Store(store)) => [store]
         (Op::Atomic(atomic)) => [atomic]
         (Op::Repeat(repeat)) => [repeat]
-        (Op::Product(product)) => [product]
+        (Op::MatrixProduct(product)) => [product]
         (Op::Texture(texture)) => [texture]
-        (Op::Fence { is_for_block }) => ["fence" (is_for_block ".block")]
+        (Op::Fence { is_block_scope: is_for_block }) => ["fence" (is_for_block ".block")]
         (Op::ClusterArrive) => ["cluster_arrive"]
         (Op::ClusterWait) => ["cluster_wait"]
         (Op::Jump(target)) => ["jump " target]
@@ -160,29 +160,29 @@ grammar! {
         (Op::Waypoint(register)) => ["waypoint %d" register]
         (Op::Unsupported(reason)) => ["unsupported " reason]
     }
-    Special {
-        (Special::Thread(axis)) => ["thread(" axis ")"]
-        (Special::BlockExtent(axis)) => ["block_extent(" axis ")"]
-        (Special::Block(axis)) => ["block(" axis ")"]
-        (Special::GridExtent(axis)) => ["grid_extent(" axis ")"]
-        (Special::Lane) => ["lane"]
-        (Special::LaneMask(outcomes)) => ["lane_mask(" outcomes ")"]
-        (Special::Active) => ["active_mask"]
-        (Special::Warp) => ["warp"]
-        (Special::Sm) => ["sm"]
-        (Special::LaunchNumber) => ["launch_number"]
-        (Special::Clock) => ["clock"]
-        (Special::DynamicSharedSize) => ["dynamic_shared_size"]
-        (Special::TotalSharedSize) => ["total_shared_size"]
-        (Special::Cluster(axis)) => ["cluster(" axis ")"]
-        (Special::ClusterCount(axis)) => ["cluster_count(" axis ")"]
-        (Special::BlockInCluster(axis)) => ["block_in_cluster(" axis ")"]
-        (Special::ClusterExtent(axis)) => ["cluster_extent(" axis ")"]
-        (Special::ClusterRank) => ["cluster_rank"]
-        (Special::ClusterSize) => ["cluster_size"]
-        (Special::IsExplicitCluster) => ["is_explicit_cluster"]
-        (Special::Workspace(position)) => ["grid_workspace(" position ")"]
-        (Special::Frame(offset)) => ["frame(" offset ")"]
+    SpecialRegister {
+        (SpecialRegister::Thread(axis)) => ["thread(" axis ")"]
+        (SpecialRegister::BlockExtent(axis)) => ["block_extent(" axis ")"]
+        (SpecialRegister::Block(axis)) => ["block(" axis ")"]
+        (SpecialRegister::GridExtent(axis)) => ["grid_extent(" axis ")"]
+        (SpecialRegister::Lane) => ["lane"]
+        (SpecialRegister::LaneMask(outcomes)) => ["lane_mask(" outcomes ")"]
+        (SpecialRegister::Active) => ["active_mask"]
+        (SpecialRegister::Warp) => ["warp"]
+        (SpecialRegister::Sm) => ["sm"]
+        (SpecialRegister::LaunchNumber) => ["launch_number"]
+        (SpecialRegister::Clock) => ["clock"]
+        (SpecialRegister::DynamicSharedSize) => ["dynamic_shared_size"]
+        (SpecialRegister::TotalSharedSize) => ["total_shared_size"]
+        (SpecialRegister::Cluster(axis)) => ["cluster(" axis ")"]
+        (SpecialRegister::ClusterCount(axis)) => ["cluster_count(" axis ")"]
+        (SpecialRegister::BlockInCluster(axis)) => ["block_in_cluster(" axis ")"]
+        (SpecialRegister::ClusterExtent(axis)) => ["cluster_extent(" axis ")"]
+        (SpecialRegister::ClusterRank) => ["cluster_rank"]
+        (SpecialRegister::ClusterSize) => ["cluster_size"]
+        (SpecialRegister::IsExplicitCluster) => ["is_explicit_cluster"]
+        (SpecialRegister::GridWorkspace(position)) => ["grid_workspace(" position ")"]
+        (SpecialRegister::Frame(offset)) => ["frame(" offset ")"]
     }
     Repeat { (Repeat { times, body, is_atomic }) => ["repeat" (is_atomic ".atomic") " " times " " body] }
     Call { (Call { callee, arguments, results }) => [results " = call " callee " " arguments] }
@@ -206,24 +206,24 @@ grammar! {
         (RuntimeCall::Device) => ["device"]
     }
     Barrier {
-        (Barrier { id, threads, waits, is_aligned, poll: None }) =>
+        (Barrier { id, threads, waits, is_aligned, reduction: None }) =>
             ["barrier" (waits ".wait") (is_aligned ".aligned") " " id " threads " threads]
-        (Barrier { id, threads, waits, is_aligned, poll: Some((kind, vote, to)) }) =>
+        (Barrier { id, threads, waits, is_aligned, reduction: Some((kind, vote, to)) }) =>
             [to " = barrier" (waits ".wait") (is_aligned ".aligned") " " id " threads " threads " " kind " " vote]
     }
-    Poll {
-        (Poll::All) => ["all"]
-        (Poll::Any) => ["any"]
-        (Poll::Uniform) => ["uniform"]
-        (Poll::Count) => ["count"]
-        (Poll::Ballot) => ["ballot"]
+    VoteKind {
+        (VoteKind::All) => ["all"]
+        (VoteKind::Any) => ["any"]
+        (VoteKind::Uniform) => ["uniform"]
+        (VoteKind::Count) => ["count"]
+        (VoteKind::Ballot) => ["ballot"]
     }
     Collective {
         (Collective { kind, members, from, to: [result, is_valid] }) =>
             [result "|" is_valid " = " kind from " mask " members]
     }
     CollectiveKind {
-        (CollectiveKind::Meet) => ["warp_sync"]
+        (CollectiveKind::WarpSync) => ["warp_sync"]
         (CollectiveKind::Shuffle(Shuffle::Up)) => ["shuffle.up"]
         (CollectiveKind::Shuffle(Shuffle::Down)) => ["shuffle.down"]
         (CollectiveKind::Shuffle(Shuffle::Butterfly)) => ["shuffle.butterfly"]
@@ -234,8 +234,8 @@ grammar! {
         (CollectiveKind::Reduce(function)) => ["reduce." function]
     }
 
-    Transfer<Option<Reg>> { (Transfer { address, ty, values, order }) => [values " = load." ty order " " address] }
-    Transfer<Src> { (Transfer { address, ty, values, order }) => ["store." ty order " " address " " values] }
+    MemoryAccess<Option<Reg>> { (MemoryAccess { address, ty, values, order }) => [values " = load." ty order " " address] }
+    MemoryAccess<Src> { (MemoryAccess { address, ty, values, order }) => ["store." ty order " " address " " values] }
     Atomic {
         (Atomic { address, function, is_packed, operands, to, order }) =>
             [to " = atomic." function (is_packed ".packed") order " " address " " operands]
@@ -254,8 +254,8 @@ grammar! {
         (Space::Local) => ["local"]
         (Space::Parameter) => ["parameter"]
     }
-    Order {
-        (Order { strength, is_for_block, may_be_widened }) =>
+    MemoryOrder {
+        (MemoryOrder { strength, is_block_scope: is_for_block, may_be_widened }) =>
             [strength (is_for_block ".block") (may_be_widened ".widened")]
     }
     Strength {
@@ -265,18 +265,18 @@ grammar! {
         (Strength::Weak) => []
     }
 
-    Product {
-        (Product { from: [a, b, c], result, to, is_xor, saturates }) =>
+    MatrixProduct {
+        (MatrixProduct { from: [a, b, c], result, to, is_xor, saturates }) =>
             [to " = matrix_product" (is_xor ".xor") (saturates ".sat") " " result " of " a ", " b ", " c]
     }
-    Fragment { (Fragment { element, rows, columns, run }) => [element "(" rows ", " columns ", " run ")"] }
-    Element {
-        (Element::Plain(ty)) => [ty]
-        (Element::Tf32) => ["tf32"]
-        (Element::Byte(format)) => [format]
-        (Element::Nibble { is_signed: true }) => ["s4"]
-        (Element::Nibble { is_signed: false }) => ["u4"]
-        (Element::Bit) => ["b1"]
+    Fragment { (Fragment { element, rows, columns, run_length: run }) => [element "(" rows ", " columns ", " run ")"] }
+    MatrixElement {
+        (MatrixElement::Plain(ty)) => [ty]
+        (MatrixElement::Tf32) => ["tf32"]
+        (MatrixElement::Fp8(format)) => [format]
+        (MatrixElement::Int4 { is_signed: true }) => ["s4"]
+        (MatrixElement::Int4 { is_signed: false }) => ["u4"]
+        (MatrixElement::Bit) => ["b1"]
     }
     TextureOp {
         (TextureOp { action, handle, coordinates, layer, to }) =>
@@ -286,16 +286,16 @@ grammar! {
         (TextureAction::Fetch) => ["fetch"]
         (TextureAction::Sample { is_cube, level }) => ["sample" (is_cube ".cube") "(" level ")"]
         (TextureAction::Gather(channel)) => ["gather(" channel ")"]
-        (TextureAction::Locate(bytes, Boundary::Trap)) => ["surface_address.trap(" bytes ")"]
-        (TextureAction::Locate(bytes, Boundary::Clamp)) => ["surface_address.clamp(" bytes ")"]
-        (TextureAction::Locate(bytes, Boundary::Zero)) => ["surface_address.zero(" bytes ")"]
+        (TextureAction::SurfaceAddress(bytes, BoundaryMode::Trap)) => ["surface_address.trap(" bytes ")"]
+        (TextureAction::SurfaceAddress(bytes, BoundaryMode::Clamp)) => ["surface_address.clamp(" bytes ")"]
+        (TextureAction::SurfaceAddress(bytes, BoundaryMode::Zero)) => ["surface_address.zero(" bytes ")"]
         (TextureAction::Extent(axis)) => ["extent(" axis ")"]
     }
 
     Compute { (Compute { function, to, from }) => [to " = " function from] }
-    Function { (Function { operation, ty, mode }) => [operation "." ty mode] }
-    Mode {
-        (Mode { rounding, flush, saturate, rectify, keep_nan, approximate, finite, xor_sign }) => [
+    LaneFunction { (LaneFunction { operation, ty, mode }) => [operation "." ty mode] }
+    ArithmeticMode {
+        (ArithmeticMode { rounding, flush_to_zero: flush, saturate, relu: rectify, keep_nan, approximate, finite, xor_sign }) => [
             rounding (flush ".ftz") (saturate ".sat") (rectify ".relu") (keep_nan ".nan") (approximate ".approx")
             (finite ".finite") (xor_sign ".xorsign")
         ]
@@ -321,9 +321,9 @@ grammar! {
         (Type::F32) => ["f32"]
         (Type::F64) => ["f64"]
     }
-    ByteFloat {
-        (ByteFloat::E4m3) => ["e4m3"]
-        (ByteFloat::E5m2) => ["e5m2"]
+    Fp8Format {
+        (Fp8Format::E4m3) => ["e4m3"]
+        (Fp8Format::E5m2) => ["e5m2"]
     }
     Operation {
         (Operation::Move) => ["move"]
@@ -372,8 +372,8 @@ grammar! {
         (Operation::Compare(outcomes)) => ["compare(" outcomes ")"]
         (Operation::Classify(classes)) => ["classify(" classes ")"]
         (Operation::Convert(from)) => ["convert(" from ")"]
-        (Operation::ToByte(format)) => ["to_fp8(" format ")"]
-        (Operation::FromByte(format)) => ["from_fp8(" format ")"]
+        (Operation::ToFp8(format)) => ["to_fp8(" format ")"]
+        (Operation::FromFp8(format)) => ["from_fp8(" format ")"]
         (Operation::ToTf32 { ties_away }) => ["to_tf32" (ties_away ".ties_away")]
         (Operation::RoundToIntegral) => ["round_to_integral"]
         (Operation::CopySign) => ["copy_sign"]
@@ -389,6 +389,6 @@ grammar! {
         (Operation::CompareAndSwap) => ["compare_and_swap"]
         (Operation::WrappingIncrement) => ["wrapping_increment"]
         (Operation::WrappingDecrement) => ["wrapping_decrement"]
-        (Operation::Arrive { drops }) => ["mbarrier_arrive" (drops ".drop")]
+        (Operation::MbarrierArrive { drops }) => ["mbarrier_arrive" (drops ".drop")]
     }
 }

@@ -4,7 +4,7 @@ use super::{Completion, ConsoleCommand};
 use crate::console::CommandContext;
 use crate::{render, syntax};
 use anyhow::{Context, Result};
-use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, Location};
+use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, LocationSpec};
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
@@ -64,7 +64,7 @@ fn add_watchpoint(cx: &mut CommandContext, text: &str, reads: bool, writes: bool
     // A watchpoint on memory always keeps its address, as gdb's does with this option.
     let text = text.strip_prefix("-l ").or(text.strip_prefix("-location ")).unwrap_or(text);
     let (expression, condition) = syntax::split_condition(text);
-    let location = Location::Value { expression, reads, writes };
+    let location = LocationSpec::Value { expression, reads, writes };
     let Breakpoint { number, request, .. } =
         cx.session.add_breakpoint(BreakpointRequest { condition, ..BreakpointRequest::at(location) })?;
     cx.say(format_args!("{} {number}: {}", render::breakpoint_kind(&request), request.location));
@@ -161,7 +161,7 @@ fn description(Breakpoint { request, ignored_hits, sites, host_sites, why_pendin
     let mut lines: Vec<String> = sites.iter().map(|site| format!("in {site}")).collect();
     lines.extend(host_sites.iter().map(|site| format!("in {site}, on the host")));
     match request.location {
-        Location::Value { .. } => lines.push(request.location.to_string()),
+        LocationSpec::Value { .. } => lines.push(request.location.to_string()),
         _ if lines.is_empty() => lines.extend([format!("{} (pending)", request.location), why_pending.clone()]),
         _ => {}
     }

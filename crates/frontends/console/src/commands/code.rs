@@ -4,7 +4,7 @@ use super::{Completion, ConsoleCommand, Repetition};
 use crate::console::CommandContext;
 use crate::{render, syntax};
 use anyhow::{Result, ensure};
-use warpstep_protocol::{Language, Location, Pc, SourceLine};
+use warpstep_protocol::{AssemblyLanguage, LocationSpec, Pc, SourceLine};
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(&["ptype"], "EXPRESSION or TYPE", "Show a type with its members.", |cx, text| {
@@ -26,7 +26,8 @@ pub const COMMANDS: &[ConsoleCommand] = &[
 ];
 
 const LINES_LISTED: u32 = 10;
-const LANGUAGES: &[(&str, Language)] = &[("-sass", Language::Sass), ("-ptx", Language::Ptx), ("-both", Language::Both)];
+const LANGUAGES: &[(&str, AssemblyLanguage)] =
+    &[("-sass", AssemblyLanguage::Sass), ("-ptx", AssemblyLanguage::Ptx), ("-both", AssemblyLanguage::Both)];
 
 fn show_type(cx: &mut CommandContext, text: &str, with_members: bool) -> Result<()> {
     cx.say(format_args!("type = {}", cx.session.type_of(text, with_members)?));
@@ -63,10 +64,10 @@ fn disassemble(cx: &mut CommandContext, text: &str) -> Result<()> {
     let (_, text) = syntax::slash_format(text);
     let (language, text) = match syntax::first_word(text) {
         (option, rest) if option.starts_with('-') => (syntax::choose_entry(option, LANGUAGES, "option")?.1, rest),
-        _ => (Language::Native, text),
+        _ => (AssemblyLanguage::Native, text),
     };
     let is_address = text.starts_with('$') || text.starts_with("0x");
-    let location = if is_address { Location::Address(Pc(cx.session.address(text)?)) } else { cx.location(text)? };
+    let location = if is_address { LocationSpec::Address(Pc(cx.session.address(text)?)) } else { cx.location(text)? };
     let mut shown_line = None;
     for instruction in cx.session.disassemble(location, language)? {
         if let Some(line) = instruction.line.as_ref().filter(|&line| shown_line.as_ref() != Some(line)) {

@@ -3,7 +3,7 @@
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
-use warpstep_protocol::{CodeSite, Debugger, Filter, Focus, ThreadRange, ThreadState, Wait};
+use warpstep_protocol::{CodeSite, Debugger, Focus, ThreadFilter, ThreadRange, ThreadState, WaitReason};
 
 const WARP_SIZE: u64 = 32;
 
@@ -11,7 +11,7 @@ const WARP_SIZE: u64 = 32;
 pub struct Query<'a> {
     session: &'a dyn Debugger,
     focus: Option<Focus>,
-    filter: Filter,
+    filter: ThreadFilter,
     /// Whether the user gave any coordinates, even open ones.
     has_coordinates: bool,
 }
@@ -79,7 +79,7 @@ fn threads(Query { session, filter, .. }: Query) -> Result<Rows> {
     for range in session.threads(filter)? {
         let ThreadRange { first, last, count, has_focus, .. } = range;
         let mut row = row![has_focus; first.block, first.thread, last.block, last.thread, count];
-        row.extend(state_cells(&range.what));
+        row.extend(state_cells(&range.common));
         rows.push(row);
     }
     Ok(rows)
@@ -115,7 +115,7 @@ fn lanes(Query { session, mut filter, .. }: Query) -> Result<Rows> {
     for range in session.threads(filter)? {
         let ThreadRange { first, last, has_focus, .. } = range;
         let mut row = row![has_focus; lane_of(first.thread), lane_of(last.thread), first.thread, last.thread];
-        row.extend(state_cells(&range.what));
+        row.extend(state_cells(&range.common));
         rows.push(row);
     }
     Ok(rows)
@@ -124,8 +124,8 @@ fn lanes(Query { session, mut filter, .. }: Query) -> Result<Rows> {
 /// The cells under `State`, `PC` and `Line`.
 fn state_cells(ThreadState { site, waits_for, is_divergent }: &ThreadState) -> [String; 3] {
     let state = match waits_for {
-        Some(Wait::Barrier(id)) => format!("at barrier {id}"),
-        Some(Wait::Lanes) => "waits for lanes".into(),
+        Some(WaitReason::Barrier(id)) => format!("at barrier {id}"),
+        Some(WaitReason::Lanes) => "waits for lanes".into(),
         None if *is_divergent => "divergent".into(),
         None => "active".into(),
     };

@@ -4,7 +4,7 @@ use super::{ConsoleCommand, Repetition};
 use crate::console::CommandContext;
 use crate::syntax;
 use anyhow::{Context, Result, ensure};
-use warpstep_protocol::Units;
+use warpstep_protocol::MemoryFormat;
 
 pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     &["x"],
@@ -20,7 +20,7 @@ const BYTES_PER_ROW: u8 = 16;
 const MAX_UNITS_PER_ROW: u8 = 8;
 
 /// Parses the `NFU` of `x/NFU`. As in gdb, the format and the size default to those used last.
-pub fn parse_format(text: &str, last: Units) -> Result<Units> {
+pub fn parse_format(text: &str, last: MemoryFormat) -> Result<MemoryFormat> {
     let letters = text.trim_start_matches(|character: char| character.is_ascii_digit());
     let count = syntax::number_or(&text[..text.len() - letters.len()], 1)?;
     let letter = letters.chars().rfind(|&letter| !SIZE_LETTERS.contains(letter)).unwrap_or(last.letter);
@@ -31,7 +31,7 @@ pub fn parse_format(text: &str, last: Units) -> Result<Units> {
         (None, 'f') => last.size.max(4),
         (None, _) => last.size,
     };
-    Ok(Units { count, letter, size, ..last })
+    Ok(MemoryFormat { count, letter, size, ..last })
 }
 
 fn examine(cx: &mut CommandContext, text: &str) -> Result<()> {
@@ -64,7 +64,7 @@ fn examine(cx: &mut CommandContext, text: &str) -> Result<()> {
 }
 
 /// Each value comes with its address.
-fn show_rows(cx: &CommandContext, values: &[(u64, String)], format: Units) {
+fn show_rows(cx: &CommandContext, values: &[(u64, String)], format: MemoryFormat) {
     let per_row = if format.letter == 's' { 1 } else { (BYTES_PER_ROW / format.size).min(MAX_UNITS_PER_ROW) };
     for row in values.chunks(per_row.into()) {
         let cells: Vec<&str> = row.iter().map(|(_, text)| text.as_str()).collect();

@@ -4,7 +4,7 @@ use super::{Completion, ConsoleCommand, Handler, ProgramControl, Repetition, bre
 use crate::console::CommandContext;
 use crate::syntax;
 use anyhow::Result;
-use warpstep_protocol::{Motion, Reason};
+use warpstep_protocol::{Motion, StopReason};
 
 /// A command that moves the program, and that an empty line repeats.
 const fn motion(
@@ -101,8 +101,8 @@ fn proceed(cx: &mut CommandContext, motion: Motion, count: &str) -> Result<()> {
     for remaining in (0..syntax::number_or(count, 1u64)?).rev() {
         let stop = cx.session.proceed(motion.clone())?;
         let is_expected = match stop.reason {
-            Reason::Step => true,
-            Reason::Breakpoints(_) | Reason::Watchpoint => is_continue,
+            StopReason::Step => true,
+            StopReason::Breakpoints(_) | StopReason::Watchpoint => is_continue,
             _ => false,
         };
         // The stops that `continue N` passes are not shown, unless the focus moves.

@@ -5,7 +5,7 @@ use crate::console::CommandContext;
 use crate::render::{self, NAME};
 use crate::syntax;
 use anyhow::{Result, ensure};
-use warpstep_protocol::Variable;
+use warpstep_protocol::NamedValue;
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
@@ -57,7 +57,7 @@ pub fn show_variables(cx: &CommandContext, parameters: bool, indent: &str) -> Re
     if variables.is_empty() {
         cx.say(format_args!("{indent}No {}.", if parameters { "arguments" } else { "locals" }));
     }
-    for Variable { name, value } in variables {
+    for NamedValue { name, value } in variables {
         cx.say(format_args!("{indent}{NAME}{name}{NAME:#} = {value}"));
     }
     Ok(())

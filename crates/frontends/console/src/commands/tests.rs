@@ -4,7 +4,8 @@ use super::*;
 use crate::{Console, Services};
 use std::cell::Cell;
 use warpstep_protocol::{
-    Breakpoint, BreakpointRequest, Error, Exit, Location, Reason, Reply, Request, RequestHandler, Settings, Stop, Units,
+    Breakpoint, BreakpointRequest, Error, LocationSpec, MemoryFormat, ProgramExit, Reply, Request, RequestHandler,
+    Settings, Stop, StopReason,
 };
 
 #[test]
@@ -60,7 +61,8 @@ fn an_empty_line_repeats_as_in_gdb() {
 #[test]
 fn the_memory_format_defaults_to_the_last() {
     let parse = |text| {
-        let format = memory::parse_format(text, Units { count: 9, letter: 'd', size: 2, is_bfloat: false }).unwrap();
+        let format =
+            memory::parse_format(text, MemoryFormat { count: 9, letter: 'd', size: 2, is_bfloat: false }).unwrap();
         (format.count, format.letter, format.size)
     };
     assert_eq!(parse("4xg"), (4, 'x', 8));
@@ -89,7 +91,7 @@ impl RequestHandler for Looping {
     fn handle(&self, request: Request) -> Result<Reply, Error> {
         let breakpoints = vec![Breakpoint {
             number: 1,
-            request: BreakpointRequest::at(Location::Here),
+            request: BreakpointRequest::at(LocationSpec::Here),
             is_enabled: true,
             hits: 0,
             ignored_hits: 0,
@@ -101,8 +103,8 @@ impl RequestHandler for Looping {
             Request::Breakpoints {} => Ok(Reply::Breakpoints(breakpoints)),
             Request::Proceed { .. } => Ok(Reply::Proceed(Ok(Stop {
                 reason: match self.hits_left.replace(self.hits_left.get().saturating_sub(1)) {
-                    0 => Reason::Exited { exit: Exit::Code(0), ran_all_kernels: true },
-                    _ => Reason::Breakpoints(breakpoints),
+                    0 => StopReason::Exited { exit: ProgramExit::Code(0), ran_all_kernels: true },
+                    _ => StopReason::Breakpoints(breakpoints),
                 },
                 new_focus: None,
                 narrows_breakpoints: false,
@@ -110,7 +112,7 @@ impl RequestHandler for Looping {
                 is_in_new_function: false,
                 is_past: false,
                 host_thread: None,
-                changes: Vec::new(),
+                watchpoint_hits: Vec::new(),
             }))),
             other => panic!("unexpected request {other:?}"),
         }

@@ -5,7 +5,7 @@ use crate::console::{AutoDisplay, CommandContext};
 use crate::render::NAME;
 use crate::syntax;
 use anyhow::Result;
-use warpstep_protocol::{Derivation, Printed, ThreadRange};
+use warpstep_protocol::{Derivation, PrintedValue, ThreadRange};
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
@@ -35,7 +35,8 @@ fn print(cx: &mut CommandContext, text: &str) -> Result<()> {
     if let Some(whole_block) = whole_block {
         return print_across(cx, expression, letter, whole_block);
     }
-    let Printed { number, value } = cx.session.print(if expression.is_empty() { "$" } else { expression }, letter)?;
+    let PrintedValue { number, value } =
+        cx.session.print(if expression.is_empty() { "$" } else { expression }, letter)?;
     cx.say(format_args!("${number} = {value}"));
     Ok(())
 }
@@ -47,8 +48,8 @@ fn print_across(cx: &CommandContext, expression: &str, letter: Option<char>, who
             1 => format!("thread {}", first.thread),
             _ => format!("threads {}-{}", first.thread, last.thread),
         };
-        let elsewhere = range.what.elsewhere.map(|line| format!(" (at {line})")).unwrap_or_default();
-        cx.say(format_args!("{} {threads}: {}{elsewhere}", if has_focus { '*' } else { ' ' }, range.what.value));
+        let elsewhere = range.common.elsewhere.map(|line| format!(" (at {line})")).unwrap_or_default();
+        cx.say(format_args!("{} {threads}: {}{elsewhere}", if has_focus { '*' } else { ' ' }, range.common.value));
     }
     Ok(())
 }

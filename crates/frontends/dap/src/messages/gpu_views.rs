@@ -3,7 +3,7 @@
 //! `editors/vscode/src/adapter.ts` declares the same types in TypeScript.
 
 use serde::{Deserialize, Serialize};
-use warpstep_protocol::{Dim3, Thread};
+use warpstep_protocol::{Dim3, ThreadCoordinates};
 
 #[derive(Deserialize)]
 pub struct WarpsArguments {
@@ -42,7 +42,7 @@ pub struct FocusArguments {
 
 #[derive(Serialize)]
 pub struct GpuOverview {
-    pub focus: Option<Thread>,
+    pub focus: Option<ThreadCoordinates>,
     /// The kernel in focus comes first.
     pub kernels: Vec<RunningKernel>,
     /// The resident blocks of the kernel in focus, as ranges from a first block to a last.
@@ -60,9 +60,9 @@ pub struct RunningKernel {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct WarpSummary {
+pub struct WarpRow {
     /// The thread of the first active lane.
-    pub first: Thread,
+    pub first: ThreadCoordinates,
     /// The number of active lanes.
     pub lanes: u32,
     /// Where the warp is, as text to show.
@@ -82,7 +82,7 @@ pub struct LaneTable {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LaneColumn {
-    pub thread: Thread,
+    pub thread: ThreadCoordinates,
     pub state: LaneActivity,
     pub has_focus: bool,
 }

@@ -4,7 +4,7 @@
 
 use super::RequestHeader;
 use super::breakpoints::{DataAccess, ExceptionFilter};
-use super::gpu_views::{GpuOverview, LaneTable, WarpSummary};
+use super::gpu_views::{GpuOverview, LaneTable, WarpRow};
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -119,7 +119,7 @@ pub enum ResponseBody {
     },
     Gpu(GpuOverview),
     Warps {
-        warps: Vec<WarpSummary>,
+        warps: Vec<WarpRow>,
     },
     Lanes(LaneTable),
     Elements(ArrayPage),

@@ -11,7 +11,7 @@ use crate::messages::requests::VariableName;
 use crate::messages::responses::{DapBreakpoint, ResponseBody, UnverifiedReason};
 use anyhow::Result;
 use std::collections::BTreeMap;
-use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, Kind, Location, Pc};
+use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, GpuKind, LocationSpec, Pc};
 
 struct EditorBreakpoint {
     /// The editor's id for the breakpoint, which outlasts a restart.
@@ -40,7 +40,7 @@ impl EditorBreakpoints {
 pub fn is_resolved(breakpoint: &Breakpoint) -> bool {
     !breakpoint.sites.is_empty()
         || !breakpoint.host_sites.is_empty()
-        || matches!(breakpoint.request.location, Location::Value { .. })
+        || matches!(breakpoint.request.location, LocationSpec::Value { .. })
 }
 
 impl Adapter {
@@ -113,7 +113,7 @@ impl Adapter {
         let expression = self.select_variable(variable)?;
         let session = self.session()?;
         let is_on_host = session.host_threads(false)?.iter().any(|thread| thread.is_selected);
-        if session.kind() != Kind::Virtual || is_on_host {
+        if session.kind() != GpuKind::Virtual || is_on_host {
             let description = "Only the virtual GPU has data breakpoints.".into();
             return Ok(ResponseBody::DataBreakpointInfo { data_id: None, description, access_types: Vec::new() });
         }
@@ -144,13 +144,15 @@ impl Adapter {
         let location = match location {
             RequestedLocation::Line(line) => {
                 let file = if let BreakpointGroup::Lines(file) = group { Some(file.clone()) } else { None };
-                Location::Line { file, number: self.client.line_from_editor(line) }
+                LocationSpec::Line { file, number: self.client.line_from_editor(line) }
             }
-            RequestedLocation::Function(name) => Location::Function(name),
-            RequestedLocation::Instruction(address) => Location::Address(Pc(address)),
-            RequestedLocation::Data { expression, access } => {
-                Location::Value { expression, reads: access != DataAccess::Write, writes: access != DataAccess::Read }
-            }
+            RequestedLocation::Function(name) => LocationSpec::Function(name),
+            RequestedLocation::Instruction(address) => LocationSpec::Address(Pc(address)),
+            RequestedLocation::Data { expression, access } => LocationSpec::Value {
+                expression,
+                reads: access != DataAccess::Write,
+                writes: access != DataAccess::Read,
+            },
         };
         let request = BreakpointRequest { condition, hit_condition, log, ..BreakpointRequest::at(location) };
         let added = self.session().and_then(|session| Ok(session.add_breakpoint(request)?));

@@ -4,7 +4,7 @@ use super::Adapter;
 use crate::messages::memory::DisassembleArguments;
 use crate::messages::responses::{DapInstruction, DapSource, PresentationHint, ResponseBody};
 use anyhow::Result;
-use warpstep_protocol::{Instruction, Language, Location, Pc};
+use warpstep_protocol::{AssemblyLanguage, DisassembledInstruction, LocationSpec, Pc};
 
 impl Adapter {
     /// Describes a file that the debug information names, with the path that it has on this machine.
@@ -29,8 +29,10 @@ impl Adapter {
     /// invalid.
     pub fn disassemble(&mut self, arguments: DisassembleArguments) -> Result<ResponseBody> {
         let DisassembleArguments { address, instruction_offset, instruction_count } = arguments;
-        let function =
-            self.session()?.disassemble(Location::Address(Pc(address)), Language::Native).unwrap_or_default();
+        let function = self
+            .session()?
+            .disassemble(LocationSpec::Address(Pc(address)), AssemblyLanguage::Native)
+            .unwrap_or_default();
         let instruction_size = Pc(0).plus(1).0 as i64;
         let describe = |index: i64| {
             let pc = Pc(address.wrapping_add_signed((i64::from(instruction_offset) + index) * instruction_size));
@@ -46,7 +48,10 @@ impl Adapter {
         Ok(ResponseBody::Disassemble { instructions: (0..instruction_count).map(describe).collect() })
     }
 
-    fn describe_instruction(&self, Instruction { pc, ptx, sass, line, labels, .. }: &Instruction) -> DapInstruction {
+    fn describe_instruction(
+        &self,
+        DisassembledInstruction { pc, ptx, sass, line, labels, .. }: &DisassembledInstruction,
+    ) -> DapInstruction {
         DapInstruction {
             address: pc.to_string(),
             instruction: sass.as_ref().or(ptx.as_ref()).cloned().unwrap_or_default(),

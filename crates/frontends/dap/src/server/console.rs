@@ -6,7 +6,7 @@ use crate::messages::requests::CompletionsArguments;
 use crate::messages::responses::{CompletionItem, ResponseBody, ValueDetails};
 use anyhow::Result;
 use warpstep_console::{Completer, Resumption, render};
-use warpstep_protocol::{Reason, Stop, Thread};
+use warpstep_protocol::{Stop, StopReason, ThreadCoordinates};
 
 impl Debuggee {
     /// Runs a text command, and returns its result and its output. A command that fails may have output too.
@@ -16,7 +16,7 @@ impl Debuggee {
         (result, render::without_colour(&String::from_utf8_lossy(&output)))
     }
 
-    fn thread_in_focus(&self) -> Option<Thread> {
+    fn thread_in_focus(&self) -> Option<ThreadCoordinates> {
         self.session.focus().ok().map(|focus| focus.thread)
     }
 }
@@ -79,7 +79,8 @@ impl Adapter {
         debuggee.console.take_last_stop();
         let (result, output) = debuggee.execute(command);
         // A script may have killed the program after its last stop.
-        let is_current = |stop: &Stop| matches!(stop.reason, Reason::Exited { .. }) || debuggee.session.is_running();
+        let is_current =
+            |stop: &Stop| matches!(stop.reason, StopReason::Exited { .. }) || debuggee.session.is_running();
         let stop = debuggee.console.take_last_stop().filter(is_current);
         self.connection.forward_output();
         self.connection.send_lines(OutputCategory::Console, &output);
@@ -87,7 +88,7 @@ impl Adapter {
             self.connection.send_lines(OutputCategory::Stderr, &format!("{error:#}"));
         }
         // The command's output has the notes about the stop, so they must not be shown again.
-        Ok(stop.map(|stop| Stop { new_focus: None, narrows_breakpoints: false, changes: Vec::new(), ..stop }))
+        Ok(stop.map(|stop| Stop { new_focus: None, narrows_breakpoints: false, watchpoint_hits: Vec::new(), ..stop }))
     }
 
     pub fn completions(&mut self, arguments: CompletionsArguments) -> Result<ResponseBody> {

@@ -5,7 +5,7 @@ use crate::messages::breakpoints::ExceptionFilter;
 use crate::messages::responses::{DapBreakpoint, ExceptionBreakMode, ResponseBody};
 use anyhow::{Context, Result};
 use warpstep_console::render;
-use warpstep_protocol::{Kind, Reason, Settings};
+use warpstep_protocol::{GpuKind, Settings, StopReason};
 
 #[derive(Default)]
 pub struct ExceptionFilters {
@@ -30,7 +30,7 @@ impl Adapter {
         let session = self.session()?;
         let failed_calls_error =
             session.change_settings(Settings { stops_at_failed_calls, ..session.settings() }).err();
-        let can_check = session.kind() == Kind::Virtual && self.launch.owns_program();
+        let can_check = session.kind() == GpuKind::Virtual && self.launch.owns_program();
         if can_check {
             self.backend.stop_at_findings(stops_at_findings);
         }
@@ -55,13 +55,13 @@ impl Adapter {
     }
 
     /// Returns the exception that a stop is for, if it is for one.
-    pub fn exception(&self, reason: &Reason) -> Option<Exception> {
+    pub fn exception(&self, reason: &StopReason) -> Option<Exception> {
         let (name, description) = match reason {
-            Reason::Present(reason) => return self.exception(reason),
-            Reason::Fault(report) => (report.title.clone(), render::fault(report)),
-            Reason::Finding(finding) => (finding.kind.to_string(), (self.services.describe_finding)(finding)),
-            Reason::CallFailed { call, error } => (error.clone(), format!("{call} failed with {error}")),
-            Reason::Signal(signal) => ("signal".into(), format!("The host received signal {signal}")),
+            StopReason::Present(reason) => return self.exception(reason),
+            StopReason::Fault(report) => (report.title.clone(), render::fault(report)),
+            StopReason::Finding(finding) => (finding.kind.to_string(), (self.services.describe_finding)(finding)),
+            StopReason::CallFailed { call, error } => (error.clone(), format!("{call} failed with {error}")),
+            StopReason::Signal(signal) => ("signal".into(), format!("The host received signal {signal}")),
             _ => return None,
         };
         Some(Exception { name, description: render::without_colour(&description) })

@@ -9,7 +9,7 @@ use crate::messages::responses::ResponseBody;
 use anyhow::{Result, bail, ensure};
 use std::sync::atomic::Ordering::SeqCst;
 use warpstep_console::Resumption;
-use warpstep_protocol::{Exit, Kind, Motion, Reason, Stop};
+use warpstep_protocol::{GpuKind, Motion, ProgramExit, Stop, StopReason};
 
 fn motion_for(kind: ResumeKind, granularity: Option<SteppingGranularity>) -> Motion {
     let by_instruction = granularity == Some(SteppingGranularity::Instruction);
@@ -56,7 +56,7 @@ impl Adapter {
         self.ensure_stopped()?;
         let thread = arguments.thread_id.unwrap_or(GPU_THREAD);
         let motion = motion_for(kind, arguments.granularity);
-        if matches!(motion, Motion::Reverse(_)) && self.session()?.kind() != Kind::Virtual {
+        if matches!(motion, Motion::Reverse(_)) && self.session()?.kind() != GpuKind::Virtual {
             bail!("No GPU runs backwards; set \"target\" to \"virtual\".");
         }
         // When the thread in focus has exited, the GPU has no frame to select.
@@ -129,7 +129,7 @@ impl Adapter {
         }
         status.threads = threads;
         status.run_mode = Some(mode);
-        self.signals.nudge.store(false, SeqCst);
+        self.signals.transparent.store(false, SeqCst);
         self.signals.interrupt.store(std::mem::take(&mut status.wants_pause), SeqCst);
         drop(status);
         self.references.expire();
@@ -144,7 +144,7 @@ impl Adapter {
         let mut status = self.status.lock();
         status.run_mode = None;
         // The user does not see a transparent interrupt, so a pause that came with one is still due.
-        status.wants_pause &= matches!(result, Ok(Some(Stop { reason: Reason::Nudged, .. })));
+        status.wants_pause &= matches!(result, Ok(Some(Stop { reason: StopReason::TransparentInterrupt, .. })));
         drop(status);
         self.connection.forward_output();
         match result {
@@ -153,7 +153,7 @@ impl Adapter {
             Err(error) => self.connection.send_lines(OutputCategory::Important, &format!("{error:#}")),
         }
         self.follow_up =
-            Some(if self.has_program() { FollowUp::RefreshStop } else { FollowUp::ReportExit(Exit::Unknown) });
+            Some(if self.has_program() { FollowUp::RefreshStop } else { FollowUp::ReportExit(ProgramExit::Unknown) });
     }
 }
 

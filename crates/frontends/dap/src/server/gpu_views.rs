@@ -4,16 +4,17 @@
 use super::Adapter;
 use crate::messages::gpu_views::{
     ElementsArguments, ExpressionRow, FocusArguments, GpuOverview, LaneActivity, LaneColumn, LaneTable, LanesArguments,
-    RunningKernel, WarpSummary, WhyArguments,
+    RunningKernel, WarpRow, WhyArguments,
 };
 use crate::messages::responses::ResponseBody;
 use anyhow::Result;
 use warpstep_protocol::{
-    Coordinates, Debugger, Filter, Focus, KernelState, Thread, ThreadValue, ValueStatus, Wait, WarpState,
+    Coordinates, Debugger, Focus, KernelState, ThreadCoordinates, ThreadFilter, ThreadValue, ValueStatus, WaitReason,
+    WarpSummary,
 };
 
-fn threads_at(coordinates: Coordinates) -> Filter {
-    Filter { coordinates, breakpoint: None }
+fn threads_at(coordinates: Coordinates) -> ThreadFilter {
+    ThreadFilter { coordinates, breakpoint: None }
 }
 
 pub fn overview(session: &dyn Debugger) -> GpuOverview {
@@ -26,7 +27,7 @@ pub fn overview(session: &dyn Debugger) -> GpuOverview {
         grid: launch.grid,
         block: launch.block,
     };
-    let blocks = session.blocks(Filter::default()).unwrap_or_default();
+    let blocks = session.blocks(ThreadFilter::default()).unwrap_or_default();
     GpuOverview {
         focus: focus.map(|focus| focus.thread),
         kernels: kernels.into_iter().map(describe).collect(),
@@ -39,7 +40,7 @@ pub fn warps(session: &dyn Debugger, block: [u32; 3]) -> Result<ResponseBody> {
     Ok(ResponseBody::Warps { warps: warps.into_iter().filter_map(|warp| describe_warp(session, warp)).collect() })
 }
 
-fn describe_warp(session: &dyn Debugger, warp: WarpState) -> Option<WarpSummary> {
+fn describe_warp(session: &dyn Debugger, warp: WarpSummary) -> Option<WarpRow> {
     let first_active_lane = Coordinates {
         sm: Some(warp.id.sm),
         warp: Some(warp.id.slot),
@@ -47,13 +48,13 @@ fn describe_warp(session: &dyn Debugger, warp: WarpState) -> Option<WarpSummary>
         ..Coordinates::default()
     };
     let threads = session.threads(threads_at(first_active_lane)).ok()?.pop()?;
-    let state = match (threads.what.waits_for, warp.divergent.count_ones()) {
-        (Some(Wait::Barrier(id)), _) => format!("waits at barrier {id}"),
-        (Some(Wait::Lanes), _) => "waits for other lanes".into(),
+    let state = match (threads.common.waits_for, warp.divergent.count_ones()) {
+        (Some(WaitReason::Barrier(id)), _) => format!("waits at barrier {id}"),
+        (Some(WaitReason::Lanes), _) => "waits for other lanes".into(),
         (None, 0) => "ready".into(),
         (None, divergent) => format!("{divergent} more elsewhere"),
     };
-    Some(WarpSummary {
+    Some(WarpRow {
         first: threads.first,
         lanes: warp.active.count_ones(),
         place: warp.site.line.map_or(warp.site.function, |line| line.to_string()),
@@ -65,7 +66,7 @@ fn describe_warp(session: &dyn Debugger, warp: WarpState) -> Option<WarpSummary>
 /// Returns an expression's value in each lane of the warp in focus.
 fn values_by_lane(session: &dyn Debugger, expression: &str) -> warpstep_protocol::Result<Vec<ThreadValue>> {
     let ranges = session.evaluate_across(expression, None, false)?;
-    Ok(ranges.into_iter().flat_map(|range| std::iter::repeat_n(range.what, range.count as usize)).collect())
+    Ok(ranges.into_iter().flat_map(|range| std::iter::repeat_n(range.common, range.count as usize)).collect())
 }
 
 fn lane_activity(value: &ThreadValue) -> LaneActivity {
@@ -94,7 +95,7 @@ fn lane_table(session: &dyn Debugger, mut expressions: Vec<String>) -> Result<La
     let position_of_lane_0 = launch.block.position(focus.thread).unwrap_or(0) - u64::from(lane.index);
     // A lane's status and line come with any value, and a constant is the cheapest to ask for.
     let columns = (position_of_lane_0..).zip(values_by_lane(session, "0")?).map(|(position, value)| {
-        let thread = Thread { block: focus.block, thread: launch.block.index(position) };
+        let thread = ThreadCoordinates { block: focus.block, thread: launch.block.index(position) };
         LaneColumn { thread, state: lane_activity(&value), has_focus: thread == focus }
     });
     let rows = expressions.into_iter().map(|expression| lane_row(session, expression));

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 use warpstep_console::Console;
 use warpstep_protocol::{
-    Breakpoint, BreakpointChange, BreakpointRequest, Debugger, Error, Exit, Location, Settings, Stop,
+    Breakpoint, BreakpointChange, BreakpointRequest, Debugger, Error, LocationSpec, ProgramExit, Settings, Stop,
 };
 
 #[derive(Default)]
@@ -136,8 +136,10 @@ impl Adapter {
             StopAtEntry::WithoutBreakpoints => !self.session()?.breakpoints().iter().any(can_stop),
         };
         if stops_at_entry {
-            let request =
-                BreakpointRequest { is_temporary: true, ..BreakpointRequest::at(Location::Function("main".into())) };
+            let request = BreakpointRequest {
+                is_temporary: true,
+                ..BreakpointRequest::at(LocationSpec::Function("main".into()))
+            };
             self.launch.entry_breakpoint = Some(self.session()?.add_breakpoint(request)?.number);
         }
         self.follow_up = Some(match self.launch.first_stop.take() {
@@ -163,7 +165,7 @@ impl Adapter {
         let has_lost_terminal = prepared.given.terminal.is_some() && self.terminal.is_none();
         if has_lost_terminal || self.launch.launched.as_ref() != Some(&prepared) {
             self.replace_session(prepared)
-                .inspect_err(|_| self.follow_up = Some(FollowUp::ReportExit(Exit::Unknown)))?;
+                .inspect_err(|_| self.follow_up = Some(FollowUp::ReportExit(ProgramExit::Unknown)))?;
         }
         self.schedule_start()
     }

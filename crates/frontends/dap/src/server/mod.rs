@@ -34,7 +34,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, channel};
 use warpstep_console::{Console, Services};
-use warpstep_protocol::{Debugger, Exit, Motion, Signals, Stop};
+use warpstep_protocol::{Debugger, InterruptFlags, Motion, ProgramExit, Stop};
 
 /// Work that must wait until the response to its request has been sent.
 enum FollowUp {
@@ -49,7 +49,7 @@ enum FollowUp {
     RefreshStop,
     /// Has the editor fetch values again, because some may have been assigned.
     InvalidateVariables,
-    ReportExit(Exit),
+    ReportExit(ProgramExit),
 }
 
 /// A session, with the console that runs text commands on it.
@@ -64,7 +64,7 @@ struct Adapter {
     services: Services,
     connection: Arc<EditorConnection>,
     status: SharedStatus,
-    signals: Signals,
+    signals: InterruptFlags,
     incoming: Receiver<Incoming>,
     /// Messages that were taken from `incoming` ahead of their turn.
     backlog: VecDeque<Incoming>,
@@ -95,7 +95,7 @@ pub fn serve(
     connection: Arc<EditorConnection>,
     backend: Box<dyn Backend>,
     services: Services,
-    signals: Signals,
+    signals: InterruptFlags,
 ) {
     let (queue, incoming) = channel();
     let status = SharedStatus::default();

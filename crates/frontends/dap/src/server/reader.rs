@@ -9,7 +9,7 @@ use std::io::BufRead;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use warpstep_protocol::Signals;
+use warpstep_protocol::InterruptFlags;
 
 /// How the program is running.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +47,7 @@ impl SharedStatus {
 pub struct RequestReader {
     pub connection: Arc<EditorConnection>,
     pub status: SharedStatus,
-    pub signals: Signals,
+    pub signals: InterruptFlags,
     pub queue: Sender<Incoming>,
 }
 
@@ -63,7 +63,7 @@ impl RequestReader {
         // The lock keeps the main thread from resuming the program and clearing these flags before it sees the queue.
         let _status = self.status.lock();
         let _ = self.queue.send(Incoming::EndOfInput);
-        self.signals.nudge.store(true, SeqCst);
+        self.signals.transparent.store(true, SeqCst);
         self.signals.interrupt.store(true, SeqCst);
     }
 
@@ -84,7 +84,7 @@ impl RequestReader {
             (Ok(DapRequest::Pause), _) => {
                 respond(request.header, Ok(ResponseBody::Empty));
                 status.wants_pause = true;
-                self.signals.nudge.store(false, SeqCst);
+                self.signals.transparent.store(false, SeqCst);
                 self.signals.interrupt.store(true, SeqCst);
             }
             // New breakpoints wait for the end of a step.
@@ -101,7 +101,7 @@ impl RequestReader {
                 ),
                 Some(mode),
             ) => {
-                self.signals.nudge.store(mode == RunMode::Continuing && !status.wants_pause, SeqCst);
+                self.signals.transparent.store(mode == RunMode::Continuing && !status.wants_pause, SeqCst);
                 self.signals.interrupt.store(true, SeqCst);
                 enqueue(request);
             }
@@ -145,12 +145,16 @@ mod tests {
         let reader = RequestReader {
             connection: Arc::new(EditorConnection::new(Box::new(sink()), captured)),
             status: SharedStatus(Arc::new(Mutex::new(status))),
-            signals: Signals::default(),
+            signals: InterruptFlags::default(),
             queue,
         };
         let content = DapRequest::parse(command, &arguments);
         reader.route(ReceivedRequest { header: RequestHeader::default(), content });
-        match (queued.try_recv().is_ok(), reader.signals.interrupt.load(SeqCst), reader.signals.nudge.load(SeqCst)) {
+        match (
+            queued.try_recv().is_ok(),
+            reader.signals.interrupt.load(SeqCst),
+            reader.signals.transparent.load(SeqCst),
+        ) {
             (false, false, _) => Routing::Answered,
             (true, false, _) => Routing::Queued,
             (false, true, _) => Routing::AnsweredWithInterrupt,

@@ -5,16 +5,16 @@ use super::stack::{GPU_THREAD, stopped_thread};
 use super::{Adapter, FollowUp};
 use crate::messages::events::{DapEvent, OutputCategory, StoppedEvent, StoppedReason};
 use warpstep_console::render;
-use warpstep_protocol::{Motion, Reason, Stop};
+use warpstep_protocol::{Motion, Stop, StopReason};
 
 impl Adapter {
     pub fn handle_stop(&mut self, stop: Stop) {
-        if let Reason::Exited { exit, .. } = stop.reason {
+        if let StopReason::Exited { exit, .. } = stop.reason {
             self.follow_up = Some(FollowUp::ReportExit(exit));
         } else if let Some(reason) = self.reason_to_report(&stop.reason) {
             self.report_stop(stop, reason);
         } else {
-            if let Reason::Fault(report) = &stop.reason {
+            if let StopReason::Fault(report) = &stop.reason {
                 let text = render::without_colour(&render::fault(report));
                 self.connection.send_lines(OutputCategory::Stderr, &format!("warpstep: {text}"));
             }
@@ -23,35 +23,37 @@ impl Adapter {
     }
 
     /// Returns the protocol's word for a stop, or `None` if the program should continue without the user seeing it.
-    fn reason_to_report(&self, reason: &Reason) -> Option<StoppedReason> {
+    fn reason_to_report(&self, reason: &StopReason) -> Option<StoppedReason> {
         match reason {
-            Reason::Nudged => None,
-            Reason::Interrupted => Some(StoppedReason::Pause),
+            StopReason::TransparentInterrupt => None,
+            StopReason::Interrupted => Some(StoppedReason::Pause),
             _ if self.is_terminating => None,
-            Reason::Fault(_) if self.exception_filters.ignores_faults => None,
+            StopReason::Fault(_) if self.exception_filters.ignores_faults => None,
             _ if self.exception(reason).is_some() => Some(StoppedReason::Exception),
-            Reason::Breakpoints(hits) if hits.iter().all(|hit| Some(hit.number) == self.launch.entry_breakpoint) => {
+            StopReason::Breakpoints(hits)
+                if hits.iter().all(|hit| Some(hit.number) == self.launch.entry_breakpoint) =>
+            {
                 Some(StoppedReason::Entry)
             }
-            Reason::Breakpoints(_) => Some(StoppedReason::Breakpoint),
-            Reason::Watchpoint => Some(StoppedReason::DataBreakpoint),
+            StopReason::Breakpoints(_) => Some(StoppedReason::Breakpoint),
+            StopReason::Watchpoint => Some(StoppedReason::DataBreakpoint),
             _ => Some(StoppedReason::Step),
         }
     }
 
     fn report_stop(&mut self, stop: Stop, reason: StoppedReason) {
         self.is_terminating = false;
-        if let Reason::Finding(finding) = &stop.reason {
+        if let StopReason::Finding(finding) = &stop.reason {
             self.connection.send_event(DapEvent::Finding(finding.clone()));
         }
         self.connection.send_lines(OutputCategory::Console, &render::without_colour(&render::stop_notes(&stop)));
-        let breakpoints = if let Reason::Breakpoints(hits) = &stop.reason { &hits[..] } else { &[] };
-        let hits = breakpoints.iter().chain(stop.changes.iter().map(|hit| &hit.watchpoint));
+        let breakpoints = if let StopReason::Breakpoints(hits) = &stop.reason { &hits[..] } else { &[] };
+        let hits = breakpoints.iter().chain(stop.watchpoint_hits.iter().map(|hit| &hit.watchpoint));
         let event = StoppedEvent {
             hit_breakpoint_ids: Some(hits.filter_map(|hit| self.breakpoints.id_of(hit.number)).collect()),
             text: self.exception(&stop.reason).map(|exception| exception.name),
             description: match stop.reason {
-                Reason::ThreadExited => Some("The thread in focus has exited"),
+                StopReason::ThreadExited => Some("The thread in focus has exited"),
                 _ => stop.is_past.then_some("Paused in the past"),
             },
             ..StoppedEvent::new(reason, stopped_thread(&stop))

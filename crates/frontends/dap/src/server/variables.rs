@@ -10,7 +10,7 @@ use crate::messages::responses::{DapScope, DapVariable, PresentationHint, Respon
 use anyhow::{Context, Result, bail, ensure};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
-use warpstep_protocol::Inspected;
+use warpstep_protocol::InspectedValue;
 
 /// One response has at most this many of an array's elements.
 const MAX_ELEMENTS: u64 = 1 << 18;
@@ -96,7 +96,7 @@ impl Adapter {
         Ok(container)
     }
 
-    fn read_children(&mut self, contents: &ContainerContents, range: Range<u64>) -> Result<Vec<Inspected>> {
+    fn read_children(&mut self, contents: &ContainerContents, range: Range<u64>) -> Result<Vec<InspectedValue>> {
         let session = self.session()?;
         let all = match contents {
             ContainerContents::Elements { array, length } => {
@@ -107,7 +107,7 @@ impl Adapter {
             ContainerContents::Registers => {
                 let read_register = |name: String| {
                     let value = session.inspect(&format!("${}", name.trim_start_matches('%'))).ok()?;
-                    Some(Inspected { name, ..value })
+                    Some(InspectedValue { name, ..value })
                 };
                 session.register_names()?.into_iter().filter_map(read_register).collect()
             }
@@ -115,7 +115,7 @@ impl Adapter {
         Ok(all.into_iter().take(range.end as usize).skip(range.start as usize).collect())
     }
 
-    fn read_elements(&mut self, array: &str, range: Range<u64>) -> Result<Vec<Inspected>> {
+    fn read_elements(&mut self, array: &str, range: Range<u64>) -> Result<Vec<InspectedValue>> {
         ensure!(
             range.end.saturating_sub(range.start) <= MAX_ELEMENTS,
             "At most {MAX_ELEMENTS} elements can be listed at once; look at a part, such as {array}[0]@1000."
@@ -132,14 +132,14 @@ impl Adapter {
     }
 
     /// Describes a value as the response to `evaluate`.
-    pub fn describe_result(&mut self, frame_id: Option<usize>, value: Inspected) -> ResponseBody {
+    pub fn describe_result(&mut self, frame_id: Option<usize>, value: InspectedValue) -> ResponseBody {
         let DapVariable { value, details } = self.describe_variable(frame_id, value);
         ResponseBody::Evaluate { result: value, details }
     }
 
     /// Also gives out the references by which the editor can expand the value and read its memory.
-    fn describe_variable(&mut self, frame_id: Option<usize>, value: Inspected) -> DapVariable {
-        let Inspected { name, expression, value, ty, parts, is_array, address } = value;
+    fn describe_variable(&mut self, frame_id: Option<usize>, value: InspectedValue) -> DapVariable {
+        let InspectedValue { name, expression, value, ty, parts, is_array, address } = value;
         if let Some(address) = address {
             let is_on_host = self.is_host_frame(frame_id);
             self.references.is_host_address.insert(address, is_on_host);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::sync::Mutex;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 /// The inputs of each compilation or link, by the hash of its output.
 static SOURCES: Mutex<BTreeMap<u64, Vec<Vec<u8>>>> = Mutex::new(BTreeMap::new());
@@ -29,7 +29,7 @@ pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
 
 /// Like [`sources_of`], for the image in a file.
 pub fn sources_of_file(path: UserString) -> CudaResult<Vec<Vec<u8>>> {
-    std::fs::read(path.read()?).map(sources_of).map_err(|_| Status::FileNotFound)
+    std::fs::read(path.read()?).map(sources_of).map_err(|_| CudaError::FileNotFound)
 }
 
 /// Finds a kernel's PTX in Triton's cache. Triton's cubins carry their PTX too, but without line information.

@@ -6,7 +6,7 @@
 
 use super::image_sources::sources_of;
 use crate::process::{CudaResult, LoadedFile, UserPtr, UserString, loaded_files};
-use warpstep_fatbin::Kind;
+use warpstep_fatbin::EntryKind;
 
 /// A fat binary wrapper, a fat binary, a cubin, or PTX text that ends in a NUL.
 pub enum ModuleImage {}
@@ -92,7 +92,7 @@ impl FatbinWrapper {
     /// Returns the architectures of the module's PTX, and those of its machine code.
     pub fn architectures(self, files: &[LoadedFile]) -> (Vec<u32>, Vec<u32>) {
         let [ptx, cubins] = view_fatbin(self.linked, files, |image| {
-            [Kind::Ptx, Kind::Cubin].map(|kind| warpstep_fatbin::architectures(image, kind))
+            [EntryKind::Ptx, EntryKind::Cubin].map(|kind| warpstep_fatbin::architectures(image, kind))
         });
         // The device linker keeps only machine code, but that says what the objects were linked for.
         (if self.objects().is_empty() { ptx } else { cubins.clone() }, cubins)

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::process::{CudaResult, UserPtr};
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 /// A kernel's arguments, in either of the two ways in which CUDA accepts them.
 #[repr(C)]
@@ -26,7 +26,7 @@ fn read_packed(extra: UserPtr<ExtraOptions>) -> CudaResult<Vec<u8>> {
         let value_offset = |wanted| {
             let tags = (0..).step_by(16).map(|offset| (offset, extra.field::<u64>(offset).read().unwrap_or(0)));
             let found = tags.take_while(|&(_, tag)| tag != 0).find(|&(_, tag)| tag == wanted);
-            found.map(|(offset, _)| offset + 8).ok_or(Status::InvalidValue)
+            found.map(|(offset, _)| offset + 8).ok_or(CudaError::InvalidValue)
         };
         let buffer: UserPtr<u8> = extra.field(value_offset(BUFFER)?).read()?;
         let size: UserPtr<u64> = extra.field(value_offset(SIZE)?).read()?;
@@ -141,7 +141,7 @@ mod tests {
         let size = 3u64;
         let extra = [2, &raw const size as u64, 1, buffer.as_ptr() as u64, 0];
         assert_eq!(pack(None, Some(&extra), &[(0, 3)]), Ok(vec![1, 2, 3]));
-        assert_eq!(pack(None, Some(&extra[2..]), &[(0, 3)]), Err(Status::InvalidValue));
+        assert_eq!(pack(None, Some(&extra[2..]), &[(0, 3)]), Err(CudaError::InvalidValue));
     }
 
     #[test]

@@ -10,9 +10,9 @@
 
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
-pub type CudaResult<T = ()> = Result<T, Status>;
+pub type CudaResult<T = ()> = Result<T, CudaError>;
 
 /// A `const T*` of the caller's. The address need not be aligned.
 #[repr(transparent)]
@@ -69,7 +69,7 @@ impl<T, Access> UserPtr<T, Access> {
 
     /// Fails as CUDA does when a required pointer is null. So do all methods that access memory.
     pub fn non_null(self) -> CudaResult<Self> {
-        if self.is_null() { Err(Status::InvalidValue) } else { Ok(self) }
+        if self.is_null() { Err(CudaError::InvalidValue) } else { Ok(self) }
     }
 }
 
@@ -154,7 +154,7 @@ impl UserString {
 
     pub fn read(self) -> CudaResult<String> {
         if self.0 == 0 {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
         // SAFETY: the type's invariant.
         Ok(unsafe { CStr::from_ptr(self.0 as *const c_char) }.to_string_lossy().into_owned())
@@ -168,13 +168,13 @@ mod tests {
     #[test]
     fn a_null_pointer_is_an_invalid_value_and_never_dereferenced() {
         let null = InOut::<u32>::NULL;
-        assert_eq!(null.read(), Err(Status::InvalidValue));
-        assert_eq!(null.write(1), Err(Status::InvalidValue));
-        assert_eq!(UserString::NULL.read(), Err(Status::InvalidValue));
+        assert_eq!(null.read(), Err(CudaError::InvalidValue));
+        assert_eq!(null.write(1), Err(CudaError::InvalidValue));
+        assert_eq!(UserString::NULL.read(), Err(CudaError::InvalidValue));
         // SAFETY: the pointer is null.
         unsafe {
-            assert_eq!(null.field::<u32>(16).read(), Err(Status::InvalidValue));
-            assert_eq!(null.read_array(1), Err(Status::InvalidValue));
+            assert_eq!(null.field::<u32>(16).read(), Err(CudaError::InvalidValue));
+            assert_eq!(null.read_array(1), Err(CudaError::InvalidValue));
             assert_eq!(null.read_array(0), Ok(vec![]));
             assert_eq!(null.read_until(|_| false), []);
         }

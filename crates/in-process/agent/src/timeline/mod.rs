@@ -9,13 +9,15 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, Once};
-use warpstep_agent_protocol::activity::{ACTIVITY_VARIABLE, Batch, Label, Place, Record, now};
+use warpstep_agent_protocol::activity::{
+    ACTIVITY_VARIABLE, ActivityBatch, ActivityLabel, ActivityRecord, ActivityTrack, now,
+};
 use warpstep_agent_protocol::wire;
 
 static PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::var_os(ACTIVITY_VARIABLE).map(PathBuf::from));
 /// The process that has a thread to flush [`BUFFER`]. Any other, such as its child after a fork, writes at once.
 static BUFFERING_PROCESS: AtomicU32 = AtomicU32::new(0);
-static BUFFER: Mutex<Option<Batch>> = Mutex::new(None);
+static BUFFER: Mutex<Option<ActivityBatch>> = Mutex::new(None);
 
 thread_local! {
     /// The correlation id for the next span that this thread ends.
@@ -27,7 +29,7 @@ pub fn is_enabled() -> bool {
 }
 
 /// Appends a batch with one write, so that the batches of several processes do not mix.
-pub fn write_batch(mut batch: Batch) {
+pub fn write_batch(mut batch: ActivityBatch) {
     let Some(path) = &*PATH else { return };
     batch.process = std::process::id();
     let file = std::fs::OpenOptions::new().append(true).open(path);
@@ -39,17 +41,17 @@ pub fn write_batch(mut batch: Batch) {
 }
 
 /// Lets `fill` add records to the timeline, if there is one.
-pub fn add_with(fill: impl FnOnce(&mut Batch)) {
+pub fn add_with(fill: impl FnOnce(&mut ActivityBatch)) {
     if is_buffering() {
         fill(lock(&BUFFER).get_or_insert_default());
     } else if is_enabled() {
-        let mut batch = Batch::default();
+        let mut batch = ActivityBatch::default();
         fill(&mut batch);
         write_batch(batch);
     }
 }
 
-pub fn add(record: Record) {
+pub fn add(record: ActivityRecord) {
     add_with(|batch| batch.records.push(record));
 }
 
@@ -67,13 +69,13 @@ pub fn flush() {
     buffered.into_iter().for_each(write_batch);
 }
 
-fn this_thread() -> Place {
-    Place::Thread(c_library::thread_id())
+fn this_thread() -> ActivityTrack {
+    ActivityTrack::Thread(c_library::thread_id())
 }
 
 /// A span on this thread's row of the timeline, which ends when this is dropped.
 pub struct SpanGuard {
-    label: Label,
+    label: ActivityLabel,
     start: u64,
 }
 
@@ -86,7 +88,7 @@ impl Drop for SpanGuard {
 
 /// Times a call to the virtual GPU, if there is a timeline.
 pub fn time_call(name: impl FnOnce() -> &'static str) -> Option<SpanGuard> {
-    is_enabled().then(|| SpanGuard { label: Label::Call(name().into()), start: now() })
+    is_enabled().then(|| SpanGuard { label: ActivityLabel::Call(name().into()), start: now() })
 }
 
 /// Gives the current call the next correlation id. Call this for each `HostEvent::Called`: the profiler counts those in
@@ -99,5 +101,5 @@ pub fn correlate_call() {
 /// Times warpstep's own work within the driver call that has this CUPTI correlation id.
 pub fn time_capture(correlation: u32) -> SpanGuard {
     CORRELATION.set(correlation);
-    SpanGuard { label: Label::Capture, start: now() }
+    SpanGuard { label: ActivityLabel::Capture, start: now() }
 }

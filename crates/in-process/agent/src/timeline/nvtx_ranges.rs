@@ -7,7 +7,7 @@ use super::{add, add_with, is_enabled, this_thread};
 use crate::process::{Out, UserPtr, UserString};
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use warpstep_agent_protocol::activity::{Label, Record, now};
+use warpstep_agent_protocol::activity::{ActivityLabel, ActivityRecord, now};
 
 /// The default domain is `None`.
 type Domain = Option<&'static String>;
@@ -78,20 +78,20 @@ thread_local! {
     static PUSHED: RefCell<Vec<(Domain, u64)>> = const { RefCell::new(Vec::new()) };
 }
 
-fn label(domain: Domain, text: String) -> Label {
-    Label::Range(domain.map(|domain| format!("{domain}: {text}")).unwrap_or(text))
+fn label(domain: Domain, text: String) -> ActivityLabel {
+    ActivityLabel::Range(domain.map(|domain| format!("{domain}: {text}")).unwrap_or(text))
 }
 
 extern "C" fn mark_in<M: Message>(domain: Domain, message: M) {
     add_with(|batch| batch.add(label(domain, message.text()), this_thread(), [now(); 2], 0));
 }
 
-fn open_range(label: Label) -> u64 {
+fn open_range(label: ActivityLabel) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let range = NEXT.fetch_add(1, Relaxed);
     add_with(|batch| {
         let span = batch.span(label, this_thread(), [now(), 0], 0);
-        batch.records.push(Record::Opened { range, span });
+        batch.records.push(ActivityRecord::Opened { range, span });
     });
     range
 }
@@ -101,7 +101,7 @@ extern "C" fn start_in<M: Message>(domain: Domain, message: M) -> u64 {
 }
 
 extern "C" fn end_in(_: Domain, range: u64) {
-    add(Record::Closed { range, end: now() });
+    add(ActivityRecord::Closed { range, end: now() });
 }
 
 fn depth(pushed: &[(Domain, u64)], domain: Domain) -> i32 {

@@ -4,7 +4,7 @@ use crate::process::give_up;
 use serde::de::DeserializeOwned;
 use std::io;
 use std::os::unix::net::UnixStream;
-use warpstep_agent_protocol::{Command, HostEvent, Launch, Question, Request, Welcome, wire};
+use warpstep_agent_protocol::{AgentQuery, AgentRequest, DeviceCommand, DeviceSetup, HostEvent, LaunchCommand, wire};
 
 pub struct Transport(UnixStream);
 
@@ -19,43 +19,53 @@ fn connection_lost(error: io::Error) -> ! {
 }
 
 /// Describes a request for the log, without the program's code and data.
-fn describe(request: &Request) -> String {
+fn describe(request: &AgentRequest) -> String {
     match request {
-        Request::Do(Command::LoadModule { module, fatbins }) => {
+        AgentRequest::Do(DeviceCommand::LoadModule { module, fatbins }) => {
             let bytes: usize = fatbins.iter().map(|fatbin| fatbin.len()).sum();
             format!("LoadModule {module}, {bytes} bytes")
         }
-        Request::Do(Command::Launch(Launch { module, device, kernel, grid, block, dynamic_shared, .. })) => format!(
+        AgentRequest::Do(DeviceCommand::Launch(LaunchCommand {
+            module,
+            device,
+            kernel,
+            grid,
+            block,
+            dynamic_shared,
+            ..
+        })) => format!(
             "Launch kernel {kernel} of module {module} on device {device}, <<<{grid:?}, {block:?}, {dynamic_shared}>>>"
         ),
-        Request::Do(Command::Allocate { address, allocation }) => format!("Allocate {address:#x}, {allocation:?}"),
-        Request::Do(Command::Free { address }) => format!("Free {address:#x}"),
-        Request::Do(Command::Copy { to, from }) => format!("Copy from {from} to {to}"),
-        Request::Do(Command::Fill { to, .. } | Command::Repeat { to, .. }) => format!("Fill {to}"),
-        Request::Do(command) => format!("{command:?}"),
-        Request::Host(HostEvent::NewCall(call)) => format!("a new call site of {}", call.name),
+        AgentRequest::Do(DeviceCommand::Allocate { address, allocation }) => {
+            format!("Allocate {address:#x}, {allocation:?}")
+        }
+        AgentRequest::Do(DeviceCommand::Free { address }) => format!("Free {address:#x}"),
+        AgentRequest::Do(DeviceCommand::Copy { to, from }) => format!("Copy from {from} to {to}"),
+        AgentRequest::Do(DeviceCommand::Fill { to, .. } | DeviceCommand::Repeat { to, .. }) => format!("Fill {to}"),
+        AgentRequest::Do(command) => format!("{command:?}"),
+        AgentRequest::Host(HostEvent::NewCall(call)) => format!("a new call site of {}", call.name),
         other => format!("{other:?}"),
     }
 }
 
 impl Transport {
     /// Greets warpstep on a new connection, and returns its reply too.
-    pub fn open(socket: UnixStream) -> io::Result<(Transport, Welcome)> {
-        wire::write(&socket, &Request::Ask(Question::Hello))?;
+    pub fn open(socket: UnixStream) -> io::Result<(Transport, DeviceSetup)> {
+        wire::write(&socket, &AgentRequest::Ask(AgentQuery::Hello))?;
         let setup = wire::read(&socket)?;
         tracing::debug!("connected to the virtual GPU: {setup:?}");
         Ok((Transport(socket), setup))
     }
 
     /// Returns without waiting for the request to be served.
-    pub fn send(&self, request: Request) {
+    pub fn send(&self, request: AgentRequest) {
         tracing::debug!("sending {}", describe(&request));
         wire::write(&self.0, &request).unwrap_or_else(|error| connection_lost(error));
     }
 
     /// `T` must be the type of reply that the query documents.
-    pub fn query<T: DeserializeOwned>(&self, query: Question) -> T {
-        self.send(Request::Ask(query));
+    pub fn query<T: DeserializeOwned>(&self, query: AgentQuery) -> T {
+        self.send(AgentRequest::Ask(query));
         wire::read(&self.0).unwrap_or_else(|error| connection_lost(error))
     }
 }

@@ -14,7 +14,7 @@ fn directory_with_old_file() -> (tempfile::TempDir, PathBuf) {
 #[test]
 fn an_unfinished_write_leaves_the_old_file_and_nothing_else() {
     let (directory, path) = directory_with_old_file();
-    Output::new(&path).unwrap().begin().unwrap().write_all(b"half").unwrap();
+    OutputFile::new(&path).unwrap().begin().unwrap().write_all(b"half").unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), "old");
     assert_eq!(directory.path().read_dir().unwrap().count(), 1);
 }
@@ -22,7 +22,7 @@ fn an_unfinished_write_leaves_the_old_file_and_nothing_else() {
 #[test]
 fn two_writers_do_not_mix() {
     let (_directory, path) = directory_with_old_file();
-    let output = Output::new(&path).unwrap();
+    let output = OutputFile::new(&path).unwrap();
     let mut first = output.begin().unwrap();
     first.write_all(b"first, ").unwrap();
     output.write("the second is longer").unwrap();
@@ -38,7 +38,7 @@ fn a_link_and_the_mode_stay() {
     symlink("report", &link).unwrap();
     for mode in [0o600, 0o666, 0o750] {
         fs::set_permissions(&path, PermissionsExt::from_mode(mode)).unwrap();
-        Output::new(&link).unwrap().write("new").unwrap();
+        OutputFile::new(&link).unwrap().write("new").unwrap();
         assert_eq!(path.metadata().unwrap().mode() & 0o777, mode);
     }
     assert!(link.is_symlink());
@@ -51,22 +51,22 @@ fn an_input_is_refused_under_any_name() {
     let [soft, hard, other] = ["soft", "hard", "other"].map(|name| directory.path().join(name));
     symlink(&path, &soft).and(fs::hard_link(&path, &hard)).and(fs::write(&other, "old")).unwrap();
     for name in [&path, &soft, &hard] {
-        let error = Output::new(name).unwrap().refuse_inputs([&other, &path]).unwrap_err();
+        let error = OutputFile::new(name).unwrap().refuse_inputs([&other, &path]).unwrap_err();
         assert!(error.to_string().contains("it is the input"), "{error}");
     }
-    Output::new(&path).unwrap().refuse_inputs([&other]).unwrap();
+    OutputFile::new(&path).unwrap().refuse_inputs([&other]).unwrap();
 }
 
 #[test]
 fn a_descriptor_is_appended_to() {
     let (_directory, path) = directory_with_old_file();
     let log = File::options().append(true).open(&path).unwrap();
-    Output::new(format!("/dev/fd/{}", log.as_raw_fd())).unwrap().write(", new").unwrap();
+    OutputFile::new(format!("/dev/fd/{}", log.as_raw_fd())).unwrap().write(", new").unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), "old, new");
 }
 
 #[test]
 fn a_failed_write_names_the_file() {
-    let error = Output::new("/dev/full").unwrap().write("text").unwrap_err();
+    let error = OutputFile::new("/dev/full").unwrap().write("text").unwrap_err();
     assert!(error.to_string().starts_with("cannot write /dev/full: No space left"), "{error}");
 }

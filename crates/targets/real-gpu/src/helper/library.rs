@@ -4,8 +4,8 @@
 //! with buffers at least as large as its size arguments say. All arguments are integers or pointers.
 #![allow(unsafe_code)]
 
-use crate::api::Slot;
-use crate::transport::{ApiCall, Argument, Reply};
+use crate::api::ApiFunction;
+use crate::transport::{ApiArgument, ApiCall, ApiReply};
 use crate::{Error, Result};
 use std::ffi::{CStr, c_void};
 
@@ -19,14 +19,14 @@ pub struct DriverLibrary(usize);
 #[derive(Clone, Copy)]
 pub struct ApiTable(usize);
 
-fn invoke(function: usize, arguments: &[Argument]) -> Reply {
+fn invoke(function: usize, arguments: &[ApiArgument]) -> ApiReply {
     let mut words = [0; 8];
     let mut outputs = Vec::new();
     for (word, argument) in words.iter_mut().zip(arguments) {
         *word = match argument {
-            Argument::Value(value) => *value,
-            Argument::In(bytes) => bytes.as_ptr() as u64,
-            Argument::Out(size) => outputs.push_mut(vec![0u8; *size as usize]).as_mut_ptr() as u64,
+            ApiArgument::Value(value) => *value,
+            ApiArgument::In(bytes) => bytes.as_ptr() as u64,
+            ApiArgument::Out(size) => outputs.push_mut(vec![0u8; *size as usize]).as_mut_ptr() as u64,
         };
     }
     let [a, b, c, d, e, f, g, h] = words;
@@ -36,7 +36,7 @@ fn invoke(function: usize, arguments: &[Argument]) -> Reply {
         bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         bytes.into()
     };
-    Reply { status, outputs: outputs.into_iter().map(trimmed).collect() }
+    ApiReply { status, outputs: outputs.into_iter().map(trimmed).collect() }
 }
 
 impl DriverLibrary {
@@ -57,7 +57,7 @@ impl DriverLibrary {
         }
     }
 
-    pub fn call(self, name: &CStr, arguments: &[Argument]) -> Result<Reply> {
+    pub fn call(self, name: &CStr, arguments: &[ApiArgument]) -> Result<ApiReply> {
         Ok(invoke(self.symbol(name)?, arguments))
     }
 
@@ -71,20 +71,20 @@ impl DriverLibrary {
 
 impl ApiTable {
     /// Takes the table from the reply of a successful `cudbgGetAPI`.
-    pub fn of(reply: &Reply) -> ApiTable {
+    pub fn of(reply: &ApiReply) -> ApiTable {
         ApiTable(reply.get(0))
     }
 
-    pub fn call(self, call: &ApiCall) -> Reply {
-        // SAFETY: every version that we accept has all the slots of `Slot`.
+    pub fn call(self, call: &ApiCall) -> ApiReply {
+        // SAFETY: every version that we accept has all the slots of `ApiFunction`.
         invoke(unsafe { (self.0 as *const usize).add(call.slot as usize).read() }, &call.arguments)
     }
 
     /// Registers the callback for new events. It runs on a thread of the library, and must not call the library.
-    pub fn on_event(self, callback: extern "C" fn(*mut c_void)) -> Reply {
+    pub fn on_event(self, callback: extern "C" fn(*mut c_void)) -> ApiReply {
         self.call(&ApiCall {
-            slot: Slot::setNotifyNewEventCallback41,
-            arguments: vec![Argument::Value(callback as usize as u64)],
+            slot: ApiFunction::setNotifyNewEventCallback41,
+            arguments: vec![ApiArgument::Value(callback as usize as u64)],
         })
     }
 }

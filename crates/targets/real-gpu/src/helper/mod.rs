@@ -11,9 +11,9 @@ mod start;
 
 pub use start::DriverInfo;
 
-use crate::api::{Slot, call, out};
+use crate::api::{ApiFunction, call, out};
 use crate::layout::ApiWarpState;
-use crate::transport::{ApiCall, Argument, Reply};
+use crate::transport::{ApiArgument, ApiCall, ApiReply};
 use crate::{Error, Result};
 use affinity::CpuAffinity;
 use attach::Attachment;
@@ -47,8 +47,8 @@ pub enum HelperResponse {
     Opened(Result<DriverInfo>),
     /// The value says whether an event will follow when the attach is complete.
     Started(Result<bool>),
-    Replies(Vec<Reply>),
-    Stepped(Reply),
+    Replies(Vec<ApiReply>),
+    Stepped(ApiReply),
     Done(Result),
     /// The API has events. The helper sends this without being asked.
     EventsPending,
@@ -105,8 +105,8 @@ impl HelperServer {
             HelperRequest::Start(pid) => respond(HelperResponse::Started(self.start(pid))),
             HelperRequest::Calls(calls) => {
                 match calls.first().map(|call| call.slot) {
-                    Some(Slot::readRegister) if calls.len() > 1 => self.affinity.pin_to_one_core(),
-                    Some(Slot::resumeDevice) => self.affinity.restore(),
+                    Some(ApiFunction::readRegister) if calls.len() > 1 => self.affinity.pin_to_one_core(),
+                    Some(ApiFunction::resumeDevice) => self.affinity.restore(),
                     _ => {}
                 }
                 respond(HelperResponse::Replies(calls.iter().map(|call| self.call(call)).collect()))
@@ -139,11 +139,11 @@ impl HelperServer {
         }
     }
 
-    fn call(&mut self, call: &ApiCall) -> Reply {
-        if let [Argument::Value(device), Argument::Value(address)] = call.arguments[..] {
+    fn call(&mut self, call: &ApiCall) -> ApiReply {
+        if let [ApiArgument::Value(device), ApiArgument::Value(address)] = call.arguments[..] {
             match call.slot {
-                Slot::setBreakpoint => drop(self.breakpoints.insert((device, address))),
-                Slot::unsetBreakpoint => drop(self.breakpoints.remove(&(device, address))),
+                ApiFunction::setBreakpoint => drop(self.breakpoints.insert((device, address))),
+                ApiFunction::unsetBreakpoint => drop(self.breakpoints.remove(&(device, address))),
                 _ => {}
             }
         }
@@ -153,10 +153,11 @@ impl HelperServer {
     /// A step returns only when a warp traps. So this halts the device, and sets breakpoints where the warps are.
     fn interrupt_step(&mut self) -> Result {
         let Some((step, thread)) = self.step.take().filter(|(_, thread)| !thread.is_finished()) else { return Ok(()) };
-        let [Argument::Value(device), Argument::Value(sm), Argument::Value(warps), ..] = step.arguments[..] else {
+        let [ApiArgument::Value(device), ApiArgument::Value(sm), ApiArgument::Value(warps), ..] = step.arguments[..]
+        else {
             return Ok(());
         };
-        let warps = if step.slot == Slot::singleStepWarp { u64::MAX } else { warps };
+        let warps = if step.slot == ApiFunction::singleStepWarp { u64::MAX } else { warps };
         self.table.call(&call!(suspendDevice(device)));
         let mut traps = BTreeSet::new();
         for slot in (0..u64::BITS).filter(|slot| warps >> slot & 1 == 1) {

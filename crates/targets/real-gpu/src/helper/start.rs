@@ -48,7 +48,7 @@ pub fn refusal(status: u32) -> Error {
 pub fn open() -> Result<(ApiTable, DriverInfo)> {
     let library = DriverLibrary::open()
         .ok_or_else(|| Error("no NVIDIA driver is installed: libcuda.so.1 cannot be loaded".into()))?;
-    let accepted = |reply: crate::Reply| if reply.status == 0 { Ok(reply) } else { Err(refusal(reply.status)) };
+    let accepted = |reply: crate::ApiReply| if reply.status == 0 { Ok(reply) } else { Err(refusal(reply.status)) };
     let reply = accepted(library.call(c"cudbgGetAPIVersion", &[out::<u32>(), out::<u32>(), out::<u32>()])?)?;
     let version @ [major, minor, _] = [0, 1, 2].map(|output| reply.get::<u32>(output));
     if (major, minor) < OLDEST_VERSION || major > NEWEST_MAJOR {

@@ -4,10 +4,10 @@ use super::LiveState;
 use crate::api::{call, out};
 use crate::gpu::{RealGpu, StateSource};
 use crate::host_stack::HostStack;
-use crate::transport::{ApiCall, Argument, Reply, Request, Response};
+use crate::transport::{ApiArgument, ApiCall, ApiReply, DriverRequest, DriverResponse};
 use crate::unwind::{RegisterPart, WordLocation};
 use warpstep_cubin::{MachineRegister, RegisterBank};
-use warpstep_gpu_interface::{Lane, Launch, Mask, Space, Unavailable, WarpId, lanes};
+use warpstep_gpu_interface::{ActiveLaunch, Lane, Mask, Space, Unavailable, WarpId, lanes};
 
 /// `CUDBG_ERROR_ADDRESS_NOT_IN_DEVICE_MEM`, for pinned memory and for managed memory that is on the host at present.
 const ON_HOST: u32 = 0x1e;
@@ -32,13 +32,13 @@ fn read_call(
 }
 
 impl LiveState {
-    fn call_if_possible(&self, call: ApiCall) -> Option<Reply> {
+    fn call_if_possible(&self, call: ApiCall) -> Option<ApiReply> {
         self.api.try_call(call).ok()?.ok()
     }
 
     /// The reply has the return addresses, the call depth, and the depth of calls within the driver.
-    fn read_calls(&self, Lane { warp: WarpId { device, sm, slot }, index }: Lane, capacity: u32) -> Option<Reply> {
-        let addresses = Argument::Out(u64::from(capacity) * 8);
+    fn read_calls(&self, Lane { warp: WarpId { device, sm, slot }, index }: Lane, capacity: u32) -> Option<ApiReply> {
+        let addresses = ApiArgument::Out(u64::from(capacity) * 8);
         self.call_if_possible(call!(readAllVirtualReturnAddresses(
             device,
             sm,
@@ -51,13 +51,14 @@ impl LiveState {
         )))
     }
 
-    fn access_host(&self, request: Request) -> Option<Reply> {
-        if let Ok(Response::Reply(reply)) = self.api.request(request) { reply.ok() } else { None }
+    fn access_host(&self, request: DriverRequest) -> Option<ApiReply> {
+        if let Ok(DriverResponse::Reply(reply)) = self.api.request(request) { reply.ok() } else { None }
     }
 
     /// Unlike a generic read, this needs no warp.
     pub fn read_global(&self, address: u64, size: usize) -> Option<Vec<u8>> {
-        let reply = self.call_if_possible(call!(readGlobalMemory(address, Argument::Out(size as u64), size as u32)))?;
+        let reply =
+            self.call_if_possible(call!(readGlobalMemory(address, ApiArgument::Out(size as u64), size as u32)))?;
         Some(reply.bytes(size))
     }
 
@@ -71,7 +72,9 @@ impl LiveState {
             _ => call!(writeGenericMemory(device, sm, slot, index, address, bytes, size)),
         });
         match reply.ok()? {
-            Reply { status: ON_HOST, .. } => self.access_host(Request::WriteHost(address, bytes.to_vec().into())),
+            ApiReply { status: ON_HOST, .. } => {
+                self.access_host(DriverRequest::WriteHost(address, bytes.to_vec().into()))
+            }
             reply => reply.ok(),
         }
         .map(drop)
@@ -87,7 +90,7 @@ impl LiveState {
         let predicates = || {
             let mut all: Predicates = self.call_if_possible(read_call(lane, register))?.get(0);
             *all.get_mut(number as usize)? = value & 1;
-            Some(Argument::from(bytemuck::bytes_of(&all)))
+            Some(ApiArgument::from(bytemuck::bytes_of(&all)))
         };
         self.registers.borrow_mut().remove(&(lane.warp, register));
         self.call_if_possible(match bank {
@@ -149,7 +152,7 @@ impl StateSource for LiveState {
         address: u64,
         size: usize,
     ) -> Option<Vec<u8>> {
-        let capacity = Argument::Out(size as u64);
+        let capacity = ApiArgument::Out(size as u64);
         let count = size as u32;
         let reply = self.api.try_call(match space {
             Space::Parameter => call!(readParamMemory(device, sm, slot, address, capacity, count)),
@@ -158,13 +161,13 @@ impl StateSource for LiveState {
             _ => call!(readGenericMemory(device, sm, slot, index, address, capacity, count)),
         });
         match reply.ok()? {
-            Reply { status: ON_HOST, .. } => self.access_host(Request::ReadHost(address, size as u64)),
+            ApiReply { status: ON_HOST, .. } => self.access_host(DriverRequest::ReadHost(address, size as u64)),
             reply => reply.ok(),
         }
         .map(|reply| reply.bytes(size))
     }
 
-    fn window(&self, &Launch { device, grid_id, entry, .. }: &Launch, space: Space) -> Option<u64> {
+    fn window(&self, &ActiveLaunch { device, grid_id, entry, .. }: &ActiveLaunch, space: Space) -> Option<u64> {
         let read = || {
             let (_, is_clustered) = self.grids.get(&(device, grid_id))?.as_ref()?;
             let mut cubins = self.modules.values().filter_map(|module| module.cubin.as_ref());

@@ -4,11 +4,11 @@ use super::{LiveState, LoadedModule};
 use crate::api::{ASYNCHRONOUS_QUEUE, SYNCHRONOUS_QUEUE, call, event, out, status};
 use crate::gpu::RealGpu;
 use crate::layout::{self, ContextEvent, FunctionsEvent, ImageEvent, KernelEvent};
-use crate::transport::Argument;
+use crate::transport::ApiArgument;
 use crate::{Error, Result};
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
-use warpstep_gpu_interface::{Event, MachineCode};
+use warpstep_gpu_interface::{GpuEvent, MachineCode};
 
 /// Marks the driver's own code, both as a `CUDBGKernelType` and as a bit of an image's properties.
 pub const SYSTEM_CODE: u32 = 1;
@@ -110,7 +110,7 @@ impl RealGpu<LiveState> {
             let Some(old) = module.cubin else { continue };
             self.source.installed.retain(|&(own_device, address)| own_device != device || old.find(address).is_none());
             self.cubins.retain(|(_, cubin)| !Arc::ptr_eq(cubin, &old));
-            self.source.queue.push_back(Event::CubinChanged { old: Some(old as MachineCode), new: None });
+            self.source.queue.push_back(GpuEvent::CubinChanged { old: Some(old as MachineCode), new: None });
         }
     }
 
@@ -125,10 +125,10 @@ impl RealGpu<LiveState> {
                 device,
                 module.handle,
                 RELOCATED,
-                Argument::Out(module.size),
+                ApiArgument::Out(module.size),
                 module.size
             )))?;
-            let cubin = Cubin::loaded(image.bytes(module.size as usize)).map(Arc::new);
+            let cubin = Cubin::from_loaded_image(image.bytes(module.size as usize)).map(Arc::new);
             module.is_optimised = !cubin.as_ref().is_ok_and(|cubin| cubin.has_variables());
             match cubin {
                 Ok(new) if new.functions.is_empty() => {}
@@ -138,9 +138,9 @@ impl RealGpu<LiveState> {
                     self.cubins.retain(|(_, cubin)| old.as_ref().is_none_or(|old| !Arc::ptr_eq(cubin, old)));
                     self.cubins.push((device, new.clone()));
                     let old = old.map(|old| old as MachineCode);
-                    live.queue.push_back(Event::CubinChanged { old, new: Some(new as MachineCode) });
+                    live.queue.push_back(GpuEvent::CubinChanged { old, new: Some(new as MachineCode) });
                 }
-                Err(error) => live.queue.push_back(Event::Notice(format!("a module cannot be debugged: {error}"))),
+                Err(error) => live.queue.push_back(GpuEvent::Notice(format!("a module cannot be debugged: {error}"))),
             }
         }
         Ok(())

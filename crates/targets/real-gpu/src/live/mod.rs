@@ -9,7 +9,7 @@ use crate::api::{Api, call, out, status};
 use crate::gpu::RealGpu;
 use crate::host_stack::HostStack;
 use crate::layout::InfoSizes;
-use crate::transport::{Argument, Port, Request, Response};
+use crate::transport::{ApiArgument, DriverRequest, DriverResponse, DriverTransport};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -47,7 +47,7 @@ struct RunState {
     /// The driver can halt without our learning of it, because an acknowledgement also discards events that came after
     /// the last one was read. So we halt once in each idle period.
     may_have_missed_halt: bool,
-    /// A host thread waits for [`Request::ReleaseThread`].
+    /// A host thread waits for [`DriverRequest::ReleaseThread`].
     owes_release: bool,
     is_attaching: bool,
     has_faulted: bool,
@@ -69,8 +69,8 @@ struct RunState {
 pub struct LiveState {
     api: Api,
     run_state: RunState,
-    interest: Interest,
-    queue: VecDeque<Event>,
+    interest: EventInterest,
+    queue: VecDeque<GpuEvent>,
     /// The device of each context.
     contexts: BTreeMap<u64, u32>,
     modules: BTreeMap<PerDevice, LoadedModule>,
@@ -87,7 +87,7 @@ pub struct LiveState {
     /// For each kernel's entry, the grid of its latest launch, until a halt has shown that grid.
     awaited_grids: BTreeMap<PerDevice, u64>,
     /// The resident grids, each with whether it has clusters. The driver's own grids are `None`.
-    grids: BTreeMap<PerDevice, Option<(Launch, bool)>>,
+    grids: BTreeMap<PerDevice, Option<(ActiveLaunch, bool)>>,
     registers: RefCell<FxHashMap<(WarpId, MachineRegister), RegisterRow>>,
     /// For each grid, the generic addresses at which shared and local memory begin.
     windows: RefCell<FxHashMap<PerDevice, Option<[u64; 2]>>>,
@@ -95,12 +95,11 @@ pub struct LiveState {
 }
 
 /// Makes the GPU of a program that is starting. If we are attaching instead, it halts as soon as its state is known.
-// rename: debug_live_gpu
-pub fn debug(transport: Box<dyn Port>, is_attaching: bool) -> Box<dyn Gpu> {
+pub fn debug_live_gpu(transport: Box<dyn DriverTransport>, is_attaching: bool) -> Box<dyn Gpu> {
     let live = LiveState {
         api: Api(RefCell::new(transport)),
         run_state: RunState { is_attaching, has_missed_fault_check: is_attaching, ..RunState::default() },
-        interest: Interest::default(),
+        interest: EventInterest::default(),
         queue: VecDeque::new(),
         contexts: BTreeMap::new(),
         modules: BTreeMap::new(),
@@ -124,13 +123,13 @@ impl LiveState {
         self.contexts.values().copied().collect()
     }
 
-    fn describe_devices(&self) -> Result<Vec<Device>> {
+    fn describe_devices(&self) -> Result<Vec<DeviceInfo>> {
         const TEXT: u32 = 256;
         let describe = |device: u32| {
-            let arch = self.api.call(call!(getSmType(device, Argument::Out(TEXT.into()), TEXT)))?.text();
+            let arch = self.api.call(call!(getSmType(device, ApiArgument::Out(TEXT.into()), TEXT)))?.text();
             let arch: u32 = arch.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap_or(0);
-            Ok(Device {
-                name: self.api.call(call!(getDeviceName(device, Argument::Out(TEXT.into()), TEXT)))?.text(),
+            Ok(DeviceInfo {
+                name: self.api.call(call!(getDeviceName(device, ApiArgument::Out(TEXT.into()), TEXT)))?.text(),
                 capability: (arch / 10, arch % 10),
                 sms: self.api.call(call!(getNumSMs(device, out::<u32>())))?.get(0),
                 warps_per_sm: self.api.call(call!(getNumWarps(device, out::<u32>())))?.get(0),
@@ -187,33 +186,35 @@ impl RealGpu<LiveState> {
     }
 
     /// Returns a hit for each of these warps that is at a requested breakpoint.
-    fn hits(&self, ids: impl Iterator<Item = WarpId>) -> Vec<Hit> {
+    fn hits(&self, ids: impl Iterator<Item = WarpId>) -> Vec<BreakpointHit> {
         let hit = |warp| {
             let state = self.warps.get(&warp).filter(|state| state.is_broken)?;
             let pc = state.active_pc().filter(|pc| self.source.requested.contains(pc))?;
-            Some(Hit { warp, lanes: state.active, pc })
+            Some(BreakpointHit { warp, lanes: state.active, pc })
         };
         let mut hits: Vec<_> = ids.filter_map(hit).collect();
         hits.sort_by_cached_key(|hit| self.sort_key(hit.warp));
         hits
     }
 
-    fn run(&mut self) -> Result<Event> {
+    fn run(&mut self) -> Result<GpuEvent> {
         loop {
             if let Some(event) = self.source.queue.pop_front() {
                 return Ok(event);
             }
             if self.source.run_state.has_faulted {
-                self.source.api.request(Request::Kill)?;
+                self.source.api.request(DriverRequest::Kill)?;
                 let why = "the driver would hide the fault from the program, so it is killed; without a debugger it gets the error";
-                self.source.queue.extend([Event::Notice(why.into()), Event::Exited(Exit::Signal(SIGKILL))]);
+                self.source
+                    .queue
+                    .extend([GpuEvent::Notice(why.into()), GpuEvent::Exited(ProgramExit::Signal(SIGKILL))]);
                 continue;
             }
             if std::mem::take(&mut self.source.run_state.has_unreported_hits) {
                 let stepped = self.source.run_state.stepped.map(|lane| lane.warp);
                 let hits = self.hits(self.warps.keys().copied().filter(|&warp| Some(warp) != stepped));
                 if !hits.is_empty() {
-                    return Ok(Event::Breakpoints(hits));
+                    return Ok(GpuEvent::Breakpoints(hits));
                 }
             }
             let entry_breakpoints = self.entry_breakpoints();
@@ -232,35 +233,36 @@ impl RealGpu<LiveState> {
                 continue;
             }
             self.resume_all()?;
-            match self.source.api.request(Request::Wait)? {
-                Response::Attached => self.complete_attach()?,
-                Response::Interrupted => self.halt_for(Event::Interrupted)?,
-                Response::CallFailed { call, error } => {
+            match self.source.api.request(DriverRequest::Wait)? {
+                DriverResponse::Attached => self.complete_attach()?,
+                DriverResponse::Interrupted => self.halt_for(GpuEvent::Interrupted)?,
+                DriverResponse::CallFailed { call, error } => {
                     self.source.run_state.owes_release = true;
                     if self.source.interest.failed_calls {
-                        self.halt_for(Event::CallFailed { call, error })?;
+                        self.halt_for(GpuEvent::CallFailed { call, error })?;
                     }
                 }
-                Response::FaultCheckDue => {
+                DriverResponse::FaultCheckDue => {
                     self.source.run_state.owes_release = true;
                     self.take_events()?;
                     if self.source.run_state.has_optimised_code {
                         self.check_for_fault()?;
                     }
                 }
-                Response::MissedFaultCheck => self.source.run_state.has_missed_fault_check = true,
-                Response::Exited(exit) => {
+                DriverResponse::MissedFaultCheck => self.source.run_state.has_missed_fault_check = true,
+                DriverResponse::Exited(exit) => {
                     let no_context_notice =
                         "the program made no CUDA context; processes that it starts are not debugged on a real GPU";
-                    let may_have_used_child = !self.source.run_state.has_used_gpu && !matches!(exit, Exit::Signal(_));
-                    self.source.queue.extend(may_have_used_child.then(|| Event::Notice(no_context_notice.into())));
+                    let may_have_used_child =
+                        !self.source.run_state.has_used_gpu && !matches!(exit, ProgramExit::Signal(_));
+                    self.source.queue.extend(may_have_used_child.then(|| GpuEvent::Notice(no_context_notice.into())));
                     let unchecked_notice = "the program ended before its last kernels were checked for a bad store just before a thread's exit, which the driver hides under a debugger; `warpstep run` shows such a fault";
                     let may_hide_fault =
                         self.source.run_state.has_optimised_code && self.source.run_state.has_missed_fault_check;
-                    self.source.queue.extend(may_hide_fault.then(|| Event::Notice(unchecked_notice.into())));
-                    self.source.queue.push_back(Event::Exited(exit));
+                    self.source.queue.extend(may_hide_fault.then(|| GpuEvent::Notice(unchecked_notice.into())));
+                    self.source.queue.push_back(GpuEvent::Exited(exit));
                 }
-                Response::Idle if self.source.run_state.may_have_missed_halt => {
+                DriverResponse::Idle if self.source.run_state.may_have_missed_halt => {
                     self.take_events().and_then(|_| self.halt())?
                 }
                 _ => drop(self.take_events()?),
@@ -289,12 +291,12 @@ impl RealGpu<LiveState> {
             self.warps.clear();
         }
         if std::mem::take(&mut live.run_state.owes_release) {
-            live.api.request(Request::ReleaseThread)?;
+            live.api.request(DriverRequest::ReleaseThread)?;
         }
         Ok(())
     }
 
-    fn halt_for(&mut self, event: Event) -> Result {
+    fn halt_for(&mut self, event: GpuEvent) -> Result {
         self.halt()?;
         self.source.queue.extend((!self.source.run_state.has_faulted).then_some(event));
         Ok(())
@@ -302,13 +304,13 @@ impl RealGpu<LiveState> {
 
     fn complete_attach(&mut self) -> Result {
         self.source.run_state.is_attaching = false;
-        self.source.api.request(Request::CompleteAttach)?;
-        self.halt_for(Event::Interrupted)
+        self.source.api.request(DriverRequest::CompleteAttach)?;
+        self.halt_for(GpuEvent::Interrupted)
     }
 }
 
-fn event_or_failure(result: Result<Event>) -> Event {
-    result.unwrap_or_else(|Error(why)| Event::Failed(why))
+fn event_or_failure(result: Result<GpuEvent>) -> GpuEvent {
+    result.unwrap_or_else(|Error(why)| GpuEvent::Failed(why))
 }
 
 impl Gpu for RealGpu<LiveState> {
@@ -324,21 +326,21 @@ impl Gpu for RealGpu<LiveState> {
         self.source.requested = pcs.iter().copied().collect();
     }
 
-    fn set_interest(&mut self, interest: Interest) {
+    fn set_interest(&mut self, interest: EventInterest) {
         self.source.interest = interest;
     }
 
-    fn resume(&mut self) -> Event {
+    fn resume(&mut self) -> GpuEvent {
         self.source.step = None;
         event_or_failure(self.run())
     }
 
-    fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event {
+    fn step(&mut self, lane: Lane, goal: StepGoal<'_>) -> GpuEvent {
         event_or_failure(self.run_lane(lane, goal))
     }
 
     fn kill(&mut self) {
-        let _ = self.source.api.request(Request::Kill);
+        let _ = self.source.api.request(DriverRequest::Kill);
     }
 
     fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> std::result::Result<(), Unavailable> {

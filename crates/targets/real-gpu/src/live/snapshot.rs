@@ -6,10 +6,12 @@ use super::events::SYSTEM_CODE;
 use crate::api::{call, exception_state, out, status};
 use crate::gpu::{DeviceException, RealGpu, StateSource, WarpState};
 use crate::layout::{self, DeviceInfo, GridInfo, InfoSizes, LevelSizes, SmInfo, WarpInfo};
-use crate::transport::{Argument, Request};
+use crate::transport::{ApiArgument, DriverRequest};
 use crate::{Error, Result};
 use std::collections::BTreeSet;
-use warpstep_gpu_interface::{Activation, Cause, Dim3, Event, Fault, Inspect, Launch, Mask, Pc, Space, WarpId, lanes};
+use warpstep_gpu_interface::{
+    Activation, ActiveLaunch, Dim3, Fault, FaultCause, GpuEvent, Inspect, Mask, Pc, Space, WarpId, lanes,
+};
 
 /// These number the attributes in the reply of `getDeviceInfo`. At each level, attribute 0 is the mask of the children
 /// that the reply covers.
@@ -115,7 +117,7 @@ impl RealGpu<LiveState> {
         let reply = live.api.call(call!(getDeviceInfo(
             device,
             FULL,
-            Argument::Out(sizes.buffer.into()),
+            ApiArgument::Out(sizes.buffer.into()),
             sizes.buffer,
             out::<u32>()
         )))?;
@@ -213,8 +215,8 @@ impl RealGpu<LiveState> {
                 let number = live.announced_launches.remove(&grid).unwrap_or(live.launch_count);
                 live.launch_count = live.launch_count.max(number + 1);
                 live.awaited_grids.retain(|&(own_device, _), awaited_grids| (own_device, *awaited_grids) != grid);
-                live.queue.extend(reports_launches.then_some(Event::LaunchBegan(Pc(info.entry))));
-                let launch = Launch {
+                live.queue.extend(reports_launches.then_some(GpuEvent::LaunchBegan(Pc(info.entry))));
+                let launch = ActiveLaunch {
                     number,
                     grid_id,
                     device,
@@ -263,7 +265,7 @@ impl RealGpu<LiveState> {
                 .map_while(|offset| self.source.read(lane, Space::Generic, (high << 32 | low) + offset, 1)?.pop());
             String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into_owned()
         });
-        Some(Fault { lane: Some(lane), cause: Cause::Assert { condition } })
+        Some(Fault { lane: Some(lane), cause: FaultCause::Assert { condition } })
     }
 
     fn find_fault(&mut self, sms: &[(u32, u32)]) -> Result {
@@ -292,10 +294,10 @@ impl RealGpu<LiveState> {
             .or_else(|| self.find_trap(|pc| self.source.installed.iter().any(|place| place.1 == pc.0)));
         if let Some(fault) = fault {
             self.source.run_state.has_faulted = true;
-            self.source.api.request(Request::KillOnDetach)?;
+            self.source.api.request(DriverRequest::KillOnDetach)?;
             let advice = "to stop in the thread that makes the fault below, build with -G or with -Xptxas --make-errors-visible-at-exit, or use --target virtual";
-            self.source.queue.extend(fault.lane.is_none().then(|| Event::Notice(advice.into())));
-            self.source.queue.push_back(Event::Fault(fault.into()));
+            self.source.queue.extend(fault.lane.is_none().then(|| GpuEvent::Notice(advice.into())));
+            self.source.queue.push_back(GpuEvent::Fault(fault.into()));
         }
         Ok(())
     }

@@ -8,11 +8,11 @@ use super::snapshot::slots;
 use super::{LiveState, PerDevice};
 use crate::api::{call, out, status};
 use crate::gpu::{RealGpu, WarpState};
-use crate::transport::{ApiCall, Request, Response};
+use crate::transport::{ApiCall, DriverRequest, DriverResponse};
 use crate::{Error, Result};
 use std::collections::BTreeSet;
-use warpstep_cubin::{Control, Cubin};
-use warpstep_gpu_interface::{Event, Goal, Hit, Inspect, Lane, Pc, WarpId};
+use warpstep_cubin::{Cubin, InstructionKind};
+use warpstep_gpu_interface::{BreakpointHit, GpuEvent, Inspect, Lane, Pc, StepGoal, WarpId};
 
 /// Otherwise a step at a warp barrier would run the warp's other lanes for as long as they like.
 const NO_STEP_OVER_WARP_BARRIERS: u32 = 1;
@@ -24,8 +24,8 @@ pub struct PendingStep {
     has_moved: bool,
 }
 
-fn needs_own_step(control: Control) -> bool {
-    matches!(control, Control::Barrier(_) | Control::Exit)
+fn needs_own_step(control: InstructionKind) -> bool {
+    matches!(control, InstructionKind::Barrier(_) | InstructionKind::Exit)
 }
 
 /// Returns the first goal, barrier or exit on each path from an instruction.
@@ -36,11 +36,13 @@ fn next_stops(cubin: &Cubin, function: usize, index: u32, goals: &BTreeSet<Pc>) 
     let mut to_visit = vec![index];
     let mut seen = BTreeSet::new();
     while let Some(index) = to_visit.pop() {
-        may_leave_function |=
-            matches!(cubin.control(function, index), Control::Call | Control::Return | Control::IndirectBranch);
+        may_leave_function |= matches!(
+            cubin.instruction_kind(function, index),
+            InstructionKind::Call | InstructionKind::Return | InstructionKind::IndirectBranch
+        );
         for &next in flow[index as usize].successors.iter().filter(|&&next| seen.insert(next)) {
             let pc = Pc(cubin.functions[function].address_of(next));
-            if goals.contains(&pc) || needs_own_step(cubin.control(function, next)) {
+            if goals.contains(&pc) || needs_own_step(cubin.instruction_kind(function, next)) {
                 stops.insert(pc);
             } else {
                 to_visit.push(next);
@@ -50,7 +52,7 @@ fn next_stops(cubin: &Cubin, function: usize, index: u32, goals: &BTreeSet<Pc>) 
     if may_leave_function {
         stops.extend(goals);
         for (number, code) in cubin.functions.iter().enumerate() {
-            let special = (0..code.length()).filter(|&index| needs_own_step(cubin.control(number, index)));
+            let special = (0..code.length()).filter(|&index| needs_own_step(cubin.instruction_kind(number, index)));
             stops.extend(
                 special
                     .filter(|_| !code.is_kernel || number == function || !cubin.functions[function].is_kernel)
@@ -62,15 +64,15 @@ fn next_stops(cubin: &Cubin, function: usize, index: u32, goals: &BTreeSet<Pc>) 
 }
 
 impl RealGpu<LiveState> {
-    pub(super) fn run_lane(&mut self, lane: Lane, goal: Goal<'_>) -> Result<Event> {
-        let Some(start) = self.warps.get(&lane.warp).cloned() else { return Ok(Event::ThreadExited) };
+    pub(super) fn run_lane(&mut self, lane: Lane, goal: StepGoal<'_>) -> Result<GpuEvent> {
+        let Some(start) = self.warps.get(&lane.warp).cloned() else { return Ok(GpuEvent::ThreadExited) };
         let mut step = self.source.step.take().filter(|step| step.lane == lane).unwrap_or(PendingStep {
             lane,
             start,
             has_moved: false,
         });
         let mut goals = self.source.requested.clone();
-        if let Goal::AnyOf(pcs) = goal {
+        if let StepGoal::AnyOf(pcs) = goal {
             goals.extend(pcs);
         }
         self.source.run_state.stepped = Some(lane);
@@ -79,18 +81,18 @@ impl RealGpu<LiveState> {
                 return Ok(event);
             }
             let state = self.warps.get(&lane.warp).filter(|state| state.is_in_block_of(&step.start));
-            let Some((pc, state)) = self.pc(lane).zip(state) else { return Ok(Event::ThreadExited) };
+            let Some((pc, state)) = self.pc(lane).zip(state) else { return Ok(GpuEvent::ThreadExited) };
             let is_active = lane.is_in(state.active);
             let lanes = state.active;
             step.has_moved |= pc.0 != step.start.pcs[lane.index as usize];
             if step.has_moved && is_active && self.source.requested.contains(&pc) {
-                return Ok(Event::Breakpoints(vec![Hit { warp: lane.warp, lanes, pc }]));
+                return Ok(GpuEvent::Breakpoints(vec![BreakpointHit { warp: lane.warp, lanes, pc }]));
             }
-            if step.has_moved && is_active && (matches!(goal, Goal::Instruction) || goals.contains(&pc)) {
-                return Ok(Event::Stepped);
+            if step.has_moved && is_active && (matches!(goal, StepGoal::Instruction) || goals.contains(&pc)) {
+                return Ok(GpuEvent::Stepped);
             }
             let stops = match self.find_code(lane.warp.device, pc) {
-                _ if is_active && matches!(goal, Goal::Instruction) => BTreeSet::new(),
+                _ if is_active && matches!(goal, StepGoal::Instruction) => BTreeSet::new(),
                 Some((cubin, function, index)) if is_active => next_stops(cubin, function, index, &goals),
                 // Other lanes run first. Ours then resumes at its instruction, or after it if it waits there.
                 Some(_) => {
@@ -112,11 +114,11 @@ impl RealGpu<LiveState> {
                 self.warps.get(&lane.warp).filter(|state| !lane.is_in(state.active) && moved.contains(&lane.warp))
                 && let Some(pc) = state.active_pc().filter(|pc| self.source.requested.contains(pc))
             {
-                hits.push(Hit { warp: lane.warp, lanes: state.active, pc });
+                hits.push(BreakpointHit { warp: lane.warp, lanes: state.active, pc });
             }
             if !hits.is_empty() && self.source.queue.is_empty() {
                 self.source.step = Some(step);
-                return Ok(Event::Breakpoints(hits));
+                return Ok(GpuEvent::Breakpoints(hits));
             }
         }
     }
@@ -152,18 +154,19 @@ impl RealGpu<LiveState> {
 
         let run = match stops.first() {
             // The driver would take ten times as long to find out that the whole block must move.
-            _ if matches!(control, Control::Barrier(_)) => {
+            _ if matches!(control, InstructionKind::Barrier(_)) => {
                 let waits = |&slot: &u32| {
                     let other = &self.warps[&WarpId { device, sm, slot }];
                     other.active_pc().is_some_and(|at| {
                         at == pc.plus(1)
-                            || (!other.is_released && matches!(self.control_before(device, at), Control::Barrier(_)))
+                            || (!other.is_released
+                                && matches!(self.control_before(device, at), InstructionKind::Barrier(_)))
                     })
                 };
                 let mask = block.iter().fold(0u64, |mask, slot| mask | 1 << slot);
                 (!block.iter().any(waits)).then(|| call!(resumeWarpsUntilPC60(device, sm, mask, pc.plus(1).0)))
             }
-            Some(first) if control != Control::Exit && !stops.contains(&pc) => {
+            Some(first) if control != InstructionKind::Exit && !stops.contains(&pc) => {
                 traps.extend(stops.iter().skip(1).map(|stop| (device, stop.0)));
                 Some(call!(resumeWarpsUntilPC60(device, sm, 1u64 << slot, first.0)))
             }
@@ -178,7 +181,7 @@ impl RealGpu<LiveState> {
             return Ok((Vec::new(), false));
         }
         let moved = self.read_sm(device, sm)?;
-        if matches!(control, Control::Barrier(_)) {
+        if matches!(control, InstructionKind::Barrier(_)) {
             let states = block.iter().map(|&slot| WarpId { device, sm, slot });
             if states.clone().all(|id| self.warps.get(&id).is_none_or(|state| state.active_pc() == Some(pc.plus(1)))) {
                 states.for_each(|id| _ = self.warps.entry(id).and_modify(|state| state.is_released = true));
@@ -191,13 +194,13 @@ impl RealGpu<LiveState> {
     /// Returns false if the warps wait at a barrier, which only a single step gets them past.
     fn run_warps(&mut self, call: ApiCall) -> Result<bool> {
         let slot = call.slot;
-        match self.source.api.request(Request::Step(call))? {
-            Response::Reply(reply) => return Ok(reply.check(slot, status::WARPS_CANNOT_RESUME)?.status == 0),
-            Response::Exited(exit) => self.source.queue.push_back(Event::Exited(exit)),
+        match self.source.api.request(DriverRequest::Step(call))? {
+            DriverResponse::Reply(reply) => return Ok(reply.check(slot, status::WARPS_CANNOT_RESUME)?.status == 0),
+            DriverResponse::Exited(exit) => self.source.queue.push_back(GpuEvent::Exited(exit)),
             _ => {
                 // Interrupting a step lets the whole device run for a moment.
                 self.source.run_state.is_halted = false;
-                self.halt_for(Event::Interrupted)?;
+                self.halt_for(GpuEvent::Interrupted)?;
             }
         }
         Ok(true)
@@ -212,7 +215,7 @@ impl RealGpu<LiveState> {
         {
             let (moved, _) = self.move_warp(lane.warp, BTreeSet::new())?;
             let hits = self.hits(moved.into_iter());
-            self.source.queue.extend((!hits.is_empty()).then_some(Event::Breakpoints(hits)));
+            self.source.queue.extend((!hits.is_empty()).then_some(GpuEvent::Breakpoints(hits)));
         }
         Ok(())
     }

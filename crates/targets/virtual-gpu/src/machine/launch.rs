@@ -1,16 +1,17 @@
 //! Lowers kernels, and runs their launches.
 
-use super::{DeviceState, Machine, Manner, Rejected, log};
+use super::{CommandError, DeviceState, ExecutionOptions, Machine, log};
 use crate::readers;
 use std::sync::Arc;
-use warpstep_agent_protocol::{self as commands, Ending, Outcome, Status, limits};
-use warpstep_gpu_interface::{Cause, Dim3, Launch, Pc};
-use warpstep_interpreter::{Coverage, DEVICE_LAYOUT, Grid, Kernel, LaunchContext, Observer, Plan, Stop, mark};
-use warpstep_ir::{BANK_SHIFT, LoweringRequest, ModuleInstance, Space, Symbol};
+use warpstep_agent_protocol::{self as commands, CudaError, LaunchEnding, SyncReply, limits};
+use warpstep_gpu_interface::{ActiveLaunch, Dim3, FaultCause, Pc};
+use warpstep_interpreter::{
+    Coverage, DEVICE_LAYOUT, ExecutionPlan, Grid, LaunchContext, LaunchStop, LaunchedKernel, Observer, mark,
+};
+use warpstep_ir::{LoweringRequest, ModuleInstance, SEGMENT_SHIFT, Space, Symbol};
 
 /// The conditions under which [`Machine::advance`] runs. [`LaunchContext`] explains the first three.
-// rename: AdvanceOptions
-pub struct Limits<'a> {
+pub struct AdvanceOptions<'a> {
     pub deadline: u64,
     pub soft_deadline: u64,
     pub host_is_idle: bool,
@@ -18,17 +19,17 @@ pub struct Limits<'a> {
     pub probe: Option<&'a mut dyn Observer>,
 }
 
-impl Default for Limits<'_> {
+impl Default for AdvanceOptions<'_> {
     fn default() -> Self {
-        Limits { deadline: u64::MAX, soft_deadline: u64::MAX, host_is_idle: false, probe: None }
+        AdvanceOptions { deadline: u64::MAX, soft_deadline: u64::MAX, host_is_idle: false, probe: None }
     }
 }
 
 impl Machine {
     /// The plan for a kernel, which is lowered when it is first asked for.
-    fn plan(&mut self, instance: &ModuleInstance, module: u32, device: u32, kernel: usize) -> Arc<Plan> {
+    fn plan(&mut self, instance: &ModuleInstance, module: u32, device: u32, kernel: usize) -> Arc<ExecutionPlan> {
         let build = || {
-            let plan = Plan::new(readers::lower(LoweringRequest {
+            let plan = ExecutionPlan::new(readers::lower(LoweringRequest {
                 instance,
                 kernel,
                 device: &DEVICE_LAYOUT,
@@ -42,14 +43,19 @@ impl Machine {
         self.control.devices[device as usize].plans.entry((module, kernel)).or_insert_with(build).clone()
     }
 
-    pub(crate) fn describe_kernel(&mut self, module: u32, device: u32, name: &str) -> Result<commands::Kernel, Status> {
+    pub(crate) fn describe_kernel(
+        &mut self,
+        module: u32,
+        device: u32,
+        name: &str,
+    ) -> Result<commands::KernelInfo, CudaError> {
         let instance = self.instance(module, device)?;
         let Some(Symbol::Function(index)) = instance.module.find(name) else {
-            return Err(Status::InvalidDeviceFunction);
+            return Err(CudaError::InvalidDeviceFunction);
         };
         let function = &instance.module.functions[index];
         let program = self.plan(&instance, module, device, index).program.clone();
-        Ok(commands::Kernel {
+        Ok(commands::KernelInfo {
             index: index as u32,
             parameters: function
                 .parameters
@@ -68,26 +74,26 @@ impl Machine {
     }
 
     /// Begins a launch, unless its device has failed.
-    pub(super) fn launch(&mut self, request: &commands::Launch) -> Result<(), Rejected> {
-        let commands::Launch { module, device, kernel, dynamic_shared, workspace, .. } = *request;
+    pub(super) fn launch(&mut self, request: &commands::LaunchCommand) -> Result<(), CommandError> {
+        let commands::LaunchCommand { module, device, kernel, dynamic_shared, workspace, .. } = *request;
         let grid = Dim3(request.grid);
         let block = Dim3(request.block);
         let kernel = kernel as usize;
-        let instance = self.instance(module, device).map_err(|_| Rejected::Invalid)?;
+        let instance = self.instance(module, device).map_err(|_| CommandError::Invalid)?;
         let is_kernel = instance.module.functions.get(kernel).is_some_and(|function| function.is_kernel);
         if !is_kernel || grid.count() == 0 || !(1..=limits::THREADS_PER_BLOCK.into()).contains(&block.count()) {
-            return Err(Rejected::Invalid);
+            return Err(CommandError::Invalid);
         }
-        if request.cluster.is_some_and(|cluster| !limits::is_cluster_of(cluster, request.grid)) {
-            return Err(Rejected::Invalid);
+        if request.cluster.is_some_and(|cluster| !limits::is_valid_cluster(cluster, request.grid)) {
+            return Err(CommandError::Invalid);
         }
         let plan = self.plan(&instance, module, device, kernel);
         let program = plan.program.clone();
         let shared = program.dynamic_shared_start + u64::from(dynamic_shared);
-        if shared - program.shared_gaps > 2 * limits::SHARED_PER_SM || shared >> BANK_SHIFT != 0 {
-            return Err(Rejected::Invalid);
+        if shared - program.shared_gaps > 2 * limits::SHARED_PER_SM || shared >> SEGMENT_SHIFT != 0 {
+            return Err(CommandError::Invalid);
         }
-        let launch = Launch {
+        let launch = ActiveLaunch {
             number: self.control.launches,
             grid_id: self.control.launches + 1,
             device,
@@ -101,8 +107,8 @@ impl Machine {
         }
         let arguments = request.arguments.to_vec();
         let devices = peers | 1 << device;
-        let Manner { threads, is_debugged, is_checked, seed } = self.options;
-        let kernel = Kernel {
+        let ExecutionOptions { threads, is_debugged, is_checked, seed } = self.options;
+        let kernel = LaunchedKernel {
             program,
             plan,
 
@@ -146,10 +152,13 @@ impl Machine {
 
     /// Runs the launch for a short while. `None` means that there is more to do. When it finishes, one that a kernel
     /// has made may begin.
-    pub fn advance(&mut self, Limits { deadline, soft_deadline, host_is_idle, probe }: Limits<'_>) -> Option<Stop> {
-        let Some(grid) = &mut self.grid else { return Some(Stop::Finished) };
+    pub fn advance(
+        &mut self,
+        AdvanceOptions { deadline, soft_deadline, host_is_idle, probe }: AdvanceOptions<'_>,
+    ) -> Option<LaunchStop> {
+        let Some(grid) = &mut self.grid else { return Some(LaunchStop::Finished) };
         let memory = &self.memory;
-        let discarded = &mut Outcome::default();
+        let discarded = &mut SyncReply::default();
         let outcome = if memory.is_replaying { discarded } else { &mut self.outcome };
         let own = self.observer.as_deref_mut().filter(|_| !memory.is_replaying);
         let observers = [own.map(|own| own as _), probe.map(|probe| probe as _)];
@@ -157,7 +166,7 @@ impl Machine {
             grid.advance(&mut LaunchContext { memory, outcome, observers, deadline, soft_deadline, host_is_idle });
         stop.iter().for_each(|stop| log::stop(stop, grid.clock(), memory.is_replaying));
         self.notify(|observer, _| observer.progress());
-        if let Some(Stop::Finished) = stop {
+        if let Some(LaunchStop::Finished) = stop {
             self.end_launch(true);
             // Child launches were validated when they were made.
             while !self.is_running()
@@ -178,31 +187,33 @@ impl Machine {
             false => self.control.child_launches.clear(),
         }
         self.control.clock = grid.clock();
-        self.set_ending(if is_whole { Ending::Finished } else { Ending::Unfinished });
+        self.set_ending(if is_whole { LaunchEnding::Finished } else { LaunchEnding::Unfinished });
         self.notify(|observer, _| observer.launch_ended(is_whole));
     }
 
     /// Ends the launch after a fault. The device then drops launches, as CUDA does.
-    pub fn fail(&mut self, cause: &Cause) {
+    pub fn fail(&mut self, cause: &FaultCause) {
         let status = match cause {
-            Cause::IllegalAddress(_) | Cause::StackOverflow { .. } | Cause::BadTexture(_) => Status::IllegalAddress,
-            Cause::Misaligned(_) => Status::MisalignedAddress,
-            Cause::WrongSpace(_) => Status::InvalidAddressSpace,
-            Cause::BadTarget(_) => Status::InvalidPc,
-            Cause::Assert { .. } => Status::Assert,
-            Cause::Trap | Cause::BadFree(_) | Cause::Exception { .. } => Status::LaunchFailure,
-            Cause::Deadlock(_) => Status::LaunchTimeout,
-            Cause::Unsupported(_) => Status::NotSupported,
+            FaultCause::IllegalAddress(_) | FaultCause::StackOverflow { .. } | FaultCause::BadTexture(_) => {
+                CudaError::IllegalAddress
+            }
+            FaultCause::Misaligned(_) => CudaError::MisalignedAddress,
+            FaultCause::WrongSpace(_) => CudaError::InvalidAddressSpace,
+            FaultCause::BadTarget(_) => CudaError::InvalidPc,
+            FaultCause::Assert { .. } => CudaError::Assert,
+            FaultCause::Trap | FaultCause::BadFree(_) | FaultCause::Exception { .. } => CudaError::LaunchFailure,
+            FaultCause::Deadlock(_) => CudaError::LaunchTimeout,
+            FaultCause::Unsupported(_) => CudaError::NotSupported,
         };
         if let Some(device) = self.grid.as_ref().map(|grid| grid.kernel.launch.device) {
             self.control.devices[device as usize].has_failed = true;
             self.outcome.failures.extend((!self.memory.is_replaying).then_some((device, status)));
         }
         self.end_launch(false);
-        self.set_ending(Ending::Failed(status as u32));
+        self.set_ending(LaunchEnding::Failed(status as u32));
     }
 
-    fn set_ending(&mut self, ending: Ending) {
+    fn set_ending(&mut self, ending: LaunchEnding) {
         if !self.memory.is_replaying {
             self.ending = ending;
         }

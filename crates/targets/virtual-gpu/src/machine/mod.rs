@@ -6,19 +6,19 @@ mod launch;
 mod log;
 mod snapshot;
 
-pub use launch::Limits;
+pub use launch::AdvanceOptions;
 pub use snapshot::MachineSnapshot;
 
 use crate::readers::{self, PtxModule, ReadError};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_agent_protocol::arena::Arena;
-use warpstep_agent_protocol::{Command, Ending, Launch, Outcome, Rows, Status, limits};
+use warpstep_agent_protocol::{CudaError, DeviceCommand, LaunchCommand, LaunchEnding, Rows, SyncReply, limits};
 use warpstep_gpu_interface::Pc;
+use warpstep_interpreter::ExecutionPlan;
 use warpstep_interpreter::Grid;
 use warpstep_interpreter::Memory;
 use warpstep_interpreter::Observer;
-use warpstep_interpreter::Plan;
 use warpstep_ir::{Module, ModuleInstance, Symbol, TrackedWaypoints};
 
 /// Each module's code has addresses of its own, this far apart.
@@ -26,8 +26,7 @@ const MODULE_SPAN: u64 = 1 << 34;
 
 /// A command that cannot be carried out.
 #[derive(Debug, thiserror::Error)]
-// rename: CommandError
-pub enum Rejected {
+pub enum CommandError {
     #[error(transparent)]
     Module(#[from] ReadError),
     #[error("the module's variables do not fit in the virtual GPU's memory")]
@@ -38,8 +37,7 @@ pub enum Rejected {
 
 /// How a machine runs kernels.
 #[derive(Debug, Clone, Copy, Default)]
-// rename: ExecutionOptions
-pub struct Manner {
+pub struct ExecutionOptions {
     /// How many CPU threads run blocks. With more than one, the order of blocks varies from run to run.
     pub threads: usize,
     /// Whether a debugger is there from the start, so that assignments are tracked and a history can be kept.
@@ -56,11 +54,11 @@ pub struct Machine {
     /// The launch that is running.
     pub(crate) grid: Option<Grid>,
     /// The kernel output and errors that the program gets when it next synchronises.
-    pub outcome: Outcome,
+    pub outcome: SyncReply,
     /// How the last launch ended.
-    pub ending: Ending,
+    pub ending: LaunchEnding,
     pub(crate) waypoints: TrackedWaypoints,
-    pub(crate) options: Manner,
+    pub(crate) options: ExecutionOptions,
     /// The observer is not notified during replay.
     pub observer: Option<Box<dyn Observer>>,
     code_base: Pc,
@@ -73,11 +71,11 @@ pub struct Machine {
 #[derive(Clone, Default)]
 struct ControlState {
     /// A module that could not be read has the error that using it gives.
-    modules: BTreeMap<u32, Result<ModuleState, Status>>,
+    modules: BTreeMap<u32, Result<ModuleState, CudaError>>,
     devices: Vec<DeviceState>,
     breakpoints: Vec<Pc>,
     /// The launches that kernels have made and that have yet to run, with the next one last.
-    child_launches: Vec<Arc<Launch>>,
+    child_launches: Vec<Arc<LaunchCommand>>,
     /// How many launches have begun.
     launches: u64,
     /// The clock at the end of the last launch.
@@ -95,7 +93,7 @@ struct ModuleState {
 struct DeviceState {
     instances: BTreeMap<u32, Arc<ModuleInstance>>,
     /// The kernels that have been lowered, by module and function index.
-    plans: BTreeMap<(u32, usize), Arc<Plan>>,
+    plans: BTreeMap<(u32, usize), Arc<ExecutionPlan>>,
     stack_limit: u64,
     heap_limit: u64,
     /// This has a bit for each device whose memory this one may access.
@@ -118,12 +116,12 @@ impl Default for DeviceState {
 
 impl Machine {
     /// Function pointers hold addresses from `code_base` on.
-    pub fn new(devices: u32, code_base: Pc, options: Manner) -> std::io::Result<Machine> {
+    pub fn new(devices: u32, code_base: Pc, options: ExecutionOptions) -> std::io::Result<Machine> {
         Ok(Machine {
             memory: Memory::new(Arena::create()?),
             grid: None,
-            outcome: Outcome::default(),
-            ending: Ending::default(),
+            outcome: SyncReply::default(),
+            ending: LaunchEnding::default(),
             waypoints: TrackedWaypoints::default(),
             options,
             observer: None,
@@ -148,24 +146,24 @@ impl Machine {
     }
 
     /// Checks that all the rows lie in global memory.
-    pub(crate) fn in_arena(&self, rows: Rows) -> Result<Rows, Rejected> {
-        rows.span().filter(|&span| self.arena().holds(rows.address, span)).map(|_| rows).ok_or(Rejected::Invalid)
+    pub(crate) fn in_arena(&self, rows: Rows) -> Result<Rows, CommandError> {
+        rows.span().filter(|&span| self.arena().holds(rows.address, span)).map(|_| rows).ok_or(CommandError::Invalid)
     }
 
-    fn instantiate(&mut self, module: u32, device: u32, placed: &[(String, Rows)]) -> Result<(), Rejected> {
+    fn instantiate(&mut self, module: u32, device: u32, placed: &[(String, Rows)]) -> Result<(), CommandError> {
         self.device(device)?;
         if let (Some((code, base)), Some(Ok(loaded))) =
             (self.module_description(module), self.control.modules.get_mut(&module))
         {
             let placed = placed.iter().map(|(name, rows)| (&**name, *rows)).collect();
             let instance = instance::instantiate(code, base, device, &mut loaded.managed, &placed, &self.memory);
-            self.device(device)?.instances.insert(module, Arc::new(instance.ok_or(Rejected::OutOfMemory)?));
+            self.device(device)?.instances.insert(module, Arc::new(instance.ok_or(CommandError::OutOfMemory)?));
         }
         Ok(())
     }
 
-    fn device(&mut self, device: u32) -> Result<&mut DeviceState, Rejected> {
-        self.control.devices.get_mut(device as usize).ok_or(Rejected::Invalid)
+    fn device(&mut self, device: u32) -> Result<&mut DeviceState, CommandError> {
+        self.control.devices.get_mut(device as usize).ok_or(CommandError::Invalid)
     }
 
     /// The description of a module that was loaded without error, and the address of its code.
@@ -175,52 +173,51 @@ impl Machine {
     }
 
     /// The PTX that such a module was read from, and the address of its code.
-    // rename: ptx_module
-    pub fn module(&self, module: u32) -> Option<(Arc<PtxModule>, Pc)> {
+    pub fn ptx_module(&self, module: u32) -> Option<(Arc<PtxModule>, Pc)> {
         let (description, base) = self.module_description(module)?;
         Some((description.source()?, base))
     }
 
     /// Carries out a command. A launch only begins: [`Machine::advance`] must end it before the next command.
-    pub fn apply(&mut self, command: &Command) -> Result<(), Rejected> {
+    pub fn apply(&mut self, command: &DeviceCommand) -> Result<(), CommandError> {
         log::command(command, self.memory.is_replaying);
-        let (written, read) = command.reach();
+        let (written, read) = command.written_and_read();
         written.into_iter().chain(read).try_for_each(|rows| self.in_arena(rows).map(drop))?;
         self.notify(|observer, memory| observer.command(command, memory));
         let memory = &self.memory;
         match *command {
-            Command::LoadModule { module, ref fatbins } => {
+            DeviceCommand::LoadModule { module, ref fatbins } => {
                 let result = readers::read(fatbins);
                 let status = result.as_ref().err().map(readers::status_of);
                 self.control.modules.extend(status.map(|status| (module, Err(status))));
                 self.control.modules.insert(module, Ok(ModuleState { module: Arc::new(result?), managed: Vec::new() }));
                 if let Some((module, base)) = self.module_description(module) {
-                    self.notify(|observer, _| observer.module_added(&module, base));
+                    self.notify(|observer, _| observer.module_loaded(&module, base));
                 }
             }
-            Command::Instantiate { module, device } => self.instantiate(module, device, &[])?,
-            Command::Place { module, ref variables } => self.instantiate(module, 0, variables)?,
-            Command::Allocate { address, allocation } => {
+            DeviceCommand::Instantiate { module, device } => self.instantiate(module, device, &[])?,
+            DeviceCommand::Place { module, ref variables } => self.instantiate(module, 0, variables)?,
+            DeviceCommand::Allocate { address, allocation } => {
                 self.device(allocation.device)?;
                 self.memory.add(self.in_arena(Rows::single(address, allocation.size))?.address, allocation);
             }
-            Command::Free { address } => self.memory.free(address),
-            Command::Write { address, ref bytes } => memory.accept_host_write(address, bytes),
-            Command::Copy { to, from } => {
+            DeviceCommand::Free { address } => self.memory.free(address),
+            DeviceCommand::Write { address, ref bytes } => memory.accept_host_write(address, bytes),
+            DeviceCommand::Copy { to, from } => {
                 let pairs = to.starts().zip(from.starts());
                 pairs.for_each(|(target, source)| memory.copy(target, source, to.width.min(from.width)));
             }
             // Zeroing by giving pages back keeps a large, sparsely used array cheap.
-            Command::Fill { to, value: 0 } if to.width >= 64 << 20 => {
+            DeviceCommand::Fill { to, value: 0 } if to.width >= 64 << 20 => {
                 to.starts().for_each(|row| memory.discard(row, to.width))
             }
-            Command::Restore { to, ref bytes } if bytes.is_empty() => memory.discard(to.address, to.width),
-            Command::Restore { to, ref bytes } => {
+            DeviceCommand::Restore { to, ref bytes } if bytes.is_empty() => memory.discard(to.address, to.width),
+            DeviceCommand::Restore { to, ref bytes } => {
                 memory.write(to.address, &bytes[..bytes.len().min(to.width as usize)])
             }
-            Command::Recover => self.device(0)?.has_failed = false,
-            Command::Fill { to, value } => to.starts().for_each(|row| memory.fill(row, to.width, value)),
-            Command::Repeat { to, ref pattern } => {
+            DeviceCommand::Recover => self.device(0)?.has_failed = false,
+            DeviceCommand::Fill { to, value } => to.starts().for_each(|row| memory.fill(row, to.width, value)),
+            DeviceCommand::Repeat { to, ref pattern } => {
                 let chunk = pattern.repeat(1024);
                 for row in to.starts() {
                     for at in (0..to.width).step_by(chunk.len().max(1)) {
@@ -228,21 +225,21 @@ impl Machine {
                     }
                 }
             }
-            Command::Launch(ref launch) => self.launch(launch)?,
-            Command::SetTexture { handle, ref texture } => {
+            DeviceCommand::Launch(ref launch) => self.launch(launch)?,
+            DeviceCommand::SetTexture { handle, ref texture } => {
                 if texture.as_ref().is_some_and(|texture| !texture.is_valid()) {
-                    return Err(Rejected::Invalid);
+                    return Err(CommandError::Invalid);
                 }
                 memory.set_texture(handle, texture.clone());
             }
-            Command::SetStackLimit { device, bytes } => self.device(device)?.stack_limit = bytes,
-            Command::SetHeapLimit { device, bytes } => self.device(device)?.heap_limit = bytes,
-            Command::SetPeerAccess { device, peer, enabled } => {
+            DeviceCommand::SetStackLimit { device, bytes } => self.device(device)?.stack_limit = bytes,
+            DeviceCommand::SetHeapLimit { device, bytes } => self.device(device)?.heap_limit = bytes,
+            DeviceCommand::SetPeerAccess { device, peer, enabled } => {
                 self.device(peer)?;
                 let peers = &mut self.device(device)?.peers;
                 *peers = *peers & !(1 << peer) | u32::from(enabled) << peer;
             }
-            Command::Reset { device } => {
+            DeviceCommand::Reset { device } => {
                 *self.device(device)? = DeviceState::default();
                 self.memory.reset(device);
             }
@@ -250,7 +247,7 @@ impl Machine {
         Ok(())
     }
 
-    pub(crate) fn instance(&self, module: u32, device: u32) -> Result<Arc<ModuleInstance>, Status> {
+    pub(crate) fn instance(&self, module: u32, device: u32) -> Result<Arc<ModuleInstance>, CudaError> {
         if let Some(&Err(status)) = self.control.modules.get(&module) {
             return Err(status);
         }
@@ -259,11 +256,11 @@ impl Machine {
             .get(device as usize)
             .and_then(|device| device.instances.get(&module))
             .cloned()
-            .ok_or(Status::MemoryAllocation)
+            .ok_or(CudaError::MemoryAllocation)
     }
 
     /// The newest architecture that a kernel of the module was built for, or 0 if it has no kernels.
-    pub(crate) fn newest_arch(&self, module: u32, device: u32) -> Result<u32, Status> {
+    pub(crate) fn newest_arch(&self, module: u32, device: u32) -> Result<u32, CudaError> {
         let module = &self.instance(module, device)?.module;
         let kernels = module.functions.iter().filter(|function| function.is_kernel);
         Ok(kernels.map(|kernel| module.units[kernel.unit].arch).max().unwrap_or(0))
@@ -277,9 +274,9 @@ impl Machine {
     }
 
     /// The address and size of a module's variable on a device.
-    pub fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, Status> {
+    pub fn describe_variable(&self, module: u32, device: u32, name: &str) -> Result<Rows, CudaError> {
         let instance = self.instance(module, device)?;
-        let Some(Symbol::Variable(index)) = instance.module.find(name) else { return Err(Status::InvalidSymbol) };
+        let Some(Symbol::Variable(index)) = instance.module.find(name) else { return Err(CudaError::InvalidSymbol) };
         Ok(Rows::single(instance.addresses[index], instance.module.variables[index].size))
     }
 }

@@ -5,9 +5,9 @@ mod recording;
 mod shutdown;
 mod target;
 
-pub use recording::{Cue, Script, Seen, Tap};
+pub use recording::{ProcessEvent, ProcessListener, ReplaySource, ReplayStep};
 
-use crate::machine::{Machine, Manner};
+use crate::machine::{ExecutionOptions, Machine};
 use crate::timeline::{LoggedAction, Timeline};
 use client::ClientProcess;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,10 +18,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use warpstep_interpreter::Observer;
-use warpstep_interpreter::{Grid, Stop};
+use warpstep_interpreter::{Grid, LaunchStop};
 
-use warpstep_gpu_interface::{Cause, Event, Exit, Pc, Probe};
-use warpstep_launcher::Program;
+use warpstep_gpu_interface::{FaultCause, GpuEvent, Pc, Probe, ProgramExit};
+use warpstep_launcher::UserProgram;
 
 /// The address of the first process's code.
 const CODE_BASE: u64 = 0x2200_0000_0000;
@@ -32,11 +32,9 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// How long kernels may delay a stop in host code.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 
-// rename: VirtualGpuOptions
-pub struct Options {
+pub struct VirtualGpuOptions {
     pub devices: u32,
-    // rename: execution
-    pub manner: Manner,
+    pub execution: ExecutionOptions,
     /// This makes an observer for each process.
     pub observe: Option<Box<dyn FnMut() -> Box<dyn Observer>>>,
     /// Set this to stop the GPU.
@@ -48,24 +46,23 @@ type GapListener = Box<dyn FnMut(&str)>;
 /// The virtual GPU with a program on it, as a debugger's target.
 pub struct VirtualGpu {
     /// The commands come either from a live program or from a recording.
-    program: Option<Program>,
-    replay_source: Option<Box<dyn Script>>,
+    program: Option<UserProgram>,
+    replay_source: Option<Box<dyn ReplaySource>>,
     /// This makes a listener for each process.
-    // rename: make_listener
-    pub tap: Option<Box<dyn FnMut() -> Box<dyn Tap>>>,
+    pub make_listener: Option<Box<dyn FnMut() -> Box<dyn ProcessListener>>>,
     /// This is called with each reason why some of the program's work did not run.
     pub on_gap: Option<GapListener>,
     /// The architecture that the user wants the devices to have, such as 90.
     pub arch: Option<u32>,
-    options: Options,
+    options: VirtualGpuOptions,
     /// The process that is being served comes first.
     clients: Vec<ClientProcess>,
     /// How many processes have connected.
     accepted: u64,
     breakpoints: Vec<Pc>,
     /// The fault that was last reported. Its launch fails when the debugger resumes.
-    fault: Option<Cause>,
-    exit: Option<(Exit, Instant)>,
+    fault: Option<FaultCause>,
+    exit: Option<(ProgramExit, Instant)>,
     last_check: Instant,
     /// How long kernels have run for a process that is gone.
     overtime: Duration,
@@ -80,26 +77,34 @@ pub struct VirtualGpu {
     /// The earliest time at which a kernel that polls host memory may get the host's writes again.
     next_host_scan: Instant,
     /// The events that have yet to be reported.
-    queued: VecDeque<Event>,
+    queued: VecDeque<GpuEvent>,
 }
 
 impl VirtualGpu {
     /// Starts a program with these libraries preloaded. It is killed when the calling thread ends.
-    pub fn start(command: std::process::Command, libraries: &[&[u8]], options: Options) -> std::io::Result<VirtualGpu> {
+    pub fn start(
+        command: std::process::Command,
+        libraries: &[&[u8]],
+        options: VirtualGpuOptions,
+    ) -> std::io::Result<VirtualGpu> {
         warpstep_agent_protocol::arena::check_limits()?;
-        Ok(VirtualGpu::new(Some(Program::start(command, libraries, options.manner.is_debugged)?), None, options))
+        Ok(VirtualGpu::new(Some(UserProgram::start(command, libraries, options.execution.is_debugged)?), None, options))
     }
 
     /// Serves a recording in place of a program.
-    pub fn replay(replay_source: Box<dyn Script>, options: Options) -> VirtualGpu {
+    pub fn replay(replay_source: Box<dyn ReplaySource>, options: VirtualGpuOptions) -> VirtualGpu {
         VirtualGpu::new(None, Some(replay_source), options)
     }
 
-    fn new(program: Option<Program>, replay_source: Option<Box<dyn Script>>, options: Options) -> VirtualGpu {
+    fn new(
+        program: Option<UserProgram>,
+        replay_source: Option<Box<dyn ReplaySource>>,
+        options: VirtualGpuOptions,
+    ) -> VirtualGpu {
         VirtualGpu {
             program,
             replay_source,
-            tap: None,
+            make_listener: None,
             on_gap: None,
             arch: None,
             options,
@@ -129,9 +134,9 @@ impl VirtualGpu {
     }
 
     /// Serves the program until there is an event for the debugger.
-    fn run(&mut self) -> Event {
+    fn run(&mut self) -> GpuEvent {
         if let (Some(cause), Some(client)) = (self.fault.take(), self.clients.first_mut()) {
-            client.had_unsupported_kernel |= matches!(cause, Cause::Unsupported(_));
+            client.had_unsupported_kernel |= matches!(cause, FaultCause::Unsupported(_));
             let _ = client.timeline.perform(LoggedAction::Fail(cause));
         }
         self.last_check = Instant::now();
@@ -142,7 +147,7 @@ impl VirtualGpu {
             }
             let is_late = self.catching_up_since.is_some_and(|since| since.elapsed() > CATCH_UP_LIMIT);
             if self.options.interrupt.swap(false, Ordering::Relaxed) || is_late {
-                return Event::Interrupted;
+                return GpuEvent::Interrupted;
             }
             if let Some(ClientProcess { timeline, .. }) = self.clients.first_mut() {
                 timeline.limit_history(self.history_limit);
@@ -156,28 +161,31 @@ impl VirtualGpu {
                 Some(client) if client.has_requests() => client.serve(),
                 Some(client) if client.has_hung_up => self.drop_client(),
                 _ if self.replay_source.is_some() => self.replay_next_step(),
-                _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(Event::Interrupted),
+                _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(GpuEvent::Interrupted),
                 _ => self.wait(),
             };
             self.queued
-                .extend(event.filter(|event| self.wants_failed_calls || !matches!(event, Event::CallFailed { .. })));
+                .extend(event.filter(|event| self.wants_failed_calls || !matches!(event, GpuEvent::CallFailed { .. })));
         }
     }
 
     /// Takes the next event. What probes and observers have seen comes before the event that followed it.
-    fn take_event(&mut self) -> Option<Event> {
+    fn take_event(&mut self) -> Option<GpuEvent> {
         let observed = self.clients.first_mut().and_then(|ClientProcess { timeline, .. }| {
-            timeline.take_probe_hit().map(Event::Sighted).or_else(|| timeline.machine.observer.as_mut()?.take_event())
+            timeline
+                .take_probe_hit()
+                .map(GpuEvent::ProbeHit)
+                .or_else(|| timeline.machine.observer.as_mut()?.take_event())
         });
         let event = observed.or_else(|| self.queued.pop_front())?;
-        if let Event::Fault(fault) = &event {
+        if let GpuEvent::Fault(fault) = &event {
             self.fault = Some(fault.cause.clone());
         }
         Some(event)
     }
 
     /// Runs the current launch for a short while.
-    fn run_kernel(&mut self) -> Option<Event> {
+    fn run_kernel(&mut self) -> Option<GpuEvent> {
         let elapsed = self.last_check.elapsed();
         if elapsed > CHECK_INTERVAL {
             self.last_check = Instant::now();
@@ -189,11 +197,13 @@ impl VirtualGpu {
             if client.has_hung_up {
                 self.overtime += elapsed;
             }
-            if self.overtime > GRACE_PERIOD || (client.has_hung_up && matches!(self.exit, Some((Exit::Signal(_), _)))) {
+            if self.overtime > GRACE_PERIOD
+                || (client.has_hung_up && matches!(self.exit, Some((ProgramExit::Signal(_), _))))
+            {
                 self.drop_client();
                 let reason = "the program ended while a kernel was still running";
                 self.add_gap(reason);
-                return Some(Event::Notice(reason.into()));
+                return Some(GpuEvent::Notice(reason.into()));
             }
         }
         let client = &mut self.clients[0];
@@ -204,24 +214,24 @@ impl VirtualGpu {
             self.next_host_scan = began + 10 * began.elapsed();
         }
         let event = match client.timeline.advance(self.host_is_idle)? {
-            Stop::Halted => return None,
-            Stop::Finished => client.note_launch(),
-            Stop::Breakpoints(hits) => Some(Event::Breakpoints(hits)),
-            Stop::Stepped => Some(Event::Stepped),
-            Stop::ThreadExited => Some(Event::ThreadExited),
-            Stop::Fault(fault) => Some(Event::Fault(fault)),
+            LaunchStop::Halted => return None,
+            LaunchStop::Finished => client.note_launch(),
+            LaunchStop::Breakpoints(hits) => Some(GpuEvent::Breakpoints(hits)),
+            LaunchStop::Stepped => Some(GpuEvent::Stepped),
+            LaunchStop::ThreadExited => Some(GpuEvent::ThreadExited),
+            LaunchStop::Fault(fault) => Some(GpuEvent::Fault(fault)),
         };
         self.host_is_idle = false;
         event
     }
 
     /// Ends the current process's use of the GPU.
-    fn drop_client(&mut self) -> Option<Event> {
+    fn drop_client(&mut self) -> Option<GpuEvent> {
         let mut client = self.clients.remove(0);
         let machine = &mut client.timeline.machine;
         machine.end_launch(false);
         if let Some(observer) = &mut machine.observer {
-            observer.ended();
+            observer.process_ended();
             self.queued.extend(std::iter::from_fn(|| observer.take_event()));
         }
         self.overtime = Duration::ZERO;
@@ -230,11 +240,11 @@ impl VirtualGpu {
 
         let lost = "the program ended without waiting for its kernels, so their printf output is lost; \
                     call cudaDeviceSynchronize first";
-        (!machine.outcome.stdout.is_empty()).then(|| Event::Notice(lost.into()))
+        (!machine.outcome.stdout.is_empty()).then(|| GpuEvent::Notice(lost.into()))
     }
 
     /// Waits a moment for something to serve, and brings the client that has it to the front.
-    fn wait(&mut self) -> Option<Event> {
+    fn wait(&mut self) -> Option<GpuEvent> {
         if let Some(program) = &self.program {
             let sockets = self.clients.iter().flat_map(|client| &client.socket);
             let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
@@ -268,10 +278,10 @@ impl VirtualGpu {
     }
 
     fn accept(&mut self) -> std::io::Result<()> {
-        let Some((socket, pid)) = self.program.as_ref().and_then(Program::accept) else { return Ok(()) };
-        let listener = self.tap.as_mut().map(|make| make());
-        let needs_changes = listener.as_ref().is_some_and(|listener| listener.follows_all());
-        let needs_mirror = self.options.manner.is_debugged || needs_changes;
+        let Some((socket, pid)) = self.program.as_ref().and_then(UserProgram::accept) else { return Ok(()) };
+        let listener = self.make_listener.as_mut().map(|make| make());
+        let needs_changes = listener.as_ref().is_some_and(|listener| listener.needs_memory_changes());
+        let needs_mirror = self.options.execution.is_debugged || needs_changes;
         let client = self.add_client(Some(socket), pid)?;
         if needs_mirror {
             client.timeline.machine.memory.enable_mirror()?;
@@ -285,7 +295,7 @@ impl VirtualGpu {
 
     fn add_client(&mut self, socket: Option<UnixStream>, pid: i32) -> std::io::Result<&mut ClientProcess> {
         let code_base = Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN);
-        let mut machine = Machine::new(self.options.devices, code_base, self.options.manner)?;
+        let mut machine = Machine::new(self.options.devices, code_base, self.options.execution)?;
         machine.observer = self.options.observe.as_mut().map(|observe| observe());
         let timeline = Timeline::new(machine, self.options.interrupt.clone());
         self.accepted += 1;

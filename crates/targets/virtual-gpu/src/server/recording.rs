@@ -5,19 +5,16 @@ use super::VirtualGpu;
 use crate::machine::Machine;
 use crate::timeline::LoggedAction;
 use std::ops::Range;
-use warpstep_agent_protocol::{Command, Ending, HostEvent, Request, Rows};
-use warpstep_gpu_interface::{Event, Exit};
+use warpstep_agent_protocol::{AgentRequest, DeviceCommand, HostEvent, LaunchEnding, Rows};
+use warpstep_gpu_interface::{GpuEvent, ProgramExit};
 
 /// Something that a process has done to its machine.
 #[derive(Clone, Copy)]
-// rename: ProcessEvent
-pub enum Seen<'a> {
+pub enum ProcessEvent<'a> {
     /// A command has been carried out or rejected. A launch has only begun, unless its device has failed.
-    // rename: Command
-    Done(&'a Command),
+    Command(&'a DeviceCommand),
     /// A launch has ended.
-    // rename: LaunchEnded
-    Ended(Ending),
+    LaunchEnded(LaunchEnding),
     Host(&'a HostEvent),
     /// The program has copied to the arena.
     Uploaded(Rows),
@@ -28,24 +25,20 @@ pub enum Seen<'a> {
 }
 
 /// Receives everything that one process does to its machine.
-// rename: ProcessListener
-pub trait Tap {
-    /// Whether it needs [`Seen::HostWrite`] and [`crate::Memory::take_changes`], which cost time.
-    // rename: needs_memory_changes
-    fn follows_all(&self) -> bool;
-    // rename: notify
-    fn see(&mut self, seen: Seen<'_>, machine: &Machine);
+pub trait ProcessListener {
+    /// Whether it needs [`ProcessEvent::HostWrite`] and [`crate::Memory::take_changes`], which cost time.
+    fn needs_memory_changes(&self) -> bool;
+    fn notify(&mut self, seen: ProcessEvent<'_>, machine: &Machine);
 }
 
 /// What a recording does next in the program's place.
-// rename: ReplayStep
-pub enum Cue {
+pub enum ReplayStep {
     /// A process begins. If it was recorded a launch at a time, `adopted` has the addresses of its memory.
     Begin {
         adopted: Option<Vec<Range<u64>>>,
         tracks_changes: bool,
     },
-    Request(Request),
+    Request(AgentRequest),
     HostWrite(u64, Vec<u8>),
     /// The process ends.
     End,
@@ -57,32 +50,31 @@ pub enum Cue {
 }
 
 /// Gives the virtual GPU its commands when there is no live program.
-// rename: ReplaySource
-pub trait Script {
+pub trait ReplaySource {
     /// Returns the next step. It is called while no kernel runs, with the machine of the current process if one has
     /// begun.
-    fn next(&mut self, machine: Option<&mut Machine>) -> Cue;
+    fn next(&mut self, machine: Option<&mut Machine>) -> ReplayStep;
     /// Reports that the machine for a process could not be made.
     fn abandon(&mut self, problem: String);
 }
 
 impl VirtualGpu {
-    pub(super) fn replay_next_step(&mut self) -> Option<Event> {
+    pub(super) fn replay_next_step(&mut self) -> Option<GpuEvent> {
         let step =
             self.replay_source.as_mut()?.next(self.clients.first_mut().map(|client| &mut client.timeline.machine));
         match step {
-            Cue::Begin { adopted, tracks_changes } => {
+            ReplayStep::Begin { adopted, tracks_changes } => {
                 let problem = self.begin_process(adopted, tracks_changes).err()?;
                 self.replay_source.as_mut()?.abandon(problem.to_string());
             }
-            Cue::Request(request) => self.clients.first_mut()?.push(request),
-            Cue::HostWrite(address, bytes) => {
+            ReplayStep::Request(request) => self.clients.first_mut()?.push(request),
+            ReplayStep::HostWrite(address, bytes) => {
                 _ = self.clients.first_mut()?.timeline.perform(LoggedAction::HostWrite(address, bytes))
             }
-            Cue::End => self.clients.first_mut()?.has_hung_up = true,
-            Cue::Exit(code) => return Some(Event::Exited(Exit::Code(code))),
-            Cue::Abandon(text) => return Some(self.cannot_run(text)),
-            Cue::Notice(text) => return Some(Event::Notice(text)),
+            ReplayStep::End => self.clients.first_mut()?.has_hung_up = true,
+            ReplayStep::Exit(code) => return Some(GpuEvent::Exited(ProgramExit::Code(code))),
+            ReplayStep::Abandon(text) => return Some(self.cannot_run(text)),
+            ReplayStep::Notice(text) => return Some(GpuEvent::Notice(text)),
         }
         None
     }

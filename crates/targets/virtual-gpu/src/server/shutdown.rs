@@ -2,7 +2,7 @@
 
 use super::VirtualGpu;
 use std::time::{Duration, Instant};
-use warpstep_gpu_interface::Event;
+use warpstep_gpu_interface::GpuEvent;
 use warpstep_launcher::{is_alive, signals};
 
 /// How long kernels and processes may outlast the program, so that their faults are still found.
@@ -15,16 +15,16 @@ impl VirtualGpu {
     }
 
     /// Notes that some work cannot run, and returns the notice for the user.
-    pub(super) fn cannot_run(&mut self, reason: String) -> Event {
+    pub(super) fn cannot_run(&mut self, reason: String) -> GpuEvent {
         self.had_unsupported_kernel = true;
         self.add_gap(&reason);
-        Event::Notice(reason)
+        GpuEvent::Notice(reason)
     }
 
     /// Whether the grace period has run out. After a signal it has no limit: the processes are running their handlers,
     /// and another signal ends the wait.
     fn is_grace_over(&self) -> bool {
-        self.exit.is_some_and(|(_, when)| when.elapsed() > GRACE_PERIOD) && signals::ending().is_none()
+        self.exit.is_some_and(|(_, when)| when.elapsed() > GRACE_PERIOD) && signals::termination_signal().is_none()
     }
 
     pub(super) fn check_for_exit(&mut self) {
@@ -50,10 +50,10 @@ impl VirtualGpu {
 
     /// The event for the program's exit, once nothing is left to serve. A check also waits for processes that have yet
     /// to use CUDA.
-    pub(super) fn exit_event(&mut self) -> Option<Event> {
+    pub(super) fn exit_event(&mut self) -> Option<GpuEvent> {
         let (exit, when) = self.exit.filter(|_| self.clients.is_empty())?;
         let program = self.program.as_mut()?;
-        if self.options.manner.is_checked && when.elapsed() < GRACE_PERIOD && program.has_left_processes() {
+        if self.options.execution.is_checked && when.elapsed() < GRACE_PERIOD && program.has_running_descendants() {
             std::thread::sleep(Duration::from_millis(20));
             return None;
         }
@@ -61,6 +61,6 @@ impl VirtualGpu {
             self.had_unsupported_kernel = true;
             self.add_gap(&problem);
         }
-        Some(Event::Exited(exit))
+        Some(GpuEvent::Exited(exit))
     }
 }

@@ -20,14 +20,14 @@ impl VirtualGpu {
 }
 
 impl Inspect for VirtualGpu {
-    fn devices(&self) -> Vec<Device> {
+    fn devices(&self) -> Vec<DeviceInfo> {
         let warps_per_sm = limits::THREADS_PER_SM / WARP_SIZE as u32;
         let device =
-            Device { name: limits::NAME.into(), capability: self.capability(), sms: limits::SMS, warps_per_sm };
+            DeviceInfo { name: limits::NAME.into(), capability: self.capability(), sms: limits::SMS, warps_per_sm };
         vec![device; self.options.devices as usize]
     }
 
-    fn warps(&self) -> Vec<Warp> {
+    fn warps(&self) -> Vec<ResidentWarp> {
         self.grid().map(Grid::warps).unwrap_or_default()
     }
 
@@ -36,11 +36,11 @@ impl Inspect for VirtualGpu {
         names.filter(|name| readers::is_listed_register(name)).collect()
     }
 
-    fn launches(&self) -> &[Launch] {
+    fn launches(&self) -> &[ActiveLaunch] {
         self.grid().map_or(&[], |grid| std::slice::from_ref(&grid.kernel.launch))
     }
 
-    fn launch(&self, _: WarpId) -> Option<&Launch> {
+    fn launch(&self, _: WarpId) -> Option<&ActiveLaunch> {
         self.launches().first()
     }
 
@@ -48,7 +48,7 @@ impl Inspect for VirtualGpu {
         self.grid().ok()?.pc(lane)
     }
 
-    fn coordinates(&self, lane: Lane) -> Option<Thread> {
+    fn coordinates(&self, lane: Lane) -> Option<ThreadCoordinates> {
         self.grid().ok()?.coordinates(lane)
     }
 
@@ -98,7 +98,7 @@ impl Inspect for VirtualGpu {
             .first()
             .and_then(|client| client.launched_from(launch))
             .into_iter()
-            .flat_map(|call| call.returns())
+            .flat_map(|call| call.return_addresses())
             .collect()
     }
 
@@ -122,31 +122,31 @@ impl Gpu for VirtualGpu {
         }
     }
 
-    fn resume(&mut self) -> Event {
+    fn resume(&mut self) -> GpuEvent {
         self.end_step();
         self.run()
     }
 
-    fn step(&mut self, lane: Lane, goal: Goal<'_>) -> Event {
-        let goals = if let Goal::AnyOf(pcs) = goal { Some(pcs.to_vec()) } else { None };
+    fn step(&mut self, lane: Lane, goal: StepGoal<'_>) -> GpuEvent {
+        let goals = if let StepGoal::AnyOf(pcs) = goal { Some(pcs.to_vec()) } else { None };
         let has_ended = matches!(
             self.queued.front(),
-            Some(Event::Stepped | Event::ThreadExited | Event::Breakpoints(_) | Event::Fault(_))
+            Some(GpuEvent::Stepped | GpuEvent::ThreadExited | GpuEvent::Breakpoints(_) | GpuEvent::Fault(_))
         );
         if !has_ended
             && !self.grid().is_ok_and(|grid| grid.stepped() == Some(lane))
             && self.perform(LoggedAction::BeginStep(lane, goals)).is_err()
         {
-            return Event::ThreadExited;
+            return GpuEvent::ThreadExited;
         }
         let event = self.run();
-        if let Event::Interrupted = event {
+        if let GpuEvent::Interrupted = event {
             self.end_step();
         }
         event
     }
 
-    fn catch_up(&mut self) -> Event {
+    fn catch_up(&mut self) -> GpuEvent {
         self.catching_up_since = Some(std::time::Instant::now());
         let event = self.resume();
         self.catching_up_since = None;
@@ -161,12 +161,12 @@ impl Gpu for VirtualGpu {
         self.clients.iter().flat_map(|client| client.timeline.machine.variable_addresses(pc, name)).collect()
     }
 
-    fn set_interest(&mut self, interest: Interest) {
+    fn set_interest(&mut self, interest: EventInterest) {
         self.wants_failed_calls = interest.failed_calls;
     }
 
     fn end_step(&mut self) {
-        self.queued.retain(|event| !matches!(event, Event::Stepped | Event::ThreadExited));
+        self.queued.retain(|event| !matches!(event, GpuEvent::Stepped | GpuEvent::ThreadExited));
         if self.grid().is_ok_and(|grid| grid.stepped().is_some()) {
             let _ = self.perform(LoggedAction::EndStep);
         }
@@ -178,7 +178,7 @@ impl Gpu for VirtualGpu {
 
     fn history(&mut self) -> Result<&mut dyn History, &'static str> {
         match self.clients.first_mut().map(|client| &mut client.timeline) {
-            _ if !self.options.manner.is_debugged => {
+            _ if !self.options.execution.is_debugged => {
                 Err("`warpstep run` keeps no history; start the program with `warpstep debug`.")
             }
             _ if self.history_limit == 0 => Err("No history is kept, as `history_limit` is 0."),
@@ -191,7 +191,7 @@ impl Gpu for VirtualGpu {
     }
 
     fn limit_history(&mut self, bytes: u64) {
-        self.history_limit = if self.options.manner.is_debugged { bytes } else { 0 };
+        self.history_limit = if self.options.execution.is_debugged { bytes } else { 0 };
     }
 
     fn set_register(&mut self, frame: Activation, name: &str, value: u64) -> Result<(), Unavailable> {

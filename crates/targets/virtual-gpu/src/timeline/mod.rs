@@ -10,15 +10,17 @@ mod probe_observer;
 mod replay;
 mod trace;
 
-use crate::machine::{Limits, Machine, Rejected};
+use crate::machine::{AdvanceOptions, CommandError, Machine};
 use checkpoints::Checkpoints;
 use probe_observer::ProbeObserver;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use warpstep_agent_protocol::{Command, Rows};
-use warpstep_gpu_interface::{Activation, Cause, Goal, HostAction, Lane, Moment, Pc, Probe, Sighting, Unavailable};
-use warpstep_interpreter::Stop;
+use warpstep_agent_protocol::{DeviceCommand, Rows};
+use warpstep_gpu_interface::{
+    Activation, FaultCause, HostAction, Lane, Moment, Pc, Probe, ProbeHit, StepGoal, Unavailable,
+};
+use warpstep_interpreter::LaunchStop;
 
 /// How many instructions a debugged launch runs before it halts, so that a checkpoint can be taken.
 const INSTRUCTIONS_PER_SLICE: u64 = 100_000;
@@ -28,7 +30,7 @@ const COMMAND_COST: u64 = 100;
 const BYTES_PER_COST: u64 = 32;
 
 pub enum LoggedAction {
-    Command(Command),
+    Command(DeviceCommand),
     /// The program has written to pinned or managed memory.
     HostWrite(u64, Vec<u8>),
     /// The launch ran until the clock was `ended`.
@@ -41,7 +43,7 @@ pub enum LoggedAction {
     /// A step begins. Without goals, it is a step of one instruction.
     BeginStep(Lane, Option<Vec<Pc>>),
     EndStep,
-    Fail(Cause),
+    Fail(FaultCause),
     Write(Lane, u64, Vec<u8>),
     SetRegister(Activation, String, u64),
 }
@@ -56,7 +58,7 @@ struct LogEntry {
 #[derive(Debug, thiserror::Error)]
 pub enum ActionError {
     #[error(transparent)]
-    Command(#[from] Rejected),
+    Command(#[from] CommandError),
     #[error(transparent)]
     Change(#[from] Unavailable),
 }
@@ -87,9 +89,13 @@ pub struct Timeline {
 impl LoggedAction {
     fn bytes(&self) -> u64 {
         let data = match self {
-            LoggedAction::Command(Command::Write { bytes, .. } | Command::Restore { bytes, .. }) => bytes.len(),
-            LoggedAction::Command(Command::LoadModule { fatbins, .. }) => fatbins.iter().map(|image| image.len()).sum(),
-            LoggedAction::Command(Command::Launch(launch)) => launch.arguments.len(),
+            LoggedAction::Command(DeviceCommand::Write { bytes, .. } | DeviceCommand::Restore { bytes, .. }) => {
+                bytes.len()
+            }
+            LoggedAction::Command(DeviceCommand::LoadModule { fatbins, .. }) => {
+                fatbins.iter().map(|image| image.len()).sum()
+            }
+            LoggedAction::Command(DeviceCommand::Launch(launch)) => launch.arguments.len(),
             LoggedAction::HostWrite(_, bytes) => bytes.len(),
             LoggedAction::Breakpoints(pcs) | LoggedAction::BeginStep(_, Some(pcs)) => size_of_val(&pcs[..]),
             _ => 0,
@@ -99,7 +105,7 @@ impl LoggedAction {
 
     fn moved_bytes(&self) -> u64 {
         let LoggedAction::Command(command) = self else { return 0 };
-        command.reach().0.map_or(0, |rows| rows.width.saturating_mul(rows.count))
+        command.written_and_read().0.map_or(0, |rows| rows.width.saturating_mul(rows.count))
     }
 
     /// Applies the action. For [`LoggedAction::Advance`] it does nothing, since the timeline runs launches itself.
@@ -111,7 +117,7 @@ impl LoggedAction {
             LoggedAction::Advance { .. } => {}
             LoggedAction::Breakpoints(pcs) => machine.set_breakpoints(pcs),
             LoggedAction::BeginStep(lane, goals) => {
-                grid?.begin_step(*lane, goals.as_deref().map_or(Goal::Instruction, Goal::AnyOf))
+                grid?.begin_step(*lane, goals.as_deref().map_or(StepGoal::Instruction, StepGoal::AnyOf))
             }
             LoggedAction::EndStep => grid?.end_step(),
             LoggedAction::Fail(cause) => machine.fail(cause),
@@ -160,14 +166,15 @@ impl Timeline {
     }
 
     /// Runs the launch for a short while. `None` means that there is more to do.
-    pub fn advance(&mut self, host_is_idle: bool) -> Option<Stop> {
+    pub fn advance(&mut self, host_is_idle: bool) -> Option<LaunchStop> {
         self.checkpoint_if_due();
         let began = self.machine.clock();
         let soft_deadline = if self.machine.options.is_debugged { began + INSTRUCTIONS_PER_SLICE } else { u64::MAX };
         let probe = self.probe_observer.observer_during(2 * self.cursor + 1);
-        let stop = self.machine.advance(Limits { soft_deadline, host_is_idle, probe, ..Limits::default() });
+        let stop =
+            self.machine.advance(AdvanceOptions { soft_deadline, host_is_idle, probe, ..AdvanceOptions::default() });
         let ended = self.machine.clock();
-        let is_halted = matches!(stop, Some(Stop::Halted));
+        let is_halted = matches!(stop, Some(LaunchStop::Halted));
         self.log_action(LoggedAction::Advance { host_is_idle, ended, is_halted }, ended - began);
         stop
     }
@@ -187,12 +194,12 @@ impl Timeline {
         self.probe_observer.set_probe(probe);
     }
 
-    pub fn take_probe_hit(&mut self) -> Option<Sighting> {
+    pub fn take_probe_hit(&mut self) -> Option<ProbeHit> {
         self.probe_observer.take(self.machine.clock())
     }
 
     /// Prepares for a copy that the program makes by itself. `upload` is where it will write, if to the arena.
-    pub fn begin_transfer(&mut self, upload: Option<Rows>) -> Result<(), Rejected> {
+    pub fn begin_transfer(&mut self, upload: Option<Rows>) -> Result<(), CommandError> {
         self.checkpoint_if_due();
         if let Some(rows) = upload.map(|rows| self.machine.in_arena(rows)).transpose()? {
             if !self.checkpoints.has_room_for(rows.width * rows.count) {
@@ -215,7 +222,7 @@ impl Timeline {
                     self.machine.memory.accept_host_write(address, &bytes);
                 }
                 self.log_action(
-                    LoggedAction::Command(Command::Write { address, bytes: bytes.into() }),
+                    LoggedAction::Command(DeviceCommand::Write { address, bytes: bytes.into() }),
                     rows.width / BYTES_PER_COST,
                 );
             }

@@ -2,43 +2,43 @@
 
 use super::trace::{TracedEffect, TracedOp};
 use super::{LoggedAction, Timeline};
-use warpstep_agent_protocol::Command;
+use warpstep_agent_protocol::DeviceCommand;
 use warpstep_gpu_interface::*;
-use warpstep_ir::{CollectiveKind, Op, Operation, Program, Reg, Special, Src, Type};
+use warpstep_ir::{CollectiveKind, Op, Operation, Program, Reg, SpecialRegister, Src, Type};
 
 /// How to read an operand's bits. An instruction's type is not that of all its operands.
-fn shape_of(ty: Type, source: Src) -> Shape {
+fn shape_of(ty: Type, source: Src) -> PastValueType {
     let size = match source {
-        Src::Reg(Reg::Predicate(_)) => return Shape::Bool,
+        Src::Reg(Reg::Predicate(_)) => return PastValueType::Bool,
         Src::Reg(Reg::Narrow(_)) => ty.size().min(4),
         Src::Reg(Reg::Wide(_)) if !ty.is_float() => 8,
         _ => ty.size(),
     } as u8;
     match ty {
-        Type::Bf16 => Shape::BrainFloat,
-        _ if ty.is_float() => Shape::Float(size),
-        _ if ty.is_signed() => Shape::Signed(size),
-        _ => Shape::Unsigned(size),
+        Type::Bf16 => PastValueType::BrainFloat,
+        _ if ty.is_float() => PastValueType::Float(size),
+        _ if ty.is_signed() => PastValueType::Signed(size),
+        _ => PastValueType::Unsigned(size),
     }
 }
 
-fn given_value(special: Special) -> GivenValue {
+fn given_value(special: SpecialRegister) -> GivenValue {
     match special {
-        Special::Thread(axis) => GivenValue::ThreadIdx(axis),
-        Special::Block(axis) => GivenValue::BlockIdx(axis),
-        Special::BlockExtent(axis) => GivenValue::BlockDim(axis),
-        Special::GridExtent(axis) => GivenValue::GridDim(axis),
-        Special::Lane => GivenValue::LaneId,
-        Special::Frame(_) => GivenValue::StackAddress,
+        SpecialRegister::Thread(axis) => GivenValue::ThreadIdx(axis),
+        SpecialRegister::Block(axis) => GivenValue::BlockIdx(axis),
+        SpecialRegister::BlockExtent(axis) => GivenValue::BlockDim(axis),
+        SpecialRegister::GridExtent(axis) => GivenValue::GridDim(axis),
+        SpecialRegister::Lane => GivenValue::LaneId,
+        SpecialRegister::Frame(_) => GivenValue::StackAddress,
         _ => GivenValue::OtherSpecialRegister,
     }
 }
 
 impl TracedOp {
     /// Whether this operation wrote the register or memory that holds the value.
-    fn writes(&self, datum: &Datum, program: &Program) -> bool {
+    fn writes(&self, datum: &PastValue, program: &Program) -> bool {
         match (&datum.holder, &self.effect) {
-            (&Holder::Register { id: (kind, row), .. }, _) => {
+            (&ValueHolder::Register { id: (kind, row), .. }, _) => {
                 let op = &program.code[self.at as usize].op;
                 let mut is_written = false;
                 for op in if let Op::Repeat(repeat) = op { &repeat.body[..] } else { std::slice::from_ref(op) } {
@@ -47,30 +47,30 @@ impl TracedOp {
                 is_written
             }
             (
-                &Holder::Memory { address, .. },
+                &ValueHolder::Memory { address, .. },
                 TracedEffect::Access { place, is_write: true, .. } | TracedEffect::Copy { to: place, .. },
             ) => place.start < address + datum.shape.size() && address < place.end,
             _ => false,
         }
     }
 
-    fn holder(&self, source: Src, program: &Program) -> Holder {
-        let Src::Reg(register) = source else { return Holder::Given(GivenValue::Constant) };
+    fn holder(&self, source: Src, program: &Program) -> ValueHolder {
+        let Src::Reg(register) = source else { return ValueHolder::Given(GivenValue::Constant) };
         let (kind, row) = self.frame.start.row(register);
         let names = &program.routines[self.frame.routine as usize].registers;
         let name = names.iter().find(|(_, own)| **own == register).map(|(name, _)| name.clone());
-        Holder::Register { id: (kind as u8, row as u32), name }
+        ValueHolder::Register { id: (kind as u8, row as u32), name }
     }
 }
 
 impl Timeline {
     /// The origin of a value that no write was found for. Unless `is_proved`, the write may be older than the history.
-    fn found_nothing(&self, is_proved: bool) -> Origin {
-        if is_proved || self.oldest().action == 0 { Origin::Nothing } else { Origin::Forgotten }
+    fn found_nothing(&self, is_proved: bool) -> ValueOrigin {
+        if is_proved || self.oldest().action == 0 { ValueOrigin::Nothing } else { ValueOrigin::Forgotten }
     }
 
     /// Finds the last write in the trace of the thread that sees the value.
-    pub(super) fn origin_in_thread(&mut self, datum: &Datum) -> Result<Origin, Derailed> {
+    pub(super) fn origin_in_thread(&mut self, datum: &PastValue) -> Result<ValueOrigin, ReplayError> {
         let mut end = datum.before;
         while let Some(trace) = self.trace(datum.viewer, end)? {
             if let Some(program) = trace.program.clone()
@@ -86,32 +86,37 @@ impl Timeline {
     }
 
     /// Finds the last write to global or shared memory, by replaying ever earlier segments with a probe on the address.
-    pub(super) fn origin_in_memory(&mut self, datum: &Datum, address: u64, space: Space) -> Result<Origin, Derailed> {
+    pub(super) fn origin_in_memory(
+        &mut self,
+        datum: &PastValue,
+        address: u64,
+        space: Space,
+    ) -> Result<ValueOrigin, ReplayError> {
         let viewer = Some(datum.viewer).filter(|_| space == Space::Shared);
-        let range = Watched { address, size: datum.shape.size(), viewer, reads: false, writes: true };
+        let range = WatchedRange { address, size: datum.shape.size(), viewer, reads: false, writes: true };
         let probe = Probe { ranges: vec![range], ..Probe::default() };
         let mut end = datum.before;
         let mut last = None;
         while let Some(segment) = self.rewind(end, &probe) {
-            while let Replayed::Sighted(hit) = self.replay(end, &probe)? {
+            while let ReplayOutcome::Hit(hit) = self.replay(end, &probe)? {
                 last = Some((hit, self.machine.launches()));
             }
             match (last.take(), segment.earlier) {
-                (Some((Sighting::Touch { by: Toucher::Thread(viewer, _), before, .. }, _)), _) => {
-                    return self.origin_in_thread(&Datum {
+                (Some((ProbeHit::Access { by: Accessor::Thread(viewer, _), before, .. }, _)), _) => {
+                    return self.origin_in_thread(&PastValue {
                         viewer,
                         before: Moment { clock: before.clock + 1, ..before },
                         ..datum.clone()
                     });
                 }
-                (Some((Sighting::Touch { by: Toucher::Host(HostAction::Free), .. }, _)), _) => {
-                    return Ok(Origin::Nothing);
+                (Some((ProbeHit::Access { by: Accessor::Host(HostAction::Free), .. }, _)), _) => {
+                    return Ok(ValueOrigin::Nothing);
                 }
-                (Some((Sighting::Touch { by: Toucher::Host(what), before, .. }, launches_before)), _) => {
+                (Some((ProbeHit::Access { by: Accessor::Host(what), before, .. }, launches_before)), _) => {
                     let source = self
                         .copied_from(address, before)
-                        .map(|from| Datum { holder: self.memory(from), before, ..datum.clone() }.into());
-                    return Ok(Origin::Host { what, launches_before, source });
+                        .map(|from| PastValue { holder: self.memory(from), before, ..datum.clone() }.into());
+                    return Ok(ValueOrigin::Host { what, launches_before, source });
                 }
                 (_, Some(earlier)) => end = earlier,
                 (_, None) => return Ok(self.found_nothing(viewer.is_some())),
@@ -123,17 +128,17 @@ impl Timeline {
     /// The source of an address, if the action at this moment was a copy within the arena.
     fn copied_from(&self, address: u64, before: Moment) -> Option<u64> {
         let entry = &self.log[self.log.len() - (self.end - before.action / 2)];
-        let LoggedAction::Command(Command::Copy { to, from }) = entry.action else { return None };
-        let row = to.row_over(address, 1)?;
+        let LoggedAction::Command(DeviceCommand::Copy { to, from }) = entry.action else { return None };
+        let row = to.first_row_overlapping(address, 1)?;
         Some(from.address + row * from.pitch + (address - to.address - row * to.pitch))
     }
 
     /// Lists the inputs from which an operation made the value.
-    fn explain(&mut self, datum: &Datum, step: &TracedOp, program: &Program) -> Result<Origin, Derailed> {
+    fn explain(&mut self, datum: &PastValue, step: &TracedOp, program: &Program) -> Result<ValueOrigin, ReplayError> {
         let instr = &program.code[step.at as usize];
         let sources = program.code[step.at as usize].op.sources();
-        let moved = |holder: Holder| Datum { holder, before: step.before, ..datum.clone() };
-        let operand = |index: usize, ty: Type| Datum {
+        let moved = |holder: ValueHolder| PastValue { holder, before: step.before, ..datum.clone() };
+        let operand = |index: usize, ty: Type| PastValue {
             bits: step.values[index],
             shape: shape_of(ty, sources[index]),
             ..moved(step.holder(sources[index], program))
@@ -143,7 +148,7 @@ impl Timeline {
             (0..count).filter(|&index| sources[index] != Src::Constant(0)).map(|index| operand(index, ty)).collect()
         };
         let copy = |index: usize| vec![moved(step.holder(sources[index], program))];
-        let wanted = if let Holder::Memory { address, .. } = datum.holder { Some(address) } else { None };
+        let wanted = if let ValueHolder::Memory { address, .. } = datum.holder { Some(address) } else { None };
         let (inputs, is_copy, is_opaque) = match (&instr.op, &step.effect, wanted) {
             (_, TracedEffect::Copy { to, from }, Some(address)) => {
                 (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
@@ -154,14 +159,14 @@ impl Timeline {
                 Operation::Convert(from) => (vec![operand(0, from)], false, false),
                 _ => (operands(4, compute.function.ty), false, false),
             },
-            (&Op::Read(_, special), ..) => (vec![moved(Holder::Given(given_value(special)))], true, false),
+            (&Op::ReadSpecial(_, special), ..) => (vec![moved(ValueHolder::Given(given_value(special)))], true, false),
             (Op::Load(load), TracedEffect::Access { place, .. }, None) => {
                 let is_wanted =
                     |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == datum.holder);
                 let element = load.values.iter().position(is_wanted).unwrap_or(0) as u64;
                 let size = u64::from(load.ty.size());
                 let shape = if size == datum.shape.size() { datum.shape } else { shape_of(load.ty, Src::Constant(0)) };
-                (vec![Datum { shape, ..moved(self.memory(place.start + element * size)) }], true, false)
+                (vec![PastValue { shape, ..moved(self.memory(place.start + element * size)) }], true, false)
             }
             (Op::Store(store), TracedEffect::Access { place, .. }, Some(address)) => {
                 let size = u64::from(store.ty.size());
@@ -183,7 +188,7 @@ impl Timeline {
                 let is_read = grid.is_some_and(|grid| {
                     grid.read(memory, datum.viewer.lane, place.start, &mut bytes[..ty.size() as usize]).is_ok()
                 });
-                let old = Datum {
+                let old = PastValue {
                     bits: u64::from_le_bytes(bytes),
                     shape: shape_of(ty, Src::Constant(0)),
                     ..moved(self.memory(place.start))
@@ -191,12 +196,12 @@ impl Timeline {
                 (is_read.then_some(old).into_iter().chain([operand(0, ty)]).collect(), false, is_contended || !is_read)
             }
             (Op::Collective(collective), &TracedEffect::Shuffle(viewer), _)
-                if matches!(collective.kind, CollectiveKind::Shuffle(_)) && datum.shape != Shape::Bool =>
+                if matches!(collective.kind, CollectiveKind::Shuffle(_)) && datum.shape != PastValueType::Bool =>
             {
-                (vec![Datum { viewer, ..moved(step.holder(sources[0], program)) }], true, false)
+                (vec![PastValue { viewer, ..moved(step.holder(sources[0], program)) }], true, false)
             }
             _ => (Vec::new(), false, true),
         };
-        Ok(Origin::Instruction { by: datum.viewer, pc: instr.pc, before: step.before, inputs, is_copy, is_opaque })
+        Ok(ValueOrigin::Instruction { by: datum.viewer, pc: instr.pc, before: step.before, inputs, is_copy, is_opaque })
     }
 }

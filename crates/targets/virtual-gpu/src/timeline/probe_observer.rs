@@ -4,12 +4,12 @@
 use super::LoggedAction;
 use super::trace::ThreadTrace;
 use std::collections::VecDeque;
-use warpstep_agent_protocol::{Command, Rows};
+use warpstep_agent_protocol::{DeviceCommand, Rows};
 use warpstep_gpu_interface::*;
 use warpstep_interpreter::Memory;
 use warpstep_interpreter::Registers;
 use warpstep_interpreter::mark;
-use warpstep_interpreter::{AccessEvent, Attention, Meeting, Observer, Site};
+use warpstep_interpreter::{AccessEvent, CollectiveEvent, Observer, ObserverInterest, WarpSite};
 use warpstep_ir::Op;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct ProbeObserver {
     /// The number of the current action: see [`Moment::action`].
     action: usize,
     /// The hits, each with the clock from which on it may be reported.
-    hits: VecDeque<(u64, Sighting)>,
+    hits: VecDeque<(u64, ProbeHit)>,
     pub trace: Option<ThreadTrace>,
 }
 
@@ -40,7 +40,7 @@ impl ProbeObserver {
     }
 
     /// Takes the first hit that is due by this clock.
-    pub fn take(&mut self, clock: u64) -> Option<Sighting> {
+    pub fn take(&mut self, clock: u64) -> Option<ProbeHit> {
         let index = self.hits.iter().position(|&(due, _)| due <= clock)?;
         self.hits.remove(index).map(|(_, hit)| hit)
     }
@@ -48,19 +48,20 @@ impl ProbeObserver {
     fn note_host_access(
         &mut self,
         what: HostAction,
-        direction: Direction,
+        direction: AccessDirection,
         before: Moment,
-        touches: impl Fn(&Watched) -> bool,
+        touches: impl Fn(&WatchedRange) -> bool,
     ) {
-        let is_wanted = |range: &&Watched| if direction == Direction::Read { range.reads } else { range.writes };
+        let is_wanted =
+            |range: &&WatchedRange| if direction == AccessDirection::Read { range.reads } else { range.writes };
         for &range in self.probe.ranges.iter().filter(is_wanted).filter(|range| touches(range)) {
-            self.hits.push_back((0, Sighting::Touch { range, direction, by: Toucher::Host(what), before }));
+            self.hits.push_back((0, ProbeHit::Access { range, direction, by: Accessor::Host(what), before }));
         }
     }
 
     pub fn note_host_write(&mut self, rows: Rows, what: HostAction, before: Moment) {
-        self.note_host_access(what, Direction::Write, before, |range| {
-            rows.row_over(range.address, range.size).is_some()
+        self.note_host_access(what, AccessDirection::Write, before, |range| {
+            rows.first_row_overlapping(range.address, range.size).is_some()
         });
     }
 
@@ -74,70 +75,74 @@ impl ProbeObserver {
                 let mut old = vec![0; new.len()];
                 memory.read(address, &mut old);
                 let changed = || (address..).zip(old.iter().zip(new)).filter(|(_, (old, new))| old != new);
-                let touches = |range: &Watched| changed().any(|(at, _)| at.wrapping_sub(range.address) < range.size);
-                self.note_host_access(HostAction::HostCode, Direction::Write, before, touches);
+                let touches =
+                    |range: &WatchedRange| changed().any(|(at, _)| at.wrapping_sub(range.address) < range.size);
+                self.note_host_access(HostAction::HostCode, AccessDirection::Write, before, touches);
             }
             LoggedAction::Write(_, address, ref bytes) => {
                 self.note_host_write(Rows::single(address, bytes.len() as u64), HostAction::Debugger, before)
             }
-            LoggedAction::Command(Command::Free { address }) if let Some((start, size)) = memory.find(address, !0) => {
+            LoggedAction::Command(DeviceCommand::Free { address })
+                if let Some((start, size)) = memory.find(address, !0) =>
+            {
                 self.note_host_write(Rows::single(start, size), HostAction::Free, before);
             }
-            LoggedAction::Command(ref command) if let (Some(to), from) = command.reach() => {
+            LoggedAction::Command(ref command) if let (Some(to), from) = command.written_and_read() => {
                 let what = match command {
-                    Command::Write { .. } => HostAction::Upload,
-                    Command::Copy { .. } => HostAction::Copy,
-                    Command::Restore { .. } => HostAction::Recording,
+                    DeviceCommand::Write { .. } => HostAction::Upload,
+                    DeviceCommand::Copy { .. } => HostAction::Copy,
+                    DeviceCommand::Restore { .. } => HostAction::Recording,
                     _ => HostAction::Memset,
                 };
-                let is_read =
-                    |range: &Watched| from.and_then(|from| from.row_over(range.address, range.size)).is_some();
-                self.note_host_access(what, Direction::Read, before, is_read);
+                let is_read = |range: &WatchedRange| {
+                    from.and_then(|from| from.first_row_overlapping(range.address, range.size)).is_some()
+                };
+                self.note_host_access(what, AccessDirection::Read, before, is_read);
                 self.note_host_write(to, what, before);
             }
             _ => {}
         }
     }
 
-    fn probed_threads(&self, site: &Site<'_>) -> impl Iterator<Item = &ThreadId> {
+    fn probed_threads(&self, site: &WarpSite<'_>) -> impl Iterator<Item = &ThreadId> {
         self.probe.threads.iter().filter(|id| site.is_warp_of(id) && id.lane.is_in(site.group))
     }
 
-    fn trace_of(&mut self, site: &Site<'_>) -> Option<&mut ThreadTrace> {
+    fn trace_of(&mut self, site: &WarpSite<'_>) -> Option<&mut ThreadTrace> {
         self.trace.as_mut().filter(|trace| site.is_warp_of(&trace.thread) && trace.thread.lane.is_in(site.lanes))
     }
 }
 
 impl Observer for ProbeObserver {
-    fn attention(&self, site: &Site<'_>) -> Attention {
+    fn interest(&self, site: &WarpSite<'_>) -> ObserverInterest {
         let is_traced = self.trace.as_ref().is_some_and(|trace| site.is_warp_of(&trace.thread));
-        Attention {
+        ObserverInterest {
             operations: is_traced || self.probed_threads(site).next().is_some(),
             accesses: is_traced || !self.probe.ranges.is_empty(),
-            halts: matches!(self.hits.back(), Some((_, Sighting::At(_)))),
+            halts: matches!(self.hits.back(), Some((_, ProbeHit::At(_)))),
             halts_soon: !self.hits.is_empty(),
         }
     }
 
-    fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    fn operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
         let instr = site.instr();
         let before = Moment { clock: site.clock, action: self.action };
         self.trace_of(site).into_iter().for_each(|trace| trace.operation(site, registers, before));
         let threads: Vec<ThreadId> = self.probed_threads(site).copied().collect();
         if matches!(instr.op, Op::Exit) || (matches!(instr.op, Op::Return) && site.callers.is_empty()) {
             let leaving = threads.iter().filter(|id| id.lane.is_in(site.lanes));
-            self.hits.extend(leaving.map(|&id| (site.clock + 1, Sighting::Exited(id))));
+            self.hits.extend(leaving.map(|&id| (site.clock + 1, ProbeHit::Exited(id))));
         }
         if site.kernel.plan.marks(site.at) & mark::PROBE != 0 || (instr.starts_instruction && !threads.is_empty()) {
-            self.hits.push_back((0, Sighting::At(Hit { warp: site.warp, lanes: site.group, pc: instr.pc })));
+            self.hits.push_back((0, ProbeHit::At(BreakpointHit { warp: site.warp, lanes: site.group, pc: instr.pc })));
         }
     }
 
-    fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    fn access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.trace_of(site).into_iter().for_each(|trace| trace.access(site, access));
         for &range in &self.probe.ranges {
-            let is_wanted = (range.reads && access.direction != Direction::Write)
-                || (range.writes && access.direction != Direction::Read);
+            let is_wanted = (range.reads && access.direction != AccessDirection::Write)
+                || (range.writes && access.direction != AccessDirection::Read);
             let candidates = match (access.space, &range.viewer) {
                 _ if !is_wanted => 0,
                 (Space::Local, Some(id)) if site.is_warp_of(id) => 1 << id.lane.index,
@@ -153,21 +158,21 @@ impl Observer for ProbeObserver {
             let mut touching =
                 lanes(site.lanes & candidates).filter(|&lane| access.address(lane).wrapping_sub(first) < reach);
             // Of the lanes that store to one address, the last one wins.
-            let is_one_place = range.size <= access.size.into() && access.direction != Direction::Read;
+            let is_one_place = range.size <= access.size.into() && access.direction != AccessDirection::Read;
             if let Some(lane) = if is_one_place { touching.last() } else { touching.next() } {
-                let by = Toucher::Thread(site.thread(lane), site.instr().pc);
+                let by = Accessor::Thread(site.thread(lane), site.instr().pc);
                 let before = Moment { clock: site.clock, action: self.action };
                 self.hits
-                    .push_back((site.clock + 1, Sighting::Touch { range, direction: access.direction, by, before }));
+                    .push_back((site.clock + 1, ProbeHit::Access { range, direction: access.direction, by, before }));
             }
         }
     }
 
-    fn copied(&mut self, site: &Site<'_>, to: u32, from: u32, size: u32) {
+    fn stack_copied(&mut self, site: &WarpSite<'_>, to: u32, from: u32, size: u32) {
         self.trace_of(site).into_iter().for_each(|trace| trace.copied(to, from, size));
     }
 
-    fn lanes_met(&mut self, site: &Site<'_>, meeting: &Meeting<'_>) {
+    fn collective_completed(&mut self, site: &WarpSite<'_>, meeting: &CollectiveEvent<'_>) {
         self.trace_of(site).into_iter().for_each(|trace| trace.collective_completed(site, meeting));
     }
 }

@@ -1,24 +1,25 @@
 //! Moves the machine through its past.
 
 use super::{LoggedAction, Timeline};
-use crate::machine::Limits;
+use crate::machine::AdvanceOptions;
 use std::sync::atomic::Ordering;
 use warpstep_gpu_interface::*;
-use warpstep_interpreter::Stop;
+use warpstep_interpreter::LaunchStop;
 use warpstep_interpreter::space_of;
 
 impl Timeline {
     /// Replays the next action. A launch halts partway if it comes to `until`.
-    fn replay_action(&mut self, until: Moment) -> Result<(), Derailed> {
+    fn replay_action(&mut self, until: Moment) -> Result<(), ReplayError> {
         let entry = &self.log[self.log.len() - (self.end - self.cursor)];
         if let LoggedAction::Advance { host_is_idle, ended, is_halted } = entry.action {
             let inside = 2 * self.cursor + 1;
             let deadlines = [is_halted.then_some(ended), (inside >= until.action).then_some(until.clock)];
             let deadline = deadlines.into_iter().flatten().min().unwrap_or(u64::MAX);
             let probe = self.probe_observer.observer_during(inside);
-            let stop = self.machine.advance(Limits { deadline, host_is_idle, probe, ..Limits::default() });
+            let stop =
+                self.machine.advance(AdvanceOptions { deadline, host_is_idle, probe, ..AdvanceOptions::default() });
             let clock = self.machine.clock();
-            let has_halted = matches!(stop, Some(Stop::Halted));
+            let has_halted = matches!(stop, Some(LaunchStop::Halted));
             self.is_inside_action = true;
             if has_halted && clock <= ended && (!is_halted || clock < ended || self.moment() >= until) {
                 return Ok(());
@@ -26,7 +27,7 @@ impl Timeline {
             if (clock, has_halted) != (ended, is_halted) {
                 self.restore(self.checkpoints.all.len() - 1);
                 self.drop_history();
-                return Err(Derailed::Diverged);
+                return Err(ReplayError::Diverged);
             }
         } else {
             self.probe_observer.note_action(&entry.action, self.moment(), &self.machine.memory);
@@ -47,7 +48,7 @@ impl Timeline {
             Some(grid) => grid.last_ran(id, whole_block).map(|clock| Moment { clock, action: 0 }),
             None => (id.launch < self.machine.launches()).then_some(start),
         };
-        let of_range = |range: &Watched| match &range.viewer {
+        let of_range = |range: &WatchedRange| match &range.viewer {
             Some(viewer) => ran(viewer, true),
             None if range.reads => Some(start),
             None => passed.iter().rfind(|at| at.pages.overlaps(range.address, range.size)).map(|at| at.moment),
@@ -70,10 +71,11 @@ impl History for Timeline {
         self.checkpoints.all.last().map_or(self.moment(), |last| last.moment.max(self.moment()))
     }
 
-    fn seek(&mut self, moment: Moment) -> Result<(), Derailed> {
+    fn seek(&mut self, moment: Moment) -> Result<(), ReplayError> {
         if moment != self.moment() {
             self.save_present();
-            let nearest = self.checkpoints.all.iter().rposition(|at| at.moment <= moment).ok_or(Derailed::Diverged)?;
+            let nearest =
+                self.checkpoints.all.iter().rposition(|at| at.moment <= moment).ok_or(ReplayError::Diverged)?;
             if !(self.checkpoints.all[nearest].moment..moment).contains(&self.moment()) {
                 self.restore(nearest);
             }
@@ -87,34 +89,34 @@ impl History for Timeline {
         Ok(())
     }
 
-    fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<Stretch> {
+    fn rewind(&mut self, before: Moment, probe: &Probe) -> Option<HistorySegment> {
         self.save_present();
         self.restore(self.checkpoints.all.iter().rposition(|at| at.moment < before)?);
-        Some(Stretch { start: self.moment(), earlier: self.last_possible_hit(probe) })
+        Some(HistorySegment { start: self.moment(), earlier: self.last_possible_hit(probe) })
     }
 
-    fn replay(&mut self, until: Moment, probe: &Probe) -> Result<Replayed, Derailed> {
+    fn replay(&mut self, until: Moment, probe: &Probe) -> Result<ReplayOutcome, ReplayError> {
         self.set_probe(probe);
         loop {
             if let Some(hit) = self.take_probe_hit() {
-                return Ok(Replayed::Sighted(hit));
+                return Ok(ReplayOutcome::Hit(hit));
             }
             if self.moment() >= until || self.cursor == self.end {
-                return Ok(Replayed::Arrived);
+                return Ok(ReplayOutcome::Arrived);
             }
             if self.interrupt.swap(false, Ordering::Relaxed) {
-                return Err(Derailed::Interrupted);
+                return Err(ReplayError::Interrupted);
             }
             self.replay_action(until)?;
         }
     }
 
-    fn register(&self, frame: Activation, name: &str) -> Option<Holder> {
+    fn register(&self, frame: Activation, name: &str) -> Option<ValueHolder> {
         let (kind, row) = self.machine.grid.as_ref()?.row_of(frame, name)?;
-        Some(Holder::Register { id: (kind as u8, row as u32), name: Some(name.into()) })
+        Some(ValueHolder::Register { id: (kind as u8, row as u32), name: Some(name.into()) })
     }
 
-    fn memory(&self, address: u64) -> Holder {
+    fn memory(&self, address: u64) -> ValueHolder {
         let space = space_of(address);
         let grid = self.machine.grid.as_ref();
         let within = address.wrapping_sub(warpstep_interpreter::window(space));
@@ -124,14 +126,16 @@ impl History for Timeline {
             _ => None,
         };
         let offset_in = extent.map(|extent| (within.wrapping_sub(extent.start), extent));
-        Holder::Memory { address, space, offset_in: offset_in.filter(|(offset, extent)| *offset < extent.size) }
+        ValueHolder::Memory { address, space, offset_in: offset_in.filter(|(offset, extent)| *offset < extent.size) }
     }
 
-    fn origin(&mut self, datum: &Datum) -> Result<Origin, Derailed> {
+    fn origin(&mut self, datum: &PastValue) -> Result<ValueOrigin, ReplayError> {
         match datum.holder {
-            Holder::Given(_) | Holder::Memory { space: Space::Parameter, .. } => Ok(Origin::Given),
-            Holder::Register { .. } | Holder::Memory { space: Space::Local, .. } => self.origin_in_thread(datum),
-            Holder::Memory { address, space, .. } => self.origin_in_memory(datum, address, space),
+            ValueHolder::Given(_) | ValueHolder::Memory { space: Space::Parameter, .. } => Ok(ValueOrigin::Given),
+            ValueHolder::Register { .. } | ValueHolder::Memory { space: Space::Local, .. } => {
+                self.origin_in_thread(datum)
+            }
+            ValueHolder::Memory { address, space, .. } => self.origin_in_memory(datum, address, space),
         }
     }
 }

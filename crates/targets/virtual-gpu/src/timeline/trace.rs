@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use warpstep_gpu_interface::*;
 use warpstep_interpreter::window;
-use warpstep_interpreter::{AccessEvent, Meeting, Site};
-use warpstep_interpreter::{Frame, Registers};
+use warpstep_interpreter::{AccessEvent, CollectiveEvent, WarpSite};
+use warpstep_interpreter::{FunctionFrame, Registers};
 use warpstep_ir::{Op, Program};
 
 pub struct ThreadTrace {
     pub thread: ThreadId,
     pub span: Range<Moment>,
-    /// See [`Stretch::earlier`].
+    /// See [`HistorySegment::earlier`].
     pub earlier: Option<Moment>,
     pub program: Option<Arc<Program>>,
     pub steps: Vec<TracedOp>,
@@ -23,7 +23,7 @@ pub struct ThreadTrace {
 pub struct TracedOp {
     pub before: Moment,
     pub at: u32,
-    pub frame: Frame,
+    pub frame: FunctionFrame,
     /// The values of the first four of [`Op::sources`].
     pub values: [u64; 4],
     pub effect: TracedEffect,
@@ -48,10 +48,10 @@ pub enum TracedEffect {
 }
 
 impl ThreadTrace {
-    pub fn operation(&mut self, site: &Site<'_>, registers: &Registers<'_>, before: Moment) {
+    pub fn operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>, before: Moment) {
         let op = &site.instr().op;
         let lane = self.thread.lane.index as usize;
-        if matches!(op, Op::Nothing | Op::Jump(_) | Op::Waypoint(_)) {
+        if matches!(op, Op::Nop | Op::Jump(_) | Op::Waypoint(_)) {
             return;
         }
         let sources = op.sources();
@@ -72,11 +72,11 @@ impl ThreadTrace {
         }
     }
 
-    pub fn access(&mut self, site: &Site<'_>, access: &AccessEvent<'_>) {
+    pub fn access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         let address = access.address(self.thread.lane.index as usize);
         self.add(TracedEffect::Access {
             place: address..address + u64::from(access.size),
-            is_write: access.direction != Direction::Read,
+            is_write: access.direction != AccessDirection::Read,
             is_contended: lanes(site.lanes).filter(|&lane| access.address(lane) == address).count() > 1,
         });
     }
@@ -86,7 +86,7 @@ impl ThreadTrace {
         self.add(TracedEffect::Copy { to: to..to + u64::from(size), from });
     }
 
-    pub fn collective_completed(&mut self, site: &Site<'_>, meeting: &Meeting<'_>) {
+    pub fn collective_completed(&mut self, site: &WarpSite<'_>, meeting: &CollectiveEvent<'_>) {
         let source = meeting.sources[self.thread.lane.index as usize];
         // A lane that came by another instruction has the value in another register.
         if site.lanes >> source & 1 == 1 {
@@ -97,11 +97,11 @@ impl ThreadTrace {
 
 impl Timeline {
     /// The thread's trace from the last checkpoint before a moment. This is `None` if there is no such checkpoint.
-    pub(super) fn trace(&mut self, thread: ThreadId, before: Moment) -> Result<Option<&ThreadTrace>, Derailed> {
+    pub(super) fn trace(&mut self, thread: ThreadId, before: Moment) -> Result<Option<&ThreadTrace>, ReplayError> {
         let covers =
             |trace: &ThreadTrace| trace.thread == thread && trace.span.start < before && before <= trace.span.end;
         if !self.trace.as_ref().is_some_and(covers) {
-            let Some(Stretch { start, earlier }) =
+            let Some(HistorySegment { start, earlier }) =
                 self.rewind(before, &Probe { threads: vec![thread], ..Probe::default() })
             else {
                 return Ok(None);

@@ -6,10 +6,10 @@ use crate::allocations::{AllocationHistory, region_kind};
 use crate::checker::{Checker, IgnoredFailure};
 use crate::findings::locate_address;
 use crate::report::{DraftFinding, FindingKind};
-use warpstep_agent_protocol::{Attempt, Rows, Status, limits};
+use warpstep_agent_protocol::{CudaError, FailedOperation, Rows, limits};
 use warpstep_gpu_interface::Dim3;
 use warpstep_interpreter::Memory;
-use warpstep_symbols::plain_name;
+use warpstep_symbols::demangle;
 use warpstep_symbols::words::counted;
 
 /// Describes the shape of a launch that failed, and the limit that it breaks, if that is a usual one.
@@ -26,12 +26,12 @@ fn explain_launch_failure(grid: Dim3, block: Dim3, shared: u64) -> String {
 }
 
 impl Checker {
-    pub(super) fn check_failed_call(&mut self, status: Status, attempt: Option<&Attempt>, memory: &Memory) {
+    pub(super) fn check_failed_call(&mut self, status: CudaError, attempt: Option<&FailedOperation>, memory: &Memory) {
         match attempt {
-            Some(&Attempt::Free(address)) => self.report_bad_free(address, memory),
-            Some(&Attempt::Reach(rows)) => self.report_bad_copy(rows, memory),
+            Some(&FailedOperation::Free(address)) => self.report_bad_free(address, memory),
+            Some(&FailedOperation::Access(rows)) => self.report_bad_copy(rows, memory),
             // What the virtual GPU lacks is a gap in the check, and no error of the program.
-            _ if status == Status::NotSupported => {}
+            _ if status == CudaError::NotSupported => {}
             _ => self.note_failure_if_ignored(status, attempt),
         }
     }
@@ -58,7 +58,7 @@ impl Checker {
     }
 
     /// The failure is reported only when the process ends, since the program may still call `cudaGetLastError`.
-    fn note_failure_if_ignored(&mut self, status: Status, attempt: Option<&Attempt>) {
+    fn note_failure_if_ignored(&mut self, status: CudaError, attempt: Option<&FailedOperation>) {
         let host = &mut self.host;
         let Some(call) = host.current else { return };
         if *host.drops_result.entry(call).or_insert_with(|| drops_result(&host.sites[call as usize])) {
@@ -71,12 +71,12 @@ impl Checker {
     pub(crate) fn report_ignored_errors(&mut self) {
         for (call, IgnoredFailure { status, attempt, count }) in std::mem::take(&mut self.host.ignored_failures) {
             let (subject, kernel, details) = match attempt {
-                Some(Attempt::Launch { kernel, grid, block, shared }) => {
+                Some(FailedOperation::Launch { kernel, grid, block, shared }) => {
                     let details = vec![
                         explain_launch_failure(Dim3(grid), Dim3(block), shared),
                         "the kernel never ran; call cudaGetLastError() after each launch".into(),
                     ];
-                    ("a launch", Some(plain_name(&kernel)), details)
+                    ("a launch", Some(demangle(&kernel)), details)
                 }
                 _ => (self.host.name(Some(call)), None, Vec::new()),
             };

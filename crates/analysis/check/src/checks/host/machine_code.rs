@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, OpAccess, Register};
 use object::{Object, ObjectSegment};
-use warpstep_agent_protocol::{Call, ReturnAddress};
+use warpstep_agent_protocol::{ApiCallSite, ReturnAddress};
 
 /// The search gives up after this many instructions.
 const MAX_INSTRUCTIONS: usize = 64;
@@ -56,7 +56,7 @@ fn use_of_result(ReturnAddress { file, address }: &ReturnAddress) -> Option<Resu
 }
 
 /// Returns true only if no path from the call reads its result.
-pub fn drops_result(call: &Call) -> bool {
+pub fn drops_result(call: &ApiCallSite) -> bool {
     let result_use =
         call.stack.iter().map(use_of_result).find(|result_use| !matches!(result_use, Some(ResultUse::Returned)));
     call.drops_result || matches!(result_use, Some(Some(ResultUse::Overwritten)))

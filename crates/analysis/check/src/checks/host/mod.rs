@@ -9,7 +9,7 @@ pub use machine_code::drops_result;
 
 use crate::allocations::AllocationHistory;
 use crate::checker::Checker;
-use warpstep_agent_protocol::{Command, HostEvent, Rows, arena};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent, Rows, arena};
 use warpstep_interpreter::Memory;
 
 impl Checker {
@@ -43,14 +43,14 @@ impl Checker {
         }
     }
 
-    pub(crate) fn check_command(&mut self, command: &Command, memory: &Memory) {
+    pub(crate) fn check_command(&mut self, command: &DeviceCommand, memory: &Memory) {
         match *command {
-            Command::Allocate { address, allocation } => {
+            DeviceCommand::Allocate { address, allocation } => {
                 let history = AllocationHistory { allocation, allocated_by: self.host.current, freed_by: None };
                 self.allocations.live.insert(address, history);
             }
-            Command::Free { address } => self.check_free(address, memory),
-            _ if let (Some(to), from) = command.reach() => self.check_copy(Some(to), from, memory),
+            DeviceCommand::Free { address } => self.check_free(address, memory),
+            _ if let (Some(to), from) = command.written_and_read() => self.check_copy(Some(to), from, memory),
             _ => {}
         }
     }

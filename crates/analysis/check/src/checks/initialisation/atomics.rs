@@ -57,8 +57,8 @@ impl LaunchState {
                 atomic.operands.map(|operand| labels.of(frame, operand).map_or(Label::None, |row| row[lane]));
             let [b, c] = atomic.operands.map(|operand| access.registers.get(operand, lane));
             let old_value = access
-                .lane_before(mask, lane)
-                .map_or_else(|| access.held(lane, 0, access.size), |before| results[before]);
+                .previous_lane_at_address(mask, lane)
+                .map_or_else(|| access.old_value(lane, 0, access.size), |before| results[before]);
             results[lane] = evaluate(atomic.function, [old_value, b, c, 0]);
             let is_swap = atomic.function.operation == Operation::CompareAndSwap;
             let operands = LabelledOperands {

@@ -4,17 +4,17 @@
 use crate::labels::{Label, LabelRow, Taint, WarpLabels};
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
 use warpstep_interpreter::Registers;
-use warpstep_ir::{Element, Fragment, FrameSize, Product, Src, Type};
+use warpstep_ir::{Fragment, FrameSize, MatrixElement, MatrixProduct, Src, Type};
 
 #[derive(Clone, Copy, Default)]
-struct MatrixElement {
+struct ElementState {
     /// See [`Taint::origin`].
     taint_origin: Option<u32>,
     is_known_zero: bool,
 }
 
 /// The bits of its register that a lane's element takes.
-fn bits_of_element(element: Element, index: usize) -> u64 {
+fn bits_of_element(element: MatrixElement, index: usize) -> u64 {
     u64::MAX >> (64 - element.bits()) << (index % element.per_register() * element.bits())
 }
 
@@ -24,8 +24,8 @@ fn gather(
     labels: &WarpLabels,
     frame: FrameSize,
     registers: &Registers<'_>,
-) -> Vec<MatrixElement> {
-    let mut matrix = vec![MatrixElement::default(); fragment.rows * fragment.columns];
+) -> Vec<ElementState> {
+    let mut matrix = vec![ElementState::default(); fragment.rows * fragment.columns];
     for index in 0..fragment.per_lane() {
         let source = sources[index / fragment.element.per_register()];
         let bits = bits_of_element(fragment.element, index);
@@ -33,7 +33,7 @@ fn gather(
         for lane in 0..WARP_SIZE {
             let taint = label_row.and_then(|row| row[lane].taint()).filter(|taint| taint.bits & bits != 0);
             let (row, column) = fragment.position(lane, index);
-            matrix[row * fragment.columns + column] = MatrixElement {
+            matrix[row * fragment.columns + column] = ElementState {
                 taint_origin: taint.map(|taint| taint.origin),
                 is_known_zero: taint.is_none() && registers.get(source, lane) & bits == 0,
             };
@@ -43,7 +43,7 @@ fn gather(
 }
 
 /// Labels the result of a product that the whole warp is about to compute.
-pub fn track_product(product: &Product, labels: &mut WarpLabels, frame: FrameSize, registers: &Registers<'_>) {
+pub fn track_product(product: &MatrixProduct, labels: &mut WarpLabels, frame: FrameSize, registers: &Registers<'_>) {
     let mut sources = product.from.iter().flat_map(|(_, sources)| sources);
     if !sources.any(|&source| labels.of(frame, source).is_some()) {
         return product.to.iter().for_each(|&to| labels.set(frame.row(to), None, Mask::MAX));
@@ -52,8 +52,8 @@ pub fn track_product(product: &Product, labels: &mut WarpLabels, frame: FrameSiz
     let depth = product.from[0].0.columns;
     let [a, b, c] = product.from.each_ref().map(|operand| gather(operand, labels, frame, registers));
     // Zero times any integer is zero. That does not hold for floats, since uninitialised bits may be a NaN.
-    let zero_cancels = product.result.element == Element::Plain(Type::S32) && !product.is_xor;
-    let term_origin = |(x, y): (&MatrixElement, &MatrixElement)| {
+    let zero_cancels = product.result.element == MatrixElement::Plain(Type::S32) && !product.is_xor;
+    let term_origin = |(x, y): (&ElementState, &ElementState)| {
         x.taint_origin.or(y.taint_origin).filter(|_| !(zero_cancels && (x.is_known_zero || y.is_known_zero)))
     };
     let origin_at = |(row, column): (usize, usize)| {

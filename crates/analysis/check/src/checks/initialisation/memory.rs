@@ -12,9 +12,9 @@ use crate::shadow::global::{GlobalShadow, PAGE};
 use crate::shadow::region::RegionShadow;
 use crate::shadow::words_of;
 use crate::violation::{ThreadAction, ThreadAtSite};
-use warpstep_gpu_interface::{Direction, Mask, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{AccessEvent, Site};
-use warpstep_ir::{Op, Operation, Reg, Src, TextureOp, Transfer};
+use warpstep_gpu_interface::{AccessDirection, Mask, Space, WARP_SIZE, lanes};
+use warpstep_interpreter::{AccessEvent, WarpSite};
+use warpstep_ir::{MemoryAccess, Op, Operation, Reg, Src, TextureOp};
 
 /// A structure's padding follows a member by at most this many bytes. In a vector load it may be four times as far.
 const MAX_PADDING: u32 = 15;
@@ -23,7 +23,7 @@ const MAX_PADDING: u32 = 15;
 pub struct TrackedAccess<'a> {
     /// Lane 0 of the warp.
     pub first_thread: ThreadAtSite,
-    pub site: &'a Site<'a>,
+    pub site: &'a WarpSite<'a>,
     pub access: &'a AccessEvent<'a>,
     pub overhang: &'a Overhang,
     pub global: &'a mut GlobalShadow,
@@ -59,10 +59,10 @@ impl LaunchState {
         let TrackedAccess { site, access, .. } = *tracked;
         let has_labels = !self.warp(site).labels.is_empty();
         let may_be_unwritten =
-            access.direction != Direction::Write && self.may_be_unwritten(mask, access, tracked.global);
+            access.direction != AccessDirection::Write && self.may_be_unwritten(mask, access, tracked.global);
         if has_labels || may_be_unwritten || tracked.overhang.lanes != 0 {
             self.move_labels(mask, tracked);
-        } else if access.direction == Direction::Write {
+        } else if access.direction == AccessDirection::Write {
             self.mark_written(mask, access, tracked.global);
         }
     }
@@ -250,7 +250,7 @@ impl LaunchState {
         }
     }
 
-    fn track_load(&mut self, load: &Transfer<Option<Reg>>, mask: Mask, tracked: &mut TrackedAccess<'_>) {
+    fn track_load(&mut self, load: &MemoryAccess<Option<Reg>>, mask: Mask, tracked: &mut TrackedAccess<'_>) {
         let TrackedAccess { site, access, .. } = *tracked;
         for (index, to) in load.values.iter().enumerate().filter_map(|(index, to)| Some((index, (*to)?))) {
             let mut row = [Label::None; WARP_SIZE];
@@ -283,7 +283,7 @@ impl LaunchState {
 
     fn track_local_store(
         &mut self,
-        store: &Transfer<Src>,
+        store: &MemoryAccess<Src>,
         mask: Mask,
         TrackedAccess { site, access, .. }: &TrackedAccess<'_>,
     ) {
@@ -306,7 +306,7 @@ impl LaunchState {
 
     /// A tainted value that reaches global memory counts as used. In the block's own shared memory, it leaves its
     /// bytes unwritten and keeps its label.
-    fn track_store(&mut self, store: &Transfer<Src>, mask: Mask, tracked: &mut TrackedAccess<'_>) {
+    fn track_store(&mut self, store: &MemoryAccess<Src>, mask: Mask, tracked: &mut TrackedAccess<'_>) {
         let TrackedAccess { site, access, .. } = *tracked;
         let mut outcomes = Vec::new();
         for (index, &value) in store.values.iter().enumerate() {

@@ -9,8 +9,8 @@ use crate::masks::lanes_where;
 use crate::report::FindingKind;
 use crate::violation::{ThreadAction, ThreadAtSite};
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
-use warpstep_interpreter::{Meeting, Registers, Site};
-use warpstep_ir::{Callee, CollectiveKind, Compute, Op, Poll, Reg, Src};
+use warpstep_interpreter::{CollectiveEvent, Registers, WarpSite};
+use warpstep_ir::{Callee, CollectiveKind, Compute, Op, Reg, Src, VoteKind};
 
 /// The arguments of `printf` are stored within this many operations before its call.
 const PRINTF_WINDOW: u64 = 48;
@@ -19,7 +19,7 @@ const PRINTF_WINDOW: u64 = 48;
 fn result_labels(
     compute: &Compute,
     labels: &WarpLabels,
-    site: &Site<'_>,
+    site: &WarpSite<'_>,
     registers: &Registers<'_>,
 ) -> Option<LabelRow> {
     let rows = compute.from.map(|source| labels.of(site.frame.start, source));
@@ -40,7 +40,7 @@ fn result_labels(
 
 impl LaunchState {
     /// Handles an operation that is about to run. Memory accesses and collectives have events of their own.
-    pub fn track_operation(&mut self, site: &Site<'_>, registers: &Registers<'_>) {
+    pub fn track_operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
         let instr = site.instr();
         let frame = site.frame.start;
         let idioms = &self.code.idioms;
@@ -84,7 +84,7 @@ impl LaunchState {
                 }
                 labels.set(frame.row(compute.to), result.as_ref(), site.lanes);
             }
-            Op::Product(product) if site.lanes == Mask::MAX => track_product(product, labels, frame, registers),
+            Op::MatrixProduct(product) if site.lanes == Mask::MAX => track_product(product, labels, frame, registers),
             Op::Call(call) if matches!(call.callee, Callee::Printf) => {
                 let printed = labels.last_stored.take().filter(|(clock, _)| site.clock - clock < PRINTF_WINDOW);
                 let printed = printed.as_ref().map(|(_, row)| &**row);
@@ -99,7 +99,7 @@ impl LaunchState {
     }
 
     /// Moves labels with the arguments of a call, or with its results.
-    pub fn track_stack_copy(&mut self, site: &Site<'_>, to: u32, from: u32, size: u32) {
+    pub fn track_stack_copy(&mut self, site: &WarpSite<'_>, to: u32, from: u32, size: u32) {
         let labels = &mut self.warp(site).labels;
         if labels.is_empty() {
             return;
@@ -111,7 +111,7 @@ impl LaunchState {
     }
 
     /// Moves labels through a shuffle, a vote or a reduction. A shuffle from a lane that takes no part is tainted too.
-    pub fn track_collective(&mut self, site: &Site<'_>, event: &Meeting<'_>) {
+    pub fn track_collective(&mut self, site: &WarpSite<'_>, event: &CollectiveEvent<'_>) {
         let first_thread = self.first_thread(site);
         let frame = site.frame.start;
         let collective = event.collective;
@@ -121,15 +121,15 @@ impl LaunchState {
             CollectiveKind::Shuffle(_) => {
                 event.sources.map(|source| if site.lanes >> source & 1 == 1 { given[source] } else { Label::None })
             }
-            kind => event.named.map(|mask| {
+            kind => event.member_masks.map(|mask| {
                 let tainted = lanes_where(mask & site.lanes, |&lane| given[lane].taint().is_some());
-                let bits = if kind == CollectiveKind::Vote(Poll::Ballot) { tainted.into() } else { u64::MAX };
+                let bits = if kind == CollectiveKind::Vote(VoteKind::Ballot) { tainted.into() } else { u64::MAX };
                 let last = lanes(tainted).last().and_then(|lane| given[lane].taint());
                 last.map_or(Label::None, |last| Taint::computed(last.origin, bits).label())
             }),
         });
         for lane in lanes(site.lanes) {
-            let mask = event.named[lane];
+            let mask = event.member_masks[lane];
             let source = event.sources[lane];
             if (event.ready & (mask | 1 << lane)) >> source & 1 == 0 {
                 let action = || ThreadAction::Other {

@@ -9,11 +9,11 @@ mod schema;
 mod tests;
 mod write;
 
-use super::{Header, Record};
+use super::{Record, RecordingHeader};
 use schema::{HeaderV1, RecordV1};
 
-pub fn decode_header(bytes: &[u8]) -> postcard::Result<Header> {
-    postcard::from_bytes::<HeaderV1>(bytes).map(Header::from)
+pub fn decode_header(bytes: &[u8]) -> postcard::Result<RecordingHeader> {
+    postcard::from_bytes::<HeaderV1>(bytes).map(RecordingHeader::from)
 }
 
 /// Decodes the first record in `bytes`, and also returns the bytes after it.
@@ -21,7 +21,7 @@ pub fn decode_record(bytes: &[u8]) -> postcard::Result<(Record, &[u8])> {
     postcard::take_from_bytes::<RecordV1>(bytes).map(|(record, rest)| (record.into(), rest))
 }
 
-pub fn encode_header(header: Header) -> postcard::Result<Vec<u8>> {
+pub fn encode_header(header: RecordingHeader) -> postcard::Result<Vec<u8>> {
     postcard::to_stdvec(&HeaderV1::from(header))
 }
 

@@ -4,11 +4,11 @@
 
 use super::convert_all;
 use super::schema::*;
-use crate::file::{Chunk, Header, Launch, MemoryRole, Record};
-use warpstep_agent_protocol::capture::Shape;
+use crate::file::{Chunk, MemoryRole, Record, RecordedLaunch, RecordingHeader};
+use warpstep_agent_protocol::capture::LaunchShape;
 use warpstep_agent_protocol::{self as live, texture};
 
-impl From<HeaderV1> for Header {
+impl From<HeaderV1> for RecordingHeader {
     fn from(stored: HeaderV1) -> Self {
         let HeaderV1 { warpstep, command, is_from_hardware, is_snapshots, has_results, devices, seed } = stored;
         Self { warpstep, command, is_from_hardware, is_snapshots, has_results, devices, seed }
@@ -57,7 +57,7 @@ impl From<MemoryRoleV1> for MemoryRole {
     }
 }
 
-impl From<RecordedLaunchV1> for Launch {
+impl From<RecordedLaunchV1> for RecordedLaunch {
     fn from(stored: RecordedLaunchV1) -> Self {
         let RecordedLaunchV1 { number, kernel, module, device, shape, workspace, arguments, ending, captured } = stored;
         Self {
@@ -74,14 +74,14 @@ impl From<RecordedLaunchV1> for Launch {
     }
 }
 
-impl From<ShapeV1> for Shape {
+impl From<ShapeV1> for LaunchShape {
     fn from(stored: ShapeV1) -> Self {
         let ShapeV1 { grid, block, cluster, dynamic_shared, is_cooperative } = stored;
         Self { grid, block, cluster, dynamic_shared, is_cooperative }
     }
 }
 
-impl From<EndingV1> for live::Ending {
+impl From<EndingV1> for live::LaunchEnding {
     fn from(stored: EndingV1) -> Self {
         match stored {
             EndingV1::Finished => Self::Finished,
@@ -91,7 +91,7 @@ impl From<EndingV1> for live::Ending {
     }
 }
 
-impl From<CommandV1> for live::Command {
+impl From<CommandV1> for live::DeviceCommand {
     fn from(stored: CommandV1) -> Self {
         match stored {
             CommandV1::LoadModule { module, fatbins } => {
@@ -146,7 +146,7 @@ impl From<RowsV1> for live::Rows {
     }
 }
 
-impl From<LaunchCommandV1> for live::Launch {
+impl From<LaunchCommandV1> for live::LaunchCommand {
     fn from(stored: LaunchCommandV1) -> Self {
         let LaunchCommandV1 { module, device, kernel, grid, block, cluster, workspace, dynamic_shared, arguments } =
             stored;
@@ -183,21 +183,21 @@ impl From<TextureV1> for texture::Texture {
     }
 }
 
-impl From<MipLevelV1> for texture::Image {
+impl From<MipLevelV1> for texture::MipLevel {
     fn from(stored: MipLevelV1) -> Self {
         let MipLevelV1 { address, extent, pitch } = stored;
         Self { address, extent, pitch }
     }
 }
 
-impl From<TexelFormatV1> for texture::Format {
+impl From<TexelFormatV1> for texture::TexelFormat {
     fn from(stored: TexelFormatV1) -> Self {
         let TexelFormatV1 { kind, channels, bytes } = stored;
         Self { kind: kind.into(), channels, bytes }
     }
 }
 
-impl From<ChannelV1> for texture::Channel {
+impl From<ChannelV1> for texture::ChannelKind {
     fn from(stored: ChannelV1) -> Self {
         match stored {
             ChannelV1::Signed => Self::Signed,
@@ -207,7 +207,7 @@ impl From<ChannelV1> for texture::Channel {
     }
 }
 
-impl From<EdgeV1> for texture::Edge {
+impl From<EdgeV1> for texture::TextureAddressMode {
     fn from(stored: EdgeV1) -> Self {
         match stored {
             EdgeV1::Wrap => Self::Wrap,
@@ -238,7 +238,7 @@ impl From<HostEventV1> for live::HostEvent {
     }
 }
 
-impl From<CallV1> for live::Call {
+impl From<CallV1> for live::ApiCallSite {
     fn from(stored: CallV1) -> Self {
         let CallV1 { name, stack, drops_result } = stored;
         Self { name, stack: convert_all(stack), drops_result }
@@ -252,14 +252,14 @@ impl From<ReturnAddressV1> for live::ReturnAddress {
     }
 }
 
-impl From<StreamV1> for live::Stream {
+impl From<StreamV1> for live::StreamId {
     fn from(stored: StreamV1) -> Self {
         let StreamV1 { device, handle, is_blocking } = stored;
         Self { device, handle, is_blocking }
     }
 }
 
-impl From<AwaitedV1> for live::Awaited {
+impl From<AwaitedV1> for live::WaitTarget {
     fn from(stored: AwaitedV1) -> Self {
         match stored {
             AwaitedV1::Stream(stream) => Self::Stream(stream.into()),
@@ -269,11 +269,11 @@ impl From<AwaitedV1> for live::Awaited {
     }
 }
 
-impl From<AttemptV1> for live::Attempt {
+impl From<AttemptV1> for live::FailedOperation {
     fn from(stored: AttemptV1) -> Self {
         match stored {
             AttemptV1::Free(address) => Self::Free(address),
-            AttemptV1::Reach(rows) => Self::Reach(rows.into()),
+            AttemptV1::Reach(rows) => Self::Access(rows.into()),
             AttemptV1::Launch { kernel, grid, block, shared } => Self::Launch { kernel, grid, block, shared },
         }
     }
@@ -291,7 +291,7 @@ impl From<PoolEventV1> for live::PoolEvent {
     }
 }
 
-impl From<StatusV1> for live::Status {
+impl From<StatusV1> for live::CudaError {
     fn from(stored: StatusV1) -> Self {
         match stored {
             StatusV1::InvalidValue => Self::InvalidValue,

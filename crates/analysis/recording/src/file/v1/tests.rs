@@ -211,7 +211,7 @@ fn each_error_keeps_its_position() {
         702, 704, 705, 710, 712, 713, 715, 716, 717, 718, 719, 720, 801, 900, 901, 902, 903, 904, 905, 910, 912,
     ];
     for (code, position) in codes.into_iter().zip(0..) {
-        let status = warpstep_agent_protocol::Status::from(postcard::from_bytes::<StatusV1>(&[position]).unwrap());
+        let status = warpstep_agent_protocol::CudaError::from(postcard::from_bytes::<StatusV1>(&[position]).unwrap());
         assert_eq!(status as u32, code);
         assert_eq!(postcard::to_stdvec(&StatusV1::from(status)).unwrap(), [position]);
     }

@@ -4,13 +4,13 @@
 
 use super::convert_all;
 use super::schema::*;
-use crate::file::{Chunk, Header, Launch, MemoryRole, Record};
-use warpstep_agent_protocol::capture::Shape;
+use crate::file::{Chunk, MemoryRole, Record, RecordedLaunch, RecordingHeader};
+use warpstep_agent_protocol::capture::LaunchShape;
 use warpstep_agent_protocol::{self as live, texture};
 
-impl From<Header> for HeaderV1 {
-    fn from(value: Header) -> Self {
-        let Header { warpstep, command, is_from_hardware, is_snapshots, has_results, devices, seed } = value;
+impl From<RecordingHeader> for HeaderV1 {
+    fn from(value: RecordingHeader) -> Self {
+        let RecordingHeader { warpstep, command, is_from_hardware, is_snapshots, has_results, devices, seed } = value;
         Self { warpstep, command, is_from_hardware, is_snapshots, has_results, devices, seed }
     }
 }
@@ -57,9 +57,9 @@ impl From<MemoryRole> for MemoryRoleV1 {
     }
 }
 
-impl From<Launch> for RecordedLaunchV1 {
-    fn from(value: Launch) -> Self {
-        let Launch { number, kernel, module, device, shape, workspace, arguments, ending, captured } = value;
+impl From<RecordedLaunch> for RecordedLaunchV1 {
+    fn from(value: RecordedLaunch) -> Self {
+        let RecordedLaunch { number, kernel, module, device, shape, workspace, arguments, ending, captured } = value;
         Self {
             number,
             kernel,
@@ -74,52 +74,58 @@ impl From<Launch> for RecordedLaunchV1 {
     }
 }
 
-impl From<Shape> for ShapeV1 {
-    fn from(value: Shape) -> Self {
-        let Shape { grid, block, cluster, dynamic_shared, is_cooperative } = value;
+impl From<LaunchShape> for ShapeV1 {
+    fn from(value: LaunchShape) -> Self {
+        let LaunchShape { grid, block, cluster, dynamic_shared, is_cooperative } = value;
         Self { grid, block, cluster, dynamic_shared, is_cooperative }
     }
 }
 
-impl From<live::Ending> for EndingV1 {
-    fn from(value: live::Ending) -> Self {
+impl From<live::LaunchEnding> for EndingV1 {
+    fn from(value: live::LaunchEnding) -> Self {
         match value {
-            live::Ending::Finished => Self::Finished,
-            live::Ending::Failed(code) => Self::Failed(code),
-            live::Ending::Unfinished => Self::Unfinished,
+            live::LaunchEnding::Finished => Self::Finished,
+            live::LaunchEnding::Failed(code) => Self::Failed(code),
+            live::LaunchEnding::Unfinished => Self::Unfinished,
         }
     }
 }
 
-impl From<live::Command> for CommandV1 {
-    fn from(value: live::Command) -> Self {
+impl From<live::DeviceCommand> for CommandV1 {
+    fn from(value: live::DeviceCommand) -> Self {
         match value {
-            live::Command::LoadModule { module, fatbins } => {
+            live::DeviceCommand::LoadModule { module, fatbins } => {
                 Self::LoadModule { module, fatbins: fatbins.into_iter().map(|image| Bytes(image.into_vec())).collect() }
             }
-            live::Command::Instantiate { module, device } => Self::Instantiate { module, device },
-            live::Command::Allocate { address, allocation } => {
+            live::DeviceCommand::Instantiate { module, device } => Self::Instantiate { module, device },
+            live::DeviceCommand::Allocate { address, allocation } => {
                 Self::Allocate { address, allocation: allocation.into() }
             }
-            live::Command::Free { address } => Self::Free { address },
-            live::Command::Write { address, bytes } => Self::Write { address, bytes: Bytes(bytes.into_vec()) },
-            live::Command::Copy { to, from } => Self::Copy { to: to.into(), from: from.into() },
-            live::Command::Fill { to, value } => Self::Fill { to: to.into(), value },
-            live::Command::Repeat { to, pattern } => Self::Repeat { to: to.into(), pattern: Bytes(pattern.into_vec()) },
-            live::Command::Launch(launch) => Self::Launch(launch.into()),
-            live::Command::SetTexture { handle, texture } => {
+            live::DeviceCommand::Free { address } => Self::Free { address },
+            live::DeviceCommand::Write { address, bytes } => Self::Write { address, bytes: Bytes(bytes.into_vec()) },
+            live::DeviceCommand::Copy { to, from } => Self::Copy { to: to.into(), from: from.into() },
+            live::DeviceCommand::Fill { to, value } => Self::Fill { to: to.into(), value },
+            live::DeviceCommand::Repeat { to, pattern } => {
+                Self::Repeat { to: to.into(), pattern: Bytes(pattern.into_vec()) }
+            }
+            live::DeviceCommand::Launch(launch) => Self::Launch(launch.into()),
+            live::DeviceCommand::SetTexture { handle, texture } => {
                 Self::SetTexture { handle, texture: texture.map(|texture| Box::new((*texture).into())) }
             }
-            live::Command::SetStackLimit { device, bytes } => Self::SetStackLimit { device, bytes },
-            live::Command::SetHeapLimit { device, bytes } => Self::SetHeapLimit { device, bytes },
-            live::Command::SetPeerAccess { device, peer, enabled } => Self::SetPeerAccess { device, peer, enabled },
-            live::Command::Reset { device } => Self::Reset { device },
-            live::Command::Place { module, variables } => Self::Place {
+            live::DeviceCommand::SetStackLimit { device, bytes } => Self::SetStackLimit { device, bytes },
+            live::DeviceCommand::SetHeapLimit { device, bytes } => Self::SetHeapLimit { device, bytes },
+            live::DeviceCommand::SetPeerAccess { device, peer, enabled } => {
+                Self::SetPeerAccess { device, peer, enabled }
+            }
+            live::DeviceCommand::Reset { device } => Self::Reset { device },
+            live::DeviceCommand::Place { module, variables } => Self::Place {
                 module,
                 variables: variables.into_iter().map(|(name, rows)| (name, rows.into())).collect(),
             },
-            live::Command::Restore { to, bytes } => Self::Restore { to: to.into(), bytes: Bytes(bytes.into_vec()) },
-            live::Command::Recover => Self::Recover,
+            live::DeviceCommand::Restore { to, bytes } => {
+                Self::Restore { to: to.into(), bytes: Bytes(bytes.into_vec()) }
+            }
+            live::DeviceCommand::Recover => Self::Recover,
         }
     }
 }
@@ -148,9 +154,10 @@ impl From<live::Rows> for RowsV1 {
     }
 }
 
-impl From<live::Launch> for LaunchCommandV1 {
-    fn from(value: live::Launch) -> Self {
-        let live::Launch { module, device, kernel, grid, block, cluster, workspace, dynamic_shared, arguments } = value;
+impl From<live::LaunchCommand> for LaunchCommandV1 {
+    fn from(value: live::LaunchCommand) -> Self {
+        let live::LaunchCommand { module, device, kernel, grid, block, cluster, workspace, dynamic_shared, arguments } =
+            value;
         Self {
             module,
             device,
@@ -194,37 +201,37 @@ impl From<texture::Texture> for TextureV1 {
     }
 }
 
-impl From<texture::Image> for MipLevelV1 {
-    fn from(value: texture::Image) -> Self {
-        let texture::Image { address, extent, pitch } = value;
+impl From<texture::MipLevel> for MipLevelV1 {
+    fn from(value: texture::MipLevel) -> Self {
+        let texture::MipLevel { address, extent, pitch } = value;
         Self { address, extent, pitch }
     }
 }
 
-impl From<texture::Format> for TexelFormatV1 {
-    fn from(value: texture::Format) -> Self {
-        let texture::Format { kind, channels, bytes } = value;
+impl From<texture::TexelFormat> for TexelFormatV1 {
+    fn from(value: texture::TexelFormat) -> Self {
+        let texture::TexelFormat { kind, channels, bytes } = value;
         Self { kind: kind.into(), channels, bytes }
     }
 }
 
-impl From<texture::Channel> for ChannelV1 {
-    fn from(value: texture::Channel) -> Self {
+impl From<texture::ChannelKind> for ChannelV1 {
+    fn from(value: texture::ChannelKind) -> Self {
         match value {
-            texture::Channel::Signed => Self::Signed,
-            texture::Channel::Unsigned => Self::Unsigned,
-            texture::Channel::Float => Self::Float,
+            texture::ChannelKind::Signed => Self::Signed,
+            texture::ChannelKind::Unsigned => Self::Unsigned,
+            texture::ChannelKind::Float => Self::Float,
         }
     }
 }
 
-impl From<texture::Edge> for EdgeV1 {
-    fn from(value: texture::Edge) -> Self {
+impl From<texture::TextureAddressMode> for EdgeV1 {
+    fn from(value: texture::TextureAddressMode) -> Self {
         match value {
-            texture::Edge::Wrap => Self::Wrap,
-            texture::Edge::Clamp => Self::Clamp,
-            texture::Edge::Mirror => Self::Mirror,
-            texture::Edge::Border => Self::Border,
+            texture::TextureAddressMode::Wrap => Self::Wrap,
+            texture::TextureAddressMode::Clamp => Self::Clamp,
+            texture::TextureAddressMode::Mirror => Self::Mirror,
+            texture::TextureAddressMode::Border => Self::Border,
         }
     }
 }
@@ -249,9 +256,9 @@ impl From<live::HostEvent> for HostEventV1 {
     }
 }
 
-impl From<live::Call> for CallV1 {
-    fn from(value: live::Call) -> Self {
-        let live::Call { name, stack, drops_result } = value;
+impl From<live::ApiCallSite> for CallV1 {
+    fn from(value: live::ApiCallSite) -> Self {
+        let live::ApiCallSite { name, stack, drops_result } = value;
         Self { name, stack: convert_all(stack), drops_result }
     }
 }
@@ -263,29 +270,31 @@ impl From<live::ReturnAddress> for ReturnAddressV1 {
     }
 }
 
-impl From<live::Stream> for StreamV1 {
-    fn from(value: live::Stream) -> Self {
-        let live::Stream { device, handle, is_blocking } = value;
+impl From<live::StreamId> for StreamV1 {
+    fn from(value: live::StreamId) -> Self {
+        let live::StreamId { device, handle, is_blocking } = value;
         Self { device, handle, is_blocking }
     }
 }
 
-impl From<live::Awaited> for AwaitedV1 {
-    fn from(value: live::Awaited) -> Self {
+impl From<live::WaitTarget> for AwaitedV1 {
+    fn from(value: live::WaitTarget) -> Self {
         match value {
-            live::Awaited::Stream(stream) => Self::Stream(stream.into()),
-            live::Awaited::Event(event) => Self::Event(event),
-            live::Awaited::Device(device) => Self::Device(device),
+            live::WaitTarget::Stream(stream) => Self::Stream(stream.into()),
+            live::WaitTarget::Event(event) => Self::Event(event),
+            live::WaitTarget::Device(device) => Self::Device(device),
         }
     }
 }
 
-impl From<live::Attempt> for AttemptV1 {
-    fn from(value: live::Attempt) -> Self {
+impl From<live::FailedOperation> for AttemptV1 {
+    fn from(value: live::FailedOperation) -> Self {
         match value {
-            live::Attempt::Free(address) => Self::Free(address),
-            live::Attempt::Reach(rows) => Self::Reach(rows.into()),
-            live::Attempt::Launch { kernel, grid, block, shared } => Self::Launch { kernel, grid, block, shared },
+            live::FailedOperation::Free(address) => Self::Free(address),
+            live::FailedOperation::Access(rows) => Self::Reach(rows.into()),
+            live::FailedOperation::Launch { kernel, grid, block, shared } => {
+                Self::Launch { kernel, grid, block, shared }
+            }
         }
     }
 }
@@ -302,55 +311,55 @@ impl From<live::PoolEvent> for PoolEventV1 {
     }
 }
 
-impl From<live::Status> for StatusV1 {
-    fn from(value: live::Status) -> Self {
+impl From<live::CudaError> for StatusV1 {
+    fn from(value: live::CudaError) -> Self {
         match value {
-            live::Status::InvalidValue => Self::InvalidValue,
-            live::Status::MemoryAllocation => Self::MemoryAllocation,
-            live::Status::InitializationError => Self::InitializationError,
-            live::Status::InvalidConfiguration => Self::InvalidConfiguration,
-            live::Status::InvalidPitchValue => Self::InvalidPitchValue,
-            live::Status::InvalidSymbol => Self::InvalidSymbol,
-            live::Status::InvalidChannelDescriptor => Self::InvalidChannelDescriptor,
-            live::Status::InvalidMemcpyDirection => Self::InvalidMemcpyDirection,
-            live::Status::InvalidFilterSetting => Self::InvalidFilterSetting,
-            live::Status::InvalidNormSetting => Self::InvalidNormSetting,
-            live::Status::DevicesUnavailable => Self::DevicesUnavailable,
-            live::Status::MissingConfiguration => Self::MissingConfiguration,
-            live::Status::InvalidDeviceFunction => Self::InvalidDeviceFunction,
-            live::Status::InvalidDevice => Self::InvalidDevice,
-            live::Status::InvalidKernelImage => Self::InvalidKernelImage,
-            live::Status::InvalidContext => Self::InvalidContext,
-            live::Status::NoKernelImageForDevice => Self::NoKernelImageForDevice,
-            live::Status::UnsupportedLimit => Self::UnsupportedLimit,
-            live::Status::InvalidPtx => Self::InvalidPtx,
-            live::Status::FileNotFound => Self::FileNotFound,
-            live::Status::InvalidResourceHandle => Self::InvalidResourceHandle,
-            live::Status::IllegalState => Self::IllegalState,
-            live::Status::SymbolNotFound => Self::SymbolNotFound,
-            live::Status::IllegalAddress => Self::IllegalAddress,
-            live::Status::LaunchOutOfResources => Self::LaunchOutOfResources,
-            live::Status::LaunchTimeout => Self::LaunchTimeout,
-            live::Status::PeerAccessAlreadyEnabled => Self::PeerAccessAlreadyEnabled,
-            live::Status::PeerAccessNotEnabled => Self::PeerAccessNotEnabled,
-            live::Status::Assert => Self::Assert,
-            live::Status::HostMemoryAlreadyRegistered => Self::HostMemoryAlreadyRegistered,
-            live::Status::HostMemoryNotRegistered => Self::HostMemoryNotRegistered,
-            live::Status::IllegalInstruction => Self::IllegalInstruction,
-            live::Status::MisalignedAddress => Self::MisalignedAddress,
-            live::Status::InvalidAddressSpace => Self::InvalidAddressSpace,
-            live::Status::InvalidPc => Self::InvalidPc,
-            live::Status::LaunchFailure => Self::LaunchFailure,
-            live::Status::CooperativeLaunchTooLarge => Self::CooperativeLaunchTooLarge,
-            live::Status::NotSupported => Self::NotSupported,
-            live::Status::StreamCaptureUnsupported => Self::StreamCaptureUnsupported,
-            live::Status::StreamCaptureInvalidated => Self::StreamCaptureInvalidated,
-            live::Status::StreamCaptureMerge => Self::StreamCaptureMerge,
-            live::Status::StreamCaptureUnmatched => Self::StreamCaptureUnmatched,
-            live::Status::StreamCaptureUnjoined => Self::StreamCaptureUnjoined,
-            live::Status::StreamCaptureIsolation => Self::StreamCaptureIsolation,
-            live::Status::GraphExecUpdateFailure => Self::GraphExecUpdateFailure,
-            live::Status::InvalidClusterSize => Self::InvalidClusterSize,
+            live::CudaError::InvalidValue => Self::InvalidValue,
+            live::CudaError::MemoryAllocation => Self::MemoryAllocation,
+            live::CudaError::InitializationError => Self::InitializationError,
+            live::CudaError::InvalidConfiguration => Self::InvalidConfiguration,
+            live::CudaError::InvalidPitchValue => Self::InvalidPitchValue,
+            live::CudaError::InvalidSymbol => Self::InvalidSymbol,
+            live::CudaError::InvalidChannelDescriptor => Self::InvalidChannelDescriptor,
+            live::CudaError::InvalidMemcpyDirection => Self::InvalidMemcpyDirection,
+            live::CudaError::InvalidFilterSetting => Self::InvalidFilterSetting,
+            live::CudaError::InvalidNormSetting => Self::InvalidNormSetting,
+            live::CudaError::DevicesUnavailable => Self::DevicesUnavailable,
+            live::CudaError::MissingConfiguration => Self::MissingConfiguration,
+            live::CudaError::InvalidDeviceFunction => Self::InvalidDeviceFunction,
+            live::CudaError::InvalidDevice => Self::InvalidDevice,
+            live::CudaError::InvalidKernelImage => Self::InvalidKernelImage,
+            live::CudaError::InvalidContext => Self::InvalidContext,
+            live::CudaError::NoKernelImageForDevice => Self::NoKernelImageForDevice,
+            live::CudaError::UnsupportedLimit => Self::UnsupportedLimit,
+            live::CudaError::InvalidPtx => Self::InvalidPtx,
+            live::CudaError::FileNotFound => Self::FileNotFound,
+            live::CudaError::InvalidResourceHandle => Self::InvalidResourceHandle,
+            live::CudaError::IllegalState => Self::IllegalState,
+            live::CudaError::SymbolNotFound => Self::SymbolNotFound,
+            live::CudaError::IllegalAddress => Self::IllegalAddress,
+            live::CudaError::LaunchOutOfResources => Self::LaunchOutOfResources,
+            live::CudaError::LaunchTimeout => Self::LaunchTimeout,
+            live::CudaError::PeerAccessAlreadyEnabled => Self::PeerAccessAlreadyEnabled,
+            live::CudaError::PeerAccessNotEnabled => Self::PeerAccessNotEnabled,
+            live::CudaError::Assert => Self::Assert,
+            live::CudaError::HostMemoryAlreadyRegistered => Self::HostMemoryAlreadyRegistered,
+            live::CudaError::HostMemoryNotRegistered => Self::HostMemoryNotRegistered,
+            live::CudaError::IllegalInstruction => Self::IllegalInstruction,
+            live::CudaError::MisalignedAddress => Self::MisalignedAddress,
+            live::CudaError::InvalidAddressSpace => Self::InvalidAddressSpace,
+            live::CudaError::InvalidPc => Self::InvalidPc,
+            live::CudaError::LaunchFailure => Self::LaunchFailure,
+            live::CudaError::CooperativeLaunchTooLarge => Self::CooperativeLaunchTooLarge,
+            live::CudaError::NotSupported => Self::NotSupported,
+            live::CudaError::StreamCaptureUnsupported => Self::StreamCaptureUnsupported,
+            live::CudaError::StreamCaptureInvalidated => Self::StreamCaptureInvalidated,
+            live::CudaError::StreamCaptureMerge => Self::StreamCaptureMerge,
+            live::CudaError::StreamCaptureUnmatched => Self::StreamCaptureUnmatched,
+            live::CudaError::StreamCaptureUnjoined => Self::StreamCaptureUnjoined,
+            live::CudaError::StreamCaptureIsolation => Self::StreamCaptureIsolation,
+            live::CudaError::GraphExecUpdateFailure => Self::GraphExecUpdateFailure,
+            live::CudaError::InvalidClusterSize => Self::InvalidClusterSize,
         }
     }
 }

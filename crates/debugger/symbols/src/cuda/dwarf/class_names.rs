@@ -2,7 +2,7 @@
 //! contain them.
 
 use super::tree::{DwarfEntry, EntryTree};
-use crate::names::{self, plain_name};
+use crate::names::{self, demangle};
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,7 @@ pub const BASE_COPY_PREFIX: &str = "__SO__";
 
 /// Returns the class that a name such as `__b_N2ns1BE` stands for.
 pub fn after_prefix(name: &str, prefix: &str) -> Option<String> {
-    name.strip_prefix(prefix).map(|mangled| plain_name(&format!("_Z{mangled}")))
+    name.strip_prefix(prefix).map(|mangled| demangle(&format!("_Z{mangled}")))
 }
 
 /// Returns the entry offset and the qualified name of a member function's class.
@@ -20,7 +20,7 @@ fn class_of<'a>(tree: &'a EntryTree<'a>, function: &'a DwarfEntry<'a>) -> Option
     let this = tree.children(function).next().filter(|first| first.text(DW_AT_name).as_deref() == Some("this"))?;
     let mut types = std::iter::successors(Some(this), |entry| tree.follow(entry, DW_AT_type)).take(8);
     let class = types.find(|entry| matches!(entry.tag, DW_TAG_structure_type | DW_TAG_class_type))?;
-    let qualified = plain_name(&function.text(DW_AT_MIPS_linkage_name)?);
+    let qualified = demangle(&function.text(DW_AT_MIPS_linkage_name)?);
     let name = qualified.strip_suffix(&function.text(DW_AT_name)?)?.strip_suffix("::")?;
     Some((class.offset, name.into()))
 }

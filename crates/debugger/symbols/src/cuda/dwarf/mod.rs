@@ -9,7 +9,7 @@ mod types;
 
 use super::code::{InstructionId, ModuleCode};
 use crate::location::VariableLocation;
-use crate::names::plain_name;
+use crate::names::demangle;
 use crate::types::{Type, VirtualTable};
 use crate::variable::SourceVariable;
 use gimli::constants::*;
@@ -80,7 +80,7 @@ impl LexicalBlock {
 
 /// Reads a unit. What cannot be read is left out, and reported in [`UnitDebugInfo::problem`].
 pub fn read(code: &ModuleCode, unit: usize) -> UnitDebugInfo {
-    let files = code.files(unit).iter().map(|(&number, path)| (number, crate::source::tidy(path).into()));
+    let files = code.files(unit).iter().map(|(&number, path)| (number, crate::source::normalize(path).into()));
     let mut info = UnitDebugInfo { files: files.collect(), ..UnitDebugInfo::default() };
     info.problem =
         read_into(&mut info, code, unit).err().map(|error| format!("some debug information cannot be read: {error}"));
@@ -93,7 +93,7 @@ fn read_strings(info: &mut UnitDebugInfo, module: &Module, unit: usize) -> Resul
     module.units[unit].read_section("debug_str", |item| match item {
         SectionItem::Label(name) => label = name,
         SectionItem::Data { offset: 0, .. } => {
-            info.strings.entry(label.into()).or_insert_with(|| plain_name(&String::from_utf8_lossy(&text)).into());
+            info.strings.entry(label.into()).or_insert_with(|| demangle(&String::from_utf8_lossy(&text)).into());
             text.clear();
         }
         SectionItem::Data { offset, .. } => text.push(offset as u8),
@@ -137,7 +137,7 @@ fn virtual_table(variable: &SourceVariable, types: &[(String, Type)]) -> Option<
     let VariableLocation::Fixed(storage) = &*variable.location else { return None };
     let mut starts = std::iter::once(0).chain(classes.match_indices("__").map(|(at, _)| at + 2));
     starts.find_map(|start| {
-        let name = plain_name(&format!("_Z{}", &classes[start..]));
+        let name = demangle(&format!("_Z{}", &classes[start..]));
         let (_, class) = types.iter().find(|(_, ty)| ty.qualified_name() == Some(&name))?;
         Some(VirtualTable {
             storage: storage.clone(),
@@ -171,7 +171,7 @@ impl<'a> BlockReader<'a> {
             let [call_file, call_line] =
                 [DW_AT_call_file, DW_AT_call_line].map(|name| entry.number(name).unwrap_or(0) as u32);
             let mangled_name = name.unwrap_or_default();
-            InlinedCall { name: plain_name(&mangled_name).into(), mangled_name, call_file, call_line }
+            InlinedCall { name: demangle(&mangled_name).into(), mangled_name, call_file, call_line }
         });
         let nested = self
             .tree
@@ -212,7 +212,7 @@ impl<'a> BlockReader<'a> {
         let [file, line] = [DW_AT_decl_file, DW_AT_decl_line].map(|name| origin.number(name).unwrap_or(0) as u32);
         let ty = self.types.type_of(origin);
         Some(SourceVariable {
-            name: plain_name(&origin.text(DW_AT_name)?),
+            name: demangle(&origin.text(DW_AT_name)?),
             is_parameter: entry.tag == DW_TAG_formal_parameter,
             mangled_name: origin.text(DW_AT_MIPS_linkage_name).map(Arc::from),
             declared: (file, line),

@@ -2,7 +2,7 @@
 
 use super::class_names::{self, BASE_COPY_PREFIX};
 use super::tree::{DwarfEntry, EntryTree, EntryValue, MAX_DEPTH};
-use crate::names::plain_name;
+use crate::names::demangle;
 use crate::types::*;
 use gimli::Reader;
 use gimli::constants::*;
@@ -22,7 +22,7 @@ pub struct TypeReader<'a> {
 
 fn name_of(entry: &DwarfEntry<'_>) -> String {
     let name = entry.text(DW_AT_name).unwrap_or_default();
-    class_names::after_prefix(&name, BASE_COPY_PREFIX).unwrap_or_else(|| plain_name(&name))
+    class_names::after_prefix(&name, BASE_COPY_PREFIX).unwrap_or_else(|| demangle(&name))
 }
 
 impl<'a> TypeReader<'a> {

@@ -12,7 +12,7 @@ use crate::timeline;
 use std::ffi::{CStr, c_void};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use warpstep_agent_protocol::activity::{Batch, Record, now};
+use warpstep_agent_protocol::activity::{ActivityBatch, ActivityRecord, now};
 
 const BUFFER_BYTES: usize = 4 << 20;
 /// A program that crashes loses about this much of its timeline.
@@ -66,7 +66,7 @@ unsafe extern "C" fn consume_buffer(context: u64, stream: u32, buffer: *mut c_vo
         Some(name) => without_suffixes(&name).into(),
         None => format!("CUDA call {id}"),
     };
-    let mut batch = Batch::default();
+    let mut batch = ActivityBatch::default();
     let mut record = UserPtr::NULL;
     let mut dropped = 0usize;
     // SAFETY: the module's invariants. No record is used after the buffer is freed.
@@ -77,7 +77,7 @@ unsafe extern "C" fn consume_buffer(context: u64, stream: u32, buffer: *mut c_vo
         libc::free(buffer);
         function(c"cuptiActivityGetNumDroppedRecords").call([context, stream.into(), &raw mut dropped as u64]);
     }
-    batch.records.extend((dropped > 0).then(|| Record::Problem(format!("CUPTI dropped {dropped} records"))));
+    batch.records.extend((dropped > 0).then(|| ActivityRecord::Problem(format!("CUPTI dropped {dropped} records"))));
     timeline::write_batch(batch);
 }
 
@@ -103,8 +103,9 @@ extern "C" fn flush_at_exit() {
     let code = flush_cupti(FLUSH_FORCED);
     timeline::set_buffering(false);
     timeline::flush();
-    let problem = (code != 0).then(|| Record::Problem(format!("CUPTI kept its last records, with error {code}")));
-    timeline::add_with(|batch| batch.records.extend(problem.into_iter().chain([Record::Flushed])));
+    let problem =
+        (code != 0).then(|| ActivityRecord::Problem(format!("CUPTI kept its last records, with error {code}")));
+    timeline::add_with(|batch| batch.records.extend(problem.into_iter().chain([ActivityRecord::Flushed])));
 }
 
 /// Call this once, as the driver starts.
@@ -125,7 +126,7 @@ pub fn start(cupti: Cupti) {
         }
     }
     tracing::debug!("timing the GPU's work with CUPTI");
-    timeline::add(Record::Buffering);
+    timeline::add(ActivityRecord::Buffering);
     timeline::set_buffering(true);
     c_library::at_exit(flush_at_exit);
     let _ = std::thread::Builder::new().name("warpstep".into()).spawn(flush_regularly);

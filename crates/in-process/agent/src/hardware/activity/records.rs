@@ -4,7 +4,9 @@
 
 use crate::hardware::cupti::{DRIVER_DOMAIN, RUNTIME_DOMAIN};
 use crate::process::{CudaResult, UserPtr, UserString};
-use warpstep_agent_protocol::activity::{self, Batch, End, Label, Place, Record, Shape};
+use warpstep_agent_protocol::activity::{
+    self, ActivityBatch, ActivityLabel, ActivityRecord, ActivityTrack, CopyMemoryKind, KernelActivity,
+};
 
 /// `CUpti_ActivityKind`.
 const COPY: u32 = 1;
@@ -99,19 +101,19 @@ struct DeviceRecord {
 }
 
 impl StreamIds {
-    fn track(self) -> Place {
-        Place::Stream { device: self.device, stream: self.stream }
+    fn track(self) -> ActivityTrack {
+        ActivityTrack::Stream { device: self.device, stream: self.stream }
     }
 }
 
 /// Converts a `CUpti_ActivityMemoryKind`.
-fn memory_kind(kind: u8) -> End {
+fn memory_kind(kind: u8) -> CopyMemoryKind {
     match kind {
-        1 => End::Pageable,
-        2 => End::Pinned,
-        3 | 4 | 6 => End::Device,
-        5 | 7 => End::Managed,
-        _ => End::Unknown,
+        1 => CopyMemoryKind::Pageable,
+        2 => CopyMemoryKind::Pinned,
+        3 | 4 | 6 => CopyMemoryKind::Device,
+        5 | 7 => CopyMemoryKind::Managed,
+        _ => CopyMemoryKind::Unknown,
     }
 }
 
@@ -127,7 +129,11 @@ pub struct RecordHeader {
 }
 
 /// Adds a record to the batch, if it is of a known kind. `name_of` gives an API function's name from its domain and id.
-pub fn add(record: UserPtr<RecordHeader>, batch: &mut Batch, name_of: impl FnOnce(u64, u32) -> String) -> CudaResult {
+pub fn add(
+    record: UserPtr<RecordHeader>,
+    batch: &mut ActivityBatch,
+    name_of: impl FnOnce(u64, u32) -> String,
+) -> CudaResult {
     match record.read()?.kind {
         CONCURRENT_KERNEL => {
             // SAFETY: here and below, the kind tells which structure the record is.
@@ -135,14 +141,21 @@ pub fn add(record: UserPtr<RecordHeader>, batch: &mut Batch, name_of: impl FnOnc
                 unsafe { record.field(0) }.read()?;
             let shared_bytes = shared[0] + shared[1];
             let registers = Some(registers.into());
-            let shape =
-                Shape { mangled_name: name_or_placeholder(name), grid, block, shared_bytes, registers, module: None };
-            batch.add(Label::Kernel(shape), ids.track(), times, correlation);
+            let shape = KernelActivity {
+                mangled_name: name_or_placeholder(name),
+                grid,
+                block,
+                shared_bytes,
+                registers,
+                module: None,
+            };
+            batch.add(ActivityLabel::Kernel(shape), ids.track(), times, correlation);
         }
         kind @ (COPY | PEER_COPY | FILL) => {
             let TransferRecord { ends, bytes, times, ids, correlation, .. } = unsafe { record.field(0) }.read()?;
             let [from, to] = ends.map(memory_kind);
-            let label = if kind == FILL { Label::Fill { bytes } } else { Label::Copy { from, to, bytes } };
+            let label =
+                if kind == FILL { ActivityLabel::Fill { bytes } } else { ActivityLabel::Copy { from, to, bytes } };
             let correlation =
                 if kind == PEER_COPY { unsafe { record.field(PEER_CORRELATION) }.read()? } else { correlation };
             batch.add(label, ids.track(), times, correlation);
@@ -150,11 +163,16 @@ pub fn add(record: UserPtr<RecordHeader>, batch: &mut Batch, name_of: impl FnOnc
         kind @ (DRIVER_CALL | RUNTIME_CALL) => {
             let CallRecord { function, times, thread, correlation, .. } = unsafe { record.field(0) }.read()?;
             let domain = if kind == DRIVER_CALL { DRIVER_DOMAIN } else { RUNTIME_DOMAIN };
-            batch.add(Label::Call(name_of(domain, function)), Place::Thread(thread), times, correlation);
+            batch.add(
+                ActivityLabel::Call(name_of(domain, function)),
+                ActivityTrack::Thread(thread),
+                times,
+                correlation,
+            );
         }
         DEVICE => {
             let device: DeviceRecord = unsafe { record.field(0) }.read()?;
-            batch.records.push(Record::Device(activity::Device {
+            batch.records.push(ActivityRecord::Device(activity::DeviceActivity {
                 id: device.id,
                 name: name_or_placeholder(device.name),
                 capability: device.capability,

@@ -12,7 +12,7 @@ use crate::cuda::launch::{DriverLaunchConfig, KernelArguments, LaunchAttribute};
 use crate::interpose::wrap::RawArguments;
 use crate::process::{UserPtr, UserString};
 use warpstep_agent_protocol::MemoryKind;
-use warpstep_agent_protocol::capture::Shape;
+use warpstep_agent_protocol::capture::LaunchShape;
 
 /// Functions of one kind have the same leading parameters.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -114,7 +114,7 @@ impl DriverFunction {
 pub struct DriverLaunch {
     /// A module's function or a library's kernel.
     pub function: DriverHandle,
-    pub shape: Shape,
+    pub shape: LaunchShape,
     pub stream: DriverHandle,
     pub arguments: KernelArguments,
 }
@@ -164,7 +164,8 @@ impl DriverCall {
                 let dim3 = |first: usize| [0, 1, 2].map(|axis| given[first + axis] as u32);
                 let is_cooperative = kind == CallKind::LaunchCooperative;
                 let dynamic_shared = given[7] as u32;
-                let shape = Shape { grid: dim3(1), block: dim3(4), cluster: None, dynamic_shared, is_cooperative };
+                let shape =
+                    LaunchShape { grid: dim3(1), block: dim3(4), cluster: None, dynamic_shared, is_cooperative };
                 (given[0], shape, given[8], [given[9], if is_cooperative { 0 } else { given[10] }])
             }
             CallKind::LaunchExtended => {
@@ -239,8 +240,9 @@ impl DriverCall {
     }
 }
 
-fn shape_of(config: DriverLaunchConfig) -> Option<Shape> {
-    let mut shape = Shape { grid: config.grid, block: config.block, dynamic_shared: config.shared, ..Shape::default() };
+fn shape_of(config: DriverLaunchConfig) -> Option<LaunchShape> {
+    let mut shape =
+        LaunchShape { grid: config.grid, block: config.block, dynamic_shared: config.shared, ..LaunchShape::default() };
     for attribute in config.attributes.read().ok()? {
         match attribute {
             LaunchAttribute::Cooperative(is_cooperative) => shape.is_cooperative = is_cooperative,
@@ -273,7 +275,10 @@ mod tests {
     fn a_launch_is_decoded_from_cuptis_packed_parameters() {
         let parameters = [0xF0, 2 << 32 | 1, 4 << 32 | 3, 6 << 32 | 5, 0xDEAD << 32 | 7, 0, 0xA0, 0xE0];
         let plain = launch("cuLaunchKernel", &parameters).unwrap();
-        assert_eq!(plain.shape, Shape { grid: [1, 2, 3], block: [4, 5, 6], dynamic_shared: 7, ..Shape::default() });
+        assert_eq!(
+            plain.shape,
+            LaunchShape { grid: [1, 2, 3], block: [4, 5, 6], dynamic_shared: 7, ..LaunchShape::default() }
+        );
         assert_eq!([plain.function.raw(), plain.stream.raw()], [0xF0, 0]);
         assert_eq!([plain.arguments.pointers.address(), plain.arguments.extra.address()], [0xA0, 0xE0]);
 
@@ -287,7 +292,7 @@ mod tests {
         let cluster: [u64; 9] = [4, 1 << 32 | 2, 1, 0, 0, 0, 0, 0, 0];
         let config = [1 << 32 | 8, 32 << 32 | 1, 1 << 32 | 1, 64, 0x50, cluster.as_ptr() as u64, 1];
         let found = launch("cuLaunchKernelEx", &[config.as_ptr() as u64, 0xF0, 0xA0, 0]).unwrap();
-        let Shape { grid, block, cluster, dynamic_shared, .. } = found.shape;
+        let LaunchShape { grid, block, cluster, dynamic_shared, .. } = found.shape;
         assert_eq!((grid, block, cluster, dynamic_shared), ([8, 1, 1], [32, 1, 1], Some([2, 1, 1]), 64));
         assert_eq!([found.function.raw(), found.stream.raw(), found.arguments.pointers.address()], [0xF0, 0x50, 0xA0]);
         assert!(launch("cuLaunchKernelEx", &[0; 4]).is_none());

@@ -7,7 +7,7 @@
 use crate::process::{CFunction, DynamicLibrary, UserString};
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{CStr, CString};
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 /// `CU_STREAM_CAPTURE_MODE_RELAXED`.
 pub const RELAXED_CAPTURE_MODE: u32 = 2;
@@ -41,7 +41,7 @@ impl DriverClient {
     unsafe fn call<const N: usize>(&mut self, name: &'static CStr, arguments: [u64; N]) -> u32 {
         let function = *self.0.entry(name).or_insert_with(|| DynamicLibrary::cuda_driver()?.function(name));
         // SAFETY: the function's contract.
-        function.map_or(Status::NotSupported as u32, |function| unsafe { function.call(arguments) })
+        function.map_or(CudaError::NotSupported as u32, |function| unsafe { function.call(arguments) })
     }
 
     /// Calls one of the many functions that write their result through the first argument.

@@ -13,14 +13,14 @@ use serde::Serialize;
 use serde_bytes::ByteBuf;
 use std::io;
 use std::os::unix::net::UnixStream;
-use warpstep_agent_protocol::activity::{Record, digest};
-use warpstep_agent_protocol::capture::{Order, Picked, Picker, Report};
-use warpstep_agent_protocol::{Ending, wire};
+use warpstep_agent_protocol::activity::{ActivityRecord, module_digest};
+use warpstep_agent_protocol::capture::{CaptureReport, CaptureRequest, LaunchPicker, PickedLaunch};
+use warpstep_agent_protocol::{LaunchEnding, wire};
 
 pub struct Capturer {
     pub resources: Resources,
     socket: UnixStream,
-    picker: Picker,
+    picker: LaunchPicker,
     driver: DriverClient,
     read_buffer: Vec<u8>,
     has_reported_graph: bool,
@@ -51,17 +51,17 @@ impl Capturer {
         wire::write(&self.socket, message)
     }
 
-    fn report(&self, report: Report) -> io::Result<()> {
+    fn report(&self, report: CaptureReport) -> io::Result<()> {
         tracing::debug!("sending {report:x?}");
         wire::write(&self.socket, &report)
     }
 
     pub fn notify(&self, text: &str) -> io::Result<()> {
-        self.report(Report::Notice(text.into()))
+        self.report(CaptureReport::Notice(text.into()))
     }
 
     pub fn report_graph_launch(&mut self) -> io::Result<()> {
-        if std::mem::replace(&mut self.has_reported_graph, true) { Ok(()) } else { self.report(Report::Graph) }
+        if std::mem::replace(&mut self.has_reported_graph, true) { Ok(()) } else { self.report(CaptureReport::Graph) }
     }
 
     fn find_code(&mut self, launch: DriverLaunch) -> LaunchInProgress {
@@ -90,9 +90,9 @@ impl Capturer {
         let _span = timeline::time_capture(0);
         let code = self.find_code(launch);
         let known = self.resources.modules.get(&code.loaded)?.digest;
-        let module = known.unwrap_or_else(|| digest(&self.images(code)));
+        let module = known.unwrap_or_else(|| module_digest(&self.images(code)));
         self.resources.modules.get_mut(&code.loaded)?.digest = Some(module);
-        timeline::add(Record::Kernel { mangled_name, module });
+        timeline::add(ActivityRecord::Kernel { mangled_name, module });
         Some(module)
     }
 
@@ -105,7 +105,7 @@ impl Capturer {
             self.notify("the driver does not name a kernel; recording needs that of CUDA 12.4 or later")?;
             return Ok(None);
         };
-        self.report(Report::Kernel(name.clone()))?;
+        self.report(CaptureReport::Kernel(name.clone()))?;
         let is_match = wire::read(&self.socket)?;
         let digest = if is_match && timeline::is_enabled() { self.add_kernel_to_timeline(launch, name) } else { None };
         Ok(Some(*self.resources.kernels.entry(launch.function).or_insert(TrackedKernel { is_match, digest })))
@@ -121,7 +121,7 @@ impl Capturer {
             return Ok(None);
         }
         if let Some(module) = kernel.digest {
-            timeline::add(Record::Launched { link: correlation, module });
+            timeline::add(ActivityRecord::Launched { link: correlation, module });
         }
         Ok(self.picker.pick(kernel.is_match))
     }
@@ -147,14 +147,14 @@ impl Capturer {
     /// Lets warpstep record a launch's inputs. Returns `Some` if warpstep also wants to be told of its end.
     pub fn begin(&mut self, launch: DriverLaunch, number: u64) -> io::Result<Option<LaunchInProgress>> {
         if let code @ 1.. = self.wait(launch) {
-            let fault = Ending::Failed(code);
+            let fault = LaunchEnding::Failed(code);
             self.notify(&format!("work that was not recorded {fault}, so later launches cannot run"))?;
             return Ok(None);
         }
         self.has_reported_graph = false;
         let in_progress = self.find_code(launch);
         let module = self.resources.modules.get(&in_progress.loaded).map_or(0, |module| module.number);
-        let picked = Picked {
+        let picked = PickedLaunch {
             number,
             kernel: self.driver.kernel_name(launch.function).unwrap_or_default(),
             instance: (module, self.driver.current_context().raw()),
@@ -163,17 +163,17 @@ impl Capturer {
             heap_limit: self.driver.heap_limit(),
             allocations: self.resources.allocations_if_changed(),
         };
-        self.report(Report::Launch(picked.into()))?;
+        self.report(CaptureReport::Launch(picked.into()))?;
         Ok(self.serve_requests(in_progress)?.then_some(in_progress))
     }
 
     /// Lets warpstep record a launch's outputs. `code` is what the driver returned for the launch.
     pub fn end(&mut self, in_progress: LaunchInProgress, code: u32) -> io::Result<()> {
         if code != 0 {
-            return self.report(Report::Refused(code));
+            return self.report(CaptureReport::Refused(code));
         }
         let code = self.wait(in_progress.launch);
-        self.report(Report::Ended(if code == 0 { Ending::Finished } else { Ending::Failed(code) }))?;
+        self.report(CaptureReport::Ended(if code == 0 { LaunchEnding::Finished } else { LaunchEnding::Failed(code) }))?;
         self.serve_requests(in_progress).map(drop)
     }
 
@@ -181,27 +181,27 @@ impl Capturer {
     fn serve_requests(&mut self, in_progress: LaunchInProgress) -> io::Result<bool> {
         let LaunchInProgress { launch, module, .. } = in_progress;
         loop {
-            let request: Order = wire::read(&self.socket)?;
+            let request: CaptureRequest = wire::read(&self.socket)?;
             tracing::debug!("received {request:x?}");
             match request {
-                Order::NameGpu => {
+                CaptureRequest::GpuName => {
                     let name = self.driver.gpu_name();
                     self.reply(&name)?
                 }
-                Order::Images => {
+                CaptureRequest::Images => {
                     let images: Vec<_> = self.images(in_progress).into_iter().map(ByteBuf::from).collect();
                     self.reply(&images)?
                 }
-                Order::Locate(names) => {
+                CaptureRequest::Locate(names) => {
                     let addresses: Vec<_> =
                         names.into_iter().map(|name| self.driver.variable_address(module, name)).collect();
                     self.reply(&addresses)?
                 }
-                Order::Arguments(layout) => {
+                CaptureRequest::Arguments(layout) => {
                     // SAFETY: the module's invariant.
                     self.reply(&ByteBuf::from(unsafe { launch.arguments.pack(&layout) }.unwrap_or_default()))?
                 }
-                Order::Read { address, size } => {
+                CaptureRequest::Read { address, size } => {
                     self.read_buffer.resize(size as usize, 0);
                     let stream = self.resources.has_stream_capture().then_some(launch.stream);
                     // SAFETY: the module's invariant.
@@ -209,18 +209,18 @@ impl Capturer {
                     self.reply(&is_read)?;
                     wire::write_plain(&self.socket, if is_read { &self.read_buffer } else { &[] })?
                 }
-                Order::Forget => {
+                CaptureRequest::IgnoreKernel => {
                     self.resources.kernels.entry(launch.function).and_modify(|kernel| kernel.is_match = false);
                 }
-                Order::WaitForAll => {
+                CaptureRequest::WaitForAll => {
                     let can_wait = !self.resources.has_stream_capture();
                     if can_wait {
                         self.driver.wait_for_all(&self.resources.contexts);
                     }
                     self.reply(&can_wait)?
                 }
-                Order::Launch => return Ok(true),
-                Order::Release => return Ok(false),
+                CaptureRequest::Launch => return Ok(true),
+                CaptureRequest::Release => return Ok(false),
             }
         }
     }

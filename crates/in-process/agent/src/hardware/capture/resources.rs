@@ -5,7 +5,7 @@ use crate::cuda::image_sources;
 use crate::cuda::images::{ModuleImage, read_image};
 use crate::process::{UserPtr, file_at};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use warpstep_agent_protocol::{Allocation, MemoryKind, Status};
+use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
 
 /// What a call to the driver does to the program's resources.
 pub enum ResourceChange {
@@ -160,7 +160,7 @@ impl Resources {
     }
 
     pub fn after_end_stream_capture(&mut self, code: u32) {
-        let ending_codes = [0, Status::StreamCaptureInvalidated as u32, Status::StreamCaptureUnjoined as u32];
+        let ending_codes = [0, CudaError::StreamCaptureInvalidated as u32, CudaError::StreamCaptureUnjoined as u32];
         self.stream_captures = self.stream_captures.saturating_sub(ending_codes.contains(&code).into());
     }
 

@@ -12,7 +12,7 @@ use crate::interpose::patch::{self, Patch};
 use crate::process::{DynamicLibrary, UserString, give_up, loaded_files};
 use std::ffi::CStr;
 use std::io;
-use warpstep_agent_protocol::{Announcement, HARDWARE_VARIABLE, Hold, Replacement};
+use warpstep_agent_protocol::{DebuggerSetup, FatbinReplacement, HARDWARE_VARIABLE, PauseReason};
 
 /// This flag stops the driver from reporting `cudaErrorNotReady`, which is an answer and no failure.
 const SUPPRESS_NOT_READY: u32 = 1;
@@ -27,7 +27,7 @@ static CONSTRUCTOR: extern "C" fn() = start;
 
 extern "C" fn start() {
     let bytes = std::env::var_os(HARDWARE_VARIABLE).and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-    if let Ok(setup) = postcard::from_bytes::<Announcement>(&bytes)
+    if let Ok(setup) = postcard::from_bytes::<DebuggerSetup>(&bytes)
         && setup.parent == std::os::unix::process::parent_id()
         && let Err(error) = prepare_driver(setup)
     {
@@ -40,7 +40,7 @@ fn driver_symbol(name: &CStr) -> io::Result<u64> {
     address.ok_or_else(|| io::Error::other(format!("it has no {name:?}")))
 }
 
-fn prepare_driver(setup: Announcement) -> io::Result<()> {
+fn prepare_driver(setup: DebuggerSetup) -> io::Result<()> {
     tracing::debug!("preparing the driver for the debugger in process {}", setup.client);
     let variables = [
         (c"cudbgApiClientPid", setup.client),
@@ -68,7 +68,7 @@ fn prepare_driver(setup: Announcement) -> io::Result<()> {
 }
 
 /// Makes the executable register another fat binary in the place of one of its own.
-fn replace_fatbin(Replacement { address, wrappers, fatbin }: Replacement) -> io::Result<()> {
+fn replace_fatbin(FatbinReplacement { address, wrappers, fatbin }: FatbinReplacement) -> io::Result<()> {
     let executable = loaded_files().swap_remove(0);
     let start = executable.bias + wrappers.start;
     let end = executable.bias + wrappers.end;
@@ -97,5 +97,5 @@ extern "C" fn report_failed_call() {
     let code = value(c"cudbgReportedDriverApiErrorCode").unwrap_or(0);
     let error = text(c"cudbgReportedDriverApiErrorNameAddr")
         .map_or_else(|| format!("error {code}"), |name| format!("{name} ({code})"));
-    pause::pause(&Hold::FailedCall { call, error });
+    pause::pause(&PauseReason::FailedCall { call, error });
 }

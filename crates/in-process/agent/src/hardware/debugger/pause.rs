@@ -3,7 +3,7 @@
 use crate::process::connection;
 use std::io::Read;
 use std::sync::atomic::{AtomicU32, Ordering};
-use warpstep_agent_protocol::{Hold, wire};
+use warpstep_agent_protocol::{PauseReason, wire};
 
 /// The id of the process that is debugged. A child that it forks has the same wrappers, but no debugger.
 static DEBUGGED: AtomicU32 = AtomicU32::new(0);
@@ -12,7 +12,7 @@ pub fn enable() {
     DEBUGGED.store(std::process::id(), Ordering::Relaxed);
 }
 
-pub fn pause(reason: &Hold) {
+pub fn pause(reason: &PauseReason) {
     if DEBUGGED.load(Ordering::Relaxed) == std::process::id()
         && let Ok(mut socket) = connection::connect()
         && wire::write(&socket, reason).is_ok()

@@ -7,7 +7,7 @@ use super::pause::pause;
 use crate::interpose::wrap::CallOriginal;
 use crate::process::c_library::at_exit;
 use std::sync::LazyLock;
-use warpstep_agent_protocol::Hold;
+use warpstep_agent_protocol::PauseReason;
 
 /// How a function of the driver relates to the end of the GPU's work.
 #[derive(Clone, Copy)]
@@ -44,16 +44,16 @@ pub fn role_of(name: &str) -> Option<SyncRole> {
 }
 
 extern "C" fn before_exit() {
-    pause(&Hold::Ending);
+    pause(&PauseReason::Ending);
 }
 
 pub fn around(role: SyncRole, original: CallOriginal<'_>) -> u32 {
     if let SyncRole::Destroys = role {
-        pause(&Hold::Ending);
+        pause(&PauseReason::Ending);
     }
     let code = original();
     match role {
-        SyncRole::Waits if code == 0 => pause(&Hold::Waited),
+        SyncRole::Waits if code == 0 => pause(&PauseReason::Waited),
         // Exit handlers run in reverse order, so this one runs before the driver shuts down.
         SyncRole::Starts => {
             static REGISTERED: std::sync::Once = std::sync::Once::new();

@@ -6,7 +6,7 @@ use crate::process::{CudaResult, InOut, Out, UserPtr};
 use crate::virtual_device::state::capture::CapturePosition;
 use crate::virtual_device::state::{CudaState, with_device};
 use std::cell::Cell;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 entry_points! {
     cudaStreamBeginCapture | cuStreamBeginCapture(stream: u64) => with_device(|state| begin(state, stream, None)),
@@ -66,7 +66,7 @@ const NO_DETAILS: CaptureDetails =
 fn begin(state: &mut CudaState, stream: u64, into: Option<CapturePosition>) -> CudaResult {
     state.check_stream(stream)?;
     if stream <= LEGACY_STREAM {
-        return Err(Status::StreamCaptureUnsupported);
+        return Err(CudaError::StreamCaptureUnsupported);
     }
     state.begin_capture(stream, into)
 }

@@ -5,7 +5,7 @@ use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::thread::{CURRENT_DEVICE, HAS_CONTEXT};
 use crate::virtual_device::state::with_state;
 use std::cell::RefCell;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 entry_points! {
     cuDevicePrimaryCtxRetain(out: Out<u64>, device: i32) => get_primary(out, device),
@@ -14,7 +14,7 @@ entry_points! {
     cuDevicePrimaryCtxGetState(_device: i32, flags: Out<u32>, is_active: Out<i32>) =>
         flags.write(0).and(is_active.write(1)),
     cuDevicePrimaryCtxReset(device: i32) => {
-        push(context_of(device as u32)).map_err(|_| Status::InvalidDevice)?;
+        push(context_of(device as u32)).map_err(|_| CudaError::InvalidDevice)?;
         device::reset().and(pop(Out::NULL))
     },
 
@@ -55,7 +55,7 @@ fn current() -> u64 {
 }
 
 fn require_context() -> CudaResult {
-    HAS_CONTEXT.get().then_some(()).ok_or(Status::InvalidContext)
+    HAS_CONTEXT.get().then_some(()).ok_or(CudaError::InvalidContext)
 }
 
 fn get_primary(out: Out<u64>, device: i32) -> CudaResult {
@@ -67,7 +67,7 @@ fn set_current(context: u64) -> CudaResult {
         HAS_CONTEXT.set(false);
         return Ok(());
     }
-    device::select(device_of(context)).map_err(|_| Status::InvalidContext)
+    device::select(device_of(context)).map_err(|_| CudaError::InvalidContext)
 }
 
 fn push(context: u64) -> CudaResult {

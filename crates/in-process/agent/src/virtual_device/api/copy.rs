@@ -10,7 +10,7 @@ use crate::virtual_device::state::copy::{CopyDirection, RowCopy};
 use crate::virtual_device::state::host_memory::CopyRows;
 use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{CudaState, with_device};
-use warpstep_agent_protocol::{Rows, Status};
+use warpstep_agent_protocol::{CudaError, Rows};
 
 entry_points! {
     cudaMemcpy(to: u64, from: u64, size: u64, kind: CopyDirection) =>
@@ -130,7 +130,7 @@ impl LinearEnd {
             let takes_it_for_host =
                 if self.is_source { self.direction.is_to_host() } else { self.direction.is_from_host() };
             if takes_it_for_host {
-                return Err(Status::InvalidMemcpyDirection);
+                return Err(CudaError::InvalidMemcpyDirection);
             }
             Ok(Work::Copy(vec![self.pair(self.memory, variable)], self.direction))
         })

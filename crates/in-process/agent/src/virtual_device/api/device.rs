@@ -3,7 +3,7 @@
 use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::thread::{CURRENT_DEVICE, HAS_CONTEXT};
 use crate::virtual_device::state::{DeviceState, with_device, with_state};
-use warpstep_agent_protocol::{Command, Status, limits};
+use warpstep_agent_protocol::{CudaError, DeviceCommand, limits};
 
 entry_points! {
     cuInit() => with_state(|_| Ok(())),
@@ -14,14 +14,14 @@ entry_points! {
     cudaSetDevice(device: i32) => select(device),
     cudaGetDeviceFlags(out: Out<u32>) => with_state(|state| out.write(state.device().flags | MAP_HOST)),
     cudaSetDeviceFlags(flags: u32) => with_state(|state| {
-        state.device().flags = u8::try_from(flags).map_err(|_| Status::InvalidValue)?.into();
+        state.device().flags = u8::try_from(flags).map_err(|_| CudaError::InvalidValue)?.into();
         Ok(())
     }),
     cudaDeviceSynchronize | cudaThreadSynchronize | cuCtxSynchronize() => with_state(|state| state.wait_for_device()),
     cudaDeviceReset | cudaThreadExit() => reset(),
 
     cudaDeviceGetLimit | cuCtxGetLimit(out: Out<u64>, limit: i32) => with_device(|state| {
-        let default = DEFAULT_LIMITS.get(limit as usize).ok_or(Status::UnsupportedLimit)?;
+        let default = DEFAULT_LIMITS.get(limit as usize).ok_or(CudaError::UnsupportedLimit)?;
         out.write(*state.device().limits.get(&limit).unwrap_or(default))
     }),
     cudaDeviceSetLimit | cuCtxSetLimit(limit: i32, bytes: u64) => set_limit(limit, bytes),
@@ -62,10 +62,10 @@ pub fn reset() -> CudaResult {
         for address in state.memory.on_device(device) {
             state.release(address);
         }
-        state.command(Command::Reset { device });
+        state.command(DeviceCommand::Reset { device });
         *state.device() = DeviceState::default();
         // Only a new process can use a device again after a kernel has failed on it.
-        state.device().failure = has_failed.then_some(Status::DevicesUnavailable);
+        state.device().failure = has_failed.then_some(CudaError::DevicesUnavailable);
         Ok(())
     })
 }
@@ -73,11 +73,11 @@ pub fn reset() -> CudaResult {
 fn set_limit(limit: i32, bytes: u64) -> CudaResult {
     with_device(|state| {
         let device = CURRENT_DEVICE.get();
-        DEFAULT_LIMITS.get(limit as usize).ok_or(Status::UnsupportedLimit)?;
+        DEFAULT_LIMITS.get(limit as usize).ok_or(CudaError::UnsupportedLimit)?;
         match limit {
-            STACK_LIMIT if bytes > limits::LOCAL_PER_THREAD => return Err(Status::InvalidValue),
-            STACK_LIMIT => state.command(Command::SetStackLimit { device, bytes }),
-            HEAP_LIMIT => state.command(Command::SetHeapLimit { device, bytes }),
+            STACK_LIMIT if bytes > limits::LOCAL_PER_THREAD => return Err(CudaError::InvalidValue),
+            STACK_LIMIT => state.command(DeviceCommand::SetStackLimit { device, bytes }),
+            HEAP_LIMIT => state.command(DeviceCommand::SetHeapLimit { device, bytes }),
             _ => {}
         }
         state.device().limits.insert(limit, bytes);
@@ -91,10 +91,10 @@ pub fn set_peer_access(peer: i32, enabled: bool) -> CudaResult {
         let peer = state.check_device(peer)?;
         let peers = &mut state.device().peers;
         match enabled {
-            _ if device == peer => return Err(Status::InvalidDevice),
-            true if !peers.insert(peer) => return Err(Status::PeerAccessAlreadyEnabled),
-            false if !peers.remove(&peer) => return Err(Status::PeerAccessNotEnabled),
-            _ => state.command(Command::SetPeerAccess { device, peer, enabled }),
+            _ if device == peer => return Err(CudaError::InvalidDevice),
+            true if !peers.insert(peer) => return Err(CudaError::PeerAccessAlreadyEnabled),
+            false if !peers.remove(&peer) => return Err(CudaError::PeerAccessNotEnabled),
+            _ => state.command(DeviceCommand::SetPeerAccess { device, peer, enabled }),
         }
         Ok(())
     })

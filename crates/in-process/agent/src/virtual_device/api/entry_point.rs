@@ -5,7 +5,7 @@ use crate::interpose::current_call::{self, CallName};
 use crate::interpose::runtime_symbols::is_runtime_name;
 use crate::process::CudaResult;
 use crate::virtual_device::state::thread::LAST_ERROR;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 /// One C function, with all the API names that it serves.
 pub struct EntryPoint {
@@ -40,7 +40,7 @@ pub type Returned<T = CudaResult> = T;
 /// What is needed to end a call. It is saved at the start, since a callback may make other calls meanwhile.
 pub struct ActiveCall {
     name: &'static CallName,
-    last_error: Option<Status>,
+    last_error: Option<CudaError>,
 }
 
 impl ActiveCall {
@@ -58,12 +58,12 @@ pub trait ReturnValue {
 }
 
 /// The two APIs mostly share their codes, but the driver lacks some of the runtime's.
-fn driver_error(error: Status) -> Status {
+fn driver_error(error: CudaError) -> CudaError {
     match error {
-        Status::InvalidConfiguration | Status::InvalidPitchValue | Status::InvalidChannelDescriptor => {
-            Status::InvalidValue
+        CudaError::InvalidConfiguration | CudaError::InvalidPitchValue | CudaError::InvalidChannelDescriptor => {
+            CudaError::InvalidValue
         }
-        Status::InvalidSymbol | Status::InvalidDeviceFunction => Status::SymbolNotFound,
+        CudaError::InvalidSymbol | CudaError::InvalidDeviceFunction => CudaError::SymbolNotFound,
         shared => shared,
     }
 }
@@ -111,15 +111,15 @@ mod tests {
 
     #[test]
     fn only_a_failed_runtime_call_changes_the_last_error() {
-        assert_eq!(call("cudaMemcpy2D", Err(Status::InvalidPitchValue)), 12);
+        assert_eq!(call("cudaMemcpy2D", Err(CudaError::InvalidPitchValue)), 12);
         assert_eq!(call("cudaFree", Ok(())), 0);
-        assert_eq!(call("cuMemCreate", Err(Status::NotSupported)), 801);
-        assert_eq!(LAST_ERROR.get(), Some(Status::InvalidPitchValue));
+        assert_eq!(call("cuMemCreate", Err(CudaError::NotSupported)), 801);
+        assert_eq!(LAST_ERROR.get(), Some(CudaError::InvalidPitchValue));
     }
 
     #[test]
     fn the_driver_api_returns_codes_of_its_own() {
-        assert_eq!(call("cuMemcpy2D_v2", Err(Status::InvalidPitchValue)), 1);
-        assert_eq!(call("cuModuleGetFunction", Err(Status::InvalidDeviceFunction)), 500);
+        assert_eq!(call("cuMemcpy2D_v2", Err(CudaError::InvalidPitchValue)), 1);
+        assert_eq!(call("cuModuleGetFunction", Err(CudaError::InvalidDeviceFunction)), 500);
     }
 }

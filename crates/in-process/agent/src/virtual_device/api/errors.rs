@@ -4,7 +4,7 @@ use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::thread::LAST_ERROR;
 use crate::virtual_device::state::with_state;
 use std::ffi::CStr;
-use warpstep_agent_protocol::{HostEvent, Status};
+use warpstep_agent_protocol::{CudaError, HostEvent};
 
 entry_points! {
     cudaGetLastError() -> u64 => look_at(LAST_ERROR.take()),
@@ -58,11 +58,11 @@ fn find(code: i32) -> Option<&'static (i32, &'static CStr, &'static CStr)> {
 /// For an unknown error, the program gets a null pointer.
 fn write_text(out: Out<u64>, text: Option<&'static CStr>) -> CudaResult {
     out.write(text.map_or(0, |text| text.as_ptr() as u64))?;
-    text.map(drop).ok_or(Status::InvalidValue)
+    text.map(drop).ok_or(CudaError::InvalidValue)
 }
 
 /// Returns an error's code, and tells the checker that the program has not ignored it.
-fn look_at(error: Option<Status>) -> u64 {
+fn look_at(error: Option<CudaError>) -> u64 {
     let Some(error) = error else { return 0 };
     let _ = with_state(|state| {
         state.report(|_| HostEvent::LookedAtError);

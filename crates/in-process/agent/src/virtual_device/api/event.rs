@@ -3,14 +3,14 @@
 use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{CudaState, with_device};
-use warpstep_agent_protocol::{Awaited, HostEvent, Question, Request, Status};
+use warpstep_agent_protocol::{AgentQuery, AgentRequest, CudaError, HostEvent, WaitTarget};
 
 entry_points! {
     cudaEventCreate(out: Out<u64>) => create(out, 0),
     cudaEventCreateWithFlags | cuEventCreate(out: Out<u64>, flags: u32) => create(out, flags),
     cudaEventDestroy | cuEventDestroy(event: u64) => with_device(|state| {
-        state.events.remove(&event).ok_or(Status::InvalidResourceHandle)?;
-        state.transport.send(Request::DestroyEvent(event));
+        state.events.remove(&event).ok_or(CudaError::InvalidResourceHandle)?;
+        state.transport.send(AgentRequest::DestroyEvent(event));
         Ok(())
     }),
     cudaEventRecord | cudaEventRecordWithFlags | cuEventRecord | cuEventRecordWithFlags(event: u64, stream: u64) =>
@@ -27,15 +27,15 @@ entry_points! {
     // A query waits too, so an event is never reported as pending.
     cudaEventSynchronize | cudaEventQuery | cuEventSynchronize | cuEventQuery(event: u64) => with_device(|state| {
         flags_of(state, event)?;
-        state.wait_for(|_| Awaited::Event(event))
+        state.wait_for(|_| WaitTarget::Event(event))
     }),
     cudaEventElapsedTime | cudaEventElapsedTime_v2 | cuEventElapsedTime(out: Out<f32>, start: u64, end: u64) =>
         with_device(|state| {
             if (flags_of(state, start)? | flags_of(state, end)?) & DISABLE_TIMING != 0 {
-                return Err(Status::InvalidResourceHandle);
+                return Err(CudaError::InvalidResourceHandle);
             }
-            let elapsed: Option<f32> = state.transport.query(Question::Elapsed(start, end));
-            out.write(elapsed.ok_or(Status::InvalidResourceHandle)?)
+            let elapsed: Option<f32> = state.transport.query(AgentQuery::Elapsed(start, end));
+            out.write(elapsed.ok_or(CudaError::InvalidResourceHandle)?)
         }),
 }
 
@@ -44,14 +44,14 @@ const DISABLE_TIMING: u32 = 2;
 const ALL_FLAGS: u32 = 7;
 
 fn flags_of(state: &CudaState, event: u64) -> CudaResult<u32> {
-    state.events.get(&event).copied().ok_or(Status::InvalidResourceHandle)
+    state.events.get(&event).copied().ok_or(CudaError::InvalidResourceHandle)
 }
 
 fn create(out: Out<u64>, flags: u32) -> CudaResult {
     with_device(|state| {
         let event = state.new_handle();
         if flags > ALL_FLAGS {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
         out.write(event)?;
         state.events.insert(event, flags);

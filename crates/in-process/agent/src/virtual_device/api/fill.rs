@@ -4,7 +4,7 @@ use super::types::{Extent3, PitchedPtr};
 use crate::process::CudaResult;
 use crate::virtual_device::state::with_device;
 use crate::virtual_device::state::work::Work;
-use warpstep_agent_protocol::{Rows, Status};
+use warpstep_agent_protocol::{CudaError, Rows};
 
 entry_points! {
     cudaMemset | cuMemsetD8(to: u64, value: i32, count: u64) => fill_elements(to, &[value as u8], count, None),
@@ -37,7 +37,7 @@ fn fill(slices: Vec<Rows>, pattern: &[u8], stream: Option<u64>) -> CudaResult {
 fn fill_elements(address: u64, element: &[u8], count: u64, stream: Option<u64>) -> CudaResult {
     let size = element.len() as u64;
     if !address.is_multiple_of(size) {
-        return Err(Status::InvalidValue);
+        return Err(CudaError::InvalidValue);
     }
     fill(vec![Rows::single(address, count.saturating_mul(size))], element, stream)
 }

@@ -2,7 +2,7 @@
 
 use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::with_device;
-use warpstep_agent_protocol::{Status, limits};
+use warpstep_agent_protocol::{CudaError, limits};
 
 entry_points! {
     __cudaGetKernel | cudaGetKernel | cudaGetFuncBySymbol(out: Out<u64>, stub: u64) => out.write(stub),
@@ -18,7 +18,7 @@ entry_points! {
         out: Out<u32>, kernel: u64, threads: i32, shared: u64,
     ) => with_device(|state| {
         let loaded = state.kernel(kernel)?;
-        let threads = u32::try_from(threads).ok().filter(|&threads| threads > 0).ok_or(Status::InvalidValue)?;
+        let threads = u32::try_from(threads).ok().filter(|&threads| threads > 0).ok_or(CudaError::InvalidValue)?;
         let can_launch = threads <= loaded.info.max_threads && shared <= loaded.max_dynamic_shared;
         out.write(if can_launch { limits::blocks_per_sm(threads, loaded.info.static_shared + shared) } else { 0 })
     }),
@@ -111,7 +111,7 @@ fn get_attribute(out: Out<i32>, attribute: i32, kernel: u64) -> CudaResult {
                 info.cluster.map_or(0, |cluster| cluster[(attribute - CLUSTER_WIDTH) as usize] as i32)
             }
             REGISTERS | CACHE_MODE | CLUSTER_REQUIRED | LARGE_CLUSTERS | CLUSTER_POLICY => 0,
-            _ => return Err(Status::InvalidValue),
+            _ => return Err(CudaError::InvalidValue),
         })
     })
 }
@@ -124,7 +124,7 @@ fn set_attribute(kernel: u64, attribute: i32, value: i32) -> CudaResult {
             MAX_DYNAMIC_SHARED if (0..=room as i32).contains(&value) => loaded.max_dynamic_shared = value as u64,
             PREFERRED_CARVEOUT if (-1..=100).contains(&value) => {}
             LARGE_CLUSTERS | CLUSTER_POLICY => {}
-            MAX_DYNAMIC_SHARED | PREFERRED_CARVEOUT => return Err(Status::InvalidValue),
+            MAX_DYNAMIC_SHARED | PREFERRED_CARVEOUT => return Err(CudaError::InvalidValue),
             _ => return Err(state.unsupported(&format!("attribute {attribute} of cudaFuncSetAttribute"))),
         }
         Ok(())

@@ -5,7 +5,7 @@ use crate::process::{CudaResult, InOut, Out, UserPtr};
 use crate::virtual_device::state::graph::Graph;
 use crate::virtual_device::state::with_device;
 use crate::virtual_device::state::work::{Work, submit_any};
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 entry_points! {
     cudaGraphCreate(out: Out<u64>) => with_device(|state| out.write(state.add_graph(Graph::default()))),
@@ -19,7 +19,7 @@ entry_points! {
         out: Out<u64>, graph: u64,
     ) => with_device(|state| {
         let executable = state.graphs.executable_copy(graph)?;
-        if executable.has_cycle() { Err(Status::InvalidValue) } else { out.write(state.add_graph(executable)) }
+        if executable.has_cycle() { Err(CudaError::InvalidValue) } else { out.write(state.add_graph(executable)) }
     }),
     cudaGraphExecUpdate(executable: u64, graph: u64, result: Out<[u64; 3]>) => update(executable, graph, result),
     cudaGraphLaunch | cuGraphLaunch(graph: u64, stream: u64) =>
@@ -62,7 +62,7 @@ fn update(executable: u64, graph: u64, result: Out<[u64; 3]>) -> CudaResult {
         let old = state.graphs.get_mut(executable)?;
         if !old.has_same_topology(&new) {
             result.write([TOPOLOGY_CHANGED, 0, 0])?;
-            return Err(Status::GraphExecUpdateFailure);
+            return Err(CudaError::GraphExecUpdateFailure);
         }
         result.write([0; 3])?;
         old.update_from(new);

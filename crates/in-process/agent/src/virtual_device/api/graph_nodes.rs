@@ -9,7 +9,7 @@ use crate::virtual_device::state::copy::CopyDirection;
 use crate::virtual_device::state::launch::LaunchSettings;
 use crate::virtual_device::state::work::{HostFunction, Work};
 use crate::virtual_device::state::{CudaState, with_device};
-use warpstep_agent_protocol::{Rows, Status};
+use warpstep_agent_protocol::{CudaError, Rows};
 
 // SAFETY: in each row that adds a node, the program passes `count` dependencies in `after`.
 entry_points! {
@@ -137,7 +137,7 @@ struct MemsetParams {
 impl NodeParams for UserPtr<MemsetParams> {
     fn work(&self, _: &mut CudaState) -> CudaResult<Work> {
         let MemsetParams { address, pitch, value, element_size, width, count } = self.read()?;
-        let pattern = value.to_le_bytes().get(..element_size as usize).ok_or(Status::InvalidValue)?.to_vec();
+        let pattern = value.to_le_bytes().get(..element_size as usize).ok_or(CudaError::InvalidValue)?.to_vec();
         let width = width.saturating_mul(element_size.into());
         Ok(Work::Fill(vec![Rows { address, width, pitch: if count > 1 { pitch } else { width }, count }], pattern))
     }
@@ -160,7 +160,7 @@ struct HostParams {
 impl NodeParams for UserPtr<HostParams> {
     fn work(&self, _: &mut CudaState) -> CudaResult<Work> {
         let HostParams { function, data } = self.read()?;
-        Ok(Work::CallHost(function.ok_or(Status::InvalidValue)?, data))
+        Ok(Work::CallHost(function.ok_or(CudaError::InvalidValue)?, data))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{CudaState, with_device};
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 type ArgumentPointers = UserPtr<UserPtr<u8>>;
 
@@ -20,7 +20,7 @@ entry_points! {
         Ok(())
     },
     __cudaPopCallConfiguration(grid: Out<CDim3>, block: Out<CDim3>, shared: Out<u64>, stream: Out<u64>) => {
-        let config = pop_config().ok_or(Status::MissingConfiguration)?;
+        let config = pop_config().ok_or(CudaError::MissingConfiguration)?;
         grid.write(config.grid)?;
         block.write(config.block)?;
         shared.write(config.shared)?;

@@ -5,7 +5,7 @@ use crate::process::{CudaResult, LoadedFile, c_library, loaded_files, lock};
 use crate::virtual_device::state::{CudaState, with_state};
 use std::path::PathBuf;
 use std::sync::Mutex;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 entry_points! {
     cuGetExportTable() => refuse_export_table(),
@@ -71,6 +71,6 @@ fn refuse_export_table() -> CudaResult {
                 file.full_path().display()
             ));
         }
-        Err(Status::NotSupported)
+        Err(CudaError::NotSupported)
     })
 }

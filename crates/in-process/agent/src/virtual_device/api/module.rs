@@ -8,7 +8,7 @@ use crate::virtual_device::state::registry::{ModuleSource, ModuleSymbol, registr
 use crate::virtual_device::state::{with_device, with_state};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 entry_points! {
     cuModuleLoad | cuLibraryLoadFromFile(out: Out<u64>, path: UserString) => load(out, sources_of_file(path)),
@@ -45,7 +45,7 @@ entry_points! {
     },
     cuLinkAddFile(link: u64, _kind: i32, path: UserString) => add_to_link(link, sources_of_file(path)?),
     cuLinkComplete(link: u64, out: Out<u64>, size: Out<u64>) => complete_link(link, out, size),
-    cuLinkDestroy(link: u64) => lock(&LINKS).remove(&link).map(drop).ok_or(Status::InvalidResourceHandle),
+    cuLinkDestroy(link: u64) => lock(&LINKS).remove(&link).map(drop).ok_or(CudaError::InvalidResourceHandle),
 }
 
 /// A module's handle is this plus its number.
@@ -70,18 +70,18 @@ fn load(out: Out<u64>, images: CudaResult<Vec<Vec<u8>>>) -> CudaResult {
 
 fn number_of(module: u64) -> CudaResult<u32> {
     let number = module.wrapping_sub(FIRST_MODULE);
-    (number < registry().module_count() as u64).then_some(number as u32).ok_or(Status::InvalidResourceHandle)
+    (number < registry().module_count() as u64).then_some(number as u32).ok_or(CudaError::InvalidResourceHandle)
 }
 
 fn add_to_link(link: u64, images: Vec<Vec<u8>>) -> CudaResult {
-    lock(&LINKS).get_mut(&link).ok_or(Status::InvalidResourceHandle)?.inputs.extend(images);
+    lock(&LINKS).get_mut(&link).ok_or(CudaError::InvalidResourceHandle)?.inputs.extend(images);
     Ok(())
 }
 
 /// The output is only a text that names the link. Loading it as a module loads the inputs.
 fn complete_link(link: u64, out: Out<u64>, size: Out<u64>) -> CudaResult {
     let mut links = lock(&LINKS);
-    let LinkState { inputs, output } = links.get_mut(&link).ok_or(Status::InvalidResourceHandle)?;
+    let LinkState { inputs, output } = links.get_mut(&link).ok_or(CudaError::InvalidResourceHandle)?;
     *output = format!("warpstep link {link} of process {}\0", std::process::id()).into();
     image_sources::remember(output, std::mem::take(inputs));
     size.write_optional(output.len() as u64);

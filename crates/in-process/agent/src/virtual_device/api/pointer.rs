@@ -6,12 +6,12 @@ use super::types::{DRIVER_DEVICE_MEMORY, DRIVER_HOST_MEMORY};
 use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::thread::CURRENT_DEVICE;
 use crate::virtual_device::state::with_state;
-use warpstep_agent_protocol::{Allocation, MemoryKind, Status};
+use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
 
 entry_points! {
     cudaPointerGetAttributes(out: Out<PointerAttributes>, address: u64) => get_attributes(out, address),
     cuMemGetAddressRange(start: Out<u64>, size: Out<u64>, address: u64) => with_state(|state| {
-        let (first, allocation) = state.allocation_containing(address, 1).ok_or(Status::SymbolNotFound)?;
+        let (first, allocation) = state.allocation_containing(address, 1).ok_or(CudaError::SymbolNotFound)?;
         start.write_optional(first);
         size.write_optional(allocation.size);
         Ok(())
@@ -23,7 +23,7 @@ entry_points! {
         for (attribute, out) in attributes.read_array(count.into())?.into_iter().zip(outs.read_array(count.into())?) {
             match get_attribute(out, attribute, address) {
                 // In this call, a pointer that CUDA does not know is no error, and its attributes are left unchanged.
-                Err(Status::InvalidValue) => {}
+                Err(CudaError::InvalidValue) => {}
                 result => result?,
             }
         }
@@ -90,13 +90,13 @@ unsafe fn get_attribute(out: Out<()>, attribute: i32, address: u64) -> CudaResul
             (range.start, Allocation { size, kind: MemoryKind::Pinned, device: CURRENT_DEVICE.get() })
         });
         let (start, Allocation { size, kind, device }) =
-            state.allocation_containing(address, 1).or(registered).ok_or(Status::InvalidValue)?;
+            state.allocation_containing(address, 1).or(registered).ok_or(CudaError::InvalidValue)?;
         match attribute {
             CONTEXT => out_64.write(context_of(device)),
             MEMORY_TYPE if kind == MemoryKind::Pinned => out_32.write(DRIVER_HOST_MEMORY),
             MEMORY_TYPE => out_32.write(DRIVER_DEVICE_MEMORY),
             DEVICE_POINTER if kind == MemoryKind::Pinned => out_64.write(state.device_address(address)?),
-            HOST_POINTER if kind == MemoryKind::Device => Err(Status::InvalidValue),
+            HOST_POINTER if kind == MemoryKind::Device => Err(CudaError::InvalidValue),
             DEVICE_POINTER | HOST_POINTER => out_64.write(address),
             BUFFER_ID | RANGE_START => out_64.write(start),
             IS_MANAGED => out_32.write((kind == MemoryKind::Managed).into()),

@@ -6,7 +6,7 @@ use crate::virtual_device::state::pool::RELEASE_THRESHOLD;
 use crate::virtual_device::state::thread::CURRENT_DEVICE;
 use crate::virtual_device::state::with_device;
 use crate::virtual_device::state::work::Work;
-use warpstep_agent_protocol::{Command, Status};
+use warpstep_agent_protocol::{CudaError, DeviceCommand};
 
 entry_points! {
     cudaMallocAsync | cuMemAllocAsync(out: Out<u64>, size: u64, stream: u64) => allocate(out, size, stream),
@@ -30,7 +30,7 @@ entry_points! {
             _ => Err(state.unsupported("memory pools on the host or shared between processes")),
         }),
     cudaMemPoolDestroy | cuMemPoolDestroy(pool: u64) =>
-        with_device(|state| state.pools.remove(&pool).map(drop).ok_or(Status::InvalidValue)),
+        with_device(|state| state.pools.remove(&pool).map(drop).ok_or(CudaError::InvalidValue)),
 
     // SAFETY: the release threshold has 64 bits, and the other attributes have 32.
     cudaMemPoolGetAttribute | cuMemPoolGetAttribute(pool: u64, attribute: i32, out: Out<u32>) => with_device(|state| {
@@ -53,7 +53,7 @@ entry_points! {
         match attribute {
             0 | 2 => out.write(usage.current),
             1 | 3 => out.write(usage.peak),
-            _ => Err(Status::InvalidValue),
+            _ => Err(CudaError::InvalidValue),
         }
     }),
     // Nothing is cached, so there is nothing to trim.
@@ -97,7 +97,7 @@ fn set_access(pool: u64, accesses: CudaResult<Vec<MemAccessDesc>>) -> CudaResult
             }
             let device = state.check_device(access.device)?;
             let enabled = access.flags != 0 || state.devices[device as usize].peers.contains(&peer);
-            state.command(Command::SetPeerAccess { device, peer, enabled });
+            state.command(DeviceCommand::SetPeerAccess { device, peer, enabled });
         }
         Ok(())
     })

@@ -3,7 +3,7 @@
 
 use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::{CudaState, with_state};
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 use warpstep_agent_protocol::limits::*;
 
 entry_points! {
@@ -104,7 +104,7 @@ fn attribute_of(state: &mut CudaState, attribute: i32, device: i32) -> CudaResul
         MAJOR => state.reported_arch() as i32 / 10,
         MINOR => state.reported_arch() as i32 % 10,
         1..=LAST_ATTRIBUTE => PROPERTIES.iter().find(|row| row.0 == attribute).map_or(0, |row| row.2 as i32),
-        _ => return Err(Status::InvalidValue),
+        _ => return Err(CudaError::InvalidValue),
     })
 }
 
@@ -138,7 +138,7 @@ fn get_properties<const SIZE: usize>(out: Out<[u8; SIZE]>, device: i32, layout: 
 /// `out` must have `room` bytes.
 unsafe fn write_text(out: Out<u8>, room: i32, device: i32, text: &str) -> CudaResult {
     if room < 1 || out.is_null() {
-        return Err(Status::InvalidValue);
+        return Err(CudaError::InvalidValue);
     }
     let bytes = [&text.as_bytes()[..text.len().min(room as usize - 1)], &[0]].concat();
     // SAFETY: the function's contract.

@@ -4,8 +4,8 @@ use super::array::DriverArrayFormat;
 use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::array::ChannelFormatDesc;
 use crate::virtual_device::state::{CudaState, with_device};
-use warpstep_agent_protocol::texture::{Channel, Edge, Format, Image, Texture};
-use warpstep_agent_protocol::{Command, Rows, Status};
+use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, TexelFormat, Texture, TextureAddressMode};
+use warpstep_agent_protocol::{CudaError, DeviceCommand, Rows};
 
 entry_points! {
     cudaCreateTextureObject(out: Out<u64>, resource: UserPtr<RuntimeResource>, desc: UserPtr<TextureDesc>, view: u64) =>
@@ -25,7 +25,7 @@ entry_points! {
         with_device(|state| resource.read()?.for_runtime().texture(state).and_then(|texture| add(state, out, texture))),
     cudaDestroyTextureObject | cudaDestroySurfaceObject | cuTexObjectDestroy | cuSurfObjectDestroy(handle: u64) =>
         with_device(|state| {
-            state.command(Command::SetTexture { handle, texture: None });
+            state.command(DeviceCommand::SetTexture { handle, texture: None });
             Ok(())
         }),
 }
@@ -75,8 +75,8 @@ struct DriverTextureDesc {
     border: [u32; 4],
 }
 
-fn has_small_integers(format: Format) -> bool {
-    format.kind != Channel::Float && format.bytes < 4
+fn has_small_integers(format: TexelFormat) -> bool {
+    format.kind != ChannelKind::Float && format.bytes < 4
 }
 
 impl DriverResource {
@@ -86,7 +86,7 @@ impl DriverResource {
 }
 
 impl DriverTextureDesc {
-    fn for_runtime(self, format: Format) -> TextureDesc {
+    fn for_runtime(self, format: TexelFormat) -> TextureDesc {
         /// `CU_TRSF_*`.
         const READ_AS_INTEGER: u32 = 1;
         const NORMALIZED_COORDINATES: u32 = 2;
@@ -120,18 +120,22 @@ impl RuntimeResource {
         let format = state.texel_format(format)?;
         let [width, count, pitch] = if kind == LINEAR { [sizes[0] / format.texel_size(), 1, 0] } else { sizes };
         let rows = Rows { address, width: width.saturating_mul(format.texel_size()), pitch, count };
-        rows.span().and_then(|span| state.allocation_containing(address, span)).ok_or(Status::InvalidValue)?;
-        Ok(Texture { levels: vec![Image { address, extent: [width, count, 1], pitch }], format, ..Texture::default() })
+        rows.span().and_then(|span| state.allocation_containing(address, span)).ok_or(CudaError::InvalidValue)?;
+        Ok(Texture {
+            levels: vec![MipLevel { address, extent: [width, count, 1], pitch }],
+            format,
+            ..Texture::default()
+        })
     }
 }
 
 fn add(state: &mut CudaState, out: Out<u64>, texture: Texture) -> CudaResult {
     let handle = state.new_handle();
     if !texture.is_valid() {
-        return Err(Status::InvalidValue);
+        return Err(CudaError::InvalidValue);
     }
     out.write(handle)?;
-    state.command(Command::SetTexture { handle, texture: Some(texture.into()) });
+    state.command(DeviceCommand::SetTexture { handle, texture: Some(texture.into()) });
     Ok(())
 }
 
@@ -142,13 +146,20 @@ fn add_sampled(state: &mut CudaState, out: Out<u64>, plain: Texture, desc: Textu
     let is_filtered = desc.filter != 0;
     let reads_fractions = desc.read_mode != 0;
     if reads_fractions && !has_small_integers(plain.format) {
-        return Err(Status::InvalidNormSetting);
+        return Err(CudaError::InvalidNormSetting);
     }
-    if is_filtered && plain.format.kind != Channel::Float && !reads_fractions {
-        return Err(Status::InvalidFilterSetting);
+    if is_filtered && plain.format.kind != ChannelKind::Float && !reads_fractions {
+        return Err(CudaError::InvalidFilterSetting);
     }
     let texture = Texture {
-        edges: desc.address_modes.map(|mode| [Edge::Wrap, Edge::Clamp, Edge::Mirror, Edge::Border][mode as usize % 4]),
+        edges: desc.address_modes.map(|mode| {
+            [
+                TextureAddressMode::Wrap,
+                TextureAddressMode::Clamp,
+                TextureAddressMode::Mirror,
+                TextureAddressMode::Border,
+            ][mode as usize % 4]
+        }),
         border: desc.border,
         is_normalized: desc.is_normalized != 0,
         reads_fractions,

@@ -6,8 +6,8 @@
 use super::{CudaState, registry};
 use crate::process::CudaResult;
 use std::collections::BTreeSet;
-use warpstep_agent_protocol::{Request, Status};
-use warpstep_fatbin::{self as fatbin, Kind};
+use warpstep_agent_protocol::{AgentRequest, CudaError};
+use warpstep_fatbin::{self as fatbin, EntryKind};
 
 pub struct ArchChoice {
     fixed: Option<u32>,
@@ -29,7 +29,7 @@ impl ArchChoice {
     fn with_image(&self, image: &[u8]) -> u32 {
         self.fixed.unwrap_or_else(|| {
             let (mut ptx, cubins) = registry::built_in_architectures();
-            ptx.push(fatbin::architectures(image, Kind::Ptx));
+            ptx.push(fatbin::architectures(image, EntryKind::Ptx));
             ptx.extend(self.loaded.iter().map(|&arch| vec![arch]));
             // Machine code that was built for one GPU may carry its PTX within it.
             let only_cubin = cubins.first().copied().filter(|_| cubins.len() == 1);
@@ -43,7 +43,7 @@ impl CudaState {
     pub fn reported_arch(&mut self) -> u32 {
         let arch = self.arch.current();
         if self.arch.fixed.replace(arch).is_none() {
-            self.transport.send(Request::Arch(arch));
+            self.transport.send(AgentRequest::Arch(arch));
         }
         arch
     }
@@ -53,15 +53,15 @@ impl CudaState {
         let first = images.first().map_or(&[][..], Vec::as_slice);
         let device = self.arch.with_image(first);
         let ptx = fatbin::best_ptx(&fatbin::entries(first).unwrap_or_default(), device).map(|entry| entry.arch);
-        let native = fatbin::architectures(first, Kind::Cubin).into_iter().find(|&arch| arch == device);
+        let native = fatbin::architectures(first, EntryKind::Cubin).into_iter().find(|&arch| arch == device);
         if let Some((ptx, native)) = ptx.zip(native).filter(|(ptx, native)| ptx / 10 < native / 10) {
             let text = format!(
                 "a module's PTX is for sm_{ptx}, so it runs other code than a GPU would take for sm_{native}; \
                  build it with -arch=sm_{native}, or use --arch sm_{ptx}"
             );
-            self.show_once(Request::Notice, text);
+            self.show_once(AgentRequest::Notice, text);
         }
-        self.transport.send(Request::Arch(device));
+        self.transport.send(AgentRequest::Arch(device));
         images.into_iter().map(|image| fatbin::for_device(image, device)).collect()
     }
 
@@ -74,10 +74,10 @@ impl CudaState {
                 device / 10,
                 device % 10
             ));
-            return Err(Status::NoKernelImageForDevice);
+            return Err(CudaError::NoKernelImageForDevice);
         }
         if arch > 0 && self.arch.loaded.insert(arch) {
-            self.transport.send(Request::Arch(self.arch.current()));
+            self.transport.send(AgentRequest::Arch(self.arch.current()));
         }
         Ok(())
     }

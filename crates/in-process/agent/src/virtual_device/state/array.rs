@@ -6,8 +6,8 @@
 use super::CudaState;
 use super::host_memory::CopyRows;
 use crate::process::CudaResult;
-use warpstep_agent_protocol::texture::{Channel, Format, Image};
-use warpstep_agent_protocol::{Rows, Status};
+use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, TexelFormat};
+use warpstep_agent_protocol::{CudaError, Rows};
 
 /// `cudaArrayLayered` and `cudaArrayCubemap`.
 const LAYERED: u32 = 1;
@@ -23,8 +23,8 @@ pub struct ChannelFormatDesc {
 
 #[derive(Clone)]
 pub struct CudaArray {
-    pub levels: Vec<Image>,
-    pub format: Format,
+    pub levels: Vec<MipLevel>,
+    pub format: TexelFormat,
     pub channels: ChannelFormatDesc,
     /// The extent as the program gave it, with 0 for a missing axis.
     pub extent: [u64; 3],
@@ -38,9 +38,9 @@ impl CudaArray {
 
     /// Returns a rectangle in one slice of the first level. `x` and `width` count bytes.
     pub fn rectangle(&self, [x, y, z]: [u64; 3], width: u64, count: u64) -> CudaResult<CopyRows> {
-        let level @ Image { extent, pitch, .. } = self.levels[0];
+        let level @ MipLevel { extent, pitch, .. } = self.levels[0];
         if x.saturating_add(width) > self.row_size() || y.saturating_add(count) > extent[1] || z >= extent[2] {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
         CopyRows::in_arena(Rows { address: level.row(y, z) + x, width, pitch, count })
     }
@@ -66,25 +66,25 @@ impl CudaArray {
 }
 
 impl CudaState {
-    pub fn texel_format(&mut self, ChannelFormatDesc { bits, kind }: ChannelFormatDesc) -> CudaResult<Format> {
-        let kinds = [Channel::Signed, Channel::Unsigned, Channel::Float];
+    pub fn texel_format(&mut self, ChannelFormatDesc { bits, kind }: ChannelFormatDesc) -> CudaResult<TexelFormat> {
+        let kinds = [ChannelKind::Signed, ChannelKind::Unsigned, ChannelKind::Float];
         let kind = *kinds.get(kind as usize).ok_or_else(|| self.unsupported(&format!("channel format kind {kind}")))?;
         let channels = bits.iter().take_while(|&&channel| channel == bits[0]).count();
         let is_valid = [8, 16, 32].contains(&bits[0])
             && channels != 3
             && bits[channels..].iter().all(|&rest| rest == 0)
-            && (kind, bits[0]) != (Channel::Float, 8);
+            && (kind, bits[0]) != (ChannelKind::Float, 8);
         is_valid
-            .then_some(Format { kind, channels: channels as u8, bytes: bits[0] as u8 / 8 })
-            .ok_or(Status::InvalidChannelDescriptor)
+            .then_some(TexelFormat { kind, channels: channels as u8, bytes: bits[0] as u8 / 8 })
+            .ok_or(CudaError::InvalidChannelDescriptor)
     }
 
     pub fn array(&self, array: u64) -> CudaResult<&CudaArray> {
-        self.arrays.get(&array).ok_or(Status::InvalidResourceHandle)
+        self.arrays.get(&array).ok_or(CudaError::InvalidResourceHandle)
     }
 
     pub fn array_level(&self, array: u64, level: u32) -> CudaResult<u64> {
-        Ok(self.array(array)?.levels.get(level as usize).ok_or(Status::InvalidValue)?.address + 1)
+        Ok(self.array(array)?.levels.get(level as usize).ok_or(CudaError::InvalidValue)?.address + 1)
     }
 
     /// The number of levels is limited to what the extent allows.
@@ -96,7 +96,7 @@ impl CudaState {
         flags: u32,
     ) -> CudaResult<u64> {
         if extent[0] == 0 {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
         let format = self.texel_format(channels)?;
         let mut array = CudaArray { levels: Vec::new(), format, channels, extent, flags };
@@ -105,7 +105,7 @@ impl CudaState {
             let [width, height, depth] = extent.map(|extent| extent.max(1));
             let (address, pitch) =
                 self.allocate_pitched(width.saturating_mul(format.texel_size()), height.saturating_mul(depth))?;
-            let level = Image { address, extent: [width, height, depth], pitch };
+            let level = MipLevel { address, extent: [width, height, depth], pitch };
             self.arrays.insert(address + 1, CudaArray { levels: vec![level], extent, ..array });
             array.levels.push(level);
         }
@@ -118,7 +118,7 @@ impl CudaState {
         if array == 0 {
             return Ok(());
         }
-        for level in self.arrays.remove(&array).ok_or(Status::InvalidValue)?.levels {
+        for level in self.arrays.remove(&array).ok_or(CudaError::InvalidValue)?.levels {
             self.arrays.remove(&(level.address + 1));
             self.free(level.address, false, CudaState::wait_for_device)?;
         }
@@ -136,10 +136,11 @@ mod tests {
     #[test]
     fn a_texel_has_one_two_or_four_equal_channels() {
         commands_of(|state| {
-            let mut size = |bits, kind| state.texel_format(ChannelFormatDesc { bits, kind }).map(Format::texel_size);
+            let mut size =
+                |bits, kind| state.texel_format(ChannelFormatDesc { bits, kind }).map(TexelFormat::texel_size);
             assert_eq!([size([8; 4], 1), size([16, 16, 0, 0], 2)], [Ok(4), Ok(4)]);
             for (bits, kind) in [([8, 8, 8, 0], 0), ([8, 16, 0, 0], 0), ([8, 0, 0, 0], 2), ([0; 4], 0)] {
-                assert_eq!(size(bits, kind), Err(Status::InvalidChannelDescriptor), "{bits:?}");
+                assert_eq!(size(bits, kind), Err(CudaError::InvalidChannelDescriptor), "{bits:?}");
             }
         });
     }

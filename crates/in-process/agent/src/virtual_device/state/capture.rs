@@ -7,7 +7,7 @@ use super::work::Work;
 use crate::cuda::PER_THREAD_STREAM;
 use crate::process::CudaResult;
 use std::collections::BTreeMap;
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 /// Where a stream, or an event that was recorded in it, stands in a capture.
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl StreamCaptures {
     pub fn forbid(&mut self, stream: u64) -> CudaResult {
         let Some(&CapturePosition { graph, .. }) = self.position(stream) else { return Ok(()) };
         self.by_graph.entry(graph).and_modify(|capture| capture.is_invalidated = true);
-        Err(Status::StreamCaptureUnsupported)
+        Err(CudaError::StreamCaptureUnsupported)
     }
 
     /// Gives the event its stream's position. Returns whether the stream is being captured.
@@ -69,7 +69,7 @@ impl StreamCaptures {
         let Some(CapturePosition { graph, dependencies }) = self.positions.get(&event).cloned() else { return Ok(()) };
         let position = self.positions.entry(key(stream)).or_insert(CapturePosition { graph, dependencies: Vec::new() });
         if position.graph != graph {
-            return Err(Status::StreamCaptureMerge);
+            return Err(CudaError::StreamCaptureMerge);
         }
         position.dependencies.extend(dependencies);
         position.dependencies.sort_unstable();
@@ -79,7 +79,7 @@ impl StreamCaptures {
 
     /// Adds to the dependencies of a stream's next node, or replaces them.
     pub fn update_dependencies(&mut self, stream: u64, nodes: Vec<u64>, replaces: bool) -> CudaResult {
-        let position = self.positions.get_mut(&key(stream)).ok_or(Status::IllegalState)?;
+        let position = self.positions.get_mut(&key(stream)).ok_or(CudaError::IllegalState)?;
         position.dependencies.retain(|node| !replaces && !nodes.contains(node));
         position.dependencies.extend(nodes);
         Ok(())
@@ -90,13 +90,13 @@ impl CudaState {
     /// Captures into a new graph, or into an existing one after these of its nodes.
     pub fn begin_capture(&mut self, stream: u64, into: Option<CapturePosition>) -> CudaResult {
         if self.captures.is_capturing(stream) {
-            return Err(Status::IllegalState);
+            return Err(CudaError::IllegalState);
         }
         let position = into
             .unwrap_or_else(|| CapturePosition { graph: self.add_graph(Graph::default()), dependencies: Vec::new() });
         self.graphs.get_mut(position.graph)?;
         if self.captures.by_graph.contains_key(&position.graph) {
-            return Err(Status::IllegalState);
+            return Err(CudaError::IllegalState);
         }
         let capture = GraphCapture { origin: key(stream), is_invalidated: false, last_older_handle: self.last_handle };
         self.captures.by_graph.insert(position.graph, capture);
@@ -106,7 +106,7 @@ impl CudaState {
 
     pub(super) fn capture(&mut self, stream: u64, work: Work) -> CudaResult {
         if self.captures.is_invalidated(stream) {
-            return Err(Status::StreamCaptureInvalidated);
+            return Err(CudaError::StreamCaptureInvalidated);
         }
         let CapturePosition { graph, dependencies } = self.captures.positions[&key(stream)].clone();
         let dependencies = vec![self.add_node(graph, dependencies, work)?];
@@ -117,18 +117,22 @@ impl CudaState {
     /// Returns the captured graph.
     pub fn end_capture(&mut self, stream: u64) -> CudaResult<u64> {
         let CapturePosition { graph, dependencies } =
-            self.captures.position(stream).cloned().ok_or(Status::IllegalState)?;
+            self.captures.position(stream).cloned().ok_or(CudaError::IllegalState)?;
         let GraphCapture { origin, is_invalidated, last_older_handle } = self.captures.by_graph[&graph];
         if origin != key(stream) {
-            return Err(Status::StreamCaptureUnmatched);
+            return Err(CudaError::StreamCaptureUnmatched);
         }
         self.captures.positions.retain(|_, position| position.graph != graph);
         self.captures.by_graph.remove(&graph);
         if is_invalidated {
-            return Err(Status::StreamCaptureInvalidated);
+            return Err(CudaError::StreamCaptureInvalidated);
         }
         let is_joined = |leaf| leaf <= last_older_handle || dependencies.contains(&leaf);
-        if self.graphs.get_mut(graph)?.leaves().all(is_joined) { Ok(graph) } else { Err(Status::StreamCaptureUnjoined) }
+        if self.graphs.get_mut(graph)?.leaves().all(is_joined) {
+            Ok(graph)
+        } else {
+            Err(CudaError::StreamCaptureUnjoined)
+        }
     }
 }
 
@@ -157,7 +161,7 @@ mod tests {
             fork(state);
             state.captures.record_event(EVENT, SIDE);
             state.captures.wait_for_event(MAIN, EVENT).unwrap();
-            assert_eq!(state.end_capture(SIDE), Err(Status::StreamCaptureUnmatched));
+            assert_eq!(state.end_capture(SIDE), Err(CudaError::StreamCaptureUnmatched));
             let graph = state.end_capture(MAIN).unwrap();
             let graph = state.graphs.get_mut(graph).unwrap();
             assert_eq!((graph.nodes().count(), graph.leaves().count()), (3, 2));
@@ -170,8 +174,8 @@ mod tests {
     fn a_fork_without_a_join_is_an_error() {
         commands_of(|state| {
             fork(state);
-            assert_eq!(state.end_capture(MAIN), Err(Status::StreamCaptureUnjoined));
-            assert_eq!(state.end_capture(MAIN), Err(Status::IllegalState));
+            assert_eq!(state.end_capture(MAIN), Err(CudaError::StreamCaptureUnjoined));
+            assert_eq!(state.end_capture(MAIN), Err(CudaError::IllegalState));
         });
     }
 
@@ -179,9 +183,9 @@ mod tests {
     fn waiting_for_any_stream_of_a_capture_invalidates_it() {
         commands_of(|state| {
             fork(state);
-            assert_eq!(state.captures.forbid(SIDE), Err(Status::StreamCaptureUnsupported));
-            assert_eq!(state.submit(MAIN, Work::Empty), Err(Status::StreamCaptureInvalidated));
-            assert_eq!(state.end_capture(MAIN), Err(Status::StreamCaptureInvalidated));
+            assert_eq!(state.captures.forbid(SIDE), Err(CudaError::StreamCaptureUnsupported));
+            assert_eq!(state.submit(MAIN, Work::Empty), Err(CudaError::StreamCaptureInvalidated));
+            assert_eq!(state.end_capture(MAIN), Err(CudaError::StreamCaptureInvalidated));
             assert_eq!(state.captures.forbid(SIDE), Ok(()));
         });
     }
@@ -190,9 +194,9 @@ mod tests {
     fn two_captures_cannot_share_a_stream_or_merge() {
         commands_of(|state| {
             fork(state);
-            assert_eq!(state.begin_capture(SIDE, None), Err(Status::IllegalState));
+            assert_eq!(state.begin_capture(SIDE, None), Err(CudaError::IllegalState));
             state.begin_capture(PER_THREAD_STREAM, None).unwrap();
-            assert_eq!(state.captures.wait_for_event(PER_THREAD_STREAM, EVENT), Err(Status::StreamCaptureMerge));
+            assert_eq!(state.captures.wait_for_event(PER_THREAD_STREAM, EVENT), Err(CudaError::StreamCaptureMerge));
         });
     }
 }

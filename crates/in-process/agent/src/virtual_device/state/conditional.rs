@@ -6,7 +6,7 @@ use super::work::{Work, submit_any};
 use super::{CudaState, with_device};
 use crate::process::CudaResult;
 use std::sync::Arc;
-use warpstep_agent_protocol::{MemoryKind, Rows, Status};
+use warpstep_agent_protocol::{CudaError, MemoryKind, Rows};
 
 /// `cudaGraphConditionalNodeType`.
 const IF: u32 = 0;
@@ -39,7 +39,7 @@ impl CudaState {
     /// Makes a node with `count` empty bodies.
     pub fn new_conditional(&mut self, handle: u64, kind: u32, count: u32) -> CudaResult<Conditional> {
         let is_valid = matches!((kind, count), (IF, 1..=2) | (WHILE, 1) | (SWITCH, 1..=MAX_BODIES));
-        self.allocation_containing(handle, 4).filter(|_| is_valid).ok_or(Status::InvalidValue)?;
+        self.allocation_containing(handle, 4).filter(|_| is_valid).ok_or(CudaError::InvalidValue)?;
         let body_handles = (0..count).map(|_| self.add_graph(Graph::default())).collect();
         Ok(Conditional { handle, kind, body_handles, bodies: Vec::new() })
     }

@@ -4,7 +4,7 @@
 use super::CudaState;
 use super::host_memory::CopyRows;
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{Attempt, Command, HostEvent, Request, Rows, Status, arena};
+use warpstep_agent_protocol::{AgentRequest, CudaError, DeviceCommand, FailedOperation, HostEvent, Rows, arena};
 
 /// A `cudaMemcpyKind` as the program passed it, which may be invalid.
 #[repr(transparent)]
@@ -46,31 +46,31 @@ pub struct RowCopy {
 impl CudaState {
     /// Fails if rows in the arena leave their allocation, or if the rows should be in the arena and are not.
     fn check_rows(&mut self, rows: Rows, must_be_in_arena: bool) -> CudaResult {
-        let span = rows.span().ok_or(Status::InvalidValue)?;
+        let span = rows.span().ok_or(CudaError::InvalidValue)?;
         let is_valid = match arena::ALL.contains(&rows.address) {
             true => self.allocation_containing(rows.address, span).is_some(),
             false => !must_be_in_arena && rows.address != 0,
         };
-        if is_valid { Ok(()) } else { self.fail(Attempt::Reach(rows), Status::InvalidValue) }
+        if is_valid { Ok(()) } else { self.fail(FailedOperation::Access(rows), CudaError::InvalidValue) }
     }
 
     pub(super) fn copy(&mut self, copy: RowCopy, direction: CopyDirection, stream: u64) -> CudaResult {
         let to = copy.to.rows();
         let from = copy.from.rows();
         if !(0..=CopyDirection::BY_ADDRESS.0).contains(&direction.0) {
-            return Err(Status::InvalidMemcpyDirection);
+            return Err(CudaError::InvalidMemcpyDirection);
         }
         if to.width == 0 || to.count == 0 {
             return Ok(());
         }
         if to.width > to.pitch.min(from.pitch) {
-            return Err(Status::InvalidPitchValue);
+            return Err(CudaError::InvalidPitchValue);
         }
         self.check_rows(to, direction.is_to_device())?;
         self.check_rows(from, direction.is_from_device())?;
         let waited = match (copy.to.is_in_arena(), copy.from.is_in_arena()) {
             (true, true) => {
-                self.command(Command::Copy { to, from });
+                self.command(DeviceCommand::Copy { to, from });
                 return Ok(());
             }
             (true, false) => {
@@ -104,7 +104,7 @@ impl CudaState {
 
     fn report_transferred(&self) {
         if self.wants_host_events() {
-            self.transport.send(Request::Transferred);
+            self.transport.send(AgentRequest::Transferred);
         }
     }
 
@@ -113,12 +113,12 @@ impl CudaState {
             return Ok(());
         }
         if to.width > to.pitch {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
         self.check_rows(to, true)?;
         self.command(match *pattern {
-            [value] => Command::Fill { to, value },
-            _ => Command::Repeat { to, pattern: pattern.to_vec().into() },
+            [value] => DeviceCommand::Fill { to, value },
+            _ => DeviceCommand::Repeat { to, pattern: pattern.to_vec().into() },
         });
         Ok(())
     }
@@ -128,7 +128,7 @@ impl CudaState {
         let variable = self.variable(shadow)?;
         let rows = Rows::single(variable.address.wrapping_add(offset), size);
         if offset.saturating_add(size) > variable.width {
-            return self.fail(Attempt::Reach(rows), Status::InvalidValue);
+            return self.fail(FailedOperation::Access(rows), CudaError::InvalidValue);
         }
         CopyRows::in_arena(rows)
     }
@@ -158,7 +158,7 @@ mod tests {
             assert_eq!(&back, b"ab.cd.ef");
             assert_eq!(state.download_word(device + 16, 0), Ok(u32::from_le_bytes(*b"cd\0\0")));
         });
-        assert!(matches!(commands[..], [Command::Allocate { .. }]), "{commands:?}");
+        assert!(matches!(commands[..], [DeviceCommand::Allocate { .. }]), "{commands:?}");
     }
 
     #[test]
@@ -169,16 +169,16 @@ mod tests {
             let mut buffer = [0u8; 8];
             let host = Rows::single(buffer.as_mut_ptr() as u64, 8);
             for (to, from, direction, error) in [
-                (device, host, CopyDirection(5), Status::InvalidMemcpyDirection),
-                (Rows { pitch: 4, ..device }, host, CopyDirection::BY_ADDRESS, Status::InvalidPitchValue),
-                (Rows::single(address + 1, 8), host, CopyDirection::BY_ADDRESS, Status::InvalidValue),
-                (host, device, CopyDirection::HOST_TO_DEVICE, Status::InvalidValue),
-                (device, Rows::single(0, 8), CopyDirection::BY_ADDRESS, Status::InvalidValue),
+                (device, host, CopyDirection(5), CudaError::InvalidMemcpyDirection),
+                (Rows { pitch: 4, ..device }, host, CopyDirection::BY_ADDRESS, CudaError::InvalidPitchValue),
+                (Rows::single(address + 1, 8), host, CopyDirection::BY_ADDRESS, CudaError::InvalidValue),
+                (host, device, CopyDirection::HOST_TO_DEVICE, CudaError::InvalidValue),
+                (device, Rows::single(0, 8), CopyDirection::BY_ADDRESS, CudaError::InvalidValue),
             ] {
                 assert_eq!(copy(state, to, from, direction), Err(error), "{to:?} {from:?}");
             }
             assert_eq!(copy(state, Rows::single(0, 0), Rows::single(0, 0), CopyDirection::BY_ADDRESS), Ok(()));
-            assert_eq!(state.fill(host, &[0]), Err(Status::InvalidValue));
+            assert_eq!(state.fill(host, &[0]), Err(CudaError::InvalidValue));
         });
         assert_eq!(commands.len(), 1, "{commands:?}");
     }
@@ -191,7 +191,10 @@ mod tests {
             copy(state, to, from, CopyDirection::HOST_TO_DEVICE).unwrap();
             state.fill(to, &[1]).and(state.fill(to, &[1, 2])).unwrap();
         });
-        let expected = matches!(commands[2..], [Command::Copy { .. }, Command::Fill { .. }, Command::Repeat { .. }]);
+        let expected = matches!(
+            commands[2..],
+            [DeviceCommand::Copy { .. }, DeviceCommand::Fill { .. }, DeviceCommand::Repeat { .. }]
+        );
         assert!(expected, "{commands:?}");
     }
 }

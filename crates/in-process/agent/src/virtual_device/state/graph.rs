@@ -6,7 +6,7 @@ use super::work::Work;
 use crate::process::CudaResult;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{Discriminant, discriminant};
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 
 /// The nodes of a graph by handle, and so from oldest to newest.
 #[derive(Clone, Default)]
@@ -25,7 +25,7 @@ impl Graph {
 
     fn add_node(&mut self, handle: u64, dependencies: Vec<u64>, work: Work) -> CudaResult {
         if !dependencies.iter().all(|node| self.0.contains_key(node)) {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
         self.0.insert(handle, GraphNode { dependencies, work });
         Ok(())
@@ -34,14 +34,14 @@ impl Graph {
     pub fn add_edge(&mut self, from: u64, to: u64) -> CudaResult {
         let has_source = self.0.contains_key(&from);
         let target = self.0.get_mut(&to).filter(|node| has_source && !node.dependencies.contains(&from));
-        target.ok_or(Status::InvalidValue)?.dependencies.push(from);
+        target.ok_or(CudaError::InvalidValue)?.dependencies.push(from);
         Ok(())
     }
 
     /// Replaces a node's work with other work of the same kind.
     pub fn set_work(&mut self, node: u64, work: Work) -> CudaResult {
         let node = self.0.get_mut(&node).filter(|node| discriminant(&node.work) == discriminant(&work));
-        node.ok_or(Status::InvalidValue)?.work = work;
+        node.ok_or(CudaError::InvalidValue)?.work = work;
         Ok(())
     }
 
@@ -100,7 +100,7 @@ impl Graph {
     /// Gives each node a new handle, for `cudaGraphClone`. CUDA does not clone conditional nodes.
     pub fn with_new_handles(self, mut new_handle: impl FnMut() -> u64) -> CudaResult<Graph> {
         if self.0.values().any(|node| matches!(node.work, Work::Conditional(_))) {
-            return Err(Status::NotSupported);
+            return Err(CudaError::NotSupported);
         }
         let handles: BTreeMap<_, _> = self.nodes().map(|node| (node, new_handle())).collect();
         let renumber = |(handle, GraphNode { dependencies, work })| {
@@ -123,22 +123,22 @@ pub struct Graphs {
 
 impl Graphs {
     pub fn get_mut(&mut self, graph: u64) -> CudaResult<&mut Graph> {
-        self.graphs.get_mut(&graph).ok_or(Status::InvalidValue)
+        self.graphs.get_mut(&graph).ok_or(CudaError::InvalidValue)
     }
 
     pub fn remove(&mut self, graph: u64) -> CudaResult {
         self.preambles.remove(&graph);
-        self.graphs.remove(&graph).map(drop).ok_or(Status::InvalidValue)
+        self.graphs.remove(&graph).map(drop).ok_or(CudaError::InvalidValue)
     }
 
     /// Returns the graph to which a node was added, which is older than its executable copies.
     pub fn source_of(&mut self, node: u64) -> CudaResult<&mut Graph> {
-        self.graphs.values_mut().find(|graph| graph.0.contains_key(&node)).ok_or(Status::InvalidValue)
+        self.graphs.values_mut().find(|graph| graph.0.contains_key(&node)).ok_or(CudaError::InvalidValue)
     }
 
     /// Returns a copy that can run, and that later changes to the graph or to its conditional bodies do not affect.
     pub fn executable_copy(&self, graph: u64) -> CudaResult<Graph> {
-        let Graph(mut nodes) = self.graphs.get(&graph).ok_or(Status::InvalidValue)?.clone();
+        let Graph(mut nodes) = self.graphs.get(&graph).ok_or(CudaError::InvalidValue)?.clone();
         for node in nodes.values_mut() {
             if let Work::Conditional(conditional) = &mut node.work
                 && conditional.bodies.is_empty()

@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use warpstep_agent_protocol::arena::{self, Arena};
-use warpstep_agent_protocol::{Rows, Status};
+use warpstep_agent_protocol::{CudaError, Rows};
 
 pub const PAGE: u64 = 4096;
 
@@ -28,7 +28,7 @@ impl CopyRows {
     }
 
     pub fn in_arena(rows: Rows) -> CudaResult<CopyRows> {
-        arena::ALL.contains(&rows.address).then_some(CopyRows(rows)).ok_or(Status::InvalidValue)
+        arena::ALL.contains(&rows.address).then_some(CopyRows(rows)).ok_or(CudaError::InvalidValue)
     }
 
     pub fn rows(self) -> Rows {
@@ -64,7 +64,7 @@ impl HostRange {
     /// The program must have passed this range to `cudaHostRegister`, and it must be dropped when that is undone.
     pub unsafe fn from_program(start: u64, size: u64) -> CudaResult<HostRange> {
         let is_valid = start != 0 && size != 0 && start.checked_add(size).is_some() && !arena::ALL.contains(&start);
-        is_valid.then_some(HostRange { start, size }).ok_or(Status::InvalidValue)
+        is_valid.then_some(HostRange { start, size }).ok_or(CudaError::InvalidValue)
     }
 
     pub fn bytes(self) -> Range<u64> {
@@ -96,7 +96,7 @@ impl HostRange {
                 libc::mremap(new, size, size, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, start) != libc::MAP_FAILED
             }
         };
-        is_moved.then_some(()).ok_or(Status::InvalidValue)
+        is_moved.then_some(()).ok_or(CudaError::InvalidValue)
     }
 }
 

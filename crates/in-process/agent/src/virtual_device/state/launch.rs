@@ -5,7 +5,7 @@ use super::registry::registry;
 use super::thread::CURRENT_DEVICE;
 use super::work::Work;
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{Attempt, Kernel, Launch, MemoryKind, Status, limits};
+use warpstep_agent_protocol::{CudaError, FailedOperation, KernelInfo, LaunchCommand, MemoryKind, limits};
 
 /// Everything about a launch but its arguments and its stream.
 #[derive(Clone, Copy, Default)]
@@ -29,22 +29,22 @@ impl LaunchSettings {
         LaunchSettings { kernel, grid, block, dynamic_shared, ..LaunchSettings::default() }
     }
 
-    fn check(&self, kernel: &Kernel, max_dynamic_shared: u64, has_arguments: bool) -> CudaResult {
+    fn check(&self, kernel: &KernelInfo, max_dynamic_shared: u64, has_arguments: bool) -> CudaResult {
         let &LaunchSettings { grid, block, dynamic_shared, .. } = self;
-        if !limits::is_shape(grid, block) {
-            return Err(if self.is_cuda_12 { Status::InvalidConfiguration } else { Status::InvalidValue });
+        if !limits::is_valid_launch_shape(grid, block) {
+            return Err(if self.is_cuda_12 { CudaError::InvalidConfiguration } else { CudaError::InvalidValue });
         }
         let threads = block.into_iter().product();
         let lacks_arguments = !has_arguments && !kernel.parameters.is_empty();
         if threads > kernel.max_threads || dynamic_shared > max_dynamic_shared || lacks_arguments {
-            return Err(Status::InvalidValue);
+            return Err(CudaError::InvalidValue);
         }
-        if kernel.cluster.or(self.cluster).is_some_and(|cluster| !limits::is_cluster_of(cluster, grid)) {
-            return Err(Status::InvalidClusterSize);
+        if kernel.cluster.or(self.cluster).is_some_and(|cluster| !limits::is_valid_cluster(cluster, grid)) {
+            return Err(CudaError::InvalidClusterSize);
         }
         let resident_blocks = limits::SMS * limits::blocks_per_sm(threads, kernel.static_shared + dynamic_shared);
         if self.is_cooperative && grid.into_iter().fold(1, u32::saturating_mul) > resident_blocks {
-            return Err(Status::CooperativeLaunchTooLarge);
+            return Err(CudaError::CooperativeLaunchTooLarge);
         }
         Ok(())
     }
@@ -54,11 +54,11 @@ impl CudaState {
     /// `pack` is `None` if the program passed no arguments.
     pub fn prepare_launch(&mut self, settings: LaunchSettings, pack: Option<PackArguments<'_>>) -> CudaResult<Work> {
         let loaded = match self.kernel(settings.kernel) {
-            Err(Status::InvalidResourceHandle) if settings.is_cuda_12 => Err(Status::InvalidDeviceFunction),
+            Err(CudaError::InvalidResourceHandle) if settings.is_cuda_12 => Err(CudaError::InvalidDeviceFunction),
             result => result,
         }?;
         settings.check(&loaded.info, loaded.max_dynamic_shared, pack.is_some())?;
-        Ok(Work::Launch(Launch {
+        Ok(Work::Launch(LaunchCommand {
             module: loaded.module,
             device: CURRENT_DEVICE.get(),
             kernel: loaded.info.index,
@@ -72,10 +72,10 @@ impl CudaState {
     }
 
     /// Fails the current call, and notes the launch that it was refused.
-    pub fn fail_launch(&mut self, settings: LaunchSettings, error: Status) -> CudaResult {
+    pub fn fail_launch(&mut self, settings: LaunchSettings, error: CudaError) -> CudaResult {
         let LaunchSettings { kernel, grid, block, dynamic_shared: shared, .. } = settings;
         let kernel = registry().kernels.get(&kernel).map(|kernel| kernel.name.clone()).unwrap_or_default();
-        self.fail(Attempt::Launch { kernel, grid, block, shared }, error)
+        self.fail(FailedOperation::Launch { kernel, grid, block, shared }, error)
     }
 
     fn grid_barrier(&mut self) -> CudaResult<u64> {
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn each_limit_has_its_own_error() {
-        let kernel = Kernel {
+        let kernel = KernelInfo {
             index: 0,
             parameters: vec![(0, 8)],
             static_shared: 0,
@@ -104,18 +104,18 @@ mod tests {
         let cooperative = LaunchSettings { is_cooperative: true, ..good };
         for (settings, expected) in [
             (cooperative, Ok(())),
-            (LaunchSettings { grid: [0; 3], ..good }, Err(Status::InvalidValue)),
-            (LaunchSettings { grid: [0; 3], is_cuda_12: true, ..good }, Err(Status::InvalidConfiguration)),
-            (LaunchSettings { block: [257, 1, 1], ..good }, Err(Status::InvalidValue)),
-            (LaunchSettings { dynamic_shared: 101, ..good }, Err(Status::InvalidValue)),
-            (LaunchSettings { cluster: Some([1, 2, 1]), ..good }, Err(Status::InvalidClusterSize)),
+            (LaunchSettings { grid: [0; 3], ..good }, Err(CudaError::InvalidValue)),
+            (LaunchSettings { grid: [0; 3], is_cuda_12: true, ..good }, Err(CudaError::InvalidConfiguration)),
+            (LaunchSettings { block: [257, 1, 1], ..good }, Err(CudaError::InvalidValue)),
+            (LaunchSettings { dynamic_shared: 101, ..good }, Err(CudaError::InvalidValue)),
+            (LaunchSettings { cluster: Some([1, 2, 1]), ..good }, Err(CudaError::InvalidClusterSize)),
             (
                 LaunchSettings { grid: [8 * limits::SMS + 1, 1, 1], ..cooperative },
-                Err(Status::CooperativeLaunchTooLarge),
+                Err(CudaError::CooperativeLaunchTooLarge),
             ),
         ] {
             assert_eq!(settings.check(&kernel, 100, true), expected);
         }
-        assert_eq!(good.check(&kernel, 100, false), Err(Status::InvalidValue));
+        assert_eq!(good.check(&kernel, 100, false), Err(CudaError::InvalidValue));
     }
 }

@@ -8,7 +8,7 @@ use crate::timeline;
 use crate::virtual_device::transport::Transport;
 use std::io;
 use std::sync::{Mutex, MutexGuard, OnceLock};
-use warpstep_agent_protocol::Status;
+use warpstep_agent_protocol::CudaError;
 use warpstep_agent_protocol::arena::{self, Arena};
 
 fn connect() -> io::Result<CudaState> {
@@ -28,7 +28,7 @@ fn lock_state() -> CudaResult<MutexGuard<'static, CudaState>> {
         Err(error) => give_up(&format!("this process cannot reach the virtual GPU: {error}")),
     });
     // As with NVIDIA's runtime, a child cannot use CUDA if its parent did so before the fork.
-    if *process == std::process::id() { Ok(lock(state)) } else { Err(Status::InitializationError) }
+    if *process == std::process::id() { Ok(lock(state)) } else { Err(CudaError::InitializationError) }
 }
 
 /// Runs the body of an API call with the state locked. The body must not call back into the program.

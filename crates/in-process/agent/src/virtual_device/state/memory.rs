@@ -4,14 +4,16 @@ use super::CudaState;
 use super::thread::CURRENT_DEVICE;
 use crate::process::{CudaResult, give_up};
 use std::collections::{BTreeMap, BTreeSet};
-use warpstep_agent_protocol::{Allocation, Attempt, Command, Heap, MemoryKind, Question, Status, arena, limits};
+use warpstep_agent_protocol::{
+    AddressAllocator, AgentQuery, Allocation, CudaError, DeviceCommand, FailedOperation, MemoryKind, arena, limits,
+};
 
 const ALIGNMENT: u64 = 512;
 
 pub struct Allocations {
     pub(super) live: BTreeMap<u64, Allocation>,
-    device_addresses: Heap,
-    pub(super) host_addresses: Heap,
+    device_addresses: AddressAllocator,
+    pub(super) host_addresses: AddressAllocator,
     /// The addresses of graphs' allocation nodes. Each stays reserved when freed, as the graph may run again.
     pub(super) owned_by_graphs: BTreeSet<u64>,
     /// This is false if something else, such as ThreadSanitizer, occupies the addresses of pinned and managed memory.
@@ -22,14 +24,14 @@ impl Allocations {
     pub fn new(is_host_memory_mapped: bool) -> Allocations {
         Allocations {
             live: BTreeMap::new(),
-            device_addresses: Heap::new(arena::DEVICE),
-            host_addresses: Heap::new(arena::PINNED_AND_MANAGED),
+            device_addresses: AddressAllocator::new(arena::DEVICE),
+            host_addresses: AddressAllocator::new(arena::PINNED_AND_MANAGED),
             owned_by_graphs: BTreeSet::new(),
             is_host_memory_mapped,
         }
     }
 
-    fn addresses(&mut self, kind: MemoryKind) -> &mut Heap {
+    fn addresses(&mut self, kind: MemoryKind) -> &mut AddressAllocator {
         if kind == MemoryKind::Device { &mut self.device_addresses } else { &mut self.host_addresses }
     }
 
@@ -61,16 +63,16 @@ impl CudaState {
 
     /// Allocates rows of device memory, and returns their address and pitch.
     pub fn allocate_pitched(&mut self, width: u64, height: u64) -> CudaResult<(u64, u64)> {
-        let pitch = width.checked_next_multiple_of(ALIGNMENT).ok_or(Status::MemoryAllocation)?;
+        let pitch = width.checked_next_multiple_of(ALIGNMENT).ok_or(CudaError::MemoryAllocation)?;
         Ok((self.allocate(pitch.saturating_mul(height), MemoryKind::Device)?, pitch))
     }
 
     /// Chooses an address, which becomes valid at [`CudaState::commit`].
     pub(super) fn reserve(&mut self, size: u64, kind: MemoryKind) -> CudaResult<(u64, Allocation)> {
         if kind == MemoryKind::Device && size > limits::MEMORY.saturating_sub(self.device().used_memory) {
-            return Err(Status::MemoryAllocation);
+            return Err(CudaError::MemoryAllocation);
         }
-        let address = self.memory.addresses(kind).allocate(size, ALIGNMENT).ok_or(Status::MemoryAllocation)?;
+        let address = self.memory.addresses(kind).allocate(size, ALIGNMENT).ok_or(CudaError::MemoryAllocation)?;
         Ok((address, Allocation { size, kind, device: CURRENT_DEVICE.get() }))
     }
 
@@ -79,7 +81,7 @@ impl CudaState {
         if self.memory.live.insert(address, allocation).is_none() && allocation.kind == MemoryKind::Device {
             self.devices[allocation.device as usize].used_memory += allocation.size;
         }
-        self.command(Command::Allocate { address, allocation });
+        self.command(DeviceCommand::Allocate { address, allocation });
     }
 
     /// Frees an allocation without any of the checks of [`CudaState::free`].
@@ -88,12 +90,12 @@ impl CudaState {
         if !self.memory.owned_by_graphs.contains(&address) {
             self.memory.addresses(allocation.kind).free(address);
         }
-        self.command(Command::Free { address });
+        self.command(DeviceCommand::Free { address });
         if allocation.kind == MemoryKind::Device {
             self.devices[allocation.device as usize].used_memory -= allocation.size;
         } else {
             // Freeing clears whole pages. That must be over before the host writes to a new allocation in one of them.
-            self.transport.query::<()>(Question::Ready);
+            self.transport.query::<()>(AgentQuery::Ready);
         }
     }
 
@@ -104,7 +106,7 @@ impl CudaState {
         }
         wait(self)?;
         if self.memory.live.get(&address).is_none_or(|found| (found.kind == MemoryKind::Pinned) != is_pinned) {
-            return self.fail(Attempt::Free(address), Status::InvalidValue);
+            return self.fail(FailedOperation::Free(address), CudaError::InvalidValue);
         }
         self.release(address);
         Ok(())
@@ -132,7 +134,7 @@ mod tests {
     fn only_device_memory_counts_against_the_device() {
         commands_of(|state| {
             let all = state.allocate(limits::MEMORY, MemoryKind::Device).unwrap();
-            assert_eq!(state.allocate(1, MemoryKind::Device), Err(Status::MemoryAllocation));
+            assert_eq!(state.allocate(1, MemoryKind::Device), Err(CudaError::MemoryAllocation));
             assert!(state.allocate(1, MemoryKind::Managed).is_ok());
             state.free(all, false, CudaState::wait_for_device).unwrap();
             assert_eq!(state.device().used_memory, 0);
@@ -147,6 +149,6 @@ mod tests {
             assert!(free(0, true) && !free(pinned + 1, true) && !free(pinned, false));
             assert!(free(pinned, true) && !free(pinned, true));
         });
-        assert!(matches!(commands[..], [Command::Allocate { .. }, Command::Free { .. }]), "{commands:?}");
+        assert!(matches!(commands[..], [DeviceCommand::Allocate { .. }, DeviceCommand::Free { .. }]), "{commands:?}");
     }
 }

@@ -31,7 +31,7 @@ use crate::process::CudaResult;
 use std::collections::{BTreeMap, BTreeSet};
 use thread::CURRENT_DEVICE;
 use warpstep_agent_protocol::arena::Arena;
-use warpstep_agent_protocol::{Attempt, Request, Status, Welcome};
+use warpstep_agent_protocol::{AgentRequest, CudaError, DeviceSetup, FailedOperation};
 
 /// Nothing is mapped at these addresses, so no handle equals the address of a kernel's host stub.
 const FIRST_HANDLE: u64 = 0x2300_0000_0000;
@@ -56,7 +56,7 @@ pub struct CudaState {
     /// This is `None` unless warpstep wants host events.
     call_sites: Option<host_events::CallSites>,
     /// What the current call was trying to do when it failed.
-    failed_operation: Option<Attempt>,
+    failed_operation: Option<FailedOperation>,
     /// The modules whose images have been sent.
     loaded_modules: BTreeSet<u32>,
     /// The messages that the user has been shown.
@@ -67,7 +67,7 @@ pub struct CudaState {
 #[derive(Default)]
 pub struct DeviceState {
     /// The sticky error of a failed kernel.
-    pub failure: Option<Status>,
+    pub failure: Option<CudaError>,
     pub flags: u32,
     pub used_memory: u64,
     /// The limits that the program has set, by `cudaLimit`.
@@ -86,7 +86,7 @@ pub struct DeviceState {
 }
 
 impl CudaState {
-    fn new(transport: Transport, setup: &Welcome, arena: Arena, is_host_memory_mapped: bool) -> CudaState {
+    fn new(transport: Transport, setup: &DeviceSetup, arena: Arena, is_host_memory_mapped: bool) -> CudaState {
         CudaState {
             transport,
             arena,
@@ -120,22 +120,25 @@ impl CudaState {
     }
 
     pub fn check_device(&self, device: i32) -> CudaResult<u32> {
-        u32::try_from(device).ok().filter(|&device| (device as usize) < self.devices.len()).ok_or(Status::InvalidDevice)
+        u32::try_from(device)
+            .ok()
+            .filter(|&device| (device as usize) < self.devices.len())
+            .ok_or(CudaError::InvalidDevice)
     }
 
     /// Tells the user, once, that the virtual GPU lacks a feature. Returns the error for the program.
-    pub fn unsupported(&mut self, feature: &str) -> Status {
+    pub fn unsupported(&mut self, feature: &str) -> CudaError {
         let text = format!("the virtual GPU does not support {feature}; the program gets cudaErrorNotSupported");
-        self.show_once(Request::Unsupported, text);
-        Status::NotSupported
+        self.show_once(AgentRequest::Unsupported, text);
+        CudaError::NotSupported
     }
 
     /// Tells the user, once, why some of the program's kernels will not run.
     pub fn cannot_run(&mut self, text: String) {
-        self.show_once(Request::CannotRun, text);
+        self.show_once(AgentRequest::CannotRun, text);
     }
 
-    fn show_once(&mut self, request: fn(String) -> Request, text: String) {
+    fn show_once(&mut self, request: fn(String) -> AgentRequest, text: String) {
         if self.shown_messages.insert(text.clone()) {
             self.transport.send(request(text));
         }

@@ -4,11 +4,11 @@ use super::CudaState;
 use super::registry::{self, ModuleSymbol, registry};
 use super::thread::CURRENT_DEVICE;
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{Command, Kernel, Question, Rows, Status, limits};
+use warpstep_agent_protocol::{AgentQuery, CudaError, DeviceCommand, KernelInfo, Rows, limits};
 
 pub struct LoadedKernel {
     pub module: u32,
-    pub info: Kernel,
+    pub info: KernelInfo,
     pub max_dynamic_shared: u64,
 }
 
@@ -17,11 +17,11 @@ impl CudaState {
     fn instantiate(&mut self, module: u32) -> u32 {
         if self.loaded_modules.insert(module) {
             let fatbins = self.select_code(registry::take_images(module)).into_iter().map(Into::into).collect();
-            self.command(Command::LoadModule { module, fatbins });
+            self.command(DeviceCommand::LoadModule { module, fatbins });
         }
         let device = CURRENT_DEVICE.get();
         if self.device().instantiated_modules.insert(module) {
-            self.command(Command::Instantiate { module, device });
+            self.command(DeviceCommand::Instantiate { module, device });
         }
         device
     }
@@ -29,22 +29,22 @@ impl CudaState {
     /// Loads a module at once, as the driver API does. `on_error` runs if the virtual GPU cannot read it.
     pub fn load_module(&mut self, module: u32, on_error: impl FnOnce(&mut CudaState)) -> CudaResult {
         let device = self.instantiate(module);
-        let arch = self.transport.query::<CudaResult<u32>>(Question::Module { module, device });
+        let arch = self.transport.query::<CudaResult<u32>>(AgentQuery::Module { module, device });
         let arch = arch.inspect_err(|_| on_error(self))?;
         self.accept_arch(arch)
     }
 
-    pub fn find_kernel(&mut self, ModuleSymbol { module, name }: ModuleSymbol) -> CudaResult<Kernel> {
+    pub fn find_kernel(&mut self, ModuleSymbol { module, name }: ModuleSymbol) -> CudaResult<KernelInfo> {
         let device = self.instantiate(module);
-        self.transport.query(Question::Kernel { module, device, name })
+        self.transport.query(AgentQuery::Kernel { module, device, name })
     }
 
     /// Returns the kernel with this handle on the current device.
     pub fn kernel(&mut self, handle: u64) -> CudaResult<&mut LoadedKernel> {
         if !self.device().kernels.contains_key(&handle) {
-            let symbol = registry().kernels.get(&handle).ok_or(Status::InvalidResourceHandle)?.clone();
+            let symbol = registry().kernels.get(&handle).ok_or(CudaError::InvalidResourceHandle)?.clone();
             let info = self.find_kernel(symbol.clone());
-            if let Err(Status::InvalidDeviceFunction) = info {
+            if let Err(CudaError::InvalidDeviceFunction) = info {
                 self.cannot_run(format!("the program holds no PTX for the kernel {}", symbol.name));
             }
             let info = info?;
@@ -52,13 +52,13 @@ impl CudaState {
             let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(info.static_shared);
             self.device().kernels.insert(handle, LoadedKernel { module: symbol.module, info, max_dynamic_shared });
         }
-        self.device().kernels.get_mut(&handle).ok_or(Status::InvalidDeviceFunction)
+        self.device().kernels.get_mut(&handle).ok_or(CudaError::InvalidDeviceFunction)
     }
 
     /// Returns where a variable is on the current device.
     pub fn find_variable(&mut self, ModuleSymbol { module, name }: ModuleSymbol) -> CudaResult<Rows> {
         let device = self.instantiate(module);
-        let variable = self.transport.query::<CudaResult<Rows>>(Question::Variable { module, device, name })?;
+        let variable = self.transport.query::<CudaResult<Rows>>(AgentQuery::Variable { module, device, name })?;
         self.memory.require_mapped(variable.address);
         self.device().variables.insert(variable.address, variable.width);
         Ok(variable)
@@ -66,7 +66,7 @@ impl CudaState {
 
     /// Like [`CudaState::find_variable`], by the address of the variable's host shadow.
     pub fn variable(&mut self, shadow: u64) -> CudaResult<Rows> {
-        let symbol = registry().variables.get(&shadow).ok_or(Status::InvalidSymbol)?.clone();
+        let symbol = registry().variables.get(&shadow).ok_or(CudaError::InvalidSymbol)?.clone();
         self.find_variable(symbol)
     }
 }

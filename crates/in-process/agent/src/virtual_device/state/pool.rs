@@ -3,7 +3,7 @@
 use super::CudaState;
 use super::work::Work;
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{MemoryKind, Status};
+use warpstep_agent_protocol::{CudaError, MemoryKind};
 
 /// The `cudaMemPoolAttr` of the release threshold. The three switches for reuse come before it, numbered from 1.
 pub const RELEASE_THRESHOLD: i32 = 4;
@@ -33,14 +33,14 @@ impl CudaState {
     }
 
     pub fn pool_device(&self, pool: u64) -> CudaResult<u32> {
-        self.pools.get(&pool).map(|pool| pool.device).ok_or(Status::InvalidValue)
+        self.pools.get(&pool).map(|pool| pool.device).ok_or(CudaError::InvalidValue)
     }
 
     pub fn pool_attribute(&mut self, pool: u64, attribute: i32) -> CudaResult<&mut u64> {
         if attribute > RELEASE_THRESHOLD {
             return Err(self.unsupported("the usage counters of memory pools"));
         }
-        let pool = self.pools.get_mut(&pool).filter(|_| attribute >= 1).ok_or(Status::InvalidValue)?;
+        let pool = self.pools.get_mut(&pool).filter(|_| attribute >= 1).ok_or(CudaError::InvalidValue)?;
         Ok(&mut pool.attributes[attribute as usize - 1])
     }
 
@@ -85,7 +85,10 @@ mod tests {
             assert!(state.default_pool(1) == pool && state.default_pool(0) != pool);
             assert_eq!(state.pool_device(pool), Ok(1));
             let attributes = [0, 1, 2, 3, 4, 5].map(|attribute| state.pool_attribute(pool, attribute).copied());
-            assert_eq!(attributes, [Err(Status::InvalidValue), Ok(1), Ok(1), Ok(1), Ok(0), Err(Status::NotSupported)]);
+            assert_eq!(
+                attributes,
+                [Err(CudaError::InvalidValue), Ok(1), Ok(1), Ok(1), Ok(0), Err(CudaError::NotSupported)]
+            );
         });
     }
 

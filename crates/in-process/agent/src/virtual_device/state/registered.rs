@@ -5,7 +5,7 @@ use super::CudaState;
 use super::host_memory::{HostRange, PAGE};
 use crate::process::CudaResult;
 use std::ops::Range;
-use warpstep_agent_protocol::{Allocation, MemoryKind, Status};
+use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
 
 #[derive(Clone, Copy)]
 pub struct Registration {
@@ -35,7 +35,7 @@ fn active_stack_pages() -> Range<u64> {
 impl CudaState {
     pub fn register(&mut self, range: HostRange) -> CudaResult {
         if self.registrations.values().any(|other| overlap(&range.bytes(), &other.range.bytes())) {
-            return Err(Status::HostMemoryAlreadyRegistered);
+            return Err(CudaError::HostMemoryAlreadyRegistered);
         }
         self.registrations.insert(range.bytes().start, Registration { range, mapping: None });
         Ok(())
@@ -43,7 +43,7 @@ impl CudaState {
 
     pub fn unregister(&mut self, address: u64) -> CudaResult {
         let Registration { range, mapping } =
-            self.registrations.remove(&address).ok_or(Status::HostMemoryNotRegistered)?;
+            self.registrations.remove(&address).ok_or(CudaError::HostMemoryNotRegistered)?;
         let Some(mapping) = mapping else { return Ok(()) };
         let result = self.wait_for_device();
         range.move_to_private_memory()?;
@@ -62,7 +62,7 @@ impl CudaState {
         let Some(Range { start, .. }) = self.registered_range(address) else {
             let allocation =
                 self.allocation_containing(address, 1).filter(|(_, found)| found.kind != MemoryKind::Device);
-            return allocation.and(Some(address)).ok_or(Status::InvalidValue);
+            return allocation.and(Some(address)).ok_or(CudaError::InvalidValue);
         };
         let Registration { range, mapping } = self.registrations[&start];
         let mapping = mapping.map_or_else(|| self.map_for_device(range), Ok)?;

@@ -5,7 +5,7 @@ use super::copy::{CopyDirection, RowCopy};
 use super::graph::Graph;
 use super::{CudaState, with_device};
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{Allocation, Command, HostEvent, Launch, Request, Rows, arena};
+use warpstep_agent_protocol::{AgentRequest, Allocation, DeviceCommand, HostEvent, LaunchCommand, Rows, arena};
 
 /// `cudaHostFn_t`.
 pub type HostFunction = extern "C" fn(u64);
@@ -13,7 +13,7 @@ pub type HostFunction = extern "C" fn(u64);
 #[derive(Clone)]
 pub enum Work {
     Empty,
-    Launch(Launch),
+    Launch(LaunchCommand),
     /// A copy, with one part for each slice.
     Copy(Vec<RowCopy>, CopyDirection),
     /// A fill of these slices with this pattern.
@@ -29,9 +29,9 @@ pub enum Work {
 }
 
 impl CudaState {
-    pub fn command(&mut self, command: Command) {
+    pub fn command(&mut self, command: DeviceCommand) {
         self.report_call_site();
-        self.transport.send(Request::Do(command));
+        self.transport.send(AgentRequest::Do(command));
     }
 
     /// Submits work that does not contain other work or call the host. [`submit_any`] handles that too.
@@ -55,7 +55,7 @@ impl CudaState {
     fn perform(&mut self, stream: u64, work: Work) -> CudaResult {
         self.report(|state| HostEvent::Enqueue(state.stream_id(stream)));
         match work {
-            Work::Launch(launch) => self.command(Command::Launch(launch)),
+            Work::Launch(launch) => self.command(DeviceCommand::Launch(launch)),
             Work::Copy(parts, direction) => {
                 parts.into_iter().try_for_each(|part| self.copy(part, direction, stream))?
             }
@@ -67,7 +67,7 @@ impl CudaState {
             Work::Free(address) => self.free(address, false, CudaState::synchronize)?,
             Work::RecordEvent(event) => {
                 self.report(|state| HostEvent::Record { event, stream: state.stream_id(stream) });
-                self.transport.send(Request::RecordEvent(event));
+                self.transport.send(AgentRequest::RecordEvent(event));
             }
             // `submit_any` does the rest of these.
             Work::CallHost(..) => self.wait_for_stream(stream)?,
