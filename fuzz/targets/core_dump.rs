@@ -2,7 +2,7 @@
 #![no_main]
 
 use warpstep_fuzz::{sample, write_input_file};
-use warpstep_gpu_interface::{Activation, Event, FRAME_BASE, Gpu, Lane, Space, lanes};
+use warpstep_gpu_interface::{Activation, FRAME_BASE, Gpu, GpuEvent, Lane, Space, lanes};
 
 fn query_lane(gpu: &dyn Gpu, lane: Lane) {
     let _ = (gpu.coordinates(lane), gpu.pc(lane));
@@ -24,7 +24,7 @@ fn query_lane(gpu: &dyn Gpu, lane: Lane) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(mut gpu) = warpstep_real_gpu::open_core_dump(write_input_file(bytes)) else { return };
     // A dump reports its modules, and then why it was written.
-    while matches!(gpu.resume(), Event::CubinChanged { .. } | Event::Notice(_)) {}
+    while matches!(gpu.resume(), GpuEvent::CubinChanged { .. } | GpuEvent::Notice(_)) {}
     let _ = gpu.devices();
     for warp in sample(gpu.warps().into_iter(), 3) {
         for index in warp.groups.iter().filter_map(|group| lanes(group.lanes).next()).take(2) {

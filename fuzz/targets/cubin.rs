@@ -25,6 +25,6 @@ fn query(cubin: Cubin) {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The first is an image from the driver, and the second is one from the compiler.
-    let cubins = [Cubin::loaded(bytes.to_vec()), Cubin::placed(bytes.to_vec(), 1 << 40)];
+    let cubins = [Cubin::from_loaded_image(bytes.to_vec()), Cubin::from_compiled_image(bytes.to_vec(), 1 << 40)];
     cubins.into_iter().flatten().for_each(query);
 });

@@ -237,9 +237,9 @@ impl WatchEvaluator<'_> {
     }
 
     /// Reads each watchpoint that a halt of the GPU concerns.
-    pub fn sample(&self, sighting: &ProbeHit) -> Vec<WatchSample> {
+    pub fn sample(&self, probe_hit: &ProbeHit) -> Vec<WatchSample> {
         let sample = |(number, watchpoint): (u32, &Watchpoint)| {
-            let (lane, accessor, is_read) = match (sighting, &watchpoint.subject) {
+            let (lane, accessor, is_read) = match (probe_hit, &watchpoint.subject) {
                 (ProbeHit::At(hit), WatchSubject::Computed { thread, .. })
                     if hit.warp == thread.lane.warp && thread.lane.is_in(hit.lanes) =>
                 {
@@ -306,9 +306,9 @@ impl WatchEvaluator<'_> {
     }
 
     /// Handles a halt on the way forwards. During a step, an access by another thread is shown but does not stop.
-    pub fn on_halt(&mut self, sighting: &ProbeHit, is_stepping: bool) -> Option<WatchStop> {
+    pub fn on_halt(&mut self, probe_hit: &ProbeHit, is_stepping: bool) -> Option<WatchStop> {
         let mut stop = None;
-        for sample in self.sample(sighting) {
+        for sample in self.sample(probe_hit) {
             let Some(old) = self.update(&sample).filter(|_| self.condition_holds(&sample)) else { continue };
             if !self.view.is_past && !self.table.count_hit(sample.number) {
                 continue;
@@ -325,9 +325,9 @@ impl WatchEvaluator<'_> {
     /// instruction did. Call this at every stop on the way forwards.
     pub fn record_last_changes(&mut self) {
         for thread in self.watchpoints.probe(self.table).threads {
-            let sighting =
+            let probe_hit =
                 ProbeHit::At(BreakpointHit { warp: thread.lane.warp, lanes: 1 << thread.lane.index, pc: Pc(0) });
-            for sample in self.sample(&sighting).into_iter().map(|sample| WatchSample { is_read: false, ..sample }) {
+            for sample in self.sample(&probe_hit).into_iter().map(|sample| WatchSample { is_read: false, ..sample }) {
                 if let Some(old) = self.update(&sample).filter(|_| self.condition_holds(&sample)) {
                     self.record_change(&sample, old.as_ref(), &sample.value);
                 }

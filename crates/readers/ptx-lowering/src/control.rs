@@ -72,12 +72,12 @@ impl<'a> Lowering<'a, '_> {
         let is_aligned = modifiers.take("aligned") || opcode == "bar";
         modifiers.take_where(|name| ["cta", "sync"].contains(&name));
         let waits = !modifiers.take("arrive");
-        let mut poll = None;
+        let mut reduction = None;
         if let (true, [to, middle @ .., vote]) = (modifiers.take("red"), operands) {
             let kind =
                 modifiers.require(&[("popc", VoteKind::Count), ("and", VoteKind::All), ("or", VoteKind::Any)])?;
             modifiers.ty()?;
-            poll = Some((kind, self.source(vote, Type::Bool)?, self.names.register_in(to)?));
+            reduction = Some((kind, self.source(vote, Type::Bool)?, self.names.register_in(to)?));
             operands = middle;
         }
         modifiers.finish()?;
@@ -88,7 +88,7 @@ impl<'a> Lowering<'a, '_> {
             threads: sources.get(1).copied(),
             waits,
             is_aligned,
-            reduction: poll,
+            reduction,
         })));
         Ok(())
     }

@@ -40,8 +40,9 @@ fn fragment<'o, 'a>(
     element: MatrixElement,
     operand: &'o Operand<'a>,
 ) -> Result<(Fragment, &'o [Operand<'a>])> {
-    let (rows, columns, run) = [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
-    let fragment = Fragment { element, rows, columns, run_length: run };
+    let (rows, columns, run_length) =
+        [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
+    let fragment = Fragment { element, rows, columns, run_length };
     let registers = operand.elements();
     let fits = (1..=registers.len() * element.per_register()).contains(&fragment.per_lane());
     if fits { Ok((fragment, registers)) } else { Err("the registers do not fit the shape".into()) }

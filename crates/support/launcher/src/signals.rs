@@ -113,7 +113,7 @@ impl Forwarder {
     }
 }
 
-/// From now on, INT, TERM, HUP, USR1 and USR2 go to the running [`crate::Program`]. A second INT, TERM or HUP kills it,
+/// From now on, INT, TERM, HUP, USR1 and USR2 go to the running [`crate::UserProgram`]. A second INT, TERM or HUP kills it,
 /// so that a program which hangs cannot hold back a report. While there is no program, those three set `interrupt`.
 pub fn forward(interrupt: &Arc<AtomicBool>) -> io::Result<()> {
     if state().interrupt.replace(interrupt.clone()).is_some() {

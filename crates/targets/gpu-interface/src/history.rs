@@ -230,5 +230,5 @@ pub trait History {
     /// The holder that stands for a generic address.
     fn memory(&self, address: u64) -> ValueHolder;
     /// Finds what gave a value to its holder. This leaves the GPU at some earlier moment.
-    fn origin(&mut self, datum: &PastValue) -> Result<ValueOrigin, ReplayError>;
+    fn origin(&mut self, past_value: &PastValue) -> Result<ValueOrigin, ReplayError>;
 }

@@ -47,8 +47,8 @@ pub fn run(
     let mut stop = session.start(None)?;
     loop {
         match stop.reason {
-            StopReason::Fault(FaultReport { title, cause, faulting_thread: culprit, details, sides }) => {
-                report.borrow_mut().add_fault(&cause, title, culprit.map(|(kernel, _)| kernel), sides, details);
+            StopReason::Fault(FaultReport { title, cause, faulting_thread, details, sides }) => {
+                report.borrow_mut().add_fault(&cause, title, faulting_thread.map(|(kernel, _)| kernel), sides, details);
             }
             StopReason::Exited { exit, ran_all_kernels } => return Ok(RunOutcome::Exited { exit, ran_all_kernels }),
             StopReason::Interrupted if !signals::must_exit() => {

@@ -18,7 +18,7 @@ pub fn show_event(message: SessionEvent) {
 pub fn new_session(
     kind: GpuKind,
     executable: PathBuf,
-    compiles_up_to: Option<(u32, u32)>,
+    driver_version: Option<(u32, u32)>,
     is_debugged: bool,
     flags: InterruptFlags,
     connect: Connect,
@@ -26,7 +26,7 @@ pub fn new_session(
     let nvdisasm = toolkit::nvdisasm();
     let gdb = which::which("gdb").ok();
     Session::new(
-        DebugTarget { kind, executable, connect, driver_version: compiles_up_to, nvdisasm, gdb, signals: flags },
+        DebugTarget { kind, executable, connect, driver_version, nvdisasm, gdb, signals: flags },
         is_debugged,
         Box::new(show_event),
     )

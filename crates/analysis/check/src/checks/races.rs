@@ -27,7 +27,7 @@ pub struct GlobalAccesses<'a> {
 
 #[inline(always)]
 fn kind_of(access: &AccessEvent<'_>, has_fenced: bool) -> AccessKind {
-    let MemoryOrder { strength, is_block_scope: is_for_block, may_be_widened } = memory_order(access.op);
+    let MemoryOrder { strength, is_block_scope, may_be_widened } = memory_order(access.op);
     match (access.direction, strength) {
         _ if may_be_widened => AccessKind::AtomicRead,
         (AccessDirection::Read, Strength::Weak) => AccessKind::Read,
@@ -35,7 +35,7 @@ fn kind_of(access: &AccessEvent<'_>, has_fenced: bool) -> AccessKind {
         (AccessDirection::Read, _) => AccessKind::AtomicRead,
         (_, Strength::Weak) => AccessKind::Write,
         (_, Strength::Volatile) if !has_fenced => AccessKind::VolatileWrite,
-        _ if is_for_block && access.space == Space::Global => AccessKind::BlockAtomicWrite,
+        _ if is_block_scope && access.space == Space::Global => AccessKind::BlockAtomicWrite,
         _ if matches!(access.op, Op::Atomic(atomic) if atomic.function.operation == Operation::CompareAndSwap) => {
             AccessKind::CompareAndSwap
         }

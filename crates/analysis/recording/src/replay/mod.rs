@@ -241,8 +241,8 @@ impl RecordingReplay {
 impl ReplaySource for RecordingReplay {
     fn next(&mut self, mut machine: Option<&mut Machine>) -> ReplayStep {
         loop {
-            if let Some(cue) = self.cues.pop_front() {
-                return cue;
+            if let Some(replay_step) = self.cues.pop_front() {
+                return replay_step;
             }
             if let Some(code) = self.exit {
                 return if machine.is_some() { ReplayStep::End } else { ReplayStep::Exit(code) };

@@ -60,8 +60,8 @@ impl Controller<'_> {
     }
 
     /// Handles a halt for a watchpoint on the way forwards. If it is a stop, the accessing thread takes the focus.
-    pub(super) fn on_watch_halt(&mut self, sighting: &ProbeHit, is_stepping: bool) -> Option<StopReason> {
-        let WatchStop(lane) = self.watch_evaluator().on_halt(sighting, is_stepping)?;
+    pub(super) fn on_watch_halt(&mut self, probe_hit: &ProbeHit, is_stepping: bool) -> Option<StopReason> {
+        let WatchStop(lane) = self.watch_evaluator().on_halt(probe_hit, is_stepping)?;
         self.inferior.focus_on_cause(lane);
         Some(StopReason::Watchpoint)
     }
@@ -97,7 +97,7 @@ impl Controller<'_> {
                 self.inferior.gpu.focus = None;
                 self.watch_evaluator().bind_globals();
             }
-            GpuEvent::ProbeHit(sighting) => return Ok(self.on_watch_halt(sighting, is_stepping)),
+            GpuEvent::ProbeHit(probe_hit) => return Ok(self.on_watch_halt(probe_hit, is_stepping)),
             GpuEvent::Finding(finding, lane) => {
                 if let &Some(lane) = lane {
                     self.inferior.focus_on_user_frame(lane, 0);

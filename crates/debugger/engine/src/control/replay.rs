@@ -45,20 +45,20 @@ impl Controller<'_> {
     fn replay(&mut self, probe: &Probe) -> Result<ControlFlow<StopReason, ProbeHit>> {
         let history = self.history()?;
         Ok(match history.replay(history.present(), probe) {
-            Ok(ReplayOutcome::Hit(sighting)) => Continue(sighting),
+            Ok(ReplayOutcome::Hit(probe_hit)) => Continue(probe_hit),
             Ok(ReplayOutcome::Arrived) => Break(self.inferior.history.back_in_present()),
             Err(ReplayError::Interrupted) => Break(self.inferior.focus_on_any().map(|()| StopReason::Interrupted)?),
             Err(error) => return Err(error.into()),
         })
     }
 
-    fn on_replay_halt(&mut self, sighting: &ProbeHit, is_stepping: bool) -> Option<StopReason> {
-        if let &ProbeHit::At(hit) = sighting
+    fn on_replay_halt(&mut self, probe_hit: &ProbeHit, is_stepping: bool) -> Option<StopReason> {
+        if let &ProbeHit::At(hit) = probe_hit
             && let Some(stop) = self.on_hit(hit, is_stepping)
         {
             return Some(self.stop_at(stop));
         }
-        self.on_watch_halt(sighting, is_stepping)
+        self.on_watch_halt(probe_hit, is_stepping)
     }
 
     /// Does `continue` in the past. It stops on reaching the present, with the selection that the user left there.
@@ -67,7 +67,7 @@ impl Controller<'_> {
         self.in_history(|control| {
             loop {
                 match control.replay(&probe)? {
-                    Continue(sighting) if let Some(reason) = control.on_replay_halt(&sighting, false) => {
+                    Continue(probe_hit) if let Some(reason) = control.on_replay_halt(&probe_hit, false) => {
                         return Ok(reason);
                     }
                     Continue(_) => {}
@@ -100,12 +100,12 @@ impl Controller<'_> {
         probe.threads.push(id);
         let outcome = self.in_history(|control| {
             loop {
-                let sighting = match control.replay(&probe)? {
-                    Continue(sighting) => sighting,
+                let probe_hit = match control.replay(&probe)? {
+                    Continue(probe_hit) => probe_hit,
                     Break(StopReason::Present(_)) => return Ok(Continue(())),
                     Break(reason) => return Ok(Break(Some(reason))),
                 };
-                let arrival = match sighting {
+                let arrival = match probe_hit {
                     ProbeHit::Exited(thread) if thread == id => return Ok(Break(Some(StopReason::ThreadExited))),
                     ProbeHit::At(hit) if is_own(hit.warp, hit.lanes) => Some(hit.pc),
                     _ => None,
@@ -114,7 +114,7 @@ impl Controller<'_> {
                 if arrival.is_some() && arrival == standing_at.take() {
                     continue;
                 }
-                let stop = control.on_replay_halt(&sighting, true);
+                let stop = control.on_replay_halt(&probe_hit, true);
                 if stop.is_some() || arrival.is_some_and(is_goal) {
                     return Ok(Break(stop));
                 }
@@ -154,9 +154,9 @@ impl Controller<'_> {
         let holder = in_memory.or_else(|| history.register(frame, object.register()?)).ok_or_else(|| {
             Error(format!("`{text}` is not stored anywhere, so nothing wrote it; ask about a variable."))
         })?;
-        let datum = PastValue { holder, viewer, before: history.now(), bits, shape };
+        let past_value = PastValue { holder, viewer, before: history.now(), bits, shape };
         let mut tree = self.in_history(|control| {
-            ValueTracer { gpu: control.inferior.gpu.get_mut()?, code: &control.inferior.code }.explain(text, datum)
+            ValueTracer { gpu: control.inferior.gpu.get_mut()?, code: &control.inferior.code }.explain(text, past_value)
         })?;
         tree[0].value = value;
         Ok(tree)

@@ -247,8 +247,8 @@ impl Controller<'_> {
     ) -> Result<Vec<(Moment, Observation)>> {
         self.watch_evaluator().refresh();
         let mut observations = Vec::new();
-        while let ReplayOutcome::Hit(sighting) = self.history()?.replay(until, probe)? {
-            let moment = if let ProbeHit::Access { before, .. } = sighting { before } else { self.history()?.now() };
+        while let ReplayOutcome::Hit(probe_hit) = self.history()?.replay(until, probe)? {
+            let moment = if let ProbeHit::Access { before, .. } = probe_hit { before } else { self.history()?.now() };
             let mut add = |observation| {
                 // For `reverse-continue`, nothing before the last stop can matter.
                 if stepped.is_none() && matches!(observation, Observation::Stop(_)) {
@@ -257,7 +257,7 @@ impl Controller<'_> {
                 observations.push((moment, observation));
             };
             let mut watches = self.watch_evaluator();
-            for sample in watches.sample(&sighting) {
+            for sample in watches.sample(&probe_hit) {
                 if sample.is_computed {
                     if watches.condition_holds(&sample) {
                         add(Observation::Value(sample));
@@ -270,7 +270,7 @@ impl Controller<'_> {
                     add(Observation::Stop(ReverseStop::Watchpoint(sample, later)));
                 }
             }
-            let ProbeHit::At(hit) = sighting else { continue };
+            let ProbeHit::At(hit) = probe_hit else { continue };
             if let Some(stop) = self.on_hit(hit, stepped.is_some()) {
                 add(Observation::Stop(ReverseStop::Breakpoint(stop)));
             }

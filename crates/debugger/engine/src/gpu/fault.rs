@@ -56,7 +56,7 @@ impl GpuView<'_> {
             FaultCause::Deadlock(places) => ("deadlock", self.describe_deadlock(places)),
             FaultCause::Unsupported(what) => ("unsupported code", vec![format!("the virtual GPU cannot run {what}")]),
         };
-        let culprit = fault.lane.and_then(|lane| {
+        let faulting_thread = fault.lane.and_then(|lane| {
             let kernel = self
                 .code
                 .frames(gpu.launch(lane.warp)?.entry)
@@ -76,7 +76,7 @@ impl GpuView<'_> {
             }
             _ => fault.lane.map(|lane| side(title.into(), lane)).into_iter().collect(),
         };
-        Ok(FaultReport { title: title.into(), cause: fault.cause.clone(), faulting_thread: culprit, details, sides })
+        Ok(FaultReport { title: title.into(), cause: fault.cause.clone(), faulting_thread, details, sides })
     }
 
     fn describe_exception(self, lane: Option<Lane>, instruction: Option<Pc>, lanes: Mask) -> Vec<String> {

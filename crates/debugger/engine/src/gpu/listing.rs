@@ -109,8 +109,14 @@ impl MatchingThreads<'_> {
             let position = block_start.map(|start| start + u128::from(warp.first_thread + lane.index));
             let follows = std::mem::replace(&mut previous, position).map(|previous| previous + 1) == position;
             described.take_if(|(key, _)| *key != (warp.id, group.lanes));
-            let (_, what) = described.get_or_insert_with(|| ((warp.id, group.lanes), describe(warp, group)));
-            ThreadRange::fold(&mut ranges, thread, follows, self.focused_thread(launch) == Some(thread), what.clone());
+            let (_, common) = described.get_or_insert_with(|| ((warp.id, group.lanes), describe(warp, group)));
+            ThreadRange::fold(
+                &mut ranges,
+                thread,
+                follows,
+                self.focused_thread(launch) == Some(thread),
+                common.clone(),
+            );
         })?;
         Ok(ranges)
     }
@@ -134,12 +140,12 @@ impl MatchingThreads<'_> {
             let is_divergent = group.lanes != warp.groups[0].lanes && group.waits_for.is_none();
             Rc::new(ThreadState { site: site_of(warp, group), waits_for: group.waits_for, is_divergent })
         })?;
-        let owned = |ThreadRange { first, last, count, has_focus, common: what }| ThreadRange {
+        let owned = |ThreadRange { first, last, count, has_focus, common }| ThreadRange {
             first,
             last,
             count,
             has_focus,
-            common: Rc::unwrap_or_clone(what),
+            common: Rc::unwrap_or_clone(common),
         };
         Ok(ranges.into_iter().map(owned).collect())
     }

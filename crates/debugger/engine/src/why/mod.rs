@@ -32,7 +32,7 @@ struct TreeNode {
 
 /// A value that is still to be explained.
 struct PendingValue {
-    datum: PastValue,
+    past_value: PastValue,
     name: String,
     /// This is set if the search has been made already.
     origin: Option<ValueOrigin>,
@@ -43,8 +43,8 @@ fn is_device_allocation(region: &RegionKind) -> bool {
     matches!(region, RegionKind::Allocation { kind: AllocationKind::Device | AllocationKind::OtherDevice(_), .. })
 }
 
-fn value_text(datum: &PastValue) -> String {
-    format_value(Ok(Object::of_shape(datum.shape, datum.bits)), ValueFormat::default(), ValueReader::Nothing)
+fn value_text(past_value: &PastValue) -> String {
+    format_value(Ok(Object::of_shape(past_value.shape, past_value.bits)), ValueFormat::default(), ValueReader::Nothing)
         .unwrap_or_default()
 }
 
@@ -61,12 +61,12 @@ pub struct ValueTracer<'a> {
 }
 
 impl ValueTracer<'_> {
-    /// Returns the tree of values that led to a datum, and leaves the GPU at the datum's moment.
-    pub fn explain(&mut self, name: &str, datum: PastValue) -> Result<Vec<Derivation>> {
-        let start = datum.before;
+    /// Returns the tree of values that led to a past value, and leaves the GPU at that value's moment.
+    pub fn explain(&mut self, name: &str, past_value: PastValue) -> Result<Vec<Derivation>> {
+        let start = past_value.before;
         let mut nodes = Vec::new();
-        let is_finite = NonFinite::of(datum.shape, datum.bits).is_none();
-        let root = PendingValue { datum, name: name.into(), origin: None, parent: None };
+        let is_finite = NonFinite::of(past_value.shape, past_value.bits).is_none();
+        let root = PendingValue { past_value, name: name.into(), origin: None, parent: None };
         let pending = if is_finite { vec![root] } else { self.follow_non_finite(root, &mut nodes)? };
         self.expand(pending.into(), &mut nodes)?;
         self.history()?.seek(start)?;
@@ -89,14 +89,14 @@ impl ValueTracer<'_> {
 
     fn make_node(
         &mut self,
-        PendingValue { datum, name, parent, .. }: &PendingValue,
+        PendingValue { past_value, name, parent, .. }: &PendingValue,
         origin: &ValueOrigin,
         nodes: &[TreeNode],
     ) -> Result<TreeNode> {
         let site = self.site_of(origin)?;
         let mut producer = None;
         let mut name = name.clone();
-        let description = match (origin, &datum.holder) {
+        let description = match (origin, &past_value.holder) {
             (ValueOrigin::Instruction { pc, inputs, is_copy: true, .. }, ValueHolder::Register { .. })
                 if matches!(inputs[0].holder, ValueHolder::Memory { space: Space::Parameter, .. }) =>
             {
@@ -136,7 +136,7 @@ impl ValueTracer<'_> {
         let depth = parent.map_or(0, |parent| nodes[parent].shown.depth + 1);
         let line = site.and_then(|site| site.line).filter(|_| producer.is_some());
         Ok(TreeNode {
-            shown: Derivation { depth, name, value: value_text(datum), origin: description, line },
+            shown: Derivation { depth, name, value: value_text(past_value), origin: description, line },
             producer,
             parent: *parent,
         })
@@ -174,7 +174,7 @@ impl ValueTracer<'_> {
         while let Some(mut current) = pending.pop_front() {
             let origin = match current.origin.take() {
                 Some(origin) => origin,
-                None => self.history()?.origin(&current.datum)?,
+                None => self.history()?.origin(&current.past_value)?,
             };
             let origin = self.skip_moves(origin, &current.name)?;
             let mut node = self.make_node(&current, &origin, nodes)?;
@@ -183,8 +183,8 @@ impl ValueTracer<'_> {
             let parent = Some(nodes.len());
             match origin {
                 ValueOrigin::Host { source: Some(source), .. } if nodes.len() + pending.len() < capacity => {
-                    let (name, datum) = self.describe_datum(*source, None)?;
-                    pending.push_back(PendingValue { name, datum, origin: None, parent });
+                    let (name, past_value) = self.describe_datum(*source, None)?;
+                    pending.push_back(PendingValue { name, past_value, origin: None, parent });
                 }
                 ValueOrigin::Instruction { .. } if is_repeat => node.shown.origin += ", in an earlier round",
                 ValueOrigin::Instruction { .. } if node.producer.is_some() => {
@@ -215,15 +215,15 @@ impl ValueTracer<'_> {
         while let Some(ValueOrigin::Instruction { pc, before, inputs, is_opaque, .. }) = to_fold.pop_front() {
             is_complete &= !is_opaque && seen.len() < MAX_FOLDED;
             seen.push((pc, before));
-            for datum in inputs.into_iter().filter(|_| seen.len() <= MAX_FOLDED) {
-                let name = self.variable_name(&datum, pc);
+            for past_value in inputs.into_iter().filter(|_| seen.len() <= MAX_FOLDED) {
+                let name = self.variable_name(&past_value, pc);
                 let mut origin = None;
-                match datum.holder {
+                match past_value.holder {
                     ValueHolder::Given(ref value) if !value.has_name() => continue,
                     ValueHolder::Register { .. } | ValueHolder::Memory { space: Space::Local, .. }
                         if name.is_none() =>
                     {
-                        origin = Some(self.history()?.origin(&datum)?);
+                        origin = Some(self.history()?.origin(&past_value)?);
                     }
                     _ => {}
                 }
@@ -234,7 +234,7 @@ impl ValueTracer<'_> {
                     }
                     // The same instruction some time earlier is an earlier round of a loop, which gets its own node.
                     let is_loop = seen.iter().any(|&(at, when)| at == pc && when.clock > before.clock + 16);
-                    let crosses_call = matches!(datum.holder, ValueHolder::Memory { .. })
+                    let crosses_call = matches!(past_value.holder, ValueHolder::Memory { .. })
                         && self.code.symbols(pc).is_some_and(|symbols| symbols.passes_value_across_call(pc));
                     // Code from the toolkit's headers counts as part of the line that uses it.
                     let site = self.code.user_site_at(pc);
@@ -244,12 +244,14 @@ impl ValueTracer<'_> {
                         continue;
                     }
                 }
-                let (name, datum) = self.describe_datum(datum, Some(pc))?;
+                let (name, past_value) = self.describe_datum(past_value, Some(pc))?;
                 let is_same = |other: &PendingValue| {
-                    other.name == name && other.datum.viewer == datum.viewer && other.datum.bits == datum.bits
+                    other.name == name
+                        && other.past_value.viewer == past_value.viewer
+                        && other.past_value.bits == past_value.bits
                 };
                 if !sources.iter().any(is_same) {
-                    sources.push(PendingValue { datum, name, origin, parent: None });
+                    sources.push(PendingValue { past_value, name, origin, parent: None });
                 }
             }
         }

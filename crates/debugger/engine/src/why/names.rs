@@ -18,9 +18,9 @@ fn part_of(path: &str, whole: &str) -> String {
 }
 
 impl ValueTracer<'_> {
-    /// If the datum is in a register that holds one of the user's variables at `pc`, returns its name and type.
-    fn variable_in(&self, datum: &PastValue, pc: Pc) -> Option<(String, Type)> {
-        let ValueHolder::Register { name: Some(register), .. } = &datum.holder else { return None };
+    /// If the value is in a register that holds one of the user's variables at `pc`, returns its name and type.
+    fn variable_in(&self, past_value: &PastValue, pc: Pc) -> Option<(String, Type)> {
+        let ValueHolder::Register { name: Some(register), .. } = &past_value.holder else { return None };
         let mut user_frames = self.code.frames(pc).into_iter().enumerate().filter(|(_, frame)| frame.is_user_code());
         user_frames.find_map(|(inner_frames, _)| {
             let scope = self.code.scope(CodePlace { pc, inner_frames });
@@ -28,25 +28,26 @@ impl ValueTracer<'_> {
         })
     }
 
-    pub(super) fn variable_name(&self, datum: &PastValue, pc: Pc) -> Option<String> {
-        self.variable_in(datum, pc).map(|(name, _)| name)
+    pub(super) fn variable_name(&self, past_value: &PastValue, pc: Pc) -> Option<String> {
+        self.variable_in(past_value, pc).map(|(name, _)| name)
     }
 
-    /// Returns a name for what holds a datum, and the datum with its variable's type. `pc` is the instruction that
+    /// Returns a name for what holds a past value, and the value with its variable's type. `pc` is the instruction that
     /// read it.
-    pub(super) fn describe_datum(&mut self, mut datum: PastValue, pc: Option<Pc>) -> Result<(String, PastValue)> {
-        let typed = match &datum.holder {
+    pub(super) fn describe_datum(&mut self, mut past_value: PastValue, pc: Option<Pc>) -> Result<(String, PastValue)> {
+        let typed = match &past_value.holder {
             ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => {
-                self.typed_part(&datum, *offset, extent, pc)?
+                self.typed_part(&past_value, *offset, extent, pc)?
             }
-            _ => pc.and_then(|pc| self.variable_in(&datum, pc)),
+            _ => pc.and_then(|pc| self.variable_in(&past_value, pc)),
         };
         if let Some((name, ty)) = typed {
-            datum.shape = ty.shape().filter(|shape| shape.size() == datum.shape.size()).unwrap_or(datum.shape);
-            return Ok((name, datum));
+            past_value.shape =
+                ty.shape().filter(|shape| shape.size() == past_value.shape.size()).unwrap_or(past_value.shape);
+            return Ok((name, past_value));
         }
-        let size = datum.shape.size();
-        let name = match &datum.holder {
+        let size = past_value.shape.size();
+        let name = match &past_value.holder {
             ValueHolder::Given(what) => what.to_string(),
             ValueHolder::Register { name, .. } => name.clone().unwrap_or_else(|| "a temporary".into()),
             ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => match &extent.owner {
@@ -60,18 +61,18 @@ impl ValueTracer<'_> {
             ValueHolder::Memory { space: Space::Parameter, .. } => "an argument".into(),
             ValueHolder::Memory { address, space, .. } => format!("{space} memory at {address:#x}"),
         };
-        Ok((name, datum))
+        Ok((name, past_value))
     }
 
     /// Returns the element or member at an offset in a variable or an allocation, if its type can be told.
     fn typed_part(
         &mut self,
-        datum: &PastValue,
+        past_value: &PastValue,
         offset: u64,
         extent: &Extent,
         pc: Option<Pc>,
     ) -> Result<Option<(String, Type)>> {
-        let size = datum.shape.size();
+        let size = past_value.shape.size();
         if let Owner::Variable(symbol) = &extent.owner {
             let scope = pc.map(|pc| self.code.scope(CodePlace { pc, inner_frames: 0 })).unwrap_or_default();
             let found = scope.type_of_symbol(symbol).and_then(|ty| ty.path_to(offset, size));
@@ -80,10 +81,10 @@ impl ValueTracer<'_> {
             }
         }
         // An allocation has the type of the pointers through which the thread reached it.
-        let (ValueHolder::Memory { address, .. }, Some(_)) = (&datum.holder, pc) else { return Ok(None) };
-        self.history()?.seek(datum.before)?;
+        let (ValueHolder::Memory { address, .. }, Some(_)) = (&past_value.holder, pc) else { return Ok(None) };
+        self.history()?.seek(past_value.before)?;
         let mut frames: Vec<_> =
-            frames_of(self.gpu, self.code, datum.viewer.lane).filter(|frame| frame.is_user_code).collect();
+            frames_of(self.gpu, self.code, past_value.viewer.lane).filter(|frame| frame.is_user_code).collect();
         frames.reverse();
         for (frame, are_parameters) in frames.into_iter().flat_map(|frame| [(frame, true), (frame, false)]) {
             let reader = ValueReader::Thread(self.gpu, frame.activation);

@@ -32,15 +32,15 @@ impl ValueTracer<'_> {
         mut current: PendingValue,
         nodes: &mut Vec<TreeNode>,
     ) -> Result<Vec<PendingValue>> {
-        let mut shape = current.datum.shape;
-        let mut bits = current.datum.bits;
+        let mut shape = current.past_value.shape;
+        let mut bits = current.past_value.bits;
         // This says whether a variable or an array has held the value since the last node was added.
         let mut is_named = true;
         let kind = NonFinite::of(shape, bits);
         // These are the launches and source lines of the nodes so far.
         let mut lines = Vec::new();
         loop {
-            let origin = self.history()?.origin(&current.datum)?;
+            let origin = self.history()?.origin(&current.past_value)?;
             let (pc, inputs, is_copy, is_opaque) = match &origin {
                 ValueOrigin::Instruction { pc, inputs, is_copy, is_opaque, .. } => {
                     (Some(*pc), &inputs[..], *is_copy, *is_opaque)
@@ -57,15 +57,15 @@ impl ValueTracer<'_> {
             let next =
                 stored().find(|input| is_copy || is_same_kind(input)).or_else(|| stored().find(has_same_bits)).cloned();
             let line = (
-                current.datum.viewer.launch,
+                current.past_value.viewer.launch,
                 pc.and_then(|pc| self.code.user_site_at(pc)).map(|site| (site.function, site.line)),
             );
             let is_new =
                 if pc.is_some() { line.1.is_some() && !lines.iter().any(|(_, own)| *own == line.1) } else { true };
             if nodes.is_empty() || next.is_none() || (is_new && nodes.len() < MAX_VALUES) {
-                let shown = PastValue { shape, bits, ..current.datum.clone() };
+                let shown = PastValue { shape, bits, ..current.past_value.clone() };
                 let node = self.make_node(
-                    &PendingValue { datum: shown, name: current.name.clone(), origin: None, ..current },
+                    &PendingValue { past_value: shown, name: current.name.clone(), origin: None, ..current },
                     &origin,
                     nodes,
                 )?;
@@ -86,8 +86,8 @@ impl ValueTracer<'_> {
                 let opcode = self.code.symbols(pc).and_then(|symbols| symbols.opcode(pc)).unwrap_or("??".into());
                 nodes[last].shown.origin += &format!("; the first {}, made by {opcode}", kind.name());
                 let pending_operand = |same: &[PastValue]| {
-                    let (name, datum) = self.describe_datum(same[0].clone(), Some(pc))?;
-                    Ok(PendingValue { name, datum, origin: None, parent: Some(last) })
+                    let (name, past_value) = self.describe_datum(same[0].clone(), Some(pc))?;
+                    Ok(PendingValue { name, past_value, origin: None, parent: Some(last) })
                 };
                 return inputs.chunk_by(|a, b| a == b).map(pending_operand).collect();
             };
@@ -101,7 +101,7 @@ impl ValueTracer<'_> {
             if has_name || !is_named {
                 current.name = self.describe_datum(next.clone(), pc)?.0;
             }
-            current.datum = next;
+            current.past_value = next;
             is_named |= has_name;
         }
     }

@@ -57,7 +57,7 @@ pub struct AccessibleRange {
     pub length: u64,
 }
 
-/// The segment of a shared address, which tells whose shared memory it is in: see [`BANK_SHIFT`].
+/// The segment of a shared address, which tells whose shared memory it is in: see [`SEGMENT_SHIFT`].
 #[inline(always)]
 pub fn segment(address: u64) -> u32 {
     address as u32 >> SEGMENT_SHIFT

@@ -30,7 +30,7 @@ pub struct BlockMemory {
     pub rank: u32,
     pub shared: SharedMemory,
     pub shared_size: u64,
-    /// The shared memory that the driver reserves, once it has been used: see [`warpstep_ir::RESERVED_BANK`].
+    /// The shared memory that the driver reserves, once it has been used: see [`warpstep_ir::RESERVED_SEGMENT`].
     pub reserved: Vec<u64>,
     /// How often each thread has arrived at the cluster's barrier, by warp.
     pub cluster_arrivals: Vec<[u32; WARP_SIZE]>,

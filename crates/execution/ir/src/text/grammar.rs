@@ -145,7 +145,7 @@ grammar! {
         (Op::Repeat(repeat)) => [repeat]
         (Op::MatrixProduct(product)) => [product]
         (Op::Texture(texture)) => [texture]
-        (Op::Fence { is_block_scope: is_for_block }) => ["fence" (is_for_block ".block")]
+        (Op::Fence { is_block_scope }) => ["fence" (is_block_scope ".block")]
         (Op::ClusterArrive) => ["cluster_arrive"]
         (Op::ClusterWait) => ["cluster_wait"]
         (Op::Jump(target)) => ["jump " target]
@@ -255,8 +255,8 @@ grammar! {
         (Space::Parameter) => ["parameter"]
     }
     MemoryOrder {
-        (MemoryOrder { strength, is_block_scope: is_for_block, may_be_widened }) =>
-            [strength (is_for_block ".block") (may_be_widened ".widened")]
+        (MemoryOrder { strength, is_block_scope, may_be_widened }) =>
+            [strength (is_block_scope ".block") (may_be_widened ".widened")]
     }
     Strength {
         (Strength::Volatile) => [".volatile"]
@@ -269,7 +269,7 @@ grammar! {
         (MatrixProduct { from: [a, b, c], result, to, is_xor, saturates }) =>
             [to " = matrix_product" (is_xor ".xor") (saturates ".sat") " " result " of " a ", " b ", " c]
     }
-    Fragment { (Fragment { element, rows, columns, run_length: run }) => [element "(" rows ", " columns ", " run ")"] }
+    Fragment { (Fragment { element, rows, columns, run_length }) => [element "(" rows ", " columns ", " run_length ")"] }
     MatrixElement {
         (MatrixElement::Plain(ty)) => [ty]
         (MatrixElement::Tf32) => ["tf32"]
@@ -295,8 +295,8 @@ grammar! {
     Compute { (Compute { function, to, from }) => [to " = " function from] }
     LaneFunction { (LaneFunction { operation, ty, mode }) => [operation "." ty mode] }
     ArithmeticMode {
-        (ArithmeticMode { rounding, flush_to_zero: flush, saturate, relu: rectify, keep_nan, approximate, finite, xor_sign }) => [
-            rounding (flush ".ftz") (saturate ".sat") (rectify ".relu") (keep_nan ".nan") (approximate ".approx")
+        (ArithmeticMode { rounding, flush_to_zero, saturate, relu, keep_nan, approximate, finite, xor_sign }) => [
+            rounding (flush_to_zero ".ftz") (saturate ".sat") (relu ".relu") (keep_nan ".nan") (approximate ".approx")
             (finite ".finite") (xor_sign ".xorsign")
         ]
     }

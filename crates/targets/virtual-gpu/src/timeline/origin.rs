@@ -36,8 +36,8 @@ fn given_value(special: SpecialRegister) -> GivenValue {
 
 impl TracedOp {
     /// Whether this operation wrote the register or memory that holds the value.
-    fn writes(&self, datum: &PastValue, program: &Program) -> bool {
-        match (&datum.holder, &self.effect) {
+    fn writes(&self, past_value: &PastValue, program: &Program) -> bool {
+        match (&past_value.holder, &self.effect) {
             (&ValueHolder::Register { id: (kind, row), .. }, _) => {
                 let op = &program.code[self.at as usize].op;
                 let mut is_written = false;
@@ -49,7 +49,7 @@ impl TracedOp {
             (
                 &ValueHolder::Memory { address, .. },
                 TracedEffect::Access { place, is_write: true, .. } | TracedEffect::Copy { to: place, .. },
-            ) => place.start < address + datum.shape.size() && address < place.end,
+            ) => place.start < address + past_value.shape.size() && address < place.end,
             _ => false,
         }
     }
@@ -70,14 +70,14 @@ impl Timeline {
     }
 
     /// Finds the last write in the trace of the thread that sees the value.
-    pub(super) fn origin_in_thread(&mut self, datum: &PastValue) -> Result<ValueOrigin, ReplayError> {
-        let mut end = datum.before;
-        while let Some(trace) = self.trace(datum.viewer, end)? {
+    pub(super) fn origin_in_thread(&mut self, past_value: &PastValue) -> Result<ValueOrigin, ReplayError> {
+        let mut end = past_value.before;
+        while let Some(trace) = self.trace(past_value.viewer, end)? {
             if let Some(program) = trace.program.clone()
                 && let earlier = &trace.steps[..trace.steps.partition_point(|step| step.before < end)]
-                && let Some(step) = earlier.iter().rfind(|step| step.writes(datum, &program)).cloned()
+                && let Some(step) = earlier.iter().rfind(|step| step.writes(past_value, &program)).cloned()
             {
-                return self.explain(datum, &step, &program);
+                return self.explain(past_value, &step, &program);
             }
             let Some(earlier) = trace.earlier else { return Ok(self.found_nothing(true)) };
             end = earlier;
@@ -88,14 +88,14 @@ impl Timeline {
     /// Finds the last write to global or shared memory, by replaying ever earlier segments with a probe on the address.
     pub(super) fn origin_in_memory(
         &mut self,
-        datum: &PastValue,
+        past_value: &PastValue,
         address: u64,
         space: Space,
     ) -> Result<ValueOrigin, ReplayError> {
-        let viewer = Some(datum.viewer).filter(|_| space == Space::Shared);
-        let range = WatchedRange { address, size: datum.shape.size(), viewer, reads: false, writes: true };
+        let viewer = Some(past_value.viewer).filter(|_| space == Space::Shared);
+        let range = WatchedRange { address, size: past_value.shape.size(), viewer, reads: false, writes: true };
         let probe = Probe { ranges: vec![range], ..Probe::default() };
-        let mut end = datum.before;
+        let mut end = past_value.before;
         let mut last = None;
         while let Some(segment) = self.rewind(end, &probe) {
             while let ReplayOutcome::Hit(hit) = self.replay(end, &probe)? {
@@ -106,7 +106,7 @@ impl Timeline {
                     return self.origin_in_thread(&PastValue {
                         viewer,
                         before: Moment { clock: before.clock + 1, ..before },
-                        ..datum.clone()
+                        ..past_value.clone()
                     });
                 }
                 (Some((ProbeHit::Access { by: Accessor::Host(HostAction::Free), .. }, _)), _) => {
@@ -115,7 +115,7 @@ impl Timeline {
                 (Some((ProbeHit::Access { by: Accessor::Host(what), before, .. }, launches_before)), _) => {
                     let source = self
                         .copied_from(address, before)
-                        .map(|from| PastValue { holder: self.memory(from), before, ..datum.clone() }.into());
+                        .map(|from| PastValue { holder: self.memory(from), before, ..past_value.clone() }.into());
                     return Ok(ValueOrigin::Host { what, launches_before, source });
                 }
                 (_, Some(earlier)) => end = earlier,
@@ -134,10 +134,15 @@ impl Timeline {
     }
 
     /// Lists the inputs from which an operation made the value.
-    fn explain(&mut self, datum: &PastValue, step: &TracedOp, program: &Program) -> Result<ValueOrigin, ReplayError> {
+    fn explain(
+        &mut self,
+        past_value: &PastValue,
+        step: &TracedOp,
+        program: &Program,
+    ) -> Result<ValueOrigin, ReplayError> {
         let instr = &program.code[step.at as usize];
         let sources = program.code[step.at as usize].op.sources();
-        let moved = |holder: ValueHolder| PastValue { holder, before: step.before, ..datum.clone() };
+        let moved = |holder: ValueHolder| PastValue { holder, before: step.before, ..past_value.clone() };
         let operand = |index: usize, ty: Type| PastValue {
             bits: step.values[index],
             shape: shape_of(ty, sources[index]),
@@ -148,7 +153,7 @@ impl Timeline {
             (0..count).filter(|&index| sources[index] != Src::Constant(0)).map(|index| operand(index, ty)).collect()
         };
         let copy = |index: usize| vec![moved(step.holder(sources[index], program))];
-        let wanted = if let ValueHolder::Memory { address, .. } = datum.holder { Some(address) } else { None };
+        let wanted = if let ValueHolder::Memory { address, .. } = past_value.holder { Some(address) } else { None };
         let (inputs, is_copy, is_opaque) = match (&instr.op, &step.effect, wanted) {
             (_, TracedEffect::Copy { to, from }, Some(address)) => {
                 (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
@@ -162,18 +167,22 @@ impl Timeline {
             (&Op::ReadSpecial(_, special), ..) => (vec![moved(ValueHolder::Given(given_value(special)))], true, false),
             (Op::Load(load), TracedEffect::Access { place, .. }, None) => {
                 let is_wanted =
-                    |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == datum.holder);
+                    |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == past_value.holder);
                 let element = load.values.iter().position(is_wanted).unwrap_or(0) as u64;
                 let size = u64::from(load.ty.size());
-                let shape = if size == datum.shape.size() { datum.shape } else { shape_of(load.ty, Src::Constant(0)) };
+                let shape = if size == past_value.shape.size() {
+                    past_value.shape
+                } else {
+                    shape_of(load.ty, Src::Constant(0))
+                };
                 (vec![PastValue { shape, ..moved(self.memory(place.start + element * size)) }], true, false)
             }
             (Op::Store(store), TracedEffect::Access { place, .. }, Some(address)) => {
                 let size = u64::from(store.ty.size());
                 let element = (address.saturating_sub(place.start) / size).min(3) as usize;
-                match (size, place.start + element as u64 * size) == (datum.shape.size(), address) {
+                match (size, place.start + element as u64 * size) == (past_value.shape.size(), address) {
                     true => (copy(element), true, false),
-                    false => (vec![operand(element, store.ty)], false, size < datum.shape.size()),
+                    false => (vec![operand(element, store.ty)], false, size < past_value.shape.size()),
                 }
             }
             (Op::Atomic(_), TracedEffect::Access { place, is_contended: false, .. }, None) => {
@@ -186,7 +195,7 @@ impl Timeline {
                 let grid = self.machine.grid.as_ref();
                 let memory = &self.machine.memory;
                 let is_read = grid.is_some_and(|grid| {
-                    grid.read(memory, datum.viewer.lane, place.start, &mut bytes[..ty.size() as usize]).is_ok()
+                    grid.read(memory, past_value.viewer.lane, place.start, &mut bytes[..ty.size() as usize]).is_ok()
                 });
                 let old = PastValue {
                     bits: u64::from_le_bytes(bytes),
@@ -196,12 +205,19 @@ impl Timeline {
                 (is_read.then_some(old).into_iter().chain([operand(0, ty)]).collect(), false, is_contended || !is_read)
             }
             (Op::Collective(collective), &TracedEffect::Shuffle(viewer), _)
-                if matches!(collective.kind, CollectiveKind::Shuffle(_)) && datum.shape != PastValueType::Bool =>
+                if matches!(collective.kind, CollectiveKind::Shuffle(_)) && past_value.shape != PastValueType::Bool =>
             {
                 (vec![PastValue { viewer, ..moved(step.holder(sources[0], program)) }], true, false)
             }
             _ => (Vec::new(), false, true),
         };
-        Ok(ValueOrigin::Instruction { by: datum.viewer, pc: instr.pc, before: step.before, inputs, is_copy, is_opaque })
+        Ok(ValueOrigin::Instruction {
+            by: past_value.viewer,
+            pc: instr.pc,
+            before: step.before,
+            inputs,
+            is_copy,
+            is_opaque,
+        })
     }
 }

@@ -129,13 +129,13 @@ impl History for Timeline {
         ValueHolder::Memory { address, space, offset_in: offset_in.filter(|(offset, extent)| *offset < extent.size) }
     }
 
-    fn origin(&mut self, datum: &PastValue) -> Result<ValueOrigin, ReplayError> {
-        match datum.holder {
+    fn origin(&mut self, past_value: &PastValue) -> Result<ValueOrigin, ReplayError> {
+        match past_value.holder {
             ValueHolder::Given(_) | ValueHolder::Memory { space: Space::Parameter, .. } => Ok(ValueOrigin::Given),
             ValueHolder::Register { .. } | ValueHolder::Memory { space: Space::Local, .. } => {
-                self.origin_in_thread(datum)
+                self.origin_in_thread(past_value)
             }
-            ValueHolder::Memory { address, space, .. } => self.origin_in_memory(datum, address, space),
+            ValueHolder::Memory { address, space, .. } => self.origin_in_memory(past_value, address, space),
         }
     }
 }
