@@ -69,8 +69,7 @@ fn a_log_replays_without_its_program() {
     let execution = ExecutionOptions { threads: 1, ..ExecutionOptions::default() };
     let shared = log.clone();
     let observe = Box::new(move || Box::new(Logger { commands: shared.clone(), upload: None }) as Box<dyn Observer>);
-    let options =
-        VirtualGpuOptions { devices: 1, execution: execution, observe: Some(observe), interrupt: Default::default() };
+    let options = VirtualGpuOptions { devices: 1, execution, observe: Some(observe), interrupt: Default::default() };
     let mut gpu = VirtualGpu::start(
         command,
         &[include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"))],

@@ -31,6 +31,6 @@ pub use format::{ValueFormat, format_value, try_format_value};
 pub use frame::{CodePlace, FileLine, SourceFrame};
 pub use load::{of_fatbins, of_machine_code, of_module};
 pub use names::{demangle, split_list};
-pub use scope::{NamedValue, Scope};
+pub use scope::{Scope, ScopeVariable};
 pub use types::Type;
 pub use value::{AssignmentWrite, HostStop, Object, ObjectChildren, ValueReader};

@@ -25,7 +25,7 @@ pub struct Scope<'a> {
 }
 
 /// A variable's name, and the object that holds its value in one thread.
-pub struct NamedValue {
+pub struct ScopeVariable {
     pub name: String,
     pub object: Result<Object>,
 }
@@ -58,9 +58,9 @@ impl<'a> Scope<'a> {
     }
 
     /// Returns the parameters if `parameters` is true, and otherwise the locals.
-    pub fn values(&self, parameters: bool, reader: ValueReader<'_>) -> Vec<NamedValue> {
+    pub fn values(&self, parameters: bool, reader: ValueReader<'_>) -> Vec<ScopeVariable> {
         let wanted = self.locals.iter().filter(|local| local.variable.is_parameter == parameters);
-        let value = |(variable, is_declared): (SourceVariable, bool)| NamedValue {
+        let value = |(variable, is_declared): (SourceVariable, bool)| ScopeVariable {
             object: reader.variable(&variable, is_declared),
             name: variable.name,
         };

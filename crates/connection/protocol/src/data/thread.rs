@@ -60,7 +60,7 @@ impl<T: PartialEq> ThreadRange<T> {
                 range.count += 1;
                 range.has_focus |= has_focus;
             }
-            _ => ranges.push(ThreadRange { first: thread, last: thread, count: 1, has_focus, common: common }),
+            _ => ranges.push(ThreadRange { first: thread, last: thread, count: 1, has_focus, common }),
         }
     }
 }

@@ -257,7 +257,8 @@ written_as! {
 /// and then its text: literals, the shape's variables, and `(flag "text")` for a `bool`. The first form that fits wins.
 macro_rules! grammar {
     ($($ty:ty { $($shape:tt => [$($item:tt)*])* })*) => {$(
-        #[allow(unused_parens, unused_variables, reason = "a shape is in brackets, and some forms have no text")]
+        #[allow(unused_parens, clippy::double_parens, reason = "a shape is in brackets")]
+        #[allow(unused_variables, reason = "some forms have no text")]
         impl Syntax for $ty {
             fn print(&self, out: &mut String) {
                 match self.clone() {
