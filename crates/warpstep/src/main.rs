@@ -50,7 +50,10 @@ fn run_here(command: CliCommand) -> anyhow::Result<u8> {
 fn main() -> ExitCode {
     // With a handler, a write past `ulimit -f` is an error that warpstep reports. Without one, it kills the process.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
-    warpstep_log::init().unwrap_or_else(render::notice);
+    if let Err(problem) = warpstep_log::init() {
+        render::notice(problem);
+        return FAILURE.into();
+    }
     let mut command = arguments::parse(std::env::args_os().collect());
     let result = monitor::run_remotely(&mut command).unwrap_or_else(|| run_here(command));
     let status = result.unwrap_or_else(|error| {

@@ -106,6 +106,8 @@ impl ServerSession<'_> {
         registration.update(|record, _| record.stage = SessionStage::Returning)?;
         let delivered = results::send(link, &work, &baseline, &spec.wanted, &answers)?;
         let keeps_folder = baseline.prune(&work, |path| delivered.contains(path));
+        // The client may start its next session at once, before this one's record has gone.
+        registration.update(|record, _| record.bytes = 0)?;
         if let Some(kept) = registration.keep_temporary() {
             link.send(ServerMessage::KeptTemporary(kept.display().to_string()))?;
         }
@@ -222,7 +224,9 @@ impl ServerSession<'_> {
                 // When the disk is full the largest session is ended, unless it is already sending its files back.
                 let is_over_limit = registration.update(|record, others| {
                     record.is_connected = is_connected;
-                    record.bytes = if record.stage == SessionStage::Receiving { record.bytes } else { bytes };
+                    if !matches!(record.stage, SessionStage::Receiving | SessionStage::Returning) {
+                        record.bytes = bytes;
+                    }
                     let sizes = others.iter().map(|other| other.bytes);
                     let is_full = sizes.clone().sum::<u64>() + record.bytes > disk;
                     is_full && record.stage == SessionStage::Running && sizes.max() <= Some(record.bytes)
