@@ -19,6 +19,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 const LIMIT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a session that has ended may take to give up its share of the disk.
+const WIND_DOWN_TIME: Duration = Duration::from_secs(3);
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 pub struct ServerSession<'a> {
@@ -75,19 +77,13 @@ impl ServerSession<'_> {
         if let Some(pid) = spec.attaches_to {
             self.check_may_attach(pid)?;
         }
-        self.choose_folder(registration, spec.recovers.as_deref())?;
+        self.wait_for_disk(registration, spec.recovers.as_deref(), manifest.bytes)?;
         let gpus = choose_gpus(&mut spec);
-        registration.update(|record, others| {
-            ensure!(
-                others.iter().map(|other| other.bytes).sum::<u64>() + manifest.bytes <= limit,
-                disk_limit_message(limit)
-            );
+        registration.update(|record, _| {
             record.title = printable(&spec.title);
             record.gpus = gpus;
             record.is_exclusive = spec.is_exclusive;
-            record.bytes = manifest.bytes;
-            Ok(())
-        })??;
+        })?;
 
         let work = registration.work();
         std::fs::create_dir_all(&work)?;
@@ -106,8 +102,6 @@ impl ServerSession<'_> {
         registration.update(|record, _| record.stage = SessionStage::Returning)?;
         let delivered = results::send(link, &work, &baseline, &spec.wanted, &answers)?;
         let keeps_folder = baseline.prune(&work, |path| delivered.contains(path));
-        // The client may start its next session at once, before this one's record has gone.
-        registration.update(|record, _| record.bytes = 0)?;
         if let Some(kept) = registration.keep_temporary() {
             link.send(ServerMessage::KeptTemporary(kept.display().to_string()))?;
         }
@@ -147,6 +141,25 @@ impl ServerSession<'_> {
                 Ok(Some(policy.sandbox(&registration.work(), &self.state.home(&self.user)?, &registration.temporary())))
             }
             _ => Ok(None),
+        }
+    }
+
+    /// Reserves disk space. A client learns that its session has ended just before the session's record goes, so its next
+    /// session waits a moment before it is refused.
+    fn wait_for_disk(&self, registration: &Registration, recovers: Option<&str>, bytes: u64) -> Result<()> {
+        let limit = self.limits.disk;
+        let began = Instant::now();
+        loop {
+            let has_room = registration.update(|record, others| {
+                let has_room = others.iter().map(|other| other.bytes).sum::<u64>() + bytes <= limit;
+                record.bytes = if has_room { bytes } else { 0 };
+                has_room
+            })?;
+            if has_room {
+                return self.choose_folder(registration, recovers);
+            }
+            ensure!(began.elapsed() < WIND_DOWN_TIME, disk_limit_message(limit));
+            ensure!(!self.link.is_closed_within(POLL_INTERVAL), "the host has left");
         }
     }
 
@@ -224,9 +237,7 @@ impl ServerSession<'_> {
                 // When the disk is full the largest session is ended, unless it is already sending its files back.
                 let is_over_limit = registration.update(|record, others| {
                     record.is_connected = is_connected;
-                    if !matches!(record.stage, SessionStage::Receiving | SessionStage::Returning) {
-                        record.bytes = bytes;
-                    }
+                    record.bytes = if record.stage == SessionStage::Receiving { record.bytes } else { bytes };
                     let sizes = others.iter().map(|other| other.bytes);
                     let is_full = sizes.clone().sum::<u64>() + record.bytes > disk;
                     is_full && record.stage == SessionStage::Running && sizes.max() <= Some(record.bytes)
