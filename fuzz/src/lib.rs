@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use warpstep_gpu_interface::Pc;
-use warpstep_symbols::{CodePlace, DebugInfo, Expression, Format, Reader, show, source};
+use warpstep_symbols::{CodePlace, DebugInfo, Expression, ValueFormat, ValueReader, format_value, source};
 
 /// Keeps at most `count` evenly spaced items, so that one large input does not take the time of many small ones.
 pub fn sample<T>(items: impl ExactSizeIterator<Item = T>, count: usize) -> impl Iterator<Item = T> {
@@ -28,7 +28,7 @@ pub fn write_input_file(bytes: &[u8]) -> &'static Path {
 /// Asks for a module's lines, breakpoint places, variables and types at some instructions.
 pub fn query_debug_info(module: &dyn DebugInfo, pcs: impl Iterator<Item = Pc>) {
     // Every source file reads as empty, so that no file is opened because an input names it.
-    source::LENDER.get_or_init(|| |_| Some(Vec::new()));
+    source::REMOTE_READER.get_or_init(|| |_| Some(Vec::new()));
     let _ = module.problems().count();
     if let Some(line) = module.files().first() {
         let _ = module.line_places(&line.file, line.number);
@@ -42,9 +42,9 @@ pub fn query_debug_info(module: &dyn DebugInfo, pcs: impl Iterator<Item = Pc>) {
             let scope = module.scope(CodePlace { pc, inner_frames });
             let names: Vec<_> = scope.names().collect();
             for expression in sample(names.into_iter(), 4).flat_map(|name| Expression::parse(name, &scope)) {
-                let Ok(object) = expression.evaluate(Reader::TypesOnly) else { continue };
-                let _ = (object.ty.definition(), object.parts());
-                let _ = show(Ok(object), Format { is_brief: true, ..Format::default() }, Reader::TypesOnly);
+                let Ok(object) = expression.evaluate(ValueReader::TypesOnly) else { continue };
+                let _ = (object.ty.definition(), object.children());
+                let _ = format_value(Ok(object), ValueFormat { is_brief: true, ..ValueFormat::default() }, ValueReader::TypesOnly);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The packed description of one thread's access to one word of memory, which the race check remembers.
 //!
 //! Every thread of every launch, and every copy, is an *actor* with a number of its own. Actors are numbered in the order
-//! in which the host submits them, and the threads of one block differ only in the low `thread_bits` of their numbers.
+//! in which they begin, and the threads of one block differ only in the low `thread_bits` of their numbers.
 //! An access also has a *time*, from a counter of its block that advances whenever a thread of the block synchronises.
 
 use crate::code::SiteId;
@@ -25,7 +25,7 @@ pub enum AccessKind {
     AtomicRead,
     AtomicWrite,
     CompareAndSwap,
-    /// A write that is atomic only among the threads of its block.
+    /// A write that is atomic only among the threads of its block, or of its cluster.
     BlockAtomicWrite,
 }
 
@@ -68,7 +68,7 @@ impl AccessKind {
             AccessKind::VolatileWrite => "volatile write",
             AccessKind::AtomicRead => "atomic read",
             AccessKind::AtomicWrite | AccessKind::CompareAndSwap => "atomic",
-            AccessKind::BlockAtomicWrite => "atomic for one block",
+            AccessKind::BlockAtomicWrite => "atomic for one block or cluster",
         }
     }
 }

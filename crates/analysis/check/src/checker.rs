@@ -2,9 +2,11 @@
 
 use crate::access_record::MAX_ACTOR;
 use crate::allocations::Allocations;
+use crate::checks::HostMemoryUse;
 use crate::code::KernelCode;
 use crate::launch::{LaunchState, Lineage};
-use crate::order::streams::{LaunchInfo, StreamOperation, Streams};
+use crate::order::streams::{ActiveOperation, LaunchInfo, Placement, StreamOperation, Streams};
+use crate::order::sync_words::SyncWords;
 use crate::report::{CheckReport, DraftFinding, StopAtFindings};
 use crate::shadow::global::GlobalShadow;
 use crate::shadow::overflow::{OverflowBudget, OverflowTable};
@@ -19,6 +21,9 @@ use warpstep_gpu_interface::{GpuEvent, Lane, WARP_SIZE};
 use warpstep_interpreter::{Cpu, LaunchedKernel, Memory};
 use warpstep_symbols::DebugInfo;
 
+/// While no launches run alongside each other, flags are forgotten after this many.
+const FLAG_LIFETIME: u32 = 8;
+
 /// The observer that checks one process.
 pub struct Checker {
     pub(crate) report: Rc<RefCell<CheckReport>>,
@@ -29,6 +34,14 @@ pub struct Checker {
     /// The keys are the addresses of the lowered kernels, which the values keep alive.
     kernels: FxHashMap<usize, (Rc<KernelCode>, OverflowBudget)>,
     pub(crate) launch: Option<LaunchState>,
+    /// The launches that have stood aside for other streams, each with its place in its stream and its children.
+    suspended: Vec<(LaunchState, ActiveOperation, Vec<Lineage>)>,
+    /// The flags that earlier launches have set in global memory, and for how many launches they have been kept.
+    flags: Option<Box<SyncWords>>,
+    flags_age: u32,
+    /// The stream-ordered allocations that the host may not have waited for, by their actor.
+    pub(crate) stream_allocations: BTreeMap<u64, std::ops::Range<u64>>,
+    pub(crate) host_memory: HostMemoryUse,
     /// The launches that kernels have made and that have yet to run. The last runs next.
     pub(crate) pending_children: Vec<Lineage>,
     /// The number for the next thread or copy.
@@ -54,6 +67,8 @@ pub struct HostCalls {
     pub current: Option<u32>,
     /// Whether that call has put work in a stream.
     pub is_stream_ordered: bool,
+    /// Whether the next launch may start before the last kernel of its stream has ended.
+    pub may_start_early: bool,
     /// A cache of whether the code after each call site ignores the result.
     pub drops_result: FxHashMap<u32, bool>,
     /// The sites of that sort that have failed since the program last asked for the last error.
@@ -84,6 +99,11 @@ impl Checker {
             modules: Vec::new(),
             kernels: FxHashMap::default(),
             launch: None,
+            suspended: Vec::new(),
+            flags: None,
+            flags_age: 0,
+            stream_allocations: BTreeMap::new(),
+            host_memory: HostMemoryUse::default(),
             pending_children: Vec::new(),
             next_actor: 1,
             streams: Streams::default(),
@@ -98,18 +118,15 @@ impl Checker {
     }
 
     /// Numbers the threads of a launch, or a copy if there is no launch, and adds it to the current stream.
-    pub(crate) fn begin_operation(
-        &mut self,
-        launch: Option<Rc<LaunchInfo>>,
-        ancestors: Vec<StreamOperation>,
-    ) -> StreamOperation {
+    pub(crate) fn begin_operation(&mut self, launch: Option<Rc<LaunchInfo>>, placement: Placement) -> StreamOperation {
         // The actors of one block must differ only in their low bits.
         let first_actor = self.next_actor.next_multiple_of(launch.as_ref().map_or(1, |launch| 1 << launch.thread_bits));
-        let operation = StreamOperation { first_actor, call: self.host.current, launch };
+        let mut operation =
+            StreamOperation { first_actor, call: self.host.current, launch, ..StreamOperation::default() };
         self.next_actor = first_actor.saturating_add(operation.actor_count()).min(1 << 62);
-        self.streams.begin(operation.clone(), self.next_actor, ancestors);
+        self.streams.begin(&mut operation, self.next_actor, placement);
         // An operation that follows all earlier work cannot race with any record in the table.
-        if self.streams.ordered_below == first_actor || self.global_overflow.is_half_full() {
+        if self.streams.active.ordered_below == first_actor || self.global_overflow.is_half_full() {
             self.global_overflow = OverflowTable::default();
         }
         if self.next_actor > MAX_ACTOR {
@@ -127,22 +144,57 @@ impl Checker {
         let is_checked = self.report.borrow_mut().begin_launch(&name);
         tracing::debug!(kernel = name, launch = kernel.launch.number, is_checked, "launch begins");
         let finds_nans = self.report.borrow().options.finds_nans;
-        let lineage = self.pending_children.pop().unwrap_or_default();
+        let mut lineage = self.pending_children.pop().unwrap_or_default();
         let info = Rc::new(LaunchInfo { kernel: kernel.clone(), name, code, thread_bits });
-        let operation = self.begin_operation(Some(info.clone()), lineage.ancestors.clone());
-        self.launch = Some(LaunchState::new(operation, &info, lineage, budget, is_checked, finds_nans));
+        let may_start_early = std::mem::take(&mut self.host.may_start_early);
+        let placement = Placement { ancestors: lineage.ancestors.clone(), may_start_early, may_set_flag: false };
+        let operation = self.begin_operation(Some(info.clone()), placement);
+        self.streams.known_threads().into_iter().for_each(|known| lineage.clock.join(known));
+        let mut launch = LaunchState::new(operation, info, lineage, budget, is_checked, finds_nans);
+        launch.unready_allocations = self.unready_allocations();
+        self.flags_age += 1;
+        let may_read_flags = self.streams.has_concurrent() || self.flags_age < FLAG_LIFETIME;
+        match self.flags.take().filter(|_| may_read_flags && launch.lineage.sync_words.is_none()) {
+            Some(flags) => launch.global_sync_words = Some(flags),
+            None => self.flags_age = 0,
+        }
+        self.launch = Some(launch);
         // The driver initialises the grid's barrier.
         if kernel.workspace != 0 {
             self.global.set_written(kernel.workspace..kernel.workspace + 8, true);
         }
     }
 
+    pub(crate) fn suspend_launch(&mut self) {
+        let Some(mut launch) = self.launch.take() else { return };
+        self.flags = launch.global_sync_words.take();
+        let active = self.streams.active.clone();
+        self.suspended.push((launch, active, std::mem::take(&mut self.pending_children)));
+    }
+
+    pub(crate) fn resume_launch(&mut self, number: u64) {
+        let Some(index) = self.suspended.iter().position(|(launch, ..)| launch.info.kernel.launch.number == number)
+        else {
+            return;
+        };
+        let (mut launch, active, children) = self.suspended.remove(index);
+        launch.global_sync_words = self.flags.take();
+        self.streams.resume(active);
+        self.pending_children = children;
+        self.launch = Some(launch);
+    }
+
     /// Returns the state of the launch that has ended.
     pub(crate) fn end_launch(&mut self, is_complete: bool) -> Option<LaunchState> {
         self.has_unfinished_kernel |= !is_complete;
         self.has_faulted |= !is_complete;
-        let launch = self.launch.take()?;
-        let info = launch.operation.launch.as_ref()?;
+        let mut launch = self.launch.take()?;
+        let info = launch.info.clone();
+        self.streams.learn(std::mem::take(&mut launch.learnt));
+        self.host_memory.add_launch(launch.operation.first_actor, std::mem::take(&mut launch.host_pages));
+        if launch.child_clocks.is_empty() {
+            self.flags = launch.global_sync_words.take();
+        }
         self.kernels.insert(kernel_key(&info.kernel), (launch.code.clone(), launch.budget));
         let report = &mut self.report.borrow_mut();
         if launch.has_run_out_of_time() {

@@ -1,6 +1,7 @@
 //! The state that the checks keep for the running launch, and for each of its resident blocks and warps.
 
 use crate::access_record::MAX_ACTOR;
+use crate::checks::{BlockAsync, HostPages, LaunchAsync, RemoteUse};
 use crate::code::{KernelCode, SiteId};
 use crate::labels::{LabelRow, LabelSources, WarpLabels};
 use crate::order::block::BlockOrder;
@@ -26,6 +27,7 @@ type ViolationKey = (FindingKind, SiteId, Option<SiteId>, Option<u64>);
 
 pub struct LaunchState {
     pub operation: StreamOperation,
+    pub info: Rc<LaunchInfo>,
     pub code: Rc<KernelCode>,
     /// See [`LaunchInfo::thread_bits`].
     pub thread_bits: u32,
@@ -43,6 +45,12 @@ pub struct LaunchState {
     /// Whether a block that has finished ran out of times for its accesses.
     ran_out_of_time: bool,
     pub global_sync_words: Option<Box<SyncWords>>,
+    /// What its threads have acquired through global memory while other operations may have been running.
+    pub learnt: VectorClock,
+    /// The stream-ordered allocations that it does not follow, each with its actor.
+    pub unready_allocations: Vec<(u64, Range<u64>)>,
+    pub host_pages: HostPages,
+    pub asynchronous: LaunchAsync,
     /// What is left of the kernel's budget. The next launch of the kernel goes on with it.
     pub budget: OverflowBudget,
     pub lineage: Lineage,
@@ -80,6 +88,8 @@ pub struct BlockState {
     pub cluster_arrivals: [VectorClock; 2],
     /// The clock that the block's latest child launch starts with.
     pub child_clock: VectorClock,
+    pub asynchronous: BlockAsync,
+    pub remote_use: RemoteUse,
     pub label_sources: LabelSources,
     pub warps: Vec<WarpState>,
     /// The first thread that has come to each barrier of the whole block, and whether that barrier is `.aligned`.
@@ -95,6 +105,8 @@ pub struct WarpState {
     pub just_stored: Option<PlainStore>,
     /// The lanes that have arrived at the cluster's barrier an odd number of times.
     pub in_odd_cluster_phase: Mask,
+    /// How often its first live lane has arrived there.
+    pub cluster_arrivals: u32,
 }
 
 pub struct PlainStore {
@@ -108,7 +120,7 @@ pub struct PlainStore {
 impl LaunchState {
     pub fn new(
         operation: StreamOperation,
-        info: &LaunchInfo,
+        info: Rc<LaunchInfo>,
         lineage: Lineage,
         budget: OverflowBudget,
         is_checked: bool,
@@ -140,6 +152,11 @@ impl LaunchState {
             violations: VecDeque::new(),
             finding_indexes: FxHashMap::default(),
             counted_lanes: FxHashMap::default(),
+            learnt: VectorClock::default(),
+            unready_allocations: Vec::new(),
+            host_pages: HostPages::default(),
+            asynchronous: LaunchAsync::default(),
+            info,
         }
     }
 
@@ -167,6 +184,8 @@ impl LaunchState {
             shared_sync_words: None,
             cluster_arrivals: Default::default(),
             child_clock: VectorClock::default(),
+            asynchronous: BlockAsync::default(),
+            remote_use: RemoteUse::default(),
             label_sources: LabelSources::default(),
             warps: std::iter::repeat_with(WarpState::default).take(warps).collect(),
             first_at_barrier: [None; 16],

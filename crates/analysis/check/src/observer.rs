@@ -3,23 +3,23 @@
 use crate::checker::Checker;
 use crate::checks::{GlobalAccesses, Overhang, TrackedAccess};
 use crate::launch::LaunchState;
-use crate::order::sync_words::memory_order;
+use crate::order::streams::Streams;
 use crate::report::CheckProgress;
 use std::sync::Arc;
-use warpstep_agent_protocol::{DeviceCommand, HostEvent};
+use warpstep_agent_protocol::{DeviceCommand, HostAccess, HostEvent, ProtectedPages, arena};
 use warpstep_gpu_interface::{AccessDirection, FaultCause, GpuEvent, Lane, Mask, Pc, Space, WARP_SIZE, lanes};
 use warpstep_interpreter::{
-    AccessEvent, CollectiveEvent, HalfWarp, LaunchedKernel, Memory, Observer, ObserverInterest, Registers,
-    ResidentBlock, WarpSite,
+    AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, HalfWarp, LaunchedKernel, Memory, Observer, ObserverInterest,
+    Registers, ResidentBlock, WarpSite,
 };
 
 impl Checker {
     /// Runs checks on an event of a warp, if the launch is checked, and reports what they find.
     #[inline(always)]
-    fn check_warp_event(&mut self, site: &WarpSite<'_>, check: impl FnOnce(&mut LaunchState)) {
+    fn check_warp_event(&mut self, site: &WarpSite<'_>, check: impl FnOnce(&mut LaunchState, &Streams)) {
         if let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) {
             launch.enter_block(site.kernel, site.block.slot, site.block.position);
-            check(launch);
+            check(launch, &self.streams);
             self.report_violations_at(site, None);
         }
     }
@@ -29,8 +29,8 @@ impl Checker {
     fn report_violations_at(&mut self, site: &WarpSite<'_>, memory: Option<&Memory>) {
         if self.launch.as_ref().is_some_and(|launch| !launch.violations.is_empty()) {
             self.report_violations(memory, |actor| match (actor % WARP_SIZE as u64) as usize {
-                lane if site.lanes >> lane & 1 == 1 => site.warp.lane(lane),
-                _ => site.warp.first_of(site.group),
+                lane if site.lanes >> lane & 1 == 1 => Some(site.warp.lane(lane)),
+                _ => Some(site.warp.first_of(site.group)),
             });
         }
     }
@@ -51,6 +51,10 @@ impl Checker {
             // The memory may be that of another block of the cluster.
             let position = site.block.position + access.owner as u64 - site.block.slot as u64;
             launch.enter_block(site.kernel, access.owner, position);
+        }
+        if access.start >= arena::HOST_VISIBLE.start && access.space == Space::Global {
+            let has_fenced = launch.blocks[site.block.slot].order.has_fenced(site.index as usize);
+            launch.host_pages.add_access(site.lanes, access, has_fenced);
         }
         let first_thread = launch.first_thread(site);
         let mut overhang = Overhang::default();
@@ -75,7 +79,9 @@ impl Observer for Checker {
 
     fn command(&mut self, command: &DeviceCommand, memory: &Memory) {
         // The launches that kernels make all run before the next command, unless the GPU has dropped them.
-        self.pending_children.clear();
+        if self.launch.is_none() {
+            self.pending_children.clear();
+        }
         self.check_command(command, memory);
     }
 
@@ -90,6 +96,55 @@ impl Observer for Checker {
     fn launch_ended(&mut self, is_complete: bool) {
         if let Some(launch) = self.end_launch(is_complete) {
             self.pending_children.extend(launch.into_children().rev());
+        }
+    }
+
+    fn launch_suspended(&mut self) {
+        self.suspend_launch();
+    }
+
+    fn launch_resumed(&mut self, kernel: &LaunchedKernel) {
+        self.resume_launch(kernel.launch.number);
+    }
+
+    fn pages_to_protect(&mut self) -> ProtectedPages {
+        self.host_memory.take_changes(&self.streams)
+    }
+
+    fn host_accessed(&mut self, access: &HostAccess, memory: &Memory) -> bool {
+        self.check_host_access(access, memory)
+    }
+
+    fn async_started(&mut self, site: &WarpSite<'_>, start: &AsyncStart<'_>) {
+        let Some(launch) = &mut self.launch else { return };
+        launch.enter_block(site.kernel, site.block.slot, site.block.position);
+        launch.track_async(site, start, &mut self.global);
+        if launch.is_checked {
+            launch.host_pages.add_pieces(start.pieces);
+            launch.check_piece_bounds(site, start, &self.allocations);
+        }
+        if launch.is_checked && launch.finds_races {
+            let global = GlobalAccesses {
+                shadow: &mut self.global,
+                overflow: &mut self.global_overflow,
+                streams: &self.streams,
+            };
+            launch.start_async(site, start, global);
+        }
+        self.report_violations_at(site, Some(start.memory));
+    }
+
+    fn async_ended(&mut self, end: &AsyncEnd<'_>) {
+        self.launch.iter_mut().for_each(|launch| launch.end_async(end));
+    }
+
+    fn block_ended(&mut self, _: &LaunchedKernel, block: ResidentBlock) {
+        let Some(launch) = &mut self.launch else { return };
+        if launch.blocks.get(block.slot).is_some_and(|state| state.position == block.position) && launch.is_checked {
+            launch.check_exit(block.slot, &self.streams);
+            if !launch.violations.is_empty() {
+                self.report_violations(None, |_| None);
+            }
         }
     }
 
@@ -130,9 +185,9 @@ impl Observer for Checker {
     }
 
     fn operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
-        self.check_warp_event(site, |launch| {
+        self.check_warp_event(site, |launch, streams| {
             launch.track_operation(site, registers);
-            launch.check_sync_operation(site, registers);
+            launch.check_sync_operation(site, registers, streams);
         });
     }
 
@@ -145,8 +200,8 @@ impl Observer for Checker {
     }
 
     fn reserved_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
-        if memory_order(access.op).is_strong() {
-            self.check_warp_event(site, |launch| launch.synchronise_tile(site, access));
+        if access.op.memory_order().is_strong() {
+            self.check_warp_event(site, |launch, _| launch.synchronise_tile(site, access));
         }
     }
 
@@ -163,12 +218,12 @@ impl Observer for Checker {
             cause
         {
             self.has_unfinished_kernel = true;
-            self.check_warp_event(site, |launch| launch.add_faulting_access(site, lane, cause, access));
+            self.check_warp_event(site, |launch, _| launch.add_faulting_access(site, lane, cause, access));
         }
     }
 
     fn stack_copied(&mut self, site: &WarpSite<'_>, to: u32, from: u32, size: u32) {
-        self.check_warp_event(site, |launch| launch.track_stack_copy(site, to, from, size));
+        self.check_warp_event(site, |launch, _| launch.track_stack_copy(site, to, from, size));
     }
 
     fn allocated(&mut self, address: u64, size: u64) {
@@ -180,7 +235,7 @@ impl Observer for Checker {
     }
 
     fn collective_completed(&mut self, site: &WarpSite<'_>, collective: &CollectiveEvent<'_>) {
-        self.check_warp_event(site, |launch| {
+        self.check_warp_event(site, |launch, _| {
             launch.check_collective(site, collective);
             launch.track_collective(site, collective);
         });
@@ -199,7 +254,7 @@ impl Observer for Checker {
         launch.enter_block(kernel, block.slot, block.position);
         launch.release_barrier(block.slot, kernel.launch.block.count(), barrier, warps, exited);
         if !launch.violations.is_empty() {
-            self.report_violations(None, |_| first);
+            self.report_violations(None, |_| Some(first));
         }
     }
 

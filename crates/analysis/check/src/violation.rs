@@ -3,6 +3,7 @@
 
 use crate::access_record::{AccessKind, AccessRecord};
 use crate::code::SiteId;
+use crate::order::block::WeakOrder;
 use crate::report::FindingKind;
 use warpstep_gpu_interface::{AccessDirection, BadAccess, Extent, Space};
 use warpstep_interpreter::AccessEvent;
@@ -49,6 +50,10 @@ pub enum ThreadAction {
 pub enum SecondSide {
     /// The earlier access of a race.
     ConflictingAccess(AccessRecord),
+    /// The same, if it is that of an asynchronous operation.
+    AsyncAccess(AccessRecord),
+    /// The write that a read follows by less than the memory model asks for.
+    WeaklyOrdered(AccessRecord, WeakOrder),
     /// Where an uninitialised value or a NaN is used.
     Use(ThreadAtSite),
     /// A thread of the block that waits at another barrier.
@@ -96,7 +101,9 @@ impl ThreadAction {
 impl SecondSide {
     pub fn thread(self) -> ThreadAtSite {
         match self {
-            SecondSide::ConflictingAccess(record) => record.into(),
+            SecondSide::ConflictingAccess(record)
+            | SecondSide::AsyncAccess(record)
+            | SecondSide::WeaklyOrdered(record, _) => record.into(),
             SecondSide::Use(thread) | SecondSide::OtherBarrier(thread) | SecondSide::SkippedSync(thread) => thread,
         }
     }

@@ -5,7 +5,7 @@ use crate::data::SourceLine;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
-use warpstep_ir::{MatrixElement, Op, Operation, Program, Src, Type};
+use warpstep_ir::{MatrixElement, Op, Operation, Program, Type};
 use warpstep_ptx::{Function, Module};
 use warpstep_symbols::{DebugInfo, SourceFrame};
 
@@ -70,12 +70,10 @@ fn flops(op: &Op) -> [u64; 3] {
 }
 
 fn access_counting(opcode: &str, modifiers: &[&str], op: &Op) -> AccessCounting {
-    // A `cp.async` that may be short is lowered to a store of zeroes, followed by a copy of the bytes that exist.
-    let is_padding = || matches!(op, Op::Store(store) if store.values.iter().all(|&value| value == Src::Constant(0)));
     match opcode {
         _ if modifiers.iter().any(|name| name.starts_with("param")) => AccessCounting::None,
         "mbarrier" => AccessCounting::None,
-        "cp" if is_padding() || matches!(op, Op::Atomic(_)) => AccessCounting::None,
+        "cp" if matches!(op, Op::Atomic(_)) => AccessCounting::None,
         "cp" if modifiers.contains(&"bulk") => AccessCounting::Bulk,
         "wmma" => AccessCounting::Bulk,
         _ => AccessCounting::Plain,
@@ -127,7 +125,7 @@ impl AnnotatedCode {
                 let index = instr.pc.since(Pc(routine.address)).unwrap_or(0) as usize;
                 let sums = instructions[first + index].flops.iter_mut();
                 sums.zip(flops(&instr.op)).for_each(|(sum, more)| *sum += more);
-                let accesses = instr.op.address().is_some() || matches!(instr.op, Op::Repeat(_));
+                let accesses = instr.op.address().is_some() || matches!(instr.op, Op::Repeat(_) | Op::AsyncCopy(_));
                 let parsed = accesses.then(|| module.instruction(function, index).ok()).flatten();
                 operations.push(OperationInfo {
                     instruction: (first + index) as u32,

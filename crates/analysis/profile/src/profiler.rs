@@ -7,6 +7,7 @@ use crate::format::name_list;
 use crate::store::{CountStore, KernelCounts, Sampling, thread_count};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use warpstep_agent_protocol::activity::{
@@ -26,8 +27,6 @@ use warpstep_symbols::{DebugInfo, demangle};
 const BUDGET_WHEN_SKIPPING: u64 = 10_000_000;
 /// The limit is higher if the other blocks must run anyway, since counting them costs only a few times as much.
 const BUDGET: u64 = 200_000_000;
-
-const ELF_EXECUTABLE: u16 = 2;
 
 struct LoadedModule {
     module: Arc<Module>,
@@ -73,6 +72,8 @@ pub struct Profiler {
     streams: FxHashMap<u64, u32>,
     /// The number of the host's current call, which links the call to its work on the timeline.
     link: u32,
+    calls: u32,
+    suspended: VecDeque<(Option<RunningLaunch>, Option<Box<KernelCounter>>)>,
 }
 
 /// Finds the machine code in a module's image, which is needed for each kernel's number of registers.
@@ -80,9 +81,7 @@ fn machine_code(image: &[u8]) -> Option<Cubin> {
     let arch = limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1;
     let cubin =
         if image.starts_with(b"\x7fELF") { image.to_vec() } else { fatbin::nearest_cubin(image, arch).ok()?? };
-    // Before linking, the registers of a kernel's callees are missing.
-    let is_linked = cubin.get(16..18) == Some(&ELF_EXECUTABLE.to_le_bytes());
-    is_linked.then(|| Cubin::from_loaded_image(cubin).ok())?
+    Cubin::from_linked_image(cubin)
 }
 
 fn entry_function(kernel: &LaunchedKernel) -> &FunctionInfo {
@@ -117,6 +116,8 @@ impl Profiler {
             stream: StreamId::default(),
             streams: FxHashMap::default(),
             link: 0,
+            calls: 0,
+            suspended: VecDeque::new(),
         }
     }
 
@@ -174,7 +175,11 @@ impl Profiler {
 impl Observer for Profiler {
     fn host_event(&mut self, event: &HostEvent, _: &Memory) {
         match *event {
-            HostEvent::Called(_) => self.link = self.link.wrapping_add(1),
+            HostEvent::Called(_) => {
+                self.calls = self.calls.wrapping_add(1);
+                self.link = self.calls;
+            }
+            HostEvent::Continues { ordinal, .. } => self.link = ordinal as _,
             HostEvent::Enqueue(stream) => self.stream = stream,
             HostEvent::Upload(to) => self.add_copy(CopyMemoryKind::Pageable, self.memory_kind_of(to), to),
             HostEvent::Download(from) => self.add_copy(self.memory_kind_of(from), CopyMemoryKind::Pageable, from),
@@ -255,6 +260,14 @@ impl Observer for Profiler {
         self.coverage
     }
 
+    fn launch_suspended(&mut self) {
+        self.suspended.push_back((self.running.take(), self.counter.take()));
+    }
+
+    fn launch_resumed(&mut self, _: &LaunchedKernel) {
+        (self.running, self.counter) = self.suspended.pop_front().unwrap_or_default();
+    }
+
     fn launch_ended(&mut self, is_complete: bool) {
         let Some(RunningLaunch { entry, shape, start }) = self.running.take() else { return };
         let blocks = Dim3(shape.grid).count();
@@ -290,6 +303,14 @@ impl Observer for Profiler {
 
     fn access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.counter.iter_mut().for_each(|counter| counter.count_access(site, access));
+    }
+
+    fn wants_async_accesses(&self) -> bool {
+        self.counter.is_some()
+    }
+
+    fn async_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
+        self.access(site, access);
     }
 
     fn accepts_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {

@@ -15,11 +15,13 @@ mod plan;
 mod simd;
 mod storage;
 
-pub use exec::{Grid, LaunchContext, LaunchStop, SavedGrid};
+pub use exec::{CopyPiece, Grid, LaunchContext, LaunchStop, OtherWriters, PendingCopy, Place, SavedGrid};
 pub use kernel::{DEVICE_LAYOUT, LaunchedKernel};
-pub use math::evaluate;
-pub use memory::{AllocationPurpose, AllocationTable, HalfWarp, Memory, PAGE, SavedPages, space_of};
-pub use observer::{AccessEvent, CollectiveEvent, Coverage, Observer, ObserverInterest, ResidentBlock, WarpSite};
+pub use math::{SharedFactor, evaluate};
+pub use memory::{AllocationPurpose, AllocationTable, HalfWarp, HostValue, Memory, PAGE, SavedPages, space_of};
+pub use observer::{
+    AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, Coverage, Observer, ObserverInterest, ResidentBlock, WarpSite,
+};
 pub use plan::{ExecutionPlan, mark};
 pub use simd::Cpu;
 pub use storage::{FunctionFrame, Registers, Stack};

@@ -4,11 +4,12 @@
 //! Each event covers a whole warp, with a mask of lanes. A launch without observers runs a copy of the inner loop that
 //! sends none.
 
+use crate::exec::{CopyPiece, PendingCopy};
 use crate::kernel::LaunchedKernel;
 use crate::memory::{HalfWarp, Memory};
 use crate::storage::{FunctionFrame, Registers, Stack};
 use std::sync::Arc;
-use warpstep_agent_protocol::{DeviceCommand, HostEvent};
+use warpstep_agent_protocol::{DeviceCommand, HostAccess, HostEvent, ProtectedPages};
 use warpstep_gpu_interface::{
     AccessDirection, Dim3, FaultCause, GpuEvent, Lane, Mask, Pc, Space, ThreadCoordinates, ThreadId, WARP_SIZE, WarpId,
 };
@@ -70,6 +71,31 @@ pub struct AccessEvent<'a> {
     pub(crate) shared: &'a [u64],
 }
 
+/// One lane's asynchronous copy, or the reads of shared memory by a warp's part of a warpgroup's product. All the pieces
+/// are valid.
+pub struct AsyncStart<'a> {
+    /// This is the [`PendingCopy::id`] of a copy.
+    pub id: u64,
+    /// The rank of the block that has its mbarrier, or else of its own.
+    pub keeper: u32,
+    pub lane: usize,
+    pub pieces: &'a [CopyPiece],
+    pub registers: &'a Registers<'a>,
+    pub memory: &'a Memory,
+}
+
+/// An asynchronous copy that is about to take effect.
+pub struct AsyncEnd<'a> {
+    pub kernel: &'a LaunchedKernel,
+    /// The block that has the copy's mbarrier, or else the one that made the copy.
+    pub block: ResidentBlock,
+    pub copy: &'a PendingCopy,
+    /// Whether its signal ends a phase of that mbarrier.
+    pub ends_phase: bool,
+    /// The clock before the operation during which it ends.
+    pub clock: u64,
+}
+
 /// A shuffle, a vote or a similar operation whose lanes have all arrived, and are about to get their results.
 pub struct CollectiveEvent<'a> {
     pub collective: &'a Collective,
@@ -84,7 +110,7 @@ pub struct CollectiveEvent<'a> {
 /// Which events an observer wants next, and whether it wants the launch to halt.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ObserverInterest {
-    /// Whether to send [`Observer::operation`] for every operation. Fences and barriers are sent in any case.
+    /// Whether to send [`Observer::operation`] for every operation. Fences, barriers and waits are sent in any case.
     pub operations: bool,
     /// Whether to send [`Observer::access`].
     pub accesses: bool,
@@ -125,6 +151,17 @@ pub trait Observer {
     }
     /// This is called every so often while a kernel runs.
     fn progress(&mut self) {}
+    /// The running launch waits for something, and stands aside for the work of other streams.
+    fn launch_suspended(&mut self) {}
+    fn launch_resumed(&mut self, _kernel: &LaunchedKernel) {}
+    /// The pages in which host code could race with the GPU, as a change since the last call.
+    fn pages_to_protect(&mut self) -> ProtectedPages {
+        ProtectedPages::default()
+    }
+    /// Host code has touched such a page. Returns whether that is a race.
+    fn host_accessed(&mut self, _access: &HostAccess, _memory: &Memory) -> bool {
+        false
+    }
     /// A launch has ended. `is_whole` is false if a fault or the program's exit cut it short.
     fn launch_ended(&mut self, _is_whole: bool) {}
     /// This is asked when a group of lanes begins to run, and again after each of its events.
@@ -138,6 +175,17 @@ pub trait Observer {
     fn reserved_access(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
     /// A texture operation has read one texel for each of the site's lanes. Filtering makes several such events.
     fn texture_read(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
+    /// An asynchronous operation begins. So does an [`Op::ArriveAfterCopies`], with no pieces.
+    fn async_started(&mut self, _site: &WarpSite<'_>, _start: &AsyncStart<'_>) {}
+    fn async_ended(&mut self, _end: &AsyncEnd<'_>) {}
+    /// Whether to send [`Observer::async_access`] too.
+    fn wants_async_accesses(&self) -> bool {
+        false
+    }
+    /// A part of the copies that have just begun, in the form of an ordinary access.
+    fn async_access(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
+    /// The last thread of a block has exited.
+    fn block_ended(&mut self, _kernel: &LaunchedKernel, _block: ResidentBlock) {}
     /// A short cut that is offered before [`Observer::access`], when a whole warp reads shared words in a regular
     /// pattern. The offsets count from the block's first shared variable, and may be out of bounds. An observer returns
     /// true if it needs no further event for the read, and its interest has not changed.

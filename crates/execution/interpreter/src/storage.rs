@@ -37,6 +37,14 @@ pub struct FunctionFrame {
     pub recursion: u32,
 }
 
+impl FunctionFrame {
+    /// Lanes in one call may have grown its frame by different amounts.
+    #[inline]
+    pub fn is_same_call(&self, other: &FunctionFrame) -> bool {
+        (self.routine, self.start, self.call) == (other.routine, other.start, other.call)
+    }
+}
+
 /// The registers of one frame.
 pub struct Registers<'a> {
     predicates: &'a mut [Mask],

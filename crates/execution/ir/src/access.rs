@@ -32,10 +32,37 @@ pub struct MemoryAccess<T> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct MemoryOrder {
     pub strength: Strength,
-    /// The ordering holds only among the threads of one block, as with `.cta`.
-    pub is_block_scope: bool,
+    pub scope: MemoryScope,
+    /// The thread's later accesses follow what was released with the value that it reads.
+    pub acquires: bool,
     /// The access is a load that may stand for an atomic load of a smaller value within it.
     pub may_be_widened: bool,
+    /// The access is a load through a cache that does not see what the running kernel writes, as with `__ldg`.
+    pub is_non_coherent: bool,
+}
+
+/// The threads among which an atomic is atomic, or a fence gives order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum MemoryScope {
+    System,
+    #[default]
+    Device,
+    Cluster,
+    Block,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fence {
+    Memory {
+        scope: MemoryScope,
+        acquires: bool,
+        releases: bool,
+    },
+    /// Lets later bulk copies and warpgroup products see the ordinary stores to these spaces that came before it.
+    AsyncProxy {
+        shared: bool,
+        global: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,10 +76,9 @@ pub enum Strength {
 }
 
 impl MemoryOrder {
-    pub const RELAXED: MemoryOrder =
-        MemoryOrder { strength: Strength::Relaxed, is_block_scope: false, may_be_widened: false };
-    pub const RELEASE: MemoryOrder =
-        MemoryOrder { strength: Strength::Release, is_block_scope: false, may_be_widened: false };
+    pub fn relaxed() -> MemoryOrder {
+        MemoryOrder { strength: Strength::Relaxed, ..MemoryOrder::default() }
+    }
 
     /// Whether threads can synchronise through such an access.
     #[inline(always)]
@@ -73,6 +99,16 @@ pub struct Atomic {
     pub order: MemoryOrder,
 }
 
+/// A rule of an instruction that is lowered to accesses which are smaller than its own unit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Alignment {
+    pub address: Address,
+    pub bytes: u32,
+    pub writes: bool,
+    /// Hardware often gets the right result in spite of the rule, so only an observer hears of a breach.
+    pub is_tolerated: bool,
+}
+
 impl Atomic {
     #[inline]
     pub fn swaps_word(&self) -> bool {
@@ -81,6 +117,16 @@ impl Atomic {
 }
 
 impl Op {
+    #[inline(always)]
+    pub fn memory_order(&self) -> MemoryOrder {
+        match self {
+            Op::Load(load) => load.order,
+            Op::Store(store) => store.order,
+            Op::Atomic(atomic) => atomic.order,
+            _ => MemoryOrder::default(),
+        }
+    }
+
     /// Hardware has no atomics on bytes, and few on 16 bits. Libraries load the aligned word around such a value, and
     /// compare and swap it with the other bytes unchanged. Those bytes may be another variable's, or out of bounds.
     ///

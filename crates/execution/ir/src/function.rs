@@ -144,9 +144,9 @@ pub enum Operation {
     Classify(u8),
     /// Converts from this type to the function's type.
     Convert(Type),
-    /// These two convert from the function's type to an 8-bit float, and back.
-    ToFp8(Fp8Format),
-    FromFp8(Fp8Format),
+    /// These two convert from the function's type to a float of at most 8 bits, and back.
+    ToSmallFloat(SmallFloat),
+    FromSmallFloat(SmallFloat),
     ToTf32 {
         ties_away: bool,
     },
@@ -171,9 +171,14 @@ pub enum Operation {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fp8Format {
+pub enum SmallFloat {
     E4m3,
     E5m2,
+    E2m3,
+    E3m2,
+    E2m1,
+    /// A power of two without a sign, which scales a block of the others.
+    Ue8m0,
 }
 
 /// Where an mbarrier keeps its counts. The lowest field is the arrivals that each phase expects.

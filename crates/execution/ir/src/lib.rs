@@ -7,6 +7,7 @@
 
 mod access;
 mod address;
+mod asynchronous;
 mod builder;
 mod function;
 mod layout;
@@ -19,6 +20,7 @@ mod texture;
 
 pub use access::*;
 pub use address::*;
+pub use asynchronous::*;
 pub use builder::*;
 pub use function::*;
 pub use layout::*;

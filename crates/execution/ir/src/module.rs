@@ -47,8 +47,12 @@ pub struct FunctionInfo {
     pub parameters: Vec<ParameterInfo>,
     /// The most threads that a block may have, from `__launch_bounds__`.
     pub max_threads: Option<u64>,
+    /// The one extent that a block may have, from `.reqntid`.
+    pub required_block: Option<[u32; 3]>,
     /// The extent of a cluster, from `__cluster_dims__`.
     pub cluster: Option<[u32; 3]>,
+    /// The grid is counted in clusters, and not in blocks.
+    pub blocks_are_clusters: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,7 +1,10 @@
 //! The operations of the IR. Operands are resolved, every access has one address space, and nothing here knows the
 //! syntax of a source language.
 
-use crate::{Address, Atomic, Compute, LaneFunction, MatrixProduct, MemoryAccess, Slot, TextureOp, Type};
+use crate::{
+    Address, Alignment, AsyncCopy, AsyncGroup, AsyncWait, Atomic, Compute, Fence, LaneFunction, MatrixProduct,
+    MemoryAccess, Slot, TextureOp, Type,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Op {
@@ -14,15 +17,32 @@ pub enum Op {
     Repeat(Box<Repeat>),
     MatrixProduct(Box<MatrixProduct>),
     Texture(Box<TextureOp>),
-    Fence {
-        is_block_scope: bool,
+    AsyncCopy(Box<AsyncCopy>),
+    /// Closes the thread's current group of asynchronous operations.
+    Commit(AsyncGroup),
+    Wait(AsyncWait),
+    /// Comes after a test of this mbarrier, with the test's result. Copies that nobody waits for need not end.
+    AwaitMbarrier(Address, Src),
+    /// Makes one arrival at an mbarrier, once the thread's copies of [`AsyncGroup::Plain`] so far have ended.
+    ArriveAfterCopies(Address),
+    RequireAlignment(Alignment),
+    Fence(Fence),
+    /// Unless it `releases`, an arrival orders only what a fence has released before.
+    ClusterArrive {
+        releases: bool,
     },
-    ClusterArrive,
     ClusterWait,
+    /// Lets the next kernel of the stream start, if that was launched to start early.
+    LaunchDependents,
+    /// Waits for the kernels that this one may have started ahead of.
+    AwaitPrerequisites,
     Jump(u32),
     JumpTable(Src, Box<[u32]>),
     Call(Box<Call>),
     Return,
+    GrowStack(StackGrowth),
+    /// Ends the frame where [`SpecialRegister::StackEnd`] said that it ended.
+    ShrinkStack(Src),
     Exit,
     Trap,
     /// A hint that the thread is waiting for another.
@@ -78,9 +98,19 @@ pub enum SpecialRegister {
     GridWorkspace(u8),
     /// The local address of this offset in the frame.
     Frame(u32),
+    /// The local address at which the frame ends.
+    StackEnd,
 }
 
-/// A loop within one source instruction, such as a bulk copy. Each lane has its own count.
+/// Adds bytes to the running function's frame, and gives their local address.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StackGrowth {
+    pub to: Reg,
+    pub size: Src,
+    pub alignment: u32,
+}
+
+/// A loop within one source instruction, such as `st.bulk`. Each lane has its own count.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Repeat {
     pub times: Src,
@@ -185,6 +215,7 @@ impl Op {
         match self {
             Op::Compute(compute) => each(compute.to),
             Op::ReadSpecial(to, _) => each(*to),
+            Op::GrowStack(growth) => each(growth.to),
             Op::Waypoint(register) => each(Reg::Wide(*register)),
             Op::Load(load) => load.values.iter().flatten().copied().for_each(each),
             Op::Atomic(atomic) => atomic.to.into_iter().for_each(each),
@@ -216,6 +247,7 @@ impl Op {
             Op::Barrier(barrier) => barrier.reduction.map(|(_, vote, _)| vote).into_iter().collect(),
             Op::MatrixProduct(product) => product.from.iter().flat_map(|(_, sources)| sources).copied().collect(),
             Op::Texture(texture) => texture.coordinates.clone(),
+            Op::AsyncCopy(copy) => copy.sources(),
             &Op::JumpTable(index, _) => vec![index],
             _ => Vec::new(),
         }

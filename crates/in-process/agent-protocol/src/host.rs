@@ -2,6 +2,7 @@
 
 use crate::{CudaError, Rows};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 /// Add new variants at the end, since postcard writes a variant's position.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,7 +23,7 @@ pub enum HostEvent {
     },
     /// The host has waited for GPU work.
     Awaited(WaitTarget),
-    /// The agent is about to copy these rows out of the arena itself. [`crate::AgentRequest::Transferred`] follows.
+    /// The agent is about to copy these rows out of the arena itself.
     Download(Rows),
     /// The agent is about to copy into these rows, in the same way.
     Upload(Rows),
@@ -33,6 +34,30 @@ pub enum HostEvent {
     /// The program has asked for the last error.
     LookedAtError,
     Pool(PoolEvent),
+    /// The messages that follow come from an earlier call, which was the `ordinal`th, at the site with this number.
+    Continues {
+        site: u32,
+        ordinal: u64,
+    },
+    /// The next launch may start before the last kernel of its stream has ended.
+    MayStartEarly,
+}
+
+/// An access by host code to a page that the agent has protected.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostAccess {
+    pub bytes: Range<u64>,
+    pub is_write: bool,
+    pub site: ApiCallSite,
+}
+
+/// The pages of pinned and managed memory that work which the host has not waited for has used.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProtectedPages {
+    /// Whole pages, and whether that work has written there.
+    pub runs: Vec<(Range<u64>, bool)>,
+    /// Otherwise these add to the earlier ones.
+    pub replaces_all: bool,
 }
 
 /// A place in the host code that calls the CUDA API.
@@ -67,8 +92,14 @@ pub struct StreamId {
     pub is_blocking: bool,
 }
 
-/// What the host has waited for.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+impl StreamId {
+    pub fn legacy(device: u32) -> StreamId {
+        StreamId { device, handle: 0, is_blocking: true }
+    }
+}
+
+/// What the host waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum WaitTarget {
     Stream(StreamId),
     Event(u64),
@@ -86,6 +117,8 @@ pub enum FailedOperation {
         grid: [u32; 3],
         block: [u32; 3],
         shared: u64,
+        /// The rule that it breaks, if that is known.
+        reason: Option<String>,
     },
 }
 

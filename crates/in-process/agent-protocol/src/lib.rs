@@ -16,6 +16,7 @@ pub mod limits;
 mod memory;
 mod request;
 mod status;
+pub mod tensor_map;
 pub mod texture;
 pub mod wire;
 

@@ -17,14 +17,24 @@ pub const SHARED_PER_BLOCK: u64 = 48 << 10;
 pub const SHARED_PER_BLOCK_OPT_IN: u64 = 227 << 10;
 /// A block's shared variables begin at this offset, since hardware reserves what lies below.
 pub const SHARED_RESERVED: u64 = 1 << 10;
+/// Shared memory is handed out in multiples of this.
+pub const SHARED_UNIT: u64 = 128;
+pub const REGISTERS_PER_SM: u32 = 64 << 10;
+/// A kernel must ask to be allowed larger clusters than this.
+pub const PORTABLE_CLUSTER: u32 = 8;
 pub const BLOCKS_PER_CLUSTER: u32 = 16;
 pub const LOCAL_PER_THREAD: u64 = 512 << 10;
 pub const DEFAULT_STACK: u64 = 1 << 10;
 pub const DEFAULT_HEAP: u64 = 8 << 20;
 
-/// Returns how many blocks of this size fit on one SM. PTX has no register count, so registers set no limit.
+/// Returns how many threads with this many registers fit on one SM. Each of its four parts holds whole warps.
+pub fn threads_for_registers(registers: u32) -> u32 {
+    REGISTERS_PER_SM / 4 / (32 * registers.max(1).next_multiple_of(8)) * 4 * 32
+}
+
+/// Returns how many blocks of this size fit on one SM, if their registers do.
 pub fn blocks_per_sm(threads: u32, shared: u64) -> u32 {
-    let by_shared = SHARED_PER_SM / shared.saturating_add(SHARED_RESERVED);
+    let by_shared = SHARED_PER_SM / (shared.min(SHARED_PER_SM) + SHARED_RESERVED).next_multiple_of(SHARED_UNIT);
     (THREADS_PER_SM / threads.max(1).next_multiple_of(32)).min(BLOCKS_PER_SM).min(by_shared as u32)
 }
 

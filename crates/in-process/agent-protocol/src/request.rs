@@ -1,17 +1,19 @@
 //! What the agent sends to the virtual GPU, and the replies to its queries.
 
-use crate::{CudaError, DeviceCommand, HostEvent};
+use crate::{CudaError, DeviceCommand, HostAccess, HostEvent, Rows, StreamId, WaitTarget};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// A message from the agent. Requests are served in order, so a reply means that all earlier ones are done.
+/// A message from the agent. Requests are taken in order, but work in a stream and waits may end in another.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum AgentRequest {
+    /// A command that belongs to no stream.
     Do(DeviceCommand),
+    Submit(StreamId, StreamWork),
     Host(HostEvent),
-    /// The agent has finished or abandoned the copy that a [`HostEvent::Download`] or [`HostEvent::Upload`] announced.
+    /// The agent has finished or abandoned the copy that an [`AgentQuery::Transfer`] allowed.
     Transferred,
-    RecordEvent(u64),
+    HostFunctionReturned,
     DestroyEvent(u64),
     /// A message for the user.
     Notice(String),
@@ -21,7 +23,39 @@ pub enum AgentRequest {
     Unsupported(String),
     /// The architecture that the devices report at present, such as 90.
     Arch(u32),
-    Ask(AgentQuery),
+    /// The reply is a [`Reply`] with the same ticket.
+    Ask(u64, AgentQuery),
+}
+
+/// What can be put in a stream.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum StreamWork {
+    Command(DeviceCommand),
+    /// A launch that may start before the last kernel of the stream has ended.
+    EarlyLaunch(crate::LaunchCommand),
+    RecordEvent(u64),
+    /// Waits for what the event's latest record so far stands for.
+    WaitEvent(u64),
+    /// Calls the host function that the agent knows by this number.
+    HostFunction(u64),
+}
+
+/// A copy to or from pageable memory, which only the agent can reach.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub stream: StreamId,
+    /// The end that is in the arena, if it is the target.
+    pub to: Option<Rows>,
+    pub from: Option<Rows>,
+    /// If the stream is held up, the agent would rather stage the data than wait.
+    pub can_be_staged: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply {
+    pub ticket: u64,
+    /// The encoded value, of the type that the query documents.
+    pub value: ByteBuf,
 }
 
 /// A request that has a reply.
@@ -37,10 +71,21 @@ pub enum AgentQuery {
     Module { module: u32, device: u32 },
     /// The reply is `()`. It comes once a debugger lets the program continue.
     Ready,
-    /// The reply is a [`SyncReply`].
-    Synchronize,
-    /// The reply is an `Option<f32>`: the milliseconds between two recorded events.
+    /// The reply is a [`SyncReply`], once the work has ended. `threads` is how many of the program's have used CUDA.
+    Wait { target: WaitTarget, threads: u32 },
+    /// The reply is an `Option<SyncReply>`, which is `None` if the work may not have ended.
+    Query(WaitTarget),
+    /// The reply is an `Option<SyncReply>`, once it is the copy's turn, or `None` if the data is to be staged. After
+    /// `Some`, nothing runs until [`AgentRequest::Transferred`].
+    Transfer(Transfer),
+    /// The reply is the `u64` of the next [`StreamWork::HostFunction`] whose turn has come, with a [`SyncReply`].
+    NextHostFunction,
+    /// The reply is a `Result<f32, CudaError>`: the milliseconds between two recorded events.
     Elapsed(u64, u64),
+    /// The reply is a [`crate::ProtectedPages`], once all work that can run has done so.
+    PagesToProtect,
+    /// The reply is a `bool`: whether the access races with the GPU.
+    HostAccess(HostAccess),
 }
 
 /// What a process learns when it connects.
@@ -51,6 +96,8 @@ pub struct DeviceSetup {
     pub arch: Option<u32>,
     pub arena_path: String,
     pub wants_host_events: bool,
+    /// Whether the agent is to catch the host's accesses to memory that the GPU may be using.
+    pub protects_pages: bool,
 }
 
 /// What the agent needs to know of a kernel to check and pack its launches. Sizes are in bytes.
@@ -64,11 +111,17 @@ pub struct KernelInfo {
     /// The size of its module's constant memory.
     pub constant: u64,
     pub max_threads: u32,
+    pub required_block: Option<[u32; 3]>,
+    /// The registers of each thread, or 0 if the program has no machine code that tells.
+    pub registers: u32,
     pub cluster: Option<[u32; 3]>,
+    pub blocks_are_clusters: bool,
+    pub uses_heap: bool,
+    pub prints: bool,
     pub arch: u32,
 }
 
-/// What kernels have printed, and how they have failed, since the last [`AgentQuery::Synchronize`].
+/// What kernels have printed, and how they have failed, since the last such reply.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SyncReply {
     pub stdout: ByteBuf,

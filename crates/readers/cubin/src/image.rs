@@ -68,6 +68,12 @@ fn lossy(name: &[u8]) -> String {
 }
 
 impl Cubin {
+    /// Reads a cubin, unless it is damaged or has yet to be linked. Until then, the registers of callees are missing.
+    pub fn from_linked_image(bytes: Vec<u8>) -> Option<Cubin> {
+        let is_linked = FileHeader64::<LE>::parse(&*bytes).ok()?.e_type(LE) == elf::ET_EXEC;
+        is_linked.then(|| Cubin::from_loaded_image(bytes).ok())?
+    }
+
     /// Reads an image that the driver has relocated.
     pub fn from_loaded_image(bytes: Vec<u8>) -> Result<Cubin, Error> {
         let header = FileHeader64::<LE>::parse(&*bytes)?;

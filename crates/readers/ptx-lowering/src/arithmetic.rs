@@ -138,24 +138,63 @@ impl<'a> Lowering<'a, '_> {
         if operation == Select {
             return self.select(function, to, exactly(from)?, opcode == "slct", modifiers);
         }
-        let from = self.sources(from, ty)?;
+        let mut from = self.sources(from, if is_packed && ty == Type::F32 { Type::U64 } else { ty })?;
+        // In mixed precision, all operands but the last are of a second, narrower type.
+        if let Some(narrow) = modifiers.choose(&[("f16", Type::F16), ("bf16", Type::Bf16)]) {
+            from[..count - 1].iter_mut().for_each(|source| *source = self.temporary(Convert(narrow), ty, &[*source]));
+        }
+        let skips_out_of_bounds = modifiers.take("oob");
         let carries_in = ["addc", "subc", "madc"].contains(&opcode);
         let carries_out = modifiers.take("cc");
         if (carries_in || carries_out) && !ty.is_float() && count > 1 {
             self.with_carry(function, to, &from, carries_in, carries_out);
-        } else if is_packed {
-            let halves = [0, 16].map(|position| self.apply_to_half(function, &from, position));
-            self.emit(LaneFunction::plain(Pack(16), Type::U32), to, &halves);
+        } else if is_packed || skips_out_of_bounds {
+            let bits = ty.bits() as u8;
+            let halves = [0, bits].map(|position| {
+                let half = self.apply_to_half(function, &from, position);
+                if skips_out_of_bounds { self.zero_if_out_of_bounds(half, &from[..2], position) } else { half }
+            });
+            self.emit(LaneFunction::plain(Pack(bits), if bits == 32 { Type::U64 } else { Type::U32 }), to, &halves);
         } else {
             self.emit(function, to, &from);
         }
         Ok(())
     }
 
-    /// Applies a function to the 16 bits at `position` of each source.
+    /// With `.oob`, the result is zero if a factor is the NaN that a tensor copy gives for an element outside the tensor.
+    fn zero_if_out_of_bounds(&mut self, result: Src, factors: &[Src], position: u8) -> Src {
+        factors.iter().fold(result, |result, &factor| {
+            let field = [factor, Src::Constant(position.into()), Src::Constant(15)];
+            let magnitude = self.temporary(BitFieldExtract, Type::U32, &field);
+            let fill = Src::Constant(warpstep_agent_protocol::tensor_map::NAN_FILL.into());
+            let is_outside = self.temporary(Compare(outcome::EQUAL), Type::U32, &[magnitude, fill]);
+            self.temporary(Select, Type::U16, &[Src::Constant(0), result, is_outside])
+        })
+    }
+
+    pub fn extreme_of_three(
+        &mut self,
+        opcode: &str,
+        modifiers: &mut Modifiers<'a>,
+        operands: &[Operand<'a>],
+    ) -> Result {
+        let ty = modifiers.require(&[("f32", Type::F32)])?;
+        let function = LaneFunction { operation: if opcode == "min" { Min } else { Max }, ty, mode: modifiers.mode() };
+        let mut from = self.sources(&operands[1..], ty)?;
+        if modifiers.take("abs") {
+            from.iter_mut().for_each(|source| *source = self.temporary(Absolute, ty, &[*source]));
+        }
+        let of_two = self.temporary_with(function, ty, &from[..2]);
+        let to = self.names.register_in(&operands[0])?;
+        self.emit(function, to, &[of_two, from[2]]);
+        Ok(())
+    }
+
+    /// Applies a function to the half at `position` of each source.
     fn apply_to_half(&mut self, function: LaneFunction, from: &[Src], position: u8) -> Src {
-        let from: Vec<_> = from.iter().map(|&source| self.temporary(Extract(position), Type::U16, &[source])).collect();
-        let to = self.names.scratch(if let Compare(_) = function.operation { Type::Bool } else { Type::U16 });
+        let half = if function.ty.bits() == 32 { Type::U32 } else { Type::U16 };
+        let from: Vec<_> = from.iter().map(|&source| self.temporary(Extract(position), half, &[source])).collect();
+        let to = self.names.scratch(if let Compare(_) = function.operation { Type::Bool } else { half });
         self.emit(function, to, &from);
         Src::Reg(to)
     }

@@ -1,188 +1,144 @@
-//! Lowers asynchronous copies and mbarriers to plain accesses. A copy is complete when its instruction ends.
+//! Lowers `cp.async`, bulk copies and tensor copies, with the instructions that wait for them.
 
 use crate::lowering::{Lowering, Result, exactly};
-use crate::memory::{atomic_function, elements, order};
+use crate::mbarrier::COMPLETES_BYTES;
+use crate::memory::{atomic_function, take_cache_hints};
 use crate::modifiers::Modifiers;
 use warpstep_ir::Src::Constant;
 use warpstep_ir::{Operation::*, Type::*, *};
 use warpstep_ptx::Operand;
 
-const COMPLETES_BYTES: &str = "mbarrier::complete_tx::bytes";
+const RANKS: [(&str, usize); 5] = [("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)];
+const TENSOR_REDUCTIONS: [(&str, Operation); 8] = [
+    ("add", Add),
+    ("min", Min),
+    ("max", Max),
+    ("inc", WrappingIncrement),
+    ("dec", WrappingDecrement),
+    ("and", And),
+    ("or", Or),
+    ("xor", Xor),
+];
+
+/// The operands that an instruction has not used yet.
+type Rest<'o, 'a> = std::slice::Iter<'o, Operand<'a>>;
+
+fn next<'o, 'a>(rest: &mut Rest<'o, 'a>) -> Result<&'o Operand<'a>> {
+    rest.next().ok_or_else(|| "an operand is missing".into())
+}
 
 impl<'a> Lowering<'a, '_> {
-    pub fn mbarrier(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
-        order(modifiers, Strength::Weak);
-        modifiers.take_where(|name| ["b64", "noComplete"].contains(&name));
-        if modifiers.take("pending_count") {
-            let [to, state] = exactly(operands)?;
-            let field =
-                [self.source(state, U64)?, Constant(mbarrier::PENDING.into()), Constant(mbarrier::COUNT_BITS.into())];
-            let pending = self.temporary(BitFieldExtract, U64, &field);
-            return self.assign(to, U32, pending);
-        }
-        let (to, rest) = operands.split_at((!matches!(operands.first(), None | Some(Operand::Address(_)))).into());
-        let (address, rest) = rest.split_first().ok_or("expected an address")?;
-        let address = self.address(modifiers, address)?;
-        let value = rest.first().map_or(Ok(Constant(1)), |value| self.source(value, U64))?;
-        let result = if modifiers.take("inval") {
-            return Ok(());
-        } else if modifiers.take("init") {
-            let state = self.temporary(Pack(mbarrier::PENDING as u8), U64, &[value, value]);
-            self.store_values(address, U64, vec![state]);
-            return Ok(());
-        } else if modifiers.take("test_wait") || modifiers.take("try_wait") {
-            let phase = Extract(mbarrier::PHASE as u8);
-            let awaited = self.temporary(if modifiers.take("parity") { Move } else { phase }, Bool, &[value]);
-            let state = self.load_scratch(address, U64, 1, MemoryOrder::RELAXED);
-            let current = self.temporary(phase, Bool, &state);
-            self.temporary(Xor, Bool, &[awaited, current])
-        } else if modifiers.take("complete_tx") {
-            self.complete_bytes(address, value)
-        } else {
-            let drops = modifiers.choose(&[("arrive", false), ("arrive_drop", true)]);
-            let expects = modifiers.take("expect_tx");
-            let counts = if expects { [Constant(drops.is_some().into()), value] } else { [value, Constant(0)] };
-            self.arrive(address, drops == Some(true), counts)
-        };
-        to.first().map_or(Ok(()), |to| self.assign(to, U64, result))
-    }
-
-    /// Returns the mbarrier's state before the arrival.
-    fn arrive(&mut self, address: Address, drops: bool, operands: [Src; 2]) -> Src {
-        let function = LaneFunction::plain(MbarrierArrive { drops }, U64);
-        let to = self.names.scratch(U64);
-        self.ops.push(Op::Atomic(Box::new(Atomic {
-            address,
-            function,
-            is_packed: false,
-            operands,
-            to: Some(to),
-            order: MemoryOrder::RELEASE,
-        })));
-        Src::Reg(to)
-    }
-
-    fn complete_bytes(&mut self, address: Address, bytes: Src) -> Src {
-        let fewer = self.temporary(Negate, U32, &[bytes]);
-        self.arrive(address, false, [Constant(0), fewer])
-    }
-
-    /// Lowers `st.async` and `red.async`.
-    pub fn store_async(
-        &mut self,
-        modifiers: &mut Modifiers<'a>,
-        operands: &[Operand<'a>],
-        is_reduction: bool,
-    ) -> Result {
-        modifiers.require(&[(COMPLETES_BYTES, ())])?;
-        let [_, values, barrier] = exactly(operands)?;
-        let mut lookahead = modifiers.clone();
-        let barrier = self.address(&mut lookahead, barrier)?;
-        let size = elements(&mut lookahead, values)?.len() as u64 * u64::from(lookahead.ty()?.size());
-        if is_reduction {
-            self.atomic(modifiers, &operands[..2], false)
-        } else {
-            self.store(modifiers, &operands[..2])
-        }?;
-        self.complete_bytes(barrier, Constant(size));
-        Ok(())
-    }
-
     pub fn copy_async(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.require(&[("async", ())])?;
-        if modifiers.has(&["commit_group", "wait_group", "wait_all", "prefetch"]) {
+        let group = if modifiers.take("bulk") { AsyncGroup::Bulk } else { AsyncGroup::Plain };
+        if modifiers.take("prefetch") {
             modifiers.take_all();
-            return Ok(());
+        } else if modifiers.take("mbarrier") {
+            self.arrive_after_copies(modifiers, operands)?;
+        } else if !self.commit_or_wait(group, modifiers, operands)? {
+            let operands = &operands[..operands.len().saturating_sub(modifiers.take("L2::cache_hint").into())];
+            take_cache_hints(modifiers);
+            let rest = &mut operands.iter();
+            let copy = match group {
+                AsyncGroup::Plain => self.small_copy(modifiers, rest)?,
+                _ => self.bulk_copy(modifiers, rest)?,
+            };
+            exactly::<0>(rest.as_slice()).map_err(|_| "too many operands")?;
+            self.ops.push(Op::AsyncCopy(copy.into()));
         }
-        if modifiers.take("mbarrier") {
-            modifiers.take_where(|name| ["arrive", "b64"].contains(&name));
-            let address = self.address(modifiers, &exactly::<1>(operands)?[0])?;
-            // Without `.noinc`, the instruction adds one pending arrival and then makes it, which changes nothing.
-            if modifiers.take("noinc") {
-                self.arrive(address, false, [Constant(1), Constant(0)]);
-            }
-            return Ok(());
-        }
-        let operands = &operands[..operands.len().saturating_sub(modifiers.take("L2::cache_hint").into())];
-        order(modifiers, Strength::Weak);
-        let [to, from, size, rest @ ..] = operands else { return Err("expected 3 operands".into()) };
-        let ends = [self.address(modifiers, to)?, self.address(modifiers, from)?];
-        let size = self.source(size, U32)?;
-        if modifiers.take("bulk") {
-            return self.copy_in_bulk(modifiers, ends, size, rest);
-        }
-        let Constant(size @ (4 | 8 | 16)) = size else { return Err("the size must be 4, 8 or 16".into()) };
-        let words = size as usize / 4;
-        let present = match rest.first().map(|present| self.source(present, U32)).transpose()? {
-            Some(ignores @ Src::Reg(Reg::Predicate(_))) => {
-                self.temporary(Select, U32, &[Constant(0), Constant(size), ignores])
-            }
-            Some(present) => self.temporary(Min, U32, &[present, Constant(size)]),
-            None => {
-                let values = self.load_scratch(ends[1], U32, words, MemoryOrder::default());
-                self.store_values(ends[0], U32, values);
-                return Ok(());
-            }
-        };
-        self.store_values(ends[0], U32, vec![Constant(0); words]);
-        let [whole, bytes] =
-            [Divide, Remainder].map(|operation| self.temporary(operation, U32, &[present, Constant(size)]));
-        self.copy_pieces(ends, whole, (U32, words), |this, to, values| this.store_values(to, U32, values));
-        self.copy_pieces(ends, bytes, (U8, 1), |this, to, values| this.store_values(to, U8, values));
         Ok(())
     }
 
-    fn copy_in_bulk(
+    /// Returns false if the instruction does neither.
+    pub fn commit_or_wait(
+        &mut self,
+        group: AsyncGroup,
+        modifiers: &mut Modifiers<'a>,
+        operands: &[Operand<'a>],
+    ) -> Result<bool> {
+        let forms = [("commit_group", (true, false)), ("wait_group", (false, true)), ("wait_all", (true, true))];
+        let Some((commits, waits)) = modifiers.choose(&forms) else { return Ok(false) };
+        self.ops.extend(commits.then_some(Op::Commit(group)));
+        if waits {
+            let leaves = if commits { 0 } else { self.immediate(&exactly::<1>(operands)?[0])? };
+            self.ops.push(Op::Wait(AsyncWait { group, leaves, is_for_reads: modifiers.take("read") }));
+        }
+        Ok(true)
+    }
+
+    fn arrive_after_copies(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        modifiers.take_where(|name| ["arrive", "b64"].contains(&name));
+        let address = self.address(modifiers, &exactly::<1>(operands)?[0])?;
+        // Without `.noinc`, the phase is first made to expect one more arrival.
+        if !modifiers.take("noinc") {
+            self.arrive(address, false, [Constant(u32::MAX.into()), Constant(0)], Strength::Relaxed);
+        }
+        self.ops.push(Op::ArriveAfterCopies(address));
+        Ok(())
+    }
+
+    fn small_copy(&mut self, modifiers: &mut Modifiers<'a>, rest: &mut Rest<'_, 'a>) -> Result<AsyncCopy> {
+        let to = self.address(modifiers, next(rest)?)?;
+        let from = self.address(modifiers, next(rest)?)?;
+        let size @ (4 | 8 | 16) = self.immediate(next(rest)?)? else {
+            return Err("the size must be 4, 8 or 16".into());
+        };
+        let present = match rest.next().map(|present| self.source(present, U32)).transpose()? {
+            Some(ignores @ Src::Reg(Reg::Predicate(_))) => {
+                self.temporary(Select, U32, &[Constant(0), Constant(size.into()), ignores])
+            }
+            present => present.unwrap_or(Constant(size.into())),
+        };
+        let extent = CopyExtent::Small { size, present };
+        let completion = CopyCompletion::Group(AsyncGroup::Plain);
+        Ok(AsyncCopy { to, from, extent, reduction: None, completion, multicast: None })
+    }
+
+    fn bulk_copy(&mut self, modifiers: &mut Modifiers<'a>, rest: &mut Rest<'_, 'a>) -> Result<AsyncCopy> {
+        let reduces = modifiers.take("reduce");
+        let has_mbarrier = modifiers.require(&[(COMPLETES_BYTES, true), ("bulk_group", false)])?;
+        let ends = [next(rest)?, next(rest)?];
+        let (to, from, mut extent, reduction);
+        if modifiers.take("tensor") {
+            ([to, from], extent) = self.tensor_ends(modifiers, ends, !has_mbarrier)?;
+            let operation = reduces.then(|| modifiers.require(&TENSOR_REDUCTIONS)).transpose()?;
+            reduction = operation.map(|operation| LaneFunction::plain(operation, U32));
+        } else {
+            to = self.address(modifiers, ends[0])?;
+            from = self.address(modifiers, ends[1])?;
+            extent = CopyExtent::Bulk(self.source(next(rest)?, U32)?);
+            reduction = reduces.then(|| atomic_function(modifiers)).transpose()?.map(|(function, _)| function);
+        }
+        let completion = match has_mbarrier {
+            true => CopyCompletion::Mbarrier(Address { space: Space::Shared, ..self.address(modifiers, next(rest)?)? }),
+            false => CopyCompletion::Group(AsyncGroup::Bulk),
+        };
+        if let CopyExtent::Tensor { im2col: Some(offsets), is_store: false, .. } = &mut extent {
+            *offsets = self.sources(next(rest)?.elements(), U16)?;
+        }
+        let multicast = modifiers.take("multicast::cluster").then(|| self.source(next(rest)?, U16)).transpose()?;
+        Ok(AsyncCopy { to, from, extent, reduction, completion, multicast })
+    }
+
+    /// One end is in shared memory, and the other is a tensor map with coordinates.
+    fn tensor_ends(
         &mut self,
         modifiers: &mut Modifiers<'a>,
-        ends: [Address; 2],
-        size: Src,
-        rest: &[Operand<'a>],
-    ) -> Result {
-        let reduction = modifiers.take("reduce").then(|| atomic_function(modifiers)).transpose()?;
-        let (ty, count) = reduction.map_or((U32, 4), |(function, _)| (function.ty, 1));
-        let pieces = self.temporary(Divide, U32, &[size, Constant(u64::from(ty.size()) * count as u64)]);
-        self.copy_pieces(ends, pieces, (ty, count), |this, address, values| match reduction {
-            Some((function, _)) => {
-                let atomic = Atomic {
-                    address,
-                    function,
-                    is_packed: false,
-                    operands: [values[0]; 2],
-                    to: None,
-                    order: MemoryOrder::RELAXED,
-                };
-                this.ops.push(Op::Atomic(Box::new(atomic)));
-            }
-            None => this.store_values(address, ty, values),
-        });
-        if modifiers.require(&[(COMPLETES_BYTES, true), ("bulk_group", false)])? {
-            let barrier = self.address(modifiers, rest.first().ok_or("expected a barrier")?)?;
-            self.complete_bytes(Address { space: Space::Shared, ..barrier }, size);
+        [to, from]: [&Operand<'a>; 2],
+        is_store: bool,
+    ) -> Result<([Address; 2], CopyExtent)> {
+        let (tile, tensor) = if is_store { (from, to) } else { (to, from) };
+        let Operand::Address(inside) = tensor else { return Err("expected a tensor map".into()) };
+        let [map, coordinates] = exactly(inside)?;
+        modifiers.require(&[("global", ())])?;
+        let tile = self.address(modifiers, tile)?;
+        let map = self.address(modifiers, &Operand::Address(vec![map.clone()]))?;
+        let coordinates = self.sources(coordinates.elements(), S32)?;
+        if modifiers.require(&RANKS)? != coordinates.len() {
+            return Err("the coordinates do not fit the dimensions".into());
         }
-        Ok(())
-    }
-
-    /// Loads adjacent pieces from the second address, and calls `put` to write each one to the first.
-    fn copy_pieces(
-        &mut self,
-        ends: [Address; 2],
-        pieces: Src,
-        (ty, count): (Type, usize),
-        put: impl FnOnce(&mut Self, Address, Vec<Src>),
-    ) {
-        let cursors = ends.map(|end| self.address_value(end));
-        self.repeat(pieces, false, |this| {
-            let values = this.load_scratch(Address::at(ends[1].space, cursors[1]), ty, count, MemoryOrder::default());
-            put(this, Address::at(ends[0].space, cursors[0]), values);
-            for cursor in cursors {
-                let Src::Reg(register) = cursor else { continue };
-                this.emit(
-                    LaneFunction::plain(Add, U64),
-                    register,
-                    &[cursor, Constant(u64::from(ty.size()) * count as u64)],
-                );
-            }
-        });
+        let is_im2col = modifiers.choose(&[("tile", false), ("im2col", true), ("im2col_no_offs", true)]) == Some(true);
+        let extent = CopyExtent::Tensor { coordinates, im2col: is_im2col.then(Vec::new), is_store };
+        Ok((if is_store { [map, tile] } else { [tile, map] }, extent))
     }
 }

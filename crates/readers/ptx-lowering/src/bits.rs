@@ -16,6 +16,15 @@ const PERMUTATIONS: &[(&str, u64)] = &[
     ("rc16", 0x3232_1010_3232_1010),
 ];
 
+pub const SMALL_FLOATS: [(&str, SmallFloat); 6] = [
+    ("e4m3x2", SmallFloat::E4m3),
+    ("e5m2x2", SmallFloat::E5m2),
+    ("e2m3x2", SmallFloat::E2m3),
+    ("e3m2x2", SmallFloat::E3m2),
+    ("e2m1x2", SmallFloat::E2m1),
+    ("ue8m0x2", SmallFloat::Ue8m0),
+];
+
 impl<'a> Lowering<'a, '_> {
     pub fn permute(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let ty = modifiers.require(&[("b32", U32)])?;
@@ -88,12 +97,12 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// Lowers conversions to and from pairs of 8-bit floats, and to TensorFloat-32.
-    pub fn convert_fp8_or_tf32(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+    pub fn convert_small_float(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         let mode = modifiers.mode();
-        let is_narrowing = modifiers.starts_with(&["e4m3x2", "e5m2x2"]);
+        let is_narrowing = modifiers.starts_with(&SMALL_FLOATS.map(|(name, _)| name));
         let (to, from) = operands.split_first().ok_or("expected a destination")?;
-        let format = modifiers.choose(&[("e4m3x2", Fp8Format::E4m3), ("e5m2x2", Fp8Format::E5m2)]);
-        let ty = modifiers.require(&[("f32", F32), ("f16x2", F16)])?;
+        let format = modifiers.choose(&SMALL_FLOATS);
+        let ty = modifiers.require(&[("f32", F32), ("f16x2", F16), ("bf16x2", Bf16)])?;
         let from = self.sources(from, ty)?;
         let Some(format) = format else {
             modifiers.take("tf32");
@@ -101,8 +110,9 @@ impl<'a> Lowering<'a, '_> {
             let result = self.temporary_with(LaneFunction { operation, ty, mode }, U32, &from);
             return self.assign(to, U32, result);
         };
+        let bits = if format == SmallFloat::E2m1 { 4 } else { 8 };
         let (operation, from_bits, to_bits) =
-            if is_narrowing { (ToFp8(format), 16, 8) } else { (FromFp8(format), 8, 16) };
+            if is_narrowing { (ToSmallFloat(format), 16, bits) } else { (FromSmallFloat(format), bits, 16) };
         let parts = match from[..] {
             [high, low] => [low, high],
             [both] => [both, self.temporary(Extract(from_bits), U16, &[both])],

@@ -10,10 +10,10 @@ use warpstep_ptx::Operand;
 
 impl<'a> Lowering<'a, '_> {
     pub fn cluster_barrier(&mut self, modifiers: &mut Modifiers<'a>) -> Result {
-        order(modifiers, Strength::Weak);
+        let releases = order(modifiers, Strength::Release).strength == Strength::Release;
         modifiers.take("aligned");
         let waits = modifiers.require(&[("arrive", false), ("wait", true)])?;
-        self.ops.push(if waits { Op::ClusterWait } else { Op::ClusterArrive });
+        self.ops.push(if waits { Op::ClusterWait } else { Op::ClusterArrive { releases } });
         Ok(())
     }
 

@@ -20,6 +20,22 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
+    pub fn change_stack(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        let ty = modifiers.ty()?;
+        let op = match (opcode, operands) {
+            ("stacksave", [to]) => Op::ReadSpecial(self.names.register_in(to)?, SpecialRegister::StackEnd),
+            ("stackrestore", [end]) => Op::ShrinkStack(self.source(end, ty)?),
+            ("alloca", [to, size, alignment @ ..]) => Op::GrowStack(StackGrowth {
+                to: self.names.register_in(to)?,
+                size: self.source(size, ty)?,
+                alignment: alignment.first().map_or(Ok(8), |alignment| self.immediate(alignment))?.clamp(8, 1 << 23),
+            }),
+            _ => return Err("wrong number of operands".into()),
+        };
+        self.ops.push(op);
+        Ok(())
+    }
+
     /// The targets are label numbers, which the routine's builder resolves.
     pub fn branch(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.take_where(|name| ["uni", "idx"].contains(&name));

@@ -41,7 +41,9 @@ fn function(function: &ptx::Function) -> FunctionInfo {
         first_instruction: function.first_instruction,
         parameters: function.parameters.iter().zip(offsets).map(parameter).collect(),
         max_threads: function.max_threads,
+        required_block: function.required_block,
         cluster: function.cluster,
+        blocks_are_clusters: function.blocks_are_clusters,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Lowers PTX to the IR, one kernel at a time, and picks the handler for each opcode. An instruction that cannot be
 //! lowered becomes [`Op::Unsupported`], so that it stops only a thread that reaches it.
 
+use crate::bits::SMALL_FLOATS;
 use crate::modifiers::Modifiers;
 use crate::names::Names;
 use crate::{unsupported, widened};
@@ -53,7 +54,11 @@ impl<'a> Lowering<'a, '_> {
         self.names.begin_instruction(self.function.instructions[site].scope);
         let mut guard = None;
         let result =
-            module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|instruction| {
+            module.instruction(self.function, site).map_err(|error| error.to_string()).and_then(|mut instruction| {
+                if let Some(directive) = self.function.unknown_directive.as_ref().filter(|_| site == 0) {
+                    return Err(format!("its function has the directive `.{directive}`, which warpstep does not know"));
+                }
+                instruction.operands.iter_mut().for_each(|operand| self.names.expand_vector(operand));
                 guard = instruction.guard.as_ref().map(|operand| self.guard(operand)).transpose()?;
                 unsupported::check(instruction.opcode, &instruction.modifiers)?;
                 let mut modifiers = Modifiers::new(instruction.modifiers);
@@ -79,6 +84,9 @@ impl<'a> Lowering<'a, '_> {
         match opcode {
             "ld" | "st" | "mov" | "atom" if modifiers.take("b128") => self.access_128_bits(opcode, modifiers, operands),
             "st" | "red" if modifiers.take("async") => self.store_async(modifiers, operands, opcode == "red"),
+            "st" if modifiers.take("bulk") => self.zero_in_bulk(modifiers, operands),
+            "tensormap" => self.change_tensor_map(modifiers, operands),
+            "wgmma" => self.warpgroup_instruction(modifiers, operands),
             "cp" => self.copy_async(modifiers, operands),
             "mbarrier" => self.mbarrier(modifiers, operands),
             "barrier" if modifiers.take("cluster") => self.cluster_barrier(modifiers),
@@ -95,24 +103,28 @@ impl<'a> Lowering<'a, '_> {
             "prmt" => self.permute(modifiers, operands),
             "lop3" if operands.len() == 6 => self.lookup_and_test(modifiers, operands),
             "cvt" if modifiers.take("pack") => self.pack_saturated(modifiers, operands),
-            "cvt" if modifiers.has(&["e4m3x2", "e5m2x2", "tf32"]) => self.convert_fp8_or_tf32(modifiers, operands),
+            "cvt" if modifiers.has(&["tf32"]) || modifiers.has(&SMALL_FLOATS.map(|(name, _)| name)) => {
+                self.convert_small_float(modifiers, operands)
+            }
             "ld" | "ldu" => self.load(modifiers, operands),
             "st" => self.store(modifiers, operands),
             "atom" | "red" => self.atomic(modifiers, operands, opcode == "atom"),
             "cvta" => self.convert_address(modifiers, operands),
             "isspacep" => self.test_space(modifiers, operands),
             "bra" | "brx" => self.branch(modifiers, operands),
+            "alloca" | "stacksave" | "stackrestore" => self.change_stack(opcode, modifiers, operands),
             "call" => self.call(modifiers, operands),
             "bar" | "barrier" if !modifiers.take("warp") => self.barrier(opcode, modifiers, operands),
             "bar" | "shfl" | "vote" | "match" | "redux" => self.collective(opcode, modifiers, operands),
             "ret" | "exit" | "trap" | "nanosleep" | "activemask" => self.simple_control(opcode, modifiers, operands),
-            "membar" | "fence" => {
-                self.ops.push(Op::Fence { is_block_scope: modifiers.take("cta") });
-                modifiers.take_all();
+            "membar" | "fence" => self.fence(opcode, modifiers, operands),
+            "griddepcontrol" => {
+                let waits = modifiers.require(&[("wait", true), ("launch_dependents", false)])?;
+                self.ops.push(if waits { Op::AwaitPrerequisites } else { Op::LaunchDependents });
                 Ok(())
             }
-            // These do nothing: the virtual GPU has no caches, counters or register limit, and launches do not overlap.
-            "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "setmaxnreg" | "griddepcontrol" => {
+            // These do nothing: the virtual GPU has no caches, counters or register limit.
+            "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "setmaxnreg" => {
                 modifiers.take_all();
                 Ok(())
             }
@@ -121,6 +133,7 @@ impl<'a> Lowering<'a, '_> {
                 self.assign(operands.first().ok_or("expected a destination")?, Type::U64, Src::Constant(0))
             }
             _ if opcode.starts_with('v') => self.video(opcode, modifiers, operands),
+            "min" | "max" if operands.len() == 4 => self.extreme_of_three(opcode, modifiers, operands),
             "mov" => self.mov(modifiers, operands),
             "cvt" => self.convert(modifiers, operands),
             "set" | "setp" => self.compare(modifiers, operands, opcode == "set"),
@@ -131,6 +144,14 @@ impl<'a> Lowering<'a, '_> {
     pub fn emit(&mut self, function: LaneFunction, to: Reg, sources: &[Src]) {
         let from = std::array::from_fn(|index| sources.get(index).copied().unwrap_or(Src::Constant(0)));
         self.ops.push(Compute { function, to, from }.into());
+    }
+
+    /// The value of an operand that must be a number.
+    pub fn immediate(&mut self, operand: &Operand<'a>) -> Result<u32> {
+        match self.source(operand, Type::U32)? {
+            Src::Constant(value) => Ok(value as u32),
+            Src::Reg(_) => Err("expected a constant".into()),
+        }
     }
 
     pub fn assign(&mut self, to: &Operand<'a>, ty: Type, value: Src) -> Result {

@@ -6,7 +6,7 @@ use warpstep_ir::Src::Constant;
 use warpstep_ir::{Operation::*, Type::*, *};
 use warpstep_ptx::Operand;
 
-const ELEMENTS: &[(&str, MatrixElement)] = &[
+pub const ELEMENTS: &[(&str, MatrixElement)] = &[
     ("f16", MatrixElement::Plain(F16)),
     ("bf16", MatrixElement::Plain(Bf16)),
     ("f32", MatrixElement::Plain(F32)),
@@ -15,8 +15,8 @@ const ELEMENTS: &[(&str, MatrixElement)] = &[
     ("s8", MatrixElement::Plain(S8)),
     ("u8", MatrixElement::Plain(U8)),
     ("tf32", MatrixElement::Tf32),
-    ("e4m3", MatrixElement::Fp8(Fp8Format::E4m3)),
-    ("e5m2", MatrixElement::Fp8(Fp8Format::E5m2)),
+    ("e4m3", MatrixElement::Fp8(SmallFloat::E4m3)),
+    ("e5m2", MatrixElement::Fp8(SmallFloat::E5m2)),
     ("s4", MatrixElement::Int4 { is_signed: true }),
     ("u4", MatrixElement::Int4 { is_signed: false }),
     ("b1", MatrixElement::Bit),
@@ -24,7 +24,7 @@ const ELEMENTS: &[(&str, MatrixElement)] = &[
 const WHOLE_WARP: Src = Constant(u32::MAX as u64);
 
 /// Takes a shape such as `m16n8k8`.
-fn shape(modifiers: &mut Modifiers<'_>) -> Result<[usize; 3]> {
+pub fn shape(modifiers: &mut Modifiers<'_>) -> Result<[usize; 3]> {
     let numbers = |name: &str| {
         let numbers: Option<Vec<u16>> =
             name.strip_prefix('m')?.split(['n', 'k']).map(|number| number.parse().ok()).collect();
@@ -33,22 +33,27 @@ fn shape(modifiers: &mut Modifiers<'_>) -> Result<[usize; 3]> {
     Ok(modifiers.parse(numbers).ok_or("expected a shape")?.map(usize::from))
 }
 
-/// The layout of operand 0, 1 or 2 of a product, checked against its registers.
-fn fragment<'o, 'a>(
-    [m, n, k]: [usize; 3],
+/// The layout of operand 0, 1 or 2 of a product.
+pub fn layout([m, n, k]: [usize; 3], which: usize, element: MatrixElement) -> Fragment {
+    let (rows, columns, run_length) =
+        [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
+    Fragment { element, rows, columns, run_length }
+}
+
+/// An operand's layout, checked against its registers.
+pub fn fragment<'o, 'a>(
+    shape: [usize; 3],
     which: usize,
     element: MatrixElement,
     operand: &'o Operand<'a>,
 ) -> Result<(Fragment, &'o [Operand<'a>])> {
-    let (rows, columns, run_length) =
-        [(m, k, element.per_register()), (n, k, element.per_register()), (m, n, 2)][which];
-    let fragment = Fragment { element, rows, columns, run_length };
+    let fragment = layout(shape, which, element);
     let registers = operand.elements();
     let fits = (1..=registers.len() * element.per_register()).contains(&fragment.per_lane());
     if fits { Ok((fragment, registers)) } else { Err("the registers do not fit the shape".into()) }
 }
 
-fn register_type(element: MatrixElement) -> Type {
+pub fn register_type(element: MatrixElement) -> Type {
     match element {
         MatrixElement::Plain(ty @ (F32 | F64)) => ty,
         _ => U32,
@@ -59,7 +64,9 @@ impl<'a> Lowering<'a, '_> {
     pub fn matrix_product(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>], is_wmma: bool) -> Result {
         modifiers.take_where(|name| ["sync", "aligned", "row", "col", "popc", "and", "rn"].contains(&name));
         let shape = shape(modifiers)?;
-        let [to, from @ ..] = exactly::<4>(operands)?;
+        let ([to, from @ ..], rest) = operands.split_first_chunk::<4>().ok_or("expected 4 operands")?;
+        let is_sparse = modifiers.take("sp") || modifiers.take("sp::ordered_metadata");
+        let (sparsity, []) = self.sparsity(is_sparse, rest)? else { return Err("too many operands".into()) };
         let types: Vec<_> = std::iter::from_fn(|| modifiers.choose(ELEMENTS)).collect();
         let [result, types @ ..] = match types[..] {
             [d, c] if is_wmma => [d, MatrixElement::Plain(F16), MatrixElement::Plain(F16), c],
@@ -67,17 +74,45 @@ impl<'a> Lowering<'a, '_> {
             _ => return Err("expected four types".into()),
         };
         let mut operand = |which: usize| -> Result<_> {
-            let (fragment, registers) = fragment(shape, which, types[which], &from[which])?;
+            let depth = shape[2] >> usize::from(is_sparse && which == 0);
+            let (fragment, registers) = fragment([shape[0], shape[1], depth], which, types[which], &from[which])?;
             Ok((fragment, self.sources(registers, register_type(types[which]))?))
         };
         let from = [operand(0)?, operand(1)?, operand(2)?];
         let (result, to) = fragment(shape, 2, result, to)?;
         let to = to.iter().map(|to| self.names.register_in(to)).collect::<Result<_>>()?;
-        let product =
-            MatrixProduct { from, result, to, is_xor: modifiers.take("xor"), saturates: modifiers.take("satfinite") };
-        self.emit_collective(WHOLE_WARP, CollectiveKind::WarpSync, [Constant(0); 3]);
+        if is_sparse && (shape[0] != 16 || ![128, 256].contains(&(from[0].0.columns * types[0].bits()))) {
+            return Err("there is no such sparse shape".into());
+        }
+        let is_xor = modifiers.take("xor");
+        let saturates = modifiers.take("satfinite");
+        self.sync_whole_warp();
+        let product = MatrixProduct { from, result, to, is_xor, saturates, sparsity, warpgroup: None };
         self.ops.push(Op::MatrixProduct(Box::new(product)));
         Ok(())
+    }
+
+    /// Takes the two operands that a sparse product has, and returns the others.
+    pub fn sparsity<'o>(
+        &mut self,
+        is_sparse: bool,
+        operands: &'o [Operand<'a>],
+    ) -> Result<(Option<Sparsity>, &'o [Operand<'a>])> {
+        if !is_sparse {
+            return Ok((None, operands));
+        }
+        let ([metadata, selector], rest) = operands.split_first_chunk().ok_or("expected metadata and a selector")?;
+        let sparsity =
+            Sparsity { metadata: self.source(metadata, U32)?, selector: self.immediate(selector)? as u8 % 4 };
+        Ok((Some(sparsity), rest))
+    }
+
+    pub fn sync_whole_warp(&mut self) {
+        self.emit_collective(WHOLE_WARP, CollectiveKind::WarpSync, [Constant(0); 3]);
+    }
+
+    fn require_alignment(&mut self, address: Address, bytes: u32, writes: bool, is_tolerated: bool) {
+        self.ops.push(Op::RequireAlignment(Alignment { address, bytes, writes, is_tolerated }));
     }
 
     pub fn wmma(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
@@ -105,6 +140,14 @@ impl<'a> Lowering<'a, '_> {
             _ => (U32, 1),
         };
         let start = self.address_value(address);
+        let pitch = self.temporary(Multiply, U32, &[stride, Constant(element.bits() as u64)]);
+        let pitch = self.temporary(ShiftRight, U32, &[pitch, Constant(3)]);
+        let second_row = self.temporary_with(LaneFunction::plain(MultiplyWide, U32), U64, &[pitch, Constant(1), start]);
+        // No row need be aligned to more than its own size, or than that of a lane's registers.
+        let row_bytes = if is_along_rows { fragment.columns } else { fragment.rows } * element.bits() / 8;
+        let alignment = row_bytes.min(registers.len() * register_type(element).size() as usize) as u32;
+        self.require_alignment(address, alignment.min(32), stores, true);
+        self.require_alignment(Address::at(address.space, second_row), alignment.min(16), stores, true);
         let [group, member] = self.place_in_tile();
         let column = self.temporary(Multiply, U32, &[member, Constant(fragment.run_length as u64)]);
         let [outer, inner] = if is_along_rows { [group, column] } else { [column, group] };
@@ -136,7 +179,7 @@ impl<'a> Lowering<'a, '_> {
                 self.assign(register, register_type(element), word)?;
             }
         }
-        self.emit_collective(WHOLE_WARP, CollectiveKind::WarpSync, [Constant(0); 3]);
+        self.sync_whole_warp();
         Ok(())
     }
 
@@ -181,6 +224,7 @@ impl<'a> Lowering<'a, '_> {
         for (tile, number) in tiles.iter().zip(0..) {
             let address_lane = self.temporary(Add, U32, &[row, Constant(8 * number)]);
             let start = self.read_from_lane(rows, address_lane);
+            self.require_alignment(Address::at(address.space, start), CHUNK_BYTES, stores, false);
             let own = self.temporary_with(LaneFunction::plain(MultiplyWide, U32), U64, &[member, Constant(4), start]);
             if stores {
                 let word = self.source(tile, U32)?;

@@ -5,20 +5,39 @@ use crate::modifiers::Modifiers;
 use warpstep_ir::*;
 use warpstep_ptx::Operand;
 
-/// Takes the modifiers of ordering, scope and caching.
-pub fn order(modifiers: &mut Modifiers<'_>, at_least: Strength) -> MemoryOrder {
-    use Strength::*;
-    const HINTS: &[&str] = &["weak", "nc", "ca", "cs", "lu", "wb", "wt", "cluster", "gpu", "sys", "noftz"];
+/// Takes the modifiers that only advise the caches.
+pub fn take_cache_hints(modifiers: &mut Modifiers<'_>) {
+    const HINTS: &[&str] = &["ca", "cg", "cs", "cv", "lu", "wb", "wt"];
     modifiers.take_where(|name| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::"));
-    // Code that predates PTX's memory model polls a flag with `.cv` or `.cg`, which bypass the L1 cache.
-    let kinds: [(&[&str], _); 3] = [
-        (&["volatile"], Volatile),
-        (&["relaxed", "acquire", "mmio", "cv", "cg"], Relaxed),
-        (&["release", "acq_rel"], Release),
+}
+
+pub fn scope(modifiers: &mut Modifiers<'_>) -> MemoryScope {
+    use MemoryScope::*;
+    modifiers.choose(&[("cta", Block), ("cluster", Cluster), ("gpu", Device), ("sys", System)]).unwrap_or_default()
+}
+
+/// Takes the modifiers of ordering, scope and caching. `default` is the strength of an access that names none.
+pub fn order(modifiers: &mut Modifiers<'_>, default: Strength) -> MemoryOrder {
+    use Strength::*;
+    take_cache_hints(modifiers);
+    // Device registers do not exist here, so `.mmio` adds nothing to the `.relaxed` that comes with it.
+    modifiers.take("mmio");
+    let orders = [
+        ("weak", (Weak, false)),
+        ("volatile", (Volatile, false)),
+        ("relaxed", (Relaxed, false)),
+        ("acquire", (Relaxed, true)),
+        ("release", (Release, false)),
+        ("acq_rel", (Release, true)),
     ];
-    let named = kinds.into_iter().filter(|(names, _)| modifiers.take_where(|name| names.contains(&name)));
-    let strength = named.map(|(_, strength)| strength).fold(at_least, Strength::max);
-    MemoryOrder { strength, is_block_scope: modifiers.take("cta"), may_be_widened: false }
+    let (strength, acquires) = modifiers.choose(&orders).unwrap_or((default, false));
+    MemoryOrder {
+        strength,
+        scope: scope(modifiers),
+        acquires,
+        may_be_widened: false,
+        is_non_coherent: modifiers.take("nc"),
+    }
 }
 
 pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>) -> Result<&'b [Operand<'a>]> {
@@ -31,6 +50,8 @@ pub fn elements<'a, 'b>(modifiers: &mut Modifiers<'_>, operand: &'b Operand<'a>)
 pub fn atomic_function(modifiers: &mut Modifiers<'_>) -> Result<(LaneFunction, bool)> {
     use Operation::*;
     let (ty, is_packed) = modifiers.packed_type()?;
+    // Atomics on 16-bit floats must say this, and never flush.
+    modifiers.take("noftz");
     if ty.size() < 2 {
         return Err("an atomic needs at least 16 bits".into());
     }
@@ -124,7 +145,7 @@ impl<'a> Lowering<'a, '_> {
     /// Lowers the forms of `mov`, `ld`, `st` and `atom` on a 128-bit register.
     pub fn access_128_bits(&mut self, opcode: &str, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         use {Operation::*, Type::*};
-        let order = order(modifiers, Strength::Relaxed);
+        let order = order(modifiers, if opcode == "atom" { Strength::Relaxed } else { Strength::Weak });
         let is_swap = opcode == "atom" && modifiers.require(&[("cas", true), ("exch", false)])?;
         let value = match (opcode, operands) {
             ("st", [address, from, ..]) => {
@@ -164,6 +185,24 @@ impl<'a> Lowering<'a, '_> {
         for (to, half) in self.names.halves(&operands[0])?.into_iter().zip(value) {
             self.emit(LaneFunction::plain(Move, U64), to, &[half]);
         }
+        Ok(())
+    }
+
+    /// Lowers `st.bulk`, which can only write zeros.
+    pub fn zero_in_bulk(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
+        use {Operation::*, Src::Constant, Type::*};
+        modifiers.take("weak");
+        let [address, size, _] = exactly(operands)?;
+        let address = self.address(modifiers, address)?;
+        let cursor = self.address_value(address);
+        let size = self.source(size, U32)?;
+        let words = self.temporary(ShiftRight, U32, &[size, Constant(3)]);
+        self.repeat(words, false, |this| {
+            this.store_values(Address::at(address.space, cursor), U64, vec![Constant(0)]);
+            if let Src::Reg(register) = cursor {
+                this.emit(LaneFunction::plain(Add, U64), register, &[cursor, Constant(8)]);
+            }
+        });
         Ok(())
     }
 

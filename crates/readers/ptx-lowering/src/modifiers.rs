@@ -30,6 +30,7 @@ const TYPES: &[(&str, PackedType)] = &[
     ("f64", (Type::F64, false)),
     ("u16x2", (Type::U16, true)),
     ("s16x2", (Type::S16, true)),
+    ("f32x2", (Type::F32, true)),
     ("f16x2", (Type::F16, true)),
     ("bf16x2", (Type::Bf16, true)),
 ];

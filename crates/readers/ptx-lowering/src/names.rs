@@ -7,8 +7,10 @@ use warpstep_ptx::{self as ptx, DeclarationKind, Operand, Scalar, ScalarKind, Sc
 
 /// What a name refers to.
 #[derive(Clone, Copy)]
-enum Binding {
+enum Binding<'a> {
     Registers(Scalar, Option<u32>),
+    /// A vector register, with the names of its elements.
+    Vector(&'a [String]),
     InFrame(Slot),
     KernelParameter(u64),
     InModule(usize),
@@ -17,7 +19,7 @@ enum Binding {
 pub struct Names<'a> {
     function: &'a ptx::Function,
     scope: Scope,
-    declared: FxHashMap<(Scope, &'a str), Binding>,
+    declared: FxHashMap<(Scope, &'a str), Binding<'a>>,
     /// A PTX register gets an IR register when it is first used.
     used: FxHashMap<(Scope, &'a str), Reg>,
     halves: FxHashMap<(Scope, &'a str), [Reg; 2]>,
@@ -25,6 +27,7 @@ pub struct Names<'a> {
     /// Scratch registers of each width, and how many of them this instruction holds.
     scratch: [(Vec<Reg>, usize); 3],
     carry: Option<Reg>,
+    has_vectors: bool,
 }
 
 /// Appends a variable to a frame that ends at `end`.
@@ -64,6 +67,7 @@ impl<'a> Names<'a> {
         for ptx::Declaration { scope, name, kind: what } in declarations {
             let binding = match what {
                 DeclarationKind::Register { scalar, count } => Binding::Registers(*scalar, *count),
+                DeclarationKind::Vector(elements) => Binding::Vector(elements),
                 DeclarationKind::InModule(index) => Binding::InModule(*index),
                 DeclarationKind::BranchTargets(_) => continue,
                 DeclarationKind::InFrame(variable) if is_local(what) => {
@@ -86,6 +90,7 @@ impl<'a> Names<'a> {
         Names {
             function,
             scope: 0,
+            has_vectors: declared.values().any(|binding| matches!(binding, Binding::Vector(_))),
             declared,
             used: FxHashMap::default(),
             halves: FxHashMap::default(),
@@ -132,7 +137,7 @@ impl<'a> Names<'a> {
         *self.carry.insert(carry)
     }
 
-    fn lookup(&self, name: &'a str) -> Option<(Scope, Binding)> {
+    fn lookup(&self, name: &'a str) -> Option<(Scope, Binding<'a>)> {
         let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
         let number = name[stem.len()..].parse::<u32>().ok();
         self.function.scopes_from(self.scope).find_map(|scope| {
@@ -156,6 +161,26 @@ impl<'a> Names<'a> {
         });
         self.used.insert((scope, name), register);
         Some(register)
+    }
+
+    /// Replaces the name of a vector register by a list of its elements, and `v.r` to `v.a` by `v.x` to `v.w`.
+    pub fn expand_vector(&self, operand: &mut Operand<'a>) {
+        let elements_of =
+            |name| if let Some((_, Binding::Vector(elements))) = self.lookup(name) { elements } else { &[] };
+        match operand {
+            _ if !self.has_vectors => {}
+            Operand::Vector(parts) => parts.iter_mut().for_each(|part| self.expand_vector(part)),
+            &mut Operand::Name(name, 0) => {
+                let named = |element: &'a String| Operand::Name(element, 0);
+                if let Some((vector, colour)) = name.rsplit_once('.') {
+                    let element = "rgba".find(colour).and_then(|index| elements_of(vector).get(index));
+                    element.into_iter().for_each(|element| *operand = named(element));
+                } else if let elements @ [_, ..] = elements_of(name) {
+                    *operand = Operand::Vector(elements.iter().map(named).collect());
+                }
+            }
+            _ => {}
+        }
     }
 
     /// The low and high half of a 128-bit register.
@@ -249,6 +274,18 @@ fn named_constant(name: &str, device: &DeviceLayout) -> Option<u32> {
         "%nsmid" => Some(device.sms),
         "%nwarpid" => Some(device.warps_per_sm),
         "%reserved_smem_offset_0" | "%reserved_smem_offset_1" => Some(RESERVED_SEGMENT << SEGMENT_SHIFT),
+        "%reserved_smem_offset_begin" => Some(RESERVED_SEGMENT << SEGMENT_SHIFT),
+        "%reserved_smem_offset_end" => Some((RESERVED_SEGMENT << SEGMENT_SHIFT) + device.shared_start as u32),
+        "%reserved_smem_offset_cap" => Some(device.shared_start as u32),
+        // No kernel here belongs to a graph that was launched from the device.
+        "%current_graph_exec" => Some(0),
+        // No profiler has set the performance counters going.
+        _ if name
+            .strip_prefix("%pm")
+            .is_some_and(|rest| rest.trim_end_matches("_64").parse().is_ok_and(|n: u8| n < 8)) =>
+        {
+            Some(0)
+        }
         _ => None,
     }
 }
@@ -267,6 +304,10 @@ impl<'a> Lowering<'a, '_> {
                 Ok(Src::Constant(value.into()))
             }
             Operand::Name(name, 0) if let Some(special) = special(name) => Ok(self.read(special, ty)),
+            Operand::Name("%clock_hi" | "%globaltimer_hi", 0) => {
+                let clock = self.read(SpecialRegister::Clock, Type::U64);
+                Ok(self.temporary(Operation::Extract(32), Type::U32, &[clock]))
+            }
             Operand::Name(name, offset) => Ok(match self.symbol(name, offset)? {
                 Address { base: Base::Frame, offset, .. } => self.read(SpecialRegister::Frame(offset as u32), ty),
                 address => Src::Constant(address.offset),
@@ -292,7 +333,9 @@ impl<'a> Lowering<'a, '_> {
         let variable = match self.names.lookup(name).map(|(_, binding)| binding) {
             Some(Binding::InFrame(slot)) => return at(Space::Local, Base::Frame, slot.offset.into()),
             Some(Binding::KernelParameter(start)) => return at(Space::Parameter, Base::Zero, start),
-            Some(Binding::Registers(..)) => return Err(format!("the register {name} cannot be used this way")),
+            Some(Binding::Registers(..) | Binding::Vector(_)) => {
+                return Err(format!("the register {name} cannot be used this way"));
+            }
             Some(Binding::InModule(index)) => index,
             None => match self.module.resolve(self.function.unit, name) {
                 Some(Symbol::Variable(index)) => index,

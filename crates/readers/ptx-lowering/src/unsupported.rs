@@ -1,19 +1,11 @@
-//! The instructions through sm_90 that the virtual GPU refuses. The manual's table of them is made from this one.
+//! The instructions that the virtual GPU refuses. The manual's table of them is made from this one.
 
 use crate::lowering::Result;
 
 /// Each row has an opcode with the modifiers that mark the form, and what it is for.
 const UNSUPPORTED: &[(&str, &str)] = &[
-    ("wgmma", "products by a group of warps"),
-    ("cp.tensor", "copies through a tensor map"),
-    ("tensormap", "changes to a tensor map"),
-    ("mma.sp", "sparse products"),
-    ("mma.sp::ordered_metadata", "sparse products"),
     ("mma.m8n8k4.f16", "Volta's products by quads"),
     ("multimem", "memory shared by several devices"),
-    ("alloca", "stack frames that grow"),
-    ("stacksave", "stack frames that grow"),
-    ("stackrestore", "stack frames that grow"),
     ("vmad", "the video multiply-add"),
     ("vop.sat", "scalar video forms in which an H100 departs from the manual"),
     ("vop.min", "scalar video forms in which an H100 departs from the manual"),
@@ -25,6 +17,12 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("sured", "reductions on surfaces"),
     ("istypep", "texture references"),
     ("brkpt", "breakpoints in the program"),
+    ("tcgen05", "the tensor cores of sm_100"),
+    ("mma.block_scale", "products of 4-bit and 6-bit floats"),
+    ("mma.kind::f8f6f4", "products of 4-bit and 6-bit floats"),
+    ("cvt.rs", "stochastic rounding"),
+    ("redux.f32", "a warp's minimum or maximum of floats"),
+    ("clusterlaunchcontrol", "taking over the work of another cluster"),
 ];
 
 pub fn check(opcode: &str, modifiers: &[&str]) -> Result {

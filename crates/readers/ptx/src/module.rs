@@ -104,8 +104,13 @@ pub struct Function {
     pub results: Vec<Variable>,
     /// The most threads that a block may have, from `__launch_bounds__`.
     pub max_threads: Option<u64>,
+    /// The one extent that a block may have, from `.reqntid`.
+    pub required_block: Option<[u32; 3]>,
     /// The extent of a cluster, from `__cluster_dims__`.
     pub cluster: Option<[u32; 3]>,
+    pub blocks_are_clusters: bool,
+    /// A directive of the function's that is not understood, so that it must not run.
+    pub unknown_directive: Option<String>,
     /// The module-wide number of the first instruction.
     pub first_instruction: u32,
     pub instructions: Vec<InstructionSpan>,
@@ -151,6 +156,8 @@ pub enum DeclarationKind {
     },
     /// A `.local` or `.param` variable.
     InFrame(Variable),
+    /// A vector register, with the names of its elements. Each of those is declared as a register too.
+    Vector(Vec<String>),
     /// An index into [`Module::variables`].
     InModule(usize),
     BranchTargets(Vec<String>),

@@ -34,6 +34,22 @@ fn space_named(name: &str) -> Option<Space> {
     })
 }
 
+/// The directives, besides state spaces, with which an item of a file begins.
+const TOP_LEVEL: [&str; 12] = [
+    "extern",
+    "visible",
+    "weak",
+    "common",
+    "version",
+    "address_size",
+    "target",
+    "file",
+    "section",
+    "alias",
+    "entry",
+    "func",
+];
+
 impl Parser<'_> {
     fn top_level(&mut self) -> Result<(), Error> {
         let is_extern = self.lexer.eat_token(Token::Directive("extern"));
@@ -50,6 +66,7 @@ impl Parser<'_> {
         match directive {
             "version" => drop(self.lexer.literal()?),
             "address_size" if self.lexer.integer()? == 64 => {}
+            "address_size" => return Err(self.lexer.error("warpstep runs only code with 64-bit addresses")),
             "target" => {
                 let arch = self.lexer.word()?.trim_matches(|character: char| !character.is_ascii_digit());
                 self.unit.arch = arch.parse().map_err(|_| self.lexer.error("unknown target"))?;
@@ -75,7 +92,8 @@ impl Parser<'_> {
             }
             "entry" | "func" => self.function(directive == "entry", linkage)?,
             _ => {
-                let space = space_named(directive).ok_or_else(|| self.unknown_directive(directive))?;
+                // Whatever an unknown item declares stays undefined, which stops only the code that uses it.
+                let Some(space) = space_named(directive) else { return self.skip_item() };
                 for variable in self.variables(space)? {
                     if !is_extern || (space == Space::Shared && variable.size == 0) {
                         self.define_variable(variable, linkage);
@@ -86,8 +104,23 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn unknown_directive(&self, name: &str) -> Error {
-        self.lexer.error(format!("warpstep does not know the directive `.{name}`"))
+    /// Skips to the end of a statement or a block in braces, or to a directive that only begins an item.
+    fn skip_item(&mut self) -> Result<(), Error> {
+        let mut depth = 0;
+        loop {
+            match self.lexer.token {
+                Token::End if depth > 0 => return Err(self.lexer.unexpected("`}`")),
+                Token::End => return Ok(()),
+                Token::Directive(next) if depth == 0 && TOP_LEVEL.contains(&next) => return Ok(()),
+                Token::Punctuation(b'{') => depth += 1,
+                Token::Punctuation(b'}') => depth -= 1,
+                _ => {}
+            }
+            if matches!(self.lexer.advance(), Token::Punctuation(b';' | b'}')) && depth <= 0 {
+                self.lexer.eat(b';');
+                return Ok(());
+            }
+        }
     }
 
     fn file(&mut self) -> Result<(), Error> {
@@ -143,21 +176,32 @@ impl Parser<'_> {
             match directive {
                 "maxntid" | "reqntid" | "minnctapersm" | "maxnctapersm" | "maxnreg" | "noreturn" | "maxclusterrank"
                 | "reqnctapercluster" | "explicitcluster" => self.lexer.advance(),
+                "blocksareclusters" | "abi_preserve" | "abi_preserve_control" => self.lexer.advance(),
                 "pragma" => {
                     self.lexer.skip_through(b';')?;
                     continue;
                 }
-                _ => break,
+                // After a declaration without a semicolon, this begins the next item.
+                _ if TOP_LEVEL.contains(&directive) || space_named(directive).is_some() => break,
+                _ => {
+                    function.unknown_directive = Some(directive.into());
+                    self.lexer.advance()
+                }
             };
             let mut numbers = Vec::new();
             while let Token::Number(_) = self.lexer.token {
                 numbers.push(self.lexer.integer()?);
                 self.lexer.eat(b',');
             }
+            let extent = Some([0, 1, 2].map(|axis| numbers.get(axis).map_or(1, |&count| count as u32)));
             if directive.ends_with("ntid") {
                 function.max_threads = Some(numbers.into_iter().fold(1, u64::saturating_mul));
-            } else if directive == "reqnctapercluster" {
-                function.cluster = Some([0, 1, 2].map(|axis| numbers.get(axis).map_or(1, |&count| count as u32)));
+            }
+            match directive {
+                "reqntid" => function.required_block = extent,
+                "reqnctapercluster" => function.cluster = extent,
+                "blocksareclusters" => function.blocks_are_clusters = true,
+                _ => {}
             }
         }
         if !self.lexer.eat(b'{') {
@@ -220,12 +264,24 @@ impl Parser<'_> {
 
     fn declaration(&mut self, function: &mut Function, scope: Scope, directive: &str) -> Result<(), Error> {
         if directive == "reg" {
+            let length =
+                [("v2", 2), ("v4", 4)].into_iter().find(|&(name, _)| self.lexer.eat_token(Token::Directive(name)));
             let scalar = match self.lexer.token {
                 Token::Directive(name) => Scalar::named(name),
                 _ => None,
             };
             let scalar = scalar.ok_or_else(|| self.lexer.unexpected("a scalar register type"))?;
             self.lexer.advance();
+            if let Some((_, length)) = length {
+                for name in self.lexer.list(b';', |lexer| lexer.word().map(String::from))? {
+                    let elements: Vec<_> = "xyzw".chars().take(length).map(|axis| format!("{name}.{axis}")).collect();
+                    let kind = || DeclarationKind::Register { scalar, count: None };
+                    let declare = |element: &String| Declaration { scope, name: element.clone(), kind: kind() };
+                    function.declarations.extend(elements.iter().map(declare));
+                    function.declarations.push(Declaration { scope, name, kind: DeclarationKind::Vector(elements) });
+                }
+                return Ok(());
+            }
             function.declarations.extend(self.lexer.list(b';', |lexer| {
                 let name = lexer.word()?.into();
                 let mut count = None;
@@ -237,7 +293,10 @@ impl Parser<'_> {
             })?);
             return Ok(());
         }
-        let space = space_named(directive).ok_or_else(|| self.unknown_directive(directive))?;
+        let Some(space) = space_named(directive) else {
+            function.unknown_directive = Some(directive.into());
+            return self.lexer.skip_through(b';').map(drop);
+        };
         for variable in self.variables(space)? {
             let name = variable.name.clone();
             let what = match space {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Fault {
     /// The lowest faulting lane, unless it is gone. Except after a [`FaultCause::Exception`], it stands at the faulting
     /// instruction. The access that faulted has had no effect, but an instruction that makes several, such as
-    /// `cp.async`, may have completed earlier ones.
+    /// `wmma.store`, may have completed earlier ones.
     pub lane: Option<Lane>,
     pub cause: FaultCause,
 }
@@ -43,6 +43,12 @@ pub enum FaultCause {
     Unsupported(String),
     /// A handle that is no texture or surface object.
     BadTexture(u64),
+    /// An instruction has an operand that it may not have, as described.
+    BadOperand(String),
+    /// An access to the shared memory of the cluster's block of this rank, which has exited.
+    ExitedBlock {
+        rank: u32,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use warpstep_agent_protocol::CudaError;
+use warpstep_cubin::Cubin;
 use warpstep_ir::{LoweringRequest, Module, Program};
 use warpstep_ptx as ptx;
 
@@ -13,6 +14,24 @@ pub use ptx::fatbin::DEFAULT_ARCH;
 pub fn read(images: &[impl AsRef<[u8]>]) -> Result<Module, ReadError> {
     let linked = warpstep_ptx_lowering::with_driver_functions(ptx::Module::from_fatbins(images)?)?;
     Ok(warpstep_ptx_lowering::describe(Arc::new(linked)))
+}
+
+/// The machine code that was built beside a module's PTX. It is read only for each kernel's number of registers.
+pub struct RegisterCounts(Option<Cubin>);
+
+impl RegisterCounts {
+    pub fn new(images: &[impl AsRef<[u8]>], module: &Module) -> RegisterCounts {
+        let cubin = || {
+            let [image] = images else { return None };
+            let bytes = ptx::fatbin::nearest_cubin(image.as_ref(), module.units.first()?.arch).ok()??;
+            Cubin::from_linked_image(bytes)
+        };
+        RegisterCounts(cubin())
+    }
+
+    pub fn of(&self, kernel: &str) -> Option<u32> {
+        self.0.as_ref()?.registers_of(kernel)
+    }
 }
 
 /// The error that the program gets when it uses a module that could not be read.

@@ -5,12 +5,13 @@
 
 use crate::launch::LaunchState;
 use crate::masks::lanes_where;
-use crate::order::block::FenceScope;
+use crate::order::block::SCOPES;
+use crate::order::streams::Streams;
 use crate::report::FindingKind;
 use crate::violation::{SecondSide, ThreadAction, ThreadAtSite, Violation};
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
 use warpstep_interpreter::{CollectiveEvent, Registers, WarpSite};
-use warpstep_ir::Op;
+use warpstep_ir::{CollectiveKind, Fence, MemoryScope, Op};
 
 /// The lanes that a warp has in a block of this many threads.
 fn launched_lanes(threads: u64, warp: usize) -> Mask {
@@ -24,14 +25,25 @@ fn divergent_barrier(thread: ThreadAtSite, second_side: SecondSide) -> Violation
 }
 
 impl LaunchState {
-    /// Handles an operation that is about to run, if it is a fence or a barrier.
-    pub fn check_sync_operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>) {
+    /// Handles an operation that is about to run, if it is a fence, a barrier or a wait.
+    pub fn check_sync_operation(&mut self, site: &WarpSite<'_>, registers: &Registers<'_>, streams: &Streams) {
         let Some(first) = lanes(site.lanes).next() else { return };
         let warp = site.index as usize;
         let order = &mut self.blocks[site.block.slot].order;
         match &site.instr().op {
-            Op::Fence { is_block_scope: true } => order.fence(warp, site.lanes, FenceScope::Block),
-            Op::Fence { is_block_scope: false } => order.fence(warp, site.lanes, FenceScope::Device),
+            &Op::Fence(Fence::Memory { scope, acquires, releases }) => {
+                if releases {
+                    order.fence(warp, site.lanes, scope);
+                }
+                if acquires && scope < MemoryScope::Block {
+                    let known = order.current_clock(warp, site.lanes);
+                    order.properly_acquired.join(&known);
+                }
+            }
+            &Op::Fence(Fence::AsyncProxy { shared, global }) => self.fence_proxy(site, shared, global),
+            &Op::Commit(group) => self.commit_group(site, group),
+            &Op::Wait(wait) => self.wait_for_groups(site, wait),
+            Op::AwaitPrerequisites => order.acquire(warp, site.lanes, site.live, &streams.active.prerequisites),
             Op::Barrier(barrier) if barrier.threads.is_some() => {
                 order.arrive(warp, site.lanes, registers.get(barrier.id, first));
                 self.budget.refill();
@@ -39,7 +51,7 @@ impl LaunchState {
             Op::Barrier(barrier) => {
                 self.arrive_at_block_barrier(site, registers.get(barrier.id, first) as usize, barrier.is_aligned)
             }
-            Op::ClusterArrive => self.pass_cluster_barrier(site, true),
+            Op::ClusterArrive { .. } => self.pass_cluster_barrier(site, true),
             Op::ClusterWait => self.pass_cluster_barrier(site, false),
             _ => {}
         }
@@ -64,6 +76,13 @@ impl LaunchState {
         let rank = slot % site.kernel.cluster_size();
         self.enter_block(site.kernel, slot - rank, site.block.position - rank as u64);
         self.budget.refill();
+        let block = &mut self.blocks[slot];
+        let arrivals = &mut block.warps[warp].cluster_arrivals;
+        if !is_arrival {
+            block.remote_use.awaited_phase = block.remote_use.awaited_phase.max(*arrivals);
+        } else if site.lanes.trailing_zeros() == site.live.trailing_zeros() {
+            *arrivals += 1;
+        }
         let in_odd_phase = &mut self.blocks[slot].warps[warp].in_odd_cluster_phase;
         if is_arrival {
             *in_odd_phase ^= site.lanes;
@@ -71,13 +90,25 @@ impl LaunchState {
         let by_phase = [site.lanes & !*in_odd_phase, site.lanes & *in_odd_phase];
         for (phase, mask) in by_phase.into_iter().enumerate().filter(|&(_, mask)| mask != 0) {
             if is_arrival {
-                let clock = self.blocks[slot].order.current_clock(warp, mask);
-                self.blocks[slot - rank].cluster_arrivals[phase].join(&clock);
+                let order = &mut self.blocks[slot].order;
+                let clocks = match site.instr().op {
+                    Op::ClusterArrive { releases: true } => vec![order.current_clock(warp, mask)],
+                    _ => SCOPES[..2].iter().map(|&scope| order.released_by(warp, mask, scope)).collect(),
+                };
+                clocks.iter().for_each(|clock| self.blocks[slot - rank].cluster_arrivals[phase].join(clock));
             } else {
                 let arrivals = self.blocks[slot - rank].cluster_arrivals[phase].clone();
                 self.blocks[slot].order.acquire(warp, mask, site.live, &arrivals);
+                self.blocks[slot].order.properly_acquired.join(&arrivals);
             }
         }
+    }
+
+    pub fn add_excess_arrival(&mut self, site: &WarpSite<'_>, lane: usize) {
+        let title = "more arrivals at an mbarrier than its phase expects";
+        let action = ThreadAction::Other { title, description: "arrives here".into() };
+        let thread = self.first_thread(site).lane(lane);
+        self.violations.push_back(Violation { kind: FindingKind::Barrier, thread, action, second_side: None });
     }
 
     /// Among a warp's `exited` lanes, finds one that never came to the place where `waiter` is, but stored after it.
@@ -127,6 +158,9 @@ impl LaunchState {
             let agreeing = lanes_where(ready, |&lane| masks[lane] == mask);
             let members = (mask | agreeing) & (ready | !site.live) & launched;
             self.blocks[site.block.slot].order.sync_lanes(warp, if members == launched { Mask::MAX } else { members });
+            if collective.collective.kind == CollectiveKind::WarpSync {
+                self.blocks[site.block.slot].order.note_warp_barrier(warp, members);
+            }
             let skipping = self.find_skipping_lane(site.block.slot, warp, mask & !site.live, first_thread);
             for lane in lanes(agreeing & rest).filter(|_| mask & site.live != agreeing || skipping.is_some()) {
                 let description = match lanes(mask & ready & !agreeing).next() {

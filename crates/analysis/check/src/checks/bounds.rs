@@ -1,6 +1,7 @@
 //! Finds accesses out of bounds. The GPU itself faults on an access outside every allocation. This check adds the finer
 //! bounds that the GPU does not know: those of each shared variable, each local array and each region of a pool.
 
+use crate::access_record::AccessKind;
 use crate::allocations::Allocations;
 use crate::labels::Label;
 use crate::launch::LaunchState;
@@ -11,7 +12,7 @@ use std::ops::Range;
 use warpstep_gpu_interface::{
     AccessDirection, BadAccess, Extent, FaultCause, Mask, Owner, RegionKind, Space, WARP_SIZE, lanes,
 };
-use warpstep_interpreter::{AccessEvent, WarpSite};
+use warpstep_interpreter::{AccessEvent, AsyncStart, Place, WarpSite};
 
 /// The bytes of a warp's access that lie out of bounds, but that it may not need. An 8- or 16-bit atomic accesses the
 /// whole word around its value, so such bytes are a finding only if their value is used.
@@ -109,6 +110,37 @@ impl LaunchState {
             }
             is_allowed
         })
+    }
+
+    /// Checks that each piece of an asynchronous operation lies in shared variables, or in one region of a pool.
+    pub fn check_piece_bounds(&mut self, site: &WarpSite<'_>, start: &AsyncStart<'_>, allocations: &Allocations) {
+        let ends = start
+            .pieces
+            .iter()
+            .flat_map(|piece| [(piece.from, AccessKind::Read, piece.size), (piece.to, AccessKind::Write, piece.size)]);
+        for (place, kind, size) in ends.filter_map(|(place, kind, size)| Some((place?, kind, size))) {
+            let is_inside = |bytes: &Range<u32>, offset: u32| bytes.start <= offset && offset + size <= bytes.end;
+            let (finding, region) = match place {
+                Place::Shared { offset, .. } if !self.shared_variables.iter().any(|bytes| is_inside(bytes, offset)) => {
+                    (FindingKind::OutOfBounds, None)
+                }
+                Place::Global(address)
+                    if let Some((finding, region)) = allocations.check_pool_access(address, size) =>
+                {
+                    (finding, Some(Box::new(region)))
+                }
+                _ => continue,
+            };
+            let action = ThreadAction::Access {
+                kind,
+                space: place.space(),
+                address: place.generic_address(),
+                size,
+                meant_for: region,
+            };
+            let thread = self.first_thread(site).lane(start.lane);
+            self.violations.push_back(Violation { kind: finding, thread, action, second_side: None });
+        }
     }
 
     /// Checks an access through a pointer whose label names a local array.

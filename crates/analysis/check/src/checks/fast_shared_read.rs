@@ -27,6 +27,7 @@ impl LaunchState {
             self.shared_variables.iter().any(is_inside) && (definedness.unwritten_words == 0 || is_written())
         };
         if !(block.shared.can_defer_read()
+            && block.asynchronous.in_shared.is_empty()
             && block.warps[site.index as usize].labels.is_empty()
             && is_valid(&halves[0])
             && is_valid(&halves[1]))

@@ -1,5 +1,5 @@
-//! Finds the operation that makes a NaN from other values. The NaN is then tracked like an uninitialised value, and is
-//! reported only if it is used.
+//! Finds the operation that makes a NaN from other values, or an infinity from finite ones. The result is then tracked
+//! like an uninitialised value, and is reported only if it is used.
 
 use crate::masks::lanes_where;
 use crate::violation::ThreadAction;
@@ -49,8 +49,37 @@ pub fn lanes_making_nan(compute: &Compute, mask: Mask, registers: &Registers<'_>
     lanes_where(mask, is_new)
 }
 
+/// The type of a computation's operands.
+fn operand_type(compute: &Compute) -> Type {
+    if let Operation::Convert(from) = compute.function.operation { from } else { compute.function.ty }
+}
+
+fn is_infinite(ty: Type, bits: u64) -> bool {
+    float_format(ty).is_some_and(|(_, infinity)| bits & u64::MAX >> (65 - ty.bits()) == infinity)
+}
+
+/// The lanes in which the result of a computation is about to be too large for its type.
+pub fn lanes_overflowing(compute: &Compute, mask: Mask, registers: &Registers<'_>) -> Mask {
+    use Operation::*;
+    let function = compute.function;
+    if !function.ty.is_float()
+        || !matches!(function.operation, Add | Subtract | Multiply | MultiplyAdd | Divide | Exp2 | Convert(_))
+    {
+        return 0;
+    }
+    let rows = compute.from.map(|source| registers.row::<u64>(source));
+    lanes_where(mask, |&lane| {
+        let operands = rows.each_ref().map(|row| row[lane]);
+        let divides_by_zero = function.operation == Divide && operands[1] << (65 - function.ty.bits()) == 0;
+        is_infinite(function.ty, evaluate(function, operands))
+            && !divides_by_zero
+            && !operands.iter().any(|&bits| is_infinite(operand_type(compute), bits))
+    })
+}
+
 pub fn describe_nan(compute: &Compute, lane: usize, registers: &Registers<'_>) -> ThreadAction {
-    let shape = float_format(compute.function.ty).map_or(PastValueType::Float(4), |(shape, _)| shape);
+    let ty = operand_type(compute);
+    let shape = float_format(ty).map_or(PastValueType::Signed(ty.size() as u8), |(shape, _)| shape);
     let [a, b, c, _] = compute.from.map(|source| {
         format_value(
             Ok(Object::of_shape(shape, registers.get(source, lane))),
@@ -70,7 +99,14 @@ pub fn describe_nan(compute: &Compute, lane: usize, registers: &Registers<'_>) -
         Operation::Log2 => format!("log2({a})"),
         Operation::Sine => format!("sin({a})"),
         Operation::Cosine => format!("cos({a})"),
+        Operation::Exp2 => format!("exp2({a})"),
+        Operation::Convert(_) => format!("converts {a}"),
         _ => "a NaN constant, as a maths function gives outside its domain".into(),
     };
-    ThreadAction::Other { title: "an operation makes a NaN", description }
+    let result = evaluate(compute.function, compute.from.map(|source| registers.get(source, lane)));
+    let overflows = is_infinite(compute.function.ty, result);
+    ThreadAction::Other {
+        title: if overflows { "an operation overflows to infinity" } else { "an operation makes a NaN" },
+        description,
+    }
 }

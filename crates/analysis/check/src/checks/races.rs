@@ -1,12 +1,15 @@
 //! Finds data races in global and shared memory. Each access is compared with the earlier ones in the shadow memory, and
 //! two conflicting accesses race unless one happens before the other.
 
+use super::visibility::weakly_ordered_write;
 use crate::access_record::{ALL_BYTES, AccessKind, AccessRecord, OrderedAccesses};
 use crate::labels::Label;
 use crate::launch::{LaunchState, PlainStore};
 use crate::masks::{inner_repeats, lanes_at_stride};
+use crate::order::block::WordId;
 use crate::order::streams::Streams;
-use crate::order::sync_words::{BarrierEffect, StrongAccess, SyncWords, memory_order};
+use crate::order::sync_words::{BarrierEffect, StrongAccess, SyncWords};
+use crate::order::vector_clock::VectorClock;
 use crate::report::FindingKind;
 use crate::shadow::global::{GlobalShadow, PAGE};
 use crate::shadow::overflow::{OverflowAccess, OverflowTable};
@@ -16,7 +19,7 @@ use crate::violation::{SecondSide, ThreadAction, ThreadAtSite, Violation};
 use std::hint::select_unpredictable;
 use warpstep_gpu_interface::{AccessDirection, Mask, Space, WARP_SIZE, lanes};
 use warpstep_interpreter::{AccessEvent, WarpSite};
-use warpstep_ir::{MemoryOrder, Op, Operation, Strength};
+use warpstep_ir::{MemoryOrder, MemoryScope, Op, Operation, Strength};
 
 /// The earlier accesses of all launches and copies to global memory, and the order among those.
 pub struct GlobalAccesses<'a> {
@@ -26,20 +29,32 @@ pub struct GlobalAccesses<'a> {
 }
 
 #[inline(always)]
-fn kind_of(access: &AccessEvent<'_>, has_fenced: bool) -> AccessKind {
-    let MemoryOrder { strength, is_block_scope, may_be_widened } = memory_order(access.op);
+fn kind_of(access: &AccessEvent<'_>) -> AccessKind {
+    let MemoryOrder { strength, scope, may_be_widened, .. } = access.op.memory_order();
     match (access.direction, strength) {
         _ if may_be_widened => AccessKind::AtomicRead,
         (AccessDirection::Read, Strength::Weak) => AccessKind::Read,
         (AccessDirection::Read, Strength::Volatile) => AccessKind::VolatileRead,
         (AccessDirection::Read, _) => AccessKind::AtomicRead,
         (_, Strength::Weak) => AccessKind::Write,
-        (_, Strength::Volatile) if !has_fenced => AccessKind::VolatileWrite,
-        _ if is_block_scope && access.space == Space::Global => AccessKind::BlockAtomicWrite,
+        (_, Strength::Volatile) => AccessKind::VolatileWrite,
+        _ if scope > MemoryScope::Device && access.space == Space::Global => AccessKind::BlockAtomicWrite,
         _ if matches!(access.op, Op::Atomic(atomic) if atomic.function.operation == Operation::CompareAndSwap) => {
             AccessKind::CompareAndSwap
         }
         _ => AccessKind::AtomicWrite,
+    }
+}
+
+/// Whether a strong access is a load, or an atomic that serves as one, such as an addition of 0.
+fn only_reads(access: &AccessEvent<'_>, mask: Mask) -> bool {
+    match access.op {
+        Op::Atomic(atomic) if atomic.function.operation == Operation::CompareAndSwap => true,
+        Op::Atomic(atomic) => {
+            matches!(atomic.function.operation, Operation::Add | Operation::Or)
+                && lanes(mask).all(|lane| access.registers.get(atomic.operands[0], lane) as u32 == 0)
+        }
+        _ => access.direction == AccessDirection::Read,
     }
 }
 
@@ -81,12 +96,13 @@ impl LaunchState {
         access: &AccessEvent<'_>,
         global: GlobalAccesses<'_>,
     ) {
-        if memory_order(access.op).is_strong() {
-            self.synchronise(mask, site, access);
+        let order = access.op.memory_order();
+        if order.is_strong() {
+            self.synchronise(mask, site, access, &global);
         }
         let warp = site.index as usize;
         let block = &mut self.blocks[site.block.slot];
-        let kind = kind_of(access, block.order.has_fenced(warp));
+        let kind = kind_of(access);
         let time = block.order.time_for_access();
         let record = AccessRecord::new(first_thread.actor, time, kind, first_thread.site);
         if let Some(store) = block.warps[warp].just_stored.take()
@@ -95,6 +111,22 @@ impl LaunchState {
         {
             return;
         }
+        if self.has_async_accesses(access) {
+            self.check_against_async(record, mask, site, access, &global);
+        }
+        if access.space == Space::Shared {
+            if access.owner != site.block.slot {
+                self.note_remote_access(record, site, access);
+            }
+        } else {
+            if order.is_non_coherent || matches!(access.op, Op::Texture(_)) {
+                self.check_non_coherent_read(record, mask, access, global.shadow, &global.streams.active.actors);
+            }
+            if !self.unready_allocations.is_empty() {
+                self.check_unready_allocations(first_thread, mask, access);
+            }
+        }
+        let block = &mut self.blocks[site.block.slot];
         if kind == AccessKind::Write {
             block.warps[warp].just_stored = Some(PlainStore { at: site.at, time, lanes: mask, size: access.size });
         }
@@ -102,7 +134,7 @@ impl LaunchState {
             if kind == AccessKind::Read && block.shared.can_defer_read() {
                 return block.shared.defer_read(record, mask, access.size, access.offsets);
             }
-            let view = block.order.view(warp, self.operation.first_actor, self.thread_bits, global.streams);
+            let view = block.order.view(warp, &self.info, global.streams);
             block.shared.record_deferred_reads(view.ordered_accesses(), &mut self.budget);
             block.shared.is_read_only = kind == AccessKind::Read;
         }
@@ -138,7 +170,7 @@ impl LaunchState {
                 (&own.order, &mut own.shared)
             }
         };
-        let view = order.view(site.index as usize, self.operation.first_actor, self.thread_bits, streams);
+        let view = order.view(site.index as usize, &self.info, streams);
         let ordered = view.ordered_accesses();
         let (mut shared, mut overflow) = if access.space == Space::Shared {
             let (region, overflow) = shared.region_and_overflow(ordered, &mut self.budget);
@@ -174,6 +206,7 @@ impl LaunchState {
             }
         }
 
+        let may_be_weakly_ordered = kind == AccessKind::Read && self.code.idioms.has_partial_sync;
         let mut check_lane = |region: &mut RegionShadow, region_start: u64, lane: usize| {
             let address = access.address(lane);
             let first_word = (address - region_start) as usize / 4;
@@ -190,7 +223,22 @@ impl LaunchState {
                     region.note_skipped_reads(word, new);
                 }
             }
-            let Some(old) = race else { return };
+            let action =
+                ThreadAction::Access { kind, space: access.space, address, size: access.size, meant_for: None };
+            let Some(old) = race else {
+                if may_be_weakly_ordered
+                    && let second_side @ Some(_) =
+                        weakly_ordered_write(region, first_word, new, &view, WordId { owner, number: address / 4 })
+                {
+                    self.violations.push_back(Violation {
+                        kind: FindingKind::WeakOrder,
+                        thread: new.into(),
+                        action,
+                        second_side,
+                    });
+                }
+                return;
+            };
             let finding = if old.kind().writes() && access.is_redundant_store(site.lanes, lane) {
                 FindingKind::SameValue
             } else if view.is_in_launch(old.actor()) || streams.ancestor_of(old.actor()).is_some() {
@@ -201,7 +249,7 @@ impl LaunchState {
             self.violations.push_back(Violation {
                 kind: finding,
                 thread: new.into(),
-                action: ThreadAction::Access { kind, space: access.space, address, size: access.size, meant_for: None },
+                action,
                 second_side: Some(SecondSide::ConflictingAccess(old)),
             });
         };
@@ -231,9 +279,22 @@ impl LaunchState {
     }
 
     /// Passes vector clocks on through an atomic or volatile access.
-    fn synchronise(&mut self, mask: Mask, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
-        match self.with_strong_access(site, access, |strong| strong.synchronise(mask)) {
+    fn synchronise(&mut self, mask: Mask, site: &WarpSite<'_>, access: &AccessEvent<'_>, global: &GlobalAccesses<'_>) {
+        let (effect, acquired) = self.with_strong_access(site, access, |strong| {
+            (strong.synchronise(mask), std::mem::take(&mut strong.acquired))
+        });
+        if access.op.memory_order().acquires {
+            self.blocks[site.block.slot].order.properly_acquired.join(&acquired);
+        }
+        if access.space == Space::Global && global.streams.has_concurrent() {
+            self.learnt.join(&acquired);
+            if only_reads(access, mask) {
+                self.acquire_from_streams(mask, site, access, global);
+            }
+        }
+        match effect {
             BarrierEffect::None => {}
+            BarrierEffect::ArrivedInExcess(lane) => self.add_excess_arrival(site, lane),
             BarrierEffect::Arrived => self.budget.refill(),
             BarrierEffect::CompletedGridPhase => {
                 let time = self.blocks.iter_mut().map(|block| block.order.tick()).max().unwrap_or(0);
@@ -258,8 +319,15 @@ impl LaunchState {
         // The words are taken out for a moment, since they may belong to the same block as the order.
         let mut words = self.sync_words_of(access).take().unwrap_or_default();
         let order = &mut self.blocks[site.block.slot].order;
-        let result =
-            run(&mut StrongAccess { site, access, owner, idioms: &self.code.idioms, order, words: &mut words });
+        let result = run(&mut StrongAccess {
+            site,
+            access,
+            owner,
+            idioms: &self.code.idioms,
+            order,
+            words: &mut words,
+            acquired: VectorClock::default(),
+        });
         *self.sync_words_of(access) = Some(words);
         result
     }

@@ -21,6 +21,8 @@ pub struct Idioms {
     pub counter_waits: FxHashMap<u32, CounterWait>,
     /// Whether threads can synchronise in any other way than by a barrier of the whole block.
     pub has_partial_sync: bool,
+    /// Whether the kernel may let the next one in its stream start early.
+    pub launches_dependents: bool,
 }
 
 /// The comparison in a loop such as `while (*counter < target);`.
@@ -49,6 +51,7 @@ impl Idioms {
             local_arrays,
             address_roundings: address_roundings(&program.code),
             counter_waits: indexes.filter_map(|at| Some((at, counter_wait(program, at)?))).collect(),
+            launches_dependents: program.code.iter().any(|instr| instr.op == Op::LaunchDependents),
             has_partial_sync: program.code.iter().any(|instr| is_partial_sync(&instr.op)),
         }
     }
@@ -107,7 +110,7 @@ fn counter_wait(program: &Program, at: u32) -> Option<CounterWait> {
                     && function_around(program, at).iter().filter(|instr| reads(&instr.op, counter)).count() == 1;
                 return is_wait.then(|| CounterWait { counter, comparison: Compute::clone(compute) });
             }
-            Op::Compute(_) | Op::Fence { .. } | Op::Waypoint(_) | Op::Nop => {
+            Op::Compute(_) | Op::Fence(_) | Op::Waypoint(_) | Op::Nop => {
                 instr.op.destinations(|to| assigned.push(Src::Reg(to)));
             }
             _ => return None,
@@ -127,7 +130,7 @@ fn reads(op: &Op, register: Reg) -> bool {
 
 fn is_partial_sync(op: &Op) -> bool {
     match op {
-        Op::Fence { .. } | Op::ClusterArrive | Op::Collective(_) => true,
+        Op::Fence(_) | Op::ClusterArrive { .. } | Op::Collective(_) => true,
         Op::Barrier(barrier) => barrier.threads.is_some(),
         Op::Store(store) => store.order.strength == Strength::Release,
         Op::Atomic(atomic) => atomic.order.strength == Strength::Release,

@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
 use warpstep_interpreter::WarpSite;
-use warpstep_ir::{Op, Program};
+use warpstep_ir::{MemoryScope, Op, Program};
 
 /// The number of a site, which is an operation together with the calls that led to it. All sites beyond the 65,535th
 /// get the number 0.
@@ -63,6 +63,19 @@ impl KernelCode {
             sites.call_stacks.push(site.positions().collect());
         }
         *id
+    }
+
+    fn op_at(&self, id: SiteId) -> Option<&Op> {
+        self.sites.borrow().call_stacks[usize::from(id)].first().map(|&at| &self.program.code[at as usize].op)
+    }
+
+    /// The scope of the access at a site.
+    pub fn scope_at(&self, id: SiteId) -> MemoryScope {
+        self.op_at(id).map_or(MemoryScope::Device, |op| op.memory_order().scope)
+    }
+
+    pub fn is_async_copy(&self, id: SiteId) -> bool {
+        matches!(self.op_at(id), Some(Op::AsyncCopy(_)))
     }
 
     /// The innermost frame comes first.

@@ -4,6 +4,7 @@
 use super::{STREAM_RACE_ADVICE, STREAM_RACE_TITLE};
 use crate::access_record::AccessKind;
 use crate::checker::Checker;
+use crate::order::block::WeakOrder;
 use crate::order::streams::{LaunchInfo, StreamOperation};
 use crate::report::{DraftFinding, FindingKind};
 use crate::violation::{SecondSide, ThreadAction, ThreadAtSite, Violation};
@@ -37,6 +38,9 @@ fn access_words(finding: FindingKind, kind: AccessKind, access: &BadAccess, show
         FindingKind::Uninitialised => format!("{noun} of uninitialised {space} memory"),
         FindingKind::Race => format!("race in {space} memory"),
         FindingKind::StreamRace => STREAM_RACE_TITLE.into(),
+        FindingKind::ProxyFence => format!("asynchronous read of {space} memory without a proxy fence"),
+        FindingKind::StaleRead => "non-coherent read of what the kernel has written".into(),
+        FindingKind::WeakOrder => format!("read in {space} memory that only today's hardware orders after its write"),
         FindingKind::SameValue => format!("threads store the same value in {space} memory, in no order"),
         _ => format!("{noun} that {space} memory does not allow"),
     };
@@ -51,7 +55,10 @@ fn access_words(finding: FindingKind, kind: AccessKind, access: &BadAccess, show
 
 fn describe_second_side(side: SecondSide) -> String {
     match side {
-        SecondSide::ConflictingAccess(record) => format!("earlier {}", record.kind().noun()),
+        SecondSide::ConflictingAccess(record) | SecondSide::WeaklyOrdered(record, _) => {
+            format!("earlier {}", record.kind().noun())
+        }
+        SecondSide::AsyncAccess(record) => format!("asynchronous {} begun", record.kind().noun()),
         SecondSide::Use(_) => "used".into(),
         SecondSide::OtherBarrier(_) => "waits at this other barrier".into(),
         SecondSide::SkippedSync(_) => "went around it, and worked on".into(),
@@ -69,11 +76,29 @@ fn race_advice(actor: u64, other: u64, thread_bits: u32) -> &'static str {
     }
 }
 
+fn special_advice(kind: FindingKind, second: SecondSide) -> Option<&'static str> {
+    Some(match (kind, second) {
+        (_, SecondSide::AsyncAccess(_)) => {
+            "that operation may still be going on: wait for its group or for its mbarrier's phase, \
+             and after a wait for a group synchronise with the other threads"
+        }
+        (_, SecondSide::WeaklyOrdered(_, WeakOrder::NoAcquire)) => {
+            "the reading block has seen a flag, but has no acquire load or __threadfence() after that"
+        }
+        (_, SecondSide::WeaklyOrdered(_, WeakOrder::NoWarpBarrier)) => {
+            "only a shuffle or a vote lies between them, and those do not order memory: add __syncwarp()"
+        }
+        (FindingKind::ProxyFence, _) => "put fence.proxy.async after the write, and before the barrier that follows it",
+        (FindingKind::StaleRead, _) => "that cache may keep the old value until the kernel ends: use an ordinary load",
+        _ => return None,
+    })
+}
+
 impl Checker {
     /// Adds the violations that the last event raised to the report. `lane_of` gives the lane in which a debugger is to
     /// stop for a thread's violation.
     #[cold]
-    pub(crate) fn report_violations(&mut self, memory: Option<&Memory>, lane_of: impl Fn(u64) -> Lane) {
+    pub(crate) fn report_violations(&mut self, memory: Option<&Memory>, lane_of: impl Fn(u64) -> Option<Lane>) {
         while let Some(violation) = self.launch.as_mut().and_then(|launch| launch.violations.pop_front()) {
             let Some(launch) = &self.launch else { return };
             let other = violation.second_side.map(SecondSide::thread);
@@ -89,7 +114,7 @@ impl Checker {
                 None => {
                     let operation = launch.operation.clone();
                     let draft = self.draft_finding(&violation, &operation, memory);
-                    draft.and_then(|draft| self.add_finding(draft, Some(lane_of(violation.thread.actor))))
+                    draft.and_then(|draft| self.add_finding(draft, lane_of(violation.thread.actor)))
                 }
             };
             let Some(launch) = &mut self.launch else { return };
@@ -136,7 +161,7 @@ impl Checker {
     fn is_intended_by_library(&self, violation: &Violation, launch: &LaunchInfo) -> bool {
         let is_usual = match violation.action {
             ThreadAction::Access { space, .. } => {
-                violation.kind == FindingKind::SameValue
+                matches!(violation.kind, FindingKind::SameValue | FindingKind::WeakOrder)
                     || (violation.kind == FindingKind::Uninitialised && space != Space::Global)
             }
             _ => violation.kind == FindingKind::SyncMask && matches!(violation.second_side, Some(SecondSide::Use(_))),
@@ -212,6 +237,7 @@ impl Checker {
                     host_sides = self.launch_sides([operation, &other_operation]);
                     details.push(STREAM_RACE_ADVICE.into());
                 }
+                _ if let Some(advice) = special_advice(violation.kind, second) => details.push(advice.into()),
                 (FindingKind::Race, Some(_)) => details.push(CHILD_RACE_ADVICE.into()),
                 (FindingKind::Race, None) => {
                     details.push(race_advice(violation.thread.actor, other.actor, launch.thread_bits).into())

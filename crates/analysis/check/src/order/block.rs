@@ -7,21 +7,21 @@
 //!
 //! An *actor* is a thread's number among all threads of the process.
 
-use super::streams::Streams;
+use super::streams::{LaunchInfo, Streams};
 use super::vector_clock::VectorClock;
 use crate::access_record::{AccessKind, AccessRecord, MAX_TIME, OrderedAccesses};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
+use warpstep_ir::MemoryScope;
 
-/// The threads for which a fence orders accesses.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum FenceScope {
-    Device,
-    Block,
+/// The scopes that have clocks of their own, from the widest. The host is not an actor, so the system is one device.
+pub const SCOPES: [MemoryScope; 3] = [MemoryScope::Device, MemoryScope::Cluster, MemoryScope::Block];
+
+/// The index of a scope in [`SCOPES`].
+pub fn level(scope: MemoryScope) -> usize {
+    (scope as usize).saturating_sub(1)
 }
-
-const SCOPES: [FenceScope; 2] = [FenceScope::Device, FenceScope::Block];
 
 /// The accesses that a lane's last fence has ordered before its later atomic and volatile writes.
 #[derive(Default, Clone)]
@@ -35,17 +35,19 @@ struct LaneFence {
 struct LaneOrder {
     clock: VectorClock,
     /// The last fence of each scope.
-    fences: [LaneFence; 2],
+    fences: [LaneFence; 3],
 }
 
 #[derive(Default)]
 struct WarpOrder {
     clock: VectorClock,
     /// For each scope, the accesses that a strong write by any lane of the warp releases.
-    fenced: [VectorClock; 2],
+    fenced: [VectorClock; 3],
     has_fenced: bool,
     /// The time at which the whole warp last synchronised.
     sync_time: u32,
+    /// The time of each lane's last `__syncwarp`. Shuffles and votes give no order in the memory model.
+    barrier_times: [u32; WARP_SIZE],
     /// The time at which each pair of lanes last synchronised. It is absent until a part of the warp does so.
     pair_sync_times: Option<Box<[[u32; WARP_SIZE]; WARP_SIZE]>>,
     /// What single lanes have acquired or fenced since the whole warp synchronised.
@@ -63,9 +65,11 @@ pub struct BlockOrder {
     grid_sync_time: u32,
     clock: VectorClock,
     /// For each scope, the accesses that a strong write by any thread of the block releases.
-    fenced: [VectorClock; 2],
-    /// Until a thread runs a fence of block scope, both scopes hold the same clocks.
-    has_block_fence: bool,
+    fenced: [VectorClock; 3],
+    /// Until a thread runs a fence of a narrower scope than the device, all scopes hold the same clocks.
+    has_narrow_fence: bool,
+    /// The accesses that some thread of the block follows by an acquire or a fence, and not just by reading a flag.
+    pub properly_acquired: VectorClock,
     /// The joined clocks of the arrivals at each barrier that only some warps use.
     barriers: FxHashMap<u64, VectorClock>,
     warps: Vec<WarpOrder>,
@@ -75,11 +79,18 @@ pub struct BlockOrder {
 pub struct WarpView<'a> {
     /// The actor of the warp's lane 0.
     first_actor: u64,
-    launch_first_actor: u64,
     thread_bits: u32,
+    launch: &'a LaunchInfo,
     block: &'a BlockOrder,
     warp: &'a WarpOrder,
     streams: &'a Streams,
+}
+
+/// How an order falls short of the memory model, although today's hardware keeps it.
+#[derive(Clone, Copy)]
+pub enum WeakOrder {
+    NoAcquire,
+    NoWarpBarrier,
 }
 
 /// A word of memory. `owner` is the first actor of the block that has it, or 0 for global memory.
@@ -88,6 +99,11 @@ pub struct WordId {
     pub owner: u64,
     /// Its address, divided by four.
     pub number: u64,
+}
+
+impl WordId {
+    /// For a question about an access that cannot have set a flag.
+    pub const NONE: WordId = WordId { owner: 0, number: 0 };
 }
 
 // These are the keys of the vector clocks. The keys of one block are adjacent, so that the trees share more nodes.
@@ -102,6 +118,25 @@ fn warp_key(actor: u64) -> u64 {
 
 fn block_key(first_actor: u64) -> u64 {
     first_actor << 2 | 2
+}
+
+fn keys_of(actor: u64, thread_bits: u32) -> [u64; 3] {
+    [block_key(actor >> thread_bits << thread_bits), warp_key(actor), lane_key(actor)]
+}
+
+/// Whether a clock has an access of a launch with these `thread_bits`.
+pub fn covers(clock: &VectorClock, record: AccessRecord, thread_bits: u32) -> bool {
+    keys_of(record.actor(), thread_bits).into_iter().any(|key| u64::from(record.time()) < clock.get(key))
+}
+
+/// The time of this key counts the asynchronous operations that have signalled an mbarrier.
+pub fn signal_key(mbarrier: WordId) -> u64 {
+    sync_word_key(WordId { number: !mbarrier.number, ..mbarrier })
+}
+
+/// The time of this key counts the groups of products that have ended, in the warpgroup of an actor.
+pub fn warpgroup_key(first_actor_of_block: u64, warp: u32) -> u64 {
+    (first_actor_of_block + u64::from(warp / warpstep_ir::WARPGROUP_WARPS)) << 2 | 3
 }
 
 /// A thread whose clock has this key has synchronised through the word.
@@ -130,9 +165,9 @@ impl WarpOrder {
     }
 
     /// What a strong write by some lanes releases, without the warp's part.
-    fn fenced_clock_of(&self, warp_actor: u64, mask: Mask, scope: FenceScope) -> VectorClock {
+    fn fenced_clock_of(&self, warp_actor: u64, mask: Mask, scope: MemoryScope) -> VectorClock {
         let Some(lane_orders) = self.lanes.as_ref().filter(|_| self.has_fenced) else { return VectorClock::default() };
-        let fence = |lane: usize| &lane_orders[lane].fences[scope as usize];
+        let fence = |lane: usize| &lane_orders[lane].fences[level(scope)];
         let mut fenced = VectorClock::join_all(lanes(mask).map(|lane| &fence(lane).clock));
         add_own_accesses(&mut fenced, warp_actor, mask, |lane| fence(lane).time);
         fenced
@@ -156,7 +191,7 @@ impl WarpOrder {
             self.clock.join(&self.clock_of(Mask::MAX));
             for scope in SCOPES {
                 let fenced = self.fenced_clock_of(warp_actor, Mask::MAX, scope);
-                self.fenced[scope as usize].join(&fenced);
+                self.fenced[level(scope)].join(&fenced);
             }
             self.lanes = None;
         }
@@ -164,7 +199,7 @@ impl WarpOrder {
 }
 
 impl BlockOrder {
-    /// `clock` is empty, except in a launch that a kernel has made.
+    /// `clock` is empty, unless the launch follows only a part of another.
     pub fn new(first_actor: u64, warps: usize, clock: VectorClock) -> BlockOrder {
         BlockOrder {
             first_actor,
@@ -172,9 +207,10 @@ impl BlockOrder {
             is_time_used: false,
             sync_time: 0,
             grid_sync_time: 0,
+            properly_acquired: clock.clone(),
             clock,
             fenced: Default::default(),
-            has_block_fence: false,
+            has_narrow_fence: false,
             barriers: FxHashMap::default(),
             warps: std::iter::repeat_with(WarpOrder::default).take(warps).collect(),
         }
@@ -189,6 +225,11 @@ impl BlockOrder {
     pub fn time_for_access(&mut self) -> u32 {
         self.is_time_used = true;
         self.time.min(MAX_TIME)
+    }
+
+    /// The time of the last barrier of the whole block.
+    pub fn barrier_time(&self) -> u32 {
+        self.sync_time
     }
 
     /// Whether the time has outgrown an access record. From then on, all accesses of the block count as ordered.
@@ -223,6 +264,11 @@ impl BlockOrder {
             std::array::from_fn(|lane| lanes(members).map(|member| pair_sync_times[member][lane]).max().unwrap_or(0));
         lanes(members).for_each(|lane| all[lane] = time);
         lanes(members).for_each(|lane| pair_sync_times[lane] = all);
+    }
+
+    /// Notes that the last synchronisation of these lanes was a true barrier.
+    pub fn note_warp_barrier(&mut self, warp: usize, members: Mask) {
+        lanes(members).for_each(|lane| self.warps[warp].barrier_times[lane] = self.time);
     }
 
     pub fn sync_block(&mut self) {
@@ -288,11 +334,11 @@ impl BlockOrder {
         lanes(warps).for_each(|warp| self.warps[warp].clock.join(arrived));
     }
 
-    pub fn fence(&mut self, warp: usize, mask: Mask, scope: FenceScope) {
+    pub fn fence(&mut self, warp: usize, mask: Mask, scope: MemoryScope) {
         let time = self.tick();
         let common = self.common_clock(warp);
         let warp_actor = self.warp_actor(warp);
-        self.has_block_fence |= scope == FenceScope::Block;
+        self.has_narrow_fence |= level(scope) > 0;
         let warp = &mut self.warps[warp];
         warp.has_fenced = true;
         for lane in lanes(mask) {
@@ -301,24 +347,24 @@ impl BlockOrder {
                 &warp.clock_of(1 << lane),
                 &warp.partial_sync_clock_of(warp_actor, 1 << lane),
             ]);
-            // A fence for the device is one for the block too.
-            warp.lanes_mut()[lane].fences[scope as usize..].fill(LaneFence { clock, time });
+            // A fence is one for the narrower scopes too.
+            warp.lanes_mut()[lane].fences[level(scope)..].fill(LaneFence { clock, time });
         }
     }
 
     #[inline(always)]
     pub fn has_fenced(&self, warp: usize) -> bool {
-        self.warps[warp].has_fenced || !self.fenced[FenceScope::Block as usize].is_empty()
+        self.warps[warp].has_fenced || !self.fenced[level(MemoryScope::Block)].is_empty()
     }
 
-    /// The clock that a strong write by these lanes releases to the threads of a scope. A thread of the same block
-    /// acquires the clocks of both scopes.
-    pub fn released_by(&self, warp: usize, mask: Mask, scope: FenceScope) -> VectorClock {
-        if scope == FenceScope::Block && !self.has_block_fence {
+    /// The clock that a strong write by these lanes releases to the threads of a scope. A thread acquires the clocks of
+    /// all the scopes that it shares with them.
+    pub fn released_by(&self, warp: usize, mask: Mask, scope: MemoryScope) -> VectorClock {
+        if level(scope) > 0 && !self.has_narrow_fence {
             return VectorClock::default();
         }
         let own = self.warps[warp].fenced_clock_of(self.warp_actor(warp), mask, scope);
-        VectorClock::join_all([&self.fenced[scope as usize], &self.warps[warp].fenced[scope as usize], &own])
+        VectorClock::join_all([&self.fenced[level(scope)], &self.warps[warp].fenced[level(scope)], &own])
     }
 
     /// Moves the time forward to one that all blocks agree on, when a barrier of the whole grid completes.
@@ -328,15 +374,9 @@ impl BlockOrder {
     }
 
     #[inline(always)]
-    pub fn view<'a>(
-        &'a self,
-        warp: usize,
-        launch_first_actor: u64,
-        thread_bits: u32,
-        streams: &'a Streams,
-    ) -> WarpView<'a> {
+    pub fn view<'a>(&'a self, warp: usize, launch: &'a LaunchInfo, streams: &'a Streams) -> WarpView<'a> {
         let first_actor = self.warp_actor(warp);
-        WarpView { first_actor, launch_first_actor, thread_bits, block: self, warp: &self.warps[warp], streams }
+        WarpView { first_actor, thread_bits: launch.thread_bits, launch, block: self, warp: &self.warps[warp], streams }
     }
 }
 
@@ -348,13 +388,46 @@ impl WarpView<'_> {
 
     #[inline(always)]
     pub fn is_in_launch(&self, actor: u64) -> bool {
-        actor >= self.launch_first_actor
+        self.streams.active.actors.contains(&actor)
+    }
+
+    #[inline(always)]
+    pub fn has_fenced(&self) -> bool {
+        self.warp.has_fenced || !self.block.fenced[level(MemoryScope::Block)].is_empty()
+    }
+
+    /// Whether the scopes of two strong accesses, of which one is narrower than the device, each hold the other's thread.
+    #[cold]
+    pub fn are_in_scope(&self, old: AccessRecord, new: AccessRecord) -> bool {
+        let cluster_of = |record: AccessRecord| {
+            ((record.actor() - self.streams.active.actors.start) >> self.thread_bits)
+                / self.launch.kernel.cluster_size() as u64
+        };
+        let reaches_cluster = |record: AccessRecord| self.launch.code.scope_at(record.site) <= MemoryScope::Cluster;
+        self.is_in_block(old.actor())
+            || (self.is_in_launch(old.actor())
+                && cluster_of(old) == cluster_of(new)
+                && [old, new].into_iter().all(reaches_cluster))
+    }
+
+    /// Given a write of this launch that a lane's read follows, tells whether the memory model guarantees that too.
+    pub fn weak_order(&self, write: AccessRecord, lane: usize, word: WordId) -> Option<WeakOrder> {
+        let other = write.actor().wrapping_sub(self.first_actor) as usize;
+        if !self.is_in_block(write.actor()) {
+            let is_acquired = word.owner != 0 || covers(&self.block.properly_acquired, write, self.thread_bits);
+            return (!is_acquired).then_some(WeakOrder::NoAcquire);
+        }
+        let is_by_shuffle = other < WARP_SIZE
+            && other != lane
+            && write.time() >= self.block.sync_time.max(self.warp.barrier_times[lane])
+            && !self.clock_covers(write, self.thread_bits, lane, word);
+        is_by_shuffle.then_some(WeakOrder::NoWarpBarrier)
     }
 
     #[inline(always)]
     pub fn ordered_accesses(&self) -> OrderedAccesses {
         OrderedAccesses {
-            actors_below: self.streams.ordered_below,
+            actors_below: self.streams.active.ordered_below,
             block_actor: self.first_actor,
             thread_bits: self.thread_bits,
             barrier_time: self.block.sync_time,
@@ -367,7 +440,7 @@ impl WarpView<'_> {
         let actor = record.actor();
         let time = record.time();
         if !self.is_in_launch(actor) {
-            return actor < self.streams.ordered_below || self.follows_other_launch(record, lane, word);
+            return actor < self.streams.active.ordered_below || self.follows_other_launch(record, lane, word);
         }
         if self.is_in_block(actor) && time < self.block.sync_time {
             return true;
@@ -384,24 +457,26 @@ impl WarpView<'_> {
         !has_no_clock && self.clock_covers(record, self.thread_bits, lane, word)
     }
 
-    /// A launch that a kernel has made inherits a clock, which orders it after a part of that kernel.
+    /// Another launch is ordered by streams and events, by flags, or as the kernel that has made this one.
     fn follows_other_launch(&self, record: AccessRecord, lane: usize, word: WordId) -> bool {
         match self.streams.ancestor_of(record.actor()) {
             Some(ancestor) => self.clock_covers(record, ancestor.thread_bits(), lane, word),
-            None => self.streams.concurrent_operation(record.actor()).is_none(),
+            None => self.streams.concurrent_operation(record.actor()).is_none_or(|other| {
+                record.actor() < self.time_of(other.stream_key, lane)
+                    || self.clock_covers(record, other.thread_bits(), lane, word)
+            }),
         }
     }
 
     /// The time that a lane's vector clock has for a key.
-    fn time_of(&self, key: u64, lane: usize) -> u64 {
+    pub fn time_of(&self, key: u64, lane: usize) -> u64 {
         let own = self.warp.lanes.as_ref().map_or(0, |lane_orders| lane_orders[lane].clock.get(key));
         own.max(self.warp.clock.get(key)).max(self.block.clock.get(key))
     }
 
     /// `thread_bits` is that of the record's launch.
     fn clock_covers(&self, record: AccessRecord, thread_bits: u32, lane: usize, word: WordId) -> bool {
-        let actor = record.actor();
-        let keys = [block_key(actor >> thread_bits << thread_bits), warp_key(actor), lane_key(actor)];
+        let keys = keys_of(record.actor(), thread_bits);
         let is_after = |time: u32| keys.iter().any(|&key| u64::from(time) < self.time_of(key, lane));
         // The write that sets a flag is not in the clock that it releases, yet a thread that has read the flag follows it.
         let may_have_set_flag = record.kind().is_strong() && record.kind().writes();

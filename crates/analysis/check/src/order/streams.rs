@@ -1,13 +1,14 @@
-//! The order that streams and events give to launches and copies. The virtual GPU runs these one after the other, but
-//! a program may rely only on this order.
+//! The order that streams and events give to launches and copies. The virtual GPU mostly runs these one after the
+//! other, but a program may rely only on this order.
 //!
-//! Each thread of a launch, and each copy, is an *actor*. Actors are numbered in the order in which the host submits
-//! them. Clocks share their nodes, so an API call costs about the logarithm of the number of streams and events.
+//! Each thread of a launch, and each copy, is an *actor*. Actors are numbered in the order in which they
+//! begin. Clocks share their nodes, so an API call costs about the logarithm of the number of streams and events.
 
 use super::vector_clock::VectorClock;
 use crate::code::KernelCode;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 use warpstep_agent_protocol::{StreamId, WaitTarget};
 use warpstep_interpreter::LaunchedKernel;
@@ -18,19 +19,48 @@ const MAX_ADVANCE: usize = 64;
 /// The work that is sure to have finished at some point of a stream.
 #[derive(Clone, Default)]
 struct StreamClock {
-    /// For each stream's key, the number below which that stream's actors have finished.
+    /// For each stream's key, the number below which that stream's actors have finished. It also has what kernels
+    /// have learnt through flags about the threads of other launches.
     ends: VectorClock,
+    has_thread_keys: bool,
     /// All actors below this number have finished, whatever their stream.
     below: u64,
 }
 
-/// A launch, a copy, a memset or a stream-ordered free.
-#[derive(Clone)]
+/// A launch, a copy, a memset, or a stream-ordered allocation or free.
+#[derive(Clone, Default)]
 pub struct StreamOperation {
     pub first_actor: u64,
     /// The number of the host's call site that submitted it.
     pub call: Option<u32>,
     pub launch: Option<Rc<LaunchInfo>>,
+    /// The key of its stream in vector clocks.
+    pub stream_key: u64,
+    /// What a thread follows once it has read a flag that this operation wrote.
+    pub released: VectorClock,
+}
+
+/// The operation that is running, and what it follows.
+#[derive(Clone, Default)]
+pub struct ActiveOperation {
+    stream: StreamId,
+    clock: StreamClock,
+    pub actors: Range<u64>,
+    /// It follows all actors below this.
+    pub ordered_below: u64,
+    /// For a launch that a kernel has made, the launches that it descends from and may run alongside.
+    ancestors: Vec<StreamOperation>,
+    /// For a launch that may start early, what its threads follow once they have waited.
+    pub prerequisites: VectorClock,
+}
+
+/// How an operation is placed in its stream.
+#[derive(Default)]
+pub struct Placement {
+    pub ancestors: Vec<StreamOperation>,
+    pub may_start_early: bool,
+    /// It writes so few bytes that it may be setting a flag for a kernel.
+    pub may_set_flag: bool,
 }
 
 pub struct LaunchInfo {
@@ -49,32 +79,30 @@ pub struct Streams {
     events: FxHashMap<u64, StreamClock>,
     /// For each device, the blocking streams that have changed since its legacy stream last waited for them.
     ahead_of_legacy: FxHashMap<u32, FxHashSet<StreamId>>,
-    /// The operations that the host has not waited for, by their first actor, each with its stream's key.
-    pending: BTreeMap<u64, (u64, StreamOperation)>,
+    /// The operations that the host has not waited for, by their first actor.
+    pending: BTreeMap<u64, StreamOperation>,
+    /// For a stream that ends in a kernel which launches its dependents, its clocks before and after that kernel.
+    overlaps: FxHashMap<StreamId, (StreamClock, VectorClock)>,
     /// The first actors of the pending operations, by their stream's key.
     queues: FxHashMap<u64, VecDeque<u64>>,
     /// The work that the host has waited for.
     finished: VectorClock,
-    /// If a kernel has made the latest launch, the launches that it descends from and may run alongside.
-    ancestors: Vec<StreamOperation>,
-    /// The latest operation follows all actors below this.
-    pub ordered_below: u64,
+    pub active: ActiveOperation,
     /// Every future operation follows all actors below this.
     pub finished_below: u64,
+    /// Where the actors of the latest operation end.
+    last_end: u64,
 }
 
-/// Handles are addresses, so the device fits above them.
+/// Handles are addresses, so the device fits above them. The top sets the keys apart from those of threads and words.
 fn key_of(stream: StreamId) -> u64 {
-    stream.handle ^ u64::from(stream.device) << 56
-}
-
-fn legacy_stream(device: u32) -> StreamId {
-    StreamId { device, handle: 0, is_blocking: true }
+    stream.handle ^ u64::from(stream.device) << 56 | 1 << 62
 }
 
 impl StreamClock {
     fn join(&mut self, other: &StreamClock) {
         self.ends.join(&other.ends);
+        self.has_thread_keys |= other.has_thread_keys;
         self.below = self.below.max(other.below);
     }
 }
@@ -83,11 +111,11 @@ impl Streams {
     /// Makes a stream the current one. A blocking stream and the legacy stream wait for each other.
     pub fn enqueue(&mut self, stream: StreamId) {
         let mut clock = self.clocks.get(&stream).cloned().unwrap_or_default();
-        if stream == legacy_stream(stream.device) {
+        if stream == StreamId::legacy(stream.device) {
             let others = self.ahead_of_legacy.remove(&stream.device).unwrap_or_default();
             others.iter().filter_map(|other| self.clocks.get(other)).for_each(|other| clock.join(other));
         } else if stream.is_blocking
-            && let Some(legacy) = self.clocks.get(&legacy_stream(stream.device))
+            && let Some(legacy) = self.clocks.get(&StreamId::legacy(stream.device))
         {
             clock.join(legacy);
         }
@@ -101,25 +129,42 @@ impl Streams {
         }
     }
 
-    /// Adds an operation to the current stream. Its actors end before `end`.
-    pub fn begin(&mut self, operation: StreamOperation, end: u64, ancestors: Vec<StreamOperation>) {
+    /// Adds an operation to the current stream, and makes it the active one. Its actors end before `end`.
+    pub fn begin(&mut self, operation: &mut StreamOperation, end: u64, placement: Placement) {
         let first_actor = operation.first_actor;
-        let key = key_of(self.current);
-        self.note_change(self.current);
-        self.pending.insert(first_actor, (key, operation));
+        let stream = self.current;
+        let key = key_of(stream);
+        self.note_change(stream);
         self.queues.entry(key).or_default().push_back(first_actor);
         self.finished_below = self.pending.first_key_value().map_or(first_actor, |(&first, _)| first);
+        self.last_end = end;
 
-        let clock = self.clocks.entry(self.current).or_default();
-        for (&earlier, &(its_key, _)) in self.pending.range(clock.below..).take(MAX_ADVANCE) {
-            clock.below = earlier;
-            if earlier >= clock.ends.get(its_key) {
+        let clock = self.clocks.entry(stream).or_default();
+        let overlap =
+            self.overlaps.remove(&stream).filter(|(_, after)| placement.may_start_early && after.ptr_eq(&clock.ends));
+        let earlier = self.pending.range(clock.below..).map(|(&actor, earlier)| (actor, earlier.stream_key));
+        for (actor, its_key) in earlier.chain([(first_actor, key)]).take(MAX_ADVANCE) {
+            clock.below = actor;
+            if actor >= clock.ends.get(its_key) {
                 break;
             }
         }
+        let before = clock.clone();
         clock.ends.advance(key, end);
-        self.ordered_below = ancestors.iter().map(|ancestor| ancestor.first_actor).fold(clock.below, u64::min);
-        self.ancestors = ancestors;
+        if operation.launch.as_ref().is_some_and(|launch| launch.code.idioms.launches_dependents) {
+            self.overlaps.insert(stream, (before.clone(), clock.ends.clone()));
+        }
+        operation.stream_key = key;
+        operation.released = if placement.may_set_flag { clock.ends.clone() } else { before.ends.clone() };
+        let (clock, prerequisites) = match overlap {
+            Some((start, _)) => (start, before.ends),
+            None => (before, VectorClock::default()),
+        };
+        let ancestors = placement.ancestors;
+        let ordered_below = ancestors.iter().map(|ancestor| ancestor.first_actor).fold(clock.below, u64::min);
+        self.active =
+            ActiveOperation { stream, clock, actors: first_actor..end, ordered_below, ancestors, prerequisites };
+        self.pending.insert(first_actor, operation.clone());
     }
 
     pub fn record_event(&mut self, event: u64, stream: StreamId) {
@@ -151,7 +196,7 @@ impl Streams {
         if self.pending.is_empty() {
             *self = Streams {
                 current: self.current,
-                ordered_below: self.ordered_below,
+                active: std::mem::take(&mut self.active),
                 finished_below: self.finished_below,
                 ..Streams::default()
             };
@@ -172,16 +217,47 @@ impl Streams {
         self.finished.join(&clock.ends);
     }
 
-    /// The operation that an actor belongs to, unless streams and events order it before the latest operation.
+    /// The operation that an actor belongs to, unless streams and events order it before the active operation.
     pub fn concurrent_operation(&self, actor: u64) -> Option<&StreamOperation> {
-        let (_, (key, operation)) = self.pending.range(..=actor).next_back()?;
-        let known = self.clocks.get(&self.current).map_or(0, |clock| clock.ends.get(*key));
-        (actor >= known && operation.has_actor(actor)).then_some(operation)
+        let operation = self.pending_operation(actor)?;
+        let is_ordered =
+            self.active.actors.contains(&actor) || actor < self.active.clock.ends.get(operation.stream_key);
+        (!is_ordered).then_some(operation)
     }
 
-    /// The launch that an actor belongs to, if the latest launch descends from it and may run alongside it.
+    /// The operation that an actor belongs to, unless the host has waited for it.
+    pub fn pending_operation(&self, actor: u64) -> Option<&StreamOperation> {
+        self.pending.range(..=actor).next_back().map(|(_, operation)| operation).filter(|found| found.has_actor(actor))
+    }
+
+    /// Whether another operation may run alongside the active one.
+    #[inline(always)]
+    pub fn has_concurrent(&self) -> bool {
+        self.active.ordered_below < self.active.actors.start || self.last_end > self.active.actors.end
+    }
+
+    /// The threads of other launches that the active one follows from its start, although streams do not order them.
+    pub fn known_threads(&self) -> Option<&VectorClock> {
+        self.active.clock.has_thread_keys.then_some(&self.active.clock.ends)
+    }
+
+    /// Makes the rest of the active operation's stream follow what that operation has acquired through flags.
+    pub fn learn(&mut self, acquired: VectorClock) {
+        self.current = self.active.stream;
+        if !acquired.is_empty() {
+            let learnt = StreamClock { ends: acquired, has_thread_keys: true, below: 0 };
+            self.clocks.entry(self.active.stream).or_default().join(&learnt);
+        }
+    }
+
+    pub fn resume(&mut self, operation: ActiveOperation) {
+        self.current = operation.stream;
+        self.active = operation;
+    }
+
+    /// The launch that an actor belongs to, if the active launch descends from it and may run alongside it.
     pub fn ancestor_of(&self, actor: u64) -> Option<&StreamOperation> {
-        self.ancestors.iter().find(|ancestor| ancestor.has_actor(actor))
+        self.active.ancestors.iter().find(|ancestor| ancestor.has_actor(actor))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Synchronisation through words of memory: flags, locks, counters, and barriers that keep their state in a word.
 //!
-//! A strong (atomic or volatile) write after a fence releases the writer's vector clock into the word, and any strong
+//! A strong (atomic or volatile) write releases into the word what the writer's last fence ordered, or with `.release`
+//! all that the writer follows. Any strong
 //! read acquires what has been released there. Two kinds of wait acquire less, because a quick thread may already have
 //! written again while a slow one still waits for the earlier write:
 //! - A wait at a barrier acquires only the phases that are complete.
 //! - A wait for a counter acquires only the steps that the counter needed to satisfy the wait's comparison.
 
-use super::block::{BlockOrder, FenceScope, WordId, sync_word_key};
+use super::block::{BlockOrder, SCOPES, WordId, level, signal_key, sync_word_key};
 use super::vector_clock::VectorClock;
 use crate::code::{CounterWait, Idioms};
 use crate::masks::lanes_where;
@@ -16,7 +17,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use warpstep_gpu_interface::{AccessDirection, Mask, Space, WARP_SIZE, lanes};
 use warpstep_interpreter::{AccessEvent, WarpSite, evaluate};
-use warpstep_ir::{Atomic, MemoryOrder, Op, Operation, Strength};
+use warpstep_ir::{Atomic, MemoryScope, Op, Operation, Strength};
 
 /// libcu++'s own barrier keeps 2^31 minus the number of its threads in the low half of a 64-bit word.
 const LIBCUDACXX_BARRIER_COUNTS: Range<u32> = (1 << 31) - (1 << 22)..1 << 31;
@@ -26,7 +27,7 @@ const MAX_COUNTER_STEPS: usize = 1024;
 /// The clocks that are released in global memory, or in one block's shared memory. A word's key is its address over 4.
 #[derive(Default)]
 pub struct SyncWords {
-    /// The keys are a word, and the first actor of the only block that may acquire the clock, or 0 if any block may.
+    /// The keys are a word, and the [`StrongAccess::audience`] that may acquire the clock.
     flags: FxHashMap<(u64, u64), Flag>,
     barriers: FxHashMap<u64, BarrierClocks>,
     /// For a word and a warp, the completed phase of a tile's barrier that the warp has yet to see.
@@ -42,7 +43,6 @@ struct Flag {
     steps: VecDeque<(u64, VectorClock)>,
 }
 
-#[derive(Default)]
 struct BarrierClocks {
     all_arrivals: VectorClock,
     completed_phases: VectorClock,
@@ -57,6 +57,8 @@ pub struct StrongAccess<'a> {
     pub idioms: &'a Idioms,
     pub order: &'a mut BlockOrder,
     pub words: &'a mut SyncWords,
+    /// This collects what the access acquires.
+    pub acquired: VectorClock,
 }
 
 /// What an access has done at a barrier that is kept in memory.
@@ -65,16 +67,8 @@ pub enum BarrierEffect {
     None,
     Arrived,
     CompletedGridPhase,
-}
-
-#[inline(always)]
-pub fn memory_order(op: &Op) -> MemoryOrder {
-    match op {
-        Op::Load(load) => load.order,
-        Op::Store(store) => store.order,
-        Op::Atomic(atomic) => atomic.order,
-        _ => MemoryOrder::default(),
-    }
+    /// This lane has arrived at an mbarrier whose phase expects fewer arrivals.
+    ArrivedInExcess(usize),
 }
 
 impl SyncWords {
@@ -84,6 +78,25 @@ impl SyncWords {
 
     pub fn is_empty(&self) -> bool {
         self.flags.is_empty() && self.barriers.is_empty() && self.parent.is_none()
+    }
+}
+
+impl SyncWords {
+    /// Notes that an asynchronous operation has signalled an mbarrier. `number` is greater than at any earlier signal.
+    pub fn signal(&mut self, mbarrier: WordId, clock: &VectorClock, number: u64, ends_phase: bool) {
+        let new_barrier = || BarrierClocks::new(mbarrier.owner, mbarrier.number..mbarrier.number + 2);
+        let clocks = self.barriers.entry(mbarrier.number).or_insert_with(new_barrier);
+        clocks.all_arrivals.join(clock);
+        clocks.all_arrivals.advance(signal_key(mbarrier), number);
+        if ends_phase {
+            clocks.completed_phases = clocks.all_arrivals.clone();
+        }
+    }
+}
+
+impl BarrierClocks {
+    fn new(owner: u64, words: Range<u64>) -> BarrierClocks {
+        BarrierClocks { all_arrivals: clock_of_words(owner, words), completed_phases: VectorClock::default() }
     }
 }
 
@@ -125,13 +138,9 @@ impl StrongAccess<'_> {
     fn synchronise_through_flags(&mut self, mask: Mask) {
         let access = self.access;
         let warp = self.site.index as usize;
-        let order = memory_order(access.op);
+        let order = access.op.memory_order();
         let writes = access.direction != AccessDirection::Read;
-        if writes && order.strength == Strength::Release && mask != 0 {
-            let is_for_block = order.is_block_scope && access.space == Space::Global;
-            self.order.fence(warp, mask, if is_for_block { FenceScope::Block } else { FenceScope::Device });
-        }
-        let releases = writes && self.order.has_fenced(warp);
+        let releases = writes && (order.strength == Strength::Release || self.order.has_fenced(warp));
         let acquires = match access.op {
             Op::Atomic(atomic) => atomic.to.is_some(),
             _ => !writes,
@@ -178,10 +187,18 @@ impl StrongAccess<'_> {
         }
     }
 
-    /// The flags in a word that were released to the whole device, or to this block.
+    /// A number for the threads that share a scope with this warp.
+    fn audience(&self, scope: MemoryScope) -> u64 {
+        let kernel = self.site.kernel;
+        let block_actors = kernel.launch.block.count().max(WARP_SIZE as u64).next_power_of_two();
+        let rank = (self.site.block.slot % kernel.cluster_size()) as u64;
+        [0, self.order.first_actor - rank * block_actors + 1, self.order.first_actor][level(scope)]
+    }
+
+    /// The flags in a word that were released to a scope that holds this warp.
     fn visible_flags(&self, word: u64) -> impl Iterator<Item = &Flag> {
         let ancestors = std::iter::successors(self.words.parent.as_deref(), |words| words.parent.as_deref());
-        let own = [0, self.order.first_actor].map(|block| self.words.flags.get(&(word, block)));
+        let own = SCOPES.map(|scope| self.words.flags.get(&(word, self.audience(scope))));
         own.into_iter().chain(ancestors.map(move |words| words.flags.get(&(word, 0)))).flatten()
     }
 
@@ -221,8 +238,16 @@ impl StrongAccess<'_> {
 
     fn release(&mut self, mask: Mask, word: u64) {
         let step = self.counter_values(mask).filter(|(before, after)| before != after);
-        for (scope, block) in [(FenceScope::Device, 0), (FenceScope::Block, self.order.first_actor)] {
-            let released = self.order.released_by(self.site.index as usize, mask, scope);
+        let warp = self.site.index as usize;
+        let order = self.access.op.memory_order();
+        // Libraries leave the scope at its default when they signal another block through its shared memory.
+        let own_level = if self.access.space == Space::Global { level(order.scope) } else { 0 };
+        for scope in SCOPES {
+            let released = match order.strength == Strength::Release && level(scope) == own_level {
+                true => self.order.current_clock(warp, mask),
+                false => self.order.released_by(warp, mask, scope),
+            };
+            let block = self.audience(scope);
             if released.is_empty() {
                 continue;
             }
@@ -255,6 +280,7 @@ impl StrongAccess<'_> {
         let barrier = self.words.barriers.get(&word).map(|clocks| &clocks.completed_phases);
         let acquired = VectorClock::join_all(flags.chain(barrier));
         self.order.acquire(self.site.index as usize, mask, self.site.live, &acquired);
+        self.acquired.join(&acquired);
     }
 
     fn is_at_grid_barrier(&self, lane: usize) -> bool {
@@ -285,23 +311,36 @@ impl StrongAccess<'_> {
         let warp = self.site.index as usize;
         let arrivals = lanes_where(mask, |&lane| self.is_arrival(atomic, lane));
         let mut effect = BarrierEffect::None;
+        let is_mbarrier = matches!(atomic.function.operation, Operation::MbarrierArrive { .. });
+        let mut excess = None;
         let mut rest = arrivals;
         while let Some(first) = lanes(rest).next() {
             let together = self.lanes_at_address_of(first, rest);
             let words = self.words_of(first);
-            let mut clocks = self.words.barriers.remove(&words.start).unwrap_or_else(|| BarrierClocks {
-                all_arrivals: clock_of_words(self.owner, words.clone()),
-                ..BarrierClocks::default()
-            });
+            let mut clocks = self
+                .words
+                .barriers
+                .remove(&words.start)
+                .unwrap_or_else(|| BarrierClocks::new(self.owner, words.clone()));
             let mut state = access.old_value(first, 0, access.size);
             let mut in_phase = 0;
             for lane in lanes(together) {
                 let next = self.result_of(atomic, state, lane);
                 let ends_phase = (state ^ next) >> (8 * access.size - 1) & 1 == 1;
+                if is_mbarrier && is_in_excess(state, access.registers.get(atomic.operands[0], lane)) {
+                    excess = Some(lane);
+                }
                 state = next;
                 in_phase |= 1 << lane;
                 if ends_phase || together >> lane == 1 {
-                    clocks.all_arrivals.join(&self.order.current_clock(warp, std::mem::take(&mut in_phase)));
+                    let arriving = std::mem::take(&mut in_phase);
+                    if is_mbarrier && atomic.order.strength != Strength::Release {
+                        SCOPES.iter().for_each(|&scope| {
+                            clocks.all_arrivals.join(&self.order.released_by(warp, arriving, scope))
+                        });
+                    } else {
+                        clocks.all_arrivals.join(&self.order.current_clock(warp, arriving));
+                    }
                 }
                 if ends_phase {
                     clocks.completed_phases = clocks.all_arrivals.clone();
@@ -315,8 +354,14 @@ impl StrongAccess<'_> {
             self.words.barriers.insert(words.start, clocks);
             rest &= !together;
         }
-        (arrivals, effect)
+        (arrivals, excess.map_or(effect, BarrierEffect::ArrivedInExcess))
     }
+}
+
+/// Whether an mbarrier in this state expects fewer arrivals. A negative number of them adds to what it expects.
+fn is_in_excess(state: u64, arrivals: u64) -> bool {
+    use warpstep_ir::mbarrier::{COUNT_BITS, PENDING};
+    i64::from(arrivals as i32) > ((state >> PENDING) % (1 << COUNT_BITS)) as i64
 }
 
 /// A clock which shows only that its holder has synchronised through these words.

@@ -31,14 +31,20 @@ kinds! {
     Uninitialised "uninitialised" "A read of memory that nothing has written, whose value is then used.";
     Race "race" "Two threads use one place, one of them to write, with nothing to order them.";
     StreamRace "stream-race" "Two launches or copies use one place, one of them to write, and neither waits for the other.";
+    HostRace "host-race" "Host code uses pinned or managed memory that work it has not waited for uses too, one of them to write.";
+    ProxyFence "proxy-fence" "A bulk copy or `wgmma` reads what a thread has stored, with no `fence.proxy.async` between.";
+    StaleRead "stale-read" "A read through `__ldg`, a `const __restrict__` pointer or a texture, of what the same kernel has written.";
+    EarlyExit "early-exit" "A block may exit while another block, or a bulk copy, uses its shared memory.";
+    WeakOrder "weak-order" "A read that the memory model does not order after a write, though today's hardware does. A note.";
     SameValue "same-value" "Threads store one same value in no order. A note, not a failure.";
-    Barrier "barrier" "A barrier that only some of a block's threads reach.";
+    Barrier "barrier" "A barrier that only some of a block's threads reach, or an mbarrier that too many do.";
     SyncMask "sync-mask" "A `*_sync` operation whose mask is not the lanes that take part.";
     Deadlock "deadlock" "Threads that wait for each other for good.";
-    Nan "nan" "With `--nan`: an operation that makes a NaN from other values, which is then used.";
+    Nan "nan" "With `--nan`: an operation that makes a NaN or overflows to infinity, and whose result is then used.";
     BadFree "bad-free" "A free of something that is not a live allocation.";
     BadCopy "bad-copy" "A copy or memset outside an allocation.";
     IgnoredError "ignored-error" "A launch or call that failed, whose error the program never looked at.";
+    RefusedLaunch "refused-launch" "A launch that failed, whose error the program did look at. A note.";
     Leak "leak" "With `--leaks`: memory that is never freed.";
     Fault "fault" "Any other fault, such as a failed assertion or a stack overflow.";
 }
@@ -54,7 +60,11 @@ impl FindingKind {
     }
 
     pub(crate) fn level(self) -> Severity {
-        if self == FindingKind::SameValue { Severity::Note } else { Severity::Error }
+        if matches!(self, FindingKind::SameValue | FindingKind::WeakOrder | FindingKind::RefusedLaunch) {
+            Severity::Note
+        } else {
+            Severity::Error
+        }
     }
 
     pub(crate) fn of_fault(cause: &FaultCause) -> FindingKind {
@@ -67,6 +77,7 @@ impl FindingKind {
                 ..
             }) => FindingKind::WildPointer,
             FaultCause::IllegalAddress(_) => FindingKind::OutOfBounds,
+            FaultCause::ExitedBlock { .. } => FindingKind::EarlyExit,
             FaultCause::Deadlock(_) => FindingKind::Deadlock,
             FaultCause::BadFree(_) => FindingKind::BadFree,
             _ => FindingKind::Fault,

@@ -24,7 +24,7 @@ fn is_initially_written(page: u64) -> bool {
 }
 
 /// Splits a range of addresses into the numbers of its pages, each with the range of bytes within that page.
-fn pages(range: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
+pub fn pages(range: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
     let within = |address: u64, page: u64| address.saturating_sub(page * PAGE).min(PAGE) as usize;
     (range.start / PAGE..range.end.div_ceil(PAGE))
         .map(move |page| (page, within(range.start, page)..within(range.end, page)))
@@ -61,11 +61,15 @@ impl GlobalShadow {
         }
     }
 
+    pub fn used_page(&self, page: u64) -> Option<&RegionShadow> {
+        self.0.get(&page)
+    }
+
     pub fn size_in_bytes(&self) -> u64 {
         self.0.values().map(RegionShadow::size_in_bytes).sum::<usize>() as u64
     }
 
-    fn unwritten_bits(&self, page: u64, word: usize) -> u32 {
+    pub fn unwritten_bits(&self, page: u64, word: usize) -> u32 {
         let initial = if is_initially_written(page) { 0 } else { u32::MAX };
         self.0.get(&page).map_or(initial, |shadow| shadow.definedness.unwritten_bits_of_word(word))
     }

@@ -4,6 +4,7 @@
 pub mod definedness;
 pub mod global;
 mod history;
+pub mod in_flight;
 pub mod overflow;
 pub mod region;
 pub mod shared;

@@ -23,6 +23,8 @@ pub struct RegionShadow {
     /// The other accesses, by their mask of bytes.
     partial: Vec<(u8, AccessHistory)>,
     has_strong_writes: bool,
+    /// The greatest actor of a kernel that has written here.
+    pub last_writer: u64,
 }
 
 /// The lane that makes an access.
@@ -48,10 +50,10 @@ fn conflicts(old: AccessRecord, new: AccessRecord, view: &WarpView<'_>, is_share
         (AtomicRead, Write) => !is_part_of(new, old),
         (Write, AtomicRead) => !is_part_of(old, new),
         (Read | Write, _) | (_, Read | Write) | (VolatileWrite, VolatileWrite) => true,
-        (BlockAtomicWrite, _) | (_, BlockAtomicWrite) => !view.is_in_block(old.actor()),
+        (BlockAtomicWrite, _) | (_, BlockAtomicWrite) => !view.are_in_scope(old, new),
         // A volatile word is taken for a flag, except in code that relies on a warp running in lockstep.
         (VolatileRead | VolatileWrite, VolatileRead | VolatileWrite) => {
-            is_shared && old.actor() >> 5 == new.actor() >> 5
+            is_shared && old.actor() >> 5 == new.actor() >> 5 && !view.has_fenced()
         }
         _ => false,
     }
@@ -66,6 +68,7 @@ impl RegionShadow {
             whole: AccessHistory::new(words),
             partial: Vec::new(),
             has_strong_writes: false,
+            last_writer: 0,
         }
     }
 
@@ -128,6 +131,7 @@ impl RegionShadow {
             self.whole.add_read_run(word, new, first.site, ordered, overflow.tracks_evictions);
         } else if self.whole.are_reads_ordered(word, ordered) {
             self.whole.add_write_run(word, new, first.site);
+            self.last_writer = self.last_writer.max(first.actor());
         } else {
             return false;
         }
@@ -208,6 +212,9 @@ impl RegionShadow {
         overflow: &mut OverflowAccess<'_>,
         follows: impl Fn(AccessRecord) -> bool,
     ) {
+        if new.kind().writes() {
+            self.last_writer = self.last_writer.max(new.actor());
+        }
         if new.kind() == AccessKind::Write {
             // The write follows each access that it covers, or else that race has been reported.
             self.forget_word(word, new.bytes());
@@ -225,16 +232,28 @@ impl RegionShadow {
         self.history_for(read).note_eviction(word, read.time());
     }
 
-    /// Records a copy's read or write, and returns an earlier access that it races with, and the offset of that.
-    pub fn check_and_record_copy(
-        &mut self,
+    /// The writes of any kind that are remembered for some bytes of a word.
+    #[inline(always)]
+    pub fn writes_to(&self, word: usize, bytes: u8) -> impl Iterator<Item = AccessRecord> {
+        let records = self.histories().flat_map(AccessHistory::tables).map(move |table| table.get(word));
+        records.filter(move |record| record.kind().writes() && record.bytes() & bytes != 0)
+    }
+
+    /// Whether a read of some bytes has been forgotten that was made at this time or later.
+    pub fn has_evicted_since(&self, bytes: Range<usize>, time: u32) -> bool {
+        self.histories()
+            .any(|history| words_of(bytes.clone()).any(|(word, _)| history.evicted_time.get(word) >= time.max(1)))
+    }
+
+    /// Returns an earlier access that an access of this kind to a range races with, and the offset of that.
+    pub fn find_race(
+        &self,
         bytes: Range<usize>,
-        new: AccessRecord,
-        ordered: OrderedAccesses,
+        kind: AccessKind,
         overflow: &mut OverflowAccess<'_>,
         follows: impl Fn(AccessRecord) -> bool,
     ) -> Option<(usize, AccessRecord)> {
-        let writes = new.kind().writes();
+        let writes = kind.writes();
         let is_conflict = |old: AccessRecord, bytes: u8| old.bytes() & bytes != 0 && (writes || old.kind().writes());
         let mut race = self.histories().flat_map(AccessHistory::tables).find_map(|table| {
             let is_uniform = table.bits.values().len() == 1;
@@ -244,13 +263,26 @@ impl RegionShadow {
             Some((word * 4, table.get(word)))
         });
         let numbers = self.word_numbers(bytes.start / 4..bytes.end.div_ceil(4));
-        if race.is_none() && overflow.may_have_conflict(numbers.clone(), new.kind()) {
+        if race.is_none() && overflow.may_have_conflict(numbers.clone(), kind) {
             let index = |number: u64| (number - self.first_word) as usize;
             let may_conflict = |number, old| is_conflict(old, bytes_in_word(&bytes, index(number)));
             let found = overflow.find_race(numbers, may_conflict, |old| !follows(old));
             race = found.map(|(number, old)| (index(number) * 4, old));
         }
+        race
+    }
 
+    /// Records a copy's read or write, and returns an earlier access that it races with, and the offset of that.
+    pub fn check_and_record_copy(
+        &mut self,
+        bytes: Range<usize>,
+        new: AccessRecord,
+        ordered: OrderedAccesses,
+        overflow: &mut OverflowAccess<'_>,
+        follows: impl Fn(AccessRecord) -> bool,
+    ) -> Option<(usize, AccessRecord)> {
+        let race = self.find_race(bytes.clone(), new.kind(), overflow, &follows);
+        let writes = new.kind() == AccessKind::Write;
         let is_whole_region = bytes.len() == self.words * 4;
         let uniform = RecordTable::filled(new.for_lane(0, ALL_BYTES));
         let are_reads_ordered =
@@ -259,7 +291,7 @@ impl RegionShadow {
             self.partial.clear();
             self.whole = AccessHistory::new(self.words);
             self.whole.write = uniform;
-        } else if is_whole_region && are_reads_ordered() {
+        } else if is_whole_region && !new.kind().writes() && are_reads_ordered() {
             self.whole.latest = uniform;
         } else {
             words_of(bytes)
@@ -274,6 +306,14 @@ impl RegionShadow {
         self.whole.forget(word, bytes);
         for (_, history) in self.partial.iter_mut().filter(|(own, _)| own & !bytes == 0) {
             history.forget(word, bytes);
+        }
+    }
+
+    /// Forgets the accesses that an asynchronous write has been checked against, since that write stands for them.
+    pub fn forget_overwritten(&mut self, bytes: Range<usize>, overflow: &mut OverflowAccess<'_>) {
+        for (word, bytes) in words_of(bytes) {
+            self.forget_word(word, bytes);
+            overflow.forget_overwritten(self.first_word + word as u64, bytes);
         }
     }
 

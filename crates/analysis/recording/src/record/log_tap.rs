@@ -13,6 +13,7 @@ pub struct LogTap {
     launches: u64,
     /// The launch that is running. Its record is written when it ends, after its results.
     running: Option<RecordedLaunch>,
+    suspended: std::collections::VecDeque<Option<RecordedLaunch>>,
 }
 
 pub fn kernel_name(launch: &commands::LaunchCommand, machine: &Machine) -> Option<String> {
@@ -26,7 +27,7 @@ pub fn launch_shape(launch: &commands::LaunchCommand) -> LaunchShape {
 
 impl LogTap {
     pub fn new(recorder: Arc<Recorder>) -> LogTap {
-        LogTap { process: recorder.new_process(), recorder, launches: 0, running: None }
+        LogTap { process: recorder.new_process(), recorder, launches: 0, running: None, suspended: Default::default() }
     }
 
     /// Writes the pages that the launch changed. Adjacent pages share a chunk.
@@ -87,8 +88,10 @@ impl ProcessListener for LogTap {
                     LaunchEnding::Finished => self.write_results(machine),
                     _ => drop(machine.memory.take_changes()),
                 }
+                // Launches are replayed one at a time, in the order in which they ended.
+                let number = self.launches;
                 self.launches += 1;
-                return recorder.output().launch(process, RecordedLaunch { ending, ..launch });
+                return recorder.output().launch(process, RecordedLaunch { number, ending, ..launch });
             }
             ProcessEvent::Uploaded(rows) => {
                 let mut output = recorder.output();
@@ -105,7 +108,9 @@ impl ProcessListener for LogTap {
             ProcessEvent::HostWrite(address, bytes) => {
                 return recorder.output().memory(process, MemoryRole::StoredByHost, address, bytes);
             }
-            ProcessEvent::Host(HostEvent::Upload(_)) => return,
+            ProcessEvent::LaunchSuspended => return self.suspended.push_back(self.running.take()),
+            ProcessEvent::LaunchResumed => return self.running = self.suspended.pop_front().flatten(),
+            ProcessEvent::Host(HostEvent::Upload(_) | HostEvent::MayStartEarly) => return,
             // The stack is dropped: its addresses are in files that a replay does not have.
             ProcessEvent::Host(HostEvent::NewCall(call)) => Record::Host(HostEvent::NewCall(ApiCallSite {
                 name: call.name.clone(),

@@ -27,6 +27,7 @@ pub struct SnapshotTap {
     stack_limits: HashMap<u32, u64>,
     heap_limits: HashMap<u32, u64>,
     pending: Option<PendingSnapshot>,
+    suspended: std::collections::VecDeque<Option<PendingSnapshot>>,
 }
 
 impl MemorySource for &Machine {
@@ -55,6 +56,7 @@ impl SnapshotTap {
             stack_limits: HashMap::new(),
             heap_limits: HashMap::new(),
             pending: None,
+            suspended: Default::default(),
         }
     }
 
@@ -124,6 +126,8 @@ impl ProcessListener for SnapshotTap {
             ProcessEvent::Command(DeviceCommand::Launch(launch)) if machine.is_running() => {
                 self.pending = self.begin(launch, machine)
             }
+            ProcessEvent::LaunchSuspended => self.suspended.push_back(self.pending.take()),
+            ProcessEvent::LaunchResumed => self.pending = self.suspended.pop_front().flatten(),
             // The user has been told already. A replay of snapshots does not need what did not run.
             ProcessEvent::CannotRun(text) => {
                 self.recorder.output().writer.record(self.process, Record::Note(text.into()))

@@ -30,6 +30,11 @@ impl GpuView<'_> {
             FaultCause::BadFree(address) => {
                 ("invalid free", vec![format!("{address:#x} is not a live block from malloc")])
             }
+            FaultCause::BadOperand(reason) => ("illegal instruction", vec![reason.to_string()]),
+            FaultCause::ExitedBlock { rank } => (
+                "access to the shared memory of a block that has exited",
+                vec![format!("the block has rank {rank} in the cluster")],
+            ),
             FaultCause::BadTexture(handle) => {
                 ("invalid texture", vec![format!("{handle:#x} is not a live texture or surface object")])
             }

@@ -2,7 +2,7 @@
 //!
 //! Nearly always, all lanes use one allocation and are checked together. Otherwise every lane is checked before any of
 //! them runs, so an access that faults has no effect in any lane. A source instruction that is lowered to several
-//! accesses, such as `cp.async`, keeps the effects of those before the faulting one.
+//! accesses, such as `wmma.store`, keeps the effects of those before the faulting one.
 
 use super::block::BlockMemory;
 use super::{Env, LaneFault};
@@ -42,7 +42,7 @@ pub struct WarpMemory<'a, 'r, 'e, 'w> {
 /// The address, kind and size of an access, whatever its operation.
 #[derive(Clone, Copy)]
 pub struct AccessRequest {
-    address: Address,
+    pub address: Address,
     pub direction: AccessDirection,
     pub size: u32,
     /// How many bytes it may reach past the end of its allocation.
@@ -107,12 +107,11 @@ impl WarpMemory<'_, '_, '_, '_> {
 
     #[cold]
     fn one_by_one(&mut self, op: &Op, mut mask: Mask) -> Result<(), Box<LaneFault>> {
-        let may_skip = self.env.kernel.skips_bad_accesses && *self.skipped_faults < MAX_SKIPPED_FAULTS;
         let requested = mask;
         for lane in lanes(requested) {
             let request = self.request_of_lane(op, lane);
             match self.fault(request, lane) {
-                Some(cause) if !may_skip => return Err(LaneFault::new(lane, cause)),
+                Some(cause) if !self.may_skip(&cause) => return Err(LaneFault::new(lane, cause)),
                 Some(_) => mask &= !(1 << lane),
                 None => {}
             }
@@ -126,6 +125,13 @@ impl WarpMemory<'_, '_, '_, '_> {
         }
         op.destinations(|to| self.registers.set_row(to, &[0u32; WARP_SIZE], skipped));
         Ok(())
+    }
+
+    /// Whether a lane goes on without an access that has this fault.
+    pub fn may_skip(&self, cause: &FaultCause) -> bool {
+        self.env.kernel.skips_bad_accesses
+            && *self.skipped_faults < MAX_SKIPPED_FAULTS
+            && matches!(cause, FaultCause::IllegalAddress(_) | FaultCause::Misaligned(_) | FaultCause::WrongSpace(_))
     }
 
     /// One lane's request. It may reach past the end of its allocation if the lane does not need the bytes there.
@@ -144,7 +150,7 @@ impl WarpMemory<'_, '_, '_, '_> {
     }
 
     #[inline(always)]
-    fn generic_address(&self, Address { space, base, offset }: Address, lane: usize) -> u64 {
+    pub fn generic_address(&self, Address { space, base, offset }: Address, lane: usize) -> u64 {
         let register = |register| self.registers.get(Src::Reg(register), lane);
         window(space).wrapping_add(match base {
             Base::Zero => offset,
@@ -162,6 +168,7 @@ impl WarpMemory<'_, '_, '_, '_> {
         let (start, length) = match space {
             Space::Shared => match segment(address) {
                 RESERVED_SEGMENT => (window(space) + u64::from(RESERVED_SEGMENT << SEGMENT_SHIFT), SHARED_RESERVED),
+                segment if self.exited_rank(segment).is_some() => return None,
                 segment => {
                     let segment = if segment as usize <= self.env.worker.cluster_shared.len() { segment } else { 0 };
                     // The compiler reads the last elements of a shared array with a whole vector.
@@ -189,12 +196,20 @@ impl WarpMemory<'_, '_, '_, '_> {
                     worker.recent_allocations[0] = found;
                     Some(found)
                 })?;
+                worker.activity.read_global_memory = true;
                 worker.activity.read_host_memory |= arena::HOST_VISIBLE.contains(&start);
                 let near = start.max(address.saturating_sub(MAX_REACH) & !0xFFF);
                 (near, (start + size - near).min(2 * MAX_REACH))
             }
         };
         Some(AccessibleRange { space, start, length: length + u64::from(request.overhang) })
+    }
+
+    /// The rank of the block that has this segment of shared memory, if it has exited.
+    #[inline(always)]
+    fn exited_rank(&self, segment: u32) -> Option<u32> {
+        let rank = segment.checked_sub(1).filter(|&rank| rank != self.block.rank)?;
+        (!self.env.worker.cluster_shared.get(rank as usize)?.is_in_use).then_some(rank)
     }
 
     /// Each lane's offset in the region, or `None` if one is far off. Idle lanes repeat the first.
@@ -270,6 +285,14 @@ impl WarpMemory<'_, '_, '_, '_> {
             memory.save_before_store(region.start, offsets, mask);
         }
         let is_mirrored = changes_global && memory.is_mirrored(region.start);
+        let has_mirror = TRACED && region.space == Space::Global && memory.has_mirror(region.start);
+        if has_mirror {
+            self.env.worker.shares_with_host |= op.memory_order().is_strong();
+            if self.env.worker.shares_with_host && request.direction == AccessDirection::Read {
+                lanes(mask)
+                    .for_each(|lane| memory.refresh_from_host(region.start + u64::from(offsets[lane]), request.size));
+            }
+        }
         match op {
             Op::Load(transfer) => {
                 activity.polled |= transfer.order.is_strong();
@@ -289,19 +312,10 @@ impl WarpMemory<'_, '_, '_, '_> {
                 }
             }
             Op::Atomic(atomic) => {
-                if is_mirrored
-                    && let Some(program_copy) = MemorySpan::of_arena(&memory.arena, region.start, region.length).check(
-                        offsets,
-                        request.size,
-                        cpu,
-                    )
-                {
-                    let without_result = Atomic { to: None, ..**atomic };
-                    update(&without_result, self.registers, mask, region.space, |lane, new| {
-                        program_copy.update(lane, new)
-                    });
-                }
                 let has_changed = match (atomic.function.operation, atomic.function.ty) {
+                    _ if has_mirror => update(atomic, self.registers, mask, region.space, |lane, new| {
+                        memory.update_with_host(region.start + u64::from(offsets[lane]), request.size, cpu, new)
+                    }),
                     (Operation::Add, Type::U32 | Type::S32) => {
                         add(atomic, &checked, self.registers, mask, region.space)
                     }
@@ -383,20 +397,28 @@ impl WarpMemory<'_, '_, '_, '_> {
 
     /// The fault that one lane's access would cause, if any.
     pub fn fault(&mut self, request: AccessRequest, lane: usize) -> Option<FaultCause> {
-        let address = self.generic_address(request.address, lane);
+        self.fault_at(request, self.generic_address(request.address, lane), request.size)
+    }
+
+    /// The same for an access at this generic address, which must have this alignment.
+    pub fn fault_at(&mut self, request: AccessRequest, address: u64, alignment: u32) -> Option<FaultCause> {
+        if let Some(rank) = self.exited_rank(segment(address)).filter(|_| space_of(address) == Space::Shared) {
+            return Some(FaultCause::ExitedBlock { rank });
+        }
         let holds = |region: &AccessibleRange| {
             address.wrapping_sub(region.start).saturating_add(request.size.into()) <= region.length
         };
         let cause = match self.region(address, request).filter(holds) {
             Some(region) if !request.is_allowed_in(region.space) => FaultCause::WrongSpace,
-            _ if !address.is_multiple_of(request.size.into()) => FaultCause::Misaligned,
+            _ if !address.is_multiple_of(alignment.into()) => FaultCause::Misaligned,
             Some(_) => return None,
             None => FaultCause::IllegalAddress,
         };
         let space = if window(request.address.space) == 0 { space_of(address) } else { request.address.space };
         let address = address.wrapping_sub(window(space));
         let nearest = self.nearest(space, address);
-        Some(cause(BadAccess { direction: request.direction, space, address, size: request.size, nearest }))
+        let size = if address.is_multiple_of(alignment.into()) { request.size } else { alignment };
+        Some(cause(BadAccess { direction: request.direction, space, address, size, nearest }))
     }
 
     fn nearest(&self, space: Space, address: u64) -> Option<Extent> {

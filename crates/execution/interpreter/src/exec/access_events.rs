@@ -1,7 +1,8 @@
 //! Builds the events that tell observers of a memory access before it happens.
 
 use super::access::{AccessRequest, WarpMemory, segment};
-use crate::observer::{AccessEvent, WarpSite};
+use crate::memory::space_of;
+use crate::observer::{AccessEvent, Observer, WarpSite};
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{AccessDirection, Space, WARP_SIZE, lanes};
 use warpstep_ir::{Op, RESERVED_SEGMENT, window};
@@ -65,24 +66,30 @@ impl WarpMemory<'_, '_, '_, '_> {
         true
     }
 
-    /// Reports the texels that a texture operation has read. The nth reads of all lanes share an event where they can.
-    pub fn report_texels(&mut self, site: &WarpSite<'_>, reads: &mut [TexelRead]) {
+    /// Reports the accesses of an operation that makes many. The nth accesses of all lanes share an event where they can.
+    pub fn report_in_batches(
+        &mut self,
+        site: &WarpSite<'_>,
+        direction: AccessDirection,
+        accesses: &mut [LaneAccess],
+        event: impl Fn(&mut dyn Observer, &WarpSite<'_>, &AccessEvent<'_>),
+    ) {
         // Offsets have 32 bits, so one event covers only an aligned span of addresses.
-        let start_of = |read: &TexelRead| read.address >> 31 << 31;
-        let event_of = |read: &TexelRead| (read.ordinal, read.size, start_of(read));
-        reads.sort_by_key(event_of);
-        for batch in reads.chunk_by(|a, b| event_of(a) == event_of(b)) {
+        let start_of = |access: &LaneAccess| access.address >> 31 << 31;
+        let event_of = |access: &LaneAccess| (access.ordinal, access.size, start_of(access));
+        accesses.sort_by_key(event_of);
+        for batch in accesses.chunk_by(|a, b| event_of(a) == event_of(b)) {
             let start = start_of(&batch[0]);
             let mut offsets = [(batch[0].address - start) as u32; WARP_SIZE];
             let mut site = WarpSite { lanes: 0, ..*site };
-            for read in batch {
-                offsets[read.lane] = (read.address - start) as u32;
-                site.lanes |= 1 << read.lane;
+            for access in batch {
+                offsets[access.lane] = (access.address - start) as u32;
+                site.lanes |= 1 << access.lane;
             }
             let access = AccessEvent {
                 op: &site.instr().op,
-                direction: AccessDirection::Read,
-                space: Space::Global,
+                direction,
+                space: space_of(start),
                 owner: site.block.slot,
                 start,
                 offsets: &offsets,
@@ -93,15 +100,15 @@ impl WarpMemory<'_, '_, '_, '_> {
                 overhang: 0,
                 shared: &[],
             };
-            self.env.context.notify(|observer| observer.texture_read(&site, &access));
+            self.env.context.notify(|observer| event(observer, &site, &access));
         }
     }
 }
 
-/// One lane's read of one texel.
-pub struct TexelRead {
+/// One of a lane's accesses, such as its read of one texel.
+pub struct LaneAccess {
     pub lane: usize,
-    /// How many texels the lane has read before this one.
+    /// How many the lane has made before this one.
     pub ordinal: usize,
     pub address: u64,
     pub size: u32,

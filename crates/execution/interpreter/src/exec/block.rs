@@ -2,6 +2,7 @@
 
 use super::access::WIDEST_ACCESS;
 use super::collective::poll_result;
+use super::pending::{CopyEngine, PendingCopy};
 use super::warp::{FUEL_PER_TURN, TurnEnd, Warp};
 use super::{Env, LaneFault, LaunchedKernel, hash, index_at_turn};
 use crate::observer::ResidentBlock;
@@ -34,6 +35,10 @@ pub struct BlockMemory {
     pub reserved: Vec<u64>,
     /// How often each thread has arrived at the cluster's barrier, by warp.
     pub cluster_arrivals: Vec<[u32; WARP_SIZE]>,
+    /// The copies that have yet to take effect and that their threads wait for in groups, by warp.
+    pub grouped_copies: Vec<Vec<PendingCopy>>,
+    /// How many groups of products each warp has committed, once any has.
+    pub product_groups: Vec<u32>,
     /// How many threads have arrived at each barrier without waiting.
     arrived: [u32; BARRIERS],
 }
@@ -44,6 +49,10 @@ pub struct SharedMemory {
     pub words: Vec<u64>,
     /// Whether each 4-byte word has been written. This is kept only for a debugger.
     pub assigned: Vec<bool>,
+    /// The copies that have yet to take effect and that signal an mbarrier here.
+    pub signalling_copies: Vec<PendingCopy>,
+    /// Whether its block has threads that have not exited.
+    pub is_in_use: bool,
 }
 
 impl Warp {
@@ -95,10 +104,13 @@ impl BlockState {
             shared: SharedMemory {
                 words: vec![0; shared_size.next_multiple_of(WIDEST_ACCESS.into()) as usize / 8],
                 assigned: vec![false; shared_size.div_ceil(4) as usize],
+                ..SharedMemory::default()
             },
             shared_size,
             reserved: Vec::new(),
             cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.plan.has_cluster_barrier { count as usize } else { 0 }],
+            grouped_copies: Vec::new(),
+            product_groups: Vec::new(),
             arrived: [0; BARRIERS],
         };
         BlockState { warps: (0..count).map(warp).collect(), memory, saved: Weak::new() }
@@ -111,6 +123,8 @@ impl BlockState {
         self.memory.resident.index = kernel.block_index(cluster, rank);
         self.memory.rank = rank;
         self.memory.shared.assigned.fill(false);
+        self.memory.shared.is_in_use = true;
+        self.memory.product_groups.clear();
         self.memory.reserved.clear();
         self.memory.cluster_arrivals.fill([0; WARP_SIZE]);
         self.memory.arrived = [0; BARRIERS];
@@ -119,6 +133,23 @@ impl BlockState {
 
     pub fn is_live(&self) -> bool {
         self.warps.iter().any(|warp| warp.live != 0)
+    }
+
+    /// Ends the copies that no thread will wait for, because all have exited or poll for something else.
+    #[inline]
+    pub fn after_turn(&mut self, env: &mut Env<'_, '_>) {
+        if !self.memory.shared.is_in_use {
+            return;
+        }
+        let has_ended = !self.is_live();
+        if has_ended || (env.worker.activity.any_polled && !env.worker.activity.progressed) {
+            let clock = env.worker.clock.saturating_sub(1);
+            CopyEngine { block: &mut self.memory, env, clock }.finish_all();
+        }
+        if has_ended {
+            self.memory.shared.is_in_use = false;
+            env.context.notify(|observer| observer.block_ended(env.kernel, self.memory.resident));
+        }
     }
 
     /// Whether every live lane waits, so that none will ever run again.

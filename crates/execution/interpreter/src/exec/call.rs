@@ -9,7 +9,7 @@ use crate::storage::FunctionFrame;
 use std::io::Write;
 use warpstep_agent_protocol::limits::LOCAL_PER_THREAD;
 use warpstep_gpu_interface::{AccessDirection, BadAccess, FaultCause, Pc, Space, WARP_SIZE, lanes};
-use warpstep_ir::{Call, Callee, FrameSize, Op, Slot};
+use warpstep_ir::{Call, Callee, FrameSize, Op, Program, Slot, Src, StackGrowth};
 
 /// We cannot know a frame's size in machine code. It holds at least the local variables and a return address, so a
 /// stack that overflows by this count overflows on hardware too.
@@ -73,6 +73,38 @@ impl Warp {
         group.at = routine.entry;
         self.fuel -= 1;
         Ok(())
+    }
+
+    /// Runs `alloca`. The lanes share one frame layout, so each gets as much as the greediest asks for.
+    pub fn grow_stack(&mut self, growth: &StackGrowth, env: &Env<'_, '_>) -> Result<(), FaultCause> {
+        let mask = self.groups[0].lanes;
+        let sizes = self.registers(0).row::<u64>(growth.size);
+        let frame = self.groups[0].frame;
+        let start = frame.end.stack.next_multiple_of(growth.alignment);
+        let size = lanes(mask).map(|lane| sizes[lane]).max().unwrap_or(0);
+        let limit = env.kernel.stack_limit;
+        if size.saturating_add(frame.recursion.into()) > limit {
+            return Err(FaultCause::StackOverflow { calls: self.groups[0].callers.len(), limit });
+        }
+        let end = FrameSize { stack: (start + size as u32).next_multiple_of(4), ..frame.end };
+        self.storage.get_or_insert_default().enter(frame.end, end, mask);
+        self.registers(0).set_row(growth.to, &[u64::from(start); WARP_SIZE], mask);
+        let group = &mut self.groups[0];
+        group.frame = FunctionFrame { end, recursion: frame.recursion + (end.stack - frame.end.stack), ..frame };
+        group.at += 1;
+        Ok(())
+    }
+
+    /// Gives back what the running function has added to its frame since it ended at `saved`.
+    pub fn shrink_stack(&mut self, saved: Src, program: &Program) {
+        let ends = self.registers(0).row::<u32>(saved);
+        let group = &mut self.groups[0];
+        let frame = &mut group.frame;
+        let fixed_end = frame.start.stack + program.routines[frame.routine as usize].size.stack;
+        let end = lanes(group.lanes).map(|lane| ends[lane]).fold(fixed_end, u32::max).min(frame.end.stack);
+        frame.recursion -= frame.end.stack - end;
+        frame.end.stack = end.next_multiple_of(4);
+        group.at += 1;
     }
 
     /// Returns from the running function.

@@ -50,6 +50,9 @@ pub fn with_cluster<R>(
     };
     swap_shared(cluster, env);
     let result = run(&mut cluster[rank], env);
+    if env.worker.resume_point.is_none() {
+        cluster[rank].after_turn(env);
+    }
     swap_shared(cluster, env);
     result
 }
@@ -61,16 +64,13 @@ impl Warp {
         self.groups[0].at += 1;
     }
 
-    /// Waits by polling, so that a deadlock shows as any other spin does.
     pub fn wait_in_cluster(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) {
         let group = &mut self.groups[0];
         let arrivals = &block.cluster_arrivals[self.index as usize];
         if lanes(group.lanes).all(|lane| arrivals[lane] <= env.worker.cluster_phase) {
             group.at += 1;
         } else {
-            group.is_reported = true;
-            env.worker.activity.polled = true;
-            Warp::charge_iteration(&mut self.fuel, env);
+            self.poll_again(env);
         }
     }
 }

@@ -1,14 +1,14 @@
-//! Runs the rare operations that are kept out of the inner loop: repeated accesses, matrix products, textures and
-//! fences.
+//! Runs the rare operations that are kept out of the inner loop: repeated accesses, matrix products, textures,
+//! asynchronous copies and fences.
 
 use super::LaneFault;
-use super::access::WarpMemory;
+use super::access::{AccessRequest, WarpMemory};
 use super::collective::mask_where;
 use crate::observer::WarpSite;
 use crate::plan::Handler;
 use std::sync::atomic::{Ordering, fence};
-use warpstep_gpu_interface::{FaultCause, Mask, lanes};
-use warpstep_ir::{Op, Repeat};
+use warpstep_gpu_interface::{AccessDirection, FaultCause, Mask, lanes};
+use warpstep_ir::{Alignment, AsyncGroup, Op, Repeat};
 
 impl WarpMemory<'_, '_, '_, '_> {
     #[inline(never)]
@@ -23,13 +23,7 @@ impl WarpMemory<'_, '_, '_, '_> {
                 result
             }
             Op::Repeat(repeat) => self.repeat(repeat, body, site),
-            Op::MatrixProduct(product) if site.lanes == Mask::MAX => {
-                self.env.worker.cpu.run(
-                    #[inline(always)]
-                    || crate::math::multiply(product, self.registers),
-                );
-                Ok(())
-            }
+            Op::MatrixProduct(product) if site.lanes == Mask::MAX => self.multiply(product, &site),
             Op::MatrixProduct(_) => {
                 let cause = FaultCause::Unsupported(
                     "a matrix product by fewer than 32 lanes, which PTX leaves undefined".into(),
@@ -40,11 +34,45 @@ impl WarpMemory<'_, '_, '_, '_> {
                 #[inline(always)]
                 || self.texture(texture, &site),
             ),
+            Op::AsyncCopy(copy) => self.start_copies(copy, &site),
+            &Op::ArriveAfterCopies(mbarrier) => self.arrive_after_copies(mbarrier, &site),
+            Op::RequireAlignment(rule) => self.require_alignment(rule, &site),
             _ => {
-                fence(Ordering::SeqCst);
+                self.synchronise(op, &site);
                 Ok(())
             }
         }
+    }
+
+    fn synchronise(&mut self, op: &Op, site: &WarpSite<'_>) {
+        match *op {
+            Op::Commit(AsyncGroup::Product) => self.commit_products(site),
+            Op::Commit(group) => self.copy_engine(site).commit(site, group),
+            Op::Wait(wait) => self.copy_engine(site).finish_groups(site, wait),
+            Op::AwaitMbarrier(mbarrier, has_passed) => self.await_mbarrier(mbarrier, has_passed, site),
+            _ => fence(Ordering::SeqCst),
+        }
+    }
+
+    fn require_alignment(&mut self, rule: &Alignment, site: &WarpSite<'_>) -> Result<(), Box<LaneFault>> {
+        let direction = if rule.writes { AccessDirection::Write } else { AccessDirection::Read };
+        let request = AccessRequest { address: rule.address, direction, size: 1, overhang: 0 };
+        for lane in lanes(site.lanes) {
+            let address = self.generic_address(rule.address, lane);
+            if !address.is_multiple_of(rule.bytes.into())
+                && let Some(cause) = self.fault_at(request, address, rule.bytes)
+            {
+                self.report_fault(site, lane, cause)
+                    .or_else(|fault| if rule.is_tolerated { Ok(()) } else { Err(fault) })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells observers of a lane's fault, and fails unless the lane may go on.
+    pub fn report_fault(&mut self, site: &WarpSite<'_>, lane: usize, cause: FaultCause) -> Result<(), Box<LaneFault>> {
+        self.env.context.notify(|observer| observer.access_faulted(site, lane, &cause));
+        if self.may_skip(&cause) { Ok(()) } else { Err(LaneFault::new(lane, cause)) }
     }
 
     fn repeat(&mut self, repeat: &Repeat, body: &[Handler], mut site: WarpSite<'_>) -> Result<(), Box<LaneFault>> {

@@ -25,6 +25,10 @@ const MAX_WAVES: usize = 33;
 /// A launch gets more CPU threads once it has run this many instructions, which take longer than starting the threads.
 const PARALLEL_THRESHOLD: u64 = 20_000;
 
+/// A kernel that polls and also makes progress, as a persistent one may, yields after this many instructions.
+const TURN_WHEN_POLLING: u64 = 1 << 26;
+const TURN_WHEN_POLLING_HOST: u64 = 1 << 16;
+
 #[derive(Clone)]
 pub struct Grid {
     pub kernel: LaunchedKernel,
@@ -43,6 +47,9 @@ pub struct Grid {
     wave: usize,
     pub(super) began_at: u64,
     livelock: LivelockDetector,
+    /// Whether it has only polled for some time.
+    is_stalled: bool,
+    pub rounds_with_progress: u64,
     stepping: Option<ActiveStep>,
     /// The breakpoint hits of a round that has been halted.
     hits: Vec<BreakpointHit>,
@@ -78,6 +85,7 @@ impl Worker {
             cluster_shared: Vec::new(),
             cluster_phase: 0,
             holds_wide_lock: false,
+            shares_with_host: false,
             resume_point: None,
             round_seed: 0,
             preempt_at: u64::MAX,
@@ -110,6 +118,8 @@ impl Grid {
             coverage,
             began_at: clock,
             livelock: LivelockDetector::default(),
+            is_stalled: false,
+            rounds_with_progress: 0,
             stepping: None,
             hits: Vec::new(),
         };
@@ -232,12 +242,18 @@ impl Grid {
         }
         let activity = self.worker.activity;
         let can_grow = self.blocks_to_come() > 0 && self.slots.len() < self.wave * MAX_WAVES;
-        let host_may_help = activity.read_host_memory && !context.host_is_idle && !can_grow;
-        let may_progress = activity.progressed || host_may_help || !hits.is_empty();
+        let others = context.other_writers;
+        let may_be_helped =
+            (activity.read_host_memory && others.host) || (activity.read_global_memory && others.streams);
         let warps = self.slots.iter().flat_map(|block| &block.warps);
-        let is_stuck = self.livelock.is_stuck(may_progress, warps, &self.kernel.program);
-        if can_grow && (is_stuck || (activity.any_polled && self.livelock.has_stalled_for_long())) {
+        let is_stuck = self.livelock.is_stuck(activity.progressed || !hits.is_empty(), warps, &self.kernel.program);
+        let has_stalled = is_stuck || (activity.any_polled && self.livelock.has_stalled_for_long());
+        self.is_stalled = !activity.progressed && !can_grow && (self.is_stalled || has_stalled);
+        self.rounds_with_progress += u64::from(activity.progressed);
+        if can_grow && has_stalled {
             self.add_wave();
+            self.reset_livelock_detector();
+        } else if is_stuck && may_be_helped {
             self.reset_livelock_detector();
         } else if is_stuck {
             return Err(self.deadlock(0..self.slots.len()));
@@ -358,11 +374,25 @@ impl Grid {
         self.group_mut(lane).into_iter().for_each(|group| group.is_reported = group.waits_for.is_none());
     }
 
-    /// Tells whether the kernel seems to wait for the host to write to memory, and whether it has done nothing else for
-    /// long.
-    pub fn waits_for_host(&self) -> (bool, bool) {
+    /// Whether the kernel seems to wait for the host to write to memory.
+    pub fn waits_for_host(&self) -> bool {
         let RoundActivity { read_host_memory, any_polled, progressed, .. } = self.worker.activity;
-        (read_host_memory && (any_polled || !progressed), read_host_memory && self.livelock.has_stalled_for_long())
+        read_host_memory && (any_polled || !progressed)
+    }
+
+    /// Whether the kernel should let other streams and the host have a turn, given the clock at which its own began.
+    pub fn should_yield(&self, since: u64) -> bool {
+        let RoundActivity { read_host_memory, read_global_memory, any_polled, .. } = self.worker.activity;
+        let turn = if read_host_memory { TURN_WHEN_POLLING_HOST } else { TURN_WHEN_POLLING };
+        let polls_for_long = any_polled && read_global_memory && self.clock().saturating_sub(since) > turn;
+        self.worker.resume_point.is_none() && (self.is_stalled || polls_for_long)
+    }
+
+    /// Call this when something other than the launch may have changed memory, with the machine's clock.
+    pub fn note_outside_change(&mut self, clock: u64) {
+        self.worker.clock = clock;
+        self.worker.recent_allocations = Default::default();
+        self.livelock.forget_states();
     }
 
     /// The fault for the blocks in these slots, with their threads grouped by call stack.

@@ -35,6 +35,11 @@ impl LivelockDetector {
         self.quiet_turns >= FIRST_WINDOW - 1
     }
 
+    /// Memory has changed, so a state that comes again need not lead to the same next one.
+    pub fn forget_states(&mut self) {
+        self.seen.clear();
+    }
+
     /// Call this after each turn. It returns true once the warps are known to be in a cycle.
     pub fn is_stuck<'a>(&mut self, progressed: bool, warps: impl Iterator<Item = &'a Warp>, program: &Program) -> bool {
         self.quiet_turns = if progressed { 0 } else { self.quiet_turns + 1 };

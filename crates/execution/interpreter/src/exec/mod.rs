@@ -5,6 +5,7 @@
 
 mod access;
 mod access_events;
+mod async_copy;
 mod block;
 mod call;
 mod checkpoint;
@@ -19,17 +20,21 @@ mod inspect;
 mod livelock;
 mod observe;
 mod parallel;
+mod pending;
 mod printf;
+mod product;
 mod sampling;
 mod schedule;
 mod shared_load;
 mod special;
 mod stop_check;
+mod tensor_copy;
 mod texture;
 mod warp;
 
 pub use checkpoint::SavedGrid;
 pub use grid::Grid;
+pub use pending::{CopyPiece, PendingCopy, Place};
 
 use crate::kernel::LaunchedKernel;
 use crate::memory::Memory;
@@ -63,8 +68,21 @@ pub struct LaunchContext<'a> {
     pub deadline: u64,
     /// Once the clock has reached this, the launch halts before the next source instruction.
     pub soft_deadline: u64,
-    /// Whether the host is sure not to write to memory before the launch ends.
-    pub host_is_idle: bool,
+    pub other_writers: OtherWriters,
+}
+
+/// Who else may still write to the memory that a spinning kernel reads. Only without any is the spin a deadlock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OtherWriters {
+    /// Host code, in pinned and managed memory.
+    pub host: bool,
+    /// The work of other streams, in all global memory.
+    pub streams: bool,
+}
+
+impl OtherWriters {
+    pub const ANY: OtherWriters = OtherWriters { host: true, streams: true };
+    pub const NONE: OtherWriters = OtherWriters { host: false, streams: false };
 }
 
 /// The state of one CPU thread, which the warps that it runs use in turn.
@@ -91,6 +109,8 @@ struct Worker {
     cluster_phase: u32,
     /// Whether this worker holds [`Memory::lock_wide_access`].
     holds_wide_lock: bool,
+    /// Whether the launch has used an atomic or volatile access on memory that the host can write to.
+    shares_with_host: bool,
     /// This is set while the launch is halted.
     resume_point: Option<ResumePoint>,
     /// The random number that shuffles this round. It is 0 without a seed, which turns preemption off.
@@ -136,6 +156,7 @@ struct RoundActivity {
     any_polled: bool,
     /// Some warp used memory that the host can write to.
     read_host_memory: bool,
+    read_global_memory: bool,
 }
 
 /// The lane that a debugger is stepping.

@@ -82,8 +82,16 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
 
     #[inline(always)]
     fn wants_operation(&self, instr: CurrentInstr<'_>) -> bool {
-        let is_synchronisation =
-            matches!(instr.op, Op::Fence { .. } | Op::Barrier(_) | Op::ClusterArrive | Op::ClusterWait);
+        let is_synchronisation = matches!(
+            instr.op,
+            Op::Fence(_)
+                | Op::Barrier(_)
+                | Op::ClusterArrive { .. }
+                | Op::ClusterWait
+                | Op::Commit(_)
+                | Op::Wait(_)
+                | Op::AwaitPrerequisites
+        );
         self.attention.operations || is_synchronisation || instr.marks & mark::PROBE != 0
     }
 

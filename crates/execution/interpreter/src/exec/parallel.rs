@@ -7,7 +7,7 @@ use super::block::BlockState;
 use super::cluster::{refill, run_block};
 use super::sampling::ClusterOrder;
 use super::warp::TurnEnd;
-use super::{Env, Grid, LaunchContext, LaunchedKernel, Worker};
+use super::{Env, Grid, LaunchContext, LaunchedKernel, OtherWriters, Worker};
 use crate::memory::Memory;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -37,7 +37,7 @@ impl Burst<'_> {
             observers: [None, None],
             deadline: u64::MAX,
             soft_deadline: u64::MAX,
-            host_is_idle: false,
+            other_writers: OtherWriters::ANY,
         };
         let env = &mut Env { kernel, context, worker };
         let count = kernel.clusters().count();
@@ -97,6 +97,7 @@ impl Grid {
             self.worker.activity.progressed |= worker.activity.progressed;
             self.worker.activity.any_polled |= worker.activity.any_polled;
             self.worker.activity.read_host_memory |= worker.activity.read_host_memory;
+            self.worker.activity.read_global_memory |= worker.activity.read_global_memory;
         }
         for (outcome, result) in results {
             context.outcome.stdout.extend_from_slice(&outcome.stdout);

@@ -57,6 +57,7 @@ impl SpecialReader<'_> {
             SpecialRegister::ClusterSize => kernel.cluster_size() as u64,
             SpecialRegister::IsExplicitCluster => kernel.cluster.is_some().into(),
             SpecialRegister::GridWorkspace(position) => kernel.workspace >> position,
+            SpecialRegister::StackEnd => group.frame.end.stack.into(),
             SpecialRegister::Frame(offset) => self.frame.wrapping_add(offset).into(),
         };
         match to {

@@ -2,7 +2,7 @@
 
 use super::LaneFault;
 use super::access::WarpMemory;
-use super::access_events::TexelRead;
+use super::access_events::LaneAccess;
 use crate::observer::WarpSite;
 use std::cell::RefCell;
 use warpstep_agent_protocol::arena::{self, Arena};
@@ -92,13 +92,15 @@ impl WarpMemory<'_, '_, '_, '_> {
             };
             if let Some(addresses) = &addresses {
                 let size = texture.format.texel_size() as u32;
-                let read = |(ordinal, address)| TexelRead { lane, ordinal, address, size };
+                let read = |(ordinal, address)| LaneAccess { lane, ordinal, address, size };
                 reads.extend(addresses.borrow_mut().drain(..).enumerate().map(read));
             }
             known = Some((handle, texture));
         }
         if !reads.is_empty() {
-            self.report_texels(site, &mut reads);
+            self.report_in_batches(site, AccessDirection::Read, &mut reads, |observer, site, access| {
+                observer.texture_read(site, access)
+            });
         }
         for (channel, to) in op.to.iter().enumerate() {
             to.iter().for_each(|&to| self.registers.set_row(to, &results.map(|result| result[channel]), mask));

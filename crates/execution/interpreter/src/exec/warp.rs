@@ -218,11 +218,15 @@ impl Warp {
             let has_breakpoint = || plan.marks(group.at) & mark::BREAKPOINT != 0;
             let same_place = earlier.iter_mut().find(|other| {
                 (other.at, other.waits_for) == (group.at, group.waits_for)
-                    && (other.frame, &other.callers) == (group.frame, &group.callers)
+                    && other.frame.is_same_call(&group.frame)
+                    && other.callers == group.callers
                     && (other.is_reported == group.is_reported || !has_breakpoint())
             });
             if let Some(same_place) = same_place {
                 same_place.lanes |= group.lanes;
+                if group.frame.end.stack > same_place.frame.end.stack {
+                    same_place.frame = group.frame;
+                }
                 same_place.is_deferred &= group.is_deferred;
                 same_place.is_reported |= group.is_reported;
                 self.groups.swap_remove(later);
@@ -234,7 +238,8 @@ impl Warp {
     pub fn meeting_rank(&self, plan: &ExecutionPlan) -> u32 {
         let depth = self.groups[0].callers.len();
         let others = self.groups[1..].iter().filter(|group| group.waits_for.is_none());
-        let alongside = others.filter(|group| group.frames().nth(depth) == Some(&self.groups[0].frame));
+        let alongside = others
+            .filter(|group| group.frames().nth(depth).is_some_and(|frame| frame.is_same_call(&self.groups[0].frame)));
         let ranks = alongside.filter_map(|group| Some(plan.rank(group.positions().nth(depth)?)));
         ranks.min().unwrap_or(u32::MAX)
     }
@@ -248,6 +253,13 @@ impl Warp {
         self.groups[index].lanes &= !lanes;
         let group = Group { lanes, ..self.groups[index].clone() };
         self.groups.push_mut(group)
+    }
+
+    /// Leaves the running group where it is, to try its instruction again. A deadlock then shows as any other spin does.
+    pub fn poll_again(&mut self, env: &mut Env<'_, '_>) {
+        self.groups[0].is_reported = true;
+        env.worker.activity.polled = true;
+        Warp::charge_iteration(&mut self.fuel, env);
     }
 
     /// Charges fuel for one iteration of a loop.
@@ -301,7 +313,16 @@ impl Warp {
                 self.complete_collectives(env, block.resident);
                 Ok(())
             }
-            Op::ClusterArrive => {
+            &Op::Wait(wait) => {
+                self.wait_for_products(wait.leaves, env, block);
+                Ok(())
+            }
+            Op::GrowStack(growth) => self.grow_stack(growth, env).map_err(|cause| LaneFault::new(first, cause)),
+            &Op::ShrinkStack(end) => {
+                self.shrink_stack(end, program);
+                Ok(())
+            }
+            Op::ClusterArrive { .. } => {
                 self.arrive_in_cluster(env, block);
                 Ok(())
             }

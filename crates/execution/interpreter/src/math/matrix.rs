@@ -1,9 +1,11 @@
 //! Matrix products. PTX leaves the order and rounding of the sums open; we sum in double precision and round once.
 
+use super::factors::{SharedFactor, dense_column};
 use super::{clamp_to, float, narrow_floats, number};
 use crate::storage::Registers;
+use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::WARP_SIZE;
-use warpstep_ir::{Fragment, MatrixElement, MatrixProduct, Rounding, Src, Type};
+use warpstep_ir::{CHUNK_BYTES, Fragment, MatrixElement, MatrixProduct, Rounding, Src, Type};
 
 #[inline(always)]
 fn decode(element: MatrixElement, bits: u64) -> f64 {
@@ -75,6 +77,29 @@ fn assemble((fragment, sources): &(Fragment, Vec<Src>), steps: [usize; 2], regis
     matrix
 }
 
+/// Like [`assemble`], from a block's shared memory. A chunk out of bounds has been reported, and counts as zeros.
+#[inline(always)]
+fn assemble_shared(factor: SharedFactor, steps: [usize; 2], shared: &[u8]) -> Vec<f64> {
+    let Fragment { element, rows, columns, .. } = factor.fragment;
+    let mut matrix = vec![0.0; rows * columns];
+    let step = steps[usize::from(!factor.is_transposed)];
+    for (row, column, address) in factor.chunks() {
+        let offset = address.wrapping_sub(SHARED_RESERVED as u32) as usize;
+        let Some(&chunk) = shared.get(offset..).and_then(<[u8]>::first_chunk::<{ CHUNK_BYTES as usize }>) else {
+            continue;
+        };
+        let chunk = u128::from_le_bytes(chunk);
+        for index in 0..factor.chunk_length() {
+            let bits = (chunk >> (index * element.bits())) as u64;
+            matrix[row * steps[0] + column * steps[1] + index * step] = match element {
+                MatrixElement::Plain(Type::F16) => widen_half(bits as u32),
+                _ => decode(element, bits),
+            };
+        }
+    }
+    matrix
+}
+
 /// How far each lane's element lies from that of lane 0.
 #[inline(always)]
 fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] {
@@ -82,23 +107,45 @@ fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] 
 }
 
 #[inline(always)]
-pub fn multiply(product: &MatrixProduct, registers: &mut Registers<'_>) {
+pub fn multiply(
+    product: &MatrixProduct,
+    factors: &[Option<SharedFactor>; 2],
+    shared: &[u8],
+    registers: &mut Registers<'_>,
+) {
     /// Every shape consists of whole tiles of this many rows and columns.
     const TILE: usize = 8;
     let result = product.result;
     let depth = product.from[0].0.columns;
     let width = result.columns;
-    let a = assemble(&product.from[0], [depth, 1], registers);
-    let b = assemble(&product.from[1], [1, width], registers);
-    let mut sums = assemble(&product.from[2], [width, 1], registers);
+    let mut a = match factors[0] {
+        Some(factor) => assemble_shared(factor, [depth, 1], shared),
+        None => assemble(&product.from[0], [depth, 1], registers),
+    };
+    let b = match factors[1] {
+        Some(factor) => assemble_shared(factor, [1, width], shared),
+        None => assemble(&product.from[1], [1, width], registers),
+    };
+    let mut sums = match product.warpgroup {
+        Some(operands) if registers.get(operands.accumulates, 0) & 1 == 0 => vec![0.0; result.rows * width],
+        _ => assemble(&product.from[2], [width, 1], registers),
+    };
+    if product.warpgroup.is_some_and(|operands| operands.negates) {
+        a.iter_mut().for_each(|x| *x = -*x);
+    }
+    let sparsity = product.sparsity.map(|sparsity| (registers.row::<u32>(sparsity.metadata), sparsity.selector));
     for (top, left) in
         (0..result.rows).step_by(TILE).flat_map(|top| (0..width).step_by(TILE).map(move |left| (top, left)))
     {
         let mut tile = [[0.0; TILE]; TILE];
         (0..TILE).for_each(|row| tile[row].copy_from_slice(&sums[(top + row) * width + left..][..TILE]));
         for k in 0..depth {
-            let ys = &b[k * width + left..][..TILE];
             for (row, own) in tile.iter_mut().enumerate() {
+                let b_row = match &sparsity {
+                    Some((metadata, selector)) => dense_column(product.from[0].0, metadata, *selector, top + row, k),
+                    None => k,
+                };
+                let ys = &b[b_row * width + left..][..TILE];
                 let x = a[(top + row) * depth + k];
                 for (sum, &y) in own.iter_mut().zip(ys) {
                     *sum = if product.is_xor { *sum + (x - y).abs() } else { x.mul_add(y, *sum) };

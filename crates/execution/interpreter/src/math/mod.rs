@@ -1,10 +1,12 @@
 //! Defines what each pure operation computes, for one lane. Every faster form is tested against [`evaluate`].
 
+mod factors;
 mod float;
 mod integer;
 mod matrix;
 mod narrow_floats;
 
+pub use factors::SharedFactor;
 pub use matrix::multiply;
 
 use warpstep_ir::{LaneFunction, Operation, Type};
@@ -18,8 +20,8 @@ pub fn evaluate(function: LaneFunction, operands: [u64; 4]) -> u64 {
         Operation::Select => [b, a][c as usize & 1],
         Operation::Extract(position) => function.ty.extend(a >> position),
         Operation::Pack(position) => a & !(u64::MAX << position) | b << position,
-        Operation::ToFp8(format) => narrow_floats::to_byte(format, float::widen(function.ty, a), function.mode),
-        Operation::FromFp8(format) => {
+        Operation::ToSmallFloat(format) => narrow_floats::to_byte(format, float::widen(function.ty, a), function.mode),
+        Operation::FromSmallFloat(format) => {
             float::convert(function, Type::F64, narrow_floats::from_byte(format, a).to_bits())
         }
         Operation::ToTf32 { ties_away } => narrow_floats::to_tf32(a as u32, function.mode, ties_away).into(),

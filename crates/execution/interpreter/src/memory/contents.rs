@@ -20,10 +20,15 @@ impl Memory {
         self.mirror.as_ref().filter(|_| address >= arena::HOST_VISIBLE.start).unwrap_or(&self.arena)
     }
 
+    #[inline(always)]
+    pub fn has_mirror(&self, address: u64) -> bool {
+        self.mirror.is_some() && address >= arena::HOST_VISIBLE.start
+    }
+
     /// Whether a change at this address must be made in the program's memory too.
     #[inline(always)]
     pub fn is_mirrored(&self, address: u64) -> bool {
-        self.mirror.is_some() && address >= arena::HOST_VISIBLE.start && !self.is_replaying
+        self.has_mirror(address) && !self.is_replaying
     }
 
     /// Copies a change in the mirror to the program's memory.

@@ -3,12 +3,14 @@
 
 mod contents;
 mod half_warp;
+mod host_values;
 mod journal;
 mod span;
 #[cfg(test)]
 mod tests;
 
 pub use half_warp::{HalfWarp, SharedWords};
+pub use host_values::HostValue;
 pub use journal::{PAGE, SavedPages};
 pub use span::{CheckedAccess, MemorySpan, Offsets};
 
@@ -73,6 +75,7 @@ pub struct AllocationTable {
 
 /// The global memory of all devices of one process.
 pub struct Memory {
+    host_values: Mutex<host_values::HostValues>,
     /// The bytes that the program maps.
     pub arena: Arena,
     /// See [`Memory::enable_mirror`].
@@ -143,6 +146,7 @@ impl Memory {
             is_replaying: false,
             table: RwLock::new(table),
             wide_access: Mutex::new(()),
+            host_values: Mutex::default(),
         }
     }
 

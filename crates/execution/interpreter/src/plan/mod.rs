@@ -12,7 +12,7 @@ use crate::simd::{self, RowFunction};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use warpstep_ir::{Call, Callee, Guard, Instr, Op, Pc, Program, Reg, SpecialRegister};
+use warpstep_ir::{AsyncGroup, AsyncWait, Call, Callee, Guard, Instr, Op, Pc, Program, Reg, SpecialRegister};
 
 /// The bits that make the inner loop leave its fast path before an instruction.
 pub mod mark {
@@ -81,7 +81,7 @@ impl ExecutionPlan {
         ExecutionPlan {
             code,
             routine_at: program.routines.iter().map(|routine| Pc(routine.address)).zip(0..).collect(),
-            has_cluster_barrier: ops().any(|op| matches!(op, Op::ClusterArrive | Op::ClusterWait)),
+            has_cluster_barrier: ops().any(|op| matches!(op, Op::ClusterArrive { .. } | Op::ClusterWait)),
             calls_runtime: ops().any(|op| matches!(op, Op::Call(call) if is_runtime_call(call))),
             program: Arc::new(program),
         }
@@ -134,8 +134,20 @@ impl Handler {
             Op::Load(_) | Op::Store(_) | Op::Atomic(_) => Handler::Access,
             Op::Collective(_) => Handler::Collective,
             Op::Repeat(repeat) => Handler::Compound(repeat.body.iter().map(Handler::new).collect()),
-            Op::MatrixProduct(_) | Op::Texture(_) | Op::Fence { .. } => Handler::Compound(Box::default()),
-            Op::ClusterArrive
+            Op::LaunchDependents | Op::AwaitPrerequisites => Handler::Nothing,
+            Op::Wait(AsyncWait { group: AsyncGroup::Product, .. }) => Handler::Control,
+            Op::MatrixProduct(_)
+            | Op::Texture(_)
+            | Op::Fence(_)
+            | Op::AsyncCopy(_)
+            | Op::Commit(_)
+            | Op::Wait(_)
+            | Op::AwaitMbarrier(..)
+            | Op::ArriveAfterCopies(_)
+            | Op::RequireAlignment(_) => Handler::Compound(Box::default()),
+            Op::ClusterArrive { .. }
+            | Op::GrowStack(_)
+            | Op::ShrinkStack(_)
             | Op::ClusterWait
             | Op::JumpTable(..)
             | Op::Call(_)

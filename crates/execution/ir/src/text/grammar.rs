@@ -145,13 +145,26 @@ grammar! {
         (Op::Repeat(repeat)) => [repeat]
         (Op::MatrixProduct(product)) => [product]
         (Op::Texture(texture)) => [texture]
-        (Op::Fence { is_block_scope }) => ["fence" (is_block_scope ".block")]
-        (Op::ClusterArrive) => ["cluster_arrive"]
+        (Op::AsyncCopy(copy)) => [copy]
+        (Op::Commit(group)) => ["commit." group]
+        (Op::Wait(AsyncWait { group, leaves, is_for_reads })) => ["wait." group (is_for_reads ".read") " " leaves]
+        (Op::AwaitMbarrier(address, has_passed)) => ["await_mbarrier " address " unless " has_passed]
+        (Op::ArriveAfterCopies(address)) => ["arrive_after_copies " address]
+        (Op::RequireAlignment(Alignment { address, bytes, writes, is_tolerated })) =>
+            ["require_alignment" (writes ".write") (is_tolerated ".tolerated") " " address " " bytes]
+        (Op::Fence(Fence::AsyncProxy { shared, global })) => ["proxy_fence" (shared ".shared") (global ".global")]
+        (Op::Fence(Fence::Memory { scope, acquires, releases })) =>
+            ["fence" (acquires ".acquire") (releases ".release") scope]
+        (Op::ClusterArrive { releases }) => ["cluster_arrive" (releases ".release")]
+        (Op::LaunchDependents) => ["launch_dependents"]
+        (Op::AwaitPrerequisites) => ["await_prerequisites"]
         (Op::ClusterWait) => ["cluster_wait"]
         (Op::Jump(target)) => ["jump " target]
         (Op::JumpTable(index, targets)) => ["jump_table " index " " targets]
         (Op::Call(call)) => [call]
         (Op::Return) => ["return"]
+        (Op::GrowStack(StackGrowth { to, size, alignment })) => [to " = grow_stack " size " align " alignment]
+        (Op::ShrinkStack(end)) => ["shrink_stack " end]
         (Op::Exit) => ["exit"]
         (Op::Trap) => ["trap"]
         (Op::Sleep) => ["sleep"]
@@ -182,6 +195,7 @@ grammar! {
         (SpecialRegister::ClusterSize) => ["cluster_size"]
         (SpecialRegister::IsExplicitCluster) => ["is_explicit_cluster"]
         (SpecialRegister::GridWorkspace(position)) => ["grid_workspace(" position ")"]
+        (SpecialRegister::StackEnd) => ["stack_end"]
         (SpecialRegister::Frame(offset)) => ["frame(" offset ")"]
     }
     Repeat { (Repeat { times, body, is_atomic }) => ["repeat" (is_atomic ".atomic") " " times " " body] }
@@ -255,8 +269,33 @@ grammar! {
         (Space::Parameter) => ["parameter"]
     }
     MemoryOrder {
-        (MemoryOrder { strength, is_block_scope, may_be_widened }) =>
-            [strength (is_block_scope ".block") (may_be_widened ".widened")]
+        (MemoryOrder { strength, scope, acquires, may_be_widened, is_non_coherent }) =>
+            [strength (acquires ".acquire") scope (may_be_widened ".widened") (is_non_coherent ".nc")]
+    }
+    MemoryScope {
+        (MemoryScope::Block) => [".block"]
+        (MemoryScope::Cluster) => [".cluster"]
+        (MemoryScope::System) => [".system"]
+        (MemoryScope::Device) => []
+    }
+    AsyncCopy {
+        (AsyncCopy { to, from, extent, reduction, completion, multicast }) =>
+            ["async_copy " to " from " from " " extent " reduce " reduction " " completion " multicast " multicast]
+    }
+    CopyExtent {
+        (CopyExtent::Small { size, present }) => ["small(" size ", " present ")"]
+        (CopyExtent::Bulk(size)) => ["bulk(" size ")"]
+        (CopyExtent::Tensor { coordinates, im2col, is_store }) =>
+            ["tensor" (is_store ".store") " " coordinates " im2col " im2col]
+    }
+    CopyCompletion {
+        (CopyCompletion::Group(group)) => ["group." group]
+        (CopyCompletion::Mbarrier(address)) => ["mbarrier " address]
+    }
+    AsyncGroup {
+        (AsyncGroup::Plain) => ["plain"]
+        (AsyncGroup::Bulk) => ["bulk"]
+        (AsyncGroup::Product) => ["product"]
     }
     Strength {
         (Strength::Volatile) => [".volatile"]
@@ -266,9 +305,18 @@ grammar! {
     }
 
     MatrixProduct {
-        (MatrixProduct { from: [a, b, c], result, to, is_xor, saturates }) =>
+        (MatrixProduct { from: [a, b, c], result, to, is_xor, saturates, sparsity: None, warpgroup: None }) =>
             [to " = matrix_product" (is_xor ".xor") (saturates ".sat") " " result " of " a ", " b ", " c]
+        (MatrixProduct { from: [a, b, c], result, to, is_xor, saturates, sparsity, warpgroup }) => [
+            to " = extended_product" (is_xor ".xor") (saturates ".sat") " " result " of " a ", " b ", " c
+            " sparsity " sparsity " warpgroup " warpgroup
+        ]
     }
+    Sparsity { (Sparsity { metadata, selector }) => ["(" metadata ", " selector ")"] }
+    WarpgroupOperands {
+        (WarpgroupOperands { a, b, accumulates, negates }) => ["(" a ", " b ", " accumulates ")" (negates ".negated")]
+    }
+    SharedMatrix { (SharedMatrix { descriptor, is_transposed }) => ["shared(" descriptor ")" (is_transposed ".trans")] }
     Fragment { (Fragment { element, rows, columns, run_length }) => [element "(" rows ", " columns ", " run_length ")"] }
     MatrixElement {
         (MatrixElement::Plain(ty)) => [ty]
@@ -321,9 +369,13 @@ grammar! {
         (Type::F32) => ["f32"]
         (Type::F64) => ["f64"]
     }
-    Fp8Format {
-        (Fp8Format::E4m3) => ["e4m3"]
-        (Fp8Format::E5m2) => ["e5m2"]
+    SmallFloat {
+        (SmallFloat::E4m3) => ["e4m3"]
+        (SmallFloat::E5m2) => ["e5m2"]
+        (SmallFloat::E2m3) => ["e2m3"]
+        (SmallFloat::E3m2) => ["e3m2"]
+        (SmallFloat::E2m1) => ["e2m1"]
+        (SmallFloat::Ue8m0) => ["ue8m0"]
     }
     Operation {
         (Operation::Move) => ["move"]
@@ -372,8 +424,8 @@ grammar! {
         (Operation::Compare(outcomes)) => ["compare(" outcomes ")"]
         (Operation::Classify(classes)) => ["classify(" classes ")"]
         (Operation::Convert(from)) => ["convert(" from ")"]
-        (Operation::ToFp8(format)) => ["to_fp8(" format ")"]
-        (Operation::FromFp8(format)) => ["from_fp8(" format ")"]
+        (Operation::ToSmallFloat(format)) => ["to_small_float(" format ")"]
+        (Operation::FromSmallFloat(format)) => ["from_small_float(" format ")"]
         (Operation::ToTf32 { ties_away }) => ["to_tf32" (ties_away ".ties_away")]
         (Operation::RoundToIntegral) => ["round_to_integral"]
         (Operation::CopySign) => ["copy_sign"]

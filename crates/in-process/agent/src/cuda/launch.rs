@@ -75,7 +75,8 @@ struct RawAttribute {
 pub enum LaunchAttribute {
     Cooperative(bool),
     Cluster([u32; 3]),
-    /// A cache policy, a priority, or permission to overlap. None of these changes what a kernel does.
+    MayStartEarly(bool),
+    /// A cache policy or a priority, which does not change what a kernel does.
     Hint,
     Unknown(u32),
 }
@@ -97,7 +98,8 @@ impl LaunchAttributes {
         Ok(attributes.into_iter().map(|RawAttribute { id, value, .. }| match id {
             2 => LaunchAttribute::Cooperative(value[0] != 0),
             4 => LaunchAttribute::Cluster(value),
-            0 | 1 | 3 | 5 | 6 | 8..=11 | 14 => LaunchAttribute::Hint,
+            6 => LaunchAttribute::MayStartEarly(value[0] != 0),
+            0 | 1 | 3 | 5 | 8..=11 | 14 => LaunchAttribute::Hint,
             _ => LaunchAttribute::Unknown(id),
         }))
     }

@@ -1,27 +1,28 @@
 //! Lowers kernels, and runs their launches.
 
-use super::{CommandError, DeviceState, ExecutionOptions, Machine, log};
+use super::{CommandError, DeviceState, ExecutionOptions, Machine, SuspendedLaunch, log};
 use crate::readers;
 use std::sync::Arc;
 use warpstep_agent_protocol::{self as commands, CudaError, LaunchEnding, SyncReply, limits};
 use warpstep_gpu_interface::{ActiveLaunch, Dim3, FaultCause, Pc};
 use warpstep_interpreter::{
-    Coverage, DEVICE_LAYOUT, ExecutionPlan, Grid, LaunchContext, LaunchStop, LaunchedKernel, Observer, mark,
+    Coverage, DEVICE_LAYOUT, ExecutionPlan, Grid, LaunchContext, LaunchStop, LaunchedKernel, Observer, OtherWriters,
+    mark,
 };
-use warpstep_ir::{LoweringRequest, ModuleInstance, SEGMENT_SHIFT, Space, Symbol};
+use warpstep_ir::{Callee, LoweringRequest, ModuleInstance, Op, SEGMENT_SHIFT, Space, Symbol};
 
 /// The conditions under which [`Machine::advance`] runs. [`LaunchContext`] explains the first three.
 pub struct AdvanceOptions<'a> {
     pub deadline: u64,
     pub soft_deadline: u64,
-    pub host_is_idle: bool,
+    pub other_writers: OtherWriters,
     /// A second observer, which is notified during replay too.
     pub probe: Option<&'a mut dyn Observer>,
 }
 
 impl Default for AdvanceOptions<'_> {
     fn default() -> Self {
-        AdvanceOptions { deadline: u64::MAX, soft_deadline: u64::MAX, host_is_idle: false, probe: None }
+        AdvanceOptions { deadline: u64::MAX, soft_deadline: u64::MAX, other_writers: OtherWriters::ANY, probe: None }
     }
 }
 
@@ -50,11 +51,14 @@ impl Machine {
         name: &str,
     ) -> Result<commands::KernelInfo, CudaError> {
         let instance = self.instance(module, device)?;
-        let Some(Symbol::Function(index)) = instance.module.find(name) else {
-            return Err(CudaError::InvalidDeviceFunction);
+        let index = match instance.module.find(name) {
+            Some(Symbol::Function(index)) if instance.module.functions[index].is_kernel => index,
+            _ => return Err(CudaError::InvalidDeviceFunction),
         };
         let function = &instance.module.functions[index];
         let program = self.plan(&instance, module, device, index).program.clone();
+        let calls =
+            |callee| program.code.iter().any(|instr| matches!(&instr.op, Op::Call(call) if call.callee == callee));
         Ok(commands::KernelInfo {
             index: index as u32,
             parameters: function
@@ -68,7 +72,12 @@ impl Machine {
                 .sum(),
             local: program.routines[0].local_bytes.into(),
             max_threads: function.max_threads.unwrap_or(u64::MAX).min(limits::THREADS_PER_BLOCK.into()) as u32,
+            required_block: function.required_block,
+            registers: self.registers_of(module, name),
             cluster: function.cluster,
+            blocks_are_clusters: function.blocks_are_clusters,
+            uses_heap: calls(Callee::Malloc),
+            prints: calls(Callee::Printf),
             arch: instance.module.units[function.unit].arch,
         })
     }
@@ -138,6 +147,43 @@ impl Machine {
         Ok(())
     }
 
+    /// Sets the running launch aside, so that the work of other streams can run.
+    pub(crate) fn suspend(&mut self) {
+        let Some(grid) = self.grid.take() else { return };
+        self.control.clock = grid.clock();
+        self.suspended.push(SuspendedLaunch { grid, children: std::mem::take(&mut self.control.child_launches) });
+        self.notify(|observer, _| observer.launch_suspended());
+    }
+
+    /// Goes on with the launch that has been suspended for longest. It ends at once if its device has failed meanwhile.
+    pub(crate) fn resume(&mut self) {
+        if self.suspended.is_empty() || self.is_running() {
+            return;
+        }
+        let SuspendedLaunch { mut grid, children } = self.suspended.remove(0);
+        grid.note_outside_change(self.control.clock);
+        self.control.child_launches = children;
+        self.notify(|observer, _| observer.launch_resumed(&grid.kernel));
+        let has_failed = self.control.devices[grid.kernel.launch.device as usize].has_failed;
+        self.grid = Some(grid);
+        if has_failed {
+            self.end_launch(false);
+        }
+    }
+
+    /// The running launch, and those that are suspended.
+    pub(crate) fn grids(&self) -> impl Iterator<Item = &Grid> {
+        self.grid.iter().chain(self.suspended.iter().map(|launch| &launch.grid))
+    }
+
+    pub(crate) fn grids_mut(&mut self) -> impl Iterator<Item = &mut Grid> {
+        self.grid.iter_mut().chain(self.suspended.iter_mut().map(|launch| &mut launch.grid))
+    }
+
+    pub(crate) fn note_outside_change(&mut self) {
+        self.grid.iter_mut().for_each(|grid| grid.note_outside_change(grid.clock()));
+    }
+
     pub fn is_running(&self) -> bool {
         self.grid.is_some()
     }
@@ -154,7 +200,7 @@ impl Machine {
     /// has made may begin.
     pub fn advance(
         &mut self,
-        AdvanceOptions { deadline, soft_deadline, host_is_idle, probe }: AdvanceOptions<'_>,
+        AdvanceOptions { deadline, soft_deadline, other_writers, probe }: AdvanceOptions<'_>,
     ) -> Option<LaunchStop> {
         let Some(grid) = &mut self.grid else { return Some(LaunchStop::Finished) };
         let memory = &self.memory;
@@ -163,7 +209,7 @@ impl Machine {
         let own = self.observer.as_deref_mut().filter(|_| !memory.is_replaying);
         let observers = [own.map(|own| own as _), probe.map(|probe| probe as _)];
         let stop =
-            grid.advance(&mut LaunchContext { memory, outcome, observers, deadline, soft_deadline, host_is_idle });
+            grid.advance(&mut LaunchContext { memory, outcome, observers, deadline, soft_deadline, other_writers });
         stop.iter().for_each(|stop| log::stop(stop, grid.clock(), memory.is_replaying));
         self.notify(|observer, _| observer.progress());
         if let Some(LaunchStop::Finished) = stop {
@@ -201,7 +247,11 @@ impl Machine {
             FaultCause::WrongSpace(_) => CudaError::InvalidAddressSpace,
             FaultCause::BadTarget(_) => CudaError::InvalidPc,
             FaultCause::Assert { .. } => CudaError::Assert,
-            FaultCause::Trap | FaultCause::BadFree(_) | FaultCause::Exception { .. } => CudaError::LaunchFailure,
+            FaultCause::BadOperand(_) => CudaError::IllegalInstruction,
+            FaultCause::Trap
+            | FaultCause::BadFree(_)
+            | FaultCause::Exception { .. }
+            | FaultCause::ExitedBlock { .. } => CudaError::LaunchFailure,
             FaultCause::Deadlock(_) => CudaError::LaunchTimeout,
             FaultCause::Unsupported(_) => CudaError::NotSupported,
         };
@@ -225,7 +275,7 @@ impl Machine {
             plan.mark(&self.control.breakpoints, mark::BREAKPOINT, is_set);
             plan.mark(&self.probed, mark::PROBE, is_set);
         }
-        self.grid.iter().for_each(|grid| grid.mark_goals(is_set));
+        self.grids().for_each(|grid| grid.mark_goals(is_set));
     }
 
     pub(crate) fn breakpoints(&self) -> &[Pc] {
@@ -236,7 +286,7 @@ impl Machine {
         self.mark_all(false);
         self.control.breakpoints = pcs.to_vec();
         self.mark_all(true);
-        self.grid.iter_mut().for_each(|grid| grid.kernel.is_traced |= !pcs.is_empty());
+        self.grids_mut().for_each(|grid| grid.kernel.is_traced |= !pcs.is_empty());
     }
 
     pub(crate) fn set_probed(&mut self, pcs: &[Pc]) {

@@ -53,6 +53,8 @@ pub struct Machine {
     pub memory: Memory,
     /// The launch that is running.
     pub(crate) grid: Option<Grid>,
+    /// The launches that wait for another stream or for the host, oldest first.
+    suspended: Vec<SuspendedLaunch>,
     /// The kernel output and errors that the program gets when it next synchronises.
     pub outcome: SyncReply,
     /// How the last launch ended.
@@ -65,6 +67,12 @@ pub struct Machine {
     /// The instructions that a probe has marked.
     probed: Vec<Pc>,
     control: ControlState,
+}
+
+struct SuspendedLaunch<G = Grid> {
+    grid: G,
+    /// See [`ControlState::child_launches`].
+    children: Vec<Arc<LaunchCommand>>,
 }
 
 /// The part of a machine's state that is neither memory nor threads. A checkpoint holds a copy.
@@ -85,6 +93,7 @@ struct ControlState {
 #[derive(Clone)]
 struct ModuleState {
     module: Arc<Module>,
+    registers: Arc<readers::RegisterCounts>,
     /// The addresses of its variables on the first device that loaded it. Other devices share the managed ones.
     managed: Vec<u64>,
 }
@@ -120,6 +129,7 @@ impl Machine {
         Ok(Machine {
             memory: Memory::new(Arena::create()?),
             grid: None,
+            suspended: Vec::new(),
             outcome: SyncReply::default(),
             ending: LaunchEnding::default(),
             waypoints: TrackedWaypoints::default(),
@@ -172,25 +182,35 @@ impl Machine {
         Some((loaded.module.clone(), Pc(self.code_base.0 + u64::from(module) * MODULE_SPAN)))
     }
 
+    fn registers_of(&self, module: u32, kernel: &str) -> u32 {
+        let loaded = self.control.modules.get(&module).and_then(|loaded| loaded.as_ref().ok());
+        loaded.and_then(|loaded| loaded.registers.of(kernel)).unwrap_or(0)
+    }
+
     /// The PTX that such a module was read from, and the address of its code.
     pub fn ptx_module(&self, module: u32) -> Option<(Arc<PtxModule>, Pc)> {
         let (description, base) = self.module_description(module)?;
         Some((description.source()?, base))
     }
 
-    /// Carries out a command. A launch only begins: [`Machine::advance`] must end it before the next command.
+    /// Carries out a command. A launch only begins: it must end or be suspended before the next one.
     pub fn apply(&mut self, command: &DeviceCommand) -> Result<(), CommandError> {
         log::command(command, self.memory.is_replaying);
         let (written, read) = command.written_and_read();
         written.into_iter().chain(read).try_for_each(|rows| self.in_arena(rows).map(drop))?;
         self.notify(|observer, memory| observer.command(command, memory));
+        self.note_outside_change();
         let memory = &self.memory;
         match *command {
             DeviceCommand::LoadModule { module, ref fatbins } => {
                 let result = readers::read(fatbins);
                 let status = result.as_ref().err().map(readers::status_of);
                 self.control.modules.extend(status.map(|status| (module, Err(status))));
-                self.control.modules.insert(module, Ok(ModuleState { module: Arc::new(result?), managed: Vec::new() }));
+                let description = Arc::new(result?);
+                let registers = Arc::new(readers::RegisterCounts::new(fatbins, &description));
+                self.control
+                    .modules
+                    .insert(module, Ok(ModuleState { module: description, registers, managed: Vec::new() }));
                 if let Some((module, base)) = self.module_description(module) {
                     self.notify(|observer, _| observer.module_loaded(&module, base));
                 }

@@ -1,13 +1,16 @@
 //! One process of the user's program, and the machine that serves it.
 
+use super::queues::{ApiCall, StreamQueues};
+use super::schedule::Turns;
+use super::waits::HostWaits;
 use super::{ProcessEvent, ProcessListener};
 use crate::timeline::{ActionError, LoggedAction, Timeline};
 use rustix::net::{RecvFlags, recv};
-use std::collections::{BTreeMap, VecDeque};
-use std::io;
+use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
-use warpstep_agent_protocol::{AgentQuery, AgentRequest, ApiCallSite, DeviceCommand, DeviceSetup, HostEvent, wire};
+use warpstep_agent_protocol::{
+    AgentQuery, AgentRequest, ApiCallSite, DeviceCommand, DeviceSetup, HostEvent, Reply, wire,
+};
 use warpstep_gpu_interface::GpuEvent;
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
@@ -18,7 +21,7 @@ pub struct ClientProcess {
     pub socket: Option<UnixStream>,
     pub listener: Option<Box<dyn ProcessListener>>,
     /// Whether the listener has yet to be told how the last launch ended.
-    is_launch_end_pending: bool,
+    pub is_launch_end_pending: bool,
     pub timeline: Timeline,
     /// Whether the program may have written to pinned or managed memory since its writes were last taken in.
     may_have_written: bool,
@@ -33,13 +36,15 @@ pub struct ClientProcess {
     devices: u32,
     /// The bytes of a request that has not arrived whole.
     received: Vec<u8>,
-    requests: VecDeque<AgentRequest>,
-    /// When each CUDA event was recorded.
-    events: BTreeMap<u64, Instant>,
+    pub requests: VecDeque<AgentRequest>,
+    pub queues: StreamQueues,
+    pub waits: HostWaits,
+    pub turns: Turns,
     /// The places in host code from which CUDA has been called.
     calls: Vec<ApiCallSite>,
-    /// The index in `calls` of the call that the host is in.
-    call: u32,
+    /// The call that the host has made last, and the one that observers take the current work for.
+    pub latest_call: ApiCall,
+    call: ApiCall,
     /// The index in `calls` of the call that made each launch.
     launch_calls: Vec<u32>,
 }
@@ -60,9 +65,12 @@ impl ClientProcess {
             devices,
             received: Vec::new(),
             requests: VecDeque::new(),
-            events: BTreeMap::new(),
+            queues: StreamQueues::default(),
+            waits: HostWaits::default(),
+            turns: Turns::default(),
             calls: Vec::new(),
-            call: 0,
+            latest_call: ApiCall::default(),
+            call: ApiCall::default(),
             launch_calls: Vec::new(),
         }
     }
@@ -75,15 +83,8 @@ impl ClientProcess {
         self.requests.push_back(request);
     }
 
-    fn notify_listener(&mut self, seen: ProcessEvent<'_>) {
+    pub fn notify_listener(&mut self, seen: ProcessEvent<'_>) {
         self.listener.iter_mut().for_each(|listener| listener.notify(seen, &self.timeline.machine));
-    }
-
-    /// Tells the listener if a launch has ended. Call this before anything follows a launch.
-    pub fn note_launch_end(&mut self) {
-        if self.timeline.machine.grid.is_none() && std::mem::take(&mut self.is_launch_end_pending) {
-            self.notify_listener(ProcessEvent::LaunchEnded(self.timeline.machine.ending));
-        }
     }
 
     /// Takes in what the program has written to pinned and managed memory.
@@ -118,24 +119,43 @@ impl ClientProcess {
         }
     }
 
-    /// Whether the process's only thread waits for our answer.
-    pub fn is_idle(&self) -> bool {
-        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
-        self.socket.is_none() || (matches!(self.requests.back(), Some(AgentRequest::Ask(_))) && threads() == 1)
+    /// The letter by which Linux gives the state of each of the process's threads.
+    pub fn thread_states(&self) -> impl Iterator<Item = Option<char>> {
+        std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().map(|thread| {
+            let status = std::fs::read(thread.ok()?.path().join("stat")).ok()?;
+            String::from_utf8_lossy(&status).rsplit_once(") ")?.1.chars().next()
+        })
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.thread_states().all(|state| !matches!(state, Some('R' | 'D')))
     }
 
     /// Serves the next request, and returns the event that it has for the debugger, if any.
     pub fn serve(&mut self) -> Option<GpuEvent> {
-        let result = match self.requests.pop_front()? {
+        let request = self.requests.pop_front()?;
+        if !matches!(request, AgentRequest::Host(HostEvent::Called(_)) | AgentRequest::Submit(..)) {
+            self.enter_call(self.latest_call);
+        }
+        let result = match request {
             AgentRequest::Do(command) => self.run_command(command),
             AgentRequest::Host(event) => self.handle_host_event(&event),
-            AgentRequest::Transferred => {
-                self.timeline.upload().into_iter().for_each(|rows| self.notify_listener(ProcessEvent::Uploaded(rows)));
-                self.timeline.end_transfer();
+            AgentRequest::Submit(stream, work) => {
+                self.submit(stream, work);
                 Ok(None)
             }
-            AgentRequest::RecordEvent(event) => Ok(self.events.insert(event, Instant::now()).and(None)),
-            AgentRequest::DestroyEvent(event) => Ok(self.events.remove(&event).and(None)),
+            AgentRequest::Transferred => {
+                self.end_transfer();
+                Ok(None)
+            }
+            AgentRequest::HostFunctionReturned => {
+                self.end_host_function();
+                Ok(None)
+            }
+            AgentRequest::DestroyEvent(event) => {
+                self.destroy_event(event);
+                Ok(None)
+            }
             AgentRequest::Notice(text) => Ok(Some(GpuEvent::Notice(text))),
             AgentRequest::CannotRun(text) => {
                 self.had_unsupported_kernel = true;
@@ -143,9 +163,16 @@ impl ClientProcess {
             }
             AgentRequest::Unsupported(text) => Ok(Some(self.add_gap(text))),
             AgentRequest::Arch(arch) => Ok(self.arch.replace(arch).and(None)),
-            // A failed reply means that the process is gone, which the next `receive` finds.
-            AgentRequest::Ask(question) => Ok(self.answer(question).ok().and(None)),
+            AgentRequest::Ask(ticket, question) => {
+                self.answer(ticket, question);
+                Ok(None)
+            }
         };
+        self.event_of(result)
+    }
+
+    /// The event for the debugger after an action, which tells of it if the machine has rejected that.
+    pub fn event_of(&mut self, result: Result<Option<GpuEvent>, ActionError>) -> Option<GpuEvent> {
         result.unwrap_or_else(|rejected: ActionError| {
             self.had_unsupported_kernel = true;
             Some(GpuEvent::Notice(self.gaps.push_mut(rejected.to_string()).clone()))
@@ -158,8 +185,9 @@ impl ClientProcess {
         GpuEvent::Notice(text)
     }
 
-    fn run_command(&mut self, command: DeviceCommand) -> Result<Option<GpuEvent>, ActionError> {
+    pub fn run_command(&mut self, command: DeviceCommand) -> Result<Option<GpuEvent>, ActionError> {
         let loading = if let DeviceCommand::LoadModule { module, .. } = command { Some(module) } else { None };
+        let is_launch = matches!(command, DeviceCommand::Launch(_));
         match command {
             DeviceCommand::Allocate { .. } | DeviceCommand::Instantiate { .. } => self.may_have_written = true,
             // One scan for host writes covers all the requests that had been sent by then.
@@ -172,10 +200,11 @@ impl ClientProcess {
         let result = self.timeline.perform(LoggedAction::Command(command));
         for_listener.iter().for_each(|command| self.notify_listener(ProcessEvent::Command(command)));
         result?;
-        self.is_launch_end_pending = self.timeline.machine.is_running();
+        self.is_launch_end_pending |= is_launch && self.timeline.machine.is_running();
         Ok(match loading.and_then(|module| self.timeline.machine.module_description(module)) {
             Some((module, base)) => Some(GpuEvent::ModuleLoaded { module, base }),
-            None => self.note_launch(),
+            None if is_launch => self.note_launch(),
+            None => None,
         })
     }
 
@@ -183,74 +212,111 @@ impl ClientProcess {
     pub fn note_launch(&mut self) -> Option<GpuEvent> {
         let machine = &self.timeline.machine;
         if machine.options.is_debugged {
-            self.launch_calls.resize(machine.launches() as usize, self.call);
+            self.launch_calls.resize(machine.launches() as usize, self.call.site);
         }
         machine.grid.as_ref().map(|grid| GpuEvent::LaunchBegan(grid.kernel.launch.entry))
     }
 
-    fn handle_host_event(&mut self, event: &HostEvent) -> Result<Option<GpuEvent>, ActionError> {
+    pub fn handle_host_event(&mut self, event: &HostEvent) -> Result<Option<GpuEvent>, ActionError> {
         match *event {
             HostEvent::NewCall(ref call) => self.calls.push(call.clone()),
-            HostEvent::Called(call) => self.call = call,
+            HostEvent::Called(site) => {
+                self.latest_call = ApiCall { site, ordinal: self.latest_call.ordinal + 1 };
+                self.call = self.latest_call;
+            }
             HostEvent::Upload(rows) => self.timeline.begin_transfer(Some(rows))?,
             HostEvent::Download(rows) => {
                 self.timeline.machine.in_arena(rows).and_then(|_| self.timeline.begin_transfer(None))?
             }
             _ => {}
         }
-        self.notify_listener(ProcessEvent::Host(event));
-        self.timeline.machine.notify(|observer, memory| observer.host_event(event, memory));
-        let (&HostEvent::Failed { status, .. }, Some(call)) = (event, self.calls.get(self.call as usize)) else {
+        self.report(event);
+        let (&HostEvent::Failed { status, .. }, Some(call)) = (event, self.calls.get(self.call.site as usize)) else {
             return Ok(None);
         };
         Ok(Some(GpuEvent::CallFailed { call: call.name.clone(), error: format!("cudaError{status:?}") }))
+    }
+
+    pub fn report(&mut self, event: &HostEvent) {
+        self.notify_listener(ProcessEvent::Host(event));
+        self.timeline.machine.notify(|observer, memory| observer.host_event(event, memory));
+    }
+
+    /// Tells observers which call the next work comes from, if they take it for another's.
+    pub fn enter_call(&mut self, call: ApiCall) {
+        if std::mem::replace(&mut self.call, call) != call {
+            self.report(&HostEvent::Continues { site: call.site, ordinal: call.ordinal });
+        }
     }
 
     pub fn launched_from(&self, launch: u64) -> Option<&ApiCallSite> {
         self.calls.get(*self.launch_calls.get(launch as usize)? as usize)
     }
 
-    fn answer(&mut self, question: AgentQuery) -> io::Result<()> {
-        let (Some(socket), machine) = (&self.socket, &mut self.timeline.machine) else { return Ok(()) };
+    /// A failure means that the process is gone, which the next `receive` finds.
+    pub fn reply(&self, ticket: u64, value: &impl serde::Serialize) {
+        if let (Some(socket), Ok(value)) = (&self.socket, wire::frame(value)) {
+            let _ = wire::write(socket, &Reply { ticket, value: value.into() });
+        }
+    }
+
+    fn answer(&mut self, ticket: u64, question: AgentQuery) {
+        let machine = &mut self.timeline.machine;
         match question {
             AgentQuery::Hello => {
-                let wants_host_events =
-                    machine.options.is_debugged || machine.observer.is_some() || self.listener.is_some();
-                wire::write(
-                    socket,
-                    &DeviceSetup {
-                        devices: self.devices,
-                        arch: self.arch,
-                        arena_path: machine.arena().path(),
-                        wants_host_events,
-                    },
-                )?
+                let options = machine.options;
+                let setup = DeviceSetup {
+                    devices: self.devices,
+                    arch: self.arch,
+                    arena_path: machine.arena().path(),
+                    wants_host_events: options.is_debugged || machine.observer.is_some() || self.listener.is_some(),
+                    // gdb would stop at each of the faults.
+                    protects_pages: options.is_checked && !options.is_debugged,
+                };
+                self.reply(ticket, &setup)
             }
             AgentQuery::Kernel { module, device, name } => {
-                wire::write(socket, &machine.describe_kernel(module, device, &name))?
+                let kernel = machine.describe_kernel(module, device, &name);
+                self.reply(ticket, &kernel)
             }
             AgentQuery::Variable { module, device, name } => {
-                wire::write(socket, &machine.describe_variable(module, device, &name))?
+                self.reply(ticket, &self.timeline.machine.describe_variable(module, device, &name))
             }
-            AgentQuery::Module { module, device } => wire::write(socket, &machine.newest_arch(module, device))?,
-            AgentQuery::Ready => wire::write(socket, &())?,
-            AgentQuery::Synchronize => wire::write(socket, &std::mem::take(&mut machine.outcome))?,
-            AgentQuery::Elapsed(start, end) => {
-                let milliseconds = |(start, end): (&Instant, &Instant)| {
-                    (end.duration_since(*start).as_secs_f32() - start.duration_since(*end).as_secs_f32()) * 1e3
-                };
-                wire::write(socket, &self.events.get(&start).zip(self.events.get(&end)).map(milliseconds))?;
+            AgentQuery::Module { module, device } => {
+                self.reply(ticket, &self.timeline.machine.newest_arch(module, device))
+            }
+            AgentQuery::Ready => self.reply(ticket, &()),
+            AgentQuery::Wait { target, threads } => self.begin_wait(ticket, target, threads),
+            AgentQuery::Query(target) => self.answer_query(ticket, target),
+            AgentQuery::Transfer(transfer) => self.queue_transfer(ticket, transfer),
+            AgentQuery::NextHostFunction => self.waits.function_caller = Some(ticket),
+            AgentQuery::Elapsed(start, end) => self.reply(ticket, &self.queues.milliseconds_between([start, end])),
+            AgentQuery::PagesToProtect => {
+                let pages = machine.observer.as_mut().map(|observer| observer.pages_to_protect());
+                self.reply(ticket, &pages.unwrap_or_default())
+            }
+            AgentQuery::HostAccess(access) => {
+                let races =
+                    machine.observer.as_mut().is_some_and(|observer| observer.host_accessed(&access, &machine.memory));
+                self.reply(ticket, &races)
             }
         }
-        Ok(())
+    }
+
+    /// Runs the launch for a short while. `None` means that there is more to do.
+    pub fn advance(&mut self) -> Option<warpstep_interpreter::LaunchStop> {
+        let mut host_values = Vec::new();
+        let stop = self.timeline.advance(self.other_writers(), |value| host_values.push(value.clone()));
+        host_values.iter().for_each(|value| self.notify_listener(ProcessEvent::HostWrite(value.address, &value.bytes)));
+        self.end_turn_if_due();
+        stop
     }
 }
 
 impl Drop for ClientProcess {
     fn drop(&mut self) {
         if self.listener.is_some() {
-            self.timeline.machine.end_launch(false);
-            self.note_launch_end();
+            self.cut_launches_short();
         }
     }
 }

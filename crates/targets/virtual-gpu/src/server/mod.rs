@@ -1,9 +1,12 @@
 //! Serves a running program. Each of its processes has a machine of its own, and only one kernel runs at a time.
 
 mod client;
+mod queues;
 mod recording;
+mod schedule;
 mod shutdown;
 mod target;
+mod waits;
 
 pub use recording::{ProcessEvent, ProcessListener, ReplaySource, ReplayStep};
 
@@ -11,6 +14,7 @@ use crate::machine::{ExecutionOptions, Machine};
 use crate::timeline::{LoggedAction, Timeline};
 use client::ClientProcess;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use schedule::Step;
 use shutdown::GRACE_PERIOD;
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
@@ -72,8 +76,6 @@ pub struct VirtualGpu {
     wants_failed_calls: bool,
     /// This is set while the host is stopped, and the work that it has submitted is being finished.
     catching_up_since: Option<Instant>,
-    /// Whether the host is sure not to write to memory before the launch ends.
-    host_is_idle: bool,
     /// The earliest time at which a kernel that polls host memory may get the host's writes again.
     next_host_scan: Instant,
     /// The events that have yet to be reported.
@@ -120,7 +122,6 @@ impl VirtualGpu {
             history_limit: 0,
             wants_failed_calls: false,
             catching_up_since: None,
-            host_is_idle: false,
             next_host_scan: Instant::now(),
             queued: VecDeque::new(),
         }
@@ -156,10 +157,15 @@ impl VirtualGpu {
                     let _ = timeline.perform(LoggedAction::Breakpoints(self.breakpoints.clone()));
                 }
             }
-            let event = match self.clients.first_mut() {
-                Some(client) if client.timeline.machine.grid.is_some() => self.run_kernel(),
-                Some(client) if client.has_requests() => client.serve(),
-                Some(client) if client.has_hung_up => self.drop_client(),
+            let is_catching_up = self.catching_up_since.is_some();
+            let step = self.clients.first_mut().map_or(Step::Idle, |client| {
+                client.turns.releases_held |= is_catching_up;
+                client.step()
+            });
+            let event = match step {
+                Step::RunKernel => self.run_kernel(),
+                Step::Done(event) => event,
+                _ if self.clients.first().is_some_and(|client| client.has_hung_up) => self.drop_client(),
                 _ if self.replay_source.is_some() => self.replay_next_step(),
                 _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(GpuEvent::Interrupted),
                 _ => self.wait(),
@@ -193,7 +199,7 @@ impl VirtualGpu {
             self.disconnect_leftovers();
             let client = &mut self.clients[0];
             client.receive();
-            self.host_is_idle = client.is_idle();
+            client.answer_early_query();
             if client.has_hung_up {
                 self.overtime += elapsed;
             }
@@ -207,29 +213,28 @@ impl VirtualGpu {
             }
         }
         let client = &mut self.clients[0];
-        let (polls, only_polls) = client.timeline.machine.grid.as_ref().map_or((false, false), Grid::waits_for_host);
-        if only_polls || (polls && Instant::now() > self.next_host_scan) {
+        let polls = client.timeline.machine.grid.as_ref().is_some_and(Grid::waits_for_host);
+        // A deadlock must not be proved on a stale mirror.
+        if polls && (Instant::now() > self.next_host_scan || !client.other_writers().host) {
             let began = Instant::now();
             client.take_in_host_writes();
             self.next_host_scan = began + 10 * began.elapsed();
         }
-        let event = match client.timeline.advance(self.host_is_idle)? {
-            LaunchStop::Halted => return None,
+        match client.advance()? {
+            LaunchStop::Halted => None,
             LaunchStop::Finished => client.note_launch(),
             LaunchStop::Breakpoints(hits) => Some(GpuEvent::Breakpoints(hits)),
             LaunchStop::Stepped => Some(GpuEvent::Stepped),
             LaunchStop::ThreadExited => Some(GpuEvent::ThreadExited),
             LaunchStop::Fault(fault) => Some(GpuEvent::Fault(fault)),
-        };
-        self.host_is_idle = false;
-        event
+        }
     }
 
     /// Ends the current process's use of the GPU.
     fn drop_client(&mut self) -> Option<GpuEvent> {
         let mut client = self.clients.remove(0);
+        client.cut_launches_short();
         let machine = &mut client.timeline.machine;
-        machine.end_launch(false);
         if let Some(observer) = &mut machine.observer {
             observer.process_ended();
             self.queued.extend(std::iter::from_fn(|| observer.take_event()));
@@ -250,9 +255,10 @@ impl VirtualGpu {
             let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
             let mut watched: Vec<_> = sockets.chain([PollFd::new(&program.listener, PollFlags::IN)]).collect();
             // The timeout is how we notice the exit, and Ctrl-C.
+            let is_urgent = self.clients.is_empty() || self.clients.iter().any(ClientProcess::is_holding);
             let _ = poll(
                 &mut watched,
-                Some(&Timespec { tv_sec: 0, tv_nsec: if self.clients.is_empty() { 2_000_000 } else { 50_000_000 } }),
+                Some(&Timespec { tv_sec: 0, tv_nsec: if is_urgent { 2_000_000 } else { 50_000_000 } }),
             );
             let has_connection = watched.pop().is_some_and(|listener| !listener.revents().is_empty());
             let is_quiet = watched.iter().all(|socket| socket.revents().is_empty());
@@ -262,6 +268,7 @@ impl VirtualGpu {
             }
             if is_quiet {
                 self.check_for_exit();
+                self.clients.iter_mut().for_each(ClientProcess::release_if_neglected);
             }
         }
         self.find_work();
@@ -272,7 +279,7 @@ impl VirtualGpu {
     fn find_work(&mut self) -> bool {
         self.clients.iter_mut().for_each(ClientProcess::receive);
         self.disconnect_leftovers();
-        let ready = self.clients.iter().rposition(|client| client.has_requests() || client.has_hung_up);
+        let ready = self.clients.iter().rposition(ClientProcess::has_work);
         self.clients.rotate_left(ready.unwrap_or(0));
         ready.is_some()
     }

@@ -15,6 +15,9 @@ pub enum ProcessEvent<'a> {
     Command(&'a DeviceCommand),
     /// A launch has ended.
     LaunchEnded(LaunchEnding),
+    /// The running launch stands aside for other streams, or the one that has done so for longest goes on.
+    LaunchSuspended,
+    LaunchResumed,
     Host(&'a HostEvent),
     /// The program has copied to the arena.
     Uploaded(Rows),

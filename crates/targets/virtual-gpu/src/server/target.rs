@@ -13,6 +13,11 @@ impl VirtualGpu {
         self.clients.first().and_then(|client| client.timeline.machine.grid.as_ref()).ok_or(Unavailable::Exited)
     }
 
+    /// The lane that is being stepped, whose launch may have stood aside for another.
+    fn stepped(&self) -> Option<Lane> {
+        self.clients.first()?.timeline.machine.grids().find_map(Grid::stepped)
+    }
+
     fn perform(&mut self, action: LoggedAction) -> Result<(), Unavailable> {
         let client = self.clients.first_mut().ok_or(Unavailable::Exited)?;
         client.timeline.perform(action).map_err(|refused| Unavailable::Because(refused.to_string()))
@@ -133,10 +138,7 @@ impl Gpu for VirtualGpu {
             self.queued.front(),
             Some(GpuEvent::Stepped | GpuEvent::ThreadExited | GpuEvent::Breakpoints(_) | GpuEvent::Fault(_))
         );
-        if !has_ended
-            && !self.grid().is_ok_and(|grid| grid.stepped() == Some(lane))
-            && self.perform(LoggedAction::BeginStep(lane, goals)).is_err()
-        {
+        if !has_ended && self.stepped() != Some(lane) && self.perform(LoggedAction::BeginStep(lane, goals)).is_err() {
             return GpuEvent::ThreadExited;
         }
         let event = self.run();
@@ -167,7 +169,7 @@ impl Gpu for VirtualGpu {
 
     fn end_step(&mut self) {
         self.queued.retain(|event| !matches!(event, GpuEvent::Stepped | GpuEvent::ThreadExited));
-        if self.grid().is_ok_and(|grid| grid.stepped().is_some()) {
+        if self.stepped().is_some() {
             let _ = self.perform(LoggedAction::EndStep);
         }
     }

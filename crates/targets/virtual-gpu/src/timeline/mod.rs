@@ -20,7 +20,7 @@ use warpstep_agent_protocol::{DeviceCommand, Rows};
 use warpstep_gpu_interface::{
     Activation, FaultCause, HostAction, Lane, Moment, Pc, Probe, ProbeHit, StepGoal, Unavailable,
 };
-use warpstep_interpreter::LaunchStop;
+use warpstep_interpreter::{Grid, HostValue, LaunchStop, OtherWriters};
 
 /// How many instructions a debugged launch runs before it halts, so that a checkpoint can be taken.
 const INSTRUCTIONS_PER_SLICE: u64 = 100_000;
@@ -35,10 +35,14 @@ pub enum LoggedAction {
     HostWrite(u64, Vec<u8>),
     /// The launch ran until the clock was `ended`.
     Advance {
-        host_is_idle: bool,
+        other_writers: OtherWriters,
+        host_values: Vec<HostValue>,
         ended: u64,
         is_halted: bool,
     },
+    /// The running launch stands aside, or the one that has done so for longest goes on.
+    Suspend,
+    Resume,
     Breakpoints(Vec<Pc>),
     /// A step begins. Without goals, it is a step of one instruction.
     BeginStep(Lane, Option<Vec<Pc>>),
@@ -97,6 +101,7 @@ impl LoggedAction {
             }
             LoggedAction::Command(DeviceCommand::Launch(launch)) => launch.arguments.len(),
             LoggedAction::HostWrite(_, bytes) => bytes.len(),
+            LoggedAction::Advance { host_values, .. } => size_of_val(&host_values[..]),
             LoggedAction::Breakpoints(pcs) | LoggedAction::BeginStep(_, Some(pcs)) => size_of_val(&pcs[..]),
             _ => 0,
         };
@@ -113,13 +118,18 @@ impl LoggedAction {
         let grid = machine.grid.as_mut().ok_or(Unavailable::Exited);
         match self {
             LoggedAction::Command(command) => machine.apply(command)?,
-            LoggedAction::HostWrite(address, bytes) => machine.memory.accept_host_write(*address, bytes),
+            LoggedAction::HostWrite(address, bytes) => {
+                machine.memory.accept_host_write(*address, bytes);
+                machine.note_outside_change();
+            }
+            LoggedAction::Suspend => machine.suspend(),
+            LoggedAction::Resume => machine.resume(),
             LoggedAction::Advance { .. } => {}
             LoggedAction::Breakpoints(pcs) => machine.set_breakpoints(pcs),
             LoggedAction::BeginStep(lane, goals) => {
                 grid?.begin_step(*lane, goals.as_deref().map_or(StepGoal::Instruction, StepGoal::AnyOf))
             }
-            LoggedAction::EndStep => grid?.end_step(),
+            LoggedAction::EndStep => machine.grids_mut().for_each(Grid::end_step),
             LoggedAction::Fail(cause) => machine.fail(cause),
             LoggedAction::Write(lane, address, bytes) => grid?.write(&machine.memory, *lane, *address, bytes)?,
             LoggedAction::SetRegister(frame, name, value) => grid?.set_register(*frame, name, *value)?,
@@ -165,17 +175,25 @@ impl Timeline {
         result
     }
 
-    /// Runs the launch for a short while. `None` means that there is more to do.
-    pub fn advance(&mut self, host_is_idle: bool) -> Option<LaunchStop> {
+    /// Runs the launch for a short while. `None` means that there is more to do. `on_host_value` gets what the kernel has
+    /// found changed by the host.
+    pub fn advance(
+        &mut self,
+        other_writers: OtherWriters,
+        on_host_value: impl FnMut(&HostValue),
+    ) -> Option<LaunchStop> {
         self.checkpoint_if_due();
+        self.machine.memory.exchange_host_values(&[]);
         let began = self.machine.clock();
         let soft_deadline = if self.machine.options.is_debugged { began + INSTRUCTIONS_PER_SLICE } else { u64::MAX };
         let probe = self.probe_observer.observer_during(2 * self.cursor + 1);
         let stop =
-            self.machine.advance(AdvanceOptions { soft_deadline, host_is_idle, probe, ..AdvanceOptions::default() });
+            self.machine.advance(AdvanceOptions { soft_deadline, other_writers, probe, ..AdvanceOptions::default() });
         let ended = self.machine.clock();
         let is_halted = matches!(stop, Some(LaunchStop::Halted));
-        self.log_action(LoggedAction::Advance { host_is_idle, ended, is_halted }, ended - began);
+        let host_values = self.machine.memory.exchange_host_values(&[]);
+        host_values.iter().for_each(on_host_value);
+        self.log_action(LoggedAction::Advance { other_writers, host_values, ended, is_halted }, ended - began);
         stop
     }
 

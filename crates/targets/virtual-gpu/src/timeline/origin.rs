@@ -50,6 +50,9 @@ impl TracedOp {
                 &ValueHolder::Memory { address, .. },
                 TracedEffect::Access { place, is_write: true, .. } | TracedEffect::Copy { to: place, .. },
             ) => place.start < address + past_value.shape.size() && address < place.end,
+            (&ValueHolder::Memory { address, .. }, TracedEffect::AsyncCopy(pieces)) => {
+                pieces.iter().any(|piece| piece.offset_of(address).is_some())
+            }
             _ => false,
         }
     }
@@ -157,6 +160,15 @@ impl Timeline {
         let (inputs, is_copy, is_opaque) = match (&instr.op, &step.effect, wanted) {
             (_, TracedEffect::Copy { to, from }, Some(address)) => {
                 (vec![moved(self.memory((from + address).wrapping_sub(to.start)))], true, false)
+            }
+            (Op::AsyncCopy(copy), TracedEffect::AsyncCopy(pieces), Some(address)) if copy.reduction.is_none() => {
+                let source = pieces.iter().find_map(|piece| Some((piece.from, piece.offset_of(address)?)));
+                match source {
+                    Some((Some(from), offset)) => {
+                        (vec![moved(self.memory(from.generic_address() + offset))], true, false)
+                    }
+                    _ => (Vec::new(), false, false),
+                }
             }
             (Op::Compute(compute), ..) => match compute.function.operation {
                 Operation::Move => (copy(0), true, false),

@@ -10,6 +10,7 @@ use warpstep_interpreter::Memory;
 use warpstep_interpreter::Registers;
 use warpstep_interpreter::mark;
 use warpstep_interpreter::{AccessEvent, CollectiveEvent, Observer, ObserverInterest, WarpSite};
+use warpstep_interpreter::{AsyncEnd, AsyncStart, Place};
 use warpstep_ir::Op;
 
 #[derive(Default)]
@@ -165,6 +166,39 @@ impl Observer for ProbeObserver {
                 self.hits
                     .push_back((site.clock + 1, ProbeHit::Access { range, direction: access.direction, by, before }));
             }
+        }
+    }
+
+    fn async_started(&mut self, site: &WarpSite<'_>, start: &AsyncStart<'_>) {
+        self.trace_of(site).into_iter().for_each(|trace| trace.async_started(start));
+    }
+
+    fn async_ended(&mut self, end: &AsyncEnd<'_>) {
+        let first_block = end.block.position - (end.block.slot % end.kernel.cluster_size()) as u64;
+        for &range in &self.probe.ranges {
+            let touches = |place: Option<Place>, size: u32| {
+                place.is_some_and(|place| {
+                    let is_visible = match (place, &range.viewer) {
+                        (Place::Shared { rank, .. }, Some(id)) => {
+                            (id.launch, id.thread.block)
+                                == (end.kernel.launch.number, end.kernel.block_at(first_block + u64::from(rank)))
+                        }
+                        (_, viewer) => viewer.is_none(),
+                    };
+                    let start = place.generic_address();
+                    is_visible && start < range.address + range.size && range.address < start + u64::from(size)
+                })
+            };
+            let direction = if range.writes && end.copy.pieces.iter().any(|piece| touches(piece.to, piece.size)) {
+                AccessDirection::Write
+            } else if range.reads && end.copy.pieces.iter().any(|piece| touches(piece.from, piece.size)) {
+                AccessDirection::Read
+            } else {
+                continue;
+            };
+            let by = Accessor::Thread(end.copy.thread, end.copy.pc);
+            let before = Moment { clock: end.clock, action: self.action };
+            self.hits.push_back((end.clock + 1, ProbeHit::Access { range, direction, by, before }));
         }
     }
 

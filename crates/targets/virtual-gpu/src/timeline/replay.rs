@@ -11,13 +11,16 @@ impl Timeline {
     /// Replays the next action. A launch halts partway if it comes to `until`.
     fn replay_action(&mut self, until: Moment) -> Result<(), ReplayError> {
         let entry = &self.log[self.log.len() - (self.end - self.cursor)];
-        if let LoggedAction::Advance { host_is_idle, ended, is_halted } = entry.action {
+        if let LoggedAction::Advance { other_writers, ref host_values, ended, is_halted } = entry.action {
+            if !self.is_inside_action {
+                self.machine.memory.exchange_host_values(host_values);
+            }
             let inside = 2 * self.cursor + 1;
             let deadlines = [is_halted.then_some(ended), (inside >= until.action).then_some(until.clock)];
             let deadline = deadlines.into_iter().flatten().min().unwrap_or(u64::MAX);
             let probe = self.probe_observer.observer_during(inside);
             let stop =
-                self.machine.advance(AdvanceOptions { deadline, host_is_idle, probe, ..AdvanceOptions::default() });
+                self.machine.advance(AdvanceOptions { deadline, other_writers, probe, ..AdvanceOptions::default() });
             let clock = self.machine.clock();
             let has_halted = matches!(stop, Some(LaunchStop::Halted));
             self.is_inside_action = true;
@@ -45,8 +48,10 @@ impl Timeline {
         let start = self.moment();
         let passed = &self.checkpoints.all[..=self.checkpoints.base];
         let ran = |id: &ThreadId, whole_block| match &self.machine.grid {
-            Some(grid) => grid.last_ran(id, whole_block).map(|clock| Moment { clock, action: 0 }),
-            None => (id.launch < self.machine.launches()).then_some(start),
+            Some(grid) if grid.kernel.launch.number == id.launch => {
+                grid.last_ran(id, whole_block).map(|clock| Moment { clock, action: 0 })
+            }
+            _ => (id.launch < self.machine.launches()).then_some(start),
         };
         let of_range = |range: &WatchedRange| match &range.viewer {
             Some(viewer) => ran(viewer, true),

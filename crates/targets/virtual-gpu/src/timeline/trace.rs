@@ -6,6 +6,7 @@ use std::sync::Arc;
 use warpstep_gpu_interface::*;
 use warpstep_interpreter::window;
 use warpstep_interpreter::{AccessEvent, CollectiveEvent, WarpSite};
+use warpstep_interpreter::{AsyncStart, CopyPiece};
 use warpstep_interpreter::{FunctionFrame, Registers};
 use warpstep_ir::{Op, Program};
 
@@ -43,6 +44,8 @@ pub enum TracedEffect {
         to: Range<u64>,
         from: u64,
     },
+    /// It began an asynchronous copy.
+    AsyncCopy(Arc<[CopyPiece]>),
     /// It was a shuffle that took this thread's value.
     Shuffle(ThreadId),
 }
@@ -79,6 +82,12 @@ impl ThreadTrace {
             is_write: access.direction != AccessDirection::Read,
             is_contended: lanes(site.lanes).filter(|&lane| access.address(lane) == address).count() > 1,
         });
+    }
+
+    pub fn async_started(&mut self, start: &AsyncStart<'_>) {
+        if start.lane == self.thread.lane.index as usize && start.pieces.iter().any(|piece| piece.to.is_some()) {
+            self.add(TracedEffect::AsyncCopy(start.pieces.into()));
+        }
     }
 
     pub fn copied(&mut self, to: u32, from: u32, size: u32) {

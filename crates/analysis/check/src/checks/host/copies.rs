@@ -4,7 +4,8 @@
 use crate::access_record::{AccessKind, AccessRecord, MAX_ACTOR, OrderedAccesses};
 use crate::checker::Checker;
 use crate::findings::{STREAM_RACE_ADVICE, STREAM_RACE_TITLE, locate_address};
-use crate::order::streams::StreamOperation;
+use crate::order::block::covers;
+use crate::order::streams::{Placement, StreamOperation};
 use crate::report::{DraftFinding, FindingKind};
 use crate::shadow::overflow::OverflowAccess;
 use warpstep_agent_protocol::{Rows, arena};
@@ -20,6 +21,11 @@ enum RangeAccess {
     Free,
 }
 
+/// A kernel may poll so few bytes while another stream sets them.
+fn is_flag_sized(rows: Rows) -> bool {
+    rows.count == 1 && rows.width <= 8
+}
+
 impl RangeAccess {
     fn noun(self) -> &'static str {
         match self {
@@ -33,7 +39,9 @@ impl RangeAccess {
 impl Checker {
     /// A side that is `None` is ordinary host memory, or the value of a memset.
     pub(super) fn check_copy(&mut self, to: Option<Rows>, from: Option<Rows>, memory: &Memory) {
-        let operation = self.begin_operation(None, Vec::new());
+        let may_set_flag = to.is_some_and(is_flag_sized);
+        let operation = self.begin_operation(None, Placement { may_set_flag, ..Placement::default() });
+        self.host_memory.add_copy(operation.first_actor, to, from);
         from.into_iter().for_each(|from| self.check_stream_race(&operation, from, RangeAccess::Read, memory));
         to.into_iter().for_each(|to| self.check_stream_race(&operation, to, RangeAccess::Write, memory));
         match (to, from) {
@@ -49,7 +57,7 @@ impl Checker {
     }
 
     pub(super) fn check_stream_ordered_free(&mut self, allocation: Rows, memory: &Memory) {
-        let operation = self.begin_operation(None, Vec::new());
+        let operation = self.begin_operation(None, Placement::default());
         self.check_stream_race(&operation, allocation, RangeAccess::Free, memory);
     }
 
@@ -76,7 +84,10 @@ impl Checker {
         }
         let kind = if access == RangeAccess::Read { AccessKind::Read } else { AccessKind::Write };
         let record = AccessRecord::new(operation.first_actor, 1, kind, 0);
-        let Some((address, old)) = self.check_and_record_rows(rows, record, access == RangeAccess::Free) else {
+        let unready = self.unready_allocations().into_iter().find(|(_, bytes)| bytes.contains(&rows.address));
+        let allocation = unready.map(|(actor, _)| (rows.address, AccessRecord::new(actor, 1, AccessKind::Write, 0)));
+        let Some((address, old)) = self.check_and_record_rows(rows, record, access == RangeAccess::Free).or(allocation)
+        else {
             return;
         };
         let Some(earlier) = self.streams.concurrent_operation(old.actor()).cloned() else { return };
@@ -104,8 +115,16 @@ impl Checker {
         is_free: bool,
     ) -> Option<(u64, AccessRecord)> {
         let streams = &self.streams;
-        let ordered = OrderedAccesses::below(streams.ordered_below);
-        let follows = |old: AccessRecord| ordered.contains(old) || streams.concurrent_operation(old.actor()).is_none();
+        let ordered = OrderedAccesses::below(streams.active.ordered_below);
+        let may_set_flag = !is_free && is_flag_sized(rows);
+        let follows = |old: AccessRecord| {
+            let is_known = |other: &StreamOperation| {
+                streams.known_threads().is_some_and(|known| covers(known, old, other.thread_bits()))
+            };
+            ordered.contains(old)
+                || (may_set_flag && old.kind().is_strong() && !old.kind().writes())
+                || streams.concurrent_operation(old.actor()).is_none_or(is_known)
+        };
         let mut overflow = OverflowAccess {
             table: &mut self.global_overflow,
             budget: &mut self.copies_budget,

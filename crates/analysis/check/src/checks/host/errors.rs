@@ -1,29 +1,16 @@
-//! Checks the CUDA calls that fail. A bad free or a copy out of bounds is always a finding. Any other failure is one only
-//! if the program never looks at the error.
+//! Checks the CUDA calls that fail. A bad free or a copy out of bounds is always a finding. Any other failure is an error
+//! only if the program never looks at it, but a refused launch is always explained.
 
 use super::drops_result;
 use crate::allocations::{AllocationHistory, region_kind};
 use crate::checker::{Checker, IgnoredFailure};
 use crate::findings::locate_address;
 use crate::report::{DraftFinding, FindingKind};
-use warpstep_agent_protocol::{CudaError, FailedOperation, Rows, limits};
+use warpstep_agent_protocol::{CudaError, FailedOperation, Rows};
 use warpstep_gpu_interface::Dim3;
 use warpstep_interpreter::Memory;
 use warpstep_symbols::demangle;
 use warpstep_symbols::words::counted;
-
-/// Describes the shape of a launch that failed, and the limit that it breaks, if that is a usual one.
-fn explain_launch_failure(grid: Dim3, block: Dim3, shared: u64) -> String {
-    let shape =
-        format!("the grid is {grid} and each block {block}, with {} of dynamic shared memory", counted(shared, "byte"));
-    match block.count() {
-        threads if threads > limits::THREADS_PER_BLOCK.into() => {
-            format!("{shape}; a block may have {} threads, not {threads}", limits::THREADS_PER_BLOCK)
-        }
-        _ if shared > limits::SHARED_PER_BLOCK => format!("{shape}; more than 48 KiB needs cudaFuncSetAttribute"),
-        _ => shape,
-    }
-}
 
 impl Checker {
     pub(super) fn check_failed_call(&mut self, status: CudaError, attempt: Option<&FailedOperation>, memory: &Memory) {
@@ -32,7 +19,7 @@ impl Checker {
             Some(&FailedOperation::Access(rows)) => self.report_bad_copy(rows, memory),
             // What the virtual GPU lacks is a gap in the check, and no error of the program.
             _ if status == CudaError::NotSupported => {}
-            _ => self.note_failure_if_ignored(status, attempt),
+            _ => self.note_failure(status, attempt),
         }
     }
 
@@ -58,38 +45,60 @@ impl Checker {
     }
 
     /// The failure is reported only when the process ends, since the program may still call `cudaGetLastError`.
-    fn note_failure_if_ignored(&mut self, status: CudaError, attempt: Option<&FailedOperation>) {
+    fn note_failure(&mut self, status: CudaError, attempt: Option<&FailedOperation>) {
         let host = &mut self.host;
         let Some(call) = host.current else { return };
+        let first_failure = IgnoredFailure { status, attempt: attempt.cloned(), count: 0 };
         if *host.drops_result.entry(call).or_insert_with(|| drops_result(&host.sites[call as usize])) {
-            let first_failure = IgnoredFailure { status, attempt: attempt.cloned(), count: 0 };
             host.ignored_failures.entry(call).or_insert(first_failure).count += 1;
-            self.has_unfinished_kernel |= attempt.is_some();
+        } else {
+            self.report_failure(call, IgnoredFailure { count: 1, ..first_failure }, true);
         }
+        self.has_unfinished_kernel |= attempt.is_some();
+    }
+
+    pub(super) fn note_errors_seen(&mut self) {
+        std::mem::take(&mut self.host.ignored_failures)
+            .into_iter()
+            .for_each(|(call, failure)| self.report_failure(call, failure, true));
     }
 
     pub(crate) fn report_ignored_errors(&mut self) {
-        for (call, IgnoredFailure { status, attempt, count }) in std::mem::take(&mut self.host.ignored_failures) {
-            let (subject, kernel, details) = match attempt {
-                Some(FailedOperation::Launch { kernel, grid, block, shared }) => {
-                    let details = vec![
-                        explain_launch_failure(Dim3(grid), Dim3(block), shared),
-                        "the kernel never ran; call cudaGetLastError() after each launch".into(),
-                    ];
-                    ("a launch", Some(demangle(&kernel)), details)
-                }
-                _ => (self.host.name(Some(call)), None, Vec::new()),
-            };
-            if kernel.as_ref().is_some_and(|kernel| !self.report.borrow().options.selects_kernel(kernel)) {
-                continue;
+        std::mem::take(&mut self.host.ignored_failures)
+            .into_iter()
+            .for_each(|(call, failure)| self.report_failure(call, failure, false));
+    }
+
+    /// A failure that the program has seen is its own affair, but the error code of a launch does not tell the cause.
+    fn report_failure(&mut self, call: u32, IgnoredFailure { status, attempt, count }: IgnoredFailure, is_seen: bool) {
+        let (subject, kernel, mut details) = match attempt {
+            Some(FailedOperation::Launch { kernel, grid, block, shared, reason }) => {
+                let shape = format!(
+                    "the grid is {} and each block {}, with {} of dynamic shared memory",
+                    Dim3(grid),
+                    Dim3(block),
+                    counted(shared, "byte")
+                );
+                let detail = reason.map_or(shape.clone(), |reason| format!("{shape}; {reason}"));
+                ("a launch", Some(demangle(&kernel)), vec![detail])
             }
-            let title = format!("{subject} fails, and the program never looks at the error");
-            let sides = vec![self.call_side(Some(call), format!("fails with cudaError{status:?}"), kernel.as_deref())];
-            let kind = FindingKind::IgnoredError;
-            self.add_host_finding(
-                DraftFinding { kind, title, kernel, sides, details, position_ids: vec![call.into()] },
-                count,
-            );
+            _ if is_seen => return,
+            _ => (self.host.name(Some(call)), None, Vec::new()),
+        };
+        if kernel.as_ref().is_some_and(|kernel| !self.report.borrow().options.selects_kernel(kernel)) {
+            return;
         }
+        let (kind, title) = match is_seen {
+            true => (FindingKind::RefusedLaunch, "a launch is refused".into()),
+            false => (FindingKind::IgnoredError, format!("{subject} fails, and the program never looks at the error")),
+        };
+        if kernel.is_some() && !is_seen {
+            details.push("the kernel never ran; call cudaGetLastError() after each launch".into());
+        }
+        let sides = vec![self.call_side(Some(call), format!("fails with cudaError{status:?}"), kernel.as_deref())];
+        self.add_host_finding(
+            DraftFinding { kind, title, kernel, sides, details, position_ids: vec![call.into()] },
+            count,
+        );
     }
 }

@@ -4,11 +4,14 @@ mod copies;
 mod errors;
 mod leaks;
 mod machine_code;
+mod memory;
 
 pub use machine_code::drops_result;
+pub use memory::{HostMemoryUse, HostPages};
 
 use crate::allocations::AllocationHistory;
 use crate::checker::Checker;
+use crate::order::streams::Placement;
 use warpstep_agent_protocol::{DeviceCommand, HostEvent, Rows, arena};
 use warpstep_interpreter::Memory;
 
@@ -16,7 +19,7 @@ impl Checker {
     pub(crate) fn check_host_event(&mut self, event: &HostEvent, memory: &Memory) {
         match *event {
             HostEvent::NewCall(ref call) => self.host.sites.push(call.clone()),
-            HostEvent::Called(call) => {
+            HostEvent::Called(call) | HostEvent::Continues { site: call, .. } => {
                 self.host.current = Some(call).filter(|&call| (call as usize) < self.host.sites.len());
                 self.host.is_stream_ordered = false;
             }
@@ -26,11 +29,15 @@ impl Checker {
             }
             HostEvent::Record { event, stream } => self.streams.record_event(event, stream),
             HostEvent::Wait { stream, event } => self.streams.wait_for_event(stream, event),
-            HostEvent::Awaited(awaited) => self.streams.host_waited(awaited),
+            HostEvent::Awaited(awaited) => {
+                self.streams.host_waited(awaited);
+                self.host_memory.note_wait();
+            }
+            HostEvent::MayStartEarly => self.host.may_start_early = true,
             HostEvent::Upload(to) => self.check_copy(Some(to), None, memory),
             HostEvent::Download(from) => self.check_copy(None, Some(from), memory),
             HostEvent::Failed { status, ref attempt } => self.check_failed_call(status, attempt.as_ref(), memory),
-            HostEvent::LookedAtError => self.host.ignored_failures.clear(),
+            HostEvent::LookedAtError => self.note_errors_seen(),
             HostEvent::Pool(event) => {
                 // A region that a pool hands out begins uninitialised, like any device allocation.
                 if let Some(bytes) = self.allocations.change_pool(event)
@@ -48,6 +55,10 @@ impl Checker {
             DeviceCommand::Allocate { address, allocation } => {
                 let history = AllocationHistory { allocation, allocated_by: self.host.current, freed_by: None };
                 self.allocations.live.insert(address, history);
+                if self.host.is_stream_ordered && self.launch.is_none() {
+                    let operation = self.begin_operation(None, Placement::default());
+                    self.stream_allocations.insert(operation.first_actor, address..address + allocation.size);
+                }
             }
             DeviceCommand::Free { address } => self.check_free(address, memory),
             _ if let (Some(to), from) = command.written_and_read() => self.check_copy(Some(to), from, memory),
@@ -58,7 +69,7 @@ impl Checker {
     fn check_free(&mut self, address: u64, memory: &Memory) {
         let Some(history) = self.allocations.free(address, self.host.current) else { return };
         self.measure_shadow();
-        if self.host.is_stream_ordered {
+        if self.host.is_stream_ordered && self.launch.is_none() {
             self.check_stream_ordered_free(Rows::single(address, history.allocation.size), memory);
         } else {
             self.check_free_by_reset(history);

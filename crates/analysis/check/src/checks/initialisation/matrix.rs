@@ -14,7 +14,7 @@ struct ElementState {
 }
 
 /// The bits of its register that a lane's element takes.
-fn bits_of_element(element: MatrixElement, index: usize) -> u64 {
+pub(super) fn bits_of_element(element: MatrixElement, index: usize) -> u64 {
     u64::MAX >> (64 - element.bits()) << (index % element.per_register() * element.bits())
 }
 
@@ -26,7 +26,8 @@ fn gather(
     registers: &Registers<'_>,
 ) -> Vec<ElementState> {
     let mut matrix = vec![ElementState::default(); fragment.rows * fragment.columns];
-    for index in 0..fragment.per_lane() {
+    // A factor in shared memory has no registers, and is tracked when it is read.
+    for index in 0..if sources.is_empty() { 0 } else { fragment.per_lane() } {
         let source = sources[index / fragment.element.per_register()];
         let bits = bits_of_element(fragment.element, index);
         let label_row = labels.of(frame, source);
@@ -48,17 +49,22 @@ pub fn track_product(product: &MatrixProduct, labels: &mut WarpLabels, frame: Fr
     if !sources.any(|&source| labels.of(frame, source).is_some()) {
         return product.to.iter().for_each(|&to| labels.set(frame.row(to), None, Mask::MAX));
     }
-    // B is held transposed, so both factors have rows of this length.
-    let depth = product.from[0].0.columns;
+    // B is held transposed, so both factors have rows of one length, unless A is sparse.
+    let [a_depth, depth] = [0, 1].map(|which| product.from[which].0.columns);
+    let accumulates = product.warpgroup.is_none_or(|operands| registers.get(operands.accumulates, 0) & 1 == 1);
     let [a, b, c] = product.from.each_ref().map(|operand| gather(operand, labels, frame, registers));
     // Zero times any integer is zero. That does not hold for floats, since uninitialised bits may be a NaN.
-    let zero_cancels = product.result.element == MatrixElement::Plain(Type::S32) && !product.is_xor;
+    let zero_cancels =
+        product.result.element == MatrixElement::Plain(Type::S32) && !product.is_xor && product.sparsity.is_none();
     let term_origin = |(x, y): (&ElementState, &ElementState)| {
         x.taint_origin.or(y.taint_origin).filter(|_| !(zero_cancels && (x.is_known_zero || y.is_known_zero)))
     };
     let origin_at = |(row, column): (usize, usize)| {
-        let mut terms = a[row * depth..][..depth].iter().zip(&b[column * depth..][..depth]);
-        c[row * product.result.columns + column].taint_origin.or_else(|| terms.find_map(term_origin))
+        let mut terms = a[row * a_depth..][..a_depth].iter().cycle().zip(&b[column * depth..][..depth]);
+        c[row * product.result.columns + column]
+            .taint_origin
+            .filter(|_| accumulates)
+            .or_else(|| terms.find_map(term_origin))
     };
     let per_register = product.result.element.per_register();
     for (number, &to) in product.to.iter().enumerate() {

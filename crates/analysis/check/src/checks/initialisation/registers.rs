@@ -1,7 +1,7 @@
 //! Moves labels through computations, shuffles and calls, and reports a tainted value that decides a branch or is printed.
 
 use super::matrix::track_product;
-use crate::checks::nan::{describe_nan, lanes_making_nan};
+use crate::checks::nan::{describe_nan, lanes_making_nan, lanes_overflowing};
 use crate::labels::propagate::{LabelledOperands, result_label};
 use crate::labels::{Label, LabelRow, STACK, Taint, WarpLabels};
 use crate::launch::{BlockState, LaunchState};
@@ -46,7 +46,11 @@ impl LaunchState {
         let idioms = &self.code.idioms;
         let (nans, local_array, rounds_address) = match &instr.op {
             Op::Compute(compute) => (
-                if self.finds_nans { lanes_making_nan(compute, site.lanes, registers) } else { 0 },
+                if self.finds_nans {
+                    lanes_making_nan(compute, site.lanes, registers) | lanes_overflowing(compute, site.lanes, registers)
+                } else {
+                    0
+                },
                 idioms.local_arrays.get(&site.at),
                 idioms.address_roundings.contains(&site.at),
             ),
@@ -93,6 +97,9 @@ impl LaunchState {
             &Op::JumpTable(index, _) => {
                 label_sources.report_uses(labels.of(frame, index), site.lanes, first_thread(), &mut self.violations)
             }
+            Op::AsyncCopy(copy) => copy.sources().into_iter().for_each(|source| {
+                label_sources.report_uses(labels.of(frame, source), site.lanes, first_thread(), &mut self.violations)
+            }),
             op if op.address().is_some() || matches!(op, Op::Collective(_)) => {}
             op => op.destinations(|to| labels.set(frame.row(to), None, site.lanes)),
         }

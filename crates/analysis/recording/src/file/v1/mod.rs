@@ -1,7 +1,8 @@
 //! Version 1 of the format: how a recording's header and records become bytes, and back.
 //!
-//! [`schema`] has the types as they are stored, and never changes. [`read`] and [`write`] convert between those and
-//! the types that warpstep works with, which are free to change.
+//! [`schema`] has the types as they are stored, and changes only by a variant at the end of an enum, which leaves
+//! stored files as they were. [`read`] and [`write`] convert between those and the types that warpstep works with,
+//! which are free to change.
 
 mod read;
 mod schema;

@@ -274,7 +274,9 @@ impl From<AttemptV1> for live::FailedOperation {
         match stored {
             AttemptV1::Free(address) => Self::Free(address),
             AttemptV1::Reach(rows) => Self::Access(rows.into()),
-            AttemptV1::Launch { kernel, grid, block, shared } => Self::Launch { kernel, grid, block, shared },
+            AttemptV1::Launch { kernel, grid, block, shared } => {
+                Self::Launch { kernel, grid, block, shared, reason: None }
+            }
         }
     }
 }
@@ -340,6 +342,12 @@ impl From<StatusV1> for live::CudaError {
             StatusV1::StreamCaptureIsolation => Self::StreamCaptureIsolation,
             StatusV1::GraphExecUpdateFailure => Self::GraphExecUpdateFailure,
             StatusV1::InvalidClusterSize => Self::InvalidClusterSize,
+            StatusV1::NotReady => Self::NotReady,
+            StatusV1::ContextIsDestroyed => Self::ContextIsDestroyed,
+            StatusV1::NotPermitted => Self::NotPermitted,
+            StatusV1::StreamCaptureImplicit => Self::StreamCaptureImplicit,
+            StatusV1::CapturedEvent => Self::CapturedEvent,
+            StatusV1::StreamCaptureWrongThread => Self::StreamCaptureWrongThread,
         }
     }
 }

@@ -331,4 +331,10 @@ pub enum StatusV1 {
     StreamCaptureIsolation,
     GraphExecUpdateFailure,
     InvalidClusterSize,
+    NotReady,
+    ContextIsDestroyed,
+    NotPermitted,
+    StreamCaptureImplicit,
+    CapturedEvent,
+    StreamCaptureWrongThread,
 }

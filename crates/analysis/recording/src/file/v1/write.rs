@@ -252,6 +252,8 @@ impl From<live::HostEvent> for HostEventV1 {
             }
             live::HostEvent::LookedAtError => Self::LookedAtError,
             live::HostEvent::Pool(event) => Self::Pool(event.into()),
+            live::HostEvent::Continues { site, .. } => Self::from(live::HostEvent::Called(site)),
+            live::HostEvent::MayStartEarly => unreachable!("a recording keeps launches in the order of their stream"),
         }
     }
 }
@@ -292,7 +294,7 @@ impl From<live::FailedOperation> for AttemptV1 {
         match value {
             live::FailedOperation::Free(address) => Self::Free(address),
             live::FailedOperation::Access(rows) => Self::Reach(rows.into()),
-            live::FailedOperation::Launch { kernel, grid, block, shared } => {
+            live::FailedOperation::Launch { kernel, grid, block, shared, .. } => {
                 Self::Launch { kernel, grid, block, shared }
             }
         }
@@ -360,6 +362,12 @@ impl From<live::CudaError> for StatusV1 {
             live::CudaError::StreamCaptureIsolation => Self::StreamCaptureIsolation,
             live::CudaError::GraphExecUpdateFailure => Self::GraphExecUpdateFailure,
             live::CudaError::InvalidClusterSize => Self::InvalidClusterSize,
+            live::CudaError::NotReady => Self::NotReady,
+            live::CudaError::ContextIsDestroyed => Self::ContextIsDestroyed,
+            live::CudaError::NotPermitted => Self::NotPermitted,
+            live::CudaError::StreamCaptureImplicit => Self::StreamCaptureImplicit,
+            live::CudaError::CapturedEvent => Self::CapturedEvent,
+            live::CudaError::StreamCaptureWrongThread => Self::StreamCaptureWrongThread,
         }
     }
 }

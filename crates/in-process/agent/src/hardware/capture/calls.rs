@@ -247,7 +247,7 @@ fn shape_of(config: DriverLaunchConfig) -> Option<LaunchShape> {
         match attribute {
             LaunchAttribute::Cooperative(is_cooperative) => shape.is_cooperative = is_cooperative,
             LaunchAttribute::Cluster(cluster) => shape.cluster = Some(cluster),
-            LaunchAttribute::Hint | LaunchAttribute::Unknown(_) => {}
+            LaunchAttribute::MayStartEarly(_) | LaunchAttribute::Hint | LaunchAttribute::Unknown(_) => {}
         }
     }
     Some(shape)

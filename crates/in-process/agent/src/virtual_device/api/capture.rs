@@ -1,27 +1,27 @@
 //! Capturing a stream's work into a graph.
 #![allow(unsafe_code)]
 
-use crate::cuda::{LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::process::{CudaResult, InOut, Out, UserPtr};
-use crate::virtual_device::state::capture::CapturePosition;
+use crate::virtual_device::state::capture::{CapturePosition, GLOBAL_MODE, RELAXED_MODE};
+use crate::virtual_device::state::thread::CAPTURE_MODE;
 use crate::virtual_device::state::{CudaState, with_device};
-use std::cell::Cell;
 use warpstep_agent_protocol::CudaError;
 
 entry_points! {
-    cudaStreamBeginCapture | cuStreamBeginCapture(stream: u64) => with_device(|state| begin(state, stream, None)),
-    cudaStreamBeginCapture_ptsz(stream: u64) =>
-        with_device(|state| begin(state, if stream == 0 { PER_THREAD_STREAM } else { stream }, None)),
-    cudaStreamBeginCaptureToGraph(stream: u64, graph: u64, nodes: UserPtr<u64>, _edge_data: u64, count: u64) =>
+    cudaStreamBeginCapture | cuStreamBeginCapture(stream: u64, mode: i32) => with_device(|state| begin(state, stream, mode, None)),
+    cudaStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph(
+        stream: u64, graph: u64, nodes: UserPtr<u64>, _edge_data: u64, count: u64, mode: i32,
+    ) =>
         with_device(|state| {
             // SAFETY: here and below, the program passes `count` nodes.
             let dependencies = unsafe { nodes.read_array(count) }?;
-            begin(state, stream, Some(CapturePosition { graph, dependencies }))
+            begin(state, stream, mode, Some(CapturePosition { graph, dependencies }))
         }),
     cudaStreamEndCapture | cuStreamEndCapture(stream: u64, out: Out<u64>) => with_device(|state| {
         // The graph is null after a failure.
         out.write_optional(0);
-        out.write_optional(state.end_capture(stream)?);
+        let handle = state.stream_id(stream)?.handle;
+        out.write_optional(state.end_capture(handle)?);
         Ok(())
     }),
 
@@ -42,12 +42,11 @@ entry_points! {
         stream: u64, nodes: UserPtr<u64>, _edge_data: u64, count: u64, flags: u32,
     ) => update_dependencies(stream, unsafe { nodes.read_array(count) }, flags),
     cudaThreadExchangeStreamCaptureMode | cuThreadExchangeStreamCaptureMode(mode: InOut<i32>) =>
-        mode.write(MODE.replace(mode.read()?)),
+        mode.write(CAPTURE_MODE.replace(check_mode(mode.read()?)?)),
 }
 
-thread_local! {
-    /// The mode decides which unsafe calls a capture refuses. The agent refuses none, so it only stores the mode.
-    static MODE: Cell<i32> = const { Cell::new(0) };
+fn check_mode(mode: i32) -> CudaResult<i32> {
+    Some(mode).filter(|mode| (GLOBAL_MODE..=RELAXED_MODE).contains(mode)).ok_or(CudaError::InvalidValue)
 }
 
 /// Where to put what `cudaStreamGetCaptureInfo` returns besides the status. Each pointer may be null.
@@ -63,12 +62,12 @@ struct CaptureDetails {
 const NO_DETAILS: CaptureDetails =
     CaptureDetails { id: Out::NULL, graph: Out::NULL, nodes: Out::NULL, edge_data: Out::NULL, count: Out::NULL };
 
-fn begin(state: &mut CudaState, stream: u64, into: Option<CapturePosition>) -> CudaResult {
-    state.check_stream(stream)?;
-    if stream <= LEGACY_STREAM {
+fn begin(state: &mut CudaState, stream: u64, mode: i32, into: Option<CapturePosition>) -> CudaResult {
+    let stream = state.stream_id(stream)?;
+    if stream.handle == 0 {
         return Err(CudaError::StreamCaptureUnsupported);
     }
-    state.begin_capture(stream, into)
+    state.begin_capture(stream, check_mode(mode)?, into)
 }
 
 fn get_info(stream: u64, status: Out<i32>, details: CaptureDetails) -> CudaResult {
@@ -77,7 +76,7 @@ fn get_info(stream: u64, status: Out<i32>, details: CaptureDetails) -> CudaResul
     const ACTIVE: i32 = 1;
     const INVALIDATED: i32 = 2;
     with_device(|state| {
-        state.check_stream(stream)?;
+        let stream = state.stream_id(stream)?.handle;
         let Some(position) = state.captures.position(stream) else { return status.write(NONE) };
         // The graph's handle serves as the capture's id, and no edge has data.
         details.id.write_optional(position.graph);
@@ -90,5 +89,8 @@ fn get_info(stream: u64, status: Out<i32>, details: CaptureDetails) -> CudaResul
 }
 
 fn update_dependencies(stream: u64, nodes: CudaResult<Vec<u64>>, flags: u32) -> CudaResult {
-    with_device(|state| state.captures.update_dependencies(stream, nodes?, flags != 0))
+    with_device(|state| {
+        let handle = state.stream_id(stream)?.handle;
+        state.captures.update_dependencies(handle, nodes?, flags != 0)
+    })
 }

@@ -1,89 +1,132 @@
-//! The driver API's contexts. Each device has one, which the runtime API uses too. Creating another returns the same.
+//! The driver API's contexts.
 
 use super::device;
 use crate::process::{CudaResult, Out};
-use crate::virtual_device::state::thread::{CURRENT_DEVICE, HAS_CONTEXT};
-use crate::virtual_device::state::with_state;
+use crate::virtual_device::state::context::{current_context, device_of, primary_context};
+use crate::virtual_device::state::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
+use crate::virtual_device::state::{CudaState, with_state};
 use std::cell::RefCell;
-use warpstep_agent_protocol::CudaError;
+use warpstep_agent_protocol::{CudaError, WaitTarget};
 
 entry_points! {
-    cuDevicePrimaryCtxRetain(out: Out<u64>, device: i32) => get_primary(out, device),
-    // A context lasts as long as the process, and its flags only tune performance.
-    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxSetFlags() => Ok(()),
-    cuDevicePrimaryCtxGetState(_device: i32, flags: Out<u32>, is_active: Out<i32>) =>
-        flags.write(0).and(is_active.write(1)),
-    cuDevicePrimaryCtxReset(device: i32) => {
-        push(context_of(device as u32)).map_err(|_| CudaError::InvalidDevice)?;
-        device::reset().and(pop(Out::NULL))
-    },
+    cuDevicePrimaryCtxRetain(out: Out<u64>, device: i32) => with_state(|state| {
+        let device = state.check_device(device)?;
+        *state.contexts.primaries.entry(device).or_default() += 1;
+        out.write(primary_context(device))
+    }),
+    // The runtime may hold the primary context too, so it lasts as long as the process.
+    cuDevicePrimaryCtxRelease(device: i32) => with_state(|state| {
+        let device = state.check_device(device)?;
+        let retained = state.contexts.primaries.get_mut(&device).ok_or(CudaError::InvalidContext)?;
+        *retained = retained.saturating_sub(1);
+        Ok(())
+    }),
+    cuDevicePrimaryCtxSetFlags(device: i32, flags: u32) => with_state(|state| {
+        let device = state.check_device(device)?;
+        state.devices[device as usize].flags = check_flags(flags)?;
+        Ok(())
+    }),
+    cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, is_active: Out<i32>) => with_state(|state| {
+        let device = state.check_device(device)?;
+        flags.write(state.devices[device as usize].flags)?;
+        is_active.write(state.contexts.primaries.contains_key(&device).into())
+    }),
+    cuDevicePrimaryCtxReset(device: i32) => with_state(|state| {
+        let previous = CURRENT_DEVICE.replace(state.check_device(device)?);
+        device::reset(state);
+        CURRENT_DEVICE.set(previous);
+        Ok(())
+    }),
 
-    cuCtxCreate(out: Out<u64>, _flags: u32, device: i32) => create(out, device),
-    cuCtxCreate_v3(out: Out<u64>, _affinities: u64, _count: i32, _flags: u32, device: i32) => create(out, device),
-    cuCtxCreate_v4(out: Out<u64>, _parameters: u64, _flags: u32, device: i32) => create(out, device),
-    cuCtxDestroy(context: u64) => if current() == context { pop(Out::NULL) } else { Ok(()) },
-    cuCtxGetCurrent(out: Out<u64>) => out.write(current()),
-    cuCtxSetCurrent(context: u64) => set_current(context),
-    cuCtxPushCurrent(context: u64) => push(context),
-    cuCtxPopCurrent(out: Out<u64>) => pop(out),
+    cuCtxCreate(out: Out<u64>, flags: u32, device: i32) => create(out, flags, device),
+    cuCtxCreate_v3(out: Out<u64>, _affinities: u64, _count: i32, flags: u32, device: i32) => create(out, flags, device),
+    cuCtxCreate_v4(out: Out<u64>, _parameters: u64, flags: u32, device: i32) => create(out, flags, device),
+    cuCtxDestroy(context: u64) => destroy(context),
+    cuCtxGetCurrent(out: Out<u64>) => out.write(CURRENT_CONTEXT.get()),
+    cuCtxSetCurrent(context: u64) => with_state(|state| set_current(state, context)),
+    cuCtxPushCurrent(context: u64) => with_state(|state| push(state, context)),
+    cuCtxPopCurrent(out: Out<u64>) => current_context().map(|context| out.write_optional(context)).map(|()| pop()),
+    cuCtxSynchronize() => current_context().and_then(synchronize),
+    cuCtxSynchronize_v2(context: u64) => or_current(context).and_then(synchronize),
 
-    cuCtxGetDevice(out: Out<u32>) => require_context().and_then(|()| out.write(CURRENT_DEVICE.get())),
+    cuCtxGetDevice(out: Out<u32>) => out.write(device_of(current_context()?)),
+    cuCtxGetDevice_v2(out: Out<u32>, context: u64) => with_state(|state| out.write(state.check_context(or_current(context)?)?)),
+    cuCtxGetId(context: u64, out: Out<u64>) => out.write(or_current(context)?),
+    cuCtxGetFlags(out: Out<u32>) => with_state(|state| {
+        let created = state.contexts.created.get(&CURRENT_CONTEXT.get()).map(|context| context.flags);
+        out.write(created.unwrap_or(state.device().flags))
+    }),
     cuCtxGetApiVersion(_context: u64, out: Out<u32>) => out.write(3020),
-    cuStreamGetCtx(_stream: u64, out: Out<u64>) => require_context().and_then(|()| out.write(current())),
-    cuCtxEnablePeerAccess(peer: u64) => device::set_peer_access(device_of(peer), true),
-    cuCtxDisablePeerAccess(peer: u64) => device::set_peer_access(device_of(peer), false),
+    cuStreamGetCtx(stream: u64, out: Out<u64>) => with_state(|state| {
+        let device = state.stream(stream)?.device;
+        out.write(if device == CURRENT_DEVICE.get() { current_context()? } else { primary_context(device) })
+    }),
+    cuCtxEnablePeerAccess(peer: u64) => device::set_peer_access(device_of(peer) as i32, true),
+    cuCtxDisablePeerAccess(peer: u64) => device::set_peer_access(device_of(peer) as i32, false),
 }
-
-/// A context's handle is this plus its device's number.
-const FIRST_CONTEXT: u64 = 0x2400_0000_0000;
 
 thread_local! {
     /// The contexts below the current one. Exit handlers may run after this is destroyed, and then find it empty.
     static STACK: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
 }
 
-pub fn context_of(device: u32) -> u64 {
-    FIRST_CONTEXT + u64::from(device)
+fn check_flags(flags: u32) -> CudaResult<u32> {
+    u8::try_from(flags).map(u32::from).map_err(|_| CudaError::InvalidValue)
 }
 
-fn device_of(context: u64) -> i32 {
-    i32::try_from(context.wrapping_sub(FIRST_CONTEXT)).unwrap_or(-1)
+fn or_current(context: u64) -> CudaResult<u64> {
+    if context == 0 { current_context() } else { Ok(context) }
 }
 
-fn current() -> u64 {
-    if HAS_CONTEXT.get() { context_of(CURRENT_DEVICE.get()) } else { 0 }
+fn synchronize(context: u64) -> CudaResult {
+    with_state(|state| {
+        let device = state.check_context(context)?;
+        state.captures.forbid_on_device(device)?;
+        state.wait_for(WaitTarget::Device(device))
+    })
 }
 
-fn require_context() -> CudaResult {
-    HAS_CONTEXT.get().then_some(()).ok_or(CudaError::InvalidContext)
-}
-
-fn get_primary(out: Out<u64>, device: i32) -> CudaResult {
-    with_state(|state| out.write(context_of(state.check_device(device)?)))
-}
-
-fn set_current(context: u64) -> CudaResult {
-    if context == 0 {
-        HAS_CONTEXT.set(false);
-        return Ok(());
+fn set_current(state: &CudaState, context: u64) -> CudaResult {
+    if context != 0 {
+        CURRENT_DEVICE.set(state.check_context(context)?);
     }
-    device::select(device_of(context)).map_err(|_| CudaError::InvalidContext)
+    CURRENT_CONTEXT.set(context);
+    Ok(())
 }
 
-fn push(context: u64) -> CudaResult {
-    let previous = current();
-    set_current(context)?;
+fn push(state: &CudaState, context: u64) -> CudaResult {
+    let previous = CURRENT_CONTEXT.get();
+    state.check_context(context).and_then(|_| set_current(state, context))?;
     let _ = STACK.try_with(|stack| stack.borrow_mut().push(previous));
     Ok(())
 }
 
-fn pop(out: Out<u64>) -> CudaResult {
-    require_context()?;
-    out.write_optional(current());
-    set_current(STACK.try_with(|stack| stack.borrow_mut().pop()).ok().flatten().unwrap_or(0))
+fn pop() {
+    let context = STACK.try_with(|stack| stack.borrow_mut().pop()).ok().flatten().unwrap_or(0);
+    CURRENT_CONTEXT.set(context);
+    if context != 0 {
+        CURRENT_DEVICE.set(device_of(context));
+    }
 }
 
-fn create(out: Out<u64>, device: i32) -> CudaResult {
-    get_primary(out, device)?;
-    push(context_of(device as u32))
+fn create(out: Out<u64>, flags: u32, device: i32) -> CudaResult {
+    with_state(|state| {
+        let device = state.check_device(device)?;
+        // Only a new process can use a device again after a kernel has failed on it.
+        state.devices[device as usize].failure.map_or(Ok(()), Err)?;
+        let context = state.create_context(device, check_flags(flags)?);
+        out.write(context).and_then(|()| push(state, context))
+    })
+}
+
+fn destroy(context: u64) -> CudaResult {
+    with_state(|state| {
+        let destroyed = state.contexts.created.remove(&context).ok_or(CudaError::InvalidContext)?;
+        let _ = state.wait_for(WaitTarget::Device(device_of(context)));
+        destroyed.allocations.into_iter().for_each(|address| state.release(address, None));
+        if CURRENT_CONTEXT.get() == context {
+            pop();
+        }
+        Ok(())
+    })
 }

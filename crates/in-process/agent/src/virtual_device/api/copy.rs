@@ -5,12 +5,14 @@
 #![allow(unsafe_code)]
 
 use super::types::{DRIVER_ARRAY_MEMORY, DRIVER_HOST_MEMORY, Extent3, PitchedPtr};
+use crate::interpose::current_call;
 use crate::process::{CudaResult, UserPtr};
+use crate::virtual_device::state::context::device_of;
 use crate::virtual_device::state::copy::{CopyDirection, RowCopy};
 use crate::virtual_device::state::host_memory::CopyRows;
 use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{CudaState, with_device};
-use warpstep_agent_protocol::{CudaError, Rows};
+use warpstep_agent_protocol::{CudaError, Rows, StreamId};
 
 entry_points! {
     cudaMemcpy(to: u64, from: u64, size: u64, kind: CopyDirection) =>
@@ -18,10 +20,14 @@ entry_points! {
     cudaMemcpyAsync(to: u64, from: u64, size: u64, kind: CopyDirection, stream: u64) =>
         submit(unsafe { linear(to, from, size, kind) }, Some(stream)),
     cuMemcpy | cuMemcpyHtoD | cuMemcpyDtoH | cuMemcpyDtoD(to: u64, from: u64, size: u64) =>
-        submit(unsafe { linear(to, from, size, CopyDirection::BY_ADDRESS) }, None),
+        submit(unsafe { linear(to, from, size, direction_in_name()) }, None),
     cuMemcpyAsync | cuMemcpyHtoDAsync | cuMemcpyDtoHAsync | cuMemcpyDtoDAsync(
         to: u64, from: u64, size: u64, stream: u64,
-    ) => submit(unsafe { linear(to, from, size, CopyDirection::BY_ADDRESS) }, Some(stream)),
+    ) => submit(unsafe { linear(to, from, size, direction_in_name()) }, Some(stream)),
+    cuMemcpyPeer(to: u64, to_context: u64, from: u64, from_context: u64, size: u64) =>
+        unsafe { copy_peer(to, from, [to_context, from_context].map(|context| device_of(context) as i32), size, None) },
+    cuMemcpyPeerAsync(to: u64, _to_context: u64, from: u64, _from_context: u64, size: u64, stream: u64) =>
+        submit(unsafe { linear(to, from, size, CopyDirection::DEVICE_TO_DEVICE) }, Some(stream)),
     cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, size: u64) =>
         unsafe { copy_peer(to, from, [to_device, from_device], size, None) },
     cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: u64) =>
@@ -34,6 +40,8 @@ entry_points! {
     ) => submit(unsafe { pitched([(to, to_pitch), (from, from_pitch)], width, count, kind) }, Some(stream)),
     cuMemcpy2D | cuMemcpy2DUnaligned(copy: UserPtr<Memcpy2D>) => copy.read()?.submit(None),
     cuMemcpy2DAsync(copy: UserPtr<Memcpy2D>, stream: u64) => copy.read()?.submit(Some(stream)),
+    cuMemcpy3D(copy: UserPtr<DriverMemcpy3D>) => submit_made(None, &|state| copy.read()?.work(state)),
+    cuMemcpy3DAsync(copy: UserPtr<DriverMemcpy3D>, stream: u64) => submit_made(Some(stream), &|state| copy.read()?.work(state)),
     cudaMemcpy3D(copy: UserPtr<Memcpy3DParms>) => submit_made(None, &|state| copy.read()?.work(state)),
     cudaMemcpy3DAsync(copy: UserPtr<Memcpy3DParms>, stream: u64) =>
         submit_made(Some(stream), &|state| copy.read()?.work(state)),
@@ -96,10 +104,26 @@ pub unsafe fn linear(to: u64, from: u64, size: u64, direction: CopyDirection) ->
 }
 
 unsafe fn copy_peer(to: u64, from: u64, devices: [i32; 2], size: u64, stream: Option<u64>) -> CudaResult {
-    submit_made(stream, &|state| {
-        state.check_device(devices[0]).and(state.check_device(devices[1]))?;
-        Ok(unsafe { linear(to, from, size, CopyDirection::DEVICE_TO_DEVICE) })
+    with_device(|state| {
+        let others = [state.check_device(devices[0])?, state.check_device(devices[1])?].map(StreamId::legacy);
+        // Without a stream, the copy is ordered with the work of both devices.
+        let others = if stream.is_none() { &others[..] } else { &[] };
+        let own = state.stream_id(0)?;
+        others.iter().for_each(|&other| state.chain(other, own));
+        state.transfer(unsafe { linear(to, from, size, CopyDirection::DEVICE_TO_DEVICE) }, stream)?;
+        others.iter().for_each(|&other| state.chain(own, other));
+        Ok(())
     })
+}
+
+/// The direction that the name of the driver's function gives.
+fn direction_in_name() -> CopyDirection {
+    use CopyDirection as To;
+    let names = [("HtoD", To::HOST_TO_DEVICE), ("DtoH", To::DEVICE_TO_HOST), ("DtoD", To::DEVICE_TO_DEVICE)];
+    names
+        .into_iter()
+        .find(|(name, _)| current_call::name().0.contains(name))
+        .map_or(To::BY_ADDRESS, |(_, direction)| direction)
 }
 
 /// The program's end of a copy whose other end is a variable or a CUDA array.
@@ -182,20 +206,69 @@ struct Memcpy2DEnd {
     pitch: u64,
 }
 
+impl Memcpy2DEnd {
+    /// The rows in one slice, each of which has `slice_rows` unless the end is an array.
+    fn rows(self, state: &CudaState, (slice, slice_rows): (u64, u64), width: u64, count: u64) -> CudaResult<CopyRows> {
+        if self.memory_type == DRIVER_ARRAY_MEMORY {
+            return state.array(self.array)?.rectangle([self.x, self.y, slice], width, count);
+        }
+        let address = if self.memory_type == DRIVER_HOST_MEMORY { self.on_host } else { self.on_device };
+        let pitch =
+            if self.pitch == 0 || count == 1 && slice == 0 && self.y == 0 { self.pitch.max(width) } else { self.pitch };
+        let memory = PitchedPtr { address, pitch, width, height: slice_rows };
+        Ok(unsafe { CopyRows::from_program(memory.rows([self.x, self.y, slice], width, count)) })
+    }
+}
+
 impl Memcpy2D {
     fn submit(self, stream: Option<u64>) -> CudaResult {
-        let Memcpy2D { from, to, width, count } = self;
         submit_made(stream, &|state| {
-            let rows = |end: Memcpy2DEnd| {
-                if end.memory_type == DRIVER_ARRAY_MEMORY {
-                    return state.array(end.array)?.rectangle([end.x, end.y, 0], width, count);
-                }
-                let start = if end.memory_type == DRIVER_HOST_MEMORY { end.on_host } else { end.on_device };
-                let address = start.wrapping_add(end.y.wrapping_mul(end.pitch)).wrapping_add(end.x);
-                Ok(unsafe { CopyRows::from_program(Rows { address, width, pitch: end.pitch.max(width), count }) })
-            };
-            Ok(Work::Copy(vec![RowCopy { to: rows(to)?, from: rows(from)? }], CopyDirection::BY_ADDRESS))
+            let [to, from] = [self.to, self.from].map(|end| end.rows(state, (0, 0), self.width, self.count));
+            Ok(Work::Copy(vec![RowCopy { to: to?, from: from? }], CopyDirection::BY_ADDRESS))
         })
+    }
+}
+
+/// `CUDA_MEMCPY3D`. Its fields are private, so a value always comes from the program.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DriverMemcpy3D {
+    from: DriverMemcpy3DEnd,
+    to: DriverMemcpy3DEnd,
+    extent: Extent3,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DriverMemcpy3DEnd {
+    position: Extent3,
+    level: u64,
+    memory_type: u32,
+    on_host: u64,
+    on_device: u64,
+    array: u64,
+    reserved: u64,
+    pitch: u64,
+    height: u64,
+}
+
+impl DriverMemcpy3D {
+    pub fn work(self, state: &CudaState) -> CudaResult<Work> {
+        let Extent3([width, count, depth]) = self.extent;
+        let rows = |end: DriverMemcpy3DEnd, slice: u64| {
+            let DriverMemcpy3DEnd {
+                position: Extent3([x, y, z]), memory_type, on_host, on_device, array, pitch, ..
+            } = end;
+            let height = if end.height == 0 { count } else { end.height };
+            Memcpy2DEnd { x, y, memory_type, on_host, on_device, array, pitch }.rows(
+                state,
+                (z.wrapping_add(slice), height),
+                width,
+                count,
+            )
+        };
+        let parts = (0..depth).map(|slice| Ok(RowCopy { to: rows(self.to, slice)?, from: rows(self.from, slice)? }));
+        Ok(Work::Copy(parts.collect::<CudaResult<_>>()?, CopyDirection::BY_ADDRESS))
     }
 }
 
@@ -229,6 +302,7 @@ impl Memcpy3DParms {
         let rows = |end: Memcpy3DEnd, slice: u64| {
             let Extent3([x, y, z]) = end.position;
             if end.array == 0 {
+                end.memory.check_box([x, y], [width, height, depth])?;
                 return Ok(unsafe {
                     CopyRows::from_program(end.memory.rows([x, y, z.wrapping_add(slice)], width, height))
                 });

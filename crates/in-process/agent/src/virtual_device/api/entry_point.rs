@@ -4,7 +4,9 @@
 use crate::interpose::current_call::{self, CallName};
 use crate::interpose::runtime_symbols::is_runtime_name;
 use crate::process::CudaResult;
+use crate::virtual_device::state::context::IS_INITIALISED;
 use crate::virtual_device::state::thread::LAST_ERROR;
+use std::sync::atomic::Ordering::Relaxed;
 use warpstep_agent_protocol::CudaError;
 
 /// One C function, with all the API names that it serves.
@@ -48,6 +50,9 @@ impl ActiveCall {
     pub fn begin() -> ActiveCall {
         let name = current_call::name();
         tracing::trace!("{} is called", name.0);
+        if name.0.starts_with("cuda") {
+            IS_INITIALISED.store(true, Relaxed);
+        }
         ActiveCall { name, last_error: LAST_ERROR.get() }
     }
 }
@@ -72,7 +77,9 @@ impl ReturnValue for CudaResult {
     #[inline(never)]
     fn finish(self, call: ActiveCall) -> u64 {
         let result = if is_runtime_name(call.name.0) {
-            self.inspect_err(|&error| LAST_ERROR.set(Some(error)))
+            self.inspect_err(|&error| {
+                LAST_ERROR.set(Some(error).filter(|&error| error != CudaError::NotReady).or(call.last_error))
+            })
         } else {
             LAST_ERROR.set(call.last_error);
             self.map_err(driver_error)

@@ -1,13 +1,14 @@
 //! Adding nodes to graphs, and changing their parameters.
 #![allow(unsafe_code)]
 
-use super::copy::{self, Memcpy3DParms};
+use super::copy::{self, DriverMemcpy3D, Memcpy3DParms};
 use super::launch;
 use crate::cuda::launch::KernelArguments;
 use crate::process::{CudaResult, InOut, Out, UserPtr};
 use crate::virtual_device::state::copy::CopyDirection;
+use crate::virtual_device::state::host_functions::HostCall;
 use crate::virtual_device::state::launch::LaunchSettings;
-use crate::virtual_device::state::work::{HostFunction, Work};
+use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{CudaState, with_device};
 use warpstep_agent_protocol::{CudaError, Rows};
 
@@ -20,7 +21,7 @@ entry_points! {
     ) => unsafe { add(out, graph, after, count, &node) },
     cudaGraphAddKernelNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<KernelParams>) =>
         unsafe { add(out, graph, after, count, &node) },
-    cudaGraphAddMemsetNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<MemsetParams>) =>
+    cudaGraphAddMemsetNode | cuGraphAddMemsetNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<MemsetParams>) =>
         unsafe { add(out, graph, after, count, &node) },
     cudaGraphAddMemcpyNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<Memcpy3DParms>) =>
         unsafe { add(out, graph, after, count, &node) },
@@ -28,32 +29,44 @@ entry_points! {
     cudaGraphAddMemcpyNode1D(
         out: Out<u64>, graph: u64, after: Nodes, count: u64, to: u64, from: u64, size: u64, kind: CopyDirection,
     ) => unsafe { add(out, graph, after, count, &copy::linear(to, from, size, kind)) },
-    cudaGraphAddHostNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<HostParams>) =>
+    cudaGraphAddHostNode | cuGraphAddHostNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<HostParams>) =>
         unsafe { add(out, graph, after, count, &node) },
-    cudaGraphAddChildGraphNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, child: u64) =>
+    cudaGraphAddChildGraphNode | cuGraphAddChildGraphNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, child: u64) =>
         unsafe { add(out, graph, after, count, &ChildGraph(child)) },
-    cudaGraphAddMemAllocNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: InOut<AllocParams>) =>
+    cudaGraphAddMemAllocNode | cuGraphAddMemAllocNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: InOut<AllocParams>) =>
         unsafe { add(out, graph, after, count, &node) },
-    cudaGraphAddMemFreeNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, address: u64) =>
+    cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, address: u64) =>
         unsafe { add(out, graph, after, count, &Work::Free(address)) },
-    cudaGraphAddEventRecordNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, event: u64) =>
+    cudaGraphAddEventRecordNode | cuGraphAddEventRecordNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, event: u64) =>
         unsafe { add(out, graph, after, count, &Work::RecordEvent(event)) },
-    // All work runs in the order of submission, so there is nothing to wait for.
-    cudaGraphAddEmptyNode | cudaGraphAddEventWaitNode(out: Out<u64>, graph: u64, after: Nodes, count: u64) =>
+    cudaGraphAddEventWaitNode | cuGraphAddEventWaitNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, event: u64) =>
+        unsafe { add(out, graph, after, count, &Work::WaitEvent(event)) },
+    cuGraphAddKernelNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<KernelParams>) =>
+        unsafe { add(out, graph, after, count, &DriverKernel(node)) },
+    cuGraphAddMemcpyNode(out: Out<u64>, graph: u64, after: Nodes, count: u64, node: UserPtr<DriverMemcpy3D>) =>
+        unsafe { add(out, graph, after, count, &node) },
+    cudaGraphAddEmptyNode | cuGraphAddEmptyNode(out: Out<u64>, graph: u64, after: Nodes, count: u64) =>
         unsafe { add(out, graph, after, count, &Work::Empty) },
 
     cudaGraphKernelNodeSetParams(node: u64, new: UserPtr<KernelParams>) => set_params(None, node, &new),
-    cudaGraphMemsetNodeSetParams(node: u64, new: UserPtr<MemsetParams>) => set_params(None, node, &new),
+    cudaGraphMemsetNodeSetParams | cuGraphMemsetNodeSetParams(node: u64, new: UserPtr<MemsetParams>) => set_params(None, node, &new),
     cudaGraphMemcpyNodeSetParams(node: u64, new: UserPtr<Memcpy3DParms>) => set_params(None, node, &new),
-    cudaGraphHostNodeSetParams(node: u64, new: UserPtr<HostParams>) => set_params(None, node, &new),
+    cudaGraphHostNodeSetParams | cuGraphHostNodeSetParams(node: u64, new: UserPtr<HostParams>) => set_params(None, node, &new),
     cudaGraphExecKernelNodeSetParams(graph: u64, node: u64, new: UserPtr<KernelParams>) =>
         set_params(Some(graph), node, &new),
-    cudaGraphExecMemsetNodeSetParams(graph: u64, node: u64, new: UserPtr<MemsetParams>) =>
+    cudaGraphExecMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams(graph: u64, node: u64, new: UserPtr<MemsetParams>) =>
         set_params(Some(graph), node, &new),
     cudaGraphExecMemcpyNodeSetParams(graph: u64, node: u64, new: UserPtr<Memcpy3DParms>) =>
         set_params(Some(graph), node, &new),
-    cudaGraphExecHostNodeSetParams(graph: u64, node: u64, new: UserPtr<HostParams>) =>
+    cudaGraphExecHostNodeSetParams | cuGraphExecHostNodeSetParams(graph: u64, node: u64, new: UserPtr<HostParams>) =>
         set_params(Some(graph), node, &new),
+
+    cuGraphKernelNodeSetParams(node: u64, new: UserPtr<KernelParams>) => set_params(None, node, &DriverKernel(new)),
+    cuGraphExecKernelNodeSetParams(graph: u64, node: u64, new: UserPtr<KernelParams>) => set_params(Some(graph), node, &DriverKernel(new)),
+    cuGraphMemcpyNodeSetParams(node: u64, new: UserPtr<DriverMemcpy3D>) => set_params(None, node, &new),
+    cuGraphExecMemcpyNodeSetParams(graph: u64, node: u64, new: UserPtr<DriverMemcpy3D>) => set_params(Some(graph), node, &new),
+    cudaGraphNodeGetType | cuGraphNodeGetType(node: u64, out: Out<u32>) =>
+        with_device(|state| out.write(kind_of(&state.graphs.source_of(node)?.node(node)?.work))),
 
     cudaGraphConditionalHandleCreate(out: Out<u64>, graph: u64, value: u32, has_default: u32) =>
         with_device(|state| out.write(state.create_conditional_handle(graph, (has_default != 0).then_some(value))?)),
@@ -122,6 +135,26 @@ impl NodeParams for UserPtr<KernelParams> {
     }
 }
 
+/// A `CUDA_KERNEL_NODE_PARAMS`. It begins like the runtime's, and without a function it goes on with a library's kernel.
+struct DriverKernel(UserPtr<KernelParams>);
+
+impl NodeParams for DriverKernel {
+    fn work(&self, state: &mut CudaState) -> CudaResult<Work> {
+        let KernelParams { kernel, grid, block, shared, arguments } = self.0.read()?;
+        // SAFETY: as the type says. The kernel and its arguments come from one structure.
+        unsafe {
+            let kernel = if kernel == 0 { self.0.field(size_of::<KernelParams>() as u64).read()? } else { kernel };
+            launch::prepare(state, LaunchSettings::new(kernel, grid, block, shared.into()), arguments)
+        }
+    }
+}
+
+impl NodeParams for UserPtr<DriverMemcpy3D> {
+    fn work(&self, state: &mut CudaState) -> CudaResult<Work> {
+        self.read()?.work(state)
+    }
+}
+
 /// `cudaMemsetParams`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -153,14 +186,14 @@ impl NodeParams for UserPtr<Memcpy3DParms> {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct HostParams {
-    function: Option<HostFunction>,
+    function: Option<extern "C" fn(u64)>,
     data: u64,
 }
 
 impl NodeParams for UserPtr<HostParams> {
     fn work(&self, _: &mut CudaState) -> CudaResult<Work> {
         let HostParams { function, data } = self.read()?;
-        Ok(Work::CallHost(function.ok_or(CudaError::InvalidValue)?, data))
+        Ok(Work::CallHost(HostCall::Function(function.ok_or(CudaError::InvalidValue)?, data)))
     }
 }
 
@@ -201,6 +234,35 @@ impl NodeParams for InOut<ConditionalParams> {
     }
 }
 
+/// `cudaGraphNodeType`.
+const KERNEL: u32 = 0;
+const MEMCPY: u32 = 1;
+const MEMSET: u32 = 2;
+const HOST: u32 = 3;
+const GRAPH: u32 = 4;
+const EMPTY: u32 = 5;
+const WAIT_EVENT: u32 = 6;
+const EVENT_RECORD: u32 = 7;
+const MEM_ALLOC: u32 = 10;
+const MEM_FREE: u32 = 11;
+const CONDITIONAL: u32 = 13;
+
+fn kind_of(work: &Work) -> u32 {
+    match work {
+        Work::Launch { .. } => KERNEL,
+        Work::Copy(..) => MEMCPY,
+        Work::Fill(..) => MEMSET,
+        Work::CallHost(_) => HOST,
+        Work::Graph(_) => GRAPH,
+        Work::Empty => EMPTY,
+        Work::WaitEvent(_) => WAIT_EVENT,
+        Work::RecordEvent(_) => EVENT_RECORD,
+        Work::Allocate(..) => MEM_ALLOC,
+        Work::Free(_) => MEM_FREE,
+        Work::Conditional(_) => CONDITIONAL,
+    }
+}
+
 /// The start of a `cudaGraphNodeParams`. A union of each kind's parameters follows.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -211,18 +273,6 @@ struct AnyParams {
 
 impl NodeParams for InOut<AnyParams> {
     fn work(&self, state: &mut CudaState) -> CudaResult<Work> {
-        /// `cudaGraphNodeType`.
-        const KERNEL: u32 = 0;
-        const MEMCPY: u32 = 1;
-        const MEMSET: u32 = 2;
-        const HOST: u32 = 3;
-        const GRAPH: u32 = 4;
-        const EMPTY: u32 = 5;
-        const WAIT_EVENT: u32 = 6;
-        const EVENT_RECORD: u32 = 7;
-        const MEM_ALLOC: u32 = 10;
-        const MEM_FREE: u32 = 11;
-        const CONDITIONAL: u32 = 13;
         const UNION: u64 = size_of::<AnyParams>() as u64;
         /// `cudaMemcpyNodeParams` has flags and reserved words before the copy.
         const COPY: u64 = UNION + 16;
@@ -234,7 +284,8 @@ impl NodeParams for InOut<AnyParams> {
                 MEMSET => self.field::<MemsetParams>(UNION).read_only().work(state),
                 HOST => self.field::<HostParams>(UNION).read_only().work(state),
                 GRAPH => ChildGraph(self.field(UNION).read()?).work(state),
-                EMPTY | WAIT_EVENT => Ok(Work::Empty),
+                EMPTY => Ok(Work::Empty),
+                WAIT_EVENT => self.field(UNION).read().map(Work::WaitEvent),
                 EVENT_RECORD => self.field(UNION).read().map(Work::RecordEvent),
                 MEM_ALLOC => self.field::<AllocParams>(UNION).work(state),
                 MEM_FREE => self.field(UNION).read().map(Work::Free),

@@ -74,12 +74,12 @@ entry_points! {
 /// `cudaLaunchConfig_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct RuntimeLaunchConfig {
+pub struct RuntimeLaunchConfig {
     grid: CDim3,
-    block: CDim3,
-    shared: u64,
+    pub block: CDim3,
+    pub shared: u64,
     stream: u64,
-    attributes: LaunchAttributes,
+    pub attributes: LaunchAttributes,
 }
 
 // These form a stack, since the arguments of one `<<<>>>` may themselves launch. Neither has a destructor, because exit
@@ -134,20 +134,19 @@ unsafe fn launch(
     attributes: LaunchAttributes,
 ) -> CudaResult {
     with_device(|state| {
-        state.check_stream(stream)?;
+        let handle = state.stream_id(stream)?.handle;
         for attribute in attributes.read()? {
             match attribute {
                 LaunchAttribute::Cooperative(is_cooperative) => settings.is_cooperative = is_cooperative,
                 LaunchAttribute::Cluster(cluster) => settings.cluster = Some(cluster),
+                LaunchAttribute::MayStartEarly(may) => settings.may_start_early = may,
                 LaunchAttribute::Hint => {}
                 LaunchAttribute::Unknown(id) => return Err(state.unsupported(&format!("launch attribute {id}"))),
             }
         }
         // SAFETY: the function's contract.
-        match unsafe { prepare(state, settings, arguments) } {
-            Ok(work) => state.submit(stream, work),
-            Err(error) => state.fail_launch(settings, error),
-        }
+        let work = unsafe { prepare(state, settings, arguments) }.inspect_err(|_| _ = state.captures.forbid(handle))?;
+        state.submit(stream, work)
     })
 }
 

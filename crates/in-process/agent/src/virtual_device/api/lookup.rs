@@ -10,11 +10,13 @@ use crate::process::{CudaResult, Out, UserString, give_up};
 use crate::virtual_device::state::with_state;
 
 entry_points! {
-    cuGetProcAddress(name: UserString, out: Out<u64>, version: i32) => get_proc_address(name, out, version),
-    cuGetProcAddress_v2(name: UserString, out: Out<u64>, version: i32, _flags: u64, status: Out<i32>) => {
-        status.write_optional(0);
-        get_proc_address(name, out, version)
-    },
+    cuGetProcAddress(name: UserString, out: Out<u64>, version: i32, flags: u64) => get_proc_address(name, out, version, flags, Out::NULL),
+    cuGetProcAddress_v2 | cudaGetDriverEntryPointByVersion(name: UserString, out: Out<u64>, version: i32, flags: u64, status: Out<i32>) =>
+        get_proc_address(name, out, version, flags, status),
+    cudaGetDriverEntryPoint_cuda12(name: UserString, out: Out<u64>, flags: u64, status: Out<i32>) =>
+        get_proc_address(name, out, 12_000, flags, status),
+    cudaGetDriverEntryPoint(name: UserString, out: Out<u64>, flags: u64, status: Out<i32>) =>
+        get_proc_address(name, out, 13_000, flags, status),
 }
 
 /// The runtime's functions that work without a driver. `__cudaGetProcAddress` is also too short to patch.
@@ -63,18 +65,25 @@ extern "C" fn warpstep_driver_function(name: UserString) -> u64 {
 }
 
 /// Every name is found, since some bindings refuse a driver that lacks one.
-fn get_proc_address(name: UserString, out: Out<u64>, version: i32) -> CudaResult {
+fn get_proc_address(name: UserString, out: Out<u64>, version: i32, flags: u64, status: Out<i32>) -> CudaResult {
+    /// `CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM`. With no flag, a runtime's own default holds.
+    const PER_THREAD: u64 = 2;
     let name = name.read()?;
+    let is_per_thread = flags == PER_THREAD || (flags == 0 && current_call::name().has_per_thread_stream());
+    status.write_optional(0);
     // Only these functions have versions that differ in the parameters that the agent reads.
     let suffix = match (name.as_str(), version) {
         ("cuCtxCreate", 12050..) => "_v4",
         ("cuCtxCreate", 11040..) => "_v3",
         ("cuStreamGetCaptureInfo", 12030..) => "_v3",
         ("cuStreamGetCaptureInfo", 11030..) => "_v2",
-        ("cuGetProcAddress", 12000..) => "_v2",
+        ("cuGetProcAddress" | "cuGraphExecUpdate", 12000..) => "_v2",
+        ("cuMemPrefetchAsync", 12020..) => "_v2",
+        ("cuGraphAddDependencies" | "cuGraphGetEdges", 12030..) => "_v2",
+        ("cuCtxSynchronize" | "cuCtxGetDevice", 13000..) => "_v2",
         _ => "",
     };
-    out.write(driver_function(&(name + suffix)))
+    out.write(driver_function(&(name + suffix + if is_per_thread { "_ptsz" } else { "" })))
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ mod pool;
 mod properties;
 mod registration;
 mod stream;
+mod tensor_map;
 mod texture;
 mod types;
 
@@ -55,5 +56,6 @@ const TABLES: &[&[entry_point::EntryPoint]] = &[
     properties::ENTRY_POINTS,
     registration::ENTRY_POINTS,
     stream::ENTRY_POINTS,
+    tensor_map::ENTRY_POINTS,
     texture::ENTRY_POINTS,
 ];

@@ -1,9 +1,9 @@
-//! The driver API's modules, libraries and linker. A library is the same as a module here.
+//! Modules, libraries and the linker. A library is the same as a module here.
 
 use super::libraries::report_nvidia_caller;
 use crate::cuda::image_sources::{self, sources_of, sources_of_file};
 use crate::cuda::images::{ModuleImage, read_image};
-use crate::process::{CudaResult, Out, UserPtr, UserString, lock};
+use crate::process::{CudaResult, InOut, Out, UserPtr, UserString, lock};
 use crate::virtual_device::state::registry::{ModuleSource, ModuleSymbol, registry};
 use crate::virtual_device::state::{with_device, with_state};
 use std::collections::BTreeMap;
@@ -11,20 +11,31 @@ use std::sync::Mutex;
 use warpstep_agent_protocol::CudaError;
 
 entry_points! {
-    cuModuleLoad | cuLibraryLoadFromFile(out: Out<u64>, path: UserString) => load(out, sources_of_file(path)),
-    cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary | cuLibraryLoadData(
+    cuModuleLoad | cuLibraryLoadFromFile | cudaLibraryLoadFromFile(out: Out<u64>, path: UserString) => load(out, sources_of_file(path)),
+    cuModuleLoadData | cuModuleLoadFatBinary | cuLibraryLoadData | cudaLibraryLoadData(
         out: Out<u64>, image: UserPtr<ModuleImage>,
     ) => load(out, read_image(image)),
-    cuModuleUnload | cuLibraryUnload(module: u64) => number_of(module).map(|module| registry().remove_module(module)),
+    cuModuleLoadDataEx(out: Out<u64>, image: UserPtr<ModuleImage>, count: u32, options: UserPtr<i32>, values: InOut<u64>) => {
+        let result = load(out, read_image(image));
+        // SAFETY: the program passes `count` options, each with a value.
+        #[allow(unsafe_code)]
+        unsafe { write_logs(options.read_array(count.into())?, values, result.is_err()) }.and(result)
+    },
+    cuModuleGetLoadingMode(out: Out<i32>) => out.write(LAZY_LOADING),
+    cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(module: u64) => number_of(module).map(|module| registry().remove_module(module)),
     cuLibraryGetModule | cuKernelGetFunction(out: Out<u64>, handle: u64) => out.write(handle),
-    cuModuleGetFunction | cuLibraryGetKernel(out: Out<u64>, module: u64, name: UserString) => with_state(|state| {
+    cuModuleGetFunction | cuLibraryGetKernel | cudaLibraryGetKernel(out: Out<u64>, module: u64, name: UserString) => with_state(|state| {
         let symbol = ModuleSymbol { module: number_of(module)?, name: name.read()? };
-        state.find_kernel(symbol.clone())?;
-        let kernel = state.new_handle();
+        // Asking again gives the same handle.
+        let index = state.find_kernel(symbol.clone()).map_err(|error| match error {
+            CudaError::InvalidDeviceFunction => CudaError::SymbolNotFound,
+            error => error,
+        })?.index;
+        let kernel = FIRST_KERNEL + (u64::from(symbol.module) << 24) + u64::from(index) * 16;
         registry().kernels.insert(kernel, symbol);
         out.write(kernel)
     }),
-    cuModuleGetGlobal | cuLibraryGetGlobal | cuLibraryGetManaged(
+    cuModuleGetGlobal | cuLibraryGetGlobal | cuLibraryGetManaged | cudaLibraryGetGlobal | cudaLibraryGetManaged(
         address: Out<u64>, size: Out<u64>, module: u64, name: UserString,
     ) => with_device(|state| {
         let variable = state.find_variable(ModuleSymbol { module: number_of(module)?, name: name.read()? })?;
@@ -50,6 +61,8 @@ entry_points! {
 
 /// A module's handle is this plus its number.
 const FIRST_MODULE: u64 = 0x2500_0000_0000;
+const FIRST_KERNEL: u64 = 0x2600_0000_0000;
+const LAZY_LOADING: i32 = 2;
 
 #[derive(Default)]
 struct LinkState {
@@ -66,6 +79,30 @@ fn load(out: Out<u64>, images: CudaResult<Vec<Vec<u8>>>) -> CudaResult {
         state.load_module(module, |state| _ = report_nvidia_caller(state))?;
         out.write(FIRST_MODULE + u64::from(module))
     })
+}
+
+/// Fills in the compiler's logs that a program has asked for, and their lengths.
+///
+/// # Safety
+/// `values` must have the value of each `CUjit_option`.
+#[allow(unsafe_code)]
+unsafe fn write_logs(options: Vec<i32>, values: InOut<u64>, has_failed: bool) -> CudaResult {
+    /// The option for each buffer. That for its size is the next.
+    const INFO_LOG: i32 = 3;
+    const ERROR_LOG: i32 = 5;
+    let error: &[u8] = if has_failed { b"warpstep cannot load this module; its own message says why" } else { b"" };
+    for (log, text) in [(INFO_LOG, &b""[..]), (ERROR_LOG, error)] {
+        let offset_of = |wanted| options.iter().position(|&option| option == wanted).map(|index| 8 * index as u64);
+        let (Some(buffer), Some(size)) = (offset_of(log), offset_of(log + 1)) else { continue };
+        // SAFETY: the function's contract. A buffer has the size that its other option gives.
+        unsafe {
+            let Some(room) = (values.field::<u32>(size).read()? as usize).checked_sub(1) else { continue };
+            let text = &text[..text.len().min(room)];
+            values.field::<Out<u8>>(buffer).read()?.write_array(&[text, &[0]].concat())?;
+            values.field::<u64>(size).write(text.len() as u64)?;
+        }
+    }
+    Ok(())
 }
 
 fn number_of(module: u64) -> CudaResult<u32> {

@@ -1,9 +1,9 @@
 //! Queries about what a pointer points to.
 #![allow(unsafe_code)]
 
-use super::context::context_of;
 use super::types::{DRIVER_DEVICE_MEMORY, DRIVER_HOST_MEMORY};
 use crate::process::{CudaResult, Out, UserPtr};
+use crate::virtual_device::state::context::primary_context;
 use crate::virtual_device::state::thread::CURRENT_DEVICE;
 use crate::virtual_device::state::with_state;
 use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
@@ -22,8 +22,12 @@ entry_points! {
     cuPointerGetAttributes(count: u32, attributes: UserPtr<i32>, outs: UserPtr<Out<()>>, address: u64) => unsafe {
         for (attribute, out) in attributes.read_array(count.into())?.into_iter().zip(outs.read_array(count.into())?) {
             match get_attribute(out, attribute, address) {
-                // In this call, a pointer that CUDA does not know is no error, and its attributes are left unchanged.
-                Err(CudaError::InvalidValue) => {}
+                // In this call, a pointer that CUDA does not know is no error, and its attributes are zero.
+                Err(CudaError::InvalidValue) => match attribute {
+                    MEMORY_TYPE | SYNC_MEMOPS | IS_MANAGED => out.field::<u32>(0).write(0)?,
+                    DEVICE_ORDINAL => out.field(0).write(NO_DEVICE)?,
+                    _ => out.field::<u64>(0).write(0)?,
+                },
                 result => result?,
             }
         }
@@ -50,7 +54,6 @@ enum RuntimeMemoryType {
 }
 
 fn get_attributes(out: Out<PointerAttributes>, address: u64) -> CudaResult {
-    const NO_DEVICE: i32 = -2;
     with_state(|state| {
         let allocation = state.allocation_containing(address, 1).map(|(_, allocation)| allocation);
         let (kind, on_device, on_host) = match allocation.map(|allocation| allocation.kind) {
@@ -62,16 +65,20 @@ fn get_attributes(out: Out<PointerAttributes>, address: u64) -> CudaResult {
             Some(MemoryKind::Device) => (RuntimeMemoryType::Device, address, 0),
             Some(MemoryKind::Managed) => (RuntimeMemoryType::Managed, address, address),
         };
-        let device = allocation.map_or(NO_DEVICE, |allocation| allocation.device as i32);
+        let other = if on_device == 0 { NO_DEVICE } else { CURRENT_DEVICE.get() as i32 };
+        let device = allocation.map_or(other, |allocation| allocation.device as i32);
         out.write(PointerAttributes { kind, device, on_device, on_host })
     })
 }
+
+const NO_DEVICE: i32 = -2;
 
 /// `CUpointer_attribute`.
 const CONTEXT: i32 = 1;
 const MEMORY_TYPE: i32 = 2;
 const DEVICE_POINTER: i32 = 3;
 const HOST_POINTER: i32 = 4;
+const SYNC_MEMOPS: i32 = 6;
 const BUFFER_ID: i32 = 7;
 const IS_MANAGED: i32 = 8;
 const DEVICE_ORDINAL: i32 = 9;
@@ -92,13 +99,14 @@ unsafe fn get_attribute(out: Out<()>, attribute: i32, address: u64) -> CudaResul
         let (start, Allocation { size, kind, device }) =
             state.allocation_containing(address, 1).or(registered).ok_or(CudaError::InvalidValue)?;
         match attribute {
-            CONTEXT => out_64.write(context_of(device)),
+            CONTEXT => out_64.write(primary_context(device)),
             MEMORY_TYPE if kind == MemoryKind::Pinned => out_32.write(DRIVER_HOST_MEMORY),
             MEMORY_TYPE => out_32.write(DRIVER_DEVICE_MEMORY),
             DEVICE_POINTER if kind == MemoryKind::Pinned => out_64.write(state.device_address(address)?),
             HOST_POINTER if kind == MemoryKind::Device => Err(CudaError::InvalidValue),
             DEVICE_POINTER | HOST_POINTER => out_64.write(address),
             BUFFER_ID | RANGE_START => out_64.write(start),
+            SYNC_MEMOPS => out_32.write(0),
             IS_MANAGED => out_32.write((kind == MemoryKind::Managed).into()),
             DEVICE_ORDINAL => out_32.write(device),
             RANGE_SIZE => out_64.write(size),

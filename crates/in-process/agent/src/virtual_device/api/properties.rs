@@ -18,7 +18,7 @@ entry_points! {
         with_state(|state| out.write([uuid(state.check_device(device)?), 0])),
     // SAFETY: the program gives the size of its buffer in `room`.
     cuDeviceGetName(out: Out<u8>, room: i32, device: i32) => unsafe { write_text(out, room, device, NAME) },
-    cuDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) =>
+    cudaDeviceGetPCIBusId | cuDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) =>
         unsafe { write_text(out, room, device, &format!("0000:{device:02x}:00.0")) },
 }
 
@@ -65,10 +65,39 @@ const PROPERTIES: &[(i32, PropField, u64)] = &[
     (27, PropField(4, [492, 476]), 1 << 15), // layered 2D
     (28, PropField(4, [496, 480]), 1 << 15),
     (29, PropField(4, [500, 484]), 1 << 11),
+    (42, PropField(4, [484, 468]), 1 << 15), // layered 1D
+    (43, PropField(4, [488, 472]), 1 << 11),
+    (45, PropField(4, [448, 432]), 1 << 15), // gather
+    (46, PropField(4, [452, 436]), 1 << 15),
+    (52, PropField(4, [480, 464]), 1 << 15), // cubemap
+    (53, PropField(4, [504, 488]), 1 << 15), // layered cubemap
+    (54, PropField(4, [508, 492]), 2046),
+    (69, PropField(4, [416, 0]), 1 << 28),   // linear 1D
+    (70, PropField(4, [436, 420]), 1 << 17), // pitched 2D
+    (71, PropField(4, [440, 424]), 65_000),
+    (72, PropField(4, [444, 428]), (2 << 20) - 32),
+    (73, PropField(4, [428, 412]), 1 << 15), // mipmapped 2D
+    (74, PropField(4, [432, 416]), 1 << 15),
+    (77, PropField(4, [412, 400]), 1 << 15), // mipmapped 1D
     (30, PropField(8, [568, 552]), 512),     // surface alignment
     (55, PropField(4, [512, 496]), 1 << 15), // surfaces: 1D
     (56, PropField(4, [516, 500]), 1 << 17), // 2D
     (57, PropField(4, [520, 504]), 1 << 16),
+    (58, PropField(4, [524, 508]), 1 << 14), // 3D
+    (59, PropField(4, [528, 512]), 1 << 14),
+    (60, PropField(4, [532, 516]), 1 << 14),
+    (61, PropField(4, [536, 520]), 1 << 15), // layered 1D
+    (62, PropField(4, [540, 524]), 1 << 11),
+    (63, PropField(4, [544, 528]), 1 << 15), // layered 2D
+    (64, PropField(4, [548, 532]), 1 << 15),
+    (65, PropField(4, [552, 536]), 1 << 11),
+    (31, PropField(4, [576, 560]), 1), // concurrent kernels
+    (79, PropField(4, [632, 612]), 1), // global and local memory in the L1 cache
+    (80, PropField(4, [636, 616]), 1),
+    (87, PropField(4, [668, 0]), 2),          // ratio of single to double precision
+    (90, PropField(4, [680, 660]), 1),        // preemption
+    (113, PropField(4, [736, 712]), 1),       // registering read-only memory
+    (126, PropField(4, [0, 0]), 4),           // domains of memory synchronisation
     (95, PropField(4, [688, 668]), 1),        // cooperative launches
     (99, PropField(4, [728, 704]), 1),        // registered memory
     (115, PropField(4, [744, 720]), 1),       // memory pools

@@ -1,6 +1,7 @@
 //! Texture and surface objects.
 
 use super::array::DriverArrayFormat;
+use super::memory::require;
 use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::array::ChannelFormatDesc;
 use crate::virtual_device::state::{CudaState, with_device};
@@ -118,6 +119,7 @@ impl RuntimeResource {
             return Ok(Texture { levels: array.levels.clone(), format: array.format, ..Texture::default() });
         }
         let format = state.texel_format(format)?;
+        require(address.is_multiple_of(512) && (kind == LINEAR || sizes[2].is_multiple_of(32)))?;
         let [width, count, pitch] = if kind == LINEAR { [sizes[0] / format.texel_size(), 1, 0] } else { sizes };
         let rows = Rows { address, width: width.saturating_mul(format.texel_size()), pitch, count };
         rows.span().and_then(|span| state.allocation_containing(address, span)).ok_or(CudaError::InvalidValue)?;

@@ -1,6 +1,7 @@
 //! The C types that several topics of the API share.
 
-use warpstep_agent_protocol::Rows;
+use crate::process::CudaResult;
+use warpstep_agent_protocol::{CudaError, Rows};
 
 /// `dim3`.
 #[repr(C)]
@@ -28,6 +29,19 @@ pub const DRIVER_DEVICE_MEMORY: u32 = 2;
 pub const DRIVER_ARRAY_MEMORY: u32 = 3;
 
 impl PitchedPtr {
+    /// Checks that a box which begins at byte `x` of row `y` stays within the rows and slices, where it has several.
+    pub fn check_box(self, [x, y]: [u64; 2], [width, height, depth]: [u64; 3]) -> CudaResult {
+        if (width > self.pitch && height > 1) || (depth > 1 && height > self.height) {
+            Err(CudaError::InvalidPitchValue)
+        } else if (x > 0 && x.saturating_add(width) > self.pitch)
+            || (depth > 1 && y.saturating_add(height) > self.height)
+        {
+            Err(CudaError::InvalidValue)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Returns `count` rows of `width` bytes, from byte `x` of row `y` in slice `z`.
     pub fn rows(self, [x, y, z]: [u64; 3], width: u64, count: u64) -> Rows {
         let row = z.wrapping_mul(self.height).wrapping_add(y);

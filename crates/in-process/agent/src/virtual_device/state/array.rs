@@ -3,8 +3,8 @@
 //! An array's handle is the address of its first mipmap level. Each level is also an array of its own, whose handle is
 //! its address plus one.
 
-use super::CudaState;
 use super::host_memory::CopyRows;
+use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, TexelFormat};
 use warpstep_agent_protocol::{CudaError, Rows};
@@ -29,6 +29,25 @@ pub struct CudaArray {
     /// The extent as the program gave it, with 0 for a missing axis.
     pub extent: [u64; 3],
     pub flags: u32,
+}
+
+/// The limits are those of an H100's textures.
+fn is_valid_shape([width, height, depth]: [u64; 3], flags: u32) -> bool {
+    const KNOWN_FLAGS: u32 = 0xEF;
+    let limits = match (flags & LAYERED != 0, flags & CUBEMAP != 0) {
+        (is_layered, true) if width != height || depth == 0 || depth % 6 != 0 || (depth > 6 && !is_layered) => {
+            return false;
+        }
+        (_, true) => [1 << 15, 1 << 15, 2046 * 6],
+        (true, false) if depth == 0 => return false,
+        (true, false) => [1 << 15, 1 << 15, 1 << 11],
+        (false, false) if depth == 0 => [1 << 17, 1 << 16, 0],
+        (false, false) if height == 0 => return false,
+        (false, false) => [1 << 14, 1 << 14, 1 << 15],
+    };
+    width > 0
+        && flags & !KNOWN_FLAGS == 0
+        && [width, height, depth].iter().zip(limits).all(|(&extent, limit)| extent <= limit)
 }
 
 impl CudaArray {
@@ -95,7 +114,8 @@ impl CudaState {
         levels: u32,
         flags: u32,
     ) -> CudaResult<u64> {
-        if extent[0] == 0 {
+        self.captures.forbid_unsafe_call()?;
+        if !is_valid_shape(extent, flags) {
             return Err(CudaError::InvalidValue);
         }
         let format = self.texel_format(channels)?;
@@ -113,14 +133,16 @@ impl CudaState {
         self.arrays.insert(handle, array);
         Ok(handle)
     }
+}
 
+impl LockedState<'_> {
     pub fn free_array(&mut self, array: u64) -> CudaResult {
         if array == 0 {
             return Ok(());
         }
         for level in self.arrays.remove(&array).ok_or(CudaError::InvalidValue)?.levels {
             self.arrays.remove(&(level.address + 1));
-            self.free(level.address, false, CudaState::wait_for_device)?;
+            self.free(level.address, false)?;
         }
         Ok(())
     }

@@ -2,12 +2,11 @@
 
 use super::CudaState;
 use super::graph::Graph;
-use super::thread::default_stream_handle;
+use super::thread::{CAPTURE_MODE, default_stream_handle};
 use super::work::Work;
-use crate::cuda::PER_THREAD_STREAM;
 use crate::process::CudaResult;
 use std::collections::BTreeMap;
-use warpstep_agent_protocol::CudaError;
+use warpstep_agent_protocol::{CudaError, StreamId};
 
 /// Where a stream, or an event that was recorded in it, stands in a capture.
 #[derive(Clone)]
@@ -19,7 +18,12 @@ pub struct CapturePosition {
 
 struct GraphCapture {
     /// The stream that began the capture, and alone may end it.
-    origin: u64,
+    origin: StreamId,
+    /// The thread that began it, by the handle of its default stream.
+    thread: u64,
+    mode: i32,
+    /// Whether a stream takes part that the legacy stream would wait for.
+    has_blocking_stream: bool,
     is_invalidated: bool,
     /// Nodes with handles up to this one were in the graph before the capture.
     last_older_handle: u64,
@@ -32,14 +36,13 @@ pub struct StreamCaptures {
     positions: BTreeMap<u64, CapturePosition>,
 }
 
-/// Of the default streams, only the per-thread one can be captured, so all their handles stand for that.
-fn key(stream: u64) -> u64 {
-    if stream <= PER_THREAD_STREAM { default_stream_handle() } else { stream }
-}
+/// `cudaStreamCaptureMode`.
+pub const GLOBAL_MODE: i32 = 0;
+pub const RELAXED_MODE: i32 = 2;
 
 impl StreamCaptures {
     pub fn position(&self, stream: u64) -> Option<&CapturePosition> {
-        self.positions.get(&key(stream))
+        self.positions.get(&stream)
     }
 
     pub fn is_capturing(&self, stream: u64) -> bool {
@@ -57,17 +60,50 @@ impl StreamCaptures {
         Err(CudaError::StreamCaptureUnsupported)
     }
 
-    /// Gives the event its stream's position. Returns whether the stream is being captured.
-    pub fn record_event(&mut self, event: u64, stream: u64) -> bool {
-        self.positions.remove(&event);
+    /// Invalidates the captures that pass the test, and fails if there are any.
+    fn invalidate(&mut self, error: CudaError, test: impl Fn(&GraphCapture) -> bool) -> CudaResult {
+        let captures = self.by_graph.values_mut().filter(|capture| test(capture));
+        if captures.map(|capture| capture.is_invalidated = true).count() > 0 { Err(error) } else { Ok(()) }
+    }
+
+    /// For work in a stream, which may be the legacy one. That would have to wait for work that is only being captured.
+    pub fn forbid_legacy(&mut self, stream: StreamId) -> CudaResult {
+        self.invalidate(CudaError::StreamCaptureImplicit, |capture| {
+            stream == StreamId::legacy(capture.origin.device) && capture.has_blocking_stream
+        })
+    }
+
+    /// For calls that wait for a whole device.
+    pub fn forbid_on_device(&mut self, device: u32) -> CudaResult {
+        self.invalidate(CudaError::StreamCaptureUnsupported, |capture| capture.origin.device == device)
+    }
+
+    /// For calls such as `cudaMalloc`, which a graph would not repeat. The modes of thread and capture may allow them.
+    pub fn forbid_unsafe_call(&mut self) -> CudaResult {
+        let own_mode = CAPTURE_MODE.get();
+        self.invalidate(CudaError::StreamCaptureUnsupported, |capture| {
+            match capture.thread == default_stream_handle() {
+                true => own_mode != RELAXED_MODE && capture.mode != RELAXED_MODE,
+                false => own_mode == GLOBAL_MODE && capture.mode == GLOBAL_MODE,
+            }
+        })
+    }
+
+    /// Gives the event its stream's position.
+    pub fn record_event(&mut self, event: u64, stream: u64) {
         self.positions.extend(self.position(stream).cloned().map(|position| (event, position)));
-        self.positions.contains_key(&event)
+    }
+
+    pub fn forget_event(&mut self, event: u64) {
+        self.positions.remove(&event);
     }
 
     /// A stream that waits for a captured event joins the capture.
-    pub fn wait_for_event(&mut self, stream: u64, event: u64) -> CudaResult {
+    pub fn wait_for_event(&mut self, stream: StreamId, event: u64) -> CudaResult {
         let Some(CapturePosition { graph, dependencies }) = self.positions.get(&event).cloned() else { return Ok(()) };
-        let position = self.positions.entry(key(stream)).or_insert(CapturePosition { graph, dependencies: Vec::new() });
+        self.by_graph.entry(graph).and_modify(|capture| capture.has_blocking_stream |= stream.is_blocking);
+        let position =
+            self.positions.entry(stream.handle).or_insert(CapturePosition { graph, dependencies: Vec::new() });
         if position.graph != graph {
             return Err(CudaError::StreamCaptureMerge);
         }
@@ -79,7 +115,7 @@ impl StreamCaptures {
 
     /// Adds to the dependencies of a stream's next node, or replaces them.
     pub fn update_dependencies(&mut self, stream: u64, nodes: Vec<u64>, replaces: bool) -> CudaResult {
-        let position = self.positions.get_mut(&key(stream)).ok_or(CudaError::IllegalState)?;
+        let position = self.positions.get_mut(&stream).ok_or(CudaError::IllegalState)?;
         position.dependencies.retain(|node| !replaces && !nodes.contains(node));
         position.dependencies.extend(nodes);
         Ok(())
@@ -88,7 +124,8 @@ impl StreamCaptures {
 
 impl CudaState {
     /// Captures into a new graph, or into an existing one after these of its nodes.
-    pub fn begin_capture(&mut self, stream: u64, into: Option<CapturePosition>) -> CudaResult {
+    pub fn begin_capture(&mut self, origin: StreamId, mode: i32, into: Option<CapturePosition>) -> CudaResult {
+        let stream = origin.handle;
         if self.captures.is_capturing(stream) {
             return Err(CudaError::IllegalState);
         }
@@ -98,9 +135,16 @@ impl CudaState {
         if self.captures.by_graph.contains_key(&position.graph) {
             return Err(CudaError::IllegalState);
         }
-        let capture = GraphCapture { origin: key(stream), is_invalidated: false, last_older_handle: self.last_handle };
+        let capture = GraphCapture {
+            origin,
+            thread: default_stream_handle(),
+            mode,
+            has_blocking_stream: origin.is_blocking,
+            is_invalidated: false,
+            last_older_handle: self.last_handle,
+        };
         self.captures.by_graph.insert(position.graph, capture);
-        self.captures.positions.insert(key(stream), position);
+        self.captures.positions.insert(stream, position);
         Ok(())
     }
 
@@ -108,9 +152,10 @@ impl CudaState {
         if self.captures.is_invalidated(stream) {
             return Err(CudaError::StreamCaptureInvalidated);
         }
-        let CapturePosition { graph, dependencies } = self.captures.positions[&key(stream)].clone();
+        self.check_work(&work).inspect_err(|_| _ = self.captures.forbid(stream))?;
+        let CapturePosition { graph, dependencies } = self.captures.positions[&stream].clone();
         let dependencies = vec![self.add_node(graph, dependencies, work)?];
-        self.captures.positions.insert(key(stream), CapturePosition { graph, dependencies });
+        self.captures.positions.insert(stream, CapturePosition { graph, dependencies });
         Ok(())
     }
 
@@ -118,12 +163,16 @@ impl CudaState {
     pub fn end_capture(&mut self, stream: u64) -> CudaResult<u64> {
         let CapturePosition { graph, dependencies } =
             self.captures.position(stream).cloned().ok_or(CudaError::IllegalState)?;
-        let GraphCapture { origin, is_invalidated, last_older_handle } = self.captures.by_graph[&graph];
-        if origin != key(stream) {
+        let GraphCapture { origin, thread, mode, is_invalidated, last_older_handle, .. } =
+            self.captures.by_graph[&graph];
+        if origin.handle != stream {
             return Err(CudaError::StreamCaptureUnmatched);
         }
         self.captures.positions.retain(|_, position| position.graph != graph);
         self.captures.by_graph.remove(&graph);
+        if mode != RELAXED_MODE && thread != default_stream_handle() {
+            return Err(CudaError::StreamCaptureWrongThread);
+        }
         if is_invalidated {
             return Err(CudaError::StreamCaptureInvalidated);
         }

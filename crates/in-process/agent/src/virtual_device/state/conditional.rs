@@ -2,11 +2,11 @@
 //! the agent reads.
 
 use super::graph::Graph;
-use super::work::{Work, submit_any};
-use super::{CudaState, with_device};
+use super::work::Work;
+use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use std::sync::Arc;
-use warpstep_agent_protocol::{CudaError, MemoryKind, Rows};
+use warpstep_agent_protocol::{CudaError, MemoryKind, Rows, StreamId, WaitTarget};
 
 /// `cudaGraphConditionalNodeType`.
 const IF: u32 = 0;
@@ -24,18 +24,22 @@ pub struct Conditional {
     pub(super) bodies: Vec<Graph>,
 }
 
-impl CudaState {
+impl LockedState<'_> {
     /// With a `default`, each launch of the graph first sets the handle to that value.
     pub fn create_conditional_handle(&mut self, graph: u64, default: Option<u32>) -> CudaResult<u64> {
         self.graphs.get_mut(graph)?;
         let handle = self.allocate(4, MemoryKind::Device)?;
         let word = Rows::single(handle, 4);
-        self.fill(word, &[0])?;
+        let zeroing = self.new_stream(super::thread::CURRENT_DEVICE.get());
+        self.fill(word, &[0], zeroing);
+        self.wait_for(WaitTarget::Stream(zeroing))?;
         let reset = default.map(|value| Work::Fill(vec![word], value.to_le_bytes().into()));
         self.graphs.preambles.entry(graph).or_default().extend(reset);
         Ok(handle)
     }
+}
 
+impl CudaState {
     /// Makes a node with `count` empty bodies.
     pub fn new_conditional(&mut self, handle: u64, kind: u32, count: u32) -> CudaResult<Conditional> {
         let is_valid = matches!((kind, count), (IF, 1..=2) | (WHILE, 1) | (SWITCH, 1..=MAX_BODIES));
@@ -45,15 +49,15 @@ impl CudaState {
     }
 }
 
-impl Conditional {
-    /// Call this with the state unlocked.
-    pub(super) fn run(&self, stream: u64) -> CudaResult {
+impl LockedState<'_> {
+    /// The launching thread waits for each value of the condition.
+    pub(super) fn run_conditional(&mut self, node: &Conditional, stream: StreamId) -> CudaResult {
         loop {
-            let value = with_device(|state| state.download_word(self.handle, stream))?;
-            let index = if self.kind == SWITCH { value as usize } else { usize::from(value == 0) };
-            let Some(body) = self.bodies.get(index) else { return Ok(()) };
-            submit_any(stream, Work::Graph(body.clone()))?;
-            if self.kind != WHILE {
+            let value = self.download_word(node.handle, stream)?;
+            let index = if node.kind == SWITCH { value as usize } else { usize::from(value == 0) };
+            let Some(body) = node.bodies.get(index) else { return Ok(()) };
+            self.run_graph(body.clone(), stream)?;
+            if node.kind != WHILE {
                 return Ok(());
             }
         }

@@ -1,10 +1,16 @@
 //! Checks and performs copies and fills. Within the arena they are commands. The virtual GPU cannot reach pageable
-//! memory, so for that the agent waits for the GPU and then copies by itself.
+//! memory, so for that the agent waits for the copy's turn in its stream, and then copies by itself.
 
-use super::CudaState;
 use super::host_memory::CopyRows;
+use super::{CudaState, LockedState};
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{AgentRequest, CudaError, DeviceCommand, FailedOperation, HostEvent, Rows, arena};
+use warpstep_agent_protocol::{
+    AgentQuery, AgentRequest, CudaError, DeviceCommand, FailedOperation, Rows, StreamId, StreamWork, SyncReply,
+    Transfer, arena,
+};
+
+/// CUDA stages an upload of at most this many bytes, so that the call never waits for its stream.
+const MAX_STAGED: u64 = 64 << 10;
 
 /// A `cudaMemcpyKind` as the program passed it, which may be invalid.
 #[repr(transparent)]
@@ -49,12 +55,15 @@ impl CudaState {
         let span = rows.span().ok_or(CudaError::InvalidValue)?;
         let is_valid = match arena::ALL.contains(&rows.address) {
             true => self.allocation_containing(rows.address, span).is_some(),
+            false if let Some(registered) = self.registered_range(rows.address) => {
+                span <= registered.end - rows.address
+            }
             false => !must_be_in_arena && rows.address != 0,
         };
         if is_valid { Ok(()) } else { self.fail(FailedOperation::Access(rows), CudaError::InvalidValue) }
     }
 
-    pub(super) fn copy(&mut self, copy: RowCopy, direction: CopyDirection, stream: u64) -> CudaResult {
+    pub(super) fn check_copy(&mut self, copy: RowCopy, direction: CopyDirection) -> CudaResult {
         let to = copy.to.rows();
         let from = copy.from.rows();
         if !(0..=CopyDirection::BY_ADDRESS.0).contains(&direction.0) {
@@ -67,70 +76,82 @@ impl CudaState {
             return Err(CudaError::InvalidPitchValue);
         }
         self.check_rows(to, direction.is_to_device())?;
-        self.check_rows(from, direction.is_from_device())?;
-        let waited = match (copy.to.is_in_arena(), copy.from.is_in_arena()) {
-            (true, true) => {
-                self.command(DeviceCommand::Copy { to, from });
-                return Ok(());
-            }
-            (true, false) => {
-                self.report(|_| HostEvent::Upload(to));
-                // CUDA may only stage an upload and return, so this is not reported as a wait of the program's.
-                self.synchronize()
-            }
-            (false, true) => {
-                self.report(|_| HostEvent::Download(from));
-                self.wait_for_stream(stream)
-            }
-            (false, false) => self.wait_for_stream(stream),
-        };
-        let result = waited.map(|()| copy.to.copy_from(copy.from, &self.arena));
-        self.report_transferred();
-        result
+        self.check_rows(from, direction.is_from_device())
     }
 
-    /// Reads a word of device memory, as a download in this stream would.
-    pub(super) fn download_word(&mut self, address: u64, stream: u64) -> CudaResult<u32> {
-        let rows = Rows::single(address, 4);
-        self.check_stream(stream)?;
-        self.report(|state| HostEvent::Enqueue(state.stream_id(stream)));
-        self.check_rows(rows, true)?;
-        self.report(|_| HostEvent::Download(rows));
-        let mut bytes = [0; 4];
-        let result = self.wait_for_stream(stream).map(|()| self.arena.read(address, &mut bytes));
-        self.report_transferred();
-        result.map(|()| u32::from_le_bytes(bytes))
-    }
-
-    fn report_transferred(&self) {
-        if self.wants_host_events() {
-            self.transport.send(AgentRequest::Transferred);
+    pub(super) fn check_fill(&mut self, to: Rows) -> CudaResult {
+        match to {
+            Rows { width: 0, .. } | Rows { count: 0, .. } => Ok(()),
+            _ if to.width > to.pitch => Err(CudaError::InvalidValue),
+            _ => self.check_rows(to, true),
         }
     }
 
-    pub(super) fn fill(&mut self, to: Rows, pattern: &[u8]) -> CudaResult {
-        if to.width == 0 || to.count == 0 {
-            return Ok(());
-        }
-        if to.width > to.pitch {
-            return Err(CudaError::InvalidValue);
-        }
-        self.check_rows(to, true)?;
-        self.command(match *pattern {
+    pub(super) fn fill(&mut self, to: Rows, pattern: &[u8], stream: StreamId) {
+        let command = match *pattern {
+            _ if to.width == 0 || to.count == 0 => return,
             [value] => DeviceCommand::Fill { to, value },
             _ => DeviceCommand::Repeat { to, pattern: pattern.to_vec().into() },
-        });
-        Ok(())
+        };
+        self.enqueue(stream, StreamWork::Command(command));
     }
 
     /// Returns `size` bytes of the variable that has this host shadow, if they lie within it.
     pub fn variable_rows(&mut self, shadow: u64, offset: u64, size: u64) -> CudaResult<CopyRows> {
         let variable = self.variable(shadow)?;
         let rows = Rows::single(variable.address.wrapping_add(offset), size);
-        if offset.saturating_add(size) > variable.width {
+        if size > 0 && offset.saturating_add(size) > variable.width {
             return self.fail(FailedOperation::Access(rows), CudaError::InvalidValue);
         }
         CopyRows::in_arena(rows)
+    }
+}
+
+impl LockedState<'_> {
+    /// Makes a copy that has been checked.
+    pub(super) fn copy(&mut self, RowCopy { to, from }: RowCopy, stream: StreamId) -> CudaResult {
+        let Rows { width, count, .. } = to.rows();
+        let in_arena = |end: CopyRows| end.is_in_arena().then(|| end.rows());
+        let transfer = match (in_arena(to), in_arena(from)) {
+            _ if width == 0 || count == 0 => return Ok(()),
+            (Some(to), Some(from)) => {
+                self.enqueue(stream, StreamWork::Command(DeviceCommand::Copy { to, from }));
+                return Ok(());
+            }
+            (to, from) => {
+                Transfer { stream, to, from, can_be_staged: to.is_some() && count == 1 && width <= MAX_STAGED }
+            }
+        };
+        let arena = self.arena.clone();
+        self.transfer_by(transfer, || to.copy_from(from, &arena)).unwrap_or_else(|| {
+            let write = DeviceCommand::Write { address: to.rows().address, bytes: from.first_row(&arena).into() };
+            self.enqueue(stream, StreamWork::Command(write));
+            Ok(())
+        })
+    }
+
+    /// Calls `copy` when the transfer's turn has come. It returns `None` instead if the data is to be staged.
+    fn transfer_by(&mut self, transfer: Transfer, copy: impl FnOnce()) -> Option<CudaResult> {
+        let transport = self.transport.clone();
+        let reply = self.ask(AgentQuery::Transfer(transfer), |reply: Option<SyncReply>| {
+            if reply.as_ref()?.failures.iter().all(|&(device, _)| device != transfer.stream.device) {
+                copy();
+            }
+            transport.send(AgentRequest::Transferred);
+            reply
+        });
+        Some(self.accept(reply?))
+    }
+
+    /// Reads a word of device memory, as a download in this stream would.
+    pub(super) fn download_word(&mut self, address: u64, stream: StreamId) -> CudaResult<u32> {
+        let rows = Rows::single(address, 4);
+        self.check_rows(rows, true)?;
+        let arena = self.arena.clone();
+        let mut bytes = [0; 4];
+        let transfer = Transfer { stream, to: None, from: Some(rows), can_be_staged: false };
+        self.transfer_by(transfer, || arena.read(address, &mut bytes)).transpose()?;
+        Ok(u32::from_le_bytes(bytes))
     }
 }
 

@@ -1,21 +1,35 @@
 //! A stand-in for warpstep, for unit tests of the state. It has two devices, executes nothing, and never fails.
 
-use super::CudaState;
+use super::{CudaState, LockedState};
 use crate::virtual_device::transport::Transport;
 use std::os::unix::net::UnixStream;
 use warpstep_agent_protocol::arena::Arena;
-use warpstep_agent_protocol::{AgentQuery, AgentRequest, DeviceCommand, DeviceSetup, SyncReply, wire};
+use warpstep_agent_protocol::{
+    AgentQuery, AgentRequest, DeviceCommand, DeviceSetup, Reply, StreamWork, SyncReply, wire,
+};
 
 fn serve(socket: UnixStream) -> Vec<DeviceCommand> {
-    let setup = DeviceSetup { devices: 2, arch: None, arena_path: String::new(), wants_host_events: false };
+    let setup = DeviceSetup {
+        devices: 2,
+        arch: None,
+        arena_path: String::new(),
+        wants_host_events: false,
+        protects_pages: false,
+    };
     let mut commands = Vec::new();
     while let Ok(request) = wire::read(&socket) {
         match request {
-            AgentRequest::Do(command) => commands.push(command),
-            AgentRequest::Ask(AgentQuery::Hello) => wire::write(&socket, &setup).unwrap(),
-            AgentRequest::Ask(AgentQuery::Synchronize) => wire::write(&socket, &SyncReply::default()).unwrap(),
-            AgentRequest::Ask(AgentQuery::Ready) => wire::write(&socket, &()).unwrap(),
-            AgentRequest::Ask(query) => panic!("the fake GPU cannot answer {query:?}"),
+            AgentRequest::Do(command) | AgentRequest::Submit(_, StreamWork::Command(command)) => commands.push(command),
+            AgentRequest::Ask(ticket, query) => {
+                let value = match query {
+                    AgentQuery::Hello => wire::frame(&setup),
+                    AgentQuery::Wait { .. } => wire::frame(&SyncReply::default()),
+                    AgentQuery::Transfer(_) => wire::frame(&Some(SyncReply::default())),
+                    AgentQuery::Ready => wire::frame(&()),
+                    query => panic!("the fake GPU cannot answer {query:?}"),
+                };
+                wire::write(&socket, &Reply { ticket, value: value.unwrap().into() }).unwrap();
+            }
             _ => {}
         }
     }
@@ -23,10 +37,10 @@ fn serve(socket: UnixStream) -> Vec<DeviceCommand> {
 }
 
 /// Runs a test on a new state, and returns the commands that it sent.
-pub fn commands_of(test: impl FnOnce(&mut CudaState)) -> Vec<DeviceCommand> {
+pub fn commands_of(test: impl FnOnce(&mut LockedState<'_>)) -> Vec<DeviceCommand> {
     let (agent_end, gpu_end) = UnixStream::pair().unwrap();
     let gpu = std::thread::spawn(|| serve(gpu_end));
     let (transport, setup) = Transport::open(agent_end).unwrap();
-    test(&mut CudaState::new(transport, &setup, Arena::create().unwrap(), true));
+    test(&mut LockedState::new(&CudaState::new(transport, &setup, Arena::create().unwrap(), true).into()));
     gpu.join().unwrap()
 }

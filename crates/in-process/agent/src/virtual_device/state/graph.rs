@@ -1,21 +1,21 @@
-//! CUDA graphs. They exist only in the agent: launching one submits its nodes' work, in an order that its edges allow.
+//! CUDA graphs. They exist only in the agent: launching one submits its nodes' work, as `graph_launch.rs` describes.
 //! An executable graph is a copy of its source graph, and its nodes keep their handles.
 
 use super::CudaState;
-use super::work::Work;
+use super::work::{Work, is_on_host};
 use crate::process::CudaResult;
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::{Discriminant, discriminant};
-use warpstep_agent_protocol::CudaError;
+use std::mem::discriminant;
+use warpstep_agent_protocol::{CudaError, StreamId};
 
 /// The nodes of a graph by handle, and so from oldest to newest.
 #[derive(Clone, Default)]
 pub struct Graph(BTreeMap<u64, GraphNode>);
 
 #[derive(Clone)]
-struct GraphNode {
-    dependencies: Vec<u64>,
-    work: Work,
+pub struct GraphNode {
+    pub dependencies: Vec<u64>,
+    pub work: Work,
 }
 
 impl Graph {
@@ -24,7 +24,8 @@ impl Graph {
     }
 
     fn add_node(&mut self, handle: u64, dependencies: Vec<u64>, work: Work) -> CudaResult {
-        if !dependencies.iter().all(|node| self.0.contains_key(node)) {
+        let distinct: BTreeSet<_> = dependencies.iter().collect();
+        if distinct.len() < dependencies.len() || !dependencies.iter().all(|node| self.0.contains_key(node)) {
             return Err(CudaError::InvalidValue);
         }
         self.0.insert(handle, GraphNode { dependencies, work });
@@ -32,17 +33,43 @@ impl Graph {
     }
 
     pub fn add_edge(&mut self, from: u64, to: u64) -> CudaResult {
-        let has_source = self.0.contains_key(&from);
+        let has_source = self.0.contains_key(&from) && from != to;
         let target = self.0.get_mut(&to).filter(|node| has_source && !node.dependencies.contains(&from));
         target.ok_or(CudaError::InvalidValue)?.dependencies.push(from);
         Ok(())
     }
 
     /// Replaces a node's work with other work of the same kind.
-    pub fn set_work(&mut self, node: u64, work: Work) -> CudaResult {
+    pub fn set_work(&mut self, node: u64, mut work: Work) -> CudaResult {
         let node = self.0.get_mut(&node).filter(|node| discriminant(&node.work) == discriminant(&work));
-        node.ok_or(CudaError::InvalidValue)?.work = work;
+        let old = &mut node.ok_or(CudaError::InvalidValue)?.work;
+        // A kernel node's attributes are not among its parameters.
+        if let (Work::Launch { command: old, may_start_early: was_early }, Work::Launch { command, may_start_early }) =
+            (&*old, &mut work)
+        {
+            command.cluster = command.cluster.or(old.cluster);
+            command.workspace = old.workspace;
+            *may_start_early = *was_early;
+        }
+        *old = work;
         Ok(())
+    }
+
+    pub fn node(&self, node: u64) -> CudaResult<&GraphNode> {
+        self.0.get(&node).ok_or(CudaError::InvalidValue)
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().flat_map(|(&to, node)| node.dependencies.iter().map(move |&from| (from, to)))
+    }
+
+    /// The addresses that its nodes allocate.
+    pub fn allocations(&self) -> impl Iterator<Item = u64> {
+        self.0.values().filter_map(|node| if let Work::Allocate(address, _) = node.work { Some(address) } else { None })
+    }
+
+    pub fn has_memory_nodes(&self) -> bool {
+        self.0.values().any(|node| matches!(node.work, Work::Allocate(..) | Work::Free(_)))
     }
 
     /// Returns the nodes on which no other depends.
@@ -53,8 +80,7 @@ impl Graph {
 
     /// Orders each node after its dependencies, and otherwise the oldest first. Nodes in a cycle are left out.
     fn topological_order(&self) -> Vec<u64> {
-        let edges: BTreeSet<_> =
-            self.0.iter().flat_map(|(&to, node)| node.dependencies.iter().map(move |&from| (from, to))).collect();
+        let edges: BTreeSet<_> = self.edges().collect();
         let mut waiting: BTreeMap<u64, usize> = BTreeMap::new();
         edges.iter().for_each(|&(_, to)| *waiting.entry(to).or_default() += 1);
         let mut ready: BTreeSet<_> = self.nodes().filter(|node| !waiting.contains_key(node)).collect();
@@ -74,22 +100,32 @@ impl Graph {
         self.topological_order().len() < self.0.len()
     }
 
-    pub fn into_ordered_work(mut self) -> impl Iterator<Item = Work> {
-        self.topological_order().into_iter().filter_map(move |node| Some(self.0.remove(&node)?.work))
+    pub fn into_ordered_nodes(mut self) -> impl Iterator<Item = (u64, GraphNode)> {
+        self.topological_order().into_iter().filter_map(move |node| self.0.remove_entry(&node))
     }
 
-    /// Returns the kind of each node, and the positions of its dependencies.
-    fn topology(&self) -> Vec<(Discriminant<Work>, Vec<Option<usize>>)> {
+    /// Returns the positions of each node's dependencies.
+    fn topology(&self) -> Vec<Vec<Option<usize>>> {
         let handles: Vec<_> = self.nodes().collect();
         let position = |node: &u64| handles.binary_search(node).ok();
-        self.0
-            .values()
-            .map(|node| (discriminant(&node.work), node.dependencies.iter().map(position).collect()))
-            .collect()
+        self.0.values().map(|node| node.dependencies.iter().map(position).collect()).collect()
     }
 
-    pub fn has_same_topology(&self, other: &Graph) -> bool {
-        self.topology() == other.topology()
+    /// Why this graph cannot take over the work of another, with the node of that one which is to blame, or 0.
+    pub fn update_refusal(&self, new: &Graph) -> Option<(UpdateRefusal, u64)> {
+        if self.topology() != new.topology() {
+            return Some((UpdateRefusal::TopologyChanged, 0));
+        }
+        let sides = |work: &Work| match work {
+            Work::Copy(parts, _) => parts.first().map(|part| [part.to, part.from].map(|end| is_on_host(end.rows()))),
+            _ => None,
+        };
+        self.0.values().zip(&new.0).find_map(|(old, (&handle, new))| {
+            match discriminant(&old.work) == discriminant(&new.work) {
+                false => Some((UpdateRefusal::NodeTypeChanged, handle)),
+                true => (sides(&old.work) != sides(&new.work)).then_some((UpdateRefusal::ParametersChanged, handle)),
+            }
+        })
     }
 
     /// Takes over the work of a graph with the same topology. The nodes keep their handles.
@@ -97,9 +133,9 @@ impl Graph {
         self.0.values_mut().zip(other.0.into_values()).for_each(|(old, new)| old.work = new.work);
     }
 
-    /// Gives each node a new handle, for `cudaGraphClone`. CUDA does not clone conditional nodes.
+    /// Gives each node a new handle, for `cudaGraphClone`. CUDA clones neither conditional nor memory nodes.
     pub fn with_new_handles(self, mut new_handle: impl FnMut() -> u64) -> CudaResult<Graph> {
-        if self.0.values().any(|node| matches!(node.work, Work::Conditional(_))) {
+        if self.has_memory_nodes() || self.0.values().any(|node| matches!(node.work, Work::Conditional(_))) {
             return Err(CudaError::NotSupported);
         }
         let handles: BTreeMap<_, _> = self.nodes().map(|node| (node, new_handle())).collect();
@@ -119,6 +155,26 @@ pub struct Graphs {
     graphs: BTreeMap<u64, Graph>,
     /// The work that runs first in each launch of a graph, without being one of its nodes.
     pub(super) preambles: BTreeMap<u64, Vec<Work>>,
+    pub executables: BTreeMap<u64, Executable>,
+    /// For each stream, those in which the branches of its last graphs ran.
+    pub spare_streams: BTreeMap<StreamId, Vec<StreamId>>,
+}
+
+/// What an executable graph has besides its nodes.
+#[derive(Clone, Copy)]
+pub struct Executable {
+    pub source: u64,
+    pub flags: u64,
+    /// The stream of its last launch, which the next one waits for.
+    pub last_stream: Option<StreamId>,
+}
+
+/// `cudaGraphExecUpdateResult`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum UpdateRefusal {
+    TopologyChanged = 2,
+    NodeTypeChanged = 3,
+    ParametersChanged = 5,
 }
 
 impl Graphs {
@@ -128,6 +184,7 @@ impl Graphs {
 
     pub fn remove(&mut self, graph: u64) -> CudaResult {
         self.preambles.remove(&graph);
+        self.executables.remove(&graph);
         self.graphs.remove(&graph).map(drop).ok_or(CudaError::InvalidValue)
     }
 
@@ -147,9 +204,11 @@ impl Graphs {
                 conditional.bodies = bodies.collect::<CudaResult<_>>()?;
             }
         }
-        // The lowest handles run first.
-        let preamble = self.preambles.get(&graph).into_iter().flatten().cloned();
-        nodes.extend((0..).zip(preamble.map(|work| GraphNode { dependencies: Vec::new(), work })));
+        // The preamble's nodes get the lowest handles, and every root follows them.
+        let preamble = self.preambles.get(&graph).map_or(&[][..], Vec::as_slice);
+        let roots = nodes.values_mut().filter(|node| node.dependencies.is_empty());
+        roots.for_each(|root| root.dependencies.extend(0..preamble.len() as u64));
+        nodes.extend((0..).zip(preamble.iter().map(|work| GraphNode { dependencies: Vec::new(), work: work.clone() })));
         Ok(Graph(nodes))
     }
 }

@@ -12,7 +12,7 @@ use warpstep_agent_protocol::{
 /// The number of each call site that has been reported, by the API function's name and the stack.
 pub type CallSites = BTreeMap<(&'static str, Vec<u64>), u32>;
 
-fn describe_call_site(stack: &[u64]) -> ApiCallSite {
+pub fn describe_call_site(stack: &[u64]) -> ApiCallSite {
     let files = loaded_files();
     let outside_agent = stack.iter().filter_map(|&address| {
         let file = files.iter().find(|file| file.contains(address) && !file.is_agent())?;
@@ -22,7 +22,7 @@ fn describe_call_site(stack: &[u64]) -> ApiCallSite {
 }
 
 impl CudaState {
-    pub(super) fn wants_host_events(&self) -> bool {
+    fn wants_host_events(&self) -> bool {
         self.call_sites.is_some()
     }
 
@@ -46,7 +46,7 @@ impl CudaState {
     }
 
     /// Fails the current call, and notes what it was trying to do so that the user can be told.
-    pub(super) fn fail<T>(&mut self, operation: FailedOperation, error: CudaError) -> CudaResult<T> {
+    pub fn fail<T>(&mut self, operation: FailedOperation, error: CudaError) -> CudaResult<T> {
         self.failed_operation = Some(operation);
         Err(error)
     }
@@ -54,7 +54,7 @@ impl CudaState {
     /// Reports the error of the call that is ending, if it has one, and waits in case a debugger stops at it.
     pub(super) fn report_failure(&mut self, error: Option<CudaError>) {
         let attempt = self.failed_operation.take();
-        let Some(status) = error else { return };
+        let Some(status) = error.filter(|&error| error != CudaError::NotReady) else { return };
         // warpstep knows of a kernel's failure already.
         if self.wants_host_events() && self.device().failure != Some(status) {
             self.report(|_| HostEvent::Failed { status, attempt });

@@ -39,6 +39,12 @@ impl CopyRows {
         arena::ALL.contains(&self.0.address)
     }
 
+    pub fn first_row(self, arena: &Arena) -> Vec<u8> {
+        let mut bytes = vec![0; self.0.width as usize];
+        CopyRows(Rows::single(bytes.as_mut_ptr() as u64, self.0.width)).copy_from(self, arena);
+        bytes
+    }
+
     /// Copies in this process, at once. Panics if rows run past the end of the arena.
     pub fn copy_from(self, source: CopyRows, arena: &Arena) {
         let width = self.0.width.min(source.0.width);
@@ -64,6 +70,9 @@ impl HostRange {
     /// The program must have passed this range to `cudaHostRegister`, and it must be dropped when that is undone.
     pub unsafe fn from_program(start: u64, size: u64) -> CudaResult<HostRange> {
         let is_valid = start != 0 && size != 0 && start.checked_add(size).is_some() && !arena::ALL.contains(&start);
+        // SAFETY: this only asks whether the pages are mapped.
+        let is_valid = is_valid
+            && unsafe { libc::msync((start / PAGE * PAGE) as _, (start % PAGE + size) as usize, libc::MS_ASYNC) } == 0;
         is_valid.then_some(HostRange { start, size }).ok_or(CudaError::InvalidValue)
     }
 

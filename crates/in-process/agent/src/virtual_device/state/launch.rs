@@ -1,11 +1,12 @@
 //! Checks a kernel launch as CUDA does, and makes the command for it.
 
 use super::CudaState;
+use super::modules::LoadedKernel;
 use super::registry::registry;
 use super::thread::CURRENT_DEVICE;
 use super::work::Work;
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{CudaError, FailedOperation, KernelInfo, LaunchCommand, MemoryKind, limits};
+use warpstep_agent_protocol::{CudaError, FailedOperation, LaunchCommand, MemoryKind, limits};
 
 /// Everything about a launch but its arguments and its stream.
 #[derive(Clone, Copy, Default)]
@@ -17,6 +18,7 @@ pub struct LaunchSettings {
     pub dynamic_shared: u64,
     pub cluster: Option<[u32; 3]>,
     pub is_cooperative: bool,
+    pub may_start_early: bool,
     /// The runtime of CUDA 12 returns other errors than that of CUDA 13 and the driver.
     pub is_cuda_12: bool,
 }
@@ -29,24 +31,69 @@ impl LaunchSettings {
         LaunchSettings { kernel, grid, block, dynamic_shared, ..LaunchSettings::default() }
     }
 
-    fn check(&self, kernel: &KernelInfo, max_dynamic_shared: u64, has_arguments: bool) -> CudaResult {
+    /// The error has the rule that the launch breaks, in words.
+    fn check(&self, kernel: &LoadedKernel, has_arguments: bool) -> Result<(), (CudaError, String)> {
+        use CudaError::*;
         let &LaunchSettings { grid, block, dynamic_shared, .. } = self;
-        if !limits::is_valid_launch_shape(grid, block) {
-            return Err(if self.is_cuda_12 { CudaError::InvalidConfiguration } else { CudaError::InvalidValue });
+        let info = &kernel.info;
+        let threads = block.into_iter().fold(1, u32::saturating_mul);
+        let bad_shape = if self.is_cuda_12 { InvalidConfiguration } else { InvalidValue };
+        let cluster = info.cluster.or(self.cluster);
+        let largest_cluster =
+            if kernel.allows_large_clusters { limits::BLOCKS_PER_CLUSTER } else { limits::PORTABLE_CLUSTER };
+        let resident_blocks = limits::SMS * kernel.blocks_per_sm(threads, dynamic_shared);
+        Err(if threads > limits::THREADS_PER_BLOCK {
+            (bad_shape, format!("a block may have {} threads, not {threads}", limits::THREADS_PER_BLOCK))
+        } else if !limits::is_valid_launch_shape(grid, block) {
+            let (grid, block) = (limits::GRID_EXTENT, limits::BLOCK_EXTENT);
+            (
+                bad_shape,
+                format!("each extent must be at least 1, and at most {grid:?} for the grid and {block:?} for a block"),
+            )
+        } else if let Some(required) = info.required_block.filter(|&required| required != block) {
+            (InvalidValue, format!("the kernel requires blocks of {required:?}"))
+        } else if threads > info.max_threads {
+            (InvalidValue, format!("its __launch_bounds__ allow {} threads", info.max_threads))
+        } else if threads > kernel.max_threads() {
+            let reason = format!(
+                "with {} registers for each thread, a block may have {} threads; __launch_bounds__ makes the compiler use fewer",
+                info.registers,
+                kernel.max_threads()
+            );
+            (LaunchOutOfResources, reason)
+        } else if dynamic_shared > kernel.max_dynamic_shared {
+            let reason = format!(
+                "beside its {} static bytes the kernel may have {}; more than 48 KiB in all needs cudaFuncSetAttribute",
+                info.static_shared, kernel.max_dynamic_shared
+            );
+            (InvalidValue, reason)
+        } else if !has_arguments && !info.parameters.is_empty() {
+            (InvalidValue, "it passes no arguments".into())
+        } else if let Some(own) = info.cluster.filter(|&own| self.cluster.is_some_and(|asked| asked != own)) {
+            (InvalidClusterSize, format!("the kernel requires clusters of {own:?}"))
+        } else if let Some(cluster) = cluster
+            && (!limits::is_valid_cluster(cluster, grid) || cluster.into_iter().product::<u32>() > largest_cluster)
+        {
+            (
+                InvalidClusterSize,
+                format!("clusters of {cluster:?} must divide the grid, and have at most {largest_cluster} blocks"),
+            )
+        } else if self.is_cooperative && grid.into_iter().fold(1, u32::saturating_mul) > resident_blocks {
+            (CooperativeLaunchTooLarge, format!("only {resident_blocks} such blocks can run at once"))
+        } else {
+            return Ok(());
+        })
+    }
+
+    /// Applies what a kernel declared with `__block_size__` says about its launches.
+    fn counted_in_blocks(mut self, kernel: &LoadedKernel) -> LaunchSettings {
+        if let Some(cluster) = kernel.info.cluster.filter(|_| kernel.info.blocks_are_clusters) {
+            self.grid = [0, 1, 2].map(|axis| self.grid[axis].saturating_mul(cluster[axis]));
         }
-        let threads = block.into_iter().product();
-        let lacks_arguments = !has_arguments && !kernel.parameters.is_empty();
-        if threads > kernel.max_threads || dynamic_shared > max_dynamic_shared || lacks_arguments {
-            return Err(CudaError::InvalidValue);
+        if self.block == [1; 3] {
+            self.block = kernel.info.required_block.unwrap_or(self.block);
         }
-        if kernel.cluster.or(self.cluster).is_some_and(|cluster| !limits::is_valid_cluster(cluster, grid)) {
-            return Err(CudaError::InvalidClusterSize);
-        }
-        let resident_blocks = limits::SMS * limits::blocks_per_sm(threads, kernel.static_shared + dynamic_shared);
-        if self.is_cooperative && grid.into_iter().fold(1, u32::saturating_mul) > resident_blocks {
-            return Err(CudaError::CooperativeLaunchTooLarge);
-        }
-        Ok(())
+        self
     }
 }
 
@@ -54,11 +101,18 @@ impl CudaState {
     /// `pack` is `None` if the program passed no arguments.
     pub fn prepare_launch(&mut self, settings: LaunchSettings, pack: Option<PackArguments<'_>>) -> CudaResult<Work> {
         let loaded = match self.kernel(settings.kernel) {
-            Err(CudaError::InvalidResourceHandle) if settings.is_cuda_12 => Err(CudaError::InvalidDeviceFunction),
-            result => result,
-        }?;
-        settings.check(&loaded.info, loaded.max_dynamic_shared, pack.is_some())?;
-        Ok(Work::Launch(LaunchCommand {
+            Ok(loaded) => loaded,
+            Err(CudaError::InvalidResourceHandle) if settings.is_cuda_12 => {
+                return self.refuse_launch(settings, CudaError::InvalidDeviceFunction, None);
+            }
+            Err(error) => return self.refuse_launch(settings, error, None),
+        };
+        let settings = settings.counted_in_blocks(loaded);
+        if let Err((error, reason)) = settings.check(loaded, pack.is_some()) {
+            return self.refuse_launch(settings, error, Some(reason));
+        }
+        let (uses_heap, prints) = (loaded.info.uses_heap, loaded.info.prints);
+        let command = LaunchCommand {
             module: loaded.module,
             device: CURRENT_DEVICE.get(),
             kernel: loaded.info.index,
@@ -68,14 +122,22 @@ impl CudaState {
             dynamic_shared: settings.dynamic_shared as u32,
             arguments: pack.map_or(Ok(Vec::new()), |pack| pack(&loaded.info.parameters))?.into(),
             workspace: if settings.is_cooperative { self.grid_barrier()? } else { 0 },
-        }))
+        };
+        self.device().has_used_heap |= uses_heap;
+        self.device().has_printed |= prints;
+        Ok(Work::Launch { command, may_start_early: settings.may_start_early })
     }
 
     /// Fails the current call, and notes the launch that it was refused.
-    pub fn fail_launch(&mut self, settings: LaunchSettings, error: CudaError) -> CudaResult {
+    fn refuse_launch(
+        &mut self,
+        settings: LaunchSettings,
+        error: CudaError,
+        reason: Option<String>,
+    ) -> CudaResult<Work> {
         let LaunchSettings { kernel, grid, block, dynamic_shared: shared, .. } = settings;
         let kernel = registry().kernels.get(&kernel).map(|kernel| kernel.name.clone()).unwrap_or_default();
-        self.fail(FailedOperation::Launch { kernel, grid, block, shared }, error)
+        self.fail(FailedOperation::Launch { kernel, grid, block, shared, reason }, error)
     }
 
     fn grid_barrier(&mut self) -> CudaResult<u64> {

@@ -1,14 +1,18 @@
 //! Allocates device, pinned and managed memory. The agent chooses the addresses, so an allocation does not wait.
 
-use super::CudaState;
-use super::thread::CURRENT_DEVICE;
+use super::host_memory::PAGE;
+use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
+use super::{CudaState, LockedState};
 use crate::process::{CudaResult, give_up};
 use std::collections::{BTreeMap, BTreeSet};
 use warpstep_agent_protocol::{
-    AddressAllocator, AgentQuery, Allocation, CudaError, DeviceCommand, FailedOperation, MemoryKind, arena, limits,
+    AddressAllocator, AgentQuery, Allocation, CudaError, DeviceCommand, FailedOperation, MemoryKind, StreamId,
+    StreamWork, arena, limits,
 };
 
 const ALIGNMENT: u64 = 512;
+/// Frees in streams are let catch up after this many bytes, long before the quarantine gives their addresses out again.
+const MAX_QUEUED_FREES: u64 = 1 << 30;
 
 pub struct Allocations {
     pub(super) live: BTreeMap<u64, Allocation>,
@@ -18,6 +22,13 @@ pub struct Allocations {
     pub(super) owned_by_graphs: BTreeSet<u64>,
     /// This is false if something else, such as ThreadSanitizer, occupies the addresses of pinned and managed memory.
     is_host_memory_mapped: bool,
+    /// Whether the program has ever had such memory.
+    pub(super) has_host_memory: bool,
+    /// The flags with which pinned memory was allocated, where they are not 0.
+    pub host_flags: BTreeMap<u64, u32>,
+    /// The pool of each allocation that is from one.
+    pub pooled: BTreeMap<u64, u64>,
+    queued_frees: u64,
 }
 
 impl Allocations {
@@ -28,6 +39,10 @@ impl Allocations {
             host_addresses: AddressAllocator::new(arena::PINNED_AND_MANAGED),
             owned_by_graphs: BTreeSet::new(),
             is_host_memory_mapped,
+            has_host_memory: false,
+            host_flags: BTreeMap::new(),
+            pooled: BTreeMap::new(),
+            queued_frees: 0,
         }
     }
 
@@ -36,7 +51,8 @@ impl Allocations {
     }
 
     /// Ends the program if host code should be able to access this address, but cannot.
-    pub(super) fn require_mapped(&self, address: u64) {
+    pub(super) fn require_mapped(&mut self, address: u64) {
+        self.has_host_memory |= arena::HOST_VISIBLE.contains(&address);
         if !self.is_host_memory_mapped && arena::HOST_VISIBLE.contains(&address) {
             give_up(
                 "the addresses of pinned and managed memory are taken in this process, as by ThreadSanitizer; \
@@ -57,7 +73,11 @@ impl CudaState {
             return Ok(0);
         }
         let (address, allocation) = self.reserve(size, kind)?;
-        self.commit(address, allocation);
+        self.commit(address, allocation, None);
+        self.contexts
+            .created
+            .entry(CURRENT_CONTEXT.get())
+            .and_modify(|context| _ = context.allocations.insert(address));
         Ok(address)
     }
 
@@ -72,25 +92,39 @@ impl CudaState {
         if kind == MemoryKind::Device && size > limits::MEMORY.saturating_sub(self.device().used_memory) {
             return Err(CudaError::MemoryAllocation);
         }
-        let address = self.memory.addresses(kind).allocate(size, ALIGNMENT).ok_or(CudaError::MemoryAllocation)?;
+        // Protecting the pages of one allocation then leaves the others alone.
+        let alignment = if self.protects_pages && kind != MemoryKind::Device { PAGE } else { ALIGNMENT };
+        let address = self.memory.addresses(kind).allocate(size, alignment).ok_or(CudaError::MemoryAllocation)?;
         Ok((address, Allocation { size, kind, device: CURRENT_DEVICE.get() }))
     }
 
-    pub(super) fn commit(&mut self, address: u64, allocation: Allocation) {
+    fn command_in(&mut self, stream: Option<StreamId>, command: DeviceCommand) {
+        match stream {
+            Some(stream) => self.enqueue(stream, StreamWork::Command(command)),
+            None => self.command(command),
+        }
+    }
+
+    pub(super) fn commit(&mut self, address: u64, allocation: Allocation, stream: Option<StreamId>) {
         self.memory.require_mapped(address);
         if self.memory.live.insert(address, allocation).is_none() && allocation.kind == MemoryKind::Device {
             self.devices[allocation.device as usize].used_memory += allocation.size;
         }
-        self.command(DeviceCommand::Allocate { address, allocation });
+        self.command_in(stream, DeviceCommand::Allocate { address, allocation });
     }
 
-    /// Frees an allocation without any of the checks of [`CudaState::free`].
-    pub fn release(&mut self, address: u64) {
+    /// Frees an allocation without any of the checks of [`LockedState::free`].
+    pub fn release(&mut self, address: u64, stream: Option<StreamId>) {
         let Some(allocation) = self.memory.live.remove(&address) else { return };
+        self.memory.host_flags.remove(&address);
+        self.contexts.created.values_mut().for_each(|context| _ = context.allocations.remove(&address));
+        if let Some(pool) = self.memory.pooled.remove(&address).and_then(|pool| self.pools.get_mut(&pool)) {
+            pool.used -= allocation.size;
+        }
         if !self.memory.owned_by_graphs.contains(&address) {
             self.memory.addresses(allocation.kind).free(address);
         }
-        self.command(DeviceCommand::Free { address });
+        self.command_in(stream, DeviceCommand::Free { address });
         if allocation.kind == MemoryKind::Device {
             self.devices[allocation.device as usize].used_memory -= allocation.size;
         } else {
@@ -99,16 +133,21 @@ impl CudaState {
         }
     }
 
-    /// Calls `wait`, and then frees an allocation. Pinned memory has a function of its own in CUDA, hence `is_pinned`.
-    pub fn free(&mut self, address: u64, is_pinned: bool, wait: fn(&mut CudaState) -> CudaResult) -> CudaResult {
-        if address == 0 {
-            return Ok(());
+    pub(super) fn free_in_stream(&mut self, address: u64, stream: StreamId) -> CudaResult {
+        let size = match self.memory.live.get(&address) {
+            _ if address == 0 => return Ok(()),
+            Some(&Allocation { kind: MemoryKind::Device, size, .. }) => size,
+            Some(Allocation { kind: MemoryKind::Managed, .. }) => {
+                return self.fail(FailedOperation::Free(address), CudaError::NotSupported);
+            }
+            _ => return self.fail(FailedOperation::Free(address), CudaError::InvalidValue),
+        };
+        self.release(address, Some(stream));
+        self.memory.queued_frees += size.max(1 << 20);
+        if self.memory.queued_frees > MAX_QUEUED_FREES {
+            self.memory.queued_frees = 0;
+            self.transport.query::<()>(AgentQuery::Ready);
         }
-        wait(self)?;
-        if self.memory.live.get(&address).is_none_or(|found| (found.kind == MemoryKind::Pinned) != is_pinned) {
-            return self.fail(FailedOperation::Free(address), CudaError::InvalidValue);
-        }
-        self.release(address);
         Ok(())
     }
 
@@ -122,6 +161,35 @@ impl CudaState {
         });
         let contains = |(start, found): &(u64, Allocation)| (address - start).saturating_add(size) <= found.size;
         allocation.into_iter().chain(variables).find(contains)
+    }
+}
+
+impl LockedState<'_> {
+    /// Waits for the device, and frees an allocation. Pinned memory has a function of its own in CUDA, hence `is_pinned`.
+    pub fn free(&mut self, address: u64, is_pinned: bool) -> CudaResult {
+        if address == 0 {
+            return Ok(());
+        }
+        self.captures.forbid_unsafe_call()?;
+        // The manual says that memory from a pool is freed at once, whatever may still use it.
+        if self.memory.pooled.contains_key(&address) && !is_pinned {
+            let unordered = self.new_stream(CURRENT_DEVICE.get());
+            return self.free_in_stream(address, unordered);
+        }
+        self.wait_for_device()?;
+        match self.memory.live.get(&address).filter(|found| (found.kind == MemoryKind::Pinned) == is_pinned) {
+            // Any device may be using memory that is the host's or another device's.
+            Some(&Allocation { kind, device, .. }) if kind != MemoryKind::Device || device != CURRENT_DEVICE.get() => {
+                let others = (0..self.devices.len() as u32).filter(|&other| other != CURRENT_DEVICE.get());
+                others
+                    .into_iter()
+                    .try_for_each(|other| self.wait_for(warpstep_agent_protocol::WaitTarget::Device(other)))?;
+            }
+            Some(_) => {}
+            None => return self.fail(FailedOperation::Free(address), CudaError::InvalidValue),
+        }
+        self.release(address, None);
+        Ok(())
     }
 }
 

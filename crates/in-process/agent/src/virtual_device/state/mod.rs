@@ -1,22 +1,26 @@
 //! The state that CUDA keeps on the host: allocations, streams, graphs, loaded kernels and so on.
 //!
-//! All work is sent in the order in which it is submitted, and a launch does not wait. The agent learns of a kernel's
+//! Work is sent with its stream as soon as it is submitted, and a launch does not wait. The agent learns of a kernel's
 //! failure only when the program waits for the GPU, so the same call reports it on every run.
 
 mod arch;
 pub mod array;
 pub mod capture;
 pub mod conditional;
+pub mod context;
 pub mod copy;
+pub mod event;
 #[cfg(test)]
 mod fake_gpu;
 pub mod graph;
+mod graph_launch;
 mod host_events;
+pub mod host_functions;
 pub mod host_memory;
 pub mod launch;
 mod locking;
-mod memory;
-mod modules;
+pub mod memory;
+pub mod modules;
 pub mod pool;
 mod registered;
 pub mod registry;
@@ -24,11 +28,13 @@ pub mod stream;
 pub mod thread;
 pub mod work;
 
-pub use locking::{with_device, with_state};
+pub use host_events::describe_call_site;
+pub use locking::{LockedState, with_device, with_state};
 
 use super::transport::Transport;
 use crate::process::CudaResult;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use thread::CURRENT_DEVICE;
 use warpstep_agent_protocol::arena::Arena;
 use warpstep_agent_protocol::{AgentRequest, CudaError, DeviceSetup, FailedOperation};
@@ -38,8 +44,13 @@ const FIRST_HANDLE: u64 = 0x2300_0000_0000;
 
 /// One process's CUDA state. Each topic's methods are in the file of that name.
 pub struct CudaState {
-    pub transport: Transport,
-    arena: Arena,
+    pub transport: Arc<Transport>,
+    arena: Arc<Arena>,
+    /// Whether pages are to be protected, and whether the current call has changed which.
+    protects_pages: bool,
+    is_protection_stale: bool,
+    pub contexts: context::Contexts,
+    host_functions: host_functions::HostFunctions,
     arch: arch::ArchChoice,
     pub devices: Vec<DeviceState>,
     pub memory: memory::Allocations,
@@ -48,8 +59,7 @@ pub struct CudaState {
     pub arrays: BTreeMap<u64, array::CudaArray>,
     pub pools: BTreeMap<u64, pool::MemoryPool>,
     pub streams: BTreeMap<u64, stream::StreamState>,
-    /// The flags of each event.
-    pub events: BTreeMap<u64, u32>,
+    pub events: BTreeMap<u64, event::EventState>,
     pub graphs: graph::Graphs,
     pub captures: capture::StreamCaptures,
     last_handle: u64,
@@ -80,6 +90,12 @@ pub struct DeviceState {
     /// The address of the barrier that cooperative launches use.
     grid_barrier: Option<u64>,
     default_pool: Option<u64>,
+    /// The pool that the program has chosen in its place.
+    pub current_pool: Option<u64>,
+    pub cache_preference: i32,
+    /// Whether a kernel that calls `malloc` has been launched, and one that calls `printf`.
+    pub has_used_heap: bool,
+    pub has_printed: bool,
     /// The most bytes that graphs have held at once.
     peak_graph_memory: u64,
     instantiated_modules: BTreeSet<u32>,
@@ -88,8 +104,12 @@ pub struct DeviceState {
 impl CudaState {
     fn new(transport: Transport, setup: &DeviceSetup, arena: Arena, is_host_memory_mapped: bool) -> CudaState {
         CudaState {
-            transport,
-            arena,
+            transport: Arc::new(transport),
+            arena: Arc::new(arena),
+            protects_pages: setup.protects_pages,
+            is_protection_stale: false,
+            contexts: Default::default(),
+            host_functions: Default::default(),
             arch: arch::ArchChoice::new(setup.arch),
             devices: (0..setup.devices).map(|_| DeviceState::default()).collect(),
             memory: memory::Allocations::new(is_host_memory_mapped),

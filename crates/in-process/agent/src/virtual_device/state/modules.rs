@@ -6,10 +6,30 @@ use super::thread::CURRENT_DEVICE;
 use crate::process::CudaResult;
 use warpstep_agent_protocol::{AgentQuery, CudaError, DeviceCommand, KernelInfo, Rows, limits};
 
+#[derive(Clone)]
 pub struct LoadedKernel {
     pub module: u32,
     pub info: KernelInfo,
     pub max_dynamic_shared: u64,
+    pub preferred_carveout: i32,
+    pub allows_large_clusters: bool,
+}
+
+impl LoadedKernel {
+    pub fn new(module: u32, info: KernelInfo) -> LoadedKernel {
+        let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(info.static_shared);
+        LoadedKernel { module, info, max_dynamic_shared, preferred_carveout: -1, allows_large_clusters: false }
+    }
+
+    /// The most threads that a block may have, by the kernel's launch bounds and by its registers.
+    pub fn max_threads(&self) -> u32 {
+        self.info.max_threads.min(limits::threads_for_registers(self.info.registers))
+    }
+
+    pub fn blocks_per_sm(&self, threads: u32, dynamic_shared: u64) -> u32 {
+        let by_registers = limits::threads_for_registers(self.info.registers) / threads.max(1).next_multiple_of(32);
+        limits::blocks_per_sm(threads, self.info.static_shared.saturating_add(dynamic_shared)).min(by_registers)
+    }
 }
 
 impl CudaState {
@@ -49,8 +69,7 @@ impl CudaState {
             }
             let info = info?;
             self.accept_arch(info.arch)?;
-            let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(info.static_shared);
-            self.device().kernels.insert(handle, LoadedKernel { module: symbol.module, info, max_dynamic_shared });
+            self.device().kernels.insert(handle, LoadedKernel::new(symbol.module, info));
         }
         self.device().kernels.get_mut(&handle).ok_or(CudaError::InvalidDeviceFunction)
     }

@@ -1,17 +1,22 @@
 //! Memory pools and graphs' allocations. A pool caches nothing, so that a use after a free is caught.
 
-use super::CudaState;
+use super::thread::CURRENT_DEVICE;
 use super::work::Work;
+use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use warpstep_agent_protocol::{CudaError, MemoryKind};
 
-/// The `cudaMemPoolAttr` of the release threshold. The three switches for reuse come before it, numbered from 1.
+/// The `cudaMemPoolAttr` of the release threshold. The three switches for reuse come before it, numbered from 1. After
+/// it come the reserved bytes and their peak, and the used bytes and their peak.
 pub const RELEASE_THRESHOLD: i32 = 4;
 
 pub struct MemoryPool {
     pub device: u32,
     /// The attributes are only stored, for the program to read back.
     attributes: [u64; RELEASE_THRESHOLD as usize],
+    /// The bytes in use, and the most that there have been. No more is ever reserved.
+    pub(super) used: u64,
+    peak: u64,
 }
 
 /// The bytes that graphs have allocated on a device.
@@ -23,7 +28,7 @@ pub struct GraphMemoryUse {
 impl CudaState {
     pub fn add_pool(&mut self, device: u32) -> u64 {
         let pool = self.new_handle();
-        self.pools.insert(pool, MemoryPool { device, attributes: [1, 1, 1, 0] });
+        self.pools.insert(pool, MemoryPool { device, attributes: [1, 1, 1, 0], used: 0, peak: 0 });
         pool
     }
 
@@ -36,22 +41,25 @@ impl CudaState {
         self.pools.get(&pool).map(|pool| pool.device).ok_or(CudaError::InvalidValue)
     }
 
-    pub fn pool_attribute(&mut self, pool: u64, attribute: i32) -> CudaResult<&mut u64> {
-        if attribute > RELEASE_THRESHOLD {
-            return Err(self.unsupported("the usage counters of memory pools"));
-        }
-        let pool = self.pools.get_mut(&pool).filter(|_| attribute >= 1).ok_or(CudaError::InvalidValue)?;
-        Ok(&mut pool.attributes[attribute as usize - 1])
+    pub fn pool_attribute(&self, pool: u64, attribute: i32) -> CudaResult<u64> {
+        let MemoryPool { attributes, used, peak, .. } = self.pools.get(&pool).ok_or(CudaError::InvalidValue)?;
+        let mut all = attributes.iter().chain([used, peak, used, peak]);
+        all.nth((attribute as usize).wrapping_sub(1)).copied().ok_or(CudaError::InvalidValue)
     }
 
-    /// Allocates device memory in a stream's order. During a capture, that happens at each launch of the graph.
-    pub fn allocate_in_stream(&mut self, size: u64, stream: u64) -> CudaResult<u64> {
-        self.check_stream(stream)?;
-        if !self.captures.is_capturing(stream) {
-            return self.allocate(size, MemoryKind::Device);
+    pub fn set_pool_attribute(&mut self, pool: u64, attribute: i32, value: u64) -> CudaResult {
+        let pool = self.pools.get_mut(&pool).ok_or(CudaError::InvalidValue)?;
+        match attribute {
+            1..=RELEASE_THRESHOLD => pool.attributes[attribute as usize - 1] = value,
+            6 | 8 if value == 0 => pool.peak = pool.used,
+            _ => return Err(CudaError::InvalidValue),
         }
-        let (address, work) = self.reserve_for_graph(size)?;
-        self.submit(stream, work).map(|()| address)
+        Ok(())
+    }
+
+    pub fn current_pool(&mut self, device: u32) -> u64 {
+        let chosen = self.devices[device as usize].current_pool.filter(|pool| self.pools.contains_key(pool));
+        chosen.unwrap_or_else(|| self.default_pool(device))
     }
 
     /// Returns an address that a graph will allocate, and the work that does so.
@@ -69,6 +77,31 @@ impl CudaState {
         let peak = &mut self.devices[device as usize].peak_graph_memory;
         *peak = current.max(*peak);
         GraphMemoryUse { current, peak: *peak }
+    }
+}
+
+impl LockedState<'_> {
+    /// Allocates in a stream's order, by default from the current pool of the stream's device. During a capture, that
+    /// happens at each launch of the graph.
+    pub fn allocate_in_stream(&mut self, size: u64, stream: u64, pool: Option<u64>) -> CudaResult<u64> {
+        let id = self.stream_id(stream)?;
+        let pool = pool.unwrap_or_else(|| self.current_pool(id.device));
+        let device = self.pool_device(pool)?;
+        if size == 0 {
+            return Ok(0);
+        }
+        let previous = CURRENT_DEVICE.replace(device);
+        let reserved = self.reserve(size, MemoryKind::Device);
+        CURRENT_DEVICE.set(previous);
+        let (address, allocation) = reserved?;
+        if self.captures.is_capturing(id.handle) {
+            self.memory.owned_by_graphs.insert(address);
+        } else if let Some(state) = self.pools.get_mut(&pool) {
+            state.used += size;
+            state.peak = state.peak.max(state.used);
+            self.memory.pooled.insert(address, pool);
+        }
+        self.submit(stream, Work::Allocate(address, allocation)).map(|()| address)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Host memory that the program has registered. Asking for its device pointer moves its pages into the arena, where
 //! they have a second address.
 
-use super::CudaState;
 use super::host_memory::{HostRange, PAGE};
+use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use std::ops::Range;
 use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
@@ -41,17 +41,6 @@ impl CudaState {
         Ok(())
     }
 
-    pub fn unregister(&mut self, address: u64) -> CudaResult {
-        let Registration { range, mapping } =
-            self.registrations.remove(&address).ok_or(CudaError::HostMemoryNotRegistered)?;
-        let Some(mapping) = mapping else { return Ok(()) };
-        let result = self.wait_for_device();
-        range.move_to_private_memory()?;
-        self.release(mapping.start);
-        self.memory.host_addresses.free(mapping.reserved);
-        result
-    }
-
     pub fn registered_range(&self, address: u64) -> Option<Range<u64>> {
         let (_, registration) = self.registrations.range(..=address).next_back()?;
         Some(registration.range.bytes()).filter(|bytes| bytes.contains(&address))
@@ -82,8 +71,23 @@ impl CudaState {
         let first_page = reserved.next_multiple_of(PAGE);
         range.move_to_arena(&self.arena, first_page)?;
         let mapping = DeviceMapping { reserved, start: first_page + start % PAGE };
-        self.commit(mapping.start, Allocation { size: end - start, ..allocation });
+        self.commit(mapping.start, Allocation { size: end - start, ..allocation }, None);
         self.registrations.insert(start, Registration { range, mapping: Some(mapping) });
         Ok(mapping)
+    }
+}
+
+impl LockedState<'_> {
+    pub fn unregister(&mut self, address: u64) -> CudaResult {
+        let Some(Registration { range, mapping }) = self.registrations.remove(&address) else {
+            let is_known = self.registered_range(address).is_some() || self.allocation_containing(address, 1).is_some();
+            return Err(if is_known { CudaError::InvalidValue } else { CudaError::HostMemoryNotRegistered });
+        };
+        let Some(mapping) = mapping else { return Ok(()) };
+        let result = self.wait_for_device();
+        range.move_to_private_memory()?;
+        self.release(mapping.start, None);
+        self.memory.host_addresses.free(mapping.reserved);
+        result
     }
 }

@@ -1,12 +1,12 @@
-//! Streams, and waiting for them. All work runs in the order of submission, which satisfies every dependency that
-//! streams and events can express.
+//! Streams, and waiting for them.
 
-use super::CudaState;
-use super::thread::{CURRENT_DEVICE, default_stream_handle};
+use super::thread::{CURRENT_DEVICE, count_cuda_threads, default_stream_handle};
+use super::{CudaState, LockedState};
 use crate::cuda::{LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::interpose::current_call;
 use crate::process::{CudaResult, c_library};
-use warpstep_agent_protocol::{AgentQuery, CudaError, HostEvent, StreamId, SyncReply, WaitTarget};
+use serde::de::DeserializeOwned;
+use warpstep_agent_protocol::{AgentQuery, AgentRequest, CudaError, StreamId, StreamWork, SyncReply, WaitTarget};
 
 /// `cudaStreamNonBlocking`.
 pub const NON_BLOCKING: u32 = 1;
@@ -20,51 +20,76 @@ pub struct StreamState {
 
 impl CudaState {
     pub fn stream(&self, stream: u64) -> CudaResult<StreamState> {
-        let default = (stream <= PER_THREAD_STREAM).then(StreamState::default);
+        let default =
+            (stream <= PER_THREAD_STREAM).then(|| StreamState { device: CURRENT_DEVICE.get(), ..Default::default() });
         default.or_else(|| self.streams.get(&stream).copied()).ok_or(CudaError::InvalidResourceHandle)
     }
 
-    pub fn check_stream(&self, stream: u64) -> CudaResult {
-        self.stream(stream).map(drop)
-    }
-
-    /// Resolves the handles of default streams, whose meaning depends on the thread and on the function called.
-    pub fn stream_id(&self, stream: u64) -> StreamId {
+    /// Checks a handle, and resolves those of default streams, whose meaning depends on the thread and on the call.
+    pub fn stream_id(&self, stream: u64) -> CudaResult<StreamId> {
         let handle = match stream {
             0 if current_call::name().has_per_thread_stream() => default_stream_handle(),
             0 | LEGACY_STREAM => 0,
             PER_THREAD_STREAM => default_stream_handle(),
             created => created,
         };
-        let created = self.streams.get(&stream);
-        StreamId {
-            device: created.map_or(CURRENT_DEVICE.get(), |created| created.device),
-            handle,
-            is_blocking: created.is_none_or(|created| created.flags & NON_BLOCKING == 0),
+        let StreamState { device, flags, .. } = self.stream(stream)?;
+        Ok(StreamId { device, handle, is_blocking: flags & NON_BLOCKING == 0 })
+    }
+
+    /// A stream of the agent's own, which waits for no other.
+    pub(super) fn new_stream(&mut self, device: u32) -> StreamId {
+        StreamId { device, handle: self.new_handle(), is_blocking: false }
+    }
+
+    pub(super) fn enqueue(&mut self, stream: StreamId, work: StreamWork) {
+        self.report_call_site();
+        self.is_protection_stale = true;
+        self.transport.send(AgentRequest::Submit(stream, work));
+    }
+
+    /// Makes the later work of one stream wait for the work so far of another.
+    pub fn chain(&mut self, earlier: StreamId, later: StreamId) {
+        if earlier != later {
+            let event = self.new_handle();
+            self.enqueue(earlier, StreamWork::RecordEvent(event));
+            self.enqueue(later, StreamWork::WaitEvent(event));
+            self.transport.send(AgentRequest::DestroyEvent(event));
         }
     }
 
-    /// Waits for all work, but tells the checker only of the wait that the program asked for.
-    pub fn wait_for(&mut self, target: impl FnOnce(&CudaState) -> WaitTarget) -> CudaResult {
-        self.report(|state| HostEvent::Awaited(target(state)));
-        self.synchronize()
-    }
-
-    pub fn wait_for_stream(&mut self, stream: u64) -> CudaResult {
-        self.wait_for(|state| WaitTarget::Stream(state.stream_id(stream)))
-    }
-
-    pub fn wait_for_device(&mut self) -> CudaResult {
-        self.wait_for(|_| WaitTarget::Device(CURRENT_DEVICE.get()))
-    }
-
-    /// Waits for all work, prints what kernels have printed, and returns the current device's sticky error.
-    pub(super) fn synchronize(&mut self) -> CudaResult {
-        let reply: SyncReply = self.transport.query(AgentQuery::Synchronize);
+    /// Prints what kernels have printed, and returns the current device's sticky error.
+    pub(super) fn accept(&mut self, reply: SyncReply) -> CudaResult {
+        self.is_protection_stale = true;
         c_library::print(&reply.stdout, &reply.stderr);
         for (device, error) in reply.failures {
             self.devices[device as usize].failure.get_or_insert(error);
         }
         self.device().failure.map_or(Ok(()), Err)
+    }
+}
+
+impl LockedState<'_> {
+    /// Asks something whose answer may take long. `then` also runs with the state unlocked.
+    pub(super) fn ask<T: DeserializeOwned, R>(&mut self, query: AgentQuery, then: impl FnOnce(T) -> R) -> R {
+        self.report_call_site();
+        let transport = self.transport.clone();
+        let ticket = transport.ask(query);
+        self.unlocked(|| then(transport.reply(ticket)))
+    }
+
+    pub fn wait_for(&mut self, target: WaitTarget) -> CudaResult {
+        let reply = self.ask(AgentQuery::Wait { target, threads: count_cuda_threads() }, |reply| reply);
+        self.accept(reply)
+    }
+
+    /// Fails with `NotReady` unless the work has ended.
+    pub fn query(&mut self, target: WaitTarget) -> CudaResult {
+        let reply: Option<SyncReply> = self.ask(AgentQuery::Query(target), |reply| reply);
+        self.accept(reply.ok_or(CudaError::NotReady)?)
+    }
+
+    pub fn wait_for_device(&mut self) -> CudaResult {
+        self.wait_for(WaitTarget::Device(CURRENT_DEVICE.get()))
     }
 }

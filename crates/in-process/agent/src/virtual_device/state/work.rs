@@ -2,18 +2,22 @@
 
 use super::conditional::Conditional;
 use super::copy::{CopyDirection, RowCopy};
+use super::event::LastRecord;
 use super::graph::Graph;
-use super::{CudaState, with_device};
+use super::host_functions::HostCall;
+use super::{CudaState, LockedState};
 use crate::process::CudaResult;
-use warpstep_agent_protocol::{AgentRequest, Allocation, DeviceCommand, HostEvent, LaunchCommand, Rows, arena};
-
-/// `cudaHostFn_t`.
-pub type HostFunction = extern "C" fn(u64);
+use warpstep_agent_protocol::{
+    AgentRequest, Allocation, CudaError, DeviceCommand, LaunchCommand, Rows, StreamId, StreamWork, WaitTarget, arena,
+};
 
 #[derive(Clone)]
 pub enum Work {
     Empty,
-    Launch(LaunchCommand),
+    Launch {
+        command: LaunchCommand,
+        may_start_early: bool,
+    },
     /// A copy, with one part for each slice.
     Copy(Vec<RowCopy>, CopyDirection),
     /// A fill of these slices with this pattern.
@@ -22,70 +26,96 @@ pub enum Work {
     Allocate(u64, Allocation),
     Free(u64),
     RecordEvent(u64),
-    /// A call of a host function with this argument.
-    CallHost(HostFunction, u64),
+    WaitEvent(u64),
+    CallHost(HostCall),
     Graph(Graph),
     Conditional(Conditional),
 }
 
+/// Whether the host can tell when a copy or fill of these rows has happened.
+pub fn is_on_host(rows: Rows) -> bool {
+    !(arena::ALL.start..arena::HOST_VISIBLE.start).contains(&rows.address)
+}
+
 impl CudaState {
+    /// Sends a command that belongs to no stream.
     pub fn command(&mut self, command: DeviceCommand) {
         self.report_call_site();
         self.transport.send(AgentRequest::Do(command));
     }
 
-    /// Submits work that does not contain other work or call the host. [`submit_any`] handles that too.
+    /// Checks what can be checked before any part of the work is done.
+    pub fn check_work(&mut self, work: &Work) -> CudaResult {
+        match work {
+            Work::Copy(parts, direction) => parts.iter().try_for_each(|&part| self.check_copy(part, *direction)),
+            Work::Fill(slices, _) => slices.iter().try_for_each(|&slice| self.check_fill(slice)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl LockedState<'_> {
     pub fn submit(&mut self, stream: u64, work: Work) -> CudaResult {
-        self.check_stream(stream)?;
-        if self.captures.is_capturing(stream) { self.capture(stream, work) } else { self.perform(stream, work) }
+        let stream = self.stream_id(stream)?;
+        if self.captures.is_capturing(stream.handle) {
+            return self.capture(stream.handle, work);
+        }
+        self.captures.forbid_legacy(stream)?;
+        if matches!(&work, Work::Launch { command, .. } if command.device != stream.device) {
+            return Err(CudaError::InvalidResourceHandle);
+        }
+        self.perform(stream, work)
     }
 
     /// Submits a copy or fill. Without a stream the call is synchronous, so it waits if the host could tell.
     pub fn transfer(&mut self, work: Work, stream: Option<u64>) -> CudaResult {
-        let is_on_host = |rows: Rows| !(arena::ALL.start..arena::HOST_VISIBLE.start).contains(&rows.address);
-        let touches_host = match &work {
-            Work::Copy(parts, _) => parts.iter().any(|part| is_on_host(part.to.rows()) || is_on_host(part.from.rows())),
-            Work::Fill(slices, _) => slices.iter().copied().any(is_on_host),
-            _ => false,
+        if let Some(stream) = stream {
+            return self.submit(stream, work);
+        }
+        let stream = self.stream_id(0)?;
+        self.captures.forbid(stream.handle).and(self.captures.forbid_legacy(stream))?;
+        let (waits_before, waits_after) = match &work {
+            Work::Copy(parts, _) if let Some(RowCopy { to, from }) = parts.first() => {
+                match (to.is_in_arena(), from.is_in_arena()) {
+                    // An upload from pageable memory returns once the data is staged, which may be before it has arrived.
+                    (true, false) if !is_on_host(to.rows()) => (true, false),
+                    (false, _) => (false, false),
+                    (true, _) => (false, is_on_host(to.rows()) || is_on_host(from.rows())),
+                }
+            }
+            Work::Fill(slices, _) => (false, slices.iter().copied().any(is_on_host)),
+            _ => (false, false),
         };
-        self.submit(stream.unwrap_or(0), work)?;
-        if stream.is_none() && touches_host { self.wait_for_stream(0) } else { Ok(()) }
+        if waits_before {
+            self.check_work(&work)?;
+            self.wait_for(WaitTarget::Stream(stream))?;
+        }
+        self.perform(stream, work)?;
+        if waits_after { self.wait_for(WaitTarget::Stream(stream)) } else { Ok(()) }
     }
 
-    fn perform(&mut self, stream: u64, work: Work) -> CudaResult {
-        self.report(|state| HostEvent::Enqueue(state.stream_id(stream)));
+    pub(super) fn perform(&mut self, stream: StreamId, work: Work) -> CudaResult {
+        self.check_work(&work)?;
         match work {
-            Work::Launch(launch) => self.command(DeviceCommand::Launch(launch)),
-            Work::Copy(parts, direction) => {
-                parts.into_iter().try_for_each(|part| self.copy(part, direction, stream))?
-            }
-            Work::Fill(slices, pattern) => slices.into_iter().try_for_each(|to| self.fill(to, &pattern))?,
+            Work::Launch { command, may_start_early: true } => self.enqueue(stream, StreamWork::EarlyLaunch(command)),
+            Work::Launch { command, .. } => self.enqueue(stream, StreamWork::Command(DeviceCommand::Launch(command))),
+            Work::Copy(parts, _) => parts.into_iter().try_for_each(|part| self.copy(part, stream))?,
+            Work::Fill(slices, pattern) => slices.into_iter().for_each(|to| self.fill(to, &pattern, stream)),
             Work::Allocate(address, allocation) => {
-                self.commit(address, allocation);
+                self.commit(address, allocation, Some(stream));
                 self.measure_graph_memory(allocation.device);
             }
-            Work::Free(address) => self.free(address, false, CudaState::synchronize)?,
+            Work::Free(address) => self.free_in_stream(address, stream)?,
             Work::RecordEvent(event) => {
-                self.report(|state| HostEvent::Record { event, stream: state.stream_id(stream) });
-                self.transport.send(AgentRequest::RecordEvent(event));
+                self.set_last_record(event, LastRecord::InStream);
+                self.enqueue(stream, StreamWork::RecordEvent(event));
             }
-            // `submit_any` does the rest of these.
-            Work::CallHost(..) => self.wait_for_stream(stream)?,
-            Work::Empty | Work::Graph(_) | Work::Conditional(_) => {}
+            Work::WaitEvent(event) => self.enqueue(stream, StreamWork::WaitEvent(event)),
+            Work::CallHost(call) => self.enqueue_host_call(stream, call)?,
+            Work::Graph(graph) => self.run_graph(graph, stream)?,
+            Work::Conditional(node) => self.run_conditional(&node, stream)?,
+            Work::Empty => {}
         }
         Ok(())
     }
-}
-
-/// Submits any work. Call it with the state unlocked, since a host function may take long or wait for other threads.
-pub fn submit_any(stream: u64, work: Work) -> CudaResult {
-    let rest = matches!(work, Work::CallHost(..) | Work::Graph(_) | Work::Conditional(_)).then(|| work.clone());
-    let is_captured = with_device(|state| state.submit(stream, work).map(|()| state.captures.is_capturing(stream)))?;
-    match rest.filter(|_| !is_captured) {
-        Some(Work::CallHost(function, data)) => function(data),
-        Some(Work::Conditional(node)) => node.run(stream)?,
-        Some(Work::Graph(graph)) => graph.into_ordered_work().try_for_each(|work| submit_any(stream, work))?,
-        _ => {}
-    }
-    Ok(())
 }
