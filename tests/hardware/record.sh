@@ -7,14 +7,16 @@ out=${1:-$tests/hardware}
 build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT
 
-names="instructions language maths runtime matrix cooperation textures graphs nested branching driver_codes"
-for name in $names faults; do
+names="instructions language maths runtime matrix cooperation textures graphs nested branching driver_codes
+    warpgroup tensor_maps"
+for name in $names faults api_edges; do
     nvcc -O2 -arch=sm_90 --extended-lambda -rdc="$([ $name = nested ] && echo true || echo false)" "$tests/programs/$name.cu" -o "$build/$name" &
 done
 wait
 for name in $names; do
     "$build/$name" ${DUMPS:+"$DUMPS/$name"} >"$out/$name.txt" || echo "$name failed" >&2
 done
+"$build/api_edges" >"$out/api_edges.txt"
 for fault in null misaligned shared assert stack raised trap; do
     echo $fault
     "$build/faults" $fault 2>/dev/null

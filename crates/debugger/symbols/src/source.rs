@@ -102,6 +102,8 @@ pub fn is_toolkit_header(path: &str) -> bool {
         "cuda_fp",
         "cuda_bf16",
         "cuda_device_",
+        "cuda_pipeline",
+        "cuda_awbarrier",
         "cooperative_groups",
         "cccl/",
         "cuda/",

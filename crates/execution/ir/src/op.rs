@@ -45,8 +45,8 @@ pub enum Op {
     ShrinkStack(Src),
     Exit,
     Trap,
-    /// A hint that the thread is waiting for another.
-    Sleep,
+    /// A hint that the thread is waiting for another, for this many nanoseconds.
+    Sleep(Src),
     Barrier(Box<Barrier>),
     Collective(Box<Collective>),
     /// Saves the clock in a wide register, so that a debugger can tell which label a thread passed last.

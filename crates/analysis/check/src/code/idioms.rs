@@ -19,6 +19,8 @@ pub struct Idioms {
     pub address_roundings: FxHashSet<u32>,
     /// The volatile and atomic reads whose value is used only in one comparison.
     pub counter_waits: FxHashMap<u32, CounterWait>,
+    /// The volatile loads whose value only goes into a store, as in `*p = *p + 1`. They wait for nothing.
+    pub blind_updates: FxHashSet<u32>,
     /// Whether threads can synchronise in any other way than by a barrier of the whole block.
     pub has_partial_sync: bool,
     /// Whether the kernel may let the next one in its stream start early.
@@ -50,6 +52,7 @@ impl Idioms {
         Idioms {
             local_arrays,
             address_roundings: address_roundings(&program.code),
+            blind_updates: indexes.clone().filter(|&at| is_blind_update(program, at)).collect(),
             counter_waits: indexes.filter_map(|at| Some((at, counter_wait(program, at)?))).collect(),
             launches_dependents: program.code.iter().any(|instr| instr.op == Op::LaunchDependents),
             has_partial_sync: program.code.iter().any(|instr| is_partial_sync(&instr.op)),
@@ -117,6 +120,20 @@ fn counter_wait(program: &Program, at: u32) -> Option<CounterWait> {
         }
     }
     None
+}
+
+fn is_blind_update(program: &Program, at: u32) -> bool {
+    let Op::Load(load) = &program.code[at as usize].op else { return false };
+    let (&[Some(loaded)], Strength::Volatile, false) = (&load.values[..], load.order.strength, load.order.acquires)
+    else {
+        return false;
+    };
+    let only_use = |register| {
+        let mut uses = function_around(program, at).iter().filter(|instr| reads(&instr.op, register));
+        uses.next().filter(|_| uses.next().is_none()).map(|instr| &instr.op)
+    };
+    let Some(Op::Compute(compute)) = only_use(loaded) else { return false };
+    matches!(only_use(compute.to), Some(Op::Store(store)) if store.address == load.address)
 }
 
 /// The code of the function that an operation belongs to.

@@ -348,13 +348,14 @@ mod tests {
                     }
                     _ => {
                         streams.enqueue(stream(index));
-                        streams.begin(StreamOperation { first_actor: actor, call: None, launch: None }, actor + 1, Vec::new());
+                        let mut operation = StreamOperation { first_actor: actor, ..StreamOperation::default() };
+                        streams.begin(&mut operation, actor + 1, Placement::default());
                         model.enqueue(index);
                         model.streams[index].insert(actor);
                         for &earlier in model.streams.iter().flatten() {
                             let follows = model.host.contains(&earlier) || model.streams[index].contains(&earlier);
                             prop_assert_eq!(streams.concurrent_operation(earlier).is_none(), follows);
-                            prop_assert!(follows || earlier >= streams.ordered_below);
+                            prop_assert!(follows || earlier >= streams.active.ordered_below);
                             prop_assert!(model.host.contains(&earlier) || earlier >= streams.finished_below);
                         }
                     }

@@ -143,7 +143,7 @@ impl StrongAccess<'_> {
         let releases = writes && (order.strength == Strength::Release || self.order.has_fenced(warp));
         let acquires = match access.op {
             Op::Atomic(atomic) => atomic.to.is_some(),
-            _ => !writes,
+            _ => !writes && !self.idioms.blind_updates.contains(&self.site.at),
         };
         if !releases && (!acquires || self.words.is_empty()) {
             return;

@@ -9,7 +9,7 @@ use warpstep_agent_protocol::{
     StreamId, WaitTarget, arena,
 };
 use warpstep_gpu_interface::FaultCause;
-use warpstep_interpreter::{LaunchStop, Observer};
+use warpstep_interpreter::{LaunchStop, Observer, OtherWriters};
 use warpstep_ir::Pc;
 use warpstep_virtual_gpu::{AdvanceOptions, ExecutionOptions, Machine};
 
@@ -45,7 +45,7 @@ impl Host {
         self.call(file, &words).with_context(|| format!("line {}", directive.line))?;
         while self.machine.is_running() {
             if let Some(LaunchStop::Fault(fault)) =
-                self.machine.advance(AdvanceOptions { host_is_idle: true, ..AdvanceOptions::default() })
+                self.machine.advance(AdvanceOptions { other_writers: OtherWriters::NONE, ..AdvanceOptions::default() })
             {
                 self.machine.fail(&fault.cause);
                 self.machine.apply(&DeviceCommand::Recover)?;

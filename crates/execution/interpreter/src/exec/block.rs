@@ -39,6 +39,8 @@ pub struct BlockMemory {
     pub grouped_copies: Vec<Vec<PendingCopy>>,
     /// How many groups of products each warp has committed, once any has.
     pub product_groups: Vec<u32>,
+    /// The nanoseconds that each warp has slept, as far as any has.
+    slept: Vec<u64>,
     /// How many threads have arrived at each barrier without waiting.
     arrived: [u32; BARRIERS],
 }
@@ -53,6 +55,18 @@ pub struct SharedMemory {
     pub signalling_copies: Vec<PendingCopy>,
     /// Whether its block has threads that have not exited.
     pub is_in_use: bool,
+}
+
+impl BlockMemory {
+    pub fn slept(&self, warp: u32) -> u64 {
+        self.slept.get(warp as usize).copied().unwrap_or(0)
+    }
+
+    /// A sleep takes no real time, and only moves the warp's clock on. The manual limits it to a millisecond.
+    pub fn sleep(&mut self, warp: u32, nanoseconds: u64) {
+        self.slept.resize(self.slept.len().max(warp as usize + 1), 0);
+        self.slept[warp as usize] += nanoseconds.min(1_000_000);
+    }
 }
 
 impl Warp {
@@ -111,6 +125,7 @@ impl BlockState {
             cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.plan.has_cluster_barrier { count as usize } else { 0 }],
             grouped_copies: Vec::new(),
             product_groups: Vec::new(),
+            slept: Vec::new(),
             arrived: [0; BARRIERS],
         };
         BlockState { warps: (0..count).map(warp).collect(), memory, saved: Weak::new() }

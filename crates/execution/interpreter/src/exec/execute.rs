@@ -92,6 +92,7 @@ impl<'a> FrameState<'a> {
                     frame: self.stack.frame,
                     mask,
                     clock: instr.clock + 1,
+                    slept: block.slept(group.index),
                 };
                 reader.read(special, to, &mut self.registers, env.worker);
             }
@@ -100,7 +101,10 @@ impl<'a> FrameState<'a> {
                     && mask == group.live
                     && let Op::Collective(collective) = op
                     && collective::complete_converged(collective, &mut self.registers, mask) => {}
-            Handler::Sleep => env.worker.activity.polled = true,
+            &Handler::Sleep(time) => {
+                block.sleep(group.index, self.registers.get(time, mask.trailing_zeros() as usize));
+                env.worker.activity.polled = true;
+            }
             Handler::SharedLoad(load)
                 if mask == !0 && shared_load::try_run(load, &mut self.registers, block, &mut self.patterns) =>
             {

@@ -15,6 +15,8 @@ pub struct SpecialReader<'a> {
     pub frame: u32,
     pub mask: Mask,
     pub clock: u64,
+    /// The nanoseconds that the warp has slept, which pass for it alone.
+    pub slept: u64,
 }
 
 impl SpecialReader<'_> {
@@ -44,7 +46,7 @@ impl SpecialReader<'_> {
             SpecialRegister::Sm => group.warp.sm.into(),
             SpecialRegister::LaunchNumber => launch.number + 1,
             // About the nanoseconds that an instruction takes here, so a loop that waits for a time takes about that time.
-            SpecialRegister::Clock => self.clock * 16,
+            SpecialRegister::Clock => self.clock * 16 + self.slept,
             SpecialRegister::DynamicSharedSize => kernel.dynamic_shared.into(),
             SpecialRegister::TotalSharedSize => kernel.shared_end() - kernel.program.shared_gaps,
             SpecialRegister::Cluster(axis) => (group.block.index.0[axis] / kernel.cluster_extent().0[axis]).into(),

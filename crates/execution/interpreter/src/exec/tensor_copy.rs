@@ -134,8 +134,11 @@ impl WarpMemory<'_, '_, '_, '_> {
             }
         };
         // These are the bytes of a row that lie within the tensor's first dimension.
+        // Hardware stores the last chunk whole, even if the tensor ends within it.
+        let tensor_bytes =
+            (map.extent(0) * element as u64).next_multiple_of(if is_store { CHUNK_BYTES.into() } else { 1 });
         let [inside_start, inside_end] =
-            [0, map.extent(0) as i64].map(|edge| ((edge - first[0]) * element).clamp(0, row_bytes));
+            [0, tensor_bytes as i64].map(|edge| (edge - first[0] * element).clamp(0, row_bytes));
         let unit = if span == CHUNK_BYTES { row_bytes } else { CHUNK_BYTES.into() };
         let mut pieces = Vec::new();
         for (row, row_start) in rows.iter().zip((tile..).step_by(pitch as usize)) {

@@ -5,7 +5,7 @@
 
 use super::{clamp_to, number, outcome_of};
 use rustc_apfloat::ieee::{BFloat, Double, Half, Single};
-use rustc_apfloat::{Float, FloatConvert, Round};
+use rustc_apfloat::{Float, FloatConvert, Round, Status};
 use warpstep_ir::{ArithmeticMode, LaneFunction, Operation, Rounding, Type, class};
 
 /// Evaluates `$body` with `$format` as the software float of a type.
@@ -104,6 +104,8 @@ pub fn evaluate(LaneFunction { operation, ty, mode }: LaneFunction, operands: [u
             let magnitude = evaluate(plain, operands.map(|bits| bits & !sign_bit(ty)));
             return finish(ty, mode, magnitude | (a ^ b) & sign_bit(ty));
         }
+        // Hardware does these by an addition, which makes a NaN quiet and leaves its sign.
+        Operation::Absolute | Operation::Negate if x.is_nan() => x + x,
         Operation::Absolute => x.abs(),
         Operation::Negate => -x,
         Operation::Min | Operation::Max if x.is_nan() || y.is_nan() => [x, y][usize::from(x.is_nan() != mode.keep_nan)],
@@ -194,7 +196,9 @@ fn arithmetic(operation: Operation, ty: Type, rounding: Rounding, operands: [u64
                 Operation::Divide => x.div_r(y, round),
                 _ => x.mul_add_r(y, z, round),
             };
-            result.value.to_bits() as u64
+            // A NaN that an operation makes has its sign set.
+            let is_new_nan = result.value.is_nan() && result.status.contains(Status::INVALID_OP) && !(x.is_nan() || y.is_nan() || z.is_nan());
+            (if is_new_nan { -F::NAN } else { result.value }).to_bits() as u64
         }),
     }
 }
@@ -231,6 +235,9 @@ pub fn convert(LaneFunction { ty: to, mode, .. }: LaneFunction, from: Type, bits
     }
     let value = widen(from, flushed(from, bits, mode.flush_to_zero && from == Type::F32));
     match to.is_float() {
+        true if value.is_nan() && (from, to) == (Type::F64, Type::F32) && !mode.saturate => {
+            (value as f32).to_bits().into()
+        }
         true => finish(to, result_mode, narrow(to, value, mode.rounding)),
         false if value.is_nan() && (from == Type::F64 || to.bits() == 64) => to.extend(sign_bit(to)),
         false => clamp_to(to, integral(value, mode.rounding) as i128),

@@ -53,7 +53,7 @@ pub(crate) enum Handler {
     Compute(RowFunction),
     Read(Reg, SpecialRegister),
     Waypoint(u32),
-    Sleep,
+    Sleep(Src),
     Jump(u32),
     SharedLoad(SharedLoad),
     /// Any other load, store or atomic.
@@ -129,7 +129,7 @@ impl Handler {
             Op::Compute(compute) => Handler::Compute(simd::compile(**compute)),
             &Op::ReadSpecial(to, special) => Handler::Read(to, special),
             &Op::Waypoint(register) => Handler::Waypoint(register),
-            Op::Sleep => Handler::Sleep,
+            Op::Sleep(time) => Handler::Sleep(time),
             &Op::Jump(target) => Handler::Jump(target),
             Op::Load(_) | Op::Store(_) | Op::Atomic(_) => Handler::Access,
             Op::Collective(_) => Handler::Collective,

@@ -167,7 +167,7 @@ grammar! {
         (Op::ShrinkStack(end)) => ["shrink_stack " end]
         (Op::Exit) => ["exit"]
         (Op::Trap) => ["trap"]
-        (Op::Sleep) => ["sleep"]
+        (Op::Sleep(time)) => ["sleep " time]
         (Op::Barrier(barrier)) => [barrier]
         (Op::Collective(collective)) => [collective]
         (Op::Waypoint(register)) => ["waypoint %d" register]

@@ -162,7 +162,12 @@ fn add_sampled(state: &mut CudaState, out: Out<u64>, plain: Texture, desc: Textu
                 TextureAddressMode::Border,
             ][mode as usize % 4]
         }),
-        border: desc.border,
+        // Hardware keeps the border in the texels' own format.
+        border: desc.border.map(|bits| match plain.format.kind {
+            ChannelKind::Signed if reads_fractions => f32::from_bits(bits).clamp(-1.0, 1.0).to_bits(),
+            ChannelKind::Unsigned if reads_fractions => f32::from_bits(bits).clamp(0.0, 1.0).to_bits(),
+            _ => bits,
+        }),
         is_normalized: desc.is_normalized != 0,
         reads_fractions,
         is_filtered,

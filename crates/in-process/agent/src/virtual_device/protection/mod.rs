@@ -77,7 +77,9 @@ pub fn refresh(transport: &Arc<Transport>) {
 }
 
 /// Asks the checker about an access, and opens its pages. Returns those if they are to be protected again afterwards.
-fn allow(bytes: Range<u64>, is_write: bool) -> Option<Range<u64>> {
+///
+/// `fault` is the address of the instruction, if a signal handler calls this.
+fn allow(bytes: Range<u64>, is_write: bool, fault: Option<u64>) -> Option<Range<u64>> {
     let pages = bytes.start / PAGE * PAGE..bytes.end.next_multiple_of(PAGE);
     let protection = lock(&PROTECTION);
     let is_protected =
@@ -85,7 +87,13 @@ fn allow(bytes: Range<u64>, is_write: bool) -> Option<Range<u64>> {
     let link = protection.link.clone().filter(|&(_, process)| is_protected && process == std::process::id());
     drop(protection);
     let is_harmless = link.is_some_and(|(transport, _)| {
-        let site = ApiCallSite { name: String::new(), ..describe_call_site(&c_library::backtrace()) };
+        let mut stack = c_library::backtrace();
+        if let Some(depth) = stack.iter().position(|&address| Some(address) == fault) {
+            stack.drain(..depth);
+            // The other addresses follow their instructions, so readers look one byte back.
+            stack[0] += 1;
+        }
+        let site = ApiCallSite { name: String::new(), ..describe_call_site(&stack) };
         !transport.query::<bool>(AgentQuery::HostAccess(HostAccess { bytes, is_write, site }))
     });
     let protection = &mut *lock(&PROTECTION);

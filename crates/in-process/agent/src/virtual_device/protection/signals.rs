@@ -61,7 +61,9 @@ extern "C" fn handle(signal: c_int, info: &mut siginfo_t, context: &mut ucontext
     let registers = &mut context.uc_mcontext.gregs;
     if signal == SIGSEGV && arena::HOST_VISIBLE.contains(&address) {
         let is_write = registers[libc::REG_ERR as usize] & WRITE_FAULT != 0;
-        if let Some(Range { start, end }) = super::allow(address..address + 1, is_write) {
+        if let Some(Range { start, end }) =
+            super::allow(address..address + 1, is_write, Some(registers[libc::REG_RIP as usize] as u64))
+        {
             OPENED.set(Some(OPENED.get().map_or((start, end), |(first, last)| (first.min(start), last.max(end)))));
             registers[libc::REG_EFL as usize] |= TRAP_FLAG;
         }

@@ -24,7 +24,7 @@ extern "C" fn prepare(function: &IoFunction, arguments: &[u64; 6]) -> usize {
     let start = arguments[function.buffer];
     if arena::HOST_VISIBLE.contains(&start) {
         let size = function.size.iter().map(|&index| arguments[index]).fold(1, u64::saturating_mul);
-        super::allow(start..start.saturating_add(size).min(arena::HOST_VISIBLE.end), function.writes_buffer);
+        super::allow(start..start.saturating_add(size).min(arena::HOST_VISIBLE.end), function.writes_buffer, None);
     }
     if function.real.load(Relaxed) == 0 {
         // SAFETY: the name is a C string.

@@ -187,6 +187,7 @@ impl CudaState {
 
 #[cfg(test)]
 mod tests {
+    use super::super::LockedState;
     use super::super::fake_gpu::commands_of;
     use super::*;
 
@@ -194,13 +195,17 @@ mod tests {
     const SIDE: u64 = 11;
     const EVENT: u64 = 12;
 
+    fn id(handle: u64) -> StreamId {
+        StreamId { device: 0, handle, is_blocking: false }
+    }
+
     /// Begins a capture in `MAIN`, and forks `SIDE` off it. Each gets a node after a common first one.
-    fn fork(state: &mut CudaState) {
+    fn fork(state: &mut LockedState<'_>) {
         state.streams.extend([(MAIN, Default::default()), (SIDE, Default::default())]);
-        state.begin_capture(MAIN, None).unwrap();
+        state.begin_capture(id(MAIN), GLOBAL_MODE, None).unwrap();
         state.submit(MAIN, Work::Free(1)).unwrap();
-        assert!(state.captures.record_event(EVENT, MAIN));
-        state.captures.wait_for_event(SIDE, EVENT).unwrap();
+        state.captures.record_event(EVENT, MAIN);
+        state.captures.wait_for_event(id(SIDE), EVENT).unwrap();
         state.submit(SIDE, Work::Free(2)).and(state.submit(MAIN, Work::Free(3))).unwrap();
     }
 
@@ -209,12 +214,12 @@ mod tests {
         let commands = commands_of(|state| {
             fork(state);
             state.captures.record_event(EVENT, SIDE);
-            state.captures.wait_for_event(MAIN, EVENT).unwrap();
+            state.captures.wait_for_event(id(MAIN), EVENT).unwrap();
             assert_eq!(state.end_capture(SIDE), Err(CudaError::StreamCaptureUnmatched));
             let graph = state.end_capture(MAIN).unwrap();
             let graph = state.graphs.get_mut(graph).unwrap();
             assert_eq!((graph.nodes().count(), graph.leaves().count()), (3, 2));
-            assert!(!state.captures.is_capturing(SIDE) && !state.captures.record_event(EVENT, MAIN));
+            assert!(!state.captures.is_capturing(SIDE) && !state.captures.is_capturing(EVENT));
         });
         assert_eq!(commands, []);
     }
@@ -243,9 +248,9 @@ mod tests {
     fn two_captures_cannot_share_a_stream_or_merge() {
         commands_of(|state| {
             fork(state);
-            assert_eq!(state.begin_capture(SIDE, None), Err(CudaError::IllegalState));
-            state.begin_capture(PER_THREAD_STREAM, None).unwrap();
-            assert_eq!(state.captures.wait_for_event(PER_THREAD_STREAM, EVENT), Err(CudaError::StreamCaptureMerge));
+            assert_eq!(state.begin_capture(id(SIDE), GLOBAL_MODE, None), Err(CudaError::IllegalState));
+            state.begin_capture(id(13), GLOBAL_MODE, None).unwrap();
+            assert_eq!(state.captures.wait_for_event(id(13), EVENT), Err(CudaError::StreamCaptureMerge));
         });
     }
 }

@@ -159,13 +159,14 @@ impl LockedState<'_> {
 #[allow(unsafe_code)]
 mod tests {
     use super::super::fake_gpu::commands_of;
+    use super::super::work::Work;
     use super::*;
     use warpstep_agent_protocol::MemoryKind;
 
-    fn copy(state: &mut CudaState, to: Rows, from: Rows, direction: CopyDirection) -> CudaResult {
+    fn copy(state: &mut LockedState<'_>, to: Rows, from: Rows, direction: CopyDirection) -> CudaResult {
         // SAFETY: the tests pass only device memory and their own buffers.
         let [to, from] = [to, from].map(|rows| unsafe { CopyRows::from_program(rows) });
-        state.copy(RowCopy { to, from }, direction, 0)
+        state.submit(0, Work::Copy(vec![RowCopy { to, from }], direction))
     }
 
     #[test]
@@ -177,7 +178,7 @@ mod tests {
             copy(state, rows(device, 16), rows(b"abcdef".as_ptr() as u64, 2), CopyDirection::HOST_TO_DEVICE).unwrap();
             copy(state, rows(back.as_mut_ptr() as u64, 3), rows(device, 16), CopyDirection::BY_ADDRESS).unwrap();
             assert_eq!(&back, b"ab.cd.ef");
-            assert_eq!(state.download_word(device + 16, 0), Ok(u32::from_le_bytes(*b"cd\0\0")));
+            assert_eq!(state.download_word(device + 16, StreamId::legacy(0)), Ok(u32::from_le_bytes(*b"cd\0\0")));
         });
         assert!(matches!(commands[..], [DeviceCommand::Allocate { .. }]), "{commands:?}");
     }
@@ -199,7 +200,7 @@ mod tests {
                 assert_eq!(copy(state, to, from, direction), Err(error), "{to:?} {from:?}");
             }
             assert_eq!(copy(state, Rows::single(0, 0), Rows::single(0, 0), CopyDirection::BY_ADDRESS), Ok(()));
-            assert_eq!(state.fill(host, &[0]), Err(CudaError::InvalidValue));
+            assert_eq!(state.check_fill(host), Err(CudaError::InvalidValue));
         });
         assert_eq!(commands.len(), 1, "{commands:?}");
     }
@@ -210,7 +211,8 @@ mod tests {
             let [to, from] = [MemoryKind::Device, MemoryKind::Pinned].map(|kind| state.allocate(8, kind).unwrap());
             let [to, from] = [to, from].map(|address| Rows::single(address, 8));
             copy(state, to, from, CopyDirection::HOST_TO_DEVICE).unwrap();
-            state.fill(to, &[1]).and(state.fill(to, &[1, 2])).unwrap();
+            state.fill(to, &[1], StreamId::legacy(0));
+            state.fill(to, &[1, 2], StreamId::legacy(0));
         });
         let expected = matches!(
             commands[2..],

@@ -240,7 +240,10 @@ mod tests {
     }
 
     fn events(graph: Graph) -> Vec<u64> {
-        graph.into_ordered_work().map(|work| if let Work::RecordEvent(event) = work { event } else { 0 }).collect()
+        graph
+            .into_ordered_nodes()
+            .map(|(_, node)| if let Work::RecordEvent(event) = node.work { event } else { 0 })
+            .collect()
     }
 
     #[test]
@@ -254,7 +257,7 @@ mod tests {
     #[test]
     fn cycles_are_found() {
         assert!(graph(1, 3, &[(1, 2), (2, 3), (3, 2)]).has_cycle());
-        assert!(graph(1, 1, &[(1, 1)]).has_cycle());
+        assert!(graph(1, 1, &[]).add_edge(1, 1).is_err());
     }
 
     #[test]
@@ -271,7 +274,8 @@ mod tests {
     fn an_update_matches_nodes_by_position() {
         let mut old = graph(1, 2, &[(2, 1)]);
         let new = graph(11, 2, &[(12, 11)]);
-        assert!(old.has_same_topology(&new) && !old.has_same_topology(&graph(11, 2, &[(11, 12)])));
+        assert_eq!(old.update_refusal(&new), None);
+        assert_eq!(old.update_refusal(&graph(11, 2, &[(11, 12)])), Some((UpdateRefusal::TopologyChanged, 0)));
         old.update_from(new);
         assert_eq!(old.nodes().collect::<Vec<_>>(), [1, 2]);
         assert_eq!(events(old), [12, 11]);

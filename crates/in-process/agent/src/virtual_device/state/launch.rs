@@ -149,10 +149,11 @@ impl CudaState {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use warpstep_agent_protocol::KernelInfo;
 
     #[test]
     fn each_limit_has_its_own_error() {
-        let kernel = KernelInfo {
+        let info = KernelInfo {
             index: 0,
             parameters: vec![(0, 8)],
             static_shared: 0,
@@ -161,7 +162,13 @@ mod tests {
             max_threads: 256,
             cluster: None,
             arch: 90,
+            required_block: None,
+            registers: 32,
+            blocks_are_clusters: false,
+            uses_heap: false,
+            prints: false,
         };
+        let mut kernel = LoadedKernel { max_dynamic_shared: 100, ..LoadedKernel::new(0, info) };
         let good = LaunchSettings::new(0, [8 * limits::SMS, 1, 1], [256, 1, 1], 100);
         let cooperative = LaunchSettings { is_cooperative: true, ..good };
         for (settings, expected) in [
@@ -176,8 +183,11 @@ mod tests {
                 Err(CudaError::CooperativeLaunchTooLarge),
             ),
         ] {
-            assert_eq!(settings.check(&kernel, 100, true), expected);
+            assert_eq!(settings.check(&kernel, true).map_err(|(error, _)| error), expected);
         }
-        assert_eq!(good.check(&kernel, 100, false), Err(CudaError::InvalidValue));
+        assert_eq!(good.check(&kernel, false).unwrap_err().0, CudaError::InvalidValue);
+        (kernel.info.max_threads, kernel.info.registers) = (1024, 128);
+        let large = LaunchSettings { block: [513, 1, 1], ..good };
+        assert_eq!(large.check(&kernel, true).unwrap_err().0, CudaError::LaunchOutOfResources);
     }
 }

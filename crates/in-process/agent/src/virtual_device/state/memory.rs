@@ -204,7 +204,7 @@ mod tests {
             let all = state.allocate(limits::MEMORY, MemoryKind::Device).unwrap();
             assert_eq!(state.allocate(1, MemoryKind::Device), Err(CudaError::MemoryAllocation));
             assert!(state.allocate(1, MemoryKind::Managed).is_ok());
-            state.free(all, false, CudaState::wait_for_device).unwrap();
+            state.free(all, false).unwrap();
             assert_eq!(state.device().used_memory, 0);
         });
     }
@@ -213,7 +213,7 @@ mod tests {
     fn memory_is_freed_once_from_its_start_and_by_the_right_function() {
         let commands = commands_of(|state| {
             let pinned = state.allocate(100, MemoryKind::Pinned).unwrap();
-            let mut free = |address, is_pinned| state.free(address, is_pinned, CudaState::wait_for_device).is_ok();
+            let mut free = |address, is_pinned| state.free(address, is_pinned).is_ok();
             assert!(free(0, true) && !free(pinned + 1, true) && !free(pinned, false));
             assert!(free(pinned, true) && !free(pinned, true));
         });

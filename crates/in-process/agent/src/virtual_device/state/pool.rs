@@ -117,23 +117,22 @@ mod tests {
             let pool = state.default_pool(1);
             assert!(state.default_pool(1) == pool && state.default_pool(0) != pool);
             assert_eq!(state.pool_device(pool), Ok(1));
-            let attributes = [0, 1, 2, 3, 4, 5].map(|attribute| state.pool_attribute(pool, attribute).copied());
-            assert_eq!(
-                attributes,
-                [Err(CudaError::InvalidValue), Ok(1), Ok(1), Ok(1), Ok(0), Err(CudaError::NotSupported)]
-            );
+            let attributes = [0, 1, 2, 3, 4, 5].map(|attribute| state.pool_attribute(pool, attribute));
+            assert_eq!(attributes, [Err(CudaError::InvalidValue), Ok(1), Ok(1), Ok(1), Ok(0), Ok(0)]);
         });
     }
 
     #[test]
     fn a_captured_allocation_exists_only_while_its_graph_runs() {
         commands_of(|state| {
-            state.begin_capture(PER_THREAD_STREAM, None).unwrap();
-            let address = state.allocate_in_stream(100, PER_THREAD_STREAM).unwrap();
+            let stream = state.stream_id(PER_THREAD_STREAM).unwrap();
+            state.begin_capture(stream, 0, None).unwrap();
+            let address = state.allocate_in_stream(100, PER_THREAD_STREAM, None).unwrap();
             state.submit(PER_THREAD_STREAM, Work::Free(address)).unwrap();
-            let graph = state.end_capture(PER_THREAD_STREAM).unwrap();
+            let graph = state.end_capture(stream.handle).unwrap();
             for _launch in 0..2 {
-                let nodes = state.graphs.executable_copy(graph).unwrap().into_ordered_work();
+                let nodes =
+                    state.graphs.executable_copy(graph).unwrap().into_ordered_nodes().map(|(_, node)| node.work);
                 let run = |work| state.submit(0, work).map(|()| state.allocation_containing(address, 100).is_some());
                 let is_live: Vec<_> = nodes.map(run).collect();
                 assert_eq!(is_live, [Ok(true), Ok(false)]);

@@ -1,0 +1,76 @@
+//! Tests `warpstep check` on mistakes of order: among streams, between the host and the GPU, and around asynchronous
+//! instructions. The verdicts come from PTX's memory model and the runtime's manual.
+
+mod support;
+
+use serde_json::Value;
+use std::path::Path;
+use support::{root, text};
+
+const FLAGS: &str = "-O2 -lineinfo -g -gencode arch=compute_90a,code=[compute_90a,sm_90a]";
+
+/// The kind and line of each finding, notes included.
+fn findings(program: &Path, options: &[&str], argument: &str) -> Vec<(String, u64)> {
+    let mut command = support::warpstep("check");
+    let output = command.args(["--format", "json", "--nan"]).args(options).arg(program).arg(argument).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", text(&output)));
+    let all = report["findings"].as_array().unwrap();
+    assert!(!all.is_empty() || output.status.success(), "{program:?} {argument} {options:?}: {}", text(&output));
+    let line = |finding: &Value| finding["sides"][0]["stack"][0]["line"].as_u64().unwrap_or(0);
+    all.iter().map(|finding| (finding["kind"].as_str().unwrap().into(), line(finding))).collect()
+}
+
+#[test]
+fn each_bug_is_found_at_its_line_and_its_fixed_form_is_clean_on_ten_seeds() {
+    for (name, kind) in [
+        ("arena_padding", "out-of-bounds"),
+        ("async_bias", "race"),
+        ("early_gather", "stream-race"),
+        ("early_release", "stream-race"),
+        ("half_norm", "nan"),
+        ("last_block", "race"),
+        ("last_block_reader", "weak-order"),
+        ("late_join", "stream-race"),
+        ("optin_edge", "refused-launch"),
+        ("pinned_refill", "host-race"),
+        ("squares_proxy", "proxy-fence"),
+        ("stage_parity", "race"),
+        ("tally_scope", "race"),
+        ("wgmma_refill", "race"),
+        ("wide_state", "refused-launch"),
+    ] {
+        let source = format!("tests/programs/bugs/{name}.cu");
+        let lines = std::fs::read_to_string(root().join(&source)).unwrap();
+        let is_marked = |line: u64| (1..).zip(lines.lines()).any(|(at, text)| at == line && text.contains("// FAULT"));
+        let [faulty, fixed] = ["", "-DFIXED"].map(|fix| support::program(&source, format!("{FLAGS} {fix}").trim_end()));
+        for seed in 0..=10 {
+            let options = if seed == 0 { &[][..] } else { &["--seed", &seed.to_string()] };
+            let found = findings(&faulty, options, "");
+            let is_right = found.iter().any(|(own, line)| own == kind && is_marked(*line));
+            assert!(is_right, "{name} {options:?}: {found:?}");
+            assert_eq!(findings(&fixed, options, ""), [], "{name} {options:?}");
+        }
+    }
+}
+
+#[test]
+fn each_order_has_the_verdict_in_its_name() {
+    let source = "tests/programs/orders.cu";
+    let program = support::program(source, FLAGS);
+    let code = std::fs::read_to_string(root().join(source)).unwrap();
+    let names: Vec<_> = code.split('"').filter(|word| word.starts_with("bug_") || word.starts_with("ok_")).collect();
+    assert_eq!(names.len(), 24);
+    for name in names {
+        let found = findings(&program, &[], name);
+        assert_eq!(found.iter().any(|(kind, _)| kind.ends_with("race")), name.starts_with("bug_"), "{name}: {found:?}");
+        assert!(found.iter().all(|(kind, _)| kind.ends_with("race")), "{name}: {found:?}");
+    }
+}
+
+#[test]
+fn peer_copies_and_pools_order_work_on_two_devices() {
+    let program = support::program("tests/programs/two_devices.cu", FLAGS);
+    for name in ["peer", "pool"] {
+        assert_eq!(findings(&program, &["--devices", "2"], name), [], "{name}");
+    }
+}
