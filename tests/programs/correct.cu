@@ -23,6 +23,7 @@ __global__ void last_block(const int *in, int *partial, unsigned *ticket, int *t
         is_last = atomicInc(ticket, gridDim.x) == gridDim.x - 1;
     }
     __syncthreads();
+    if (is_last) __threadfence();
     if (is_last && t < gridDim.x) atomicAdd(total, partial[t]);
     if (is_last && t == 33) *ticket = 0;
 }

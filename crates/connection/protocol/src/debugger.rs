@@ -227,6 +227,7 @@ requests! {
     // The listings of `info cuda`.
 
     Reads Devices: fn devices(&Self) -> Result<Vec<DeviceInfo>>;
+    Reads Streams: fn streams(&mut Self) -> Result<Vec<QueuedOperation>>;
     Prefetchable Kernels: fn kernels(&Self) -> Result<Vec<KernelState>>;
     Reads Blocks: fn blocks(&Self, filter: ThreadFilter) -> Result<Vec<ThreadRange<()>>>;
     Reads Threads: fn threads(&Self, filter: ThreadFilter) -> Result<Vec<ThreadRange<ThreadState>>>;

@@ -10,12 +10,14 @@ mod fault;
 mod finding;
 mod history;
 mod region;
+mod stream;
 
 pub use coordinates::*;
 pub use fault::*;
 pub use finding::*;
 pub use history::*;
 pub use region::*;
+pub use stream::*;
 pub use warpstep_ir::{Module, Pc, Space, Waypoint};
 
 use serde::{Deserialize, Serialize};
@@ -264,6 +266,10 @@ pub trait Gpu: Inspect {
     /// submitted is done, or takes too long.
     fn catch_up(&mut self) -> GpuEvent {
         GpuEvent::Interrupted
+    }
+    /// The work in each stream, in its order. The error says why that is not known.
+    fn streams(&mut self) -> Result<Vec<QueuedOperation>, &'static str> {
+        Err("A real GPU does not tell what its streams hold; use --target virtual.")
     }
     /// The program's process id, unless there is no live program.
     fn process_id(&self) -> Option<u32> {

@@ -1,4 +1,4 @@
-//! Sets the environment variables that Triton needs in order to run on the virtual GPU.
+//! Sets the environment variable that Triton needs in order to run on the virtual GPU.
 
 use super::DRIVER;
 use anyhow::Result;
@@ -18,8 +18,6 @@ fn driver_directory() -> Result<PathBuf> {
 }
 
 pub fn prepare(command: &mut Command) {
-    // Matrix products then use `mma` in place of `wgmma`.
-    command.env("DISABLE_MMA_V3", "1");
     // A failure is ignored: other programs must run without a cache, and Triton itself names the file that it lacks.
     command.envs(driver_directory().map(|directory| ("TRITON_LIBCUDA_PATH", directory)));
 }

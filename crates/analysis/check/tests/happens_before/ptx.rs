@@ -170,6 +170,8 @@ pub fn generate(program: &RandomProgram) -> String {
     };
     let inits: String = signalled.chain([(MAX_STEPS, &program.mbarrier)]).map(init).collect();
     let steps: String = (0..program.steps.len()).map(|index| step(program, index)).collect();
+    // No block may exit while another uses its shared memory.
+    let last_barrier = if program.has_clusters { "barrier.cluster.arrive;\nbarrier.cluster.wait;\n" } else { "" };
     format!(
         "{HEAD}mad.lo.u32 warp, r, {WARPS_PER_BLOCK}, warp;
         .shared .align 8 .b8 arrays[{FLAGS}];
@@ -177,7 +179,7 @@ pub fn generate(program: &RandomProgram) -> String {
         mov.u32 shared_base, arrays;
         mov.u32 barriers, mbarriers;
         {inits}barrier.sync 0;
-        {steps}ret;\n}}\n",
+        {steps}{last_barrier}ret;\n}}\n",
         MAX_STEPS + 1
     )
 }

@@ -15,5 +15,5 @@ pub use thread::*;
 pub use value::*;
 pub use warpstep_gpu_interface::{
     ActiveLaunch, DeviceInfo, Dim3, FaultCause, Finding, FindingFrame, FindingSide, GpuKind, Lane, Mask, Pc,
-    ProgramExit, Severity, ThreadCoordinates, WaitReason, WarpId,
+    ProgramExit, QueuedOperation, Severity, StreamOperation, ThreadCoordinates, WaitReason, WarpId,
 };

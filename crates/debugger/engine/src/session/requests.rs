@@ -127,6 +127,16 @@ impl Session {
         Ok(self.inferior.gpu.get()?.devices())
     }
 
+    pub fn streams(&mut self) -> Result<Vec<QueuedOperation>> {
+        let mut queued = self.inferior.gpu.get_mut()?.streams().map_err(to_error)?;
+        for item in &mut queued {
+            if let StreamOperation::Kernel(name) = &mut item.operation {
+                *name = warpstep_symbols::demangle(name);
+            }
+        }
+        Ok(queued)
+    }
+
     pub fn kernels(&self) -> Result<Vec<KernelState>> {
         self.inferior.gpu_view().kernels()
     }

@@ -197,12 +197,18 @@ impl Sampler<'_> {
         if !self.texture.is_filtered {
             return self.texel(first, self.edges());
         }
-        weighted_sum((0..1 << self.axes).filter_map(|corner: i64| {
+        let sum = weighted_sum((0..1 << self.axes).filter_map(|corner: i64| {
             let steps = [0, 1, 2].map(|axis| corner >> axis & 1);
             let weight: f64 =
                 (0..3).map(|axis| if steps[axis] == 1 { fractions[axis] } else { 1.0 - fractions[axis] }).product();
             (weight != 0.0).then(|| (weight, self.texel([0, 1, 2].map(|axis| first[axis] + steps[axis]), self.edges())))
-        }))
+        }));
+        // Hardware filters unsigned texels as fractions of 16 bits.
+        let steps = f32::from(u16::MAX);
+        match self.texture.format.kind {
+            ChannelKind::Unsigned => sum.map(|bits| ((f32::from_bits(bits) * steps).round() / steps).to_bits()),
+            _ => sum,
+        }
     }
 
     #[inline(always)]

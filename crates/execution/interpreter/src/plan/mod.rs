@@ -12,7 +12,7 @@ use crate::simd::{self, RowFunction};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use warpstep_ir::{AsyncGroup, AsyncWait, Call, Callee, Guard, Instr, Op, Pc, Program, Reg, SpecialRegister};
+use warpstep_ir::{AsyncGroup, AsyncWait, Call, Callee, Guard, Instr, Op, Pc, Program, Reg, SpecialRegister, Src};
 
 /// The bits that make the inner loop leave its fast path before an instruction.
 pub mod mark {
@@ -129,7 +129,7 @@ impl Handler {
             Op::Compute(compute) => Handler::Compute(simd::compile(**compute)),
             &Op::ReadSpecial(to, special) => Handler::Read(to, special),
             &Op::Waypoint(register) => Handler::Waypoint(register),
-            Op::Sleep(time) => Handler::Sleep(time),
+            Op::Sleep(time) => Handler::Sleep(*time),
             &Op::Jump(target) => Handler::Jump(target),
             Op::Load(_) | Op::Store(_) | Op::Atomic(_) => Handler::Access,
             Op::Collective(_) => Handler::Collective,

@@ -9,7 +9,7 @@ pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     &["info", "i"],
     "TOPIC",
     "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `threads`, or `cuda` and one of \
-         `devices`, `kernels`, `blocks`, `threads`, `warps`, `lanes`.",
+         `devices`, `streams`, `kernels`, `blocks`, `threads`, `warps`, `lanes`.",
     info,
 )
 .complete(Completion::Keywords(keywords))];

@@ -1,15 +1,17 @@
-//! The tables of `info cuda`: devices, kernels, blocks, threads, warps and lanes.
+//! The tables of `info cuda`: devices, streams, kernels, blocks, threads, warps and lanes.
 
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
-use warpstep_protocol::{CodeSite, Debugger, Focus, ThreadFilter, ThreadRange, ThreadState, WaitReason};
+use warpstep_protocol::{
+    CodeSite, Debugger, Focus, StreamOperation, ThreadFilter, ThreadRange, ThreadState, WaitReason,
+};
 
 const WARP_SIZE: u64 = 32;
 
 /// What a listing is made from.
 pub struct Query<'a> {
-    session: &'a dyn Debugger,
+    session: &'a mut dyn Debugger,
     focus: Option<Focus>,
     filter: ThreadFilter,
     /// Whether the user gave any coordinates, even open ones.
@@ -22,6 +24,7 @@ type Listing = fn(Query) -> Result<Rows>;
 
 pub const LISTINGS: &[(&str, Listing)] = &[
     ("devices", devices),
+    ("streams", streams),
     ("kernels", kernels),
     ("blocks", blocks),
     ("threads", threads),
@@ -36,9 +39,9 @@ macro_rules! row {
 pub fn show(cx: &mut CommandContext, text: &str) -> Result<()> {
     let (name, text) = syntax::first_word(text);
     let (name, listing) = syntax::choose_entry(name, LISTINGS, "listing")?;
-    let session = &*cx.session;
+    let session = &mut *cx.session;
     let filter = coordinates::filter(&coordinates::split(text, coordinates::OF_LISTING)?, || session.focus())?;
-    let rows = listing(Query { session, focus: session.focus().ok(), filter, has_coordinates: !text.is_empty() })?;
+    let rows = listing(Query { focus: session.focus().ok(), session, filter, has_coordinates: !text.is_empty() })?;
     cx.say(if rows.len() == 1 { format!("No CUDA {name}.") } else { render::table(&rows) });
     Ok(())
 }
@@ -50,6 +53,30 @@ fn devices(Query { session, focus, .. }: Query) -> Result<Rows> {
         let (major, minor) = device.capability;
         let architecture = format!("sm_{major}{minor}");
         rows.push(row![has_focus; number, device.name, architecture, device.sms, device.warps_per_sm, WARP_SIZE]);
+    }
+    Ok(rows)
+}
+
+fn streams(Query { session, .. }: Query) -> Result<Rows> {
+    let name = |&stream: &u64| if stream == 0 { "default".into() } else { format!("{stream:#x}") };
+    let mut rows = vec![row![false; "Dev", "Stream", "Work", "State"]];
+    for item in session.streams()? {
+        let work = match &item.operation {
+            StreamOperation::Kernel(kernel) => &format!("kernel {kernel}"),
+            StreamOperation::Copy => "copy",
+            StreamOperation::Fill => "memset",
+            StreamOperation::Allocate => "allocation",
+            StreamOperation::Free => "free",
+            StreamOperation::RecordEvent => "event record",
+            StreamOperation::WaitForEvent => "event wait",
+            StreamOperation::HostFunction => "host function",
+        };
+        let state = match &item.waits_for[..] {
+            _ if item.has_started => "running".into(),
+            [] => "queued".into(),
+            others => format!("waits for {}", others.iter().map(name).collect::<Vec<String>>().join(", ")),
+        };
+        rows.push(row![false; item.device, name(&item.stream), work, state]);
     }
     Ok(rows)
 }

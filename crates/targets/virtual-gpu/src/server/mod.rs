@@ -1,6 +1,7 @@
 //! Serves a running program. Each of its processes has a machine of its own, and only one kernel runs at a time.
 
 mod client;
+mod listing;
 mod queues;
 mod recording;
 mod schedule;

@@ -22,28 +22,31 @@ pub struct QueuePosition {
     number: u64,
 }
 
+#[derive(Clone)]
 pub enum QueuedWork {
     Plain(StreamWork),
     /// The agent waits for its turn with this ticket.
     Transfer(u64, Transfer),
 }
 
+#[derive(Clone)]
 pub struct QueueItem {
     number: u64,
     pub call: ApiCall,
     /// The items of other streams that it waits for.
     pub after: Vec<QueuePosition>,
-    /// This is taken when the item starts.
-    pub work: Option<QueuedWork>,
+    pub work: QueuedWork,
+    pub has_started: bool,
 }
 
+#[derive(Clone)]
 struct EventRecord {
     position: QueuePosition,
     /// Observers know a record by this name. It changes whenever queued work may still refer to the last one.
     name: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StreamQueues {
     /// No queue is empty.
     queues: BTreeMap<StreamId, VecDeque<QueueItem>>,
@@ -113,14 +116,14 @@ impl StreamQueues {
             _ => {}
         }
         self.submitted += 1;
-        self.queues.entry(stream).or_default().push_back(QueueItem { number, call, after, work: Some(work) });
+        self.queues.entry(stream).or_default().push_back(QueueItem { number, call, after, work, has_started: false });
     }
 
     /// The stream whose first item is to start next: the oldest that can, or with a seed any of those.
     pub fn next(&self, seed: Option<u64>, may_start: impl Fn(&QueuedWork) -> bool) -> Option<StreamId> {
         let firsts = self.iter().filter_map(|(stream, queue)| Some((stream, queue.front()?)));
         let ready =
-            firsts.filter(|(_, item)| item.work.as_ref().is_some_and(&may_start) && self.have_ended(&item.after));
+            firsts.filter(|(_, item)| !item.has_started && may_start(&item.work) && self.have_ended(&item.after));
         let rank = |number: u64| match seed {
             Some(seed) => FxBuildHasher.hash_one((FxBuildHasher.hash_one((seed, self.ended)), number)),
             None => number,
@@ -128,10 +131,11 @@ impl StreamQueues {
         ready.min_by_key(|(_, item)| rank(item.number)).map(|(stream, _)| stream)
     }
 
-    /// Takes the work of a stream's first item, which stays in its place until [`StreamQueues::end`].
+    /// Returns the work of a stream's first item, which stays in its place until [`StreamQueues::end`].
     pub fn start(&mut self, stream: StreamId) -> Option<(QueuedWork, ApiCall)> {
         let item = self.queues.get_mut(&stream)?.front_mut()?;
-        let work = item.work.take()?;
+        item.has_started = true;
+        let work = item.work.clone();
         if let QueuedWork::Plain(StreamWork::RecordEvent(name)) = work {
             let event = name % (1 << NAME_SHIFT);
             if self.events.get(&event).is_some_and(|record| record.name == name) {

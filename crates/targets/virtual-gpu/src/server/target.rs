@@ -155,6 +155,18 @@ impl Gpu for VirtualGpu {
         event
     }
 
+    fn streams(&mut self) -> Result<Vec<QueuedOperation>, &'static str> {
+        match self.clients.first_mut() {
+            Some(client) if client.timeline.now() != client.timeline.present() => {
+                Err("The history does not hold the streams; go forward to the present.")
+            }
+            Some(client) if client.socket.is_none() => {
+                Err("A replay has no streams; it runs one command after the other.")
+            }
+            client => Ok(client.map(|client| client.list_queues()).unwrap_or_default()),
+        }
+    }
+
     fn process_id(&self) -> Option<u32> {
         self.program.as_ref().map(|program| program.id())
     }

@@ -88,6 +88,10 @@ impl Checker {
         if kernel.as_ref().is_some_and(|kernel| !self.report.borrow().options.selects_kernel(kernel)) {
             return;
         }
+        // The reason why a kernel has no code to run is told in another way.
+        if is_seen && status == CudaError::NoKernelImageForDevice {
+            return;
+        }
         let (kind, title) = match is_seen {
             true => (FindingKind::RefusedLaunch, "a launch is refused".into()),
             false => (FindingKind::IgnoredError, format!("{subject} fails, and the program never looks at the error")),

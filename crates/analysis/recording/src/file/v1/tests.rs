@@ -208,7 +208,8 @@ fn each_error_keeps_its_position() {
     // The codes are those of CUDA's `driver_types.h`.
     let codes = [
         1, 2, 3, 9, 12, 13, 20, 21, 26, 27, 46, 52, 98, 101, 200, 201, 209, 215, 218, 301, 400, 401, 500, 700, 701,
-        702, 704, 705, 710, 712, 713, 715, 716, 717, 718, 719, 720, 801, 900, 901, 902, 903, 904, 905, 910, 912,
+        702, 704, 705, 710, 712, 713, 715, 716, 717, 718, 719, 720, 801, 900, 901, 902, 903, 904, 905, 910, 912, 600,
+        709, 800, 906, 907, 908,
     ];
     for (code, position) in codes.into_iter().zip(0..) {
         let status = warpstep_agent_protocol::CudaError::from(postcard::from_bytes::<StatusV1>(&[position]).unwrap());

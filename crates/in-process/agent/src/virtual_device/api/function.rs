@@ -226,8 +226,8 @@ mod tests {
 
     #[test]
     fn the_largest_block_that_fills_an_sm_is_best() {
-        assert_eq!(best_block_size(1024, |_| 0), (2, 1024));
-        assert_eq!(best_block_size(1000, |_| 0), (4, 512));
-        assert_eq!(best_block_size(1000, |_| 200 << 10), (1, 1000));
+        assert_eq!(best_block_size(1024, |size| 2048 / size), (2, 1024));
+        assert_eq!(best_block_size(1000, |size| 2048 / size), (4, 512));
+        assert_eq!(best_block_size(1000, |_| 1), (1, 1000));
     }
 }

@@ -113,7 +113,7 @@ mod tests {
         assert_eq!(runtime_function("cudaMemcpy_ptds", true), find("cudaMemcpy"));
         assert_eq!(runtime_function("cudaLaunchKernel_ptsz", true), find("cudaLaunchKernel_cuda12"));
         assert_eq!(runtime_function("cudaLaunchKernel_ptsz", false), find("cudaLaunchKernel"));
-        assert_eq!(runtime_function("cudaStreamBeginCapture_ptsz", true), find("cudaStreamBeginCapture_ptsz"));
+        assert_eq!(runtime_function("cudaStreamBeginCapture_ptsz", true), find("cudaStreamBeginCapture"));
         assert_eq!(runtime_function("cudaGetErrorName", true), None);
         assert_eq!(find_driver_function("cuMemcpyHtoD_v2_ptds"), find("cuMemcpyHtoD"));
         assert_eq!(find_driver_function("cuCtxCreate_v3"), find("cuCtxCreate_v3"));

@@ -171,9 +171,9 @@ mod tests {
     fn mipmap_levels_halve_everything_but_layers() {
         commands_of(|state| {
             for (flags, depths) in [(0, [3, 1, 1]), (LAYERED, [3, 3, 3])] {
-                let array = state.allocate_array(FLOAT, [5, 0, 3], 99, flags).unwrap();
+                let array = state.allocate_array(FLOAT, [5, 1, 3], 99, flags).unwrap();
                 let extent = |level| state.array(state.array_level(array, level).unwrap()).unwrap().extent;
-                assert_eq!([0, 1, 2].map(extent), [[5, 0, depths[0]], [2, 0, depths[1]], [1, 0, depths[2]]]);
+                assert_eq!([0, 1, 2].map(extent), [[5, 1, depths[0]], [2, 1, depths[1]], [1, 1, depths[2]]]);
                 assert!(state.array_level(array, 3).is_err());
                 state.free_array(array).unwrap();
             }

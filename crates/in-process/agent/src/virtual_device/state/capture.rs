@@ -152,7 +152,7 @@ impl CudaState {
         if self.captures.is_invalidated(stream) {
             return Err(CudaError::StreamCaptureInvalidated);
         }
-        self.check_work(&work).inspect_err(|_| _ = self.captures.forbid(stream))?;
+        self.check_node(&work).inspect_err(|_| _ = self.captures.forbid(stream))?;
         let CapturePosition { graph, dependencies } = self.captures.positions[&stream].clone();
         let dependencies = vec![self.add_node(graph, dependencies, work)?];
         self.captures.positions.insert(stream, CapturePosition { graph, dependencies });

@@ -4,7 +4,7 @@ use super::host_memory::PAGE;
 use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
 use super::{CudaState, LockedState};
 use crate::process::{CudaResult, give_up};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use warpstep_agent_protocol::{
     AddressAllocator, AgentQuery, Allocation, CudaError, DeviceCommand, FailedOperation, MemoryKind, StreamId,
     StreamWork, arena, limits,
@@ -18,8 +18,8 @@ pub struct Allocations {
     pub(super) live: BTreeMap<u64, Allocation>,
     device_addresses: AddressAllocator,
     pub(super) host_addresses: AddressAllocator,
-    /// The addresses of graphs' allocation nodes. Each stays reserved when freed, as the graph may run again.
-    pub(super) owned_by_graphs: BTreeSet<u64>,
+    /// The addresses and sizes of graphs' allocation nodes. Each stays reserved when freed, as the graph may run again.
+    pub(super) owned_by_graphs: BTreeMap<u64, u64>,
     /// This is false if something else, such as ThreadSanitizer, occupies the addresses of pinned and managed memory.
     is_host_memory_mapped: bool,
     /// Whether the program has ever had such memory.
@@ -37,7 +37,7 @@ impl Allocations {
             live: BTreeMap::new(),
             device_addresses: AddressAllocator::new(arena::DEVICE),
             host_addresses: AddressAllocator::new(arena::PINNED_AND_MANAGED),
-            owned_by_graphs: BTreeSet::new(),
+            owned_by_graphs: BTreeMap::new(),
             is_host_memory_mapped,
             has_host_memory: false,
             host_flags: BTreeMap::new(),
@@ -59,6 +59,10 @@ impl Allocations {
                  build without -fsanitize=thread",
             );
         }
+    }
+
+    pub(super) fn is_owned_by_graph(&self, address: u64) -> bool {
+        self.owned_by_graphs.range(..=address).next_back().is_some_and(|(start, &size)| address - start < size)
     }
 
     pub fn on_device(&self, device: u32) -> Vec<u64> {
@@ -121,7 +125,7 @@ impl CudaState {
         if let Some(pool) = self.memory.pooled.remove(&address).and_then(|pool| self.pools.get_mut(&pool)) {
             pool.used -= allocation.size;
         }
-        if !self.memory.owned_by_graphs.contains(&address) {
+        if !self.memory.owned_by_graphs.contains_key(&address) {
             self.memory.addresses(allocation.kind).free(address);
         }
         self.command_in(stream, DeviceCommand::Free { address });

@@ -65,13 +65,13 @@ impl CudaState {
     /// Returns an address that a graph will allocate, and the work that does so.
     pub fn reserve_for_graph(&mut self, size: u64) -> CudaResult<(u64, Work)> {
         let (address, allocation) = self.reserve(size, MemoryKind::Device)?;
-        self.memory.owned_by_graphs.insert(address);
+        self.memory.owned_by_graphs.insert(address, size);
         Ok((address, Work::Allocate(address, allocation)))
     }
 
     /// This also updates the peak, so call it after each allocation by a graph.
     pub fn measure_graph_memory(&mut self, device: u32) -> GraphMemoryUse {
-        let live = self.memory.owned_by_graphs.iter().filter_map(|address| self.memory.live.get(address));
+        let live = self.memory.owned_by_graphs.keys().filter_map(|address| self.memory.live.get(address));
         let current: u64 =
             live.filter(|allocation| allocation.device == device).map(|allocation| allocation.size).sum();
         let peak = &mut self.devices[device as usize].peak_graph_memory;
@@ -95,7 +95,7 @@ impl LockedState<'_> {
         CURRENT_DEVICE.set(previous);
         let (address, allocation) = reserved?;
         if self.captures.is_capturing(id.handle) {
-            self.memory.owned_by_graphs.insert(address);
+            self.memory.owned_by_graphs.insert(address, size);
         } else if let Some(state) = self.pools.get_mut(&pool) {
             state.used += size;
             state.peak = state.peak.max(state.used);

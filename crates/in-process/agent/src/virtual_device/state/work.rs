@@ -44,8 +44,20 @@ impl CudaState {
         self.transport.send(AgentRequest::Do(command));
     }
 
+    /// Checks the work of a graph's node. Memory that a graph allocates can be checked only when that runs.
+    pub(super) fn check_node(&mut self, work: &Work) -> CudaResult {
+        let is_owned = |rows: Rows| self.memory.is_owned_by_graph(rows.address);
+        match work {
+            Work::Copy(parts, _) if parts.iter().any(|part| is_owned(part.to.rows()) || is_owned(part.from.rows())) => {
+                Ok(())
+            }
+            Work::Fill(slices, _) if slices.iter().copied().any(is_owned) => Ok(()),
+            _ => self.check_work(work),
+        }
+    }
+
     /// Checks what can be checked before any part of the work is done.
-    pub fn check_work(&mut self, work: &Work) -> CudaResult {
+    fn check_work(&mut self, work: &Work) -> CudaResult {
         match work {
             Work::Copy(parts, direction) => parts.iter().try_for_each(|&part| self.check_copy(part, *direction)),
             Work::Fill(slices, _) => slices.iter().try_for_each(|&slice| self.check_fill(slice)),
