@@ -38,8 +38,10 @@ __global__ void locked(int *lock, int *total) {
 
 // Each block waits for the one before. All threads fence, and one raises the flag.
 __global__ void chain(int *data, volatile int *flags) {
-    if (blockIdx.x > 0 && threadIdx.x == 0)
+    if (blockIdx.x > 0 && threadIdx.x == 0) {
         while (flags[blockIdx.x - 1] == 0) {}
+        __threadfence();
+    }
     __syncthreads();
     data[blockIdx.x * 64 + threadIdx.x] = blockIdx.x > 0 ? data[blockIdx.x * 64 - 1 - threadIdx.x] + 1 : 0;
     __threadfence();

@@ -182,7 +182,9 @@ fn correct_synchronisation_has_no_error_on_any_schedule() {
             .map(|finding| (&finding["kind"], &finding["count"]))
             .collect();
         assert!(
-            status == 0 && report["exit_code"] == 0 && found == [(&"same-value".into(), &255.into())],
+            status == 0
+                && report["exit_code"] == 0
+                && found == [(&"same-value".into(), &255.into()), (&"refused-launch".into(), &1.into())],
             "{report:#}"
         );
     }

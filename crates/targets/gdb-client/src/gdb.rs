@@ -13,6 +13,8 @@ use std::time::Duration;
 
 /// A gdb that takes longer than this is stuck.
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// An interrupt that is left over stops a resumed program within this time, if it was sent at all.
+const STRAY_INTERRUPT_DELAY: Duration = Duration::from_millis(500);
 const GDB_LOST: &str = "gdb has crashed or does not answer; use `kill`, and run again.";
 
 type Result<T = ()> = std::result::Result<T, String>;
@@ -184,7 +186,9 @@ impl Gdb {
         if !self.is_running {
             return Ok(false);
         }
-        let halt = match self.stops.try_recv() {
+        // With two interrupts under way, nobody could tell whether the program will stop once or twice.
+        let patience = if self.has_stray_interrupt { STRAY_INTERRUPT_DELAY } else { Duration::ZERO };
+        let halt = match self.stops.recv_timeout(patience) {
             Ok(halt) => halt,
             Err(_) => {
                 self.has_stray_interrupt |= self.execute("-exec-interrupt").is_ok();

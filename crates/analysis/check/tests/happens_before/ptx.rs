@@ -171,7 +171,11 @@ pub fn generate(program: &RandomProgram) -> String {
     let inits: String = signalled.chain([(MAX_STEPS, &program.mbarrier)]).map(init).collect();
     let steps: String = (0..program.steps.len()).map(|index| step(program, index)).collect();
     // No block may exit while another uses its shared memory.
-    let last_barrier = if program.has_clusters { "barrier.cluster.arrive;\nbarrier.cluster.wait;\n" } else { "" };
+    let last_barrier = match program.earlier_steps_of(PhasedBarrier::Cluster, program.steps.len()) % 2 {
+        _ if !program.has_clusters => "",
+        0 => "barrier.cluster.arrive;\nbarrier.cluster.wait;\n",
+        _ => "barrier.cluster.wait;\nbarrier.cluster.arrive;\nbarrier.cluster.wait;\n",
+    };
     format!(
         "{HEAD}mad.lo.u32 warp, r, {WARPS_PER_BLOCK}, warp;
         .shared .align 8 .b8 arrays[{FLAGS}];
