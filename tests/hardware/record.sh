@@ -8,7 +8,7 @@ build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT
 
 names="instructions language maths runtime matrix cooperation textures graphs nested branching driver_codes
-    warpgroup tensor_maps"
+    warpgroup tensor_maps virtual_memory"
 for name in $names faults api_edges; do
     nvcc -O2 -arch=sm_90 --extended-lambda -rdc="$([ $name = nested ] && echo true || echo false)" "$tests/programs/$name.cu" -o "$build/$name" &
 done

@@ -45,6 +45,8 @@ pub enum Op {
     ShrinkStack(Src),
     Exit,
     Trap,
+    /// A breakpoint in the program. Without a debugger it is a trap.
+    Break,
     /// A hint that the thread is waiting for another, for this many nanoseconds.
     Sleep(Src),
     Barrier(Box<Barrier>),
@@ -73,6 +75,8 @@ pub enum Src {
 /// A read-only value such as `threadIdx.x`. A `usize` is the axis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SpecialRegister {
+    /// The number of the barrier that the four warps of a warpgroup have to themselves.
+    WarpgroupBarrier,
     Thread(usize),
     BlockExtent(usize),
     Block(usize),

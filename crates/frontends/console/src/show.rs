@@ -138,6 +138,7 @@ fn frame_heading(reason: &StopReason) -> Option<String> {
             let numbers: Vec<String> = hit.iter().map(|breakpoint| breakpoint.number.to_string()).collect();
             Some(format!("{kind} {}, ", numbers.join(", ")))
         }
+        StopReason::ProgramBreakpoint => Some("Breakpoint in the program, ".into()),
         StopReason::Launch => Some("Kernel launch, ".into()),
         StopReason::Interrupted => Some("Interrupted, ".into()),
         StopReason::Watchpoint

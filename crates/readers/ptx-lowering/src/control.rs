@@ -13,6 +13,7 @@ impl<'a> Lowering<'a, '_> {
             "ret" => Op::Return,
             "exit" => Op::Exit,
             "trap" => Op::Trap,
+            "brkpt" => Op::Break,
             "nanosleep" => Op::Sleep(self.source(&exactly::<1>(operands)?[0], Type::U32)?),
             _ => Op::ReadSpecial(self.names.register_in(&exactly::<1>(operands)?[0])?, SpecialRegister::Active),
         };

@@ -116,7 +116,9 @@ impl<'a> Lowering<'a, '_> {
             "call" => self.call(modifiers, operands),
             "bar" | "barrier" if !modifiers.take("warp") => self.barrier(opcode, modifiers, operands),
             "bar" | "shfl" | "vote" | "match" | "redux" => self.collective(opcode, modifiers, operands),
-            "ret" | "exit" | "trap" | "nanosleep" | "activemask" => self.simple_control(opcode, modifiers, operands),
+            "ret" | "exit" | "trap" | "brkpt" | "nanosleep" | "activemask" => {
+                self.simple_control(opcode, modifiers, operands)
+            }
             "membar" | "fence" => self.fence(opcode, modifiers, operands),
             "griddepcontrol" => {
                 let waits = modifiers.require(&[("wait", true), ("launch_dependents", false)])?;

@@ -16,7 +16,6 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("sust.p", "formatted surface stores"),
     ("sured", "reductions on surfaces"),
     ("istypep", "texture references"),
-    ("brkpt", "breakpoints in the program"),
     ("tcgen05", "the tensor cores of sm_100"),
     ("mma.block_scale", "products of 4-bit and 6-bit floats"),
     ("mma.kind::f8f6f4", "products of 4-bit and 6-bit floats"),

@@ -9,9 +9,15 @@ use warpstep_ptx::Operand;
 impl<'a> Lowering<'a, '_> {
     pub fn warpgroup_instruction(&mut self, modifiers: &mut Modifiers<'a>, operands: &[Operand<'a>]) -> Result {
         modifiers.take_where(|name| ["sync", "aligned"].contains(&name));
+        // The manual does not promise that the warps wait for each other, but they do, and CuTe's tutorial relies on it.
+        if modifiers.take("fence") {
+            let id = self.read(SpecialRegister::WarpgroupBarrier, Type::U32);
+            let threads = Some(Src::Constant(u64::from(WARPGROUP_WARPS) * 32));
+            self.ops.push(Op::Barrier(Barrier { id, threads, waits: true, is_aligned: true, reduction: None }.into()));
+            return Ok(());
+        }
         self.sync_whole_warp();
-        // A product has used its registers by the end of its instruction, so the fence has nothing more to do.
-        if modifiers.take("fence") || self.commit_or_wait(AsyncGroup::Product, modifiers, operands)? {
+        if self.commit_or_wait(AsyncGroup::Product, modifiers, operands)? {
             return Ok(());
         }
         modifiers.require(&[("mma_async", ())])?;

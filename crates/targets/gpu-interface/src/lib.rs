@@ -234,6 +234,10 @@ pub trait Inspect {
     fn launched_from(&self, _launch: u64) -> Vec<(&str, u64)> {
         Vec::new()
     }
+    /// Whether the lane is about to execute a breakpoint that is part of the program, such as `__brkpt()`.
+    fn is_at_own_breakpoint(&self, _lane: Lane) -> bool {
+        false
+    }
     /// Whether the activation's next instruction reads this register.
     fn reads_register(&self, _frame: Activation, _name: &str) -> bool {
         false

@@ -124,7 +124,7 @@ impl LaunchState {
     /// `warps` has a bit for each warp that the barrier releases, and `exited` has each warp's exited lanes.
     pub fn release_barrier(&mut self, slot: usize, threads: u64, barrier: u8, warps: u32, exited: &[Mask]) {
         let block = &mut self.blocks[slot];
-        let first_arrival = block.first_at_barrier[usize::from(barrier)].take();
+        let first_arrival = block.first_at_barrier.get_mut(usize::from(barrier)).and_then(Option::take);
         // A barrier for a given number of threads does not order a warp that has exited without it.
         if first_arrival.is_some() || warps.count_ones() as usize == exited.len() {
             block.order.sync_block();

@@ -41,6 +41,8 @@ pub struct Stop {
 pub enum StopReason {
     /// The breakpoints that were hit, as they were before any temporary one was deleted.
     Breakpoints(Vec<Breakpoint>),
+    /// A thread has reached a breakpoint that is part of the program, such as `__brkpt()`.
+    ProgramBreakpoint,
     /// A kernel has begun, and [`super::Settings::breaks_on_launch`] is set.
     Launch,
     /// The [`Stop`] lists the watchpoints that were hit.

@@ -58,7 +58,7 @@ pub enum HitOutcome {
 pub struct BreakpointStop {
     pub lane: Lane,
     pub hidden_frames: usize,
-    /// This is empty for the stop at a launch.
+    /// This is empty for the stop at a launch, and for a breakpoint that is part of the program.
     pub breakpoints: Vec<Breakpoint>,
 }
 

@@ -153,7 +153,10 @@ impl Controller<'_> {
             HitOutcome::Follow(lane) => gpu.set_focus(lane, 0),
             HitOutcome::Continue => {}
         }
-        None
+        let gpu = gpu.get().ok()?;
+        let mut arrived = warpstep_gpu_interface::lanes(hit.lanes).map(|index| hit.warp.lane(index));
+        let lane = arrived.find(|&lane| gpu.is_at_own_breakpoint(lane))?;
+        Some(BreakpointStop { lane, hidden_frames: 0, breakpoints: Vec::new() })
     }
 
     /// Gives the focus to the thread that has stopped, and deletes the temporary breakpoints that it hit.
@@ -163,6 +166,13 @@ impl Controller<'_> {
     ) -> StopReason {
         self.breakpoints.remove_temporary(&breakpoints);
         self.inferior.gpu.set_focus(lane, hidden_frames);
-        if breakpoints.is_empty() { StopReason::Launch } else { StopReason::Breakpoints(breakpoints) }
+        if !breakpoints.is_empty() {
+            StopReason::Breakpoints(breakpoints)
+        } else if self.inferior.gpu.get().is_ok_and(|gpu| gpu.is_at_own_breakpoint(lane)) {
+            self.inferior.focus_on_user_frame(lane, 0);
+            StopReason::ProgramBreakpoint
+        } else {
+            StopReason::Launch
+        }
     }
 }

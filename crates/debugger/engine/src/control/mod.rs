@@ -71,7 +71,11 @@ impl Controller<'_> {
         let is_first_in_launch = after.is_some_and(|(launch, _)| before.is_none_or(|(earlier, _)| earlier != launch));
         let can_narrow = matches!(
             reason,
-            StopReason::Breakpoints(_) | StopReason::Launch | StopReason::Interrupted | StopReason::CallFailed { .. }
+            StopReason::Breakpoints(_)
+                | StopReason::ProgramBreakpoint
+                | StopReason::Launch
+                | StopReason::Interrupted
+                | StopReason::CallFailed { .. }
         );
         let side = self.selection.side();
         Ok(Stop {
@@ -154,7 +158,7 @@ impl Controller<'_> {
 /// Names a stop for the log. The reason itself is not logged, since it may hold the program's values.
 fn reason_name(reason: &StopReason) -> &'static str {
     match reason {
-        StopReason::Breakpoints(_) => "breakpoint",
+        StopReason::Breakpoints(_) | StopReason::ProgramBreakpoint => "breakpoint",
         StopReason::Launch => "launch",
         StopReason::Watchpoint => "watchpoint",
         StopReason::Finding(_) => "finding",

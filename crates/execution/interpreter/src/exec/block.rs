@@ -11,7 +11,9 @@ use warpstep_agent_protocol::limits::{SHARED_RESERVED, SMS};
 use warpstep_gpu_interface::{BreakpointHit, FaultCause, Mask, WARP_SIZE, WaitReason, WarpId, lanes};
 use warpstep_ir::{Barrier, Op, Program};
 
-const BARRIERS: usize = 16;
+const NAMED_BARRIERS: usize = 16;
+/// After those that PTX can name comes one for each warpgroup.
+const BARRIERS: usize = NAMED_BARRIERS + 8;
 /// The fuel that it costs a warp to wait at a barrier.
 const BARRIER_COST: i32 = 4;
 
@@ -57,6 +59,10 @@ pub struct SharedMemory {
     pub is_in_use: bool,
 }
 
+pub fn warpgroup_barrier(warp: u32) -> u64 {
+    NAMED_BARRIERS as u64 + u64::from(warp / warpstep_ir::WARPGROUP_WARPS)
+}
+
 impl BlockMemory {
     pub fn slept(&self, warp: u32) -> u64 {
         self.slept.get(warp as usize).copied().unwrap_or(0)
@@ -77,8 +83,10 @@ impl Warp {
         let registers = self.registers(0);
         let id = registers.get(barrier.id, first);
         let expected_threads = barrier.threads.map(|count| registers.get(count, first) as u32);
-        let arrived =
-            block.arrived.get_mut(id as usize).ok_or_else(|| LaneFault::new(first, FaultCause::BadTarget(id)))?;
+        if id >= NAMED_BARRIERS as u64 && id != warpgroup_barrier(self.index) {
+            return Err(LaneFault::new(first, FaultCause::BadTarget(id)));
+        }
+        let arrived = &mut block.arrived[id as usize];
         let group = &mut self.groups[0];
         if barrier.waits {
             group.waits_for = Some(WaitReason::Barrier(id as u8));

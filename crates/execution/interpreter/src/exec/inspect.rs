@@ -166,6 +166,21 @@ impl Grid {
         activation.depth == 0 && register.is_some_and(|register| ops.any(|op| reads(op, register)))
     }
 
+    /// Whether the lane is about to execute a breakpoint that is part of the program.
+    pub fn is_at_own_breakpoint(&self, lane: Lane) -> bool {
+        let Some((warp, group)) = self.group(lane) else { return false };
+        let instr = &self.kernel.program.code[group.at as usize];
+        let passes = |guard: warpstep_ir::Guard| {
+            let register = Reg::Predicate(guard.predicate);
+            let truth = warp
+                .storage
+                .as_ref()
+                .and_then(|storage| storage.value(group.frame.start, register, lane.index as usize));
+            truth.is_some_and(|(truth, _)| (truth != 0) != guard.is_negated)
+        };
+        instr.op == Op::Break && instr.guard.is_none_or(passes)
+    }
+
     pub fn last_passed(&self, activation: Activation, waypoint: Waypoint) -> Option<u64> {
         let (warp, frame, routine) = self.frame(activation).ok()?;
         let register = Reg::Wide(*routine.waypoints.get(&waypoint)?);

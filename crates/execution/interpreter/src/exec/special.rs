@@ -43,6 +43,7 @@ impl SpecialReader<'_> {
             SpecialRegister::GridExtent(axis) => launch.grid.0[axis].into(),
             SpecialRegister::Active => self.mask.into(),
             SpecialRegister::Warp => group.warp.slot.into(),
+            SpecialRegister::WarpgroupBarrier => super::block::warpgroup_barrier(group.index),
             SpecialRegister::Sm => group.warp.sm.into(),
             SpecialRegister::LaunchNumber => launch.number + 1,
             // About the nanoseconds that an instruction takes here, so a loop that waits for a time takes about that time.

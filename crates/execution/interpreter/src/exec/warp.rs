@@ -330,6 +330,11 @@ impl Warp {
                 self.wait_in_cluster(env, block);
                 Ok(())
             }
+            // Under a debugger, the lanes have already stopped at the mark.
+            Op::Break if env.kernel.plan.marks(self.groups[0].at) & mark::BREAKPOINT != 0 => {
+                self.groups[0].at += 1;
+                Ok(())
+            }
             Op::Unsupported(reason) => Err(LaneFault::new(first, FaultCause::Unsupported(reason.to_string()))),
             _ => Err(LaneFault::new(first, FaultCause::Trap)),
         };

@@ -59,7 +59,7 @@ fn to_finite(fields: [u32; 2], value: f64) -> u64 {
 fn to_scale(value: f32, mode: ArithmeticMode) -> u64 {
     const SMALLEST: f32 = f32::MIN_POSITIVE / 2.0;
     let bits = value.abs().to_bits();
-    let rounds_up = mode.rounding == Rounding::Up && bits % (1 << 23) != 0 && value.abs() > SMALLEST;
+    let rounds_up = mode.rounding == Rounding::Up && !bits.is_multiple_of(1 << 23) && value.abs() > SMALLEST;
     let largest = if mode.finite && !value.is_nan() { 0xFE } else { 0xFF };
     ((bits >> 23) + u32::from(rounds_up)).min(largest).into()
 }

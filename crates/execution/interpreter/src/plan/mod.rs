@@ -93,6 +93,11 @@ impl ExecutionPlan {
         self.code[at as usize].marks()
     }
 
+    /// The breakpoints that are part of the program.
+    pub fn own_breakpoints(&self) -> Vec<Pc> {
+        self.program.code.iter().filter(|instr| instr.op == Op::Break).map(|instr| instr.pc).collect()
+    }
+
     /// Sets or clears a mark on those of the source instructions that are part of this program.
     pub fn mark(&self, pcs: &[Pc], mark: u8, is_set: bool) {
         for routine in &self.program.routines {
@@ -154,6 +159,7 @@ impl Handler {
             | Op::Return
             | Op::Exit
             | Op::Trap
+            | Op::Break
             | Op::Barrier(_)
             | Op::Unsupported(_) => Handler::Control,
         }

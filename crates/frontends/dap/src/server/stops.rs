@@ -35,7 +35,7 @@ impl Adapter {
             {
                 Some(StoppedReason::Entry)
             }
-            StopReason::Breakpoints(_) => Some(StoppedReason::Breakpoint),
+            StopReason::Breakpoints(_) | StopReason::ProgramBreakpoint => Some(StoppedReason::Breakpoint),
             StopReason::Watchpoint => Some(StoppedReason::DataBreakpoint),
             _ => Some(StoppedReason::Step),
         }

@@ -39,6 +39,9 @@ impl Machine {
             }));
             plan.mark(&self.probed, mark::PROBE, true);
             plan.mark(&self.control.breakpoints, mark::BREAKPOINT, true);
+            if self.options.is_debugged {
+                plan.mark(&plan.own_breakpoints(), mark::BREAKPOINT, true);
+            }
             Arc::new(plan)
         };
         self.control.devices[device as usize].plans.entry((module, kernel)).or_insert_with(build).clone()
@@ -274,6 +277,9 @@ impl Machine {
         for plan in self.control.devices.iter().flat_map(|device| device.plans.values()) {
             plan.mark(&self.control.breakpoints, mark::BREAKPOINT, is_set);
             plan.mark(&self.probed, mark::PROBE, is_set);
+            if self.options.is_debugged {
+                plan.mark(&plan.own_breakpoints(), mark::BREAKPOINT, true);
+            }
         }
         self.grids().for_each(|grid| grid.mark_goals(is_set));
     }

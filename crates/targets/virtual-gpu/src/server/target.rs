@@ -107,6 +107,10 @@ impl Inspect for VirtualGpu {
             .collect()
     }
 
+    fn is_at_own_breakpoint(&self, lane: Lane) -> bool {
+        self.grid().is_ok_and(|grid| grid.is_at_own_breakpoint(lane))
+    }
+
     fn reads_register(&self, frame: Activation, name: &str) -> bool {
         self.grid().is_ok_and(|grid| grid.reads_register(frame, name))
     }

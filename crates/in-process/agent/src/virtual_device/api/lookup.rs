@@ -108,6 +108,33 @@ mod tests {
         assert_eq!(missing, [""; 0]);
     }
 
+    /// Fills lines of at most 120 characters.
+    fn paragraph(names: BTreeSet<&str>) -> String {
+        let mut lines = vec![String::new()];
+        for name in names {
+            match lines.last_mut().filter(|line| line.len() + name.len() < 120) {
+                Some(line) => *line += &format!("{}{name}", if line.is_empty() { "" } else { " " }),
+                None => lines.push(name.into()),
+            }
+        }
+        lines.join("\n")
+    }
+
+    #[test]
+    fn the_manual_lists_the_functions() {
+        let (_, exported) = include_str!("../../../../libcuda/src/names.rs").split_once('{').unwrap();
+        let is_plain = |name: &&str| name.starts_with("cu") && !name.contains('_');
+        let missing = exported
+            .split_whitespace()
+            .filter(is_plain)
+            .filter(|name| find_driver_function(&format!("{name}_v2")).is_none());
+        let served = all_names().chain(NOT_REPLACED).filter(is_plain).filter(|name| is_runtime_name(name));
+        for list in [missing.collect(), served.collect()].map(paragraph) {
+            let page = include_str!("../../../../../../docs/api.md");
+            assert!(page.contains(&format!("```\n{list}\n```")), "docs/api.md should have:\n{list}\n.");
+        }
+    }
+
     #[test]
     fn the_most_specific_row_serves_a_name() {
         assert_eq!(runtime_function("cudaMemcpy_ptds", true), find("cudaMemcpy"));

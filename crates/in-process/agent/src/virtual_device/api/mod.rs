@@ -31,6 +31,7 @@ mod stream;
 mod tensor_map;
 mod texture;
 mod types;
+mod virtual_memory;
 
 pub use lookup::runtime_function;
 
@@ -58,4 +59,5 @@ const TABLES: &[&[entry_point::EntryPoint]] = &[
     stream::ENTRY_POINTS,
     tensor_map::ENTRY_POINTS,
     texture::ENTRY_POINTS,
+    virtual_memory::ENTRY_POINTS,
 ];

@@ -1,7 +1,7 @@
 //! Stream-ordered allocation and memory pools.
 #![allow(unsafe_code)]
 
-use super::memory::{ON_DEVICE, require};
+use super::memory::{MemoryLocation, ON_DEVICE, require};
 use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::pool::RELEASE_THRESHOLD;
 use crate::virtual_device::state::with_device;
@@ -63,7 +63,7 @@ entry_points! {
 }
 
 /// `cudaMemAllocationTypePinned`.
-const PINNED: i32 = 1;
+pub const PINNED: i32 = 1;
 
 /// The start of a `cudaMemPoolProps`.
 #[repr(C)]
@@ -78,10 +78,9 @@ struct PoolProperties {
 /// `cudaMemAccessDesc`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct MemAccessDesc {
-    location_type: i32,
-    device: i32,
-    flags: i32,
+pub struct MemAccessDesc {
+    pub location: MemoryLocation,
+    pub flags: i32,
 }
 
 fn allocate(out: Out<u64>, size: u64, stream: u64, pool: Option<u64>) -> CudaResult {
@@ -93,10 +92,10 @@ fn set_access(pool: u64, accesses: CudaResult<Vec<MemAccessDesc>>) -> CudaResult
     with_device(|state| {
         let peer = state.pool_device(pool)?;
         for access in accesses? {
-            if access.location_type != ON_DEVICE {
+            if access.location.kind != ON_DEVICE {
                 return Err(state.unsupported("the host's access to memory pools"));
             }
-            let device = state.check_device(access.device)?;
+            let device = state.check_device(access.location.id)?;
             let enabled = access.flags != 0 || state.devices[device as usize].peers.contains(&peer);
             state.command(DeviceCommand::SetPeerAccess { device, peer, enabled });
         }

@@ -31,6 +31,7 @@ const LAST_ATTRIBUTE: i32 = 147;
 const PCI_BUS: i32 = 33;
 const MAJOR: i32 = 75;
 const MINOR: i32 = 76;
+const MANAGES_VIRTUAL_MEMORY: i32 = 102;
 
 /// Where a field is in `cudaDeviceProp`: its size, and its offsets in CUDA 12 and in CUDA 13. An offset of 0 means that
 /// the version lacks the field.
@@ -131,6 +132,7 @@ fn attribute_of(state: &mut CudaState, attribute: i32, device: i32) -> CudaResul
     Ok(match attribute {
         PCI_BUS => device as i32,
         MAJOR => state.reported_arch() as i32 / 10,
+        MANAGES_VIRTUAL_MEMORY => 1,
         MINOR => state.reported_arch() as i32 % 10,
         1..=LAST_ATTRIBUTE => PROPERTIES.iter().find(|row| row.0 == attribute).map_or(0, |row| row.2 as i32),
         _ => return Err(CudaError::InvalidValue),

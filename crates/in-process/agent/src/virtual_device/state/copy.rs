@@ -54,7 +54,10 @@ impl CudaState {
     fn check_rows(&mut self, rows: Rows, must_be_in_arena: bool) -> CudaResult {
         let span = rows.span().ok_or(CudaError::InvalidValue)?;
         let is_valid = match arena::ALL.contains(&rows.address) {
-            true => self.allocation_containing(rows.address, span).is_some(),
+            true => {
+                self.allocation_containing(rows.address, span).is_some()
+                    || self.virtual_memory.is_accessible(rows.address, span)
+            }
             false if let Some(registered) = self.registered_range(rows.address) => {
                 span <= registered.end - rows.address
             }

@@ -46,7 +46,7 @@ impl Allocations {
         }
     }
 
-    fn addresses(&mut self, kind: MemoryKind) -> &mut AddressAllocator {
+    pub(super) fn addresses(&mut self, kind: MemoryKind) -> &mut AddressAllocator {
         if kind == MemoryKind::Device { &mut self.device_addresses } else { &mut self.host_addresses }
     }
 
@@ -125,7 +125,7 @@ impl CudaState {
         if let Some(pool) = self.memory.pooled.remove(&address).and_then(|pool| self.pools.get_mut(&pool)) {
             pool.used -= allocation.size;
         }
-        if !self.memory.owned_by_graphs.contains_key(&address) {
+        if !self.memory.owned_by_graphs.contains_key(&address) && !self.virtual_memory.is_mapped(address) {
             self.memory.addresses(allocation.kind).free(address);
         }
         self.command_in(stream, DeviceCommand::Free { address });
@@ -140,6 +140,9 @@ impl CudaState {
     pub(super) fn free_in_stream(&mut self, address: u64, stream: StreamId) -> CudaResult {
         let size = match self.memory.live.get(&address) {
             _ if address == 0 => return Ok(()),
+            _ if self.virtual_memory.is_mapped(address) => {
+                return self.fail(FailedOperation::Free(address), CudaError::InvalidValue);
+            }
             Some(&Allocation { kind: MemoryKind::Device, size, .. }) => size,
             Some(Allocation { kind: MemoryKind::Managed, .. }) => {
                 return self.fail(FailedOperation::Free(address), CudaError::NotSupported);
@@ -181,7 +184,12 @@ impl LockedState<'_> {
             return self.free_in_stream(address, unordered);
         }
         self.wait_for_device()?;
-        match self.memory.live.get(&address).filter(|found| (found.kind == MemoryKind::Pinned) == is_pinned) {
+        match self
+            .memory
+            .live
+            .get(&address)
+            .filter(|found| (found.kind == MemoryKind::Pinned) == is_pinned && !self.virtual_memory.is_mapped(address))
+        {
             // Any device may be using memory that is the host's or another device's.
             Some(&Allocation { kind, device, .. }) if kind != MemoryKind::Device || device != CURRENT_DEVICE.get() => {
                 let others = (0..self.devices.len() as u32).filter(|&other| other != CURRENT_DEVICE.get());

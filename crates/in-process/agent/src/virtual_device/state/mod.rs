@@ -26,6 +26,7 @@ mod registered;
 pub mod registry;
 pub mod stream;
 pub mod thread;
+pub mod virtual_memory;
 pub mod work;
 
 pub use host_events::describe_call_site;
@@ -56,6 +57,7 @@ pub struct CudaState {
     pub memory: memory::Allocations,
     /// Registered host memory, by its start.
     registrations: BTreeMap<u64, registered::Registration>,
+    pub virtual_memory: virtual_memory::VirtualMemory,
     pub arrays: BTreeMap<u64, array::CudaArray>,
     pub pools: BTreeMap<u64, pool::MemoryPool>,
     pub streams: BTreeMap<u64, stream::StreamState>,
@@ -114,6 +116,7 @@ impl CudaState {
             devices: (0..setup.devices).map(|_| DeviceState::default()).collect(),
             memory: memory::Allocations::new(is_host_memory_mapped),
             registrations: BTreeMap::new(),
+            virtual_memory: Default::default(),
             arrays: BTreeMap::new(),
             pools: BTreeMap::new(),
             streams: BTreeMap::new(),
