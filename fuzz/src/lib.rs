@@ -44,7 +44,11 @@ pub fn query_debug_info(module: &dyn DebugInfo, pcs: impl Iterator<Item = Pc>) {
             for expression in sample(names.into_iter(), 4).flat_map(|name| Expression::parse(name, &scope)) {
                 let Ok(object) = expression.evaluate(ValueReader::TypesOnly) else { continue };
                 let _ = (object.ty.definition(), object.children());
-                let _ = format_value(Ok(object), ValueFormat { is_brief: true, ..ValueFormat::default() }, ValueReader::TypesOnly);
+                let _ = format_value(
+                    Ok(object),
+                    ValueFormat { is_brief: true, ..ValueFormat::default() },
+                    ValueReader::TypesOnly,
+                );
             }
         }
     }

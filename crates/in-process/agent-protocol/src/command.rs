@@ -77,6 +77,11 @@ pub enum DeviceCommand {
     },
     /// Lets device 0 launch again after a fault.
     Recover,
+    /// Lets kernels reach the allocation at `address` through this address of the host's too, until it is freed.
+    Alias {
+        host: u64,
+        address: u64,
+    },
 }
 
 impl DeviceCommand {

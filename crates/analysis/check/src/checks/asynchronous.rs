@@ -25,8 +25,8 @@ pub struct LaunchAsync {
     in_global: InFlight,
     /// The accesses that a proxy fence for global memory has followed.
     fenced: VectorClock,
-    /// The operations that will signal an mbarrier, by its block's slot and their id, with the clock that they release.
-    signals: FxHashMap<(usize, u64), (Vec<Rc<AsyncOperation>>, VectorClock)>,
+    /// The operations that will signal an mbarrier, by its block's slot and their id.
+    signals: FxHashMap<(usize, u64), PendingSignal>,
     signal_count: u64,
 }
 
@@ -45,6 +45,12 @@ struct AsyncOperation {
     read: Rc<AsyncAccess>,
     write: Rc<AsyncAccess>,
     global_reads: Vec<Range<u64>>,
+}
+
+struct PendingSignal {
+    operations: Vec<Rc<AsyncOperation>>,
+    /// What the signal releases.
+    clock: VectorClock,
 }
 
 struct GroupedCopy {
@@ -162,7 +168,7 @@ impl LaunchState {
         };
         let clock = block.order.current_clock(site.index as usize, 1 << lane);
         let slot = self.slot_of_rank(site, start.keeper);
-        self.asynchronous.signals.insert((slot, start.id), (operations, clock));
+        self.asynchronous.signals.insert((slot, start.id), PendingSignal { operations, clock });
     }
 
     fn check_async_access(
@@ -263,7 +269,9 @@ impl LaunchState {
     pub fn end_async(&mut self, end: &AsyncEnd<'_>) {
         let slot = end.block.slot;
         let Some(offset) = end.copy.mbarrier() else { return };
-        let Some((operations, clock)) = self.asynchronous.signals.remove(&(slot, end.copy.id)) else { return };
+        let Some(PendingSignal { operations, clock }) = self.asynchronous.signals.remove(&(slot, end.copy.id)) else {
+            return;
+        };
         let block = &mut self.blocks[slot];
         let address = Place::Shared { rank: 0, offset }.generic_address();
         let mbarrier = WordId { owner: block.order.first_actor, number: address / 4 };

@@ -136,9 +136,11 @@ impl WarpMemory<'_, '_, '_, '_> {
 
     /// One lane's request. It may reach past the end of its allocation if the lane does not need the bytes there.
     pub fn request_of_lane(&mut self, op: &Op, lane: usize) -> AccessRequest {
-        let request = AccessRequest::of(op);
+        let mut request = AccessRequest::of(op);
+        let given = self.generic_address(request.address, lane);
+        let address = self.env.context.memory.resolve_alias(given);
+        request.address.offset = request.address.offset.wrapping_add(address.wrapping_sub(given));
         let Some(needed) = op.needed_bytes(|source| self.registers.get(source, lane)) else { return request };
-        let address = self.generic_address(request.address, lane);
         let region =
             self.region(address, request).filter(|region| matches!(region.space, Space::Global | Space::Shared));
         let room = region.map_or(0, |region| region.length.saturating_sub(address.wrapping_sub(region.start)));

@@ -51,6 +51,7 @@ impl<'e, 'w> WarpMemory<'_, '_, 'e, 'w> {
         [size, alignment]: [u32; 2],
     ) -> Result<Option<Place>, Box<LaneFault>> {
         let request = AccessRequest { address: Address::at(space, Src::Constant(0)), direction, size, overhang: 0 };
+        let address = self.env.context.memory.resolve_alias(address);
         if let Some(cause) = self.fault_at(request, address, alignment) {
             self.report_fault(site, lane, cause)?;
             *self.skipped_faults += 1;

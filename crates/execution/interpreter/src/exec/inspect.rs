@@ -241,7 +241,8 @@ impl Grid {
     }
 
     pub fn read(&self, memory: &Memory, lane: Lane, address: u64, bytes: &mut [u8]) -> Result<(), Unavailable> {
-        let are_assigned = self.memory_of(lane, memory).and_then(|view| view.read(address, bytes));
+        let are_assigned =
+            self.memory_of(lane, memory).and_then(|view| view.read(memory.resolve_alias(address), bytes));
         if are_assigned.ok_or(Unavailable::Memory(address))? { Ok(()) } else { Err(Unavailable::Unassigned) }
     }
 

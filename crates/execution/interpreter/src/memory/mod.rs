@@ -71,6 +71,8 @@ pub struct AllocationTable {
     /// The bytes that kernels hold from `malloc`, by device.
     malloc_used: BTreeMap<u32, u64>,
     textures: BTreeMap<u64, Arc<Texture>>,
+    /// The allocation that stands for each range of registered host memory, by the start of that range.
+    aliases: BTreeMap<u64, u64>,
 }
 
 /// The global memory of all devices of one process.
@@ -137,6 +139,7 @@ impl Memory {
             heaps,
             malloc_used: BTreeMap::new(),
             textures: BTreeMap::new(),
+            aliases: BTreeMap::new(),
         };
         Memory {
             arena,
@@ -186,6 +189,22 @@ impl Memory {
 
     pub fn texture(&self, handle: u64) -> Option<Arc<Texture>> {
         self.table().textures.get(&handle).cloned()
+    }
+
+    pub fn add_alias(&self, host: u64, address: u64) {
+        self.table_mut().aliases.insert(host, address);
+    }
+
+    /// The device address of a byte of registered host memory. Any other address stays as it is.
+    pub fn resolve_alias(&self, address: u64) -> u64 {
+        if arena::ALL.contains(&address) || space_of(address) != Space::Global {
+            return address;
+        }
+        let table = self.table();
+        let alias = table.aliases.range(..=address).next_back().map(|(host, &start)| (address - host, start));
+        let inside =
+            alias.filter(|(offset, start)| table.records.get(start).is_some_and(|record| *offset < record.size));
+        inside.map_or(address, |(offset, start)| start + offset)
     }
 
     /// Records an allocation whose address the program's side has chosen.
@@ -252,6 +271,9 @@ impl Memory {
         let Some(vacated) = table.vacated_by(address) else { return };
         let Some(record) = table.records.remove(&address) else { return };
         table.heaps[record.purpose.heap()].free(address);
+        if record.purpose == AllocationPurpose::Program(MemoryKind::Pinned) {
+            table.aliases.retain(|_, start| *start != address);
+        }
         if record.purpose == AllocationPurpose::Malloc {
             *table.malloc_used.entry(record.device).or_default() -= record.size;
         }

@@ -235,6 +235,7 @@ impl Machine {
             DeviceCommand::Restore { to, ref bytes } => {
                 memory.write(to.address, &bytes[..bytes.len().min(to.width as usize)])
             }
+            DeviceCommand::Alias { host, address } => memory.add_alias(host, address),
             DeviceCommand::Recover => self.device(0)?.has_failed = false,
             DeviceCommand::Fill { to, value } => to.starts().for_each(|row| memory.fill(row, to.width, value)),
             DeviceCommand::Repeat { to, ref pattern } => {

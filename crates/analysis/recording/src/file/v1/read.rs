@@ -118,6 +118,7 @@ impl From<CommandV1> for live::DeviceCommand {
             },
             CommandV1::Restore { to, bytes } => Self::Restore { to: to.into(), bytes: bytes.0.into() },
             CommandV1::Recover => Self::Recover,
+            CommandV1::Alias { host, address } => Self::Alias { host, address },
         }
     }
 }

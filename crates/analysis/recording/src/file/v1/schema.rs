@@ -119,6 +119,7 @@ pub enum CommandV1 {
     Place { module: u32, variables: Vec<(String, RowsV1)> },
     Restore { to: RowsV1, bytes: Bytes },
     Recover,
+    Alias { host: u64, address: u64 },
 }
 
 #[cfg_attr(test, derive(Debug, PartialEq))]

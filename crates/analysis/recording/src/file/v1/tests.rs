@@ -146,6 +146,7 @@ fn commands_keep_their_layout() {
     pin_command(Place { module: 5, variables: vec![("v".into(), ROWS)] }, &[14, 5, 1, 1, b'v', 1, 2, 3, 4]);
     pin_command(Restore { to: ROWS, bytes: Bytes(vec![5]) }, &[15, 1, 2, 3, 4, 1, 5]);
     pin_command(Recover, &[16]);
+    pin_command(Alias { host: 1, address: 2 }, &[17, 1, 2]);
 }
 
 #[test]

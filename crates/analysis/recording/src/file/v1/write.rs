@@ -126,6 +126,7 @@ impl From<live::DeviceCommand> for CommandV1 {
                 Self::Restore { to: to.into(), bytes: Bytes(bytes.into_vec()) }
             }
             live::DeviceCommand::Recover => Self::Recover,
+            live::DeviceCommand::Alias { host, address } => Self::Alias { host, address },
         }
     }
 }

@@ -114,7 +114,7 @@ impl Graph {
     /// Why this graph cannot take over the work of another, with the node of that one which is to blame, or 0.
     pub fn update_refusal(&self, new: &Graph) -> Option<(UpdateRefusal, u64)> {
         if self.topology() != new.topology() {
-            return Some((UpdateRefusal::TopologyChanged, 0));
+            return Some((UpdateRefusal::Topology, 0));
         }
         let sides = |work: &Work| match work {
             Work::Copy(parts, _) => parts.first().map(|part| [part.to, part.from].map(|end| is_on_host(end.rows()))),
@@ -122,8 +122,8 @@ impl Graph {
         };
         self.0.values().zip(&new.0).find_map(|(old, (&handle, new))| {
             match discriminant(&old.work) == discriminant(&new.work) {
-                false => Some((UpdateRefusal::NodeTypeChanged, handle)),
-                true => (sides(&old.work) != sides(&new.work)).then_some((UpdateRefusal::ParametersChanged, handle)),
+                false => Some((UpdateRefusal::NodeType, handle)),
+                true => (sides(&old.work) != sides(&new.work)).then_some((UpdateRefusal::Parameters, handle)),
             }
         })
     }
@@ -169,12 +169,12 @@ pub struct Executable {
     pub last_stream: Option<StreamId>,
 }
 
-/// `cudaGraphExecUpdateResult`.
+/// What has changed too much for an update, as a `cudaGraphExecUpdateResult`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum UpdateRefusal {
-    TopologyChanged = 2,
-    NodeTypeChanged = 3,
-    ParametersChanged = 5,
+    Topology = 2,
+    NodeType = 3,
+    Parameters = 5,
 }
 
 impl Graphs {
@@ -275,7 +275,7 @@ mod tests {
         let mut old = graph(1, 2, &[(2, 1)]);
         let new = graph(11, 2, &[(12, 11)]);
         assert_eq!(old.update_refusal(&new), None);
-        assert_eq!(old.update_refusal(&graph(11, 2, &[(11, 12)])), Some((UpdateRefusal::TopologyChanged, 0)));
+        assert_eq!(old.update_refusal(&graph(11, 2, &[(11, 12)])), Some((UpdateRefusal::Topology, 0)));
         old.update_from(new);
         assert_eq!(old.nodes().collect::<Vec<_>>(), [1, 2]);
         assert_eq!(events(old), [12, 11]);

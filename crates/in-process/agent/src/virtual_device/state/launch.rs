@@ -123,6 +123,7 @@ impl CudaState {
             arguments: pack.map_or(Ok(Vec::new()), |pack| pack(&loaded.info.parameters))?.into(),
             workspace: if settings.is_cooperative { self.grid_barrier()? } else { 0 },
         };
+        self.map_arguments(&command.arguments);
         self.device().has_used_heap |= uses_heap;
         self.device().has_printed |= prints;
         Ok(Work::Launch { command, may_start_early: settings.may_start_early })

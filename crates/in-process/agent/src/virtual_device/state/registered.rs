@@ -1,11 +1,11 @@
-//! Host memory that the program has registered. Asking for its device pointer moves its pages into the arena, where
-//! they have a second address.
+//! Host memory that the program has registered. Asking for its device pointer, or passing its own address to a kernel,
+//! moves its pages into the arena, where they have a second address.
 
 use super::host_memory::{HostRange, PAGE};
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use std::ops::Range;
-use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
+use warpstep_agent_protocol::{Allocation, CudaError, DeviceCommand, MemoryKind};
 
 #[derive(Clone, Copy)]
 pub struct Registration {
@@ -58,6 +58,15 @@ impl CudaState {
         Ok(mapping.start + (address - start))
     }
 
+    /// Maps the registered memory that a launch's arguments point into. If that fails, the kernel's access faults.
+    pub(super) fn map_arguments(&mut self, arguments: &[u8]) {
+        for word in arguments.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
+            if self.registered_range(word).is_some() {
+                let _ = self.device_address(word);
+            }
+        }
+    }
+
     fn map_for_device(&mut self, range: HostRange) -> CudaResult<DeviceMapping> {
         let Range { start, end } = range.bytes();
         let pages = range.pages();
@@ -72,6 +81,7 @@ impl CudaState {
         range.move_to_arena(&self.arena, first_page)?;
         let mapping = DeviceMapping { reserved, start: first_page + start % PAGE };
         self.commit(mapping.start, Allocation { size: end - start, ..allocation }, None);
+        self.command(DeviceCommand::Alias { host: start, address: mapping.start });
         self.registrations.insert(start, Registration { range, mapping: Some(mapping) });
         Ok(mapping)
     }
