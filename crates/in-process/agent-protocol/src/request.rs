@@ -71,8 +71,8 @@ pub enum AgentQuery {
     Module { module: u32, device: u32 },
     /// The reply is `()`. It comes once a debugger lets the program continue.
     Ready,
-    /// The reply is a [`SyncReply`], once the work has ended. `threads` is how many of the program's have used CUDA.
-    Wait { target: WaitTarget, threads: u32 },
+    /// The reply is a [`SyncReply`], once the work has ended.
+    Wait(WaitTarget),
     /// The reply is an `Option<SyncReply>`, which is `None` if the work may not have ended.
     Query(WaitTarget),
     /// The reply is an `Option<SyncReply>`, once it is the copy's turn, or `None` if the data is to be staged. After

@@ -286,7 +286,7 @@ impl ClientProcess {
                 self.reply(ticket, &self.timeline.machine.newest_arch(module, device))
             }
             AgentQuery::Ready => self.reply(ticket, &()),
-            AgentQuery::Wait { target, threads } => self.begin_wait(ticket, target, threads),
+            AgentQuery::Wait(target) => self.begin_wait(ticket, target),
             AgentQuery::Query(target) => self.answer_query(ticket, target),
             AgentQuery::Transfer(transfer) => self.queue_transfer(ticket, transfer),
             AgentQuery::NextHostFunction => self.waits.function_caller = Some(ticket),

@@ -192,8 +192,10 @@ impl ClientProcess {
             return OtherWriters::ANY;
         }
         let has_given_up = since.elapsed() > PATIENCE && (self.waits.is_waiting() || self.waits.is_polling());
-        let streams = !(self.waits.holds_all_cuda_threads() || has_given_up);
-        OtherWriters { host: streams || self.waits.waiting_threads() < self.thread_states().count(), streams }
+        // A thread that has never used CUDA may still submit the work that is needed.
+        let has_free_thread = self.waits.waiting_threads() < self.thread_states().count();
+        let is_host_held = self.waits.is_waiting() && !has_free_thread;
+        OtherWriters { host: !is_host_held, streams: !(is_host_held || has_given_up) }
     }
 
     /// Tells observers whose work follows.

@@ -24,8 +24,6 @@ struct HostWait {
 #[derive(Default)]
 pub struct HostWaits {
     waits: Vec<HostWait>,
-    /// How many of the program's threads have used CUDA.
-    cuda_threads: usize,
     /// How many threads wait for the turn of a transfer.
     queued_transfers: usize,
     /// The stream in which the agent is copying.
@@ -54,10 +52,6 @@ impl HostWaits {
 
     pub fn waiting_threads(&self) -> usize {
         self.waits.len() + self.queued_transfers + usize::from(self.function_caller.is_some())
-    }
-
-    pub fn holds_all_cuda_threads(&self) -> bool {
-        self.waits.len() + self.queued_transfers >= self.cuda_threads.max(1)
     }
 }
 
@@ -89,10 +83,9 @@ impl ClientProcess {
         self.report(&HostEvent::Awaited(target));
     }
 
-    pub fn begin_wait(&mut self, ticket: u64, target: WaitTarget, threads: u32) {
+    pub fn begin_wait(&mut self, ticket: u64, target: WaitTarget) {
         let positions = self.queues.positions_of(target);
         let target = self.as_observers_know_it(target);
-        self.waits.cuda_threads = threads as usize;
         self.waits.waits.push(HostWait { ticket, target, positions, call: self.latest_call });
     }
 

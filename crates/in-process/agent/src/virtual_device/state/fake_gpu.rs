@@ -23,7 +23,7 @@ fn serve(socket: UnixStream) -> Vec<DeviceCommand> {
             AgentRequest::Ask(ticket, query) => {
                 let value = match query {
                     AgentQuery::Hello => wire::frame(&setup),
-                    AgentQuery::Wait { .. } => wire::frame(&SyncReply::default()),
+                    AgentQuery::Wait(_) => wire::frame(&SyncReply::default()),
                     AgentQuery::Transfer(_) => wire::frame(&Some(SyncReply::default())),
                     AgentQuery::Ready => wire::frame(&()),
                     query => panic!("the fake GPU cannot answer {query:?}"),

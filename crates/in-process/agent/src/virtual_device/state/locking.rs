@@ -1,7 +1,7 @@
 //! Holds the process's one [`CudaState`], connects it to warpstep at the first call, and locks it for each call.
 
 use super::context::{IS_INITIALISED, current_context, needs_context};
-use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE, IS_IN_HOST_FUNCTION, count_cuda_threads};
+use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE, IS_IN_HOST_FUNCTION};
 use super::{CudaState, host_memory};
 use crate::interpose::current_call;
 use crate::process::{CudaResult, connection, give_up, lock};
@@ -98,10 +98,7 @@ impl CudaState {
 pub fn with_state<T>(body: impl FnOnce(&mut LockedState<'_>) -> CudaResult<T>) -> CudaResult<T> {
     let _span = timeline::time_call(|| current_call::name().source_name());
     let mut state = lock_state()?;
-    let result = check_caller().and_then(|()| {
-        count_cuda_threads();
-        body(&mut state)
-    });
+    let result = check_caller().and_then(|()| body(&mut state));
     state.report_failure(result.as_ref().err().copied());
     state.refresh_protection();
     result

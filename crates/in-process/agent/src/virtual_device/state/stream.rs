@@ -1,6 +1,6 @@
 //! Streams, and waiting for them.
 
-use super::thread::{CURRENT_DEVICE, count_cuda_threads, default_stream_handle};
+use super::thread::{CURRENT_DEVICE, default_stream_handle};
 use super::{CudaState, LockedState};
 use crate::cuda::{LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::interpose::current_call;
@@ -79,7 +79,7 @@ impl LockedState<'_> {
     }
 
     pub fn wait_for(&mut self, target: WaitTarget) -> CudaResult {
-        let reply = self.ask(AgentQuery::Wait { target, threads: count_cuda_threads() }, |reply| reply);
+        let reply = self.ask(AgentQuery::Wait(target), |reply| reply);
         self.accept(reply)
     }
 

@@ -1,7 +1,6 @@
 //! The CUDA state that each host thread has to itself. None of it has a destructor, so it works while a thread exits.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use warpstep_agent_protocol::CudaError;
 
 thread_local! {
@@ -11,18 +10,8 @@ thread_local! {
     /// Which calls are refused during a capture: a `cudaStreamCaptureMode`.
     pub static CAPTURE_MODE: Cell<i32> = const { Cell::new(0) };
     pub static IS_IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
-    static HAS_USED_CUDA: Cell<bool> = const { Cell::new(false) };
     /// What `cudaGetLastError` returns.
     pub static LAST_ERROR: Cell<Option<CudaError>> = const { Cell::new(None) };
-}
-
-/// Counts this thread among those that have used CUDA, and returns how many those are.
-pub fn count_cuda_threads() -> u32 {
-    static THREADS: AtomicU32 = AtomicU32::new(0);
-    if !HAS_USED_CUDA.replace(true) {
-        THREADS.fetch_add(1, Relaxed);
-    }
-    THREADS.load(Relaxed)
 }
 
 /// Returns a handle for this thread's per-thread default stream, which differs from that of any other running thread.
