@@ -6,7 +6,7 @@ mod support;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::path::Path;
-use support::{root, text};
+use support::{markers, root, text};
 use warpstep_check::FindingKind;
 
 const BUILDS: [&str; 2] = ["-G", "-O2 -lineinfo"];
@@ -37,15 +37,6 @@ fn errors(program: &Path, argument: &str) -> Vec<(String, u64)> {
         .collect();
     assert_eq!(status, i32::from(!found.is_empty()), "{report:#}");
     found
-}
-
-/// The number of each line with a marker, and the words after it.
-fn markers(source: &str) -> Vec<(u64, String)> {
-    let lines = std::fs::read_to_string(root().join(source)).unwrap();
-    (1..)
-        .zip(lines.lines())
-        .filter_map(|(number, line)| Some((number, line.split_once(" // FAULT")?.1.into())))
-        .collect()
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod support;
 
 use serde_json::Value;
 use std::path::Path;
-use support::{root, text};
+use support::{markers, root, text};
 
 const FLAGS: &str = "-O2 -lineinfo -g -gencode arch=compute_90a,code=[compute_90a,sm_90a]";
 
@@ -40,15 +40,15 @@ fn each_bug_is_found_at_its_line_and_its_fixed_form_is_clean_on_ten_seeds() {
         ("wide_state", "refused-launch"),
     ] {
         let source = format!("tests/programs/bugs/{name}.cu");
-        let lines = std::fs::read_to_string(root().join(&source)).unwrap();
-        let is_marked = |line: u64| (1..).zip(lines.lines()).any(|(at, text)| at == line && text.contains("// FAULT"));
+        let marked = markers(&source);
+        let is_marked = |line| marked.iter().any(|(number, _)| *number == line);
         let [faulty, fixed] = ["", "-DFIXED"].map(|fix| support::program(&source, format!("{FLAGS} {fix}").trim_end()));
         for seed in 0..=10 {
             let options = if seed == 0 { &[][..] } else { &["--seed", &seed.to_string()] };
             let found = findings(&faulty, options, "");
             // On some schedules a race with a free has its bad end.
-            let is_right = |own: &str| own == kind || (name, own) == ("early_release", "use-after-free");
-            let is_right = found.iter().any(|(own, line)| is_right(own) && is_marked(*line));
+            let is_expected = |own: &str| own == kind || (name, own) == ("early_release", "use-after-free");
+            let is_right = found.iter().any(|(own, line)| is_expected(own) && is_marked(*line));
             assert!(is_right, "{name} {options:?}: {found:?}");
             assert_eq!(findings(&fixed, options, ""), [], "{name} {options:?}");
         }

@@ -64,6 +64,15 @@ pub fn root() -> PathBuf {
     in_bundle(".", concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).canonicalize().unwrap()
 }
 
+/// The number of each line with a `// FAULT` marker, and the words after it.
+pub fn markers(source: &str) -> Vec<(u64, String)> {
+    let lines = std::fs::read_to_string(root().join(source)).unwrap();
+    (1..)
+        .zip(lines.lines())
+        .filter_map(|(number, line)| Some((number, line.split_once(" // FAULT")?.1.into())))
+        .collect()
+}
+
 /// A process's standard output, followed by its standard error.
 pub fn text(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()

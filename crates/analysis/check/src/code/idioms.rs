@@ -110,7 +110,7 @@ fn counter_wait(program: &Program, at: u32) -> Option<CounterWait> {
             Op::Compute(compute) if compute.from.contains(&Src::Reg(counter)) => {
                 let is_wait = matches!(compute.function.operation, Operation::Compare(_))
                     && !compute.from.iter().any(|source| assigned.contains(source))
-                    && function_around(program, at).iter().filter(|instr| reads(&instr.op, counter)).count() == 1;
+                    && only_reader(program, at, counter).is_some();
                 return is_wait.then(|| CounterWait { counter, comparison: Compute::clone(compute) });
             }
             Op::Compute(_) | Op::Fence(_) | Op::Waypoint(_) | Op::Nop => {
@@ -128,12 +128,14 @@ fn is_blind_update(program: &Program, at: u32) -> bool {
     else {
         return false;
     };
-    let only_use = |register| {
-        let mut uses = function_around(program, at).iter().filter(|instr| reads(&instr.op, register));
-        uses.next().filter(|_| uses.next().is_none()).map(|instr| &instr.op)
-    };
-    let Some(Op::Compute(compute)) = only_use(loaded) else { return false };
-    matches!(only_use(compute.to), Some(Op::Store(store)) if store.address == load.address)
+    let Some(Op::Compute(compute)) = only_reader(program, at, loaded) else { return false };
+    matches!(only_reader(program, at, compute.to), Some(Op::Store(store)) if store.address == load.address)
+}
+
+/// The one operation that reads a register in the function around `at`, if there is exactly one.
+fn only_reader(program: &Program, at: u32, register: Reg) -> Option<&Op> {
+    let mut readers = function_around(program, at).iter().map(|instr| &instr.op).filter(|op| reads(op, register));
+    readers.next().filter(|_| readers.next().is_none())
 }
 
 /// The code of the function that an operation belongs to.

@@ -133,10 +133,10 @@ impl WarpMemory<'_, '_, '_, '_> {
                 im2col_rows(&map, first, offsets.collect()).collect()
             }
         };
-        // These are the bytes of a row that lie within the tensor's first dimension.
         // Hardware stores the last chunk whole, even if the tensor ends within it.
         let tensor_bytes =
             (map.extent(0) * element as u64).next_multiple_of(if is_store { CHUNK_BYTES.into() } else { 1 });
+        // These are the bytes of a row that lie within the tensor's first dimension.
         let [inside_start, inside_end] =
             [0, tensor_bytes as i64].map(|edge| (edge - first[0] * element).clamp(0, row_bytes));
         let unit = if span == CHUNK_BYTES { row_bytes } else { CHUNK_BYTES.into() };

@@ -5,7 +5,7 @@
 
 use super::{clamp_to, number, outcome_of};
 use rustc_apfloat::ieee::{BFloat, Double, Half, Single};
-use rustc_apfloat::{Float, FloatConvert, Round, Status};
+use rustc_apfloat::{Float, FloatConvert, Round};
 use warpstep_ir::{ArithmeticMode, LaneFunction, Operation, Rounding, Type, class};
 
 /// Evaluates `$body` with `$format` as the software float of a type.
@@ -197,7 +197,7 @@ fn arithmetic(operation: Operation, ty: Type, rounding: Rounding, operands: [u64
                 _ => x.mul_add_r(y, z, round),
             };
             // A NaN that an operation makes has its sign set.
-            let is_new_nan = result.value.is_nan() && result.status.contains(Status::INVALID_OP) && !(x.is_nan() || y.is_nan() || z.is_nan());
+            let is_new_nan = result.value.is_nan() && !(x.is_nan() || y.is_nan() || z.is_nan());
             (if is_new_nan { -F::NAN } else { result.value }).to_bits() as u64
         }),
     }

@@ -33,6 +33,8 @@ pub struct ExecutionPlan {
     pub(crate) code: Vec<PlannedInstr>,
     /// The number of the routine at each address, for calls through pointers.
     pub(crate) routine_at: FxHashMap<Pc, u32>,
+    /// The breakpoints that are part of the program.
+    pub own_breakpoints: Vec<Pc>,
     pub(crate) has_cluster_barrier: bool,
     /// Whether the kernel may call the CUDA runtime, for instance to launch another kernel.
     pub(crate) calls_runtime: bool,
@@ -81,6 +83,7 @@ impl ExecutionPlan {
         ExecutionPlan {
             code,
             routine_at: program.routines.iter().map(|routine| Pc(routine.address)).zip(0..).collect(),
+            own_breakpoints: program.code.iter().filter(|instr| instr.op == Op::Break).map(|instr| instr.pc).collect(),
             has_cluster_barrier: ops().any(|op| matches!(op, Op::ClusterArrive { .. } | Op::ClusterWait)),
             calls_runtime: ops().any(|op| matches!(op, Op::Call(call) if is_runtime_call(call))),
             program: Arc::new(program),
@@ -91,11 +94,6 @@ impl ExecutionPlan {
     #[inline]
     pub fn marks(&self, at: u32) -> u8 {
         self.code[at as usize].marks()
-    }
-
-    /// The breakpoints that are part of the program.
-    pub fn own_breakpoints(&self) -> Vec<Pc> {
-        self.program.code.iter().filter(|instr| instr.op == Op::Break).map(|instr| instr.pc).collect()
     }
 
     /// Sets or clears a mark on those of the source instructions that are part of this program.

@@ -29,22 +29,19 @@ impl Default for AdvanceOptions<'_> {
 impl Machine {
     /// The plan for a kernel, which is lowered when it is first asked for.
     fn plan(&mut self, instance: &ModuleInstance, module: u32, device: u32, kernel: usize) -> Arc<ExecutionPlan> {
-        let build = || {
-            let plan = ExecutionPlan::new(readers::lower(LoweringRequest {
-                instance,
-                kernel,
-                device: &DEVICE_LAYOUT,
-                waypoints: &self.waypoints,
-                leaves_shared_gaps: self.options.is_checked,
-            }));
-            plan.mark(&self.probed, mark::PROBE, true);
-            plan.mark(&self.control.breakpoints, mark::BREAKPOINT, true);
-            if self.options.is_debugged {
-                plan.mark(&plan.own_breakpoints(), mark::BREAKPOINT, true);
-            }
-            Arc::new(plan)
-        };
-        self.control.devices[device as usize].plans.entry((module, kernel)).or_insert_with(build).clone()
+        if let Some(plan) = self.control.devices[device as usize].plans.get(&(module, kernel)) {
+            return plan.clone();
+        }
+        let plan = Arc::new(ExecutionPlan::new(readers::lower(LoweringRequest {
+            instance,
+            kernel,
+            device: &DEVICE_LAYOUT,
+            waypoints: &self.waypoints,
+            leaves_shared_gaps: self.options.is_checked,
+        })));
+        self.mark(&plan, true);
+        self.control.devices[device as usize].plans.insert((module, kernel), plan.clone());
+        plan
     }
 
     pub(crate) fn describe_kernel(
@@ -274,14 +271,16 @@ impl Machine {
 
     /// Sets or clears the marks of breakpoints, probes and a step. Marks are in the plans, which checkpoints share.
     pub(super) fn mark_all(&self, is_set: bool) {
-        for plan in self.control.devices.iter().flat_map(|device| device.plans.values()) {
-            plan.mark(&self.control.breakpoints, mark::BREAKPOINT, is_set);
-            plan.mark(&self.probed, mark::PROBE, is_set);
-            if self.options.is_debugged {
-                plan.mark(&plan.own_breakpoints(), mark::BREAKPOINT, true);
-            }
-        }
+        self.control.devices.iter().flat_map(|device| device.plans.values()).for_each(|plan| self.mark(plan, is_set));
         self.grids().for_each(|grid| grid.mark_goals(is_set));
+    }
+
+    fn mark(&self, plan: &ExecutionPlan, is_set: bool) {
+        plan.mark(&self.control.breakpoints, mark::BREAKPOINT, is_set);
+        plan.mark(&self.probed, mark::PROBE, is_set);
+        if self.options.is_debugged {
+            plan.mark(&plan.own_breakpoints, mark::BREAKPOINT, true);
+        }
     }
 
     pub(crate) fn breakpoints(&self) -> &[Pc] {

@@ -184,12 +184,8 @@ impl LockedState<'_> {
             return self.free_in_stream(address, unordered);
         }
         self.wait_for_device()?;
-        match self
-            .memory
-            .live
-            .get(&address)
-            .filter(|found| (found.kind == MemoryKind::Pinned) == is_pinned && !self.virtual_memory.is_mapped(address))
-        {
+        let own = self.memory.live.get(&address).filter(|_| !self.virtual_memory.is_mapped(address));
+        match own.filter(|found| (found.kind == MemoryKind::Pinned) == is_pinned) {
             // Any device may be using memory that is the host's or another device's.
             Some(&Allocation { kind, device, .. }) if kind != MemoryKind::Device || device != CURRENT_DEVICE.get() => {
                 let others = (0..self.devices.len() as u32).filter(|&other| other != CURRENT_DEVICE.get());
