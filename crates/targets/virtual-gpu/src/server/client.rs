@@ -79,6 +79,12 @@ impl ClientProcess {
         !self.requests.is_empty()
     }
 
+    /// Whether the socket holds bytes that [`ClientProcess::receive`] has yet to take in.
+    pub fn has_unread_bytes(&self) -> bool {
+        let peek = |socket| recv(socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
+        self.socket.as_ref().is_some_and(|socket| matches!(peek(socket), Ok((1, _))))
+    }
+
     pub fn push(&mut self, request: AgentRequest) {
         self.requests.push_back(request);
     }

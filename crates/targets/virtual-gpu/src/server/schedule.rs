@@ -194,7 +194,8 @@ impl ClientProcess {
         let has_given_up = since.elapsed() > PATIENCE && (self.waits.is_waiting() || self.waits.is_polling());
         // A thread that has never used CUDA may still submit the work that is needed.
         let has_free_thread = self.waits.waiting_threads() < self.thread_states().count();
-        let is_host_held = self.waits.is_waiting() && !has_free_thread;
+        // A thread may have submitted work and ended just now, so the socket is looked at after the threads.
+        let is_host_held = self.waits.is_waiting() && !has_free_thread && !self.has_unread_bytes();
         OtherWriters { host: !is_host_held, streams: !(is_host_held || has_given_up) }
     }
 
