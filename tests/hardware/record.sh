@@ -8,15 +8,17 @@ build=$(mktemp -d)
 trap 'rm -r "$build"' EXIT
 
 names="instructions language maths runtime matrix cooperation textures graphs nested branching driver_codes
-    warpgroup tensor_maps virtual_memory"
+    warpgroup tensor_maps virtual_memory api_objects sharing"
 for name in $names faults api_edges; do
     nvcc -O2 -arch=sm_90 --extended-lambda -rdc="$([ $name = nested ] && echo true || echo false)" "$tests/programs/$name.cu" -o "$build/$name" &
 done
+nvcc -O1 "$tests/programs/api_walk.cpp" -o "$build/api_walk" &
 wait
 for name in $names; do
     "$build/$name" ${DUMPS:+"$DUMPS/$name"} >"$out/$name.txt" || echo "$name failed" >&2
 done
 "$build/api_edges" >"$out/api_edges.txt"
+"$build/api_walk" >"$out/api_walk.txt"
 for fault in null misaligned shared assert stack raised trap; do
     echo $fault
     "$build/faults" $fault 2>/dev/null

@@ -32,8 +32,8 @@ int main(int argc, char **argv) {
         return 7;
     }
     if (what == "unsupported") {
-        cudaIpcMemHandle_t handle;
-        for (int i = 0; i < 2; ++i) value = cudaIpcGetMemHandle(&handle, data);
+        cudaExternalMemory_t handle = nullptr;
+        for (int i = 0; i < 2; ++i) value = cudaDestroyExternalMemory(handle);
         puts(cudaGetErrorName(cudaError_t(value)));
     }
     if (what == "device-pointer") return *(volatile int *)data;

@@ -39,8 +39,8 @@ int main(int, char **argv) {
     if (mode == "print") printf("%d\n", result);
     if (mode == "fail") return 7;
     if (mode == "unsupported") {
-        cudaIpcMemHandle_t handle;
-        if (cudaIpcGetMemHandle(&handle, buffer)) puts("doing without");
+        cudaExternalMemory_t handle = nullptr;
+        if (cudaDestroyExternalMemory(handle)) puts("doing without");
     }
     if (mode == "close") {
         for (int descriptor = 3; descriptor < 256; descriptor++) close(descriptor);

@@ -41,6 +41,10 @@ pub enum HostEvent {
     },
     /// The next launch may start before the last kernel of its stream has ended.
     MayStartEarly,
+    /// Another process may read and write these rows from now on.
+    Shared(Rows),
+    /// The current stream has waited until these rows held some value.
+    SawValue(Rows),
 }
 
 /// An access by host code to a page that the agent has protected.

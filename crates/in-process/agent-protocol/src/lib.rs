@@ -15,6 +15,7 @@ mod host;
 pub mod limits;
 mod memory;
 mod request;
+pub mod sharing;
 mod status;
 pub mod tensor_map;
 pub mod texture;

@@ -38,6 +38,37 @@ pub enum StreamWork {
     WaitEvent(u64),
     /// Calls the host function that the agent knows by this number.
     HostFunction(u64),
+    WaitValue(ValueWait),
+}
+
+/// A stream's wait until a word of memory passes a test.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ValueWait {
+    /// A word of 4 or 8 bytes.
+    pub word: Rows,
+    pub test: ValueTest,
+    pub value: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum ValueTest {
+    /// The comparison is cyclic, so that a counter may wrap around.
+    AtLeast,
+    Equal,
+    And,
+    Nor,
+}
+
+impl ValueWait {
+    pub fn is_met_by(&self, found: u64) -> bool {
+        let unused_bits = 64 - 8 * self.word.width;
+        match self.test {
+            ValueTest::AtLeast => (found.wrapping_sub(self.value) << unused_bits) as i64 >= 0,
+            ValueTest::Equal => found == self.value,
+            ValueTest::And => found & self.value != 0,
+            ValueTest::Nor => !(found | self.value) << unused_bits != 0,
+        }
+    }
 }
 
 /// A copy to or from pageable memory, which only the agent can reach.
@@ -86,6 +117,9 @@ pub enum AgentQuery {
     PagesToProtect,
     /// The reply is a `bool`: whether the access races with the GPU.
     HostAccess(HostAccess),
+    /// Ties an allocation to the [`crate::sharing::SharedFile`] that the agent has open, until it is freed. The contents
+    /// come from the allocation if it is the source, and otherwise from the file. The reply is a `bool`: whether it worked.
+    Share { address: u64, descriptor: i32, is_source: bool },
 }
 
 /// What a process learns when it connects.

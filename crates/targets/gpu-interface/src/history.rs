@@ -72,6 +72,7 @@ pub enum HostAction {
     Free,
     /// The program stored to pinned or managed memory.
     HostCode,
+    OtherProcess,
     Debugger,
     /// A replay restored bytes from its recording.
     Recording,
@@ -85,6 +86,7 @@ impl fmt::Display for HostAction {
             HostAction::Memset => "a memset",
             HostAction::Free => "a free",
             HostAction::HostCode => "the host's own code",
+            HostAction::OtherProcess => "another process",
             HostAction::Debugger => "the debugger",
             HostAction::Recording => "the recorded run",
         })

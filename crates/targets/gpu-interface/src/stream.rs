@@ -25,4 +25,5 @@ pub enum StreamOperation {
     RecordEvent,
     WaitForEvent,
     HostFunction,
+    WaitForValue,
 }

@@ -14,6 +14,14 @@ use warpstep_gpu_interface::{Mask, lanes};
 use warpstep_interpreter::{AccessEvent, WarpSite};
 
 impl Checker {
+    /// A stream that has waited for the value of a word follows the operations that have written it.
+    pub(crate) fn follow_writers_of(&mut self, address: u64) {
+        let page = self.global.used_page(address / PAGE);
+        for write in page.into_iter().flat_map(|page| page.writes_to((address % PAGE) as usize / 4, ALL_BYTES)) {
+            self.streams.follow(write.actor());
+        }
+    }
+
     /// The stream-ordered allocations that the active operation does not follow, each with its actor.
     pub(crate) fn unready_allocations(&mut self) -> Vec<(u64, Range<u64>)> {
         let streams = &self.streams;

@@ -177,6 +177,15 @@ impl Streams {
         self.note_change(stream);
     }
 
+    /// Makes the current stream follow the whole operation of an actor, and all that came before that.
+    pub fn follow(&mut self, actor: u64) {
+        let Some(operation) = self.pending_operation(actor) else { return };
+        let mut ends = operation.released.clone();
+        ends.advance(operation.stream_key, operation.first_actor + operation.actor_count());
+        self.clocks.entry(self.current).or_default().join(&StreamClock { ends, has_thread_keys: true, below: 0 });
+        self.note_change(self.current);
+    }
+
     pub fn host_waited(&mut self, awaited: WaitTarget) {
         // A stream that has been waited for has nothing left to pass on, so its clock goes.
         let done: Vec<StreamClock> = match awaited {

@@ -121,7 +121,11 @@ impl RecordingReplay {
         match &mut event {
             HostEvent::Upload(_) => return Err(corrupt("it has an upload without data")),
             HostEvent::NewCall(call) => call.stack.clear(),
-            &mut HostEvent::Download(rows) if !is_allocated(rows, machine) => return Ok(()),
+            &mut (HostEvent::Download(rows) | HostEvent::Shared(rows) | HostEvent::SawValue(rows))
+                if !is_allocated(rows, machine) =>
+            {
+                return Ok(());
+            }
             &mut HostEvent::Pool(PoolEvent::Begin { pool: address, size } | PoolEvent::Region { address, size })
                 if size > 0 && !is_allocated(Rows::single(address, size), machine) =>
             {

@@ -69,6 +69,7 @@ fn streams(Query { session, .. }: Query) -> Result<Rows> {
             StreamOperation::Free => "free",
             StreamOperation::RecordEvent => "event record",
             StreamOperation::WaitForEvent => "event wait",
+            StreamOperation::WaitForValue => "value wait",
             StreamOperation::HostFunction => "host function",
         };
         let state = match &item.waits_for[..] {

@@ -29,7 +29,9 @@ pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
 
 /// Like [`sources_of`], for the image in a file.
 pub fn sources_of_file(path: UserString) -> CudaResult<Vec<Vec<u8>>> {
-    std::fs::read(path.read()?).map(sources_of).map_err(|_| CudaError::FileNotFound)
+    let path = path.read()?;
+    let error = if path.is_empty() { CudaError::InvalidValue } else { CudaError::FileNotFound };
+    std::fs::read(path).map(sources_of).map_err(|_| error)
 }
 
 /// Finds a kernel's PTX in Triton's cache. Triton's cubins carry their PTX too, but without line information.

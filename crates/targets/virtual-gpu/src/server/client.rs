@@ -2,6 +2,7 @@
 
 use super::queues::{ApiCall, StreamQueues};
 use super::schedule::Turns;
+use super::sharing::SharedMemory;
 use super::waits::HostWaits;
 use super::{ProcessEvent, ProcessListener};
 use crate::timeline::{ActionError, LoggedAction, Timeline};
@@ -24,7 +25,7 @@ pub struct ClientProcess {
     pub is_launch_end_pending: bool,
     pub timeline: Timeline,
     /// Whether the program may have written to pinned or managed memory since its writes were last taken in.
-    may_have_written: bool,
+    pub may_have_written: bool,
     pub has_hung_up: bool,
     /// Whether the virtual GPU could not run one of its kernels, through no fault of the program's logic.
     pub had_unsupported_kernel: bool,
@@ -40,6 +41,7 @@ pub struct ClientProcess {
     pub queues: StreamQueues,
     pub waits: HostWaits,
     pub turns: Turns,
+    pub shared: SharedMemory,
     /// The places in host code from which CUDA has been called.
     calls: Vec<ApiCallSite>,
     /// The call that the host has made last, and the one that observers take the current work for.
@@ -68,6 +70,7 @@ impl ClientProcess {
             queues: StreamQueues::default(),
             waits: HostWaits::default(),
             turns: Turns::default(),
+            shared: SharedMemory::default(),
             calls: Vec::new(),
             latest_call: ApiCall::default(),
             call: ApiCall::default(),
@@ -196,6 +199,7 @@ impl ClientProcess {
         let is_launch = matches!(command, DeviceCommand::Launch(_));
         match command {
             DeviceCommand::Allocate { .. } | DeviceCommand::Instantiate { .. } => self.may_have_written = true,
+            DeviceCommand::Free { address } => self.unshare(address),
             // One scan for host writes covers all the requests that had been sent by then.
             DeviceCommand::Launch(_) | DeviceCommand::Copy { .. } if std::mem::take(&mut self.may_have_written) => {
                 self.take_in_host_writes()
@@ -291,6 +295,10 @@ impl ClientProcess {
             AgentQuery::Module { module, device } => {
                 self.reply(ticket, &self.timeline.machine.newest_arch(module, device))
             }
+            AgentQuery::Share { address, descriptor, is_source } => {
+                let is_shared = self.share(address, descriptor, is_source).is_ok();
+                self.reply(ticket, &is_shared)
+            }
             AgentQuery::Ready => self.reply(ticket, &()),
             AgentQuery::Wait(target) => self.begin_wait(ticket, target),
             AgentQuery::Query(target) => self.answer_query(ticket, target),
@@ -311,6 +319,7 @@ impl ClientProcess {
 
     /// Runs the launch for a short while. `None` means that there is more to do.
     pub fn advance(&mut self) -> Option<warpstep_interpreter::LaunchStop> {
+        self.shared.note_work();
         let mut host_values = Vec::new();
         let stop = self.timeline.advance(self.other_writers(), |value| host_values.push(value.clone()));
         host_values.iter().for_each(|value| self.notify_listener(ProcessEvent::HostWrite(value.address, &value.bytes)));

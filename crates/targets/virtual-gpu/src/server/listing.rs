@@ -23,6 +23,7 @@ fn describe(machine: &Machine, item: &QueueItem) -> StreamOperation {
         StreamWork::Command(_) => StreamOperation::Copy,
         StreamWork::RecordEvent(_) => StreamOperation::RecordEvent,
         StreamWork::WaitEvent(_) => StreamOperation::WaitForEvent,
+        StreamWork::WaitValue(_) => StreamOperation::WaitForValue,
         StreamWork::HostFunction(_) => StreamOperation::HostFunction,
     }
 }

@@ -5,6 +5,7 @@ mod listing;
 mod queues;
 mod recording;
 mod schedule;
+mod sharing;
 mod shutdown;
 mod target;
 mod waits;
@@ -17,8 +18,10 @@ use client::ClientProcess;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use schedule::Step;
 use shutdown::GRACE_PERIOD;
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -64,6 +67,8 @@ pub struct VirtualGpu {
     clients: Vec<ClientProcess>,
     /// How many processes have connected.
     accepted: u64,
+    /// How often a process has published a change to shared memory.
+    publications: Rc<Cell<u64>>,
     breakpoints: Vec<Pc>,
     /// The fault that was last reported. Its launch fails when the debugger resumes.
     fault: Option<FaultCause>,
@@ -113,6 +118,7 @@ impl VirtualGpu {
             options,
             clients: Vec::new(),
             accepted: 0,
+            publications: Rc::default(),
             breakpoints: Vec::new(),
             fault: None,
             exit: None,
@@ -161,11 +167,15 @@ impl VirtualGpu {
             let is_catching_up = self.catching_up_since.is_some();
             let step = self.clients.first_mut().map_or(Step::Idle, |client| {
                 client.turns.releases_held |= is_catching_up;
+                client.adopt_changes();
                 client.step()
             });
             let event = match step {
                 Step::RunKernel => self.run_kernel(),
                 Step::Done(event) => event,
+                // A kernel may be waiting for another process.
+                Step::NextTurn if self.clients[0].shared.is_used() && self.stepped().is_none() => self.wait(),
+                Step::NextTurn => None,
                 _ if self.clients.first().is_some_and(|client| client.has_hung_up) => self.drop_client(),
                 _ if self.replay_source.is_some() => self.replay_next_step(),
                 _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(GpuEvent::Interrupted),
@@ -235,6 +245,7 @@ impl VirtualGpu {
     fn drop_client(&mut self) -> Option<GpuEvent> {
         let mut client = self.clients.remove(0);
         client.cut_launches_short();
+        client.publish_changes();
         let machine = &mut client.timeline.machine;
         if let Some(observer) = &mut machine.observer {
             observer.process_ended();
@@ -256,11 +267,13 @@ impl VirtualGpu {
             let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
             let mut watched: Vec<_> = sockets.chain([PollFd::new(&program.listener, PollFlags::IN)]).collect();
             // The timeout is how we notice the exit, and Ctrl-C.
-            let is_urgent = self.clients.is_empty() || self.clients.iter().any(ClientProcess::is_holding);
-            let _ = poll(
-                &mut watched,
-                Some(&Timespec { tv_sec: 0, tv_nsec: if is_urgent { 2_000_000 } else { 50_000_000 } }),
-            );
+            let is_urgent = |client: &ClientProcess| client.is_holding() || client.waits_for_value();
+            let tv_nsec = match self.clients.is_empty() || self.clients.iter().any(is_urgent) {
+                _ if self.clients.iter().any(ClientProcess::has_work) => 0,
+                true => 2_000_000,
+                false => 50_000_000,
+            };
+            let _ = poll(&mut watched, Some(&Timespec { tv_sec: 0, tv_nsec }));
             let has_connection = watched.pop().is_some_and(|listener| !listener.revents().is_empty());
             let is_quiet = watched.iter().all(|socket| socket.revents().is_empty());
             if has_connection {
@@ -280,6 +293,16 @@ impl VirtualGpu {
     fn find_work(&mut self) -> bool {
         self.clients.iter_mut().for_each(ClientProcess::receive);
         self.disconnect_leftovers();
+        if let [current, others @ ..] = &mut self.clients[..]
+            && current.shared.is_ahead()
+            && others.iter().any(|other| other.has_work() || other.waits_for_value())
+        {
+            // The program may be halfway through a copy to shared memory.
+            if current.waits.transfer.is_some() {
+                return current.has_work();
+            }
+            current.publish_changes();
+        }
         let ready = self.clients.iter().rposition(ClientProcess::has_work);
         self.clients.rotate_left(ready.unwrap_or(0));
         ready.is_some()
@@ -309,6 +332,7 @@ impl VirtualGpu {
         self.accepted += 1;
         let client = self.clients.push_mut(ClientProcess::new(socket, pid, self.options.devices, timeline));
         client.arch = self.arch;
+        client.shared.publications = self.publications.clone();
         Ok(client)
     }
 }

@@ -10,7 +10,9 @@ use super::client::ClientProcess;
 use super::queues::{ApiCall, QueuedWork};
 use crate::timeline::{ActionError, LoggedAction};
 use std::time::{Duration, Instant};
-use warpstep_agent_protocol::{AgentQuery, AgentRequest, DeviceCommand, HostEvent, StreamId, StreamWork, WaitTarget};
+use warpstep_agent_protocol::{
+    AgentQuery, AgentRequest, DeviceCommand, HostEvent, StreamId, StreamWork, ValueWait, WaitTarget,
+};
 use warpstep_gpu_interface::GpuEvent;
 use warpstep_interpreter::OtherWriters;
 
@@ -24,6 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub enum Step {
     RunKernel,
     Done(Option<GpuEvent>),
+    /// A launch that waits for something has been given another turn.
+    NextTurn,
     Idle,
 }
 
@@ -79,12 +83,31 @@ impl ClientProcess {
                 (self.waits.function_caller.is_some() || self.has_hung_up)
                     && (is_needed || is_queried || !options.is_checked)
             }
+            QueuedWork::Plain(StreamWork::WaitValue(wait)) if !self.has_value(wait) => false,
             _ => is_needed || !may_hold(),
         })
     }
 
     pub fn has_work(&self) -> bool {
-        self.has_requests() || self.has_hung_up || (self.waits.transfer.is_none() && self.next_stream(false).is_some())
+        let can_run = || self.next_stream(false).is_some() || self.timeline.machine.grids().next().is_some();
+        self.has_requests()
+            || self.has_hung_up
+            || (self.waits.transfer.is_none() && can_run())
+            || (self.shared.is_behind() && self.waits_for_value())
+    }
+
+    /// It reads the program's view of memory, where the host's stores show at once.
+    fn has_value(&self, wait: &ValueWait) -> bool {
+        let machine = &self.timeline.machine;
+        let mut bytes = [0; 8];
+        let Some(word) = bytes.get_mut(..wait.word.width as usize).filter(|word| !word.is_empty()) else { return true };
+        machine.in_arena(wait.word).into_iter().for_each(|rows| machine.arena().read(rows.address, word));
+        wait.is_met_by(u64::from_le_bytes(bytes))
+    }
+
+    pub fn waits_for_value(&self) -> bool {
+        let mut firsts = self.queues.iter().filter_map(|(_, queue)| queue.front());
+        firsts.any(|item| matches!(item.work, QueuedWork::Plain(StreamWork::WaitValue(_))))
     }
 
     pub fn is_holding(&self) -> bool {
@@ -124,7 +147,7 @@ impl ClientProcess {
             return Step::Idle;
         }
         self.begin_next_turn();
-        Step::Done(None)
+        Step::NextTurn
     }
 
     fn begin_next_turn(&mut self) {
@@ -188,7 +211,7 @@ impl ClientProcess {
         else {
             return OtherWriters::ANY;
         };
-        if turns < TURNS_EACH * (self.turns.suspended.len() + 1) || self.is_holding() {
+        if turns < TURNS_EACH * (self.turns.suspended.len() + 1) || self.is_holding() || self.shared.is_used() {
             return OtherWriters::ANY;
         }
         let has_given_up = since.elapsed() > PATIENCE && (self.waits.is_waiting() || self.waits.is_polling());
@@ -208,6 +231,7 @@ impl ClientProcess {
     fn start(&mut self, stream: StreamId) -> Result<Option<GpuEvent>, ActionError> {
         let Some((work, call)) = self.queues.start(stream) else { return Ok(None) };
         self.suspend();
+        self.shared.note_work();
         self.turns.stall = None;
         self.enter_stream(stream, call);
         let result = match work {
@@ -239,6 +263,11 @@ impl ClientProcess {
             }
             StreamWork::RecordEvent(event) => self.report(&HostEvent::Record { event, stream }),
             StreamWork::WaitEvent(event) => self.report(&HostEvent::Wait { stream, event }),
+            StreamWork::WaitValue(wait) => {
+                // What the host wrote before the value must be seen by the work that follows.
+                self.may_have_written = true;
+                self.report(&HostEvent::SawValue(wait.word));
+            }
             StreamWork::HostFunction(_) => {}
         }
         Ok(None)

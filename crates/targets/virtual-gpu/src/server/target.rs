@@ -14,7 +14,7 @@ impl VirtualGpu {
     }
 
     /// The lane that is being stepped, whose launch may have stood aside for another.
-    fn stepped(&self) -> Option<Lane> {
+    pub(super) fn stepped(&self) -> Option<Lane> {
         self.clients.first()?.timeline.machine.grids().find_map(Grid::stepped)
     }
 

@@ -78,7 +78,10 @@ impl ProbeObserver {
                 let changed = || (address..).zip(old.iter().zip(new)).filter(|(_, (old, new))| old != new);
                 let touches =
                     |range: &WatchedRange| changed().any(|(at, _)| at.wrapping_sub(range.address) < range.size);
-                self.note_host_access(HostAction::HostCode, AccessDirection::Write, before, touches);
+                // Host code cannot store to device memory.
+                let is_device_memory = warpstep_agent_protocol::arena::DEVICE.contains(&address);
+                let what = if is_device_memory { HostAction::OtherProcess } else { HostAction::HostCode };
+                self.note_host_access(what, AccessDirection::Write, before, touches);
             }
             LoggedAction::Write(_, address, ref bytes) => {
                 self.note_host_write(Rows::single(address, bytes.len() as u64), HostAction::Debugger, before)

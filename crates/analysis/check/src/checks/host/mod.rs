@@ -34,6 +34,13 @@ impl Checker {
                 self.host_memory.note_wait();
             }
             HostEvent::MayStartEarly => self.host.may_start_early = true,
+            HostEvent::Shared(rows) => {
+                self.global.set_written(rows.address..rows.address + rows.width, true);
+                self.report.borrow_mut().add_gap(
+                    "in memory that processes share, races between them and uninitialised reads are not looked for",
+                );
+            }
+            HostEvent::SawValue(rows) => self.follow_writers_of(rows.address),
             HostEvent::Upload(to) => self.check_copy(Some(to), None, memory),
             HostEvent::Download(from) => self.check_copy(None, Some(from), memory),
             HostEvent::Failed { status, ref attempt } => self.check_failed_call(status, attempt.as_ref(), memory),

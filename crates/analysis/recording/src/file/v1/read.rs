@@ -235,6 +235,8 @@ impl From<HostEventV1> for live::HostEvent {
             }
             HostEventV1::LookedAtError => Self::LookedAtError,
             HostEventV1::Pool(event) => Self::Pool(event.into()),
+            HostEventV1::Shared(rows) => Self::Shared(rows.into()),
+            HostEventV1::SawValue(rows) => Self::SawValue(rows.into()),
         }
     }
 }
@@ -347,6 +349,9 @@ impl From<StatusV1> for live::CudaError {
             StatusV1::ContextIsDestroyed => Self::ContextIsDestroyed,
             StatusV1::NotPermitted => Self::NotPermitted,
             StatusV1::StreamCaptureImplicit => Self::StreamCaptureImplicit,
+            StatusV1::MapBufferObjectFailed => Self::MapBufferObjectFailed,
+            StatusV1::PeerAccessUnsupported => Self::PeerAccessUnsupported,
+            StatusV1::OperatingSystem => Self::OperatingSystem,
             StatusV1::CapturedEvent => Self::CapturedEvent,
             StatusV1::StreamCaptureWrongThread => Self::StreamCaptureWrongThread,
         }

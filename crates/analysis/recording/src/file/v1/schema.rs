@@ -227,6 +227,8 @@ pub enum HostEventV1 {
     Failed { status: StatusV1, attempt: Option<AttemptV1> },
     LookedAtError,
     Pool(PoolEventV1),
+    Shared(RowsV1),
+    SawValue(RowsV1),
 }
 
 /// A call site of the CUDA API. Its stack is always written empty.
@@ -338,4 +340,7 @@ pub enum StatusV1 {
     StreamCaptureImplicit,
     CapturedEvent,
     StreamCaptureWrongThread,
+    MapBufferObjectFailed,
+    PeerAccessUnsupported,
+    OperatingSystem,
 }

@@ -197,6 +197,8 @@ fn host_events_keep_their_layout() {
     let launch = AttemptV1::Launch { kernel: "k".into(), grid: [4, 5, 6], block: [7, 8, 9], shared: 10 };
     pin_event(failed(launch), &[8, 3, 1, 2, 1, b'k', 4, 5, 6, 7, 8, 9, 10]);
     pin_event(LookedAtError, &[9]);
+    pin_event(Shared(ROWS), &[11, 1, 2, 3, 4]);
+    pin_event(SawValue(ROWS), &[12, 1, 2, 3, 4]);
     pin_event(Pool(PoolEventV1::Begin { pool: 8, size: 9 }), &[10, 0, 8, 9]);
     pin_event(Pool(PoolEventV1::End(9)), &[10, 1, 9]);
     pin_event(Pool(PoolEventV1::Reset(9)), &[10, 2, 9]);
@@ -210,7 +212,7 @@ fn each_error_keeps_its_position() {
     let codes = [
         1, 2, 3, 9, 12, 13, 20, 21, 26, 27, 46, 52, 98, 101, 200, 201, 209, 215, 218, 301, 400, 401, 500, 700, 701,
         702, 704, 705, 710, 712, 713, 715, 716, 717, 718, 719, 720, 801, 900, 901, 902, 903, 904, 905, 910, 912, 600,
-        709, 800, 906, 907, 908,
+        709, 800, 906, 907, 908, 205, 217, 304,
     ];
     for (code, position) in codes.into_iter().zip(0..) {
         let status = warpstep_agent_protocol::CudaError::from(postcard::from_bytes::<StatusV1>(&[position]).unwrap());

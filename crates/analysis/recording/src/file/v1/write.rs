@@ -253,6 +253,8 @@ impl From<live::HostEvent> for HostEventV1 {
             }
             live::HostEvent::LookedAtError => Self::LookedAtError,
             live::HostEvent::Pool(event) => Self::Pool(event.into()),
+            live::HostEvent::Shared(rows) => Self::Shared(rows.into()),
+            live::HostEvent::SawValue(rows) => Self::SawValue(rows.into()),
             live::HostEvent::Continues { site, .. } => Self::from(live::HostEvent::Called(site)),
             live::HostEvent::MayStartEarly => unreachable!("a recording keeps launches in the order of their stream"),
         }
@@ -367,6 +369,9 @@ impl From<live::CudaError> for StatusV1 {
             live::CudaError::ContextIsDestroyed => Self::ContextIsDestroyed,
             live::CudaError::NotPermitted => Self::NotPermitted,
             live::CudaError::StreamCaptureImplicit => Self::StreamCaptureImplicit,
+            live::CudaError::MapBufferObjectFailed => Self::MapBufferObjectFailed,
+            live::CudaError::PeerAccessUnsupported => Self::PeerAccessUnsupported,
+            live::CudaError::OperatingSystem => Self::OperatingSystem,
             live::CudaError::CapturedEvent => Self::CapturedEvent,
             live::CudaError::StreamCaptureWrongThread => Self::StreamCaptureWrongThread,
         }

@@ -2,7 +2,7 @@
 
 use super::types::Extent3;
 use crate::process::{CudaResult, Out, UserPtr};
-use crate::virtual_device::state::array::ChannelFormatDesc;
+use crate::virtual_device::state::array::{ChannelFormatDesc, CudaArray};
 use crate::virtual_device::state::with_device;
 
 entry_points! {
@@ -21,13 +21,27 @@ entry_points! {
         let Array3DDescriptor { extent, format, flags } = descriptor.read()?;
         allocate(out, Ok(format.channels()), extent, 1, flags)
     },
-    cudaFreeArray | cudaFreeMipmappedArray | cuArrayDestroy(array: u64) => with_device(|state| state.free_array(array)),
+    cuMipmappedArrayCreate(out: Out<u64>, descriptor: UserPtr<Array3DDescriptor>, levels: u32) => {
+        let Array3DDescriptor { extent, format, flags } = descriptor.read()?;
+        allocate(out, Ok(format.channels()), extent, levels, flags)
+    },
+    cuArrayGetDescriptor(out: Out<ArrayDescriptor>, array: u64) => with_device(|state| {
+        let &CudaArray { extent: [width, height, _], channels, .. } = state.array(array)?;
+        out.write(ArrayDescriptor { width, height, format: DriverArrayFormat::of(channels) })
+    }),
+    cuArray3DGetDescriptor(out: Out<Array3DDescriptor>, array: u64) => with_device(|state| {
+        let &CudaArray { extent, channels, flags, .. } = state.array(array)?;
+        out.write(Array3DDescriptor { extent, format: DriverArrayFormat::of(channels), flags })
+    }),
+    cuArrayDestroy | cuMipmappedArrayDestroy(array: u64) =>
+        with_device(|state| state.array(array).map(drop).and_then(|()| state.free_array(array))),
+    cudaFreeArray | cudaFreeMipmappedArray(array: u64) => with_device(|state| state.free_array(array)),
 
-    cudaGetMipmappedArrayLevel(out: Out<u64>, array: u64, level: u32) =>
+    cudaGetMipmappedArrayLevel | cuMipmappedArrayGetLevel(out: Out<u64>, array: u64, level: u32) =>
         with_device(|state| out.write(state.array_level(array, level)?)),
     cudaArrayGetInfo(channels: Out<ChannelFormatDesc>, extent: Out<[u64; 3]>, flags: Out<u32>, array: u64) =>
         get_info(channels, extent, flags, array),
-    cudaGetChannelDesc(channels: Out<ChannelFormatDesc>, array: u64) => get_info(channels, Out::NULL, Out::NULL, array),
+    cudaGetChannelDesc(channels: Out<ChannelFormatDesc>, array: u64) => get_info(channels.non_null()?, Out::NULL, Out::NULL, array),
 }
 
 /// A `CUarray_format` and a number of channels, which the driver API uses in place of a `cudaChannelFormatDesc`.
@@ -57,6 +71,14 @@ struct Array3DDescriptor {
 }
 
 impl DriverArrayFormat {
+    /// The channels must be those of an array.
+    fn of(channels: ChannelFormatDesc) -> DriverArrayFormat {
+        let channel_count = channels.bits.iter().filter(|&&bits| bits != 0).count() as u32;
+        let candidates = (1..=32).map(|format| DriverArrayFormat { format, channel_count });
+        let mut matches = candidates.filter(|format| format.channels() == channels);
+        matches.next().unwrap_or(DriverArrayFormat { format: 0, channel_count })
+    }
+
     /// Converts to the runtime's description. An unknown format keeps its number as the kind, and is refused by that.
     pub fn channels(self) -> ChannelFormatDesc {
         const SIGNED: i32 = 0;

@@ -15,6 +15,8 @@ entry_points! {
         with_device(|state| {
             // SAFETY: here and below, the program passes `count` nodes.
             let dependencies = unsafe { nodes.read_array(count) }?;
+            let target = state.graphs.get_mut(graph)?;
+            dependencies.iter().try_for_each(|&node| target.node(node).map(drop))?;
             begin(state, stream, mode, Some(CapturePosition { graph, dependencies }))
         }),
     cudaStreamEndCapture | cuStreamEndCapture(stream: u64, out: Out<u64>) => with_device(|state| {
@@ -36,9 +38,9 @@ entry_points! {
         count: Out<u64>,
     ) => get_info(stream, status, CaptureDetails { id, graph, nodes, edge_data, count }),
 
-    cudaStreamUpdateCaptureDependencies_cuda12(stream: u64, nodes: UserPtr<u64>, count: u64, flags: u32) =>
+    cudaStreamUpdateCaptureDependencies_cuda12 | cuStreamUpdateCaptureDependencies(stream: u64, nodes: UserPtr<u64>, count: u64, flags: u32) =>
         update_dependencies(stream, unsafe { nodes.read_array(count) }, flags),
-    cudaStreamUpdateCaptureDependencies | cudaStreamUpdateCaptureDependencies_v2(
+    cudaStreamUpdateCaptureDependencies | cudaStreamUpdateCaptureDependencies_v2 | cuStreamUpdateCaptureDependencies_v2(
         stream: u64, nodes: UserPtr<u64>, _edge_data: u64, count: u64, flags: u32,
     ) => update_dependencies(stream, unsafe { nodes.read_array(count) }, flags),
     cudaThreadExchangeStreamCaptureMode | cuThreadExchangeStreamCaptureMode(mode: InOut<i32>) =>

@@ -1,6 +1,7 @@
 //! The driver API's contexts.
 
 use super::device;
+use super::memory::require;
 use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::context::{current_context, device_of, primary_context};
 use crate::virtual_device::state::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
@@ -41,10 +42,10 @@ entry_points! {
     cuCtxCreate(out: Out<u64>, flags: u32, device: i32) => create(out, flags, device),
     cuCtxCreate_v3(out: Out<u64>, _affinities: u64, _count: i32, flags: u32, device: i32) => create(out, flags, device),
     cuCtxCreate_v4(out: Out<u64>, _parameters: u64, flags: u32, device: i32) => create(out, flags, device),
-    cuCtxDestroy(context: u64) => destroy(context),
+    cuCtxDestroy(context: u64) => require(context != 0).and_then(|()| destroy(context)),
     cuCtxGetCurrent(out: Out<u64>) => out.write(CURRENT_CONTEXT.get()),
     cuCtxSetCurrent(context: u64) => with_state(|state| set_current(state, context)),
-    cuCtxPushCurrent(context: u64) => with_state(|state| push(state, context)),
+    cuCtxPushCurrent(context: u64) => with_state(|state| require(context != 0).and_then(|()| push(state, context))),
     cuCtxPopCurrent(out: Out<u64>) => current_context().map(|context| out.write_optional(context)).map(|()| pop()),
     cuCtxSynchronize() => current_context().and_then(synchronize),
     cuCtxSynchronize_v2(context: u64) => or_current(context).and_then(synchronize),
@@ -56,13 +57,21 @@ entry_points! {
         let created = state.contexts.created.get(&CURRENT_CONTEXT.get()).map(|context| context.flags);
         out.write(created.unwrap_or(state.device().flags))
     }),
+    cuCtxSetFlags(flags: u32) => with_state(|state| {
+        let flags = check_flags(flags)?;
+        match state.contexts.created.get_mut(&current_context()?) {
+            Some(context) => context.flags = flags,
+            None => state.device().flags = flags,
+        }
+        Ok(())
+    }),
     cuCtxGetApiVersion(_context: u64, out: Out<u32>) => out.write(3020),
     cuStreamGetCtx(stream: u64, out: Out<u64>) => with_state(|state| {
         let device = state.stream(stream)?.device;
         out.write(if device == CURRENT_DEVICE.get() { current_context()? } else { primary_context(device) })
     }),
-    cuCtxEnablePeerAccess(peer: u64) => device::set_peer_access(device_of(peer) as i32, true),
-    cuCtxDisablePeerAccess(peer: u64) => device::set_peer_access(device_of(peer) as i32, false),
+    cuCtxEnablePeerAccess(peer: u64) => set_peer_access(peer, true),
+    cuCtxDisablePeerAccess(peer: u64) => set_peer_access(peer, false),
 }
 
 thread_local! {
@@ -72,6 +81,11 @@ thread_local! {
 
 fn check_flags(flags: u32) -> CudaResult<u32> {
     u8::try_from(flags).map(u32::from).map_err(|_| CudaError::InvalidValue)
+}
+
+fn set_peer_access(peer: u64, enabled: bool) -> CudaResult {
+    let peer = if peer == 0 { return Err(CudaError::InvalidContext) } else { device_of(peer) };
+    device::set_peer_access(peer as i32, enabled)
 }
 
 fn or_current(context: u64) -> CudaResult<u64> {

@@ -51,7 +51,9 @@ entry_points! {
     cudaDeviceSetCacheConfig | cuCtxSetCacheConfig(preference: i32) =>
         with_device(|state| check_cache_preference(preference).map(|()| state.device().cache_preference = preference)),
     cudaDeviceGetCacheConfig | cuCtxGetCacheConfig(out: Out<i32>) => with_device(|state| out.write(state.device().cache_preference)),
-    cudaDeviceSetSharedMemConfig | cudaCtxResetPersistingL2Cache | cuCtxResetPersistingL2Cache | cudaProfilerStart
+    // Banks have been four bytes wide since Maxwell, whatever a program asks for.
+    cudaDeviceGetSharedMemConfig | cuCtxGetSharedMemConfig(out: Out<i32>) => with_device(|_| out.write(1)),
+    cudaDeviceSetSharedMemConfig | cuCtxSetSharedMemConfig | cudaCtxResetPersistingL2Cache | cuCtxResetPersistingL2Cache | cudaProfilerStart
     | cudaProfilerStop() => with_device(|_| Ok(())),
     cuProfilerStart | cuProfilerStop() => Ok(()),
 }
@@ -121,7 +123,7 @@ pub fn set_peer_access(peer: i32, enabled: bool) -> CudaResult {
         let peer = state.check_device(peer)?;
         let peers = &mut state.device().peers;
         match enabled {
-            _ if device == peer => return Err(CudaError::InvalidDevice),
+            true if device == peer => return Err(CudaError::PeerAccessUnsupported),
             true if !peers.insert(peer) => return Err(CudaError::PeerAccessAlreadyEnabled),
             false if !peers.remove(&peer) => return Err(CudaError::PeerAccessNotEnabled),
             _ => state.command(DeviceCommand::SetPeerAccess { device, peer, enabled }),

@@ -1,8 +1,7 @@
 //! Creating, recording, timing and waiting for events.
 
 use crate::process::{CudaResult, Out};
-use crate::virtual_device::state::event::{EventState, LastRecord};
-use crate::virtual_device::state::thread::CURRENT_DEVICE;
+use crate::virtual_device::state::event::{DISABLE_TIMING, INTERPROCESS};
 use crate::virtual_device::state::{CudaState, with_device};
 use warpstep_agent_protocol::{AgentQuery, AgentRequest, CudaError, WaitTarget};
 
@@ -12,7 +11,7 @@ entry_points! {
     cudaEventDestroy | cuEventDestroy(event: u64) => with_device(|state| {
         state.events.remove(&event).ok_or(CudaError::InvalidResourceHandle)?;
         state.transport.send(AgentRequest::DestroyEvent(event));
-        Ok(())
+        state.unshare_event(event)
     }),
     cudaEventRecord | cuEventRecord(event: u64, stream: u64) => with_device(|state| state.record_event(event, stream, 0)),
     cudaEventRecordWithFlags | cuEventRecordWithFlags(event: u64, stream: u64, flags: u32) =>
@@ -25,6 +24,7 @@ entry_points! {
         with_device(|state| target(state, event).and_then(|target| state.query(target))),
     cudaEventElapsedTime | cudaEventElapsedTime_v2 | cuEventElapsedTime(out: Out<f32>, start: u64, end: u64) =>
         with_device(|state| {
+            out.non_null()?;
             let [first, second] = [state.check_awaitable(start)?, state.check_awaitable(end)?];
             if (first.flags | second.flags) & DISABLE_TIMING != 0 || first.device != second.device {
                 return Err(CudaError::InvalidResourceHandle);
@@ -33,24 +33,19 @@ entry_points! {
         }),
 }
 
-/// `cudaEventDisableTiming` and `cudaEventInterprocess`.
-const DISABLE_TIMING: u32 = 2;
-const INTERPROCESS: u32 = 4;
 const ALL_FLAGS: u32 = 7;
 
 fn target(state: &mut CudaState, event: u64) -> CudaResult<WaitTarget> {
     state.check_awaitable(event)?;
-    state.captures.forbid_unsafe_call().map(|()| WaitTarget::Event(event))
+    state.captures.forbid_unsafe_call()?;
+    state.event_target(event)
 }
 
 fn create(out: Out<u64>, flags: u32) -> CudaResult {
     with_device(|state| {
-        let event = state.new_handle();
         if flags > ALL_FLAGS || flags & (INTERPROCESS | DISABLE_TIMING) == INTERPROCESS {
             return Err(CudaError::InvalidValue);
         }
-        out.write(event)?;
-        state.events.insert(event, EventState { device: CURRENT_DEVICE.get(), flags, last_record: LastRecord::Never });
-        Ok(())
+        out.non_null()?.write(state.add_event(flags))
     })
 }

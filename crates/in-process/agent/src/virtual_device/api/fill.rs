@@ -31,8 +31,6 @@ entry_points! {
     cuMemsetD2D8Async | cuMemsetD2D16Async | cuMemsetD2D32Async(
         to: u64, pitch: u64, value: u32, width: u64, count: u64, stream: u64,
     ) => fill_2d(to, pitch, value, [width, count], Some(stream)),
-    cuStreamWriteValue32(stream: u64, to: u64, value: u32) => fill_elements(to, &value.to_le_bytes(), 1, Some(stream)),
-    cuStreamWriteValue64(stream: u64, to: u64, value: u64) => fill_elements(to, &value.to_le_bytes(), 1, Some(stream)),
 }
 
 fn slices(memory: PitchedPtr, Extent3([width, height, depth]): Extent3) -> CudaResult<Vec<Rows>> {

@@ -5,16 +5,17 @@ use super::launch::RuntimeLaunchConfig;
 use super::memory::require;
 use crate::cuda::launch::{DriverLaunchConfig, LaunchAttribute, LaunchAttributes};
 use crate::process::{CudaResult, Out, UserPtr, lock};
-use crate::virtual_device::state::modules::LoadedKernel;
-use crate::virtual_device::state::registry::registry;
-use crate::virtual_device::state::with_device;
+use crate::virtual_device::state::modules::{LoadedKernel, kernel_symbol};
+use crate::virtual_device::state::{driver_call, with_device};
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::sync::Mutex;
 use warpstep_agent_protocol::{CudaError, limits};
 
 entry_points! {
-    __cudaGetKernel | cudaGetKernel | cudaGetFuncBySymbol(out: Out<u64>, stub: u64) => out.write(stub),
+    __cudaGetKernel(out: Out<u64>, stub: u64) => out.write(stub),
+    cudaGetKernel(out: Out<u64>, stub: u64) => out.non_null()?.write(known_stub(stub)?),
+    cudaGetFuncBySymbol(out: Out<u64>, stub: u64) => out.write(known_stub(stub)?),
     cudaFuncGetAttributes(out: Out<FuncAttributes>, kernel: u64) => get_attributes(out, kernel),
     cuFuncGetAttribute | cuKernelGetAttribute(out: Out<i32>, attribute: i32, kernel: u64) =>
         get_attribute(out, attribute, kernel),
@@ -26,6 +27,7 @@ entry_points! {
     | cuOccupancyMaxActiveBlocksPerMultiprocessor | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
         out: Out<u32>, kernel: u64, threads: i32, shared: u64,
     ) => with_device(|state| {
+        check_result_first(out)?;
         let loaded = state.kernel(kernel)?;
         let threads = u32::try_from(threads).ok().filter(|&threads| threads > 0).ok_or(CudaError::InvalidValue)?;
         out.write(resident_blocks(loaded, threads, shared))
@@ -33,6 +35,7 @@ entry_points! {
     cudaOccupancyAvailableDynamicSMemPerBlock | cuOccupancyAvailableDynamicSMemPerBlock(
         out: Out<u64>, kernel: u64, blocks: i32, threads: i32,
     ) => with_device(|state| {
+        check_result_first(out)?;
         let loaded = state.kernel(kernel)?;
         require(blocks > 0 && threads > 0 && resident_blocks(loaded, threads as u32, 0) >= blocks as u32)?;
         let each = limits::SHARED_PER_SM / blocks as u64 / limits::SHARED_UNIT * limits::SHARED_UNIT;
@@ -42,13 +45,16 @@ entry_points! {
         config.read().and_then(|config| resident_clusters(out, kernel, config.block.0, config.shared, config.attributes)),
     cuOccupancyMaxActiveClusters(out: Out<u32>, kernel: u64, config: UserPtr<DriverLaunchConfig>) =>
         config.read().and_then(|config| resident_clusters(out, kernel, config.block, config.shared.into(), config.attributes)),
-    cudaOccupancyMaxPotentialClusterSize | cuOccupancyMaxPotentialClusterSize(out: Out<u32>, kernel: u64) => with_device(|state| {
+    cudaOccupancyMaxPotentialClusterSize | cuOccupancyMaxPotentialClusterSize(out: Out<u32>, kernel: u64, config: UserPtr<[u32; 6]>) => with_device(|state| {
+        // Both APIs begin their configuration with the grid and the block.
+        require(!config.read()?[3..].contains(&0))?;
         out.write(if state.kernel(kernel)?.allows_large_clusters { limits::BLOCKS_PER_CLUSTER } else { limits::PORTABLE_CLUSTER })
     }),
     cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
         grid: Out<u32>, block: Out<u32>, kernel: u64, shared_for: Option<extern "C" fn(i32) -> u64>, shared: u64,
         limit: i32,
     ) => {
+        grid.non_null().and(block.non_null())?;
         // The program's callback runs with the state unlocked.
         let loaded = with_device(|state| Ok(state.kernel(kernel)?.clone()))?;
         let largest = if limit > 0 { loaded.max_threads().min(limit as u32) } else { loaded.max_threads() };
@@ -61,16 +67,18 @@ entry_points! {
     cudaFuncGetName | cuFuncGetName | cuKernelGetName(out: Out<u64>, kernel: u64) => get_name(out, kernel),
     cudaFuncGetParamInfo | cuFuncGetParamInfo | cuKernelGetParamInfo(kernel: u64, index: u64, offset: Out<u64>, size: Out<u64>) =>
         with_device(|state| {
+            check_result_first(offset)?;
             let parameter = state.kernel(kernel)?.info.parameters.get(index as usize).ok_or(CudaError::InvalidValue)?;
             size.write_optional(parameter.1.into());
             offset.write(parameter.0.into())
         }),
+    cuFuncIsLoaded(out: Out<u32>, kernel: u64) => with_device(|state| out.non_null().and(state.kernel(kernel)).and_then(|_| out.write(1))),
     cuFuncLoad(kernel: u64) => with_device(|state| state.kernel(kernel).map(drop)),
 
     // These only tune performance.
     cudaFuncSetCacheConfig | cudaFuncSetSharedMemConfig | cuFuncSetCacheConfig | cuKernelSetCacheConfig
     | cuFuncSetSharedMemConfig(kernel: u64, preference: i32) => with_device(|_| {
-        registry().kernels.get(&kernel).ok_or(CudaError::InvalidResourceHandle)?;
+        kernel_symbol(kernel)?;
         check_cache_preference(preference)
     }),
 }
@@ -113,8 +121,18 @@ struct FuncAttributes {
     reserved: [u32; 16],
 }
 
+fn known_stub(stub: u64) -> CudaResult<u64> {
+    kernel_symbol(stub).map(|_| stub).map_err(|_| CudaError::InvalidDeviceFunction)
+}
+
+/// The driver checks the place for a result before the kernel, and the runtime after it.
+fn check_result_first<T>(out: Out<T>) -> CudaResult {
+    require(!out.is_null() || driver_call().is_none())
+}
+
 fn get_attributes(out: Out<FuncAttributes>, kernel: u64) -> CudaResult {
     with_device(|state| {
+        out.non_null()?;
         let arch = state.reported_arch();
         let loaded = state.kernel(kernel)?;
         out.write(FuncAttributes {
@@ -137,6 +155,7 @@ fn get_attributes(out: Out<FuncAttributes>, kernel: u64) -> CudaResult {
 
 fn get_attribute(out: Out<i32>, attribute: i32, kernel: u64) -> CudaResult {
     with_device(|state| {
+        out.non_null()?;
         let arch = state.reported_arch();
         let loaded = state.kernel(kernel)?;
         let info = &loaded.info;
@@ -163,6 +182,7 @@ fn get_attribute(out: Out<i32>, attribute: i32, kernel: u64) -> CudaResult {
 
 fn set_attribute(kernel: u64, attribute: i32, value: i32) -> CudaResult {
     with_device(|state| {
+        require(driver_call().is_some() || (MAX_DYNAMIC_SHARED..=CLUSTER_POLICY).contains(&attribute))?;
         let loaded = state.kernel(kernel)?;
         let room = limits::SHARED_PER_BLOCK_OPT_IN.saturating_sub(loaded.info.static_shared);
         match attribute {
@@ -196,6 +216,7 @@ fn resident_clusters(
         .find_map(|attribute| if let LaunchAttribute::Cluster(extent) = attribute { Some(extent) } else { None });
     with_device(|state| {
         let loaded = state.kernel(kernel)?;
+        require(!block.contains(&0))?;
         let product = |extent: [u32; 3]| extent.into_iter().fold(1, u32::saturating_mul);
         let size =
             asked.or(loaded.info.cluster).map(product).filter(|&size| size > 0).ok_or(CudaError::InvalidClusterSize)?;
@@ -206,8 +227,7 @@ fn resident_clusters(
 fn get_name(out: Out<u64>, kernel: u64) -> CudaResult {
     /// The program keeps pointers to these.
     static NAMES: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
-    let name = registry().kernels.get(&kernel).and_then(|kernel| CString::new(&*kernel.name).ok());
-    let name = name.ok_or(CudaError::InvalidResourceHandle)?;
+    let name = CString::new(out.non_null().and(kernel_symbol(kernel))?.name).map_err(|_| CudaError::InvalidValue)?;
     let names = &mut lock(&NAMES);
     names.insert(name.clone());
     out.write(names.get(&name).map_or(0, |name| name.as_ptr() as u64))

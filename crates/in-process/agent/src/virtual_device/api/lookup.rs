@@ -69,6 +69,7 @@ fn get_proc_address(name: UserString, out: Out<u64>, version: i32, flags: u64, s
     /// `CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM`. With no flag, a runtime's own default holds.
     const PER_THREAD: u64 = 2;
     let name = name.read()?;
+    super::memory::require(flags <= PER_THREAD)?;
     let is_per_thread = flags == PER_THREAD || (flags == 0 && current_call::name().has_per_thread_stream());
     status.write_optional(0);
     // Only these functions have versions that differ in the parameters that the agent reads.
@@ -78,9 +79,12 @@ fn get_proc_address(name: UserString, out: Out<u64>, version: i32, flags: u64, s
         ("cuStreamGetCaptureInfo", 12030..) => "_v3",
         ("cuStreamGetCaptureInfo", 11030..) => "_v2",
         ("cuGetProcAddress" | "cuGraphExecUpdate", 12000..) => "_v2",
-        ("cuMemPrefetchAsync", 12020..) => "_v2",
+        ("cuMemPrefetchAsync" | "cuMemAdvise", 12020..) => "_v2",
+        ("cuGraphKernelNodeGetParams", 12000..) => "_v2",
+        ("cuGraphAddNode" | "cuGraphRemoveDependencies" | "cuStreamUpdateCaptureDependencies", 12030..) => "_v2",
+        ("cuGraphNodeGetDependencies" | "cuGraphNodeGetDependentNodes", 12030..) => "_v2",
         ("cuGraphAddDependencies" | "cuGraphGetEdges", 12030..) => "_v2",
-        ("cuCtxSynchronize" | "cuCtxGetDevice", 13000..) => "_v2",
+        ("cuCtxSynchronize" | "cuCtxGetDevice" | "cuMemcpyBatchAsync", 13000..) => "_v2",
         _ => "",
     };
     out.write(driver_function(&(name + suffix + if is_per_thread { "_ptsz" } else { "" })))
@@ -128,8 +132,10 @@ mod tests {
             .split_whitespace()
             .filter(is_plain)
             .filter(|name| find_driver_function(&format!("{name}_v2")).is_none());
-        let served = all_names().chain(NOT_REPLACED).filter(is_plain).filter(|name| is_runtime_name(name));
-        for list in [missing.collect(), served.collect()].map(paragraph) {
+        // These are the functions of CUDA 13.0's `cuda_runtime_api.h`.
+        let runtime = include_str!("runtime_names.txt").split_whitespace();
+        let missing_in_runtime = runtime.filter(|name| find(name).is_none() && !NOT_REPLACED.contains(name));
+        for list in [missing.collect(), missing_in_runtime.collect()].map(paragraph) {
             let page = include_str!("../../../../../../docs/api.md");
             assert!(page.contains(&format!("```\n{list}\n```")), "docs/api.md should have:\n{list}\n.");
         }

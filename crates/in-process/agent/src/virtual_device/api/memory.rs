@@ -30,7 +30,7 @@ entry_points! {
         require(flags <= ALL_REGISTER_FLAGS)?;
         // SAFETY: the range is this call's, and the state drops it when it is unregistered.
         #[allow(unsafe_code)]
-        state.register(unsafe { HostRange::from_program(address, size) }?)
+        state.register(unsafe { HostRange::from_program(address, size) }?, flags & MAPPED != 0)
     }),
     cudaHostUnregister | cuMemHostUnregister(address: u64) => with_device(|state| state.unregister(address)),
     cudaHostGetDevicePointer | cuMemHostGetDevicePointer(out: Out<u64>, address: u64, flags: u32) =>
@@ -90,7 +90,7 @@ fn allocate(out: Out<u64>, size: u64, kind: MemoryKind, flags: u32) -> CudaResul
         // The pointer is null after a failure.
         out.write(0)?;
         require(if kind == MemoryKind::Managed {
-            MANAGED_FLAGS.contains(&flags)
+            size == 0 || MANAGED_FLAGS.contains(&flags)
         } else {
             flags <= ALL_ALLOCATION_FLAGS
         })?;

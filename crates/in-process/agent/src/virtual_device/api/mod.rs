@@ -7,6 +7,7 @@
 mod entry_point;
 
 mod array;
+mod array_copy;
 mod capture;
 mod context;
 mod copy;
@@ -17,6 +18,7 @@ mod fill;
 mod function;
 mod graph;
 mod graph_nodes;
+mod graph_queries;
 mod launch;
 pub mod libraries;
 mod lookup;
@@ -27,16 +29,20 @@ mod pointer;
 mod pool;
 mod properties;
 mod registration;
+mod sharing;
 mod stream;
+mod stream_values;
 mod tensor_map;
 mod texture;
 mod types;
+mod user_objects;
 mod virtual_memory;
 
 pub use lookup::runtime_function;
 
 const TABLES: &[&[entry_point::EntryPoint]] = &[
     array::ENTRY_POINTS,
+    array_copy::ENTRY_POINTS,
     capture::ENTRY_POINTS,
     context::ENTRY_POINTS,
     copy::ENTRY_POINTS,
@@ -47,6 +53,7 @@ const TABLES: &[&[entry_point::EntryPoint]] = &[
     function::ENTRY_POINTS,
     graph::ENTRY_POINTS,
     graph_nodes::ENTRY_POINTS,
+    graph_queries::ENTRY_POINTS,
     launch::ENTRY_POINTS,
     libraries::ENTRY_POINTS,
     lookup::ENTRY_POINTS,
@@ -56,8 +63,11 @@ const TABLES: &[&[entry_point::EntryPoint]] = &[
     pool::ENTRY_POINTS,
     properties::ENTRY_POINTS,
     registration::ENTRY_POINTS,
+    sharing::ENTRY_POINTS,
     stream::ENTRY_POINTS,
+    stream_values::ENTRY_POINTS,
     tensor_map::ENTRY_POINTS,
     texture::ENTRY_POINTS,
+    user_objects::ENTRY_POINTS,
     virtual_memory::ENTRY_POINTS,
 ];

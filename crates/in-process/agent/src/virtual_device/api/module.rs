@@ -4,6 +4,7 @@ use super::libraries::report_nvidia_caller;
 use crate::cuda::image_sources::{self, sources_of, sources_of_file};
 use crate::cuda::images::{ModuleImage, read_image};
 use crate::process::{CudaResult, InOut, Out, UserPtr, UserString, lock};
+use crate::virtual_device::state::modules::kernel_symbol;
 use crate::virtual_device::state::registry::{ModuleSource, ModuleSymbol, registry};
 use crate::virtual_device::state::{with_device, with_state};
 use std::collections::BTreeMap;
@@ -23,9 +24,10 @@ entry_points! {
     },
     cuModuleGetLoadingMode(out: Out<i32>) => out.write(LAZY_LOADING),
     cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(module: u64) => number_of(module).map(|module| registry().remove_module(module)),
-    cuLibraryGetModule | cuKernelGetFunction(out: Out<u64>, handle: u64) => out.write(handle),
+    cuLibraryGetModule(out: Out<u64>, library: u64) => out.non_null().and(number_of(library)).and_then(|_| out.write(library)),
+    cuKernelGetFunction(out: Out<u64>, kernel: u64) => out.non_null().and(kernel_symbol(kernel)).and_then(|_| out.write(kernel)),
     cuModuleGetFunction | cuLibraryGetKernel | cudaLibraryGetKernel(out: Out<u64>, module: u64, name: UserString) => with_state(|state| {
-        let symbol = ModuleSymbol { module: number_of(module)?, name: name.read()? };
+        let symbol = symbol(module, name)?;
         // Asking again gives the same handle.
         let index = state.find_kernel(symbol.clone()).map_err(|error| match error {
             CudaError::InvalidDeviceFunction => CudaError::SymbolNotFound,
@@ -35,10 +37,12 @@ entry_points! {
         registry().kernels.insert(kernel, symbol);
         out.write(kernel)
     }),
+    cuFuncGetModule | cuKernelGetLibrary(out: Out<u64>, kernel: u64) =>
+        out.non_null()?.write(FIRST_MODULE + u64::from(kernel_symbol(kernel)?.module)),
     cuModuleGetGlobal | cuLibraryGetGlobal | cuLibraryGetManaged | cudaLibraryGetGlobal | cudaLibraryGetManaged(
         address: Out<u64>, size: Out<u64>, module: u64, name: UserString,
     ) => with_device(|state| {
-        let variable = state.find_variable(ModuleSymbol { module: number_of(module)?, name: name.read()? })?;
+        let variable = state.find_variable(symbol(module, name)?)?;
         address.write_optional(variable.address);
         size.write_optional(variable.width);
         Ok(())
@@ -54,7 +58,7 @@ entry_points! {
         #[allow(unsafe_code)]
         add_to_link(link, sources_of(unsafe { data.read_array(size) }?))
     },
-    cuLinkAddFile(link: u64, _kind: i32, path: UserString) => add_to_link(link, sources_of_file(path)?),
+    cuLinkAddFile(link: u64, _kind: i32, path: UserString) => add_to_link(link, Vec::new()).and_then(|()| add_to_link(link, sources_of_file(path)?)),
     cuLinkComplete(link: u64, out: Out<u64>, size: Out<u64>) => complete_link(link, out, size),
     cuLinkDestroy(link: u64) => lock(&LINKS).remove(&link).map(drop).ok_or(CudaError::InvalidResourceHandle),
 }
@@ -103,6 +107,15 @@ unsafe fn write_logs(options: Vec<i32>, values: InOut<u64>, has_failed: bool) ->
         }
     }
     Ok(())
+}
+
+fn symbol(module: u64, name: UserString) -> CudaResult<ModuleSymbol> {
+    let name = name.read().and_then(|name| super::memory::require(!name.is_empty()).map(|()| name));
+    // The functions for libraries check the name first.
+    if crate::interpose::current_call::name().0.contains("Library") {
+        name.clone()?;
+    }
+    Ok(ModuleSymbol { module: number_of(module)?, name: name? })
 }
 
 fn number_of(module: u64) -> CudaResult<u32> {

@@ -16,10 +16,18 @@ entry_points! {
         size.write_optional(allocation.size);
         Ok(())
     }),
+    cuPointerSetAttribute(value: UserPtr<u32>, attribute: i32, address: u64) => with_state(|state| {
+        let allocation = state.allocation_containing(address, 1).filter(|_| attribute == SYNC_MEMOPS);
+        let (start, _) = allocation.ok_or(CudaError::InvalidValue)?;
+        let synchronous = &mut state.memory.synchronous;
+        _ = if value.read()? == 0 { synchronous.remove(&start) } else { synchronous.insert(start) };
+        Ok(())
+    }),
     // SAFETY: the program passes a place of the right type for each attribute, and arrays of `count` elements.
     cuPointerGetAttribute(out: Out<()>, attribute: i32, address: u64) =>
         unsafe { get_attribute(out, attribute, address) },
     cuPointerGetAttributes(count: u32, attributes: UserPtr<i32>, outs: UserPtr<Out<()>>, address: u64) => unsafe {
+        super::memory::require(count > 0)?;
         for (attribute, out) in attributes.read_array(count.into())?.into_iter().zip(outs.read_array(count.into())?) {
             match get_attribute(out, attribute, address) {
                 // In this call, a pointer that CUDA does not know is no error, and its attributes are zero.
@@ -106,10 +114,11 @@ unsafe fn get_attribute(out: Out<()>, attribute: i32, address: u64) -> CudaResul
             HOST_POINTER if kind == MemoryKind::Device => Err(CudaError::InvalidValue),
             DEVICE_POINTER | HOST_POINTER => out_64.write(address),
             BUFFER_ID | RANGE_START => out_64.write(start),
-            SYNC_MEMOPS => out_32.write(0),
+            SYNC_MEMOPS => out_32.write(state.memory.synchronous.contains(&start).into()),
             IS_MANAGED => out_32.write((kind == MemoryKind::Managed).into()),
             DEVICE_ORDINAL => out_32.write(device),
             RANGE_SIZE => out_64.write(size),
+            ..=0 => Err(CudaError::InvalidValue),
             _ => Err(state.unsupported(&format!("attribute {attribute} of a pointer"))),
         }
     })

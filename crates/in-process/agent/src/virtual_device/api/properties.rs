@@ -1,7 +1,7 @@
 //! What a device reports about itself, as attributes and as `cudaDeviceProp`.
 #![allow(unsafe_code)]
 
-use crate::process::{CudaResult, Out};
+use crate::process::{CudaResult, Out, UserString};
 use crate::virtual_device::state::{CudaState, with_state};
 use warpstep_agent_protocol::CudaError;
 use warpstep_agent_protocol::limits::*;
@@ -16,6 +16,19 @@ entry_points! {
     cudaGetDeviceProperties(out: Out<[u8; 1008]>, device: i32) => get_properties(out, device, CUDA_13_LAYOUT),
     cuDeviceGetUuid(out: Out<[u64; 2]>, device: i32) =>
         with_state(|state| out.write([uuid(state.check_device(device)?), 0])),
+    cudaDeviceGetByPCIBusId | cuDeviceGetByPCIBusId(out: Out<u32>, id: UserString) => with_state(|state| {
+        let id = out.non_null().and(id.read())?;
+        let bus = id.rsplit(':').nth(1).and_then(|bus| i32::from_str_radix(bus, 16).ok());
+        out.write(state.check_device(bus.ok_or(CudaError::InvalidValue)?)?)
+    }),
+    // The attributes are the link's rank, and whether it allows access, atomics and CUDA arrays.
+    cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(out: Out<i32>, attribute: i32, device: i32, peer: i32) => with_state(|state| {
+        out.non_null()?;
+        if state.check_device(device)? == state.check_device(peer)? {
+            return Err(CudaError::InvalidDevice);
+        }
+        out.write(*[0, 1, 1, 1, 0].get((attribute as usize).wrapping_sub(1)).ok_or(CudaError::InvalidValue)?)
+    }),
     // SAFETY: the program gives the size of its buffer in `room`.
     cuDeviceGetName(out: Out<u8>, room: i32, device: i32) => unsafe { write_text(out, room, device, NAME) },
     cudaDeviceGetPCIBusId | cuDeviceGetPCIBusId(out: Out<u8>, room: i32, device: i32) =>
@@ -31,7 +44,6 @@ const LAST_ATTRIBUTE: i32 = 147;
 const PCI_BUS: i32 = 33;
 const MAJOR: i32 = 75;
 const MINOR: i32 = 76;
-const MANAGES_VIRTUAL_MEMORY: i32 = 102;
 
 /// Where a field is in `cudaDeviceProp`: its size, and its offsets in CUDA 12 and in CUDA 13. An offset of 0 means that
 /// the version lacks the field.
@@ -99,6 +111,15 @@ const PROPERTIES: &[(i32, PropField, u64)] = &[
     (90, PropField(4, [680, 660]), 1),        // preemption
     (113, PropField(4, [736, 712]), 1),       // registering read-only memory
     (126, PropField(4, [0, 0]), 4),           // domains of memory synchronisation
+    (91, PropField(4, [684, 664]), 1),        // the host's pointer to registered memory
+    (102, PropField(4, [0, 0]), 1),           // virtual memory
+    (103, PropField(4, [0, 0]), 1),           // which file descriptors can share
+    (107, PropField(4, [0, 0]), 1),           // and which can be compressed, as a hint
+    (119, PropField(4, [760, 736]), 1),       // pools that file descriptors can share
+    (122, PropField(4, [0, 0]), 1),           // waits for 64-bit values
+    (123, PropField(4, [0, 0]), 1),           // and with the test NOR
+    (125, PropField(4, [768, 744]), 1),       // shared events
+    (127, PropField(4, [0, 0]), 1),           // tensor maps
     (95, PropField(4, [688, 668]), 1),        // cooperative launches
     (99, PropField(4, [728, 704]), 1),        // registered memory
     (115, PropField(4, [744, 720]), 1),       // memory pools
@@ -132,7 +153,6 @@ fn attribute_of(state: &mut CudaState, attribute: i32, device: i32) -> CudaResul
     Ok(match attribute {
         PCI_BUS => device as i32,
         MAJOR => state.reported_arch() as i32 / 10,
-        MANAGES_VIRTUAL_MEMORY => 1,
         MINOR => state.reported_arch() as i32 % 10,
         1..=LAST_ATTRIBUTE => PROPERTIES.iter().find(|row| row.0 == attribute).map_or(0, |row| row.2 as i32),
         _ => return Err(CudaError::InvalidValue),

@@ -32,7 +32,10 @@ entry_points! {
         Ok(())
     }),
     // These only tune performance.
-    cudaStreamSetAttribute | cuStreamSetAttribute | cudaStreamCopyAttributes | cuStreamCopyAttributes(stream: u64) =>
+    // The attributes are the window of cached addresses, the policy of waits, the priority and the domains of memory.
+    cudaStreamSetAttribute | cuStreamSetAttribute(stream: u64, attribute: u32) =>
+        with_device(|state| state.stream(stream).and(super::memory::require([1, 3, 8, 9, 10].contains(&attribute)))),
+    cudaStreamCopyAttributes | cuStreamCopyAttributes(stream: u64) =>
         with_device(|state| state.stream(stream).map(drop)),
 
     cudaStreamSynchronize | cuStreamSynchronize(stream: u64) =>

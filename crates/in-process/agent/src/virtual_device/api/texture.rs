@@ -4,7 +4,7 @@ use super::array::DriverArrayFormat;
 use super::memory::require;
 use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::array::ChannelFormatDesc;
-use crate::virtual_device::state::{CudaState, with_device};
+use crate::virtual_device::state::{CudaState, driver_call, with_device};
 use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, TexelFormat, Texture, TextureAddressMode};
 use warpstep_agent_protocol::{CudaError, DeviceCommand, Rows};
 
@@ -12,20 +12,37 @@ entry_points! {
     cudaCreateTextureObject(out: Out<u64>, resource: UserPtr<RuntimeResource>, desc: UserPtr<TextureDesc>, view: u64) =>
         with_device(|state| {
             let texture = resource.read()?.texture(state)?;
-            add_sampled(state, out, texture, desc.read()?, view)
+            let handle = add_sampled(state, texture, desc.read()?, view)?;
+            remember(state, out, handle, (resource.read()?, Some(desc.read()?)))
         }),
     cuTexObjectCreate(out: Out<u64>, resource: UserPtr<DriverResource>, desc: UserPtr<DriverTextureDesc>, view: u64) =>
         with_device(|state| {
             let texture = resource.read()?.for_runtime().texture(state)?;
-            let desc = desc.read()?.for_runtime(texture.format);
-            add_sampled(state, out, texture, desc, view)
+            let sampling = desc.read()?.for_runtime(texture.format);
+            let handle = add_sampled(state, texture, sampling, view)?;
+            remember(state, out, handle, (resource.read()?, Some(desc.read()?)))
         }),
     cudaCreateSurfaceObject(out: Out<u64>, resource: UserPtr<RuntimeResource>) =>
-        with_device(|state| resource.read()?.texture(state).and_then(|texture| add(state, out, texture))),
+        with_device(|state| {
+            let handle = resource.read()?.texture(state).and_then(|texture| add(state, texture))?;
+            remember(state, out, handle, (resource.read()?, None::<TextureDesc>))
+        }),
     cuSurfObjectCreate(out: Out<u64>, resource: UserPtr<DriverResource>) =>
-        with_device(|state| resource.read()?.for_runtime().texture(state).and_then(|texture| add(state, out, texture))),
+        with_device(|state| {
+            let handle = resource.read()?.for_runtime().texture(state).and_then(|texture| add(state, texture))?;
+            remember(state, out, handle, (resource.read()?, None::<DriverTextureDesc>))
+        }),
+    cudaGetTextureObjectResourceDesc | cudaGetSurfaceObjectResourceDesc(out: Out<RuntimeResource>, handle: u64) =>
+        out.write(source_of::<_, TextureDesc>(handle)?.0),
+    cuTexObjectGetResourceDesc | cuSurfObjectGetResourceDesc(out: Out<DriverResource>, handle: u64) =>
+        out.write(source_of::<_, DriverTextureDesc>(handle)?.0),
+    cudaGetTextureObjectTextureDesc(out: Out<TextureDesc>, handle: u64) =>
+        out.write(source_of::<RuntimeResource, _>(handle)?.1.ok_or(CudaError::InvalidValue)?),
+    cuTexObjectGetTextureDesc(out: Out<DriverTextureDesc>, handle: u64) =>
+        out.write(source_of::<DriverResource, _>(handle)?.1.ok_or(CudaError::InvalidValue)?),
     cudaDestroyTextureObject | cudaDestroySurfaceObject | cuTexObjectDestroy | cuSurfObjectDestroy(handle: u64) =>
         with_device(|state| {
+            state.texture_sources.remove(&handle);
             state.command(DeviceCommand::SetTexture { handle, texture: None });
             Ok(())
         }),
@@ -115,7 +132,7 @@ impl RuntimeResource {
         const LINEAR: i32 = 2;
         let ResourceDesc { kind, handle: address, format, sizes } = self;
         if kind < LINEAR {
-            let array = state.array(self.handle)?;
+            let array = require(self.handle != 0 || driver_call().is_none()).and(state.array(self.handle))?;
             return Ok(Texture { levels: array.levels.clone(), format: array.format, ..Texture::default() });
         }
         let format = state.texel_format(format)?;
@@ -131,17 +148,29 @@ impl RuntimeResource {
     }
 }
 
-fn add(state: &mut CudaState, out: Out<u64>, texture: Texture) -> CudaResult {
+/// Returns a new object to the program, and keeps its description for queries.
+fn remember(state: &mut CudaState, out: Out<u64>, handle: u64, source: impl Send + 'static) -> CudaResult {
+    state.texture_sources.insert(handle, Box::new(source));
+    out.write(handle)
+}
+
+fn source_of<R: Copy + 'static, D: Copy + 'static>(handle: u64) -> CudaResult<(R, Option<D>)> {
+    with_device(|state| {
+        let source = state.texture_sources.get(&handle).ok_or(CudaError::InvalidValue)?.downcast_ref().copied();
+        source.ok_or_else(|| state.unsupported("describing a texture through the other API than the one that made it"))
+    })
+}
+
+fn add(state: &mut CudaState, texture: Texture) -> CudaResult<u64> {
     let handle = state.new_handle();
     if !texture.is_valid() {
         return Err(CudaError::InvalidValue);
     }
-    out.write(handle)?;
     state.command(DeviceCommand::SetTexture { handle, texture: Some(texture.into()) });
-    Ok(())
+    Ok(handle)
 }
 
-fn add_sampled(state: &mut CudaState, out: Out<u64>, plain: Texture, desc: TextureDesc, view: u64) -> CudaResult {
+fn add_sampled(state: &mut CudaState, plain: Texture, desc: TextureDesc, view: u64) -> CudaResult<u64> {
     if view != 0 || desc.is_srgb != 0 {
         return Err(state.unsupported("resource views and sRGB textures"));
     }
@@ -176,5 +205,5 @@ fn add_sampled(state: &mut CudaState, out: Out<u64>, plain: Texture, desc: Textu
         level_range: desc.level_range,
         ..plain
     };
-    add(state, out, texture)
+    add(state, texture)
 }

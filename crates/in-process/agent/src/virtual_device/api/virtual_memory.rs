@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::memory::{MemoryLocation, ON_DEVICE, require};
-use super::pool::{MemAccessDesc, PINNED};
+use super::pool::{MemAccessDesc, PINNED, READ_WRITE};
+use super::sharing::POSIX_DESCRIPTOR;
 use crate::process::{CudaResult, Out, UserPtr};
-use crate::virtual_device::state::virtual_memory::GRANULARITY;
+use crate::virtual_device::state::virtual_memory::{GRANULARITY, PhysicalOptions};
 use crate::virtual_device::state::{CudaState, with_device};
 
 entry_points! {
@@ -16,15 +17,21 @@ entry_points! {
     cuMemAddressFree(address: u64, size: u64) => with_device(|state| state.free_addresses(address, size)),
 
     cuMemCreate(out: Out<u64>, size: u64, properties: UserPtr<AllocationProperties>, flags: u64) => with_device(|state| {
-        let device = properties.read()?.device(state)?;
-        require(flags == 0).and(out.non_null())?.write(state.create_physical(size, device)?)
+        let properties @ AllocationProperties { handle_types, hints, .. } = properties.read()?;
+        let device = properties.device(state)?;
+        if handle_types & !POSIX_DESCRIPTOR != 0 {
+            // A GPU without a fabric refuses these too, and programs try them to find that out.
+            return Err(warpstep_agent_protocol::CudaError::NotPermitted);
+        }
+        require(flags == 0).and(out.non_null())?.write(state.create_physical(size, device, PhysicalOptions { handle_types, hints })?)
     }),
     cuMemRelease(handle: u64) => with_device(|state| state.release_physical(handle)),
     cuMemRetainAllocationHandle(out: Out<u64>, address: u64) =>
         with_device(|state| out.non_null()?.write(state.virtual_memory.retain(address)?)),
     cuMemGetAllocationPropertiesFromHandle(out: Out<AllocationProperties>, handle: u64) => with_device(|state| {
-        let location = MemoryLocation { kind: ON_DEVICE, id: state.virtual_memory.device_of(handle)? as i32 };
-        out.write(AllocationProperties { allocation_type: PINNED, handle_types: 0, location, hints: [0; 2] })
+        let (device, PhysicalOptions { handle_types, hints }) = state.virtual_memory.describe(handle)?;
+        let location = MemoryLocation { kind: ON_DEVICE, id: device as i32 };
+        out.write(AllocationProperties { allocation_type: PINNED, handle_types, location, hints })
     }),
 
     cuMemMap(address: u64, size: u64, offset: u64, handle: u64, flags: u64) =>
@@ -39,18 +46,13 @@ entry_points! {
     }),
 }
 
-/// `CU_MEM_ACCESS_FLAGS_PROT_READWRITE`.
-const READ_WRITE: i32 = 3;
-
 /// `CUmemAllocationProp`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct AllocationProperties {
     allocation_type: i32,
-    /// These matter only once the memory is exported, which is refused then.
     handle_types: i32,
     location: MemoryLocation,
-    /// Among these is the wish for compression, which CUDA need not grant.
     hints: [u64; 2],
 }
 
@@ -71,6 +73,7 @@ fn device_at(state: &mut CudaState, location: MemoryLocation) -> CudaResult<u32>
 
 fn set_access(address: u64, size: u64, accesses: CudaResult<Vec<MemAccessDesc>>) -> CudaResult {
     with_device(|state| {
+        require(size > 0 && accesses.as_ref().is_ok_and(|accesses| !accesses.is_empty()))?;
         accesses?.into_iter().try_for_each(|access| {
             let device = device_at(state, access.location)?;
             if access.flags != READ_WRITE {

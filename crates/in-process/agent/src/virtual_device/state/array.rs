@@ -15,7 +15,7 @@ const CUBEMAP: u32 = 4;
 
 /// `cudaChannelFormatDesc`.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct ChannelFormatDesc {
     pub bits: [i32; 4],
     pub kind: i32,

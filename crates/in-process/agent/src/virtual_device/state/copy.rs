@@ -51,7 +51,7 @@ pub struct RowCopy {
 
 impl CudaState {
     /// Fails if rows in the arena leave their allocation, or if the rows should be in the arena and are not.
-    fn check_rows(&mut self, rows: Rows, must_be_in_arena: bool) -> CudaResult {
+    pub fn check_rows(&mut self, rows: Rows, must_be_in_arena: bool) -> CudaResult {
         let span = rows.span().ok_or(CudaError::InvalidValue)?;
         let is_valid = match arena::ALL.contains(&rows.address) {
             true => {

@@ -1,5 +1,6 @@
 //! Recording events and waiting for them, in a stream or in a capture.
 
+use super::thread::CURRENT_DEVICE;
 use super::work::Work;
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
@@ -7,6 +8,10 @@ use warpstep_agent_protocol::CudaError;
 
 /// `cudaEventRecordExternal` and `cudaEventWaitExternal`: in a capture, the event stands for work outside the graph.
 const EXTERNAL: u32 = 1;
+
+/// `cudaEventDisableTiming` and `cudaEventInterprocess`.
+pub const DISABLE_TIMING: u32 = 2;
+pub const INTERPROCESS: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub struct EventState {
@@ -24,6 +29,12 @@ pub enum LastRecord {
 }
 
 impl CudaState {
+    pub fn add_event(&mut self, flags: u32) -> u64 {
+        let event = self.new_handle();
+        self.events.insert(event, EventState { device: CURRENT_DEVICE.get(), flags, last_record: LastRecord::Never });
+        event
+    }
+
     pub fn event(&self, event: u64) -> CudaResult<EventState> {
         self.events.get(&event).copied().ok_or(CudaError::InvalidResourceHandle)
     }

@@ -4,8 +4,10 @@
 use super::CudaState;
 use super::work::{Work, is_on_host};
 use crate::process::CudaResult;
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
+use std::sync::Arc;
 use warpstep_agent_protocol::{CudaError, StreamId};
 
 /// The nodes of a graph by handle, and so from oldest to newest.
@@ -16,6 +18,21 @@ pub struct Graph(BTreeMap<u64, GraphNode>);
 pub struct GraphNode {
     pub dependencies: Vec<u64>,
     pub work: Work,
+    pub is_disabled: bool,
+    /// In a clone, the node that this one was copied from.
+    original: u64,
+    /// The structure in which the program described the work, where the work does not tell all of that.
+    pub description: Option<Description>,
+    /// For a child graph, the handle through which the program may change it. That graph replaces the work's.
+    pub child: Option<u64>,
+}
+
+pub type Description = Arc<dyn Any + Send + Sync>;
+
+impl GraphNode {
+    fn new(dependencies: Vec<u64>, work: Work) -> GraphNode {
+        GraphNode { dependencies, work, is_disabled: false, original: 0, description: None, child: None }
+    }
 }
 
 impl Graph {
@@ -28,7 +45,7 @@ impl Graph {
         if distinct.len() < dependencies.len() || !dependencies.iter().all(|node| self.0.contains_key(node)) {
             return Err(CudaError::InvalidValue);
         }
-        self.0.insert(handle, GraphNode { dependencies, work });
+        self.0.insert(handle, GraphNode::new(dependencies, work));
         Ok(())
     }
 
@@ -39,13 +56,31 @@ impl Graph {
         Ok(())
     }
 
+    pub fn remove_edge(&mut self, from: u64, to: u64) -> CudaResult {
+        let dependencies = &mut self.node_mut(to)?.dependencies;
+        dependencies.remove(dependencies.iter().position(|&node| node == from).ok_or(CudaError::InvalidValue)?);
+        Ok(())
+    }
+
+    pub fn remove_node(&mut self, node: u64) {
+        self.0.remove(&node);
+        self.0.values_mut().for_each(|other| other.dependencies.retain(|&earlier| earlier != node));
+    }
+
+    pub fn clone_of(&self, original: u64) -> CudaResult<u64> {
+        let clone = self.0.iter().find(|(_, node)| node.original == original && original != 0);
+        clone.map(|(&handle, _)| handle).ok_or(CudaError::InvalidValue)
+    }
+
     /// Replaces a node's work with other work of the same kind.
     pub fn set_work(&mut self, node: u64, mut work: Work) -> CudaResult {
         let node = self.0.get_mut(&node).filter(|node| discriminant(&node.work) == discriminant(&work));
         let old = &mut node.ok_or(CudaError::InvalidValue)?.work;
         // A kernel node's attributes are not among its parameters.
-        if let (Work::Launch { command: old, may_start_early: was_early }, Work::Launch { command, may_start_early }) =
-            (&*old, &mut work)
+        if let (
+            Work::Launch { command: old, may_start_early: was_early, .. },
+            Work::Launch { command, may_start_early, .. },
+        ) = (&*old, &mut work)
         {
             command.cluster = command.cluster.or(old.cluster);
             command.workspace = old.workspace;
@@ -57,6 +92,10 @@ impl Graph {
 
     pub fn node(&self, node: u64) -> CudaResult<&GraphNode> {
         self.0.get(&node).ok_or(CudaError::InvalidValue)
+    }
+
+    pub fn node_mut(&mut self, node: u64) -> CudaResult<&mut GraphNode> {
+        self.0.get_mut(&node).ok_or(CudaError::InvalidValue)
     }
 
     pub fn edges(&self) -> impl Iterator<Item = (u64, u64)> {
@@ -139,11 +178,9 @@ impl Graph {
             return Err(CudaError::NotSupported);
         }
         let handles: BTreeMap<_, _> = self.nodes().map(|node| (node, new_handle())).collect();
-        let renumber = |(handle, GraphNode { dependencies, work })| {
-            (
-                handles[&handle],
-                GraphNode { dependencies: dependencies.iter().map(|node| handles[node]).collect(), work },
-            )
+        let renumber = |(original, node): (u64, GraphNode)| {
+            let dependencies = node.dependencies.iter().map(|node| handles[node]).collect();
+            (handles[&original], GraphNode { dependencies, original, ..node })
         };
         Ok(Graph(self.0.into_iter().map(renumber).collect()))
     }
@@ -188,15 +225,19 @@ impl Graphs {
         self.graphs.remove(&graph).map(drop).ok_or(CudaError::InvalidValue)
     }
 
-    /// Returns the graph to which a node was added, which is older than its executable copies.
+    /// Returns the graph to which a node was added.
     pub fn source_of(&mut self, node: u64) -> CudaResult<&mut Graph> {
-        self.graphs.values_mut().find(|graph| graph.0.contains_key(&node)).ok_or(CudaError::InvalidValue)
+        let mut sources = self.graphs.iter_mut().filter(|(handle, _)| !self.executables.contains_key(handle));
+        sources.find_map(|(_, graph)| graph.0.contains_key(&node).then_some(graph)).ok_or(CudaError::InvalidValue)
     }
 
     /// Returns a copy that can run, and that later changes to the graph or to its conditional bodies do not affect.
     pub fn executable_copy(&self, graph: u64) -> CudaResult<Graph> {
         let Graph(mut nodes) = self.graphs.get(&graph).ok_or(CudaError::InvalidValue)?.clone();
         for node in nodes.values_mut() {
+            if let Some(child) = node.child.take() {
+                node.work = Work::Graph(self.executable_copy(child)?);
+            }
             if let Work::Conditional(conditional) = &mut node.work
                 && conditional.bodies.is_empty()
             {
@@ -208,12 +249,30 @@ impl Graphs {
         let preamble = self.preambles.get(&graph).map_or(&[][..], Vec::as_slice);
         let roots = nodes.values_mut().filter(|node| node.dependencies.is_empty());
         roots.for_each(|root| root.dependencies.extend(0..preamble.len() as u64));
-        nodes.extend((0..).zip(preamble.iter().map(|work| GraphNode { dependencies: Vec::new(), work: work.clone() })));
+        nodes.extend((0..).zip(preamble.iter().map(|work| GraphNode::new(Vec::new(), work.clone()))));
         Ok(Graph(nodes))
     }
 }
 
 impl CudaState {
+    pub fn clone_graph(&mut self, source: u64) -> CudaResult<u64> {
+        let clone = self.graphs.executable_copy(source)?.with_new_handles(|| self.new_handle())?;
+        let clone = self.add_graph(clone);
+        self.user_objects.inherit(clone, source).map(|()| clone)
+    }
+
+    /// Returns a handle for the graph inside a child node.
+    pub fn child_graph(&mut self, node: u64) -> CudaResult<u64> {
+        let GraphNode { work: Work::Graph(inner), child, .. } = self.graphs.source_of(node)?.node(node)?.clone() else {
+            return Err(CudaError::InvalidValue);
+        };
+        let child = match child {
+            Some(child) => child,
+            None => inner.with_new_handles(|| self.new_handle()).map(|inner| self.add_graph(inner))?,
+        };
+        Ok(*self.graphs.source_of(node)?.node_mut(node)?.child.insert(child))
+    }
+
     pub fn add_graph(&mut self, graph: Graph) -> u64 {
         let handle = self.new_handle();
         self.graphs.graphs.insert(handle, graph);

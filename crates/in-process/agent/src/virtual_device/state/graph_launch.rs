@@ -74,7 +74,7 @@ impl LockedState<'_> {
                 waits_for
                     .iter()
                     .for_each(|earlier| self.enqueue(streams[chain], StreamWork::WaitEvent(events[earlier])));
-                self.perform(streams[chain], node.work)?;
+                self.perform(streams[chain], if node.is_disabled { Work::Empty } else { node.work })?;
                 events
                     .get(&handle)
                     .into_iter()

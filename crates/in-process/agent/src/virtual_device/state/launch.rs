@@ -126,7 +126,7 @@ impl CudaState {
         self.map_arguments(&command.arguments);
         self.device().has_used_heap |= uses_heap;
         self.device().has_printed |= prints;
-        Ok(Work::Launch { command, may_start_early: settings.may_start_early })
+        Ok(Work::Launch { kernel: settings.kernel, command, may_start_early: settings.may_start_early })
     }
 
     /// Fails the current call, and notes the launch that it was refused.

@@ -71,7 +71,7 @@ pub(super) fn lock_state() -> CudaResult<LockedState<'static>> {
 }
 
 /// The name of the current call, if it is one of the driver API.
-fn driver_call() -> Option<&'static str> {
+pub fn driver_call() -> Option<&'static str> {
     Some(current_call::name().0).filter(|name| name.starts_with("cu") && !name.starts_with("cuda"))
 }
 

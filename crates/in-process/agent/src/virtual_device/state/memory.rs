@@ -4,7 +4,7 @@ use super::host_memory::PAGE;
 use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
 use super::{CudaState, LockedState};
 use crate::process::{CudaResult, give_up};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use warpstep_agent_protocol::{
     AddressAllocator, AgentQuery, Allocation, CudaError, DeviceCommand, FailedOperation, MemoryKind, StreamId,
     StreamWork, arena, limits,
@@ -28,6 +28,8 @@ pub struct Allocations {
     pub host_flags: BTreeMap<u64, u32>,
     /// The pool of each allocation that is from one.
     pub pooled: BTreeMap<u64, u64>,
+    /// The allocations for which a copy or fill without a stream always waits.
+    pub synchronous: BTreeSet<u64>,
     queued_frees: u64,
 }
 
@@ -42,6 +44,7 @@ impl Allocations {
             has_host_memory: false,
             host_flags: BTreeMap::new(),
             pooled: BTreeMap::new(),
+            synchronous: BTreeSet::new(),
             queued_frees: 0,
         }
     }
@@ -61,7 +64,7 @@ impl Allocations {
         }
     }
 
-    pub(super) fn is_owned_by_graph(&self, address: u64) -> bool {
+    pub fn is_owned_by_graph(&self, address: u64) -> bool {
         self.owned_by_graphs.range(..=address).next_back().is_some_and(|(start, &size)| address - start < size)
     }
 
@@ -121,6 +124,8 @@ impl CudaState {
     pub fn release(&mut self, address: u64, stream: Option<StreamId>) {
         let Some(allocation) = self.memory.live.remove(&address) else { return };
         self.memory.host_flags.remove(&address);
+        self.memory.synchronous.remove(&address);
+        self.sharing.forget(address);
         self.contexts.created.values_mut().for_each(|context| _ = context.allocations.remove(&address));
         if let Some(pool) = self.memory.pooled.remove(&address).and_then(|pool| self.pools.get_mut(&pool)) {
             pool.used -= allocation.size;

@@ -24,13 +24,15 @@ pub mod modules;
 pub mod pool;
 mod registered;
 pub mod registry;
+pub mod sharing;
 pub mod stream;
 pub mod thread;
+pub mod user_objects;
 pub mod virtual_memory;
 pub mod work;
 
 pub use host_events::describe_call_site;
-pub use locking::{LockedState, with_device, with_state};
+pub use locking::{LockedState, driver_call, with_device, with_state};
 
 use super::transport::Transport;
 use crate::process::CudaResult;
@@ -58,6 +60,10 @@ pub struct CudaState {
     /// Registered host memory, by its start.
     registrations: BTreeMap<u64, registered::Registration>,
     pub virtual_memory: virtual_memory::VirtualMemory,
+    sharing: sharing::Sharing,
+    pub user_objects: user_objects::UserObjects,
+    /// The descriptions from which textures and surfaces were made.
+    pub texture_sources: BTreeMap<u64, Box<dyn std::any::Any + Send>>,
     pub arrays: BTreeMap<u64, array::CudaArray>,
     pub pools: BTreeMap<u64, pool::MemoryPool>,
     pub streams: BTreeMap<u64, stream::StreamState>,
@@ -99,7 +105,7 @@ pub struct DeviceState {
     pub has_used_heap: bool,
     pub has_printed: bool,
     /// The most bytes that graphs have held at once.
-    peak_graph_memory: u64,
+    pub peak_graph_memory: u64,
     instantiated_modules: BTreeSet<u32>,
 }
 
@@ -117,6 +123,9 @@ impl CudaState {
             memory: memory::Allocations::new(is_host_memory_mapped),
             registrations: BTreeMap::new(),
             virtual_memory: Default::default(),
+            sharing: Default::default(),
+            user_objects: Default::default(),
+            texture_sources: BTreeMap::new(),
             arrays: BTreeMap::new(),
             pools: BTreeMap::new(),
             streams: BTreeMap::new(),

@@ -15,6 +15,12 @@ pub struct LoadedKernel {
     pub allows_large_clusters: bool,
 }
 
+pub fn kernel_symbol(handle: u64) -> CudaResult<ModuleSymbol> {
+    let is_null_stub = handle == 0 && super::driver_call().is_none();
+    let error = if is_null_stub { CudaError::InvalidDeviceFunction } else { CudaError::InvalidResourceHandle };
+    registry().kernels.get(&handle).cloned().ok_or(error)
+}
+
 impl LoadedKernel {
     pub fn new(module: u32, info: KernelInfo) -> LoadedKernel {
         let max_dynamic_shared = limits::SHARED_PER_BLOCK.saturating_sub(info.static_shared);
@@ -62,7 +68,7 @@ impl CudaState {
     /// Returns the kernel with this handle on the current device.
     pub fn kernel(&mut self, handle: u64) -> CudaResult<&mut LoadedKernel> {
         if !self.device().kernels.contains_key(&handle) {
-            let symbol = registry().kernels.get(&handle).ok_or(CudaError::InvalidResourceHandle)?.clone();
+            let symbol = kernel_symbol(handle)?;
             let info = self.find_kernel(symbol.clone());
             if let Err(CudaError::InvalidDeviceFunction) = info {
                 self.cannot_run(format!("the program holds no PTX for the kernel {}", symbol.name));

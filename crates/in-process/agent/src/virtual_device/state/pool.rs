@@ -4,6 +4,8 @@ use super::thread::CURRENT_DEVICE;
 use super::work::Work;
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
+use std::sync::Arc;
+use warpstep_agent_protocol::sharing::SharedFile;
 use warpstep_agent_protocol::{CudaError, MemoryKind};
 
 /// The `cudaMemPoolAttr` of the release threshold. The three switches for reuse come before it, numbered from 1. After
@@ -12,6 +14,12 @@ pub const RELEASE_THRESHOLD: i32 = 4;
 
 pub struct MemoryPool {
     pub device: u32,
+    /// The file that stands for it in all processes, if it can be shared.
+    pub file: Option<Arc<SharedFile>>,
+    /// Only the process that created a pool can allocate from it.
+    pub is_imported: bool,
+    /// The other devices that may access it, as a bit set.
+    pub peers: u32,
     /// The attributes are only stored, for the program to read back.
     attributes: [u64; RELEASE_THRESHOLD as usize],
     /// The bytes in use, and the most that there have been. No more is ever reserved.
@@ -28,13 +36,20 @@ pub struct GraphMemoryUse {
 impl CudaState {
     pub fn add_pool(&mut self, device: u32) -> u64 {
         let pool = self.new_handle();
-        self.pools.insert(pool, MemoryPool { device, attributes: [1, 1, 1, 0], used: 0, peak: 0 });
+        self.pools.insert(
+            pool,
+            MemoryPool { device, file: None, is_imported: false, peers: 0, attributes: [1, 1, 1, 0], used: 0, peak: 0 },
+        );
         pool
     }
 
     pub fn default_pool(&mut self, device: u32) -> u64 {
         let pool = self.devices[device as usize].default_pool.unwrap_or_else(|| self.add_pool(device));
         *self.devices[device as usize].default_pool.insert(pool)
+    }
+
+    pub fn pool(&mut self, pool: u64) -> CudaResult<&mut MemoryPool> {
+        self.pools.get_mut(&pool).ok_or(CudaError::InvalidValue)
     }
 
     pub fn pool_device(&self, pool: u64) -> CudaResult<u32> {
@@ -87,7 +102,9 @@ impl LockedState<'_> {
         let id = self.stream_id(stream)?;
         let pool = pool.unwrap_or_else(|| self.current_pool(id.device));
         let device = self.pool_device(pool)?;
-        if size == 0 {
+        if self.pool(pool)?.is_imported {
+            return Err(CudaError::InvalidValue);
+        } else if size == 0 {
             return Ok(0);
         }
         let previous = CURRENT_DEVICE.replace(device);

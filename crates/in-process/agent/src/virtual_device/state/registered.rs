@@ -1,5 +1,5 @@
-//! Host memory that the program has registered. Asking for its device pointer, or passing its own address to a kernel,
-//! moves its pages into the arena, where they have a second address.
+//! Host memory that the program has registered. Once a kernel may use it, its pages move into the arena. They have a
+//! second address there, for which the host's own is an alias.
 
 use super::host_memory::{HostRange, PAGE};
 use super::{CudaState, LockedState};
@@ -10,6 +10,8 @@ use warpstep_agent_protocol::{Allocation, CudaError, DeviceCommand, MemoryKind};
 #[derive(Clone, Copy)]
 pub struct Registration {
     range: HostRange,
+    /// Whether the program has said that kernels will use it.
+    is_for_kernels: bool,
     mapping: Option<DeviceMapping>,
 }
 
@@ -33,11 +35,11 @@ fn active_stack_pages() -> Range<u64> {
 }
 
 impl CudaState {
-    pub fn register(&mut self, range: HostRange) -> CudaResult {
+    pub fn register(&mut self, range: HostRange, is_for_kernels: bool) -> CudaResult {
         if self.registrations.values().any(|other| overlap(&range.bytes(), &other.range.bytes())) {
             return Err(CudaError::HostMemoryAlreadyRegistered);
         }
-        self.registrations.insert(range.bytes().start, Registration { range, mapping: None });
+        self.registrations.insert(range.bytes().start, Registration { range, is_for_kernels, mapping: None });
         Ok(())
     }
 
@@ -48,23 +50,29 @@ impl CudaState {
 
     /// Returns the device address of registered, pinned or managed memory.
     pub fn device_address(&mut self, address: u64) -> CudaResult<u64> {
-        let Some(Range { start, .. }) = self.registered_range(address) else {
-            let allocation =
-                self.allocation_containing(address, 1).filter(|(_, found)| found.kind != MemoryKind::Device);
-            return allocation.and(Some(address)).ok_or(CudaError::InvalidValue);
-        };
-        let Registration { range, mapping } = self.registrations[&start];
+        let in_arena = self.arena_address(address)?;
+        let allocation = self.allocation_containing(in_arena, 1).filter(|(_, found)| found.kind != MemoryKind::Device);
+        allocation.and(Some(address)).ok_or(CudaError::InvalidValue)
+    }
+
+    /// Returns where registered memory is in the arena. Any other address stays as it is.
+    pub fn arena_address(&mut self, address: u64) -> CudaResult<u64> {
+        let Some(Range { start, .. }) = self.registered_range(address) else { return Ok(address) };
+        let Registration { range, mapping, .. } = self.registrations[&start];
         let mapping = mapping.map_or_else(|| self.map_for_device(range), Ok)?;
         Ok(mapping.start + (address - start))
     }
 
-    /// Maps the registered memory that a launch's arguments point into. If that fails, the kernel's access faults.
+    /// Maps the registered memory that a launch may use. If that fails, the kernel's access faults. A range that shares
+    /// its pages with other data is only mapped if an argument points into it, since moving pages can disturb other threads.
     pub(super) fn map_arguments(&mut self, arguments: &[u8]) {
-        for word in arguments.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
-            if self.registered_range(word).is_some() {
-                let _ = self.device_address(word);
-            }
-        }
+        let unmapped = self.registrations.values().filter(|registration| registration.mapping.is_none());
+        let is_wanted = |Registration { range, is_for_kernels, .. }: &&Registration| {
+            let mut words = arguments.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+            *is_for_kernels || range.pages() == range.bytes() || words.any(|word| range.bytes().contains(&word))
+        };
+        let starts: Vec<_> = unmapped.filter(is_wanted).map(|registration| registration.range.bytes().start).collect();
+        starts.into_iter().for_each(|start| _ = self.arena_address(start));
     }
 
     fn map_for_device(&mut self, range: HostRange) -> CudaResult<DeviceMapping> {
@@ -82,15 +90,17 @@ impl CudaState {
         let mapping = DeviceMapping { reserved, start: first_page + start % PAGE };
         self.commit(mapping.start, Allocation { size: end - start, ..allocation }, None);
         self.command(DeviceCommand::Alias { host: start, address: mapping.start });
-        self.registrations.insert(start, Registration { range, mapping: Some(mapping) });
+        self.registrations.insert(start, Registration { range, is_for_kernels: true, mapping: Some(mapping) });
         Ok(mapping)
     }
 }
 
 impl LockedState<'_> {
     pub fn unregister(&mut self, address: u64) -> CudaResult {
-        let Some(Registration { range, mapping }) = self.registrations.remove(&address) else {
-            let is_known = self.registered_range(address).is_some() || self.allocation_containing(address, 1).is_some();
+        let Some(Registration { range, mapping, .. }) = self.registrations.remove(&address) else {
+            let is_known = address == 0
+                || self.registered_range(address).is_some()
+                || self.allocation_containing(address, 1).is_some();
             return Err(if is_known { CudaError::InvalidValue } else { CudaError::HostMemoryNotRegistered });
         };
         let Some(mapping) = mapping else { return Ok(()) };

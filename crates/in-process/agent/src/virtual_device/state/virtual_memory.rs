@@ -4,9 +4,11 @@
 //! physical memory is not mapped, its contents are parked in an allocation that the program does not know.
 
 use super::thread::CURRENT_DEVICE;
-use super::{CudaState, LockedState};
+use super::{CudaState, LockedState, sharing};
 use crate::process::CudaResult;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use warpstep_agent_protocol::sharing::{SharedFile, SharedKind};
 use warpstep_agent_protocol::{Allocation, CudaError, DeviceCommand, MemoryKind, Rows, StreamWork, WaitTarget, limits};
 
 /// Sizes and addresses are multiples of this, as on an H100.
@@ -26,6 +28,17 @@ struct PhysicalMemory {
     references: u32,
     is_mapped: bool,
     parked_at: Option<u64>,
+    options: PhysicalOptions,
+    /// Once it has been exported or imported, this file holds its contents while it is not mapped.
+    shared: Option<Arc<SharedFile>>,
+}
+
+/// What the program asked for when it created physical memory.
+#[derive(Clone, Copy)]
+pub struct PhysicalOptions {
+    pub handle_types: i32,
+    /// These only tune performance, as compression does.
+    pub hints: [u64; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -75,8 +88,9 @@ impl VirtualMemory {
         Ok(mapping.devices >> device & 1 == 1)
     }
 
-    pub fn device_of(&mut self, handle: u64) -> CudaResult<u32> {
-        Ok(self.physical(handle)?.allocation.device)
+    /// Returns the memory's device and options.
+    pub fn describe(&mut self, handle: u64) -> CudaResult<(u32, PhysicalOptions)> {
+        self.physical(handle).map(|physical| (physical.allocation.device, physical.options))
     }
 
     /// Returns the handle of the memory that is mapped at an address, which the program must release once more.
@@ -113,15 +127,45 @@ impl CudaState {
         Ok(())
     }
 
-    pub fn create_physical(&mut self, size: u64, device: u32) -> CudaResult<u64> {
+    pub fn create_physical(&mut self, size: u64, device: u32, options: PhysicalOptions) -> CudaResult<u64> {
         require_granular(&[size.max(1)])?;
         if size > limits::MEMORY.saturating_sub(self.devices[device as usize].used_memory) {
             return Err(CudaError::MemoryAllocation);
         }
         let handle = self.new_handle();
         let allocation = Allocation { size, kind: MemoryKind::Device, device };
-        let physical = PhysicalMemory { allocation, references: 1, is_mapped: false, parked_at: None };
+        let physical =
+            PhysicalMemory { allocation, references: 1, is_mapped: false, parked_at: None, options, shared: None };
         self.virtual_memory.physical.insert(handle, physical);
+        Ok(handle)
+    }
+
+    pub fn export_physical(&mut self, handle: u64) -> CudaResult<i32> {
+        let physical = self.virtual_memory.physical(handle)?;
+        if let Some(file) = &physical.shared {
+            return sharing::export(file);
+        }
+        let Allocation { size, device, .. } = physical.allocation;
+        let file = physical.shared.insert(sharing::create(SharedKind::PhysicalMemory, device, size)?).clone();
+        let parked_at = physical.parked_at.take();
+        let mapping =
+            self.virtual_memory.mappings.iter().find(|(_, found)| found.handle == handle && found.devices != 0);
+        if let Some(address) = mapping.map(|(&address, _)| address).or(parked_at) {
+            self.share(address, file.clone(), true)?;
+        }
+        parked_at.into_iter().for_each(|parked| self.release(parked, None));
+        sharing::export(&file)
+    }
+
+    pub fn import_physical(&mut self, descriptor: i32, options: PhysicalOptions) -> CudaResult<u64> {
+        let (file, device) = sharing::open(std::process::id(), descriptor, SharedKind::PhysicalMemory)?;
+        let is_same = |physical: &PhysicalMemory| physical.shared.as_ref().is_some_and(|own| own.inode == file.inode);
+        if let Some((&handle, known)) = self.virtual_memory.physical.iter_mut().find(|(_, known)| is_same(known)) {
+            known.references += 1;
+            return Ok(handle);
+        }
+        let handle = self.create_physical(file.size, self.check_device(device as i32)?, options)?;
+        self.virtual_memory.physical(handle)?.shared = Some(file.into());
         Ok(handle)
     }
 
@@ -168,8 +212,10 @@ impl LockedState<'_> {
             self.virtual_memory.mappings.insert(start, Mapping { devices: mapping.devices | 1 << device, ..mapping });
             let physical = self.virtual_memory.physical(mapping.handle)?;
             let (allocation, parked_at) = (physical.allocation, physical.parked_at.take());
+            let shared = physical.shared.clone();
             if mapping.devices == 0 {
                 self.commit(start, allocation, None);
+                shared.map_or(Ok(()), |file| self.share(start, file, false))?;
             }
             if let Some(parked) = parked_at {
                 self.move_contents(start, parked, allocation.size)?;
@@ -190,7 +236,7 @@ impl LockedState<'_> {
             let physical = self.virtual_memory.physical(handle)?;
             physical.is_mapped = false;
             let allocation = physical.allocation;
-            if physical.references > 0 && devices != 0 {
+            if physical.references > 0 && devices != 0 && physical.shared.is_none() {
                 let addresses = self.memory.addresses(MemoryKind::Device);
                 let parked = addresses.allocate(allocation.size, GRANULARITY).ok_or(CudaError::MemoryAllocation)?;
                 self.commit(parked, allocation, None);

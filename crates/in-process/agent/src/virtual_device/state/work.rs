@@ -8,13 +8,16 @@ use super::host_functions::HostCall;
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use warpstep_agent_protocol::{
-    AgentRequest, Allocation, CudaError, DeviceCommand, LaunchCommand, Rows, StreamId, StreamWork, WaitTarget, arena,
+    AgentRequest, Allocation, CudaError, DeviceCommand, LaunchCommand, Rows, StreamId, StreamWork, ValueWait,
+    WaitTarget, arena,
 };
 
 #[derive(Clone)]
 pub enum Work {
     Empty,
     Launch {
+        /// The handle by which the program knows the kernel.
+        kernel: u64,
         command: LaunchCommand,
         may_start_early: bool,
     },
@@ -27,9 +30,17 @@ pub enum Work {
     Free(u64),
     RecordEvent(u64),
     WaitEvent(u64),
+    /// Waits for words of memory and writes to them, in order.
+    MemoryOperations(Vec<MemoryOperation>),
     CallHost(HostCall),
     Graph(Graph),
     Conditional(Conditional),
+}
+
+#[derive(Clone, Copy)]
+pub enum MemoryOperation {
+    Wait(ValueWait),
+    Write(Rows, u64),
 }
 
 /// Whether the host can tell when a copy or fill of these rows has happened.
@@ -45,7 +56,7 @@ impl CudaState {
     }
 
     /// Checks the work of a graph's node. Memory that a graph allocates can be checked only when that runs.
-    pub(super) fn check_node(&mut self, work: &Work) -> CudaResult {
+    pub fn check_node(&mut self, work: &Work) -> CudaResult {
         let is_owned = |rows: Rows| self.memory.is_owned_by_graph(rows.address);
         match work {
             Work::Copy(parts, _) if parts.iter().any(|part| is_owned(part.to.rows()) || is_owned(part.from.rows())) => {
@@ -86,7 +97,17 @@ impl LockedState<'_> {
         }
         let stream = self.stream_id(0)?;
         self.captures.forbid(stream.handle).and(self.captures.forbid_legacy(stream))?;
+        let is_synchronous = |rows: Rows| {
+            self.allocation_containing(rows.address, 1)
+                .is_some_and(|(start, _)| self.memory.synchronous.contains(&start))
+        };
         let (waits_before, waits_after) = match &work {
+            Work::Copy(parts, _)
+                if parts.iter().any(|part| is_synchronous(part.to.rows()) || is_synchronous(part.from.rows())) =>
+            {
+                (true, true)
+            }
+            Work::Fill(slices, _) if slices.iter().copied().any(is_synchronous) => (false, true),
             Work::Copy(parts, _) if let Some(RowCopy { to, from }) = parts.first() => {
                 match (to.is_in_arena(), from.is_in_arena()) {
                     // An upload from pageable memory returns once the data is staged, which may be before it has arrived.
@@ -109,10 +130,17 @@ impl LockedState<'_> {
     pub(super) fn perform(&mut self, stream: StreamId, work: Work) -> CudaResult {
         self.check_work(&work)?;
         match work {
-            Work::Launch { command, may_start_early: true } => self.enqueue(stream, StreamWork::EarlyLaunch(command)),
+            Work::Launch { command, may_start_early: true, .. } => {
+                self.enqueue(stream, StreamWork::EarlyLaunch(command))
+            }
             Work::Launch { command, .. } => self.enqueue(stream, StreamWork::Command(DeviceCommand::Launch(command))),
             Work::Copy(parts, _) => parts.into_iter().try_for_each(|part| self.copy(part, stream))?,
-            Work::Fill(slices, pattern) => slices.into_iter().for_each(|to| self.fill(to, &pattern, stream)),
+            Work::Fill(slices, pattern) => {
+                for to in slices {
+                    let address = self.arena_address(to.address)?;
+                    self.fill(Rows { address, ..to }, &pattern, stream);
+                }
+            }
             Work::Allocate(address, allocation) => {
                 self.commit(address, allocation, Some(stream));
                 self.measure_graph_memory(allocation.device);
@@ -121,7 +149,18 @@ impl LockedState<'_> {
             Work::RecordEvent(event) => {
                 self.set_last_record(event, LastRecord::InStream);
                 self.enqueue(stream, StreamWork::RecordEvent(event));
+                if self.sharing.is_shared_event(event) {
+                    self.signal_shared_event(event, stream)?;
+                }
             }
+            Work::WaitEvent(event) if self.sharing.is_shared_event(event) => {
+                let wait = self.shared_event_wait(event)?;
+                self.enqueue(stream, StreamWork::WaitValue(wait));
+            }
+            Work::MemoryOperations(operations) => operations.into_iter().for_each(|operation| match operation {
+                MemoryOperation::Wait(wait) => self.enqueue(stream, StreamWork::WaitValue(wait)),
+                MemoryOperation::Write(to, value) => self.fill(to, &value.to_le_bytes()[..to.width as usize], stream),
+            }),
             Work::WaitEvent(event) => self.enqueue(stream, StreamWork::WaitEvent(event)),
             Work::CallHost(call) => self.enqueue_host_call(stream, call)?,
             Work::Graph(graph) => self.run_graph(graph, stream)?,

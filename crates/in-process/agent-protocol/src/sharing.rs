@@ -1,0 +1,98 @@
+//! Memory that several of the program's processes share.
+//!
+//! Each process has an arena of its own, so each has a copy of such memory. A [`SharedFile`] holds the contents between
+//! their turns on the virtual GPU. It is a file in memory, so Linux frees it once no process has it open.
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+/// The contents follow a header of this size.
+const HEADER: u64 = 4096;
+
+/// The 64-bit words of the header.
+#[derive(Clone, Copy)]
+pub enum HeaderField {
+    Kind,
+    Device,
+    /// How often the contents have changed.
+    Version,
+    /// For an event, how often any process has recorded it.
+    Records,
+}
+
+/// What a file stands for. The values are unlikely in any other file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SharedKind {
+    Allocation = 0x7773_6801,
+    PhysicalMemory,
+    Pool,
+    Event,
+}
+
+pub struct SharedFile {
+    file: File,
+    pub inode: u64,
+    /// The size of the contents.
+    pub size: u64,
+}
+
+impl SharedFile {
+    pub fn create(kind: SharedKind, device: u32, size: u64) -> io::Result<SharedFile> {
+        let file = File::from(memfd_create("warpstep-shared", MemfdFlags::CLOEXEC)?);
+        file.set_len(HEADER + size)?;
+        let shared = SharedFile::new(file)?;
+        shared.set(HeaderField::Kind, kind as u64)?;
+        shared.set(HeaderField::Device, device.into())?;
+        Ok(shared)
+    }
+
+    /// Opens a descriptor of any process of this user.
+    pub fn open(process: u32, descriptor: i32) -> io::Result<SharedFile> {
+        let path = format!("/proc/{process}/fd/{descriptor}");
+        // Opening a pipe or a device by mistake could block or have effects.
+        if !std::fs::metadata(&path)?.is_file() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        SharedFile::new(File::options().read(true).write(true).open(path)?)
+    }
+
+    fn new(file: File) -> io::Result<SharedFile> {
+        let metadata = file.metadata()?;
+        Ok(SharedFile { file, inode: metadata.ino(), size: metadata.len().saturating_sub(HEADER) })
+    }
+
+    pub fn descriptor(&self) -> i32 {
+        self.file.as_raw_fd()
+    }
+
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.file.try_clone().map(Into::into)
+    }
+
+    pub fn get(&self, field: HeaderField) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.file.read_exact_at(&mut bytes, 8 * field as u64).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    fn set(&self, field: HeaderField, value: u64) -> io::Result<()> {
+        self.file.write_all_at(&value.to_le_bytes(), 8 * field as u64)
+    }
+
+    /// Adds 1 to a field, and returns the new value.
+    pub fn increment(&self, field: HeaderField) -> io::Result<u64> {
+        self.file.lock()?;
+        let result = self.get(field).and_then(|old| self.set(field, old + 1).map(|()| old + 1));
+        self.file.unlock().and(result)
+    }
+
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(bytes, HEADER + offset)
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, HEADER + offset)
+    }
+}
