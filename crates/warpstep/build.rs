@@ -18,6 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             "warpstep-agent",
             "--package",
             "warpstep-libcuda",
+            "--package",
+            "warpstep-libnvml",
             "--target",
             &target,
             "--target-dir",

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Records what a real GPU answers, as the expected output of the cases named hardware-*. Needs a GPU and nvcc.
+# Records what a real GPU answers, as the expected output of the cases named hardware-*. Needs a GPU, nvcc and PyTorch.
 # Usage: tests/hardware/record.sh [DIRECTORY]. With DUMPS set to a directory, the results behind each hash go there.
 set -eu
 tests=$(dirname "$0")/..
@@ -17,6 +17,8 @@ wait
 for name in $names; do
     "$build/$name" ${DUMPS:+"$DUMPS/$name"} >"$out/$name.txt" || echo "$name failed" >&2
 done
+"$tests/programs/build_libraries.sh" "$tests/programs/libraries.cpp" "$build/libraries"
+"$build/libraries" >"$out/libraries.txt"
 "$build/api_edges" >"$out/api_edges.txt"
 "$build/api_walk" >"$out/api_walk.txt"
 for fault in null misaligned shared assert stack raised trap; do

@@ -32,6 +32,23 @@ def with_cupy():
     return values.get()[40]
 
 
+def with_cupy_libraries():
+    import cupy
+
+    values = cupy.random.rand(8, 8)
+    on_host = values.get()
+    return numpy.allclose(cupy.fft.fft2(values @ values).get(), numpy.fft.fft2(on_host @ on_host))
+
+
+def with_cupy_overrun():
+    import cupy
+
+    source = 'extern "C" __global__ void clear(float *values) {\n    values[threadIdx.x] = 0;\n}'
+    values, neighbour = cupy.ones(128, "float32"), cupy.ones(128, "float32")
+    cupy.RawKernel(source, "clear", options=("-lineinfo",))((1,), (129,), (values,))
+    return neighbour[0]
+
+
 def with_triton():
     import torch
     import triton

@@ -60,10 +60,14 @@ pub fn serve(options: &DebugArgs, SessionChannel { socket, has_terminal }: Sessi
 
 /// The report that collects the findings, if the program may be checked.
 fn check_report(options: &DebugArgs) -> Result<Option<Rc<RefCell<CheckReport>>>> {
-    let CheckerArgs { nan, leaks, kernel, suppressions } = &options.checks;
+    let CheckerArgs { nan, leaks, kernel, launch, blocks, suppressions } = &options.checks;
     let is_checked = options.check || options.may_check;
-    let has_check_options = *nan || *leaks || !kernel.is_empty() || !suppressions.is_empty();
-    ensure!(is_checked || !has_check_options, "--nan, --leaks, --kernel and --suppressions need --check");
+    let has_picks = !kernel.is_empty() || !launch.is_empty() || blocks.is_some();
+    let has_check_options = *nan || *leaks || has_picks || !suppressions.is_empty();
+    ensure!(
+        is_checked || !has_check_options,
+        "--nan, --leaks, --kernel, --launch, --blocks and --suppressions need --check"
+    );
     let stops = options.finding.map_or(StopAtFindings::All, StopAtFindings::Number);
     is_checked.then(|| check::report_for(&options.checks, stops)).transpose()
 }

@@ -12,8 +12,12 @@ use support::{BUNDLE, OWN_ARCH, SCRATCH, TOOLKIT, Toolkit, WARPSTEP, root, text}
 use test_monitor::TestMonitor;
 
 const PROMPT: &str = "(warpstep) ";
-/// Names the directory of a `python3` that has numba-cuda and CuPy.
-const PYTHON_VARIABLE: &str = "WARPSTEP_TEST_PYTHON";
+
+/// The variable that names the directory of the `python3` for a case. PyTorch has an environment of its own, since it
+/// needs other versions of NVIDIA's wheels than numba-cuda and CuPy do.
+fn python_variable(place: &str) -> &'static str {
+    if place == "pytorch" { "WARPSTEP_TEST_PYTORCH" } else { "WARPSTEP_TEST_PYTHON" }
+}
 
 #[derive(Clone)]
 enum CaseGpu {
@@ -55,7 +59,7 @@ fn main() {
                     let name = format!("{place} {stem} {files} {flags} (nvcc {})", toolkit.release);
                     let sources: Vec<PathBuf> = files.split_whitespace().map(|file| root().join(file)).collect();
                     let gpu = match (place, BUNDLE.is_some()) {
-                        ("virtual" | "python", _) => CaseGpu::Virtual,
+                        ("virtual" | "python" | "pytorch", _) => CaseGpu::Virtual,
                         ("gpu", true) => CaseGpu::Real(Some((
                             "WARPSTEP_RECORD_API",
                             SCRATCH.join(format!("transcripts/{stem}-{number}")),
@@ -75,9 +79,10 @@ fn main() {
                         && toolkit.nvcc == TOOLKIT.nvcc
                         && ["virtual", "gpu"].contains(&place)
                         && BUNDLE.is_none();
+                    let python = python_variable(place);
                     let run = move |monitor: Option<TestMonitor>| {
                         let program = if sources.is_empty() { PathBuf::new() } else { toolkit.build(&sources, &flags) };
-                        run_transcript(&transcript, &program, &gpu, monitor.as_ref())
+                        run_transcript(&transcript, &program, &gpu, python, monitor.as_ref())
                     };
                     if is_remote_too {
                         let run = run.clone();
@@ -87,8 +92,8 @@ fn main() {
                         "live" if BUNDLE.is_none() => {
                             Trial::test(name + ", which needs a GPU", move || run(None)).with_ignored_flag(true)
                         }
-                        "python" if std::env::var_os(PYTHON_VARIABLE).is_none() => {
-                            unavailable_trial(&name, "WARPSTEP_TEST_PYTHON names no Python")
+                        "python" | "pytorch" if std::env::var_os(python).is_none() => {
+                            unavailable_trial(&name, format!("{python} names no Python").leak())
                         }
                         _ => Trial::test(name, move || run(None)),
                     });
@@ -112,7 +117,7 @@ fn header_values<'a>(header: &'a str, key: &str) -> Vec<&'a str> {
 fn tutorial() -> Result<(), Failed> {
     let page = fs::read_to_string(root().join("docs/tutorial.md"))?;
     let blocks = page.split("```console\n").skip(1).filter_map(|block| block.split("```").next());
-    run_transcript(&blocks.collect::<String>(), Path::new(""), &CaseGpu::Virtual, None)
+    run_transcript(&blocks.collect::<String>(), Path::new(""), &CaseGpu::Virtual, python_variable("virtual"), None)
 }
 
 /// Replaces each `{name}` by the number of the line that is marked `// @name`.
@@ -133,6 +138,7 @@ fn run_transcript(
     transcript: &str,
     program: &Path,
     gpu: &CaseGpu,
+    python_variable: &str,
     monitor: Option<&TestMonitor>,
 ) -> Result<(), Failed> {
     let lines: Vec<_> = transcript.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).collect();
@@ -157,7 +163,7 @@ fn run_transcript(
             }
         }
         let command = format!("exec 2>&1; printf %s \"$SCRIPT\" | {} || echo \"[exit $?]\"", &part[0][2..]);
-        let python = std::env::var(PYTHON_VARIABLE).map_or(String::new(), |directory| directory + ":");
+        let python = std::env::var(python_variable).map_or(String::new(), |directory| directory + ":");
         let path = format!("{}:{python}{}", WARPSTEP.parent().unwrap().display(), std::env::var("PATH")?);
         let mut shell = Command::new("timeout");
         shell

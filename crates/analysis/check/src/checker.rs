@@ -8,6 +8,7 @@ use crate::launch::{LaunchState, Lineage};
 use crate::order::streams::{ActiveOperation, LaunchInfo, Placement, StreamOperation, Streams};
 use crate::order::sync_words::SyncWords;
 use crate::report::{CheckReport, DraftFinding, StopAtFindings};
+use crate::sample::BlockSample;
 use crate::shadow::global::GlobalShadow;
 use crate::shadow::overflow::{OverflowBudget, OverflowTable};
 use rustc_hash::FxHashMap;
@@ -15,6 +16,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
+use warpstep_agent_protocol::capture::LaunchPicker;
 use warpstep_agent_protocol::{ApiCallSite, CudaError, FailedOperation};
 use warpstep_gdb_client::HostSymbolizer;
 use warpstep_gpu_interface::{GpuEvent, Lane, WARP_SIZE};
@@ -26,6 +28,7 @@ const FLAG_LIFETIME: u32 = 8;
 
 /// The observer that checks one process.
 pub struct Checker {
+    picker: LaunchPicker,
     pub(crate) report: Rc<RefCell<CheckReport>>,
     pub(crate) cpu: Cpu,
     /// The findings that a debugger has yet to stop at.
@@ -52,6 +55,8 @@ pub struct Checker {
     pub(crate) copies_budget: OverflowBudget,
     pub(crate) allocations: Allocations,
     pub(crate) host: HostCalls,
+    /// The test that the process is running.
+    pub(crate) test: Option<Rc<str>>,
     /// Whether a kernel has left work undone. Results that it should have written are then no finding of their own.
     pub(crate) has_unfinished_kernel: bool,
     /// After a fault every free fails too, so nothing counts as a leak.
@@ -92,7 +97,9 @@ impl HostCalls {
 impl Checker {
     pub fn new(report: Rc<RefCell<CheckReport>>) -> Checker {
         report.borrow_mut().processes += 1;
+        let picker = LaunchPicker::new(report.borrow().options.launches.clone());
         Checker {
+            picker,
             report,
             cpu: Cpu::detect(),
             stop_events: VecDeque::new(),
@@ -112,6 +119,7 @@ impl Checker {
             copies_budget: OverflowBudget::default(),
             allocations: Allocations::default(),
             host: HostCalls::default(),
+            test: None,
             has_unfinished_kernel: false,
             has_faulted: false,
         }
@@ -141,16 +149,25 @@ impl Checker {
         let name = self.modules.iter().find_map(|symbols| symbols.function_at(kernel.launch.entry));
         let name = name.unwrap_or_default().to_string();
         let thread_bits = kernel.launch.block.count().max(WARP_SIZE as u64).next_power_of_two().ilog2();
-        let is_checked = self.report.borrow_mut().begin_launch(&name);
+        let is_checked = self.report.borrow_mut().begin_launch(&name, &mut self.picker);
         tracing::debug!(kernel = name, launch = kernel.launch.number, is_checked, "launch begins");
+        // A fault is reported from outside the checker.
+        self.report.borrow_mut().test.clone_from(&self.test);
         let finds_nans = self.report.borrow().options.finds_nans;
         let mut lineage = self.pending_children.pop().unwrap_or_default();
-        let info = Rc::new(LaunchInfo { kernel: kernel.clone(), name, code, thread_bits });
+        // Only Triton makes kernels from Python that require one size of block.
+        let function = &kernel.module_instance.module.functions[kernel.program.routines[0].function];
+        let is_python = |symbols: &dyn DebugInfo| symbols.files().into_iter().any(|line| line.file.ends_with(".py"));
+        let own_module = || self.modules.iter().find(|symbols| symbols.function_at(kernel.launch.entry).is_some());
+        let is_tritons = function.required_block.is_some() && own_module().is_some_and(|symbols| is_python(&**symbols));
+        let info = Rc::new(LaunchInfo { kernel: kernel.clone(), name, code, thread_bits, is_tritons });
         let may_start_early = std::mem::take(&mut self.host.may_start_early);
         let placement = Placement { ancestors: lineage.ancestors.clone(), may_start_early, may_set_flag: false };
         let operation = self.begin_operation(Some(info.clone()), placement);
         self.streams.known_threads().into_iter().for_each(|known| lineage.clock.join(known));
         let mut launch = LaunchState::new(operation, info, lineage, budget, is_checked, finds_nans);
+        let sample = |wanted| BlockSample::new(wanted, kernel.launch.grid.count(), kernel.cluster_size() as u64);
+        launch.sample = self.report.borrow().options.blocks.and_then(sample);
         launch.unready_allocations = self.unready_allocations();
         self.flags_age += 1;
         let may_read_flags = self.streams.has_concurrent() || self.flags_age < FLAG_LIFETIME;
@@ -213,6 +230,7 @@ impl Checker {
     /// Adds a finding to the report, and returns its index unless it is left out. A debugger stops in `lane`.
     pub(crate) fn add_finding(&mut self, draft: DraftFinding, lane: Option<Lane>) -> Option<usize> {
         let report = &mut self.report.borrow_mut();
+        report.test.clone_from(&self.test);
         let (index, is_new) = report.add(draft);
         let finding = &report.findings[index?];
         if is_new {

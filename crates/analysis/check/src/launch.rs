@@ -1,7 +1,7 @@
 //! The state that the checks keep for the running launch, and for each of its resident blocks and warps.
 
 use crate::access_record::MAX_ACTOR;
-use crate::checks::{BlockAsync, HostPages, LaunchAsync, RemoteUse};
+use crate::checks::{BlockAsync, HostPages, LaunchAsync, RemoteUse, ReplicaState};
 use crate::code::{KernelCode, SiteId};
 use crate::labels::{LabelRow, LabelSources, WarpLabels};
 use crate::order::block::BlockOrder;
@@ -9,6 +9,7 @@ use crate::order::streams::{LaunchInfo, StreamOperation};
 use crate::order::sync_words::SyncWords;
 use crate::order::vector_clock::VectorClock;
 use crate::report::FindingKind;
+use crate::sample::BlockSample;
 use crate::shadow::overflow::OverflowBudget;
 use crate::shadow::shared::SharedShadow;
 use crate::violation::{ThreadAtSite, Violation};
@@ -18,7 +19,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{Extent, Mask, WARP_SIZE};
-use warpstep_interpreter::{AccessEvent, LaunchedKernel, WarpSite};
+use warpstep_interpreter::{AccessEvent, LaunchedKernel, ResidentBlock, WarpSite};
 use warpstep_ir::Src;
 
 /// Violations belong to one finding if they have the same kind, the same two sites, and the same other launch or copy,
@@ -33,6 +34,7 @@ pub struct LaunchState {
     pub thread_bits: u32,
     /// In a launch that is not checked, only the initialisation of global memory is tracked.
     pub is_checked: bool,
+    pub sample: Option<BlockSample>,
     pub finds_races: bool,
     pub finds_nans: bool,
     /// Whether the checks must see every operation, and not just those of warps that have labels.
@@ -99,6 +101,7 @@ pub struct BlockState {
 #[derive(Default)]
 pub struct WarpState {
     pub labels: WarpLabels,
+    pub replica: ReplicaState,
     /// Where each lane last stored to global or shared memory.
     pub last_store_sites: [SiteId; WARP_SIZE],
     /// The warp's last access, if that was a plain store.
@@ -136,6 +139,7 @@ impl LaunchState {
             code: info.code.clone(),
             thread_bits: info.thread_bits,
             is_checked,
+            sample: None,
             finds_nans,
             observes_all_operations: finds_nans
                 || !idioms.local_arrays.is_empty()
@@ -158,6 +162,11 @@ impl LaunchState {
             asynchronous: LaunchAsync::default(),
             info,
         }
+    }
+
+    #[inline(always)]
+    pub fn checks(&self, block: ResidentBlock) -> bool {
+        self.is_checked && self.sample.is_none_or(|sample| sample.contains(block.position))
     }
 
     /// Makes sure that a slot has the state of the block at this position. The GPU does not announce new blocks.

@@ -21,6 +21,7 @@ mod masks;
 mod observer;
 mod order;
 mod report;
+mod sample;
 mod shadow;
 mod violation;
 

@@ -17,7 +17,7 @@ impl Checker {
     /// Runs checks on an event of a warp, if the launch is checked, and reports what they find.
     #[inline(always)]
     fn check_warp_event(&mut self, site: &WarpSite<'_>, check: impl FnOnce(&mut LaunchState, &Streams)) {
-        if let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) {
+        if let Some(launch) = self.launch.as_mut().filter(|launch| launch.checks(site.block)) {
             launch.enter_block(site.kernel, site.block.slot, site.block.position);
             check(launch, &self.streams);
             self.report_violations_at(site, None);
@@ -38,7 +38,7 @@ impl Checker {
     #[inline(always)]
     fn check_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         let Some(launch) = &mut self.launch else { return };
-        if !launch.is_checked {
+        if !launch.checks(site.block) {
             if access.space == Space::Global && access.direction != AccessDirection::Read {
                 for address in lanes(site.lanes).map(|lane| access.address(lane)) {
                     self.global.set_written(address..address + u64::from(access.size), true);
@@ -55,6 +55,9 @@ impl Checker {
         if access.start >= arena::HOST_VISIBLE.start && access.space == Space::Global {
             let has_fenced = launch.blocks[site.block.slot].order.has_fenced(site.index as usize);
             launch.host_pages.add_access(site.lanes, access, has_fenced);
+        }
+        if launch.info.is_tritons && access.direction != AccessDirection::Read && site.lanes != 0 {
+            launch.note_write_by_replica(site);
         }
         let first_thread = launch.first_thread(site);
         let mut overhang = Overhang::default();
@@ -111,6 +114,10 @@ impl Observer for Checker {
         self.host_memory.take_changes(&self.streams)
     }
 
+    fn take_test_errors(&mut self) -> Vec<String> {
+        self.test.as_ref().map(|test| self.report.borrow_mut().take_errors_of(test)).unwrap_or_default()
+    }
+
     fn host_accessed(&mut self, access: &HostAccess, memory: &Memory) -> bool {
         self.check_host_access(access, memory)
     }
@@ -119,11 +126,11 @@ impl Observer for Checker {
         let Some(launch) = &mut self.launch else { return };
         launch.enter_block(site.kernel, site.block.slot, site.block.position);
         launch.track_async(site, start, &mut self.global);
-        if launch.is_checked {
+        if launch.checks(site.block) {
             launch.host_pages.add_pieces(start.pieces);
             launch.check_piece_bounds(site, start, &self.allocations);
         }
-        if launch.is_checked && launch.finds_races {
+        if launch.checks(site.block) && launch.finds_races {
             let global = GlobalAccesses {
                 shadow: &mut self.global,
                 overflow: &mut self.global_overflow,
@@ -140,7 +147,7 @@ impl Observer for Checker {
 
     fn block_ended(&mut self, _: &LaunchedKernel, block: ResidentBlock) {
         let Some(launch) = &mut self.launch else { return };
-        if launch.blocks.get(block.slot).is_some_and(|state| state.position == block.position) && launch.is_checked {
+        if launch.blocks.get(block.slot).is_some_and(|state| state.position == block.position) && launch.checks(block) {
             launch.check_exit(block.slot, &self.streams);
             if !launch.violations.is_empty() {
                 self.report_violations(None, |_| None);
@@ -175,7 +182,7 @@ impl Observer for Checker {
             launch.blocks.get(site.block.slot).is_some_and(|block| !block.warps[site.index as usize].labels.is_empty())
         };
         let needs_operations =
-            |launch: &LaunchState| launch.is_checked && (launch.observes_all_operations || has_labels(launch));
+            |launch: &LaunchState| launch.checks(site.block) && (launch.observes_all_operations || has_labels(launch));
         ObserverInterest {
             operations: self.launch.as_ref().is_some_and(needs_operations),
             accesses: true,
@@ -250,8 +257,11 @@ impl Observer for Checker {
         exited: &[Mask],
         first: Lane,
     ) {
-        let Some(launch) = self.launch.as_mut().filter(|launch| launch.is_checked) else { return };
+        let Some(launch) = self.launch.as_mut().filter(|launch| launch.checks(block)) else { return };
         launch.enter_block(kernel, block.slot, block.position);
+        if launch.info.is_tritons {
+            launch.blocks[block.slot].warps.iter_mut().for_each(|warp| warp.replica.has_written = false);
+        }
         launch.release_barrier(block.slot, kernel.launch.block.count(), barrier, warps, exited);
         if !launch.violations.is_empty() {
             self.report_violations(None, |_| Some(first));

@@ -73,6 +73,9 @@ pub struct Profiler {
     /// The number of the host's current call, which links the call to its work on the timeline.
     link: u32,
     calls: u32,
+    /// The name of each call site with its Python line, and the site of the current call.
+    sites: Vec<String>,
+    site: usize,
     suspended: VecDeque<(Option<RunningLaunch>, Option<Box<KernelCounter>>)>,
 }
 
@@ -117,6 +120,8 @@ impl Profiler {
             streams: FxHashMap::default(),
             link: 0,
             calls: 0,
+            sites: Vec::new(),
+            site: 0,
             suspended: VecDeque::new(),
         }
     }
@@ -175,11 +180,20 @@ impl Profiler {
 impl Observer for Profiler {
     fn host_event(&mut self, event: &HostEvent, _: &Memory) {
         match *event {
-            HostEvent::Called(_) => {
+            HostEvent::NewCall(ref call) => self.sites.push(call.label()),
+            HostEvent::Operation(ref operation) if !operation.is_continuation => {
+                let name = self.sites.get(self.site).cloned().unwrap_or_default();
+                self.add_to_timeline(ActivityLabel::Operation(name), [now(); 2])
+            }
+            HostEvent::Called(site) => {
+                self.site = site as usize;
                 self.calls = self.calls.wrapping_add(1);
                 self.link = self.calls;
             }
-            HostEvent::Continues { ordinal, .. } => self.link = ordinal as _,
+            HostEvent::Continues { site, ordinal } => {
+                self.site = site as usize;
+                self.link = ordinal as _;
+            }
             HostEvent::Enqueue(stream) => self.stream = stream,
             HostEvent::Upload(to) => self.add_copy(CopyMemoryKind::Pageable, self.memory_kind_of(to), to),
             HostEvent::Download(from) => self.add_copy(self.memory_kind_of(from), CopyMemoryKind::Pageable, from),

@@ -33,6 +33,7 @@ fn describe(label: &ActivityLabel) -> SpanLabel {
             (SpanKind::Copy, format!("{} to {}", memory_name(from), memory_name(to)), size(bytes))
         }
         ActivityLabel::Fill { bytes } => (SpanKind::Copy, "memset".into(), size(bytes)),
+        ActivityLabel::Operation(ref name) => (SpanKind::Kernel, name.clone(), "computed on the CPU".into()),
         ActivityLabel::Capture => (SpanKind::Capture, "warpstep captures the launch".into(), String::new()),
     };
     SpanLabel { kind, name, detail }

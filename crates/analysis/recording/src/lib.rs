@@ -11,7 +11,7 @@ mod record;
 mod replay;
 
 pub use file::{RecordedLaunch, Recording, RecordingError, RecordingHeader, VERSION, fuzzing, is_recording};
-pub use record::{CaptureServer, KeepPolicy, Recorder, RecorderOptions, RecordingSummary};
+pub use record::{Capture, CaptureServer, Handoff, KeepPolicy, Recorder, RecorderOptions, RecordingSummary, Snapshot};
 pub use replay::RecordingReplay;
 
 /// Such as "1 launch" or "3 launches".

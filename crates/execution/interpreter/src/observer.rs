@@ -162,6 +162,11 @@ pub trait Observer {
     fn host_accessed(&mut self, _access: &HostAccess, _memory: &Memory) -> bool {
         false
     }
+    /// Describes the errors that have been found in the current test since the last call.
+    fn take_test_errors(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// A launch has ended. `is_whole` is false if a fault or the program's exit cut it short.
     fn launch_ended(&mut self, _is_whole: bool) {}
     /// This is asked when a group of lanes begins to run, and again after each of its events.

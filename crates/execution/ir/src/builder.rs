@@ -118,7 +118,8 @@ impl<'a> ProgramBuilder<'a> {
                 false => 0,
             };
             program.static_shared_end = start + variable.size + gap;
-            program.shared_gaps += gap;
+            // These arrays hold copies of a Triton kernel's variables for the debugger, and a real GPU has none of them.
+            program.shared_gaps += gap + if variable.name.starts_with("__warpstep_") { variable.size } else { 0 };
             SharedVariable { start, size: variable.size }
         };
         program.shared.entry(index).or_insert_with(place).start

@@ -46,6 +46,8 @@ pub enum ActivityLabel {
     },
     /// warpstep paused the program to copy a launch's inputs.
     Capture,
+    /// A served operation, by its name.
+    Operation(String),
 }
 
 /// A kernel, with the dimensions and resources of a launch of it.

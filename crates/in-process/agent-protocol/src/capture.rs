@@ -22,6 +22,8 @@ pub const NO_TEXTURES: &str = "texture and surface objects are not recorded with
 pub struct LaunchPicker {
     /// The positions to pick among the launches whose kernel matches. If it is empty, all are picked.
     wanted: Vec<RangeInclusive<u64>>,
+    /// Whether a launch is passed over if the same kernel has been picked with the same shape.
+    pub skips_repeats: bool,
     launches: u64,
     matches: u64,
 }
@@ -43,8 +45,14 @@ impl LaunchPicker {
 /// A message from the agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CaptureReport {
-    /// The reply is a `bool`: whether launches of the kernel with this name may be picked.
-    Kernel(String),
+    /// The reply is a `bool`: whether launches of this kernel may be picked. `library` is set if one of NVIDIA's or
+    /// PyTorch's libraries launches it.
+    Kernel {
+        name: String,
+        library: Option<String>,
+    },
+    /// With [`LaunchPicker::skips_repeats`], this kernel is put in a graph in place of a launch that would be picked.
+    OnlyInGraph(String),
     Launch(Box<PickedLaunch>),
     /// The kernel that [`CaptureRequest::Launch`] started has ended. More requests follow.
     Ended(LaunchEnding),
@@ -64,11 +72,13 @@ pub struct PickedLaunch {
     pub shape: LaunchShape,
     pub stack_limit: u64,
     pub heap_limit: u64,
+    /// See [`crate::python_stack::splice`].
+    pub python_stack: Vec<u8>,
     /// All live allocations, or `None` if they are the same as at the last picked launch.
     pub allocations: Option<Vec<(u64, Allocation)>>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LaunchShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],

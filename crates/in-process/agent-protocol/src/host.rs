@@ -1,6 +1,6 @@
 //! What the program's host code does besides sending commands. The agent reports it only to a debugger or a checker.
 
-use crate::{CudaError, Rows};
+use crate::{CudaError, Rows, ServedOperation, python_stack};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -45,6 +45,10 @@ pub enum HostEvent {
     Shared(Rows),
     /// The current stream has waited until these rows held some value.
     SawValue(Rows),
+    /// The current call is about to compute this in the current stream.
+    Operation(ServedOperation),
+    /// The work that follows belongs to the test of this name, or to none.
+    Test(Option<String>),
 }
 
 /// An access by host code to a page that the agent has protected.
@@ -68,13 +72,27 @@ pub struct ProtectedPages {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ApiCallSite {
     pub name: String,
-    /// The callers, innermost first.
+    /// The callers, innermost first, with those in Python as [`python_stack`] describes.
     pub stack: Vec<ReturnAddress>,
-    /// Whether the program ignores the call's result. It is set only for a recorded call, which has no stack.
+    /// Whether the program ignores the call's result. It is set only for a recorded call, which has no native frames.
     pub drops_result: bool,
 }
 
 impl ApiCallSite {
+    /// Names the call, with the line that made it if that is in Python.
+    pub fn label(&self) -> String {
+        let in_python = |frame: &ReturnAddress| {
+            let (path, _) = python_stack::split_frame(&frame.file)?;
+            Some(format!("{} at {}:{}", self.name, path.rsplit('/').next()?, frame.address))
+        };
+        self.stack.iter().find_map(in_python).unwrap_or_else(|| self.name.clone())
+    }
+
+    /// Drops the native frames, whose addresses mean nothing without their files.
+    pub fn keep_python_frames(&mut self) {
+        self.stack.retain(|frame| python_stack::split_frame(&frame.file).is_some());
+    }
+
     pub fn return_addresses(&self) -> impl Iterator<Item = (&str, u64)> {
         self.stack.iter().map(|frame| (&*frame.file, frame.address))
     }
@@ -124,6 +142,8 @@ pub enum FailedOperation {
         /// The rule that it breaks, if that is known.
         reason: Option<String>,
     },
+    /// The call is one of a library, and this says what is wrong with an argument.
+    Argument(String),
 }
 
 /// What a program's own allocator reports through NVTX. Pools and regions are identified by their addresses.

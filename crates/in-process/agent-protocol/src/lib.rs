@@ -14,6 +14,8 @@ mod heap;
 mod host;
 pub mod limits;
 mod memory;
+mod operation;
+pub mod python_stack;
 mod request;
 pub mod sharing;
 mod status;
@@ -26,12 +28,21 @@ pub use hardware::*;
 pub use heap::AddressAllocator;
 pub use host::*;
 pub use memory::*;
+pub use operation::*;
 pub use request::*;
 pub use status::CudaError;
 
 /// This variable names the abstract socket on which warpstep waits for the agent.
 pub const SOCKET_VARIABLE: &str = "WARPSTEP_SOCKET";
 
+/// This variable names the directory that keeps the source of kernels which are compiled from strings.
+pub const GENERATED_SOURCES_VARIABLE: &str = "WARPSTEP_GENERATED_SOURCES";
+/// This variable is set during a check. Frameworks need to know that before they use CUDA.
+pub const CHECK_VARIABLE: &str = "WARPSTEP_CHECKING";
+/// This variable is set if the program runs under the debugger, on the virtual GPU.
+pub const DEBUG_VARIABLE: &str = "WARPSTEP_DEBUGGING";
+/// This variable holds the number of virtual devices.
+pub const DEVICES_VARIABLE: &str = "WARPSTEP_DEVICES";
 /// This variable names a file. When the agent has to end a process, it appends the reason there as a line.
 pub const PROBLEMS_VARIABLE: &str = "WARPSTEP_PROBLEMS";
 

@@ -1,6 +1,6 @@
 //! What the agent sends to the virtual GPU, and the replies to its queries.
 
-use crate::{CudaError, DeviceCommand, HostAccess, HostEvent, Rows, StreamId, WaitTarget};
+use crate::{CudaError, DeviceCommand, HostAccess, HostEvent, Rows, ServedOperation, StreamId, WaitTarget};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -11,7 +11,7 @@ pub enum AgentRequest {
     Do(DeviceCommand),
     Submit(StreamId, StreamWork),
     Host(HostEvent),
-    /// The agent has finished or abandoned the copy that an [`AgentQuery::Transfer`] allowed.
+    /// The agent has finished or abandoned what an [`AgentQuery::Transfer`] or an [`AgentQuery::Operation`] allowed.
     Transferred,
     HostFunctionReturned,
     DestroyEvent(u64),
@@ -109,6 +109,10 @@ pub enum AgentQuery {
     /// The reply is an `Option<SyncReply>`, once it is the copy's turn, or `None` if the data is to be staged. After
     /// `Some`, nothing runs until [`AgentRequest::Transferred`].
     Transfer(Transfer),
+    /// The reply is a [`SyncReply`], once it is its turn. Then nothing runs until [`AgentRequest::Transferred`].
+    Operation(StreamId, ServedOperation),
+    /// The reply is a `Vec<String>`: the errors that a check has found in the current test since it was last asked.
+    TestErrors,
     /// The reply is the `u64` of the next [`StreamWork::HostFunction`] whose turn has come, with a [`SyncReply`].
     NextHostFunction,
     /// The reply is a `Result<f32, CudaError>`: the milliseconds between two recorded events.

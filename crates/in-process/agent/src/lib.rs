@@ -7,6 +7,7 @@
 //! | [`hardware`] | prepares a real GPU's driver for debugging, and captures or times its launches |
 //! | [`timeline`] | writes a profile's timeline, on either GPU |
 //! | [`cuda`] | reads what programs pass to CUDA on either GPU: module images and kernel arguments |
+//! | [`python`] | reads Python's stack, and loads warpstep's Python package into the interpreter |
 //! | [`interpose`] | finds and replaces functions in loaded files |
 //! | [`process`] | the program's memory, its C library, and the connection to warpstep |
 //!
@@ -18,6 +19,7 @@ mod cuda;
 mod hardware;
 mod interpose;
 mod process;
+mod python;
 mod startup;
 mod timeline;
 mod virtual_device;

@@ -33,7 +33,7 @@ pub enum Error {
     NoPtx { arch: u32 },
     #[error(
         "a cubin holds no PTX, only machine code, which the virtual GPU cannot run; build it with -lineinfo, \
-         or use --target gpu. If numba or CuPy cached it, set NUMBA_CACHE_DIR or CUPY_CACHE_DIR to an empty directory"
+         or use --target gpu. If numba cached it, set NUMBA_CACHE_DIR to an empty directory"
     )]
     BareCubin,
 }

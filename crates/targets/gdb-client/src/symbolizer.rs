@@ -2,6 +2,7 @@
 //! gdb.
 
 use rustc_hash::FxHashMap;
+use warpstep_agent_protocol::python_stack;
 use warpstep_gpu_interface::FindingFrame;
 use warpstep_symbols::demangle;
 
@@ -22,8 +23,21 @@ fn is_wrapper(place: &FindingFrame) -> bool {
             .any(|name| place.function.starts_with(name))
 }
 
+/// Whether the frame is of the code that makes a C++ function callable from Python.
+fn is_binding(place: &FindingFrame) -> bool {
+    let is_in_bindings = |file: &String| file.contains("/include/pybind11/") || file.contains("/torch/include/");
+    place.function.contains("pybind11::") || place.file.as_ref().is_some_and(is_in_bindings)
+}
+
 impl HostSymbolizer {
     fn frames(&mut self, file: &str, address: u64) -> Vec<FindingFrame> {
+        if let Some((path, function)) = python_stack::split_frame(file) {
+            return vec![FindingFrame {
+                function: function.into(),
+                file: Some(path.into()),
+                line: Some(address as u32),
+            }];
+        }
         let loader = self
             .0
             .entry(file.into())
@@ -53,7 +67,11 @@ impl HostSymbolizer {
         kernel: Option<&str>,
     ) -> Vec<FindingFrame> {
         let mut places: Vec<_> = returns.flat_map(|(file, address)| self.frames(file, address)).collect();
-        places.truncate(places.iter().position(|place| place.function == "main").map_or(usize::MAX, |main| main + 1));
+        let is_main = |place: &FindingFrame| {
+            place.function == "main" && !place.file.as_ref().is_some_and(|file| file.ends_with(".py"))
+        };
+        places.truncate(places.iter().position(is_main).map_or(usize::MAX, |main| main + 1));
+        places.retain(|place| !is_binding(place));
         let is_stub =
             |place: &FindingFrame| place.function.contains("__device_stub_") || Some(&*place.function) == kernel;
         // The real runtime's own frames, which have no names, come before its entry point.

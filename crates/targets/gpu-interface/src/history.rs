@@ -64,7 +64,7 @@ pub enum Accessor {
 }
 
 /// How something other than a kernel accessed memory. It displays as a noun phrase, such as "a memset".
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum HostAction {
     Upload,
     Copy,
@@ -73,6 +73,8 @@ pub enum HostAction {
     /// The program stored to pinned or managed memory.
     HostCode,
     OtherProcess,
+    /// A served operation, such as "aten::addmm at model.py:42".
+    Operation(std::sync::Arc<str>),
     Debugger,
     /// A replay restored bytes from its recording.
     Recording,
@@ -87,6 +89,7 @@ impl fmt::Display for HostAction {
             HostAction::Free => "a free",
             HostAction::HostCode => "the host's own code",
             HostAction::OtherProcess => "another process",
+            HostAction::Operation(label) => label,
             HostAction::Debugger => "the debugger",
             HostAction::Recording => "the recorded run",
         })

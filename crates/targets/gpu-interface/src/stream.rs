@@ -26,4 +26,6 @@ pub enum StreamOperation {
     WaitForEvent,
     HostFunction,
     WaitForValue,
+    /// An operator or a library call, which the CPU computes.
+    Served,
 }

@@ -1,5 +1,5 @@
 //! Finds the host code that made a launch. The launching thread waits in the driver until we acknowledge its launch. We
-//! send it `SIGURG`, and the agent's handler appends the thread's return addresses to the announcement file.
+//! send it `SIGURG`, and the agent's handler appends the thread's return addresses and Python frames to the announcement file.
 //!
 //! Invariant: the one unsafe call only sends a signal, which a program without our handler ignores.
 #![allow(unsafe_code)]
@@ -9,6 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+use warpstep_agent_protocol::python_stack;
 
 const TIMEOUT: Duration = Duration::from_millis(200);
 /// After this many unanswered signals, we assume that the program has its own handler, and stop sending them.
@@ -47,7 +48,7 @@ impl HostStackSampler {
         // SAFETY: see the module's invariant.
         unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, libc::SIGURG) };
         let began = Instant::now();
-        let mut answer = [0; 1024];
+        let mut answer = [0; 2 * python_stack::MAX_BYTES];
         while began.elapsed() < TIMEOUT {
             if let size @ 1.. = self.file.read_at(&mut answer, self.announcement_size).ok()? {
                 self.timeouts = 0;
@@ -64,7 +65,8 @@ impl HostStackSampler {
 
 /// Maps raw addresses to files. It keeps only the frames outside the driver's call, and none if the thread is not in
 /// one.
-fn resolve(pid: u32, addresses: &[u8]) -> HostStack {
+fn resolve(pid: u32, answer: &[u8]) -> HostStack {
+    let (addresses, python) = answer.split_at(answer.len().min(8 * python_stack::NATIVE_FRAMES));
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     let mapping = |line| {
@@ -81,5 +83,5 @@ fn resolve(pid: u32, addresses: &[u8]) -> HostStack {
     };
     let all: Vec<_> = addresses.as_chunks().0.iter().filter_map(|&word| in_file(u64::from_ne_bytes(word))).collect();
     let driver = all.iter().rposition(|(path, _)| path.contains("/libcuda.so"));
-    all[driver.map_or(all.len(), |driver| driver + 1)..].into()
+    python_stack::splice(all[driver.map_or(all.len(), |driver| driver + 1)..].to_vec(), python).into()
 }

@@ -1,7 +1,10 @@
 //! The options of `warpstep check` and `warpstep report`.
 
 use super::ProgramArgs;
+use super::record::parse_range;
 use clap::{Args, ValueEnum};
+use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -51,6 +54,12 @@ pub struct CheckerArgs {
     /// Check only kernels whose names match; may be repeated
     #[arg(long, value_name = "REGEX")]
     pub kernel: Vec<regex_lite::Regex>,
+    /// Check only this launch, or those of a range such as 3-5, counting those that match from 0; may be repeated
+    #[arg(long, value_name = "N", value_parser = parse_range, value_delimiter = ',')]
+    pub launch: Vec<RangeInclusive<u64>>,
+    /// Check only this many blocks of each launch, spread from the first to the last
+    #[arg(long, value_name = "N")]
+    pub blocks: Option<NonZeroU64>,
     /// Leave out the findings that this file names; may be repeated
     #[arg(long, value_name = "FILE")]
     pub suppressions: Vec<PathBuf>,

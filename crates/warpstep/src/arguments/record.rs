@@ -51,7 +51,7 @@ pub enum RecordingCommand {
     },
 }
 
-fn parse_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+pub(super) fn parse_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
     range.filter(|range| !range.is_empty()).ok_or("give a number from 0, or a range such as 3-5")
@@ -69,6 +69,7 @@ impl LaunchSelection {
             launches: self.launch.clone(),
             first_of_each_kernel: self.first_of_each_kernel,
             all_memory: false,
+            handoff: None,
             keep: if self.inputs_only { KeepPolicy::Inputs } else { KeepPolicy::All },
         }
     }

@@ -21,6 +21,8 @@ pub fn debug_command(finding: &Finding, checks: &CheckerArgs, launch: &ProgramAr
         [(checks.nan, "--nan"), (checks.leaks, "--leaks")].into_iter().filter(|flag| flag.0).map(|flag| flag.1.into()),
     );
     let options = (checks.kernel.iter().map(|pattern| ("--kernel", pattern.to_string())))
+        .chain(checks.launch.iter().map(|range| ("--launch", format!("{}-{}", range.start(), range.end()))))
+        .chain(checks.blocks.map(|blocks| ("--blocks", blocks.to_string())))
         .chain(checks.suppressions.iter().map(|path| ("--suppressions", users_name(path).display().to_string())))
         .chain(launch.seed.map(|seed| ("--seed", seed.to_string())))
         .chain((launch.devices > 1).then(|| ("--devices", launch.devices.to_string())))

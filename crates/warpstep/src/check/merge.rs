@@ -31,19 +31,24 @@ fn read(path: &Path) -> Result<CheckSummary> {
     Ok(summary)
 }
 
-pub fn merge(options: &MergeArgs) -> Result<u8> {
-    let output = options.report.open(&ProgramArgs::default(), &options.files)?;
-    let mut merged = CheckSummary { version: VERSION, exit_code: Some(0), ..CheckSummary::default() };
-    let mut indexes = HashMap::new();
-    for path in &options.files {
-        let name = path.display().to_string();
+/// Adds reports to one another.
+pub struct Merger {
+    pub merged: CheckSummary,
+    indexes: HashMap<(FindingKey, u32), usize>,
+}
+
+impl Merger {
+    pub fn new() -> Merger {
+        let merged = CheckSummary { version: VERSION, exit_code: Some(0), ..CheckSummary::default() };
+        Merger { merged, indexes: HashMap::new() }
+    }
+
+    /// `name` is put before each of the part's gaps. It returns whether the part had a new finding.
+    pub fn add(&mut self, name: &str, part: CheckSummary) -> bool {
+        let Merger { merged, indexes } = self;
+        let known = merged.findings.len();
         let mut occurrences = HashMap::new();
-        let mut part = read(path).with_context(|| format!("cannot read {name}"))?;
-        part.decide_verdict();
         for mut found in part.findings {
-            if found.reports.is_empty() {
-                found.reports.push(name.clone());
-            }
             // Without line information, two findings of one report may have the same key. They stay apart.
             let occurrence: &mut u32 = occurrences.entry(key_of(&found.finding)).or_default();
             *occurrence += 1;
@@ -63,7 +68,25 @@ pub fn merge(options: &MergeArgs) -> Result<u8> {
         merged.launches = merged.launches.saturating_add(part.launches);
         merged.suppressed = merged.suppressed.saturating_add(part.suppressed);
         merged.unchecked.extend(part.unchecked.iter().map(|gap| format!("{name}: {gap}")));
+        merged.left_out.extend(part.left_out);
+        merged.left_out.sort();
+        merged.left_out.dedup();
+        merged.findings.len() > known
     }
-    merged.decide_verdict();
-    merged.deliver(options.report.format(), output)
+}
+
+pub fn merge(options: &MergeArgs) -> Result<u8> {
+    let output = options.report.open(&ProgramArgs::default(), &options.files)?;
+    let mut merger = Merger::new();
+    for path in &options.files {
+        let name = path.display().to_string();
+        let mut part = read(path).with_context(|| format!("cannot read {name}"))?;
+        part.decide_verdict();
+        for found in part.findings.iter_mut().filter(|found| found.reports.is_empty()) {
+            found.reports.push(name.clone());
+        }
+        merger.add(&name, part);
+    }
+    merger.merged.decide_verdict();
+    merger.merged.deliver(options.report.format(), output)
 }

@@ -1,6 +1,7 @@
 //! The commands `warpstep check` and `warpstep report`.
 
 mod debug_command;
+mod hardware;
 mod merge;
 mod output;
 mod run;
@@ -14,7 +15,7 @@ pub use sarif::repository_root;
 
 use crate::arguments::{CheckArgs, CheckerArgs, TargetChoice};
 use crate::render;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use debug_command::{debug_command, users_command};
 use run::{RunOutcome, progress_bar, run};
 use std::cell::RefCell;
@@ -30,6 +31,8 @@ pub fn report_for(checks: &CheckerArgs, stops: StopAtFindings) -> Result<Rc<RefC
         finds_nans: checks.nan,
         finds_leaks: checks.leaks,
         kernels: checks.kernel.clone(),
+        launches: checks.launch.clone(),
+        blocks: checks.blocks,
         stops,
         ..CheckOptions::default()
     };
@@ -40,6 +43,10 @@ pub fn report_for(checks: &CheckerArgs, stops: StopAtFindings) -> Result<Rc<RefC
     }
     options.measures_shadow = std::env::var_os("WARPSTEP_MEASURE").is_some();
     Ok(Rc::new(CheckReport::new(options).into()))
+}
+
+fn outside_sample(checks: &CheckerArgs) -> Option<String> {
+    checks.blocks.map(|blocks| format!("blocks other than {blocks} of each launch"))
 }
 
 fn summarise(options: &CheckArgs, report: &CheckReport, outcome: &RunOutcome) -> CheckSummary {
@@ -60,6 +67,7 @@ fn summarise(options: &CheckArgs, report: &CheckReport, outcome: &RunOutcome) ->
         findings: report.findings.iter().map(reported).collect(),
         suppressed: report.suppressed,
         unchecked: gaps(report, outcome),
+        left_out: outside_sample(&options.checks).into_iter().collect(),
         verdict: Verdict::default(),
     };
     summary.decide_verdict();
@@ -67,10 +75,12 @@ fn summarise(options: &CheckArgs, report: &CheckReport, outcome: &RunOutcome) ->
 }
 
 pub fn check(options: &CheckArgs) -> Result<u8> {
-    ensure!(options.program.target != TargetChoice::Gpu, "`check` runs on the virtual GPU; leave out --target gpu");
     let output = options.report.open(&options.program, &options.checks.suppressions)?;
     let report = report_for(&options.checks, StopAtFindings::None)?;
     let format = options.report.format();
+    if options.program.target == TargetChoice::Gpu {
+        return hardware::check(options)?.deliver(format, output);
+    }
     let save_so_far = || match output.as_ref().filter(|output| !output.is_stream()) {
         Some(output) => summarise(options, &report.borrow(), &RunOutcome::Interrupted).write(format, output),
         None => Ok(()),

@@ -21,6 +21,9 @@ pub struct CheckSummary {
     pub suppressed: u64,
     /// Why the check is not complete.
     pub unchecked: Vec<String>,
+    /// What the check was not meant to cover, such as the blocks outside a sample.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -81,7 +81,8 @@ pub fn closing_lines(summary: &CheckSummary) -> String {
     ];
     let gaps: String =
         summary.unchecked.iter().map(|gap| format!("warpstep: the check is not complete: {gap}\n")).collect();
-    format!("{gaps}warpstep: {}", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    let left_out: String = summary.left_out.iter().map(|part| format!("warpstep: not checked: {part}\n")).collect();
+    format!("{left_out}{gaps}warpstep: {}", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }
 
 pub fn whole_report(summary: &CheckSummary) -> String {

@@ -8,6 +8,8 @@ use std::collections::HashSet;
 use warpstep_check::CheckReport;
 use warpstep_gpu_interface::{ProgramExit, Severity};
 
+pub const NONE_PICKED: &str = "--launch picks no launch that was made";
+
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -47,6 +49,7 @@ pub fn gaps(report: &CheckReport, outcome: &RunOutcome) -> Vec<String> {
     }
     let unmatched = report.unmatched_kernel_patterns().into_iter();
     gaps.extend(unmatched.map(|pattern| format!("--kernel '{pattern}' matches no kernel that was launched")));
+    gaps.extend((!report.options.launches.is_empty() && report.launches == 0).then(|| NONE_PICKED.into()));
     gaps.extend((report.unlisted > 0).then(|| format!("{} more findings are not listed", report.unlisted)));
     let mut seen = HashSet::new();
     gaps.retain(|gap| seen.insert(gap.clone()));

@@ -2,11 +2,11 @@
 
 mod choice;
 mod command;
+mod compilers;
 mod debugging;
 mod real_gpu;
 mod rewind;
 mod session;
-mod triton;
 mod virtual_gpu;
 
 pub use choice::{ChosenGpu, GPU_CHOICE_NOTICE, choose, wants_gpu};
@@ -20,3 +20,4 @@ pub use virtual_gpu::{VirtualGpuUse, on_virtual_gpu};
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_agent.so"));
 /// The `libcuda.so.1` that stands in for NVIDIA's on the virtual GPU.
 const DRIVER: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_libcuda.so"));
+const NVML: &[u8] = include_bytes!(concat!(env!("WARPSTEP_LIBRARIES"), "/libwarpstep_libnvml.so"));

@@ -2,7 +2,7 @@
 
 use super::command::{cannot_start, command_builder};
 use super::session::new_session;
-use super::{AGENT, DRIVER, triton};
+use super::{AGENT, DRIVER, NVML, compilers};
 use crate::arguments::ProgramArgs;
 use crate::program::recording;
 use std::cell::RefCell;
@@ -54,6 +54,7 @@ pub fn on_virtual_gpu(
         }
         let observe = report.clone().filter(|report| report.borrow().is_enabled).map(|report| {
             report.borrow_mut().reset();
+            command.env(warpstep_agent_protocol::CHECK_VARIABLE, "1");
             command.env("NVTX_INJECTION64_PATH", warpstep_launcher::AGENT_PATH_PLACEHOLDER);
             Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
         });
@@ -67,8 +68,9 @@ pub fn on_virtual_gpu(
                 replay.map(|replay| VirtualGpu::replay(Box::new(replay), options))
             }
             None => {
-                triton::prepare(&mut command);
-                VirtualGpu::start(command, &[AGENT, DRIVER], options)
+                compilers::prepare(&mut command, is_debugged);
+                command.env(warpstep_agent_protocol::DEVICES_VARIABLE, devices.to_string());
+                VirtualGpu::start(command, &[AGENT, DRIVER, NVML], options)
             }
         };
         let mut gpu = gpu.map_err(|error| cannot_start(&path, error))?;

@@ -15,7 +15,7 @@ impl LaunchState {
     pub fn try_fast_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
         let Some(block) = self.blocks.get_mut(site.block.slot).filter(|block| block.position == site.block.position)
         else {
-            return !self.is_checked;
+            return !self.checks(site.block);
         };
         let definedness = &block.shared.region.definedness;
         let is_valid = |half: &HalfWarp| {

@@ -12,6 +12,7 @@ mod initialisation;
 mod nan;
 mod other_streams;
 mod races;
+mod replicas;
 mod visibility;
 
 pub use asynchronous::{BlockAsync, LaunchAsync};
@@ -20,3 +21,4 @@ pub use exits::RemoteUse;
 pub use host::{HostMemoryUse, HostPages, drops_result};
 pub use initialisation::TrackedAccess;
 pub use races::GlobalAccesses;
+pub use replicas::ReplicaState;

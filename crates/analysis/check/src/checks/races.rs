@@ -240,6 +240,10 @@ impl LaunchState {
                 return;
             };
             let finding = if old.kind().writes() && access.is_redundant_store(site.lanes, lane) {
+                // Only Triton's compiler uses shared memory in its kernels, so its users could do nothing about this.
+                if self.info.is_tritons && access.space == Space::Shared {
+                    return;
+                }
                 FindingKind::SameValue
             } else if view.is_in_launch(old.actor()) || streams.ancestor_of(old.actor()).is_some() {
                 FindingKind::Race

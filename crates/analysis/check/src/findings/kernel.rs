@@ -100,6 +100,8 @@ impl Checker {
     #[cold]
     pub(crate) fn report_violations(&mut self, memory: Option<&Memory>, lane_of: impl Fn(u64) -> Option<Lane>) {
         while let Some(violation) = self.launch.as_mut().and_then(|launch| launch.violations.pop_front()) {
+            let Some(launch) = &mut self.launch else { return };
+            let Some(violation) = launch.unless_of_replica(violation) else { continue };
             let Some(launch) = &self.launch else { return };
             let other = violation.second_side.map(SecondSide::thread);
             let other_operation = other.and_then(|other| self.other_operation_of(other.actor));

@@ -69,6 +69,7 @@ pub struct LaunchInfo {
     pub code: Rc<KernelCode>,
     /// An actor's number has this many bits for the thread within its block.
     pub thread_bits: u32,
+    pub is_tritons: bool,
 }
 
 #[derive(Default)]

@@ -42,7 +42,8 @@ kinds! {
     Deadlock "deadlock" "Threads that wait for each other for good.";
     Nan "nan" "With `--nan`: an operation that makes a NaN or overflows to infinity, and whose result is then used.";
     BadFree "bad-free" "A free of something that is not a live allocation.";
-    BadCopy "bad-copy" "A copy or memset outside an allocation.";
+    BadCopy "bad-copy" "A copy, memset or library call outside an allocation.";
+    BadArgument "bad-argument" "A library call with a size, leading dimension or index that is not valid.";
     IgnoredError "ignored-error" "A launch or call that failed, whose error the program never looked at.";
     RefusedLaunch "refused-launch" "A launch that failed, whose error the program did look at. A note.";
     Leak "leak" "With `--leaks`: memory that is never freed.";

@@ -4,12 +4,16 @@ mod deadlock;
 mod kinds;
 mod options;
 mod suppressions;
+mod tests_of_program;
 
 pub use kinds::FindingKind;
 pub use options::{CheckOptions, StopAtFindings};
 pub use suppressions::Suppressions;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use warpstep_agent_protocol::capture::LaunchPicker;
 use warpstep_gpu_interface::{FaultCause, Finding, FindingFrame, FindingSide};
 
 /// Findings beyond this many are only counted.
@@ -36,6 +40,9 @@ pub struct CheckReport {
     pub on_progress: Option<ProgressCallback>,
     /// The index of each finding, or `None` if it is suppressed or unlisted.
     indexes: FxHashMap<FindingKey, Option<usize>>,
+    /// The test that the next finding belongs to, and the indexes of each test's findings that it has yet to be told of.
+    pub(crate) test: Option<Rc<str>>,
+    untold: FxHashMap<Rc<str>, BTreeSet<usize>>,
     /// The indexes of the kernel patterns that have matched a launch.
     matched_patterns: FxHashSet<usize>,
 }
@@ -75,6 +82,8 @@ impl CheckReport {
             shadow_bytes: 0,
             on_progress: None,
             indexes: FxHashMap::default(),
+            test: None,
+            untold: FxHashMap::default(),
             matched_patterns: FxHashSet::default(),
         }
     }
@@ -92,10 +101,10 @@ impl CheckReport {
     }
 
     /// Counts a launch of a kernel, and returns whether it is to be checked.
-    pub(crate) fn begin_launch(&mut self, kernel: &str) -> bool {
+    pub(crate) fn begin_launch(&mut self, kernel: &str, picker: &mut LaunchPicker) -> bool {
         let patterns = self.options.kernels.iter().enumerate();
         self.matched_patterns.extend(patterns.filter(|(_, pattern)| pattern.is_match(kernel)).map(|(index, _)| index));
-        let is_checked = self.options.selects_kernel(kernel);
+        let is_checked = picker.pick(self.options.selects_kernel(kernel)).is_some();
         self.launches += u64::from(is_checked);
         is_checked
     }
@@ -111,6 +120,7 @@ impl CheckReport {
         places.sort();
         let key = (kind, kernel.clone(), places);
         if let Some(&index) = self.indexes.get(&key) {
+            self.blame_test(index);
             return (index, false);
         }
         let number = self.findings.len() as u32 + 1;
@@ -126,6 +136,7 @@ impl CheckReport {
             self.findings.push(finding);
         }
         self.indexes.insert(key, index);
+        self.blame_test(index);
         (index, true)
     }
 

@@ -3,7 +3,7 @@
 
 use super::reachable::{LoadedModule, MemorySource, SelectedLaunch};
 use super::snapshot_writer::SnapshotWriter;
-use super::{KeepPolicy, Recorder, lock};
+use super::{Capture, Handoff, KeepPolicy, Recorder, Snapshot, lock};
 use crate::file::Record;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
@@ -16,10 +16,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use warpstep_agent_protocol::capture::{CAPTURE_VARIABLE, CaptureReport, CaptureRequest, LaunchPicker, PickedLaunch};
-use warpstep_agent_protocol::{Allocation, LaunchEnding, wire};
+use warpstep_agent_protocol::{Allocation, LaunchEnding, python_stack, wire};
+use warpstep_gpu_interface::FindingFrame;
 use warpstep_ptx::{Module, Symbol};
 use warpstep_symbols::demangle;
 
+const MAX_CALLERS: usize = 4;
 const NO_PTX: &str = "the program holds no PTX for it";
 const GRAPH_CAPTURE_NOTE: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
     be waited for; their memory may show the work of other streams";
@@ -43,6 +45,15 @@ struct ProcessCapture<'a> {
     /// Each module that has been seen, by the agent's key for it, or a message that says why it cannot be replayed.
     instances: HashMap<(u64, u64), Result<Arc<LoadedModule>, String>>,
     allocations: Arc<BTreeMap<u64, Allocation>>,
+}
+
+/// A library's template arguments run to many lines.
+fn short_name(mangled: &str) -> String {
+    demangle(mangled).split('<').next().unwrap_or_default().into()
+}
+
+fn uses_tensor_map(instruction: &str) -> bool {
+    instruction.contains(".async.bulk.tensor.")
 }
 
 impl CaptureServer {
@@ -120,10 +131,20 @@ impl<'a> ProcessCapture<'a> {
     fn serve(&mut self) -> io::Result<()> {
         let socket = self.agent.0;
         let plan = &self.recorder.plan;
-        wire::write(socket, &LaunchPicker::new(plan.launches.clone()))?;
+        let mut picker = LaunchPicker::new(plan.launches.clone());
+        picker.skips_repeats = plan.handoff.is_some() && plan.launches.is_empty();
+        wire::write(socket, &picker)?;
         loop {
             match wire::read(socket)? {
-                CaptureReport::Kernel(name) => wire::write(socket, &self.recorder.matches(&name))?,
+                CaptureReport::Kernel { name, library } => {
+                    let skipped = plan.handoff.as_ref().zip(library).filter(|_| plan.kernels.is_empty());
+                    wire::write(socket, &(self.recorder.matches(&name) && skipped.is_none()))?;
+                    skipped.into_iter().for_each(|(handoff, library)| handoff.send(Capture::Library(library)));
+                }
+                CaptureReport::OnlyInGraph(name) => self.leave_out(format!(
+                    "{} is put in a graph with a shape that has not run outside one",
+                    short_name(&name)
+                )),
                 CaptureReport::Launch(picked) => self.capture(*picked)?,
                 CaptureReport::Notice(text) => self.recorder.note(self.number, text),
                 CaptureReport::Graph => {
@@ -170,6 +191,9 @@ impl<'a> ProcessCapture<'a> {
         };
         let Some(Symbol::Function(index)) = code.module.find(&picked.kernel) else { return Ok(Err(NO_PTX.into())) };
         let function = &code.module.functions[index];
+        if (0..function.instructions.len()).any(|index| uses_tensor_map(&code.module.text(function, index))) {
+            return Ok(Err("it uses a tensor map, which a real GPU keeps in a form of its own".into()));
+        }
         let parameters = function.parameter_layout().0.into_iter().zip(&function.parameters);
         let layout = parameters.map(|(offset, parameter)| (offset as u32, parameter.size as u32)).collect();
         let PickedLaunch { number, stack_limit, heap_limit, mut shape, .. } = *picked;
@@ -180,12 +204,27 @@ impl<'a> ProcessCapture<'a> {
         Ok(Ok(SelectedLaunch { number, kernel, code, shape, arguments, stack_limit, heap_limit, allocations }))
     }
 
+    fn hand_off(&mut self, handoff: &Handoff, selected: &SelectedLaunch, python: &[u8]) {
+        let (process, launch, kernel) = (self.number, selected.number, short_name(&selected.kernel));
+        let path = handoff.directory.join(format!("process-{process}-launch-{launch}.wrec"));
+        let describe = |(frame, line): (String, u64)| {
+            let (file, function) = python_stack::split_frame(&frame)?;
+            Some(
+                FindingFrame { function: function.into(), file: Some(file.into()), line: Some(line as u32) }
+                    .to_string(),
+            )
+        };
+        let callers = python_stack::splice([], python).into_iter().filter_map(describe).take(MAX_CALLERS).collect();
+        match self.recorder.write_alone(&path, selected, &mut self.agent) {
+            Ok(()) => handoff.send(Capture::Snapshot(Snapshot { path, process, launch, kernel, callers })),
+            Err(error) => self.leave_out(format!("{kernel} is not recorded in {}: {error}", path.display())),
+        }
+    }
+
     fn capture(&mut self, mut picked: PickedLaunch) -> io::Result<()> {
         let recorder = self.recorder;
-        let name = demangle(&picked.kernel);
+        let name = short_name(&picked.kernel);
         recorder.mark_selected();
-        // A library's template arguments run to many lines.
-        let name = name.split('<').next().unwrap_or_default();
         if let Some(allocations) = picked.allocations.take() {
             self.allocations = Arc::new(allocations.into_iter().collect());
         }
@@ -203,6 +242,10 @@ impl<'a> ProcessCapture<'a> {
                 // other contexts are waited for only here, for a launch that will be recorded.
                 if !self.agent.query::<bool>(CaptureRequest::WaitForAll)? {
                     recorder.note(self.number, GRAPH_CAPTURE_NOTE.into());
+                }
+                if let Some(handoff) = &recorder.plan.handoff {
+                    self.hand_off(handoff, &selected, &picked.python_stack);
+                    return self.agent.send(CaptureRequest::Release);
                 }
                 self.snapshot_writer.begin(recorder, selected, &mut self.agent)?
             }

@@ -110,13 +110,12 @@ impl ProcessListener for LogTap {
             }
             ProcessEvent::LaunchSuspended => return self.suspended.push_back(self.running.take()),
             ProcessEvent::LaunchResumed => return self.running = self.suspended.pop_front().flatten(),
-            ProcessEvent::Host(HostEvent::Upload(_) | HostEvent::MayStartEarly) => return,
-            // The stack is dropped: its addresses are in files that a replay does not have.
-            ProcessEvent::Host(HostEvent::NewCall(call)) => Record::Host(HostEvent::NewCall(ApiCallSite {
-                name: call.name.clone(),
-                stack: Vec::new(),
-                drops_result: warpstep_check::drops_result(call),
-            })),
+            ProcessEvent::Host(HostEvent::Upload(_) | HostEvent::MayStartEarly | HostEvent::Test(_)) => return,
+            ProcessEvent::Host(HostEvent::NewCall(call)) => {
+                let mut call = ApiCallSite { drops_result: warpstep_check::drops_result(call), ..call.clone() };
+                call.keep_python_frames();
+                Record::Host(HostEvent::NewCall(call))
+            }
             ProcessEvent::Host(event) => Record::Host(event.clone()),
             ProcessEvent::Command(command) => Record::Command(command.clone()),
             ProcessEvent::CannotRun(text) => Record::Gap(text.into()),

@@ -3,6 +3,7 @@
 //! One [`Recorder`] owns the file. Each process feeds it through a tap on the virtual GPU, or through a
 //! [`CaptureServer`] connection on a real GPU.
 
+mod handoff;
 mod hardware;
 mod log_tap;
 mod output;
@@ -10,6 +11,7 @@ mod reachable;
 mod snapshot_tap;
 mod snapshot_writer;
 
+pub use handoff::{Capture, Handoff, Snapshot};
 pub use hardware::CaptureServer;
 
 use crate::file::{Record, RecordingHeader};
@@ -56,6 +58,8 @@ pub struct RecorderOptions {
     /// Whether to keep every allocation, and not only those that a launch can reach through pointers.
     pub all_memory: bool,
     pub keep: KeepPolicy,
+    /// On a real GPU, this takes the launches in place of the recorder's own file.
+    pub handoff: Option<Handoff>,
 }
 
 /// What has gone into a finished recording.
@@ -176,6 +180,7 @@ impl Recorder {
         let text = if notes.len() < MAX_NOTES { text } else { "more is left out than is listed".into() };
         if notes.insert(text.clone()) {
             (self.notify_user)(&text);
+            self.plan.handoff.iter().for_each(|handoff| handoff.send(Capture::Omission(text.clone())));
             self.output().writer.record(process, Record::Note(text));
         }
     }

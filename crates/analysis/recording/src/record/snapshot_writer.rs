@@ -146,6 +146,18 @@ impl SnapshotWriter {
         Ok(())
     }
 
+    /// Writes a launch that is about to run, without waiting for its end.
+    pub fn write_unfinished(
+        &mut self,
+        output: &Mutex<RecordingOutput>,
+        selected: &SelectedLaunch,
+        device: &mut dyn MemorySource,
+    ) -> io::Result<()> {
+        let regions = self.write_inputs(output, selected, device)?;
+        self.write_launch(output, selected, &regions, LaunchEnding::Unfinished, false);
+        Ok(())
+    }
+
     fn write_command(&self, output: &mut RecordingOutput, command: DeviceCommand) {
         output.writer.record(self.process, Record::Command(command));
     }

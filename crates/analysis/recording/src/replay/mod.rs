@@ -120,7 +120,10 @@ impl RecordingReplay {
     fn queue_event(&mut self, mut event: HostEvent, machine: &Machine) -> Result {
         match &mut event {
             HostEvent::Upload(_) => return Err(corrupt("it has an upload without data")),
-            HostEvent::NewCall(call) => call.stack.clear(),
+            HostEvent::NewCall(call) => call.keep_python_frames(),
+            HostEvent::Operation(operation) => {
+                operation.operands.retain(|operand| operand.extent().is_some_and(|rows| is_allocated(rows, machine)))
+            }
             &mut (HostEvent::Download(rows) | HostEvent::Shared(rows) | HostEvent::SawValue(rows))
                 if !is_allocated(rows, machine) =>
             {

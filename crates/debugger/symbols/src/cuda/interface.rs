@@ -136,7 +136,9 @@ impl DebugInfo for CudaDebugInfo {
     }
 
     fn has_variables(&self, pc: Pc) -> bool {
-        self.instruction_at(pc).is_some_and(|instruction| self.outermost_block(instruction.function).is_some())
+        self.instruction_at(pc).is_some_and(|instruction| {
+            self.outermost_block(instruction.function).is_some() || self.triton_variables(instruction, 0).is_some()
+        })
     }
 
     fn locals(&self, place: CodePlace) -> Vec<LocalVariable> {

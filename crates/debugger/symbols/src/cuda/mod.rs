@@ -16,6 +16,7 @@ mod reaching_moves;
 mod registers;
 mod signature;
 mod statics;
+mod triton;
 mod variables;
 
 use crate::names::demangle;

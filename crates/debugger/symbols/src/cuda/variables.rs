@@ -19,6 +19,9 @@ pub const STACK_ARRAY_PREFIX: &str = "__local_depot";
 impl CudaDebugInfo {
     /// Returns the parameters and locals of one source frame, innermost first.
     pub(super) fn locals_at(&self, instruction: InstructionId, inner_frames: usize) -> Vec<LocalVariable> {
+        if let Some(variables) = self.triton_variables(instruction, inner_frames) {
+            return variables.into_iter().map(|variable| LocalVariable { variable, block_range: 0..0 }).collect();
+        }
         match self.outermost_block(instruction.function) {
             Some(root) => {
                 let path = root.path_to(instruction.index);

@@ -70,6 +70,7 @@ fn streams(Query { session, .. }: Query) -> Result<Rows> {
             StreamOperation::RecordEvent => "event record",
             StreamOperation::WaitForEvent => "event wait",
             StreamOperation::WaitForValue => "value wait",
+            StreamOperation::Served => "library call",
             StreamOperation::HostFunction => "host function",
         };
         let state = match &item.waits_for[..] {

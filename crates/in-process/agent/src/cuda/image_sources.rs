@@ -31,7 +31,12 @@ pub fn sources_of(image: Vec<u8>) -> Vec<Vec<u8>> {
 pub fn sources_of_file(path: UserString) -> CudaResult<Vec<Vec<u8>>> {
     let path = path.read()?;
     let error = if path.is_empty() { CudaError::InvalidValue } else { CudaError::FileNotFound };
-    std::fs::read(path).map(sources_of).map_err(|_| error)
+    // In Triton's cache, the PTX beside a cubin has the lines that the cubin's own lacks.
+    let path = PathBuf::from(path);
+    let is_tritons =
+        path.extension().is_some_and(|extension| extension == "cubin") && path.with_extension("ttir").exists();
+    let ptx = is_tritons.then(|| std::fs::read(path.with_extension("ptx")).ok()).flatten();
+    ptx.map_or_else(|| std::fs::read(path), Ok).map(sources_of).map_err(|_| error)
 }
 
 /// Finds a kernel's PTX in Triton's cache. Triton's cubins carry their PTX too, but without line information.

@@ -9,8 +9,10 @@ use crate::interpose::symbol_tables::redirect_exports;
 use crate::interpose::wrap::{CallOriginal, RawArguments, wrap};
 use crate::process::{CFunction, UserPtr, UserString};
 use object::{Object, ObjectSymbol};
+use std::ffi::CString;
 use std::io;
 use std::path::Path;
+use warpstep_agent_protocol::GENERATED_SOURCES_VARIABLE;
 use warpstep_agent_protocol::capture::SOURCES_VARIABLE;
 
 fn address_of(file: &object::File<'_>, bias: u64, name: &str) -> Option<u64> {
@@ -57,6 +59,57 @@ pub unsafe fn record_compilations(file: &object::File<'_>, bias: u64, remembers_
             _ => None,
         })
     }
+}
+
+/// Gives a file to each source text that has none, so that its lines can be shown.
+///
+/// # Safety
+/// `file` must be NVRTC, loaded at `bias`.
+pub unsafe fn keep_sources(file: &object::File<'_>, bias: u64) -> io::Result<()> {
+    let create = |address| {
+        move |arguments: &RawArguments, original: CallOriginal<'_>| {
+            // SAFETY: these are the arguments of `nvrtcCreateProgram`, of which the text and the name are strings.
+            let [text, name] = [1, 2].map(|index| unsafe { UserString::from_address(arguments[index]) }.read());
+            let Some(text) = text.ok().and_then(|text| saved_with_line_directive(&text, &name.unwrap_or_default()))
+            else {
+                return original();
+            };
+            let mut arguments = *arguments;
+            arguments[1] = text.as_ptr() as u64;
+            // SAFETY: only the text has changed, and NVRTC copies that.
+            unsafe { CFunction(address).call(arguments) }
+        }
+    };
+    // SAFETY: the wrapper takes the same arguments.
+    unsafe {
+        redirect_exports(file, bias, &|name, address| {
+            (name == "nvrtcCreateProgram").then(|| wrap(address, create(address)))
+        })
+    }
+}
+
+/// Saves a text, and returns it after a directive that names the copy. The program's own name for it must stay, since
+/// NVRTC looks for headers beside that.
+fn saved_with_line_directive(text: &str, name: &str) -> Option<CString> {
+    let name = Path::new(if name.is_empty() { "default_program" } else { name });
+    let is_lasting_file =
+        !name.starts_with(std::env::temp_dir()) && std::fs::read(name).is_ok_and(|own| own == text.as_bytes());
+    if is_lasting_file || text.contains(char::REPLACEMENT_CHARACTER) || text.starts_with('\u{feff}') {
+        return None;
+    }
+    let directory = Path::new(&std::env::var_os(GENERATED_SOURCES_VARIABLE)?)
+        .join(format!("{:016x}", image_sources::hash(text.as_bytes())));
+    let path = directory.join(name.file_name()?);
+    if !path.exists() {
+        let partial = directory.join(std::process::id().to_string());
+        std::fs::create_dir_all(&directory)
+            .and_then(|()| std::fs::write(&partial, text))
+            .and_then(|()| std::fs::rename(partial, &path))
+            .ok()?;
+    }
+    let quoted =
+        path.to_str().filter(|path| !path.contains(char::is_control))?.replace('\\', "\\\\").replace('"', "\\\"");
+    CString::new(format!("#line 1 \"{quoted}\"\n{text}")).ok()
 }
 
 /// # Safety

@@ -12,6 +12,9 @@ use std::sync::Mutex;
 const PAGE: u64 = 4096;
 const TRAMPOLINE_SIZE: u64 = 48;
 const JUMP_SIZE: usize = 5;
+const JUMP_THROUGH_NEXT_WORD: &[u8] = &[0xFF, 0x25, 0, 0, 0, 0];
+/// Where all functions begin at multiples of this, each has that many bytes to itself.
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 /// One function to replace.
 pub struct Patch<'a> {
@@ -60,6 +63,13 @@ pub unsafe fn overwrite_word(address: u64, value: u64) -> io::Result<()> {
     Ok(())
 }
 
+fn map_anywhere(size: u64) -> io::Result<u64> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: a new mapping disturbs nothing.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), size as usize, libc::PROT_WRITE, flags, -1, 0) };
+    if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(start as u64) }
+}
+
 /// Maps writable memory within reach of a 32-bit jump from `address`.
 fn map_near(address: u64, size: u64) -> io::Result<u64> {
     const STEP: u64 = 1 << 20;
@@ -72,13 +82,16 @@ fn map_near(address: u64, size: u64) -> io::Result<u64> {
         .ok_or_else(|| io::Error::other("no free addresses near it"))
 }
 
-/// Sets the current call's name from `r10`, and jumps to `r11` with the integer argument registers unchanged.
+/// Sets the current call's name from `r10`, and jumps to `r11` with the integer argument registers and the first two
+/// floating-point ones unchanged.
 #[unsafe(naked)]
 unsafe extern "C" fn enter_and_jump() {
     std::arch::naked_asm!(
         "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push r11",
+        "sub rsp, 16; movsd [rsp], xmm0; movsd [rsp + 8], xmm1",
         "mov rdi, r10",
         "call {enter}",
+        "movsd xmm0, [rsp]; movsd xmm1, [rsp + 8]; add rsp, 16",
         "pop r11; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
         "jmp r11",
         enter = sym current_call::enter,
@@ -88,7 +101,6 @@ unsafe extern "C" fn enter_and_jump() {
 fn trampoline_code(name: &str, target: u64) -> Vec<u8> {
     const MOVE_TO_R10: &[u8] = &[0x49, 0xBA];
     const MOVE_TO_R11: &[u8] = &[0x49, 0xBB];
-    const JUMP_THROUGH_NEXT_WORD: &[u8] = &[0xFF, 0x25, 0, 0, 0, 0];
     let name = (std::ptr::from_ref(CallName::intern(name)) as u64).to_le_bytes();
     let next = (enter_and_jump as *const () as u64).to_le_bytes();
     [MOVE_TO_R10, &name, MOVE_TO_R11, &target.to_le_bytes(), JUMP_THROUGH_NEXT_WORD, &next].concat()
@@ -131,22 +143,29 @@ pub fn trampoline(name: &str, target: impl FnOnce() -> u64) -> io::Result<u64> {
 /// Replaces functions of one file.
 ///
 /// # Safety
-/// Each original must be the start of a function of at least five bytes that no thread is running, and that takes no
-/// floating-point argument. Its replacement must accept the same calls. Only code may lie between the originals.
+/// Each original must be the start of a function of at least five bytes that no thread is running, and that takes at
+/// most two floating-point arguments. Its replacement must accept the same calls. Only code may lie between the originals.
 pub unsafe fn apply(patches: &[Patch<'_>]) -> io::Result<AppliedPatch> {
     let start = patches.iter().map(|patch| patch.original).min().unwrap_or(0);
-    let end = patches.iter().map(|patch| patch.original).max().unwrap_or(0) + JUMP_SIZE as u64;
+    let end = patches.iter().map(|patch| patch.original).max().unwrap_or(0) + FUNCTION_ALIGNMENT;
     let size = patches.len() as u64 * TRAMPOLINE_SIZE;
-    let trampolines = map_near(start, size)?;
+    // The largest libraries leave no free addresses within reach, but their functions have room for a longer jump.
+    let are_aligned =
+        patches.len() > 8 && patches.iter().all(|patch| patch.original.is_multiple_of(FUNCTION_ALIGNMENT));
+    let trampolines = if are_aligned { map_anywhere(size)? } else { map_near(start, size)? };
     let mut last = AppliedPatch { address: start, jump: [0; JUMP_SIZE] };
     // SAFETY: the function's contract. Each trampoline has its own place in the new mapping.
     unsafe {
         set_writable(start..end, true)?;
         for (patch, trampoline) in patches.iter().zip((trampolines..).step_by(TRAMPOLINE_SIZE as usize)) {
             let code = trampoline_code(patch.name, patch.replacement);
-            last = AppliedPatch { address: patch.original, jump: jump_code(patch.original, trampoline)? };
+            let jump = match are_aligned {
+                true => [JUMP_THROUGH_NEXT_WORD, &trampoline.to_le_bytes()].concat(),
+                false => jump_code(patch.original, trampoline)?.into(),
+            };
+            last = AppliedPatch { address: patch.original, jump: std::array::from_fn(|index| jump[index]) };
             (trampoline as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
-            (patch.original as *mut [u8; JUMP_SIZE]).write(last.jump);
+            (patch.original as *mut u8).copy_from_nonoverlapping(jump.as_ptr(), jump.len());
         }
         set_writable(trampolines..trampolines + size, false)?;
         set_writable(start..end, false)?;

@@ -18,6 +18,9 @@ impl DynamicLibrary {
         DynamicLibrary::open_with(name, libc::RTLD_NOW | libc::RTLD_NOLOAD)
     }
 
+    /// Stands for the executable and the libraries whose symbols are global.
+    pub const GLOBAL: DynamicLibrary = DynamicLibrary(0);
+
     pub fn cuda_driver() -> Option<DynamicLibrary> {
         DynamicLibrary::open(c"libcuda.so.1")
     }

@@ -7,10 +7,11 @@ mod signals;
 use crate::hardware;
 use crate::interpose::patch::AppliedPatch;
 use crate::process::{LoadedFile, connection, loaded_files};
+use crate::python;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use warpstep_agent_protocol::HARDWARE_VARIABLE;
+use warpstep_agent_protocol::{CHECK_VARIABLE, HARDWARE_VARIABLE, SOCKET_VARIABLE};
 
 /// A file that has been examined, with one of its patches if it got any.
 struct SeenFile {
@@ -29,6 +30,11 @@ fn initialize_process() {
     // warpstep reports a bad filter once. Every process of the program would only repeat that.
     let _ = warpstep_log::init();
     connection::read_environment();
+    python::find_interpreter();
+    let is_set = |variable| std::env::var_os(variable).is_some();
+    if is_set(if is_set(HARDWARE_VARIABLE) { CHECK_VARIABLE } else { SOCKET_VARIABLE }) {
+        python::load_package_when_ready();
+    }
     signals::install_handlers();
 }
 

@@ -3,10 +3,11 @@
 //!
 //! Invariant: the signal handlers make only async-signal-safe calls. `backtrace` is one after its first use.
 
+use crate::python;
 use std::ffi::c_int;
 use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use warpstep_agent_protocol::{DEBUGGER_VARIABLE, HARDWARE_VARIABLE, WAIT_VARIABLE};
+use warpstep_agent_protocol::{DEBUGGER_VARIABLE, HARDWARE_VARIABLE, WAIT_VARIABLE, python_stack};
 
 const CRASHES: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
 /// With 5 ms between polls, the program waits for gdb for half a minute.
@@ -47,12 +48,16 @@ extern "C" fn on_crash(signal: c_int) {
 }
 
 extern "C" fn write_stack(_: c_int) {
-    let mut addresses = [std::ptr::null_mut(); 64];
+    let mut addresses = [std::ptr::null_mut(); python_stack::NATIVE_FRAMES];
     // SAFETY: the lengths are within the array, and `errno` is this thread's.
     unsafe {
         let errno = *libc::__errno_location();
-        let count = libc::backtrace(addresses.as_mut_ptr(), addresses.len() as c_int);
-        libc::write(STACK_FILE.load(Relaxed), addresses.as_ptr().cast(), size_of_val(&addresses[..count as usize]));
+        libc::backtrace(addresses.as_mut_ptr(), addresses.len() as c_int);
+        python::with_stack(|frames| {
+            let native = libc::iovec { iov_base: addresses.as_mut_ptr().cast(), iov_len: size_of_val(&addresses) };
+            let parts = [native, libc::iovec { iov_base: frames.as_ptr().cast_mut().cast(), iov_len: frames.len() }];
+            libc::writev(STACK_FILE.load(Relaxed), parts.as_ptr(), parts.len() as c_int);
+        });
         *libc::__errno_location() = errno;
     }
 }

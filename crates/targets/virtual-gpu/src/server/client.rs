@@ -5,14 +5,15 @@ use super::schedule::Turns;
 use super::sharing::SharedMemory;
 use super::waits::HostWaits;
 use super::{ProcessEvent, ProcessListener};
+use crate::machine::CommandError;
 use crate::timeline::{ActionError, LoggedAction, Timeline};
 use rustix::net::{RecvFlags, recv};
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
 use warpstep_agent_protocol::{
-    AgentQuery, AgentRequest, ApiCallSite, DeviceCommand, DeviceSetup, HostEvent, Reply, wire,
+    AgentQuery, AgentRequest, ApiCallSite, DeviceCommand, DeviceSetup, HostEvent, Reply, ServedOperation, wire,
 };
-use warpstep_gpu_interface::GpuEvent;
+use warpstep_gpu_interface::{GpuEvent, HostAction};
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
 const MAX_QUEUED: usize = 4096;
@@ -49,6 +50,8 @@ pub struct ClientProcess {
     call: ApiCall,
     /// The index in `calls` of the call that made each launch.
     launch_calls: Vec<u32>,
+    /// In a replay, the served operation whose results the next writes are.
+    replayed_operation: Option<HostAction>,
 }
 
 impl ClientProcess {
@@ -75,6 +78,7 @@ impl ClientProcess {
             latest_call: ApiCall::default(),
             call: ApiCall::default(),
             launch_calls: Vec::new(),
+            replayed_operation: None,
         }
     }
 
@@ -147,6 +151,11 @@ impl ClientProcess {
             self.enter_call(self.latest_call);
         }
         let result = match request {
+            AgentRequest::Do(DeviceCommand::Write { address, bytes })
+                if let Some(by) = self.replayed_operation.clone() =>
+            {
+                self.timeline.perform(LoggedAction::Written(by, address, bytes.into_vec())).map(|()| None)
+            }
             AgentRequest::Do(command) => self.run_command(command),
             AgentRequest::Host(event) => self.handle_host_event(&event),
             AgentRequest::Submit(stream, work) => {
@@ -234,10 +243,14 @@ impl ClientProcess {
                 self.latest_call = ApiCall { site, ordinal: self.latest_call.ordinal + 1 };
                 self.call = self.latest_call;
             }
-            HostEvent::Upload(rows) => self.timeline.begin_transfer(Some(rows))?,
-            HostEvent::Download(rows) => {
-                self.timeline.machine.in_arena(rows).and_then(|_| self.timeline.begin_transfer(None))?
-            }
+            HostEvent::Upload(rows) => self.timeline.begin_transfer(HostAction::Upload, vec![rows])?,
+            HostEvent::Download(rows) => self
+                .timeline
+                .machine
+                .in_arena(rows)
+                .and_then(|_| self.timeline.begin_transfer(HostAction::Copy, Vec::new()))?,
+            HostEvent::Operation(ref operation) => self.begin_operation(operation)?,
+            HostEvent::Enqueue(_) => self.replayed_operation = None,
             _ => {}
         }
         self.report(event);
@@ -245,6 +258,22 @@ impl ClientProcess {
             return Ok(None);
         };
         Ok(Some(GpuEvent::CallFailed { call: call.name.clone(), error: format!("cudaError{status:?}") }))
+    }
+
+    fn begin_operation(&mut self, operation: &ServedOperation) -> Result<(), ActionError> {
+        for operand in &operation.operands {
+            self.timeline.machine.in_arena(operand.extent().ok_or(CommandError::Invalid)?)?;
+        }
+        let label = self.calls.get(self.call.site as usize).map(ApiCallSite::label);
+        let by = HostAction::Operation(label.unwrap_or_default().into());
+        if self.timeline.machine.options.is_debugged {
+            self.timeline.perform(LoggedAction::Read(by.clone(), operation.pieces(false).collect()))?;
+        }
+        match self.socket {
+            Some(_) => self.timeline.begin_transfer(by, operation.pieces(true).collect())?,
+            None => self.replayed_operation = Some(by),
+        }
+        Ok(())
     }
 
     pub fn report(&mut self, event: &HostEvent) {
@@ -303,6 +332,11 @@ impl ClientProcess {
             AgentQuery::Wait(target) => self.begin_wait(ticket, target),
             AgentQuery::Query(target) => self.answer_query(ticket, target),
             AgentQuery::Transfer(transfer) => self.queue_transfer(ticket, transfer),
+            AgentQuery::Operation(stream, operation) => self.queue_operation(ticket, stream, operation),
+            AgentQuery::TestErrors => {
+                let errors = machine.observer.as_mut().map(|observer| observer.take_test_errors());
+                self.reply(ticket, &errors.unwrap_or_default())
+            }
             AgentQuery::NextHostFunction => self.waits.function_caller = Some(ticket),
             AgentQuery::Elapsed(start, end) => self.reply(ticket, &self.queues.milliseconds_between([start, end])),
             AgentQuery::PagesToProtect => {

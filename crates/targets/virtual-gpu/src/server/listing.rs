@@ -9,6 +9,7 @@ use warpstep_gpu_interface::{QueuedOperation, StreamOperation};
 fn describe(machine: &Machine, item: &QueueItem) -> StreamOperation {
     let work = match &item.work {
         QueuedWork::Transfer(..) => return StreamOperation::Copy,
+        QueuedWork::Operation(..) => return StreamOperation::Served,
         QueuedWork::Plain(work) => work,
     };
     match work {
@@ -41,6 +42,9 @@ impl ClientProcess {
                 }
                 AgentRequest::Ask(ticket, AgentQuery::Transfer(transfer)) => {
                     queues.submit(transfer.stream, QueuedWork::Transfer(ticket, transfer), ApiCall::default())
+                }
+                AgentRequest::Ask(ticket, AgentQuery::Operation(stream, ref operation)) => {
+                    queues.submit(stream, QueuedWork::Operation(ticket, operation.clone()), ApiCall::default())
                 }
                 _ => {}
             }

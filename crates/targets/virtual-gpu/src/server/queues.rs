@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::time::Instant;
-use warpstep_agent_protocol::{CudaError, StreamId, StreamWork, Transfer, WaitTarget};
+use warpstep_agent_protocol::{CudaError, ServedOperation, StreamId, StreamWork, Transfer, WaitTarget};
 
 /// A call of the CUDA API: the number of its site, and how many calls there have been with it.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -27,6 +27,7 @@ pub enum QueuedWork {
     Plain(StreamWork),
     /// The agent waits for its turn with this ticket.
     Transfer(u64, Transfer),
+    Operation(u64, ServedOperation),
 }
 
 #[derive(Clone)]

@@ -236,6 +236,9 @@ impl ClientProcess {
         self.enter_stream(stream, call);
         let result = match work {
             QueuedWork::Transfer(ticket, transfer) => return self.allow_transfer(ticket, transfer).map(|()| None),
+            QueuedWork::Operation(ticket, operation) => {
+                return self.allow_operation(ticket, stream, operation).map(|()| None);
+            }
             QueuedWork::Plain(StreamWork::HostFunction(function)) if !self.has_hung_up => {
                 self.report(&HostEvent::Awaited(WaitTarget::Stream(stream)));
                 self.call_host_function(stream, function);

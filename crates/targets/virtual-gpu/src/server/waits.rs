@@ -1,4 +1,4 @@
-//! The host's side of streams: its waits and queries, the copies that it makes itself, and host functions.
+//! The host's side of streams: its waits and queries, the copies and operations that it makes itself, and host functions.
 
 use super::ProcessEvent;
 use super::client::ClientProcess;
@@ -7,7 +7,7 @@ use crate::timeline::ActionError;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 use warpstep_agent_protocol::{
-    AgentQuery, AgentRequest, HostEvent, StreamId, StreamWork, SyncReply, Transfer, WaitTarget,
+    AgentQuery, AgentRequest, HostEvent, ServedOperation, StreamId, StreamWork, SyncReply, Transfer, WaitTarget,
 };
 
 /// The first query this soon after a submission is told "not ready", as it would be on hardware. So a program that does
@@ -161,9 +161,29 @@ impl ClientProcess {
         result.map(drop)
     }
 
+    pub fn queue_operation(&mut self, ticket: u64, stream: StreamId, operation: ServedOperation) {
+        self.waits.queued_transfers += 1;
+        self.waits.fresh.insert(WaitTarget::Stream(stream), Instant::now());
+        self.queues.submit(stream, QueuedWork::Operation(ticket, operation), self.latest_call);
+    }
+
+    /// A real GPU would do this work, so the host's wait for its turn orders nothing.
+    pub fn allow_operation(
+        &mut self,
+        ticket: u64,
+        stream: StreamId,
+        operation: ServedOperation,
+    ) -> Result<(), ActionError> {
+        self.waits.queued_transfers -= 1;
+        self.waits.transfer = Some(stream);
+        let result = self.handle_host_event(&HostEvent::Operation(operation));
+        let outcome = self.take_outcome();
+        self.reply(ticket, &outcome);
+        result.map(drop)
+    }
+
     pub fn end_transfer(&mut self) {
-        self.timeline.upload().into_iter().for_each(|rows| self.notify_listener(ProcessEvent::Uploaded(rows)));
-        self.timeline.end_transfer();
+        self.timeline.end_transfer().into_iter().for_each(|rows| self.notify_listener(ProcessEvent::Uploaded(rows)));
         self.waits.transfer.take().into_iter().for_each(|stream| self.queues.end(stream));
     }
 

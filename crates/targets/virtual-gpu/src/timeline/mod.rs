@@ -33,6 +33,9 @@ pub enum LoggedAction {
     Command(DeviceCommand),
     /// The program has written to pinned or managed memory.
     HostWrite(u64, Vec<u8>),
+    /// A transfer or a served operation has written these bytes, or read these rows.
+    Written(HostAction, u64, Vec<u8>),
+    Read(HostAction, Vec<Rows>),
     /// The launch ran until the clock was `ended`.
     Advance {
         other_writers: OtherWriters,
@@ -84,8 +87,8 @@ pub struct Timeline {
     cost: u64,
     checkpoints: Checkpoints,
     probe_observer: ProbeObserver,
-    /// This is set while the program copies to or from the arena by itself. An upload has the rows that it writes.
-    transfer: Option<Option<Rows>>,
+    /// This is set while the program copies to or from the arena by itself. It has the rows that it writes.
+    transfer: Option<(HostAction, Vec<Rows>)>,
     /// The last trace that was made, since the next question often concerns the same thread.
     trace: Option<trace::ThreadTrace>,
 }
@@ -100,7 +103,8 @@ impl LoggedAction {
                 fatbins.iter().map(|image| image.len()).sum()
             }
             LoggedAction::Command(DeviceCommand::Launch(launch)) => launch.arguments.len(),
-            LoggedAction::HostWrite(_, bytes) => bytes.len(),
+            LoggedAction::HostWrite(_, bytes) | LoggedAction::Written(_, _, bytes) => bytes.len(),
+            LoggedAction::Read(_, pieces) => size_of_val(&pieces[..]),
             LoggedAction::Advance { host_values, .. } => size_of_val(&host_values[..]),
             LoggedAction::Breakpoints(pcs) | LoggedAction::BeginStep(_, Some(pcs)) => size_of_val(&pcs[..]),
             _ => 0,
@@ -118,13 +122,13 @@ impl LoggedAction {
         let grid = machine.grid.as_mut().ok_or(Unavailable::Exited);
         match self {
             LoggedAction::Command(command) => machine.apply(command)?,
-            LoggedAction::HostWrite(address, bytes) => {
+            LoggedAction::HostWrite(address, bytes) | LoggedAction::Written(_, address, bytes) => {
                 machine.memory.accept_host_write(*address, bytes);
                 machine.note_outside_change();
             }
             LoggedAction::Suspend => machine.suspend(),
             LoggedAction::Resume => machine.resume(),
-            LoggedAction::Advance { .. } => {}
+            LoggedAction::Advance { .. } | LoggedAction::Read(..) => {}
             LoggedAction::Breakpoints(pcs) => machine.set_breakpoints(pcs),
             LoggedAction::BeginStep(lane, goals) => {
                 grid?.begin_step(*lane, goals.as_deref().map_or(StepGoal::Instruction, StepGoal::AnyOf))
@@ -216,40 +220,35 @@ impl Timeline {
         self.probe_observer.take(self.machine.clock())
     }
 
-    /// Prepares for a copy that the program makes by itself. `upload` is where it will write, if to the arena.
-    pub fn begin_transfer(&mut self, upload: Option<Rows>) -> Result<(), CommandError> {
+    /// Prepares for writes that the program makes to the arena by itself, in a copy or a served operation.
+    pub fn begin_transfer(&mut self, by: HostAction, written: Vec<Rows>) -> Result<(), CommandError> {
         self.checkpoint_if_due();
-        if let Some(rows) = upload.map(|rows| self.machine.in_arena(rows)).transpose()? {
-            if !self.checkpoints.has_room_for(rows.width * rows.count) {
-                self.drop_history();
-            }
+        written.iter().try_for_each(|&rows| self.machine.in_arena(rows).map(drop))?;
+        if !self.checkpoints.has_room_for(written.iter().map(|rows| rows.width * rows.count).sum()) {
+            self.drop_history();
+        }
+        for rows in written.iter().filter(|_| self.has_history()) {
             rows.starts().for_each(|row| self.machine.memory.save_before_change(row, rows.width));
         }
-        self.transfer = Some(upload);
+        self.transfer = Some((by, written));
         Ok(())
     }
 
-    /// Ends such a copy. An upload is logged as writes, so that it can be replayed.
-    pub fn end_transfer(&mut self) {
-        if let Some(Some(rows)) = self.transfer {
-            self.probe_observer.note_host_write(rows, HostAction::Upload, self.moment());
-            for address in rows.starts().take(if self.has_history() { usize::MAX } else { 0 }) {
+    /// Logs those writes, so that they can be replayed, and returns their rows.
+    pub fn end_transfer(&mut self) -> Vec<Rows> {
+        let Some((by, written)) = self.transfer.take() else { return Vec::new() };
+        for &rows in &written {
+            self.probe_observer.note_host_write(rows, by.clone(), self.moment());
+            let is_mirrored = self.machine.memory.is_mirrored(rows.address);
+            for address in rows.starts().take(if self.has_history() || is_mirrored { usize::MAX } else { 0 }) {
                 let mut bytes = vec![0; rows.width as usize];
                 self.machine.arena().read(address, &mut bytes);
-                if self.machine.memory.is_mirrored(address) {
+                if is_mirrored {
                     self.machine.memory.accept_host_write(address, &bytes);
                 }
-                self.log_action(
-                    LoggedAction::Command(DeviceCommand::Write { address, bytes: bytes.into() }),
-                    rows.width / BYTES_PER_COST,
-                );
+                self.log_action(LoggedAction::Written(by.clone(), address, bytes), rows.width / BYTES_PER_COST);
             }
         }
-        self.transfer = None;
-    }
-
-    /// The rows that the program is copying to.
-    pub fn upload(&self) -> Option<Rows> {
-        self.transfer.flatten()
+        written
     }
 }

@@ -56,7 +56,7 @@ impl ProbeObserver {
         let is_wanted =
             |range: &&WatchedRange| if direction == AccessDirection::Read { range.reads } else { range.writes };
         for &range in self.probe.ranges.iter().filter(is_wanted).filter(|range| touches(range)) {
-            self.hits.push_back((0, ProbeHit::Access { range, direction, by: Accessor::Host(what), before }));
+            self.hits.push_back((0, ProbeHit::Access { range, direction, by: Accessor::Host(what.clone()), before }));
         }
     }
 
@@ -83,6 +83,15 @@ impl ProbeObserver {
                 let what = if is_device_memory { HostAction::OtherProcess } else { HostAction::HostCode };
                 self.note_host_access(what, AccessDirection::Write, before, touches);
             }
+            LoggedAction::Written(ref by, address, ref bytes) => {
+                self.note_host_write(Rows::single(address, bytes.len() as u64), by.clone(), before)
+            }
+            LoggedAction::Read(ref by, ref pieces) => {
+                let is_read = |range: &WatchedRange| {
+                    pieces.iter().any(|rows| rows.first_row_overlapping(range.address, range.size).is_some())
+                };
+                self.note_host_access(by.clone(), AccessDirection::Read, before, is_read)
+            }
             LoggedAction::Write(_, address, ref bytes) => {
                 self.note_host_write(Rows::single(address, bytes.len() as u64), HostAction::Debugger, before)
             }
@@ -101,7 +110,7 @@ impl ProbeObserver {
                 let is_read = |range: &WatchedRange| {
                     from.and_then(|from| from.first_row_overlapping(range.address, range.size)).is_some()
                 };
-                self.note_host_access(what, AccessDirection::Read, before, is_read);
+                self.note_host_access(what.clone(), AccessDirection::Read, before, is_read);
                 self.note_host_write(to, what, before);
             }
             _ => {}

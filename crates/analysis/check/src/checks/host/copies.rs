@@ -1,4 +1,4 @@
-//! Checks copies, memsets and stream-ordered frees. They may race with work in other streams, and a copy to the host may
+//! Checks copies, memsets, served operations and stream-ordered frees. They may race with work in other streams, and a copy to the host may
 //! fetch memory that nothing has written.
 
 use crate::access_record::{AccessKind, AccessRecord, MAX_ACTOR, OrderedAccesses};
@@ -8,7 +8,7 @@ use crate::order::block::covers;
 use crate::order::streams::{Placement, StreamOperation};
 use crate::report::{DraftFinding, FindingKind};
 use crate::shadow::overflow::OverflowAccess;
-use warpstep_agent_protocol::{Rows, arena};
+use warpstep_agent_protocol::{OperandUse, Rows, ServedOperation, arena};
 use warpstep_interpreter::Memory;
 use warpstep_ir::Operation;
 use warpstep_symbols::words::counted;
@@ -41,7 +41,7 @@ impl Checker {
     pub(super) fn check_copy(&mut self, to: Option<Rows>, from: Option<Rows>, memory: &Memory) {
         let may_set_flag = to.is_some_and(is_flag_sized);
         let operation = self.begin_operation(None, Placement { may_set_flag, ..Placement::default() });
-        self.host_memory.add_copy(operation.first_actor, to, from);
+        self.host_memory.add_ranges(operation.first_actor, [(to, true), (from, false)]);
         from.into_iter().for_each(|from| self.check_stream_race(&operation, from, RangeAccess::Read, memory));
         to.into_iter().for_each(|to| self.check_stream_race(&operation, to, RangeAccess::Write, memory));
         match (to, from) {
@@ -53,6 +53,28 @@ impl Checker {
             (Some(to), None) => to.starts().for_each(|row| self.global.set_written(row..row + to.width, true)),
             (_, Some(from)) if !self.has_unfinished_kernel => self.check_copy_to_host(from, memory),
             _ => {}
+        }
+    }
+
+    /// As with a copy, only an input that is wholly unwritten is reported: an operation may use just a part of one.
+    pub(super) fn check_served_operation(&mut self, served: &ServedOperation, memory: &Memory) {
+        let operation = self.begin_operation(None, Placement::default());
+        let extents = served.operands.iter().map(|operand| (operand.extent(), operand.is_written()));
+        self.host_memory.add_ranges(operation.first_actor, extents);
+        served.pieces(false).for_each(|rows| self.check_stream_race(&operation, rows, RangeAccess::Read, memory));
+        for operand in served.operands.iter().filter(|operand| operand.usage == OperandUse::Read) {
+            let is_unwritten =
+                |rows: Rows| rows.starts().all(|row| self.global.is_unwritten(row..row + rows.width, None));
+            if !self.has_unfinished_kernel && operand.pieces().all(is_unwritten) {
+                let (position, allocation) = locate_address(operand.rows.address, memory);
+                let title = format!("{} reads uninitialised memory", self.host.name(self.host.current));
+                let detail = format!("nothing has written any of its input at {:#x}: {position}", operand.rows.address);
+                self.report_call(FindingKind::Uninitialised, title, self.host.current, allocation, detail);
+            }
+        }
+        for rows in served.pieces(true) {
+            self.check_stream_race(&operation, rows, RangeAccess::Write, memory);
+            rows.starts().for_each(|row| self.global.set_written(row..row + rows.width, true));
         }
     }
 

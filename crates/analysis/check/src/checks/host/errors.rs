@@ -17,6 +17,11 @@ impl Checker {
         match attempt {
             Some(&FailedOperation::Free(address)) => self.report_bad_free(address, memory),
             Some(&FailedOperation::Access(rows)) => self.report_bad_copy(rows, memory),
+            Some(FailedOperation::Argument(problem)) => {
+                let title = format!("{} is given an argument that is not valid", self.host.name(self.host.current));
+                self.report_call(FindingKind::BadArgument, title, self.host.current, None, problem.clone());
+                self.has_unfinished_kernel = true;
+            }
             // What the virtual GPU lacks is a gap in the check, and no error of the program.
             _ if status == CudaError::NotSupported => {}
             _ => self.note_failure(status, attempt),
@@ -38,6 +43,8 @@ impl Checker {
     fn report_bad_copy(&mut self, rows: Rows, memory: &Memory) {
         let call = self.host.current;
         let (position, allocation) = locate_address(rows.address, memory);
+        self.has_unfinished_kernel |=
+            !self.host.name(call).starts_with("cuda") && !self.host.name(call).starts_with("cuMem");
         let size = counted(rows.span().unwrap_or(u64::MAX), "byte");
         let title = format!("{} reaches outside device memory or an allocation", self.host.name(call));
         let detail = format!("it covers {size} from {:#x}: {position}", rows.address);

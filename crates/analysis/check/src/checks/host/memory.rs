@@ -83,12 +83,13 @@ impl HostMemoryUse {
         self.add(first_actor, runs);
     }
 
-    pub fn add_copy(&mut self, actor: u64, to: Option<Rows>, from: Option<Rows>) {
+    /// Each range comes with whether it is written.
+    pub fn add_ranges(&mut self, actor: u64, ranges: impl IntoIterator<Item = (Option<Rows>, bool)>) {
         let run = |(rows, is_written): (Option<Rows>, bool)| {
             let rows = rows.filter(|rows| arena::HOST_VISIBLE.contains(&rows.address))?;
             Some((rows.address / PAGE * PAGE..(rows.address + rows.span()?).next_multiple_of(PAGE), is_written))
         };
-        self.add(actor, [(to, true), (from, false)].into_iter().filter_map(run).collect());
+        self.add(actor, ranges.into_iter().filter_map(run).collect());
     }
 
     pub fn note_wait(&mut self) {

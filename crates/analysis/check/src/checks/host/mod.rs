@@ -40,6 +40,8 @@ impl Checker {
                     "in memory that processes share, races between them and uninitialised reads are not looked for",
                 );
             }
+            HostEvent::Operation(ref operation) => self.check_served_operation(operation, memory),
+            HostEvent::Test(ref name) => self.test = name.as_deref().map(Into::into),
             HostEvent::SawValue(rows) => self.follow_writers_of(rows.address),
             HostEvent::Upload(to) => self.check_copy(Some(to), None, memory),
             HostEvent::Download(from) => self.check_copy(None, Some(from), memory),

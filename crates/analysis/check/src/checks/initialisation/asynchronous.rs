@@ -15,10 +15,12 @@ use warpstep_ir::{CHUNK_BYTES, MatrixProduct, Op};
 impl LaunchState {
     pub fn track_async(&mut self, site: &WarpSite<'_>, start: &AsyncStart<'_>, global: &mut GlobalShadow) {
         match &site.instr().op {
-            Op::MatrixProduct(product) if self.is_checked => self.track_shared_factors(product, site, start, global),
+            Op::MatrixProduct(product) if self.checks(site.block) => {
+                self.track_shared_factors(product, site, start, global)
+            }
             Op::AsyncCopy(copy) if copy.reduction.is_none() => {
                 for piece in start.pieces {
-                    let source = piece.from.filter(|_| self.is_checked);
+                    let source = piece.from.filter(|_| self.checks(site.block));
                     let unwritten = source.map(|from| self.unwritten_bytes(site, from, piece.size, global));
                     let unwritten = unwritten.unwrap_or_default();
                     piece.to.into_iter().for_each(|to| self.write_piece(site, to, piece.size, &unwritten, global));

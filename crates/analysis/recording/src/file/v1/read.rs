@@ -233,11 +233,25 @@ impl From<HostEventV1> for live::HostEvent {
             HostEventV1::Failed { status, attempt } => {
                 Self::Failed { status: status.into(), attempt: attempt.map(Into::into) }
             }
+            HostEventV1::Operation { operands, is_continuation } => {
+                Self::Operation(live::ServedOperation { operands: convert_all(operands), is_continuation })
+            }
             HostEventV1::LookedAtError => Self::LookedAtError,
             HostEventV1::Pool(event) => Self::Pool(event.into()),
             HostEventV1::Shared(rows) => Self::Shared(rows.into()),
             HostEventV1::SawValue(rows) => Self::SawValue(rows.into()),
         }
+    }
+}
+
+impl From<OperandV1> for live::Operand {
+    fn from(OperandV1 { usage, rows, axes }: OperandV1) -> Self {
+        let usage = match usage {
+            OperandUseV1::Read => live::OperandUse::Read,
+            OperandUseV1::Move => live::OperandUse::Move,
+            OperandUseV1::Write => live::OperandUse::Write,
+        };
+        Self { usage, rows: rows.into(), axes }
     }
 }
 
@@ -275,6 +289,7 @@ impl From<AwaitedV1> for live::WaitTarget {
 impl From<AttemptV1> for live::FailedOperation {
     fn from(stored: AttemptV1) -> Self {
         match stored {
+            AttemptV1::Argument(text) => Self::Argument(text),
             AttemptV1::Free(address) => Self::Free(address),
             AttemptV1::Reach(rows) => Self::Access(rows.into()),
             AttemptV1::Launch { kernel, grid, block, shared } => {

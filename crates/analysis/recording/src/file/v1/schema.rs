@@ -1,4 +1,4 @@
-//! The types that version 1 stores. **Never change this file**: users keep recordings, and every warpstep must open them.
+//! The types that version 1 stores. **Only add variants at the ends of enums**: users keep recordings, and every warpstep must open them.
 //!
 //! postcard writes no names. It writes fields in order, and a variant as its position, so reordering or inserting
 //! anything here changes what stored files mean. For the same reason, these types use no type from outside this file
@@ -229,9 +229,27 @@ pub enum HostEventV1 {
     Pool(PoolEventV1),
     Shared(RowsV1),
     SawValue(RowsV1),
+    Operation { operands: Vec<OperandV1>, is_continuation: bool },
 }
 
-/// A call site of the CUDA API. Its stack is always written empty.
+/// An array that a served operation uses. What it writes follows in `Uploaded` records.
+#[cfg_attr(test, derive(Debug, PartialEq))]
+#[derive(Serialize, Deserialize)]
+pub struct OperandV1 {
+    pub usage: OperandUseV1,
+    pub rows: RowsV1,
+    pub axes: Vec<(u64, u64)>,
+}
+
+#[cfg_attr(test, derive(Debug, PartialEq))]
+#[derive(Serialize, Deserialize)]
+pub enum OperandUseV1 {
+    Read,
+    Move,
+    Write,
+}
+
+/// A call site of the CUDA API. Its stack has only frames of Python.
 #[cfg_attr(test, derive(Debug, PartialEq))]
 #[derive(Serialize, Deserialize)]
 pub struct CallV1 {
@@ -271,6 +289,7 @@ pub enum AttemptV1 {
     Free(u64),
     Reach(RowsV1),
     Launch { kernel: String, grid: [u32; 3], block: [u32; 3], shared: u64 },
+    Argument(String),
 }
 
 /// What a program's own allocator reported through NVTX.

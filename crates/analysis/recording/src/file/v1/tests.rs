@@ -196,7 +196,12 @@ fn host_events_keep_their_layout() {
     pin_event(failed(AttemptV1::Reach(ROWS)), &[8, 3, 1, 1, 1, 2, 3, 4]);
     let launch = AttemptV1::Launch { kernel: "k".into(), grid: [4, 5, 6], block: [7, 8, 9], shared: 10 };
     pin_event(failed(launch), &[8, 3, 1, 2, 1, b'k', 4, 5, 6, 7, 8, 9, 10]);
+    pin_event(failed(AttemptV1::Argument("a".into())), &[8, 3, 1, 3, 1, b'a']);
     pin_event(LookedAtError, &[9]);
+    for (usage, position) in [OperandUseV1::Read, OperandUseV1::Move, OperandUseV1::Write].into_iter().zip(0..) {
+        let operands = vec![OperandV1 { usage, rows: ROWS, axes: vec![(5, 6)] }];
+        pin_event(Operation { operands, is_continuation: true }, &[13, 1, position, 1, 2, 3, 4, 1, 5, 6, 1]);
+    }
     pin_event(Shared(ROWS), &[11, 1, 2, 3, 4]);
     pin_event(SawValue(ROWS), &[12, 1, 2, 3, 4]);
     pin_event(Pool(PoolEventV1::Begin { pool: 8, size: 9 }), &[10, 0, 8, 9]);

@@ -251,6 +251,10 @@ impl From<live::HostEvent> for HostEventV1 {
             live::HostEvent::Failed { status, attempt } => {
                 Self::Failed { status: status.into(), attempt: attempt.map(Into::into) }
             }
+            live::HostEvent::Operation(live::ServedOperation { operands, is_continuation }) => {
+                Self::Operation { operands: convert_all(operands), is_continuation }
+            }
+            live::HostEvent::Test(_) => unreachable!("a replay runs no tests"),
             live::HostEvent::LookedAtError => Self::LookedAtError,
             live::HostEvent::Pool(event) => Self::Pool(event.into()),
             live::HostEvent::Shared(rows) => Self::Shared(rows.into()),
@@ -258,6 +262,17 @@ impl From<live::HostEvent> for HostEventV1 {
             live::HostEvent::Continues { site, .. } => Self::from(live::HostEvent::Called(site)),
             live::HostEvent::MayStartEarly => unreachable!("a recording keeps launches in the order of their stream"),
         }
+    }
+}
+
+impl From<live::Operand> for OperandV1 {
+    fn from(live::Operand { usage, rows, axes }: live::Operand) -> Self {
+        let usage = match usage {
+            live::OperandUse::Read => OperandUseV1::Read,
+            live::OperandUse::Move => OperandUseV1::Move,
+            live::OperandUse::Write => OperandUseV1::Write,
+        };
+        Self { usage, rows: rows.into(), axes }
     }
 }
 
@@ -295,6 +310,7 @@ impl From<live::WaitTarget> for AwaitedV1 {
 impl From<live::FailedOperation> for AttemptV1 {
     fn from(value: live::FailedOperation) -> Self {
         match value {
+            live::FailedOperation::Argument(text) => Self::Argument(text),
             live::FailedOperation::Free(address) => Self::Free(address),
             live::FailedOperation::Access(rows) => Self::Reach(rows.into()),
             live::FailedOperation::Launch { kernel, grid, block, shared, .. } => {

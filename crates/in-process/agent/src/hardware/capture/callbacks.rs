@@ -6,8 +6,10 @@
 use super::calls::{DriverCall, DriverFunction};
 use super::hooks;
 use crate::hardware::cupti::{Cupti, DRIVER_DOMAIN};
-use crate::process::UserPtr;
-use std::sync::OnceLock;
+use crate::process::{InOut, UserPtr};
+use std::cell::Cell;
+use std::sync::{LazyLock, OnceLock};
+use warpstep_agent_protocol::CHECK_VARIABLE;
 
 /// The driver's functions all have lower ids than this.
 const MAX_CALLBACK_ID: u32 = 2048;
@@ -29,10 +31,28 @@ struct CallbackData {
 /// The functions that are followed, indexed by CUPTI's id.
 static SUBSCRIBED: OnceLock<Vec<Option<DriverFunction>>> = OnceLock::new();
 
+static IS_CHECKED: LazyLock<bool> = LazyLock::new(|| std::env::var_os(CHECK_VARIABLE).is_some());
+
+/// Makes the driver allocate more than the program asks for, so that an overrun does not land in the next allocation,
+/// where a check could not tell it from a proper access. The hooks see the true size as the call returns.
+fn leave_gap(size: InOut<u64>, is_exit: bool) {
+    const GAP: u64 = 4096;
+    thread_local!(static ASKED: Cell<u64> = const { Cell::new(0) });
+    if !is_exit {
+        ASKED.set(size.read().unwrap_or(0));
+    }
+    let asked = ASKED.get();
+    size.write_optional(if is_exit || asked == 0 { asked } else { asked.saturating_add(GAP) });
+}
+
 /// # Safety
 /// `data` must describe a call to the driver's function with this id.
 unsafe extern "C" fn on_callback(_user_data: u64, _domain: u32, id: u32, data: &CallbackData) {
     let Some(&Some(function)) = SUBSCRIBED.get().and_then(|functions| functions.get(id as usize)) else { return };
+    if function.allocates_device_memory() && *IS_CHECKED && !hooks::is_calling_driver() {
+        // SAFETY: the size is the second word of the parameters, which the driver reads after this callback.
+        leave_gap(unsafe { InOut::from_address(data.parameters.address() + 8) }, data.is_exit != 0);
+    }
     // SAFETY: the function's contract.
     let call = unsafe { DriverCall::from_cupti(function, data.parameters) };
     match data.is_exit {

@@ -21,6 +21,10 @@ pub enum CallKind {
     LaunchCooperative,
     LaunchExtended,
     LaunchGraph,
+    /// It may put a kernel in a graph.
+    EditGraph,
+    /// It maps an allocation of another process.
+    OpenShared,
     Allocate(MemoryKind),
     AllocatePitched,
     /// It makes memory available at an address that the caller gives.
@@ -47,6 +51,13 @@ const FUNCTIONS: &[(&str, CallKind)] = &[
     ("cuLaunchCooperativeKernel", CallKind::LaunchCooperative),
     ("cuLaunchKernelEx", CallKind::LaunchExtended),
     ("cuGraphLaunch", CallKind::LaunchGraph),
+    ("cuGraphAddNode", CallKind::EditGraph),
+    ("cuGraphAddKernelNode", CallKind::EditGraph),
+    ("cuGraphKernelNodeSetParams", CallKind::EditGraph),
+    ("cuGraphExecKernelNodeSetParams", CallKind::EditGraph),
+    ("cuIpcOpenMemHandle", CallKind::OpenShared),
+    ("cuMemPoolImportPointer", CallKind::OpenShared),
+    ("cuIpcCloseMemHandle", CallKind::Free),
     ("cuMemAlloc_v2", CallKind::Allocate(MemoryKind::Device)),
     ("cuMemAllocAsync", CallKind::Allocate(MemoryKind::Device)),
     ("cuMemAllocFromPoolAsync", CallKind::Allocate(MemoryKind::Device)),
@@ -106,6 +117,16 @@ impl DriverFunction {
         let &(name, kind) =
             FUNCTIONS.iter().find(|&&(name, _)| name == base || Some(name) == base.strip_suffix("_v2"))?;
         Some(DriverFunction { name, kind, has_per_thread_stream: base != exported })
+    }
+
+    /// A wrapper passes on too few words for the handle that `cuIpcOpenMemHandle` takes by value.
+    pub fn can_be_wrapped(self) -> bool {
+        self.kind != CallKind::OpenShared
+    }
+
+    /// Whether it allocates as many bytes of device memory as its second argument says.
+    pub fn allocates_device_memory(self) -> bool {
+        self.kind == CallKind::Allocate(MemoryKind::Device)
     }
 }
 
@@ -190,6 +211,13 @@ impl DriverCall {
         })
     }
 
+    /// Returns the address that a successful call has written through its first argument.
+    pub fn returned_address(&self) -> Option<u64> {
+        // SAFETY: the module's invariant.
+        (self.kind() == CallKind::OpenShared)
+            .then(|| unsafe { UserPtr::<u64>::from_address(self.arguments[0]) }.read().ok())?
+    }
+
     /// Returns the change to note before the driver sees the call. Afterwards, another thread may already have been
     /// given the same address or handle.
     pub fn change_before(&self) -> Option<ResourceChange> {
@@ -202,6 +230,7 @@ impl DriverCall {
             CallKind::Unload => ResourceChange::Unload(handle()),
             CallKind::DestroyContext => ResourceChange::DestroyContext(handle()),
             CallKind::BeginStreamCapture => ResourceChange::BeginStreamCapture,
+            CallKind::EditGraph => ResourceChange::EditGraph,
             _ => return None,
         })
     }

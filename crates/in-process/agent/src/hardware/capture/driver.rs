@@ -111,6 +111,12 @@ impl DriverClient {
         (unsafe { self.call(c"cuModuleGetGlobal_v2", arguments) } == 0).then_some(address)
     }
 
+    pub fn allocation_size(&mut self, address: u64) -> Option<u64> {
+        let mut size = 0u64;
+        // SAFETY: the module's invariant. The pointer for the base may be null.
+        (unsafe { self.call(c"cuMemGetAddressRange_v2", [0, &raw mut size as u64, address]) } == 0).then_some(size)
+    }
+
     /// Whether a launch in this stream runs at once. Otherwise it goes into a graph, or the driver refuses it.
     pub fn runs_launches(&mut self, stream: DriverHandle) -> bool {
         let mut status = 0u32;

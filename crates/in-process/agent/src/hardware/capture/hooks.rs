@@ -76,6 +76,7 @@ pub fn after(call: &DriverCall, code: u32, correlation: u32) {
             CallKind::EndStreamCapture => capturer().resources.after_end_stream_capture(code),
             _ if code != 0 => {}
             CallKind::LaunchGraph => capturer().report_graph_launch()?,
+            CallKind::OpenShared => call.returned_address().into_iter().for_each(|at| capturer().add_shared(at)),
             CallKind::CreateTexture => capturer().notify(NO_TEXTURES)?,
             _ => capturer().resources.apply(call.change_after_success()),
         }

@@ -4,18 +4,19 @@
 //! and variables.
 #![allow(unsafe_code)]
 
+use super::caller::launching_library;
 use super::calls::DriverLaunch;
 use super::driver::{DriverClient, DriverHandle, RELAXED_CAPTURE_MODE};
-use super::resources::{Resources, TrackedKernel};
+use super::resources::{ResourceChange, Resources, TrackedKernel};
 use crate::cuda::image_sources;
-use crate::timeline;
+use crate::{python, timeline};
 use serde::Serialize;
 use serde_bytes::ByteBuf;
 use std::io;
 use std::os::unix::net::UnixStream;
 use warpstep_agent_protocol::activity::{ActivityRecord, module_digest};
 use warpstep_agent_protocol::capture::{CaptureReport, CaptureRequest, LaunchPicker, PickedLaunch};
-use warpstep_agent_protocol::{LaunchEnding, wire};
+use warpstep_agent_protocol::{LaunchEnding, MemoryKind, wire};
 
 pub struct Capturer {
     pub resources: Resources,
@@ -61,7 +62,19 @@ impl Capturer {
     }
 
     pub fn report_graph_launch(&mut self) -> io::Result<()> {
-        if std::mem::replace(&mut self.has_reported_graph, true) { Ok(()) } else { self.report(CaptureReport::Graph) }
+        // Where only new shapes are wanted, those that went into the graph by a stream capture have been reported.
+        let is_covered = self.picker.skips_repeats && !self.resources.has_graph_by_hand;
+        if is_covered || std::mem::replace(&mut self.has_reported_graph, true) {
+            Ok(())
+        } else {
+            self.report(CaptureReport::Graph)
+        }
+    }
+
+    /// Tracks an allocation that another process has made.
+    pub fn add_shared(&mut self, address: u64) {
+        let allocate = |size| ResourceChange::Allocate { address, size, kind: MemoryKind::Device, is_mapping: false };
+        self.resources.apply(self.driver.allocation_size(address).map(allocate));
     }
 
     fn find_code(&mut self, launch: DriverLaunch) -> LaunchInProgress {
@@ -105,7 +118,7 @@ impl Capturer {
             self.notify("the driver does not name a kernel; recording needs that of CUDA 12.4 or later")?;
             return Ok(None);
         };
-        self.report(CaptureReport::Kernel(name.clone()))?;
+        self.report(CaptureReport::Kernel { name: name.clone(), library: launching_library() })?;
         let is_match = wire::read(&self.socket)?;
         let digest = if is_match && timeline::is_enabled() { self.add_kernel_to_timeline(launch, name) } else { None };
         Ok(Some(*self.resources.kernels.entry(launch.function).or_insert(TrackedKernel { is_match, digest })))
@@ -117,13 +130,20 @@ impl Capturer {
             return Ok(None);
         }
         let Some(kernel) = self.kernel(launch)? else { return Ok(None) };
+        let shaped = (launch.function, launch.shape);
+        let is_wanted = kernel.is_match && !self.resources.picked_shapes.contains(&shaped);
         if self.resources.has_stream_capture() && !self.driver.runs_launches(launch.stream) {
+            if is_wanted && self.picker.skips_repeats {
+                let name = self.driver.kernel_name(launch.function).unwrap_or_default();
+                self.report(CaptureReport::OnlyInGraph(name))?;
+            }
             return Ok(None);
         }
+        self.resources.picked_shapes.extend((is_wanted && self.picker.skips_repeats).then_some(shaped));
         if let Some(module) = kernel.digest {
             timeline::add(ActivityRecord::Launched { link: correlation, module });
         }
-        Ok(self.picker.pick(kernel.is_match))
+        Ok(self.picker.pick(is_wanted))
     }
 
     /// Runs work that calls the driver. During a stream capture, the driver forbids many calls on all threads, and
@@ -161,6 +181,7 @@ impl Capturer {
             shape: launch.shape,
             stack_limit: self.driver.stack_limit(),
             heap_limit: self.driver.heap_limit(),
+            python_stack: python::with_stack(<[u8]>::to_vec),
             allocations: self.resources.allocations_if_changed(),
         };
         self.report(CaptureReport::Launch(picked.into()))?;

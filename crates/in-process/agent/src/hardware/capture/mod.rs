@@ -2,6 +2,7 @@
 //! reports those calls. Under a debugger it does not, so there the driver's functions are wrapped instead.
 
 mod callbacks;
+mod caller;
 mod calls;
 mod driver;
 mod hooks;

@@ -4,7 +4,8 @@ use super::driver::DriverHandle;
 use crate::cuda::image_sources;
 use crate::cuda::images::{ModuleImage, read_image};
 use crate::process::{UserPtr, file_at};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use warpstep_agent_protocol::capture::LaunchShape;
 use warpstep_agent_protocol::{Allocation, CudaError, MemoryKind};
 
 /// What a call to the driver does to the program's resources.
@@ -35,6 +36,7 @@ pub enum ResourceChange {
     CreateContext(DriverHandle),
     DestroyContext(DriverHandle),
     BeginStreamCapture,
+    EditGraph,
 }
 
 /// What a module was loaded from.
@@ -92,6 +94,10 @@ pub struct Resources {
     /// The library of each derived module, and the kernel of each derived function.
     pub parents: HashMap<DriverHandle, DriverHandle>,
     pub kernels: HashMap<DriverHandle, TrackedKernel>,
+    /// The launches that have been picked, if repeats are skipped.
+    pub picked_shapes: HashSet<(DriverHandle, LaunchShape)>,
+    /// Whether the program has put a kernel in a graph without a stream capture.
+    pub has_graph_by_hand: bool,
     /// The contexts that the program has created. The devices' primary contexts are not among them.
     pub contexts: BTreeSet<DriverHandle>,
     link_inputs: HashMap<DriverHandle, Vec<Vec<u8>>>,
@@ -122,7 +128,12 @@ impl Resources {
                 // The new module's functions may have the handles of unloaded ones.
                 self.kernels.clear();
             }
-            ResourceChange::Unload(handle) => _ = self.modules.remove(&handle),
+            ResourceChange::Unload(handle) => {
+                self.modules.remove(&handle);
+                // Its functions' handles may be used again.
+                self.picked_shapes.clear();
+            }
+            ResourceChange::EditGraph => self.has_graph_by_hand = true,
             ResourceChange::Derive { child, parent } => _ = self.parents.insert(child, parent),
             ResourceChange::AddToLink(link, image) => {
                 self.link_inputs.entry(link).or_default().extend(image_sources::sources_of(image));

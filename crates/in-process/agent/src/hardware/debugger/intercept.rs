@@ -42,7 +42,7 @@ fn wrapper_for(name: &str, original: u64) -> Option<io::Result<u64>> {
         // SAFETY: a wrapper gets the arguments of the function that it wraps.
         return Some(wrap(original, |arguments, original| unsafe { get_proc_address(arguments, original) }));
     }
-    let captured = DriverFunction::named(name).filter(|_| capture::is_enabled());
+    let captured = DriverFunction::named(name).filter(|function| capture::is_enabled() && function.can_be_wrapped());
     let role = waits::role_of(plain_name);
     let wrapper = move |arguments: &RawArguments, original: CallOriginal<'_>| {
         let call = || match captured {

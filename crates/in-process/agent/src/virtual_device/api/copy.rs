@@ -71,6 +71,13 @@ entry_points! {
         unsafe { LinearEnd::target(Rows::single(to, size), kind) }.copy_variable(shadow, offset, Some(stream)),
 }
 
+/// # Safety
+/// The module's invariant.
+pub unsafe fn copy_rows(to: Rows, from: Rows, stream: Option<u64>) -> CudaResult {
+    let ends = [(to.address, to.pitch), (from.address, from.pitch)];
+    submit(unsafe { pitched(ends, to.width, to.count, CopyDirection::BY_ADDRESS) }, stream)
+}
+
 /// A copy without a stream is synchronous.
 fn submit(work: Work, stream: Option<u64>) -> CudaResult {
     with_device(|state| state.transfer(work, stream))

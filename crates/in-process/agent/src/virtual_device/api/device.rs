@@ -58,7 +58,7 @@ entry_points! {
     cuProfilerStart | cuProfilerStop() => Ok(()),
 }
 
-const DRIVER_VERSION: i32 = 13_000;
+pub const DRIVER_VERSION: i32 = 13_000;
 /// `cudaDeviceMapHost`, which is always set.
 const MAP_HOST: u32 = 8;
 /// `cudaLimit`.

@@ -1,5 +1,6 @@
 //! The runtime's last error, and the names and descriptions of the driver's errors.
 
+use super::memory::require;
 use crate::process::{CudaResult, Out};
 use crate::virtual_device::state::thread::LAST_ERROR;
 use crate::virtual_device::state::with_state;
@@ -9,6 +10,11 @@ use warpstep_agent_protocol::{CudaError, HostEvent};
 entry_points! {
     cudaGetLastError() -> u64 => look_at(LAST_ERROR.take()),
     cudaPeekAtLastError() -> u64 => look_at(LAST_ERROR.get()),
+    // The driver's log explains failed calls. warpstep does that itself, so this log stays empty.
+    cuLogsRegisterCallback | cudaLogsRegisterCallback(callback: u64, _data: u64, out: Out<u64>) =>
+        require(callback != 0).map(|()| out.write_optional(callback)),
+    cuLogsUnregisterCallback | cudaLogsUnregisterCallback(handle: u64) => require(handle != 0),
+
     cuGetErrorName(code: i32, out: Out<u64>) => write_text(out, find(code).map(|(_, name, _)| *name)),
     cuGetErrorString(code: i32, out: Out<u64>) => write_text(out, find(code).map(|(_, _, description)| *description)),
 }

@@ -81,7 +81,8 @@ fn destroy(graph: u64, is_executable: bool) -> CudaResult {
         require(state.graphs.executables.contains_key(&graph) == is_executable)?;
         state.release_objects_of(graph)?;
         state.transport.send(AgentRequest::DestroyEvent(graph));
-        state.graphs.remove(graph)
+        state.graphs.remove(graph)?;
+        state.free_kept_memory()
     })
 }
 

@@ -358,7 +358,7 @@ const CONDITIONAL: u32 = 13;
 
 pub fn kind_of(work: &Work) -> u32 {
     match work {
-        Work::Launch { .. } => KERNEL,
+        Work::Launch { .. } | Work::Compute(_) => KERNEL,
         Work::Copy(..) => MEMCPY,
         Work::Fill(..) => MEMSET,
         Work::CallHost(_) => HOST,

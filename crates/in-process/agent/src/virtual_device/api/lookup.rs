@@ -30,6 +30,10 @@ const NOT_REPLACED: [&str; 5] = [
 
 extern "C" fn unsupported() -> u64 {
     let call = ActiveCall::begin();
+    if current_call::name().0.starts_with("nvml") {
+        let _ = with_state::<()>(|state| Err(state.unsupported_in_library(current_call::name().0)));
+        return super::nvml::NOT_SUPPORTED;
+    }
     with_state::<()>(|state| Err(state.unsupported(current_call::name().source_name()))).finish(call)
 }
 
@@ -58,7 +62,7 @@ fn driver_function(name: &str) -> u64 {
         .unwrap_or_else(|error| give_up(&format!("{name}: {error}")))
 }
 
-/// Each function of warpstep's `libcuda.so.1` calls this with its own name, and jumps to the result.
+/// Each function of warpstep's `libcuda.so.1` and `libnvidia-ml.so.1` calls this with its own name, and jumps to the result.
 #[unsafe(no_mangle)]
 extern "C" fn warpstep_driver_function(name: UserString) -> u64 {
     driver_function(&name.read().unwrap_or_default())
@@ -108,7 +112,9 @@ mod tests {
     #[test]
     fn libcuda_exports_every_driver_function() {
         let exported: BTreeSet<_> = include_str!("../../../../libcuda/src/names.rs").split_whitespace().collect();
-        let missing: Vec<_> = all_names().filter(|name| !is_runtime_name(name) && !exported.contains(name)).collect();
+        let missing: Vec<_> = all_names()
+            .filter(|name| name.starts_with("cu") && !is_runtime_name(name) && !exported.contains(name))
+            .collect();
         assert_eq!(missing, [""; 0]);
     }
 

@@ -24,10 +24,12 @@ pub mod libraries;
 mod lookup;
 mod memory;
 mod module;
+mod nvml;
 mod nvtx_memory;
 mod pointer;
 mod pool;
 mod properties;
+mod python;
 mod registration;
 mod sharing;
 mod stream;
@@ -38,7 +40,10 @@ mod types;
 mod user_objects;
 mod virtual_memory;
 
+pub use copy::copy_rows;
 pub use lookup::runtime_function;
+#[cfg(test)]
+pub use nvml::names as nvml_names;
 
 const TABLES: &[&[entry_point::EntryPoint]] = &[
     array::ENTRY_POINTS,
@@ -59,9 +64,11 @@ const TABLES: &[&[entry_point::EntryPoint]] = &[
     lookup::ENTRY_POINTS,
     memory::ENTRY_POINTS,
     module::ENTRY_POINTS,
+    nvml::ENTRY_POINTS,
     pointer::ENTRY_POINTS,
     pool::ENTRY_POINTS,
     properties::ENTRY_POINTS,
+    python::ENTRY_POINTS,
     registration::ENTRY_POINTS,
     sharing::ENTRY_POINTS,
     stream::ENTRY_POINTS,

@@ -5,7 +5,6 @@ use super::memory::{MemoryLocation, ON_DEVICE, require};
 use super::sharing::POSIX_DESCRIPTOR;
 use crate::process::{CudaResult, Out, UserPtr};
 use crate::virtual_device::state::pool::RELEASE_THRESHOLD;
-use crate::virtual_device::state::work::Work;
 use crate::virtual_device::state::{sharing, with_device};
 use warpstep_agent_protocol::sharing::SharedKind;
 use warpstep_agent_protocol::{CudaError, DeviceCommand};
@@ -15,7 +14,7 @@ entry_points! {
     cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(out: Out<u64>, size: u64, pool: u64, stream: u64) =>
         allocate(out, size, stream, Some(pool)),
     cudaFreeAsync | cuMemFreeAsync(address: u64, stream: u64) =>
-        with_device(|state| state.submit(stream, Work::Free(address))),
+        with_device(|state| state.free_async(address, stream)),
 
     cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(out: Out<u64>, device: i32) =>
         with_device(|state| state.check_device(device).and_then(|device| out.write(state.default_pool(device)))),

@@ -144,7 +144,7 @@ const PROPERTIES: &[(i32, PropField, u64)] = &[
 ];
 
 /// Returns the first half of a device's UUID. The second half is zero.
-fn uuid(device: u32) -> u64 {
+pub fn uuid(device: u32) -> u64 {
     u64::from(device) + 1
 }
 
@@ -191,7 +191,13 @@ unsafe fn write_text(out: Out<u8>, room: i32, device: i32, text: &str) -> CudaRe
     if room < 1 || out.is_null() {
         return Err(CudaError::InvalidValue);
     }
-    let bytes = [&text.as_bytes()[..text.len().min(room as usize - 1)], &[0]].concat();
     // SAFETY: the function's contract.
-    with_state(|state| state.check_device(device).and_then(|_| unsafe { out.write_array(&bytes) }))
+    with_state(|state| state.check_device(device).and_then(|_| unsafe { write_truncated(out, room as usize, text) }))
+}
+
+/// # Safety
+/// `out` must have `room` bytes, which is at least 1.
+pub unsafe fn write_truncated(out: Out<u8>, room: usize, text: &str) -> CudaResult {
+    // SAFETY: the function's contract.
+    unsafe { out.write_array(&[&text.as_bytes()[..text.len().min(room - 1)], &[0]].concat()) }
 }

@@ -16,6 +16,9 @@ entry_points! {
     cudaStreamDestroy | cuStreamDestroy(stream: u64) => with_device(|state| {
         let id = state.stream_id(stream)?;
         state.graphs.spare_streams.remove(&id);
+        if !id.is_blocking {
+            state.busy_streams.remove(&id);
+        }
         state.streams.remove(&stream).map(drop).ok_or(CudaError::InvalidResourceHandle)
     }),
     cudaStreamGetFlags | cuStreamGetFlags(stream: u64, out: Out<u32>) =>

@@ -215,6 +215,10 @@ pub enum UpdateRefusal {
 }
 
 impl Graphs {
+    pub fn is_empty(&self) -> bool {
+        self.graphs.is_empty()
+    }
+
     pub fn get_mut(&mut self, graph: u64) -> CudaResult<&mut Graph> {
         self.graphs.get_mut(&graph).ok_or(CudaError::InvalidValue)
     }

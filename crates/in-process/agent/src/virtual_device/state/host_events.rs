@@ -2,27 +2,46 @@
 
 use super::CudaState;
 use crate::interpose::current_call;
-use crate::process::{CudaResult, c_library, loaded_files};
-use crate::timeline;
+use crate::process::{CudaResult, c_library, loaded_files, lock};
+use crate::{python, timeline};
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex};
 use warpstep_agent_protocol::{
-    AgentQuery, AgentRequest, ApiCallSite, CudaError, FailedOperation, HostEvent, ReturnAddress,
+    AgentQuery, AgentRequest, ApiCallSite, CudaError, FailedOperation, HostEvent, ReturnAddress, python_stack,
 };
 
-/// The number of each call site that has been reported, by the API function's name and the stack.
-pub type CallSites = BTreeMap<(&'static str, Vec<u64>), u32>;
+/// The number of each call site that has been reported, by its name, its native stack and its Python stack.
+pub type CallSites = BTreeMap<(String, Vec<u64>, Vec<u8>), u32>;
+
+thread_local! {
+    /// While this is set, the thread's calls are reported under this name, which says more than their own.
+    pub static CALL_LABEL: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// The test that the process is running. A child of pytest begins in its parent's.
+pub static CURRENT_TEST: LazyLock<Mutex<Option<String>>> = LazyLock::new(|| {
+    let phase = std::env::var("PYTEST_CURRENT_TEST").ok();
+    phase.and_then(|phase| Some(phase.rsplit_once(" (")?.0.to_string())).into()
+});
+
+pub(super) fn call_name() -> &'static str {
+    CALL_LABEL.get().unwrap_or_else(|| current_call::name().source_name())
+}
 
 pub fn describe_call_site(stack: &[u64]) -> ApiCallSite {
     let files = loaded_files();
     let outside_agent = stack.iter().filter_map(|&address| {
         let file = files.iter().find(|file| file.contains(address) && !file.is_agent())?;
-        Some(ReturnAddress { file: file.full_path().to_string_lossy().into(), address: address - file.bias })
+        Some((file.full_path().to_string_lossy().into(), address - file.bias))
     });
-    ApiCallSite { name: current_call::name().source_name().into(), stack: outside_agent.collect(), drops_result: false }
+    let frames = python::with_stack(|python| python_stack::splice(outside_agent, python));
+    let stack = frames.into_iter().map(|(file, address)| ReturnAddress { file, address }).collect();
+    ApiCallSite { name: call_name().into(), stack, drops_result: false }
 }
 
 impl CudaState {
-    fn wants_host_events(&self) -> bool {
+    pub fn wants_host_events(&self) -> bool {
         self.call_sites.is_some()
     }
 
@@ -38,7 +57,16 @@ impl CudaState {
         let Some(sites) = self.call_sites.as_mut().filter(|_| current_call::mark_reported()) else { return };
         timeline::correlate_call();
         let next = sites.len() as u32;
-        let number = *sites.entry((current_call::name().0, c_library::backtrace())).or_insert_with_key(|(_, stack)| {
+        let test = lock(&CURRENT_TEST);
+        if *test != self.reported_test {
+            self.reported_test.clone_from(&test);
+            self.transport.send(AgentRequest::Host(HostEvent::Test(test.clone())));
+        }
+        drop(test);
+        // A labelled call comes straight from the Python package, so its native frames would all be dropped.
+        let native = if CALL_LABEL.get().is_some() { Vec::new() } else { c_library::backtrace() };
+        let key = (call_name().to_string(), native, python::with_stack(<[u8]>::to_vec));
+        let number = *sites.entry(key).or_insert_with_key(|(_, stack, _)| {
             self.transport.send(AgentRequest::Host(HostEvent::NewCall(describe_call_site(stack))));
             next
         });

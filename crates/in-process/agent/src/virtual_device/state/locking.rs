@@ -60,8 +60,14 @@ impl DerefMut for LockedState<'_> {
     }
 }
 
+/// The state, with the process that it belongs to.
+static STATE: OnceLock<(u32, Mutex<CudaState>)> = OnceLock::new();
+
+pub fn is_connected() -> bool {
+    STATE.get().is_some_and(|(process, _)| *process == std::process::id())
+}
+
 pub(super) fn lock_state() -> CudaResult<LockedState<'static>> {
-    static STATE: OnceLock<(u32, Mutex<CudaState>)> = OnceLock::new();
     let (process, state) = STATE.get_or_init(|| match connect() {
         Ok(state) => (std::process::id(), Mutex::new(state)),
         Err(error) => give_up(&format!("this process cannot reach the virtual GPU: {error}")),
@@ -72,7 +78,8 @@ pub(super) fn lock_state() -> CudaResult<LockedState<'static>> {
 
 /// The name of the current call, if it is one of the driver API.
 pub fn driver_call() -> Option<&'static str> {
-    Some(current_call::name().0).filter(|name| name.starts_with("cu") && !name.starts_with("cuda"))
+    Some(current_call::name().0)
+        .filter(|name| name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase)))
 }
 
 fn check_caller() -> CudaResult {

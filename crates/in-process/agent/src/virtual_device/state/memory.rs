@@ -30,6 +30,10 @@ pub struct Allocations {
     pub pooled: BTreeMap<u64, u64>,
     /// The allocations for which a copy or fill without a stream always waits.
     pub synchronous: BTreeSet<u64>,
+    /// Whether memory that is allocated during a capture exists at once and outlasts the graph, as with PyTorch's own
+    /// allocator. The set has that memory, with whether the program has freed it.
+    pub keeps_captured: bool,
+    pub(super) kept_for_graphs: BTreeMap<u64, bool>,
     queued_frees: u64,
 }
 
@@ -45,6 +49,8 @@ impl Allocations {
             host_flags: BTreeMap::new(),
             pooled: BTreeMap::new(),
             synchronous: BTreeSet::new(),
+            keeps_captured: false,
+            kept_for_graphs: BTreeMap::new(),
             queued_frees: 0,
         }
     }

@@ -14,13 +14,14 @@ pub mod event;
 mod fake_gpu;
 pub mod graph;
 mod graph_launch;
-mod host_events;
+pub mod host_events;
 pub mod host_functions;
 pub mod host_memory;
 pub mod launch;
 mod locking;
 pub mod memory;
 pub mod modules;
+pub mod operation;
 pub mod pool;
 mod registered;
 pub mod registry;
@@ -32,7 +33,7 @@ pub mod virtual_memory;
 pub mod work;
 
 pub use host_events::describe_call_site;
-pub use locking::{LockedState, driver_call, with_device, with_state};
+pub use locking::{LockedState, driver_call, is_connected, with_device, with_state};
 
 use super::transport::Transport;
 use crate::process::CudaResult;
@@ -40,7 +41,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use thread::CURRENT_DEVICE;
 use warpstep_agent_protocol::arena::Arena;
-use warpstep_agent_protocol::{AgentRequest, CudaError, DeviceSetup, FailedOperation};
+use warpstep_agent_protocol::{AgentRequest, CudaError, DeviceSetup, FailedOperation, StreamId};
 
 /// Nothing is mapped at these addresses, so no handle equals the address of a kernel's host stub.
 const FIRST_HANDLE: u64 = 0x2300_0000_0000;
@@ -48,7 +49,7 @@ const FIRST_HANDLE: u64 = 0x2300_0000_0000;
 /// One process's CUDA state. Each topic's methods are in the file of that name.
 pub struct CudaState {
     pub transport: Arc<Transport>,
-    arena: Arc<Arena>,
+    pub arena: Arc<Arena>,
     /// Whether pages are to be protected, and whether the current call has changed which.
     protects_pages: bool,
     is_protection_stale: bool,
@@ -73,6 +74,10 @@ pub struct CudaState {
     last_handle: u64,
     /// This is `None` unless warpstep wants host events.
     call_sites: Option<host_events::CallSites>,
+    /// The test that warpstep was last told of.
+    reported_test: Option<String>,
+    /// The streams that have been given work since a served operation last waited for them.
+    pub busy_streams: BTreeSet<StreamId>,
     /// What the current call was trying to do when it failed.
     failed_operation: Option<FailedOperation>,
     /// The modules whose images have been sent.
@@ -134,6 +139,8 @@ impl CudaState {
             captures: Default::default(),
             last_handle: FIRST_HANDLE,
             call_sites: setup.wants_host_events.then(Default::default),
+            reported_test: None,
+            busy_streams: BTreeSet::new(),
             failed_operation: None,
             loaded_modules: BTreeSet::new(),
             shown_messages: BTreeSet::new(),
@@ -165,12 +172,17 @@ impl CudaState {
         CudaError::NotSupported
     }
 
+    pub fn unsupported_in_library(&mut self, feature: &str) -> CudaError {
+        self.cannot_run(format!("the virtual GPU does not serve {feature}; use --target gpu"));
+        CudaError::NotSupported
+    }
+
     /// Tells the user, once, why some of the program's kernels will not run.
     pub fn cannot_run(&mut self, text: String) {
         self.show_once(AgentRequest::CannotRun, text);
     }
 
-    fn show_once(&mut self, request: fn(String) -> AgentRequest, text: String) {
+    pub fn show_once(&mut self, request: fn(String) -> AgentRequest, text: String) {
         if self.shown_messages.insert(text.clone()) {
             self.transport.send(request(text));
         }

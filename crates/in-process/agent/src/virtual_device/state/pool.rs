@@ -96,6 +96,24 @@ impl CudaState {
 }
 
 impl LockedState<'_> {
+    pub fn free_async(&mut self, address: u64, stream: u64) -> CudaResult {
+        match self.memory.kept_for_graphs.get_mut(&address) {
+            Some(is_freed) => *is_freed = true,
+            None => self.submit(stream, Work::Free(address))?,
+        }
+        Ok(())
+    }
+
+    /// Frees what was kept for graphs, once none is left that could use it.
+    pub fn free_kept_memory(&mut self) -> CudaResult {
+        if self.graphs.is_empty() && self.memory.kept_for_graphs.values().any(|&is_freed| is_freed) {
+            self.wait_for_device()?;
+            let freed: Vec<_> = self.memory.kept_for_graphs.extract_if(.., |_, is_freed| *is_freed).collect();
+            freed.into_iter().for_each(|(address, _)| self.release(address, None));
+        }
+        Ok(())
+    }
+
     /// Allocates in a stream's order, by default from the current pool of the stream's device. During a capture, that
     /// happens at each launch of the graph.
     pub fn allocate_in_stream(&mut self, size: u64, stream: u64, pool: Option<u64>) -> CudaResult<u64> {
@@ -111,7 +129,11 @@ impl LockedState<'_> {
         let reserved = self.reserve(size, MemoryKind::Device);
         CURRENT_DEVICE.set(previous);
         let (address, allocation) = reserved?;
-        if self.captures.is_capturing(id.handle) {
+        if self.captures.is_capturing(id.handle) && self.memory.keeps_captured {
+            self.memory.kept_for_graphs.insert(address, false);
+            self.commit(address, allocation, None);
+            return Ok(address);
+        } else if self.captures.is_capturing(id.handle) {
             self.memory.owned_by_graphs.insert(address, size);
         } else if let Some(state) = self.pools.get_mut(&pool) {
             state.used += size;

@@ -83,6 +83,10 @@ pub fn export(file: &SharedFile) -> CudaResult<i32> {
 }
 
 impl Sharing {
+    pub(super) fn is_used(&self) -> bool {
+        !self.allocations.is_empty()
+    }
+
     pub(super) fn forget(&mut self, address: u64) {
         self.allocations.remove(&address);
     }

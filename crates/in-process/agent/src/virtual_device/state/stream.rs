@@ -38,13 +38,16 @@ impl CudaState {
     }
 
     /// A stream of the agent's own, which waits for no other.
-    pub(super) fn new_stream(&mut self, device: u32) -> StreamId {
+    pub fn new_stream(&mut self, device: u32) -> StreamId {
         StreamId { device, handle: self.new_handle(), is_blocking: false }
     }
 
     pub(super) fn enqueue(&mut self, stream: StreamId, work: StreamWork) {
         self.report_call_site();
         self.is_protection_stale = true;
+        if stream.is_blocking || self.streams.contains_key(&stream.handle) {
+            self.busy_streams.insert(stream);
+        }
         self.transport.send(AgentRequest::Submit(stream, work));
     }
 
@@ -72,6 +75,8 @@ impl CudaState {
 impl LockedState<'_> {
     /// Asks something whose answer may take long. `then` also runs with the state unlocked.
     pub(super) fn ask<T: DeserializeOwned, R>(&mut self, query: AgentQuery, then: impl FnOnce(T) -> R) -> R {
+        // Nothing would run, and so nothing would end, while this thread has its turn.
+        self.end_operation();
         self.report_call_site();
         let transport = self.transport.clone();
         let ticket = transport.ask(query);

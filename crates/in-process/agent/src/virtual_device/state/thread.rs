@@ -10,6 +10,8 @@ thread_local! {
     /// Which calls are refused during a capture: a `cudaStreamCaptureMode`.
     pub static CAPTURE_MODE: Cell<i32> = const { Cell::new(0) };
     pub static IS_IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+    /// Whether the thread is computing a served operation, while the virtual GPU waits for it.
+    pub static HAS_TURN: Cell<bool> = const { Cell::new(false) };
     /// What `cudaGetLastError` returns.
     pub static LAST_ERROR: Cell<Option<CudaError>> = const { Cell::new(None) };
 }

@@ -5,6 +5,7 @@ use super::copy::{CopyDirection, RowCopy};
 use super::event::LastRecord;
 use super::graph::Graph;
 use super::host_functions::HostCall;
+use super::operation::Computation;
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use warpstep_agent_protocol::{
@@ -33,6 +34,7 @@ pub enum Work {
     /// Waits for words of memory and writes to them, in order.
     MemoryOperations(Vec<MemoryOperation>),
     CallHost(HostCall),
+    Compute(Computation),
     Graph(Graph),
     Conditional(Conditional),
 }
@@ -163,6 +165,7 @@ impl LockedState<'_> {
             }),
             Work::WaitEvent(event) => self.enqueue(stream, StreamWork::WaitEvent(event)),
             Work::CallHost(call) => self.enqueue_host_call(stream, call)?,
+            Work::Compute(computation) => self.compute(stream, computation)?,
             Work::Graph(graph) => self.run_graph(graph, stream)?,
             Work::Conditional(node) => self.run_conditional(&node, stream)?,
             Work::Empty => {}

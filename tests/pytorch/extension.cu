@@ -1,0 +1,16 @@
+// A PyTorch extension whose kernel has one thread too many.
+#include <ATen/core/Tensor.h>
+#include <c10/cuda/CUDAStream.h>
+#include <torch/library.h>
+
+__global__ void halve_kernel(float *values, int count) {
+    int index = threadIdx.x;
+    float half = 0.5f;
+    if (index <= count) values[index] *= half;
+}
+
+void halve(at::Tensor values) {
+    halve_kernel<<<1, 128, 0, c10::cuda::getCurrentCUDAStream()>>>(values.data_ptr<float>(), values.numel());
+}
+
+TORCH_LIBRARY(halving, library) { library.def("halve", halve); }
