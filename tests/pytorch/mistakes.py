@@ -34,6 +34,20 @@ def test_in_place_on_a_small_tile():
     assert values.sum() == 16
 
 
+@triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 4)], key=[])
+@triton.jit
+def add_up(source, target, BLOCK: tl.constexpr):
+    values = tl.load(source + tl.arange(0, BLOCK))
+    tl.store(target, tl.sum(values * values))
+
+
+def test_a_tuned_reduction():
+    values, total = torch.randn(128, device="cuda"), torch.empty((), device="cuda")
+    add_up[(1,)](values, total, 128)
+    torch.testing.assert_close(total, values.square().sum())
+    assert add_up.best_config.num_warps == 1
+
+
 def shift_in_place():
     values = torch.ones(129, device="cuda")
     shift[(1,)](values, values, 128, 1, 128)

@@ -10,7 +10,6 @@ use warpstep_ptx::{Function, Module};
 use warpstep_symbols::{DebugInfo, SourceFrame};
 
 /// Users regard `tl.sum` and the like as built in, so their code is counted at the line that calls them.
-const TRITON_LIBRARY: &str = "/triton/language/";
 
 pub struct PtxInstruction {
     function: usize,
@@ -108,11 +107,7 @@ impl AnnotatedCode {
             for index in 0..function.instructions.len().max(1) as u32 {
                 let frames = debug_info.frames(Pc(routine.address).plus(index));
                 // An instruction that the compiler gives line 0 counts with the line before.
-                let line = frames
-                    .into_iter()
-                    .filter(SourceFrame::is_user_code)
-                    .flat_map(|frame| frame.line)
-                    .find(|line| !line.file.contains(TRITON_LIBRARY));
+                let line = frames.into_iter().filter(SourceFrame::is_user_code).find_map(|frame| frame.line);
                 place = line.map(|line| SourceLine { file: line.file.to_string(), line: line.number }).or(place);
                 instructions.push(PtxInstruction {
                     function: routine.function,

@@ -239,11 +239,16 @@ impl LaunchState {
                 }
                 return;
             };
-            let finding = if old.kind().writes() && access.is_redundant_store(site.lanes, lane) {
-                // Only Triton's compiler uses shared memory in its kernels, so its users could do nothing about this.
-                if self.info.is_tritons && access.space == Space::Shared {
+            let is_redundant = old.kind().writes() && access.is_redundant_store(site.lanes, lane);
+            // Triton has every thread that holds an element put it in shared memory. After a reduction, their copies
+            // may differ by rounding, and any of them will do.
+            if self.info.is_tritons && access.space == Space::Shared && kind.writes() {
+                let [first, second]: [ThreadAtSite; 2] = [old.into(), new.into()];
+                if is_redundant || (old.kind().writes() && first.site == second.site) {
                     return;
                 }
+            }
+            let finding = if is_redundant {
                 FindingKind::SameValue
             } else if view.is_in_launch(old.actor()) || streams.ancestor_of(old.actor()).is_some() {
                 FindingKind::Race

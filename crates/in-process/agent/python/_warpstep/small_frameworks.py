@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import agent
@@ -30,6 +31,25 @@ def adapt_triton(triton: Any) -> None:
             agent.remember_source(kernel.asm["cubin"], len(kernel.asm["cubin"]), ptx.encode())
 
     compiler.CompiledKernel.__init__ = initialise_with_source
+    if not agent.is_on_hardware():
+        tune_without_timing(triton.runtime.autotuner.Autotuner)
+
+
+def tune_without_timing(autotuner: Any) -> None:
+    """Runs each configuration once and takes the first that works, since times on the virtual GPU mean nothing."""
+    initialise = autotuner.__init__
+
+    def run_once(launch: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
+        launch()
+        return [1.0] * len(quantiles)
+
+    @functools.wraps(initialise)
+    def initialise_untimed(tuner: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(tuner, *args, **kwargs)
+        tuner.do_bench = run_once
+        tuner.cache_results = False
+
+    autotuner.__init__ = initialise_untimed
 
 
 def adapt_numba(dispatcher: Any) -> None:

@@ -140,7 +140,7 @@ fn get_attributes(out: Out<FuncAttributes>, kernel: u64) -> CudaResult {
             local: loaded.info.local,
             constant: loaded.info.constant,
             max_threads: loaded.max_threads(),
-            registers: loaded.info.registers,
+            registers: reported_registers(loaded.info.registers),
             requires_cluster: loaded.info.cluster.is_some().into(),
             cluster: loaded.info.cluster.unwrap_or_default(),
             allows_large_clusters: loaded.allows_large_clusters.into(),
@@ -171,7 +171,7 @@ fn get_attribute(out: Out<i32>, attribute: i32, kernel: u64) -> CudaResult {
             CLUSTER_WIDTH..=CLUSTER_DEPTH => {
                 info.cluster.map_or(0, |cluster| cluster[(attribute - CLUSTER_WIDTH) as usize] as i32)
             }
-            REGISTERS => info.registers as i32,
+            REGISTERS => reported_registers(info.registers) as i32,
             CLUSTER_REQUIRED => info.cluster.is_some().into(),
             LARGE_CLUSTERS => loaded.allows_large_clusters.into(),
             CACHE_MODE | CLUSTER_POLICY => 0,
@@ -250,4 +250,10 @@ mod tests {
         assert_eq!(best_block_size(1000, |size| 2048 / size), (4, 512));
         assert_eq!(best_block_size(1000, |_| 1), (1, 1000));
     }
+}
+
+/// Without machine code, registers do not limit a kernel. Programs divide by their number, so it is then the most that
+/// limits nothing on hardware.
+fn reported_registers(known: u32) -> u32 {
+    if known == 0 { 32 } else { known }
 }

@@ -85,6 +85,10 @@ impl Matrix {
         Matrix { address: self.address.wrapping_add_signed(distance.wrapping_mul(self.element.size() as i64)), ..self }
     }
 
+    pub fn is_whole(self) -> bool {
+        self.storage == Storage::Full && self.below >= self.rows && self.above >= self.columns
+    }
+
     pub fn rows_in(self, column: usize) -> Range<usize> {
         column.saturating_sub(self.above).min(self.rows)..(column + self.below + 1).min(self.rows)
     }

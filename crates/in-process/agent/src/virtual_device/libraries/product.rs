@@ -28,32 +28,57 @@ enum Entries {
 /// The sizes `m`, `k` and `n`, and each factor with its steps between rows and between columns.
 type Kernel<T> = unsafe fn([usize; 3], (*const T, [isize; 2]), (*const T, [isize; 2]), *mut T);
 
+/// A factor's entries as the kernel takes them: where they lie in the arena, or else a converted copy.
+struct Strided<'a, T> {
+    arena: &'a Arena,
+    in_arena: Option<(u64, u64)>,
+    copy: Vec<T>,
+    steps: [isize; 2],
+}
+
+impl<'a, T> Strided<'a, T> {
+    /// `native` is the type whose bytes are those of a `T`. The matrix must not be empty.
+    fn new(arena: &'a Arena, (matrix, transform): Factor, native: Element, convert: impl Fn(Number) -> T) -> Self {
+        let Matrix { address, element, rows, columns, step, leading, .. } = matrix;
+        let is_usable = element == native && !transform.conjugates && address.is_multiple_of(size_of::<T>() as u64);
+        if is_usable && matrix.is_whole() && step > 0 {
+            let size = ((rows - 1) * step as usize + (columns - 1) * leading + 1) * size_of::<T>();
+            let steps = transform.order(step as isize, leading as isize).into();
+            return Strided { arena, in_arena: Some((address, size as u64)), copy: Vec::new(), steps };
+        }
+        let mut copy = Vec::with_capacity(rows * columns);
+        (0..columns)
+            .for_each(|column| matrix.read_column(arena, column, &mut copy, |value| convert(transform.entry(value))));
+        assert!(copy.len() == rows * columns, "a factor is a whole matrix");
+        Strided { arena, in_arena: None, copy, steps: transform.order(1, rows as isize).into() }
+    }
+
+    fn start(&self) -> *const T {
+        self.in_arena.map_or(self.copy.as_ptr(), |(address, size)| self.arena.pointer(address, size).cast())
+    }
+}
+
 #[allow(unsafe_code)]
 fn multiply_as<T: Copy + Default + Send + Sync>(
     arena: &Arena,
     factors: [Factor; 2],
+    native: Element,
     convert: impl Fn(Number) -> T + Sync,
     kernel: Kernel<T>,
 ) -> Vec<T> {
     let [(m, k), (inner, n)] = factors.map(|(matrix, transform)| transform.order(matrix.rows, matrix.columns));
-    let [a, b] = factors.map(|(matrix, transform)| {
-        let mut entries = Vec::with_capacity(matrix.rows * matrix.columns);
-        (0..matrix.columns).for_each(|column| {
-            matrix.read_column(arena, column, &mut entries, |value| convert(transform.entry(value)))
-        });
-        (entries, <[isize; 2]>::from(transform.order(1, matrix.rows as isize)))
-    });
-    assert!(k == inner && a.0.len() == m * k && b.0.len() == k * n, "the factors are whole matrices that fit");
+    assert!(k == inner, "the factors fit");
     let mut product = vec![T::default(); m * n];
     if m * n * k == 0 {
         return product;
     }
+    let [a, b] = factors.map(|factor| Strided::new(arena, factor, native, &convert));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let columns_each = n.div_ceil(cores.min((m * n * k).div_ceil(WORK_PER_THREAD)));
     let compute = |(index, part): (usize, &mut [T])| {
-        let first = b.0[index * columns_each * b.1[1] as usize..].as_ptr();
-        // SAFETY: the sizes and steps are those of the three arrays.
-        unsafe { kernel([m, k, part.len() / m], (a.0.as_ptr(), a.1), (first, b.1), part.as_mut_ptr()) }
+        let first = b.start().wrapping_offset((index * columns_each) as isize * b.steps[1]);
+        // SAFETY: the sizes and steps are those of the three arrays, which `Strided::new` has checked.
+        unsafe { kernel([m, k, part.len() / m], (a.start(), a.steps), (first, b.steps), part.as_mut_ptr()) }
     };
     std::thread::scope(|scope| {
         let mut parts = product.chunks_mut(m * columns_each).enumerate();
@@ -75,6 +100,7 @@ impl Product {
                 element if element.is_complex() => Entries::Complex(multiply_as(
                     arena,
                     factors,
+                    Element::C64,
                     |value| value,
                     |[m, k, n], (a, at), (b, bt), c| {
                         let plain = CGemmOption::Standard;
@@ -101,6 +127,7 @@ impl Product {
                 Element::F64 | Element::I8 => Entries::Double(multiply_as(
                     arena,
                     factors,
+                    Element::F64,
                     |value| value.re,
                     |[m, k, n], (a, at), (b, bt), c| {
                         dgemm(m, k, n, 1.0, a, at[0], at[1], b, bt[0], bt[1], 0.0, c, 1, m as isize)
@@ -109,6 +136,7 @@ impl Product {
                 _ => Entries::Single(multiply_as(
                     arena,
                     factors,
+                    Element::F32,
                     |value| value.re as f32,
                     |[m, k, n], (a, at), (b, bt), c| {
                         sgemm(m, k, n, 1.0, a, at[0], at[1], b, bt[0], bt[1], 0.0, c, 1, m as isize)
