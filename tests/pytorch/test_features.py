@@ -194,6 +194,12 @@ def test_views_and_out_arguments():
     assert torch.tensor([1j], device="cuda").conj().mul(2).item() == -2j
 
 
+def test_a_convolutions_gradient_by_itself():
+    images, grads = torch.randn(1, 2, 5, 5), torch.randn(1, 3, 3, 3)
+    gradient = torch.nn.grad.conv2d_weight
+    close(gradient(images.cuda(), (3, 2, 3, 3), grads.cuda()), gradient(images, (3, 2, 3, 3), grads))
+
+
 def test_sparse_gradients():
     layers = [nn.Embedding.from_pretrained(torch.eye(4), freeze=False, sparse=True).to(at) for at in ("cpu", "cuda")]
     for layer in layers:

@@ -86,7 +86,7 @@ pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
         || REMOTE_READER.get().is_some_and(has_same_remote_text)
 }
 
-/// Whether the file is one of the toolkit's headers or of Triton's library, whose functions users think of as built in.
+/// Whether the file is one of the toolkit's headers or of Triton's or Warp's library, whose functions users think of as built in.
 pub fn is_toolkit_header(path: &str) -> bool {
     const PREFIXES: &[&str] = &[
         "sm_2",
@@ -110,6 +110,6 @@ pub fn is_toolkit_header(path: &str) -> bool {
         "c++/",
         "assert.h",
     ];
-    path.contains("/triton/language/")
+    ["/triton/language/", "/warp/native/"].iter().any(|folder| path.contains(folder))
         || path.rsplit_once("/include/").is_some_and(|(_, name)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
 }

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
+import sys
 from collections.abc import Callable, Sequence
+from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any
 
-from . import agent
+from . import agent, agent_function
 
 
 def adapt_triton(triton: Any) -> None:
@@ -58,8 +61,21 @@ def adapt_numba(dispatcher: Any) -> None:
 
 
 def adapt_warp(warp: Any) -> None:
-    """Only with line information do Warp's kernels keep their PTX."""
+    """Warp has its own copy of NVRTC, which makes PTX with lines only when it is asked to."""
     warp.config.lineinfo = True
+    warp.config.cuda_output = "ptx"
+    if agent.is_on_hardware():
+        return
+
+    # If Warp's toolkit is newer than the driver, its own loader makes machine code from the PTX, and loses the lines.
+    def load(path: str, device: Any) -> int | None:
+        module = c_void_p()
+        with device.context_guard:
+            agent_function("cuModuleLoad", c_int, c_void_p, c_char_p)(byref(module), os.fsencode(path))
+        return module.value
+
+    for name in {"warp.build", "warp._src.build"} & sys.modules.keys():
+        vars(sys.modules[name])["load_cuda"] = load
 
 
 def adapt_jax(plugin: Any) -> None:

@@ -224,6 +224,7 @@ COMPOSED: dict[str, Kernel] = {
     "_softmax_backward_data": softmax_backward(aten._softmax_backward_data.default),
     "_log_softmax_backward_data": softmax_backward(aten._log_softmax_backward_data.default),
     "_use_cudnn_ctc_loss": lambda *_: False,
+    "_use_miopen_ctc_loss": lambda *_: False,
     "native_dropout": native_dropout,
     "_fused_dropout": fused_dropout,
     "_masked_scale": lambda input, mask, scale: input * mask * scale,

@@ -162,7 +162,12 @@ class Call:
     def uses(self) -> list[tuple[int, Tensor]]:
         operator = self.operator
         read = agent.MOVE if operator.stem in MOVING or self.kwargs.get("beta") == 0 else agent.READ
-        return [(agent.WRITE if name in operator.written else read, tensor) for name, tensor in self.operands]
+        operands = self.operands
+        if operator.stem == "convolution_backward":
+            # Each factor's values matter only for the other's gradient. `torch.nn.grad` passes an empty one.
+            is_read = dict(zip(("weight", "input"), self.args[-1]))
+            operands = [(name, tensor) for name, tensor in operands if is_read.get(name, True)]
+        return [(agent.WRITE if name in operator.written else read, tensor) for name, tensor in operands]
 
     def run(self) -> Any:
         operator = self.operator

@@ -240,6 +240,12 @@ fn best_block_size(largest: u32, blocks_of: impl Fn(u32) -> u32) -> (u32, u32) {
     choices.max_by_key(|(blocks, size)| blocks * size).unwrap_or_default()
 }
 
+/// Without machine code, registers do not limit a kernel. Programs divide by their number, so it is then the most that
+/// limits nothing on hardware.
+fn reported_registers(known: u32) -> u32 {
+    if known == 0 { 32 } else { known }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -250,10 +256,4 @@ mod tests {
         assert_eq!(best_block_size(1000, |size| 2048 / size), (4, 512));
         assert_eq!(best_block_size(1000, |_| 1), (1, 1000));
     }
-}
-
-/// Without machine code, registers do not limit a kernel. Programs divide by their number, so it is then the most that
-/// limits nothing on hardware.
-fn reported_registers(known: u32) -> u32 {
-    if known == 0 { 32 } else { known }
 }

@@ -3,6 +3,8 @@
 
 use crate::process::{CudaResult, LoadedFile, c_library, loaded_files, lock};
 use crate::virtual_device::state::{CudaState, with_state};
+use object::{Object, ObjectSection};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use warpstep_agent_protocol::CudaError;
@@ -56,15 +58,45 @@ pub(super) fn report_nvidia_caller(state: &mut CudaState) -> bool {
     true
 }
 
+/// Names a library that has been linked into the file. A stripped file has no symbols to tell, but each library holds
+/// the names of its environment variables.
+#[allow(unsafe_code)]
+fn linked_library(file: &LoadedFile) -> Option<&'static str> {
+    const VARIABLES: [(&str, &str); 6] = [
+        ("cuBLAS", "CUBLAS_LOGINFO_DBG"),
+        ("cuBLASLt", "CUBLASLT_LOG_LEVEL"),
+        ("cuFFT", "CUFFT_FORCE_LTO"),
+        ("cuSOLVER", "CUSOLVERDN_LOG_LEVEL"),
+        ("cuSPARSE", "CUSPARSE_LOG_LEVEL"),
+        ("NCCL", "NCCL_DEBUG_SUBSYS"),
+    ];
+    static SEARCHED: Mutex<BTreeMap<PathBuf, Option<&str>>> = Mutex::new(BTreeMap::new());
+    *lock(&SEARCHED).entry(file.path.clone()).or_insert_with(|| {
+        // SAFETY: the process is already running this file, so it must not change in any case.
+        let bytes = unsafe { memmap2::Mmap::map(&std::fs::File::open(file.readable_path()).ok()?) }.ok()?;
+        let constants = object::File::parse(&*bytes).ok()?.section_by_name(".rodata")?.data().ok()?;
+        let is_linked = |(_, variable): &(&str, &str)| memchr::memmem::find(constants, variable.as_bytes()).is_some();
+        VARIABLES.into_iter().find(is_linked).map(|(name, _)| name)
+    })
+}
+
 /// Only NVIDIA's own code asks for these undocumented tables. Its compilers and tools work without them, and so does a
 /// runtime that has been redirected. Any other runtime fails every call after this refusal.
 fn refuse_export_table() -> CudaResult {
     let files = loaded_files();
     let unredirected = calling_files(&files).next().filter(|file| lock(&UNREDIRECTED).contains(&file.path));
+    let linked = calling_files(&files).next().and_then(|file| Some((file, linked_library(file)?)));
     with_state(|state| {
-        if !report_nvidia_caller(state)
-            && let Some(file) = unredirected
-        {
+        if report_nvidia_caller(state) {
+            return Err(CudaError::NotSupported);
+        }
+        if let Some((file, name)) = linked {
+            state.cannot_run(format!(
+                "the {name} inside {} is machine code that the virtual GPU cannot run; use the unstripped file, \
+                 link the shared library, or use --target gpu",
+                file.full_path().display()
+            ));
+        } else if let Some(file) = unredirected {
             state.cannot_run(format!(
                 "the CUDA runtime inside {} cannot be redirected to the virtual GPU; use the unstripped file, \
                  link it with -cudart shared, or use --target gpu",

@@ -74,11 +74,14 @@ pub fn take_images(module: u32) -> Vec<Vec<u8>> {
 pub fn built_in_architectures() -> (Vec<Vec<u32>>, BTreeSet<u32>) {
     let files = loaded_files();
     let registry = registry();
+    // PyTorch's own kernels never run, since its operators are served.
+    let pytorch: Vec<_> = files.iter().filter(|file| file.name_starts_with("libtorch_cuda")).collect();
     let with_kernels: BTreeSet<_> = registry.kernels.values().map(|kernel| kernel.module).collect();
     let mut all_ptx = Vec::new();
     let mut all_cubins = BTreeSet::new();
     for module in with_kernels {
         if let ModuleSource::BuiltIn(wrapper) = registry.modules[module as usize]
+            && !pytorch.iter().any(|file| file.contains(wrapper.address()))
             && let Ok(wrapper) = wrapper.read()
         {
             let (ptx, cubins) = wrapper.architectures(&files);
