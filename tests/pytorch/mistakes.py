@@ -86,5 +86,24 @@ def overrun_into_source():
     shift[(1,)](source, target, 128, 129, 128)
 
 
+@triton.jit
+def scatter(indexes, target, BLOCK: tl.constexpr):
+    tl.store(target + tl.load(indexes + tl.arange(0, BLOCK)), 1.0)
+
+
+def overrun_in_a_graph():
+    """The indexes are bad only between two of the graph's nodes."""
+    indexes, target = torch.arange(128, device="cuda"), torch.zeros(128, device="cuda")
+    scatter.warmup(indexes, target, 128, grid=(1,))._init_handles()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        moved = indexes + 1
+        scatter[(1,)](moved, target, 128)
+        moved.zero_()
+    graph.replay()
+    graph.replay()
+    print(target.sum().item())
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -172,6 +172,7 @@ fn run_transcript(
             .env("PATH", path)
             .env("SCRIPT", script)
             .env("GPU", target)
+            .env("PYTHONWARNINGS", "ignore")
             .env("PROGRAM", program)
             .envs(monitor.map(|monitor| ("WARPSTEP_REMOTE", &monitor.ticket)));
         if let CaseGpu::Real(Some((variable, stem))) = gpu {

@@ -9,8 +9,6 @@ use warpstep_ir::{MatrixElement, Op, Operation, Program, Type};
 use warpstep_ptx::{Function, Module};
 use warpstep_symbols::{DebugInfo, SourceFrame};
 
-/// Users regard `tl.sum` and the like as built in, so their code is counted at the line that calls them.
-
 pub struct PtxInstruction {
     function: usize,
     pub index: u32,

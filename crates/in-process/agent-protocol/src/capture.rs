@@ -15,6 +15,9 @@ pub const CAPTURE_VARIABLE: &str = "WARPSTEP_CAPTURE";
 /// its name, a NUL, and its text.
 pub const SOURCES_VARIABLE: &str = "WARPSTEP_SOURCES";
 
+/// See [`CaptureRequest::Stage`].
+pub const STAGED: u32 = 0x57A6_ED01;
+
 pub const NO_TEXTURES: &str = "texture and surface objects are not recorded with picked launches or on a real GPU";
 
 /// Counts a process's launches, and picks those that the user asked to record.
@@ -51,8 +54,9 @@ pub enum CaptureReport {
         name: String,
         library: Option<String>,
     },
-    /// With [`LaunchPicker::skips_repeats`], this kernel is put in a graph in place of a launch that would be picked.
-    OnlyInGraph(String),
+    /// A graph has ended, which may have made copies for [`CaptureRequest::Stage`]. Reads follow, and then
+    /// [`CaptureRequest::Launch`] to hear of the next graph too, or [`CaptureRequest::Release`].
+    GraphEnded,
     Launch(Box<PickedLaunch>),
     /// The kernel that [`CaptureRequest::Launch`] started has ended. More requests follow.
     Ended(LaunchEnding),
@@ -74,6 +78,8 @@ pub struct PickedLaunch {
     pub heap_limit: u64,
     /// See [`crate::python_stack::splice`].
     pub python_stack: Vec<u8>,
+    /// Whether a stream capture is putting it in a graph. Only with [`LaunchPicker::skips_repeats`] is that picked.
+    pub is_in_graph: bool,
     /// All live allocations, or `None` if they are the same as at the last picked launch.
     pub allocations: Option<Vec<(u64, Allocation)>>,
 }
@@ -100,6 +106,9 @@ pub enum CaptureRequest {
     Arguments(Vec<(u32, u32)>),
     /// The reply is a `bool`. If that is true, `size` bytes follow without a frame.
     Read { address: u64, size: u64 },
+    /// The graph is to copy these addresses and sizes before the kernel, one after another, to new device memory. That
+    /// begins with [`STAGED`] once it has. The reply is an `Option<u64>`: its address.
+    Stage(Vec<(u64, u64)>),
     /// The agent is to pick no more launches of this kernel.
     IgnoreKernel,
     /// The agent is to wait for all other contexts too. The reply is a `bool`, which is false if a stream capture is

@@ -3,7 +3,8 @@
 
 use super::reachable::{LoadedModule, MemorySource, SelectedLaunch};
 use super::snapshot_writer::SnapshotWriter;
-use super::{Capture, Handoff, KeepPolicy, Recorder, Snapshot, lock};
+use super::staged::{StagedLaunch, StagedMemory, ranges_of};
+use super::{Capture, KeepPolicy, Recorder, lock};
 use crate::file::Record;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
@@ -16,12 +17,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use warpstep_agent_protocol::capture::{CAPTURE_VARIABLE, CaptureReport, CaptureRequest, LaunchPicker, PickedLaunch};
-use warpstep_agent_protocol::{Allocation, LaunchEnding, python_stack, wire};
-use warpstep_gpu_interface::FindingFrame;
+use warpstep_agent_protocol::{Allocation, LaunchEnding, wire};
 use warpstep_ptx::{Module, Symbol};
 use warpstep_symbols::demangle;
 
-const MAX_CALLERS: usize = 4;
 const NO_PTX: &str = "the program holds no PTX for it";
 const GRAPH_CAPTURE_NOTE: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
     be waited for; their memory may show the work of other streams";
@@ -45,10 +44,12 @@ struct ProcessCapture<'a> {
     /// Each module that has been seen, by the agent's key for it, or a message that says why it cannot be replayed.
     instances: HashMap<(u64, u64), Result<Arc<LoadedModule>, String>>,
     allocations: Arc<BTreeMap<u64, Allocation>>,
+    /// The launches in graphs that have not run yet.
+    staged: Vec<StagedLaunch>,
 }
 
 /// A library's template arguments run to many lines.
-fn short_name(mangled: &str) -> String {
+pub(super) fn short_name(mangled: &str) -> String {
     demangle(mangled).split('<').next().unwrap_or_default().into()
 }
 
@@ -125,6 +126,7 @@ impl<'a> ProcessCapture<'a> {
             snapshot_writer,
             instances: HashMap::new(),
             allocations: Arc::default(),
+            staged: Vec::new(),
         }
     }
 
@@ -141,10 +143,7 @@ impl<'a> ProcessCapture<'a> {
                     wire::write(socket, &(self.recorder.matches(&name) && skipped.is_none()))?;
                     skipped.into_iter().for_each(|(handoff, library)| handoff.send(Capture::Library(library)));
                 }
-                CaptureReport::OnlyInGraph(name) => self.leave_out(format!(
-                    "{} is put in a graph with a shape that has not run outside one",
-                    short_name(&name)
-                )),
+                CaptureReport::GraphEnded => self.collect_staged()?,
                 CaptureReport::Launch(picked) => self.capture(*picked)?,
                 CaptureReport::Notice(text) => self.recorder.note(self.number, text),
                 CaptureReport::Graph => {
@@ -204,21 +203,27 @@ impl<'a> ProcessCapture<'a> {
         Ok(Ok(SelectedLaunch { number, kernel, code, shape, arguments, stack_limit, heap_limit, allocations }))
     }
 
-    fn hand_off(&mut self, handoff: &Handoff, selected: &SelectedLaunch, python: &[u8]) {
-        let (process, launch, kernel) = (self.number, selected.number, short_name(&selected.kernel));
-        let path = handoff.directory.join(format!("process-{process}-launch-{launch}.wrec"));
-        let describe = |(frame, line): (String, u64)| {
-            let (file, function) = python_stack::split_frame(&frame)?;
-            Some(
-                FindingFrame { function: function.into(), file: Some(file.into()), line: Some(line as u32) }
-                    .to_string(),
-            )
-        };
-        let callers = python_stack::splice([], python).into_iter().filter_map(describe).take(MAX_CALLERS).collect();
-        match self.recorder.write_alone(&path, selected, &mut self.agent) {
-            Ok(()) => handoff.send(Capture::Snapshot(Snapshot { path, process, launch, kernel, callers })),
-            Err(error) => self.leave_out(format!("{kernel} is not recorded in {}: {error}", path.display())),
+    fn stage(&mut self, selected: SelectedLaunch, python_stack: Vec<u8>) -> io::Result<()> {
+        let ranges = ranges_of(&selected)?;
+        match self.agent.query(CaptureRequest::Stage(ranges.clone()))? {
+            Some(address) => self.staged.push(StagedLaunch { selected, python_stack, address, ranges }),
+            None => {
+                self.leave_out(format!("the inputs of {} cannot be copied in its graph", short_name(&selected.kernel)))
+            }
         }
+        self.agent.send(CaptureRequest::Release)
+    }
+
+    fn collect_staged(&mut self) -> io::Result<()> {
+        for staged in std::mem::take(&mut self.staged) {
+            if staged.has_run(&mut self.agent)? {
+                let memory = &mut StagedMemory(&staged, &mut self.agent);
+                self.recorder.hand_off(self.number, &staged.selected, &staged.python_stack, memory);
+            } else {
+                self.staged.push(staged);
+            }
+        }
+        self.agent.send(if self.staged.is_empty() { CaptureRequest::Release } else { CaptureRequest::Launch })
     }
 
     fn capture(&mut self, mut picked: PickedLaunch) -> io::Result<()> {
@@ -237,14 +242,15 @@ impl<'a> ProcessCapture<'a> {
             self.agent.send(CaptureRequest::IgnoreKernel)?;
         }
         let pending = match selected {
+            Ok(selected) if picked.is_in_graph => return self.stage(selected, picked.python_stack),
             Ok(selected) => {
                 // A library's kernel that is not recorded may be waiting for its counterpart on another device. So
                 // other contexts are waited for only here, for a launch that will be recorded.
                 if !self.agent.query::<bool>(CaptureRequest::WaitForAll)? {
                     recorder.note(self.number, GRAPH_CAPTURE_NOTE.into());
                 }
-                if let Some(handoff) = &recorder.plan.handoff {
-                    self.hand_off(handoff, &selected, &picked.python_stack);
+                if recorder.plan.handoff.is_some() {
+                    recorder.hand_off(self.number, &selected, &picked.python_stack, &mut self.agent);
                     return self.agent.send(CaptureRequest::Release);
                 }
                 self.snapshot_writer.begin(recorder, selected, &mut self.agent)?

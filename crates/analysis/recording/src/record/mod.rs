@@ -10,6 +10,7 @@ mod output;
 mod reachable;
 mod snapshot_tap;
 mod snapshot_writer;
+mod staged;
 
 pub use handoff::{Capture, Handoff, Snapshot};
 pub use hardware::CaptureServer;

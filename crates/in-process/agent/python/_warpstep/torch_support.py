@@ -28,15 +28,19 @@ def adapt_inductor(config: Any) -> None:
         config.triton.cudagraph_trees = False
 
 
+def report_allocator() -> None:
+    agent.leave_unchecked(b"with PyTorch's native allocator, the bounds of its tensors are not known")
+
+
 def serve_operators() -> None:
-    if agent.is_checked() and wants_own_allocator():
-        agent.leave_unchecked(b"with PyTorch's native allocator, the bounds of its tensors are not known")
     from . import torch_operators
 
     torch_operators.install()
 
 
 def adapt(torch: Any) -> None:
+    if agent.is_checked() and wants_own_allocator():
+        torch.cuda._queued_calls.append((report_allocator, []))
     if not torch.version.cuda or agent.is_on_hardware():
         return
     version = tuple(int(part) for part in torch.__version__.split(".")[:2])

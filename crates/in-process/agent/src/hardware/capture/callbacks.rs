@@ -9,7 +9,7 @@ use crate::hardware::cupti::{Cupti, DRIVER_DOMAIN};
 use crate::process::{InOut, UserPtr};
 use std::cell::Cell;
 use std::sync::{LazyLock, OnceLock};
-use warpstep_agent_protocol::CHECK_VARIABLE;
+use warpstep_agent_protocol::{CHECK_VARIABLE, CudaError};
 
 /// The driver's functions all have lower ids than this.
 const MAX_CALLBACK_ID: u32 = 2048;
@@ -45,9 +45,38 @@ fn leave_gap(size: InOut<u64>, is_exit: bool) {
     size.write_optional(if is_exit || asked == 0 { asked } else { asked.saturating_add(GAP) });
 }
 
+/// CUPTI's id for `cuPointerGetAttribute`, during a check.
+static POINTER_QUERY: OnceLock<u32> = OnceLock::new();
+
+/// A check makes PyTorch allocate in stream order, so what it allocates during a capture belongs to the graph. The
+/// driver does not know such an address until the graph runs, and Triton would refuse to launch with it.
+///
+/// # Safety
+/// `data` must describe a call to `cuPointerGetAttribute`.
+unsafe fn vouch_for_graph_memory(data: &CallbackData) {
+    const DEVICE_POINTER: u32 = 3;
+    if data.is_exit == 0 || data.result.read() != Ok(CudaError::InvalidValue as u32) {
+        return;
+    }
+    // SAFETY: the parameters are where to put the answer, the attribute and the address.
+    unsafe {
+        if let Ok([out, attribute, address]) = data.parameters.field::<[u64; 3]>(0).read()
+            && attribute as u32 == DEVICE_POINTER
+            && hooks::is_allocated(address)
+        {
+            InOut::from_address(out).write_optional(address);
+            InOut::from_address(data.result.address()).write_optional(0u32);
+        }
+    }
+}
+
 /// # Safety
 /// `data` must describe a call to the driver's function with this id.
 unsafe extern "C" fn on_callback(_user_data: u64, _domain: u32, id: u32, data: &CallbackData) {
+    if POINTER_QUERY.get() == Some(&id) {
+        // SAFETY: the function's contract.
+        return unsafe { vouch_for_graph_memory(data) };
+    }
     let Some(&Some(function)) = SUBSCRIBED.get().and_then(|functions| functions.get(id as usize)) else { return };
     if function.allocates_device_memory() && *IS_CHECKED && !hooks::is_calling_driver() {
         // SAFETY: the size is the second word of the parameters, which the driver reads after this callback.
@@ -65,11 +94,15 @@ pub fn subscribe(cupti: Cupti) {
     let names = cupti.function_names();
     let function = |id| DriverFunction::named(&names.as_ref()?(DRIVER_DOMAIN, id)?);
     let functions = SUBSCRIBED.get_or_init(|| (0..MAX_CALLBACK_ID).map(function).collect());
+    let is_query =
+        |&id: &u32| names.as_ref().and_then(|name| name(DRIVER_DOMAIN, id)).as_deref() == Some("cuPointerGetAttribute");
+    let query = IS_CHECKED.then(|| (0..MAX_CALLBACK_ID).find(is_query)).flatten();
+    let query = query.map(|id| u64::from(*POINTER_QUERY.get_or_init(|| id)));
     let mut subscriber = 0u64;
     // SAFETY: the module's invariant.
     unsafe {
         cupti.require(c"cuptiSubscribe", [&raw mut subscriber as u64, on_callback as *const () as u64, 0]);
-        for (id, _) in (0..).zip(functions).filter(|(_, function)| function.is_some()) {
+        for id in (0..).zip(functions).filter_map(|(id, function)| function.and(Some(id))).chain(query) {
             cupti.require(c"cuptiEnableCallback", [1, subscriber, DRIVER_DOMAIN, id]);
         }
     }

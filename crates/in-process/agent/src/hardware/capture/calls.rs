@@ -23,6 +23,7 @@ pub enum CallKind {
     LaunchGraph,
     /// It may put a kernel in a graph.
     EditGraph,
+    UpdateGraph,
     /// It maps an allocation of another process.
     OpenShared,
     Allocate(MemoryKind),
@@ -51,6 +52,7 @@ const FUNCTIONS: &[(&str, CallKind)] = &[
     ("cuLaunchCooperativeKernel", CallKind::LaunchCooperative),
     ("cuLaunchKernelEx", CallKind::LaunchExtended),
     ("cuGraphLaunch", CallKind::LaunchGraph),
+    ("cuGraphExecUpdate", CallKind::UpdateGraph),
     ("cuGraphAddNode", CallKind::EditGraph),
     ("cuGraphAddKernelNode", CallKind::EditGraph),
     ("cuGraphKernelNodeSetParams", CallKind::EditGraph),

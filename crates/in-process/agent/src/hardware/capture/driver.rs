@@ -8,6 +8,7 @@ use crate::process::{CFunction, DynamicLibrary, UserString};
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{CStr, CString};
 use warpstep_agent_protocol::CudaError;
+use warpstep_agent_protocol::capture::STAGED;
 
 /// `CU_STREAM_CAPTURE_MODE_RELAXED`.
 pub const RELAXED_CAPTURE_MODE: u32 = 2;
@@ -146,6 +147,24 @@ impl DriverClient {
                 }
                 None => self.call(c"cuMemcpy", [to, address, size]) == 0,
             }
+        }
+    }
+
+    /// Serves `CaptureRequest::Stage`. The memory is never freed, since the graph writes it at every launch.
+    ///
+    /// # Safety
+    /// As for [`DriverClient::read`], for each range.
+    pub unsafe fn stage(&mut self, ranges: &[(u64, u64)], stream: DriverHandle) -> Option<u64> {
+        let first = size_of_val(&STAGED) as u64;
+        // SAFETY: the function's contract. The new memory has room for all the ranges.
+        unsafe {
+            let start = self.query(c"cuMemAlloc_v2", ranges.iter().fold(first, |total, range| total + range.1))?;
+            let mut to = start + first;
+            for &(from, size) in ranges {
+                (self.call(c"cuMemcpyAsync", [to, from, size, stream.0]) == 0).then_some(())?;
+                to += size;
+            }
+            (self.call(c"cuMemsetD32Async", [start, STAGED.into(), 1, stream.0]) == 0).then_some(start)
         }
     }
 

@@ -74,6 +74,7 @@ pub fn after(call: &DriverCall, code: u32, correlation: u32) {
             }
             CallKind::BeginStreamCapture => capturer().resources.after_begin_stream_capture(code),
             CallKind::EndStreamCapture => capturer().resources.after_end_stream_capture(code),
+            CallKind::UpdateGraph if code != 0 => capturer().report_failed_update()?,
             _ if code != 0 => {}
             CallKind::LaunchGraph => capturer().report_graph_launch()?,
             CallKind::OpenShared => call.returned_address().into_iter().for_each(|at| capturer().add_shared(at)),
@@ -82,6 +83,15 @@ pub fn after(call: &DriverCall, code: u32, correlation: u32) {
         }
         Ok(())
     });
+}
+
+pub fn is_allocated(address: u64) -> bool {
+    !is_calling_driver() && capturer().resources.is_allocated(address)
+}
+
+/// Tells the user of something that is not captured.
+pub fn notify(text: &str) {
+    or_give_up(capturer().notify(text));
 }
 
 /// Runs both hooks around a wrapped function.

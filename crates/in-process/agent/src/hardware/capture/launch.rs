@@ -25,6 +25,9 @@ pub struct Capturer {
     driver: DriverClient,
     read_buffer: Vec<u8>,
     has_reported_graph: bool,
+    /// The latest launch whose inputs a graph is to copy, while warpstep waits for any such copies.
+    staged: Option<LaunchInProgress>,
+    has_changed_graph: bool,
 }
 
 /// A picked launch, with the handles of its code.
@@ -45,6 +48,8 @@ impl Capturer {
             driver: DriverClient::default(),
             read_buffer: Vec::new(),
             has_reported_graph: false,
+            staged: None,
+            has_changed_graph: false,
         })
     }
 
@@ -62,13 +67,29 @@ impl Capturer {
     }
 
     pub fn report_graph_launch(&mut self) -> io::Result<()> {
-        // Where only new shapes are wanted, those that went into the graph by a stream capture have been reported.
+        match self.staged {
+            Some(_) if self.resources.has_stream_capture() => {
+                self.notify("a graph ran while another was being captured")?
+            }
+            Some(staged) => {
+                self.driver.wait_for_current_context();
+                self.report(CaptureReport::GraphEnded)?;
+                self.staged = self.serve_requests(staged)?.then_some(staged);
+            }
+            None => {}
+        }
+        // Where only new shapes are wanted, those that went into the graph by a stream capture have been staged.
         let is_covered = self.picker.skips_repeats && !self.resources.has_graph_by_hand;
         if is_covered || std::mem::replace(&mut self.has_reported_graph, true) {
             Ok(())
         } else {
             self.report(CaptureReport::Graph)
         }
+    }
+
+    pub fn report_failed_update(&self) -> io::Result<()> {
+        let text = "a graph could not be updated, perhaps because of the copies that warpstep has added to it";
+        if self.has_changed_graph { self.notify(text) } else { Ok(()) }
     }
 
     /// Tracks an allocation that another process has made.
@@ -124,6 +145,10 @@ impl Capturer {
         Ok(Some(*self.resources.kernels.entry(launch.function).or_insert(TrackedKernel { is_match, digest })))
     }
 
+    fn goes_into_graph(&mut self, launch: DriverLaunch) -> bool {
+        self.resources.has_stream_capture() && !self.driver.runs_launches(launch.stream)
+    }
+
     /// Returns the launch's number if it is picked. `correlation` is CUPTI's id for the call.
     pub fn pick(&mut self, launch: DriverLaunch, correlation: u32) -> io::Result<Option<u64>> {
         if launch.function.raw() == 0 {
@@ -132,11 +157,7 @@ impl Capturer {
         let Some(kernel) = self.kernel(launch)? else { return Ok(None) };
         let shaped = (launch.function, launch.shape);
         let is_wanted = kernel.is_match && !self.resources.picked_shapes.contains(&shaped);
-        if self.resources.has_stream_capture() && !self.driver.runs_launches(launch.stream) {
-            if is_wanted && self.picker.skips_repeats {
-                let name = self.driver.kernel_name(launch.function).unwrap_or_default();
-                self.report(CaptureReport::OnlyInGraph(name))?;
-            }
+        if !self.picker.skips_repeats && self.goes_into_graph(launch) {
             return Ok(None);
         }
         self.resources.picked_shapes.extend((is_wanted && self.picker.skips_repeats).then_some(shaped));
@@ -166,7 +187,8 @@ impl Capturer {
 
     /// Lets warpstep record a launch's inputs. Returns `Some` if warpstep also wants to be told of its end.
     pub fn begin(&mut self, launch: DriverLaunch, number: u64) -> io::Result<Option<LaunchInProgress>> {
-        if let code @ 1.. = self.wait(launch) {
+        let is_in_graph = self.goes_into_graph(launch);
+        if let code @ 1.. = if is_in_graph { 0 } else { self.wait(launch) } {
             let fault = LaunchEnding::Failed(code);
             self.notify(&format!("work that was not recorded {fault}, so later launches cannot run"))?;
             return Ok(None);
@@ -181,6 +203,7 @@ impl Capturer {
             shape: launch.shape,
             stack_limit: self.driver.stack_limit(),
             heap_limit: self.driver.heap_limit(),
+            is_in_graph,
             python_stack: python::with_stack(<[u8]>::to_vec),
             allocations: self.resources.allocations_if_changed(),
         };
@@ -229,6 +252,13 @@ impl Capturer {
                     let is_read = unsafe { self.driver.read(address, &mut self.read_buffer, stream) };
                     self.reply(&is_read)?;
                     wire::write_plain(&self.socket, if is_read { &self.read_buffer } else { &[] })?
+                }
+                CaptureRequest::Stage(ranges) => {
+                    // SAFETY: the module's invariant.
+                    let address = unsafe { self.driver.stage(&ranges, launch.stream) };
+                    self.staged = Some(in_progress);
+                    self.has_changed_graph = true;
+                    self.reply(&address)?
                 }
                 CaptureRequest::IgnoreKernel => {
                     self.resources.kernels.entry(launch.function).and_modify(|kernel| kernel.is_match = false);

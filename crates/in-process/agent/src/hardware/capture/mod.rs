@@ -11,7 +11,7 @@ mod resources;
 
 pub use callbacks::subscribe;
 pub use calls::{DriverCall, DriverFunction};
-pub use hooks::{around, is_calling_driver};
+pub use hooks::{around, is_calling_driver, notify};
 
 use warpstep_agent_protocol::capture::CAPTURE_VARIABLE;
 

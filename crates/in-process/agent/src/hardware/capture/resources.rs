@@ -151,6 +151,13 @@ impl Resources {
         }
     }
 
+    pub fn is_allocated(&self, address: u64) -> bool {
+        self.allocations
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(start, found)| address - start < found.allocation.size)
+    }
+
     /// Removes every allocation that overlaps the range.
     fn remove_allocations(&mut self, address: u64, size: u64) {
         while let Some((&start, last)) = self.allocations.range(..address.saturating_add(size)).next_back()

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::cuda::image_sources;
+use crate::hardware::capture;
 use crate::interpose::current_call::CallName;
 use crate::process::{CudaResult, Out, UserPtr, UserString, lock};
 use crate::python;
@@ -33,7 +34,16 @@ entry_points! {
     warpstepLabelCalls(label: UserString) -> () => CALL_LABEL.set(label.read().ok().map(|label| CallName::intern(&label).0)),
     warpstepUnsupported(feature: UserString) => with_state(|state| Err(state.unsupported(&feature.read()?))),
     warpstepCannotRun(text: UserString) => with_state(|state| text.read().map(|text| state.cannot_run(text))),
-    warpstepLeaveUnchecked(text: UserString) => with_state(|state| text.read().map(|text| state.show_once(AgentRequest::Unsupported, text))),
+    warpstepLeaveUnchecked(text: UserString) => text.read().and_then(|text| {
+        if capture::is_enabled() {
+            capture::notify(&text);
+            return Ok(());
+        }
+        with_state(|state| {
+            state.show_once(AgentRequest::Unsupported, text);
+            Ok(())
+        })
+    }),
     warpstepRememberSource(image: UserPtr<u8>, size: u64, source: UserString) =>
         unsafe { image.read_array(size) }.and_then(|image| source.read().map(|source| image_sources::remember(&image, vec![source.into()]))),
 
