@@ -22,6 +22,8 @@ fn python_variable(place: &str) -> &'static str {
 #[derive(Clone)]
 enum CaseGpu {
     Virtual,
+    /// The virtual GPU, with every kernel compiled at once. Otherwise those of the cases are too short for that.
+    Compiling,
     /// A real GPU. If its Debugger API traffic is recorded or replayed, this has the variable that says so, and the
     /// start of the files' names.
     Real(Option<(&'static str, PathBuf)>),
@@ -80,10 +82,15 @@ fn main() {
                         && ["virtual", "gpu"].contains(&place)
                         && BUNDLE.is_none();
                     let python = python_variable(place);
-                    let run = move |monitor: Option<TestMonitor>| {
+                    let run_on = move |gpu: &CaseGpu, monitor: Option<TestMonitor>| {
                         let program = if sources.is_empty() { PathBuf::new() } else { toolkit.build(&sources, &flags) };
-                        run_transcript(&transcript, &program, &gpu, python, monitor.as_ref())
+                        run_transcript(&transcript, &program, gpu, python, monitor.as_ref())
                     };
+                    if place == "virtual" && toolkit.nvcc == TOOLKIT.nvcc && BUNDLE.is_none() {
+                        let run_on = run_on.clone();
+                        trials.push(Trial::test(format!("compiled {name}"), move || run_on(&CaseGpu::Compiling, None)));
+                    }
+                    let run = move |monitor| run_on(&gpu, monitor);
                     if is_remote_too {
                         let run = run.clone();
                         trials.push(Trial::test(format!("monitor {name}"), move || run(Some(TestMonitor::new(&[])))));
@@ -142,8 +149,11 @@ fn run_transcript(
     monitor: Option<&TestMonitor>,
 ) -> Result<(), Failed> {
     let lines: Vec<_> = transcript.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).collect();
-    let (target, other_target_option) =
-        if let CaseGpu::Virtual = gpu { ("virtual", "--target gpu") } else { ("gpu", "--target virtual") };
+    let (target, other_target_option) = if let CaseGpu::Virtual | CaseGpu::Compiling = gpu {
+        ("virtual", "--target gpu")
+    } else {
+        ("gpu", "--target virtual")
+    };
     let parts = lines.chunk_by(|_, next| !next.starts_with("$ "));
     for (part, number) in parts.filter(|part| !part[0].contains(other_target_option)).zip(1..) {
         // A remote job uses the monitor's PATH, so such a command would not test anything.
@@ -175,6 +185,9 @@ fn run_transcript(
             .env("PYTHONWARNINGS", "ignore")
             .env("PROGRAM", program)
             .envs(monitor.map(|monitor| ("WARPSTEP_REMOTE", &monitor.ticket)));
+        if let CaseGpu::Compiling = gpu {
+            shell.env("WARPSTEP_COMPILE", "eagerly");
+        }
         if let CaseGpu::Real(Some((variable, stem))) = gpu {
             shell.env(variable, format!("{}-{number}.api", stem.display()));
         }

@@ -107,6 +107,16 @@ impl Allocations {
         None
     }
 
+    /// The addresses around one, within its allocation, in which [`Allocations::check_pool_access`] finds nothing wrong.
+    pub fn bounds_at(&self, address: u64, allocation: std::ops::Range<u64>) -> Option<std::ops::Range<u64>> {
+        if range_containing(&self.pools, address, |&size| size).is_none() {
+            return self.pools.range(allocation.clone()).next().is_none().then_some(allocation);
+        }
+        let (start, size) = range_containing(&self.regions, address, |&size| size)?;
+        let next = self.regions.range(address + 1..).next().map_or(u64::MAX, |(&next, _)| next);
+        Some(start.max(allocation.start)..start.saturating_add(size).min(next).min(allocation.end))
+    }
+
     /// If an access lies in a pool but in none of its regions, returns the kind of error and the region that it was
     /// probably meant for.
     pub fn check_pool_access(&self, address: u64, size: u32) -> Option<(FindingKind, Extent)> {

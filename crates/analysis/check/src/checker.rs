@@ -9,6 +9,7 @@ use crate::order::streams::{ActiveOperation, LaunchInfo, Placement, StreamOperat
 use crate::order::sync_words::SyncWords;
 use crate::report::{CheckReport, DraftFinding, StopAtFindings};
 use crate::sample::BlockSample;
+use crate::screen::{KernelScreening, LaunchScreen};
 use crate::shadow::global::GlobalShadow;
 use crate::shadow::overflow::{OverflowBudget, OverflowTable};
 use rustc_hash::FxHashMap;
@@ -36,7 +37,9 @@ pub struct Checker {
     pub(crate) modules: Vec<Box<dyn DebugInfo>>,
     /// The keys are the addresses of the lowered kernels, which the values keep alive.
     kernels: FxHashMap<usize, (Rc<KernelCode>, OverflowBudget)>,
+    pub(crate) screenings: FxHashMap<usize, KernelScreening>,
     pub(crate) launch: Option<LaunchState>,
+    pub(crate) screen: Option<LaunchScreen>,
     /// The launches that have stood aside for other streams, each with its place in its stream and its children.
     suspended: Vec<(LaunchState, ActiveOperation, Vec<Lineage>)>,
     /// The flags that earlier launches have set in global memory, and for how many launches they have been kept.
@@ -105,7 +108,9 @@ impl Checker {
             stop_events: VecDeque::new(),
             modules: Vec::new(),
             kernels: FxHashMap::default(),
+            screenings: FxHashMap::default(),
             launch: None,
+            screen: None,
             suspended: Vec::new(),
             flags: None,
             flags_age: 0,
@@ -205,6 +210,7 @@ impl Checker {
     pub(crate) fn end_launch(&mut self, is_complete: bool) -> Option<LaunchState> {
         self.has_unfinished_kernel |= !is_complete;
         self.has_faulted |= !is_complete;
+        self.screen = None;
         let mut launch = self.launch.take()?;
         let info = launch.info.clone();
         self.streams.learn(std::mem::take(&mut launch.learnt));
@@ -257,6 +263,6 @@ impl Checker {
     }
 }
 
-fn kernel_key(kernel: &LaunchedKernel) -> usize {
+pub(crate) fn kernel_key(kernel: &LaunchedKernel) -> usize {
     Arc::as_ptr(&kernel.program) as usize
 }

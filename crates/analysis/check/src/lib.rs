@@ -22,6 +22,7 @@ mod observer;
 mod order;
 mod report;
 mod sample;
+mod screen;
 mod shadow;
 mod violation;
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use warpstep_agent_protocol::{DeviceCommand, HostAccess, HostEvent, ProtectedPages, arena};
 use warpstep_gpu_interface::{AccessDirection, FaultCause, GpuEvent, Lane, Mask, Pc, Space, WARP_SIZE, lanes};
 use warpstep_interpreter::{
-    AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, HalfWarp, LaunchedKernel, Memory, Observer, ObserverInterest,
-    Registers, ResidentBlock, WarpSite,
+    AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, LaunchedKernel, Memory, Observer, ObserverInterest, Registers,
+    ResidentBlock, Screen, WarpSite,
 };
 
 impl Checker {
@@ -94,6 +94,10 @@ impl Observer for Checker {
 
     fn launch_began(&mut self, kernel: &LaunchedKernel) {
         self.begin_launch(kernel);
+    }
+
+    fn screen(&mut self) -> Option<&mut dyn Screen> {
+        (self.screen.is_some() || self.can_screen()).then_some(self)
     }
 
     fn launch_ended(&mut self, is_complete: bool) {
@@ -186,6 +190,7 @@ impl Observer for Checker {
         ObserverInterest {
             operations: self.launch.as_ref().is_some_and(needs_operations),
             accesses: true,
+            leases: false,
             halts: !self.stop_events.is_empty(),
             halts_soon: false,
         }
@@ -214,10 +219,6 @@ impl Observer for Checker {
 
     fn texture_read(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.access(site, access);
-    }
-
-    fn accepts_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
-        self.launch.as_mut().is_some_and(|launch| launch.try_fast_shared_read(site, halves))
     }
 
     fn access_faulted(&mut self, site: &WarpSite<'_>, lane: usize, cause: &FaultCause) {

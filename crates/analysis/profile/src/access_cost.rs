@@ -2,7 +2,6 @@
 //! shared memory. These rules must reproduce Nsight Compute's counts in `tests/hardware/access_patterns.txt`.
 
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
-use warpstep_interpreter::HalfWarp;
 
 pub const SECTOR: u64 = 32;
 const BANKS: u64 = 32;
@@ -63,6 +62,14 @@ impl MemoryRequest<'_> {
     /// The greatest number of different words that the lanes of `part` need from one bank.
     fn bank_depth(&self, part: Mask) -> u64 {
         let size = u64::from(self.size).max(WORD);
+        // Most requests have no conflict, which needs no sorting to see.
+        let mut words = [0; BANKS as usize];
+        let word = |lane: usize| (self.start + u64::from(self.offsets[lane])) / WORD;
+        let active = || lanes(self.lanes & part);
+        active().for_each(|lane| words[(word(lane) % BANKS) as usize] = word(lane));
+        if active().all(|lane| words[(word(lane) % BANKS) as usize] == word(lane)) {
+            return active().take(1).count() as u64;
+        }
         let mut depths = [0u8; BANKS as usize];
         self.sorted(part).pieces(size).for_each(|piece| depths[(piece * (size / WORD) % BANKS) as usize] += 1);
         depths.into_iter().max().unwrap_or(0).into()
@@ -103,32 +110,5 @@ impl MemoryRequest<'_> {
         let pairs = lanes(self.lanes).zip(lanes(self.lanes).skip(1));
         let steps: Vec<_> = pairs.map(|(a, b)| i64::from(self.offsets[b]) - i64::from(self.offsets[a])).collect();
         steps.iter().copied().find(|step| 2 * steps.iter().filter(|&other| other == step).count() > steps.len())
-    }
-}
-
-/// Whether two regular halves of a warp want different words of one bank.
-pub fn halves_conflict(halves: [HalfWarp; 2]) -> bool {
-    let reaches = |from: HalfWarp, to: HalfWarp| {
-        let distance = to.first.wrapping_sub(from.first);
-        distance >= from.size() && distance % ((BANKS * WORD) as u32) < from.size()
-    };
-    reaches(halves[0], halves[1]) || reaches(halves[1], halves[0])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_short_cut_for_half_warps_agrees_with_the_rule() {
-        for (shapes, second) in (0..4).flat_map(|shapes| (0..600).step_by(4).map(move |second| (shapes, second))) {
-            let halves = [(256, shapes & 1), (second, shapes & 2)];
-            let halves = halves.map(|(first, shape)| HalfWarp { first, is_adjacent: shape != 0 });
-            let offsets = std::array::from_fn(|lane| {
-                halves[lane / 16].first + if halves[lane / 16].is_adjacent { 4 * (lane % 16) as u32 } else { 0 }
-            });
-            let cost = MemoryRequest { start: 0, offsets: &offsets, lanes: !0, size: 4 }.wavefronts(true);
-            assert_eq!(cost.actual, 1 + u64::from(halves_conflict(halves)), "{halves:?}");
-        }
     }
 }

@@ -1,13 +1,13 @@
 //! Counts what each PTX instruction of one kernel does: how often it runs, how its warps diverge, and what its
 //! accesses cost.
 
-use crate::access_cost::{Cost, MemoryRequest, SECTOR, halves_conflict};
+use crate::access_cost::{Cost, MemoryRequest, SECTOR};
 use crate::code::{AccessCounting, AnnotatedCode};
 use crate::counts::Counts;
 use crate::data::{Sample, SourceLine};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_gpu_interface::{AccessDirection, Mask, Owner, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{AccessEvent, HalfWarp, Registers, WarpSite, window};
+use warpstep_interpreter::{AccessEvent, Registers, WarpSite, window};
 use warpstep_ir::Op;
 
 /// At most this many different addresses are remembered for each atomic.
@@ -161,20 +161,6 @@ impl KernelCounter {
             counts.divergent_branches += 1;
             divergences.push(Divergence { row, lanes: site.group });
         }
-    }
-
-    /// The fast path for a regular read of shared memory. It returns false, and counts nothing, if the read needs
-    /// `count_access`.
-    #[inline(always)]
-    pub fn try_count_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
-        if halves_conflict(halves) || self.code.operations[site.at as usize].access_counting != AccessCounting::Plain {
-            return false;
-        }
-        let row = self.row(site);
-        self.rows[row].direction = Some(AccessDirection::Read);
-        self.current[row].0.shared_requests += 1;
-        self.current[row].0.shared_wavefronts += 1;
-        true
     }
 
     pub fn count_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {

@@ -17,7 +17,7 @@ use warpstep_agent_protocol::{DeviceCommand, HostEvent, MemoryKind, Rows, Stream
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Dim3, Pc};
 use warpstep_interpreter::{
-    AccessEvent, Coverage, Cpu, HalfWarp, LaunchedKernel, Memory, Observer, ObserverInterest, Registers, WarpSite,
+    AccessEvent, Coverage, Cpu, LaunchedKernel, Memory, Observer, ObserverInterest, Registers, WarpSite,
 };
 use warpstep_ir::{FunctionInfo, Module, Program};
 use warpstep_ptx::fatbin;
@@ -325,10 +325,6 @@ impl Observer for Profiler {
 
     fn async_access(&mut self, site: &WarpSite<'_>, access: &AccessEvent<'_>) {
         self.access(site, access);
-    }
-
-    fn accepts_shared_read(&mut self, site: &WarpSite<'_>, halves: [HalfWarp; 2]) -> bool {
-        self.counter.as_mut().is_some_and(|counter| counter.try_count_shared_read(site, halves))
     }
 }
 

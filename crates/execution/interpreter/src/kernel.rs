@@ -1,7 +1,7 @@
 //! A launch as the interpreter sees it: the code, the arguments, the shape of the grid and how to run it.
 
 use crate::memory::distance;
-use crate::plan::ExecutionPlan;
+use crate::plan::{Compilation, ExecutionPlan};
 use std::sync::Arc;
 use warpstep_agent_protocol::{arena, limits};
 use warpstep_gpu_interface::{ActiveLaunch, Dim3, Extent, Owner, WARP_SIZE};
@@ -47,6 +47,7 @@ pub struct LaunchedKernel {
     pub skips_bad_accesses: bool,
     /// A seed shuffles the order of blocks and warps, and preempts warps at random.
     pub seed: Option<u64>,
+    pub compilation: Compilation,
 }
 
 impl LaunchedKernel {
@@ -99,7 +100,7 @@ impl LaunchedKernel {
 
     /// The index of the block that has this rank in the cluster of this number.
     pub(crate) fn block_index(&self, cluster: u64, rank: u32) -> Dim3 {
-        let extent = self.cluster_extent();
+        let Some(extent) = self.cluster else { return self.launch.grid.index(cluster) };
         let outer = self.clusters().index(cluster);
         let inner = extent.index(rank.into());
         Dim3([0, 1, 2].map(|axis| outer.0[axis] * extent.0[axis] + inner.0[axis]))

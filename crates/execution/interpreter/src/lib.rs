@@ -18,11 +18,12 @@ mod storage;
 pub use exec::{CopyPiece, Grid, LaunchContext, LaunchStop, OtherWriters, PendingCopy, Place, SavedGrid};
 pub use kernel::{DEVICE_LAYOUT, LaunchedKernel};
 pub use math::{SharedFactor, evaluate};
-pub use memory::{AllocationPurpose, AllocationTable, HalfWarp, HostValue, Memory, PAGE, SavedPages, space_of};
+pub use memory::{AllocationPurpose, AllocationTable, HostValue, Memory, PAGE, SavedPages, space_of};
 pub use observer::{
-    AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, Coverage, Observer, ObserverInterest, ResidentBlock, WarpSite,
+    AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, Coverage, Observer, ObserverInterest, ResidentBlock, Screen,
+    Screening, WarpSite,
 };
-pub use plan::{ExecutionPlan, mark};
+pub use plan::{Compilation, ExecutionPlan, mark};
 pub use simd::Cpu;
-pub use storage::{FunctionFrame, Registers, Stack};
-pub use warpstep_ir::window;
+pub use storage::{Registers, Stack};
+pub use warpstep_ir::{FunctionFrame, window};

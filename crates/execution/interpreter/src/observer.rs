@@ -6,8 +6,9 @@
 
 use crate::exec::{CopyPiece, PendingCopy};
 use crate::kernel::LaunchedKernel;
-use crate::memory::{HalfWarp, Memory};
+use crate::memory::Memory;
 use crate::storage::{FunctionFrame, Registers, Stack};
+use std::ops::Range;
 use std::sync::Arc;
 use warpstep_agent_protocol::{DeviceCommand, HostAccess, HostEvent, ProtectedPages};
 use warpstep_gpu_interface::{
@@ -114,6 +115,8 @@ pub struct ObserverInterest {
     pub operations: bool,
     /// Whether to send [`Observer::access`].
     pub accesses: bool,
+    /// Whether the observer answers [`Observer::lease`], and needs no event for a shuffle or vote of a whole warp.
+    pub leases: bool,
     /// Whether to halt before the current operation has any effect.
     pub halts: bool,
     /// Whether to halt before the next source instruction.
@@ -136,6 +139,26 @@ pub enum Coverage {
     },
 }
 
+/// Watches a launch on several CPU threads, and only tells whether its observer would have had anything to say. If so, the
+/// launch is undone, and runs again under the observer itself.
+pub trait Screen {
+    /// Starts to watch, unless that seems hopeless. The host must be sure to wait for the launch before any work begins that
+    /// does not follow it.
+    fn begin(&mut self) -> bool;
+    /// Calls `run` with an observer for each CPU thread. One of them asks to halt as soon as it has a doubt.
+    fn with_observers(&mut self, run: &mut dyn FnMut(&mut [&mut (dyn Observer + Send)]));
+    /// Stops watching. Unless the launch has passed, this undoes its writes.
+    fn end(&mut self, has_finished: bool, memory: &Memory) -> Screening;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Screening {
+    Passed,
+    /// The screen has learnt something of the kernel, and is watching again.
+    Retry,
+    Failed,
+}
+
 /// Receives the events of one process. Observers are not notified while history is being replayed.
 pub trait Observer {
     /// The program has done something on the host that no command shows, such as a synchronisation.
@@ -149,6 +172,11 @@ pub trait Observer {
     fn coverage(&self) -> Coverage {
         Coverage::Whole
     }
+    /// A quick way to watch the launch that has just begun, if there is one. See [`Screen`].
+    fn screen(&mut self) -> Option<&mut dyn Screen> {
+        None
+    }
+
     /// This is called every so often while a kernel runs.
     fn progress(&mut self) {}
     /// The running launch waits for something, and stands aside for the work of other streams.
@@ -191,12 +219,18 @@ pub trait Observer {
     fn async_access(&mut self, _site: &WarpSite<'_>, _access: &AccessEvent<'_>) {}
     /// The last thread of a block has exited.
     fn block_ended(&mut self, _kernel: &LaunchedKernel, _block: ResidentBlock) {}
-    /// A short cut that is offered before [`Observer::access`], when a whole warp reads shared words in a regular
-    /// pattern. The offsets count from the block's first shared variable, and may be out of bounds. An observer returns
-    /// true if it needs no further event for the read, and its interest has not changed.
-    fn accepts_shared_read(&mut self, _site: &WarpSite<'_>, _halves: [HalfWarp; 2]) -> bool {
-        false
+    /// Asks for addresses, around these, that loads may use without an event. In shared memory that lasts until the
+    /// block's next barrier. This is asked only with [`ObserverInterest::leases`].
+    fn lease(
+        &mut self,
+        _site: &WarpSite<'_>,
+        _space: Space,
+        _bytes: Range<u64>,
+        _memory: &Memory,
+    ) -> Option<Range<u64>> {
+        None
     }
+
     /// A lane's access is about to fault.
     fn access_faulted(&mut self, _site: &WarpSite<'_>, _lane: usize, _cause: &FaultCause) {}
     /// A call or return has copied bytes on the stack.
@@ -307,6 +341,14 @@ impl AccessEvent<'_> {
     }
 }
 
+impl ObserverInterest {
+    /// Whether it asks for more than compiled code gives.
+    #[inline(always)]
+    pub(crate) fn needs_interpreter(self) -> bool {
+        self.operations | self.halts | self.halts_soon
+    }
+}
+
 impl std::ops::BitOr for ObserverInterest {
     type Output = ObserverInterest;
 
@@ -315,6 +357,7 @@ impl std::ops::BitOr for ObserverInterest {
         ObserverInterest {
             operations: self.operations | other.operations,
             accesses: self.accesses | other.accesses,
+            leases: self.leases | other.leases,
             halts: self.halts | other.halts,
             halts_soon: self.halts_soon | other.halts_soon,
         }

@@ -4,17 +4,17 @@
 //! each with its own frames.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+pub use warpstep_compiler::LaneRow;
+use warpstep_compiler::{Liveness, WarpRows};
 use warpstep_gpu_interface::{Mask, WARP_SIZE, lanes};
+pub use warpstep_ir::FunctionFrame;
 use warpstep_ir::{FrameSize, Reg, Src};
-
-/// One register, or one word of the stack, for all lanes.
-#[derive(Clone, Copy, Hash)]
-#[repr(align(64))]
-pub struct LaneRow<W>(pub [W; WARP_SIZE]);
 
 /// All registers and stack words of one warp.
 #[derive(Clone, Default)]
 pub struct WarpStorage {
+    size: FrameSize,
     predicates: Vec<Mask>,
     narrow: Vec<LaneRow<u32>>,
     wide: Vec<LaneRow<u64>>,
@@ -22,26 +22,40 @@ pub struct WarpStorage {
     stack: Vec<LaneRow<u32>>,
     /// The lanes that have been written in each predicate, narrow, wide and stack row, in that order.
     assigned: [Vec<Mask>; 4],
+    /// This stays false if only compiled code has run that notes no assignments.
+    pub may_be_assigned: bool,
 }
 
-/// One activation of a function.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct FunctionFrame {
-    pub routine: u32,
-    /// Where its registers and stack begin among the thread's.
-    pub start: FrameSize,
-    pub end: FrameSize,
-    /// The index in the program of the call that made it.
-    pub call: u32,
-    /// The stack bytes that recursive calls have used, up to and including this one.
-    pub recursion: u32,
+/// The storage of warps that have ended, which is still warm in the cache. The last to end is the first to be reused.
+#[derive(Clone, Default)]
+pub struct SpareStorage {
+    /// Checkpoints share these, which are older than the rest.
+    shared: Vec<Arc<WarpStorage>>,
+    #[expect(clippy::vec_box, reason = "a warp takes the box itself")]
+    own: Vec<Box<WarpStorage>>,
 }
 
-impl FunctionFrame {
-    /// Lanes in one call may have grown its frame by different amounts.
-    #[inline]
-    pub fn is_same_call(&self, other: &FunctionFrame) -> bool {
-        (self.routine, self.start, self.call) == (other.routine, other.start, other.call)
+impl SpareStorage {
+    #[inline(always)]
+    pub fn take(&mut self) -> Box<WarpStorage> {
+        self.own.pop().unwrap_or_else(|| Box::new(self.shared.pop().map(Arc::unwrap_or_clone).unwrap_or_default()))
+    }
+
+    #[inline(always)]
+    pub fn give(&mut self, storage: Option<Box<WarpStorage>>) {
+        if let Some(storage) = storage {
+            self.own.push(storage);
+        }
+    }
+
+    /// Makes a clone cheap.
+    pub fn share(&mut self) {
+        self.shared.extend(self.own.drain(..).map(Arc::from));
+    }
+
+    /// About how much memory this takes, with its share of what it has in common with its clones.
+    pub fn bytes(&self) -> usize {
+        self.shared.iter().map(|storage| storage.bytes() / Arc::strong_count(storage)).sum()
     }
 }
 
@@ -97,6 +111,14 @@ macro_rules! word {
 word!(u32, Narrow, narrow);
 word!(u64, Wide, wide);
 
+/// Cuts or widens each lane.
+#[inline(always)]
+fn convert<To: Word, From: Word>(to: &mut [To; WARP_SIZE], from: &[From; WARP_SIZE]) {
+    for lane in 0..WARP_SIZE {
+        to[lane] = To::truncate(from[lane].into());
+    }
+}
+
 /// Copies the lanes of the mask.
 #[inline(always)]
 pub fn blend<W: Copy>(to: &mut [W; WARP_SIZE], from: &[W; WARP_SIZE], mask: Mask) {
@@ -109,36 +131,64 @@ pub fn blend<W: Copy>(to: &mut [W; WARP_SIZE], from: &[W; WARP_SIZE], mask: Mask
     }
 }
 
-/// The number of rows of each kind, in the order of [`WarpStorage::assigned`].
-fn rows(size: FrameSize) -> [usize; 4] {
-    [size.predicates, size.narrow, size.wide, size.stack / 4].map(|count| count as usize)
-}
-
 impl WarpStorage {
+    /// Makes sure that there are this many rows.
+    #[inline(always)]
+    pub fn reserve(&mut self, size: FrameSize) {
+        if self.size.max(size) != self.size {
+            self.grow(self.size.max(size));
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, size: FrameSize) {
+        let rows = size.rows();
+        self.size = size;
+        self.predicates.resize(rows[0], 0);
+        self.narrow.resize(rows[1], LaneRow([0; WARP_SIZE]));
+        self.wide.resize(rows[2], LaneRow([0; WARP_SIZE]));
+        self.stack.resize(rows[3], LaneRow([0; WARP_SIZE]));
+        self.assigned.iter_mut().zip(rows).for_each(|(assigned, count)| assigned.resize(count, 0));
+    }
+
     /// Makes room for a frame, in which the `entering` lanes have assigned nothing yet.
     pub fn enter(&mut self, start: FrameSize, end: FrameSize, entering: Mask) {
-        fn grow<T: Clone>(rows: &mut Vec<T>, length: usize, empty: T) {
-            if rows.len() < length {
-                rows.resize(length, empty);
-            }
+        self.reserve(end);
+        for ((assigned, start), end) in self.assigned.iter_mut().zip(start.rows()).zip(end.rows()) {
+            assigned[start..end].iter_mut().for_each(|assigned| *assigned &= !entering);
         }
-        let start = rows(start);
-        let end = rows(end);
-        grow(&mut self.predicates, end[0], 0);
-        grow(&mut self.narrow, end[1], LaneRow([0; WARP_SIZE]));
-        grow(&mut self.wide, end[2], LaneRow([0; WARP_SIZE]));
-        grow(&mut self.stack, end[3], LaneRow([0; WARP_SIZE]));
-        for (kind, assigned) in self.assigned.iter_mut().enumerate() {
-            grow(assigned, end[kind], 0);
-            assigned[start[kind]..end[kind]].iter_mut().for_each(|assigned| *assigned &= !entering);
+    }
+
+    /// Prepares for a warp's first instruction.
+    #[inline(always)]
+    pub fn enter_kernel(&mut self, frame: &FunctionFrame, liveness: &Liveness) {
+        self.reserve(frame.end);
+        if std::mem::take(&mut self.may_be_assigned) {
+            self.assigned.iter_mut().for_each(|assigned| assigned.fill(0));
         }
+        self.zero_unset(frame, liveness, !0);
+    }
+
+    /// Zeroes the registers that a function may read before it writes them.
+    #[inline(always)]
+    pub fn zero_unset(&mut self, frame: &FunctionFrame, liveness: &Liveness, entering: Mask) {
+        for &register in liveness.unset_registers(frame.routine) {
+            self.frame(frame.start, frame.end).0.set_row(register, &[0u32; WARP_SIZE], entering);
+        }
+    }
+
+    #[inline(always)]
+    pub fn rows(&mut self) -> WarpRows<'_> {
+        let WarpStorage { predicates, narrow, wide, stack, assigned: [a, b, c, d], .. } = self;
+        WarpRows { predicates, narrow, wide, stack, assigned: [a, b, c, d] }
     }
 
     /// Borrows the frame that lies between `start` and `end`.
     #[inline(always)]
     pub fn frame(&mut self, start: FrameSize, end: FrameSize) -> (Registers<'_>, Stack<'_>, Assigned<'_>) {
-        let [predicates, narrow, wide, _] = rows(start);
-        let stack_rows = rows(end)[3];
+        let [predicates, narrow, wide, _] = start.rows();
+        self.may_be_assigned = true;
+        let stack_rows = end.rows()[3];
         let [predicates_assigned, narrow_assigned, wide_assigned, stack_assigned] = &mut self.assigned;
         (
             Registers {
@@ -156,6 +206,7 @@ impl WarpStorage {
     }
 
     /// A register of the frame at `start`, and whether the lane has written it.
+    #[inline(always)]
     pub fn value(&self, start: FrameSize, register: Reg, lane: usize) -> Option<(u64, bool)> {
         let (kind, row) = start.row(register);
         let is_assigned = self.assigned[kind].get(row)? >> lane & 1 == 1;
@@ -177,6 +228,7 @@ impl WarpStorage {
 
     /// Copies whole words between two places on the stack.
     pub fn copy_on_stack(&mut self, to: u32, from: u32, size: u32, mask: Mask) {
+        self.may_be_assigned = true;
         for word in 0..size.div_ceil(4) as usize {
             let to = to as usize / 4 + word;
             let from = from as usize / 4 + word;
@@ -191,14 +243,21 @@ impl WarpStorage {
         (self.narrow.len() + 2 * self.wide.len() + self.stack.len()) * (size_of::<LaneRow<u32>>() + size_of::<Mask>())
     }
 
-    /// Hashes a frame, except for its first `clocks` wide registers, in which waypoints note the time.
-    pub fn hash_frame(&self, start: FrameSize, end: FrameSize, clocks: usize, hasher: &mut impl Hasher) {
-        let start = rows(start);
-        let end = rows(end);
-        self.predicates.get(start[0]..end[0]).hash(hasher);
-        self.narrow.get(start[1]..end[1]).hash(hasher);
-        self.wide.get(start[2] + clocks..end[2]).hash(hasher);
-        self.stack.get(start[3]..end[3]).hash(hasher);
+    /// Hashes the live lanes of a frame, except for its first `clocks` wide registers, in which waypoints note the time.
+    pub fn hash_frame(&self, frame: &FunctionFrame, clocks: usize, live: Mask, hasher: &mut impl Hasher) {
+        fn hash_rows<W: Word + Hash>(rows: &[LaneRow<W>], live: Mask, hasher: &mut impl Hasher) {
+            for row in rows {
+                let mut own = [W::truncate(0); WARP_SIZE];
+                blend(&mut own, &row.0, live);
+                own.hash(hasher);
+            }
+        }
+        let start = frame.start.rows();
+        let end = frame.end.rows();
+        self.predicates[start[0]..end[0]].iter().for_each(|truths| (truths & live).hash(hasher));
+        hash_rows(&self.narrow[start[1]..end[1]], live, hasher);
+        hash_rows(&self.wide[start[2] + clocks..end[2]], live, hasher);
+        hash_rows(&self.stack[start[3]..end[3]], live, hasher);
     }
 }
 
@@ -229,6 +288,8 @@ impl Registers<'_> {
         match source {
             Src::Constant(bits) => row.fill(W::truncate(bits)),
             Src::Reg(register) if let Some(index) = W::index(register) => row = W::rows(self)[index].0,
+            Src::Reg(Reg::Narrow(index)) => convert(&mut row, &self.narrow[index as usize].0),
+            Src::Reg(Reg::Wide(index)) => convert(&mut row, &self.wide[index as usize].0),
             Src::Reg(_) => (0..WARP_SIZE).for_each(|lane| row[lane] = W::truncate(self.get(source, lane))),
         }
         row
@@ -239,6 +300,11 @@ impl Registers<'_> {
     pub fn set_row<W: Word>(&mut self, register: Reg, row: &[W; WARP_SIZE], mask: Mask) {
         match W::index(register) {
             Some(index) => blend(&mut W::rows_mut(self)[index].0, row, mask),
+            None if let Reg::Narrow(index) = register => {
+                let mut narrow = [0; WARP_SIZE];
+                convert(&mut narrow, row);
+                blend(&mut self.narrow[index as usize].0, &narrow, mask)
+            }
             None => lanes(mask).for_each(|lane| self.set(register, lane, row[lane].into())),
         }
     }

@@ -24,6 +24,13 @@ pub fn window(space: Space) -> u64 {
     }
 }
 
+/// The space whose window a generic address is in, or has just missed. Any other address counts as global.
+#[inline(always)]
+pub fn window_of(address: u64) -> Space {
+    let index = address.wrapping_sub(FIRST_WINDOW - WINDOW_SIZE / 2) / WINDOW_SIZE;
+    [Space::Shared, Space::Local, Space::Parameter].get(index as usize).copied().unwrap_or(Space::Global)
+}
+
 /// The device that a kernel is lowered for. Each executor supplies its own.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DeviceLayout {

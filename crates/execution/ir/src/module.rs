@@ -26,6 +26,8 @@ pub struct Module {
 pub struct UnitInfo {
     /// The architecture that it was built for, such as 75 for `sm_75`.
     pub arch: u32,
+    /// Whether it was built for debugging, so that its registers hold the source's variables.
+    pub is_debug_build: bool,
     /// The names that only this unit sees. They hide exported ones.
     pub internal: FxHashMap<String, Symbol>,
 }

@@ -2,8 +2,8 @@
 //! syntax of a source language.
 
 use crate::{
-    Address, Alignment, AsyncCopy, AsyncGroup, AsyncWait, Atomic, Compute, Fence, LaneFunction, MatrixProduct,
-    MemoryAccess, Slot, TextureOp, Type,
+    Address, Alignment, AsyncCopy, AsyncGroup, AsyncWait, Atomic, Compute, CopyCompletion, Fence, LaneFunction,
+    MatrixProduct, MemoryAccess, Slot, TextureAction, TextureOp, Type,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -206,6 +206,32 @@ pub enum Shuffle {
     Index,
 }
 
+impl Shuffle {
+    /// The lane that a shuffle reads from, or `None` if that lies outside this lane's segment.
+    #[inline(always)]
+    pub fn source_lane(self, lane: usize, distance: u64, limits: u64) -> Option<usize> {
+        let own = lane as i32;
+        let distance = distance as i32 & 31;
+        let clamp = limits as i32 & 31;
+        let segment = limits as i32 >> 8 & 31;
+        let bound = own & segment | clamp & !segment;
+        let source = match self {
+            Shuffle::Up => own - distance,
+            Shuffle::Down => own + distance,
+            Shuffle::Butterfly => own ^ distance,
+            Shuffle::Index => own & segment | distance & !segment,
+        };
+        (if self == Shuffle::Up { source >= bound } else { source <= bound }).then_some(source as usize)
+    }
+}
+
+impl Src {
+    #[inline]
+    pub fn register(&self) -> Option<Reg> {
+        if let Src::Reg(register) = *self { Some(register) } else { None }
+    }
+}
+
 impl From<Compute> for Op {
     fn from(compute: Compute) -> Op {
         Op::Compute(Box::new(compute))
@@ -228,6 +254,64 @@ impl Op {
             Op::Barrier(barrier) => barrier.reduction.into_iter().for_each(|(_, _, to)| each(to)),
             Op::Collective(collective) => collective.to.into_iter().flatten().for_each(each),
             _ => {}
+        }
+    }
+
+    /// Like [`Op::destinations`], with the registers that the body of a [`Repeat`] may write.
+    pub fn each_write(&self, mut each: impl FnMut(Reg)) {
+        match self {
+            Op::Repeat(repeat) => repeat.body.iter().for_each(|op| op.destinations(&mut each)),
+            _ => self.destinations(each),
+        }
+    }
+
+    /// Calls `each` with every register that the operation may read, for any purpose.
+    pub fn each_read(&self, each: &mut dyn FnMut(Reg)) {
+        let at = |address: Address| address.register().map(Src::Reg);
+        let mut read =
+            |sources: &[Option<Src>]| sources.iter().flatten().filter_map(Src::register).for_each(&mut *each);
+        read(&[self.address().and_then(at)]);
+        match self {
+            Op::Compute(compute) => return read(&compute.from.map(Some)),
+            Op::Repeat(repeat) => {
+                read(&[Some(repeat.times)]);
+                return repeat.body.iter().for_each(|op| op.each_read(each));
+            }
+            Op::MatrixProduct(product) => {
+                read(&[product.sparsity.map(|sparsity| sparsity.metadata)]);
+                if let Some(operands) = product.warpgroup {
+                    read(&[operands.a.map(|a| a.descriptor), Some(operands.b.descriptor), Some(operands.accumulates)]);
+                }
+            }
+            Op::Texture(texture) => {
+                let level = if let TextureAction::Sample { level, .. } = texture.action { level } else { None };
+                read(&[Some(texture.handle), texture.layer, level]);
+            }
+            Op::AsyncCopy(copy) => {
+                let mbarrier = if let CopyCompletion::Mbarrier(address) = copy.completion { at(address) } else { None };
+                read(&[copy.multicast, mbarrier]);
+            }
+            &Op::AwaitMbarrier(address, result) => read(&[at(address), Some(result)]),
+            &Op::ArriveAfterCopies(address) | &Op::RequireAlignment(Alignment { address, .. }) => read(&[at(address)]),
+            Op::Call(call) if let Callee::Pointer(pointer) = call.callee => read(&[Some(pointer)]),
+            &Op::GrowStack(StackGrowth { size: source, .. }) | &Op::ShrinkStack(source) | &Op::Sleep(source) => {
+                read(&[Some(source)])
+            }
+            Op::Barrier(barrier) => read(&[Some(barrier.id), barrier.threads]),
+            Op::Collective(collective) => read(&[Some(collective.members)]),
+            _ => {}
+        }
+        self.sources().into_iter().for_each(|source| read(&[Some(source)]));
+    }
+
+    /// The bytes that each lane of a load, a store or an atomic uses, and 0 for any other operation.
+    #[inline(always)]
+    pub fn access_size(&self) -> u32 {
+        match self {
+            Op::Load(load) => load.ty.size() * load.values.len() as u32,
+            Op::Store(store) => store.ty.size() * store.values.len() as u32,
+            Op::Atomic(atomic) => atomic.function.ty.size() << u32::from(atomic.is_packed),
+            _ => 0,
         }
     }
 

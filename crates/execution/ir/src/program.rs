@@ -1,6 +1,6 @@
 //! A lowered kernel: its instructions, the functions that they belong to, and its shared variables.
 
-use crate::{Op, Pc, Reg, Waypoint};
+use crate::{Address, Base, Op, Pc, Reg, Waypoint};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -63,6 +63,27 @@ pub struct FrameSize {
     pub stack: u32,
 }
 
+/// One activation of a function.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct FunctionFrame {
+    pub routine: u32,
+    /// Where its registers and stack begin among the thread's.
+    pub start: FrameSize,
+    pub end: FrameSize,
+    /// The index in the program of the call that made it.
+    pub call: u32,
+    /// The stack bytes that recursive calls have used, up to and including this one.
+    pub recursion: u32,
+}
+
+impl FunctionFrame {
+    /// Lanes in one call may have grown its frame by different amounts.
+    #[inline]
+    pub fn is_same_call(&self, other: &FunctionFrame) -> bool {
+        (self.routine, self.start, self.call) == (other.routine, other.start, other.call)
+    }
+}
+
 /// Bytes of a stack frame. The offset is a multiple of four.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Slot {
@@ -99,7 +120,75 @@ impl Program {
     }
 }
 
+impl Routine {
+    /// Whether an access names an argument or a result of a call, as opposed to a local variable.
+    pub fn is_argument(&self, address: Address) -> bool {
+        let is_variable = |slot: &Slot| address.offset.wrapping_sub(slot.offset.into()) < slot.size.into();
+        address.base == Base::Frame && !self.locals.iter().any(is_variable)
+    }
+}
+
+impl Instr {
+    /// Calls `each` with every register that the instruction may read, its guard's too.
+    pub fn each_read(&self, mut each: impl FnMut(Reg)) {
+        self.guard.into_iter().for_each(|guard| each(Reg::Predicate(guard.predicate)));
+        self.op.each_read(&mut each);
+    }
+
+    /// The instructions of the same routine that may run next, if this one has the index `at`.
+    pub fn successors(&self, at: u32) -> impl Iterator<Item = u32> {
+        let targets: &[u32] = match &self.op {
+            Op::Jump(target) => std::slice::from_ref(target),
+            Op::JumpTable(_, targets) => targets,
+            _ => &[],
+        };
+        targets.iter().copied().chain(self.falls_through().then_some(at + 1))
+    }
+
+    /// Whether the instruction that follows this one may run next.
+    pub fn falls_through(&self) -> bool {
+        self.guard.is_some() || !matches!(self.op, Op::Jump(_) | Op::JumpTable(..) | Op::Return | Op::Exit | Op::Trap)
+    }
+}
+
+impl std::ops::Add for FrameSize {
+    type Output = FrameSize;
+
+    #[inline]
+    fn add(self, other: FrameSize) -> FrameSize {
+        self.combine(other, |a, b| a + b)
+    }
+}
+
 impl FrameSize {
+    #[inline]
+    fn combine(self, other: FrameSize, function: impl Fn(u32, u32) -> u32) -> FrameSize {
+        FrameSize {
+            predicates: function(self.predicates, other.predicates),
+            narrow: function(self.narrow, other.narrow),
+            wide: function(self.wide, other.wide),
+            stack: function(self.stack, other.stack),
+        }
+    }
+
+    /// The larger amount of each kind.
+    #[inline]
+    pub fn max(self, other: FrameSize) -> FrameSize {
+        self.combine(other, u32::max)
+    }
+
+    /// Where a frame begins that follows one which ends here.
+    #[inline]
+    pub fn aligned(self, stack_align: u32) -> FrameSize {
+        FrameSize { stack: self.stack.next_multiple_of(stack_align), ..self }
+    }
+
+    /// The number of predicate, narrow, wide and stack rows. A row holds one word of each thread's stack.
+    #[inline(always)]
+    pub fn rows(self) -> [usize; 4] {
+        [self.predicates as usize, self.narrow as usize, self.wide as usize, self.stack as usize / 4]
+    }
+
     /// The kind of a register of the frame that begins here, and its row among the thread's rows of that kind.
     #[inline(always)]
     pub fn row(self, register: Reg) -> (usize, usize) {

@@ -152,6 +152,15 @@ impl Arena {
         })
     }
 
+    /// Maps the pages of a range that exist already, which is much quicker than a fault for each.
+    pub fn map_ahead(&self, range: Range<u64>) {
+        for part in self.touched(range) {
+            let size = part.end - part.start;
+            // This is only a hint, which kernels before Linux 5.14 refuse.
+            let _ = self.map.advise_range(Advice::PopulateRead, self.offset(part.start, size) as usize, size as usize);
+        }
+    }
+
     pub fn fill(&self, address: u64, size: u64, value: u8) {
         // SAFETY: `pointer` checks the range.
         unsafe { self.pointer(address, size).write_bytes(value, size as usize) }

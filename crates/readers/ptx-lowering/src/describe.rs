@@ -9,6 +9,7 @@ pub fn describe(source: Arc<ptx::Module>) -> Module {
     let named = |(name, found): (&str, ptx::Symbol)| (name.to_string(), symbol(found));
     let unit = |(index, unit): (usize, &ptx::Unit)| UnitInfo {
         arch: unit.arch,
+        is_debug_build: unit.is_debug_build,
         internal: source.internal_symbols(index).map(named).collect(),
     };
     Module {

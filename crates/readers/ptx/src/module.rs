@@ -22,6 +22,8 @@ pub struct Unit {
     pub text: String,
     /// The architecture, such as 75 for `.target sm_75`.
     pub arch: u32,
+    /// Whether the target has the option `debug`, as it does with `nvcc -G`.
+    pub is_debug_build: bool,
     pub files: BTreeMap<u32, String>,
     pub(crate) symbols: FxHashMap<String, (Linkage, Symbol)>,
     /// The name and start of each `.section` body.

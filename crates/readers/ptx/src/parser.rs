@@ -71,7 +71,7 @@ impl Parser<'_> {
                 let arch = self.lexer.word()?.trim_matches(|character: char| !character.is_ascii_digit());
                 self.unit.arch = arch.parse().map_err(|_| self.lexer.error("unknown target"))?;
                 while self.lexer.eat(b',') {
-                    self.lexer.word()?;
+                    self.unit.is_debug_build |= self.lexer.word()? == "debug";
                 }
             }
             "file" => self.file()?,

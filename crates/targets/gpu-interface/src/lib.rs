@@ -216,6 +216,12 @@ pub trait Inspect {
     fn register_names(&self, frame: Activation) -> Vec<String>;
     /// A register's value, by its name in the module's code or in machine code.
     fn register(&self, frame: Activation, name: &str) -> Result<u64, Unavailable>;
+    /// A register of the innermost function in some lanes that stand at one place, if they all have a value and this GPU
+    /// can read them at once.
+    fn register_of_lanes(&self, _warp: WarpId, _lanes: Mask, _name: &str) -> Option<[u64; WARP_SIZE]> {
+        None
+    }
+
     /// The generic address of a module's variable, parameter or function, or of [`FRAME_BASE`].
     fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable>;
     /// The generic address of `address` in `space`.

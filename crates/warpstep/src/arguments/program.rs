@@ -17,7 +17,7 @@ pub struct ProgramArgs {
     /// The virtual GPU's compute capability, such as sm_80, and what a .cu file is built for [default: the program's own]
     #[arg(long, value_name = "sm_XX")]
     pub arch: Option<Arch>,
-    /// How many threads `run` gives the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
+    /// How many threads `run` and `check` give the virtual GPU [default: one for each core]. With 1, and in `debug`, every run is alike
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// Shuffle the virtual GPU's schedule; one seed always gives the same one

@@ -58,7 +58,8 @@ pub fn on_virtual_gpu(
             command.env("NVTX_INJECTION64_PATH", warpstep_launcher::AGENT_PATH_PLACEHOLDER);
             Box::new(move || Box::new(Checker::new(report.clone())) as Box<dyn Observer>) as _
         });
-        let execution = ExecutionOptions { threads, is_debugged, is_checked: observe.is_some(), seed };
+        let execution =
+            ExecutionOptions { threads, is_debugged, is_checked: observe.is_some(), seed, ..Default::default() };
         let observe = observe.or_else(|| make_observer.clone().map(|make| Box::new(move || make()) as _));
         let options = VirtualGpuOptions { devices, execution, observe, interrupt: interrupt.clone() };
         recorder.iter().for_each(|recorder| recorder.prepare(&mut command));

@@ -6,7 +6,6 @@ mod barriers;
 mod bounds;
 mod child_launches;
 mod exits;
-mod fast_shared_read;
 mod host;
 mod initialisation;
 mod nan;

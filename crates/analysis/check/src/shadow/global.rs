@@ -74,6 +74,33 @@ impl GlobalShadow {
         self.0.get(&page).map_or(initial, |shadow| shadow.definedness.unwritten_bits_of_word(word))
     }
 
+    #[inline(always)]
+    pub fn is_page_written(&self, page: u64) -> bool {
+        self.0.get(&page).map_or(is_initially_written(page), |shadow| shadow.definedness.unwritten_words == 0)
+    }
+
+    /// Whether every bit of the range has been written.
+    pub fn is_written(&self, range: Range<u64>) -> bool {
+        pages(range).all(|(page, bytes)| {
+            self.is_page_written(page)
+                || words_of(bytes).all(|(word, bytes)| self.unwritten_bits(page, word) & bits_of_bytes(bytes) == 0)
+        })
+    }
+
+    /// A mask of the bytes that have an unwritten bit, among the 64 from an aligned address on.
+    #[inline(always)]
+    pub fn unwritten_bytes_of_line(&self, address: u64) -> u64 {
+        match self.0.get(&(address / PAGE)).map(|shadow| &shadow.definedness) {
+            None if is_initially_written(address / PAGE) => 0,
+            None => u64::MAX,
+            Some(definedness) if definedness.unwritten_words == 0 => 0,
+            Some(definedness) => {
+                let words = definedness.unwritten_bytes.run((address % PAGE) as usize / 4);
+                words.into_iter().rev().fold(0, |all, bytes| all << 4 | u64::from(bytes))
+            }
+        }
+    }
+
     /// Whether nothing has written any bit of the range. A word that only `ignored_atomic` has changed counts as
     /// unwritten.
     pub fn is_unwritten(&self, range: Range<u64>, ignored_atomic: Option<Operation>) -> bool {

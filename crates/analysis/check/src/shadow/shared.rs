@@ -12,7 +12,7 @@ use crate::masks::inner_repeats;
 use std::ops::Range;
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::{Mask, Space, WARP_SIZE, lanes};
-use warpstep_interpreter::{HalfWarp, window};
+use warpstep_interpreter::window;
 
 const MAX_DEFERRED_READS: usize = 4096;
 
@@ -34,8 +34,6 @@ pub struct SharedShadow {
     /// Whether the memory is private, and nothing has written to it since the last barrier.
     pub is_read_only: bool,
     deferred: Vec<DeferredRead>,
-    /// The deferred reads of one word for each lane whose addresses are regular, which take less room in this form.
-    deferred_regular: Vec<(AccessRecord, [HalfWarp; 2])>,
 }
 
 impl SharedShadow {
@@ -53,7 +51,6 @@ impl SharedShadow {
             is_private,
             is_read_only: is_private,
             deferred: Vec::new(),
-            deferred_regular: Vec::new(),
         }
     }
 
@@ -71,7 +68,7 @@ impl SharedShadow {
 
     #[inline(always)]
     pub fn can_defer_read(&self) -> bool {
-        self.is_read_only && self.deferred.len() + self.deferred_regular.len() < MAX_DEFERRED_READS
+        self.is_read_only && self.deferred.len() < MAX_DEFERRED_READS
     }
 
     #[inline(always)]
@@ -79,22 +76,10 @@ impl SharedShadow {
         self.deferred.push(DeferredRead { record, lanes, size, offsets: *offsets });
     }
 
-    #[inline(always)]
-    pub fn defer_regular_read(&mut self, record: AccessRecord, halves: [HalfWarp; 2]) {
-        self.deferred_regular.push((record, halves));
-    }
-
     pub fn record_deferred_reads(&mut self, ordered: OrderedAccesses, budget: &mut OverflowBudget) {
         let tracks_evictions = self.tracks_evictions;
         let mut overflow = OverflowAccess { table: &mut self.overflow, budget, finished: ordered, tracks_evictions };
-        let expanded = self.deferred_regular.drain(..).map(|(record, halves)| {
-            let offset = |lane: usize| {
-                let HalfWarp { first, is_adjacent } = halves[lane / HalfWarp::LANES];
-                first + 4 * u32::from(is_adjacent) * (lane % HalfWarp::LANES) as u32
-            };
-            DeferredRead { record, lanes: !0, size: 4, offsets: std::array::from_fn(offset) }
-        });
-        for DeferredRead { record, lanes: mask, size, offsets } in self.deferred.drain(..).chain(expanded) {
+        for DeferredRead { record, lanes: mask, size, offsets } in self.deferred.drain(..) {
             let skipped = if overflow.is_enabled() { 0 } else { inner_repeats(mask, &offsets) };
             let after_skipped = if tracks_evictions { skipped << 1 } else { 0 };
             for lane in lanes(mask & !skipped) {
@@ -113,7 +98,6 @@ impl SharedShadow {
     /// Discards what a barrier of the whole block has ordered before all future accesses.
     pub fn pass_barrier(&mut self) {
         self.deferred.clear();
-        self.deferred_regular.clear();
         self.is_read_only = self.is_private;
         if self.is_private {
             self.overflow = OverflowTable::default();

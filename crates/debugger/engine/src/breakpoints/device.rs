@@ -104,6 +104,9 @@ impl BoundSite {
         if condition.rules_out_block(reader_for(gpu, hit.warp.lane(arrival.preferred_lane(hit.lanes)))) {
             return 0;
         }
+        if let Some(holding) = condition.true_lanes(gpu, hit.warp, eligible) {
+            return holding;
+        }
         let mut holding = 0;
         for lane in lanes(eligible).map(|index| hit.warp.lane(index)) {
             match condition.is_true(reader_for(gpu, lane)) {

@@ -7,6 +7,7 @@ mod operators;
 mod parser;
 mod to_ptx;
 mod type_name;
+mod warp;
 
 use crate::error::{Result, invalid};
 use crate::scope::Scope;

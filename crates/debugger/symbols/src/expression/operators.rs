@@ -93,33 +93,81 @@ pub fn binary(operator: &str, left: &Object, right: &Object, reader: ValueReader
 }
 
 fn arithmetic(operator: &str, left: &Object, right: &Object, reader: ValueReader<'_>) -> Result<Object> {
-    let is_shift = matches!(operator, "<<" | ">>");
-    let number = if is_shift { promoted(number_of(left)) } else { common_type(number_of(left), number_of(right)) };
-    let converted = |object| reader.scalar(object).map(|value| NumberValue::decode(number, value.encode(number)));
-    let x = converted(left)?;
-    let y = if is_shift { reader.scalar(right)? } else { converted(right)? };
-    let result = match (operator, x, y) {
-        ("==", ..) => return Ok(boolean(x == y)),
-        ("!=", ..) => return Ok(boolean(x != y)),
-        ("<", ..) => return Ok(boolean(x < y)),
-        (">", ..) => return Ok(boolean(x > y)),
-        ("<=", ..) => return Ok(boolean(x <= y)),
-        (">=", ..) => return Ok(boolean(x >= y)),
-        (
-            _,
-            NumberValue::Integer(_) | NumberValue::LargeUnsigned(_),
-            NumberValue::Integer(_) | NumberValue::LargeUnsigned(_),
-        ) => match integer_operation(operator, x.integer(), y.integer(), number.kind == NumberKind::Unsigned) {
-            None if !matches!(reader, ValueReader::TypesOnly) => return invalid("Division by zero"),
-            result => NumberValue::Integer(result.unwrap_or(0)),
-        },
-        ("+", ..) => NumberValue::Float(x.float() + y.float()),
-        ("-", ..) => NumberValue::Float(x.float() - y.float()),
-        ("*", ..) => NumberValue::Float(x.float() * y.float()),
-        ("/", ..) => NumberValue::Float(x.float() / y.float()),
-        _ => return invalid(format!("`{operator}` needs integers")),
-    };
-    Ok(Object::number(number, result))
+    let arithmetic = Arithmetic::new(operator, number_of(left), number_of(right));
+    let x = arithmetic.left(reader.scalar(left)?);
+    let y = arithmetic.right(reader.scalar(right)?);
+    match arithmetic.apply(x, y)? {
+        None if !matches!(reader, ValueReader::TypesOnly) => invalid("Division by zero"),
+        result => Ok(Object::number(arithmetic.result, result.unwrap_or(NumberValue::Integer(0)))),
+    }
+}
+
+/// A binary operator on numbers of two given types.
+pub struct Arithmetic<'a> {
+    operator: &'a str,
+    types: [NumberType; 2],
+    /// The type that the operands are converted to.
+    common: NumberType,
+    /// For a comparison, whether it holds when the left side is less, equal, greater or unordered.
+    outcomes: Option<[bool; 4]>,
+    pub result: NumberType,
+}
+
+impl Arithmetic<'_> {
+    pub fn new(operator: &str, left: NumberType, right: NumberType) -> Arithmetic<'_> {
+        let common = if matches!(operator, "<<" | ">>") { promoted(left) } else { common_type(left, right) };
+        let outcomes = match operator {
+            "==" => Some([false, true, false, false]),
+            "!=" => Some([true, false, true, true]),
+            "<" => Some([true, false, false, false]),
+            ">" => Some([false, false, true, false]),
+            "<=" => Some([true, true, false, false]),
+            ">=" => Some([false, true, true, false]),
+            _ => None,
+        };
+        Arithmetic {
+            operator,
+            types: [left, right],
+            common,
+            outcomes,
+            result: outcomes.map_or(common, |_| NumberType::BOOL),
+        }
+    }
+
+    fn converted(&self, side: usize, value: NumberValue) -> NumberValue {
+        if self.types[side] == self.common {
+            value
+        } else {
+            NumberValue::decode(self.common, value.encode(self.common))
+        }
+    }
+
+    pub fn left(&self, value: NumberValue) -> NumberValue {
+        self.converted(0, value)
+    }
+
+    pub fn right(&self, value: NumberValue) -> NumberValue {
+        if matches!(self.operator, "<<" | ">>") { value } else { self.converted(1, value) }
+    }
+
+    /// Takes operands that have been converted. The result has yet to be cut to its type, and is `None` for a division by zero.
+    pub fn apply(&self, x: NumberValue, y: NumberValue) -> Result<Option<NumberValue>> {
+        use NumberValue::{Float, Integer, LargeUnsigned};
+        if let Some(outcomes) = self.outcomes {
+            return Ok(Some(Integer(outcomes[x.partial_cmp(&y).map_or(3, |order| (order as i8 + 1) as usize)].into())));
+        }
+        Ok(Some(match (self.operator, x, y) {
+            (_, Integer(_) | LargeUnsigned(_), Integer(_) | LargeUnsigned(_)) => {
+                let is_unsigned = self.common.kind == NumberKind::Unsigned;
+                return Ok(integer_operation(self.operator, x.integer(), y.integer(), is_unsigned).map(Integer));
+            }
+            ("+", ..) => Float(x.float() + y.float()),
+            ("-", ..) => Float(x.float() - y.float()),
+            ("*", ..) => Float(x.float() * y.float()),
+            ("/", ..) => Float(x.float() / y.float()),
+            (operator, ..) => return invalid(format!("`{operator}` needs integers")),
+        }))
+    }
 }
 
 /// Computes in 128 bits, of which the caller keeps as many as the type has. Returns `None` for a division by zero.

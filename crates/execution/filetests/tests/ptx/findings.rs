@@ -16,11 +16,12 @@ fn with_line_directives(file: &TestFile) -> String {
     code.join("\n") + "\n.file 1 \"test.ptx\""
 }
 
-pub fn check(file: &TestFile) -> Result<Vec<String>> {
+pub fn check(file: &TestFile, screens: bool) -> Result<Vec<String>> {
     let expects = |kind: &str| file.directives(Kind::Finding).any(|finding| finding.text == kind);
     let options = CheckOptions { finds_nans: expects("nan"), finds_leaks: expects("leak"), ..CheckOptions::default() };
     let report = Rc::new(RefCell::new(CheckReport::new(options)));
     let mut host = Host::new(with_line_directives(file), true, Some(Box::new(Checker::new(report.clone()))))?;
+    host.screens = screens && !file.directives(Kind::Host).any(|directive| directive.text.starts_with("stream"));
     for directive in file.directives(Kind::Host) {
         // The debugger describes a fault for the report. Without it, such a finding has no text and no line.
         if let Some(cause) = host.run(file, directive)? {

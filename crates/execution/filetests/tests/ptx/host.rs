@@ -22,6 +22,8 @@ pub struct Host {
     names: HashMap<String, u64>,
     stream: StreamId,
     calls: u32,
+    /// Whether launches are screened, which is right only if all work is in one stream.
+    pub screens: bool,
 }
 
 impl Host {
@@ -36,13 +38,16 @@ impl Host {
         machine.observer = observer;
         machine.apply(&DeviceCommand::LoadModule { module: 0, fatbins: vec![ptx.into_bytes().into()] })?;
         machine.apply(&DeviceCommand::Instantiate { module: 0, device: 0 })?;
-        Ok(Host { machine, names: HashMap::new(), stream: StreamId::default(), calls: 0 })
+        Ok(Host { machine, names: HashMap::new(), stream: StreamId::default(), calls: 0, screens: false })
     }
 
     /// Returns the cause, if the directive is a launch that faults.
     pub fn run(&mut self, file: &TestFile, directive: &Directive) -> Result<Option<FaultCause>> {
         let words: Vec<_> = directive.text.split_whitespace().collect();
         self.call(file, &words).with_context(|| format!("line {}", directive.line))?;
+        if self.screens && self.machine.can_screen() {
+            self.machine.begin_screening();
+        }
         while self.machine.is_running() {
             if let Some(LaunchStop::Fault(fault)) =
                 self.machine.advance(AdvanceOptions { other_writers: OtherWriters::NONE, ..AdvanceOptions::default() })

@@ -21,7 +21,8 @@ fn test(path: &Path) -> Result<()> {
         problems.extend(values::check(&file)?);
     }
     if !file.has(Kind::Fault) {
-        problems.extend(findings::check(&file)?);
+        problems.extend(findings::check(&file, false)?);
+        problems.extend(findings::check(&file, true)?.iter().map(|problem| format!("when screened, {problem}")));
     }
     ensure!(problems.is_empty(), "{}", problems.join("\n"));
     Ok(())

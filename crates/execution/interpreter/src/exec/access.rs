@@ -5,9 +5,9 @@
 //! accesses, such as `wmma.store`, keeps the effects of those before the faulting one.
 
 use super::block::BlockMemory;
-use super::{Env, LaneFault};
-use crate::math::evaluate;
-use crate::memory::{CheckedAccess, MemorySpan, Offsets, space_of};
+use super::{Env, LaneFault, Worker};
+use crate::math::{evaluate, single_bits};
+use crate::memory::{CheckedAccess, Memory, MemorySpan, Offsets, space_of};
 use crate::storage::{Registers, Stack, Word, blend};
 use warpstep_ir::{
     Address, Atomic, Base, MemoryAccess, MemoryOrder, Op, Operation, RESERVED_SEGMENT, Reg, SEGMENT_SHIFT, Src, Type,
@@ -21,7 +21,7 @@ use warpstep_gpu_interface::{
 };
 
 /// Offsets have 32 bits, so of a huge allocation we look at this much on each side of the first lane.
-const MAX_REACH: u64 = 1 << 29;
+pub const MAX_REACH: u64 = 1 << 29;
 
 /// A launch that skips bad accesses still faults once a warp has skipped this many, as it may be in an endless loop.
 const MAX_SKIPPED_FAULTS: u32 = 4096;
@@ -63,18 +63,30 @@ pub fn segment(address: u64) -> u32 {
     address as u32 >> SEGMENT_SHIFT
 }
 
+impl Worker {
+    /// The start and size of the allocation around an address.
+    #[inline(always)]
+    pub fn allocation_at(&mut self, address: u64, memory: &Memory, devices: u32) -> Option<(u64, u64)> {
+        let recent = self.recent_allocations.iter().find(|&&(start, size)| address.wrapping_sub(start) < size);
+        recent.copied().or_else(|| {
+            let found = memory.find(address, devices)?;
+            self.recent_allocations.rotate_right(1);
+            self.recent_allocations[0] = found;
+            Some(found)
+        })
+    }
+}
+
 impl AccessRequest {
     #[inline(always)]
     pub fn of(op: &Op) -> AccessRequest {
-        let (address, direction, size) = match op {
-            Op::Load(load) => (load.address, AccessDirection::Read, load.ty.size() * load.values.len() as u32),
-            Op::Store(store) => (store.address, AccessDirection::Write, store.ty.size() * store.values.len() as u32),
-            Op::Atomic(atomic) => {
-                (atomic.address, AccessDirection::Atomic, atomic.function.ty.size() << u32::from(atomic.is_packed))
-            }
+        let (address, direction) = match op {
+            Op::Load(load) => (load.address, AccessDirection::Read),
+            Op::Store(store) => (store.address, AccessDirection::Write),
+            Op::Atomic(atomic) => (atomic.address, AccessDirection::Atomic),
             _ => unreachable!("not an access"),
         };
-        AccessRequest { address, direction, size, overhang: 0 }
+        AccessRequest { address, direction, size: op.access_size(), overhang: 0 }
     }
 
     #[inline(always)]
@@ -187,17 +199,7 @@ impl WarpMemory<'_, '_, '_, '_> {
             Space::Parameter => (window(space), self.env.kernel.arguments.len() as u64),
             _ => {
                 let worker = &mut *self.env.worker;
-                let recent_allocations = worker
-                    .recent_allocations
-                    .iter()
-                    .find(|&&(start, size)| address.wrapping_sub(start) < size)
-                    .copied();
-                let (start, size) = recent_allocations.or_else(|| {
-                    let found = self.env.context.memory.find(address, self.env.kernel.devices)?;
-                    worker.recent_allocations.rotate_right(1);
-                    worker.recent_allocations[0] = found;
-                    Some(found)
-                })?;
+                let (start, size) = worker.allocation_at(address, self.env.context.memory, self.env.kernel.devices)?;
                 worker.activity.read_global_memory = true;
                 worker.activity.read_host_memory |= arena::HOST_VISIBLE.contains(&start);
                 let near = start.max(address.saturating_sub(MAX_REACH) & !0xFFF);
@@ -276,7 +278,6 @@ impl WarpMemory<'_, '_, '_, '_> {
             _ => MemorySpan::of_arena(self.env.context.memory.backing(region.start), region.start, region.length),
         };
         let Some(checked) = span.check(offsets, request.size, cpu) else { return false };
-        let activity = &mut self.env.worker.activity;
         let memory = self.env.context.memory;
         let holds_wide_lock = self.env.worker.holds_wide_lock;
         let lock = |order: MemoryOrder, count| {
@@ -289,7 +290,9 @@ impl WarpMemory<'_, '_, '_, '_> {
         let is_mirrored = changes_global && memory.is_mirrored(region.start);
         let has_mirror = TRACED && region.space == Space::Global && memory.has_mirror(region.start);
         if has_mirror {
-            self.env.worker.shares_with_host |= op.memory_order().is_strong();
+            if op.memory_order().is_strong() && !std::mem::replace(&mut self.env.worker.shares_with_host, true) {
+                self.env.worker.native.forget_windows();
+            }
             if self.env.worker.shares_with_host && request.direction == AccessDirection::Read {
                 lanes(mask)
                     .for_each(|lane| memory.refresh_from_host(region.start + u64::from(offsets[lane]), request.size));
@@ -297,7 +300,7 @@ impl WarpMemory<'_, '_, '_, '_> {
         }
         match op {
             Op::Load(transfer) => {
-                activity.polled |= transfer.order.is_strong();
+                self.env.worker.activity.polled |= transfer.order.is_strong();
                 let _lock = lock(transfer.order, transfer.values.len());
                 if region.space == Space::Global {
                     checked.prefetch_for_later_warps();
@@ -306,7 +309,7 @@ impl WarpMemory<'_, '_, '_, '_> {
                 return true;
             }
             Op::Store(transfer) => {
-                activity.progressed = true;
+                self.env.worker.activity.progressed = true;
                 let _lock = lock(transfer.order, transfer.values.len());
                 store(transfer, &checked, self.registers, mask);
                 for lane in lanes(if is_mirrored { mask } else { 0 }) {
@@ -321,10 +324,11 @@ impl WarpMemory<'_, '_, '_, '_> {
                     (Operation::Add, Type::U32 | Type::S32) => {
                         add(atomic, &checked, self.registers, mask, region.space)
                     }
+                    (Operation::Add, Type::F32) => add_singles(atomic, &checked, self.registers, mask, region.space),
                     _ => update(atomic, self.registers, mask, region.space, |lane, new| checked.update(lane, new)),
                 };
-                activity.progressed |= has_changed;
-                activity.polled |= !has_changed;
+                self.env.worker.activity.progressed |= has_changed;
+                self.env.worker.activity.polled |= !has_changed;
             }
             _ => {}
         }
@@ -471,6 +475,32 @@ fn add(atomic: &Atomic, checked: &CheckedAccess<'_>, registers: &mut Registers<'
     lanes(mask).for_each(|lane| old[lane] = checked.add(lane, terms[lane], space == Space::Shared));
     atomic.to.into_iter().for_each(|to| registers.set_row(to, &old, mask));
     lanes(mask).any(|lane| terms[lane] != 0)
+}
+
+/// Runs an atomic addition in single precision. Global memory flushes subnormal numbers, which are left to the definition.
+fn add_singles(
+    atomic: &Atomic,
+    checked: &CheckedAccess<'_>,
+    registers: &mut Registers<'_>,
+    mask: Mask,
+    space: Space,
+) -> bool {
+    let mut function = atomic.function;
+    function.mode.flush_to_zero = space == Space::Global;
+    let terms = registers.row::<u32>(atomic.operands[0]);
+    let mut old = [0; WARP_SIZE];
+    let mut has_changed = false;
+    for lane in lanes(mask) {
+        let (before, after) = checked.update(lane, |bits| {
+            let [a, b] = [bits as u32, terms[lane]].map(f32::from_bits);
+            let is_plain = !a.is_subnormal() && !b.is_subnormal() && !(a + b).is_subnormal();
+            if is_plain { single_bits(a + b).into() } else { evaluate(function, [bits, terms[lane].into(), 0, 0]) }
+        });
+        old[lane] = before as u32;
+        has_changed |= before != after;
+    }
+    atomic.to.into_iter().for_each(|to| registers.set_row(to, &old, mask));
+    has_changed
 }
 
 /// Runs an atomic lane by lane. `replace` applies a function to one lane's place, and returns the old and new value.

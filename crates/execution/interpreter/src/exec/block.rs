@@ -6,10 +6,11 @@ use super::pending::{CopyEngine, PendingCopy};
 use super::warp::{FUEL_PER_TURN, TurnEnd, Warp};
 use super::{Env, LaneFault, LaunchedKernel, hash, index_at_turn};
 use crate::observer::ResidentBlock;
+use crate::plan::ExecutionPlan;
 use std::sync::Weak;
 use warpstep_agent_protocol::limits::{SHARED_RESERVED, SMS};
 use warpstep_gpu_interface::{BreakpointHit, FaultCause, Mask, WARP_SIZE, WaitReason, WarpId, lanes};
-use warpstep_ir::{Barrier, Op, Program};
+use warpstep_ir::{Barrier, Op, Program, Src};
 
 const NAMED_BARRIERS: usize = 16;
 /// After those that PTX can name comes one for each warpgroup.
@@ -77,12 +78,14 @@ impl BlockMemory {
 
 impl Warp {
     /// Makes the running group arrive at a barrier, and wait there if the barrier says so.
+    #[inline(always)]
     pub fn arrive(&mut self, barrier: &Barrier, block: &mut BlockMemory) -> Result<(), Box<LaneFault>> {
         let mask = self.groups[0].lanes;
         let first = mask.trailing_zeros() as usize;
-        let registers = self.registers(0);
-        let id = registers.get(barrier.id, first);
-        let expected_threads = barrier.threads.map(|count| registers.get(count, first) as u32);
+        let mut value =
+            |source: Src| if let Src::Constant(bits) = source { bits } else { self.registers(0).get(source, first) };
+        let id = value(barrier.id);
+        let expected_threads = barrier.threads.map(|count| value(count) as u32);
         if id >= NAMED_BARRIERS as u64 && id != warpgroup_barrier(self.index) {
             return Err(LaneFault::new(first, FaultCause::BadTarget(id)));
         }
@@ -189,6 +192,7 @@ impl BlockState {
         passes_barriers: bool,
     ) -> Result<(), (WarpId, TurnEnd)> {
         let resumed = env.worker.resume_point;
+        env.worker.native.end_shared_leases();
         let earlier_hits = resumed.map_or(hits.len(), |resumed| resumed.earlier_hits);
         if resumed.is_none() {
             self.warps.iter_mut().for_each(|warp| warp.fuel = FUEL_PER_TURN);
@@ -225,12 +229,16 @@ impl BlockState {
     pub fn release_barriers(&mut self, env: &mut Env<'_, '_>) -> bool {
         let mut waiting = [0u32; BARRIERS];
         let mut live = 0u32;
+        let mut in_use = 0u32;
         for warp in self.warps.iter().filter(|warp| warp.live != 0) {
             live |= 1 << warp.index;
-            warp.barrier().into_iter().for_each(|id| waiting[usize::from(id)] |= 1 << warp.index);
+            if let Some(id) = warp.barrier() {
+                waiting[usize::from(id)] |= 1 << warp.index;
+                in_use |= 1 << id;
+            }
         }
         let mut has_released = false;
-        for (id, waiting) in waiting.into_iter().enumerate().filter(|&(_, waiting)| waiting != 0) {
+        for (id, waiting) in lanes(in_use).map(|id| (id, waiting[id])) {
             let expected_threads = self.warps[waiting.trailing_zeros() as usize].groups[0].expected_threads;
             let arrived = &mut self.memory.arrived[id];
             let needed = expected_threads.map_or(live.count_ones(), |expected_threads| {
@@ -239,10 +247,11 @@ impl BlockState {
             if waiting.count_ones() < needed && waiting != live {
                 continue;
             }
-            let leaving = lanes(waiting).take(needed as usize).fold(0u32, |all, warp| all | 1 << warp);
+            let first_to_stay = if waiting.count_ones() > needed { lanes(waiting).nth(needed as usize) } else { None };
+            let leaving = first_to_stay.map_or(waiting, |warp| waiting & !(u32::MAX << warp));
             *arrived = arrived
                 .saturating_sub(expected_threads.unwrap_or(0).saturating_sub(leaving.count_ones() * WARP_SIZE as u32));
-            self.release(leaving, &env.kernel.program);
+            self.release(leaving, &env.kernel.plan);
             if env.context.is_observed() {
                 let exited: [Mask; WARP_SIZE] =
                     std::array::from_fn(|index| self.warps.get(index).map_or(0, |warp| warp.launched & !warp.live));
@@ -260,13 +269,26 @@ impl BlockState {
                     )
                 });
             }
+            env.worker.native.end_shared_leases();
             has_released = true;
         }
         has_released
     }
 
     /// Lets the warps in the bit set `warps` go on, and gives them the result of the barrier's vote if it has one.
-    fn release(&mut self, warps: u32, program: &Program) {
+    fn release(&mut self, warps: u32, plan: &ExecutionPlan) {
+        if plan.has_barrier_vote {
+            self.count_votes(warps, &plan.program);
+        }
+        for index in lanes(warps) {
+            for group in &mut self.warps[index].groups {
+                group.waits_for = None;
+                group.at += 1;
+            }
+        }
+    }
+
+    fn count_votes(&mut self, warps: u32, program: &Program) {
         let poll_at =
             |at: u32| if let Op::Barrier(barrier) = &program.code[at as usize].op { barrier.reduction } else { None };
         let mut yes = 0;
@@ -287,9 +309,6 @@ impl BlockState {
                 if let (mask, Some((poll, _, to))) = (warp.groups[group].lanes, poll_at(warp.groups[group].at)) {
                     warp.registers(group).set_row(to, &[poll_result(poll, yes, all) as u32; WARP_SIZE], mask);
                 }
-                let group = &mut warp.groups[group];
-                group.waits_for = None;
-                group.at += 1;
             }
         }
     }

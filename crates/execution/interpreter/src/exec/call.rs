@@ -46,14 +46,8 @@ impl Warp {
         let routine = &env.kernel.program.routines[number as usize];
         let group = &mut self.groups[0];
         let caller = group.frame;
-        let size = routine.size;
-        let start = FrameSize { stack: caller.end.stack.next_multiple_of(routine.stack_align), ..caller.end };
-        let end = FrameSize {
-            predicates: start.predicates + size.predicates,
-            narrow: start.narrow + size.narrow,
-            wide: start.wide + size.wide,
-            stack: start.stack + size.stack,
-        };
+        let start = caller.end.aligned(routine.stack_align);
+        let end = start + routine.size;
         let mut recursion = caller.recursion;
         if group.frames().rev().any(|frame| frame.routine == number) {
             recursion += routine.local_bytes + RETURN_ADDRESS_BYTES;
@@ -71,6 +65,7 @@ impl Warp {
         group.callers.push(caller);
         group.frame = FunctionFrame { routine: number, start, end, call: group.at, recursion };
         group.at = routine.entry;
+        self.storage.get_or_insert_default().zero_unset(&group.frame, &env.kernel.plan.liveness, group.lanes);
         self.fuel -= 1;
         Ok(())
     }
@@ -203,7 +198,7 @@ impl Warp {
                 Callee::Free => {
                     env.context.notify(|observer| observer.freeing(arguments[0], global));
                     global.free(arguments[0]);
-                    env.worker.recent_allocations = Default::default();
+                    env.worker.forget_allocations();
                     0
                 }
                 _ => {

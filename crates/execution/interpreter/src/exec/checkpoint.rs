@@ -13,6 +13,7 @@ pub struct SavedGrid {
 
 impl Grid {
     pub fn save(&mut self) -> SavedGrid {
+        self.worker.spare_storage.share();
         let mut slots = std::mem::take(&mut self.slots);
         let save = |block: &mut BlockState| {
             let copy = block
@@ -69,8 +70,6 @@ impl SavedGrid {
             let storages = block.warps.iter().flat_map(|warp| &warp.storage).map(|storage| storage.bytes());
             (storages.sum::<usize>() + block.memory.shared_size as usize * 5 / 4) / Arc::strong_count(block)
         };
-        let spare_storage =
-            self.rest.worker.spare_storage.iter().map(|storage| storage.bytes() / Arc::strong_count(storage));
-        self.blocks.iter().map(of_block).chain(spare_storage).sum::<usize>() as u64
+        self.blocks.iter().map(of_block).chain([self.rest.worker.spare_storage.bytes()]).sum::<usize>() as u64
     }
 }

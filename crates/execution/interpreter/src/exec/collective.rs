@@ -7,7 +7,7 @@ use crate::math::evaluate;
 use crate::observer::{CollectiveEvent, ResidentBlock, WarpSite};
 use crate::storage::Registers;
 use warpstep_gpu_interface::{Mask, WARP_SIZE, WaitReason, lanes};
-use warpstep_ir::{Collective, CollectiveKind, Op, Program, Reg, Shuffle, VoteKind};
+use warpstep_ir::{Collective, CollectiveKind, Op, Program, Reg, VoteKind};
 
 /// One operand's value in each lane.
 type Column = [u64; WARP_SIZE];
@@ -41,7 +41,7 @@ pub fn complete_converged(collective: &Collective, registers: &mut Registers<'_>
             let b = registers.row::<u32>(b);
             let c = registers.row::<u32>(c);
             for lane in 0..WARP_SIZE {
-                let source = source_lane(shuffle, lane, b[lane].into(), c[lane].into());
+                let source = shuffle.source_lane(lane, b[lane].into(), c[lane].into());
                 values[lane] = a[source.unwrap_or(lane) % WARP_SIZE];
                 valid &= !(Mask::from(source.is_none()) << lane);
             }
@@ -119,7 +119,7 @@ impl Warp {
             if env.context.is_observed() {
                 let sources = &std::array::from_fn(|lane| match kind {
                     CollectiveKind::Shuffle(shuffle) => {
-                        source_lane(shuffle, lane, operands[1][lane], operands[2][lane]).unwrap_or(lane)
+                        shuffle.source_lane(lane, operands[1][lane], operands[2][lane]).unwrap_or(lane)
                     }
                     _ => lane,
                 });
@@ -167,25 +167,8 @@ fn result(kind: CollectiveKind, [a, b, c]: &[Column; 3], members: Mask, lane: us
             true,
         ),
         CollectiveKind::Shuffle(shuffle) => {
-            let source = source_lane(shuffle, lane, b[lane], c[lane]);
+            let source = shuffle.source_lane(lane, b[lane], c[lane]);
             (a[source.unwrap_or(lane)], source.is_some())
         }
     }
-}
-
-/// The lane that a shuffle reads from, or `None` if that lies outside this lane's segment.
-#[inline(always)]
-fn source_lane(shuffle: Shuffle, lane: usize, distance: u64, limits: u64) -> Option<usize> {
-    let own = lane as i32;
-    let distance = distance as i32 & 31;
-    let clamp = limits as i32 & 31;
-    let segment = limits as i32 >> 8 & 31;
-    let bound = own & segment | clamp & !segment;
-    let source = match shuffle {
-        Shuffle::Up => own - distance,
-        Shuffle::Down => own + distance,
-        Shuffle::Butterfly => own ^ distance,
-        Shuffle::Index => own & segment | distance & !segment,
-    };
-    (if shuffle == Shuffle::Up { source >= bound } else { source <= bound }).then_some(source as usize)
 }

@@ -8,7 +8,7 @@ use crate::observer::WarpSite;
 use crate::plan::Handler;
 use std::sync::atomic::{Ordering, fence};
 use warpstep_gpu_interface::{AccessDirection, FaultCause, Mask, lanes};
-use warpstep_ir::{Alignment, AsyncGroup, Op, Repeat};
+use warpstep_ir::{Alignment, AsyncGroup, Op, Repeat, Src};
 
 impl WarpMemory<'_, '_, '_, '_> {
     #[inline(never)]
@@ -57,6 +57,12 @@ impl WarpMemory<'_, '_, '_, '_> {
     fn require_alignment(&mut self, rule: &Alignment, site: &WarpSite<'_>) -> Result<(), Box<LaneFault>> {
         let direction = if rule.writes { AccessDirection::Write } else { AccessDirection::Read };
         let request = AccessRequest { address: rule.address, direction, size: 1, overhang: 0 };
+        let base = rule.address.register().map_or([self.generic_address(rule.address, 0) as u32; _], |base| {
+            self.registers.row::<u32>(Src::Reg(base)).map(|base| base.wrapping_add(rule.address.offset as u32))
+        });
+        if rule.bytes.is_power_of_two() && base.into_iter().fold(0, |all, own| all | own).is_multiple_of(rule.bytes) {
+            return Ok(());
+        }
         for lane in lanes(site.lanes) {
             let address = self.generic_address(rule.address, lane);
             if !address.is_multiple_of(rule.bytes.into())

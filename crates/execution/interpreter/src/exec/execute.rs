@@ -4,7 +4,6 @@ use super::access::WarpMemory;
 use super::block::BlockMemory;
 use super::inner_loop::{CurrentInstr, RunningGroup};
 use super::observe::ObserverNotifier;
-use super::shared_load::{self, Patterns};
 use super::special::SpecialReader;
 use super::{Env, LaneFault, collective};
 use crate::plan::Handler;
@@ -18,15 +17,11 @@ pub struct FrameState<'a> {
     stack: Stack<'a>,
     assigned: Assigned<'a>,
     skipped_faults: &'a mut u32,
-    patterns: Patterns,
 }
 
 /// What the inner loop must do after [`FrameState::execute`].
 pub enum Executed {
-    /// The operation has run, and so have this many of those that follow it.
-    Done {
-        following: u32,
-    },
+    Done,
     /// The whole group jumps to this instruction.
     Jump(u32),
     /// The operation changes the warp's groups, so the warp must run it.
@@ -38,7 +33,7 @@ impl<'a> FrameState<'a> {
     #[inline(always)]
     pub fn new(storage: &'a mut WarpStorage, frame: &FunctionFrame, skipped_faults: &'a mut u32) -> Self {
         let (registers, stack, assigned) = storage.frame(frame.start, frame.end);
-        FrameState { registers, stack, assigned, skipped_faults, patterns: Patterns::default() }
+        FrameState { registers, stack, assigned, skipped_faults }
     }
 
     /// Those of the lanes that a guard lets through.
@@ -64,8 +59,7 @@ impl<'a> FrameState<'a> {
         }
     }
 
-    /// With `TRACED`, this tracks assignments for a debugger, and takes no short cut that would hide an instruction
-    /// from it.
+    /// With `TRACED`, this tracks assignments for a debugger.
     #[inline(always)]
     pub fn execute<const TRACED: bool, const OBSERVED: bool>(
         &mut self,
@@ -97,23 +91,15 @@ impl<'a> FrameState<'a> {
                 reader.read(special, to, &mut self.registers, env.worker);
             }
             Handler::Collective
-                if !TRACED
-                    && mask == group.live
+                if mask == group.live
                     && let Op::Collective(collective) = op
+                    && notifier.may_skip(collective, &self.registers, mask, env)
                     && collective::complete_converged(collective, &mut self.registers, mask) => {}
             &Handler::Sleep(time) => {
                 block.sleep(group.index, self.registers.get(time, mask.trailing_zeros() as usize));
                 env.worker.activity.polled = true;
             }
-            Handler::SharedLoad(load)
-                if mask == !0 && shared_load::try_run(load, &mut self.registers, block, &mut self.patterns) =>
-            {
-                if !TRACED && !load.following.is_empty() {
-                    let following = shared_load::run_tile(&load.following, &mut self.registers, block, self.patterns);
-                    return Executed::Done { following };
-                }
-            }
-            Handler::Access | Handler::SharedLoad(_) => {
+            Handler::Access => {
                 if let Err(fault) = self.access(env, block).run::<TRACED>(op, mask) {
                     return Executed::Fault(fault);
                 }
@@ -132,7 +118,7 @@ impl<'a> FrameState<'a> {
             }
         }
         self.note_assigned::<TRACED>(op, mask);
-        Executed::Done { following: 0 }
+        Executed::Done
     }
 
     /// Notes which registers have a value, so that a debugger can tell "not yet assigned" from garbage.
@@ -149,7 +135,7 @@ impl<'a> FrameState<'a> {
                 let copied = *assigned.of(*from) & mask;
                 *assigned.of(*to) = *assigned.of(*to) & !mask | copied;
             }
-            Op::Repeat(repeat) => repeat.body.iter().for_each(|op| op.destinations(|to| *assigned.of(to) |= mask)),
+            Op::Repeat(_) => op.each_write(|to| *assigned.of(to) |= mask),
             _ => op.destinations(|to| *assigned.of(to) |= mask),
         }
     }

@@ -10,11 +10,13 @@ use super::livelock::LivelockDetector;
 use super::sampling::ClusterOrder;
 use super::warp::{FUEL_PER_TURN, Group, TurnEnd, Warp};
 use super::{Env, LaunchContext, LaunchStop, LaunchedKernel, RoundActivity, SteppedLane, Worker, hash, index_at_turn};
-use crate::observer::Coverage;
+use crate::observer::{Coverage, Observer};
 use crate::plan::mark;
 use crate::simd::Cpu;
+use crate::storage::LaneRow;
 use std::collections::BTreeMap;
 use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
 use warpstep_agent_protocol::limits::{self, LOCAL_PER_THREAD, SHARED_RESERVED, SMS};
 use warpstep_gpu_interface::{BreakpointHit, Fault, FaultCause, Lane, Pc, StepGoal, StuckThreads, WARP_SIZE, WarpId};
 
@@ -22,7 +24,7 @@ use warpstep_gpu_interface::{BreakpointHit, Fault, FaultCause, Lane, Pc, StepGoa
 /// once.
 const MAX_WAVES: usize = 33;
 
-/// A launch gets more CPU threads once it has run this many instructions, which take longer than starting the threads.
+/// A launch gets more CPU threads once it has run this many instructions, or is expected to, since waking them takes a while.
 const PARALLEL_THRESHOLD: u64 = 20_000;
 
 /// A kernel that polls and also makes progress, as a persistent one may, yields after this many instructions.
@@ -70,17 +72,26 @@ impl Worker {
         let thread_indexes = (0..block.count().div_ceil(WARP_SIZE as u64)).map(|warp| {
             let indexes: [_; WARP_SIZE] =
                 std::array::from_fn(|lane| block.index(warp * WARP_SIZE as u64 + lane as u64));
-            [0, 1, 2].map(|axis| indexes.map(|index| index.0[axis]))
+            [0, 1, 2].map(|axis| LaneRow(indexes.map(|index| index.0[axis])))
         });
         let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        Worker::with(kernel.arguments.chunks(8).map(word).collect(), thread_indexes.collect(), clock)
+    }
+
+    /// A new worker for the same launch.
+    pub(super) fn helper(&self) -> Worker {
+        Worker::with(self.arguments.clone(), self.thread_indexes.clone(), self.clock)
+    }
+
+    fn with(arguments: Vec<u64>, thread_indexes: Vec<[LaneRow<u32>; 3]>, clock: u64) -> Worker {
         Worker {
             cpu: Cpu::detect(),
-            arguments: kernel.arguments.chunks(8).map(word).collect(),
-            thread_indexes: thread_indexes.collect(),
+            arguments,
+            thread_indexes,
             recent_allocations: Default::default(),
             clock,
             activity: RoundActivity::default(),
-            spare_storage: Vec::new(),
+            spare_storage: Default::default(),
             step: None,
             cluster_shared: Vec::new(),
             cluster_phase: 0,
@@ -90,6 +101,8 @@ impl Worker {
             round_seed: 0,
             preempt_at: u64::MAX,
             child_launches: Default::default(),
+            native: Default::default(),
+            reserved_clusters: 0..0,
         }
     }
 }
@@ -136,7 +149,9 @@ impl Grid {
     }
 
     fn blocks_to_come(&self) -> u64 {
-        (self.end_cluster - self.next_cluster).saturating_mul(self.kernel.cluster_size() as u64)
+        let reserved =
+            self.parallel_workers.iter().map(|worker| worker.reserved_clusters.end - worker.reserved_clusters.start);
+        (self.end_cluster - self.next_cluster + reserved.sum::<u64>()).saturating_mul(self.kernel.cluster_size() as u64)
     }
 
     fn add_wave(&mut self) {
@@ -148,7 +163,10 @@ impl Grid {
     fn fill_slots(&mut self) {
         self.end_sample_if_full();
         let mut to_come = self.next_cluster..self.end_cluster;
-        cluster::refill(&mut self.slots, &self.kernel, || to_come.next().map(|n| self.order.nth(n)));
+        let mut reserved = self.parallel_workers.iter_mut().flat_map(|worker| &mut worker.reserved_clusters);
+        cluster::refill(&mut self.slots, &self.kernel, || {
+            reserved.next().or_else(|| to_come.next()).map(|n| self.order.nth(n))
+        });
         self.next_cluster = to_come.start;
     }
 
@@ -162,6 +180,54 @@ impl Grid {
 
     /// Runs for a short while. `None` means that there is more to do.
     pub fn advance(&mut self, context: &mut LaunchContext<'_>) -> Option<LaunchStop> {
+        self.advance_with(context, &mut [])
+    }
+
+    /// Like [`Grid::advance`], on a CPU thread for each of these observers if there are any. A launch that stalls then halts
+    /// for good, since only the fixed order can tell why.
+    pub fn advance_with(
+        &mut self,
+        context: &mut LaunchContext<'_>,
+        observers: &mut [&mut (dyn Observer + Send)],
+    ) -> Option<LaunchStop> {
+        let began = self.clock();
+        let plan = &self.kernel.plan;
+        self.worker.native.warm_at = began.saturating_add(plan.tiers.warm_up_left(self.kernel.compilation));
+        // A checkpoint may have begun a new journal.
+        self.worker.native.forget_windows();
+        let stop = self.run_round(context, observers);
+        let plan = &self.kernel.plan;
+        plan.tiers.heat.fetch_add(self.clock() - began, Relaxed);
+        if let Some(LaunchStop::Finished) = stop {
+            tracing::debug!(
+                compiled = self.compiled_operations(),
+                about = self.work_so_far(),
+                "operations of the launch"
+            );
+            plan.work_per_warp.store(self.work_so_far() / self.warps_in_grid(), Relaxed);
+        }
+        stop
+    }
+
+    /// How many of the launch's operations have run as compiled code.
+    pub fn compiled_operations(&self) -> u64 {
+        self.parallel_workers.iter().chain([&self.worker]).map(|worker| worker.native.operations).sum()
+    }
+
+    fn warps_in_grid(&self) -> u64 {
+        self.kernel.launch.grid.count().saturating_mul(self.worker.thread_indexes.len() as u64).max(1)
+    }
+
+    /// About how many operations all CPU threads have run.
+    fn work_so_far(&self) -> u64 {
+        (self.clock() - self.began_at) * self.parallel_workers.len().max(1) as u64
+    }
+
+    fn run_round(
+        &mut self,
+        context: &mut LaunchContext<'_>,
+        observers: &mut [&mut (dyn Observer + Send)],
+    ) -> Option<LaunchStop> {
         if u64::from(self.kernel.program.routines[0].local_bytes) > LOCAL_PER_THREAD && !self.slots.is_empty() {
             let lane = Some(self.slots[0].warps[0].id.lane(0));
             return Some(LaunchStop::Fault(Box::new(Fault {
@@ -181,7 +247,7 @@ impl Grid {
         let mut hits = std::mem::take(&mut self.hits);
         let result = match (&self.stepping, self.worker.step) {
             (Some(ActiveStep { needs_others: false, .. }), Some(step)) => self.step_turn(step.lane, context, &mut hits),
-            _ => self.round(context, &mut hits),
+            _ => self.round(context, observers, &mut hits),
         };
         if self.worker.resume_point.is_some() {
             self.hits = hits;
@@ -205,20 +271,29 @@ impl Grid {
 
     /// Debugging, observing, child launches and proving that threads spin for ever all need the fixed order.
     fn should_run_in_parallel(&self, context: &LaunchContext<'_>) -> bool {
+        let expected_work = self.kernel.plan.work_per_warp.load(Relaxed).saturating_mul(self.warps_in_grid());
         self.kernel.threads > 1
-            && self.clock() - self.began_at > PARALLEL_THRESHOLD
+            && (self.work_so_far() > PARALLEL_THRESHOLD || expected_work > PARALLEL_THRESHOLD)
             && self.kernel.clusters().count() > 1
             && !self.kernel.plan.calls_runtime
             && !(self.kernel.is_traced || context.is_observed() || self.livelock.is_comparing_states())
     }
 
     /// Gives every resident block a turn. An error is a reason to stop.
-    fn round(&mut self, context: &mut LaunchContext<'_>, hits: &mut Vec<BreakpointHit>) -> Result<(), LaunchStop> {
-        if self.should_run_in_parallel(context) {
+    fn round(
+        &mut self,
+        context: &mut LaunchContext<'_>,
+        observers: &mut [&mut (dyn Observer + Send)],
+        hits: &mut Vec<BreakpointHit>,
+    ) -> Result<(), LaunchStop> {
+        if !observers.is_empty() && self.livelock.has_stalled_for_long() {
+            return Err(LaunchStop::Halted);
+        }
+        if !observers.is_empty() || self.should_run_in_parallel(context) {
             while self.blocks_to_come() > 0 && self.slots.len() < self.kernel.threads * self.kernel.cluster_size() {
                 self.add_wave();
             }
-            self.burst(context).map_err(|(warp, end)| stop_for(warp, end))?;
+            self.burst(context, observers).map_err(|(warp, end)| stop_for(warp, end))?;
             if let Some(slot) = self.slots.iter().position(BlockState::is_deadlocked) {
                 return Err(self.deadlock(slot..slot + 1));
             }
@@ -391,7 +466,7 @@ impl Grid {
     /// Call this when something other than the launch may have changed memory, with the machine's clock.
     pub fn note_outside_change(&mut self, clock: u64) {
         self.worker.clock = clock;
-        self.worker.recent_allocations = Default::default();
+        self.worker.forget_allocations();
         self.livelock.forget_states();
     }
 

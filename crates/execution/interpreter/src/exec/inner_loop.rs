@@ -60,42 +60,47 @@ impl<'a> RunningGroup<'a> {
 }
 
 impl Warp {
-    /// Runs the first group until it comes to a control instruction, and returns the lanes that are to run that. An
-    /// empty mask means only that it is time to pick a group again.
-    pub fn interpret(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<Mask, TurnEnd> {
+    /// Interprets the first group, with the result of [`Warp::run_together`], or with `None` for a pause.
+    #[inline(never)]
+    pub fn interpret(
+        &mut self,
+        env: &mut Env<'_, '_>,
+        block: &mut BlockMemory,
+        schedule: Schedule,
+    ) -> Option<Result<Mask, Box<TurnEnd>>> {
         let cpu = env.worker.cpu;
         if env.context.is_observed() {
             cpu.run(
                 #[inline(always)]
-                || self.run_together::<true, true>(env, block),
+                || self.interpret_as::<true, true>(env, block, schedule),
             )
         } else if env.kernel.is_traced {
             cpu.run(
                 #[inline(always)]
-                || self.run_together::<true, false>(env, block),
+                || self.interpret_as::<true, false>(env, block, schedule),
             )
         } else {
             cpu.run(
                 #[inline(always)]
-                || self.run_together::<false, false>(env, block),
+                || self.interpret_as::<false, false>(env, block, schedule),
             )
         }
     }
 
     #[inline(always)]
-    fn run_together<const TRACED: bool, const OBSERVED: bool>(
+    fn interpret_as<const TRACED: bool, const OBSERVED: bool>(
         &mut self,
         env: &mut Env<'_, '_>,
         block: &mut BlockMemory,
-    ) -> Result<Mask, TurnEnd> {
+        schedule: Schedule,
+    ) -> Option<Result<Mask, Box<TurnEnd>>> {
         let kernel = env.kernel;
         let planned_code = &kernel.plan.code[..];
         // With equal lengths, one bounds check serves both.
         let code = &kernel.program.code[..planned_code.len()];
         let mut resumed = if TRACED { env.worker.resume_point.take() } else { None };
-        let schedule = Schedule::new(self, kernel, resumed);
-        self.storage(&mut env.worker.spare_storage);
         let group = &mut self.groups[0];
+        group.shaped_by = 0;
         let mut state = FrameState::new(self.storage.get_or_insert_default(), &group.frame, &mut self.skipped_faults);
         let running = RunningGroup {
             kernel,
@@ -110,8 +115,9 @@ impl Warp {
         let mut at = group.at;
         let mut clock = env.worker.clock;
         let mut stops = StopCheck::new(&running, env.worker.step, &mut group.is_reported, schedule.marks());
-        let mut notifier = ObserverNotifier::<OBSERVED>::new(&running, at, env);
+        let mut notifier = ObserverNotifier::<OBSERVED>::new(&running, at, clock, env);
 
+        let mut is_paused = false;
         let result = loop {
             let planned = &planned_code[at as usize];
             let instr = &code[at as usize];
@@ -120,6 +126,10 @@ impl Warp {
             let resumed = resumed.take();
             if stops.is_watched(marks) && resumed.is_none() {
                 if schedule.meets_other_group(planned, marks, at) {
+                    break Ok(0);
+                }
+                if schedule.pauses && marks & mark::BLOCK_START != 0 && clock != env.worker.clock {
+                    is_paused = true;
                     break Ok(0);
                 }
                 if TRACED
@@ -140,10 +150,7 @@ impl Warp {
             }
             clock += 1;
             match state.execute::<TRACED, OBSERVED>(current, &running, &mut notifier, env, block) {
-                Executed::Done { following } => {
-                    at += 1 + following;
-                    clock += u64::from(following);
-                }
+                Executed::Done => at += 1,
                 Executed::Jump(target) => {
                     at = target;
                     if !Schedule::continues_after_jump(planned, &planned_code[at as usize], &mut self.fuel, env) {
@@ -159,6 +166,6 @@ impl Warp {
         }
         group.at = at;
         env.worker.clock = clock;
-        result
+        (!is_paused).then(|| result.map_err(Box::new))
     }
 }

@@ -116,7 +116,7 @@ impl Grid {
 
     pub fn coordinates(&self, lane: Lane) -> Option<ThreadCoordinates> {
         let (block, warp) = self.warp(lane).filter(|(_, warp)| warp.launched.unbounded_shr(lane.index) & 1 == 1)?;
-        let thread = self.worker.thread_indexes[warp.index as usize].each_ref().map(|row| row[lane.index as usize]);
+        let thread = self.worker.thread_indexes[warp.index as usize].each_ref().map(|row| row.0[lane.index as usize]);
         Some(ThreadCoordinates { block: block.memory.resident.index, thread: gpu::Dim3(thread) })
     }
 
@@ -142,9 +142,37 @@ impl Grid {
         let (warp, frame, routine) = self.frame(activation)?;
         let register = *routine.registers.get(name).ok_or_else(|| Unavailable::Unknown(name.into()))?;
         let value = |storage: &WarpStorage| storage.value(frame.start, register, activation.lane.index as usize);
+        // What has been assigned since a debugger attached is up to date. A checker has the interpreter note more.
+        let is_fresh = |(_, is_assigned)| is_assigned && self.kernel.is_traced && !self.kernel.skips_bad_accesses;
+        if !self.kernel.is_debugged
+            && !warp.storage.as_deref().and_then(value).is_some_and(is_fresh)
+            && self.may_have_dropped(activation, frame, register)
+        {
+            return Err(Unavailable::Dead);
+        }
         let known =
-            warp.storage.as_ref().and_then(value).filter(|&(_, is_assigned)| is_assigned || !self.kernel.is_debugged);
+            warp.storage.as_deref().and_then(value).filter(|&(_, is_assigned)| is_assigned || !self.kernel.is_debugged);
         known.map(|(value, _)| value).ok_or(Unavailable::Unassigned)
+    }
+
+    /// A register of the innermost function, if all these lanes are in one group and have assigned it.
+    pub fn register_of_lanes(&self, warp: gpu::WarpId, lanes: gpu::Mask, name: &str) -> Option<[u64; WARP_SIZE]> {
+        let (warp, group) = self.group(warp.first_of(lanes)).filter(|(_, group)| lanes & !group.lanes == 0)?;
+        let register = *self.kernel.program.routines[group.frame.routine as usize].registers.get(name)?;
+        let storage = warp.storage.as_deref().filter(|_| self.kernel.is_debugged)?;
+        let mut values = [0; WARP_SIZE];
+        for lane in gpu::lanes(lanes) {
+            values[lane] = storage.value(group.frame.start, register, lane).filter(|&(_, is_assigned)| is_assigned)?.0;
+        }
+        Some(values)
+    }
+
+    /// Whether compiled code may have left a register unwritten, because the thread was not going to read it.
+    fn may_have_dropped(&self, activation: Activation, frame: FunctionFrame, register: Reg) -> bool {
+        let plan = &self.kernel.plan;
+        let at = self.group(activation.lane).and_then(|(_, group)| group.positions().nth_back(activation.depth));
+        plan.tiers.drops_dead_registers.load(std::sync::atomic::Ordering::Relaxed)
+            && at.is_some_and(|at| !plan.liveness.is_live(frame.routine, at, register))
     }
 
     /// The kind and row of a register.
@@ -193,10 +221,11 @@ impl Grid {
         let register = *routine.registers.get(name).ok_or_else(|| Unavailable::Unknown(name.into()))?;
         let (slot, index) = self.locate(activation.lane.warp).ok_or(Unavailable::Exited)?;
         self.block_mut(slot);
-        let storage = self.slots[slot].warps[index].storage(&mut self.worker.spare_storage);
+        let storage = self.slots[slot].warps[index].storage(&mut self.worker, &self.kernel);
         let (mut registers, _, mut assigned) = storage.frame(frame.start, frame.end);
         registers.set(register, activation.lane.index as usize, value);
         *assigned.of(register) |= 1 << activation.lane.index;
+        self.slots[slot].warps[index].groups.iter_mut().for_each(|group| group.shaped_by = 0);
         Ok(())
     }
 
@@ -229,7 +258,7 @@ impl Grid {
     fn memory_of<'a>(&'a self, lane: Lane, memory: &'a Memory) -> Option<ThreadMemory<'a>> {
         let (block, warp) = self.warp(lane)?;
         let stack_end = self.group(lane).map_or(0, |(_, group)| group.frame.end.stack);
-        let storage = warp.storage.as_ref();
+        let storage = warp.storage.as_deref();
         Some(ThreadMemory {
             kernel: &self.kernel,
             memory,
@@ -263,7 +292,7 @@ impl Grid {
                 }
                 Space::Local => {
                     let mut stack =
-                        block.warps[index].storage(&mut self.worker.spare_storage).frame(frame.start, frame.end).1;
+                        block.warps[index].storage(&mut self.worker, &self.kernel).frame(frame.start, frame.end).1;
                     stack.set(at as u32, 1, lane.index as usize, byte.into());
                 }
                 Space::Parameter => {

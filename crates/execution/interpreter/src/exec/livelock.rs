@@ -54,12 +54,8 @@ impl LivelockDetector {
                 (group.lanes, group.at, group.is_deferred, group.waits_for).hash(&mut hasher);
                 for (frame, storage) in group.frames().filter_map(|frame| Some((frame, warp.storage.as_ref()?))) {
                     frame.hash(&mut hasher);
-                    storage.hash_frame(
-                        frame.start,
-                        frame.end,
-                        program.routines[frame.routine as usize].waypoints.len(),
-                        &mut hasher,
-                    );
+                    let clocks = program.routines[frame.routine as usize].waypoints.len();
+                    storage.hash_frame(frame, clocks, group.lanes, &mut hasher);
                 }
             }
         }

@@ -18,6 +18,8 @@ mod grid;
 mod inner_loop;
 mod inspect;
 mod livelock;
+mod native;
+mod native_host;
 mod observe;
 mod parallel;
 mod pending;
@@ -25,7 +27,6 @@ mod printf;
 mod product;
 mod sampling;
 mod schedule;
-mod shared_load;
 mod special;
 mod stop_check;
 mod tensor_copy;
@@ -40,8 +41,7 @@ use crate::kernel::LaunchedKernel;
 use crate::memory::Memory;
 use crate::observer::{Observer, ObserverInterest, WarpSite};
 use crate::simd::Cpu;
-use crate::storage::{Registers, WarpStorage};
-use std::sync::Arc;
+use crate::storage::{LaneRow, Registers, SpareStorage};
 use warpstep_agent_protocol::SyncReply;
 use warpstep_gpu_interface::{BreakpointHit, Fault, FaultCause, Lane};
 
@@ -94,14 +94,13 @@ struct Worker {
     /// The kernel's arguments, aligned.
     arguments: Vec<u64>,
     /// The values of `threadIdx`, by warp and axis.
-    thread_indexes: Vec<[[u32; warpstep_gpu_interface::WARP_SIZE]; 3]>,
+    thread_indexes: Vec<[LaneRow<u32>; 3]>,
     /// The start and size of the allocations used last.
     recent_allocations: [(u64, u64); 4],
     /// This counts the operations that have run.
     clock: u64,
     activity: RoundActivity,
-    /// The storage of warps that have ended, which is still warm in the cache.
-    spare_storage: Vec<Arc<WarpStorage>>,
+    spare_storage: SpareStorage,
     step: Option<SteppedLane>,
     /// The shared memory of the other blocks of the running block's cluster, by rank. They lend it for the turn.
     cluster_shared: Vec<block::SharedMemory>,
@@ -118,6 +117,9 @@ struct Worker {
     /// The clock at which the running warp is preempted.
     preempt_at: u64,
     child_launches: device_runtime::ChildLaunches,
+    native: native::NativeState,
+    /// The clusters that this worker has taken for itself in a parallel run, and has yet to start.
+    reserved_clusters: std::ops::Range<u64>,
 }
 
 /// Where a halt has left each of the loops over blocks, warps and instructions, so that they can resume exactly there.
@@ -178,6 +180,14 @@ struct Env<'a, 'w> {
 struct LaneFault {
     lane: usize,
     cause: FaultCause,
+}
+
+impl Worker {
+    /// Call this when allocations may have changed.
+    fn forget_allocations(&mut self) {
+        self.recent_allocations = Default::default();
+        self.native.forget_windows();
+    }
 }
 
 impl LaneFault {

@@ -6,10 +6,12 @@
 use super::block::BlockMemory;
 use super::execute::FrameState;
 use super::inner_loop::{CurrentInstr, RunningGroup};
-use super::{Env, Notified, ResumePoint, shared_load};
+use super::{Env, Notified, ResumePoint};
 use crate::observer::{ObserverInterest, WarpSite};
 use crate::plan::{Handler, mark};
-use warpstep_ir::Op;
+use crate::storage::Registers;
+use warpstep_gpu_interface::Mask;
+use warpstep_ir::{Collective, Op};
 
 /// Without `OBSERVED`, this only watches the deadlines.
 pub struct ObserverNotifier<const OBSERVED: bool> {
@@ -21,9 +23,9 @@ pub struct ObserverNotifier<const OBSERVED: bool> {
 
 impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
     #[inline(always)]
-    pub fn new(group: &RunningGroup<'_>, at: u32, env: &Env<'_, '_>) -> Self {
+    pub fn new(group: &RunningGroup<'_>, at: u32, clock: u64, env: &Env<'_, '_>) -> Self {
         let attention = match OBSERVED {
-            true => env.context.attention(&group.site(group.lanes, at, env.worker.clock)),
+            true => env.context.attention(&group.site(group.lanes, at, clock)),
             false => ObserverInterest::default(),
         };
         ObserverNotifier { attention, first_deadline: env.context.deadline.min(env.context.soft_deadline) }
@@ -55,14 +57,25 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
         }
         if self.wants_access(instr) && notified < Notified::Access {
             let site = group.site(instr.mask, instr.at, instr.clock);
-            if !offer_shared_read(instr, &site, state, env) {
-                state.access(env, block).report_access(instr.op, &site);
-                self.attention = env.context.attention(&site);
-                notified = Notified::Access;
-            }
+            state.access(env, block).report_access(instr.op, &site);
+            self.attention = env.context.attention(&site);
+            notified = Notified::Access;
         }
         self.follow_request_to_halt(env);
         if self.attention.halts { Err(notified) } else { Ok(()) }
+    }
+
+    /// Whether a shuffle or a vote of all live lanes may complete without an event.
+    #[inline(always)]
+    pub fn may_skip(&self, collective: &Collective, registers: &Registers<'_>, live: Mask, env: &Env<'_, '_>) -> bool {
+        let is_whole = || live == !0 && registers.row::<u32>(collective.members) == [!0; _];
+        !OBSERVED || !env.context.is_observed() || (self.attention.leases && is_whole())
+    }
+
+    /// Whether the observers now want more than compiled code gives them.
+    #[inline(always)]
+    pub fn needs_interpreter(&self) -> bool {
+        self.attention.needs_interpreter()
     }
 
     /// Asks the observers again, after an operation that has sent events of its own.
@@ -97,7 +110,7 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
 
     #[inline(always)]
     fn wants_access(&self, instr: CurrentInstr<'_>) -> bool {
-        let is_access = matches!(instr.planned.handler, Handler::Access | Handler::SharedLoad(_));
+        let is_access = matches!(instr.planned.handler, Handler::Access);
         is_access && instr.mask != 0 && self.attention.accesses && !self.attention.halts
     }
 
@@ -109,21 +122,4 @@ impl<const OBSERVED: bool> ObserverNotifier<OBSERVED> {
             self.first_deadline = 0;
         }
     }
-}
-
-/// Offers the observers the short form of a regular shared load. Tells whether they all accepted it.
-#[inline(always)]
-fn offer_shared_read(
-    instr: CurrentInstr<'_>,
-    site: &WarpSite<'_>,
-    state: &FrameState<'_>,
-    env: &mut Env<'_, '_>,
-) -> bool {
-    if let Handler::SharedLoad(load) = &instr.planned.handler
-        && instr.mask == !0
-        && let Some(halves) = shared_load::pattern(&state.registers, load, 0)
-    {
-        return env.context.observers.iter_mut().flatten().all(|observer| observer.accepts_shared_read(site, halves));
-    }
-    false
 }

@@ -10,9 +10,11 @@ pub struct Schedule {
     /// The instruction at which the group was picked to run.
     pub start: u32,
     /// The lowest rank at which another group of the warp may be waiting for this one, or `u32::MAX`.
-    meeting_rank: u32,
+    pub meeting_rank: u32,
     /// Whether the launch has a seed, so that warps are preempted at random.
     is_seeded: bool,
+    /// Whether the interpreter pauses wherever compiled code may take over.
+    pub pauses: bool,
 }
 
 impl Schedule {
@@ -20,8 +22,9 @@ impl Schedule {
     pub fn new(warp: &Warp, kernel: &LaunchedKernel, resumed: Option<ResumePoint>) -> Schedule {
         Schedule {
             start: resumed.map_or(warp.groups[0].at, |resumed| resumed.start),
-            meeting_rank: warp.meeting_rank(&kernel.plan),
+            meeting_rank: warp.meeting_rank(&kernel.plan, warp.groups[0].callers.len()),
             is_seeded: kernel.seed.is_some(),
+            pauses: false,
         }
     }
 
@@ -29,7 +32,8 @@ impl Schedule {
     #[inline(always)]
     pub fn marks(self) -> u8 {
         let join = if self.meeting_rank == u32::MAX { 0 } else { mark::BRANCH_TARGET };
-        join | if self.is_seeded { mark::INSTRUCTION_START } else { 0 }
+        let pause = if self.pauses { mark::BLOCK_START } else { 0 };
+        join | pause | if self.is_seeded { mark::INSTRUCTION_START } else { 0 }
     }
 
     /// Whether the group has caught up with another, which must then join it or run first.
@@ -47,7 +51,7 @@ impl Schedule {
     /// Charges the warp if the jump closes a loop, and tells whether it may go on.
     #[inline(always)]
     pub fn continues_after_jump(from: &PlannedInstr, to: &PlannedInstr, fuel: &mut i32, env: &mut Env<'_, '_>) -> bool {
-        if to.rank > from.rank {
+        if to.lowest_ahead > from.rank {
             return true;
         }
         Warp::charge_iteration(fuel, env);

@@ -27,7 +27,7 @@ impl SpecialReader<'_> {
         let launch = &kernel.launch;
         let uniform: u64 = match special {
             SpecialRegister::Thread(axis) => {
-                return registers.set_row(to, &worker.thread_indexes[group.index as usize][axis], self.mask);
+                return registers.set_row(to, &worker.thread_indexes[group.index as usize][axis].0, self.mask);
             }
             SpecialRegister::Lane => return registers.set_row(to, &std::array::from_fn(|lane| lane as u32), self.mask),
             SpecialRegister::LaneMask(wanted) => {

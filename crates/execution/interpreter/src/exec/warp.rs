@@ -6,13 +6,12 @@
 
 use super::block::BlockMemory;
 use super::collective::mask_where;
-use super::{Env, LaneFault, LaunchedKernel};
+use super::{Env, LaneFault, LaunchedKernel, Worker};
 use crate::observer::{ResidentBlock, WarpSite};
 use crate::plan::{ExecutionPlan, mark};
 use crate::storage::{FunctionFrame, WarpStorage};
-use std::sync::Arc;
 use warpstep_gpu_interface::{BreakpointHit, FaultCause, Mask, Pc, WaitReason, WarpId};
-use warpstep_ir::{FrameSize, Op, Program};
+use warpstep_ir::{Op, Program};
 
 /// A warp's fuel for one turn. A loop iteration or a call costs one unit.
 pub const FUEL_PER_TURN: i32 = 1024;
@@ -31,7 +30,7 @@ pub struct Warp {
     /// The running group is the first.
     pub groups: Vec<Group>,
     /// The warp gets its storage when it first runs.
-    pub storage: Option<WarpStorage>,
+    pub storage: Option<Box<WarpStorage>>,
     pub fuel: i32,
     /// The turns since a group was last deferred. This is part of the warp's state, as it decides who runs next.
     pub turns: u32,
@@ -57,6 +56,8 @@ pub struct Group {
     pub is_deferred: bool,
     /// Whether the debugger has seen the lanes here, so that they do not stop again until they have moved.
     pub is_reported: bool,
+    /// The compiled code whose shapes the lanes' registers are known to have, or 0.
+    pub shaped_by: u32,
 }
 
 /// Why a warp's turn ended.
@@ -82,6 +83,12 @@ impl Group {
         let mut frames = self.frames();
         frames.next();
         frames.map(|frame| frame.call).chain([self.at])
+    }
+
+    /// One of those positions.
+    #[inline(always)]
+    fn position(&self, depth: usize) -> u32 {
+        if depth >= self.callers.len() { self.at } else { self.callers.get(depth + 1).unwrap_or(&self.frame).call }
     }
 
     pub fn pc(&self, program: &Program) -> Pc {
@@ -125,6 +132,7 @@ impl Warp {
             expected_threads: None,
             is_deferred: false,
             is_reported: false,
+            shaped_by: 0,
         });
     }
 
@@ -133,21 +141,23 @@ impl Warp {
     }
 
     /// The warp's storage. It reuses that of a warp which has ended, if there is any.
-    pub fn storage(&mut self, spare_storage: &mut Vec<Arc<WarpStorage>>) -> &mut WarpStorage {
-        self.storage.get_or_insert_with(|| {
-            let mut storage = spare_storage.pop().map(Arc::unwrap_or_clone).unwrap_or_default();
-            storage.enter(FrameSize::default(), self.groups[0].frame.end, !0);
-            storage
-        })
+    #[inline(always)]
+    pub fn storage(&mut self, worker: &mut Worker, kernel: &LaunchedKernel) -> &mut WarpStorage {
+        match &mut self.storage {
+            Some(storage) => storage,
+            none => {
+                let storage = none.insert(worker.spare_storage.take());
+                storage.enter_kernel(&self.groups[0].frame, &kernel.plan.liveness);
+                storage
+            }
+        }
     }
 
     /// Gives the warp a turn, or resumes the turn that was halted.
+    #[inline(always)]
     pub fn run(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> TurnEnd {
-        if env.worker.resume_point.is_some() {
-            if let Err(end) = self.run_group(env, block) {
-                return end;
-            }
-        } else {
+        let mut is_resuming = env.worker.resume_point.is_some();
+        if !is_resuming {
             env.worker.activity.polled = false;
             if env.kernel.seed.is_some() {
                 // The time slice is mostly short, and sometimes long.
@@ -156,28 +166,30 @@ impl Warp {
             }
         }
         loop {
-            if !self.pick(&env.kernel.plan) {
-                if self.live == 0 {
-                    env.worker.spare_storage.extend(self.storage.take().map(Arc::new));
+            if !std::mem::take(&mut is_resuming) {
+                if !self.pick(&env.kernel.plan) {
+                    if self.live == 0 {
+                        env.worker.spare_storage.give(self.storage.take());
+                    }
+                    return TurnEnd::Idle;
                 }
-                return TurnEnd::Idle;
+                if self.fuel <= 0 {
+                    let must_defer =
+                        self.fuel <= -POLL_COST || self.turns == TURNS_BEFORE_DEFERRING || self.groups.len() == 1;
+                    self.groups[0].is_deferred = must_defer;
+                    self.turns = if must_defer { 0 } else { self.turns + 1 };
+                    return TurnEnd::OutOfFuel;
+                }
             }
-            if self.fuel <= 0 {
-                let must_defer =
-                    self.fuel <= -POLL_COST || self.turns == TURNS_BEFORE_DEFERRING || self.groups.len() == 1;
-                self.groups[0].is_deferred = must_defer;
-                self.turns = if must_defer { 0 } else { self.turns + 1 };
-                return TurnEnd::OutOfFuel;
-            }
-            if let Err(end) = self.run_group(env, block) {
-                return end;
+            let result = match self.run_together(env, block) {
+                Ok(0) => Ok(()),
+                Ok(mask) => self.control(mask, env, block),
+                Err(end) => Err(end),
+            };
+            if let Err(end) = result {
+                return *end;
             }
         }
-    }
-
-    #[inline(always)]
-    fn run_group(&mut self, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), TurnEnd> {
-        self.interpret(env, block).and_then(|mask| self.control(mask, env, block))
     }
 
     /// The site of a group whose operation has just been counted on the clock.
@@ -196,18 +208,27 @@ impl Warp {
     }
 
     /// Joins groups that have met, and moves the one to run to the front. Returns false if none can run.
+    #[inline(always)]
     fn pick(&mut self, plan: &ExecutionPlan) -> bool {
         if let [only] = &mut self.groups[..] {
             only.is_deferred = false;
             return only.can_run();
         }
+        !self.groups.is_empty() && self.pick_among_many(plan)
+    }
+
+    fn pick_among_many(&mut self, plan: &ExecutionPlan) -> bool {
         self.join(plan);
         if !self.groups.iter().any(Group::can_run) {
             self.groups.iter_mut().for_each(|group| group.is_deferred = false);
         }
         let rank = |at: u32| plan.rank(at);
         let best = self.groups.iter().enumerate().filter(|(_, group)| group.can_run()).min_by(|(_, a), (_, b)| {
-            a.positions().map(rank).cmp(b.positions().map(rank)).then(a.is_reported.cmp(&b.is_reported))
+            let order = match a.callers.is_empty() && b.callers.is_empty() {
+                true => rank(a.at).cmp(&rank(b.at)),
+                false => a.positions().map(rank).cmp(b.positions().map(rank)),
+            };
+            order.then(a.is_reported.cmp(&b.is_reported))
         });
         best.map(|(index, _)| index).inspect(|&index| self.groups.swap(0, index)).is_some()
     }
@@ -224,6 +245,7 @@ impl Warp {
             });
             if let Some(same_place) = same_place {
                 same_place.lanes |= group.lanes;
+                same_place.shaped_by = 0;
                 if group.frame.end.stack > same_place.frame.end.stack {
                     same_place.frame = group.frame;
                 }
@@ -234,14 +256,19 @@ impl Warp {
         }
     }
 
-    /// The rank, within the running group's function, at which another group may be waiting for it.
-    pub fn meeting_rank(&self, plan: &ExecutionPlan) -> u32 {
-        let depth = self.groups[0].callers.len();
-        let others = self.groups[1..].iter().filter(|group| group.waits_for.is_none());
-        let alongside = others
-            .filter(|group| group.frames().nth(depth).is_some_and(|frame| frame.is_same_call(&self.groups[0].frame)));
-        let ranks = alongside.filter_map(|group| Some(plan.rank(group.positions().nth(depth)?)));
-        ranks.min().unwrap_or(u32::MAX)
+    /// The rank at which another group may be waiting for the running one, within its function at this depth of calls.
+    #[inline(always)]
+    pub fn meeting_rank(&self, plan: &ExecutionPlan, depth: usize) -> u32 {
+        let own = self.groups[0].callers.get(depth).unwrap_or(&self.groups[0].frame);
+        let rank = |group: &Group| {
+            let frame = group.callers.get(depth).or((group.callers.len() == depth).then_some(&group.frame))?;
+            (group.waits_for.is_none() && frame.is_same_call(own)).then(|| plan.rank(group.position(depth)))
+        };
+        let mut lowest = u32::MAX;
+        for group in &self.groups[1..] {
+            lowest = lowest.min(rank(group).unwrap_or(u32::MAX));
+        }
+        lowest
     }
 
     /// Moves some of a group's lanes to a new group, and returns that one. If they are all its lanes, it returns the
@@ -251,7 +278,9 @@ impl Warp {
             return &mut self.groups[index];
         }
         self.groups[index].lanes &= !lanes;
-        let group = Group { lanes, ..self.groups[index].clone() };
+        let group = &self.groups[index];
+        let callers = if group.callers.is_empty() { Vec::new() } else { group.callers.clone() };
+        let group = Group { lanes, callers, ..*group };
         self.groups.push_mut(group)
     }
 
@@ -277,10 +306,8 @@ impl Warp {
     }
 
     /// Runs, in the lanes of `mask`, an instruction that changes the groups. The running group's other lanes skip it.
-    fn control(&mut self, mask: Mask, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), TurnEnd> {
-        if mask == 0 {
-            return Ok(());
-        }
+    #[inline(always)]
+    fn control(&mut self, mask: Mask, env: &mut Env<'_, '_>, block: &mut BlockMemory) -> Result<(), Box<TurnEnd>> {
         let program = &*env.kernel.program;
         let instr = &program.code[self.groups[0].at as usize];
         let skipping = self.groups[0].lanes & !mask;
@@ -338,7 +365,7 @@ impl Warp {
             Op::Unsupported(reason) => Err(LaneFault::new(first, FaultCause::Unsupported(reason.to_string()))),
             _ => Err(LaneFault::new(first, FaultCause::Trap)),
         };
-        result.map_err(TurnEnd::Fault)
+        result.map_err(|fault| Box::new(TurnEnd::Fault(fault)))
     }
 
     /// Leaves in the running group the lanes that agree with its first; the others run the instruction later.
@@ -355,25 +382,33 @@ impl Warp {
     fn jump(&mut self, lanes: Mask, target: u32, env: &mut Env<'_, '_>) {
         let plan = &env.kernel.plan;
         let from = std::mem::replace(&mut self.split(0, lanes).at, target);
-        if plan.rank(target) <= plan.rank(from) {
+        if plan.code[target as usize].lowest_ahead <= plan.rank(from) {
             Warp::charge_iteration(&mut self.fuel, env);
         }
     }
 
-    fn exit(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), TurnEnd> {
-        let lanes = self.groups.swap_remove(0).lanes;
+    fn exit(&mut self, env: &mut Env<'_, '_>, block: &BlockMemory) -> Result<(), Box<TurnEnd>> {
+        let lanes = self.groups[0].lanes;
+        if self.groups.len() == 1 {
+            self.groups.clear()
+        } else {
+            drop(self.groups.swap_remove(0))
+        }
         self.live &= !lanes;
         env.worker.activity.progressed = true;
-        self.complete_collectives(env, block.resident);
+        if !self.groups.is_empty() {
+            self.complete_collectives(env, block.resident);
+        }
         match env.worker.step {
             Some(step) if step.lane.warp == self.id && lanes >> step.lane.index & 1 == 1 => {
-                Err(TurnEnd::SteppedThreadExited)
+                Err(Box::new(TurnEnd::SteppedThreadExited))
             }
             _ => Ok(()),
         }
     }
 
     /// The registers of a group's innermost frame.
+    #[inline(always)]
     pub fn registers(&mut self, group: usize) -> super::Registers<'_> {
         let FunctionFrame { start, end, .. } = self.groups[group].frame;
         self.storage.get_or_insert_default().frame(start, end).0

@@ -7,6 +7,10 @@ use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::WARP_SIZE;
 use warpstep_ir::{CHUNK_BYTES, Fragment, MatrixElement, MatrixProduct, Rounding, Src, Type};
 
+/// Every shape consists of whole tiles of this many rows and columns.
+const TILE: usize = 8;
+type Tile = [[f64; TILE]; TILE];
+
 #[inline(always)]
 fn decode(element: MatrixElement, bits: u64) -> f64 {
     match element {
@@ -22,7 +26,7 @@ fn decode(element: MatrixElement, bits: u64) -> f64 {
 
 /// Converts half precision without branches, so that a whole row is vectorised.
 #[inline(always)]
-fn widen_half(bits: u32) -> f64 {
+pub fn widen_half(bits: u32) -> f64 {
     const REBIAS: f32 = f32::from_bits((127 + 127 - 15) << 23);
     let magnitude = (bits & 0x7FFF) << 13;
     let sign = (bits & 0x8000) << 16;
@@ -106,6 +110,21 @@ fn places_of_lanes(fragment: Fragment, steps: [usize; 2]) -> [usize; WARP_SIZE] 
     std::array::from_fn(|lane| lane / 4 * steps[0] + lane % 4 * fragment.run_length * steps[1])
 }
 
+/// Adds the product of some rows and some columns to a tile, which stays in the processor's registers meanwhile.
+#[inline(always)]
+fn add_dense_product(mut tile: Tile, rows: [&[f64]; TILE], columns: &[f64], width: usize) -> Tile {
+    for k in 0..rows[0].len() {
+        let Some(&ys) = columns[k * width..].first_chunk::<TILE>() else { break };
+        for row in 0..TILE {
+            let x = rows[row][k];
+            for column in 0..TILE {
+                tile[row][column] = x.mul_add(ys[column], tile[row][column]);
+            }
+        }
+    }
+    tile
+}
+
 #[inline(always)]
 pub fn multiply(
     product: &MatrixProduct,
@@ -113,8 +132,6 @@ pub fn multiply(
     shared: &[u8],
     registers: &mut Registers<'_>,
 ) {
-    /// Every shape consists of whole tiles of this many rows and columns.
-    const TILE: usize = 8;
     let result = product.result;
     let depth = product.from[0].0.columns;
     let width = result.columns;
@@ -139,15 +156,17 @@ pub fn multiply(
     {
         let mut tile = [[0.0; TILE]; TILE];
         (0..TILE).for_each(|row| tile[row].copy_from_slice(&sums[(top + row) * width + left..][..TILE]));
-        for k in 0..depth {
-            for (row, own) in tile.iter_mut().enumerate() {
+        let rows: [&[f64]; TILE] = std::array::from_fn(|row| &a[(top + row) * depth..][..depth]);
+        if sparsity.is_none() && !product.is_xor {
+            tile = add_dense_product(tile, rows, &b[left..], width);
+        } else {
+            for (row, k) in (0..TILE).flat_map(|row| (0..depth).map(move |k| (row, k))) {
                 let b_row = match &sparsity {
                     Some((metadata, selector)) => dense_column(product.from[0].0, metadata, *selector, top + row, k),
                     None => k,
                 };
-                let ys = &b[b_row * width + left..][..TILE];
-                let x = a[(top + row) * depth + k];
-                for (sum, &y) in own.iter_mut().zip(ys) {
+                let x = rows[row][k];
+                for (sum, &y) in tile[row].iter_mut().zip(&b[b_row * width + left..][..TILE]) {
                     *sum = if product.is_xor { *sum + (x - y).abs() } else { x.mul_add(y, *sum) };
                 }
             }
@@ -162,15 +181,21 @@ pub fn multiply(
         let mut words = [0; WARP_SIZE];
         for part in 0..parts {
             let (top, left) = result.position(0, number * parts + part);
-            for lane in 0..WARP_SIZE {
-                let sum = sums[top * width + left + places[lane]];
-                let bits = match ty {
-                    Type::F32 => (sum as f32).to_bits().into(),
-                    Type::S32 if product.saturates => clamp_to(ty, sum as i128),
-                    Type::S32 => sum as i64 as u64,
-                    _ => float::narrow(ty, sum, Rounding::Nearest),
+            let corner = &sums[top * width + left..];
+            let shift = part * result.element.bits();
+            macro_rules! each {
+                (|$sum:ident| $bits:expr) => {
+                    for lane in 0..WARP_SIZE {
+                        let $sum = corner[places[lane]];
+                        words[lane] |= $bits << shift;
+                    }
                 };
-                words[lane] |= bits << (part * result.element.bits());
+            }
+            match ty {
+                Type::F32 => each!(|sum| u64::from((sum as f32).to_bits())),
+                Type::S32 if product.saturates => each!(|sum| clamp_to(ty, sum as i128)),
+                Type::S32 => each!(|sum| (sum as i64 as u64)),
+                _ => each!(|sum| float::narrow(ty, sum, Rounding::Nearest)),
             }
         }
         registers.set_row::<u64>(to, &words, !0);

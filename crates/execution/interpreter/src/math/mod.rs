@@ -7,7 +7,7 @@ mod matrix;
 mod narrow_floats;
 
 pub use factors::SharedFactor;
-pub use matrix::multiply;
+pub use matrix::{multiply, widen_half};
 
 use warpstep_ir::{LaneFunction, Operation, Type};
 

@@ -31,6 +31,16 @@ impl Memory {
         self.has_mirror(address) && !self.is_replaying
     }
 
+    /// Prepares for compiled code to use an allocation near an address, unless that has been done.
+    pub fn map_ahead(&self, address: u64, (start, size): (u64, u64)) {
+        const PIECE: u64 = 64 << 20;
+        const SMALLEST: u64 = 64 * PAGE;
+        let first = start + (address - start) / PIECE * PIECE;
+        if size >= SMALLEST && self.mapped.lock().is_ok_and(|mut mapped| mapped.insert(first)) {
+            self.backing(first).map_ahead(first..(first + PIECE).min(start + size));
+        }
+    }
+
     /// Copies a change in the mirror to the program's memory.
     pub fn copy_to_program(&self, address: u64, size: u64) {
         if self.is_mirrored(address) {

@@ -94,12 +94,28 @@ impl Memory {
             let page = |lane: usize| (start + u64::from(offsets[lane])) / PAGE;
             let is_one_page = (1..WARP_SIZE).fold(true, |is_same, lane| is_same & (page(lane) == page(0)));
             let pages = || lanes(if is_one_page { 1 } else { mask }).map(page);
-            self.save(pages());
-            if let Some(changes) = self.changes.as_ref().filter(|_| !self.is_replaying) {
-                let contents = &mut changes.lock().unwrap_or_else(PoisonError::into_inner).pages.contents;
-                pages().for_each(|number| _ = contents.entry(number).or_insert_with(|| self.page(number)));
-            }
+            self.save_for_store(pages);
         }
+    }
+
+    fn save_for_store<I: Iterator<Item = u64>>(&self, pages: impl Fn() -> I) {
+        self.save(pages());
+        if let Some(changes) = self.changes.as_ref().filter(|_| !self.is_replaying) {
+            let contents = &mut changes.lock().unwrap_or_else(PoisonError::into_inner).pages.contents;
+            pages().for_each(|number| _ = contents.entry(number).or_insert_with(|| self.page(number)));
+        }
+    }
+
+    /// Saves the pages of some bytes that compiled code is about to store to, and returns the addresses that it may now
+    /// change. It may not if those are spread over many pages, most of which would be saved for nothing.
+    pub fn open_for_stores(&self, address: u64, size: u64) -> Option<std::ops::Range<u64>> {
+        const MAX_PAGES: u64 = 8;
+        if self.journal.is_none() && self.changes.is_none() {
+            return Some(0..u64::MAX);
+        }
+        let pages = page_numbers(address, size);
+        (pages.end - pages.start <= MAX_PAGES).then(|| self.save_for_store(|| pages.clone()))?;
+        Some(pages.start * PAGE..pages.end * PAGE)
     }
 
     /// Starts to note the pages that kernels store to, for a recording. Kernels then run on one thread.

@@ -2,28 +2,25 @@
 //! sparse file that the user's program maps too.
 
 mod contents;
-mod half_warp;
 mod host_values;
 mod journal;
 mod span;
 #[cfg(test)]
 mod tests;
 
-pub use half_warp::{HalfWarp, SharedWords};
 pub use host_values::HostValue;
 pub use journal::{PAGE, SavedPages};
 pub use span::{CheckedAccess, MemorySpan, Offsets};
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::texture::Texture;
 use warpstep_agent_protocol::{AddressAllocator, Allocation, MemoryKind};
 use warpstep_gpu_interface::{AllocationKind, Extent, Owner, RegionKind, Space};
-use warpstep_ir::{FIRST_WINDOW, VariableInfo, WINDOW_SIZE};
+use warpstep_ir::{FIRST_WINDOW, VariableInfo, WINDOW_SIZE, window_of};
 
-const WINDOWED: [Space; 3] = [Space::Shared, Space::Local, Space::Parameter];
 /// Beyond this distance, an address is not related to an allocation.
 const NEAR: u64 = 1 << 35;
 /// How many freed allocations are remembered, to explain a use after free.
@@ -32,11 +29,9 @@ const FREED_REMEMBERED: usize = 4096;
 /// The space that a generic address is in, or has just missed.
 #[inline(always)]
 pub fn space_of(address: u64) -> Space {
-    let index = address.wrapping_sub(FIRST_WINDOW - WINDOW_SIZE / 2) / WINDOW_SIZE;
-    match WINDOWED.get(index as usize) {
-        Some(&space) => space,
-        None if arena::CONSTANTS.contains(&address) => Space::Constant,
-        None => Space::Global,
+    match window_of(address) {
+        Space::Global if arena::CONSTANTS.contains(&address) => Space::Constant,
+        space => space,
     }
 }
 
@@ -90,6 +85,8 @@ pub struct Memory {
     pub is_replaying: bool,
     table: RwLock<AllocationTable>,
     wide_access: Mutex<()>,
+    /// Where the pieces begin that [`Memory::map_ahead`] has mapped.
+    mapped: Mutex<BTreeSet<u64>>,
 }
 
 impl AllocationTable {
@@ -149,6 +146,7 @@ impl Memory {
             is_replaying: false,
             table: RwLock::new(table),
             wide_access: Mutex::new(()),
+            mapped: Mutex::default(),
             host_values: Mutex::default(),
         }
     }
@@ -276,6 +274,9 @@ impl Memory {
         }
         if record.purpose == AllocationPurpose::Malloc {
             *table.malloc_used.entry(record.device).or_default() -= record.size;
+        }
+        if let Ok(mut mapped) = self.mapped.lock() {
+            mapped.extract_if(vacated.clone(), |_| true).for_each(drop);
         }
         self.discard(vacated.start, vacated.end - vacated.start);
         if table.freed.len() == FREED_REMEMBERED {

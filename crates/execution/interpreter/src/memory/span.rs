@@ -72,13 +72,6 @@ macro_rules! plain {
 }
 plain!(u8: AtomicU8, u16: AtomicU16, u32: AtomicU32, u64: AtomicU64);
 
-/// The same bytes, as 32-bit words.
-#[inline(always)]
-pub fn as_words(storage: &[u64]) -> &[u32] {
-    // SAFETY: each `u64` is two valid and aligned `u32`s, and the borrow carries over.
-    unsafe { std::slice::from_raw_parts(storage.as_ptr().cast(), storage.len() * 2) }
-}
-
 impl<'a> MemorySpan<'a> {
     /// The first `length` bytes of `words`, which are words only to be aligned.
     #[inline(always)]

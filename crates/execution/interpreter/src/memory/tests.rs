@@ -1,6 +1,6 @@
 //! Holds the warp-wide accesses to a model that moves one byte at a time.
 
-use super::{HalfWarp, MemorySpan, Offsets, SharedWords};
+use super::{MemorySpan, Offsets};
 use crate::simd::Cpu;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -58,20 +58,6 @@ proptest! {
         for_each_size!(u8, u16, u32, u64);
     }
 
-    #[test]
-    fn a_regular_shared_read_gives_the_words_or_refuses(
-        words in prop::collection::vec(any::<u64>(), 32),
-        elements in elements(),
-        shift in prop_oneof![(0..40u32).prop_map(|words| 4 * words), 0..160u32],
-        length in 200..=256u32,
-    ) {
-        let offsets = elements.map(|element| element * 4);
-        let Some(halves) = HalfWarp::both(&offsets, 0) else { return Ok(()) };
-        let bytes = bytes_of(&words);
-        let is_valid = shift % 4 == 0 && offsets.iter().all(|offset| offset + shift + 4 <= length);
-        let word = |offset: u32| u32::from_le_bytes(*bytes[(offset + shift) as usize..].first_chunk().unwrap());
-        prop_assert_eq!(SharedWords::new(&words, length.into()).read(halves, shift), is_valid.then(|| offsets.map(word)));
-    }
 }
 
 #[test]

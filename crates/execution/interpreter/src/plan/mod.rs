@@ -4,14 +4,16 @@
 //! A plan never changes what a program computes. Its instructions have the same indexes as the program's.
 
 mod ranks;
-mod shared_loads;
+mod tiers;
 
-pub use shared_loads::{PATTERN_SLOTS, SharedLoad, TileStep};
+pub use tiers::Compilation;
+pub(crate) use tiers::{Tier, Tiers};
 
 use crate::simd::{self, RowFunction};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+use warpstep_compiler::{Liveness, Source};
 use warpstep_ir::{AsyncGroup, AsyncWait, Call, Callee, Guard, Instr, Op, Pc, Program, Reg, SpecialRegister, Src};
 
 /// The bits that make the inner loop leave its fast path before an instruction.
@@ -25,6 +27,8 @@ pub mod mark {
     pub const STEP_GOAL: u8 = 8;
     /// Observers are notified of the instruction, whatever events they asked for.
     pub const PROBE: u8 = 16;
+    /// A jump leads here or comes just before, so compiled code may begin here.
+    pub(crate) const BLOCK_START: u8 = 32;
 }
 
 /// A program, prepared for this interpreter.
@@ -36,8 +40,20 @@ pub struct ExecutionPlan {
     /// The breakpoints that are part of the program.
     pub own_breakpoints: Vec<Pc>,
     pub(crate) has_cluster_barrier: bool,
+    pub(crate) has_barrier_vote: bool,
     /// Whether the kernel may call the CUDA runtime, for instance to launch another kernel.
     pub(crate) calls_runtime: bool,
+    /// Whether the kernel has the kind of load with which a block waits for another.
+    pub(crate) may_poll: bool,
+    ranks: Vec<u32>,
+    lowest_ahead: Vec<u32>,
+    pub liveness: Liveness,
+    pub(crate) tiers: Tiers,
+    pub(crate) is_debug_build: bool,
+    /// This changes whenever a mark does.
+    pub(crate) marks_version: AtomicU32,
+    /// How many operations a warp of the last launch has run, on average.
+    pub(crate) work_per_warp: AtomicU64,
 }
 
 pub(crate) struct PlannedInstr {
@@ -47,6 +63,8 @@ pub(crate) struct PlannedInstr {
     marks: AtomicU8,
     /// Among divergent lanes, those at the lowest rank run first. Only a loop leads to a lower rank.
     pub rank: u32,
+    /// See [`ranks::lowest_ahead`].
+    pub lowest_ahead: u32,
 }
 
 /// How the inner loop runs an operation. A handler without operands takes them from the program's [`Op`].
@@ -57,8 +75,7 @@ pub(crate) enum Handler {
     Waypoint(u32),
     Sleep(Src),
     Jump(u32),
-    SharedLoad(SharedLoad),
-    /// Any other load, store or atomic.
+    /// A load, store or atomic.
     Access,
     Collective,
     /// A rare operation that runs outside the inner loop. For [`Op::Repeat`], this has a handler for each operation in
@@ -69,24 +86,40 @@ pub(crate) enum Handler {
 }
 
 impl ExecutionPlan {
-    pub fn new(program: Program) -> ExecutionPlan {
+    /// In a debug build, every register may be a variable that a debugger which attaches later will show.
+    pub fn new(program: Program, is_debug_build: bool) -> ExecutionPlan {
         let mut code: Vec<PlannedInstr> = program.code.iter().map(PlannedInstr::new).collect();
         for range in program.routine_ranges() {
             let instrs = &program.code[range.clone()];
             let ranks = ranks::of(instrs, range.start);
-            let planned = &mut code[range];
-            planned.iter_mut().zip(ranks).for_each(|(planned, rank)| planned.rank = rank);
-            shared_loads::add_short_cuts(instrs, planned);
+            let lowest = ranks::lowest_ahead(instrs, &ranks);
+            for ((planned, rank), lowest) in code[range].iter_mut().zip(ranks).zip(lowest) {
+                planned.rank = rank;
+                planned.lowest_ahead = lowest;
+            }
         }
+        for (instr, at) in program.code.iter().zip(0..).filter(|(instr, _)| matches!(instr.op, Op::Jump(_))) {
+            instr.successors(at).for_each(|next| *code[next as usize].marks.get_mut() |= mark::BLOCK_START);
+        }
+        let program = Arc::new(program);
         let ops = || program.code.iter().map(|instr| &instr.op);
         let is_runtime_call = |call: &Call| matches!(call.callee, Callee::Runtime(_));
         ExecutionPlan {
+            ranks: code.iter().map(|planned| planned.rank).collect(),
+            lowest_ahead: code.iter().map(|planned| planned.lowest_ahead).collect(),
+            may_poll: ops().any(|op| matches!(op, Op::Load(load) if load.order.is_strong())),
             code,
+            liveness: Liveness::new(program.clone()),
+            tiers: Tiers::default(),
+            is_debug_build,
+            marks_version: AtomicU32::new(0),
+            work_per_warp: AtomicU64::new(0),
             routine_at: program.routines.iter().map(|routine| Pc(routine.address)).zip(0..).collect(),
             own_breakpoints: program.code.iter().filter(|instr| instr.op == Op::Break).map(|instr| instr.pc).collect(),
             has_cluster_barrier: ops().any(|op| matches!(op, Op::ClusterArrive { .. } | Op::ClusterWait)),
+            has_barrier_vote: ops().any(|op| matches!(op, Op::Barrier(barrier) if barrier.reduction.is_some())),
             calls_runtime: ops().any(|op| matches!(op, Op::Call(call) if is_runtime_call(call))),
-            program: Arc::new(program),
+            program: program.clone(),
         }
     }
 
@@ -98,11 +131,22 @@ impl ExecutionPlan {
 
     /// Sets or clears a mark on those of the source instructions that are part of this program.
     pub fn mark(&self, pcs: &[Pc], mark: u8, is_set: bool) {
+        self.marks_version.fetch_add(u32::from(!pcs.is_empty()), Ordering::Relaxed);
         for routine in &self.program.routines {
             for &start in pcs.iter().filter_map(|pc| routine.starts.get(pc.since(Pc(routine.address))? as usize)) {
                 let instr = &self.code[start as usize];
                 instr.marks.store(if is_set { instr.marks() | mark } else { instr.marks() & !mark }, Ordering::Relaxed);
             }
+        }
+    }
+
+    pub(crate) fn source(&self) -> Source<'_> {
+        Source {
+            program: &self.program,
+            liveness: &self.liveness,
+            ranks: &self.ranks,
+            lowest_ahead: &self.lowest_ahead,
+            evaluate: crate::evaluate,
         }
     }
 
@@ -116,7 +160,13 @@ impl PlannedInstr {
     fn new(instr: &Instr) -> PlannedInstr {
         let begins = if instr.starts_instruction { mark::INSTRUCTION_START } else { 0 };
         let join = if instr.is_branch_target { mark::BRANCH_TARGET } else { 0 };
-        PlannedInstr { handler: Handler::new(&instr.op), guard: instr.guard, marks: (begins | join).into(), rank: 0 }
+        PlannedInstr {
+            handler: Handler::new(&instr.op),
+            guard: instr.guard,
+            marks: (begins | join).into(),
+            rank: 0,
+            lowest_ahead: 0,
+        }
     }
 
     #[inline(always)]

@@ -5,23 +5,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use warpstep_ir::{Instr, Op};
-
-/// The instructions that may run after the one at `index`, counted from the routine's `entry`.
-fn successors(instr: &Instr, index: usize, entry: usize) -> Vec<usize> {
-    let (targets, falls_through): (&[u32], _) = match &instr.op {
-        Op::Jump(target) => (std::slice::from_ref(target), false),
-        Op::JumpTable(_, targets) => (targets, false),
-        Op::Return | Op::Exit | Op::Trap => (&[], false),
-        _ => (&[], true),
-    };
-    let next = (falls_through || instr.guard.is_some()).then_some(index + 1);
-    targets.iter().map(|&target| target as usize - entry).chain(next).collect()
-}
+use warpstep_ir::Instr;
 
 /// The rank of each instruction of a routine that begins at `entry` in its program.
 pub fn of(code: &[Instr], entry: usize) -> Vec<u32> {
-    let mut edges: Vec<_> = code.iter().enumerate().map(|(index, instr)| successors(instr, index, entry)).collect();
+    let successors = |(instr, at): (&Instr, u32)| instr.successors(at).map(|next| next as usize - entry).collect();
+    let mut edges: Vec<Vec<usize>> = code.iter().zip(entry as u32..).map(successors).collect();
     let mut ranks = vec![0; code.len()];
     let mut waiting_for = forward_edge_counts(&mut edges);
     let mut ready = BinaryHeap::from([Reverse(0)]);
@@ -63,4 +52,17 @@ fn forward_edge_counts(edges: &mut [Vec<usize>]) -> Vec<u32> {
         }
     }
     counts
+}
+
+/// For each instruction, the lowest rank that lanes can reach from it without a jump. A jump to an instruction whose
+/// lowest rank is no higher than the jump's own closes a loop, even if the loop's last edge is one that falls through.
+pub fn lowest_ahead(code: &[Instr], ranks: &[u32]) -> Vec<u32> {
+    let mut lowest = ranks.to_vec();
+    for at in (1..code.len()).rev() {
+        let before = &code[at - 1];
+        if before.falls_through() {
+            lowest[at - 1] = lowest[at - 1].min(lowest[at]);
+        }
+    }
+    lowest
 }

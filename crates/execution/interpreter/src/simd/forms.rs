@@ -120,6 +120,23 @@ fn pack_narrow(request: RowRequest) -> Option<RowFunction> {
     map2(request, move |low: u32, high: u32| low & !(u32::MAX << position) | high << position)
 }
 
+/// The low word of a quotient of 32-bit integers. Processors divide vectors only as floats, and `f64` has bits enough.
+#[inline(always)]
+fn quotient(a: f64, b: f64) -> u32 {
+    ((a / b).trunc() + (3u64 << 51) as f64).to_bits() as u32
+}
+
+#[inline(always)]
+fn permute_bytes(low: u32, high: u32, selectors: u32) -> u32 {
+    let mut result = 0;
+    for index in 0..4 {
+        let selector = selectors >> (4 * index);
+        let byte = (if selector & 4 == 0 { low } else { high }) >> (selector % 4 * 8) & 0xFF;
+        result |= (if selector & 8 == 0 { byte } else { (byte >> 7) * 0xFF }) << (8 * index);
+    }
+    result
+}
+
 /// The commonest come first, since the search is linear. The parameter of `Compare` is a set of outcome bits.
 #[rustfmt::skip]
 pub static FORMS: &[FastForm] = &[
@@ -174,8 +191,25 @@ pub static FORMS: &[FastForm] = &[
     plain(&[Min], floats!(|r| map2(r, |a: T, b: T| if a.is_nan() || b < a || (a == b && b.is_sign_negative()) { b } else { a }))),
     plain(&[Max], floats!(|r| map2(r, |a: T, b: T| if a.is_nan() || b > a || (a == b && a.is_sign_negative()) { b } else { a }))),
     plain(&[Divide], floats!(|r| map2(r, |a: T, b: T| a / b))),
-    plain(&[Divide], integers!(|r| map2(r, |a: T, b: T| if b == 0 { !0 } else { a.wrapping_div(b) }))),
-    plain(&[Remainder], integers!(|r| map2(r, |a: T, b: T| if b == 0 { !0 } else { a.wrapping_rem(b) }))),
+    plain(&[Divide], typed!([U32] => u32, [S32] => i32; |r| map2(r, |a: T, b: T| if b == 0 { !0 } else { quotient(a.into(), b.into()) }))),
+    plain(&[Remainder], typed!([U32] => u32, [S32] => i32; |r| map2(r, |a: T, b: T| {
+        if b == 0 { !0 } else { a.wrapping_sub(b.wrapping_mul(quotient(a.into(), b.into()) as _)) }
+    }))),
+    plain(&[Divide], typed!([U64] => u64, [S64] => i64; |r| map2(r, |a: T, b: T| if b == 0 { !0 } else { a.wrapping_div(b) }))),
+    plain(&[Remainder], typed!([U64] => u64, [S64] => i64; |r| map2(r, |a: T, b: T| if b == 0 { !0 } else { a.wrapping_rem(b) }))),
+    plain(&[MultiplyHigh], typed!([U64] => u64, [S64] => i64; |r| map3(r, |a: T, b: T, c: u64| {
+        ((i128::from(a).wrapping_mul(b.into()) >> 64) as u64).wrapping_add(c)
+    }))),
+    plain(&[Absolute], typed!([S32] => i32, [S64] => i64; |r| map1(r, T::wrapping_abs))),
+    plain(&[BitFieldExtract], typed!([U32] => u32, [S32] => i32; |r| map3(r, |a: T, position: u32, length: u32| {
+        let spare = 32u32.saturating_sub(length & 0xFF);
+        if spare == 32 { 0 } else { a.unbounded_shr(position & 0xFF) << spare >> spare }
+    }))),
+    plain(&[PermuteBytes], &[(&[U32], |r| map3(r, #[inline(always)] |a: u32, b: u32, c: u32| permute_bytes(a, b, c)))]),
+    plain(&[Funnel { left: true, clamp: false }], &[(&[U32], |r| map3(r, |a: u32, b: u32, c: u32| b << (c & 31) | a.unbounded_shr(32 - (c & 31))))]),
+    plain(&[Funnel { left: false, clamp: false }], &[(&[U32], |r| map3(r, |a: u32, b: u32, c: u32| a >> (c & 31) | b.unbounded_shl(32 - (c & 31))))]),
+    plain(&[LeadingZeros], &[(&[U32], |r| map1(r, u32::leading_zeros))]),
+    plain(&[Reverse], &[(&[U32], |r| map1(r, u32::reverse_bits))]),
     plain(&[CountOnes], &[(&[U32], |r| map1(r, u32::count_ones))]),
     FastForm { operations: &[SquareRoot], modes: PLAIN_OR_APPROXIMATE, by_type: &[(&[F32], |r| map1(r, |a: f32| a.sqrt()))] },
     FastForm { operations: &[Reciprocal], modes: PLAIN_OR_APPROXIMATE, by_type: &[(&[F32], |r| map1(r, |a: f32| 1.0 / a))] },

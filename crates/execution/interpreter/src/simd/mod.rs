@@ -3,12 +3,14 @@
 
 mod cpu;
 mod forms;
+mod rounded;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod transcendental;
 
 pub use cpu::Cpu;
-pub use rows::{RowFunction, multiply_add_singles};
+pub use rows::RowFunction;
 
 use crate::math::evaluate;
 use rows::RowRequest;
@@ -16,8 +18,9 @@ use warpstep_gpu_interface::lanes;
 use warpstep_ir::Compute;
 
 pub fn compile(compute: Compute) -> RowFunction {
-    let fast = forms::find(compute.function).and_then(|build| build(RowRequest { compute, cpu: Cpu::detect() }));
-    fast.unwrap_or_else(|| lane_by_lane(compute))
+    let request = RowRequest { compute, cpu: Cpu::detect() };
+    let fast = forms::find(compute.function).and_then(|build| build(request));
+    fast.or_else(|| rounded::build(request)).unwrap_or_else(|| lane_by_lane(compute))
 }
 
 fn lane_by_lane(Compute { function, to, from }: Compute) -> RowFunction {

@@ -171,13 +171,3 @@ pub fn logic(
         registers.set_predicate(to, function(registers.truths(from[0]), registers.truths(from[1])), mask)
     }))
 }
-
-/// A single-precision fused multiply-add of whole rows.
-#[inline(always)]
-pub fn multiply_add_singles(a: &[u32; WARP_SIZE], b: &[u32; WARP_SIZE], c: &[u32; WARP_SIZE]) -> [u32; WARP_SIZE] {
-    let mut sums = [0; WARP_SIZE];
-    for lane in 0..WARP_SIZE {
-        sums[lane] = single_bits(f32::from_bits(a[lane]).mul_add(f32::from_bits(b[lane]), f32::from_bits(c[lane])));
-    }
-    sums
-}

@@ -3,13 +3,12 @@
 
 use super::forms::{self, Build, FORMS};
 use super::rows::{RowFunction, RowRequest};
-use super::{Cpu, lane_by_lane, multiply_add_singles};
-use crate::math::evaluate;
+use super::{Cpu, lane_by_lane, rounded};
 use crate::storage::WarpStorage;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use warpstep_gpu_interface::{Mask, WARP_SIZE};
-use warpstep_ir::{Compute, FrameSize, LaneFunction, Operation, Reg, Src, Type};
+use warpstep_ir::{ArithmeticMode, Compute, FrameSize, LaneFunction, Operation, Reg, Rounding, Src, Type};
 
 const FRAME: FrameSize = FrameSize { predicates: 4, narrow: 4, wide: 4, stack: 0 };
 const REGISTER_KINDS: [fn(u32) -> Reg; 3] = [Reg::Predicate, Reg::Narrow, Reg::Wide];
@@ -84,8 +83,77 @@ fn each_function_has_one_entry_which_the_search_finds() {
     }
 }
 
+/// Every mode that lowering gives to a float operation, and more.
+fn modes() -> impl Iterator<Item = ArithmeticMode> {
+    let with_rounding = |rounding| {
+        let plain = ArithmeticMode { rounding, ..ArithmeticMode::default() };
+        [
+            plain,
+            ArithmeticMode { flush_to_zero: true, ..plain },
+            ArithmeticMode { flush_to_zero: true, approximate: true, ..plain },
+            ArithmeticMode { saturate: true, ..plain },
+            ArithmeticMode { relu: true, ..plain },
+            ArithmeticMode { finite: true, ..plain },
+        ]
+    };
+    [Rounding::Nearest, Rounding::Zero, Rounding::Down, Rounding::Up].into_iter().flat_map(with_rounding)
+}
+
+/// Bits that are ordinary numbers, ties or the ends of a range, in one of the formats.
+fn floats() -> impl Strategy<Value = u64> {
+    let edges = [
+        0,
+        1,
+        0x7F_FFFF,
+        0x80_0000,
+        0x80_0001,
+        0x3F7F_FFFF,
+        0x3F80_0000,
+        0x7F7F_FFFF,
+        0x7F80_0000,
+        0x477F_F000,
+        0x4F00_0000,
+    ];
+    let half_edges = [0x3FF, 0x400, 0x3BFF, 0x3C00, 0x7BFF, 0x7C00, 0x7F7F, 0x7F80, 0x80, 0x3F7F];
+    let signed = (prop::sample::select([&edges[..], &half_edges].concat()), 0..4u64);
+    prop_oneof![
+        any::<u64>(),
+        signed.prop_map(|(bits, signs)| bits
+            | (signs & 1) << 31
+            | (signs & 2) << 14 & if bits >> 16 == 0 { !0 } else { 0 }),
+        (-200f32..200.0).prop_map(|value| value.to_bits().into()),
+        (-2f32..2.0).prop_map(|value| u64::from(value.to_bits()) & !0xFFF),
+        (-1e5f64..1e5).prop_map(f64::to_bits),
+    ]
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 3, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_rounded_forms_agree_with_the_definition(values in prop::collection::vec(floats(), 4096)) {
+        use {Operation::*, Type::*};
+        let types = [F16, Bf16, F32, F64, S8, U8, S16, U16, S32, U32];
+        let arithmetic = [Add, Subtract, Multiply, MultiplyAdd, Divide, Reciprocal, SquareRoot, ReciprocalSquareRoot, Negate, Absolute];
+        let others = [Min, Max, RoundToIntegral, Exp2, Log2, Sine, Cosine, Tanh, Compare(1), Compare(5), Compare(11), Compare(8)];
+        let storages: Vec<_> = values.windows(4 * WARP_SIZE).step_by(29).map(storage_with).collect();
+        let mut inputs = storages.iter().cycle();
+        for operation in arithmetic.into_iter().chain(others).chain(types.map(Convert)) {
+            for function in types.into_iter().flat_map(|ty| modes().map(move |mode| LaneFunction { operation, ty, mode })) {
+                let source = |index| Src::Reg(if operation == Convert(F64) { Reg::Wide(index) } else { Reg::Narrow(index) });
+                let to = if let Compare(_) = operation { Reg::Predicate(3) } else { Reg::Narrow(3) };
+                let compute = Compute { function, to, from: [source(0), source(1), source(2), Src::Constant(0)] };
+                for fast in Cpu::all().into_iter().filter_map(|cpu| rounded::build(RowRequest { compute, cpu })) {
+                    let storage = inputs.next().unwrap();
+                    let [fast, defined] = [fast, lane_by_lane(compute)].map(|code| results(&code, compute, storage.clone(), !0));
+                    for lane in (0..WARP_SIZE).filter(|&lane| fast[lane] != defined[lane]) {
+                        let operands = [0, 1, 2].map(|index| storage.value(FrameSize::default(), source(index).register().unwrap(), lane));
+                        prop_assert_eq!(fast[lane], defined[lane], "{:?} of {:x?}", function, operands);
+                    }
+                }
+            }
+        }
+    }
 
     #[test]
     fn every_fast_form_agrees_with_the_definition(
@@ -106,18 +174,6 @@ proptest! {
                     compared += 1;
                 }
                 prop_assert!(compared > 0, "the form of {:?} accepts no operands", function);
-            }
-        }
-    }
-
-    #[test]
-    fn the_multiply_add_of_tiles_agrees_with_the_definition(values in prop::collection::vec(edge_or_random(), 32 * 3 * WARP_SIZE)) {
-        let function = LaneFunction::plain(Operation::MultiplyAdd, Type::F32);
-        for rows in values.as_chunks::<WARP_SIZE>().0.as_chunks::<3>().0 {
-            let [a, b, c] = rows.map(|row| row.map(|value| value as u32));
-            let defined = std::array::from_fn(|lane| evaluate(function, [rows[0][lane], rows[1][lane], rows[2][lane], 0]) as u32);
-            for cpu in Cpu::all() {
-                prop_assert_eq!(cpu.run(#[inline(always)] || multiply_add_singles(&a, &b, &c)), defined);
             }
         }
     }

@@ -32,13 +32,15 @@ impl Machine {
         if let Some(plan) = self.control.devices[device as usize].plans.get(&(module, kernel)) {
             return plan.clone();
         }
-        let plan = Arc::new(ExecutionPlan::new(readers::lower(LoweringRequest {
+        let program = readers::lower(LoweringRequest {
             instance,
             kernel,
             device: &DEVICE_LAYOUT,
             waypoints: &self.waypoints,
             leaves_shared_gaps: self.options.is_checked,
-        })));
+        });
+        let is_debug_build = instance.module.units.iter().any(|unit| unit.is_debug_build);
+        let plan = Arc::new(ExecutionPlan::new(program, is_debug_build));
         self.mark(&plan, true);
         self.control.devices[device as usize].plans.insert((module, kernel), plan.clone());
         plan
@@ -116,7 +118,7 @@ impl Machine {
         }
         let arguments = request.arguments.to_vec();
         let devices = peers | 1 << device;
-        let ExecutionOptions { threads, is_debugged, is_checked, seed } = self.options;
+        let ExecutionOptions { threads, is_debugged, is_checked, seed, compilation } = self.options;
         let kernel = LaunchedKernel {
             program,
             plan,
@@ -139,6 +141,7 @@ impl Machine {
                 || self.memory.tracks_changes(),
             skips_bad_accesses: is_checked,
             seed,
+            compilation,
         };
         self.notify(|observer, _| observer.launch_began(&kernel));
         let coverage = self.observer.as_ref().map_or(Coverage::Whole, |observer| observer.coverage());
@@ -149,6 +152,7 @@ impl Machine {
 
     /// Sets the running launch aside, so that the work of other streams can run.
     pub(crate) fn suspend(&mut self) {
+        self.stop_screening();
         let Some(grid) = self.grid.take() else { return };
         self.control.clock = grid.clock();
         self.suspended.push(SuspendedLaunch { grid, children: std::mem::take(&mut self.control.child_launches) });
@@ -202,6 +206,9 @@ impl Machine {
         &mut self,
         AdvanceOptions { deadline, soft_deadline, other_writers, probe }: AdvanceOptions<'_>,
     ) -> Option<LaunchStop> {
+        if self.is_screening() {
+            return self.advance_screened();
+        }
         let Some(grid) = &mut self.grid else { return Some(LaunchStop::Finished) };
         let memory = &self.memory;
         let discarded = &mut SyncReply::default();
@@ -227,6 +234,8 @@ impl Machine {
     /// Ends the running launch. Its children are queued only if it ran to its end.
     pub(crate) fn end_launch(&mut self, is_whole: bool) {
         let Some(mut grid) = self.grid.take() else { return };
+        self.screened_since = None;
+        self.compiled_operations += grid.compiled_operations();
         grid.end_step();
         match is_whole {
             true => self.control.child_launches.extend(grid.take_children().rev()),
@@ -288,6 +297,7 @@ impl Machine {
     }
 
     pub(crate) fn set_breakpoints(&mut self, pcs: &[Pc]) {
+        self.stop_screening();
         self.mark_all(false);
         self.control.breakpoints = pcs.to_vec();
         self.mark_all(true);

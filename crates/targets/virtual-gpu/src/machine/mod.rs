@@ -4,7 +4,10 @@
 mod instance;
 mod launch;
 mod log;
+mod screening;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use launch::AdvanceOptions;
 pub use snapshot::MachineSnapshot;
@@ -46,6 +49,7 @@ pub struct ExecutionOptions {
     pub is_checked: bool,
     /// A seed shuffles the schedule.
     pub seed: Option<u64>,
+    pub compilation: warpstep_interpreter::Compilation,
 }
 
 /// All the virtual devices of one process.
@@ -63,6 +67,10 @@ pub struct Machine {
     pub(crate) options: ExecutionOptions,
     /// The observer is not notified during replay.
     pub observer: Option<Box<dyn Observer>>,
+    /// While the observer screens the running launch, this is the clock at which that began.
+    screened_since: Option<u64>,
+    /// How many operations of the launches that have ended ran as compiled code.
+    compiled_operations: u64,
     code_base: Pc,
     /// The instructions that a probe has marked.
     probed: Vec<Pc>,
@@ -135,6 +143,8 @@ impl Machine {
             waypoints: TrackedWaypoints::default(),
             options,
             observer: None,
+            screened_since: None,
+            compiled_operations: 0,
             code_base,
             probed: Vec::new(),
             control: ControlState {

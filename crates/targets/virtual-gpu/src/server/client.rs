@@ -86,6 +86,10 @@ impl ClientProcess {
         !self.requests.is_empty()
     }
 
+    pub fn is_full(&self) -> bool {
+        self.requests.len() >= MAX_QUEUED
+    }
+
     /// Whether the socket holds bytes that [`ClientProcess::receive`] has yet to take in.
     pub fn has_unread_bytes(&self) -> bool {
         let peek = |socket| recv(socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
@@ -111,7 +115,7 @@ impl ClientProcess {
     /// Takes in what has arrived, without waiting.
     pub fn receive(&mut self) {
         let Some(socket) = &self.socket else { return };
-        while !self.has_hung_up && self.requests.len() < MAX_QUEUED {
+        while !self.has_hung_up && !self.is_full() {
             self.received.reserve(64 << 10);
             match recv(socket, rustix::buffer::spare_capacity(&mut self.received), RecvFlags::DONTWAIT) {
                 Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => return,

@@ -2,6 +2,7 @@
 
 mod client;
 mod listing;
+mod lookahead;
 mod queues;
 mod recording;
 mod schedule;

@@ -251,6 +251,9 @@ impl ClientProcess {
             self.turns.is_over = false;
             self.turns.began_at = self.timeline.machine.clock();
             self.is_launch_end_pending = true;
+            if self.timeline.machine.can_screen() && self.is_awaited_next(stream) {
+                self.timeline.machine.begin_screening();
+            }
         } else {
             self.queues.end(stream);
         }

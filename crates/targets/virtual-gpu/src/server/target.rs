@@ -65,6 +65,10 @@ impl Inspect for VirtualGpu {
         self.grid()?.register(frame, name)
     }
 
+    fn register_of_lanes(&self, warp: WarpId, lanes: Mask, name: &str) -> Option<[u64; WARP_SIZE]> {
+        self.grid().ok()?.register_of_lanes(warp, lanes, name)
+    }
+
     fn address_of(&self, frame: Activation, symbol: &str) -> Result<u64, Unavailable> {
         self.grid()?.address_of(frame, symbol)
     }

@@ -132,6 +132,7 @@ impl Observer for ProbeObserver {
         ObserverInterest {
             operations: is_traced || self.probed_threads(site).next().is_some(),
             accesses: is_traced || !self.probe.ranges.is_empty(),
+            leases: false,
             halts: matches!(self.hits.back(), Some((_, ProbeHit::At(_)))),
             halts_soon: !self.hits.is_empty(),
         }
