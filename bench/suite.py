@@ -30,7 +30,10 @@ def times(command: Command, rounds: int = ROUNDS) -> Times:
                 name, verdict, _, loop, _, kernel = line.split()
                 assert verdict == "right", line
                 found.setdefault(name, []).append((float(kernel) / float(loop), float(kernel)))
-    return {name: (statistics.median(r for r, _ in own), statistics.median(s for _, s in own)) for name, own in found.items()}
+    return {
+        name: (statistics.median(r for r, _ in own), statistics.median(s for _, s in own))
+        for name, own in found.items()
+    }
 
 
 def show(title: str, figures: dict[str, float]) -> None:

@@ -43,7 +43,7 @@ pub fn query_debug_info(module: &dyn DebugInfo, pcs: impl Iterator<Item = Pc>) {
             let names: Vec<_> = scope.names().collect();
             for expression in sample(names.into_iter(), 4).flat_map(|name| Expression::parse(name, &scope)) {
                 let Ok(object) = expression.evaluate(ValueReader::TypesOnly) else { continue };
-                let _ = (object.ty.definition(), object.children());
+                let _ = (object.ty.definition(), object.children(ValueReader::Nothing));
                 let _ = format_value(
                     Ok(object),
                     ValueFormat { is_brief: true, ..ValueFormat::default() },

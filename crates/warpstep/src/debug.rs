@@ -37,6 +37,9 @@ pub fn debug(options: &DebugArgs) -> Result<u8> {
     if let Some(stop) = first_stop {
         prompt.show_stop(&stop);
     }
+    if !options.nx {
+        prompt.run_init_files();
+    }
     if options.batch { Ok(prompt.run_batch(&options.commands)) } else { prompt.run_interactively(&options.commands) }
 }
 

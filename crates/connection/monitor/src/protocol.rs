@@ -16,7 +16,7 @@ use warpstep_gpu_interface::ProgramExit;
 
 /// Both ends must have the same version. The protocol's number changes with any message, including those of a debugging
 /// session.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " protocol 4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " protocol 5");
 
 pub const MAX_HELLO_BYTES: usize = 1 << 10;
 pub const MAX_FRAME_BYTES: usize = 2 << 20;

@@ -239,6 +239,10 @@ requests! {
     Reads CheckSyntax: fn check_syntax(&Self, text: &str as String) -> Result;
     /// Evaluates an expression for its assignments.
     Changes Execute: fn execute(&mut Self, text: &str as String) -> Result;
+    /// Evaluates the condition of a script's `if` or `while`. It fails after Ctrl-C, so that a loop can be ended.
+    Changes Test: fn test(&mut Self, condition: &str as String) -> Result<bool>;
+    Reads ConvenienceVariables: fn convenience_variables(&Self) -> Result<Vec<NamedValue>>;
+    Reads Extent: fn extent(&Self, text: &str as String) -> Result<MemoryExtent>;
     /// Evaluates an expression, which may assign, and adds its value to the value history.
     Changes Print: fn print(&mut Self, text: &str as String, letter: Option<char>) -> Result<PrintedValue>;
     Evaluates Evaluate: fn evaluate(&Self, text: &str as String, letter: Option<char>) -> Result<String>;
@@ -249,7 +253,7 @@ requests! {
     /// Searches the history for what produced a value.
     Changes Why: fn why(&mut Self, text: &str as String) -> Result<Vec<Derivation>>;
     /// Formats comma-separated expressions as C's `printf` does.
-    Reads Format: fn format(&Self, format: &str as String, values: &str as String) -> Result<String>;
+    Changes Format: fn format(&Self, format: &str as String, values: &str as String) -> Result<String>;
     Reads TypeOf: fn type_of(&Self, text: &str as String, with_members: bool) -> Result<String>;
     /// The selected frame's parameters, or else its local variables.
     Prefetchable Variables: fn variables(&Self, parameters: bool) -> Result<Vec<NamedValue>>;
@@ -263,6 +267,10 @@ requests! {
     // Source and instructions.
 
     Reads CurrentLine: fn current_line(&Self) -> Result<SourceLine>;
+    /// The device functions whose names match a regular expression.
+    Reads Functions: fn functions(&Self, pattern: &str as String) -> Result<Vec<CodeSite>>;
+    /// The variables at a place in device code, each with its type in place of a value.
+    Reads Scope: fn scope(&Self, location: LocationSpec) -> Result<Vec<NamedValue>>;
     Reads FindLine: fn find_line(&Self, location: LocationSpec) -> Result<SourceLine>;
     /// The lines of a source file, and whether the file is newer than the program.
     Reads Source: fn source(&Self, file: &str as String) -> Result<(Vec<String>, bool)>;

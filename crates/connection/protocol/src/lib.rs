@@ -26,3 +26,4 @@ pub use error::{Error, Result};
 pub use interrupt::InterruptFlags;
 pub use message::Connection;
 pub use server::{SessionServer, event_sender};
+pub use warpstep_gpu_interface::brief_name;

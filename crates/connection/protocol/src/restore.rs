@@ -14,7 +14,7 @@ impl SavedSetup {
     /// Sets up a session that has had no breakpoints yet, so that each keeps its number. Returns the breakpoints that
     /// the session refused, each with the reason.
     pub fn restore(&self, session: &mut dyn Debugger) -> Vec<(Breakpoint, Error)> {
-        let _ = session.change_settings(self.settings);
+        let _ = session.change_settings(self.settings.clone());
         let any_location = match session.current_line() {
             Ok(line) => LocationSpec::Line { file: Some(line.file), number: line.number },
             Err(_) => LocationSpec::Function("main".into()),

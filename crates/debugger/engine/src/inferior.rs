@@ -10,6 +10,7 @@ use crate::target::{DebugTarget, Rebuild};
 use crate::watchpoints::Watchpoints;
 use warpstep_gpu_interface::Lane;
 use warpstep_protocol::StopReason;
+use warpstep_symbols::ValueFormat;
 
 pub struct Inferior {
     /// This is declared before `gpu` so that gdb lets go first: dropping the GPU waits for the program to end.
@@ -30,6 +31,8 @@ pub struct DebuggedProgram {
     pub is_debugging: bool,
     /// This is set for a program that was given as its source.
     pub rebuild: Option<Rebuild>,
+    /// How the user wants values shown.
+    pub value_format: ValueFormat,
     pub has_started: bool,
     pub last_exit: Option<StopReason>,
 }
@@ -43,7 +46,14 @@ impl Inferior {
             history: HistoryState::default(),
             breakpoints: DeviceBreakpoints::default(),
             watchpoints: Watchpoints::default(),
-            program: DebuggedProgram { target, is_debugging, rebuild: None, has_started: false, last_exit: None },
+            program: DebuggedProgram {
+                target,
+                is_debugging,
+                rebuild: None,
+                value_format: ValueFormat::default(),
+                has_started: false,
+                last_exit: None,
+            },
         }
     }
 
@@ -57,13 +67,28 @@ impl Inferior {
 
     pub fn host_context(&self) -> HostContext<'_> {
         let program = &self.program;
-        HostContext { target: &program.target, is_debugging: program.is_debugging, gpu: &self.gpu, code: &self.code }
+        HostContext {
+            target: &program.target,
+            is_debugging: program.is_debugging,
+            value_format: program.value_format,
+            gpu: &self.gpu,
+            code: &self.code,
+        }
     }
 
     /// Returns the host, and the rest of the process as the host's methods take it.
     pub fn host_mut(&mut self) -> (&mut HostDebugger, HostContext<'_>) {
         let Inferior { host, gpu, code, program, .. } = self;
-        (host, HostContext { target: &program.target, is_debugging: program.is_debugging, gpu, code })
+        (
+            host,
+            HostContext {
+                target: &program.target,
+                is_debugging: program.is_debugging,
+                value_format: program.value_format,
+                gpu,
+                code,
+            },
+        )
     }
 
     /// Gives the focus to a lane, and selects its innermost frame in the user's code. A thread may be inside

@@ -9,7 +9,7 @@ use crate::inferior::Inferior;
 use std::ops::Range;
 use warpstep_gpu_interface::{GpuKind, Pc};
 use warpstep_protocol::{NamedValue, StackFrame};
-use warpstep_symbols::{AssignmentWrite, ValueFormat};
+use warpstep_symbols::AssignmentWrite;
 
 pub struct SideSelection {
     pub gpu: GpuSide,
@@ -112,7 +112,7 @@ impl SelectedSide for GpuSide {
 
     fn variables(&self, inferior: &Inferior, parameters: bool) -> Result<Vec<NamedValue>> {
         let frame = self.gpu_frame(inferior)?;
-        let variables = inferior.gpu_view().variables(frame, parameters, ValueFormat::default())?;
+        let variables = inferior.gpu_view().variables(frame, parameters, inferior.program.value_format)?;
         if variables.is_empty() && !inferior.code.scope(frame.place).has_variables() {
             return refuse(
                 "This code has no information on variables: build it with -G. `info registers` works without.",

@@ -4,7 +4,7 @@ use crate::error::Result;
 use std::path::PathBuf;
 use warpstep_agent_protocol::FatbinReplacement;
 use warpstep_gpu_interface::{Gpu, GpuKind};
-use warpstep_protocol::InterruptFlags;
+use warpstep_protocol::{InterruptFlags, Redirection};
 
 /// What a session debugs.
 pub struct DebugTarget {
@@ -28,7 +28,9 @@ pub struct StartOptions {
     pub executable: Option<PathBuf>,
     /// Fat binaries that the program is to load in place of its own.
     pub replacements: Vec<FatbinReplacement>,
-    pub environment: Vec<(&'static str, String)>,
+    /// `None` removes a variable.
+    pub environment: Vec<(String, Option<String>)>,
+    pub redirections: Vec<Redirection>,
     /// Whether a real GPU's latest launch is kept for `rewind`.
     pub captures: bool,
 }

@@ -79,6 +79,15 @@ pub struct WatchSample {
 /// A stop at a watchpoint, for an access by the thread in this lane or else by the host.
 pub struct WatchStop(pub Option<Lane>);
 
+fn watched_size(object: &Object) -> Result<u64> {
+    match object.size() {
+        size @ 1..=MAX_BYTES => Ok(size),
+        size => refuse(format!(
+            "A watchpoint covers 1 to {MAX_BYTES} bytes, and this has {size}; watch a part, or cast its address."
+        )),
+    }
+}
+
 impl Watchpoint {
     pub fn unbound(expression: &str, reads: bool, writes: bool) -> Watchpoint {
         Watchpoint { expression: expression.into(), reads, writes, subject: WatchSubject::Unbound, last_value: None }
@@ -109,6 +118,16 @@ impl Watchpoint {
         Ok(())
     }
 
+    /// Watches an object in the GPU's memory that the host has named.
+    pub fn bind_at_host(&mut self, object: Object) -> Result {
+        let (address, size) = (object.address().unwrap_or(0), watched_size(&object)?);
+        self.subject = WatchSubject::Memory(
+            WatchedRange { address, size, viewer: None, reads: self.reads, writes: self.writes },
+            object,
+        );
+        Ok(())
+    }
+
     /// Looks the expression up among the globals of the kernel that is running.
     fn global_subject(&self, view: GpuView<'_>) -> Option<WatchSubject> {
         let gpu = view.gpu().ok()?;
@@ -121,12 +140,7 @@ impl Watchpoint {
     }
 
     fn memory_subject(&self, gpu: &dyn Gpu, address: u64, object: Object, thread: ThreadId) -> Result<WatchSubject> {
-        let size = object.size();
-        if !(1..=MAX_BYTES).contains(&size) {
-            return refuse(format!(
-                "A watchpoint covers 1 to {MAX_BYTES} bytes, and this has {size}; watch a part, or cast its address."
-            ));
-        }
+        let size = watched_size(&object)?;
         if let Err(error @ Unavailable::Memory(_)) = gpu.read(thread.lane, address, &mut vec![0; size as usize]) {
             return Err(to_error(error));
         }
@@ -273,7 +287,7 @@ impl WatchEvaluator<'_> {
         let Some(condition) = condition else { return true };
         let frame = sample.lane.and_then(|lane| self.view.frames_of(lane).find(|frame| frame.is_user_code));
         let (scope, reader) = self.view.context(frame, self.values);
-        Expression::parse(condition, &scope).and_then(|condition| condition.is_true(reader)) != Ok(false)
+        Expression::parse_condition(condition, &scope).and_then(|condition| condition.is_true(reader)) != Ok(false)
     }
 
     /// Makes a sample's value the last one seen. If the sample triggers its watchpoint, returns the value before it.

@@ -3,6 +3,8 @@
 //! Nothing here depends on the language of the module's code. Expressions, name lookup and the printing of values are
 //! written once, on top of this trait: see [`crate::Scope`].
 
+use crate::callable::{Callable, FunctionCode};
+use crate::definitions::Outline;
 use crate::frame::{CodePlace, FileLine, SourceFrame};
 use crate::types::Type;
 use crate::value::{Object, ValueReader};
@@ -100,6 +102,15 @@ pub trait DebugInfo: Send + Sync {
     fn is_visible_to_host(&self, symbol: &str) -> bool;
     /// Returns the memory space of a symbol that belongs to the function at `pc`, such as a kernel parameter.
     fn local_symbol_space(&self, symbol: &str, pc: Pc) -> Option<Space>;
+    /// Returns the functions of a name, which has no namespace and no template arguments. `operator` alone stands for all
+    /// conversion operators.
+    fn callables(&self, stem: &str, from: Option<Pc>) -> Vec<Callable>;
+    /// Returns a function's code by its symbol, whether it has debug information or not.
+    fn code_of_symbol(&self, symbol: &str) -> Option<Arc<dyn FunctionCode>>;
+    /// Returns the outline of a source file, which is empty if the file cannot be read.
+    fn outline(&self, path: &Arc<str>) -> Arc<Outline>;
+    /// Returns the user's files that went into the code at `pc`, with the headers that they include.
+    fn user_files(&self, pc: Pc) -> Vec<Arc<str>>;
     fn register_type(&self, name: &str, from: Option<Pc>) -> Option<Type>;
     /// Returns what the function is about to return, if the thread is at its return instruction and the type is known.
     fn return_value(&self, pc: Pc, reader: ValueReader<'_>) -> Option<Object>;

@@ -1,19 +1,18 @@
 //! Formats values as text, in gdb's style.
 
 use crate::error::{Error, Result};
+use crate::library::{self, IntTuple, Tensor, View};
 use crate::number_value::NumberValue;
 use crate::types::{EnumType, MAX_NESTING, NumberKind, NumberType, Type};
-use crate::value::{Object, ValueReader};
+use crate::value::{Object, ValuePlace, ValueReader};
 use warpstep_gpu_interface::Unavailable;
 
-/// How many array elements or characters are shown. A run of equal elements counts as at most `MIN_RUN`.
-const MAX_SHOWN: usize = 200;
 /// A run of this many equal elements is shown once, with its length.
 const MIN_RUN: usize = 10;
 /// How many scalars are read for one value.
 const MAX_READ: usize = 1 << 20;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub struct ValueFormat {
     /// One of gdb's format letters, which are in [`ValueFormat::LETTERS`].
     pub letter: Option<char>,
@@ -21,10 +20,20 @@ pub struct ValueFormat {
     pub shows_pointer_type: bool,
     /// Whether only scalars are shown, as in a backtrace.
     pub is_brief: bool,
+    /// How many array elements or characters are shown. A run of equal elements counts as at most `MIN_RUN`.
+    pub max_elements: usize,
+    /// Whether each member has a line of its own.
+    pub is_pretty: bool,
+}
+
+impl Default for ValueFormat {
+    fn default() -> ValueFormat {
+        ValueFormat { letter: None, shows_pointer_type: false, is_brief: false, max_elements: 200, is_pretty: false }
+    }
 }
 
 impl ValueFormat {
-    pub const LETTERS: &str = "xotducafz";
+    pub const LETTERS: &str = "xotducafzr";
 }
 
 /// Formats a value. One that cannot be known becomes a note in angle brackets, but an error in the expression stays an
@@ -40,7 +49,9 @@ pub fn format_value(object: Result<Object>, format: ValueFormat, reader: ValueRe
 
 /// Formats a value, or returns the error that prevents it. Only a member or element that cannot be read becomes a note.
 pub fn try_format_value(object: Result<Object>, format: ValueFormat, reader: ValueReader<'_>) -> Result<String> {
-    Printer { format, reader, reads_left: MAX_READ }.object(&object?, 0)
+    let is_raw = format.letter == Some('r');
+    let format = ValueFormat { letter: format.letter.filter(|_| !is_raw), ..format };
+    Printer { format, reader, is_raw, reads_left: MAX_READ, indent: 0 }.object(&object?, 0)
 }
 
 fn error_note(error: Error) -> String {
@@ -50,7 +61,11 @@ fn error_note(error: Error) -> String {
 struct Printer<'a> {
     format: ValueFormat,
     reader: ValueReader<'a>,
+    /// Whether the types of libraries show their members, as any other does.
+    is_raw: bool,
     reads_left: usize,
+    /// How many records enclose the value.
+    indent: usize,
 }
 
 impl Printer<'_> {
@@ -65,11 +80,13 @@ impl Printer<'_> {
         let prefix =
             if depth == 0 && self.format.shows_pointer_type { format!("({}) ", object.ty) } else { String::new() };
         match ty {
+            Type::Record(_) if let Some(view) = self.view_of(object, is_too_much) => self.view(view, depth),
             Type::Record(_) | Type::Array(..) if is_too_much => Ok("...".into()),
             Type::Record(_) | Type::Array(..) if depth == 0 && self.is_unreadable(object) => {
                 self.reader.bits(object).map(|_| String::new())
             }
             Type::Record(record) => {
+                self.indent += 1;
                 let members = record.members().iter().map(|member| {
                     let value = self.nested(self.reader.member(object, member), depth);
                     match (member.is_base, member.name.as_str()) {
@@ -78,7 +95,9 @@ impl Printer<'_> {
                         (_, name) => format!("{name} = {value}"),
                     }
                 });
-                Ok(format!("{{{}}}", members.collect::<Vec<_>>().join(", ")))
+                let members: Vec<_> = members.collect();
+                self.indent -= 1;
+                Ok(self.braces(&members))
             }
             Type::Array(_, 0) | Type::Function => Ok(format!("{prefix}{:#x}", object.address().unwrap_or(0))),
             Type::Array(element, length) => Ok(self.array(object, element, *length, depth)),
@@ -97,8 +116,8 @@ impl Printer<'_> {
                         format!(
                             "{address:#x} {}",
                             self.reader
-                                .string(address, MAX_SHOWN)
-                                .map_or_else(error_note, |text| quoted(&text, text.len() == MAX_SHOWN))
+                                .string(address, self.format.max_elements)
+                                .map_or_else(error_note, |text| quoted(&text, text.len() == self.format.max_elements))
                         )
                     }
                     _ => format!("{prefix}{address:#x}"),
@@ -109,29 +128,111 @@ impl Printer<'_> {
         }
     }
 
+    fn braces(&self, members: &[String]) -> String {
+        if !self.format.is_pretty || members.is_empty() {
+            return format!("{{{}}}", members.join(", "));
+        }
+        let margin = "  ".repeat(self.indent);
+        format!("{{\n{margin}  {}\n{margin}}}", members.join(&format!(",\n{margin}  ")))
+    }
+
+    /// Where there is little room, only a type that stands for a scalar has a view. One that cannot be read is shown raw.
+    fn view_of(&self, object: &Object, is_short_of_room: bool) -> Option<View> {
+        let is_wanted = !self.is_raw || matches!(object.place, ValuePlace::View(_));
+        // A backtrace must not read the members of every argument.
+        let is_cheap = || {
+            library::wrapped_number(&object.ty).is_some()
+                || object.ty.record().is_some_and(|record| record.members().is_empty())
+        };
+        let view =
+            (is_wanted && (!is_short_of_room || is_cheap())).then(|| library::view(object, self.reader).ok()?)??;
+        (!is_short_of_room || matches!(view, View::Value(_) | View::IntTuple(IntTuple::Integer(_)))).then_some(view)
+    }
+
+    fn view(&mut self, view: View, depth: usize) -> Result<String> {
+        Ok(match view {
+            View::Value(value) | View::Optional(Some(value)) => self.object(&value, depth)?,
+            View::Optional(None) => "nullopt".into(),
+            View::Elements(_, 0) => "{}".into(),
+            View::Elements(array, _) => self.object(&array, depth)?,
+            View::Tuple(items) => format!(
+                "{{{}}}",
+                items.into_iter().map(|item| self.nested(Ok(item), depth)).collect::<Vec<_>>().join(", ")
+            ),
+            View::Complex([real, imaginary]) => {
+                format!("{} + {}i", self.nested(Ok(real), depth), self.nested(Ok(imaginary), depth))
+            }
+            View::Properties(all) => {
+                self.indent += 1;
+                let members: Vec<_> = all
+                    .into_iter()
+                    .map(|(name, value)| format!("{name} = {}", self.nested(Ok(value), depth)))
+                    .collect();
+                self.indent -= 1;
+                self.braces(&members)
+            }
+            View::IntTuple(tuple) => tuple.to_string(),
+            View::Layout(layout) => layout.to_string(),
+            View::Tensor(tensor) => {
+                let elements = self.rows(&tensor, depth, &mut { self.format.max_elements });
+                let address = tensor.first.address().unwrap_or(0);
+                if tensor.is_cute { format!("{address:#x} o {} = {elements}", tensor.layout) } else { elements }
+            }
+        })
+    }
+
+    /// Shows a tensor as nested lists, with one level for each mode, until `left` elements have been shown.
+    fn rows(&mut self, tensor: &Tensor, depth: usize, left: &mut usize) -> String {
+        let modes = tensor.layout.shape.modes();
+        let length = modes.first().map_or(1, |mode| mode.size().value.max(0) as u64);
+        let reader = self.reader;
+        if modes.len() <= 1 {
+            let shown = length.min(*left as u64);
+            *left -= (shown as usize).max(1).min(*left);
+            let at =
+                |index: u64| if modes.is_empty() { Ok(tensor.first.clone()) } else { tensor.row(index as i64, reader) };
+            let text = self.sequence(shown, depth, at);
+            return if shown < length { format!("{}...}}", &text[..text.len() - 1]) } else { text };
+        }
+        let mut rows = Vec::new();
+        while (rows.len() as u64) < length && *left > 0 {
+            rows.push(match tensor.row(rows.len() as i64, reader).and_then(|row| library::view(&row, reader)) {
+                Ok(Some(View::Tensor(row))) => self.rows(&row, depth, left),
+                _ => return "{...}".into(),
+            });
+            *left -= usize::from(rows.last().is_some_and(|row| row == "{}")).min(*left);
+        }
+        format!("{{{}{}}}", rows.join(", "), if (rows.len() as u64) < length { "..." } else { "" })
+    }
+
     fn is_unreadable(&self, object: &Object) -> bool {
         object.ty.size() > 0 && matches!(self.reader.bits(object), Err(Error::Unavailable(Unavailable::Memory(_))))
     }
 
     fn array(&mut self, array: &Object, element: &Type, length: u64, depth: usize) -> String {
         if let (Some(NumberType::CHAR), None, Some(address)) = (element.number(), self.format.letter, array.address())
-            && let Ok(mut text) = (0..length.min(MAX_SHOWN as u64))
+            && let Ok(mut text) = (0..length.min(self.format.max_elements as u64))
                 .map(|index| {
                     self.reader.bits(&Object::at(element.clone(), address.wrapping_add(index))).map(|byte| byte as u8)
                 })
                 .collect::<Result<Vec<u8>>>()
         {
             text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
-            return quoted(&text, length > MAX_SHOWN as u64);
+            return quoted(&text, length > self.format.max_elements as u64);
         }
+        let reader = self.reader;
+        self.sequence(length, depth, |index| reader.part(array, index.wrapping_mul(element.size()), element))
+    }
+
+    fn sequence(&mut self, length: u64, depth: usize, element: impl Fn(u64) -> Result<Object>) -> String {
         let mut runs = Vec::<(String, usize)>::new();
         let mut shown = 0;
         let mut index = 0;
         while index < length && self.reads_left > 0 {
-            let text = self.nested(self.reader.part(array, index.wrapping_mul(element.size()), element), depth);
+            let text = self.nested(element(index), depth);
             match runs.last_mut() {
                 Some((last, count)) if *last == text => *count += 1,
-                _ if shown >= MAX_SHOWN => break,
+                _ if shown >= self.format.max_elements => break,
                 _ => runs.push((text, 1)),
             }
             shown += usize::from(runs.last().is_some_and(|&(_, count)| count <= MIN_RUN));
@@ -169,7 +270,7 @@ impl Printer<'_> {
 }
 
 /// Formats a number as its type suggests. A float gets enough digits to tell it from its neighbours.
-fn format_number(value: NumberValue, number: NumberType) -> String {
+pub(crate) fn format_number(value: NumberValue, number: NumberType) -> String {
     match (value, number.kind, number.size) {
         (NumberValue::Integer(0), NumberKind::Bool, _) => "false".into(),
         (NumberValue::Integer(1), NumberKind::Bool, _) => "true".into(),
@@ -178,6 +279,7 @@ fn format_number(value: NumberValue, number: NumberType) -> String {
         }
         (NumberValue::Integer(integer), ..) => integer.to_string(),
         (NumberValue::LargeUnsigned(integer), ..) => integer.to_string(),
+        (NumberValue::Float(float), NumberKind::Small(_), _) => warpstep_printf::general(float, 6),
         (NumberValue::Float(float), NumberKind::BrainFloat, _) => warpstep_printf::general(float, 4),
         (NumberValue::Float(float), _, size) => warpstep_printf::general(float, 2 * size + 1),
     }

@@ -32,4 +32,9 @@ impl SourceFrame {
     pub fn is_user_code(&self) -> bool {
         self.line.as_ref().is_some_and(|line| !source::is_toolkit_header(&line.file))
     }
+
+    /// Whether a name, as `break` takes it, means this frame's function.
+    pub fn is_named(&self, name: &str) -> bool {
+        crate::names::is_named(&self.function, name)
+    }
 }

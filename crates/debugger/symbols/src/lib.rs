@@ -5,32 +5,39 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod callable;
+mod convenience;
 mod cuda;
 mod debug_info;
+mod definitions;
 mod error;
 mod expression;
 mod format;
 mod frame;
+mod library;
 mod load;
 mod location;
 mod names;
 mod number_value;
 mod scope;
 pub mod source;
+mod template_name;
 mod types;
 mod value;
 mod variable;
 mod virtual_base;
 pub mod words;
 
+pub use convenience::ConvenienceVariables;
 pub use cuda::CudaDebugInfo;
 pub use debug_info::{DebugInfo, Items};
 pub use error::{Error, Result};
 pub use expression::{Expression, check_syntax, names_address_space, parse_type, variable_names};
 pub use format::{ValueFormat, format_value, try_format_value};
 pub use frame::{CodePlace, FileLine, SourceFrame};
+pub use library::small_floats;
 pub use load::{of_fatbins, of_machine_code, of_module};
 pub use names::{demangle, split_list};
-pub use scope::{Scope, ScopeVariable};
+pub use scope::{ProcessFacts, Scope, ScopeVariable};
 pub use types::Type;
 pub use value::{AssignmentWrite, HostStop, Object, ObjectChildren, ValueReader};

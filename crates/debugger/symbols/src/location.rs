@@ -18,6 +18,8 @@ pub enum Storage {
     Symbol(String, u64),
     /// In memory, at an address in a memory space.
     At(Space, u64),
+    /// In memory, at an offset from the address that a register holds.
+    Indirect(Space, std::sync::Arc<str>, u64),
     Constant(u64),
     /// In one of these. The value is known only if they all agree.
     AnyOf(Vec<Storage>),

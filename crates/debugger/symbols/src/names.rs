@@ -1,6 +1,8 @@
 //! Demangles C++ names, and matches them against the names that users type.
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+const MAX_NESTING: u32 = 400;
 
 /// Removes the prefix that separate compilation puts on the names of static symbols.
 fn without_prefix(name: &str) -> &str {
@@ -31,7 +33,9 @@ pub fn local_name(mangled: &str) -> String {
 
 fn demangled(name: &str, options: DemangleOptions) -> Option<String> {
     let mangled = Some(without_prefix(name)).filter(|name| name.starts_with("_Z"))?;
-    Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
+    // The names of CuTe's types nest deeper than the library allows by default.
+    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_NESTING)).ok()?;
+    symbol.demangle_with_options(&options.recursion_limit(MAX_NESTING)).ok()
 }
 
 /// Returns the qualified name, without parameters and without the namespaces that nvcc invents.

@@ -1,6 +1,8 @@
 //! The values of numbers, and the conversions between their types.
 
 use crate::types::{NumberKind, NumberType};
+use warpstep_interpreter::evaluate;
+use warpstep_ir::{LaneFunction, Operation, Type};
 
 /// A number of any width. The derived ordering of the two integer variants is that of their values.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
@@ -23,6 +25,11 @@ impl NumberValue {
             (NumberKind::Signed, _) => NumberValue::Integer((bits << unused_bits) as i128 >> unused_bits),
             (NumberKind::Unsigned | NumberKind::Bool, _) => i128::try_from(bits << unused_bits >> unused_bits)
                 .map_or(NumberValue::LargeUnsigned(bits), NumberValue::Integer),
+            (NumberKind::Small(format), _) => {
+                let single =
+                    evaluate(LaneFunction::plain(Operation::FromSmallFloat(format), Type::F32), [bits as u64, 0, 0, 0]);
+                NumberValue::Float(f32::from_bits(single as u32).into())
+            }
             (NumberKind::BrainFloat, _) => NumberValue::Float(half::bf16::from_bits(bits as u16).to_f64()),
             (NumberKind::Float, 2) => NumberValue::Float(half::f16::from_bits(bits as u16).to_f64()),
             (NumberKind::Float, 4) => NumberValue::Float(f32::from_bits(bits as u32).into()),
@@ -35,6 +42,10 @@ impl NumberValue {
         match (number.kind, number.size, self) {
             (NumberKind::Bool, ..) => self.is_true().into(),
             (NumberKind::Signed | NumberKind::Unsigned, size, _) => self.integer() as u128 & mask(size.into()),
+            (NumberKind::Small(format), ..) => {
+                let single = (self.float() as f32).to_bits().into();
+                evaluate(LaneFunction::plain(Operation::ToSmallFloat(format), Type::F32), [single, 0, 0, 0]).into()
+            }
             (NumberKind::BrainFloat, ..) => half::bf16::from_f64(self.float()).to_bits().into(),
             (NumberKind::Float, 2, _) => half::f16::from_f64(self.float()).to_bits().into(),
             (NumberKind::Float, 4, NumberValue::Integer(integer)) => (integer as f32).to_bits().into(),

@@ -1,10 +1,14 @@
 //! What names mean at one place in the code: its variables, enumerators, types and registers.
 
+use crate::callable::Callable;
+use crate::convenience::ConvenienceVariables;
 use crate::debug_info::DebugInfo;
+use crate::definitions::SourcePlace;
 use crate::error::{Error, Result};
 use crate::frame::CodePlace;
 use crate::location::{Storage, VariableLocation};
 use crate::names;
+use crate::template_name::{TemplateName, are_same_arguments};
 use crate::types::{NumberType, Type};
 use crate::value::{HostStop, Object, ValueReader};
 use crate::variable::{LocalVariable, SourceVariable};
@@ -13,15 +17,26 @@ use warpstep_gpu_interface::{Pc, Space};
 #[derive(Default)]
 pub struct Scope<'a> {
     /// The empty scope has no module.
-    module: Option<&'a dyn DebugInfo>,
+    pub(crate) module: Option<&'a dyn DebugInfo>,
     /// The global scope has no instruction.
-    pc: Option<Pc>,
+    pub(crate) pc: Option<Pc>,
+    inner_frames: usize,
+    /// This is set for the text of a definition, which is read where it stands in the source.
+    pub(crate) within: Option<SourcePlace>,
+    pub process: Option<&'a dyn ProcessFacts>,
     /// The parameters and locals, innermost first.
     locals: Vec<LocalVariable>,
     /// The results of earlier expressions, which `$N` refers to.
     pub history: &'a [Option<Object>],
     /// At a stop in host code, variables are looked up here first.
     pub host: Option<&'a dyn HostStop>,
+}
+
+/// What names can mean in one process, beyond its code.
+pub trait ProcessFacts {
+    fn convenience_variables(&self) -> &ConvenienceVariables;
+    /// Whether a source file has been changed since the program was built.
+    fn is_source_newer(&self, file: &str) -> bool;
 }
 
 /// A variable's name, and the object that holds its value in one thread.
@@ -39,13 +54,35 @@ impl dyn DebugInfo + '_ {
     /// Returns the scope at a place, or the global scope if the place is not in this module.
     pub fn scope(&self, place: CodePlace) -> Scope<'_> {
         let pc = self.contains(place.pc).then_some(place.pc);
-        Scope { pc, locals: self.locals(place), ..self.global_scope() }
+        Scope { pc, inner_frames: place.inner_frames, locals: self.locals(place), ..self.global_scope() }
     }
 }
 
 impl<'a> Scope<'a> {
     pub fn empty() -> Scope<'a> {
         Scope::default()
+    }
+
+    /// Returns the scope of a definition's text, which has no variables.
+    pub(crate) fn of_definition(&self, place: SourcePlace) -> Scope<'a> {
+        Scope { module: self.module, pc: self.pc, process: self.process, within: Some(place), ..Scope::default() }
+    }
+
+    /// Returns the line of the source at which names are looked up.
+    pub(crate) fn source_place(&self) -> Option<SourcePlace> {
+        self.within.clone().or_else(|| {
+            let frame = self.module?.frames(self.pc?).into_iter().nth(self.inner_frames)?;
+            Some(SourcePlace { line: frame.line?, entity: frame.function, depth: 0 })
+        })
+    }
+
+    pub(crate) fn callables(&self, stem: &str) -> Vec<Callable> {
+        self.module.map(|module| module.callables(stem, self.pc)).unwrap_or_default()
+    }
+
+    /// Whether `$name` is a register here.
+    pub fn is_register(&self, name: &str) -> bool {
+        [format!("%{name}"), name.into()].iter().any(|name| self.register_type(name).is_some())
     }
 
     pub(crate) fn is_in_code(&self) -> bool {
@@ -172,6 +209,18 @@ impl<'a> Scope<'a> {
             .cloned()
             .or_else(|| NumberType::named(name).map(Type::Number))
             .or_else(|| Type::vector(name))
+    }
+
+    /// Finds an instance of a class template. Its arguments may be spelt in any way.
+    pub(crate) fn instance(&self, stem: &str, arguments: &[String]) -> Option<Type> {
+        let is_wanted = |name: &str| {
+            let name = TemplateName::of(name);
+            name.stem == stem && are_same_arguments(arguments, &name.arguments)
+        };
+        let mut found =
+            self.types().filter(|(own, ty)| own.starts_with(stem) && is_wanted(ty.qualified_name().unwrap_or(own)));
+        let (_, first) = found.next()?;
+        found.all(|(_, other)| other.is_same(first) || other.record().is_none()).then(|| first.clone())
     }
 
     /// Finds a type that the program defines. If several classes have the name, it returns that of a variable in scope,

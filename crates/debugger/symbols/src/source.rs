@@ -107,6 +107,10 @@ pub fn is_toolkit_header(path: &str) -> bool {
         "cooperative_groups",
         "cccl/",
         "cuda/",
+        "cub/",
+        "thrust/",
+        "nv/",
+        "mma.h",
         "c++/",
         "assert.h",
     ];

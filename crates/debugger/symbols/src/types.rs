@@ -5,6 +5,7 @@ use crate::names::stem;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use warpstep_gpu_interface::PastValueType;
+use warpstep_ir::SmallFloat;
 
 /// How deeply records may nest within a value.
 pub(crate) const MAX_NESTING: usize = 64;
@@ -39,6 +40,8 @@ pub enum NumberKind {
     Unsigned,
     Float,
     BrainFloat,
+    /// A float of 4 to 8 bits, in the low bits of a byte.
+    Small(SmallFloat),
 }
 
 /// A struct, class or union.
@@ -55,7 +58,8 @@ pub struct RecordType {
 #[derive(Default)]
 pub struct RecordIdentity {
     pub qualified_name: Option<String>,
-    /// The line of the declaration.
+    /// The file and the line of the declaration.
+    pub file: Option<Arc<str>>,
     pub line: u64,
 }
 
@@ -99,7 +103,7 @@ pub struct VirtualTable {
 }
 
 impl NumberType {
-    const fn new(name: &'static str, kind: NumberKind, size: u8) -> NumberType {
+    pub const fn new(name: &'static str, kind: NumberKind, size: u8) -> NumberType {
         NumberType { name, kind, size }
     }
 
@@ -111,6 +115,8 @@ impl NumberType {
     pub const UNSIGNED_LONG: NumberType = NumberType::new("unsigned long", NumberKind::Unsigned, 8);
     pub const INT128: NumberType = NumberType::new("__int128", NumberKind::Signed, 16);
     pub const UNSIGNED_INT128: NumberType = NumberType::new("unsigned __int128", NumberKind::Unsigned, 16);
+    pub const HALF: NumberType = NumberType::new("__half", NumberKind::Float, 2);
+    pub const BFLOAT16: NumberType = NumberType::new("__nv_bfloat16", NumberKind::BrainFloat, 2);
     pub const FLOAT: NumberType = NumberType::new("float", NumberKind::Float, 4);
     pub const DOUBLE: NumberType = NumberType::new("double", NumberKind::Float, 8);
 
@@ -129,8 +135,8 @@ impl NumberType {
         NumberType::new("unsigned long long", NumberKind::Unsigned, 8),
         NumberType::INT128,
         NumberType::UNSIGNED_INT128,
-        NumberType::new("__half", NumberKind::Float, 2),
-        NumberType::new("__nv_bfloat16", NumberKind::BrainFloat, 2),
+        NumberType::HALF,
+        NumberType::BFLOAT16,
         NumberType::FLOAT,
         NumberType::DOUBLE,
     ];
@@ -157,11 +163,16 @@ impl NumberType {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self.kind, NumberKind::Float | NumberKind::BrainFloat)
+        matches!(self.kind, NumberKind::Float | NumberKind::BrainFloat | NumberKind::Small(_))
     }
 }
 
 impl RecordType {
+    /// The name with its namespaces and its true template arguments, if those are known.
+    pub fn full_name(&self) -> &str {
+        self.identity.qualified_name.as_deref().unwrap_or(&self.name)
+    }
+
     pub fn members(&self) -> &[Member] {
         self.members.get().map_or(&[], Vec::as_slice)
     }
@@ -200,7 +211,60 @@ impl Type {
         })))
     }
 
-    pub(crate) fn pointer(&self) -> Type {
+    /// Returns a class of which only the name is known.
+    pub(crate) fn opaque(name: &str) -> Type {
+        let identity = RecordIdentity::default();
+        Type::Record(Arc::new(RecordType {
+            keyword: "struct",
+            name: name.into(),
+            size: 0,
+            members: OnceLock::new(),
+            identity,
+        }))
+    }
+
+    pub(crate) fn record(&self) -> Option<&Arc<RecordType>> {
+        if let Type::Record(record) = self.unqualified() { Some(record) } else { None }
+    }
+
+    pub(crate) fn is_const(&self) -> bool {
+        match self {
+            Type::Alias(alias) => alias.1.is_const(),
+            Type::Qualified(qualifier, inner) => *qualifier == "const" || inner.is_const(),
+            _ => false,
+        }
+    }
+
+    /// Whether both are certainly the same type, apart from qualifiers. nvcc may give two instances of a template one
+    /// name, so for those the name alone does not count.
+    pub(crate) fn is_same(&self, other: &Type) -> bool {
+        match (self.unqualified(), other.unqualified()) {
+            (Type::Record(own), Type::Record(theirs)) => {
+                let are_qualified = own.identity.qualified_name.is_some() && theirs.identity.qualified_name.is_some();
+                let is_built_in = |record: &RecordType| record.identity.line == 0;
+                Arc::ptr_eq(own, theirs)
+                    || ((are_qualified || !own.name.contains('<')) && self.is_same_class(other))
+                    || ((is_built_in(own) || is_built_in(theirs)) && own.name == theirs.name)
+            }
+            (Type::Number(own), Type::Number(theirs)) => own == theirs,
+            (Type::Enum(own), Type::Enum(theirs)) => own.name == theirs.name,
+            (Type::Pointer(own), Type::Pointer(theirs)) | (Type::Reference(own), Type::Reference(theirs)) => {
+                own.is_same(theirs)
+            }
+            (Type::Array(own, length), Type::Array(theirs, other_length)) => {
+                length == other_length && own.is_same(theirs)
+            }
+            (Type::Void, Type::Void) | (Type::Function, Type::Function) => true,
+            _ => false,
+        }
+    }
+
+    /// Returns an array of this type.
+    pub fn array(&self, length: u64) -> Type {
+        Type::Array(self.clone().into(), length)
+    }
+
+    pub fn pointer(&self) -> Type {
         Type::Pointer(Arc::new(self.clone()))
     }
 
@@ -256,7 +320,10 @@ impl Type {
 
     /// Returns `None` unless the type is a pointer, or a number that fits in a register.
     pub fn shape(&self) -> Option<PastValueType> {
-        self.number().filter(|number| number.size <= 8).map(|NumberType { kind, size, .. }| match kind {
+        let NumberType { kind, size, .. } = self.number().or_else(|| crate::library::wrapped_number(self))?;
+        Some(match kind {
+            _ if size > 8 => return None,
+            NumberKind::Small(_) => return None,
             NumberKind::Signed => PastValueType::Signed(size),
             NumberKind::Unsigned | NumberKind::Bool => PastValueType::Unsigned(size),
             NumberKind::Float => PastValueType::Float(size),

@@ -1,6 +1,7 @@
 //! Reads and assigns values. An [`Object`] is a type and a place, as in C++, and a [`ValueReader`] reads it in one thread.
 
 use crate::error::{Error, Result, invalid};
+use crate::library::{self, View};
 use crate::location::{Storage, VariableLocation};
 use crate::number_value::{NumberValue, mask};
 use crate::types::{BitField, MAX_NESTING, Member, NumberKind, NumberType, Type};
@@ -21,6 +22,10 @@ pub(crate) enum ValuePlace {
     Register(Arc<str>),
     /// A value that is stored nowhere, such as the result of arithmetic.
     Bits(u128),
+    /// The same for a value of any size, such as a structure that a call has returned.
+    Bytes(Arc<[u8]>),
+    /// A value that has no bytes, such as a slice of a tensor.
+    View(Arc<View>),
 }
 
 /// The children that an object has when a user expands it.
@@ -98,7 +103,20 @@ impl Object {
         self.ty.size()
     }
 
-    pub fn children(&self) -> ObjectChildren {
+    /// Whether the value stays as it is when the thread moves on.
+    pub(crate) fn is_detached(&self) -> bool {
+        matches!(self.place, ValuePlace::Bits(_) | ValuePlace::Bytes(_))
+    }
+
+    pub fn children(&self, reader: ValueReader<'_>) -> ObjectChildren {
+        library::view(self, reader)
+            .ok()
+            .flatten()
+            .and_then(|view| view.children())
+            .unwrap_or_else(|| self.raw_children())
+    }
+
+    fn raw_children(&self) -> ObjectChildren {
         fn names(ty: &Type, depth: usize) -> Vec<String> {
             // Damaged debug information can make a record its own base.
             let (Type::Record(record), ..MAX_NESTING) = (ty.unqualified(), depth) else { return Vec::new() };
@@ -169,6 +187,9 @@ impl<'a> ValueReader<'a> {
             Storage::Register(name) => ValuePlace::Register(name.clone()),
             Storage::Symbol(name, offset) => ValuePlace::Memory(gpu.address_of(frame, name)?.wrapping_add(*offset)),
             &Storage::At(space, address) => ValuePlace::Memory(gpu.to_generic(frame.lane, space, address)),
+            Storage::Indirect(space, name, offset) => {
+                ValuePlace::Memory(gpu.to_generic(frame.lane, *space, gpu.register(frame, name)?).wrapping_add(*offset))
+            }
             Storage::Constant(_) if ty.number().is_some_and(|number| number.size > 8) => {
                 return Err(Error::Unknowable("optimized out: the compiler recorded only a part of it".into()));
             }
@@ -218,6 +239,8 @@ impl<'a> ValueReader<'a> {
     fn read_bits(self, object: &Object, size: u64) -> Result<u128> {
         let bits = match &object.place {
             ValuePlace::Bits(bits) => *bits,
+            ValuePlace::Bytes(bytes) => bytes.iter().take(16).rfold(0, |bits, &byte| bits << 8 | u128::from(byte)),
+            ValuePlace::View(_) => return invalid(format!("this `{}` is stored nowhere", object.ty)),
             ValuePlace::Memory(address) => self.memory(*address, size)?,
             ValuePlace::Register(name) if size > 8 => {
                 return Err(Error::Unknowable(format!("optimized out: {name} holds only a part of it")));
@@ -238,13 +261,34 @@ impl<'a> ValueReader<'a> {
         match (object.ty.number(), object.ty.unqualified(), object.address()) {
             (Some(number), ..) => Ok(NumberValue::decode(number, self.all_bits(object)?)),
             (_, Type::Array(..), Some(address)) => Ok(NumberValue::Integer(address.into())),
+            (_, Type::Record(_), _) if let Some(value) = library::value_of(object, self)? => self.scalar(&value),
             (_, Type::Void, _) => invalid("its type is unknown: build with -G, or cast its address"),
             _ => invalid(format!("a value of type `{}` is not a number", object.ty)),
         }
     }
 
+    /// Reads a whole object. Padding and members that nothing has assigned have the bytes that the thread would find.
+    pub(crate) fn bytes(self, object: &Object) -> Result<Vec<u8>> {
+        const MAX_BYTES: u64 = 1 << 20;
+        let size = object.ty.size();
+        if size > MAX_BYTES {
+            return invalid(format!("a `{}` is too large to be copied", object.ty));
+        }
+        let mut bytes = vec![0; size as usize];
+        match (&object.place, self) {
+            (ValuePlace::Bytes(own), _) => return Ok(own.iter().copied().chain(bytes).take(size as usize).collect()),
+            (&ValuePlace::Memory(address), ValueReader::Thread(gpu, frame)) if object.ty.number().is_none() => gpu
+                .read(frame.lane, address, &mut bytes)
+                .or_else(|error| if error == Unavailable::Unassigned { Ok(()) } else { Err(error) })?,
+            (&ValuePlace::Memory(address), ValueReader::Host(host)) => host.read(address, &mut bytes)?,
+            _ => bytes.iter_mut().zip(self.all_bits(object)?.to_le_bytes()).for_each(|(byte, own)| *byte = own),
+        }
+        Ok(bytes)
+    }
+
     /// Returns the bits that a cast to `number` gives.
     pub(crate) fn converted(self, object: &Object, number: NumberType) -> Result<u128> {
+        let object = &library::decay(object.clone(), self)?;
         Ok(self.scalar(object)?.convert(object.ty.number().unwrap_or(NumberType::UNSIGNED_LONG), number))
     }
 
@@ -266,6 +310,12 @@ impl<'a> ValueReader<'a> {
     pub(crate) fn part(self, whole: &Object, offset: u64, ty: &Type) -> Result<Object> {
         let place = match &whole.place {
             ValuePlace::Memory(address) => ValuePlace::Memory(address.wrapping_add(offset)),
+            ValuePlace::Bytes(bytes) if offset.saturating_add(ty.size()) <= bytes.len() as u64 => {
+                ValuePlace::Bytes(bytes[offset as usize..][..ty.size() as usize].into())
+            }
+            // The index is not known yet.
+            _ if matches!(self, ValueReader::TypesOnly) => ValuePlace::Bits(1),
+            ValuePlace::Bytes(_) => return invalid("the index is outside this value"),
             _ if offset >= whole.ty.size().min(16) => return invalid("the index is outside this value"),
             ValuePlace::Bits(bits) => ValuePlace::Bits(bits >> (offset * 8)),
             _ => ValuePlace::Bits(u128::from(self.bits(whole)?) >> (offset * 8)),
@@ -288,11 +338,15 @@ impl<'a> ValueReader<'a> {
 
     /// Copies a scalar's current value, so that it can be used after the thread has moved on.
     pub fn snapshot(self, object: &Object) -> Option<Object> {
-        object.ty.number()?;
+        let object = &library::decay(object.clone(), self).ok()?;
+        if object.ty.number().is_none() {
+            return object.is_detached().then(|| object.clone());
+        }
         Some(Object::bits(object.ty.clone(), self.all_bits(object).ok()?))
     }
 
     pub(crate) fn assignment(self, target: &Object, value: &Object) -> Result<AssignmentWrite> {
+        let target = &library::decay(target.clone(), self)?;
         let Some(number) = target.ty.number() else {
             return invalid(format!("cannot assign to a whole `{}`; set its parts", target.ty));
         };
@@ -312,7 +366,9 @@ impl<'a> ValueReader<'a> {
                     bytes(self.memory(address, number.size.into())? & !field | bits.unbounded_shl(shift) & field),
                 ))
             }
-            ValuePlace::Bits(_) => invalid("the left side is not stored anywhere, so it cannot be assigned"),
+            ValuePlace::Bits(_) | ValuePlace::Bytes(_) | ValuePlace::View(_) => {
+                invalid("the left side is not stored anywhere, so it cannot be assigned")
+            }
         }
     }
 }
@@ -332,5 +388,5 @@ fn a_record_that_is_its_own_base_has_no_members() {
     let base =
         Member { name: String::new(), is_base: true, ty: ty.clone(), offset: 0, bits: None, virtual_tables: None };
     record.members.set(vec![base]).unwrap();
-    assert!(matches!(Object::at(ty, 0).children(), ObjectChildren::Members(names) if names.is_empty()));
+    assert!(matches!(Object::at(ty, 0).raw_children(), ObjectChildren::Members(names) if names.is_empty()));
 }

@@ -105,6 +105,9 @@ impl<'a> ProgramBuilder<'a> {
     /// The shared address of one of the module's variables, which is placed when it is first asked for.
     pub fn shared_address(&mut self, index: usize) -> u64 {
         let variable = &self.request.instance.module.variables[index];
+        if let placed @ 1.. = self.request.instance.addresses[index] {
+            return placed;
+        }
         let program = &mut self.program;
         let place = || {
             if variable.size == 0 {

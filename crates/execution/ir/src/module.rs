@@ -96,7 +96,8 @@ pub struct ModuleInstance {
     pub module: Arc<Module>,
     /// The address of the module's first instruction.
     pub base: Pc,
-    /// The address of each variable. Shared variables have 0, because each kernel places them for itself.
+    /// The address of each variable. Shared variables have 0, because each kernel places them for itself, unless the
+    /// code is to run within a kernel that has done so.
     pub addresses: Vec<u64>,
 }
 

@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn the_first_word_is_a_command() {
         check("reverse-n", 0, &["reverse-next", "reverse-nexti"]);
-        check("help wh", 5, &["whatis", "why"]);
+        check("help wh", 5, &["whatis", "while", "why"]);
     }
 
     #[test]

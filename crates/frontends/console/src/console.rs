@@ -6,8 +6,9 @@ use anyhow::Result;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use warpstep_protocol::{Debugger, Finding, LocationSpec, MemoryFormat, SourceLine, Stop};
 
 /// What the console needs from the program that embeds it, other than a session.
@@ -35,8 +36,15 @@ pub struct Console {
     pub(crate) program_arguments: Option<Vec<String>>,
     /// The lines that `commands` has given each breakpoint, by its number.
     pub(crate) breakpoint_commands: BTreeMap<u32, Vec<String>>,
-    /// The breakpoint whose commands are being read, up to `end`.
-    pub(crate) reading_commands_for: Option<u32>,
+    /// The lines of a block that is being read, from its first up to the one before its `end`.
+    pub(crate) open_block: Vec<String>,
+    /// The lines of the commands that `define` has made, by their names.
+    pub(crate) definitions: BTreeMap<String, Vec<String>>,
+    /// An init file is read in these directories, and in those below them.
+    pub(crate) trusted_directories: Vec<PathBuf>,
+    pub(crate) log_path: PathBuf,
+    /// All output is copied to this file while logging is on.
+    pub(crate) log: Option<File>,
     /// The commands of the breakpoints that were just hit, until they have run.
     pub(crate) pending_commands: Option<Vec<String>>,
     pub(crate) displays: BTreeMap<u32, AutoDisplay>,
@@ -62,7 +70,11 @@ impl Console {
             sources: SourceCache::new(services.warn),
             program_arguments: None,
             breakpoint_commands: BTreeMap::new(),
-            reading_commands_for: None,
+            open_block: Vec::new(),
+            definitions: BTreeMap::new(),
+            trusted_directories: Vec::new(),
+            log_path: "warpstep.txt".into(),
+            log: None,
             pending_commands: None,
             displays: BTreeMap::new(),
             last_display_number: 0,
@@ -86,9 +98,17 @@ impl Console {
         self.exit_code
     }
 
-    /// Whether lines are being stored for a breakpoint, between `commands` and `end`.
-    pub fn is_reading_commands(&self) -> bool {
-        self.reading_commands_for.is_some()
+    /// The command, such as `while`, whose lines are being read up to `end`.
+    pub fn open_block(&self) -> Option<&str> {
+        self.open_block.first().map(|line| syntax::first_word(line).0)
+    }
+
+    pub(crate) fn write_to_log(&self, text: &str) {
+        if let Some(Err(error)) =
+            self.log.as_ref().map(|mut log| log.write_all(crate::render::without_colour(text).as_bytes()))
+        {
+            (self.services.warn)(&format!("cannot write the log: {error}"));
+        }
     }
 }
 
@@ -108,6 +128,7 @@ impl<'a> CommandContext<'a> {
     /// Writes at once, so that the text keeps its place among the program's own output. A failed write does not fail
     /// the command: it is for the writer's owner to report.
     pub fn write(&self, text: &str) {
+        self.console.write_to_log(text);
         let mut out = self.out.borrow_mut();
         let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
     }

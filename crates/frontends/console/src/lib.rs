@@ -11,11 +11,12 @@ mod completion;
 mod console;
 mod coordinates;
 pub mod render;
+mod run_line;
 mod show;
 mod sources;
 mod syntax;
 
-pub use commands::{Resumption, is_command, repetition, resumption};
+pub use commands::{Resumption, repetition, resumption};
 pub use completion::Completer;
 pub use console::{Console, Services};
 pub use sources::SourceCache;

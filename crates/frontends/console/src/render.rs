@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use warpstep_protocol::{
     BreakpointRequest, DisassembledInstruction, FaultReport, Focus, LocationSpec, NamedValue, ProgramExit, StackFrame,
-    Stop, StopReason, WatchpointHit,
+    Stop, StopReason, WatchpointHit, brief_name,
 };
 
 pub const FUNCTION: Style = AnsiColor::Yellow.on_default();
@@ -23,7 +23,7 @@ pub fn signal(number: i32) -> String {
 pub fn fault(report: &FaultReport) -> String {
     let mut text = format!("{ERROR}{}{ERROR:#}", report.title);
     if let Some((kernel, thread)) = &report.faulting_thread {
-        text += &format!(" in kernel {FUNCTION}{kernel}{FUNCTION:#}, {thread}");
+        text += &format!(" in kernel {FUNCTION}{}{FUNCTION:#}, {thread}", brief_name(kernel));
     }
     text.extend(report.details.iter().map(|detail| format!("\n  {detail}")));
     text
@@ -43,7 +43,11 @@ pub fn table(rows: &[Vec<String>]) -> String {
 /// The lines about a stop that an editor's own windows do not show: a new focus, the values of watchpoints, and the
 /// end of the history. Each ends with a newline.
 pub fn stop_notes(stop: &Stop) -> String {
-    let mut notes: Vec<String> = stop.new_focus.iter().map(focus_switch).collect();
+    let mut notes: Vec<String> = Vec::new();
+    // Each step would repeat it.
+    let process = stop.child_process.filter(|_| !matches!(stop.reason, StopReason::Step | StopReason::Returned(_)));
+    notes.extend(process.map(|process| format!("[In {process}]")));
+    notes.extend(stop.new_focus.iter().map(focus_switch));
     notes.extend(stop.watchpoint_hits.iter().map(watchpoint_hit));
     if stop.narrows_breakpoints {
         let note = "[Until the next launch, plain breakpoints stop only this thread; \
@@ -107,7 +111,7 @@ pub(crate) fn arguments(arguments: &[NamedValue]) -> String {
 }
 
 pub(crate) fn frame(frame: &StackFrame) -> String {
-    let call = format!("{FUNCTION}{}{FUNCTION:#} ({})", frame.site.function, arguments(&frame.arguments));
+    let call = format!("{FUNCTION}{}{FUNCTION:#} ({})", brief_name(&frame.site.function), arguments(&frame.arguments));
     let inlined = if frame.is_inlined { " [inlined]" } else { "" };
     match &frame.site.line {
         Some(line) => format!("{call} at {FILE}{}{FILE:#}:{}{inlined}", line.file_name(), line.number),

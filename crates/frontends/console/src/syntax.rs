@@ -1,6 +1,7 @@
 //! Parsers for the pieces that commands share: words, numbers, locations, formats and strings.
 
 use anyhow::{Context, Result, anyhow, bail};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use warpstep_protocol::{LocationSpec, Pc};
 
@@ -96,12 +97,37 @@ pub fn split_condition(text: &str) -> (String, Option<String>) {
     }
 }
 
-/// Splits the program's arguments as a shell would, but without expansion or redirection.
-pub fn program_arguments(text: &str) -> Result<Vec<String>> {
-    if text.split_whitespace().any(|word| word.starts_with(['<', '>', '|']) || word.starts_with("2>")) {
-        bail!("Redirection is not supported here; redirect warpstep itself, or quote the character.");
-    }
-    shlex::split(text).context("A quote in the arguments is not closed.")
+/// Parses the name of a file on this machine. It may be quoted, or begin with `~`.
+pub fn path(text: &str) -> PathBuf {
+    let path = Path::new(unquote(text.trim()));
+    path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+}
+
+/// Splits text at the separators that no quote or bracket encloses.
+pub fn split_outside(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
+    let (mut quote, mut is_escaped, mut depth) = (None, false, 0usize);
+    let mut splits_at = |character: char| {
+        match (quote, character) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (_, '\\') => is_escaped = true,
+            (Some(open), _) => quote = (open != character).then_some(open),
+            (_, '"' | '\'') => quote = Some(character),
+            (_, '(' | '[') => depth += 1,
+            (_, ')' | ']') => depth = depth.saturating_sub(1),
+            _ => return depth == 0 && is_separator(character),
+        }
+        false
+    };
+    let ends: Vec<_> = text.char_indices().filter(|&(_, character)| splits_at(character)).collect();
+    let starts = std::iter::once(0).chain(ends.iter().map(|(at, character)| at + character.len_utf8()));
+    let pieces =
+        starts.zip(ends.iter().map(|&(at, _)| at).chain([text.len()])).map(|(start, end)| text[start..end].trim());
+    pieces.filter(|piece| !piece.is_empty()).collect()
+}
+
+/// Splits at spaces. The words keep their quotes.
+pub fn words(text: &str) -> Vec<&str> {
+    split_outside(text, char::is_whitespace)
 }
 
 /// Splits `/FORMAT REST`. Without a slash, the format is empty.
@@ -206,10 +232,8 @@ mod tests {
     }
 
     #[test]
-    fn program_arguments_are_quoted_as_in_a_shell() {
-        assert_eq!(program_arguments("a 'b c' '>'").unwrap(), ["a", "b c", ">"]);
-        assert!(program_arguments("a >out").is_err());
-        assert!(program_arguments("'a").is_err());
+    fn quotes_and_brackets_hold_a_word_together() {
+        assert_eq!(words(r#" a[i + 1]  "b \" c" (d e)"#), ["a[i + 1]", r#""b \" c""#, "(d e)"]);
     }
 
     #[test]

@@ -29,6 +29,12 @@ impl Prompt {
         self.console.show_stop(&mut *self.session, stop, &mut self.out);
     }
 
+    pub fn run_init_files(&mut self) {
+        if let Err(error) = self.console.run_init_files(&mut *self.session, ".".as_ref(), &mut self.out) {
+            (self.show_error)(&format!("{error:#}"));
+        }
+    }
+
     /// Executes all the commands, even after one has failed, and returns the exit status: that of `quit`, or else 1 if
     /// any failed.
     pub fn run_batch(&mut self, commands: &[String]) -> u8 {
@@ -36,8 +42,8 @@ impl Prompt {
         for command in commands {
             has_failed |= !self.execute(command);
         }
-        if self.console.is_reading_commands() {
-            (self.show_error)("`commands` has no `end`.");
+        if let Some(command) = self.console.open_block() {
+            (self.show_error)(&format!("`{command}` has no `end`."));
             has_failed = true;
         }
         self.console.exit_code().unwrap_or(has_failed.into())
@@ -52,7 +58,7 @@ impl Prompt {
         // What an empty line at a terminal stands for.
         let mut repeated = String::new();
         while self.console.exit_code().is_none() {
-            let is_reading_commands = self.console.is_reading_commands();
+            let is_reading_commands = self.console.open_block().is_some();
             let prompt = if is_reading_commands { "> " } else { "(warpstep) " };
             let Some(mut line) = editor.read_line(prompt, &*self.session)? else { break };
             if line.trim().is_empty() && editor.is_terminal() {

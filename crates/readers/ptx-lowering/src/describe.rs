@@ -6,6 +6,12 @@ use warpstep_ptx::{self as ptx, Initialiser};
 
 /// The description keeps `source`, from which its kernels are lowered later.
 pub fn describe(source: Arc<ptx::Module>) -> Module {
+    let outline = outline(&source);
+    Module { source, ..outline }
+}
+
+/// The description alone, for a caller that keeps the source itself.
+pub fn outline(source: &ptx::Module) -> Module {
     let named = |(name, found): (&str, ptx::Symbol)| (name.to_string(), symbol(found));
     let unit = |(index, unit): (usize, &ptx::Unit)| UnitInfo {
         arch: unit.arch,
@@ -15,9 +21,9 @@ pub fn describe(source: Arc<ptx::Module>) -> Module {
     Module {
         units: source.units.iter().enumerate().map(unit).collect(),
         functions: source.functions.iter().map(function).collect(),
-        variables: source.variables.iter().map(|declared| variable(declared, &source)).collect(),
+        variables: source.variables.iter().map(|declared| variable(declared, source)).collect(),
         exports: source.exported_symbols().map(named).collect(),
-        source,
+        source: Arc::new(()),
     }
 }
 

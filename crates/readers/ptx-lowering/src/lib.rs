@@ -24,6 +24,6 @@ mod video;
 mod warpgroup;
 mod widened;
 
-pub use describe::describe;
+pub use describe::{describe, outline};
 pub use lowering::lower;
 pub use runtime::with_driver_functions;

@@ -46,7 +46,7 @@ pub struct FindingFrame {
 
 impl std::fmt::Display for FindingFrame {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.function)?;
+        formatter.write_str(&crate::brief_name(&self.function))?;
         match self.file.as_ref().zip(self.line) {
             Some((file, line)) => write!(formatter, " at {}:{line}", file.rsplit('/').next().unwrap_or_default()),
             None => Ok(()),

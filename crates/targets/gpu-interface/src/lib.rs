@@ -9,6 +9,8 @@ mod coordinates;
 mod fault;
 mod finding;
 mod history;
+mod names;
+mod process;
 mod region;
 mod stream;
 
@@ -16,6 +18,8 @@ pub use coordinates::*;
 pub use fault::*;
 pub use finding::*;
 pub use history::*;
+pub use names::brief_name;
+pub use process::GpuProcess;
 pub use region::*;
 pub use stream::*;
 pub use warpstep_ir::{Module, Pc, Space, Waypoint};
@@ -199,6 +203,10 @@ pub struct Activation {
 
 /// Reads the state of a stopped GPU.
 pub trait Inspect {
+    /// The process whose work the other methods describe, if the GPU can tell.
+    fn process(&self) -> Option<GpuProcess> {
+        None
+    }
     fn devices(&self) -> Vec<DeviceInfo>;
     /// The launches that have resident blocks, in the order of their numbers.
     fn launches(&self) -> &[ActiveLaunch];

@@ -13,6 +13,9 @@ pub struct DebugArgs {
     /// Exit after the commands, with status 1 if one failed
     #[arg(long)]
     pub batch: bool,
+    /// Read no .warpstepinit file
+    #[arg(long)]
+    pub nx: bool,
     /// Run a command at the start
     #[arg(long = "ex", value_name = "COMMAND", allow_hyphen_values = true)]
     pub commands: Vec<String>,

@@ -98,7 +98,7 @@ fn each_run(
     for lane in 0..WARP_SIZE {
         let offset = access.offsets[lane];
         let is_next = offset == access.offsets[lane.saturating_sub(1)].wrapping_add(access.size);
-        follow |= Mask::from(is_next & (offset.wrapping_add(access.start as u32) % LINE as u32 != 0)) << lane;
+        follow |= Mask::from(is_next & (!offset.wrapping_add(access.start as u32).is_multiple_of(LINE as u32))) << lane;
     }
     follow &= lanes;
     while lanes != 0 {

@@ -3,6 +3,7 @@
 use super::{NamedValue, Pc};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use warpstep_gpu_interface::brief_name;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
@@ -99,8 +100,8 @@ impl fmt::Display for LocationSpec {
 impl fmt::Display for CodeSite {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.line {
-            Some(line) => write!(formatter, "{} at {line}", self.function),
-            None => write!(formatter, "{} at {}", self.function, self.pc),
+            Some(line) => write!(formatter, "{} at {line}", brief_name(&self.function)),
+            None => write!(formatter, "{} at {}", brief_name(&self.function), self.pc),
         }
     }
 }

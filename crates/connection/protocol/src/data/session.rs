@@ -2,8 +2,9 @@
 
 use super::Breakpoint;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Settings {
     pub breaks_on_launch: bool,
     /// Whether breakpoints without a condition stop for every warp, not just for the thread in focus.
@@ -15,6 +16,37 @@ pub struct Settings {
     pub captures: bool,
     /// How many bytes the history for reverse execution may take.
     pub history_limit: u64,
+    /// How many elements of an array are shown.
+    pub max_elements: usize,
+    /// Whether each member of a structure has a line of its own.
+    pub is_pretty: bool,
+    /// Changes to the program's environment. `None` removes a variable.
+    pub environment: BTreeMap<String, Option<String>>,
+    /// These apply in order, as in a shell.
+    pub redirections: Vec<Redirection>,
+    /// What `step` does not enter, by the number that `info skip` shows.
+    pub skipped: BTreeMap<u32, Skip>,
+}
+
+/// Connects a standard stream of the program to a file on the machine where it runs.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Redirection {
+    Input(String),
+    Output {
+        path: String,
+        is_for_errors: bool,
+        appends: bool,
+    },
+    /// This is the shell's `2>&1`.
+    ErrorsToOutput,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Skip {
+    /// The functions in a file, or in all files below a directory. It holds the end of the path.
+    Path(String),
+    /// A function, or all instances of a template.
+    Function(String),
 }
 
 impl Default for Settings {
@@ -26,6 +58,11 @@ impl Default for Settings {
             keeps_code_unchanged: false,
             captures: false,
             history_limit: 1 << 30,
+            max_elements: 200,
+            is_pretty: false,
+            environment: BTreeMap::new(),
+            redirections: Vec::new(),
+            skipped: BTreeMap::new(),
         }
     }
 }

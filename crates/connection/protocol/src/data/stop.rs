@@ -25,6 +25,8 @@ pub struct Stop {
     pub reason: StopReason,
     /// The focus, if this stop has moved it.
     pub new_focus: Option<Focus>,
+    /// This is set if the stop is in a process that the program has started, and not in the program itself.
+    pub child_process: Option<warpstep_gpu_interface::GpuProcess>,
     /// Whether, from this stop on, breakpoints without a condition stop only the thread in focus.
     pub narrows_breakpoints: bool,
     pub frame: Option<StackFrame>,

@@ -138,3 +138,23 @@ fn a_summary_keeps_the_range_of_finite_values_and_counts_the_rest() {
     (0..).zip(values).for_each(|(index, value)| summary.add(index, value));
     assert_eq!((summary.range, summary.nans, summary.first_nan, summary.unknown), (Some((-1.0, 2.0)), 2, Some(2), 1));
 }
+
+/// Where a value lies in memory, in one piece.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MemoryExtent {
+    pub address: u64,
+    /// The length of each dimension, outermost first. It is empty for anything but an array.
+    pub shape: Vec<u64>,
+    pub element_size: u64,
+    /// This is `None` unless the elements are numbers.
+    pub element_type: Option<NumberEncoding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NumberEncoding {
+    Bool,
+    Signed,
+    Unsigned,
+    Float,
+    BrainFloat,
+}

@@ -56,7 +56,7 @@ fn a_prefetched_reply_costs_no_request_and_is_never_stale() {
     let (mut client, server) = connect(&InterruptFlags::default(), true);
     let settings = Settings { captures: true, ..Settings::default() };
     assert_eq!(client.settings(), Settings::default());
-    client.change_settings(settings).unwrap();
+    client.change_settings(settings.clone()).unwrap();
     assert_eq!(client.settings(), settings);
     drop(client);
     assert_eq!(server.join().unwrap(), [Request::ChangeSettings { settings }]);

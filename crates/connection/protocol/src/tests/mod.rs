@@ -17,7 +17,7 @@ struct FakeSession {
     flags: InterruptFlags,
     is_on_host: bool,
     steps: Cell<u32>,
-    settings: Cell<Settings>,
+    settings: RefCell<Settings>,
     breakpoints: RefCell<Vec<Breakpoint>>,
     last_number: Cell<u32>,
     requests: RefCell<Vec<Request>>,
@@ -31,6 +31,7 @@ fn stop(reason: StopReason) -> Stop {
     Stop {
         reason,
         new_focus: None,
+        child_process: None,
         narrows_breakpoints: false,
         frame: None,
         is_in_new_function: false,
@@ -99,9 +100,9 @@ impl RequestHandler for FakeSession {
                 Reply::HostThreads(Ok(vec![thread]))
             }
             Request::IsRunning {} => Reply::IsRunning(true),
-            Request::Settings {} => Reply::Settings(self.settings.get()),
+            Request::Settings {} => Reply::Settings(self.settings.borrow().clone()),
             Request::ChangeSettings { settings } => {
-                self.settings.set(settings);
+                self.settings.replace(settings);
                 Reply::ChangeSettings(Ok(()))
             }
             Request::Breakpoints {} => Reply::Breakpoints(self.breakpoints.borrow().clone()),

@@ -74,7 +74,7 @@ impl BoundSite {
         }
         let scope = code.scope(place);
         if let Some(text) = &request.condition {
-            let condition = Expression::parse(text, &scope).map_err(to_error)?;
+            let condition = Expression::parse_condition(text, &scope).map_err(to_error)?;
             condition.is_true(ValueReader::TypesOnly).map_err(to_error)?;
             if condition.is_assignment() {
                 return refuse("A condition cannot assign; to compare, write ==.");

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use warpstep_gpu_interface::{GpuKind, MachineCode, Pc};
 use warpstep_protocol::{CodeSite, LocationSpec, SourceLine};
-use warpstep_symbols::{CodePlace, DebugInfo, FileLine, Scope, SourceFrame};
+use warpstep_symbols::{CodePlace, ConvenienceVariables, DebugInfo, FileLine, ProcessFacts, Scope, SourceFrame};
 use warpstep_user_files::FileStamp;
 
 /// Returns the fat binaries of each module of a recording.
@@ -37,6 +37,18 @@ pub struct DeviceCode {
     /// The SASS of each function that has been disassembled, by its entry.
     sass: RefCell<FxHashMap<Pc, Rc<[String]>>>,
     has_host_lines: OnceCell<bool>,
+    /// The user's own variables are kept here because every scope has them.
+    pub convenience_variables: ConvenienceVariables,
+}
+
+impl ProcessFacts for DeviceCode {
+    fn convenience_variables(&self) -> &ConvenienceVariables {
+        &self.convenience_variables
+    }
+
+    fn is_source_newer(&self, file: &str) -> bool {
+        self.in_file().is_ok() && DeviceCode::is_source_newer(self, file)
+    }
 }
 
 pub fn source_line(line: &FileLine) -> SourceLine {
@@ -69,6 +81,7 @@ impl DeviceCode {
             libraries: RefCell::default(),
             sass: RefCell::default(),
             has_host_lines: OnceCell::new(),
+            convenience_variables: ConvenienceVariables::default(),
         }
     }
 
@@ -149,7 +162,9 @@ impl DeviceCode {
     }
 
     pub fn scope(&self, place: CodePlace) -> Scope<'_> {
-        self.symbols(place.pc).map(|symbols| symbols.scope(place)).unwrap_or_default()
+        let mut scope = self.symbols(place.pc).map(|symbols| symbols.scope(place)).unwrap_or_default();
+        scope.process = Some(self);
+        scope
     }
 
     /// Returns the innermost frame at an instruction that is in the user's code, and not in the toolkit's headers.

@@ -37,6 +37,8 @@ impl Controller<'_> {
         let mut watchpoint = Watchpoint::unbound(expression, reads, writes);
         if let Ok(frame) = self.selection.side().gpu_frame(self.inferior) {
             watchpoint.bind_in_frame(&parsed, frame, self.view())?;
+        } else if self.selection.host.is_some() {
+            watchpoint.bind_at_host(self.inspector().device_object(expression)?)?;
         }
         Ok(watchpoint)
     }

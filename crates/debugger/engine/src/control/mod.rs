@@ -78,8 +78,11 @@ impl Controller<'_> {
                 | StopReason::CallFailed { .. }
         );
         let side = self.selection.side();
+        let gpu = self.inferior.gpu.get().ok().filter(|_| host_thread.is_none());
+        let child_process = gpu.and_then(|gpu| gpu.process().filter(|process| Some(process.pid) != gpu.process_id()));
         Ok(Stop {
             new_focus: self.view().describe_focus().ok().filter(|_| has_moved),
+            child_process,
             host_thread,
             narrows_breakpoints: is_first_in_launch
                 && can_narrow

@@ -6,7 +6,8 @@ use crate::history::SavedPresent;
 use crate::why::ValueTracer;
 use std::ops::ControlFlow::{self, Break, Continue};
 use warpstep_gpu_interface::{
-    PastValue, Probe, ProbeHit, ReplayError, ReplayOutcome, ResidentWarp, StepGoal, Unavailable,
+    Activation, Dim3, PastValue, Probe, ProbeHit, ReplayError, ReplayOutcome, ResidentWarp, StepGoal,
+    ThreadCoordinates, ThreadId, Unavailable, WarpId,
 };
 use warpstep_protocol::{Derivation, StopReason};
 use warpstep_symbols::{ValueFormat, format_value};
@@ -132,9 +133,19 @@ impl Controller<'_> {
     /// Searches the history for where an expression's value came from, and ends at the moment where it began.
     pub fn why(&mut self, text: &str) -> Result<Vec<Derivation>> {
         self.history()?;
-        let frame = self.selection.side().gpu_frame(self.inferior)?.activation;
-        let viewer = self.view().live_focus()?.id();
         let inspector = self.inspector();
+        let (frame, viewer) = if self.selection.host.is_some() {
+            // All threads see the same memory outside their blocks, so any will do.
+            inspector.device_object(text)?;
+            let lane = WarpId { device: 0, sm: 0, slot: 0 }.lane(0);
+            let origin = Dim3([0; 3]);
+            (
+                Activation { lane, depth: 0 },
+                ThreadId { launch: 0, thread: ThreadCoordinates { block: origin, thread: origin }, lane },
+            )
+        } else {
+            (self.selection.side().gpu_frame(self.inferior)?.activation, self.view().live_focus()?.id())
+        };
         let reader = inspector.reader();
         let found = inspector.parse(text)?.operand(reader).and_then(|object| Ok((reader.bits(&object)?, object)));
         let (bits, object) = match found {
@@ -155,9 +166,11 @@ impl Controller<'_> {
             Error(format!("`{text}` is not stored anywhere, so nothing wrote it; ask about a variable."))
         })?;
         let past_value = PastValue { holder, viewer, before: history.now(), bits, shape };
+        let host_frame = self.selection.host;
         let mut tree = self.in_history(|control| {
             ValueTracer { gpu: control.inferior.gpu.get_mut()?, code: &control.inferior.code }.explain(text, past_value)
         })?;
+        self.selection.host = host_frame;
         tree[0].value = value;
         Ok(tree)
     }

@@ -4,7 +4,7 @@
 //! then read in reverse, until something in it is a place to stop.
 
 use super::Controller;
-use super::step::common_frames;
+use super::step::{common_frames, may_enter};
 use crate::breakpoints::BreakpointStop;
 use crate::code::DeviceCode;
 use crate::error::{Result, refuse};
@@ -12,7 +12,7 @@ use crate::history::StepStart;
 use crate::watchpoints::{WatchSample, WatchedValue};
 use std::collections::BTreeMap;
 use warpstep_gpu_interface::{Moment, Pc, Probe, ProbeHit, ReplayOutcome, ThreadId};
-use warpstep_protocol::{Motion, StopReason};
+use warpstep_protocol::{Motion, Skip, StopReason};
 use warpstep_symbols::{FileLine, SourceFrame};
 
 const HISTORY_WAS_CUT: &str = "`history_limit` has dropped what came before";
@@ -48,6 +48,7 @@ struct ReverseStep {
     frames: Vec<SourceFrame>,
     /// The line whose beginning is being looked for, with the depth and the inlined call that it is in.
     line: Option<(usize, u64, Option<FileLine>)>,
+    skipped: Vec<Skip>,
 }
 
 /// What one instruction means for a step backwards. The numbers count the inlined frames to hide.
@@ -78,7 +79,10 @@ impl ReverseStep {
             Motion::NextInstruction => return Ok(StepProgress::End(0)),
             Motion::Finish if has_left_frame => return Ok(StepProgress::End(frames.len() - visible)),
             Motion::Finish => return Ok(StepProgress::Skip),
-            Motion::Step => frames.iter().rposition(SourceFrame::is_user_code),
+            Motion::Step => (0..frames.len()).rfind(|&level| {
+                let is_entered = !is_in_caller && self.frames.iter().all(|own| own.function != frames[level].function);
+                may_enter(&frames[level], self.skipped.iter().filter(|_| is_entered))
+            }),
             _ => {
                 if has_left_frame {
                     self.call_depth = call_depth;
@@ -141,6 +145,7 @@ impl Controller<'_> {
                 refuse("This code has no source lines. Use reverse-stepi, or build with -G or -lineinfo.")
             }
             _ => Ok(ReverseStep {
+                skipped: self.settings.skipped.values().cloned().collect(),
                 motion,
                 thread,
                 call_depth,

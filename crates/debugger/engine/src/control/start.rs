@@ -30,9 +30,22 @@ impl Controller<'_> {
             self.reload_program();
         }
         let replacements = self.compile_conditions();
-        let environment = self.inferior.host.environment(self.inferior.host_context());
-        let options =
-            StartOptions { arguments, executable, replacements, environment, captures: self.settings.captures };
+        let own = self
+            .inferior
+            .host
+            .environment(self.inferior.host_context())
+            .into_iter()
+            .map(|(name, value)| (name.into(), Some(value)));
+        let environment = self.settings.environment.clone().into_iter().chain(own).collect();
+        let redirections = self.settings.redirections.clone();
+        let options = StartOptions {
+            arguments,
+            executable,
+            replacements,
+            environment,
+            redirections,
+            captures: self.settings.captures,
+        };
         self.inferior.gpu.connection = Some((self.inferior.program.target.connect)(options)?);
         let (host, context) = self.inferior.host_mut();
         match host.attach_for_breakpoints(context).inspect_err(|_| self.release()) {
@@ -55,7 +68,9 @@ impl Controller<'_> {
     pub(super) fn reload_program(&mut self) {
         let is_rebuilt = self.is_code_outdated();
         if is_rebuilt {
+            let convenience_variables = self.inferior.code.convenience_variables.clone();
             self.inferior.code = DeviceCode::new(self.inferior.program.target.executable.clone(), self.kind());
+            self.inferior.code.convenience_variables = convenience_variables;
         }
         self.inferior.host = HostDebugger::new(self.kind());
         self.reinstall_breakpoints(is_rebuilt);

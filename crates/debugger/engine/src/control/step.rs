@@ -8,7 +8,7 @@ use crate::gpu::GpuFrame;
 use crate::history::StepStart;
 use std::ops::ControlFlow;
 use warpstep_gpu_interface::{Activation, Pc, StepGoal};
-use warpstep_protocol::{LocationSpec, Motion, StopReason};
+use warpstep_protocol::{LocationSpec, Motion, Skip, StopReason};
 use warpstep_symbols::{CodePlace, DebugInfo, SourceFrame, ValueFormat, ValueReader, format_value};
 
 /// Unwraps the result of running to a goal. If the thread stopped short of it, the whole step ends for that reason.
@@ -29,6 +29,7 @@ struct LineStep {
     enters_calls: bool,
     /// For `until`, only instructions after this one can end the step.
     after: Option<Pc>,
+    skipped: Vec<Skip>,
 }
 
 impl LineStep {
@@ -49,9 +50,21 @@ impl LineStep {
         if frames[level].line != self.frames[level].line && frames[level].is_user_code() {
             return Some(hidden);
         }
-        let entered = frames[level + 1..].iter().position(SourceFrame::is_user_code);
+        let entered = frames[level + 1..].iter().position(|frame| may_enter(frame, &self.skipped));
         entered.filter(|_| self.enters_calls).map(|deeper| hidden - 1 - deeper)
     }
+}
+
+/// Whether `step` may end in a frame that it has entered.
+pub fn may_enter<'a>(frame: &SourceFrame, skipped: impl IntoIterator<Item = &'a Skip>) -> bool {
+    let applies = |skip: &Skip| match skip {
+        Skip::Function(name) => frame.is_named(name),
+        Skip::Path(end) => frame
+            .line
+            .as_ref()
+            .is_some_and(|line| std::path::Path::new(&*line.file).ancestors().any(|path| path.ends_with(end))),
+    };
+    frame.is_user_code() && !skipped.into_iter().any(applies)
 }
 
 /// Counts the outer frames in which two instructions of one function belong to the same inlined call.
@@ -143,6 +156,7 @@ impl Controller<'_> {
             frames: code.enclosing_frames(frame.place),
             enters_calls,
             after: only_forwards.then_some(frame.place.pc),
+            skipped: self.settings.skipped.values().cloned().collect(),
         };
         // Stepping into an inlined call that begins right here executes nothing.
         if frame.activation.depth == 0
@@ -168,7 +182,8 @@ impl Controller<'_> {
             let pc = stack[0];
             let symbols = self.inferior.code.require_symbols(pc)?;
             if stack.len() > step.call_depth {
-                let is_user_code = |body: &CodePlace| symbols.frames(body.pc)[body.inner_frames].is_user_code();
+                let is_user_code =
+                    |body: &CodePlace| may_enter(&symbols.frames(body.pc)[body.inner_frames], &step.skipped);
                 if let Some(body) = symbols.after_prologue(pc).filter(|body| is_entering && is_user_code(body)) {
                     while self.stack()?[0] != body.pc {
                         or_stop!(self.advance(StepGoal::AnyOf(&[body.pc])));
@@ -181,7 +196,7 @@ impl Controller<'_> {
                 // Back in the caller, the step goes on to the end of the calling line.
                 let call = CodePlace { pc: before[before.len() - stack.len()], inner_frames: 0 };
                 let frames = self.inferior.code.enclosing_frames(call);
-                step = LineStep { call_depth: stack.len(), frames, enters_calls, after: None };
+                step = LineStep { call_depth: stack.len(), frames, after: None, ..step };
             }
             if let Some(hidden) = step.ends_at(symbols, pc) {
                 return self.end_step(hidden);
@@ -275,7 +290,8 @@ mod tests {
     }
 
     fn ends(from: &[(u64, u32)], at: &[(u64, u32)], enters_calls: bool) -> Option<usize> {
-        LineStep { call_depth: 1, frames: frames(from), enters_calls, after: None }.ends_in(&frames(at))
+        LineStep { call_depth: 1, frames: frames(from), enters_calls, after: None, skipped: Vec::new() }
+            .ends_in(&frames(at))
     }
 
     #[test]

@@ -63,6 +63,7 @@ impl<'a> GpuView<'a> {
             }
         };
         scope.history = values;
+        scope.process = Some(self.code);
         (scope, reader)
     }
 

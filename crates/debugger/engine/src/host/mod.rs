@@ -4,9 +4,11 @@
 
 mod answers;
 mod breakpoints;
+mod convenience;
 mod device_data;
 mod kernel_return;
 mod matching;
+mod printers;
 mod stopped;
 
 pub use breakpoints::HostMiss;
@@ -52,6 +54,7 @@ pub struct HostContext<'a> {
     pub target: &'a DebugTarget,
     /// Whether the program was started in order to be debugged.
     pub is_debugging: bool,
+    pub value_format: warpstep_symbols::ValueFormat,
     pub gpu: &'a GpuState,
     pub code: &'a DeviceCode,
 }
@@ -97,9 +100,9 @@ impl HostDebugger {
         let target = context.target;
         let gdb = match (self.gdb.take(), &target.gdb) {
             (Some(gdb), _) => gdb,
-            (None, Some(path)) => {
-                Gdb::start(path, &target.executable, target.signals.interrupt.clone()).map_err(Error)?
-            }
+            (None, Some(path)) => Gdb::start(path, &target.executable, target.signals.interrupt.clone())
+                .inspect(printers::install)
+                .map_err(Error)?,
             (None, None) => return refuse(NO_GDB),
         };
         Ok(self.gdb.insert(gdb))

@@ -109,7 +109,11 @@ impl<'a> StoppedHost<'a> {
     /// `letter` is a format such as the x of `print/x`.
     pub fn evaluate(&self, expression: &str, letter: Option<char>) -> Result<String> {
         let format = letter.map(|letter| format!("/{letter}")).unwrap_or_default();
-        self.console(&format!("output{format} ({expression})"))
+        let warpstep_symbols::ValueFormat { max_elements, is_pretty, .. } = self.context.value_format;
+        let (elements, pretty) = (max_elements.min(i32::MAX as usize), u8::from(is_pretty));
+        self.console(&format!(
+            "with print elements {elements} -- with print pretty {pretty} -- output{format} ({expression})"
+        ))
     }
 
     pub(super) fn evaluate_number(&self, expression: &str) -> Option<u64> {

@@ -8,7 +8,7 @@ use crate::error::{Error, Result, refuse, to_error};
 use crate::gpu::read_prefix;
 use crate::host::StoppedHost;
 use warpstep_gpu_interface::{Gpu, GpuKind, Lane, PastValueType, Unavailable, WarpId};
-use warpstep_protocol::{ArrayPage, ArraySummary};
+use warpstep_protocol::{ArrayPage, ArraySummary, MemoryExtent, NumberEncoding};
 use warpstep_symbols::{Object, ObjectChildren, Scope, ValueFormat, ValueReader, format_value, parse_type};
 
 const VALUES_PER_PAGE: u64 = 1 << 14;
@@ -121,12 +121,50 @@ impl Inspector<'_> {
         })
     }
 
+    /// Finds the bytes of a value. An array's elements must follow one another, row by row.
+    pub fn extent(&self, text: &str) -> Result<MemoryExtent> {
+        let whole = parenthesized(text);
+        let mut shape = Vec::new();
+        let element = |indices: &[u64]| {
+            self.locate(&indices.iter().fold(whole.clone(), |text, index| format!("{text}[{index}]")))
+        };
+        let mut first = element(&[])?;
+        while let ValueKind::Array(length) = first.kind {
+            shape.push(length);
+            first = element(&vec![0; shape.len()])?;
+        }
+        let Some(address) = first.address else { return refuse(format!("{text} is not in memory.")) };
+        let mut stride = first.size;
+        for (dimension, &length) in shape.iter().enumerate().rev() {
+            // A tensor's layout is nested, so only the places of several elements show that it is dense.
+            for index in [1, length / 2, length.saturating_sub(1)].into_iter().filter(|&index| index < length) {
+                let mut indices = vec![0; shape.len()];
+                indices[dimension] = index;
+                if element(&indices)?.address != Some(address.wrapping_add(index.wrapping_mul(stride))) {
+                    return refuse(format!(
+                        "The elements of {text} do not follow one another in memory. Name the array that holds them."
+                    ));
+                }
+            }
+            stride = stride.saturating_mul(length);
+        }
+        let element_type = match first.kind {
+            ValueKind::Number(PastValueType::Bool) => Some(NumberEncoding::Bool),
+            ValueKind::Number(PastValueType::Signed(_)) => Some(NumberEncoding::Signed),
+            ValueKind::Number(PastValueType::Unsigned(_)) => Some(NumberEncoding::Unsigned),
+            ValueKind::Number(PastValueType::Float(2 | 4 | 8)) => Some(NumberEncoding::Float),
+            ValueKind::Number(PastValueType::BrainFloat) => Some(NumberEncoding::BrainFloat),
+            _ => None,
+        };
+        Ok(MemoryExtent { address, shape, element_size: first.size, element_type })
+    }
+
     fn locate(&self, text: &str) -> Result<LocatedValue> {
         if let Some(gdb) = self.gdb_for(text) {
             return self.locate_on_host(gdb, text);
         }
         let object = self.operand(text)?;
-        let kind = match (object.children(), object.ty.shape()) {
+        let kind = match (object.children(self.reader()), object.ty.shape()) {
             (ObjectChildren::Elements(length), _) => ValueKind::Array(length),
             (ObjectChildren::Target, _) => ValueKind::Pointer,
             (_, Some(shape)) => ValueKind::Number(shape),

@@ -4,6 +4,7 @@
 //! device's. Then gdb evaluates it.
 
 mod arrays;
+mod convenience;
 mod memory;
 mod tree;
 
@@ -32,7 +33,7 @@ pub struct Inspector<'a> {
 }
 
 /// `letter` is a format such as the x of `print/x`.
-pub fn format_for(letter: Option<char>) -> Result<ValueFormat> {
+fn format_for(letter: Option<char>) -> Result<ValueFormat> {
     match letter {
         Some(letter) if !ValueFormat::LETTERS.contains(letter) => {
             refuse(format!("Undefined output format \"{letter}\"; use one of {}.", ValueFormat::LETTERS))
@@ -54,7 +55,7 @@ impl<'a> Inspector<'a> {
 
     /// Returns the host if gdb is to evaluate this expression.
     pub fn gdb_for(&self, text: &str) -> Option<&StoppedHost<'a>> {
-        self.host.as_ref().filter(|host| !host.names_device_data(text))
+        self.host.as_ref().filter(|host| !host.names_device_data(text)).inspect(|host| host.send_variables(text))
     }
 
     /// Returns the names that are in scope in the selected frame, and a reader for their values.
@@ -64,6 +65,11 @@ impl<'a> Inspector<'a> {
         let Some(host) = &self.host else { return (scope, reader) };
         scope.host = Some(host);
         (scope, ValueReader::Host(host))
+    }
+
+    /// Returns the format for a letter, under the user's `set print` settings.
+    pub fn format(&self, letter: Option<char>) -> Result<ValueFormat> {
+        Ok(ValueFormat { letter: format_for(letter)?.letter, ..self.inferior.program.value_format })
     }
 
     pub fn reader(&self) -> ValueReader<'_> {
@@ -83,24 +89,41 @@ impl<'a> Inspector<'a> {
         self.parse(text)?.operand(self.reader()).map_err(to_error)
     }
 
+    /// Finds what an expression names in the GPU's memory, at a stop in host code.
+    pub fn device_object(&self, text: &str) -> Result<Object> {
+        let (object, gpu) = (self.operand(text)?, self.inferior.gpu.get()?);
+        match object.address().and_then(|address| gpu.allocation_end(address)) {
+            Some(_) => Ok(object),
+            None => refuse(format!(
+                "`{text}` is not in the GPU's memory, and the host's own memory has no history or watchpoints."
+            )),
+        }
+    }
+
     pub fn evaluate(&self, text: &str, letter: Option<char>) -> Result<String> {
         if let Some(gdb) = self.gdb_for(text) {
             return gdb.evaluate(text, letter);
         }
         let (scope, reader) = self.context();
         let object = parse_read_only(text, &scope)?.evaluate(reader);
-        format_value(object, format_for(letter)?, reader).map_err(to_error)
+        format_value(object, self.format(letter)?, reader).map_err(to_error)
     }
 
     /// Evaluates a condition. One that has no value is false.
     pub fn is_true(&self, condition: &str) -> bool {
-        let text = format!("!!({condition})");
-        if let Some(gdb) = self.gdb_for(&text) {
+        self.test(condition).unwrap_or(false)
+    }
+
+    pub fn test(&self, condition: &str) -> Result<bool> {
+        if let Some(gdb) = self.gdb_for(condition) {
+            let value = gdb.evaluate(&format!("!!({condition})"), None)?;
+            gdb.fetch_variables(condition);
             // gdb's answer depends on whether the frame is in C++ or in C.
-            return gdb.evaluate(&text, None).is_ok_and(|value| value == "true" || value == "1");
+            return Ok(value == "true" || value == "1");
         }
         let (scope, reader) = self.context();
-        parse_read_only(&text, &scope).is_ok_and(|condition| condition.is_true(reader) == Ok(true))
+        let condition = Expression::parse_condition(condition, &scope).map_err(to_error)?;
+        if condition.is_assignment() { refuse(CANNOT_ASSIGN) } else { condition.is_true(reader).map_err(to_error) }
     }
 
     /// Fails if the thread has no value for the expression.
@@ -121,7 +144,7 @@ impl<'a> Inspector<'a> {
         let selected = self.side.gpu_frame(self.inferior)?;
         let gpu = view.gpu()?;
         self.parse(text)?;
-        let format = format_for(letter)?;
+        let format = self.format(letter)?;
         let own = view.code.frame(selected.place);
         let own_depth = view.call_depth(selected);
         let value_for = |lane: Lane| {
@@ -131,7 +154,7 @@ impl<'a> Inspector<'a> {
                 let (value, status) = if gpu.call_stack(lane).is_empty() {
                     ("<exited>".into(), ValueStatus::Exited)
                 } else {
-                    (format!("<not in {}>", own.function), ValueStatus::OutsideFunction)
+                    (format!("<not in {}>", warpstep_protocol::brief_name(&own.function)), ValueStatus::OutsideFunction)
                 };
                 return ThreadValue { value, status, elsewhere: None };
             };
@@ -162,7 +185,7 @@ impl<'a> Inspector<'a> {
     /// `values` holds expressions that are separated by commas.
     pub fn printf(&self, format: &str, values: &str) -> Result<String> {
         if let Some(gdb) = self.gdb_for(values) {
-            return gdb.printf(format, values);
+            return gdb.printf(format, values).inspect(|_| gdb.fetch_variables(values));
         }
         let (scope, reader) = self.context();
         let values =

@@ -33,7 +33,7 @@ impl Inspector<'_> {
         if let Ok(object) = &object {
             node.ty = object.ty.to_string();
             node.address = object.address();
-            match object.children() {
+            match object.children(reader) {
                 ObjectChildren::Elements(count) => {
                     node.parts = count;
                     node.is_array = true;
@@ -64,7 +64,7 @@ impl Inspector<'_> {
             Ok(node) => InspectedValue { name, ..node },
             Err(error) => InspectedValue { name, expression, value: format!("<{error}>"), ..InspectedValue::default() },
         };
-        Ok(match self.operand(text)?.children() {
+        Ok(match self.operand(text)?.children(self.reader()) {
             ObjectChildren::Elements(count) => (range.start..range.end.min(count))
                 .map(|index| part(format!("[{index}]"), format!("{whole}[{index}]")))
                 .collect(),

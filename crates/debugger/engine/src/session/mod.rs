@@ -69,6 +69,7 @@ impl Session {
         self.selection.gpu.shows_arguments = false;
         self.delete_all_breakpoints();
         self.settings = Settings::default();
+        self.inferior.program.value_format = Default::default();
         self.values.clear();
         self.inferior.gpu.queued_hits.clear();
     }

@@ -5,7 +5,6 @@ use super::Session;
 use crate::code::read_source;
 use crate::error::{refuse, to_error};
 use crate::gpu::MatchingThreads;
-use crate::inspect::format_for;
 use std::ops::Range;
 use warpstep_protocol::*;
 use warpstep_symbols::{Expression, ValueFormat, format_value};
@@ -23,7 +22,7 @@ impl Session {
     }
 
     pub fn settings(&self) -> Settings {
-        self.settings
+        self.settings.clone()
     }
 
     pub fn change_settings(&mut self, settings: Settings) -> Result {
@@ -31,6 +30,8 @@ impl Session {
         if settings.stops_at_failed_calls && !(self.inferior.program.is_debugging && is_started_here) {
             return refuse("Failed calls stop only a program that `warpstep debug` starts.");
         }
+        let Settings { max_elements, is_pretty, .. } = settings;
+        self.inferior.program.value_format = ValueFormat { max_elements, is_pretty, ..ValueFormat::default() };
         self.settings = settings;
         Ok(())
     }
@@ -168,9 +169,15 @@ impl Session {
     pub fn execute(&mut self, text: &str) -> Result {
         let inspector = self.inspector();
         if let Some(gdb) = inspector.gdb_for(text) {
-            return gdb.console(&format!("set var {text}")).map(drop);
+            return gdb.console(&format!("set var {text}")).map(|_| gdb.fetch_variables(text));
+        }
+        if inspector.assign_convenience_variable(text)?.is_some() {
+            return Ok(());
         }
         let expression = inspector.parse(text)?;
+        if expression.is_increment() {
+            return expression.evaluate(inspector.reader()).map(drop).map_err(to_error);
+        }
         if !expression.is_assignment() {
             return refuse("That is not an assignment; write VARIABLE = VALUE.");
         }
@@ -178,12 +185,14 @@ impl Session {
     }
 
     pub fn print(&mut self, text: &str, letter: Option<char>) -> Result<PrintedValue> {
-        let from_gdb = self.inspector().gdb_for(text).map(|gdb| gdb.evaluate(text, letter));
+        let from_gdb =
+            self.inspector().gdb_for(text).map(|gdb| gdb.evaluate(text, letter).inspect(|_| gdb.fetch_variables(text)));
         if let Some(value) = from_gdb.transpose()? {
             return Ok(self.controller().record_value(None, value));
         }
-        let expression = self.inspector().parse(text)?;
-        let format = ValueFormat { shows_pointer_type: true, ..format_for(letter)? };
+        let assigned = self.inspector().assign_convenience_variable(text)?;
+        let expression = self.inspector().parse(assigned.as_deref().unwrap_or(text))?;
+        let format = ValueFormat { shows_pointer_type: true, ..self.inspector().format(letter)? };
         self.assign(&expression)?;
         let inspector = self.inspector();
         let reader = inspector.reader();
@@ -211,6 +220,21 @@ impl Session {
         whole_block: bool,
     ) -> Result<Vec<ThreadRange<ThreadValue>>> {
         self.inspector().evaluate_across(text, letter, whole_block)
+    }
+
+    pub fn test(&mut self, condition: &str) -> Result<bool> {
+        if self.inferior.program.target.signals.interrupt.swap(false, std::sync::atomic::Ordering::SeqCst) {
+            return refuse("Interrupted.");
+        }
+        self.inspector().test(condition)
+    }
+
+    pub fn convenience_variables(&self) -> Result<Vec<NamedValue>> {
+        self.inspector().convenience_variables()
+    }
+
+    pub fn extent(&self, text: &str) -> Result<MemoryExtent> {
+        self.inspector().extent(text)
     }
 
     pub fn check_syntax(&self, text: &str) -> Result {
@@ -282,6 +306,14 @@ impl Session {
 impl Session {
     pub fn current_line(&self) -> Result<SourceLine> {
         self.inspector().current_line()
+    }
+
+    pub fn functions(&self, pattern: &str) -> Result<Vec<CodeSite>> {
+        self.inferior.code.functions(pattern)
+    }
+
+    pub fn scope(&self, location: LocationSpec) -> Result<Vec<NamedValue>> {
+        self.inferior.code.declarations(&self.inspector().resolve(location)?)
     }
 
     pub fn find_line(&self, location: LocationSpec) -> Result<SourceLine> {

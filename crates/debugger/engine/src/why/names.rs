@@ -39,6 +39,7 @@ impl ValueTracer<'_> {
             ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => {
                 self.typed_part(&past_value, *offset, extent, pc)?
             }
+            &ValueHolder::Memory { space: Space::Local, address, .. } => self.stack_variable(&past_value, address)?,
             _ => pc.and_then(|pc| self.variable_in(&past_value, pc)),
         };
         if let Some((name, ty)) = typed {
@@ -49,7 +50,13 @@ impl ValueTracer<'_> {
         let size = past_value.shape.size();
         let name = match &past_value.holder {
             ValueHolder::Given(what) => what.to_string(),
-            ValueHolder::Register { name, .. } => name.clone().unwrap_or_else(|| "a temporary".into()),
+            ValueHolder::Register { name, .. } => {
+                let is_in_library = pc.is_some_and(|pc| {
+                    self.code.scope(CodePlace { pc, inner_frames: 0 }).has_variables()
+                        && self.code.user_site_at(pc).is_none()
+                });
+                name.clone().filter(|_| !is_in_library).unwrap_or_else(|| "a temporary".into())
+            }
             ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => match &extent.owner {
                 Owner::Variable(name) if size == extent.size => short_name(name),
                 Owner::Variable(name) => {
@@ -62,6 +69,25 @@ impl ValueTracer<'_> {
             ValueHolder::Memory { address, space, .. } => format!("{space} memory at {address:#x}"),
         };
         Ok((name, past_value))
+    }
+
+    /// Returns the user's variable, or the part of one, that lies at an address in the thread's stack.
+    fn stack_variable(&mut self, past_value: &PastValue, address: u64) -> Result<Option<(String, Type)>> {
+        self.history()?.seek(past_value.before)?;
+        let lane = past_value.viewer.lane;
+        let stack = self.gpu.to_generic(lane, Space::Local, 0);
+        let address = if address >= stack { address } else { stack + address };
+        let frames = frames_of(self.gpu, self.code, lane).filter(|frame| frame.is_user_code);
+        let mut variables =
+            frames.flat_map(|frame| [(frame, false), (frame, true)]).flat_map(|(frame, are_parameters)| {
+                self.code.scope(frame.place).values(are_parameters, ValueReader::Thread(self.gpu, frame.activation))
+            });
+        Ok(variables.find_map(|variable| {
+            let object = variable.object.ok()?;
+            let offset = address.checked_sub(object.address()?).filter(|&offset| offset < object.size())?;
+            let (path, ty) = object.ty.path_to(offset, past_value.shape.size())?;
+            Some((part_of(&path, &variable.name), ty.clone()))
+        }))
     }
 
     /// Returns the element or member at an offset in a variable or an allocation, if its type can be told.

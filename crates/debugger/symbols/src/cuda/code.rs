@@ -13,6 +13,7 @@ pub struct InstructionId {
     pub index: u32,
 }
 
+#[derive(Clone)]
 pub enum ModuleCode {
     /// A PTX module, and the address of its first instruction.
     Ptx(Arc<Module>, Pc),

@@ -110,6 +110,11 @@ impl CudaDebugInfo {
     /// Returns the lines of the user's files that may define macros for a function: the files that its debug
     /// information names, and those that they include. A header that has only macros is not in the debug information.
     fn macro_sources(&self, function: usize) -> Vec<Arc<Vec<String>>> {
+        self.user_sources(function).into_values().collect()
+    }
+
+    /// Does the same, by path.
+    pub(super) fn user_sources(&self, function: usize) -> BTreeMap<Arc<str>, Arc<Vec<String>>> {
         let named = self.unit_of(function).files.values().filter(|path| !source::is_toolkit_header(path));
         let mut pending: Vec<Arc<str>> = named.cloned().collect();
         let mut found = BTreeMap::new();
@@ -118,7 +123,7 @@ impl CudaDebugInfo {
                 pending.extend(included_by(&path, entry.insert(self.source_lines(&path))));
             }
         }
-        found.into_values().collect()
+        found
     }
 
     /// Returns the line of an instruction, or 0 if it is not in the file that declares the variable.
@@ -232,8 +237,12 @@ impl CudaDebugInfo {
         instruction: InstructionId,
     ) -> Arc<VariableLocation> {
         let (file, declared) = variable.declared;
-        let is_in_memory =
-            matches!(&*location, VariableLocation::Fixed(Storage::Symbol(..) | Storage::At(..) | Storage::Unknown(_)));
+        let is_in_memory = matches!(
+            &*location,
+            VariableLocation::Fixed(
+                Storage::Symbol(..) | Storage::Indirect(..) | Storage::At(..) | Storage::Unknown(_)
+            )
+        );
         let is_constant = matches!(variable.ty.unqualified(), Type::Reference(_))
             || matches!(variable.ty, Type::Qualified("const", _));
         let path = self.unit_of(instruction.function).files.get(&file);

@@ -3,14 +3,16 @@
 use super::CudaDebugInfo;
 use super::code::{InstructionId, ModuleCode};
 use super::variables::STACK_ARRAY_PREFIX;
+use crate::callable::{Callable, FunctionCode};
 use crate::debug_info::{DebugInfo, Items};
+use crate::definitions::Outline;
 use crate::frame::{CodePlace, FileLine, SourceFrame};
 use crate::location::{Storage, VariableLocation};
 use crate::source;
 use crate::types::Type;
 use crate::value::{Object, ValueReader};
 use crate::variable::{LocalVariable, SourceVariable};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use warpstep_cubin::Cubin;
 use warpstep_gpu_interface::{Pc, Space, Waypoint};
 use warpstep_ptx::{self as ptx, InstructionFlow};
@@ -186,6 +188,26 @@ impl DebugInfo for CudaDebugInfo {
         let (_, function) = self.code.ptx_function(self.instruction_at(pc)?.function)?;
         let is_parameter = function.is_kernel && function.parameters.iter().any(|parameter| parameter.name == symbol);
         is_parameter.then_some(Space::Parameter).or(symbol.starts_with(STACK_ARRAY_PREFIX).then_some(Space::Local))
+    }
+
+    fn callables(&self, stem: &str, from: Option<Pc>) -> Vec<Callable> {
+        self.find_callables(stem, from.and_then(|pc| self.instruction_at(pc)))
+    }
+
+    fn code_of_symbol(&self, symbol: &str) -> Option<Arc<dyn FunctionCode>> {
+        self.find_code(symbol)
+    }
+
+    fn outline(&self, path: &Arc<str>) -> Arc<Outline> {
+        let mut outlines = self.outlines.lock().unwrap_or_else(PoisonError::into_inner);
+        outlines
+            .entry(path.clone())
+            .or_insert_with(|| Outline::new(path.clone(), &self.source_lines(path)).into())
+            .clone()
+    }
+
+    fn user_files(&self, pc: Pc) -> Vec<Arc<str>> {
+        self.instruction_at(pc).map(|at| self.user_sources(at.function).into_keys().collect()).unwrap_or_default()
     }
 
     fn register_type(&self, name: &str, from: Option<Pc>) -> Option<Type> {

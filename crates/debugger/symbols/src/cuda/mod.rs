@@ -8,6 +8,7 @@ mod code;
 mod device_condition;
 mod dropped_assignments;
 mod dwarf;
+mod functions;
 mod interface;
 mod late_register;
 mod lines;
@@ -19,6 +20,7 @@ mod statics;
 mod triton;
 mod variables;
 
+use crate::definitions::Outline;
 use crate::names::demangle;
 use code::{InstructionId, ModuleCode};
 use rustc_hash::FxHashMap;
@@ -39,6 +41,9 @@ pub struct CudaDebugInfo {
     liveness: Vec<OnceLock<liveness::Liveness>>,
     names: Vec<OnceLock<Arc<str>>>,
     breakpoint_index: breakpoints::BreakpointIndex,
+    /// The functions other than kernels, by their names without namespaces and template arguments.
+    functions_by_stem: OnceLock<FxHashMap<String, Vec<usize>>>,
+    outlines: Mutex<FxHashMap<Arc<str>, Arc<Outline>>>,
     /// The key is the address of a variable's shared location, which identifies the variable.
     assignments: Mutex<FxHashMap<usize, Arc<dropped_assignments::Assignments>>>,
     /// The lines of the source files that have been read, by path.
@@ -69,6 +74,8 @@ impl CudaDebugInfo {
             liveness: lazy_slots(functions),
             names: lazy_slots(functions),
             breakpoint_index: breakpoints::BreakpointIndex::new(functions),
+            functions_by_stem: OnceLock::new(),
+            outlines: Mutex::default(),
             assignments: Mutex::default(),
             sources: Mutex::default(),
         }

@@ -73,7 +73,7 @@ impl CudaDebugInfo {
 }
 
 /// Returns what the last outermost pair of parentheses encloses.
-fn last_parentheses(text: &str) -> Option<&str> {
+pub fn last_parentheses(text: &str) -> Option<&str> {
     let text = &text[..text.rfind(')')?];
     let mut depth = 1;
     let open = text.rfind(|character| {

@@ -1,7 +1,8 @@
 //! Evaluates an expression's tree for one thread.
 
-use super::{Builtin, Node, operators};
+use super::{Builtin, Node, maths, operators};
 use crate::error::{Result, invalid};
+use crate::library;
 use crate::number_value::NumberValue;
 use crate::types::{MAX_NESTING, Member, NumberType, Type};
 use crate::value::{Object, ValuePlace, ValueReader};
@@ -22,9 +23,9 @@ impl Node {
             }
             Node::Unary(operator, operand) => operators::unary(operator, operand.operand(reader)?, reader),
             Node::Binary(operator @ ("&&" | "||"), operands) => {
-                let first = operands[0].scalar(reader)?.is_true();
+                let first = operands[0].is_true(reader)?;
                 let is_decided = first == (*operator == "||") && !matches!(reader, ValueReader::TypesOnly);
-                Ok(boolean(if is_decided { first } else { operands[1].scalar(reader)?.is_true() }))
+                Ok(boolean(if is_decided { first } else { operands[1].is_true(reader)? }))
             }
             Node::Binary(operator, operands) => {
                 let left = operands[0].operand(reader)?;
@@ -32,11 +33,11 @@ impl Node {
                 if operators::assigned_operation(operator).is_some() {
                     Ok(left)
                 } else {
-                    operators::binary(operator, &left, &right, reader)
+                    operators::binary(operator, left, right, reader)
                 }
             }
             Node::Conditional(parts) => {
-                let chosen = parts[if parts[0].scalar(reader)?.is_true() { 1 } else { 2 }].operand(reader)?;
+                let chosen = parts[if parts[0].is_true(reader)? { 1 } else { 2 }].operand(reader)?;
                 match (
                     parts[1].operand(ValueReader::TypesOnly)?.ty.unqualified(),
                     parts[2].operand(ValueReader::TypesOnly)?.ty.unqualified(),
@@ -48,28 +49,52 @@ impl Node {
                 }
             }
             Node::Member(record, name) => {
-                let mut record = record.operand(reader)?;
-                // As in gdb, `.` and `->` mean the same.
-                if let Type::Pointer(_) = record.ty.unqualified() {
-                    record = operators::unary("*", record, reader)?;
+                let record = record.operand(reader)?;
+                let missing = || invalid(format!("`{}` has no member named {name}", record.ty.innermost()));
+                if let Some(found) = member_or_property(&record, name, reader)? {
+                    return Ok(found);
                 }
-                match find_member(&record.ty, &|member| member.name == *name, 0)? {
-                    Some(path) => follow(&record, &path, reader),
-                    None => invalid(format!("`{}` has no member named {name}", record.ty)),
+                // As in gdb, `.` and `->` mean the same.
+                match operators::unary("*", record.clone(), ValueReader::TypesOnly) {
+                    Ok(_) => member_or_property(&operators::unary("*", record.clone(), reader)?, name, reader)?
+                        .map_or_else(missing, Ok),
+                    Err(_) => missing(),
                 }
             }
             Node::Cast(ty, space, operand) => cast(ty, *space, operand.operand(reader)?, reader),
             Node::SizeOf(operand) => {
                 let ty = operand.operand(ValueReader::TypesOnly)?.ty;
-                if matches!(ty.unqualified(), Type::Void | Type::Array(_, 0)) {
+                if matches!(ty.unqualified(), Type::Void) {
                     return invalid("its size is not known");
                 }
-                Ok(Object::bits(Type::Number(NumberType::UNSIGNED_LONG), ty.size()))
+                size_of(&ty)
             }
-            Node::Call(name, arguments) => {
-                let arguments: Vec<_> =
-                    arguments.iter().map(|argument| argument.operand(reader)).collect::<Result<_>>()?;
-                operators::call(name, &arguments, reader)
+            Node::Call(name, arguments) => maths::call(name, &operands(arguments, reader)?, reader),
+            Node::Library(name, modes, arguments) => {
+                let result = library::apply(name, modes, &operands(arguments, reader)?, reader)?;
+                result.map_or_else(|| invalid(format!("{name} does not apply to that value")), Ok)
+            }
+            Node::Invoke(invocation) => invocation.evaluate(reader),
+            Node::Aggregate(ty, values) => aggregate(ty, &operands(values, reader)?, reader),
+            Node::Convenience(variables, name) => {
+                variables.get(name).map_or_else(|| invalid(format!("there is no ${name}")), Ok)
+            }
+            // Only the debugger's own variables change.
+            Node::Increment(operator, is_prefix, operand) => {
+                let old = operand.operand(reader)?;
+                let one = Object::bits(Type::Number(NumberType::INT), 1u32);
+                let new = cast(
+                    &old.ty,
+                    Space::Generic,
+                    operators::binary(&operator[1..], old.clone(), one, reader)?,
+                    reader,
+                )?;
+                if let (Node::Convenience(variables, name), false) =
+                    (&**operand, matches!(reader, ValueReader::TypesOnly))
+                {
+                    variables.set(name, new.clone());
+                }
+                Ok(if *is_prefix { new } else { old })
             }
         }
     }
@@ -95,12 +120,66 @@ impl Node {
     pub fn rules_out_block(&self, reader: ValueReader<'_>) -> bool {
         match self {
             Node::Binary("&&", operands) if !self.is_same_in_block() => operands[0].rules_out_block(reader),
-            _ => self.is_same_in_block() && self.scalar(reader).is_ok_and(|value| !value.is_true()),
+            _ => self.is_same_in_block() && self.is_true(reader) == Ok(false),
         }
+    }
+
+    pub fn is_true(&self, reader: ValueReader<'_>) -> Result<bool> {
+        operators::is_true(&self.operand(reader)?, reader)
+    }
+
+    /// The type of the node's value, after following a reference.
+    pub fn ty(&self) -> Result<Type> {
+        Ok(self.operand(ValueReader::TypesOnly)?.ty)
     }
 
     pub fn scalar(&self, reader: ValueReader<'_>) -> Result<NumberValue> {
         reader.scalar(&self.operand(reader)?)
+    }
+}
+
+pub fn operands(nodes: &[Node], reader: ValueReader<'_>) -> Result<Vec<Object>> {
+    nodes.iter().map(|node| node.operand(reader)).collect()
+}
+
+pub fn size_of(ty: &Type) -> Result<Object> {
+    match ty.size() {
+        0 => invalid("its size is not known"),
+        size => Ok(Object::bits(Type::Number(NumberType::UNSIGNED_LONG), size)),
+    }
+}
+
+/// Builds a structure from the values of its first members. The others are zero.
+fn aggregate(ty: &Type, values: &[Object], reader: ValueReader<'_>) -> Result<Object> {
+    let members = ty.record().map_or(&[][..], |record| record.members());
+    if values.len() > members.len() || ty.size() > 1 << 20 {
+        return invalid(format!("`{ty}` cannot be built from these values"));
+    }
+    let mut bytes = vec![0; ty.size() as usize];
+    for (member, value) in members.iter().zip(values) {
+        let own = reader.bytes(&cast(&member.ty, Space::Generic, value.clone(), reader)?)?;
+        match bytes
+            .get_mut(member.offset as usize..)
+            .and_then(|rest| rest.get_mut(..own.len()))
+            .filter(|_| member.bits.is_none())
+        {
+            Some(place) => place.copy_from_slice(&own),
+            None => return invalid(format!("`{ty}` cannot be built from these values")),
+        }
+    }
+    Ok(Object { ty: ty.clone(), place: ValuePlace::Bytes(bytes.into()) })
+}
+
+/// Finds a member of an object, or of one of its bases.
+pub fn named_member(record: &Object, name: &str, reader: ValueReader<'_>) -> Result<Option<Object>> {
+    find_member(&record.ty, &|member| member.name == name, 0)?.map(|path| follow(record, &path, reader)).transpose()
+}
+
+/// The parts that a library's type is shown with can be named as its members are.
+fn member_or_property(record: &Object, name: &str, reader: ValueReader<'_>) -> Result<Option<Object>> {
+    match named_member(record, name, reader)? {
+        None if record.ty.record().is_some() => library::apply(name, &[], std::slice::from_ref(record), reader),
+        found => Ok(found),
     }
 }
 
@@ -116,6 +195,14 @@ impl Builtin {
             Builtin::Lane => Some(frame.lane.index.into()),
             Builtin::Warp => Some(frame.lane.warp.slot.into()),
             Builtin::Sm => Some(frame.lane.warp.sm.into()),
+            Builtin::Rank => match gpu.process().and_then(|process| process.rank) {
+                Some(rank) => Some(rank.into()),
+                None => {
+                    return invalid(
+                        "$rank is known only on the virtual GPU, in a process that mpirun, srun or torchrun started",
+                    );
+                }
+            },
             Builtin::Pc => gpu.call_stack(frame.lane).get(frame.depth).map(|pc| pc.0.into()),
         };
         Ok(value.ok_or(Unavailable::Exited)?)
@@ -145,7 +232,7 @@ fn follow(record: &Object, path: &[&Member], reader: ValueReader<'_>) -> Result<
 }
 
 /// Returns the path from a class to one of its bases.
-fn find_base<'a>(derived: &'a Type, base: &Type) -> Result<Option<Vec<&'a Member>>> {
+pub fn find_base<'a>(derived: &'a Type, base: &Type) -> Result<Option<Vec<&'a Member>>> {
     find_member(derived, &|member| member.is_base && member.ty.is_same_class(base), 0)
 }
 
@@ -161,8 +248,10 @@ fn adjust_address(address: u64, source: &Type, target: &Type, reader: ValueReade
     Ok(path.iter().fold(address, |address, member| address.wrapping_sub(member.offset)))
 }
 
-fn cast(ty: &Type, space: Space, object: Object, reader: ValueReader<'_>) -> Result<Object> {
-    match (ty.unqualified(), ty.number(), object.address()) {
+pub fn cast(ty: &Type, space: Space, object: Object, reader: ValueReader<'_>) -> Result<Object> {
+    match (ty.unqualified(), ty.number().or_else(|| library::wrapped_number(ty)), object.address()) {
+        (Type::Record(_), ..) if ty.is_same(&object.ty) => Ok(object),
+        (Type::Number(NumberType::BOOL), ..) => Ok(Object::bits(ty.clone(), operators::is_true(&object, reader)?)),
         (Type::Pointer(target), ..) => {
             let mut address = reader.integer(&object)?;
             if let (Type::Pointer(source), 1..) = (object.ty.unqualified(), address) {
@@ -183,7 +272,7 @@ fn cast(ty: &Type, space: Space, object: Object, reader: ValueReader<'_>) -> Res
         (Type::Reference(target), ..) if target.size() <= object.ty.size() => {
             Ok(Object { ty: (**target).clone(), ..object })
         }
-        (Type::Number(_) | Type::Enum(_), Some(number), _) => {
+        (Type::Number(_) | Type::Enum(_) | Type::Record(_), Some(number), _) => {
             Ok(Object::bits(ty.clone(), reader.converted(&object, number)?))
         }
         _ if let Some(path) = find_base(&object.ty, ty)? => {

@@ -9,8 +9,9 @@ const MAX_TOKENS: usize = 1000;
 
 /// Longer operators come first, so that they win over their prefixes.
 const OPERATORS: &[&str] = &[
-    "<<=", ">>=", "->", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=",
-    "::", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">", "=", "?", ":", "(", ")", "[", "]", ".", ",", "@",
+    "<<=", ">>=", "->", "<<", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "::",
+    "++", "--", "{", "}", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">", "=", "?", ":", "(", ")", "[",
+    "]", ".", ",", "@",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,7 +29,8 @@ fn is_name_character(character: char) -> bool {
 /// Returns each token, with the text from its start on. The last is [`Token::End`].
 pub fn tokens(text: &str) -> Result<Vec<(Token<'_>, &str)>> {
     let mut tokens = Vec::new();
-    let mut rest = text.trim();
+    // A line that is pasted from the source ends in a semicolon.
+    let mut rest = text.trim().trim_end_matches(';').trim_end();
     while let Some(first) = rest.chars().next() {
         let (token, length) =
             if rest.strip_prefix('.').unwrap_or(rest).starts_with(|digit: char| digit.is_ascii_digit()) {

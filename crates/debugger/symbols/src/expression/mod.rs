@@ -1,14 +1,21 @@
 //! Parses and evaluates C++ expressions. Names are looked up once, while parsing, so that an expression can then be
 //! evaluated for many threads.
 
+mod calls;
 mod evaluate;
 mod lexer;
+mod lookup;
+mod maths;
 mod operators;
+mod overloads;
 mod parser;
 mod to_ptx;
 mod type_name;
 mod warp;
 
+pub use evaluate::named_member;
+
+use crate::convenience::ConvenienceVariables;
 use crate::error::{Result, invalid};
 use crate::scope::Scope;
 use crate::types::Type;
@@ -33,7 +40,16 @@ enum Node {
     /// A cast, with the memory space that its pointer type names.
     Cast(Type, Space, Box<Node>),
     SizeOf(Box<Node>),
+    /// A function of the maths library that warpstep computes itself.
     Call(String, Vec<Node>),
+    /// An operation on a library's type, with its template arguments. See [`crate::library::apply`].
+    Library(String, Vec<u64>, Vec<Node>),
+    Invoke(Box<overloads::Invocation>),
+    /// An aggregate, with the values of its first members.
+    Aggregate(Type, Vec<Node>),
+    Convenience(ConvenienceVariables, String),
+    /// `++` or `--`, and whether it comes before its operand.
+    Increment(&'static str, bool, Box<Node>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +61,7 @@ enum Builtin {
     Lane,
     Warp,
     Sm,
+    Rank,
     Pc,
 }
 
@@ -79,6 +96,18 @@ pub fn parse_type(text: &str, scope: &Scope<'_>) -> Option<Type> {
     parser.type_name().filter(|_| parser.is_at_end()).map(|(ty, _)| ty)
 }
 
+/// The source's macros are read only if the text makes no sense without them.
+fn parse_nodes(text: &str, scope: &Scope<'_>) -> Result<Vec<Node>> {
+    let parse = |text: &str| {
+        let nodes = Parser::new(text, Some(scope))?.list()?;
+        nodes.iter().try_for_each(|node| node.evaluate(ValueReader::TypesOnly).map(drop)).map(|()| nodes)
+    };
+    parse(text).or_else(|error| match scope.expand_macros(text) {
+        expanded if expanded == text => Err(error),
+        expanded => parse(&expanded),
+    })
+}
+
 impl Expression {
     pub fn parse(text: &str, scope: &Scope<'_>) -> Result<Expression> {
         let mut list = Expression::parse_list(text, scope)?;
@@ -87,8 +116,13 @@ impl Expression {
 
     /// Parses expressions that are separated by commas, and checks their types.
     pub fn parse_list(text: &str, scope: &Scope<'_>) -> Result<Vec<Expression>> {
-        let checked = |node: Node| node.evaluate(ValueReader::TypesOnly).map(|_| Expression(node));
-        Parser::new(text, Some(scope))?.list()?.into_iter().map(checked).collect()
+        Ok(parse_nodes(text, scope)?.into_iter().map(Expression).collect())
+    }
+
+    /// Parses an expression whose truth is wanted, so that a class converts by its `operator bool`.
+    pub fn parse_condition(text: &str, scope: &Scope<'_>) -> Result<Expression> {
+        let Expression(node) = Expression::parse(text, scope)?;
+        Ok(Expression(calls::Resolver(scope).as_number(node, Some("bool"))))
     }
 
     /// Evaluates the expression. An assignment gives its left side, unchanged: see [`Expression::assignment`].
@@ -102,12 +136,17 @@ impl Expression {
     }
 
     pub fn is_true(&self, reader: ValueReader<'_>) -> Result<bool> {
-        Ok(self.0.scalar(reader)?.is_true())
+        self.0.is_true(reader)
     }
 
     /// Whether the expression is false for this thread's whole block, because it begins with a test of `blockIdx`.
     pub fn rules_out_block(&self, reader: ValueReader<'_>) -> bool {
         self.0.rules_out_block(reader)
+    }
+
+    /// Whether the whole expression steps a convenience variable, as `$i++` does.
+    pub fn is_increment(&self) -> bool {
+        matches!(&self.0, Node::Increment(_, _, operand) if matches!(**operand, Node::Convenience(..)))
     }
 
     pub fn is_assignment(&self) -> bool {
@@ -121,7 +160,7 @@ impl Expression {
         let target = operands[0].operand(reader)?;
         let mut value = operands[1].operand(reader)?;
         if !operation.is_empty() {
-            value = operators::binary(operation, &target, &value, reader)?;
+            value = operators::binary(operation, target.clone(), value, reader)?;
         }
         reader.assignment(&target, &value).map(Some)
     }

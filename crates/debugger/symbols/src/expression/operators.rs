@@ -2,6 +2,7 @@
 
 use super::evaluate::boolean;
 use crate::error::{Result, invalid};
+use crate::library;
 use crate::number_value::NumberValue;
 use crate::types::{NumberKind, NumberType, Type};
 use crate::value::{Object, ValueReader};
@@ -12,11 +13,18 @@ pub fn assigned_operation(operator: &str) -> Option<&str> {
 }
 
 fn promoted(number: NumberType) -> NumberType {
-    if number.size < 4 && !number.is_float() { NumberType::INT } else { number }
+    match number.kind {
+        NumberKind::Small(_) => NumberType::FLOAT,
+        _ if number.size < 4 && !number.is_float() => NumberType::INT,
+        _ => number,
+    }
 }
 
 /// Applies C++'s usual arithmetic conversions.
 pub fn common_type(a: NumberType, b: NumberType) -> NumberType {
+    if a == b && a.is_float() {
+        return a;
+    }
     let rank = |number: &NumberType| (number.is_float(), number.size, number.kind == NumberKind::Unsigned);
     std::cmp::max_by_key(promoted(a), promoted(b), rank)
 }
@@ -32,8 +40,18 @@ fn number_of(object: &Object) -> NumberType {
     object.ty.number().unwrap_or(NumberType::UNSIGNED_LONG)
 }
 
+/// An optional is true if it has a value.
+pub fn is_true(object: &Object, reader: ValueReader<'_>) -> Result<bool> {
+    let has_value = object.ty.record().map(|_| library::apply("has_value", &[], std::slice::from_ref(object), reader));
+    Ok(reader.scalar(has_value.transpose()?.flatten().as_ref().unwrap_or(object))?.is_true())
+}
+
 pub fn unary(operator: &str, object: Object, reader: ValueReader<'_>) -> Result<Object> {
+    let object = if operator == "&" { object } else { library::decay(object, reader)? };
     match (operator, pointee(&object)) {
+        ("*", None) if let Some(value) = library::apply("value", &[], std::slice::from_ref(&object), reader)? => {
+            Ok(value)
+        }
         ("&", _) => match object.address() {
             Some(address) => Ok(Object::bits(object.ty.pointer(), address)),
             None => invalid("it is not in memory, so it has no address"),
@@ -44,8 +62,10 @@ pub fn unary(operator: &str, object: Object, reader: ValueReader<'_>) -> Result<
         ("*", Some(target)) => Ok(Object::at(target.clone(), reader.integer(&object)?)),
         ("*", None) => invalid(format!("a value of type `{}` is not a pointer", object.ty)),
         _ => {
+            if operator == "!" {
+                return Ok(boolean(!is_true(&object, reader)?));
+            }
             let result = match (operator, reader.scalar(&object)?) {
-                ("!", value) => return Ok(boolean(!value.is_true())),
                 ("-", NumberValue::Float(value)) => NumberValue::Float(-value),
                 ("-", value) => NumberValue::Integer(value.integer().wrapping_neg()),
                 ("~", NumberValue::Float(_)) => return invalid("`~` needs an integer"),
@@ -57,14 +77,26 @@ pub fn unary(operator: &str, object: Object, reader: ValueReader<'_>) -> Result<
     }
 }
 
-pub fn binary(operator: &str, left: &Object, right: &Object, reader: ValueReader<'_>) -> Result<Object> {
+pub fn binary(operator: &str, left: Object, right: Object, reader: ValueReader<'_>) -> Result<Object> {
+    if operator == "["
+        && let Some(element) = library::index(&left, &right, reader)?
+    {
+        return Ok(element);
+    }
+    let left = if operator == "@" { left } else { library::decay(left, reader)? };
+    on_scalars(operator, &left, &library::decay(right, reader)?, reader)
+}
+
+fn on_scalars(operator: &str, left: &Object, right: &Object, reader: ValueReader<'_>) -> Result<Object> {
     let stride = |target: &Type, index: &Object| reader.integer(index).map(|index| index.wrapping_mul(target.size()));
     match (operator, pointee(left), pointee(right)) {
         ("[", Some(element), _) if matches!(left.ty.unqualified(), Type::Array(..)) => {
             reader.part(left, stride(element, right)?, element)
         }
-        ("[", Some(_), _) => unary("*", binary("+", left, right, reader)?, reader),
-        ("[", None, _) => invalid(format!("a value of type `{}` cannot be indexed; operator[] is not called", left.ty)),
+        ("[", Some(_), _) => unary("*", on_scalars("+", left, right, reader)?, reader),
+        ("[", None, _) => {
+            invalid(format!("a value of type `{}` cannot be indexed, or its operator[] is inlined everywhere", left.ty))
+        }
         ("@", ..) => match (left.address(), reader.scalar(right)?) {
             (None, _) => invalid("only values in memory can be extended with `@`"),
             (Some(address), NumberValue::Integer(count)) if count > 0 || matches!(reader, ValueReader::TypesOnly) => {
@@ -72,7 +104,7 @@ pub fn binary(operator: &str, left: &Object, right: &Object, reader: ValueReader
             }
             _ => invalid("the count after `@` must be a positive integer"),
         },
-        ("+", None, Some(_)) => binary("+", right, left, reader),
+        ("+", None, Some(_)) => on_scalars("+", right, left, reader),
         ("+" | "-", Some(target), None) => {
             let address = reader.integer(left)?;
             let offset = stride(target, right)?;
@@ -189,19 +221,4 @@ fn integer_operation(operator: &str, x: i128, y: i128, is_unsigned: bool) -> Opt
         _ if is_unsigned => (x as u128 % y as u128) as i128,
         _ => x.wrapping_rem(y),
     })
-}
-
-/// Calls one of the few built-in functions that conditions need. The program's own functions are never called.
-pub fn call(name: &str, arguments: &[Object], reader: ValueReader<'_>) -> Result<Object> {
-    match (name, arguments) {
-        ("isnan", [x]) => Ok(boolean(reader.float(x)?.is_nan())),
-        ("isinf", [x]) => Ok(boolean(reader.float(x)?.is_infinite())),
-        ("isfinite", [x]) => Ok(boolean(reader.float(x)?.is_finite())),
-        ("abs" | "fabs" | "fabsf", [x]) => {
-            unary(if reader.float(x)?.is_sign_negative() { "-" } else { "+" }, x.clone(), reader)
-        }
-        _ => {
-            invalid(format!("cannot call {name}: only isnan, isinf, isfinite and abs can be called, with one argument"))
-        }
-    }
 }

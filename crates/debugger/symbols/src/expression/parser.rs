@@ -1,13 +1,17 @@
 //! Parses an expression's tokens into a tree, and resolves its names.
 
+use super::calls::{CalledName, Resolver};
+use super::evaluate::{named_member, size_of};
 use super::lexer::{Token, tokens};
+use super::lookup::integer;
 use super::operators::assigned_operation;
 use super::{Builtin, Node};
 use crate::error::{Result, invalid};
-use crate::number_value::NumberValue;
+use crate::library::IntTuple;
 use crate::scope::Scope;
 use crate::types::{NumberType, Type};
-use crate::value::{Object, ValuePlace, ValueReader};
+use crate::value::{Object, ValueReader};
+use warpstep_gpu_interface::Space;
 
 const MAX_DEPTH: usize = 64;
 
@@ -34,31 +38,8 @@ pub struct Parser<'a> {
     depth: usize,
 }
 
-fn integer(number: NumberType, value: u64) -> Node {
-    Node::Value(Object::number(number, NumberValue::Integer(value.into())))
-}
-
 fn binary(operator: &'static str, left: Node, right: Node) -> Node {
     Node::Binary(operator, Box::new([left, right]))
-}
-
-fn builtin(name: &str) -> Option<Node> {
-    let vector = |builtin| Some(Node::Builtin(builtin, Type::vector("uint3")?));
-    let number = |builtin| Some(Node::Builtin(builtin, Type::Number(NumberType::UNSIGNED)));
-    match name {
-        "threadIdx" | "$tid" => vector(Builtin::ThreadIndex),
-        "blockIdx" | "$ctaid" => vector(Builtin::BlockIndex),
-        "blockDim" | "$ntid" => vector(Builtin::BlockExtent),
-        "gridDim" | "$nctaid" => vector(Builtin::GridExtent),
-        "$laneid" => number(Builtin::Lane),
-        "$warpid" => number(Builtin::Warp),
-        "$smid" => number(Builtin::Sm),
-        "$pc" => Some(Node::Builtin(Builtin::Pc, Type::Void.pointer())),
-        "warpSize" => Some(integer(NumberType::INT, 32)),
-        "true" | "false" => Some(integer(NumberType::BOOL, (name == "true").into())),
-        "nullptr" | "NULL" => Some(Node::Value(Object::bits(Type::Void.pointer(), 0u64))),
-        _ => None,
-    }
 }
 
 impl<'a> Parser<'a> {
@@ -73,6 +54,21 @@ impl<'a> Parser<'a> {
     /// Returns the text from the current token on.
     pub fn rest(&self) -> &'a str {
         self.tokens.get(self.position).map_or("", |&(_, rest)| rest)
+    }
+
+    /// Returns the text from an earlier token up to the current one.
+    pub fn text_since(&self, start: usize) -> &'a str {
+        let text = self.tokens[start].1;
+        text[..text.len() - self.rest().len()].trim_end()
+    }
+
+    /// The binary operator that comes next, and how many tokens it has. `>>` has two, since it may end two lists.
+    fn next_operator(&self) -> Option<(&'static str, usize)> {
+        match self.peek(0) {
+            Token::Operator(">") if self.rest().starts_with(">>") => Some((">>", 2)),
+            Token::Operator(operator) => Some((operator, 1)),
+            _ => None,
+        }
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -134,6 +130,7 @@ impl<'a> Parser<'a> {
         if !self.eat("?") {
             return Ok(condition);
         }
+        let condition = self.cast(Type::Number(NumberType::BOOL), Space::Generic, condition);
         let chosen = self.nested(Self::conditional)?;
         self.expect(":")?;
         Ok(Node::Conditional(Box::new([condition, chosen, self.nested(Self::conditional)?])))
@@ -142,20 +139,21 @@ impl<'a> Parser<'a> {
     /// Parses the operators of precedence `level` and higher.
     fn binary(&mut self, level: usize) -> Result<Node> {
         let mut left = self.unary()?;
-        while let Token::Operator(operator) = self.peek(0)
+        while let Some((operator, length)) = self.next_operator()
             && let Some(found) = PRECEDENCE_LEVELS
                 .iter()
                 .position(|operators| operators.contains(&operator))
                 .filter(|&found| found >= level)
         {
-            self.position += 1;
-            left = binary(operator, left, self.binary(found + 1)?);
+            self.position += length;
+            let right = self.binary(found + 1)?;
+            left = self.operator(operator, left, right)?;
         }
         Ok(left)
     }
 
     /// Parses a type in parentheses, if that is what comes next.
-    fn bracketed_type(&mut self) -> Option<(Type, warpstep_gpu_interface::Space)> {
+    fn bracketed_type(&mut self) -> Option<(Type, Space)> {
         let start = self.position;
         let ty = self.eat("(").then(|| self.type_name()).flatten().filter(|_| self.eat(")"));
         if ty.is_none() {
@@ -166,17 +164,24 @@ impl<'a> Parser<'a> {
 
     fn unary(&mut self) -> Result<Node> {
         if let Some((ty, space)) = self.bracketed_type() {
-            return Ok(Node::Cast(ty, space, Box::new(self.nested(Self::unary)?)));
+            return self.nested(Self::unary).map(|operand| self.cast(ty, space, operand));
         }
         match self.peek(0) {
             Token::Operator(operator @ ("-" | "+" | "!" | "~" | "*" | "&")) => {
                 self.position += 1;
-                Ok(Node::Unary(operator, Box::new(self.nested(Self::unary)?)))
+                match (self.nested(Self::unary)?, self.scope) {
+                    (operand, Some(scope)) => Resolver(scope).unary(operator, operand),
+                    (operand, None) => Ok(operand),
+                }
+            }
+            Token::Operator(operator @ ("++" | "--")) => {
+                self.position += 1;
+                Ok(Node::Increment(operator, true, Box::new(self.nested(Self::unary)?)))
             }
             Token::Name("sizeof") => {
                 self.position += 1;
                 match self.bracketed_type() {
-                    Some((ty, _)) => Ok(integer(NumberType::UNSIGNED_LONG, ty.size())),
+                    Some((ty, _)) => size_of(&ty).map(Node::Value),
                     None => Ok(Node::SizeOf(Box::new(self.nested(Self::unary)?))),
                 }
             }
@@ -187,29 +192,75 @@ impl<'a> Parser<'a> {
     fn postfix(&mut self) -> Result<Node> {
         let mut node = self.primary()?;
         loop {
-            if self.eat("[") {
-                node = binary("[", node, self.nested(Self::conditional)?);
-                self.expect("]")?;
-            } else if self.eat(".") || self.eat("->") {
-                let Token::Name(name) = self.peek(0) else { return self.unexpected("a member's name") };
-                self.position += 1;
-                node = match (node, "xyz".find(name).filter(|_| name.len() == 1)) {
-                    (Node::Builtin(vector, Type::Record(_)), Some(axis)) => Node::Axis(vector, axis),
-                    (node, _) => Node::Member(Box::new(node), name.into()),
-                };
-            } else {
-                return Ok(node);
-            }
+            node = match self.peek(0) {
+                Token::Operator("[") => match self.arguments("[")? {
+                    mut indexes if indexes.len() == 1 => self.operator("[", node, indexes.remove(0))?,
+                    indexes => self.method(node, &CalledName::plain("operator()"), indexes)?,
+                },
+                Token::Operator(bracket @ ("(" | "{")) if bracket == "(" || self.scope.is_none() => {
+                    let arguments = self.arguments(bracket)?;
+                    self.method(node, &CalledName::plain("operator()"), arguments)?
+                }
+                Token::Operator(operator @ ("++" | "--")) if self.eat(operator) => {
+                    Node::Increment(operator, false, node.into())
+                }
+                Token::Operator(operator @ ("." | "->")) if self.eat(operator) => self.after_dot(node)?,
+                _ => return Ok(node),
+            };
         }
     }
 
-    fn arguments(&mut self) -> Result<Vec<Node>> {
-        self.expect("(")?;
-        if self.eat(")") {
+    fn after_dot(&mut self, object: Node) -> Result<Node> {
+        self.position += usize::from(self.peek(0) == Token::Name("template"));
+        let Token::Name(name) = self.peek(0) else { return self.unexpected("a member's name") };
+        self.position += 1;
+        let after_name = self.position;
+        // A member may be an object that can be called, or the left side of a comparison.
+        let is_member = |ty: Type| {
+            named_member(&Object::at(ty.innermost().clone(), 0), name, ValueReader::TypesOnly)
+                .is_ok_and(|found| found.is_some())
+        };
+        if matches!(self.peek(0), Token::Operator("(" | "<")) && !object.ty().is_ok_and(is_member) {
+            let explicit = self.template_arguments().unwrap_or_default();
+            if self.peek(0) == Token::Operator("(") {
+                let arguments = self.arguments("(")?;
+                return self.method(object, &CalledName { explicit, ..CalledName::plain(name) }, arguments);
+            }
+        }
+        self.position = after_name;
+        self.member(object, name)
+    }
+
+    fn method(&self, object: Node, name: &CalledName, arguments: Vec<Node>) -> Result<Node> {
+        match self.scope {
+            Some(scope) => Resolver(scope).method(object, name, arguments),
+            None => Ok(object),
+        }
+    }
+
+    fn operator(&self, operator: &'static str, left: Node, right: Node) -> Result<Node> {
+        match self.scope {
+            Some(scope) => Resolver(scope).binary(operator, left, right),
+            None => Ok(binary(operator, left, right)),
+        }
+    }
+
+    fn cast(&self, ty: Type, space: Space, operand: Node) -> Node {
+        match self.scope {
+            Some(scope) => Resolver(scope).cast(ty, space, operand),
+            None => operand,
+        }
+    }
+
+    /// Parses a list between the bracket `open` and its partner.
+    fn arguments(&mut self, open: &'static str) -> Result<Vec<Node>> {
+        let close = [("[", "]"), ("{", "}")].into_iter().find(|&(own, _)| own == open).map_or(")", |(_, close)| close);
+        self.expect(open)?;
+        if open != "[" && self.eat(close) {
             return Ok(Vec::new());
         }
         let arguments = self.separated(Self::conditional)?;
-        self.expect(")").map(|()| arguments)
+        self.expect(close).map(|()| arguments)
     }
 
     fn primary(&mut self) -> Result<Node> {
@@ -232,7 +283,7 @@ impl<'a> Parser<'a> {
                 self.position += 2;
                 let vector = if name == "threadIdx" { Builtin::ThreadIndex } else { Builtin::BlockIndex };
                 let tests = self
-                    .arguments()?
+                    .arguments("(")?
                     .into_iter()
                     .zip(0..3)
                     .map(|(value, axis)| binary("==", Node::Axis(vector, axis), value));
@@ -242,21 +293,9 @@ impl<'a> Parser<'a> {
                 self.position += 2;
                 let Some((ty, space)) = self.type_name() else { return self.unexpected("a type") };
                 self.expect(">")?;
-                Ok(Node::Cast(ty, space, Box::new(self.nested(Self::primary)?)))
+                self.nested(Self::primary).map(|operand| self.cast(ty, space, operand))
             }
-            _ => {
-                let Some(name) = self.qualified_name() else { return self.unexpected("a value") };
-                if self.peek(0) != Token::Operator("(") {
-                    return self.resolve(&name);
-                }
-                let mut arguments = self.arguments()?;
-                match self.scope.and_then(|scope| scope.named_type(&name)).filter(|_| arguments.len() == 1) {
-                    Some(ty) => {
-                        Ok(Node::Cast(ty, warpstep_gpu_interface::Space::Generic, Box::new(arguments.remove(0))))
-                    }
-                    None => Ok(Node::Call(name, arguments)),
-                }
-            }
+            _ => self.named(),
         }
     }
 
@@ -274,47 +313,93 @@ impl<'a> Parser<'a> {
     }
 
     fn resolve(&self, name: &str) -> Result<Node> {
-        let Some(scope) = self.scope else { return Ok(integer(NumberType::INT, 0)) };
-        if let Some(found) = scope.host.and_then(|host| host.variable(name)) {
-            return found.map(Node::Value);
-        }
-        let variable = |(variable, is_declared)| Node::Variable(variable, is_declared);
-        let member_of_this = || {
-            let member = Node::Member(Box::new(variable(scope.local("this")?)), name.into());
-            member.evaluate(ValueReader::TypesOnly).is_ok().then_some(member)
-        };
-        let found = (scope.local(name).map(variable))
-            .or_else(member_of_this)
-            .or_else(|| builtin(name))
-            .or_else(|| scope.global(name).map(|global| Node::Variable(global, true)))
-            .or_else(|| scope.enumerator(name).map(Node::Value))
-            .or_else(|| scope.numbered_parameter(name).map(variable));
-        match (found, name.strip_prefix('$')) {
-            (Some(node), _) => Ok(node),
-            (_, Some(rest)) => history_or_register(rest, scope),
-            _ if scope.has_variables() || !scope.is_in_code() => {
-                invalid(format!("No symbol \"{name}\" in current context."))
-            }
-            _ => invalid(format!(
-                "No symbol \"{name}\" in current context. This code has no variables: build it with -G."
-            )),
-        }
+        self.scope.map_or(Ok(integer(NumberType::INT, 0)), |scope| scope.value_node(name))
     }
-}
 
-/// Resolves what follows a `$`. A number or nothing is an earlier result, and any other name is a register.
-fn history_or_register(name: &str, scope: &Scope<'_>) -> Result<Node> {
-    if let Some(number) = name.parse::<usize>().ok().or(name.is_empty().then_some(scope.history.len())) {
-        return match scope.history.get(number.wrapping_sub(1)) {
-            Some(Some(object)) => Ok(Node::Value(object.clone())),
-            Some(None) => invalid(format!("${number} was not kept: only known numbers and pointers are")),
-            None => invalid(format!("there is no ${number} yet")),
+    /// Parses what begins with a name: a variable, a constant, a call, or a value that is made of a type.
+    fn named(&mut self) -> Result<Node> {
+        let start = self.position;
+        let Some(scope) = self.scope else {
+            self.qualified_name().map_or_else(|| self.unexpected("a value"), Ok)?;
+            self.skip_template_arguments();
+            return Ok(integer(NumberType::INT, 0));
         };
+        let resolver = Resolver(scope);
+        let mut qualifier = String::new();
+        let mut class = None;
+        if let Some(ty) = self.simple_type() {
+            match self.peek(0) {
+                Token::Operator("(") => return resolver.construct(ty, self.arguments("(")?, false),
+                Token::Operator("{") => return resolver.construct(ty, self.arguments("{")?, true),
+                _ if ty.record().is_some() && self.eat("::") => {
+                    qualifier = ty.record().map(|record| record.full_name().into()).unwrap_or_default();
+                    class = Some(ty);
+                }
+                _ => {}
+            }
+        }
+        if class.is_none() {
+            self.position = start;
+        }
+        let Some(name) = self.qualified_name() else { return self.unexpected("a value") };
+        let is_value = || class.is_none() && (scope.variable_node(&name).is_some() || name.starts_with('$'));
+        if !matches!(self.peek(0), Token::Operator("(" | "<" | "{")) || is_value() {
+            return self.value_in(class.as_ref(), start, &name);
+        }
+        let after_name = self.position;
+        let explicit = self.template_arguments();
+        let (namespace, stem) = name.rsplit_once("::").unwrap_or((&qualifier, &name));
+        let called =
+            CalledName { qualifier: namespace.into(), stem: stem.into(), explicit: explicit.unwrap_or_default() };
+        match (self.peek(0), scope.this()) {
+            (Token::Operator("("), Some(this))
+                if namespace.is_empty() && resolver.has_method(this.ty()?.innermost(), stem) =>
+            {
+                resolver.method(this, &called, self.arguments("(")?)
+            }
+            (Token::Operator("("), _) => resolver.function(&called, self.arguments("(")?),
+            (Token::Operator("{"), _)
+                if let Some(value) = IntTuple::of_static_type(&format!("{stem}<{}>", called.explicit.join(","))) =>
+            {
+                self.arguments("{").map(|_| Node::Value(value.into_object()))
+            }
+            _ => {
+                self.position = after_name;
+                self.value_in(class.as_ref(), start, &name)
+            }
+        }
     }
-    let typed =
-        [format!("%{name}"), name.into()].into_iter().find_map(|name| Some((scope.register_type(&name)?, name)));
-    match typed {
-        Some((ty, register)) => Ok(Node::Value(Object { ty, place: ValuePlace::Register(register.into()) })),
-        None => invalid(format!("there is no register ${name} here")),
+
+    /// Resolves a name that may follow a class's. The qualified name begins at the token `start`.
+    fn value_in(&self, class: Option<&Type>, start: usize, name: &str) -> Result<Node> {
+        let Some((scope, class)) = self.scope.zip(class) else { return self.resolve(name) };
+        let whole: String = self.text_since(start).split_whitespace().collect();
+        match scope.variable_node(&whole) {
+            Some(node) => Ok(node),
+            None if let Some(definition) = scope.member_definition(class, name, 0)? => {
+                scope.defined_value(name, definition)
+            }
+            None => scope.value_node(&whole),
+        }
+    }
+
+    /// Resolves `object.name`, which may be a static member.
+    fn member(&self, object: Node, name: &str) -> Result<Node> {
+        if let (&Node::Builtin(vector, Type::Record(_)), Some(axis)) =
+            (&object, "xyz".find(name).filter(|_| name.len() == 1))
+        {
+            return Ok(Node::Axis(vector, axis));
+        }
+        let class = object.ty();
+        let member = Node::Member(Box::new(object), name.into());
+        match (self.scope, class) {
+            (Some(scope), Ok(class))
+                if member.ty().is_err()
+                    && let Some(definition) = scope.member_definition(class.innermost(), name, 0)? =>
+            {
+                scope.defined_value(name, definition)
+            }
+            _ => Ok(member),
+        }
     }
 }

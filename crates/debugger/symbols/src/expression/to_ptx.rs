@@ -40,7 +40,7 @@ impl Expression {
 /// Returns the 64-bit PTX type in which a number is kept.
 fn wide_type(number: NumberType) -> &'static str {
     match number.kind {
-        NumberKind::Float | NumberKind::BrainFloat => "f64",
+        NumberKind::Float | NumberKind::BrainFloat | NumberKind::Small(_) => "f64",
         NumberKind::Signed => "s64",
         NumberKind::Unsigned | NumberKind::Bool => "u64",
     }
@@ -256,7 +256,8 @@ impl Compiler<'_> {
             "isnan" => "nan",
             "isinf" => "eq",
             "isfinite" => "lt",
-            _ => return result.is_float().then_some(CompiledValue(size, result)),
+            "abs" | "fabs" | "fabsf" => return result.is_float().then_some(CompiledValue(size, result)),
+            _ => return None,
         };
         let predicate = self.emit('p', &format!("setp.{test}.f64"), &format!("{size}, 0d7FF0000000000000"));
         Some(self.boolean(&predicate))

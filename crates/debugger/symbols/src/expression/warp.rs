@@ -42,6 +42,7 @@ impl Lanes<'_> {
                 Some(first | Lanes { mask: self.mask & !first, ..self }.truths(&operands[1])?)
             }
             _ => {
+                node.evaluate(ValueReader::TypesOnly).ok()?.ty.number()?;
                 let values = self.values(node)?;
                 Some(lanes(self.mask).fold(0, |truths, lane| truths | Mask::from(values[lane].is_true()) << lane))
             }

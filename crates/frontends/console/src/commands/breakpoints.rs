@@ -1,10 +1,11 @@
 //! Commands that add, change and list breakpoints, watchpoints and log points.
 
-use super::{Completion, ConsoleCommand};
+use super::{Completion, ConsoleCommand, scripts};
 use crate::console::CommandContext;
 use crate::{render, syntax};
-use anyhow::{Context, Result};
-use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, LocationSpec};
+use anyhow::{Context, Result, bail, ensure};
+use warpstep_protocol::{Breakpoint, BreakpointChange, BreakpointRequest, LocationSpec, SourceLine};
+use warpstep_user_files::OutputFile;
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
@@ -16,6 +17,12 @@ pub const COMMANDS: &[ConsoleCommand] = &[
     .complete(Completion::Location),
     ConsoleCommand::new(&["tbreak"], "[LOCATION] [if CONDITION]", "Stop there once.", add_temporary)
         .complete(Completion::Location),
+    ConsoleCommand::new(
+        &["rbreak"],
+        "PATTERN",
+        "Stop in each device function whose name matches a regular expression.",
+        add_matching,
+    ),
     ConsoleCommand::new(&["watch", "wa"], "EXPRESSION [if CONDITION]", "Stop when a value changes.", |cx, text| {
         add_watchpoint(cx, text, false, true)
     }),
@@ -38,7 +45,7 @@ pub const COMMANDS: &[ConsoleCommand] = &[
         &["commands"],
         "[N]",
         "Read commands, up to `end`, to run at each stop there. `silent` may come first.",
-        read_commands,
+        scripts::opens_block,
     ),
     ConsoleCommand::new(&["enable"], "[N...]", "Turn breakpoints on.", |cx, list| {
         change_all(cx, list, BreakpointChange::Enable(true))
@@ -49,6 +56,14 @@ pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(&["delete", "d"], "[N...]", "Remove breakpoints.", |cx, list| {
         change_all(cx, list, BreakpointChange::Delete)
     }),
+    ConsoleCommand::new(
+        &["clear"],
+        "[LOCATION]",
+        "Remove the breakpoints at a location, or at the current line.",
+        clear,
+    )
+    .complete(Completion::Location),
+    ConsoleCommand::new(&["save"], "breakpoints FILE", "Write the breakpoints as a script for `source`.", save),
 ];
 
 fn add_breakpoint(cx: &mut CommandContext, text: &str, is_temporary: bool) -> Result<()> {
@@ -93,7 +108,7 @@ fn add(cx: &mut CommandContext, request: BreakpointRequest) -> Result<()> {
 
 /// The numbers of the breakpoints that a list names, or of all if it is empty.
 fn numbers(cx: &CommandContext, list: &str) -> Result<Vec<u32>> {
-    let list = list.strip_prefix("breakpoints").unwrap_or(list).trim();
+    let list = &with_newest(cx, list.strip_prefix("breakpoints").unwrap_or(list).trim())?;
     syntax::numbers(list, cx.session.breakpoints().iter().map(|breakpoint| breakpoint.number), "breakpoint")
 }
 
@@ -104,8 +119,14 @@ fn change_all(cx: &mut CommandContext, list: &str, change: BreakpointChange) -> 
     Ok(())
 }
 
+/// Replaces gdb's `$bpnum` at the start of the text by the newest breakpoint's number.
+fn with_newest(cx: &CommandContext, text: &str) -> Result<String> {
+    text.strip_prefix("$bpnum").map_or_else(|| Ok(text.into()), |rest| Ok(format!("{}{rest}", one_number(cx, "")?)))
+}
+
 fn set_condition(cx: &mut CommandContext, text: &str) -> Result<()> {
-    let (number, condition) = syntax::first_word(text);
+    let text = with_newest(cx, text)?;
+    let (number, condition) = syntax::first_word(&text);
     let change = BreakpointChange::Condition((!condition.is_empty()).then(|| condition.into()));
     cx.session.change_breakpoint(syntax::number(number)?, change)?;
     if condition.is_empty() {
@@ -115,18 +136,73 @@ fn set_condition(cx: &mut CommandContext, text: &str) -> Result<()> {
 }
 
 fn ignore(cx: &mut CommandContext, text: &str) -> Result<()> {
-    let (number, count) = syntax::first_word(text);
+    let text = with_newest(cx, text)?;
+    let (number, count) = syntax::first_word(&text);
     cx.session.change_breakpoint(syntax::number(number)?, BreakpointChange::Ignore(syntax::number(count)?))?;
     cx.say(format_args!("Will ignore next {count} crossings of breakpoint {number}."));
     Ok(())
 }
 
-/// Without a number, the commands are for the newest breakpoint.
-fn read_commands(cx: &mut CommandContext, number: &str) -> Result<()> {
-    let number = numbers(cx, number)?.pop().context("There is no breakpoint.")?;
-    cx.console.breakpoint_commands.remove(&number);
-    cx.console.reading_commands_for = Some(number);
+/// Without a number, it is the newest breakpoint's.
+pub fn one_number(cx: &CommandContext, number: &str) -> Result<u32> {
+    numbers(cx, number)?.pop().context("There is no breakpoint.")
+}
+
+fn add_matching(cx: &mut CommandContext, pattern: &str) -> Result<()> {
+    let functions = cx.session.functions(pattern)?;
+    ensure!(!functions.is_empty(), "No device function matches {pattern}.");
+    functions.into_iter().try_for_each(|site| add(cx, BreakpointRequest::at(LocationSpec::Function(site.function))))
+}
+
+fn clear(cx: &mut CommandContext, text: &str) -> Result<()> {
+    let location = cx.location(text)?;
+    let line = match &location {
+        LocationSpec::Here => Some(cx.session.current_line()?),
+        LocationSpec::Line { file: None, number } => Some(SourceLine { number: *number, ..cx.session.current_line()? }),
+        LocationSpec::Line { .. } => cx.session.find_line(location.clone()).ok(),
+        _ => None,
+    };
+    let is_there = |breakpoint: &Breakpoint| {
+        let mut sites = breakpoint.sites.iter().chain(&breakpoint.host_sites);
+        breakpoint.request.location == location
+            || sites.any(|site| (line.is_some() && site.line == line) || site.function == text)
+    };
+    let found: Vec<_> = cx.session.breakpoints().into_iter().filter(is_there).collect();
+    ensure!(!found.is_empty(), "There is no breakpoint at {}.", if text.is_empty() { "this line" } else { text });
+    for Breakpoint { number, .. } in found {
+        cx.session.change_breakpoint(number, BreakpointChange::Delete)?;
+        cx.say(format_args!("Deleted breakpoint {number}."));
+    }
     Ok(())
+}
+
+fn save(cx: &mut CommandContext, text: &str) -> Result<()> {
+    let (what, path) = syntax::first_word(text);
+    if what.is_empty() || !"breakpoints".starts_with(what) || path.is_empty() {
+        bail!("Write save breakpoints FILE.");
+    }
+    let mut script = Vec::new();
+    for Breakpoint { number, request, is_enabled, ignored_hits, .. } in cx.session.breakpoints() {
+        let location = &request.location;
+        script.push(match (location, &request.log) {
+            (LocationSpec::Value { reads: false, .. }, _) => format!("watch {location}"),
+            (LocationSpec::Value { writes: false, .. }, _) => format!("rwatch {location}"),
+            (LocationSpec::Value { .. }, _) => format!("awatch {location}"),
+            (_, Some((format, values))) if values.is_empty() => format!("dprintf {location},{format:?}"),
+            (_, Some((format, values))) => format!("dprintf {location},{format:?},{values}"),
+            _ => format!("{}break {location}", if request.is_temporary { "t" } else { "" }),
+        });
+        script.extend(request.condition.map(|condition| format!("  condition $bpnum {condition}")));
+        script.extend((ignored_hits > 0).then(|| format!("  ignore $bpnum {ignored_hits}")));
+        script.extend((!is_enabled).then(|| "  disable $bpnum".into()));
+        if let Some(commands) = cx.console.breakpoint_commands.get(&number) {
+            script.push("  commands".into());
+            script.extend(commands.iter().map(|command| format!("    {command}")));
+            script.push("  end".into());
+        }
+    }
+    ensure!(!script.is_empty(), "There is no breakpoint to save.");
+    Ok(OutputFile::new(syntax::path(path))?.write(script.join("\n") + "\n")?)
 }
 
 /// `info breakpoints`.

@@ -23,11 +23,24 @@ pub const COMMANDS: &[ConsoleCommand] = &[
         disassemble,
     )
     .complete(Completion::Location),
+    ConsoleCommand::new(
+        &["directory", "dir"],
+        "[DIRECTORY]",
+        "Look there for source files that have moved. Alone, forget such directories.",
+        directory,
+    ),
 ];
 
 const LINES_LISTED: u32 = 10;
 const LANGUAGES: &[(&str, AssemblyLanguage)] =
     &[("-sass", AssemblyLanguage::Sass), ("-ptx", AssemblyLanguage::Ptx), ("-both", AssemblyLanguage::Both)];
+
+fn directory(cx: &mut CommandContext, text: &str) -> Result<()> {
+    let directory = (!text.is_empty()).then(|| syntax::path(text));
+    ensure!(directory.as_ref().is_none_or(|path| path.is_dir()), "{text} is not a directory.");
+    cx.console.sources.search(directory);
+    Ok(())
+}
 
 fn show_type(cx: &mut CommandContext, text: &str, with_members: bool) -> Result<()> {
     cx.say(format_args!("type = {}", cx.session.type_of(text, with_members)?));

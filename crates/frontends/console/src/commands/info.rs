@@ -1,6 +1,6 @@
 //! The `info` command and its topics.
 
-use super::{Completion, ConsoleCommand, Handler, breakpoints, focus, info_cuda, stack};
+use super::{Completion, ConsoleCommand, Handler, breakpoints, focus, info_code, info_cuda, skip, stack};
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
@@ -8,8 +8,9 @@ use anyhow::Result;
 pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     &["info", "i"],
     "TOPIC",
-    "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `threads`, or `cuda` and one of \
-         `devices`, `streams`, `kernels`, `blocks`, `threads`, `warps`, `lanes`.",
+    "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `skip`, `threads`, `frame`, `source`, \
+     `line [LOCATION]`, `scope [LOCATION]`, `functions [PATTERN]`, or `cuda` and one of \
+         `devices`, `sms`, `streams`, `kernels`, `blocks`, `threads`, `warps`, `lanes`.",
     info,
 )
 .complete(Completion::Keywords(keywords))];
@@ -19,8 +20,14 @@ const TOPICS: &[(&str, Handler)] = &[
     ("breakpoints", breakpoints::list),
     ("cuda", info_cuda::show),
     ("display", displays),
+    ("frame", info_code::frame),
+    ("functions", info_code::functions),
+    ("line", info_code::line),
     ("locals", |cx, _| stack::show_variables(cx, false, "")),
     ("registers", registers),
+    ("scope", info_code::scope),
+    ("skip", skip::list),
+    ("source", info_code::source),
     ("threads", |cx, _| focus::list_threads(cx)),
 ];
 
@@ -34,6 +41,11 @@ fn keywords(position: usize, _: &str) -> Option<Vec<&'static str>> {
 
 fn info(cx: &mut CommandContext, text: &str) -> Result<()> {
     let (topic, arguments) = syntax::first_word(text);
+    // These short forms would be ambiguous, and are in every user's fingers.
+    let topic = [("l", "locals"), ("f", "frame")]
+        .into_iter()
+        .find(|(short, _)| *short == topic)
+        .map_or(topic, |(_, whole)| whole);
     let (_, handler) = syntax::choose_entry(topic, TOPICS, "info topic")?;
     handler(cx, arguments)
 }

@@ -1,4 +1,4 @@
-//! The tables of `info cuda`: devices, streams, kernels, blocks, threads, warps and lanes.
+//! The tables of `info cuda`: devices, SMs, streams, kernels, blocks, threads, warps and lanes.
 
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
@@ -24,6 +24,7 @@ type Listing = fn(Query) -> Result<Rows>;
 
 pub const LISTINGS: &[(&str, Listing)] = &[
     ("devices", devices),
+    ("sms", sms),
     ("streams", streams),
     ("kernels", kernels),
     ("blocks", blocks),
@@ -38,6 +39,7 @@ macro_rules! row {
 
 pub fn show(cx: &mut CommandContext, text: &str) -> Result<()> {
     let (name, text) = syntax::first_word(text);
+    let name = if name == "s" { "streams" } else { name };
     let (name, listing) = syntax::choose_entry(name, LISTINGS, "listing")?;
     let session = &mut *cx.session;
     let filter = coordinates::filter(&coordinates::split(text, coordinates::OF_LISTING)?, || session.focus())?;
@@ -53,6 +55,20 @@ fn devices(Query { session, focus, .. }: Query) -> Result<Rows> {
         let (major, minor) = device.capability;
         let architecture = format!("sm_{major}{minor}");
         rows.push(row![has_focus; number, device.name, architecture, device.sms, device.warps_per_sm, WARP_SIZE]);
+    }
+    Ok(rows)
+}
+
+fn sms(Query { session, focus, filter, .. }: Query) -> Result<Rows> {
+    let mut masks = std::collections::BTreeMap::new();
+    for warp in session.warps(filter)? {
+        *masks.entry((warp.id.device, warp.id.sm)).or_insert(0u64) |= 1u64.checked_shl(warp.id.slot).unwrap_or(0);
+    }
+    let mut rows = vec![row![false; "Dev", "SM", "Active Mask"]];
+    for ((device, sm), mask) in masks {
+        let has_focus =
+            focus.as_ref().is_some_and(|focus| (focus.lane.warp.device, focus.lane.warp.sm) == (device, sm));
+        rows.push(row![has_focus; device, sm, format!("{mask:#018x}")]);
     }
     Ok(rows)
 }
@@ -88,7 +104,7 @@ fn kernels(Query { session, focus, .. }: Query) -> Result<Rows> {
     for kernel in session.kernels()? {
         let launch = kernel.launch;
         let has_focus = focus.as_ref().is_some_and(|focus| focus.launch.number == launch.number);
-        let call = format!("{}({})", kernel.name, render::arguments(&kernel.arguments));
+        let call = format!("{}({})", warpstep_protocol::brief_name(&kernel.name), render::arguments(&kernel.arguments));
         rows.push(row![has_focus; launch.number, launch.device, launch.grid_id, launch.grid, launch.block, call]);
     }
     Ok(rows)
@@ -162,5 +178,5 @@ fn state_cells(ThreadState { site, waits_for, is_divergent }: &ThreadState) -> [
 }
 
 fn line_or_function(site: &CodeSite) -> String {
-    site.line.as_ref().map_or_else(|| site.function.clone(), ToString::to_string)
+    site.line.as_ref().map_or_else(|| warpstep_protocol::brief_name(&site.function), ToString::to_string)
 }

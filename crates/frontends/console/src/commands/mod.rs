@@ -5,14 +5,18 @@
 
 mod breakpoints;
 mod code;
+mod dump;
 mod execute;
 mod focus;
 mod general;
 mod info;
+mod info_code;
 mod info_cuda;
 mod memory;
 mod running;
+mod scripts;
 mod settings;
+mod skip;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -25,15 +29,37 @@ use warpstep_protocol::Motion;
 
 /// The headings of `help`, each with its commands in the order shown.
 const TOPICS: &[(&str, &[&[ConsoleCommand]])] = &[
-    ("Running", &[running::COMMANDS]),
+    ("Running", &[running::COMMANDS, skip::COMMANDS]),
     ("Breakpoints", &[breakpoints::COMMANDS]),
     ("Threads and frames", &[focus::COMMANDS, info::COMMANDS, stack::COMMANDS]),
-    ("Data and code", &[values::COMMANDS, memory::COMMANDS, code::COMMANDS]),
+    ("Data and code", &[values::COMMANDS, memory::COMMANDS, dump::COMMANDS, code::COMMANDS]),
+    ("Scripts", &[scripts::COMMANDS]),
     ("Other", &[settings::COMMANDS, general::COMMANDS]),
 ];
 
-/// Commands of gdb's that warpstep lacks. They get a clearer error than a misspelt name does.
-const MISSING_GDB_COMMANDS: &[&str] = &["call", "jump", "catch", "target"];
+/// Commands of gdb's that warpstep lacks, with the nearest that it has.
+const MISSING_GDB_COMMANDS: &[(&[&str], &str)] = &[
+    (&["jump", "return"], "`finish`, or `reverse-finish` to run a call again"),
+    (&["catch", "tcatch"], "`set cuda api_failures stop` or `set cuda break_on_launch application`"),
+    (&["target"], "`warpstep debug` with --remote, --via, --attach or --core"),
+    (&["file", "exec-file", "symbol-file"], "`warpstep debug PROGRAM`"),
+    (&["core-file"], "`warpstep debug --core FILE`"),
+    (&["gcore", "generate-core-file"], "`warpstep record`"),
+    (&["checkpoint", "restart", "bookmark"], "`reverse-continue`"),
+    (&["hbreak", "thbreak"], "`break`"),
+    (&["trace", "ftrace"], "`dprintf`"),
+    (&["output", "inspect", "explore"], "`print`"),
+    (&["append", "restore"], "`dump` to save, and `set var` to change memory"),
+    (&["starti"], "`start`"),
+    (&["alias", "document", "python", "guile"], "`define`"),
+    (&["apropos"], "`help`"),
+    (&["cd", "pwd", "make", "edit", "pipe"], "`shell`"),
+    (&["search", "forward-search", "reverse-search"], "`info functions`"),
+    (&["tui", "layout", "winheight"], "`list`, or an editor through `warpstep dap`"),
+    (&["signal", "handle", "queue-signal"], "`kill`, or `shell kill`"),
+    (&["inferior", "add-inferior"], "`$rank` in the condition of a breakpoint in a kernel"),
+    (&["autostep"], "`warpstep debug --check`"),
+];
 /// How many edits a word may be from a command's name for that to be suggested.
 const MAX_TYPOS: usize = 2;
 
@@ -147,7 +173,9 @@ pub fn find(word: &str) -> Result<&'static ConsoleCommand> {
             "The virtual GPU always records, so `reverse-next` and the like just work. On a real GPU, see `help rewind`."
         ),
         "attach" => bail!("To attach, start `warpstep debug --attach PID`."),
-        _ if MISSING_GDB_COMMANDS.contains(&word) => bail!("This version of warpstep has no \"{word}\". Try \"help\"."),
+        _ if let Some((_, nearest)) = MISSING_GDB_COMMANDS.iter().find(|(names, _)| names.contains(&word)) => {
+            bail!("warpstep does not have gdb's \"{word}\". The nearest is {nearest}.")
+        }
         _ if names.iter().any(|name| name.starts_with(word)) => find(syntax::choose(word, &names, "command")?),
         _ => match names.iter().map(|name| (strsim::damerau_levenshtein(name, word), name)).min() {
             Some((..=MAX_TYPOS, name)) => bail!("Undefined command: \"{word}\". Did you mean \"{name}\"?"),
@@ -157,7 +185,7 @@ pub fn find(word: &str) -> Result<&'static ConsoleCommand> {
 }
 
 /// Whether a line begins with a command's full name or an alias, rather than a mere beginning of a name.
-pub fn is_command(line: &str) -> bool {
+fn is_command(line: &str) -> bool {
     let (word, _) = syntax::first_word(line);
     all().any(|command| command.names.contains(&word))
 }

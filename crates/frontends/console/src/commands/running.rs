@@ -2,9 +2,9 @@
 
 use super::{Completion, ConsoleCommand, Handler, ProgramControl, Repetition, breakpoints};
 use crate::console::CommandContext;
-use crate::syntax;
+use crate::{run_line, syntax};
 use anyhow::Result;
-use warpstep_protocol::{Motion, StopReason};
+use warpstep_protocol::{Motion, Settings, StopReason};
 
 /// A command that moves the program, and that an empty line repeats.
 const fn motion(
@@ -17,7 +17,8 @@ const fn motion(
 }
 
 pub const COMMANDS: &[ConsoleCommand] = &[
-    ConsoleCommand::new(&["run", "r"], "[ARGS]", "Start the program afresh.", run).control(ProgramControl::Starts),
+    ConsoleCommand::new(&["run", "r"], "[ARGS] [< IN] [> OUT]", "Start the program afresh.", run)
+        .control(ProgramControl::Starts),
     ConsoleCommand::new(&["start"], "[ARGS]", "Start it, and stop in `main`.", start).control(ProgramControl::Resumes),
     motion(&["continue", "c", "cont"], "[N]", "Run to the next stop, or to the Nth.", |cx, count| {
         proceed(cx, Motion::Continue, count)
@@ -36,7 +37,7 @@ pub const COMMANDS: &[ConsoleCommand] = &[
     motion(&["nexti", "ni"], "[N]", "Run one instruction, over calls.", |cx, count| {
         proceed(cx, Motion::NextInstruction, count)
     }),
-    motion(&["finish"], "", "Run until the selected frame returns, and show its result.", |cx, _| {
+    motion(&["finish", "fin"], "", "Run until the selected frame returns, and show its result.", |cx, _| {
         proceed(cx, Motion::Finish, "")
     }),
     ConsoleCommand::new(
@@ -77,9 +78,16 @@ pub const COMMANDS: &[ConsoleCommand] = &[
         .control(ProgramControl::Resumes),
 ];
 
+pub fn set_arguments(cx: &mut CommandContext, text: &str) -> Result<()> {
+    let (arguments, redirections) = run_line::parse(text)?;
+    cx.session.change_settings(Settings { redirections, ..cx.session.settings() })?;
+    cx.console.program_arguments = Some(arguments);
+    Ok(())
+}
+
 fn run(cx: &mut CommandContext, arguments: &str) -> Result<()> {
     if !arguments.is_empty() {
-        cx.console.program_arguments = Some(syntax::program_arguments(arguments)?);
+        set_arguments(cx, arguments)?;
     }
     // The sources may have been edited, and the program rebuilt.
     cx.console.sources.clear();

@@ -30,12 +30,12 @@ fn every_name_and_alias_finds_its_own_command() {
 #[test]
 fn a_name_may_be_shortened_while_it_stays_unique() {
     let found = |word| find(word).map(ConsoleCommand::name).map_err(|error| error.to_string());
-    assert_eq!(found("fin"), Ok("finish"));
+    assert_eq!(found("fini"), Ok("finish"));
     assert_eq!(found("disa").unwrap_err(), "Ambiguous command \"disa\": disable, disassemble.");
     assert_eq!(found("pritn").unwrap_err(), "Undefined command: \"pritn\". Did you mean \"print\"?");
     assert_eq!(found("frobnicate").unwrap_err(), "Undefined command: \"frobnicate\". Try \"help\".");
     assert!(is_command("p/x 1"));
-    assert!(!is_command("fin"));
+    assert!(!is_command("fini"));
 }
 
 #[test]
@@ -107,6 +107,7 @@ impl RequestHandler for Looping {
                     _ => StopReason::Breakpoints(breakpoints),
                 },
                 new_focus: None,
+                child_process: None,
                 narrows_breakpoints: false,
                 frame: None,
                 is_in_new_function: false,

@@ -11,7 +11,13 @@ pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
         &["print", "p"],
         "[-warp or -block] [/F] EXPRESSION",
-        "Show a value, for the focus or for each thread of its warp or block. F is one of x o t d u c a f z.",
+        "Show a value, for the focus or for each thread of its warp or block. F is one of x o t d u c a f z, or r for raw members.",
+        print,
+    ),
+    ConsoleCommand::new(
+        &["call"],
+        "EXPRESSION",
+        "The same as `print`. A call of a device function changes nothing.",
         print,
     ),
     ConsoleCommand::new(&["why"], "EXPRESSION", "Say what wrote a value, and from which other values.", why),

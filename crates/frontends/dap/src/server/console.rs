@@ -42,18 +42,19 @@ impl Adapter {
         }
         // A variable named `i` or `x` is more likely meant than the command of that name. But `p -1` is a command.
         if !line.starts_with("p ")
+            && self.debuggee()?.console.open_block().is_none()
             && let Ok(value) = self.session()?.inspect(line)
         {
             return Ok(self.describe_result(frame_id, value));
         }
-        match warpstep_console::is_command(line) {
+        match self.debuggee()?.console.is_command(line) {
             true => self.execute_command(line),
             false => self.execute_command(&format!("print {line}")),
         }
     }
 
     fn execute_command(&mut self, command: &str) -> Result<ResponseBody> {
-        if let Some(resumption) = warpstep_console::resumption(command) {
+        if let Some(resumption) = self.debuggee()?.console.resumption(command) {
             self.ensure_stopped()?;
             // The response goes first, so that the editor can pause whatever follows.
             self.follow_up = Some(match resumption {
@@ -88,7 +89,13 @@ impl Adapter {
             self.connection.send_lines(OutputCategory::Stderr, &format!("{error:#}"));
         }
         // The command's output has the notes about the stop, so they must not be shown again.
-        Ok(stop.map(|stop| Stop { new_focus: None, narrows_breakpoints: false, watchpoint_hits: Vec::new(), ..stop }))
+        Ok(stop.map(|stop| Stop {
+            new_focus: None,
+            child_process: None,
+            narrows_breakpoints: false,
+            watchpoint_hits: Vec::new(),
+            ..stop
+        }))
     }
 
     pub fn completions(&mut self, arguments: CompletionsArguments) -> Result<ResponseBody> {

@@ -104,6 +104,15 @@ impl Adapter {
         let StartupOptions { breaks_on_launch, stops_at_failed_calls, .. } = startup;
         session.change_settings(Settings { breaks_on_launch, stops_at_failed_calls, ..session.settings() })?;
         let mut debuggee = Debuggee { session, console: Console::new(self.services) };
+        let mut output = Vec::new();
+        let result = debuggee.console.run_init_files(&mut *debuggee.session, ".".as_ref(), &mut output);
+        output.extend(result.err().map(|error| format!("{error:#}\n")).unwrap_or_default().bytes());
+        if !output.is_empty() {
+            self.connection.send_output(
+                OutputCategory::Stdout,
+                warpstep_console::render::without_colour(&String::from_utf8_lossy(&output)),
+            );
+        }
         for command in &startup.init_commands {
             let (result, output) = debuggee.execute(command);
             self.connection.forward_output();

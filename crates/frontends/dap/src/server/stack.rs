@@ -63,10 +63,15 @@ impl Adapter {
         let mut stack_frames = Vec::new();
         for frame in live_frames {
             let location = FrameLocation { thread, index: Some(frame.index) };
-            stack_frames.push(self.describe_frame(location, frame.site.function, frame.site.line, Some(frame.site.pc)));
+            stack_frames.push(self.describe_frame(
+                location,
+                warpstep_protocol::brief_name(&frame.site.function),
+                frame.site.line,
+                Some(frame.site.pc),
+            ));
         }
         for (_, call) in (live_count..).zip(launch_stack).filter(|(index, _)| wanted.contains(index)) {
-            let name = format!("{} [at the launch]", call.function);
+            let name = format!("{} [at the launch]", warpstep_protocol::brief_name(&call.function));
             let line = call.file.zip(call.line).map(|(file, number)| SourceLine { file, number });
             stack_frames.push(self.describe_frame(FrameLocation { thread, index: None }, name, line, None));
         }

@@ -35,6 +35,8 @@ pub struct ClientProcess {
     /// The architecture of its devices, such as 90. Until the agent reports one, it is what the user asked for.
     pub arch: Option<u32>,
     pub pid: i32,
+    /// A recording has no process.
+    pub process: Option<warpstep_gpu_interface::GpuProcess>,
     devices: u32,
     /// The bytes of a request that has not arrived whole.
     received: Vec<u8>,
@@ -57,6 +59,7 @@ pub struct ClientProcess {
 impl ClientProcess {
     pub fn new(socket: Option<UnixStream>, pid: i32, devices: u32, timeline: Timeline) -> ClientProcess {
         ClientProcess {
+            process: socket.as_ref().map(|_| warpstep_gpu_interface::GpuProcess::of(pid as u32)),
             socket,
             listener: None,
             is_launch_end_pending: false,

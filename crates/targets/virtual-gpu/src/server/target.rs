@@ -25,6 +25,10 @@ impl VirtualGpu {
 }
 
 impl Inspect for VirtualGpu {
+    fn process(&self) -> Option<GpuProcess> {
+        self.clients.first()?.process
+    }
+
     fn devices(&self) -> Vec<DeviceInfo> {
         let warps_per_sm = limits::THREADS_PER_SM / WARP_SIZE as u32;
         let device =

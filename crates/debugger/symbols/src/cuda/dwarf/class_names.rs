@@ -3,6 +3,7 @@
 
 use super::tree::{DwarfEntry, EntryTree};
 use crate::names::{self, demangle};
+use crate::template_name::TemplateName;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
@@ -20,8 +21,10 @@ fn class_of<'a>(tree: &'a EntryTree<'a>, function: &'a DwarfEntry<'a>) -> Option
     let this = tree.children(function).next().filter(|first| first.text(DW_AT_name).as_deref() == Some("this"))?;
     let mut types = std::iter::successors(Some(this), |entry| tree.follow(entry, DW_AT_type)).take(8);
     let class = types.find(|entry| matches!(entry.tag, DW_TAG_structure_type | DW_TAG_class_type))?;
-    let qualified = demangle(&function.text(DW_AT_MIPS_linkage_name)?);
-    let name = qualified.strip_suffix(&function.text(DW_AT_name)?)?.strip_suffix("::")?;
+    let qualified = demangle(&function.text(DW_AT_MIPS_linkage_name).or_else(|| function.text(DW_AT_linkage_name))?);
+    // A stem is a part of the name, so its address tells where the function's own name begins.
+    let own = TemplateName::of(&qualified).stem.as_ptr().addr().checked_sub(qualified.as_ptr().addr())?;
+    let name = qualified.get(..own)?.strip_suffix("::")?;
     Some((class.offset, name.into()))
 }
 

@@ -93,12 +93,12 @@ fn read_expression(
         storage = match (operation, storage) {
             (DW_OP_regx, Storage::Unknown(_)) => Storage::Register(register(&mut bytes)?.into()),
             // By the standard this is an address, but nvcc also writes it for a register too narrow to hold one.
-            (DW_OP_bregx, Storage::Unknown(_))
-                if let (name, 0) = (register(&mut bytes)?, bytes.read_sleb128()?)
-                    && (!name.starts_with("%rd") || bytes.slice() == [DW_OP_stack_value.0]) =>
-            {
-                Storage::Register(name.into())
-            }
+            (DW_OP_bregx, Storage::Unknown(_)) => match (register(&mut bytes)?, bytes.read_sleb128()?) {
+                (name, 0) if !name.starts_with("%rd") || bytes.slice() == [DW_OP_stack_value.0] => {
+                    Storage::Register(name.into())
+                }
+                (name, offset) => Storage::Indirect(space, name.into(), offset as u64),
+            },
             (DW_OP_addr, Storage::Unknown(_)) if let Some(storage) = sections.storage(space, bytes.read_u64()?) => {
                 storage
             }

@@ -46,6 +46,8 @@ pub struct LexicalBlock {
     pub inlined: Option<InlinedCall>,
     /// The return type, if the block is a function.
     pub result: Type,
+    /// For a function, the name and the type of each parameter in its order. A name may be empty.
+    pub parameters: Vec<(String, Type)>,
     pub variables: Vec<SourceVariable>,
     pub children: Vec<LexicalBlock>,
 }
@@ -108,7 +110,8 @@ fn read_into(info: &mut UnitDebugInfo, code: &ModuleCode, unit: usize) -> Result
         ModuleCode::Machine(cubin) => DwarfSections::of_cubin(cubin, unit),
     };
     let tree = EntryTree::read(&sections)?;
-    let mut reader = BlockReader { code, sections: &sections, tree: &tree, types: TypeReader::new(&tree) };
+    let mut reader =
+        BlockReader { code, sections: &sections, tree: &tree, types: TypeReader::new(&tree, info.files.clone()) };
     for entry in &tree.entries {
         match entry.tag {
             DW_TAG_subprogram => info.functions.extend(reader.block(entry)),
@@ -179,7 +182,14 @@ impl<'a> BlockReader<'a> {
             .filter(|child| matches!(child.tag, DW_TAG_lexical_block | DW_TAG_inlined_subroutine));
         let children = nested.filter_map(|child| Some(self.block(child)?.1)).collect();
         let result = self.types.type_of(self.tree.origin(entry));
-        let mut block = LexicalBlock { range: start..end, inlined, result, variables: self.variables(entry), children };
+        let declared = self
+            .tree
+            .children(self.tree.origin(entry))
+            .filter(|child| entry.tag == DW_TAG_subprogram && child.tag == DW_TAG_formal_parameter);
+        let parameters =
+            declared.map(|child| (child.text(DW_AT_name).unwrap_or_default(), self.types.type_of(child))).collect();
+        let mut block =
+            LexicalBlock { range: start..end, inlined, result, parameters, variables: self.variables(entry), children };
         self.include_leading_calls(function, &mut block);
         Some((function, block))
     }

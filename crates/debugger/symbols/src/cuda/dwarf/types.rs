@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 pub struct TypeReader<'a> {
     tree: &'a EntryTree<'a>,
+    files: FxHashMap<u32, Arc<str>>,
     /// The types that have been read, by the offset of their entry.
     known: FxHashMap<usize, Type>,
     /// Records whose members are still to be read.
@@ -26,9 +27,10 @@ fn name_of(entry: &DwarfEntry<'_>) -> String {
 }
 
 impl<'a> TypeReader<'a> {
-    pub fn new(tree: &'a EntryTree<'a>) -> Self {
+    pub fn new(tree: &'a EntryTree<'a>, files: FxHashMap<u32, Arc<str>>) -> Self {
         TypeReader {
             tree,
+            files,
             known: FxHashMap::default(),
             unfinished: Vec::new(),
             depth: 0,
@@ -96,6 +98,7 @@ impl<'a> TypeReader<'a> {
                 let keyword = if entry.tag == DW_TAG_union_type { "union" } else { "struct" };
                 let identity = RecordIdentity {
                     qualified_name: self.class_names.get(&entry.offset).cloned(),
+                    file: entry.number(DW_AT_decl_file).and_then(|file| self.files.get(&(file as u32)).cloned()),
                     line: entry.number(DW_AT_decl_line).unwrap_or(0),
                 };
                 let record = Arc::new(RecordType { keyword, name, size, members: OnceLock::new(), identity });

@@ -84,7 +84,7 @@ fn compare_grids(defined: &Grid, compiled: &Grid, random: &mut TestRng) {
 /// Returns how many operations have run, and how many of those as compiled code.
 fn compare_runs(number: u64, options: ExecutionOptions) -> [u64; 2] {
     let random = &mut TestRng::from_seed(RngAlgorithm::ChaCha, [number.to_le_bytes(); 4].as_flattened());
-    let ptx = generate::module(random, number % 3 != 0);
+    let ptx = generate::module(random, !number.is_multiple_of(3));
     println!("kernel {number}:\n{ptx}");
     let contents: Vec<u8> = (0..generate::BUFFER)
         .map(|_| [0, 0x3F, 0xFF, random.next_u32() as u8][random.next_u32() as usize % 4])
