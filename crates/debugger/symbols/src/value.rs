@@ -262,7 +262,7 @@ impl<'a> ValueReader<'a> {
             (Some(number), ..) => Ok(NumberValue::decode(number, self.all_bits(object)?)),
             (_, Type::Array(..), Some(address)) => Ok(NumberValue::Integer(address.into())),
             (_, Type::Record(_), _) if let Some(value) = library::value_of(object, self)? => self.scalar(&value),
-            (_, Type::Void, _) => invalid("its type is unknown: build with -G, or cast its address"),
+            (_, Type::Void, _) => invalid("it is void, or its type is unknown: build with -G, or cast its address"),
             _ => invalid(format!("a value of type `{}` is not a number", object.ty)),
         }
     }

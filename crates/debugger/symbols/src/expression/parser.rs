@@ -342,7 +342,11 @@ impl<'a> Parser<'a> {
             self.position = start;
         }
         let Some(name) = self.qualified_name() else { return self.unexpected("a value") };
-        let is_value = || class.is_none() && (scope.variable_node(&name).is_some() || name.starts_with('$'));
+        // libcu++ makes `size` and others objects, in namespaces that nvcc leaves out. They must not hide functions.
+        let is_function_object =
+            |node: &Node| node.ty().is_ok_and(|ty| ty.record().is_some_and(|record| record.name == "__fn"));
+        let is_variable = || scope.variable_node(&name).is_some_and(|node| !is_function_object(&node));
+        let is_value = || class.is_none() && (is_variable() || name.starts_with('$'));
         if !matches!(self.peek(0), Token::Operator("(" | "<" | "{")) || is_value() {
             return self.value_in(class.as_ref(), start, &name);
         }
