@@ -371,3 +371,16 @@ fn cupti_s_records_are_read_as_its_header_lays_them_out() {
     assert!(run("DROP", &[])["problems"].to_string().contains("CUPTI dropped 7 records"));
     assert!(run("USUAL", &["abruptly"])["notes"].to_string().contains("without its exit handlers"));
 }
+
+#[test]
+fn a_folded_helper_counts_at_the_line_that_calls_it() {
+    let source = "tests/programs/calls.cu";
+    let built = program(source, FLAGS);
+    let [plain, folded] = [&[][..], &["--fold", "count"]].map(|options| profile(options, &built, &[]));
+    let at = |profile: &Value, marker| {
+        let lines = items(&profile["kernels"][0]["lines"]).filter(|item| item["line"] == line_of(source, marker));
+        lines.map(|item| item["instructions"].as_u64().unwrap()).sum::<u64>()
+    };
+    assert!(at(&plain, "@count") > 0);
+    assert_eq!((at(&folded, "@count"), at(&folded, "@third")), (0, at(&plain, "@count") + at(&plain, "@third")));
+}

@@ -94,8 +94,23 @@ pub fn fingerprint(program: &Program, module: &Module) -> u64 {
     hasher.finish()
 }
 
+/// Returns the frame at whose line an instruction counts. A function that is really called keeps its own lines, since
+/// counts are not kept by caller.
+fn counted_frame<'a>(frames: &'a [SourceFrame], folded: &[String]) -> Option<&'a SourceFrame> {
+    let is_folded = |frame: &SourceFrame| folded.iter().any(|name| frame.is_named(name) || frame.is_in(name));
+    let own: Vec<_> = frames.iter().filter(|frame| frame.is_user_code()).collect();
+    // What a folded helper calls is folded with it.
+    let index = own.iter().rposition(|frame| is_folded(frame)).map_or(0, |outermost| outermost + 1);
+    own.get(index).or(own.last()).copied()
+}
+
 impl AnnotatedCode {
-    pub fn new(program: &Program, module: &Arc<Module>, debug_info: &dyn DebugInfo) -> AnnotatedCode {
+    pub fn new(
+        program: &Program,
+        module: &Arc<Module>,
+        debug_info: &dyn DebugInfo,
+        folded: &[String],
+    ) -> AnnotatedCode {
         let mut instructions = Vec::new();
         let mut operations = Vec::new();
         for (routine, range) in program.routines.iter().zip(program.routine_ranges()) {
@@ -105,7 +120,7 @@ impl AnnotatedCode {
             for index in 0..function.instructions.len().max(1) as u32 {
                 let frames = debug_info.frames(Pc(routine.address).plus(index));
                 // An instruction that the compiler gives line 0 counts with the line before.
-                let line = frames.into_iter().filter(SourceFrame::is_user_code).find_map(|frame| frame.line);
+                let line = counted_frame(&frames, folded).and_then(|frame| frame.line.as_ref());
                 place = line.map(|line| SourceLine { file: line.file.to_string(), line: line.number }).or(place);
                 instructions.push(PtxInstruction {
                     function: routine.function,

@@ -254,8 +254,14 @@ impl Observer for Profiler {
         if is_counted && entry.counted_launches == 0 {
             entry.shape = shape.clone();
         }
-        let new_counter =
-            || Box::new(KernelCounter::new(AnnotatedCode::new(&kernel.program, &loaded.ptx, &*loaded.debug_info)));
+        let new_counter = || {
+            Box::new(KernelCounter::new(AnnotatedCode::new(
+                &kernel.program,
+                &loaded.ptx,
+                &*loaded.debug_info,
+                &plan.folded,
+            )))
+        };
         self.counter = is_counted.then(|| entry.counter.take().unwrap_or_else(new_counter));
         let sample = |blocks, instructions| Coverage::Sample { blocks, instructions, skips_rest: plan.may_skip };
         self.coverage = match plan.sampling {

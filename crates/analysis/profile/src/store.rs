@@ -23,6 +23,8 @@ pub struct CountingPlan {
     pub may_skip: bool,
     /// The architecture of the real GPU that ran the launches, such as 90.
     pub arch: Option<u32>,
+    /// The functions and files whose inlined code counts at the line that calls it.
+    pub folded: Vec<String>,
 }
 
 /// The counts of all launches of one kernel. Several modules may hold the kernel, and other kernels may have its name.

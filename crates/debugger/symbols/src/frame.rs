@@ -33,6 +33,13 @@ impl SourceFrame {
         self.line.as_ref().is_some_and(|line| !source::is_toolkit_header(&line.file))
     }
 
+    /// Whether the path of this frame's file, or of a directory above it, ends in `end`.
+    pub fn is_in(&self, end: &str) -> bool {
+        self.line
+            .as_ref()
+            .is_some_and(|line| std::path::Path::new(&*line.file).ancestors().any(|path| path.ends_with(end)))
+    }
+
     /// Whether a name, as `break` takes it, means this frame's function.
     pub fn is_named(&self, name: &str) -> bool {
         crate::names::is_named(&self.function, name)

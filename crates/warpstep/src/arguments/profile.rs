@@ -21,6 +21,9 @@ pub struct ProfileArgs {
     /// Count every block, however long it takes
     #[arg(long, conflicts_with = "sample")]
     pub exact: bool,
+    /// Count the inlined code of this function, file or directory at the lines that call it
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub fold: Vec<String>,
     /// Count nothing, so that no launch is held up
     #[arg(long, conflicts_with_all = ["sample", "exact", "kernel", "launch"])]
     pub timeline_only: bool,

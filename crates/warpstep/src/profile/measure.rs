@@ -43,7 +43,7 @@ fn plan(options: &ProfileArgs, selection: LaunchSelection, may_skip: bool) -> Co
     let should_count = move |name: &str| counts && picker.pick(plan.matches(name)).is_some();
     let sampling =
         if options.exact { Sampling::Exact } else { options.sample.map_or(Sampling::Automatic, Sampling::Blocks) };
-    CountingPlan { should_count: Box::new(should_count), sampling, may_skip, arch: None }
+    CountingPlan { should_count: Box::new(should_count), sampling, may_skip, arch: None, folded: options.fold.clone() }
 }
 
 fn count(program: PathBuf, launch: &ProgramArgs, plan: CountingPlan, needs_stdout: bool) -> Result<CountingRun> {

@@ -46,6 +46,10 @@ pub fn profile(options: &ProfileArgs) -> Result<u8> {
     }
     let old = options.baseline.as_deref().map(read).transpose()?;
     let given = Path::new(&options.program.command[0]);
+    ensure!(
+        options.fold.is_empty() || !has_extension(given, "json"),
+        "--fold applies while counting; give it the program or a recording"
+    );
     let profile = if has_extension(given, "json") { read(given)? } else { measure::measure(options)? };
 
     let tolerance = Tolerance { counts: options.threshold, time: options.time_threshold };

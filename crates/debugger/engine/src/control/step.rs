@@ -59,10 +59,7 @@ impl LineStep {
 pub fn may_enter<'a>(frame: &SourceFrame, skipped: impl IntoIterator<Item = &'a Skip>) -> bool {
     let applies = |skip: &Skip| match skip {
         Skip::Function(name) => frame.is_named(name),
-        Skip::Path(end) => frame
-            .line
-            .as_ref()
-            .is_some_and(|line| std::path::Path::new(&*line.file).ancestors().any(|path| path.ends_with(end))),
+        Skip::Path(end) => frame.is_in(end),
     };
     frame.is_user_code() && !skipped.into_iter().any(applies)
 }
