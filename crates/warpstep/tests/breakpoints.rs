@@ -101,7 +101,11 @@ fn a_pending_breakpoint_gives_the_true_reason() {
         ("-g -G", "other.cu:5", "No code loaded so far has lines of other.cu; a library or module may bring them.\n"),
         ("-g -G", &format!("src/{in_kernel}"), "tests/programs/both.cu, which is another path."),
         ("-G", &on_host, "Host code has lines only with -g.\n"),
-        ("-g", &in_kernel, "The line is in device code. Device code has lines only with -G or -lineinfo.\n"),
+        (
+            "-g",
+            &in_kernel,
+            "The line is in device code. Device code has lines only with -G or -lineinfo. clang needs -g --cuda-include-ptx=all.\n",
+        ),
     ];
     for (flags, location, reason) in cases {
         let output = debug_output(&program(BOTH, flags), &[&format!("break {location}"), "info breakpoints"]);

@@ -103,8 +103,13 @@ mod tests {
             batch.records.extend(module.map(|module| ActivityRecord::Launched { link, module }));
         }
         let activity = Activity::read(&wire::frame(&batch).unwrap()[..]);
-        let plan =
-            CountingPlan { should_count: Box::new(|_| true), sampling: Sampling::Exact, may_skip: true, arch: None };
+        let plan = CountingPlan {
+            should_count: Box::new(|_| true),
+            sampling: Sampling::Exact,
+            may_skip: true,
+            arch: None,
+            folded: Vec::new(),
+        };
         let mut store = CountStore::new(plan);
         store.by_module.extend([1, 2].map(|module| (("fill".into(), module), 0)));
         let links = |kernel: KernelLaunches<'_>| {

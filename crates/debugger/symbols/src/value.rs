@@ -7,7 +7,10 @@ use crate::number_value::{NumberValue, mask};
 use crate::types::{BitField, MAX_NESTING, Member, NumberKind, NumberType, Type};
 use crate::variable::SourceVariable;
 use std::sync::Arc;
-use warpstep_gpu_interface::{Activation, Inspect, PastValueType, Unavailable};
+use warpstep_gpu_interface::{Activation, Inspect, PastValueType, Space, Unavailable};
+
+/// A kernel's parameters take less room than this.
+const MAX_PARAMETER_BYTES: u64 = 32 << 10;
 
 #[derive(Debug, Clone)]
 pub struct Object {
@@ -188,7 +191,15 @@ impl<'a> ValueReader<'a> {
             Storage::Symbol(name, offset) => ValuePlace::Memory(gpu.address_of(frame, name)?.wrapping_add(*offset)),
             &Storage::At(space, address) => ValuePlace::Memory(gpu.to_generic(frame.lane, space, address)),
             Storage::Indirect(space, name, offset) => {
-                ValuePlace::Memory(gpu.to_generic(frame.lane, *space, gpu.register(frame, name)?).wrapping_add(*offset))
+                let address = gpu.register(frame, name)?;
+                // clang names no space for a kernel's parameter. No global address is as low as its offset.
+                let is_parameter = *space == Space::Global
+                    && address < MAX_PARAMETER_BYTES
+                    && gpu.call_stack(frame.lane).len() == frame.depth + 1;
+                ValuePlace::Memory(
+                    gpu.to_generic(frame.lane, if is_parameter { Space::Parameter } else { *space }, address)
+                        .wrapping_add(*offset),
+                )
             }
             Storage::Constant(_) if ty.number().is_some_and(|number| number.size > 8) => {
                 return Err(Error::Unknowable("optimized out: the compiler recorded only a part of it".into()));

@@ -21,7 +21,8 @@ pub fn explain_pending(inferior: &Inferior, location: &LocationSpec, miss: HostM
 }
 
 fn explain_line(inferior: &Inferior, file: &str, number: u32, miss: HostMiss) -> String {
-    const DEVICE_FLAGS: &str = "Device code has lines only with -G or -lineinfo.";
+    const DEVICE_FLAGS: &str =
+        "Device code has lines only with -G or -lineinfo. clang needs -g --cuda-include-ptx=all.";
     const HOST_FLAGS: &str = "Host code has lines only with -g.";
     let on_device = |name: &str| inferior.code.all().find_map(|symbols| symbols.find_file(name));
     let name = file.rsplit('/').next().unwrap_or(file);

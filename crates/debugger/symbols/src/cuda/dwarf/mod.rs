@@ -181,7 +181,10 @@ impl<'a> BlockReader<'a> {
             .children(entry)
             .filter(|child| matches!(child.tag, DW_TAG_lexical_block | DW_TAG_inlined_subroutine));
         let children = nested.filter_map(|child| Some(self.block(child)?.1)).collect();
-        let result = self.types.type_of(self.tree.origin(entry));
+        // clang gives a method's result only where its class declares it.
+        let origin = self.tree.origin(entry);
+        let declaration = self.tree.follow(origin, DW_AT_specification).filter(|_| origin.value(DW_AT_type).is_none());
+        let result = self.types.type_of(declaration.unwrap_or(origin));
         let declared = self
             .tree
             .children(self.tree.origin(entry))

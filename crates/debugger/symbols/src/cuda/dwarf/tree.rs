@@ -113,6 +113,7 @@ fn simplify<'a>(
     Some(match value {
         AttributeValue::Addr(address) => EntryValue::Number(address),
         AttributeValue::Sdata(number) => EntryValue::Number(number as u64),
+        AttributeValue::Flag(is_set) => EntryValue::Number(is_set.into()),
         AttributeValue::SecOffset(offset) => EntryValue::Number(offset as u64),
         AttributeValue::String(bytes) | AttributeValue::Block(bytes) => EntryValue::Bytes(bytes.slice()),
         AttributeValue::Exprloc(expression) => EntryValue::Bytes(expression.0.slice()),
