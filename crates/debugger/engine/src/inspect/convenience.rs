@@ -14,7 +14,7 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// These describe the thread in focus.
-const BUILT_IN: [&str; 5] = ["pc", "laneid", "warpid", "smid", "rank"];
+const BUILT_IN: [&str; 9] = ["pc", "tid", "ctaid", "ntid", "nctaid", "laneid", "warpid", "smid", "rank"];
 
 impl Inspector<'_> {
     /// If the text assigns to such a variable, does that and returns the variable's name, with its `$`.

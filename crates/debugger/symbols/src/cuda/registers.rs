@@ -34,7 +34,8 @@ impl CudaDebugInfo {
         let scalar = self.code.ptx_function(instruction?.function)?.1.declarations.iter().find_map(|declaration| {
             match declaration.kind {
                 DeclarationKind::Register { scalar, count }
-                    if declaration.name == if count.is_some() { stem } else { name } =>
+                    if declaration.name == if count.is_some() { stem } else { name }
+                        && (count.is_none() || stem != name) =>
                 {
                     Some(scalar)
                 }
