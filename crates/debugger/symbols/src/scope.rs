@@ -80,11 +80,6 @@ impl<'a> Scope<'a> {
         self.module.map(|module| module.callables(stem, self.pc)).unwrap_or_default()
     }
 
-    /// Whether `$name` is a register here.
-    pub fn is_register(&self, name: &str) -> bool {
-        [format!("%{name}"), name.into()].iter().any(|name| self.register_type(name).is_some())
-    }
-
     pub(crate) fn is_in_code(&self) -> bool {
         self.pc.is_some()
     }

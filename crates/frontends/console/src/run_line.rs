@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use warpstep_protocol::Redirection;
 
 /// The longer operators come first.
-const OPERATORS: [&str; 9] = ["2>&1", "2>>", "&>>", "1>>", "2>", "&>", "1>", ">>", ">"];
+const OPERATORS: [&str; 10] = ["2>&1", "2>>", "&>>", "1>>", "2>", "&>", "1>", ">>", ">", "<"];
 
 /// Takes one word from the start of the text. It ends at an unquoted space or operator.
 fn take_word(text: &mut &str) -> Result<String> {
@@ -36,7 +36,7 @@ pub fn parse(text: &str) -> Result<(Vec<String>, Vec<Redirection>)> {
     let (mut arguments, mut redirections) = (Vec::new(), Vec::new());
     let mut text = text.trim();
     while !text.is_empty() {
-        let Some(operator) = OPERATORS.into_iter().chain(["<"]).find(|operator| text.starts_with(operator)) else {
+        let Some(operator) = OPERATORS.into_iter().find(|operator| text.starts_with(operator)) else {
             arguments.push(take_word(&mut text)?);
             continue;
         };

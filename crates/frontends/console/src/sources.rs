@@ -56,15 +56,17 @@ impl SourceCache {
     }
 
     pub(crate) fn file(&mut self, session: &dyn Debugger, file: &str) -> Result<&[String], &Error> {
-        let path = if self.files.contains_key(file) { String::new() } else { self.locate(file) };
         let fetch = || {
-            let (lines, is_newer) = session.source(&path)?;
+            let (lines, is_newer) = session.source(&self.locate(file))?;
             if is_newer {
                 (self.warn)(&format!("{file} is newer than the program, so its lines may not match"));
             }
             Ok(lines)
         };
-        self.files.entry(file.into()).or_insert_with(fetch).as_deref()
+        if !self.files.contains_key(file) {
+            self.files.insert(file.into(), fetch());
+        }
+        self.files[file].as_deref()
     }
 
     /// The text of a line, or why it cannot be shown.

@@ -179,9 +179,9 @@ impl Controller<'_> {
             let pc = stack[0];
             let symbols = self.inferior.code.require_symbols(pc)?;
             if stack.len() > step.call_depth {
-                let is_user_code =
+                let may_end_in =
                     |body: &CodePlace| may_enter(&symbols.frames(body.pc)[body.inner_frames], &step.skipped);
-                if let Some(body) = symbols.after_prologue(pc).filter(|body| is_entering && is_user_code(body)) {
+                if let Some(body) = symbols.after_prologue(pc).filter(|body| is_entering && may_end_in(body)) {
                     while self.stack()?[0] != body.pc {
                         or_stop!(self.advance(StepGoal::AnyOf(&[body.pc])));
                     }

@@ -13,9 +13,6 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^\s*\$([A-Za-z_]\w*)\s*([-+*/%&|^]|<<|>>|)=([^=].*)$").expect("the pattern is valid")
 });
 
-/// These describe the thread in focus.
-const BUILT_IN: [&str; 9] = ["pc", "tid", "ctaid", "ntid", "nctaid", "laneid", "warpid", "smid", "rank"];
-
 impl Inspector<'_> {
     /// If the text assigns to such a variable, does that and returns the variable's name, with its `$`.
     pub fn assign_convenience_variable(&self, text: &str) -> Result<Option<String>> {
@@ -23,7 +20,7 @@ impl Inspector<'_> {
             return Ok(None);
         };
         let (scope, reader) = self.context();
-        if scope.is_register(name) || BUILT_IN.contains(&name) {
+        if scope.is_register(name) {
             return Ok(None);
         }
         let value = if operator.is_empty() { value.into() } else { format!("${name} {operator} ({value})") };

@@ -143,6 +143,16 @@ impl Scope<'_> {
         }
     }
 
+    /// Whether `$name` describes the thread here, as a register or `$pc` does.
+    pub fn is_register(&self, name: &str) -> bool {
+        builtin(&format!("${name}")).is_some() || self.register(name).is_some()
+    }
+
+    /// Finds the register that `$name` stands for, with its own name and its type.
+    fn register(&self, name: &str) -> Option<(Type, String)> {
+        [format!("%{name}"), name.into()].into_iter().find_map(|name| Some((self.register_type(&name)?, name)))
+    }
+
     /// Resolves what follows a `$`: an earlier result, a register or a convenience variable.
     fn debugger_variable(&self, name: &str) -> Result<Node> {
         if let Some(number) = name.parse::<usize>().ok().or(name.is_empty().then_some(self.history.len())) {
@@ -152,9 +162,7 @@ impl Scope<'_> {
                 None => invalid(format!("there is no ${number} yet")),
             };
         }
-        let typed =
-            [format!("%{name}"), name.into()].into_iter().find_map(|name| Some((self.register_type(&name)?, name)));
-        match (typed, self.process) {
+        match (self.register(name), self.process) {
             (Some((ty, register)), _) => Ok(Node::Value(Object { ty, place: ValuePlace::Register(register.into()) })),
             (_, Some(process)) if process.convenience_variables().get(name).is_some() => {
                 Ok(Node::Convenience(process.convenience_variables().clone(), name.into()))
