@@ -136,8 +136,10 @@ impl Inspector<'_> {
         let Some(address) = first.address else { return refuse(format!("{text} is not in memory.")) };
         let mut stride = first.size;
         for (dimension, &length) in shape.iter().enumerate().rev() {
-            // A tensor's layout is nested, so only the places of several elements show that it is dense.
-            for index in [1, length / 2, length.saturating_sub(1)].into_iter().filter(|&index| index < length) {
+            // A tensor's layout may be nested. Each inner stride first shows at an index that divides the length.
+            let small = (1..=length.isqrt().min(1 << 20)).filter(|&index| length.is_multiple_of(index));
+            let divisors = small.flat_map(|index| [index, length / index]);
+            for index in divisors.chain(length.checked_sub(1)).filter(|&index| index < length) {
                 let mut indices = vec![0; shape.len()];
                 indices[dimension] = index;
                 if element(&indices)?.address != Some(address.wrapping_add(index.wrapping_mul(stride))) {
