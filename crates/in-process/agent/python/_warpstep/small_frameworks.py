@@ -34,8 +34,19 @@ def adapt_triton(triton: Any) -> None:
             agent.remember_source(kernel.asm["cubin"], len(kernel.asm["cubin"]), ptx.encode())
 
     compiler.CompiledKernel.__init__ = initialise_with_source
+    cache_by_file(triton.JITFunction)
     if not agent.is_on_hardware():
         tune_without_timing(triton.runtime.autotuner.Autotuner)
+
+
+def cache_by_file(jit_function: Any) -> None:
+    """Triton's key leaves out a function's file, so a copy of a project would get the original's paths."""
+    key = jit_function.cache_key.fget
+
+    def key_with_file(function: Any) -> str:
+        return f"{key(function)}-{function.fn.__code__.co_filename}"
+
+    jit_function.cache_key = property(key_with_file)
 
 
 def tune_without_timing(autotuner: Any) -> None:
