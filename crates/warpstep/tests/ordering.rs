@@ -70,6 +70,46 @@ fn each_order_has_the_verdict_in_its_name() {
 }
 
 #[test]
+fn the_hosts_own_accesses_are_judged() {
+    let source = "tests/programs/host_accesses.cu";
+    let program = support::program(source, "-O1 -lineinfo -g");
+    let marked = markers(source);
+    for name in [
+        "upload",
+        "upload_sleeping",
+        "upload_registered",
+        "upload_registered_small",
+        "upload_registered_sleeping",
+        "download_registered",
+        "kernel",
+        "kernel_registered",
+        "producer",
+        "producer_registered",
+        "flag",
+        "flag_earlier",
+        "neighbour",
+    ] {
+        assert_eq!(findings(&program, &[], &format!("ok_{name}")), [], "{name}");
+        let found = findings(&program, &[], &format!("bug_{name}"));
+        let is_marked = |line| marked.iter().any(|(number, _)| *number == line);
+        // The stack of a write by memset begins in the C library.
+        let is_right = |(kind, line): &(String, u64)| kind == "host-race" && (is_marked(*line) || name == "neighbour");
+        assert!(!found.is_empty() && found.iter().all(is_right), "{name}: {found:?}");
+    }
+    for name in ["ok_producer_function", "ok_producer_function_registered_small"] {
+        assert_eq!(findings(&program, &[], name), [], "{name}");
+    }
+}
+
+#[test]
+fn a_product_reads_its_factors_at_its_wait() {
+    for (fix, output) in [("", "512 wrong\n"), ("-DFIXED", "0 wrong\n")] {
+        let program = support::program("tests/programs/bugs/wgmma_refill.cu", format!("{FLAGS} {fix}").trim_end());
+        assert_eq!(text(&support::warpstep("run").arg(program).output().unwrap()), output);
+    }
+}
+
+#[test]
 fn peer_copies_and_pools_order_work_on_two_devices() {
     let program = support::program("tests/programs/two_devices.cu", FLAGS);
     for name in ["peer", "pool"] {

@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use warpstep_agent_protocol::capture::LaunchPicker;
+use warpstep_agent_protocol::protection::RegisteredEnd;
 use warpstep_agent_protocol::{ApiCallSite, CudaError, FailedOperation};
 use warpstep_gdb_client::HostSymbolizer;
 use warpstep_gpu_interface::{GpuEvent, Lane, WARP_SIZE};
@@ -41,7 +42,7 @@ pub struct Checker {
     pub(crate) launch: Option<LaunchState>,
     pub(crate) screen: Option<LaunchScreen>,
     /// The launches that have stood aside for other streams, each with its place in its stream and its children.
-    suspended: Vec<(LaunchState, ActiveOperation, Vec<Lineage>)>,
+    pub(crate) suspended: Vec<(LaunchState, ActiveOperation, Vec<Lineage>)>,
     /// The flags that earlier launches have set in global memory, and for how many launches they have been kept.
     flags: Option<Box<SyncWords>>,
     flags_age: u32,
@@ -77,6 +78,8 @@ pub struct HostCalls {
     pub is_stream_ordered: bool,
     /// Whether the next launch may start before the last kernel of its stream has ended.
     pub may_start_early: bool,
+    /// The host's end of the next upload or download, if that is registered memory.
+    pub registered_end: Option<RegisteredEnd>,
     /// A cache of whether the code after each call site ignores the result.
     pub drops_result: FxHashMap<u32, bool>,
     /// The sites of that sort that have failed since the program last asked for the last error.
@@ -214,7 +217,7 @@ impl Checker {
         let mut launch = self.launch.take()?;
         let info = launch.info.clone();
         self.streams.learn(std::mem::take(&mut launch.learnt));
-        self.host_memory.add_launch(launch.operation.first_actor, std::mem::take(&mut launch.host_pages));
+        self.host_memory.add_launch(&launch.operation, std::mem::take(&mut launch.host_pages));
         if launch.child_clocks.is_empty() {
             self.flags = launch.global_sync_words.take();
         }

@@ -6,7 +6,8 @@ use crate::launch::LaunchState;
 use crate::order::streams::Streams;
 use crate::report::CheckProgress;
 use std::sync::Arc;
-use warpstep_agent_protocol::{DeviceCommand, HostAccess, HostEvent, ProtectedPages, arena};
+use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, ProtectedPages, RegisteredEnd};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent, arena};
 use warpstep_gpu_interface::{AccessDirection, FaultCause, GpuEvent, Lane, Mask, Pc, Space, WARP_SIZE, lanes};
 use warpstep_interpreter::{
     AccessEvent, AsyncEnd, AsyncStart, CollectiveEvent, LaunchedKernel, Memory, Observer, ObserverInterest, Registers,
@@ -115,15 +116,19 @@ impl Observer for Checker {
     }
 
     fn pages_to_protect(&mut self) -> ProtectedPages {
-        self.host_memory.take_changes(&self.streams)
+        self.protected_pages()
     }
 
     fn take_test_errors(&mut self) -> Vec<String> {
         self.test.as_ref().map(|test| self.report.borrow_mut().take_errors_of(test)).unwrap_or_default()
     }
 
-    fn host_accessed(&mut self, access: &HostAccess, memory: &Memory) -> bool {
+    fn host_accessed(&mut self, access: &HostAccess, memory: &Memory) -> HostVerdict {
         self.check_host_access(access, memory)
+    }
+
+    fn registered_end(&mut self, end: RegisteredEnd) {
+        self.host.registered_end = Some(end);
     }
 
     fn async_started(&mut self, site: &WarpSite<'_>, start: &AsyncStart<'_>) {

@@ -10,7 +10,8 @@ use crate::memory::Memory;
 use crate::storage::{FunctionFrame, Registers, Stack};
 use std::ops::Range;
 use std::sync::Arc;
-use warpstep_agent_protocol::{DeviceCommand, HostAccess, HostEvent, ProtectedPages};
+use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, ProtectedPages, RegisteredEnd};
+use warpstep_agent_protocol::{DeviceCommand, HostEvent};
 use warpstep_gpu_interface::{
     AccessDirection, Dim3, FaultCause, GpuEvent, Lane, Mask, Pc, Space, ThreadCoordinates, ThreadId, WARP_SIZE, WarpId,
 };
@@ -186,10 +187,12 @@ pub trait Observer {
     fn pages_to_protect(&mut self) -> ProtectedPages {
         ProtectedPages::default()
     }
-    /// Host code has touched such a page. Returns whether that is a race.
-    fn host_accessed(&mut self, _access: &HostAccess, _memory: &Memory) -> bool {
-        false
+    /// Host code has touched such a page.
+    fn host_accessed(&mut self, _access: &HostAccess, _memory: &Memory) -> HostVerdict {
+        HostVerdict::default()
     }
+    /// The next upload or download has this other end.
+    fn registered_end(&mut self, _end: RegisteredEnd) {}
     /// Describes the errors that have been found in the current test since the last call.
     fn take_test_errors(&mut self) -> Vec<String> {
         Vec::new()

@@ -2,7 +2,6 @@
 
 use crate::{CudaError, Rows, ServedOperation, python_stack};
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 /// Add new variants at the end, since postcard writes a variant's position.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,23 +48,6 @@ pub enum HostEvent {
     Operation(ServedOperation),
     /// The work that follows belongs to the test of this name, or to none.
     Test(Option<String>),
-}
-
-/// An access by host code to a page that the agent has protected.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct HostAccess {
-    pub bytes: Range<u64>,
-    pub is_write: bool,
-    pub site: ApiCallSite,
-}
-
-/// The pages of pinned and managed memory that work which the host has not waited for has used.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct ProtectedPages {
-    /// Whole pages, and whether that work has written there.
-    pub runs: Vec<(Range<u64>, bool)>,
-    /// Otherwise these add to the earlier ones.
-    pub replaces_all: bool,
 }
 
 /// A place in the host code that calls the CUDA API.

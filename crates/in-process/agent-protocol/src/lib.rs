@@ -15,6 +15,7 @@ mod host;
 pub mod limits;
 mod memory;
 mod operation;
+pub mod protection;
 pub mod python_stack;
 mod request;
 pub mod sharing;

@@ -1,6 +1,7 @@
 //! What the agent sends to the virtual GPU, and the replies to its queries.
 
-use crate::{CudaError, DeviceCommand, HostAccess, HostEvent, Rows, ServedOperation, StreamId, WaitTarget};
+use crate::protection::{HostAccess, RegisteredEnd};
+use crate::{CudaError, DeviceCommand, HostEvent, Rows, ServedOperation, StreamId, WaitTarget};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -71,15 +72,26 @@ impl ValueWait {
     }
 }
 
-/// A copy to or from pageable memory, which only the agent can reach.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// A copy to or from pageable or registered memory, which only the agent can reach.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Transfer {
     pub stream: StreamId,
     /// The end that is in the arena, if it is the target.
     pub to: Option<Rows>,
     pub from: Option<Rows>,
-    /// If the stream is held up, the agent would rather stage the data than wait.
+    /// If the stream is held up, the agent would rather stage the data or put the copy off than wait.
     pub can_be_staged: bool,
+    /// Whether the host's end is registered. CUDA then does not wait for the copy.
+    pub is_asynchronous: bool,
+    /// That end, if pages are protected.
+    pub registered: Option<RegisteredEnd>,
+}
+
+impl Transfer {
+    /// Whether a thread of the agent's own waits for its turn.
+    pub fn is_put_off(&self) -> bool {
+        self.is_asynchronous && !self.can_be_staged
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -117,9 +129,9 @@ pub enum AgentQuery {
     NextHostFunction,
     /// The reply is a `Result<f32, CudaError>`: the milliseconds between two recorded events.
     Elapsed(u64, u64),
-    /// The reply is a [`crate::ProtectedPages`], once all work that can run has done so.
+    /// The reply is a [`crate::protection::ProtectedPages`], once all work that can run has done so.
     PagesToProtect,
-    /// The reply is a `bool`: whether the access races with the GPU.
+    /// The reply is a [`crate::protection::HostVerdict`], once all work that could have come first has run.
     HostAccess(HostAccess),
     /// Ties an allocation to the [`crate::sharing::SharedFile`] that the agent has open, until it is freed. The contents
     /// come from the allocation if it is the source, and otherwise from the file. The reply is a `bool`: whether it worked.

@@ -37,6 +37,7 @@ pub struct Gdb {
     pub pending_stop: Option<GdbStop>,
     /// Our own interrupt arrived after the program had stopped, and will stop it once more.
     has_stray_interrupt: bool,
+    passes_protection_faults: bool,
 }
 
 fn lock(interrupts_on_stop: &Mutex<bool>) -> MutexGuard<'_, bool> {
@@ -90,7 +91,13 @@ impl Gdb {
                     MiRecord::Result(class, results) => {
                         _ = result_sender.send((class, results, std::mem::take(&mut console)))
                     }
-                    MiRecord::Async(class, results) if class == "stopped" => {
+                    MiRecord::Async(class, mut results) if class == "stopped" => {
+                        // A signal's catchpoint tells only the console why it has stopped.
+                        if console.contains("(signal SIGSEGV)") {
+                            results["reason"] = "signal-received".into();
+                            results["signal-name"] = "SIGSEGV".into();
+                            results["signal-meaning"] = "Segmentation fault".into();
+                        }
                         console.clear();
                         // The flag is set first, so that whoever receives the stop can clear it again.
                         let should_interrupt = lock(&should_interrupt);
@@ -115,6 +122,7 @@ impl Gdb {
             is_running: false,
             pending_stop: None,
             has_stray_interrupt: false,
+            passes_protection_faults: false,
         };
         ["mi-async on", "print thread-events off", "width 0"]
             .iter()
@@ -146,6 +154,27 @@ impl Gdb {
         self.changed_breakpoints.try_iter().collect()
     }
 
+    /// Leaves faults in protected pages to the agent. It raises again those that are not its own, and that does stop.
+    pub fn pass_protection_faults(&mut self) -> Result {
+        const SEGV_ACCERR: u32 = 2;
+        if !std::mem::replace(&mut self.passes_protection_faults, true) {
+            let condition = format!("condition $bpnum $_siginfo.si_code != {SEGV_ACCERR}");
+            for command in ["handle SIGSEGV nostop noprint pass", "catch signal SIGSEGV", &condition] {
+                self.console("", command)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The agent steps over some instructions by itself, until it sees gdb. This ends a step that was under way.
+    fn ends_step_of_agent(&self, halt: &GdbStop) -> bool {
+        let is_stepping = || self.console("", "output (int)$eflags & 0x100").is_ok_and(|flag| flag.trim() != "0");
+        self.passes_protection_faults
+            && halt.0["signal-name"] == "SIGTRAP"
+            && is_stepping()
+            && self.console("", "set var $eflags = $eflags & ~0x100").is_ok()
+    }
+
     /// Attaches to the program, and leaves it stopped.
     pub fn attach(&mut self, pid: u32) -> Result {
         self.execute(&format!("-target-attach {pid}"))?;
@@ -171,6 +200,7 @@ impl Gdb {
         self.is_running = false;
         self.is_attached = !halt.reason().starts_with("exited");
         let is_stray = halt.is_interrupt() && std::mem::take(&mut self.has_stray_interrupt);
+        let is_stray = is_stray || self.ends_step_of_agent(&halt);
         self.pending_stop = Some(halt).filter(|_| self.is_attached && !is_stray);
     }
 

@@ -272,6 +272,11 @@ pub trait Gpu: Inspect {
         true
     }
 
+    /// Whether the program's agent catches faults of its own making in host code, to check those accesses.
+    fn protects_host_pages(&self) -> bool {
+        false
+    }
+
     /// Replaces all breakpoints.
     fn set_breakpoints(&mut self, pcs: &[Pc]);
     fn set_interest(&mut self, _interest: EventInterest) {}

@@ -67,7 +67,7 @@ fn summarise(options: &CheckArgs, report: &CheckReport, outcome: &RunOutcome) ->
         findings: report.findings.iter().map(reported).collect(),
         suppressed: report.suppressed,
         unchecked: gaps(report, outcome),
-        left_out: outside_sample(&options.checks).into_iter().collect(),
+        left_out: report.left_out.iter().map(|&part| part.into()).chain(outside_sample(&options.checks)).collect(),
         verdict: Verdict::default(),
     };
     summary.decide_verdict();

@@ -33,6 +33,8 @@ pub struct CheckReport {
     pub unlisted: u64,
     /// What could not be checked, and why. One gap makes the check incomplete.
     pub gaps: Vec<String>,
+    /// What a check is not meant to cover, and the program has relied on.
+    pub left_out: BTreeSet<&'static str>,
     pub processes: u32,
     pub launches: u64,
     /// The most bytes that shadow memory took in one process.
@@ -77,6 +79,7 @@ impl CheckReport {
             suppressed: 0,
             unlisted: 0,
             gaps: Vec::new(),
+            left_out: BTreeSet::new(),
             processes: 0,
             launches: 0,
             shadow_bytes: 0,

@@ -115,6 +115,9 @@ impl HostDebugger {
         if !gdb.is_attached {
             tracing::debug!(pid, "attaching gdb");
             gdb.attach(pid).map_err(|error| Error(format!("gdb cannot attach to the program: {error}")))?;
+            if context.gpu.get()?.protects_host_pages() {
+                gdb.pass_protection_faults().map_err(Error)?;
+            }
         }
         Ok(gdb)
     }

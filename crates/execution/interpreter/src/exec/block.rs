@@ -2,6 +2,7 @@
 
 use super::access::WIDEST_ACCESS;
 use super::collective::poll_result;
+use super::late_product::WarpProducts;
 use super::pending::{CopyEngine, PendingCopy};
 use super::warp::{FUEL_PER_TURN, TurnEnd, Warp};
 use super::{Env, LaneFault, LaunchedKernel, hash, index_at_turn};
@@ -40,8 +41,8 @@ pub struct BlockMemory {
     pub cluster_arrivals: Vec<[u32; WARP_SIZE]>,
     /// The copies that have yet to take effect and that their threads wait for in groups, by warp.
     pub grouped_copies: Vec<Vec<PendingCopy>>,
-    /// How many groups of products each warp has committed, once any has.
-    pub product_groups: Vec<u32>,
+    /// The products of each warp, once any has issued one.
+    pub products: Vec<WarpProducts>,
     /// The nanoseconds that each warp has slept, as far as any has.
     slept: Vec<u64>,
     /// How many threads have arrived at each barrier without waiting.
@@ -135,7 +136,7 @@ impl BlockState {
             reserved: Vec::new(),
             cluster_arrivals: vec![[0; WARP_SIZE]; if kernel.plan.has_cluster_barrier { count as usize } else { 0 }],
             grouped_copies: Vec::new(),
-            product_groups: Vec::new(),
+            products: Vec::new(),
             slept: Vec::new(),
             arrived: [0; BARRIERS],
         };
@@ -150,7 +151,7 @@ impl BlockState {
         self.memory.rank = rank;
         self.memory.shared.assigned.fill(false);
         self.memory.shared.is_in_use = true;
-        self.memory.product_groups.clear();
+        self.memory.products.clear();
         self.memory.reserved.clear();
         self.memory.cluster_arrivals.fill([0; WARP_SIZE]);
         self.memory.arrived = [0; BARRIERS];

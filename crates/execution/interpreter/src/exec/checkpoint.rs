@@ -68,7 +68,9 @@ impl SavedGrid {
     pub fn bytes(&self) -> u64 {
         let of_block = |block: &Arc<BlockState>| {
             let storages = block.warps.iter().flat_map(|warp| &warp.storage).map(|storage| storage.bytes());
-            (storages.sum::<usize>() + block.memory.shared_size as usize * 5 / 4) / Arc::strong_count(block)
+            let products = block.memory.products.iter().map(|products| products.bytes());
+            (storages.chain(products).sum::<usize>() + block.memory.shared_size as usize * 5 / 4)
+                / Arc::strong_count(block)
         };
         self.blocks.iter().map(of_block).chain([self.rest.worker.spare_storage.bytes()]).sum::<usize>() as u64
     }

@@ -17,6 +17,7 @@ mod execute;
 mod grid;
 mod inner_loop;
 mod inspect;
+mod late_product;
 mod livelock;
 mod native;
 mod native_host;

@@ -1,11 +1,9 @@
 //! Runs matrix products, and keeps the four warps of a warpgroup in step.
-//!
-//! A warpgroup's product is computed when it is issued. It cannot be put off until its wait, because PTX may copy its
-//! accumulators to other registers in between. Observers are told what it reads, and judge that as still going on.
 
 use super::access::WarpMemory;
 use super::block::BlockMemory;
-use super::pending::CopyPiece;
+use super::late_product::{IssuedProduct, WarpProducts};
+use super::pending::{CopyPiece, Place};
 use super::warp::Warp;
 use super::{Env, LaneFault};
 use crate::math::{SharedFactor, multiply};
@@ -17,15 +15,26 @@ use zerocopy::IntoBytes;
 impl WarpMemory<'_, '_, '_, '_> {
     pub fn multiply(&mut self, product: &MatrixProduct, site: &WarpSite<'_>) -> Result<(), Box<LaneFault>> {
         let factors = [0, 1].map(|which| SharedFactor::of(product, which, site.index, self.registers));
+        let mut issued = None;
         if product.warpgroup.is_some() {
             let pieces = self.check_factors(&factors, site)?;
             self.report_start(site, (0, self.block.rank), 0, &pieces);
+            let read = pieces.iter().filter_map(|piece| match piece.from? {
+                Place::Shared { offset, .. } => Some(offset as usize..(offset + piece.size) as usize),
+                Place::Global(_) => None,
+            });
+            let shared = self.block.shared.words.as_bytes();
+            issued = Some(IssuedProduct::new(product, factors, (shared, read), (self.registers, site.frame)));
         }
         let shared = self.block.shared.words.as_bytes();
         self.env.worker.cpu.run(
             #[inline(always)]
             || multiply(product, &factors, shared, self.registers),
         );
+        if let Some(issued) = issued {
+            self.make_room_for_products();
+            self.block.products[site.index as usize].add(issued, self.registers);
+        }
         Ok(())
     }
 
@@ -48,21 +57,30 @@ impl WarpMemory<'_, '_, '_, '_> {
         Ok(pieces)
     }
 
+    fn make_room_for_products(&mut self) {
+        self.block.products.resize_with(self.env.worker.thread_indexes.len(), WarpProducts::default);
+    }
+
     pub fn commit_products(&mut self, site: &WarpSite<'_>) {
-        let warps = self.env.worker.thread_indexes.len();
-        self.block.product_groups.resize(warps, 0);
-        self.block.product_groups[site.index as usize] += 1;
+        self.make_room_for_products();
+        self.block.products[site.index as usize].committed += 1;
         self.env.worker.activity.progressed = true;
     }
 }
 
 impl Warp {
     /// A product has ended only once all four warps have done their part.
-    pub fn wait_for_products(&mut self, leaves: u32, env: &mut Env<'_, '_>, block: &BlockMemory) {
-        let committed = |warp: u32| block.product_groups.get(warp as usize).copied().unwrap_or(0);
+    pub fn wait_for_products(&mut self, leaves: u32, env: &mut Env<'_, '_>, block: &mut BlockMemory) {
+        let committed = |warp: u32| block.products.get(warp as usize).map_or(0, |products| products.committed);
         let first = self.index / WARPGROUP_WARPS * WARPGROUP_WARPS;
         if (first..first + WARPGROUP_WARPS).all(|warp| committed(warp).saturating_add(leaves) >= committed(self.index))
         {
+            let frame = self.groups[0].frame;
+            if let (Some(products), Some(storage)) = (block.products.get_mut(self.index as usize), &mut self.storage) {
+                let (mut registers, ..) = storage.frame(frame.start, frame.end);
+                products.finish(leaves, block.shared.words.as_bytes(), &mut registers, &frame);
+            }
+            self.groups[0].shaped_by = 0;
             self.groups[0].at += 1;
         } else {
             self.poll_again(env);

@@ -4,6 +4,8 @@
 mod redirect;
 mod signals;
 
+pub use signals::is_traced;
+
 use crate::hardware;
 use crate::interpose::patch::AppliedPatch;
 use crate::process::{LoadedFile, connection, loaded_files};

@@ -17,7 +17,11 @@ static DEBUGGER_PID: AtomicI32 = AtomicI32::new(0);
 /// The descriptor of the file to which threads write their stacks.
 static STACK_FILE: AtomicI32 = AtomicI32::new(-1);
 
-fn is_traced() -> bool {
+/// Whether the debugger that started the program has attached gdb.
+pub fn is_traced() -> bool {
+    if DEBUGGER_PID.load(Relaxed) == 0 {
+        return false;
+    }
     let mut status = [0u8; 1024];
     // SAFETY: the length is the buffer's.
     unsafe {

@@ -1,5 +1,6 @@
 //! One process of the user's program, and the machine that serves it.
 
+use super::host_access::HostAccesses;
 use super::queues::{ApiCall, StreamQueues};
 use super::schedule::Turns;
 use super::sharing::SharedMemory;
@@ -43,6 +44,7 @@ pub struct ClientProcess {
     pub requests: VecDeque<AgentRequest>,
     pub queues: StreamQueues,
     pub waits: HostWaits,
+    pub host_accesses: HostAccesses,
     pub turns: Turns,
     pub shared: SharedMemory,
     /// The places in host code from which CUDA has been called.
@@ -75,6 +77,7 @@ impl ClientProcess {
             requests: VecDeque::new(),
             queues: StreamQueues::default(),
             waits: HostWaits::default(),
+            host_accesses: HostAccesses::default(),
             turns: Turns::default(),
             shared: SharedMemory::default(),
             calls: Vec::new(),
@@ -316,8 +319,7 @@ impl ClientProcess {
                     arch: self.arch,
                     arena_path: machine.arena().path(),
                     wants_host_events: options.is_debugged || machine.observer.is_some() || self.listener.is_some(),
-                    // gdb would stop at each of the faults.
-                    protects_pages: options.is_checked && !options.is_debugged,
+                    protects_pages: options.is_checked,
                 };
                 self.reply(ticket, &setup)
             }
@@ -346,15 +348,8 @@ impl ClientProcess {
             }
             AgentQuery::NextHostFunction => self.waits.function_caller = Some(ticket),
             AgentQuery::Elapsed(start, end) => self.reply(ticket, &self.queues.milliseconds_between([start, end])),
-            AgentQuery::PagesToProtect => {
-                let pages = machine.observer.as_mut().map(|observer| observer.pages_to_protect());
-                self.reply(ticket, &pages.unwrap_or_default())
-            }
-            AgentQuery::HostAccess(access) => {
-                let races =
-                    machine.observer.as_mut().is_some_and(|observer| observer.host_accessed(&access, &machine.memory));
-                self.reply(ticket, &races)
-            }
+            AgentQuery::PagesToProtect => self.ask_for_pages(ticket),
+            AgentQuery::HostAccess(access) => self.ask_about_access(ticket, access),
         }
     }
 

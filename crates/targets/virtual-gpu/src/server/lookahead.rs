@@ -18,7 +18,7 @@ fn waits_for(request: &AgentRequest, stream: StreamId) -> Option<bool> {
             WaitTarget::Event(_) => false,
         }),
         AgentRequest::Ask(_, AgentQuery::Transfer(transfer)) => {
-            Some(transfer.stream == stream && transfer.to.is_none())
+            Some(transfer.stream == stream && transfer.to.is_none() && !transfer.is_asynchronous)
         }
         AgentRequest::Submit(own, StreamWork::Command(_) | StreamWork::RecordEvent(_)) if *own == stream => None,
         AgentRequest::Host(

@@ -1,6 +1,7 @@
 //! Serves a running program. Each of its processes has a machine of its own, and only one kernel runs at a time.
 
 mod client;
+mod host_access;
 mod listing;
 mod lookahead;
 mod queues;

@@ -81,18 +81,23 @@ impl ClientProcess {
             // A host function could tell the program that its stream is done. So a check runs it only when it must.
             QueuedWork::Plain(StreamWork::HostFunction(_)) => {
                 (self.waits.function_caller.is_some() || self.has_hung_up)
-                    && (is_needed || is_queried || !options.is_checked)
+                    && (is_needed || is_queried || self.host_accesses.needs_functions() || !options.is_checked)
             }
             QueuedWork::Plain(StreamWork::WaitValue(wait)) if !self.has_value(wait) => false,
             _ => is_needed || !may_hold(),
         })
     }
 
+    /// Whether it is a host function's turn, though its thread may not be ready for it yet.
+    pub fn has_function_due(&self) -> bool {
+        self.queues.next(None, |work| matches!(work, QueuedWork::Plain(StreamWork::HostFunction(_)))).is_some()
+    }
+
     pub fn has_work(&self) -> bool {
         let can_run = || self.next_stream(false).is_some() || self.timeline.machine.grids().next().is_some();
         self.has_requests()
             || self.has_hung_up
-            || (self.waits.transfer.is_none() && can_run())
+            || (self.waits.transfer.is_none() && (can_run() || self.has_answer_for_host()))
             || (self.shared.is_behind() && self.waits_for_value())
     }
 
@@ -138,6 +143,7 @@ impl ClientProcess {
             }
             self.turns.releases_held = false;
             self.end_waits();
+            self.answer_host_accesses();
         }
         if self.has_requests() {
             self.turns.held_since = None;
@@ -146,6 +152,7 @@ impl ClientProcess {
         if self.waits.transfer.is_some() || self.timeline.machine.grids().next().is_none() {
             return Step::Idle;
         }
+        self.host_accesses.note_turn();
         self.begin_next_turn();
         Step::NextTurn
     }
@@ -240,6 +247,7 @@ impl ClientProcess {
                 return self.allow_operation(ticket, stream, operation).map(|()| None);
             }
             QueuedWork::Plain(StreamWork::HostFunction(function)) if !self.has_hung_up => {
+                self.judge_before_function(call);
                 self.report(&HostEvent::Awaited(WaitTarget::Stream(stream)));
                 self.call_host_function(stream, function);
                 return Ok(None);

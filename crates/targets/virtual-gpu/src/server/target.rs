@@ -129,6 +129,10 @@ impl Gpu for VirtualGpu {
         !self.had_unsupported_kernel
     }
 
+    fn protects_host_pages(&self) -> bool {
+        self.options.execution.is_checked
+    }
+
     fn set_breakpoints(&mut self, pcs: &[Pc]) {
         self.breakpoints = pcs.to_vec();
     }

@@ -26,6 +26,8 @@ pub struct HostWaits {
     waits: Vec<HostWait>,
     /// How many threads wait for the turn of a transfer.
     queued_transfers: usize,
+    /// How many of those are the agent's own, so that the program does not wait.
+    put_off_transfers: usize,
     /// The stream in which the agent is copying.
     pub transfer: Option<StreamId>,
     /// The ticket of the thread that is ready to call a host function.
@@ -39,7 +41,7 @@ pub struct HostWaits {
 
 impl HostWaits {
     pub fn is_waiting(&self) -> bool {
-        !self.waits.is_empty() || self.queued_transfers > 0
+        !self.waits.is_empty() || self.queued_transfers > self.put_off_transfers
     }
 
     pub fn is_polling(&self) -> bool {
@@ -140,20 +142,22 @@ impl ClientProcess {
             return self.reply(ticket, &None::<SyncReply>);
         }
         self.waits.queued_transfers += 1;
+        self.waits.put_off_transfers += usize::from(transfer.is_put_off());
         self.queues.submit(transfer.stream, QueuedWork::Transfer(ticket, transfer), self.latest_call);
     }
 
     /// CUDA may only stage an upload and return, so that is no wait of the host's.
-    pub fn allow_transfer(
-        &mut self,
-        ticket: u64,
-        Transfer { stream, to, from, .. }: Transfer,
-    ) -> Result<(), ActionError> {
+    pub fn allow_transfer(&mut self, ticket: u64, transfer: Transfer) -> Result<(), ActionError> {
+        let Transfer { stream, to, from, is_asynchronous, registered, .. } = transfer;
+        self.waits.put_off_transfers -= usize::from(transfer.is_put_off());
         self.waits.queued_transfers -= 1;
         self.waits.transfer = Some(stream);
         let event = to.map(HostEvent::Upload).or(from.map(HostEvent::Download));
+        if let Some(end) = registered.filter(|_| event.is_some()) {
+            self.timeline.machine.notify(|observer, _| observer.registered_end(end));
+        }
         let result = event.map_or(Ok(None), |event| self.handle_host_event(&event));
-        if to.is_none() {
+        if to.is_none() && !is_asynchronous {
             self.note_wait(WaitTarget::Stream(stream));
         }
         let outcome = self.take_outcome();

@@ -37,11 +37,22 @@ impl RangeAccess {
 }
 
 impl Checker {
+    /// Checks a copy that the agent makes, whose end on the host is `None`.
+    pub(super) fn check_transfer(&mut self, to: Option<Rows>, from: Option<Rows>, memory: &Memory) {
+        let registered = self.host.registered_end.take();
+        if to.is_none() && registered.is_some_and(|end| end.shares_pages) {
+            let part = "the host's reads of registered memory in a page that holds other data too";
+            self.report.borrow_mut().left_out.insert(part);
+        }
+        let on_host = registered.map(|end| end.rows);
+        self.check_copy(to.or(on_host), from.or(on_host), memory);
+    }
+
     /// A side that is `None` is ordinary host memory, or the value of a memset.
     pub(super) fn check_copy(&mut self, to: Option<Rows>, from: Option<Rows>, memory: &Memory) {
         let may_set_flag = to.is_some_and(is_flag_sized);
         let operation = self.begin_operation(None, Placement { may_set_flag, ..Placement::default() });
-        self.host_memory.add_ranges(operation.first_actor, [(to, true), (from, false)]);
+        self.host_memory.add_ranges(&operation, [(to, true), (from, false)]);
         from.into_iter().for_each(|from| self.check_stream_race(&operation, from, RangeAccess::Read, memory));
         to.into_iter().for_each(|to| self.check_stream_race(&operation, to, RangeAccess::Write, memory));
         match (to, from) {
@@ -60,7 +71,7 @@ impl Checker {
     pub(super) fn check_served_operation(&mut self, served: &ServedOperation, memory: &Memory) {
         let operation = self.begin_operation(None, Placement::default());
         let extents = served.operands.iter().map(|operand| (operand.extent(), operand.is_written()));
-        self.host_memory.add_ranges(operation.first_actor, extents);
+        self.host_memory.add_ranges(&operation, extents);
         served.pieces(false).for_each(|rows| self.check_stream_race(&operation, rows, RangeAccess::Read, memory));
         for operand in served.operands.iter().filter(|operand| operand.usage == OperandUse::Read) {
             let is_unwritten =

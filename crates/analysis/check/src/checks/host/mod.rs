@@ -43,8 +43,8 @@ impl Checker {
             HostEvent::Operation(ref operation) => self.check_served_operation(operation, memory),
             HostEvent::Test(ref name) => self.test = name.as_deref().map(Into::into),
             HostEvent::SawValue(rows) => self.follow_writers_of(rows.address),
-            HostEvent::Upload(to) => self.check_copy(Some(to), None, memory),
-            HostEvent::Download(from) => self.check_copy(None, Some(from), memory),
+            HostEvent::Upload(to) => self.check_transfer(Some(to), None, memory),
+            HostEvent::Download(from) => self.check_transfer(None, Some(from), memory),
             HostEvent::Failed { status, ref attempt } => self.check_failed_call(status, attempt.as_ref(), memory),
             HostEvent::LookedAtError => self.note_errors_seen(),
             HostEvent::Pool(event) => {

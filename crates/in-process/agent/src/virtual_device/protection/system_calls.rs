@@ -1,5 +1,5 @@
 //! Stands in front of the C library's functions for input and output. The kernel does not fault in a protected page: it
-//! fails the call. So a buffer in pinned or managed memory is checked and opened beforehand.
+//! fails the call. So a buffer in pinned, managed or registered memory is checked and opened beforehand.
 //!
 //! Invariant: none of these functions takes a floating-point argument. Each ends by jumping to the real one, so no frame
 //! of the agent's is on the stack when a thread is cancelled.
@@ -8,7 +8,6 @@
 use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use warpstep_agent_protocol::arena;
 
 struct IoFunction {
     name: &'static CStr,
@@ -22,9 +21,9 @@ struct IoFunction {
 /// Returns the address of the real function.
 extern "C" fn prepare(function: &IoFunction, arguments: &[u64; 6]) -> usize {
     let start = arguments[function.buffer];
-    if arena::HOST_VISIBLE.contains(&start) {
-        let size = function.size.iter().map(|&index| arguments[index]).fold(1, u64::saturating_mul);
-        super::allow(start..start.saturating_add(size).min(arena::HOST_VISIBLE.end), function.writes_buffer, None);
+    let size = function.size.iter().map(|&index| arguments[index]).fold(1, u64::saturating_mul);
+    if let Some(bytes) = super::registered::to_arena(start..start.saturating_add(size)) {
+        super::access::allow(bytes, function.writes_buffer, None);
     }
     if function.real.load(Relaxed) == 0 {
         // SAFETY: the name is a C string.

@@ -1,9 +1,14 @@
 //! Checks and performs copies and fills. Within the arena they are commands. The virtual GPU cannot reach pageable
-//! memory, so for that the agent waits for the copy's turn in its stream, and then copies by itself.
+//! memory, so for that the agent waits for the copy's turn in its stream, and then copies by itself. A copy of registered
+//! memory must not hold up its caller, so a thread of its own waits for that turn if need be.
 
 use super::host_memory::CopyRows;
+use super::locking::{lock_state, refresh_after_turn};
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
+use crate::virtual_device::protection;
+use crate::virtual_device::transport::Transport;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use warpstep_agent_protocol::{
     AgentQuery, AgentRequest, CudaError, DeviceCommand, FailedOperation, Rows, StreamId, StreamWork, SyncReply,
     Transfer, arena,
@@ -11,6 +16,10 @@ use warpstep_agent_protocol::{
 
 /// CUDA stages an upload of at most this many bytes, so that the call never waits for its stream.
 const MAX_STAGED: u64 = 64 << 10;
+/// With this many copies put off, the caller waits after all.
+const MAX_PUT_OFF: u32 = 1024;
+
+static PUT_OFF: AtomicU32 = AtomicU32::new(0);
 
 /// A `cudaMemcpyKind` as the program passed it, which may be invalid.
 #[repr(transparent)]
@@ -110,6 +119,15 @@ impl CudaState {
     }
 }
 
+/// Makes a transfer whose turn has come, unless its device has failed.
+fn use_turn(transport: &Transport, transfer: Transfer, reply: SyncReply, copy: impl FnOnce()) -> SyncReply {
+    if reply.failures.iter().all(|&(device, _)| device != transfer.stream.device) {
+        copy();
+    }
+    transport.send(AgentRequest::Transferred);
+    reply
+}
+
 impl LockedState<'_> {
     /// Makes a copy that has been checked.
     pub(super) fn copy(&mut self, RowCopy { to, from }: RowCopy, stream: StreamId) -> CudaResult {
@@ -121,29 +139,59 @@ impl LockedState<'_> {
                 self.enqueue(stream, StreamWork::Command(DeviceCommand::Copy { to, from }));
                 return Ok(());
             }
-            (to, from) => {
-                Transfer { stream, to, from, can_be_staged: to.is_some() && count == 1 && width <= MAX_STAGED }
+            (to_arena, from_arena) => {
+                let on_host = if to_arena.is_some() { from.rows() } else { to.rows() };
+                let is_asynchronous =
+                    to_arena.or(from_arena).is_some() && self.registered_range(on_host.address).is_some();
+                let can_be_staged = match is_asynchronous {
+                    true => PUT_OFF.load(Relaxed) < MAX_PUT_OFF,
+                    false => to_arena.is_some() && count == 1 && width <= MAX_STAGED,
+                };
+                let registered = self.registered_end(on_host).filter(|_| is_asynchronous);
+                Transfer { stream, to: to_arena, from: from_arena, can_be_staged, is_asynchronous, registered }
             }
         };
         let arena = self.arena.clone();
-        self.transfer_by(transfer, || to.copy_from(from, &arena)).unwrap_or_else(|| {
-            let write = DeviceCommand::Write { address: to.rows().address, bytes: from.first_row(&arena).into() };
-            self.enqueue(stream, StreamWork::Command(write));
-            Ok(())
-        })
+        let in_arena = transfer.registered.and_then(|end| Some(end.rows.address..end.rows.address + end.rows.span()?));
+        let copy = move || protection::with_open(in_arena.clone(), || to.copy_from(from, &arena));
+        match self.transfer_by(transfer, &copy) {
+            Some(result) => result,
+            None if transfer.is_asynchronous => self.put_off(Transfer { can_be_staged: false, ..transfer }, copy),
+            None => {
+                let bytes = from.first_row(&self.arena).into();
+                self.enqueue(stream, StreamWork::Command(DeviceCommand::Write { address: to.rows().address, bytes }));
+                Ok(())
+            }
+        }
     }
 
     /// Calls `copy` when the transfer's turn has come. It returns `None` instead if the data is to be staged.
     fn transfer_by(&mut self, transfer: Transfer, copy: impl FnOnce()) -> Option<CudaResult> {
         let transport = self.transport.clone();
         let reply = self.ask(AgentQuery::Transfer(transfer), |reply: Option<SyncReply>| {
-            if reply.as_ref()?.failures.iter().all(|&(device, _)| device != transfer.stream.device) {
-                copy();
-            }
-            transport.send(AgentRequest::Transferred);
-            reply
+            reply.map(|reply| use_turn(&transport, transfer, reply, copy))
         });
         Some(self.accept(reply?))
+    }
+
+    /// Leaves a transfer to a new thread.
+    fn put_off(&mut self, transfer: Transfer, copy: impl FnOnce() + Send + 'static) -> CudaResult {
+        let transport = self.transport.clone();
+        let (sender, ticket) = std::sync::mpsc::channel();
+        let wait = move || {
+            let reply = ticket.recv().ok().and_then(|ticket| transport.reply(ticket));
+            let reply = reply.map(|reply| use_turn(&transport, transfer, reply, copy));
+            PUT_OFF.fetch_sub(1, Relaxed);
+            let _ = reply.zip(lock_state().ok()).map(|(reply, mut state)| state.accept(reply));
+            refresh_after_turn();
+        };
+        std::thread::Builder::new().name("cuda-copy".into()).spawn(wait).map_err(|_| CudaError::MemoryAllocation)?;
+        PUT_OFF.fetch_add(1, Relaxed);
+        self.is_protection_stale = true;
+        self.busy_streams.insert(transfer.stream);
+        // The ticket is taken here, so that the copy keeps its place in its stream.
+        let _ = sender.send(self.transport.ask(AgentQuery::Transfer(transfer)));
+        Ok(())
     }
 
     /// Reads a word of device memory, as a download in this stream would.
@@ -152,7 +200,7 @@ impl LockedState<'_> {
         self.check_rows(rows, true)?;
         let arena = self.arena.clone();
         let mut bytes = [0; 4];
-        let transfer = Transfer { stream, to: None, from: Some(rows), can_be_staged: false };
+        let transfer = Transfer { stream, from: Some(rows), ..Transfer::default() };
         self.transfer_by(transfer, || arena.read(address, &mut bytes)).transpose()?;
         Ok(u32::from_le_bytes(bytes))
     }

@@ -2,7 +2,7 @@
 //! its turn in its stream has come.
 
 use super::CudaState;
-use super::locking::lock_state;
+use super::locking::{lock_state, refresh_after_turn};
 use super::thread::{CURRENT_DEVICE, IS_IN_HOST_FUNCTION};
 use crate::process::CudaResult;
 use crate::virtual_device::transport::Transport;
@@ -61,6 +61,7 @@ fn make_calls(transport: &Transport, mut ticket: u64) {
             _ => {}
         }
         transport.send(AgentRequest::HostFunctionReturned);
+        refresh_after_turn();
         ticket = transport.ask(AgentQuery::NextHostFunction);
     }
 }

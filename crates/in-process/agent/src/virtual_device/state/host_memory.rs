@@ -11,7 +11,7 @@ use std::os::fd::AsRawFd;
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::{CudaError, Rows};
 
-pub const PAGE: u64 = 4096;
+pub use warpstep_agent_protocol::protection::PAGE;
 
 /// The source or destination of a copy.
 ///
@@ -82,6 +82,38 @@ impl HostRange {
 
     pub fn pages(self) -> Range<u64> {
         self.start / PAGE * PAGE..(self.start + self.size).next_multiple_of(PAGE)
+    }
+
+    /// The pages that hold nothing else. A large block from glibc's `malloc` has a mapping to itself.
+    pub fn own_pages(self) -> Range<u64> {
+        const HEADER: u64 = 16;
+        const IS_MMAPPED: u64 = 2;
+        let Range { start, end } = self.bytes();
+        // SAFETY: the header is in the range's first page.
+        let header = (start % PAGE == HEADER).then(|| unsafe { ((start - HEADER) as *const [u64; 2]).read_volatile() });
+        match header {
+            Some([0, size]) if size % PAGE == IS_MMAPPED && size - IS_MMAPPED >= HEADER + self.size => {
+                let is_whole = size - IS_MMAPPED - HEADER - self.size <= PAGE;
+                start - HEADER..if is_whole { end.next_multiple_of(PAGE) } else { end / PAGE * PAGE }
+            }
+            _ => start.next_multiple_of(PAGE)..end / PAGE * PAGE,
+        }
+    }
+
+    /// The parts of the range that are not in these pages, cut at its first and last page.
+    pub fn outside(self, pages: &Range<u64>) -> impl Iterator<Item = HostRange> {
+        let Range { start, end } = self.bytes();
+        let first_end = (start + 1).next_multiple_of(PAGE).min(end);
+        let parts = [start..first_end, ((end - 1) / PAGE * PAGE).max(first_end)..end];
+        let parts = parts.into_iter().filter(|part| !part.is_empty() && !pages.contains(&part.start));
+        parts.map(|part| HostRange { start: part.start, size: part.end - part.start })
+    }
+
+    pub fn contents(self) -> Vec<u8> {
+        let mut bytes = vec![0; self.size as usize];
+        // SAFETY: the type's invariant.
+        unsafe { bytes.as_mut_ptr().copy_from(self.start as _, bytes.len()) };
+        bytes
     }
 
     /// Backs the range's pages with the arena's memory at `address`, so that kernels can reach them there.

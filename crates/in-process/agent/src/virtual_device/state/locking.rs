@@ -101,10 +101,21 @@ impl CudaState {
     }
 }
 
+/// Updates the protected pages for a thread of the agent's own, after which the GPU has gone on.
+pub(super) fn refresh_after_turn() {
+    if let Ok(mut state) = lock_state() {
+        state.is_protection_stale = true;
+        state.refresh_protection();
+    }
+}
+
 /// Runs the body of an API call with the state locked. The body must not call back into the program.
 pub fn with_state<T>(body: impl FnOnce(&mut LockedState<'_>) -> CudaResult<T>) -> CudaResult<T> {
     let _span = timeline::time_call(|| current_call::name().source_name());
     let mut state = lock_state()?;
+    if state.protects_pages && !state.registrations.is_empty() {
+        protection::check_shared_pages(&state.transport);
+    }
     let result = check_caller().and_then(|()| body(&mut state));
     state.report_failure(result.as_ref().err().copied());
     state.refresh_protection();

@@ -21,7 +21,7 @@ pub struct Allocations {
     /// The addresses and sizes of graphs' allocation nodes. Each stays reserved when freed, as the graph may run again.
     pub(super) owned_by_graphs: BTreeMap<u64, u64>,
     /// This is false if something else, such as ThreadSanitizer, occupies the addresses of pinned and managed memory.
-    is_host_memory_mapped: bool,
+    pub(super) is_host_memory_mapped: bool,
     /// Whether the program has ever had such memory.
     pub(super) has_host_memory: bool,
     /// The flags with which pinned memory was allocated, where they are not 0.

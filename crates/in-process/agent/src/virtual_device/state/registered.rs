@@ -1,26 +1,31 @@
 //! Host memory that the program has registered. Once a kernel may use it, its pages move into the arena. They have a
-//! second address there, for which the host's own is an alias.
+//! second address there, for which the host's own is an alias. Under a check it has that address from the start.
 
 use super::host_memory::{HostRange, PAGE};
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
+use crate::virtual_device::protection;
 use std::ops::Range;
-use warpstep_agent_protocol::{Allocation, CudaError, DeviceCommand, MemoryKind};
+use warpstep_agent_protocol::protection::RegisteredEnd;
+use warpstep_agent_protocol::{Allocation, CudaError, DeviceCommand, MemoryKind, Rows};
 
 #[derive(Clone, Copy)]
 pub struct Registration {
     range: HostRange,
     /// Whether the program has said that kernels will use it.
     is_for_kernels: bool,
-    mapping: Option<DeviceMapping>,
+    place: Option<ArenaPlace>,
+    is_mapped: bool,
 }
 
 #[derive(Clone, Copy)]
-struct DeviceMapping {
+struct ArenaPlace {
     /// The start of the addresses that are reserved for the pages, which need not be at a page boundary.
     reserved: u64,
     /// The device address of the first registered byte.
     start: u64,
+    /// The start and end of the host's pages that can be protected.
+    watched: (u64, u64),
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -39,8 +44,28 @@ impl CudaState {
         if self.registrations.values().any(|other| overlap(&range.bytes(), &other.range.bytes())) {
             return Err(CudaError::HostMemoryAlreadyRegistered);
         }
-        self.registrations.insert(range.bytes().start, Registration { range, is_for_kernels, mapping: None });
+        let place =
+            (self.protects_pages && self.memory.is_host_memory_mapped).then(|| self.place(range)).transpose()?;
+        self.registrations.insert(range.bytes().start, Registration { range, is_for_kernels, place, is_mapped: false });
         Ok(())
+    }
+
+    fn place(&mut self, range: HostRange) -> CudaResult<ArenaPlace> {
+        let Range { start, end } = range.bytes();
+        let pages = range.pages();
+        let (reserved, allocation) = self.reserve(pages.end - pages.start + PAGE, MemoryKind::Pinned)?;
+        let in_arena = reserved.next_multiple_of(PAGE) + start % PAGE;
+        self.commit(in_arena, Allocation { size: end - start, ..allocation }, None);
+        let watched = if self.protects_pages { protection::registered::add(range, in_arena) } else { 0..0 };
+        Ok(ArenaPlace { reserved, start: in_arena, watched: (watched.start, watched.end) })
+    }
+
+    /// Describes one end of a copy for a check, if it is registered memory.
+    pub(super) fn registered_end(&self, rows: Rows) -> Option<RegisteredEnd> {
+        let start = self.registered_range(rows.address).filter(|_| self.protects_pages)?.start;
+        let place = self.registrations[&start].place?;
+        let shares_pages = rows.address < place.watched.0 || rows.address + rows.span()? > place.watched.1;
+        Some(RegisteredEnd { rows: Rows { address: place.start + (rows.address - start), ..rows }, shares_pages })
     }
 
     pub fn registered_range(&self, address: u64) -> Option<Range<u64>> {
@@ -58,15 +83,15 @@ impl CudaState {
     /// Returns where registered memory is in the arena. Any other address stays as it is.
     pub fn arena_address(&mut self, address: u64) -> CudaResult<u64> {
         let Some(Range { start, .. }) = self.registered_range(address) else { return Ok(address) };
-        let Registration { range, mapping, .. } = self.registrations[&start];
-        let mapping = mapping.map_or_else(|| self.map_for_device(range), Ok)?;
-        Ok(mapping.start + (address - start))
+        let Registration { range, place, is_mapped, .. } = self.registrations[&start];
+        let place = place.filter(|_| is_mapped).map_or_else(|| self.map_for_device(range, place), Ok)?;
+        Ok(place.start + (address - start))
     }
 
     /// Maps the registered memory that a launch may use. If that fails, the kernel's access faults. A range that shares
     /// its pages with other data is only mapped if an argument points into it, since moving pages can disturb other threads.
     pub(super) fn map_arguments(&mut self, arguments: &[u8]) {
-        let unmapped = self.registrations.values().filter(|registration| registration.mapping.is_none());
+        let unmapped = self.registrations.values().filter(|registration| !registration.is_mapped);
         let is_wanted = |Registration { range, is_for_kernels, .. }: &&Registration| {
             let mut words = arguments.as_chunks().0.iter().copied().map(u64::from_le_bytes);
             *is_for_kernels || range.pages() == range.bytes() || words.any(|word| range.bytes().contains(&word))
@@ -75,39 +100,41 @@ impl CudaState {
         starts.into_iter().for_each(|start| _ = self.arena_address(start));
     }
 
-    fn map_for_device(&mut self, range: HostRange) -> CudaResult<DeviceMapping> {
+    fn map_for_device(&mut self, range: HostRange, place: Option<ArenaPlace>) -> CudaResult<ArenaPlace> {
         let Range { start, end } = range.bytes();
         let pages = range.pages();
-        let mapped = self.registrations.values().filter(|other| other.mapping.is_some());
+        let mapped = self.registrations.values().filter(|other| other.is_mapped);
         if mapped.map(|other| other.range.pages()).chain([active_stack_pages()]).any(|other| overlap(&pages, &other)) {
             return Err(self.unsupported(
                 "mapping registered memory that shares a page with other such memory or with the top of the stack",
             ));
         }
-        let (reserved, allocation) = self.reserve(pages.end - pages.start + PAGE, MemoryKind::Pinned)?;
-        let first_page = reserved.next_multiple_of(PAGE);
-        range.move_to_arena(&self.arena, first_page)?;
-        let mapping = DeviceMapping { reserved, start: first_page + start % PAGE };
-        self.commit(mapping.start, Allocation { size: end - start, ..allocation }, None);
-        self.command(DeviceCommand::Alias { host: start, address: mapping.start });
-        self.registrations.insert(start, Registration { range, is_for_kernels: true, mapping: Some(mapping) });
-        Ok(mapping)
+        let place = place.map_or_else(|| self.place(range), Ok)?;
+        let in_arena = self.protects_pages.then(|| place.start..place.start + (end - start));
+        protection::with_open(in_arena, || range.move_to_arena(&self.arena, place.start / PAGE * PAGE))?;
+        self.command(DeviceCommand::Alias { host: start, address: place.start });
+        self.registrations
+            .insert(start, Registration { range, is_for_kernels: true, place: Some(place), is_mapped: true });
+        Ok(place)
     }
 }
 
 impl LockedState<'_> {
     pub fn unregister(&mut self, address: u64) -> CudaResult {
-        let Some(Registration { range, mapping, .. }) = self.registrations.remove(&address) else {
+        let Some(Registration { range, place, is_mapped, .. }) = self.registrations.remove(&address) else {
             let is_known = address == 0
                 || self.registered_range(address).is_some()
                 || self.allocation_containing(address, 1).is_some();
             return Err(if is_known { CudaError::InvalidValue } else { CudaError::HostMemoryNotRegistered });
         };
-        let Some(mapping) = mapping else { return Ok(()) };
         let result = self.wait_for_device();
-        range.move_to_private_memory()?;
-        self.release(mapping.start, None);
-        self.memory.host_addresses.free(mapping.reserved);
+        let Some(place) = place else { return result };
+        protection::registered::remove(place.start);
+        if is_mapped {
+            range.move_to_private_memory()?;
+        }
+        self.release(place.start, None);
+        self.memory.host_addresses.free(place.reserved);
         result
     }
 }

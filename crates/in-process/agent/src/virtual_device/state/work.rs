@@ -100,8 +100,9 @@ impl LockedState<'_> {
         let stream = self.stream_id(0)?;
         self.captures.forbid(stream.handle).and(self.captures.forbid_legacy(stream))?;
         let is_synchronous = |rows: Rows| {
-            self.allocation_containing(rows.address, 1)
-                .is_some_and(|(start, _)| self.memory.synchronous.contains(&start))
+            let allocation = self.allocation_containing(rows.address, 1);
+            allocation.is_some_and(|(start, _)| self.memory.synchronous.contains(&start))
+                || self.registered_range(rows.address).is_some()
         };
         let (waits_before, waits_after) = match &work {
             Work::Copy(parts, _)
