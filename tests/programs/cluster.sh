@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs sshd or a Slurm cluster of one node, until its input ends. It must be the first process of new network, name,
+# Runs sshd, or a Slurm cluster of one node (slurm) or two (nodes), until its input ends.
+# It must be the first process of new network, name,
 # mount and process namespaces, so that nothing else reaches the servers and none is left. Usage: cluster.sh KIND FOLDER
 set -eu
 [ $$ = 1 ]
@@ -25,19 +26,43 @@ if [ "$1" = ssh ]; then
 else
     # Without a second address, Slurm's name look-ups fail.
     ip addr add 127.0.0.2/8 dev lo
+    nodes='NodeName=localhost NodeAddr=127.0.0.1 CPUs=8'
+    controller='localhost(127.0.0.1)'
+    if [ "$1" = nodes ]; then
+        # Each node has a network and a name of its own, and reaches only the controller.
+        hostname login
+        nodes='NodeName=node[1-2] CPUs=2'
+        controller=login
+        printf '%s\n' '127.0.0.1 localhost' '10.9.1.1 login' '10.9.1.2 node1' '10.9.2.2 node2' >"$d/hosts"
+        mount --bind "$d/hosts" /etc/hosts
+        mkdir -p /run/netns
+        mount -t tmpfs none /run/netns
+        for n in 1 2; do
+            ip netns add node$n
+            ip link add to$n type veth peer name eth0 netns node$n
+            ip addr add 10.9.$n.1/24 dev to$n
+            ip link set to$n up
+            printf '%s\n' 'link set lo up' "addr add 10.9.$n.2/24 dev eth0" 'link set eth0 up' \
+                "route add default via 10.9.$n.1" | ip -n node$n -batch -
+        done
+    fi
     export SLURM_CONF="$d/slurm.conf"
     chmod 755 "$d"
     mkdir "$d/state" "$d/spool"
     mungekey -c -k "$d/munge.key"
-    printf '%s\n' ClusterName=test 'SlurmctldHost=localhost(127.0.0.1)' SlurmUser=root AuthType=auth/munge \
+    printf '%s\n' ClusterName=test "SlurmctldHost=$controller" SlurmUser=root AuthType=auth/munge \
         "AuthInfo=socket=$d/munge.sock" ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none \
-        "StateSaveLocation=$d/state" "SlurmdSpoolDir=$d/spool" "SlurmctldPidFile=$d/ctld.pid" "SlurmdPidFile=$d/d.pid" \
+        "StateSaveLocation=$d/state" "SlurmdSpoolDir=$d/spool/%n" "SlurmctldPidFile=$d/ctld.pid" "SlurmdPidFile=$d/%n.pid" \
         SlurmdParameters=config_overrides SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
-        'NodeName=localhost NodeAddr=127.0.0.1 CPUs=8' 'PartitionName=p Nodes=ALL Default=YES State=UP' >"$SLURM_CONF"
+        "$nodes" 'PartitionName=p Nodes=ALL Default=YES State=UP' >"$SLURM_CONF"
     munged -F --key-file="$d/munge.key" --socket="$d/munge.sock" --pid-file="$d/munge.pid" --seed-file="$d/munge.seed" &
     until munge -n --socket="$d/munge.sock" >/dev/null; do sleep 0.1; done
     slurmctld -D &
-    slurmd -D &
+    if [ "$1" = nodes ]; then
+        for n in 1 2; do nsenter --net=/run/netns/node$n unshare --uts sh -c "hostname node$n; exec slurmd -D" & done
+    else
+        slurmd -D &
+    fi
     until [ "$(sinfo -h -o %t)" = idle ]; do sleep 0.1; done
 fi
 echo 'the cluster is up'

@@ -1,6 +1,6 @@
 //! `warpstep debug`: opens a session, and gives it to the prompt or, in a monitor's job, serves it to the client.
 
-use crate::arguments::{CheckerArgs, DebugArgs, TargetChoice};
+use crate::arguments::{CheckerArgs, DebugArgs, ProgramArgs, TargetChoice};
 use crate::monitor::job::SessionChannel;
 use crate::{check, monitor, render, target, typed};
 use anyhow::{Result, ensure};
@@ -80,23 +80,20 @@ fn check_report(options: &DebugArgs) -> Result<Option<Rc<RefCell<CheckReport>>>>
 fn open(
     options: &DebugArgs,
     report: Option<Rc<RefCell<CheckReport>>>,
-    on_event: Option<Box<dyn FnMut(SessionEvent)>>,
+    on_event: Option<Box<dyn FnMut(SessionEvent) + Send>>,
     flags: InterruptFlags,
 ) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
     let (session, stop) = match (options.attach, &options.core) {
         (Some(pid), _) => target::attach(pid, flags)?,
         (_, Some(path)) => target::started(target::core_dump(path.clone(), flags))?,
         _ => {
-            let mut program = options.program.clone();
+            let mut program = ProgramArgs { listen: options.listen.clone(), ..options.program.clone() };
             if options.check {
                 ensure!(program.target != TargetChoice::Gpu, "--check runs on the virtual GPU; leave out --target gpu");
                 program.target = TargetChoice::Virtual;
             }
-            let mut session = target::for_debugging(&program, report, flags)?;
-            if let Some(on_event) = on_event {
-                drop(session.attach_front_end(on_event));
-            }
-            return Ok((Box::new(session), None));
+            let on_event = on_event.unwrap_or_else(|| Box::new(target::show_event));
+            return Ok((target::for_debugging(&program, report, on_event, flags)?, None));
         }
     };
     Ok((session, Some(stop)))

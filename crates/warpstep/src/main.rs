@@ -28,6 +28,7 @@ fn run_here(command: CliCommand) -> anyhow::Result<u8> {
     match command {
         CliCommand::Run(options) => run::run(&options),
         CliCommand::Debug(options) => debug::debug(&options),
+        CliCommand::Join { command } => target::join(command),
         CliCommand::Check(options) => check::check(&options),
         CliCommand::Record(options) => record::record(&options),
         CliCommand::Profile(options) => profile::profile(&options),

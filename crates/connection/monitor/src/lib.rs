@@ -10,6 +10,7 @@ pub mod client;
 mod link;
 pub mod paths;
 mod protocol;
+pub mod ranks;
 pub mod server;
 mod system;
 #[cfg(test)]

@@ -56,11 +56,20 @@ impl ServerCertVerifier for PinnedCertificate {
 }
 
 pub fn connect(address: &str, certificate_hash: blake3::Hash) -> Result<LinkTransport> {
+    connect_with(address, certificate_hash, |_| Ok(()))
+}
+
+pub fn connect_with(
+    address: &str,
+    certificate_hash: blake3::Hash,
+    configure: fn(&TcpStream) -> io::Result<()>,
+) -> Result<LinkTransport> {
     let mut socket = Err(ErrorKind::AddrNotAvailable.into());
     for address in address.to_socket_addrs()? {
         socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&address, HANDSHAKE_TIMEOUT));
     }
     let mut socket = socket?;
+    configure(&socket)?;
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier = Arc::new(PinnedCertificate(certificate_hash, provider.signature_verification_algorithms));
     let config = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS13])?;

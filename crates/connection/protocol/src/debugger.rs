@@ -191,6 +191,20 @@ requests! {
     Changes AddBreakpoint: fn add_breakpoint(&mut Self, request: BreakpointRequest) -> Result<Breakpoint>;
     Changes ChangeBreakpoint: fn change_breakpoint(&mut Self, number: u32, change: BreakpointChange) -> Result;
 
+    // Processes.
+
+    Prefetchable Inferiors: fn inferiors(&Self) -> Result<Vec<InferiorInfo>>;
+    /// Makes later requests apply to a process. If none of its threads is selected, one is; gdb is attached for that only
+    /// if `attaches` is set.
+    Changes SelectInferior: fn select_inferior(&mut Self, number: u32, attaches: bool) -> Result;
+    /// Evaluates an expression in each rank, or in each process if none has a rank.
+    Changes EvaluateInRanks:
+    fn evaluate_in_ranks(&mut Self, text: &str as String, letter: Option<char>)
+        -> Result<Vec<(InferiorInfo, Result<String>)>>;
+    Reads SharedState: fn shared_state(&Self) -> Result<SharedState>;
+    /// Takes over what the user has set up in the session of another process.
+    Changes Synchronise: fn synchronise(&mut Self, state: SharedState) -> Result;
+
     // The focus and its stack.
 
     Reads Focus: fn focus(&Self) -> Result<Focus>;

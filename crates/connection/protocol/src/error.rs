@@ -20,7 +20,7 @@ impl Error {
     }
 
     /// The error for a message that cannot be decoded, or a reply that does not fit its request.
-    pub(crate) fn other_build() -> Error {
+    pub fn other_build() -> Error {
         Error("The other end is another build of warpstep.".into())
     }
 }

@@ -24,6 +24,6 @@ pub use data::*;
 pub use debugger::{Debugger, Reply, Request, RequestEffect, RequestHandler, dispatch};
 pub use error::{Error, Result};
 pub use interrupt::InterruptFlags;
-pub use message::Connection;
+pub use message::{Connection, FrontEndMessage, Interrupt, SessionMessage};
 pub use server::{SessionServer, event_sender};
 pub use warpstep_gpu_interface::brief_name;

@@ -13,7 +13,7 @@ use std::io::{Read, Write};
 pub struct Connection {
     pub reader: Box<dyn Read + Send>,
     /// Dropping this must close the connection, so that a read at either end returns.
-    pub writer: Box<dyn Write>,
+    pub writer: Box<dyn Write + Send>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

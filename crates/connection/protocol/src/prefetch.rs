@@ -110,7 +110,7 @@ fn likely_requests(session: &mut dyn Debugger, wanted: Vec<Request>) -> Vec<Requ
     if !is_on_host {
         requests.push(Request::SelectThread { thread: None });
     }
-    requests.extend([Request::FrameCount {}, Request::LaunchStack {}]);
+    requests.extend([Request::Inferiors {}, Request::FrameCount {}, Request::LaunchStack {}]);
     let is_harmless = |effect| PREFETCHABLE.contains(&effect) && !(is_on_host && effect == RequestEffect::Evaluates);
     requests.extend(wanted.into_iter().filter(|request| is_harmless(request.effect())));
     requests.extend([

@@ -16,8 +16,8 @@ use tracing::debug;
 const PREFETCH_BUDGET: Duration = Duration::from_millis(40);
 
 /// Returns a handler for a session's events that sends them to the client. `writer` is a second handle on the server's
-/// connection, and only the thread that replies may call the handler.
-pub fn event_sender(mut writer: Box<dyn Write>) -> Box<dyn FnMut(SessionEvent)> {
+/// connection, so the handler must not be called while a reply is sent.
+pub fn event_sender(mut writer: Box<dyn Write + Send>) -> Box<dyn FnMut(SessionEvent) + Send> {
     Box::new(move |event| drop(framing::write(&mut writer, &SessionMessage::Event(event))))
 }
 

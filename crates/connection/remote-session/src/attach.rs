@@ -94,7 +94,7 @@ pub struct AttachedDebugger<'a> {
 
 impl AttachedDebugger<'_> {
     /// A handler for the session's events that sends them to this debugger.
-    pub fn event_sender(&self) -> io::Result<Box<dyn FnMut(SessionEvent)>> {
+    pub fn event_sender(&self) -> io::Result<Box<dyn FnMut(SessionEvent) + Send>> {
         event_sender(&self.socket)
     }
 

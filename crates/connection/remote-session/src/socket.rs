@@ -29,6 +29,6 @@ pub fn connection(socket: UnixStream) -> io::Result<Connection> {
 }
 
 /// Returns a handler for a session's events that sends them to the front end at the socket's other end.
-pub fn event_sender(socket: &UnixStream) -> io::Result<Box<dyn FnMut(SessionEvent)>> {
+pub fn event_sender(socket: &UnixStream) -> io::Result<Box<dyn FnMut(SessionEvent) + Send>> {
     Ok(warpstep_protocol::event_sender(Box::new(socket.try_clone()?)))
 }

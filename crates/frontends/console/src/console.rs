@@ -60,6 +60,7 @@ pub struct Console {
     /// Whether the last stop was in the recorded history.
     pub(crate) is_in_past: bool,
     pub(crate) last_stop: Option<Stop>,
+    pub(crate) launch_selection: Option<crate::commands::LaunchSelection>,
     pub(crate) exit_code: Option<u8>,
 }
 
@@ -84,6 +85,7 @@ impl Console {
             script_depth: 0,
             is_in_past: false,
             last_stop: None,
+            launch_selection: None,
             exit_code: None,
         }
     }

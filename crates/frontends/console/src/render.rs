@@ -45,8 +45,15 @@ pub fn table(rows: &[Vec<String>]) -> String {
 pub fn stop_notes(stop: &Stop) -> String {
     let mut notes: Vec<String> = Vec::new();
     // Each step would repeat it.
-    let process = stop.child_process.filter(|_| !matches!(stop.reason, StopReason::Step | StopReason::Returned(_)));
+    let process = stop.process.filter(|_| !matches!(stop.reason, StopReason::Step | StopReason::Returned(_)));
     notes.extend(process.map(|process| format!("[In {process}]")));
+    if !stop.also_stopped.is_empty() {
+        let others = match stop.also_stopped.iter().map(|process| process.rank).collect() {
+            Some(ranks) => numbered("rank", "ranks", ranks),
+            None => numbered("process", "processes", stop.also_stopped.iter().map(|process| process.pid).collect()),
+        };
+        notes.push(format!("[Also stopped there: {others}]"));
+    }
     notes.extend(stop.new_focus.iter().map(focus_switch));
     notes.extend(stop.watchpoint_hits.iter().map(watchpoint_hit));
     if stop.narrows_breakpoints {
@@ -58,6 +65,18 @@ pub fn stop_notes(stop: &Stop) -> String {
         notes.push(format!("No more reverse-execution history: {why}."));
     }
     notes.into_iter().map(|note| note + "\n").collect()
+}
+
+/// Lists numbers after their noun, as in `ranks 0-2, 5`.
+pub(crate) fn numbered(singular: &str, plural: &str, mut numbers: Vec<u32>) -> String {
+    numbers.sort_unstable();
+    numbers.dedup();
+    let show = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<String> = numbers.chunk_by(|a, b| a + 1 == *b).map(show).collect();
+    format!("{} {}", if numbers.len() == 1 { singular } else { plural }, runs.join(", "))
 }
 
 fn watchpoint_hit(hit: &WatchpointHit) -> String {

@@ -31,6 +31,7 @@ impl CommandContext<'_> {
     /// `by_instruction` adds the current instruction, as after `stepi`.
     pub fn show_stop(&mut self, stop: &Stop, by_instruction: bool) {
         self.console.next_listed_line = None;
+        self.console.launch_selection = None;
         self.console.last_stop = Some(stop.clone());
         let was_in_past = std::mem::replace(&mut self.console.is_in_past, stop.is_past);
         if self.console.queue_breakpoint_commands(stop) {
@@ -91,6 +92,7 @@ impl CommandContext<'_> {
     /// Shows a frame that the user has just selected. `list` then starts from there.
     pub fn show_selected_frame(&mut self, frame: &StackFrame, heading: &str) {
         self.show_frame(frame, Some(heading));
+        self.console.launch_selection = None;
         self.console.next_listed_line = None;
     }
 

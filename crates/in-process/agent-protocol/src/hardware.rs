@@ -9,7 +9,7 @@ pub const HARDWARE_VARIABLE: &str = "WARPSTEP_HARDWARE";
 /// What the agent writes into the program's driver so that it accepts a debugger.
 #[derive(Serialize, Deserialize)]
 pub struct DebuggerSetup {
-    /// Only the child of this process is debugged.
+    /// warpstep's process id. Any process but its child must join first, and gets a setup of its own.
     pub parent: u32,
     /// The id of the process that uses the Debugger API.
     pub client: u32,

@@ -81,6 +81,21 @@ impl SharedFile {
         self.file.write_all_at(&value.to_le_bytes(), 8 * field as u64)
     }
 
+    /// Takes the turn to use the contents, among GPUs that run side by side. Returns false if another has it.
+    pub fn try_take_turn(&self) -> bool {
+        self.file.try_lock().is_ok()
+    }
+
+    pub fn end_turn(&self) {
+        let _ = self.file.unlock();
+    }
+
+    /// Notes a change of the contents, and returns their new version. Call this only in a turn.
+    pub fn next_version(&self) -> io::Result<u64> {
+        let version = self.get(HeaderField::Version)? + 1;
+        self.set(HeaderField::Version, version).map(|()| version)
+    }
+
     /// Adds 1 to a field, and returns the new value.
     pub fn increment(&self, field: HeaderField) -> io::Result<u64> {
         self.file.lock()?;

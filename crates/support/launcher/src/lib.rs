@@ -3,6 +3,7 @@
 //!
 //! Internal to warpstep: no interface here is stable.
 
+mod joined;
 mod process;
 mod program;
 pub mod signals;

@@ -1,5 +1,6 @@
 //! The user's program as a child process, with warpstep's libraries preloaded from files in memory.
 
+use crate::joined::JoinedProcess;
 use crate::process::spawn_bound;
 use crate::signals;
 use crate::socket::{accept, listen};
@@ -10,8 +11,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command};
-use warpstep_agent_protocol::{PROBLEMS_VARIABLE, SOCKET_VARIABLE};
+use std::process::{Child, Command, ExitStatus};
+use warpstep_agent_protocol::{JOIN_VARIABLE, PROBLEMS_VARIABLE, SOCKET_VARIABLE};
 use warpstep_gpu_interface::ProgramExit;
 
 /// An environment variable with this value is given the path of the first preloaded library, which is the agent.
@@ -19,14 +20,18 @@ pub const AGENT_PATH_PLACEHOLDER: &str = "<agent>";
 
 /// The running program. Dropping this kills it.
 pub struct UserProgram {
-    child: Child,
+    process: ProgramProcess,
     pub listener: UnixListener,
+    pub socket_name: String,
     /// The program and its children load our libraries from these descriptors.
     _libraries: Vec<File>,
     /// The file that [`PROBLEMS_VARIABLE`] names.
     problems: File,
-    /// The `NAME=value` entry for the socket, which every process of the program has in its environment.
-    marker: String,
+}
+
+enum ProgramProcess {
+    Started(Child),
+    Joined(JoinedProcess),
 }
 
 /// Creates a file in memory, and returns it with the path by which other processes can open it.
@@ -69,10 +74,24 @@ impl UserProgram {
         }
         let (problems, problems_path) = memory_file("warpstep-problems")?;
         command.env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, &name).env(PROBLEMS_VARIABLE, problems_path);
+        // warpstep may itself run under a debugger's session, which is not this program's.
+        if command.get_envs().all(|(name, _)| name != JOIN_VARIABLE) {
+            command.env_remove(JOIN_VARIABLE);
+        }
         signals::prepare(&mut command, is_debugged);
         let child = spawn_bound(&mut command)?;
         signals::started(&child);
-        Ok(UserProgram { child, listener, _libraries: files, problems, marker: format!("{SOCKET_VARIABLE}={name}") })
+        let process = ProgramProcess::Started(child);
+        Ok(UserProgram { process, listener, socket_name: name, _libraries: files, problems })
+    }
+
+    /// Takes charge of a process that another program has started. It must then be told the socket's name.
+    pub fn join(pid: i32) -> io::Result<UserProgram> {
+        let process = ProgramProcess::Joined(JoinedProcess::open(pid)?);
+        let (listener, socket_name) = listen()?;
+        listener.set_nonblocking(true)?;
+        let (problems, _) = memory_file("warpstep-problems")?;
+        Ok(UserProgram { process, listener, socket_name, _libraries: Vec::new(), problems })
     }
 
     pub fn accept(&self) -> Option<(UnixStream, i32)> {
@@ -80,7 +99,10 @@ impl UserProgram {
     }
 
     pub fn id(&self) -> u32 {
-        self.child.id()
+        match &self.process {
+            ProgramProcess::Started(child) => child.id(),
+            ProgramProcess::Joined(process) => process.pid,
+        }
     }
 
     /// Returns the reasons for which the agent has ended processes of the program since the last call.
@@ -92,21 +114,32 @@ impl UserProgram {
 
     /// Whether any process that the program started is still running. Orphans are recognised by their environment.
     pub fn has_running_descendants(&self) -> bool {
+        let marker = format!("{SOCKET_VARIABLE}={}", self.socket_name);
         let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut environments = processes.filter_map(|process| std::fs::read(process.path().join("environ")).ok());
-        environments.any(|variables| variables.split(|&byte| byte == 0).any(|entry| entry == self.marker.as_bytes()))
+        environments.any(|variables| variables.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes()))
     }
 
     /// Returns how the program ended, if it has.
     pub fn exit(&mut self) -> Option<ProgramExit> {
-        let status = signals::reap(&mut self.child, |child| child.try_wait().ok()?)?;
-        status.code().map(ProgramExit::Code).or(status.signal().map(ProgramExit::Signal))
+        let status = match &mut self.process {
+            ProgramProcess::Started(child) => Some(signals::reap(child, |child| child.try_wait().ok()?)?),
+            ProgramProcess::Joined(process) => process.has_ended().then(|| process.status())?,
+        };
+        let known =
+            |status: ExitStatus| status.code().map(ProgramExit::Code).or(status.signal().map(ProgramExit::Signal));
+        Some(status.and_then(known).unwrap_or(ProgramExit::Unknown))
     }
 }
 
 impl Drop for UserProgram {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        signals::reap(&mut self.child, |child| child.wait().ok());
+        match &mut self.process {
+            ProgramProcess::Started(child) => {
+                let _ = child.kill();
+                signals::reap(child, |child| child.wait().ok());
+            }
+            ProgramProcess::Joined(process) => process.kill(),
+        }
     }
 }

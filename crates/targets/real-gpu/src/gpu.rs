@@ -26,6 +26,9 @@ pub trait StateSource {
     fn window(&self, launch: &ActiveLaunch, space: Space) -> Option<u64>;
     /// Returns how many uniform registers a warp has.
     fn uniform_registers(&self, device: u32) -> u32;
+    fn process(&self) -> Option<GpuProcess> {
+        None
+    }
     fn launched_from(&self, _launch: u64) -> Option<&HostStack> {
         None
     }
@@ -164,6 +167,10 @@ impl<S: StateSource> RealGpu<S> {
 }
 
 impl<S: StateSource> Inspect for RealGpu<S> {
+    fn process(&self) -> Option<GpuProcess> {
+        self.source.process()
+    }
+
     fn launched_from(&self, launch: u64) -> Vec<(&str, u64)> {
         let stack = self.source.launched_from(launch).map_or(&[][..], |stack| stack);
         stack.iter().map(|(file, address)| (file.as_str(), *address)).collect()

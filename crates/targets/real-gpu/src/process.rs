@@ -45,26 +45,39 @@ pub struct ProcessTransport {
 
 impl ProcessTransport {
     pub fn launch(
-        mut helper: HelperProcess,
+        helper: HelperProcess,
         mut command: Command,
         agent_library: &[u8],
         replacements: Vec<FatbinReplacement>,
         captures_output: bool,
         interrupt: Arc<AtomicBool>,
     ) -> Result<ProcessTransport> {
-        let DriverInfo { version: [.., revision], capabilities, client } = helper.driver;
-        let announcement = DebuggerSetup { parent: std::process::id(), client, revision, capabilities, replacements };
-        let mut file = tempfile::tempfile()?;
-        file.write_all(&postcard::to_stdvec(&announcement).map_err(std::io::Error::other)?)?;
-        command.env(HARDWARE_VARIABLE, format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
         let mut output = None;
         if captures_output {
             let capture = tempfile::NamedTempFile::new()?;
             command.stdout(capture.as_file().try_clone()?).stderr(capture.as_file().try_clone()?);
             output = Some(capture.reopen()?);
         }
+        let start = |setup: String| {
+            command.env(HARDWARE_VARIABLE, setup);
+            UserProgram::start(command, &[agent_library], true)
+        };
+        Ok(ProcessTransport { output, ..ProcessTransport::begin(helper, replacements, interrupt, start)? })
+    }
+
+    /// `start` lets the program run, given the path of its [`DebuggerSetup`].
+    pub fn begin(
+        mut helper: HelperProcess,
+        replacements: Vec<FatbinReplacement>,
+        interrupt: Arc<AtomicBool>,
+        start: impl FnOnce(String) -> std::io::Result<UserProgram>,
+    ) -> Result<ProcessTransport> {
+        let DriverInfo { version: [.., revision], capabilities, client } = helper.driver;
+        let announcement = DebuggerSetup { parent: std::process::id(), client, revision, capabilities, replacements };
+        let mut file = tempfile::tempfile()?;
+        file.write_all(&postcard::to_stdvec(&announcement).map_err(std::io::Error::other)?)?;
         // The program waits for its debugger. Starting it before the helper's API is half a second faster.
-        let program = UserProgram::start(command, &[agent_library], true)?;
+        let program = start(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()))?;
         helper.start(None)?;
         Ok(ProcessTransport {
             pid: program.id(),
@@ -74,7 +87,7 @@ impl ProcessTransport {
             held_thread: None,
             fault_checks: FaultCheckBudget::new(Instant::now()),
             waiting_since: None,
-            output,
+            output: None,
             is_ready: false,
         })
     }

@@ -25,6 +25,9 @@ pub struct DebugArgs {
     /// Open a GPU core dump
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
+    /// Let ranks that run under `warpstep join` reach this session at an IP address, or at ADDRESS:PORT
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["attach", "core", "check"])]
+    pub listen: Option<String>,
     /// Stop at each finding of `warpstep check`
     #[arg(long, conflicts_with_all = ["attach", "core"])]
     pub check: bool,

@@ -33,6 +33,12 @@ pub enum CliCommand {
     Run(ProgramArgs),
     /// Debug a CUDA program's kernels, with cuda-gdb's commands
     Debug(DebugArgs),
+    /// Run one rank under the `warpstep debug` that has started its launcher, on any machine
+    Join {
+        /// An executable and its arguments
+        #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Find memory errors, races and faulty synchronisation, in one run on the virtual GPU
     Check(CheckArgs),
     /// Write a program's launches to a file, which replays anywhere

@@ -37,6 +37,15 @@ pub struct ProgramArgs {
     /// The terminal for the program's input and output, if it does not share warpstep's.
     #[arg(skip)]
     pub terminal: Option<PathBuf>,
+    /// The address on which the debugger listens for ranks.
+    #[arg(skip)]
+    pub listen: Option<String>,
+    /// Whether the program is a launcher under the debugger, and so is kept away from the prompt's input and Ctrl-C.
+    #[arg(skip)]
+    pub starts_ranks: bool,
+    /// Whether its ranks run under `warpstep join`.
+    #[arg(skip)]
+    pub has_remote_ranks: bool,
 }
 
 impl ProgramArgs {

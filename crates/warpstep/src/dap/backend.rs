@@ -46,7 +46,7 @@ impl Backend for SessionOpener {
         if args.remote.is_requested() {
             monitor::launch_for_editor(&args, Some(report), self.signals.clone())
         } else {
-            Ok(Box::new(target::for_debugging(&args, Some(report), self.signals.clone())?))
+            target::for_debugging(&args, Some(report), Box::new(target::show_event), self.signals.clone())
         }
     }
 

@@ -4,8 +4,9 @@ use crate::arguments::ProgramArgs;
 use crate::program::open_terminal;
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use warpstep_engine::StartOptions;
 use warpstep_protocol::{Error, Redirection};
 
@@ -37,6 +38,9 @@ pub fn command_builder(
         if let Some(terminal) = &options.terminal {
             let open = || open_terminal(terminal).map_err(|error| cannot_start(terminal, error));
             command.stdin(open()?).stdout(open()?).stderr(open()?);
+        }
+        if options.starts_ranks {
+            command.stdin(Stdio::null()).process_group(0);
         }
         redirect(&mut command, &start.redirections)?;
         Ok(command)

@@ -1,9 +1,11 @@
 //! Chooses a GPU, and makes the engine's session for it.
 
+mod children;
 mod choice;
 mod command;
 mod compilers;
 mod debugging;
+mod ranks;
 mod real_gpu;
 mod rewind;
 mod session;
@@ -12,6 +14,7 @@ mod virtual_gpu;
 pub use choice::{ChosenGpu, GPU_CHOICE_NOTICE, choose, wants_gpu};
 pub use command::{cannot_start, command_builder, plain_command};
 pub use debugging::{attach, for_debugging, started};
+pub use ranks::join;
 pub use real_gpu::{core_dump, guard_helper, open_helper};
 pub use session::{debugger_interrupt_flags, new_session, show_event};
 pub use virtual_gpu::{VirtualGpuUse, on_virtual_gpu};

@@ -51,6 +51,11 @@ fn port(open: impl FnOnce(bool) -> real::Result<ProcessTransport>) -> real::Resu
     })
 }
 
+/// A transcript stands for a driver that takes any PTX.
+pub fn driver_version(helper: Option<&HelperProcess>) -> (u32, u32) {
+    helper.map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]))
+}
+
 /// The first run uses `helper`, and each later run starts a helper of its own.
 pub fn on_real_gpu(
     executable: PathBuf,
@@ -58,7 +63,7 @@ pub fn on_real_gpu(
     mut helper: Option<HelperProcess>,
     flags: InterruptFlags,
 ) -> Session {
-    let version = helper.as_ref().map_or((u32::MAX, 0), |helper| (helper.driver.version[0], helper.driver.version[1]));
+    let version = driver_version(helper.as_ref());
     let path = executable.clone();
     let mut make_command = command_builder(&executable, options);
     let interrupt = flags.interrupt.clone();

@@ -44,6 +44,7 @@ pub fn on_virtual_gpu(
     let devices = header.map_or(program.devices, |header| header.devices);
     let arch = program.arch.map(|arch| arch.number);
     let replayed = recording.clone().map(|recording| (recording, program.clone()));
+    let has_remote_ranks = program.has_remote_ranks;
     let path = executable.clone();
     let mut make_command = command_builder(&executable, program);
     // The session calls this at the start of each run.
@@ -71,7 +72,8 @@ pub fn on_virtual_gpu(
             None => {
                 compilers::prepare(&mut command, is_debugged);
                 command.env(warpstep_agent_protocol::DEVICES_VARIABLE, devices.to_string());
-                VirtualGpu::start(command, &[AGENT, DRIVER, NVML], options)
+                // Other machines cannot load the libraries from here.
+                VirtualGpu::start(command, if has_remote_ranks { &[] } else { &[AGENT, DRIVER, NVML] }, options)
             }
         };
         let mut gpu = gpu.map_err(|error| cannot_start(&path, error))?;

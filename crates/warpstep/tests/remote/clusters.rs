@@ -94,6 +94,33 @@ fn slurm_runs_a_session_and_checks_four_ranks() {
 }
 
 #[test]
+fn ranks_on_two_slurm_nodes_join_one_session() {
+    let Some(cluster) = Cluster::start("nodes", "/usr/sbin/slurmd") else { return };
+    let folder = cluster.folder.path().display();
+    let namespaces = format!("/proc/{}/ns", cluster.servers.id());
+    let mut command = Command::new("nsenter");
+    let kinds = [("net", "net"), ("uts", "uts"), ("mount", "mnt"), ("pid", "pid_for_children")];
+    command.args(kinds.map(|(option, file)| format!("--{option}={namespaces}/{file}")));
+    command.env("SLURM_CONF", format!("{folder}/slurm.conf")).arg(&*WARPSTEP).args(["debug", "--target", "virtual"]);
+    command.args(["srun", "-N", "2"]).arg(&*WARPSTEP).arg("join").arg(program("tests/programs/ranks.cu", "-g -G"));
+    let mut session = Interactive::spawn(&mut command);
+
+    assert!(session.ask("break work if $rank == 1\nrun", "[In process ").ends_with(", rank 1]"));
+    assert_eq!(session.ask("print rank", "$1 = "), "1");
+    assert!(session.ask("info inferiors", "rank 1, on ").starts_with("node2 "));
+    session.ask("kill\ndelete\nbreak scale\nrun", "Breakpoint 2, scale");
+    // The second rank may have been too late for the first stop.
+    if !session.text().contains("[Also stopped there: rank") {
+        session.ask("continue", "Breakpoint 2, scale");
+    }
+    assert_eq!(session.ask("inferior rank 1\nnext\nnext\nprint half", "$2 = "), "1");
+    assert!(session.ask("print -ranks factor", "* rank 1: ").starts_with('3'));
+    session.ask("continue", "[Program exited normally]");
+    assert!(["rank 0 has 63", "rank 1 has 94"].iter().all(|line| session.text().contains(line)), "{}", session.text());
+    assert!(session.finish().success());
+}
+
+#[test]
 fn another_version_is_passed_over_and_a_dead_command_is_started_again() {
     let mut user = TestUser::new("--via", "");
     user.write("old/warpstep", "#!/bin/sh\nprintf '<warpstep monitor 0.0.1 protocol 0>'; cat >/dev/null\n");

@@ -2,6 +2,7 @@
 
 mod breakpoint;
 mod code;
+mod process;
 mod session;
 mod stop;
 mod thread;
@@ -9,11 +10,12 @@ mod value;
 
 pub use breakpoint::*;
 pub use code::*;
+pub use process::*;
 pub use session::*;
 pub use stop::*;
 pub use thread::*;
 pub use value::*;
 pub use warpstep_gpu_interface::{
-    ActiveLaunch, DeviceInfo, Dim3, FaultCause, Finding, FindingFrame, FindingSide, GpuKind, Lane, Mask, Pc,
-    ProgramExit, QueuedOperation, Severity, StreamOperation, ThreadCoordinates, WaitReason, WarpId,
+    ActiveLaunch, DeviceInfo, Dim3, FaultCause, Finding, FindingFrame, FindingSide, GpuKind, GpuProcess, Lane, Mask,
+    Pc, ProgramExit, QueuedOperation, Severity, StreamOperation, ThreadCoordinates, WaitReason, WarpId,
 };

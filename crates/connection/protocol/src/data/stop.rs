@@ -1,8 +1,8 @@
 //! The ways to move the program, and the stop at which each motion ends.
 
 use super::{
-    Breakpoint, FaultCause, Finding, FindingSide, Focus, LocationSpec, PrintedValue, ProgramExit, StackFrame,
-    ThreadCoordinates,
+    Breakpoint, FaultCause, Finding, FindingSide, Focus, GpuProcess, LocationSpec, PrintedValue, ProgramExit,
+    StackFrame, ThreadCoordinates,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +25,12 @@ pub struct Stop {
     pub reason: StopReason,
     /// The focus, if this stop has moved it.
     pub new_focus: Option<Focus>,
-    /// This is set if the stop is in a process that the program has started, and not in the program itself.
-    pub child_process: Option<warpstep_gpu_interface::GpuProcess>,
+    /// The number of the process that has stopped.
+    pub inferior: u32,
+    /// That process, if the program has several.
+    pub process: Option<GpuProcess>,
+    /// The other processes that have stopped at the same breakpoints.
+    pub also_stopped: Vec<GpuProcess>,
     /// Whether, from this stop on, breakpoints without a condition stop only the thread in focus.
     pub narrows_breakpoints: bool,
     pub frame: Option<StackFrame>,

@@ -31,7 +31,9 @@ fn stop(reason: StopReason) -> Stop {
     Stop {
         reason,
         new_focus: None,
-        child_process: None,
+        inferior: 1,
+        process: None,
+        also_stopped: Vec::new(),
         narrows_breakpoints: false,
         frame: None,
         is_in_new_function: false,

@@ -1,5 +1,5 @@
-//! The user's breakpoints. The table holds what all processes share: requests, numbers and hit counts. Where a
-//! breakpoint is in the device code of one process is kept in [`DeviceBreakpoints`].
+//! The user's breakpoints. The table holds their requests, numbers and hit counts. Where a breakpoint is in the device
+//! code is kept in [`DeviceBreakpoints`].
 
 mod compiled_conditions;
 mod device;
@@ -15,7 +15,7 @@ use warpstep_protocol::{Breakpoint, BreakpointRequest};
 pub struct BreakpointTable {
     by_number: BTreeMap<u32, Breakpoint>,
     /// Numbers are not used again after their breakpoints are deleted.
-    last_number: u32,
+    pub last_number: u32,
 }
 
 impl BreakpointTable {

@@ -13,7 +13,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use warpstep_gpu_interface::{GpuKind, MachineCode, Pc};
 use warpstep_protocol::{CodeSite, LocationSpec, SourceLine};
-use warpstep_symbols::{CodePlace, ConvenienceVariables, DebugInfo, FileLine, ProcessFacts, Scope, SourceFrame};
+use warpstep_symbols::{
+    CodePlace, ConvenienceVariables, DebugInfo, FileLine, Object, ProcessFacts, Scope, SourceFrame, ValueFormat,
+    ValueReader, format_value,
+};
 use warpstep_user_files::FileStamp;
 
 /// Returns the fat binaries of each module of a recording.
@@ -55,6 +58,14 @@ pub fn source_line(line: &FileLine) -> SourceLine {
     SourceLine { file: line.file.to_string(), number: line.number }
 }
 
+/// Returns the expression that gives a convenience variable this value.
+pub fn assignment_of(name: &str, object: Object) -> String {
+    let ty = object.ty.to_string();
+    let value = format_value(Ok(object), ValueFormat::default(), ValueReader::Nothing).unwrap_or_default();
+    // A character or a string may follow the number.
+    format!("${name} = ({ty}) {}", value.split(' ').next().unwrap_or_default())
+}
+
 fn site_of(pc: Pc, frame: &SourceFrame) -> CodeSite {
     CodeSite { pc, function: frame.function.to_string(), line: frame.line.as_ref().map(source_line) }
 }
@@ -83,6 +94,11 @@ impl DeviceCode {
             has_host_lines: OnceCell::new(),
             convenience_variables: ConvenienceVariables::default(),
         }
+    }
+
+    pub fn variable_assignments(&self) -> Vec<String> {
+        let variables = self.convenience_variables.all().into_iter();
+        variables.map(|(name, object)| assignment_of(name.trim_start_matches('$'), object)).collect()
     }
 
     /// Whether `executable` is another build than the one that was read.

@@ -116,6 +116,36 @@ impl Controller<'_> {
         Ok(())
     }
 
+    /// Makes the table list the breakpoints of another process. An address or a watched value means something only in
+    /// the process where it was given, so those have no effect here.
+    pub fn mirror_breakpoints(&mut self, theirs: Vec<Breakpoint>) {
+        let is_deleted = |number: &u32| theirs.binary_search_by_key(number, |their| their.number).is_err();
+        for number in self.breakpoints.iter().map(|own| own.number).filter(is_deleted).collect::<Vec<_>>() {
+            let _ = self.change_breakpoint(number, BreakpointChange::Delete);
+        }
+        for their in theirs {
+            let number = their.number;
+            let own = self.breakpoints.get(number).cloned();
+            if own.as_ref().is_some_and(|own| own.request == their.request && own.is_enabled == their.is_enabled) {
+                continue;
+            }
+            let is_foreign = matches!(their.request.location, LocationSpec::Value { .. } | LocationSpec::Address(_))
+                && own.as_ref().is_none_or(|own| own.sites.is_empty() && own.host_sites.is_empty());
+            let fresh = || Breakpoint { hits: 0, sites: Vec::new(), host_sites: Vec::new(), ..their.clone() };
+            let mirrored = Breakpoint {
+                request: their.request.clone(),
+                is_enabled: their.is_enabled,
+                ..own.unwrap_or_else(fresh)
+            };
+            self.breakpoints.insert(mirrored.clone());
+            if !is_foreign && let Err(error) = self.install(mirrored) {
+                self.inferior.breakpoints.insert(number, BreakpointBinding::default());
+                let executable = self.inferior.program.target.executable.display();
+                self.listener.notice(format!("breakpoint {number} is off in {executable}: {error}"));
+            }
+        }
+    }
+
     pub fn bind_newest_module(&mut self) {
         self.inferior.breakpoints.bind_newest_module(self.breakpoints, &self.inferior.code, self.listener);
     }

@@ -3,6 +3,7 @@
 use super::Controller;
 use crate::error::{Result, refuse};
 use crate::watchpoints::WatchStop;
+use std::sync::atomic::Ordering::SeqCst;
 use warpstep_gpu_interface::{Finding, GpuEvent, ProbeHit, StepGoal};
 use warpstep_protocol::StopReason;
 use warpstep_symbols::DebugInfo;
@@ -12,6 +13,9 @@ impl Controller<'_> {
     pub(super) fn run_to_stop(&mut self) -> Result<StopReason> {
         self.inferior.gpu.has_faulted = false;
         self.selection.host = None;
+        // The program may have crashed while it was stopped.
+        let signals = &self.inferior.program.target.signals;
+        signals.interrupt.fetch_or(signals.crash.load(SeqCst), SeqCst);
         loop {
             while let Some(hit) = self.inferior.gpu.queued_hits.pop_front() {
                 if let Some(stop) = self.on_hit(hit, false) {

@@ -38,7 +38,7 @@ impl Controller<'_> {
     }
 
     /// With no kernel to show, this shows the host's main thread if that can be done.
-    pub(super) fn select_host_if_gpu_is_idle(&mut self) {
+    pub fn select_host_if_gpu_is_idle(&mut self) {
         if self.view().live_focus().is_err() && self.inferior.program.is_debugging && self.halt_host().is_ok() {
             let _ = self.select_host_thread(1);
         }

@@ -1,6 +1,6 @@
 //! Runs one process: starts it, resumes or steps it forwards and backwards, and reports where it stops.
 //!
-//! A [`Controller`] joins a process with the state that all processes share, for the length of one command.
+//! A [`Controller`] joins the process with the user's breakpoints and settings, for the length of one command.
 
 mod breakpoints;
 mod events;
@@ -20,7 +20,7 @@ use crate::listener::FrontEndListener;
 use crate::selection::SideSelection;
 use crate::watchpoints::WatchEvaluator;
 use warpstep_gpu_interface::{GpuKind, History, Probe};
-use warpstep_protocol::{Motion, PrintedValue, Settings, Stop, StopReason};
+use warpstep_protocol::{FIRST_INFERIOR, Motion, PrintedValue, Settings, Stop, StopReason};
 use warpstep_symbols::Object;
 
 pub struct Controller<'a> {
@@ -78,11 +78,14 @@ impl Controller<'_> {
                 | StopReason::CallFailed { .. }
         );
         let side = self.selection.side();
+        // Under a check, the program's children share its GPU.
         let gpu = self.inferior.gpu.get().ok().filter(|_| host_thread.is_none());
         let child_process = gpu.and_then(|gpu| gpu.process().filter(|process| Some(process.pid) != gpu.process_id()));
         Ok(Stop {
             new_focus: self.view().describe_focus().ok().filter(|_| has_moved),
-            child_process,
+            inferior: FIRST_INFERIOR,
+            process: child_process,
+            also_stopped: Vec::new(),
             host_thread,
             narrows_breakpoints: is_first_in_launch
                 && can_narrow

@@ -8,7 +8,7 @@ use crate::host::HostDebugger;
 use crate::target::StartOptions;
 use rustix::process::{Pid, Signal, kill_process};
 use warpstep_agent_protocol::FatbinReplacement;
-use warpstep_gpu_interface::GpuKind;
+use warpstep_gpu_interface::{GpuKind, GpuProcess};
 use warpstep_protocol::{Motion, Stop};
 
 impl Controller<'_> {
@@ -47,6 +47,7 @@ impl Controller<'_> {
             captures: self.settings.captures,
         };
         self.inferior.gpu.connection = Some((self.inferior.program.target.connect)(options)?);
+        self.inferior.gpu.process = self.inferior.gpu.get()?.process_id().map(GpuProcess::of);
         let (host, context) = self.inferior.host_mut();
         match host.attach_for_breakpoints(context).inspect_err(|_| self.release()) {
             Ok(()) => self.proceed(Motion::Continue),

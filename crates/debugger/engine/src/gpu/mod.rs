@@ -14,12 +14,13 @@ pub use listing::MatchingThreads;
 use crate::code::DeviceCode;
 use crate::error::{Result, not_running, to_error};
 use std::collections::VecDeque;
-use warpstep_gpu_interface::{BreakpointHit, Gpu, History, Lane, Unavailable};
+use warpstep_gpu_interface::{BreakpointHit, Gpu, GpuProcess, History, Lane, Unavailable};
 
 #[derive(Default)]
 pub struct GpuState {
     /// This is `None` unless the program is running.
     pub connection: Option<Box<dyn Gpu>>,
+    pub process: Option<GpuProcess>,
     pub focus: Option<GpuFocus>,
     /// Warps that have reached a breakpoint, and for which the stop has not been decided yet.
     pub queued_hits: VecDeque<BreakpointHit>,

@@ -1,7 +1,8 @@
 //! Keeps gdb's convenience variables and the session's in step, so that `$name` means the same on both sides.
 
 use super::StoppedHost;
-use warpstep_symbols::{Expression, Scope, ValueFormat, ValueReader, format_value, variable_names};
+use crate::code::assignment_of;
+use warpstep_symbols::{Expression, Scope, ValueReader, variable_names};
 
 fn dollar_names(text: &str) -> impl Iterator<Item = String> {
     variable_names(text).into_iter().filter_map(|name| name.strip_prefix('$').map(String::from))
@@ -12,7 +13,7 @@ impl StoppedHost<'_> {
     pub fn defines(&self, name: &str) -> bool {
         let is_listed = |all: String| all.lines().any(|line| line.starts_with(&format!("${name} = ")));
         self.console(&format!("output ${name}")).is_ok_and(|value| value != "void")
-            && !self.console("show convenience").is_ok_and(is_listed)
+            && (name == "rank" || !self.console("show convenience").is_ok_and(is_listed))
     }
 
     /// Gives gdb the session's variables that an expression names.
@@ -22,11 +23,7 @@ impl StoppedHost<'_> {
             else {
                 continue;
             };
-            let ty = object.ty.to_string();
-            let value = format_value(Ok(object), ValueFormat::default(), ValueReader::Nothing).unwrap_or_default();
-            // A character or a string may follow the number.
-            let number = value.split(' ').next().unwrap_or_default();
-            if self.console(&format!("set var ${name} = ({ty}) {number}")).is_err() {
+            if self.console(&format!("set var {}", assignment_of(&name, object))).is_err() {
                 // An old value would be a wrong one, so the variable becomes void.
                 let _ = self.console(&format!("set var ${name} = $_warpstep_void"));
             }

@@ -115,6 +115,9 @@ impl HostDebugger {
         if !gdb.is_attached {
             tracing::debug!(pid, "attaching gdb");
             gdb.attach(pid).map_err(|error| Error(format!("gdb cannot attach to the program: {error}")))?;
+            if let Some(rank) = context.gpu.process.and_then(|process| process.rank) {
+                gdb.console("", &format!("set var $rank = {rank}")).map_err(Error)?;
+            }
             if context.gpu.get()?.protects_host_pages() {
                 gdb.pass_protection_faults().map_err(Error)?;
             }
@@ -122,7 +125,7 @@ impl HostDebugger {
         Ok(gdb)
     }
 
-    fn is_attached(&self) -> bool {
+    pub fn is_attached(&self) -> bool {
         self.gdb.as_ref().is_some_and(|gdb| gdb.is_attached)
     }
 

@@ -1,7 +1,8 @@
-//! A debugging session: the debugged process, and the state that does not belong to any one process.
+//! The debugging session of one process.
 //!
 //! This file sets a session up. `requests.rs` has the methods that front ends call.
 
+mod processes;
 mod requests;
 mod rewind;
 
@@ -14,7 +15,7 @@ use crate::inferior::Inferior;
 use crate::inspect::Inspector;
 use crate::listener::FrontEndListener;
 use crate::selection::{GpuSide, SideSelection};
-use crate::target::{DebugTarget, Rebuild};
+use crate::target::{DebugTarget, Rebuild, StartOptions};
 use warpstep_protocol::{SessionEvent, Settings, StopReason};
 use warpstep_symbols::Object;
 
@@ -46,6 +47,16 @@ impl Session {
     /// For a program that was given as its source, makes each run after the first rebuild it.
     pub fn rebuild_with(&mut self, rebuild: Rebuild) {
         self.inferior.program.rebuild = Some(rebuild);
+    }
+
+    /// Has `adjust` change the options of each run before that starts.
+    pub fn adjust_starts(&mut self, mut adjust: impl FnMut(&mut StartOptions) + 'static) {
+        let slot = &mut self.inferior.program.target.connect;
+        let mut connect = std::mem::replace(slot, Box::new(|_| Err(crate::error::not_running())));
+        *slot = Box::new(move |mut options| {
+            adjust(&mut options);
+            connect(options)
+        });
     }
 
     /// Makes the session read device code from a recording, and not from the executable.

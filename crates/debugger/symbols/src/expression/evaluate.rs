@@ -198,9 +198,7 @@ impl Builtin {
             Builtin::Rank => match gpu.process().and_then(|process| process.rank) {
                 Some(rank) => Some(rank.into()),
                 None => {
-                    return invalid(
-                        "$rank is known only on the virtual GPU, in a process that mpirun, srun or torchrun started",
-                    );
+                    return invalid("$rank is known only in a process that mpirun, srun or torchrun started");
                 }
             },
             Builtin::Pc => gpu.call_stack(frame.lane).get(frame.depth).map(|pc| pc.0.into()),

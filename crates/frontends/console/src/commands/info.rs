@@ -1,6 +1,6 @@
 //! The `info` command and its topics.
 
-use super::{Completion, ConsoleCommand, Handler, breakpoints, focus, info_code, info_cuda, skip, stack};
+use super::{Completion, ConsoleCommand, Handler, breakpoints, focus, inferiors, info_code, info_cuda, skip, stack};
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
@@ -8,7 +8,7 @@ use anyhow::Result;
 pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     &["info", "i"],
     "TOPIC",
-    "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `skip`, `threads`, `frame`, `source`, \
+    "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `skip`, `inferiors`, `threads`, `frame`, `source`, \
      `line [LOCATION]`, `scope [LOCATION]`, `functions [PATTERN]`, or `cuda` and one of \
          `devices`, `sms`, `streams`, `kernels`, `blocks`, `threads`, `warps`, `lanes`.",
     info,
@@ -22,6 +22,7 @@ const TOPICS: &[(&str, Handler)] = &[
     ("display", displays),
     ("frame", info_code::frame),
     ("functions", info_code::functions),
+    ("inferiors", inferiors::list),
     ("line", info_code::line),
     ("locals", |cx, _| stack::show_variables(cx, false, "")),
     ("registers", registers),

@@ -9,9 +9,11 @@ mod dump;
 mod execute;
 mod focus;
 mod general;
+mod inferiors;
 mod info;
 mod info_code;
 mod info_cuda;
+mod launch_frames;
 mod memory;
 mod running;
 mod scripts;
@@ -22,6 +24,8 @@ mod stack;
 mod tests;
 mod values;
 
+pub use launch_frames::LaunchSelection;
+
 use crate::console::CommandContext;
 use crate::syntax;
 use anyhow::{Result, bail};
@@ -31,7 +35,7 @@ use warpstep_protocol::Motion;
 const TOPICS: &[(&str, &[&[ConsoleCommand]])] = &[
     ("Running", &[running::COMMANDS, skip::COMMANDS]),
     ("Breakpoints", &[breakpoints::COMMANDS]),
-    ("Threads and frames", &[focus::COMMANDS, info::COMMANDS, stack::COMMANDS]),
+    ("Threads and frames", &[focus::COMMANDS, inferiors::COMMANDS, info::COMMANDS, stack::COMMANDS]),
     ("Data and code", &[values::COMMANDS, memory::COMMANDS, dump::COMMANDS, code::COMMANDS]),
     ("Scripts", &[scripts::COMMANDS]),
     ("Other", &[settings::COMMANDS, general::COMMANDS]),
@@ -57,7 +61,7 @@ const MISSING_GDB_COMMANDS: &[(&[&str], &str)] = &[
     (&["search", "forward-search", "reverse-search"], "`info functions`"),
     (&["tui", "layout", "winheight"], "`list`, or an editor through `warpstep dap`"),
     (&["signal", "handle", "queue-signal"], "`kill`, or `shell kill`"),
-    (&["inferior", "add-inferior"], "`$rank` in the condition of a breakpoint in a kernel"),
+    (&["add-inferior", "clone-inferior"], "`warpstep debug` of a script that starts both programs"),
     (&["autostep"], "`warpstep debug --check`"),
 ];
 /// How many edits a word may be from a command's name for that to be suggested.
@@ -172,6 +176,7 @@ pub fn find(word: &str) -> Result<&'static ConsoleCommand> {
         "record" => bail!(
             "The virtual GPU always records, so `reverse-next` and the like just work. On a real GPU, see `help rewind`."
         ),
+        "in" | "inf" => find("info"),
         "attach" => bail!("To attach, start `warpstep debug --attach PID`."),
         _ if let Some((_, nearest)) = MISSING_GDB_COMMANDS.iter().find(|(names, _)| names.contains(&word)) => {
             bail!("warpstep does not have gdb's \"{word}\". The nearest is {nearest}.")

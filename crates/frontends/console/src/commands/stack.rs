@@ -1,6 +1,6 @@
 //! Commands that show the call stack and select a frame of it.
 
-use super::{ConsoleCommand, Repetition};
+use super::{ConsoleCommand, LaunchSelection, Repetition, launch_frames};
 use crate::console::CommandContext;
 use crate::render::{self, NAME};
 use crate::syntax;
@@ -63,24 +63,48 @@ pub fn show_variables(cx: &CommandContext, parameters: bool, indent: &str) -> Re
     Ok(())
 }
 
+/// The selected frame of the stack that `backtrace` shows, with the launch's calls if that is a kernel's.
+fn whole_stack(cx: &mut CommandContext) -> Result<LaunchSelection> {
+    if let Some(selection) = cx.console.launch_selection.clone().filter(|_| cx.session.is_running()) {
+        return Ok(selection);
+    }
+    let is_on_gpu = cx.session.host_threads(false)?.iter().all(|thread| !thread.is_selected);
+    Ok(LaunchSelection {
+        index: cx.session.frame()?.index,
+        first_index: cx.session.frame_count()?,
+        calls: if is_on_gpu { cx.session.launch_stack()? } else { Vec::new() },
+    })
+}
+
 fn frame(cx: &mut CommandContext, index: &str) -> Result<()> {
-    select(cx, syntax::number_or(index, cx.session.frame()?.index)?)
+    let stack = whole_stack(cx)?;
+    select(cx, LaunchSelection { index: syntax::number_or(index, stack.index)?, ..stack })
 }
 
 /// `direction` is 1 towards the callers, and -1 towards the callees.
 fn move_selection(cx: &mut CommandContext, count: &str, direction: isize) -> Result<()> {
-    let selected = cx.session.frame()?.index;
-    let outermost = cx.session.frame_count()? - 1;
-    let index = selected.saturating_add_signed(direction.saturating_mul(syntax::number_or(count, 1)?)).min(outermost);
+    let stack = whole_stack(cx)?;
+    let outermost = stack.first_index + stack.calls.len() - 1;
+    let index =
+        stack.index.saturating_add_signed(direction.saturating_mul(syntax::number_or(count, 1)?)).min(outermost);
     ensure!(
-        index != selected,
+        index != stack.index,
         "The {} frame is selected already.",
         if direction > 0 { "outermost" } else { "innermost" }
     );
-    select(cx, index)
+    select(cx, LaunchSelection { index, ..stack })
 }
 
-fn select(cx: &mut CommandContext, index: usize) -> Result<()> {
+fn select(cx: &mut CommandContext, selection: LaunchSelection) -> Result<()> {
+    let LaunchSelection { index, first_index, ref calls } = selection;
+    let count = first_index + calls.len();
+    ensure!(index < count || calls.is_empty(), "No frame at level {index}; the outermost is {}.", count - 1);
+    if (first_index..count).contains(&index) {
+        return launch_frames::select(cx, selection);
+    }
+    if cx.console.launch_selection.is_some() {
+        cx.session.select_thread(None)?;
+    }
     let frame = cx.session.select_frame(index)?;
     cx.show_selected_frame(&frame, &render::frame_number(index));
     Ok(())

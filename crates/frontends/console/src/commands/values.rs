@@ -10,8 +10,8 @@ use warpstep_protocol::{Derivation, PrintedValue, ThreadRange};
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
         &["print", "p"],
-        "[-warp or -block] [/F] EXPRESSION",
-        "Show a value, for the focus or for each thread of its warp or block. F is one of x o t d u c a f z, or r for raw members.",
+        "[-warp, -block or -ranks] [/F] EXPRESSION",
+        "Show a value, for the focus, for each thread of its warp or block, or for each rank. F is one of x o t d u c a f z, or r for raw members.",
         print,
     ),
     ConsoleCommand::new(
@@ -26,20 +26,21 @@ pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(&["printf"], "\"FORMAT\",VALUES", "Show values as C's printf does.", printf),
 ];
 
-/// The format may come before `-warp` or `-block`, or after.
+/// The format may come before an option, or after.
 fn print(cx: &mut CommandContext, text: &str) -> Result<()> {
     let (early_format, text) = syntax::slash_format(text);
     // An option needs an expression after it, since `print -warp` alone is the negated variable `warp`.
-    let (whole_block, text) = match text.split_once(' ') {
-        Some(("-warp", rest)) => (Some(false), rest.trim()),
-        Some(("-block", rest)) => (Some(true), rest.trim()),
+    let (option, text) = match text.split_once(' ') {
+        Some((option @ ("-warp" | "-block" | "-ranks"), rest)) => (Some(option), rest.trim()),
         _ => (None, text),
     };
     let (late_format, text) = syntax::slash_format(text);
     let letter = syntax::format_letter(&[early_format, late_format].concat())?;
     let expression = text.strip_prefix("-- ").unwrap_or(text);
-    if let Some(whole_block) = whole_block {
-        return print_across(cx, expression, letter, whole_block);
+    match option {
+        Some("-ranks") => return super::inferiors::print_across(cx, expression, letter),
+        Some(option) => return print_across(cx, expression, letter, option == "-block"),
+        None => {}
     }
     let PrintedValue { number, value } =
         cx.session.print(if expression.is_empty() { "$" } else { expression }, letter)?;

@@ -16,8 +16,10 @@ impl Debuggee {
         (result, render::without_colour(&String::from_utf8_lossy(&output)))
     }
 
-    fn thread_in_focus(&self) -> Option<ThreadCoordinates> {
-        self.session.focus().ok().map(|focus| focus.thread)
+    /// The number of the selected process, with its focus.
+    fn thread_in_focus(&self) -> Option<(u32, Option<ThreadCoordinates>)> {
+        let selected = self.session.inferiors().ok()?.into_iter().find(|info| info.is_selected)?;
+        Some((selected.number, selected.focus.map(|focus| focus.thread)))
     }
 }
 
@@ -91,7 +93,8 @@ impl Adapter {
         // The command's output has the notes about the stop, so they must not be shown again.
         Ok(stop.map(|stop| Stop {
             new_focus: None,
-            child_process: None,
+            process: None,
+            also_stopped: Vec::new(),
             narrows_breakpoints: false,
             watchpoint_hits: Vec::new(),
             ..stop

@@ -1,7 +1,7 @@
 //! Runs the program. A request to resume gets its response first, and the program runs afterwards as a follow-up.
 
 use super::reader::RunMode;
-use super::stack::{GPU_THREAD, stopped_thread};
+use super::stack::{GPU_THREAD, is_gpu_thread, stopped_thread};
 use super::{Adapter, FollowUp};
 use crate::messages::events::{DapEvent, InvalidatedArea, OutputCategory};
 use crate::messages::requests::{ResumeArguments, ResumeKind, SteppingGranularity};
@@ -55,12 +55,13 @@ impl Adapter {
     pub fn resume(&mut self, kind: ResumeKind, arguments: ResumeArguments) -> Result<ResponseBody> {
         self.ensure_stopped()?;
         let thread = arguments.thread_id.unwrap_or(GPU_THREAD);
+        self.select_process_of(thread)?;
         let motion = motion_for(kind, arguments.granularity);
         if matches!(motion, Motion::Reverse(_)) && self.session()?.kind() != GpuKind::Virtual {
             bail!("No GPU runs backwards; set \"target\" to \"virtual\".");
         }
         // When the thread in focus has exited, the GPU has no frame to select.
-        let has_frame = thread != GPU_THREAD || self.session()?.focus().is_ok();
+        let has_frame = !is_gpu_thread(thread) || self.session()?.focus().is_ok();
         if has_frame && !matches!(kind, ResumeKind::Continue | ResumeKind::ReverseContinue) {
             // A step starts from the frame of the stop, and requests for variables may have selected another.
             let stop = self.stop.as_ref().filter(|stop| stopped_thread(stop) == thread);

@@ -1,6 +1,6 @@
 //! Serves `readMemory` and `writeMemory`, which the editor's hex view uses.
 
-use super::stack::host_thread_id;
+use super::stack::thread_id;
 use super::{Adapter, FollowUp};
 use crate::messages::memory::{MemoryReference, ReadMemoryArguments, WriteMemoryArguments};
 use crate::messages::responses::ResponseBody;
@@ -53,8 +53,9 @@ impl Adapter {
     /// A request for memory names no frame, so this selects the host or the GPU, whichever the address came from.
     fn select_address_space(&mut self, reference: MemoryReference) -> Result<()> {
         self.select_frame(None)?;
+        let inferior = self.stop.as_ref().map_or(warpstep_protocol::FIRST_INFERIOR, |stop| stop.inferior);
         match (self.references.is_host_address.get(&reference.base), self.is_host_frame(None)) {
-            (Some(true), false) => self.select_thread_frame(host_thread_id(1), 0)?,
+            (Some(true), false) => self.select_thread_frame(thread_id(inferior, Some(1)), 0)?,
             // This fails once the kernel has ended, and then the host's view of the memory is the only one.
             (Some(false), true) => drop(self.session()?.select_thread(None)),
             _ => {}

@@ -1,4 +1,4 @@
-//! Threads and their stack frames. The editor sees the whole GPU as one thread, which is the thread in focus.
+//! Threads and their stack frames. The editor sees the GPU of each process as one thread, which is the thread in focus.
 
 use super::Adapter;
 use super::references::FrameLocation;
@@ -6,32 +6,53 @@ use crate::messages::events::{DapEvent, ThreadEventReason};
 use crate::messages::requests::StackTraceArguments;
 use crate::messages::responses::{DapSource, DapStackFrame, DapThread, PresentationHint, ResponseBody};
 use anyhow::{Context, Result};
-use warpstep_protocol::{Pc, SourceLine, Stop};
+use warpstep_protocol::{FIRST_INFERIOR, InferiorInfo, Pc, SourceLine, Stop};
 
-/// The id of the GPU in the editor's list of threads. The ids of the host's threads follow it.
+/// The id of the first process's GPU in the editor's list of threads.
 pub const GPU_THREAD: u32 = 1;
+/// Each process has this many ids: that of its GPU, and then those of its host's threads, whose numbers begin at 1.
+const IDS_PER_PROCESS: u32 = 100_000;
 
-/// Returns the editor's id for the host's thread `number`. Those numbers begin at 1.
-pub fn host_thread_id(number: u32) -> u32 {
-    GPU_THREAD + number
+/// Returns the editor's id for a thread of a process's host, or with `None` for its GPU.
+pub fn thread_id(inferior: u32, host_thread: Option<u32>) -> u32 {
+    (inferior - FIRST_INFERIOR) * IDS_PER_PROCESS + GPU_THREAD + host_thread.unwrap_or(0)
+}
+
+fn host_thread_of(id: u32) -> Option<u32> {
+    Some(id.wrapping_sub(GPU_THREAD) % IDS_PER_PROCESS).filter(|&number| number > 0)
+}
+
+pub fn is_gpu_thread(id: u32) -> bool {
+    host_thread_of(id).is_none()
 }
 
 /// Returns the editor's id for the thread that has stopped.
 pub fn stopped_thread(stop: &Stop) -> u32 {
-    stop.host_thread.map_or(GPU_THREAD, host_thread_id)
+    thread_id(stop.inferior, stop.host_thread)
+}
+
+fn threads_of(info: InferiorInfo, is_alone: bool) -> impl Iterator<Item = DapThread> {
+    let process = match info.rank() {
+        _ if is_alone => String::new(),
+        Some(rank) => format!("Rank {rank}, "),
+        None => format!("{} ({}), ", info.executable.rsplit('/').next().unwrap_or_default(), info.number),
+    };
+    let name = info.focus.map_or(format!("{process}GPU"), |focus| format!("{process}GPU: {}", focus.thread));
+    let on_host = info.host_threads.into_iter().map(move |thread| DapThread {
+        id: thread_id(info.number, Some(thread.number)),
+        name: format!("{process}Host {}: {}", thread.number, thread.name),
+    });
+    [DapThread { id: thread_id(info.number, None), name }].into_iter().chain(on_host)
 }
 
 impl Adapter {
     /// Returns the threads, and sends an event for each that has started or exited. Some editors do not step a thread
     /// without that event.
     pub fn refresh_threads(&mut self) -> Result<Vec<DapThread>> {
-        let session = self.session()?;
-        let name = session.focus().map_or("GPU".into(), |focus| format!("GPU: {}", focus.thread));
-        let mut threads = vec![DapThread { id: GPU_THREAD, name }];
-        threads.extend(session.host_threads(false)?.into_iter().map(|thread| DapThread {
-            id: host_thread_id(thread.number),
-            name: format!("Host {}: {}", thread.number, thread.name),
-        }));
+        let mut processes = self.session()?.inferiors()?;
+        processes.sort_by_key(|info| (info.rank().is_none(), info.rank(), info.number));
+        let is_alone = processes.len() == 1;
+        let threads: Vec<_> = processes.into_iter().flat_map(|info| threads_of(info, is_alone)).collect();
         let current: Vec<u32> = threads.iter().map(|thread| thread.id).collect();
         for &thread_id in current.iter().filter(|id| !self.announced_threads.contains(id)) {
             self.connection.send_event(DapEvent::Thread { reason: ThreadEventReason::Started, thread_id });
@@ -46,7 +67,8 @@ impl Adapter {
     /// The GPU's stack goes on with the host's calls that launched its kernel.
     pub fn stack_trace(&mut self, arguments: StackTraceArguments) -> Result<ResponseBody> {
         let thread = arguments.thread_id;
-        if thread == GPU_THREAD && self.session()?.focus().is_err() {
+        self.select_process_of(thread)?;
+        if is_gpu_thread(thread) && self.session()?.focus().is_err() {
             return Ok(ResponseBody::StackTrace { stack_frames: Vec::new(), total_frames: 0 });
         }
         let start = arguments.start_frame.unwrap_or(0);
@@ -57,7 +79,7 @@ impl Adapter {
         let session = self.session()?;
         let live_count = session.frame_count()?;
         let live_frames = session.backtrace(wanted.clone())?;
-        let launch_stack = if thread == GPU_THREAD { session.launch_stack()? } else { Vec::new() };
+        let launch_stack = if is_gpu_thread(thread) { session.launch_stack()? } else { Vec::new() };
         let total_frames = live_count + launch_stack.len();
 
         let mut stack_frames = Vec::new();
@@ -97,16 +119,24 @@ impl Adapter {
             source,
             line: line.as_ref().map_or(0, |line| self.client.line_to_editor(line.number)),
             column: if line.is_some() { self.client.first_column() } else { 0 },
-            instruction_pointer_reference: pc.filter(|_| location.thread == GPU_THREAD).map(|pc| pc.to_string()),
+            instruction_pointer_reference: pc.filter(|_| is_gpu_thread(location.thread)).map(|pc| pc.to_string()),
             presentation_hint: (pc.is_none() || line.is_none()).then_some(PresentationHint::Subtle),
         }
     }
 
+    pub fn select_process_of(&mut self, thread: u32) -> Result<()> {
+        if self.announced_threads.iter().any(|&id| id > IDS_PER_PROCESS) {
+            let inferior = FIRST_INFERIOR + thread.saturating_sub(GPU_THREAD) / IDS_PER_PROCESS;
+            self.session()?.select_inferior(inferior, false)?;
+        }
+        Ok(())
+    }
+
     /// Selects, in the session, the frame `index` of the thread that has this id in the editor.
     pub fn select_thread_frame(&mut self, thread: u32, index: usize) -> Result<()> {
-        let host_thread = (thread != GPU_THREAD).then(|| thread.wrapping_sub(GPU_THREAD));
+        self.select_process_of(thread)?;
         let session = self.session()?;
-        session.select_thread(host_thread)?;
+        session.select_thread(host_thread_of(thread))?;
         session.select_frame(index)?;
         Ok(())
     }
@@ -119,7 +149,7 @@ impl Adapter {
 
     /// Whether the frame with this id, or without an id the frame of the stop, is on the host.
     pub fn is_host_frame(&self, frame_id: Option<usize>) -> bool {
-        matches!(self.locate_frame(frame_id), Ok(Some(location)) if location.thread != GPU_THREAD)
+        matches!(self.locate_frame(frame_id), Ok(Some(location)) if !is_gpu_thread(location.thread))
     }
 
     fn locate_frame(&self, frame_id: Option<usize>) -> Result<Option<FrameLocation>> {

@@ -79,12 +79,16 @@ impl Adapter {
         self.connection.send_event(DapEvent::Stopped(event));
     }
 
-    /// Moves the current stop to the GPU thread that has just got the focus.
+    /// Moves the current stop to the thread or process that has just been selected.
     pub fn move_stop_to_focus(&mut self) {
         let frame = self.session().ok().and_then(|session| session.frame().ok());
-        if let Some(stop) = &mut self.stop {
+        let processes = self.session().ok().and_then(|session| session.inferiors().ok());
+        let selected = processes.into_iter().flatten().find(|info| info.is_selected);
+        if let Some((stop, selected)) = self.stop.as_mut().zip(selected) {
+            stop.inferior = selected.number;
             stop.frame = frame;
-            stop.host_thread = None;
+            stop.host_thread =
+                selected.host_threads.iter().find(|thread| thread.is_selected).map(|thread| thread.number);
             self.follow_up.get_or_insert(FollowUp::RefreshStop);
         }
     }

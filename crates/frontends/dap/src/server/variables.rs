@@ -2,7 +2,7 @@
 
 use super::Adapter;
 use super::references::{Container, ContainerContents};
-use super::stack::GPU_THREAD;
+use super::stack::is_gpu_thread;
 use crate::messages::requests::{
     EvaluateArguments, EvaluateContext, VariableName, VariablesArguments, VariablesFilter,
 };
@@ -29,7 +29,7 @@ impl Adapter {
         let mut scopes = Vec::new();
         if frame.index.is_some() {
             scopes.push(scope("Locals", PresentationHint::Locals, ContainerContents::Locals));
-            if frame.thread == GPU_THREAD {
+            if is_gpu_thread(frame.thread) {
                 scopes.push(scope("Registers", PresentationHint::Registers, ContainerContents::Registers));
             }
         }

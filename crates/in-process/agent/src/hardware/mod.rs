@@ -3,5 +3,5 @@
 mod activity;
 pub mod capture;
 mod cupti;
-mod debugger;
+pub mod debugger;
 mod injection;

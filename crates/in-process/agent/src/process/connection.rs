@@ -18,7 +18,8 @@ pub fn read_environment() {
 }
 
 pub fn connect() -> io::Result<UnixStream> {
-    let name = SOCKET.as_ref().ok_or_else(|| io::Error::other(format!("{SOCKET_VARIABLE} is not set")))?;
+    let name = crate::startup::joining::join().map(OsString::from).or_else(|| SOCKET.clone());
+    let name = name.ok_or_else(|| io::Error::other(format!("{SOCKET_VARIABLE} is not set")))?;
     UnixStream::connect_addr(&SocketAddr::from_abstract_name(name.as_bytes())?)
 }
 

@@ -1,6 +1,7 @@
 //! Runs as each file of the program is loaded, to redirect its CUDA functions before they are first called.
 #![allow(unsafe_code)]
 
+pub mod joining;
 mod redirect;
 mod signals;
 
@@ -32,6 +33,7 @@ fn initialize_process() {
     // warpstep reports a bad filter once. Every process of the program would only repeat that.
     let _ = warpstep_log::init();
     connection::read_environment();
+    joining::read_environment();
     python::find_interpreter();
     let is_set = |variable| std::env::var_os(variable).is_some();
     if is_set(if is_set(HARDWARE_VARIABLE) { CHECK_VARIABLE } else { SOCKET_VARIABLE }) {
@@ -50,6 +52,7 @@ extern "C" fn __gmon_start__() {
     if !IS_INITIALIZED.swap(true, Ordering::Relaxed) {
         initialize_process();
     }
+    joining::examine_new_libraries();
     let is_on_hardware = std::env::var_os(HARDWARE_VARIABLE).is_some();
     if is_on_hardware && !hardware::capture::is_enabled() {
         return;

@@ -17,7 +17,7 @@ static DEBUGGER_PID: AtomicI32 = AtomicI32::new(0);
 /// The descriptor of the file to which threads write their stacks.
 static STACK_FILE: AtomicI32 = AtomicI32::new(-1);
 
-/// Whether the debugger that started the program has attached gdb.
+/// Whether the process's debugger has attached gdb.
 pub fn is_traced() -> bool {
     if DEBUGGER_PID.load(Relaxed) == 0 {
         return false;
@@ -43,8 +43,11 @@ fn wait_for_gdb() {
 extern "C" fn on_crash(signal: c_int) {
     // SAFETY: these only send signals, to this thread and to the parent that asked for them.
     unsafe {
-        if libc::getppid() == DEBUGGER_PID.load(Relaxed) && !is_traced() {
-            libc::kill(libc::getppid(), libc::SIGUSR1);
+        let ask_for_gdb = || match libc::getppid() == DEBUGGER_PID.load(Relaxed) {
+            true => libc::kill(libc::getppid(), libc::SIGUSR1) == 0,
+            false => super::joining::report_crash(),
+        };
+        if !is_traced() && ask_for_gdb() {
             wait_for_gdb();
         }
         libc::raise(signal);
@@ -80,24 +83,32 @@ fn install_if_unhandled(signal: c_int, handler: extern "C" fn(c_int), flags: c_i
     }
 }
 
-/// Call this once, before the program's own code runs.
+/// `path` is the file to which threads write their stacks.
+pub fn answer_stack_requests(path: &str) {
+    let Ok(file) = std::fs::File::options().append(true).open(path) else { return };
+    STACK_FILE.store(file.into_raw_fd(), Relaxed);
+    // The first backtrace loads the unwinder, which a signal handler must not do.
+    crate::process::c_library::backtrace();
+    install_if_unhandled(libc::SIGURG, write_stack, libc::SA_RESTART);
+}
+
+/// Lets the warpstep of this id attach gdb, and with `waits` returns only once it has.
+pub fn expect_gdb(debugger: u32, waits: bool) {
+    DEBUGGER_PID.store(debugger as i32, Relaxed);
+    // SAFETY: this takes only a number. Yama otherwise lets only ancestors attach.
+    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(debugger)) };
+    CRASHES.into_iter().for_each(|signal| install_if_unhandled(signal, on_crash, libc::SA_RESETHAND));
+    if waits {
+        wait_for_gdb();
+    }
+}
+
+/// Call this once, before the program's own code runs. It concerns only the process that warpstep has started.
 pub fn install_handlers() {
     let parent = std::os::unix::process::parent_id();
     let setup_path = std::env::var(HARDWARE_VARIABLE).ok().filter(|path| path.starts_with(&format!("/proc/{parent}/")));
-    if let Some(file) = setup_path.and_then(|path| std::fs::File::options().append(true).open(path).ok()) {
-        STACK_FILE.store(file.into_raw_fd(), Relaxed);
-        // The first backtrace loads the unwinder, which a signal handler must not do.
-        crate::process::c_library::backtrace();
-        install_if_unhandled(libc::SIGURG, write_stack, libc::SA_RESTART);
-    }
-    if std::env::var(DEBUGGER_VARIABLE).ok() != Some(parent.to_string()) {
-        return;
-    }
-    DEBUGGER_PID.store(parent as i32, Relaxed);
-    // SAFETY: this takes only a number. Yama otherwise lets only ancestors attach.
-    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(parent)) };
-    CRASHES.into_iter().for_each(|signal| install_if_unhandled(signal, on_crash, libc::SA_RESETHAND));
-    if std::env::var_os(WAIT_VARIABLE).is_some() {
-        wait_for_gdb();
+    setup_path.iter().for_each(|path| answer_stack_requests(path));
+    if std::env::var(DEBUGGER_VARIABLE).ok() == Some(parent.to_string()) {
+        expect_gdb(parent, std::env::var_os(WAIT_VARIABLE).is_some());
     }
 }

@@ -106,6 +106,10 @@ impl LiveState {
 }
 
 impl StateSource for LiveState {
+    fn process(&self) -> Option<warpstep_gpu_interface::GpuProcess> {
+        self.process
+    }
+
     fn launched_from(&self, launch: u64) -> Option<&HostStack> {
         self.launched_from.get(&launch)
     }

@@ -67,6 +67,7 @@ struct RunState {
 }
 
 pub struct LiveState {
+    process: Option<GpuProcess>,
     api: Api,
     run_state: RunState,
     interest: EventInterest,
@@ -97,6 +98,7 @@ pub struct LiveState {
 /// Makes the GPU of a program that is starting. If we are attaching instead, it halts as soon as its state is known.
 pub fn debug_live_gpu(transport: Box<dyn DriverTransport>, is_attaching: bool) -> Box<dyn Gpu> {
     let live = LiveState {
+        process: transport.process_id().map(GpuProcess::of),
         api: Api(RefCell::new(transport)),
         run_state: RunState { is_attaching, has_missed_fault_check: is_attaching, ..RunState::default() },
         interest: EventInterest::default(),
@@ -251,11 +253,6 @@ impl RealGpu<LiveState> {
                 }
                 DriverResponse::MissedFaultCheck => self.source.run_state.has_missed_fault_check = true,
                 DriverResponse::Exited(exit) => {
-                    let no_context_notice =
-                        "the program made no CUDA context; processes that it starts are not debugged on a real GPU";
-                    let may_have_used_child =
-                        !self.source.run_state.has_used_gpu && !matches!(exit, ProgramExit::Signal(_));
-                    self.source.queue.extend(may_have_used_child.then(|| GpuEvent::Notice(no_context_notice.into())));
                     let unchecked_notice = "the program ended before its last kernels were checked for a bad store just before a thread's exit, which the driver hides under a debugger; `warpstep run` shows such a fault";
                     let may_hide_fault =
                         self.source.run_state.has_optimised_code && self.source.run_state.has_missed_fault_check;

@@ -98,7 +98,11 @@ impl VirtualGpu {
         options: VirtualGpuOptions,
     ) -> std::io::Result<VirtualGpu> {
         warpstep_agent_protocol::arena::check_limits()?;
-        Ok(VirtualGpu::new(Some(UserProgram::start(command, libraries, options.execution.is_debugged)?), None, options))
+        Ok(VirtualGpu::serve(UserProgram::start(command, libraries, options.execution.is_debugged)?, options))
+    }
+
+    pub fn serve(program: UserProgram, options: VirtualGpuOptions) -> VirtualGpu {
+        VirtualGpu::new(Some(program), None, options)
     }
 
     /// Serves a recording in place of a program.
@@ -145,6 +149,12 @@ impl VirtualGpu {
 
     /// Serves the program until there is an event for the debugger.
     fn run(&mut self) -> GpuEvent {
+        let event = self.run_to_event();
+        self.clients.iter_mut().for_each(ClientProcess::end_shared_turn);
+        event
+    }
+
+    fn run_to_event(&mut self) -> GpuEvent {
         if let (Some(cause), Some(client)) = (self.fault.take(), self.clients.first_mut()) {
             client.had_unsupported_kernel |= matches!(cause, FaultCause::Unsupported(_));
             let _ = client.timeline.perform(LoggedAction::Fail(cause));
@@ -169,6 +179,9 @@ impl VirtualGpu {
             let is_catching_up = self.catching_up_since.is_some();
             let step = self.clients.first_mut().map_or(Step::Idle, |client| {
                 client.turns.releases_held |= is_catching_up;
+                if !client.take_shared_turn() {
+                    return Step::Done(None);
+                }
                 client.adopt_changes();
                 client.step()
             });
@@ -247,6 +260,7 @@ impl VirtualGpu {
     fn drop_client(&mut self) -> Option<GpuEvent> {
         let mut client = self.clients.remove(0);
         client.cut_launches_short();
+        while !client.take_shared_turn() {}
         client.publish_changes();
         let machine = &mut client.timeline.machine;
         if let Some(observer) = &mut machine.observer {
@@ -264,6 +278,7 @@ impl VirtualGpu {
 
     /// Waits a moment for something to serve, and brings the client that has it to the front.
     fn wait(&mut self) -> Option<GpuEvent> {
+        self.clients.iter_mut().for_each(ClientProcess::end_shared_turn);
         if let Some(program) = &self.program {
             let sockets = self.clients.iter().flat_map(|client| &client.socket);
             let sockets = sockets.map(|socket| PollFd::new(socket, PollFlags::IN));
@@ -334,7 +349,9 @@ impl VirtualGpu {
         self.accepted += 1;
         let client = self.clients.push_mut(ClientProcess::new(socket, pid, self.options.devices, timeline));
         client.arch = self.arch;
-        client.shared.publications = self.publications.clone();
+        // Under the debugger, each process has a server of its own, unless it is checked.
+        let has_own_server = self.options.execution.is_debugged && !self.options.execution.is_checked;
+        client.shared.publications = (!has_own_server).then(|| self.publications.clone());
         Ok(client)
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps each process's copy of shared memory up to date.
 //!
-//! Only one process uses the virtual GPU at a time. It publishes its changes to the shared files before another has a
-//! turn, and that one adopts them as logged writes. So each machine is still a function of its own log.
+//! Only one of those processes uses the virtual GPU at a time. It publishes its changes to the shared files before another
+//! has a turn, and that one adopts them as logged writes. So each machine is still a function of its own log. Processes
+//! that have servers of their own take their turns by locking the files.
 
 use super::ProcessEvent;
 use super::client::ClientProcess;
@@ -11,11 +12,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::sharing::{HeaderField, SharedFile};
 
 /// Copies are compared in pieces of this size, which a recording stores whole.
 const PIECE: u64 = 64 << 10;
+const LONGEST_TURN: Duration = Duration::from_millis(50);
+const RETRY_DELAY: Duration = Duration::from_micros(100);
 
 struct SharedRange {
     file: SharedFile,
@@ -26,10 +30,13 @@ struct SharedRange {
 #[derive(Default)]
 pub struct SharedMemory {
     ranges: BTreeMap<u64, SharedRange>,
-    /// How often any process has published a change, and that count when this one last looked.
-    pub publications: Rc<Cell<u64>>,
+    /// If one server has all processes: how often any has published a change, and that count when this one last looked.
+    pub publications: Option<Rc<Cell<u64>>>,
     seen: u64,
     is_ahead: bool,
+    /// Otherwise: since when this one has held the files' locks, and when it last gave them up.
+    turn_began: Option<Instant>,
+    turn_ended: Option<Instant>,
 }
 
 impl SharedRange {
@@ -72,7 +79,10 @@ impl SharedMemory {
     }
 
     pub fn is_behind(&self) -> bool {
-        self.is_used() && self.seen != self.publications.get()
+        match &self.publications {
+            Some(publications) => self.is_used() && self.seen != publications.get(),
+            None => self.ranges.values().any(|range| range.file.get(HeaderField::Version).ok() != range.version),
+        }
     }
 }
 
@@ -82,6 +92,7 @@ impl ClientProcess {
         if !arena::DEVICE.contains(&address) || file.size > arena::DEVICE.end - address {
             return Err(io::ErrorKind::InvalidInput.into());
         }
+        self.end_shared_turn();
         self.shared.ranges.insert(address, SharedRange { file, version: None });
         if is_source { self.publish(address) } else { self.adopt(address) }
     }
@@ -93,6 +104,36 @@ impl ClientProcess {
         self.note_sharing_failure(result);
     }
 
+    /// Returns whether the process may use its shared memory now. If not, this has waited a moment.
+    pub fn take_shared_turn(&mut self) -> bool {
+        if self.shared.turn_began.is_some_and(|began| began.elapsed() > LONGEST_TURN) {
+            self.end_shared_turn();
+        }
+        let shared = &mut self.shared;
+        if shared.publications.is_some() || !shared.is_used() || shared.turn_began.is_some() {
+            return true;
+        }
+        // One allocation may be shared at two addresses, and its second lock would wait for its first.
+        let files: BTreeMap<_, _> = shared.ranges.values().map(|range| (range.file.inode, &range.file)).collect();
+        let has_let_others = shared.turn_ended.is_none_or(|ended| ended.elapsed() > 2 * RETRY_DELAY);
+        if has_let_others && files.values().all(|file| file.try_take_turn()) {
+            shared.turn_began = Some(Instant::now());
+            return true;
+        }
+        files.values().for_each(|file| file.end_turn());
+        std::thread::sleep(RETRY_DELAY);
+        false
+    }
+
+    /// The turn goes on while the program is halfway through a copy.
+    pub fn end_shared_turn(&mut self) {
+        if self.waits.transfer.is_none() && self.shared.turn_began.take().is_some() {
+            self.publish_changes();
+            self.shared.ranges.values().for_each(|range| range.file.end_turn());
+            self.shared.turn_ended = Some(Instant::now());
+        }
+    }
+
     pub fn publish_changes(&mut self) {
         if std::mem::take(&mut self.shared.is_ahead) {
             self.for_each_shared_range(ClientProcess::publish);
@@ -101,7 +142,7 @@ impl ClientProcess {
 
     pub fn adopt_changes(&mut self) {
         if self.shared.is_behind() {
-            self.shared.seen = self.shared.publications.get();
+            self.shared.seen = self.shared.publications.as_ref().map_or(0, |publications| publications.get());
             self.for_each_shared_range(ClientProcess::adopt);
         }
     }
@@ -127,8 +168,8 @@ impl ClientProcess {
             range.file.write(offset, own)
         })?;
         if has_changed {
-            range.version = Some(range.file.increment(HeaderField::Version)?);
-            self.shared.publications.update(|count| count + 1);
+            range.version = Some(range.file.next_version()?);
+            self.shared.publications.iter().for_each(|publications| publications.update(|count| count + 1));
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use crate::interpose::patch::{self, Patch};
 use crate::process::{DynamicLibrary, UserString, give_up, loaded_files};
 use std::ffi::CStr;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use warpstep_agent_protocol::{DebuggerSetup, FatbinReplacement, HARDWARE_VARIABLE, PauseReason};
 
 /// This flag stops the driver from reporting `cudaErrorNotReady`, which is an answer and no failure.
@@ -26,9 +27,13 @@ const FATBIN_POINTER_OFFSET: u64 = 8;
 static CONSTRUCTOR: extern "C" fn() = start;
 
 extern "C" fn start() {
-    let bytes = std::env::var_os(HARDWARE_VARIABLE).and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-    if let Ok(setup) = postcard::from_bytes::<DebuggerSetup>(&bytes)
-        && setup.parent == std::os::unix::process::parent_id()
+    std::env::var(HARDWARE_VARIABLE).iter().for_each(|path| prepare(path, false));
+}
+
+/// `path` has the setup. Unless this process has joined, that is meant only for the child of warpstep.
+pub fn prepare(path: &str, has_joined: bool) {
+    if let Ok(setup) = postcard::from_bytes::<DebuggerSetup>(&std::fs::read(path).unwrap_or_default())
+        && (has_joined || setup.parent == std::os::unix::process::parent_id())
         && let Err(error) = prepare_driver(setup)
     {
         give_up(&format!("cannot prepare the program's driver for debugging: {error}"));
@@ -54,6 +59,12 @@ fn prepare_driver(setup: DebuggerSetup) -> io::Result<()> {
         // SAFETY: each is a 32-bit variable that is there for a debugger to set.
         unsafe { (driver_symbol(name)? as *mut u32).write_unaligned(value) };
     }
+    pause::enable();
+    // A forked child has its parent's patches.
+    static IS_PATCHED: AtomicBool = AtomicBool::new(false);
+    if IS_PATCHED.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     // The driver calls this empty function after each failure, for a debugger to put its breakpoint in.
     let patch = Patch {
         original: driver_symbol(c"cudbgReportDriverApiError")?,
@@ -62,7 +73,6 @@ fn prepare_driver(setup: DebuggerSetup) -> io::Result<()> {
     };
     // SAFETY: neither function has arguments, and the program has not called the driver yet.
     unsafe { patch::apply(&[patch])? };
-    pause::enable();
     intercept::wrap_driver()?;
     setup.replacements.into_iter().try_for_each(replace_fatbin)
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicU32, Ordering};
 use warpstep_agent_protocol::{PauseReason, wire};
 
-/// The id of the process that is debugged. A child that it forks has the same wrappers, but no debugger.
+/// The id of the process that is debugged. A child that it forks has the same wrappers, but no debugger until it joins.
 static DEBUGGED: AtomicU32 = AtomicU32::new(0);
 
 pub fn enable() {

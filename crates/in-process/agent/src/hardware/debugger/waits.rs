@@ -48,8 +48,11 @@ extern "C" fn before_exit() {
 }
 
 pub fn around(role: SyncRole, original: CallOriginal<'_>) -> u32 {
-    if let SyncRole::Destroys = role {
-        pause(&PauseReason::Ending);
+    match role {
+        SyncRole::Destroys => pause(&PauseReason::Ending),
+        // This may be a child that was forked before its parent started the driver.
+        SyncRole::Starts => drop(crate::startup::joining::join()),
+        SyncRole::Waits => {}
     }
     let code = original();
     match role {
