@@ -74,8 +74,9 @@ int main(int, char **argv) {
     } else if (has("neighbour")) {
         // The host works for long in the page where the copy ends.
         cudaMemcpyAsync(host, device, 100, cudaMemcpyDeviceToHost, stream);
-        for (int i = 0; i < 5000; i++) data[25 + i % 900] = i;
-        volatile size_t size = 8000;
+        for (int i = 0; i < 5000; i++) data[25 + i % 900] = i; // @beside
+        volatile size_t size = 8000; // @clear
+        if (has("crash")) *(volatile int *)device = 1; // @crash
         memset(host + 25 - is_bug, 0, size); // FAULT
         cudaStreamSynchronize(stream), first = *data;
     }

@@ -34,6 +34,20 @@ def test_in_place_on_a_small_tile():
     assert values.sum() == 16
 
 
+@triton.jit
+def double_both(large, small):
+    first = tl.load(large + tl.arange(0, 512))
+    second = tl.load(small + tl.arange(0, 64))
+    tl.store(large + tl.arange(0, 512), 2 * first)
+    tl.store(small + tl.arange(0, 64), 2 * second)
+
+
+def test_in_place_on_a_small_tile_beside_a_large_one():
+    large, small = torch.ones(512, device="cuda"), torch.ones(64, device="cuda")
+    double_both[(1,)](large, small)
+    assert large.sum() + small.sum() == 1152
+
+
 @triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 4)], key=[])
 @triton.jit
 def add_up(source, target, BLOCK: tl.constexpr):

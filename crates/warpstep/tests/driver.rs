@@ -155,6 +155,7 @@ fn a_kernel_on_the_second_device_is_debugged() {
         ))
     });
     let target = DebugTarget {
+        is_launcher: false,
         kind: GpuKind::Launched,
         executable: "".into(),
         connect,

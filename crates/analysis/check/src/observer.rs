@@ -266,7 +266,7 @@ impl Observer for Checker {
         let Some(launch) = self.launch.as_mut().filter(|launch| launch.checks(block)) else { return };
         launch.enter_block(kernel, block.slot, block.position);
         if launch.info.is_tritons {
-            launch.blocks[block.slot].warps.iter_mut().for_each(|warp| warp.replica.has_written = false);
+            launch.blocks[block.slot].warps.iter_mut().for_each(|warp| warp.replica.writes.clear());
         }
         launch.release_barrier(block.slot, kernel.launch.block.count(), barrier, warps, exited);
         if !launch.violations.is_empty() {

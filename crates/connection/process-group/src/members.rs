@@ -53,6 +53,8 @@ pub struct Roster {
     pub has_skipped_kernels: bool,
     /// The notices of lost links. They wait for a request, since only then does a front end take events.
     pub lost: Vec<String>,
+    /// Whether the last long wait for all ranks was in vain.
+    pub are_ranks_apart: bool,
     has_timer: bool,
 }
 
@@ -127,6 +129,7 @@ impl Roster {
     pub fn forget_members(&mut self) {
         self.by_number.clear();
         self.joined = 0;
+        self.are_ranks_apart = false;
         self.has_skipped_kernels = false;
     }
 

@@ -5,13 +5,16 @@
 
 use crate::Group;
 use crate::members::{Activity, Members, Roster};
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
-use warpstep_protocol::{FIRST_INFERIOR, Motion, Reply, Request, Result, Stop, StopReason, dispatch};
+use warpstep_protocol::{Breakpoint, FIRST_INFERIOR, Motion, Reply, Request, Result, Stop, StopReason, dispatch};
 
 /// Ranks are waited for until none has joined or stopped for this long, but no longer than the limit.
 const QUIET_TIME: Duration = Duration::from_millis(250);
-const ARRIVAL_LIMIT: Duration = Duration::from_secs(5);
+const ARRIVAL_LIMIT: Duration = Duration::from_secs(10);
+/// This takes the place of the quiet time if all ranks are likely to come.
+const LONG_QUIET_TIME: Duration = Duration::from_secs(2);
 const SLOW_STEP: Duration = Duration::from_secs(1);
 
 pub struct Run {
@@ -67,11 +70,31 @@ impl Run {
 }
 
 impl Roster {
+    /// Whether all ranks have a stop to report, if their number is known.
+    pub fn have_all_ranks_stopped(&self) -> Option<bool> {
+        let stopped = || self.by_number.values().filter(|member| member.unreported_stop.is_some());
+        let count = stopped().find_map(|member| member.process.rank.and(member.process.ranks))?;
+        let ranks: BTreeSet<_> = stopped().filter_map(|member| member.process.rank).collect();
+        Some(ranks.len() >= count as usize)
+    }
+
+    fn quiet_time(&self) -> Duration {
+        let names_rank = |hit: &Breakpoint| hit.request.condition.as_ref().is_some_and(|text| text.contains("rank"));
+        let is_for_all =
+            |stop: &Stop| matches!(&stop.reason, StopReason::Breakpoints(hit) if !hit.iter().any(names_rank));
+        let stops = || self.by_number.values().filter_map(|member| member.unreported_stop.as_ref());
+        match self.have_all_ranks_stopped() {
+            Some(true) => Duration::ZERO,
+            Some(false) if !self.are_ranks_apart && stops().all(is_for_all) => LONG_QUIET_TIME,
+            _ => QUIET_TIME,
+        }
+    }
+
     fn is_run_over(&self) -> bool {
         let Some(run) = &self.run else { return true };
         let have_all_arrived = |first: Instant| {
             !(run.has_rank_stopped || self.is_any_running())
-                || run.last_news.elapsed() > QUIET_TIME
+                || run.last_news.elapsed() >= self.quiet_time()
                 || first.elapsed() > ARRIVAL_LIMIT
         };
         run.stepper.is_some_and(|number| number != FIRST_INFERIOR && self.has_reply(number))
@@ -225,6 +248,9 @@ impl Group {
         }
         // A step that ends after this counts as a stop like any other.
         let mut roster = members.lock();
+        if roster.quiet_time() != QUIET_TIME {
+            roster.are_ranks_apart = roster.have_all_ranks_stopped() == Some(false);
+        }
         roster.run = None;
         let reply = stepper.and_then(|number| roster.take_reply(number));
         let step = if let Some(Ok(Reply::Proceed(result))) = reply { Some(result) } else { None };

@@ -241,6 +241,10 @@ requests! {
     // The listings of `info cuda`.
 
     Reads Devices: fn devices(&Self) -> Result<Vec<DeviceInfo>>;
+    /// The handle and device of each context.
+    Reads Contexts: fn contexts(&Self) -> Result<Vec<(u64, u32)>>;
+    Reads ManagedVariables: fn managed_variables(&Self) -> Result<Vec<NamedValue>>;
+    Reads RelatedLaunches: fn related_launches(&Self, relation: LaunchRelation) -> Result<Vec<LaunchSummary>>;
     Reads Streams: fn streams(&mut Self) -> Result<Vec<QueuedOperation>>;
     Prefetchable Kernels: fn kernels(&Self) -> Result<Vec<KernelState>>;
     Reads Blocks: fn blocks(&Self, filter: ThreadFilter) -> Result<Vec<ThreadRange<()>>>;

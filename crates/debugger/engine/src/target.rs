@@ -16,6 +16,9 @@ pub struct DebugTarget {
     /// The CUDA version of the driver, if the driver can be given PTX in which conditions have been inserted.
     pub driver_version: Option<(u32, u32)>,
     pub gdb: Option<PathBuf>,
+    /// Whether the program only starts ranks. gdb is kept away from it: it has no code of the user's, and may take the
+    /// signal by which gdb halts it.
+    pub is_launcher: bool,
     pub signals: InterruptFlags,
 }
 

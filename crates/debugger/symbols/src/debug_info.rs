@@ -94,6 +94,8 @@ pub trait DebugInfo: Send + Sync {
     /// Finds a variable with static storage by its name in the source.
     fn global(&self, name: &str, from: Option<Pc>) -> Option<SourceVariable>;
     fn global_names(&self, from: Option<Pc>) -> Items<'_, &str>;
+    /// The names of the `__managed__` variables, if the module has PTX.
+    fn managed_names(&self) -> Vec<String>;
     /// Returns the types that users can name, those of the current compilation unit first.
     fn named_types(&self, from: Option<Pc>) -> Items<'_, &(String, Type)>;
     /// Returns the type of the variable with static storage that has this symbol in the module.

@@ -26,6 +26,8 @@ pub struct LaunchedKernel {
     /// The number that the program gave to the module.
     pub module: u32,
     pub launch: ActiveLaunch,
+    /// The nearest of the launches that this one descends from, parent first.
+    pub ancestors: Arc<[warpstep_gpu_interface::RelatedLaunch]>,
     pub arguments: Vec<u8>,
     /// The bytes of dynamic shared memory that each block has.
     pub dynamic_shared: u32,

@@ -35,7 +35,7 @@ impl fmt::Display for Pc {
 }
 
 /// An address space. A generic address may lie in any of the others.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Space {
     Generic,
     Global,

@@ -90,6 +90,16 @@ impl Console {
         }
     }
 
+    /// Where `directory` and `set substitute-path` put a source file of the program.
+    pub fn locate_source(&self, file: &str) -> String {
+        self.sources.locate(file)
+    }
+
+    /// The name by which the program knows a file of the user's, under those commands.
+    pub fn path_in_program(&self, path: &str) -> String {
+        self.sources.path_in_program(path)
+    }
+
     /// The last stop that a command has reached since this was last called.
     pub fn take_last_stop(&mut self) -> Option<Stop> {
         self.last_stop.take()

@@ -55,6 +55,14 @@ impl SourceCache {
         found.unwrap_or(path).to_string_lossy().into_owned()
     }
 
+    /// The opposite of [`SourceCache::locate`]: returns the path, or its ending, by which the program knows a file.
+    pub(crate) fn path_in_program(&self, path: &str) -> String {
+        let below = |directory| Path::new(path).strip_prefix(directory).ok();
+        let substituted = self.substitutions.iter().find_map(|(from, to)| Some(from.join(below(to)?)));
+        let ending = || self.directories.iter().find_map(below).map(PathBuf::from);
+        substituted.or_else(ending).map_or(path.into(), |path| path.to_string_lossy().into())
+    }
+
     pub(crate) fn file(&mut self, session: &dyn Debugger, file: &str) -> Result<&[String], &Error> {
         let fetch = || {
             let (lines, is_newer) = session.source(&self.locate(file))?;

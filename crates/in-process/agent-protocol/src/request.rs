@@ -24,6 +24,8 @@ pub enum AgentRequest {
     Unsupported(String),
     /// The architecture that the devices report at present, such as 90.
     Arch(u32),
+    /// The handle and device of each context that exists now.
+    Contexts(Vec<(u64, u32)>),
     /// The reply is a [`Reply`] with the same ticket.
     Ask(u64, AgentQuery),
 }

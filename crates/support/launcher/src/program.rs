@@ -5,6 +5,7 @@ use crate::process::spawn_bound;
 use crate::signals;
 use crate::socket::{accept, listen};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, getpgid, kill_process};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -12,6 +13,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
 use warpstep_agent_protocol::{JOIN_VARIABLE, PROBLEMS_VARIABLE, SOCKET_VARIABLE};
 use warpstep_gpu_interface::ProgramExit;
 
@@ -132,10 +134,24 @@ impl UserProgram {
     }
 }
 
+/// A launcher of ranks has a process group of its own. It gets a moment to give its job's machines back.
+fn ask_launcher_to_end(child: &mut Child) {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let pid = Pid::from_child(child);
+    let mut has_ended = || signals::reap(child, |child| child.try_wait().ok()?).is_some();
+    if !has_ended() && getpgid(Some(pid)) == Ok(pid) && kill_process(pid, Signal::TERM).is_ok() {
+        let began = Instant::now();
+        while !has_ended() && began.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
 impl Drop for UserProgram {
     fn drop(&mut self) {
         match &mut self.process {
             ProgramProcess::Started(child) => {
+                ask_launcher_to_end(child);
                 let _ = child.kill();
                 signals::reap(child, |child| child.wait().ok());
             }

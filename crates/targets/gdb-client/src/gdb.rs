@@ -15,6 +15,8 @@ use std::time::Duration;
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// An interrupt that is left over stops a resumed program within this time, if it was sent at all.
 const STRAY_INTERRUPT_DELAY: Duration = Duration::from_millis(500);
+/// gdb's name for the signal of that name in the agent's `startup/signals.rs`.
+const CRASH_STAND_IN: &str = "SIG61";
 const GDB_LOST: &str = "gdb has crashed or does not answer; use `kill`, and run again.";
 
 type Result<T = ()> = std::result::Result<T, String>;
@@ -91,13 +93,7 @@ impl Gdb {
                     MiRecord::Result(class, results) => {
                         _ = result_sender.send((class, results, std::mem::take(&mut console)))
                     }
-                    MiRecord::Async(class, mut results) if class == "stopped" => {
-                        // A signal's catchpoint tells only the console why it has stopped.
-                        if console.contains("(signal SIGSEGV)") {
-                            results["reason"] = "signal-received".into();
-                            results["signal-name"] = "SIGSEGV".into();
-                            results["signal-meaning"] = "Segmentation fault".into();
-                        }
+                    MiRecord::Async(class, results) if class == "stopped" => {
                         console.clear();
                         // The flag is set first, so that whoever receives the stop can clear it again.
                         let should_interrupt = lock(&should_interrupt);
@@ -154,16 +150,10 @@ impl Gdb {
         self.changed_breakpoints.try_iter().collect()
     }
 
-    /// Leaves faults in protected pages to the agent. It raises again those that are not its own, and that does stop.
+    /// Leaves faults in protected pages to the agent. It tells of a true crash by [`CRASH_STAND_IN`].
     pub fn pass_protection_faults(&mut self) -> Result {
-        const SEGV_ACCERR: u32 = 2;
-        if !std::mem::replace(&mut self.passes_protection_faults, true) {
-            let condition = format!("condition $bpnum $_siginfo.si_code != {SEGV_ACCERR}");
-            for command in ["handle SIGSEGV nostop noprint pass", "catch signal SIGSEGV", &condition] {
-                self.console("", command)?;
-            }
-        }
-        Ok(())
+        self.passes_protection_faults = true;
+        self.console("", "handle SIGSEGV nostop noprint pass").map(drop)
     }
 
     /// The agent steps over some instructions by itself, until it sees gdb. This ends a step that was under way.
@@ -195,7 +185,11 @@ impl Gdb {
         self.is_attached && !self.is_running
     }
 
-    fn record_stop(&mut self, halt: GdbStop) {
+    fn record_stop(&mut self, mut halt: GdbStop) {
+        if self.passes_protection_faults && halt.0["signal-name"] == CRASH_STAND_IN {
+            halt.0["signal-name"] = "SIGSEGV".into();
+            halt.0["signal-meaning"] = "Segmentation fault".into();
+        }
         tracing::debug!(reason = halt.reason(), "gdb/MI stop");
         self.is_running = false;
         self.is_attached = !halt.reason().starts_with("exited");

@@ -52,6 +52,26 @@ pub struct ActiveLaunch {
     pub entry: Pc,
     pub grid: Dim3,
     pub block: Dim3,
+    /// The extent of a cluster in blocks, if the launch is known to have clusters.
+    pub cluster: Option<Dim3>,
+}
+
+/// A launch that a kernel has made, or one that has made others.
+#[derive(Debug, Clone, Copy)]
+pub struct RelatedLaunch {
+    /// A launch gets its number when it begins.
+    pub number: Option<u64>,
+    pub entry: Pc,
+    pub grid: Dim3,
+    pub block: Dim3,
+}
+
+/// Which launches to list for the one that is running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LaunchRelation {
+    /// The launch itself, then the one that made it, and so on.
+    Trace,
+    Children,
 }
 
 /// A warp of a resident block.
@@ -293,6 +313,14 @@ pub trait Gpu: Inspect {
     /// The work in each stream, in its order. The error says why that is not known.
     fn streams(&mut self) -> Result<Vec<QueuedOperation>, &'static str> {
         Err("A real GPU does not tell what its streams hold; use --target virtual.")
+    }
+    /// The handle and device of each context.
+    fn contexts(&self) -> Vec<(u64, u32)> {
+        Vec::new()
+    }
+    /// The error says why those are not known.
+    fn related_launches(&self, _relation: LaunchRelation) -> Result<Vec<RelatedLaunch>, &'static str> {
+        Err("warpstep follows the launches of kernels only on the virtual GPU; use --target virtual.")
     }
     /// The program's process id, unless there is no live program.
     fn process_id(&self) -> Option<u32> {

@@ -256,6 +256,7 @@ impl RealGpu<CoreDump> {
                     entry: Pc(grid.entry),
                     grid: Dim3(grid.grid),
                     block,
+                    cluster: None,
                 });
                 dump.launches.insert(number, owner);
                 dump.grids.insert(owner, (grid.parameters, context));

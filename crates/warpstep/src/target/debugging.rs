@@ -72,6 +72,9 @@ pub fn first_session(
         ChosenGpu::Virtual => on_virtual_gpu(executable, options, purpose, flags),
         ChosenGpu::Real(helper) => on_real_gpu(executable, options, helper, flags),
     };
+    if options.starts_ranks {
+        session.treat_as_launcher();
+    }
     let entrance = Children { options: options.clone(), driver_version, make_link }.listen()?;
     // A check has one report, so its processes share one session.
     let is_checked = move || driver_version.is_none() && report.as_ref().is_some_and(|it| it.borrow().is_enabled);

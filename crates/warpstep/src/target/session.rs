@@ -26,7 +26,7 @@ pub fn new_session(
     let nvdisasm = toolkit::nvdisasm();
     let gdb = which::which("gdb").ok();
     Session::new(
-        DebugTarget { kind, executable, connect, driver_version, nvdisasm, gdb, signals: flags },
+        DebugTarget { kind, executable, connect, driver_version, nvdisasm, gdb, is_launcher: false, signals: flags },
         is_debugged,
         Box::new(show_event),
     )

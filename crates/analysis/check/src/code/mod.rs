@@ -5,13 +5,13 @@ mod idioms;
 
 pub use idioms::{CounterWait, Idioms, is_part_of_struct_copy};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
 use warpstep_interpreter::WarpSite;
-use warpstep_ir::{MemoryScope, Op, Program};
+use warpstep_ir::{MemoryScope, Op, Program, Reg};
 
 /// The number of a site, which is an operation together with the calls that led to it. All sites beyond the 65,535th
 /// get the number 0.
@@ -24,6 +24,8 @@ pub struct KernelCode {
     sites: RefCell<SiteTable>,
     /// A cache of whether control can flow from one operation to another.
     reachability: RefCell<FxHashMap<(u32, u32), bool>>,
+    /// A cache of the operations that each load's value may reach. `None` stands for all.
+    users: RefCell<FxHashMap<SiteId, Option<FxHashSet<u32>>>>,
 }
 
 struct SiteTable {
@@ -42,7 +44,13 @@ impl KernelCode {
             in_kernel: vec![0; program.code.len()],
             in_callees: FxHashMap::default(),
         };
-        KernelCode { idioms: Idioms::find(&program), program, sites: sites.into(), reachability: RefCell::default() }
+        KernelCode {
+            idioms: Idioms::find(&program),
+            program,
+            sites: sites.into(),
+            reachability: RefCell::default(),
+            users: RefCell::default(),
+        }
     }
 
     #[inline(always)]
@@ -90,6 +98,36 @@ impl KernelCode {
         let first_difference = earlier.zip(later).find(|(earlier, later)| earlier != later);
         first_difference
             .is_some_and(|(earlier, later)| self.can_reach(earlier, later) && !self.can_reach(later, earlier))
+    }
+
+    /// Whether the value that a site loads may affect the operation with this index in the program.
+    pub fn may_feed(&self, load: SiteId, at: u32) -> bool {
+        let mut users = self.users.borrow_mut();
+        users.entry(load).or_insert_with(|| self.users_of(load)).as_ref().is_none_or(|users| users.contains(&at))
+    }
+
+    /// This follows the value only through straight code in the kernel's own function.
+    fn users_of(&self, load: SiteId) -> Option<FxHashSet<u32>> {
+        let &[start] = &*self.sites.borrow().call_stacks[usize::from(load)] else { return None };
+        let mut affected = FxHashSet::default();
+        let mut users = FxHashSet::default();
+        for (instr, at) in self.program.code[start as usize..].iter().zip(start..) {
+            let mut is_user =
+                at == start || instr.guard.is_some_and(|guard| affected.contains(&Reg::Predicate(guard.predicate)));
+            instr.op.each_read(&mut |register| is_user |= affected.contains(&register));
+            match instr.op {
+                Op::Jump(_) | Op::JumpTable(..) | Op::Call(_) | Op::Repeat(_) => return None,
+                Op::Return | Op::Exit if instr.guard.is_none() => break,
+                Op::Return | Op::Exit if is_user => return None,
+                _ if is_user => {
+                    users.insert(at);
+                    instr.op.each_write(|register| _ = affected.insert(register));
+                }
+                _ if instr.guard.is_none() => instr.op.each_write(|register| _ = affected.remove(&register)),
+                _ => {}
+            }
+        }
+        Some(users)
     }
 
     fn can_reach(&self, from: u32, to: u32) -> bool {

@@ -86,6 +86,15 @@ pub struct WarpSummary {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LaunchSummary {
+    /// This is `None` until the launch begins.
+    pub number: Option<u64>,
+    pub name: String,
+    pub grid: super::Dim3,
+    pub block: super::Dim3,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KernelState {
     pub launch: ActiveLaunch,
     pub name: String,

@@ -6,6 +6,9 @@ use crate::inferior::Inferior;
 use warpstep_protocol::LocationSpec;
 
 pub fn explain_pending(inferior: &Inferior, location: &LocationSpec, miss: HostMiss) -> String {
+    if inferior.program.target.is_launcher {
+        return "It binds in each rank that has its code.".into();
+    }
     if let Err(problem) = inferior.code.in_file() {
         return format!("The program's device code cannot be read: {problem}.");
     }

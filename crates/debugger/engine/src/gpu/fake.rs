@@ -39,7 +39,7 @@ impl FakeGpu {
         let grid = Dim3([100, 1, 1]);
         let block = Dim3([block_size, 1, 1]);
         FakeGpu {
-            launches: [ActiveLaunch { number: 0, grid_id: 1, device: 0, entry: ENTRY, grid, block }],
+            launches: [ActiveLaunch { number: 0, grid_id: 1, device: 0, entry: ENTRY, grid, block, cluster: None }],
             warps: (0..resident_blocks * warps_per_block).map(warp).collect(),
         }
     }

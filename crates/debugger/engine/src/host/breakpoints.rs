@@ -40,6 +40,7 @@ impl HostDebugger {
     fn may_have_code_for(&self, context: HostContext<'_>, breakpoint: &Breakpoint) -> bool {
         let HostContext { target, code, .. } = context;
         match &breakpoint.request.location {
+            _ if target.is_launcher => false,
             _ if target.kind == GpuKind::CoreDump || !context.is_debugging || code.recorded.is_some() => false,
             LocationSpec::Line { file: Some(file), .. } if file.ends_with(".py") => false,
             _ if breakpoint.sites.is_empty() => true,

@@ -110,6 +110,9 @@ impl HostDebugger {
     }
 
     pub fn attach_gdb(&mut self, context: HostContext<'_>) -> Result<&mut Gdb> {
+        if context.target.is_launcher {
+            return refuse("This process only starts the ranks; `info inferiors` lists those.");
+        }
         let pid = context.gpu.get()?.process_id().ok_or_else(|| Error("There is no live host here.".into()))?;
         let gdb = self.start_gdb(context)?;
         if !gdb.is_attached {
@@ -145,8 +148,9 @@ impl HostDebugger {
     /// Returns the variables that tell the agent to let gdb attach and, if the host has breakpoints, to wait for it.
     pub fn environment(&self, context: HostContext<'_>) -> Vec<(&'static str, String)> {
         let variables = [
-            (DEBUGGER_VARIABLE, context.is_debugging && context.target.gdb.is_some()),
-            (WAIT_VARIABLE, !self.breakpoints.is_empty()),
+            (DEBUGGER_VARIABLE, context.is_debugging && context.target.gdb.is_some() && !context.target.is_launcher),
+            // This also makes the program's children join early.
+            (WAIT_VARIABLE, !self.breakpoints.is_empty() || context.target.is_launcher),
         ];
         let set = variables.into_iter().filter(|&(_, is_set)| is_set);
         set.map(|(name, _)| (name, std::process::id().to_string())).collect()

@@ -49,6 +49,11 @@ impl Session {
         self.inferior.program.rebuild = Some(rebuild);
     }
 
+    /// See [`DebugTarget::is_launcher`].
+    pub fn treat_as_launcher(&mut self) {
+        self.inferior.program.target.is_launcher = true;
+    }
+
     /// Has `adjust` change the options of each run before that starts.
     pub fn adjust_starts(&mut self, mut adjust: impl FnMut(&mut StartOptions) + 'static) {
         let slot = &mut self.inferior.program.target.connect;

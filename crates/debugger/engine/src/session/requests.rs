@@ -5,7 +5,9 @@ use super::Session;
 use crate::code::read_source;
 use crate::error::{refuse, to_error};
 use crate::gpu::MatchingThreads;
+use std::collections::BTreeSet;
 use std::ops::Range;
+use warpstep_gpu_interface::RelatedLaunch;
 use warpstep_protocol::*;
 use warpstep_symbols::{Expression, ValueFormat, format_value};
 
@@ -126,6 +128,26 @@ impl Session {
 
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         Ok(self.inferior.gpu.get()?.devices())
+    }
+
+    pub fn contexts(&self) -> Result<Vec<(u64, u32)>> {
+        Ok(self.inferior.gpu.get()?.contexts())
+    }
+
+    pub fn managed_variables(&self) -> Result<Vec<NamedValue>> {
+        self.inferior.gpu.get()?;
+        let names: BTreeSet<_> = self.inferior.code.all().flat_map(|symbols| symbols.managed_names()).collect();
+        let value = |name: &str| self.evaluate(name, None).unwrap_or_else(|error| format!("<{error}>"));
+        Ok(names.into_iter().map(|name| NamedValue { value: value(&name), name }).collect())
+    }
+
+    pub fn related_launches(&self, relation: LaunchRelation) -> Result<Vec<LaunchSummary>> {
+        self.focus()?;
+        let describe = |RelatedLaunch { number, entry, grid, block }| {
+            let name = self.inferior.code.symbols(entry).and_then(|symbols| symbols.function_at(entry));
+            LaunchSummary { number, name: name.unwrap_or("??").into(), grid, block }
+        };
+        Ok(self.inferior.gpu.get()?.related_launches(relation).map_err(to_error)?.into_iter().map(describe).collect())
     }
 
     pub fn streams(&mut self) -> Result<Vec<QueuedOperation>> {

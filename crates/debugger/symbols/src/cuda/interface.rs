@@ -179,6 +179,12 @@ impl DebugInfo for CudaDebugInfo {
         variables.find(has_symbol).map(|variable| &variable.ty)
     }
 
+    fn managed_names(&self) -> Vec<String> {
+        let ModuleCode::Ptx(module, _) = &self.code else { return Vec::new() };
+        let managed = module.variables.iter().filter(|variable| variable.is_managed);
+        managed.map(|variable| crate::demangle(&variable.name)).collect()
+    }
+
     fn is_visible_to_host(&self, symbol: &str) -> bool {
         let ModuleCode::Ptx(module, _) = &self.code else { return false };
         module.variables.iter().any(|variable| variable.name == symbol && variable.space != ptx::Space::Shared)

@@ -154,4 +154,10 @@ impl Grid {
         let ChildLaunches { children, tails, .. } = std::mem::take(&mut self.worker.child_launches);
         children.into_iter().chain(tails)
     }
+
+    /// The launches that the kernel has made so far.
+    pub fn children(&self) -> impl Iterator<Item = &LaunchCommand> {
+        let ChildLaunches { children, tails, .. } = &self.worker.child_launches;
+        children.iter().chain(tails).map(|launch| &**launch)
+    }
 }

@@ -45,7 +45,8 @@ fn select(cx: &mut CommandContext, text: &str) -> Result<()> {
 pub fn list(cx: &mut CommandContext, _: &str) -> Result<()> {
     let mut rows = vec![["", "Num", "Description", "Executable", "Where"].map(String::from).to_vec()];
     for info in cx.session.inferiors()? {
-        let place = info.site.as_ref().map(ToString::to_string).unwrap_or_default();
+        let site = info.site.as_ref().or(info.host_threads.first().map(|thread| &thread.site));
+        let place = site.map(ToString::to_string).unwrap_or_default();
         let mark = render::selection_mark(info.is_selected);
         rows.push(vec![mark, info.number.to_string(), describe(&info), info.executable, place]);
     }

@@ -10,7 +10,8 @@ pub const COMMANDS: &[ConsoleCommand] = &[ConsoleCommand::new(
     "TOPIC",
     "Show `locals`, `args`, `registers`, `breakpoints`, `display`, `skip`, `inferiors`, `threads`, `frame`, `source`, \
      `line [LOCATION]`, `scope [LOCATION]`, `functions [PATTERN]`, or `cuda` and one of \
-         `devices`, `sms`, `streams`, `kernels`, `blocks`, `threads`, `warps`, `lanes`.",
+         `devices`, `contexts`, `sms`, `streams`, `kernels`, `clusters`, `blocks`, `threads`, `warps`, `lanes`, \
+         `barriers`, `managed`, `launch trace`, `launch children`.",
     info,
 )
 .complete(Completion::Keywords(keywords))];

@@ -1,10 +1,12 @@
-//! The tables of `info cuda`: devices, SMs, streams, kernels, blocks, threads, warps and lanes.
+//! The tables of `info cuda`: from devices and contexts down to warps and lanes.
 
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
+use std::collections::BTreeSet;
 use warpstep_protocol::{
-    CodeSite, Debugger, Focus, StreamOperation, ThreadFilter, ThreadRange, ThreadState, WaitReason,
+    CodeSite, Debugger, Dim3, Focus, LaunchRelation, StreamOperation, ThreadFilter, ThreadRange, ThreadState,
+    WaitReason,
 };
 
 const WARP_SIZE: u64 = 32;
@@ -31,6 +33,11 @@ pub const LISTINGS: &[(&str, Listing)] = &[
     ("threads", threads),
     ("warps", warps),
     ("lanes", lanes),
+    ("clusters", clusters),
+    ("barriers", barriers),
+    ("contexts", contexts),
+    ("managed", managed),
+    ("launch", |query| launches(query, LaunchRelation::Trace)),
 ];
 
 macro_rules! row {
@@ -39,8 +46,19 @@ macro_rules! row {
 
 pub fn show(cx: &mut CommandContext, text: &str) -> Result<()> {
     let (name, text) = syntax::first_word(text);
-    let name = if name == "s" { "streams" } else { name };
-    let (name, listing) = syntax::choose_entry(name, LISTINGS, "listing")?;
+    // These short forms would be ambiguous.
+    let short_forms = [("s", "streams"), ("b", "blocks"), ("l", "lanes"), ("la", "lanes")];
+    let name = short_forms.into_iter().find(|(short, _)| *short == name).map_or(name, |(_, whole)| whole);
+    let &(name, mut listing) = syntax::choose_entry(name, LISTINGS, "listing")?;
+    let (name, text) = match (name, syntax::first_word(text)) {
+        ("launch", ("children", rest)) => {
+            listing = |query| launches(query, LaunchRelation::Children);
+            ("launches", rest)
+        }
+        ("launch", ("trace", rest)) => (name, rest),
+        ("managed", _) => ("managed variables", text),
+        _ => (name, text),
+    };
     let session = &mut *cx.session;
     let filter = coordinates::filter(&coordinates::split(text, coordinates::OF_LISTING)?, || session.focus())?;
     let rows = listing(Query { focus: session.focus().ok(), session, filter, has_coordinates: !text.is_empty() })?;
@@ -55,6 +73,59 @@ fn devices(Query { session, focus, .. }: Query) -> Result<Rows> {
         let (major, minor) = device.capability;
         let architecture = format!("sm_{major}{minor}");
         rows.push(row![has_focus; number, device.name, architecture, device.sms, device.warps_per_sm, WARP_SIZE]);
+    }
+    Ok(rows)
+}
+
+fn contexts(Query { session, .. }: Query) -> Result<Rows> {
+    let rows = session.contexts()?.into_iter().map(|(context, device)| row![false; format!("{context:#x}"), device]);
+    Ok([row![false; "Context", "Dev"]].into_iter().chain(rows).collect())
+}
+
+fn managed(Query { session, .. }: Query) -> Result<Rows> {
+    let rows = session.managed_variables()?.into_iter().map(|variable| row![false; variable.name, variable.value]);
+    Ok([row![false; "Variable", "Value"]].into_iter().chain(rows).collect())
+}
+
+/// A kernel's children run once it has ended, so its ancestors have ended and its children wait.
+fn launches(Query { session, focus, .. }: Query, relation: LaunchRelation) -> Result<Rows> {
+    let mut rows = vec![row![false; "Kernel", "Status", "GridDim", "BlockDim", "Name"]];
+    for launch in session.related_launches(relation)? {
+        let has_focus = launch.number == focus.as_ref().map(|focus| focus.launch.number);
+        let status = launch.number.map_or("queued", |_| if has_focus { "running" } else { "ended" });
+        let number = launch.number.map_or("-".into(), |number| number.to_string());
+        rows.push(
+            row![has_focus; number, status, launch.grid, launch.block, warpstep_protocol::brief_name(&launch.name)],
+        );
+    }
+    Ok(rows)
+}
+
+fn clusters(Query { session, filter, .. }: Query) -> Result<Rows> {
+    let focus = session.focus()?;
+    let mut rows = vec![row![false; "ClusterIdx", "ClusterDim", "First BlockIdx"]];
+    let Some(extent) = focus.launch.cluster else { return Ok(rows) };
+    let cluster_of = |block: Dim3| [2, 1, 0].map(|axis| block.0[axis] / extent.0[axis]);
+    let resident: BTreeSet<_> = session.warps(filter)?.iter().map(|warp| cluster_of(warp.first.block)).collect();
+    for cluster @ [z, y, x] in resident {
+        let first_block = Dim3([x * extent.0[0], y * extent.0[1], z * extent.0[2]]);
+        rows.push(row![cluster == cluster_of(focus.thread.block); Dim3([x, y, z]), extent, first_block]);
+    }
+    Ok(rows)
+}
+
+/// By default, only the block in focus is listed.
+fn barriers(Query { session, focus, mut filter, has_coordinates }: Query) -> Result<Rows> {
+    if let Some(focus) = focus.filter(|_| !has_coordinates) {
+        filter.coordinates.block = focus.thread.block.0.map(Some);
+    }
+    let mut rows =
+        vec![row![false; "Barrier", "BlockIdx", "ThreadIdx", "To BlockIdx", "To ThreadIdx", "Count", "Line"]];
+    for ThreadRange { first, last, count, has_focus, common } in session.threads(filter)? {
+        if let Some(WaitReason::Barrier(id)) = common.waits_for {
+            let line = line_or_function(&common.site);
+            rows.push(row![has_focus; id, first.block, first.thread, last.block, last.thread, count, line]);
+        }
     }
     Ok(rows)
 }

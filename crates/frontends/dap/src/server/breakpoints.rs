@@ -143,7 +143,8 @@ impl Adapter {
         let RequestedBreakpoint { location, condition, hit_condition, log } = requested.clone()?;
         let location = match location {
             RequestedLocation::Line(line) => {
-                let file = if let BreakpointGroup::Lines(file) = group { Some(file.clone()) } else { None };
+                let file = if let BreakpointGroup::Lines(file) = group { Some(file) } else { None };
+                let file = file.zip(self.debuggee.as_ref()).map(|(file, it)| it.console.path_in_program(file));
                 LocationSpec::Line { file, number: self.client.line_from_editor(line) }
             }
             RequestedLocation::Function(name) => LocationSpec::Function(name),

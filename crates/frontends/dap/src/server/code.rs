@@ -7,9 +7,14 @@ use anyhow::Result;
 use warpstep_protocol::{AssemblyLanguage, DisassembledInstruction, LocationSpec, Pc};
 
 impl Adapter {
+    pub fn locate_source(&self, file: &str) -> std::path::PathBuf {
+        let moved = self.debuggee.as_ref().map(|debuggee| debuggee.console.locate_source(file));
+        self.backend.locate_source(moved.as_deref().unwrap_or(file))
+    }
+
     /// Describes a file that the debug information names, with the path that it has on this machine.
     pub fn describe_source(&self, file: &str) -> DapSource {
-        let path = self.backend.locate_source(file);
+        let path = self.locate_source(file);
         let path = std::path::absolute(&path).unwrap_or(path);
         DapSource {
             name: file.rsplit('/').next().unwrap_or(file).into(),

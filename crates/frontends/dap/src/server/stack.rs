@@ -109,7 +109,7 @@ impl Adapter {
     ) -> DapStackFrame {
         let source = line.as_ref().map(|SourceLine { file, .. }| {
             // Editors open the first frame whose source is not de-emphasised, which should be the user's own code.
-            let is_library = !self.backend.locate_source(file).is_file() || self.backend.is_toolkit_header(file);
+            let is_library = !self.locate_source(file).is_file() || self.backend.is_toolkit_header(file);
             let hint = if is_library { PresentationHint::Deemphasize } else { PresentationHint::Normal };
             DapSource { presentation_hint: Some(hint), ..self.describe_source(file) }
         });

@@ -6,13 +6,17 @@
 use crate::python;
 use std::ffi::c_int;
 use std::os::fd::IntoRawFd;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use warpstep_agent_protocol::{DEBUGGER_VARIABLE, HARDWARE_VARIABLE, WAIT_VARIABLE, python_stack};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use warpstep_agent_protocol::{CHECK_VARIABLE, DEBUGGER_VARIABLE, HARDWARE_VARIABLE, WAIT_VARIABLE, python_stack};
 
 const CRASHES: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
 /// With 5 ms between polls, the program waits for gdb for half a minute.
 const MAX_POLLS: u32 = 6000;
 
+/// Under a check gdb passes over `SIGSEGV`, which protected pages raise, so this signal tells it of a true one.
+const CRASH_STAND_IN: c_int = 61;
+
+static IS_CHECKED: AtomicBool = AtomicBool::new(false);
 static DEBUGGER_PID: AtomicI32 = AtomicI32::new(0);
 /// The descriptor of the file to which threads write their stacks.
 static STACK_FILE: AtomicI32 = AtomicI32::new(-1);
@@ -50,8 +54,22 @@ extern "C" fn on_crash(signal: c_int) {
         if !is_traced() && ask_for_gdb() {
             wait_for_gdb();
         }
-        libc::raise(signal);
+        if signal != libc::SIGSEGV || !IS_CHECKED.load(Relaxed) || !is_traced() {
+            libc::raise(signal);
+            return;
+        }
+        // The signal stays blocked until this handler returns to the place of the crash.
+        let mut blocked = std::mem::zeroed();
+        libc::sigaddset(&mut blocked, CRASH_STAND_IN);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, std::ptr::null_mut());
+        install_if_unhandled(CRASH_STAND_IN, crash_after_all, 0);
+        libc::raise(CRASH_STAND_IN);
     }
+}
+
+extern "C" fn crash_after_all(_: c_int) {
+    // SAFETY: this only sends a signal to this thread.
+    unsafe { libc::raise(libc::SIGSEGV) };
 }
 
 extern "C" fn write_stack(_: c_int) {
@@ -95,6 +113,7 @@ pub fn answer_stack_requests(path: &str) {
 /// Lets the warpstep of this id attach gdb, and with `waits` returns only once it has.
 pub fn expect_gdb(debugger: u32, waits: bool) {
     DEBUGGER_PID.store(debugger as i32, Relaxed);
+    IS_CHECKED.store(std::env::var_os(CHECK_VARIABLE).is_some(), Relaxed);
     // SAFETY: this takes only a number. Yama otherwise lets only ancestors attach.
     unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(debugger)) };
     CRASHES.into_iter().for_each(|signal| install_if_unhandled(signal, on_crash, libc::SA_RESETHAND));

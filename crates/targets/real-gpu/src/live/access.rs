@@ -11,6 +11,7 @@ use warpstep_gpu_interface::{ActiveLaunch, Lane, Mask, Space, Unavailable, WarpI
 
 /// `CUDBG_ERROR_ADDRESS_NOT_IN_DEVICE_MEM`, for pinned memory and for managed memory that is on the host at present.
 const ON_HOST: u32 = 0x1e;
+const PAGE_BYTES: usize = 256;
 const PREDICATES: u32 = 7;
 /// Where constant bank 0 holds the bases of the shared and the local window, from Volta to Hopper.
 const WINDOWS_OFFSET: u64 = 0x18;
@@ -55,6 +56,19 @@ impl LiveState {
         if let Ok(DriverResponse::Reply(reply)) = self.api.request(request) { reply.ok() } else { None }
     }
 
+    fn read_device(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<ApiReply> {
+        let Lane { warp: WarpId { device, sm, slot }, index } = lane;
+        let capacity = ApiArgument::Out(size as u64);
+        let count = size as u32;
+        let reply = self.api.try_call(match space {
+            Space::Parameter => call!(readParamMemory(device, sm, slot, address, capacity, count)),
+            Space::Shared => call!(readSharedMemory(device, sm, slot, address, capacity, count)),
+            Space::Local => call!(readLocalMemory(device, sm, slot, index, address, capacity, count)),
+            _ => call!(readGenericMemory(device, sm, slot, index, address, capacity, count)),
+        });
+        reply.ok()
+    }
+
     /// Unlike a generic read, this needs no warp.
     pub fn read_global(&self, address: u64, size: usize) -> Option<Vec<u8>> {
         let reply =
@@ -65,6 +79,7 @@ impl LiveState {
     pub fn write(&self, lane: Lane, space: Space, address: u64, bytes: &[u8]) -> Option<()> {
         let Lane { warp: WarpId { device, sm, slot }, index } = lane;
         let size = bytes.len() as u32;
+        self.pages.borrow_mut().clear();
         let reply = self.api.try_call(match space {
             Space::Parameter => call!(writeParamMemory(device, sm, slot, address, bytes, size)),
             Space::Shared => call!(writeSharedMemory(device, sm, slot, address, bytes, size)),
@@ -149,22 +164,17 @@ impl StateSource for LiveState {
         bytes.unwrap_or_default().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
     }
 
-    fn read(
-        &self,
-        Lane { warp: WarpId { device, sm, slot }, index }: Lane,
-        space: Space,
-        address: u64,
-        size: usize,
-    ) -> Option<Vec<u8>> {
-        let capacity = ApiArgument::Out(size as u64);
-        let count = size as u32;
-        let reply = self.api.try_call(match space {
-            Space::Parameter => call!(readParamMemory(device, sm, slot, address, capacity, count)),
-            Space::Shared => call!(readSharedMemory(device, sm, slot, address, capacity, count)),
-            Space::Local => call!(readLocalMemory(device, sm, slot, index, address, capacity, count)),
-            _ => call!(readGenericMemory(device, sm, slot, index, address, capacity, count)),
-        });
-        match reply.ok()? {
+    /// A call costs about the same for a page as for a byte, and an array's elements are read one after the other.
+    fn read(&self, lane: Lane, space: Space, address: u64, size: usize) -> Option<Vec<u8>> {
+        let offset = (address % PAGE_BYTES as u64) as usize;
+        if offset + size <= PAGE_BYTES {
+            let start = address - offset as u64;
+            let read_page = || Some(self.read_device(lane, space, start, PAGE_BYTES)?.ok()?.bytes(PAGE_BYTES));
+            if let Some(page) = self.pages.borrow_mut().entry((lane, space, start)).or_insert_with(read_page) {
+                return Some(page[offset..][..size].to_vec());
+            }
+        }
+        match self.read_device(lane, space, address, size)? {
             ApiReply { status: ON_HOST, .. } => self.access_host(DriverRequest::ReadHost(address, size as u64)),
             reply => reply.ok(),
         }
@@ -173,7 +183,7 @@ impl StateSource for LiveState {
 
     fn window(&self, &ActiveLaunch { device, grid_id, entry, .. }: &ActiveLaunch, space: Space) -> Option<u64> {
         let read = || {
-            let (_, is_clustered) = self.grids.get(&(device, grid_id))?.as_ref()?;
+            let is_clustered = self.grids.get(&(device, grid_id))?.as_ref()?.cluster.is_some();
             let mut cubins = self.modules.values().filter_map(|module| module.cubin.as_ref());
             cubins.find(|cubin| cubin.find(entry.0).is_some()).filter(|cubin| cubin.arch <= 90 && !is_clustered)?;
             let bank: u64 = self

@@ -87,9 +87,11 @@ pub struct LiveState {
     launched_from: BTreeMap<u64, HostStack>,
     /// For each kernel's entry, the grid of its latest launch, until a halt has shown that grid.
     awaited_grids: BTreeMap<PerDevice, u64>,
-    /// The resident grids, each with whether it has clusters. The driver's own grids are `None`.
-    grids: BTreeMap<PerDevice, Option<(ActiveLaunch, bool)>>,
+    /// The resident grids. The driver's own grids are `None`.
+    grids: BTreeMap<PerDevice, Option<ActiveLaunch>>,
     registers: RefCell<FxHashMap<(WarpId, MachineRegister), RegisterRow>>,
+    /// The pages of memory that have been read since the GPU last ran, or `None` for those that cannot be read whole.
+    pages: RefCell<FxHashMap<(Lane, Space, u64), Option<Vec<u8>>>>,
     /// For each grid, the generic addresses at which shared and local memory begin.
     windows: RefCell<FxHashMap<PerDevice, Option<[u64; 2]>>>,
     step: Option<step::PendingStep>,
@@ -114,6 +116,7 @@ pub fn debug_live_gpu(transport: Box<dyn DriverTransport>, is_attaching: bool) -
         awaited_grids: BTreeMap::new(),
         grids: BTreeMap::new(),
         registers: RefCell::default(),
+        pages: RefCell::default(),
         windows: RefCell::default(),
         step: None,
     };
@@ -313,6 +316,10 @@ fn event_or_failure(result: Result<GpuEvent>) -> GpuEvent {
 impl Gpu for RealGpu<LiveState> {
     fn process_id(&self) -> Option<u32> {
         self.source.api.0.borrow().process_id()
+    }
+
+    fn contexts(&self) -> Vec<(u64, u32)> {
+        self.source.contexts.iter().map(|(&context, &device)| (context, device)).collect()
     }
 
     fn read_global(&self, address: u64, size: usize) -> Option<Vec<u8>> {

@@ -216,21 +216,22 @@ impl RealGpu<LiveState> {
                 live.launch_count = live.launch_count.max(number + 1);
                 live.awaited_grids.retain(|&(own_device, _), awaited_grids| (own_device, *awaited_grids) != grid);
                 live.queue.extend(reports_launches.then_some(GpuEvent::LaunchBegan(Pc(info.entry))));
-                let launch = ActiveLaunch {
+                ActiveLaunch {
                     number,
                     grid_id,
                     device,
                     entry: Pc(info.entry),
                     grid: Dim3(info.grid),
                     block: Dim3(info.block),
-                };
-                (launch, Dim3(info.cluster).count() > 1)
+                    cluster: Some(Dim3(info.cluster)).filter(|cluster| cluster.count() > 1),
+                }
             });
             live.grids.insert(grid, launch);
         }
-        self.launches = live.grids.values().flatten().map(|(launch, _)| launch.clone()).collect();
+        self.launches = live.grids.values().flatten().cloned().collect();
         self.launches.sort_by_key(|launch| launch.number);
         live.registers.get_mut().clear();
+        live.pages.get_mut().clear();
         live.windows.get_mut().retain(|grid, _| live.grids.contains_key(grid));
         self.stacks.get_mut().clear();
         Ok(())

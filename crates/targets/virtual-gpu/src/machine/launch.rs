@@ -4,7 +4,7 @@ use super::{CommandError, DeviceState, ExecutionOptions, Machine, SuspendedLaunc
 use crate::readers;
 use std::sync::Arc;
 use warpstep_agent_protocol::{self as commands, CudaError, LaunchEnding, SyncReply, limits};
-use warpstep_gpu_interface::{ActiveLaunch, Dim3, FaultCause, Pc};
+use warpstep_gpu_interface::{ActiveLaunch, Dim3, FaultCause, LaunchRelation, Pc, RelatedLaunch};
 use warpstep_interpreter::{
     Coverage, DEVICE_LAYOUT, ExecutionPlan, Grid, LaunchContext, LaunchStop, LaunchedKernel, Observer, OtherWriters,
     mark,
@@ -26,7 +26,34 @@ impl Default for AdvanceOptions<'_> {
     }
 }
 
+/// A launch that a kernel has made, with its ancestors.
+pub type ChildLaunch = (Arc<commands::LaunchCommand>, Arc<[RelatedLaunch]>);
+
+/// Tail launches can form a chain of any length.
+const MAX_ANCESTORS: usize = 64;
+
+fn trace_of(grid: &Grid) -> impl Iterator<Item = RelatedLaunch> {
+    let ActiveLaunch { number, entry, grid: extent, block, .. } = grid.kernel.launch;
+    [RelatedLaunch { number: Some(number), entry, grid: extent, block }]
+        .into_iter()
+        .chain(grid.kernel.ancestors.iter().copied())
+}
+
 impl Machine {
+    pub(crate) fn related_launches(&self, relation: LaunchRelation) -> Vec<RelatedLaunch> {
+        let Some(grid) = &self.grid else { return Vec::new() };
+        let describe = |child: &commands::LaunchCommand| RelatedLaunch {
+            number: None,
+            entry: grid.kernel.module_instance.entry(child.kernel as usize),
+            grid: Dim3(child.grid),
+            block: Dim3(child.block),
+        };
+        match relation {
+            LaunchRelation::Trace => trace_of(grid).collect(),
+            LaunchRelation::Children => grid.children().map(describe).collect(),
+        }
+    }
+
     /// The plan for a kernel, which is lowered when it is first asked for.
     fn plan(&mut self, instance: &ModuleInstance, module: u32, device: u32, kernel: usize) -> Arc<ExecutionPlan> {
         if let Some(plan) = self.control.devices[device as usize].plans.get(&(module, kernel)) {
@@ -85,7 +112,11 @@ impl Machine {
     }
 
     /// Begins a launch, unless its device has failed.
-    pub(super) fn launch(&mut self, request: &commands::LaunchCommand) -> Result<(), CommandError> {
+    pub(super) fn launch(
+        &mut self,
+        request: &commands::LaunchCommand,
+        ancestors: Arc<[RelatedLaunch]>,
+    ) -> Result<(), CommandError> {
         let commands::LaunchCommand { module, device, kernel, dynamic_shared, workspace, .. } = *request;
         let grid = Dim3(request.grid);
         let block = Dim3(request.block);
@@ -111,6 +142,7 @@ impl Machine {
             entry: instance.entry(kernel),
             grid,
             block,
+            cluster: request.cluster.map(Dim3),
         };
         let &mut DeviceState { stack_limit, heap_limit, peers, has_failed, .. } = self.device(device)?;
         if has_failed {
@@ -126,6 +158,7 @@ impl Machine {
             module_instance: instance,
             module,
             launch,
+            ancestors,
             arguments,
             dynamic_shared,
             cluster: request.cluster.map(Dim3),
@@ -223,9 +256,9 @@ impl Machine {
             self.end_launch(true);
             // Child launches were validated when they were made.
             while !self.is_running()
-                && let Some(next) = self.control.child_launches.pop()
+                && let Some((next, ancestors)) = self.control.child_launches.pop()
             {
-                let _ = self.launch(&next);
+                let _ = self.launch(&next, ancestors);
             }
         }
         stop
@@ -238,7 +271,11 @@ impl Machine {
         self.compiled_operations += grid.compiled_operations();
         grid.end_step();
         match is_whole {
-            true => self.control.child_launches.extend(grid.take_children().rev()),
+            true if grid.children().next().is_some() => {
+                let ancestors: Arc<[_]> = trace_of(&grid).take(MAX_ANCESTORS).collect();
+                self.control.child_launches.extend(grid.take_children().rev().map(|child| (child, ancestors.clone())))
+            }
+            true => {}
             false => self.control.child_launches.clear(),
         }
         self.control.clock = grid.clock();

@@ -13,10 +13,11 @@ pub use launch::AdvanceOptions;
 pub use snapshot::MachineSnapshot;
 
 use crate::readers::{self, PtxModule, ReadError};
+use launch::ChildLaunch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpstep_agent_protocol::arena::Arena;
-use warpstep_agent_protocol::{CudaError, DeviceCommand, LaunchCommand, LaunchEnding, Rows, SyncReply, limits};
+use warpstep_agent_protocol::{CudaError, DeviceCommand, LaunchEnding, Rows, SyncReply, limits};
 use warpstep_gpu_interface::Pc;
 use warpstep_interpreter::ExecutionPlan;
 use warpstep_interpreter::Grid;
@@ -80,7 +81,7 @@ pub struct Machine {
 struct SuspendedLaunch<G = Grid> {
     grid: G,
     /// See [`ControlState::child_launches`].
-    children: Vec<Arc<LaunchCommand>>,
+    children: Vec<ChildLaunch>,
 }
 
 /// The part of a machine's state that is neither memory nor threads. A checkpoint holds a copy.
@@ -91,7 +92,7 @@ struct ControlState {
     devices: Vec<DeviceState>,
     breakpoints: Vec<Pc>,
     /// The launches that kernels have made and that have yet to run, with the next one last.
-    child_launches: Vec<Arc<LaunchCommand>>,
+    child_launches: Vec<ChildLaunch>,
     /// How many launches have begun.
     launches: u64,
     /// The clock at the end of the last launch.
@@ -256,7 +257,7 @@ impl Machine {
                     }
                 }
             }
-            DeviceCommand::Launch(ref launch) => self.launch(launch)?,
+            DeviceCommand::Launch(ref launch) => self.launch(launch, Arc::default())?,
             DeviceCommand::SetTexture { handle, ref texture } => {
                 if texture.as_ref().is_some_and(|texture| !texture.is_valid()) {
                     return Err(CommandError::Invalid);

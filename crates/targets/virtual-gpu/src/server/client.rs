@@ -35,6 +35,8 @@ pub struct ClientProcess {
     pub gaps: Vec<String>,
     /// The architecture of its devices, such as 90. Until the agent reports one, it is what the user asked for.
     pub arch: Option<u32>,
+    /// The handle and device of each context.
+    pub contexts: Vec<(u64, u32)>,
     pub pid: i32,
     /// A recording has no process.
     pub process: Option<warpstep_gpu_interface::GpuProcess>,
@@ -71,6 +73,7 @@ impl ClientProcess {
             had_unsupported_kernel: false,
             gaps: Vec::new(),
             arch: None,
+            contexts: Vec::new(),
             pid,
             devices,
             received: Vec::new(),
@@ -191,6 +194,10 @@ impl ClientProcess {
             }
             AgentRequest::Unsupported(text) => Ok(Some(self.add_gap(text))),
             AgentRequest::Arch(arch) => Ok(self.arch.replace(arch).and(None)),
+            AgentRequest::Contexts(contexts) => {
+                self.contexts = contexts;
+                Ok(None)
+            }
             AgentRequest::Ask(ticket, question) => {
                 self.answer(ticket, question);
                 Ok(None)

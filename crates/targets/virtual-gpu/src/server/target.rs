@@ -183,6 +183,14 @@ impl Gpu for VirtualGpu {
         }
     }
 
+    fn contexts(&self) -> Vec<(u64, u32)> {
+        self.clients.first().map(|client| client.contexts.clone()).unwrap_or_default()
+    }
+
+    fn related_launches(&self, relation: LaunchRelation) -> Result<Vec<RelatedLaunch>, &'static str> {
+        Ok(self.clients.first().map(|client| client.timeline.machine.related_launches(relation)).unwrap_or_default())
+    }
+
     fn process_id(&self) -> Option<u32> {
         self.program.as_ref().map(|program| program.id())
     }

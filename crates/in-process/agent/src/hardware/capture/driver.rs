@@ -32,15 +32,19 @@ impl DriverHandle {
     }
 }
 
-/// Caches the functions that have been looked up.
 #[derive(Default)]
-pub struct DriverClient(HashMap<&'static CStr, Option<CFunction>>);
+pub struct DriverClient {
+    /// The functions that have been looked up.
+    functions: HashMap<&'static CStr, Option<CFunction>>,
+    /// The kernel of `stage.ptx` in each context.
+    staging_kernels: HashMap<DriverHandle, u64>,
+}
 
 impl DriverClient {
     /// # Safety
     /// The arguments must be valid for the driver's function of this name.
     unsafe fn call<const N: usize>(&mut self, name: &'static CStr, arguments: [u64; N]) -> u32 {
-        let function = *self.0.entry(name).or_insert_with(|| DynamicLibrary::cuda_driver()?.function(name));
+        let function = *self.functions.entry(name).or_insert_with(|| DynamicLibrary::cuda_driver()?.function(name));
         // SAFETY: the function's contract.
         function.map_or(CudaError::NotSupported as u32, |function| unsafe { function.call(arguments) })
     }
@@ -150,22 +154,51 @@ impl DriverClient {
         }
     }
 
-    /// Serves `CaptureRequest::Stage`. The memory is never freed, since the graph writes it at every launch.
+    fn staging_kernel(&mut self) -> Option<u64> {
+        const PTX: &str = concat!(include_str!("stage.ptx"), "\0");
+        let context = self.current_context();
+        if !self.staging_kernels.contains_key(&context) {
+            let mut kernel = 0u64;
+            // SAFETY: the module's invariant.
+            unsafe {
+                let module = self.query(c"cuModuleLoadData", PTX.as_ptr() as u64)?;
+                let name = c"warpstep_stage".as_ptr() as u64;
+                (self.call(c"cuModuleGetFunction", [&raw mut kernel as u64, module, name]) == 0).then_some(())?;
+            }
+            self.staging_kernels.insert(context, kernel);
+        }
+        self.staging_kernels.get(&context).copied()
+    }
+
+    /// Serves `CaptureRequest::Stage`, by adding one kernel to the graph. With `None`, that kernel does nothing. The
+    /// memory is never freed, since the graph writes it at every launch.
     ///
     /// # Safety
     /// As for [`DriverClient::read`], for each range.
-    pub unsafe fn stage(&mut self, ranges: &[(u64, u64)], stream: DriverHandle) -> Option<u64> {
-        let first = size_of_val(&STAGED) as u64;
+    pub unsafe fn stage(&mut self, ranges: Option<&[(u64, u64)]>, stream: DriverHandle) -> Option<u64> {
+        const TABLE_ROWS: usize = 250;
+        const THREADS: u64 = 256;
+        let kernel = self.staging_kernel()?;
+        let mut table = [[0u64; 2]; TABLE_ROWS];
+        let mut blocks = 1;
         // SAFETY: the function's contract. The new memory has room for all the ranges.
         unsafe {
-            let start = self.query(c"cuMemAlloc_v2", ranges.iter().fold(first, |total, range| total + range.1))?;
-            let mut to = start + first;
-            for &(from, size) in ranges {
-                (self.call(c"cuMemcpyAsync", [to, from, size, stream.0]) == 0).then_some(())?;
-                to += size;
+            if let Some(ranges) = ranges.filter(|ranges| ranges.len() < TABLE_ROWS) {
+                let size = ranges.iter().fold(size_of_val(&STAGED) as u64, |total, range| total + range.1);
+                table[0] =
+                    [self.query(c"cuMemAlloc_v2", size).unwrap_or(0), (ranges.len() as u64) << 32 | u64::from(STAGED)];
+                table[1..].iter_mut().zip(ranges).for_each(|(row, &range)| *row = range.into());
+                blocks = size.div_ceil(THREADS).min(1024);
             }
-            (self.call(c"cuMemsetD32Async", [start, STAGED.into(), 1, stream.0]) == 0).then_some(start)
+            let parameters = [table.as_ptr() as u64];
+            let launch = [kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream.0, parameters.as_ptr() as u64, 0];
+            (self.call(c"cuLaunchKernel", launch) == 0 && table[0][0] != 0).then_some(table[0][0])
         }
+    }
+
+    /// A context that has been destroyed takes its kernel with it, and its handle may be used again.
+    pub fn forget_staging_kernels(&mut self) {
+        self.staging_kernels.clear();
     }
 
     /// Returns the driver's error code.

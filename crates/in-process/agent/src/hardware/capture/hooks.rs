@@ -51,13 +51,18 @@ pub fn before(call: &DriverCall, correlation: u32) {
     unless_nested(call.kind(), || {
         let mut capturer = capturer();
         capturer.resources.apply(call.change_before());
-        if let Some(launch) = call.launch()
-            && let Some(number) = capturer.with_relaxed_capture_mode(|capturer| capturer.pick(launch, correlation))?
-        {
-            let _span = timeline::time_capture(correlation);
-            let in_progress = capturer.with_relaxed_capture_mode(|capturer| capturer.begin(launch, number))?;
-            LAUNCHING.set(in_progress.map(|in_progress| (ManuallyDrop::new(capturer), in_progress)));
+        if call.kind() == CallKind::DestroyContext {
+            capturer.note_context_destroyed();
         }
+        let Some(launch) = call.launch() else { return Ok(()) };
+        let in_progress = capturer.with_relaxed_capture_mode(|capturer| {
+            let number = capturer.pick(launch, correlation)?;
+            let _span = number.map(|_| timeline::time_capture(correlation));
+            let in_progress = number.map(|number| capturer.begin(launch, number)).transpose()?.flatten();
+            capturer.keep_form_of_graph(launch);
+            io::Result::Ok(in_progress)
+        })?;
+        LAUNCHING.set(in_progress.map(|in_progress| (ManuallyDrop::new(capturer), in_progress)));
         Ok(())
     });
 }

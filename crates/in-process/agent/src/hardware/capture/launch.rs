@@ -28,6 +28,7 @@ pub struct Capturer {
     /// The latest launch whose inputs a graph is to copy, while warpstep waits for any such copies.
     staged: Option<LaunchInProgress>,
     has_changed_graph: bool,
+    is_launch_staged: bool,
 }
 
 /// A picked launch, with the handles of its code.
@@ -50,6 +51,7 @@ impl Capturer {
             has_reported_graph: false,
             staged: None,
             has_changed_graph: false,
+            is_launch_staged: false,
         })
     }
 
@@ -85,6 +87,10 @@ impl Capturer {
         } else {
             self.report(CaptureReport::Graph)
         }
+    }
+
+    pub fn note_context_destroyed(&mut self) {
+        self.driver.forget_staging_kernels();
     }
 
     pub fn report_failed_update(&self) -> io::Result<()> {
@@ -142,7 +148,11 @@ impl Capturer {
         self.report(CaptureReport::Kernel { name: name.clone(), library: launching_library() })?;
         let is_match = wire::read(&self.socket)?;
         let digest = if is_match && timeline::is_enabled() { self.add_kernel_to_timeline(launch, name) } else { None };
-        Ok(Some(*self.resources.kernels.entry(launch.function).or_insert(TrackedKernel { is_match, digest })))
+        Ok(Some(*self.resources.kernels.entry(launch.function).or_insert(TrackedKernel {
+            is_match,
+            was_match: is_match,
+            digest,
+        })))
     }
 
     fn goes_into_graph(&mut self, launch: DriverLaunch) -> bool {
@@ -165,6 +175,21 @@ impl Capturer {
             timeline::add(ActivityRecord::Launched { link: correlation, module });
         }
         Ok(self.picker.pick(is_wanted))
+    }
+
+    /// Call this last before a launch. A graph can be updated only from one of the same form, so every launch of a kernel
+    /// whose inputs may be staged gets a node before it.
+    pub fn keep_form_of_graph(&mut self, launch: DriverLaunch) {
+        let may_be_staged = self.resources.kernels.get(&launch.function).is_some_and(|kernel| kernel.was_match);
+        if !std::mem::take(&mut self.is_launch_staged)
+            && may_be_staged
+            && self.picker.skips_repeats
+            && self.goes_into_graph(launch)
+        {
+            // SAFETY: there are no ranges.
+            unsafe { self.driver.stage(None, launch.stream) };
+            self.has_changed_graph = true;
+        }
     }
 
     /// Runs work that calls the driver. During a stream capture, the driver forbids many calls on all threads, and
@@ -255,9 +280,10 @@ impl Capturer {
                 }
                 CaptureRequest::Stage(ranges) => {
                     // SAFETY: the module's invariant.
-                    let address = unsafe { self.driver.stage(&ranges, launch.stream) };
+                    let address = unsafe { self.driver.stage(Some(&ranges), launch.stream) };
                     self.staged = Some(in_progress);
                     self.has_changed_graph = true;
+                    self.is_launch_staged = true;
                     self.reply(&address)?
                 }
                 CaptureRequest::IgnoreKernel => {

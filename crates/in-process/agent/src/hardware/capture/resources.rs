@@ -74,6 +74,8 @@ pub struct TrackedModule {
 pub struct TrackedKernel {
     /// Whether its launches may be picked.
     pub is_match: bool,
+    /// Whether they could be at first.
+    pub was_match: bool,
     /// The hash of its module, if there is a timeline.
     pub digest: Option<u64>,
 }

@@ -6,8 +6,8 @@ use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
 use crate::process::CudaResult;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
-use warpstep_agent_protocol::CudaError;
 use warpstep_agent_protocol::limits::MAX_DEVICES;
+use warpstep_agent_protocol::{AgentRequest, CudaError};
 
 /// A context's handle is this plus its device's number, plus a multiple of the most devices unless it is primary.
 const FIRST_CONTEXT: u64 = 0x2400_0000_0000;
@@ -40,6 +40,8 @@ pub struct Contexts {
     count: u64,
     /// The devices whose primary context is active, with how often the driver API has retained it.
     pub primaries: BTreeMap<u32, u32>,
+    /// What warpstep was last told of.
+    reported: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -65,6 +67,15 @@ pub(super) fn needs_context(driver_function: &str) -> bool {
 }
 
 impl CudaState {
+    pub(super) fn report_contexts(&mut self) {
+        let Contexts { created, primaries, reported, .. } = &mut self.contexts;
+        let all = || primaries.keys().map(|&device| primary_context(device)).chain(created.keys().copied());
+        if !all().eq(reported.iter().copied()) {
+            *reported = all().collect();
+            self.transport.send(AgentRequest::Contexts(all().map(|context| (context, device_of(context))).collect()));
+        }
+    }
+
     pub fn create_context(&mut self, device: u32, flags: u32) -> u64 {
         self.contexts.count += 1;
         let context = primary_context(device) + self.contexts.count * u64::from(MAX_DEVICES);

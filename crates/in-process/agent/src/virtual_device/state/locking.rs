@@ -117,6 +117,7 @@ pub fn with_state<T>(body: impl FnOnce(&mut LockedState<'_>) -> CudaResult<T>) -
         protection::check_shared_pages(&state.transport);
     }
     let result = check_caller().and_then(|()| body(&mut state));
+    state.report_contexts();
     state.report_failure(result.as_ref().err().copied());
     state.refresh_protection();
     result
@@ -128,6 +129,7 @@ pub fn with_device<T>(body: impl FnOnce(&mut LockedState<'_>) -> CudaResult<T>) 
         if CURRENT_CONTEXT.get() == 0 && driver_call().is_none() {
             IS_INITIALISED.store(true, Relaxed);
             state.select_device(CURRENT_DEVICE.get());
+            state.report_contexts();
         }
         state.device().failure.map_or_else(|| body(state), Err)
     })
