@@ -1,4 +1,4 @@
-// ranks [fork, crash, killed or spin]. Each rank scales its own numbers. With -DWITH_MPI they are added up over the ranks.
+// ranks [fork, helper, crash, killed or spin]. Each rank scales its own numbers. With -DWITH_MPI they are added up over the ranks.
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -45,6 +45,7 @@ int main(int argc, char **argv) {
     MPI_Allreduce(MPI_IN_PLACE, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD); // @reduce
     MPI_Finalize(); // @finalize
 #endif
-    if (mode == "fork" && rank == 0) wait(nullptr);
+    if (mode == "helper" && fork() == 0) exit(0);
+    if ((mode == "fork" && rank == 0) || mode == "helper") wait(nullptr);
     printf("rank %d has %d\n", rank, total);
 }

@@ -107,8 +107,14 @@ int main(int argc, char **argv) {
     cudaMemcpy(device, contents(one, 1024).data(), 4096, cudaMemcpyHostToDevice);
     memory.res.linear = {device, cudaCreateChannelDesc<float2>(), 800};
     sample("linear", memory, plain, FETCH(tex1Dfetch<float2>(o, t - 9)));
+    for (size_t size : {8192, 64 << 20}) {
+        memory.res.linear.sizeInBytes = size;
+        sample("past its allocation, " + std::to_string(size), memory, plain, FETCH(tex1Dfetch<float2>(o, t % 512)));
+    }
     memory.resType = cudaResourceTypePitch2D, memory.res.pitch2D = {device, one, 9, 5, 512};
     sample("pitched", memory, linear, FETCH(tex2D<float>(o, p.x, p.y)));
+    memory.res.pitch2D.height = 16;
+    sample("pitched past its allocation", memory, plain, FETCH(tex2D<float>(o, t % 9, t % 5)));
     cudaMallocMipmappedArray(&levels.res.mipmap.mipmap, &one, {8, 8, 0}, 3);
     for (int level = 0; level < 3; ++level) {
         cudaArray_t own;

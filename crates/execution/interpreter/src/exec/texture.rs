@@ -4,7 +4,7 @@ use super::LaneFault;
 use super::access::WarpMemory;
 use super::access_events::LaneAccess;
 use crate::observer::WarpSite;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::texture::{ChannelKind, MipLevel, Texture, TextureAddressMode};
 use warpstep_gpu_interface::{
@@ -28,6 +28,10 @@ struct Sampler<'a> {
     layer: u64,
     /// This collects the addresses of the texels that are read, if there is an observer.
     addresses: Option<&'a RefCell<Vec<u64>>>,
+    /// The end of the allocation, which a texture on linear memory may reach past.
+    end: u64,
+    /// This gets the address of a texel that lies past that end.
+    overrun: &'a Cell<Option<u64>>,
 }
 
 fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> FaultCause {
@@ -49,20 +53,23 @@ impl WarpMemory<'_, '_, '_, '_> {
         let memory = self.env.context.memory;
         let devices = self.env.kernel.devices;
         let mut known = None;
+        let overrun = Cell::new(None);
         let mut results = [[0; 4]; WARP_SIZE];
         for lane in lanes(mask) {
             let get = |source| self.registers.get(source, lane);
             let fail = |cause| LaneFault::new(lane, cause);
             let handle = get(op.handle);
-            let texture = match known.take() {
-                Some((last, texture)) if last == handle => texture,
+            let (texture, end) = match known.take() {
+                Some((last, texture, end)) if last == handle => (texture, end),
                 _ => {
                     let texture = memory.texture(handle).ok_or_else(|| fail(FaultCause::BadTexture(handle)))?;
                     let start = texture.levels.first().map_or(0, |image| image.address);
-                    memory
+                    let (first, size) = memory
                         .find(start, devices)
                         .ok_or_else(|| fail(bad_read(start, 1, memory.nearest(start, devices))))?;
-                    texture
+                    // Each level of a mipmap has an allocation of its own, which fits it.
+                    let end = if texture.levels.len() == 1 { first + size } else { u64::MAX };
+                    (texture, end)
                 }
             };
             let place = [0, 1, 2].map(|axis| op.coordinates.get(axis).map_or(0, |&source| get(source) as u32));
@@ -77,6 +84,8 @@ impl WarpMemory<'_, '_, '_, '_> {
                 axes: op.coordinates.len(),
                 layer,
                 addresses: addresses.as_ref(),
+                end,
+                overrun: &overrun,
             };
             results[lane] = match op.action {
                 TextureAction::Fetch => sampler.texel(whole, [TextureAddressMode::Border; 3]).map(u64::from),
@@ -90,12 +99,15 @@ impl WarpMemory<'_, '_, '_, '_> {
                 TextureAction::SurfaceAddress(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
                 TextureAction::Extent(axis) => [image.extent[axis]; 4],
             };
+            let size = texture.format.texel_size() as u32;
+            if let Some(address) = overrun.get() {
+                return Err(fail(bad_read(address, size, memory.nearest(image.address, devices))));
+            }
             if let Some(addresses) = &addresses {
-                let size = texture.format.texel_size() as u32;
                 let read = |(ordinal, address)| LaneAccess { lane, ordinal, address, size };
                 reads.extend(addresses.borrow_mut().drain(..).enumerate().map(read));
             }
-            known = Some((handle, texture));
+            known = Some((handle, texture, end));
         }
         if !reads.is_empty() {
             self.report_in_batches(site, AccessDirection::Read, &mut reads, |observer, site, access| {
@@ -142,6 +154,10 @@ impl Sampler<'_> {
         }
         let slice = (place[2] as u64 + self.layer).min(self.image.extent[2] - 1);
         let address = self.image.row(place[1] as u64, slice) + place[0] as u64 * format.texel_size();
+        if address.saturating_add(format.texel_size()) > self.end {
+            self.overrun.set(Some(address));
+            return [0; 4];
+        }
         let mut bytes = [0; 20];
         if let Some(addresses) = self.addresses
             && arena::contains(address, format.texel_size())

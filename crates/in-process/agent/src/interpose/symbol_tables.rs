@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use super::patch::overwrite_word;
-use crate::process::file_at;
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadRef, RelocationTarget};
 use std::io;
 
@@ -34,11 +33,11 @@ pub unsafe fn redirect_exports<'a>(
     Ok(())
 }
 
-/// Changes the CUDA driver's functions that the loader has already looked up for a file, as it does under `-z now`.
+/// Changes the functions that one file calls, even if the loader has already looked them up, as it does under `-z now`.
 ///
 /// # Safety
 /// As for [`redirect_exports`].
-pub unsafe fn redirect_driver_imports<'a>(
+pub unsafe fn redirect_imports<'a>(
     file: &object::File<'a, impl ReadRef<'a>>,
     bias: u64,
     replace: Replace<'_>,
@@ -49,16 +48,10 @@ pub unsafe fn redirect_driver_imports<'a>(
     for (offset, relocation) in relocations {
         let RelocationTarget::Symbol(index) = relocation.target() else { continue };
         let name = symbols.symbol_by_index(index).and_then(|symbol| symbol.name()).unwrap_or_default();
-        if !name.starts_with("cu") {
-            continue;
-        }
         let entry = bias + offset;
         // SAFETY: the loader has written a word at each relocation.
         let original = unsafe { (entry as *const u64).read_unaligned() };
-        // A lazily bound entry points into the file itself until its first call, which will find the changed export.
-        if file_at(original).is_some_and(|path| path.contains("libcuda.so"))
-            && let Some(replacement) = replace(name, original)
-        {
+        if let Some(replacement) = replace(name, original) {
             // SAFETY: the function's contract.
             unsafe { overwrite_word(entry, replacement?)? };
         }

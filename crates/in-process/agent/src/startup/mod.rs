@@ -53,6 +53,7 @@ extern "C" fn __gmon_start__() {
         initialize_process();
     }
     joining::examine_new_libraries();
+    hardware::debugger::exit_handlers::confine_to_this_process();
     let is_on_hardware = std::env::var_os(HARDWARE_VARIABLE).is_some();
     if is_on_hardware && !hardware::capture::is_enabled() {
         return;

@@ -197,7 +197,9 @@ impl Timeline {
         let is_halted = matches!(stop, Some(LaunchStop::Halted));
         let host_values = self.machine.memory.exchange_host_values(&[]);
         host_values.iter().for_each(on_host_value);
-        self.log_action(LoggedAction::Advance { other_writers, host_values, ended, is_halted }, ended - began);
+        // A launch that fails its screening starts again, with the clock of its start.
+        let cost = ended.saturating_sub(began);
+        self.log_action(LoggedAction::Advance { other_writers, host_values, ended, is_halted }, cost);
         stop
     }
 

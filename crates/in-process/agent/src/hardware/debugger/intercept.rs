@@ -2,9 +2,9 @@
 
 use super::waits;
 use crate::hardware::capture::{self, DriverCall, DriverFunction};
-use crate::interpose::symbol_tables::{redirect_driver_imports, redirect_exports};
+use crate::interpose::symbol_tables::{redirect_exports, redirect_imports};
 use crate::interpose::wrap::{CallOriginal, RawArguments, wrap};
-use crate::process::{InOut, UserString, give_up, loaded_files};
+use crate::process::{InOut, UserString, file_at, give_up, loaded_files};
 use std::io;
 
 /// The first CUDA version with 64-bit addresses. The names of its functions end in `_v2`.
@@ -55,6 +55,12 @@ fn wrapper_for(name: &str, original: u64) -> Option<io::Result<u64>> {
     (captured.is_some() || role.is_some()).then(|| wrap(original, wrapper))
 }
 
+/// A lazily bound import points into its own file until its first call, which will find the changed export.
+fn wrapper_for_import(name: &str, original: u64) -> Option<io::Result<u64>> {
+    let is_in_driver = name.starts_with("cu") && file_at(original).is_some_and(|path| path.contains("libcuda.so"));
+    is_in_driver.then(|| wrapper_for(name, original))?
+}
+
 /// Call this once the driver is loaded, and before the program calls it.
 pub fn wrap_driver() -> io::Result<()> {
     for loaded in loaded_files() {
@@ -67,7 +73,7 @@ pub fn wrap_driver() -> io::Result<()> {
             if loaded.name_starts_with("libcuda.so") {
                 redirect_exports(&file, loaded.bias, &wrapper_for)?;
             } else {
-                redirect_driver_imports(&file, loaded.bias, &wrapper_for)?;
+                redirect_imports(&file, loaded.bias, &wrapper_for_import)?;
             }
         }
     }

@@ -3,6 +3,7 @@
 //! Invariant: each of the driver's symbols is used with the type that `cudadebugger.h` gives it.
 #![allow(unsafe_code)]
 
+pub mod exit_handlers;
 mod intercept;
 mod pause;
 mod waits;

@@ -12,8 +12,12 @@ pub fn enable() {
     DEBUGGED.store(std::process::id(), Ordering::Relaxed);
 }
 
+pub fn is_debugged() -> bool {
+    DEBUGGED.load(Ordering::Relaxed) == std::process::id()
+}
+
 pub fn pause(reason: &PauseReason) {
-    if DEBUGGED.load(Ordering::Relaxed) == std::process::id()
+    if is_debugged()
         && let Ok(mut socket) = connection::connect()
         && wire::write(&socket, reason).is_ok()
     {

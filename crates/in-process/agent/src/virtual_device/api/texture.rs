@@ -139,7 +139,8 @@ impl RuntimeResource {
         require(address.is_multiple_of(512) && (kind == LINEAR || sizes[2].is_multiple_of(32)))?;
         let [width, count, pitch] = if kind == LINEAR { [sizes[0] / format.texel_size(), 1, 0] } else { sizes };
         let rows = Rows { address, width: width.saturating_mul(format.texel_size()), pitch, count };
-        rows.span().and_then(|span| state.allocation_containing(address, span)).ok_or(CudaError::InvalidValue)?;
+        // Hardware takes a texture that reaches past its allocation. Each fetch is checked instead.
+        rows.span().and(state.allocation_containing(address, 1)).ok_or(CudaError::InvalidValue)?;
         Ok(Texture {
             levels: vec![MipLevel { address, extent: [width, count, 1], pitch }],
             format,

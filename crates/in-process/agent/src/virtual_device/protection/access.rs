@@ -50,9 +50,17 @@ pub fn allow(bytes: Range<u64>, is_write: bool, fault: Option<u64>) -> Option<Ra
     let protection = &mut *lock(&PROTECTION);
     protect(pages.clone(), Rights::All);
     let is_polled = protection.polled.iter().any(|polled| intersection(polled, &pages).is_some());
+    if verdict.races || (verdict.racy_words[1].is_empty() && !is_polled) || protection.steps > MAX_STEPS {
+        return None;
+    }
     // gdb takes the trap after a step for its own.
-    if verdict.races || (verdict.racy_words[1].is_empty() && !is_polled) || protection.steps > MAX_STEPS || is_traced()
-    {
+    if is_traced() {
+        protection.steps = u32::MAX;
+        transport.send(AgentRequest::Notice(
+            "under gdb, a page is no longer watched after a harmless access by the host, so a race beside that one is \
+             found only by `warpstep check`"
+                .into(),
+        ));
         return None;
     }
     protection.racy_words.insert(pages.start, verdict.racy_words);
