@@ -90,7 +90,7 @@ def extension():
 
     source = Path(__file__).with_name("extension.cu")
     load("halving", [str(source)], extra_cuda_cflags=["-G", "-g", "-arch=sm_90"], is_python_module=False)
-    values = torch.full((100,), 3.0, device="cuda")
+    values = torch.arange(100.0, device="cuda")
     torch.ops.halving.halve(values)
     print(values.sum().item())
 

@@ -1,5 +1,6 @@
 //! Parses what follows `run` or `set args`: the program's arguments and redirections, quoted as in a shell.
 
+use crate::syntax::Quoting;
 use anyhow::{Context, Result, bail};
 use warpstep_protocol::Redirection;
 
@@ -8,17 +9,8 @@ const OPERATORS: [&str; 10] = ["2>&1", "2>>", "&>>", "1>>", "2>", "&>", "1>", ">
 
 /// Takes one word from the start of the text. It ends at an unquoted space or operator.
 fn take_word(text: &mut &str) -> Result<String> {
-    let (mut quote, mut is_escaped) = (None, false);
-    let end = text.find(|character: char| {
-        match (quote, character) {
-            _ if std::mem::take(&mut is_escaped) => {}
-            (None | Some('"'), '\\') => is_escaped = true,
-            (Some(open), _) => quote = (open != character).then_some(open),
-            (_, '"' | '\'') => quote = Some(character),
-            _ => return character.is_whitespace() || "<>|".contains(character),
-        }
-        false
-    });
+    let mut quoting = Quoting::of_shell();
+    let end = text.find(|next: char| quoting.is_bare(next) && (next.is_whitespace() || "<>|".contains(next)));
     let (word, rest) = text.split_at(end.unwrap_or(text.len()));
     *text = rest.trim_start();
     let mut words = shlex::split(word).context("A quote in the arguments is not closed.")?;

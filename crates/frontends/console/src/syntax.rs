@@ -103,17 +103,41 @@ pub fn path(text: &str) -> PathBuf {
     path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
+/// Follows the quotes and escapes of a text, one character at a time.
+#[derive(Default)]
+pub struct Quoting {
+    open_quote: Option<char>,
+    is_escaped: bool,
+    /// In a shell, unlike in C, a backslash between single quotes is plain.
+    is_for_shell: bool,
+}
+
+impl Quoting {
+    pub fn of_shell() -> Quoting {
+        Quoting { is_for_shell: true, ..Quoting::default() }
+    }
+
+    /// Takes the next character, and tells whether it is neither quoted nor part of the quoting.
+    pub fn is_bare(&mut self, character: char) -> bool {
+        match (self.open_quote, character) {
+            _ if std::mem::take(&mut self.is_escaped) => {}
+            (quote, '\\') => self.is_escaped = !(self.is_for_shell && quote == Some('\'')),
+            (Some(open), _) => self.open_quote = (open != character).then_some(open),
+            (_, '"' | '\'') => self.open_quote = Some(character),
+            _ => return true,
+        }
+        false
+    }
+}
+
 /// Splits text at the separators that no quote or bracket encloses.
 pub fn split_outside(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
-    let (mut quote, mut is_escaped, mut depth) = (None, false, 0usize);
+    let (mut quoting, mut depth) = (Quoting::default(), 0usize);
     let mut splits_at = |character: char| {
-        match (quote, character) {
-            _ if std::mem::take(&mut is_escaped) => {}
-            (_, '\\') => is_escaped = true,
-            (Some(open), _) => quote = (open != character).then_some(open),
-            (_, '"' | '\'') => quote = Some(character),
-            (_, '(' | '[') => depth += 1,
-            (_, ')' | ']') => depth = depth.saturating_sub(1),
+        match character {
+            _ if !quoting.is_bare(character) => {}
+            '(' | '[' => depth += 1,
+            ')' | ']' => depth = depth.saturating_sub(1),
             _ => return depth == 0 && is_separator(character),
         }
         false

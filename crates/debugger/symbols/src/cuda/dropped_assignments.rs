@@ -8,6 +8,7 @@
 use super::CudaDebugInfo;
 use super::code::InstructionId;
 use super::late_register::NOT_RECORDED;
+use crate::definitions::is_name_character;
 use crate::location::{Storage, VariableLocation};
 use crate::types::{NumberKind, Type};
 use crate::variable::SourceVariable;
@@ -24,10 +25,6 @@ use warpstep_gpu_interface::Waypoint;
 const MAX_LINES: u32 = 1 << 20;
 /// Symbolic links could make a chain of includes endless.
 const MAX_HEADERS: usize = 4096;
-
-fn is_name_character(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
 
 /// Whether the line changes the variable itself, and not what it points to or a member of the same name.
 pub fn assigns(line: &str, name: &str) -> bool {

@@ -6,14 +6,14 @@ mod macros;
 mod outline;
 mod templates;
 
-pub use outline::Outline;
+pub use outline::{Outline, is_name_character};
 
 use crate::error::{Error, Result};
 use crate::frame::FileLine;
 use crate::scope::Scope;
 use crate::template_name::TemplateName;
 use crate::types::{MAX_NESTING, Type};
-use outline::{Block, Statement, is_name_character, leading_name, occurrences};
+use outline::{Block, Statement, leading_name, occurrences};
 use std::sync::Arc;
 
 /// How many definitions may lead to one another.

@@ -26,6 +26,9 @@ type PerDevice = (u32, u64);
 /// The value of one register in each lane of a warp, for the lanes that have been read.
 type RegisterRow = [Option<u32>; WARP_SIZE];
 
+/// The start of a page of memory, as one lane sees it.
+type PageAddress = (Lane, Space, u64);
+
 struct LoadedModule {
     context: u64,
     handle: u64,
@@ -91,7 +94,7 @@ pub struct LiveState {
     grids: BTreeMap<PerDevice, Option<ActiveLaunch>>,
     registers: RefCell<FxHashMap<(WarpId, MachineRegister), RegisterRow>>,
     /// The pages of memory that have been read since the GPU last ran, or `None` for those that cannot be read whole.
-    pages: RefCell<FxHashMap<(Lane, Space, u64), Option<Vec<u8>>>>,
+    pages: RefCell<FxHashMap<PageAddress, Option<Vec<u8>>>>,
     /// For each grid, the generic addresses at which shared and local memory begin.
     windows: RefCell<FxHashMap<PerDevice, Option<[u64; 2]>>>,
     step: Option<step::PendingStep>,
