@@ -12,6 +12,21 @@ fn version_line(program: &Path, containing: &str) -> Option<String> {
     String::from_utf8_lossy(&output.stdout).lines().find(|line| line.contains(containing)).map(String::from)
 }
 
+/// Returns the names of the drivers' manifests that the user has chosen, or else of those in the usual places.
+fn vulkan_drivers() -> Vec<String> {
+    let chosen = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].into_iter().find_map(std::env::var_os);
+    let installed = || {
+        let folders = ["/etc", "/usr/local/share", "/usr/share"].map(|base| Path::new(base).join("vulkan/icd.d"));
+        folders.iter().flat_map(|folder| folder.read_dir()).flatten().flatten().map(|entry| entry.path()).collect()
+    };
+    let manifests: Vec<_> = chosen.map_or_else(installed, |list| std::env::split_paths(&list).collect());
+    manifests
+        .iter()
+        .filter(|path| path.exists())
+        .filter_map(|path| Some(path.file_stem()?.to_string_lossy().into()))
+        .collect()
+}
+
 /// Fails only if programs cannot run at all; the compilers are needed just for `.cu` files.
 pub fn report(install_toolkit: bool) -> Result<u8> {
     say(format_args!("warpstep {}", env!("CARGO_PKG_VERSION")));
@@ -49,6 +64,13 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
     match toolkit::nvdisasm() {
         Some(path) => say(format_args!("nvdisasm: {}", path.display())),
         None => say("nvdisasm: not found. Only showing SASS needs it: put it on the PATH, or add --install-toolkit."),
+    }
+    match vulkan_drivers().join(", ") {
+        none if none.is_empty() => {
+            say("Vulkan: no driver found. Only shaders need one: with no GPU, install lavapipe, which Debian has in \
+             mesa-vulkan-drivers and conda-forge in mesa-lavapipe.")
+        }
+        drivers => say(format_args!("Vulkan drivers: {drivers}")),
     }
     say(format_args!("cache: {}", toolkit::cache()?.display()));
     Ok(memory.is_err().into())

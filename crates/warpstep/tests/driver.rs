@@ -93,13 +93,13 @@ struct TwoDevices {
 }
 
 impl TwoDevices {
-    fn answer(&mut self, mut request: DriverRequest) -> DriverResponse {
+    fn answer(&mut self, mut request: DriverRequest) -> warpstep_real_gpu::Result<DriverResponse> {
         let words = |words: &[u32]| {
             let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-            DriverResponse::Reply(ApiReply { status: 0, outputs: vec![bytes.into()] })
+            Ok(DriverResponse::Reply(ApiReply { status: 0, outputs: vec![bytes.into()] }))
         };
         let (DriverRequest::Call(call) | DriverRequest::Step(call)) = &mut request else {
-            return self.transcript.exchange(vec![request]).unwrap().remove(0);
+            return Ok(self.transcript.exchange(vec![request])?.remove(0));
         };
         let slot = call.slot;
         let name = format!("{:?}", call.slot);
@@ -109,18 +109,18 @@ impl TwoDevices {
         );
         match (slot, call.arguments.first_mut().filter(|_| has_device)) {
             (ApiFunction::getNumDevices, _) => return words(&[2]),
-            (ApiFunction::getNextEvent, _) if let Some(event) = self.held_back.take() => return event,
+            (ApiFunction::getNextEvent, _) if let Some(event) = self.held_back.take() => return Ok(event),
             (_, Some(ApiArgument::Value(0))) if !name.starts_with("get") || slot == ApiFunction::getDeviceInfo => {
                 self.idle_calls.borrow_mut().insert(name);
                 // A breakpoint halts all devices, so suspending one gives `CUDBG_ERROR_SUSPENDED_DEVICE`.
                 let status = if slot == ApiFunction::suspendDevice { 0x0f } else { 0 };
                 // For `getDeviceInfo`: a header of 8 bytes, with no SM.
-                return DriverResponse::Reply(ApiReply { status, outputs: vec![vec![].into(), vec![8].into()] });
+                return Ok(DriverResponse::Reply(ApiReply { status, outputs: vec![vec![].into(), vec![8].into()] }));
             }
             (_, Some(device)) => *device = ApiArgument::Value(0),
             _ => {}
         }
-        let mut response = self.transcript.exchange(vec![request]).unwrap().remove(0);
+        let mut response = self.transcript.exchange(vec![request])?.remove(0);
         // Every event except a halt begins with its device.
         if let (ApiFunction::getNextEvent, DriverResponse::Reply(ApiReply { status: 0, outputs })) =
             (slot, &mut response)
@@ -133,13 +133,13 @@ impl TwoDevices {
                 return words(&[7, 0, 0, 1]);
             }
         }
-        response
+        Ok(response)
     }
 }
 
 impl DriverTransport for TwoDevices {
     fn exchange(&mut self, requests: Vec<DriverRequest>) -> warpstep_real_gpu::Result<Vec<DriverResponse>> {
-        Ok(requests.into_iter().map(|request| self.answer(request)).collect())
+        requests.into_iter().map(|request| self.answer(request)).collect()
     }
 }
 

@@ -91,6 +91,9 @@ impl Observer for Checker {
 
     fn module_loaded(&mut self, module: &Arc<warpstep_ir::Module>, base: Pc) {
         self.modules.push(warpstep_symbols::of_module(module, base));
+        if module.source.is::<warpstep_spirv::Shader>() {
+            self.report.borrow_mut().left_out.insert("the barriers between Vulkan's commands, and unwritten buffers");
+        }
     }
 
     fn launch_began(&mut self, kernel: &LaunchedKernel) {

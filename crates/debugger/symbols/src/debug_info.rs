@@ -94,6 +94,10 @@ pub trait DebugInfo: Send + Sync {
     /// Finds a variable with static storage by its name in the source.
     fn global(&self, name: &str, from: Option<Pc>) -> Option<SourceVariable>;
     fn global_names(&self, from: Option<Pc>) -> Items<'_, &str>;
+    /// Returns GLSL's name for the built-in variable that the source knows by this name.
+    fn builtin_named(&self, _name: &str) -> Option<&'static str> {
+        None
+    }
     /// The names of the `__managed__` variables, if the module has PTX.
     fn managed_names(&self) -> Vec<String>;
     /// Returns the types that users can name, those of the current compilation unit first.

@@ -1,6 +1,7 @@
 //! What a module's debug information means: source lines, functions, variables, types and C++ expressions.
 //!
-//! Callers see a module through the [`DebugInfo`] trait, which [`CudaDebugInfo`] implements for PTX and machine code.
+//! Callers see a module through the [`DebugInfo`] trait, which [`CudaDebugInfo`] implements for PTX and machine code,
+//! and `shader` for SPIR-V.
 //! Values are read through [`warpstep_gpu_interface::Inspect`], so nothing here knows which GPU runs the code.
 //!
 //! Internal to warpstep: no interface here is stable.
@@ -20,6 +21,7 @@ mod location;
 mod names;
 mod number_value;
 mod scope;
+mod shader;
 pub mod source;
 mod template_name;
 mod types;

@@ -2,6 +2,7 @@
 
 use crate::cuda::CudaDebugInfo;
 use crate::debug_info::DebugInfo;
+use crate::shader::ShaderDebugInfo;
 use std::any::Any;
 use std::sync::Arc;
 use warpstep_cubin::Cubin;
@@ -9,7 +10,10 @@ use warpstep_gpu_interface::{MachineCode, Module, Pc};
 
 /// Describes a module that the virtual GPU has loaded at `base`. A module in an unknown language has no functions.
 pub fn of_module(module: &Module, base: Pc) -> Box<dyn DebugInfo> {
-    Box::new(CudaDebugInfo::of_ptx(module.source().unwrap_or_default(), base))
+    match module.source() {
+        Some(shader) => Box::new(ShaderDebugInfo::new(shader, base)),
+        None => Box::new(CudaDebugInfo::of_ptx(module.source().unwrap_or_default(), base)),
+    }
 }
 
 /// Describes machine code that a real GPU has loaded. Returns `None` if it is not a cubin.

@@ -20,6 +20,8 @@ pub enum Storage {
     At(Space, u64),
     /// In memory, at an offset from the address that a register holds.
     Indirect(Space, std::sync::Arc<str>, u64),
+    /// In memory, at an offset from the generic address that this storage holds.
+    Pointed(Box<Storage>, u64),
     Constant(u64),
     /// In one of these. The value is known only if they all agree.
     AnyOf(Vec<Storage>),

@@ -1,6 +1,7 @@
 //! Finds and reads source files, and matches their paths against the names that users type.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -39,6 +40,20 @@ pub fn on_disk(path: &str) -> PathBuf {
         found.push(name.as_deref().unwrap_or(part));
     }
     found
+}
+
+/// This directory gets the source text that shaders carry, so that editors can open it too.
+pub static EMBEDDED_SOURCES: std::sync::OnceLock<PathBuf> = std::sync::OnceLock::new();
+
+/// Saves such a text under its file's name, and returns the path.
+pub(crate) fn keep_embedded(path: &str, text: &str) -> Option<String> {
+    let directory = EMBEDDED_SOURCES.get()?.join(format!("{:016x}", rustc_hash::FxBuildHasher.hash_one(text)));
+    let copy = directory.join(Path::new(path).file_name().unwrap_or("shader".as_ref()));
+    std::fs::create_dir_all(&directory).ok()?;
+    if !copy.exists() {
+        warpstep_user_files::OutputFile::new(copy.clone()).ok()?.write(text.as_bytes()).ok()?;
+    }
+    Some(copy.to_string_lossy().into())
 }
 
 /// The copies that stand for source files, by the path of the original.

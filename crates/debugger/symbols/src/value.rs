@@ -201,6 +201,10 @@ impl<'a> ValueReader<'a> {
                         .wrapping_add(*offset),
                 )
             }
+            Storage::Pointed(pointer, offset) => {
+                let address: u64 = self.bits(&self.read_storage(pointer, Type::Void.pointer(), gpu, frame)?)?;
+                ValuePlace::Memory(address.wrapping_add(*offset))
+            }
             Storage::Constant(_) if ty.number().is_some_and(|number| number.size > 8) => {
                 return Err(Error::Unknowable("optimized out: the compiler recorded only a part of it".into()));
             }

@@ -169,6 +169,11 @@ impl RoutineBuilder {
         ops.for_each(|op| self.push(op, guard, number, false));
     }
 
+    /// Appends operations that come after the last source instruction, and share its address.
+    pub fn epilogue(&mut self, ops: impl IntoIterator<Item = Op>) {
+        ops.into_iter().for_each(|op| self.push(op, None, self.routine.starts.len(), false));
+    }
+
     /// The instructions so far, for a pass over the whole function.
     pub fn code_mut(&mut self) -> &mut [Instr] {
         &mut self.code

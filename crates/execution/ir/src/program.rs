@@ -5,6 +5,9 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+/// The name of a register that holds the local address of its routine's frame. PTX has no such name.
+pub const FRAME_REGISTER: &str = "(frame)";
+
 /// A kernel with every function that it can call.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Program {

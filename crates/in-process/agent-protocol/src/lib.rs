@@ -23,6 +23,7 @@ pub mod sharing;
 mod status;
 pub mod tensor_map;
 pub mod texture;
+pub mod vulkan;
 pub mod wire;
 
 pub use command::*;

@@ -11,6 +11,6 @@ mod socket;
 mod terminal;
 
 pub use process::{is_alive, spawn_bound};
-pub use program::{AGENT_PATH_PLACEHOLDER, UserProgram};
+pub use program::{AGENT_PATH_PLACEHOLDER, UserProgram, variable};
 pub use socket::{accept, listen};
 pub use terminal::raw_terminal;

@@ -44,7 +44,7 @@ fn memory_file(name: &str) -> io::Result<(File, String)> {
 }
 
 /// Returns the value that an environment variable will have for the command.
-fn variable(command: &Command, name: &str) -> OsString {
+pub fn variable(command: &Command, name: &str) -> OsString {
     let overridden = command.get_envs().find(|(key, _)| *key == name).map(|(_, value)| value.map(OsString::from));
     overridden.unwrap_or_else(|| std::env::var_os(name)).unwrap_or_default()
 }

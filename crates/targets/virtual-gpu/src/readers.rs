@@ -2,16 +2,30 @@
 
 use std::sync::Arc;
 use warpstep_agent_protocol::CudaError;
+use warpstep_agent_protocol::vulkan::is_spirv;
 use warpstep_cubin::Cubin;
 use warpstep_ir::{LoweringRequest, Module, Program};
 use warpstep_ptx as ptx;
+use warpstep_spirv::Shader;
 
-pub use ptx::Error as ReadError;
 pub use ptx::Module as PtxModule;
 pub use ptx::fatbin::DEFAULT_ARCH;
 
-/// Reads and links the images of one module. Each is a fat binary, a cubin or PTX text.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Ptx(#[from] ptx::Error),
+    #[error(transparent)]
+    Spirv(#[from] warpstep_spirv::Error),
+}
+
+/// Reads and links the images of one module. Each is a fat binary, a cubin or PTX text, unless they are a Vulkan pipeline.
 pub fn read(images: &[impl AsRef<[u8]>]) -> Result<Module, ReadError> {
+    if let [code, settings] = images
+        && is_spirv(code.as_ref())
+    {
+        return Ok(warpstep_spirv_lowering::describe(Arc::new(Shader::read(code.as_ref(), settings.as_ref())?)));
+    }
     let linked = warpstep_ptx_lowering::with_driver_functions(ptx::Module::from_fatbins(images)?)?;
     Ok(warpstep_ptx_lowering::describe(Arc::new(linked)))
 }
@@ -37,15 +51,18 @@ impl RegisterCounts {
 /// The error that the program gets when it uses a module that could not be read.
 pub fn status_of(error: &ReadError) -> CudaError {
     match error {
-        _ if error.is_machine_code() => CudaError::NoKernelImageForDevice,
-        ptx::Error::Damaged(_) => CudaError::InvalidKernelImage,
+        ReadError::Ptx(error) if error.is_machine_code() => CudaError::NoKernelImageForDevice,
+        ReadError::Ptx(ptx::Error::Damaged(_)) | ReadError::Spirv(_) => CudaError::InvalidKernelImage,
         _ => CudaError::InvalidPtx,
     }
 }
 
 /// Lowers a kernel of a module that came from [`read`].
 pub fn lower(request: LoweringRequest<'_>) -> Program {
-    let source = request.instance.module.source::<ptx::Module>().expect("`read` makes only PTX modules");
+    if let Some(shader) = request.instance.module.source::<Shader>() {
+        return warpstep_spirv_lowering::lower(&shader, request);
+    }
+    let source = request.instance.module.source::<ptx::Module>().expect("`read` makes only shaders and PTX modules");
     warpstep_ptx_lowering::lower(&source, request)
 }
 

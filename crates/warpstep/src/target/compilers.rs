@@ -23,6 +23,9 @@ fn driver_directory() -> Result<PathBuf> {
 pub fn prepare(command: &mut Command, is_debugged: bool) {
     // A failure is ignored: other programs must run without a cache, and Triton itself names the file that it lacks.
     command.envs(driver_directory().map(|directory| ("TRITON_LIBCUDA_PATH", directory)));
-    command.envs(crate::toolkit::cache().map(|cache| (GENERATED_SOURCES_VARIABLE, cache.join("sources"))));
+    if let Ok(sources) = crate::toolkit::cache().map(|cache| cache.join("sources")) {
+        command.env(GENERATED_SOURCES_VARIABLE, &sources);
+        let _ = warpstep_symbols::source::EMBEDDED_SOURCES.set(sources);
+    }
     command.envs(is_debugged.then_some((DEBUG_VARIABLE, "1")));
 }

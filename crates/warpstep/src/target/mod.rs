@@ -10,6 +10,7 @@ mod real_gpu;
 mod rewind;
 mod session;
 mod virtual_gpu;
+mod vulkan;
 
 pub use choice::{ChosenGpu, GPU_CHOICE_NOTICE, choose, wants_gpu};
 pub use command::{cannot_start, command_builder, plain_command};

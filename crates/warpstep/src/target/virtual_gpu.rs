@@ -2,7 +2,7 @@
 
 use super::command::{cannot_start, command_builder};
 use super::session::new_session;
-use super::{AGENT, DRIVER, NVML, compilers};
+use super::{AGENT, DRIVER, NVML, compilers, vulkan};
 use crate::arguments::ProgramArgs;
 use crate::program::recording;
 use std::cell::RefCell;
@@ -71,6 +71,9 @@ pub fn on_virtual_gpu(
             }
             None => {
                 compilers::prepare(&mut command, is_debugged);
+                if (is_debugged || report.is_some()) && !has_remote_ranks {
+                    vulkan::enable_layer(&mut command);
+                }
                 command.env(warpstep_agent_protocol::DEVICES_VARIABLE, devices.to_string());
                 // Other machines cannot load the libraries from here.
                 VirtualGpu::start(command, if has_remote_ranks { &[] } else { &[AGENT, DRIVER, NVML] }, options)

@@ -4,7 +4,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use warpstep_interpreter::{Registers, evaluate};
-use warpstep_ir::{Address, Compute, Instr, Op, Operation, Program, Reg, Routine, Src, Strength};
+use warpstep_ir::{Address, Compute, FRAME_REGISTER, Instr, Op, Operation, Program, Reg, Routine, Src, Strength};
 
 /// The loads that copy one structure lie within this many operations of each other.
 const STRUCT_COPY_WINDOW: usize = 24;
@@ -45,6 +45,8 @@ impl Idioms {
     pub fn find(program: &Program) -> Idioms {
         let mut local_arrays: FxHashMap<_, _> =
             program.routines.iter().flat_map(|routine| local_arrays(program, routine)).collect();
+        let routines = program.routines.iter().zip(program.routine_ranges());
+        local_arrays.extend(routines.flat_map(|(routine, code)| shader_variables(program, routine, code)));
         // The GPU itself checks the bounds of an array that is the whole stack.
         local_arrays
             .retain(|_, bytes| bytes.len() as u32 != program.routines[0].size.stack || program.routines.len() > 1);
@@ -58,6 +60,18 @@ impl Idioms {
             has_partial_sync: program.code.iter().any(|instr| is_partial_sync(&instr.op)),
         }
     }
+}
+
+/// Each variable of a shader has a slot, and its address is taken by adding that slot's offset to the frame's.
+fn shader_variables(program: &Program, routine: &Routine, code: Range<usize>) -> Vec<(u32, Range<u32>)> {
+    let Some(&frame) = routine.registers.get(FRAME_REGISTER) else { return Vec::new() };
+    let variable = |at: usize| {
+        let Op::Compute(compute) = &program.code[at].op else { return None };
+        let [Src::Reg(base), Src::Constant(offset), ..] = compute.from else { return None };
+        let slot = (base == frame).then(|| routine.locals.iter().find(|slot| u64::from(slot.offset) == offset))??;
+        Some((at as u32, slot.offset..slot.offset + slot.size))
+    };
+    code.filter_map(variable).collect()
 }
 
 /// nvcc keeps all of a function's local arrays in one variable, and takes each one's address by adding to `%SP` or `%SPL`.

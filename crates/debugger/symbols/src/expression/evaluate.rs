@@ -4,6 +4,7 @@ use super::{Builtin, Node, maths, operators};
 use crate::error::{Result, invalid};
 use crate::library;
 use crate::number_value::NumberValue;
+use crate::shader::vectors;
 use crate::types::{MAX_NESTING, Member, NumberType, Type};
 use crate::value::{Object, ValuePlace, ValueReader};
 use warpstep_gpu_interface::{Dim3, Space, Unavailable};
@@ -111,7 +112,7 @@ impl Node {
     fn is_same_in_block(&self) -> bool {
         match self {
             Node::Value(object) => matches!(object.place, ValuePlace::Bits(_)),
-            Node::Axis(builtin, _) => *builtin != Builtin::ThreadIndex,
+            Node::Axis(builtin, _) => !matches!(builtin, Builtin::ThreadIndex | Builtin::GlobalIndex),
             Node::Binary(operator, operands) => *operator != "[" && operands.iter().all(Node::is_same_in_block),
             _ => false,
         }
@@ -178,6 +179,7 @@ pub fn named_member(record: &Object, name: &str, reader: ValueReader<'_>) -> Res
 /// The parts that a library's type is shown with can be named as its members are.
 fn member_or_property(record: &Object, name: &str, reader: ValueReader<'_>) -> Result<Option<Object>> {
     match named_member(record, name, reader)? {
+        None if vectors::components(&record.ty).is_some() => vectors::swizzle(record, name, reader),
         None if record.ty.record().is_some() => library::apply(name, &[], std::slice::from_ref(record), reader),
         found => Ok(found),
     }
@@ -187,11 +189,19 @@ impl Builtin {
     fn read(self, reader: ValueReader<'_>) -> Result<u128> {
         let Some((gpu, frame)) = reader.thread()? else { return Ok(0) };
         let packed = |Dim3([x, y, z])| u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64;
+        let place = || {
+            let (thread, launch) = gpu.coordinates(frame.lane).zip(gpu.launch(frame.lane.warp))?;
+            Some((thread.thread.0, thread.block.0, launch.block.0))
+        };
         let value = match self {
             Builtin::ThreadIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.thread)),
             Builtin::BlockIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.block)),
             Builtin::BlockExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.block)),
             Builtin::GridExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.grid)),
+            Builtin::GlobalIndex => place().map(|(thread, block, extent)| {
+                packed(Dim3([0, 1, 2].map(|axis| block[axis].wrapping_mul(extent[axis]).wrapping_add(thread[axis]))))
+            }),
+            Builtin::LocalNumber => place().map(|([x, y, z], _, extent)| ((z * extent[1] + y) * extent[0] + x).into()),
             Builtin::Lane => Some(frame.lane.index.into()),
             Builtin::Warp => Some(frame.lane.warp.slot.into()),
             Builtin::Sm => Some(frame.lane.warp.sm.into()),

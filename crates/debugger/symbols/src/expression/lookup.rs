@@ -20,10 +20,12 @@ fn builtin(name: &str) -> Option<Node> {
     let vector = |builtin| Some(Node::Builtin(builtin, Type::vector("uint3")?));
     let number = |builtin| Some(Node::Builtin(builtin, Type::Number(NumberType::UNSIGNED)));
     match name {
-        "threadIdx" | "$tid" => vector(Builtin::ThreadIndex),
-        "blockIdx" | "$ctaid" => vector(Builtin::BlockIndex),
-        "blockDim" | "$ntid" => vector(Builtin::BlockExtent),
-        "gridDim" | "$nctaid" => vector(Builtin::GridExtent),
+        "threadIdx" | "$tid" | "gl_LocalInvocationID" => vector(Builtin::ThreadIndex),
+        "blockIdx" | "$ctaid" | "gl_WorkGroupID" => vector(Builtin::BlockIndex),
+        "blockDim" | "$ntid" | "gl_WorkGroupSize" => vector(Builtin::BlockExtent),
+        "gridDim" | "$nctaid" | "gl_NumWorkGroups" => vector(Builtin::GridExtent),
+        "gl_GlobalInvocationID" => vector(Builtin::GlobalIndex),
+        "gl_LocalInvocationIndex" => number(Builtin::LocalNumber),
         "$laneid" => number(Builtin::Lane),
         "$warpid" => number(Builtin::Warp),
         "$smid" => number(Builtin::Sm),
@@ -78,6 +80,7 @@ impl Scope<'_> {
             .or_else(member_of_this)
             .or_else(|| builtin(name))
             .or_else(|| self.global(name).map(|global| Node::Variable(global, true)))
+            .or_else(|| builtin(self.module?.builtin_named(name)?))
             .or_else(|| self.enumerator(name).map(Node::Value))
             .or_else(|| self.numbered_parameter(name).map(variable))
     }

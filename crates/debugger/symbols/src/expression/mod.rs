@@ -58,6 +58,10 @@ enum Builtin {
     BlockIndex,
     BlockExtent,
     GridExtent,
+    /// The thread's coordinates in the whole grid.
+    GlobalIndex,
+    /// The thread's number in its block.
+    LocalNumber,
     Lane,
     Warp,
     Sm,

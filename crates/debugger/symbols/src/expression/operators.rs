@@ -4,6 +4,7 @@ use super::evaluate::boolean;
 use crate::error::{Result, invalid};
 use crate::library;
 use crate::number_value::NumberValue;
+use crate::shader::vectors;
 use crate::types::{NumberKind, NumberType, Type};
 use crate::value::{Object, ValueReader};
 
@@ -94,6 +95,9 @@ fn on_scalars(operator: &str, left: &Object, right: &Object, reader: ValueReader
             reader.part(left, stride(element, right)?, element)
         }
         ("[", Some(_), _) => unary("*", on_scalars("+", left, right, reader)?, reader),
+        ("[", None, _) if vectors::components(&left.ty).is_some() => {
+            vectors::component(left, reader.integer(right)?, reader)
+        }
         ("[", None, _) => {
             invalid(format!("a value of type `{}` cannot be indexed, or its operator[] is inlined everywhere", left.ty))
         }

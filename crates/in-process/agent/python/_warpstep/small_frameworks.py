@@ -71,10 +71,23 @@ def adapt_numba(dispatcher: Any) -> None:
     dispatcher.CUDACache.load_overload = lambda *_: None
 
 
+def hash_with_place(hasher: Any) -> None:
+    """Warp's key leaves out where a function stands, so one that has moved would keep its old file and lines."""
+    hash_function = hasher.hash_adjoint
+
+    def hash_placed(self: Any, function: Any) -> bytes:
+        return bytes(hash_function(self, function)) + os.fsencode(f"{function.filename}:{function.fun_lineno}")
+
+    hasher.hash_adjoint = hash_placed
+
+
 def adapt_warp(warp: Any) -> None:
     """Warp has its own copy of NVRTC, which makes PTX with lines only when it is asked to."""
     warp.config.lineinfo = True
     warp.config.cuda_output = "ptx"
+    for name in {"warp.context", "warp._src.context"} & sys.modules.keys():
+        if hasher := vars(sys.modules[name]).get("ModuleHasher"):
+            hash_with_place(hasher)
     if agent.is_on_hardware():
         return
 

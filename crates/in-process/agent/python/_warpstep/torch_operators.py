@@ -300,6 +300,19 @@ def _labelled(native: Any) -> Kernel:
     return allocate
 
 
+def _labelled_resize(native: Any) -> Kernel:
+    """Operators such as `arange` start from an empty tensor, and get their memory only here."""
+
+    def resize(keys: Any, tensor: Tensor, shape: list[int], **kwargs: Any) -> Any:
+        label_allocation(shape, tensor.dtype)
+        try:
+            return native.call_boxed(keys, tensor, shape, **kwargs)
+        finally:
+            agent.label_calls(None)
+
+    return resize
+
+
 def _refusal(name: str) -> Kernel:
     def refuse(*args: Any, **kwargs: Any) -> None:
         agent.unsupported(f"PyTorch's operator aten::{name}".encode())
@@ -342,3 +355,5 @@ def install() -> None:
                 _register(name, _refusal(name))
         for name in ("empty.memory_format", "empty_strided") if IS_CHECKED else ():
             _register(name, _labelled(get_kernel(f"aten::{name}", "CUDA")), takes_keys=True)
+        if IS_CHECKED:
+            _register("resize_", _labelled_resize(get_kernel("aten::resize_", "CUDA")), takes_keys=True)

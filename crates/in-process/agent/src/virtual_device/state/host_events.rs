@@ -73,6 +73,18 @@ impl CudaState {
         self.transport.send(AgentRequest::Host(HostEvent::Called(number)));
     }
 
+    /// Makes the current call count as one that the program made earlier, whose work is done only now.
+    pub fn report_earlier_call(&mut self, site: &ApiCallSite) {
+        let Some(sites) = self.call_sites.as_mut().filter(|_| current_call::mark_reported()) else { return };
+        let next = sites.len() as u32;
+        let key = (site.name.clone(), Vec::new(), postcard::to_stdvec(&site.stack).unwrap_or_default());
+        let number = *sites.entry(key).or_insert_with(|| {
+            self.transport.send(AgentRequest::Host(HostEvent::NewCall(site.clone())));
+            next
+        });
+        self.transport.send(AgentRequest::Host(HostEvent::Called(number)));
+    }
+
     /// Fails the current call, and notes what it was trying to do so that the user can be told.
     pub fn fail<T>(&mut self, operation: FailedOperation, error: CudaError) -> CudaResult<T> {
         self.failed_operation = Some(operation);

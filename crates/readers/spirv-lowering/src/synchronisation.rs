@@ -1,0 +1,99 @@
+//! Lowers barriers and atomics.
+
+use crate::emit::{ZERO, with_sign};
+use crate::function::{Lowering, Scalars};
+use warpstep_ir::Operation::*;
+use warpstep_ir::{Atomic, Barrier, CollectiveKind, Fence, LaneFunction, MemoryOrder, MemoryScope, Op, Src, Strength};
+use warpstep_spirv::{Id, Instruction, Opcode, Result, malformed, unsupported};
+
+/// These are two of SPIR-V's scopes.
+const WORKGROUP: u64 = 2;
+const SUBGROUP: u64 = 3;
+/// The bits of memory semantics that acquire, and those that release. Two of each do both.
+const ACQUIRES: u64 = 0x2 | 0x8 | 0x10;
+const RELEASES: u64 = 0x4 | 0x8 | 0x10;
+
+impl Lowering<'_, '_> {
+    pub fn workgroup_barrier(&mut self) {
+        self.push(Op::Barrier(Box::new(Barrier {
+            id: ZERO,
+            threads: None,
+            waits: true,
+            is_aligned: true,
+            reduction: None,
+        })));
+    }
+
+    fn order(&self, scope: Id, semantics: Id) -> Result<MemoryOrder> {
+        let (scope, semantics) = (self.shader.scalar_constant(scope)?, self.shader.scalar_constant(semantics)?);
+        Ok(MemoryOrder {
+            strength: if semantics & RELEASES != 0 { Strength::Release } else { Strength::Relaxed },
+            scope: if matches!(scope, WORKGROUP | SUBGROUP) { MemoryScope::Block } else { MemoryScope::Device },
+            acquires: semantics & ACQUIRES != 0,
+            ..MemoryOrder::default()
+        })
+    }
+
+    fn fence(&mut self, MemoryOrder { strength, scope, acquires, .. }: MemoryOrder) {
+        let releases = strength == Strength::Release;
+        if acquires || releases {
+            self.push(Op::Fence(Fence::Memory { scope, acquires, releases }));
+        }
+    }
+
+    pub fn synchronisation(&mut self, opcode: Opcode, instruction: &Instruction) -> Result<Option<Scalars>> {
+        match (opcode, &instruction.operands[..]) {
+            (Opcode::MemoryBarrier, &[scope, semantics]) => self.fence(self.order(scope, semantics)?),
+            (Opcode::ControlBarrier, &[threads, scope, semantics]) => {
+                let order = self.order(scope, semantics)?;
+                if self.shader.scalar_constant(threads)? == SUBGROUP {
+                    let subgroup = self.own_subgroup()?;
+                    self.collective(subgroup, CollectiveKind::WarpSync, [ZERO; 3], None);
+                } else {
+                    self.workgroup_barrier();
+                }
+                if order.scope == MemoryScope::Device {
+                    self.fence(order);
+                }
+            }
+            (_, &[pointer, scope, semantics, ref rest @ ..]) if instruction.name().starts_with("OpAtomic") => {
+                return self.atomic(opcode, pointer, self.order(scope, semantics)?, rest).map(Some);
+            }
+            _ => return Ok(None),
+        }
+        Ok(Some(Vec::new()))
+    }
+
+    fn atomic(&mut self, opcode: Opcode, pointer: Id, order: MemoryOrder, operands: &[Id]) -> Result<Scalars> {
+        use Opcode as O;
+        let pointer = self.pointer(pointer)?;
+        let declared = pointer.target.scalar()?;
+        let [unsigned, signed] = [false, true].map(|is_signed| with_sign(declared, is_signed));
+        let values = operands.iter().map(|&id| self.scalar(id)).collect::<Result<Vec<_>>>()?;
+        let (operation, ty, operands) = match (opcode, &values[..]) {
+            _ if declared.bits() < 32 => return unsupported("an atomic on fewer than 32 bits"),
+            (O::AtomicLoad, _) => return self.load(&pointer, MemoryOrder { strength: Strength::Relaxed, ..order }),
+            (O::AtomicStore, _) => return self.store(&pointer, &values, order).map(|()| Vec::new()),
+            (O::AtomicIIncrement, _) => (Add, unsigned, [Src::Constant(1), ZERO]),
+            (O::AtomicIDecrement, _) => (Add, unsigned, [Src::Constant(unsigned.extend(u64::MAX)), ZERO]),
+            (O::AtomicCompareExchange, &[_, new, expected]) => (CompareAndSwap, unsigned, [expected, new]),
+            (O::AtomicISub, &[value]) => (Add, unsigned, [self.apply(Negate, signed, &[value]), ZERO]),
+            (O::AtomicExchange, &[value]) => (Exchange, unsigned, [value, ZERO]),
+            (O::AtomicIAdd | O::AtomicFAddEXT, &[value]) => (Add, declared, [value, ZERO]),
+            (O::AtomicFMinEXT, &[value]) => (Min, declared, [value, ZERO]),
+            (O::AtomicFMaxEXT, &[value]) => (Max, declared, [value, ZERO]),
+            (O::AtomicSMin, &[value]) => (Min, signed, [value, ZERO]),
+            (O::AtomicUMin, &[value]) => (Min, unsigned, [value, ZERO]),
+            (O::AtomicSMax, &[value]) => (Max, signed, [value, ZERO]),
+            (O::AtomicUMax, &[value]) => (Max, unsigned, [value, ZERO]),
+            (O::AtomicAnd, &[value]) => (And, unsigned, [value, ZERO]),
+            (O::AtomicOr, &[value]) => (Or, unsigned, [value, ZERO]),
+            (O::AtomicXor, &[value]) => (Xor, unsigned, [value, ZERO]),
+            _ => return malformed("an atomic has the wrong operands"),
+        };
+        let (address, to) = (self.address(&pointer.place)?, self.builder.register(ty.bits()));
+        let function = LaneFunction::plain(operation, ty);
+        self.push(Op::Atomic(Box::new(Atomic { address, function, is_packed: false, operands, to: Some(to), order })));
+        Ok(vec![Src::Reg(to)])
+    }
+}

@@ -1,0 +1,46 @@
+//! Enables the agent's Vulkan layer, through the environment alone.
+
+use anyhow::Result;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use warpstep_agent_protocol::vulkan::LAYER_NAME;
+use warpstep_user_files::OutputFile;
+
+/// Returns a directory with the layer's manifest. The library's name there is the soname of the preloaded agent.
+fn manifest_directory() -> Result<PathBuf> {
+    let manifest = serde_json::json!({
+        "file_format_version": "1.1.0",
+        "layer": {
+            "name": LAYER_NAME,
+            "type": "GLOBAL",
+            "library_path": "libwarpstep_agent.so",
+            "api_version": "1.4.0",
+            "implementation_version": "1",
+            "description": "Runs compute dispatches on warpstep's virtual GPU",
+            "functions": { "vkNegotiateLoaderLayerInterfaceVersion": "warpstep_negotiate_layer" },
+        },
+    });
+    let directory = crate::toolkit::cache()?.join("vulkan-layer-1");
+    let path = directory.join("warpstep.json");
+    if !path.exists() {
+        std::fs::create_dir_all(&directory)?;
+        OutputFile::new(path)?.write(manifest.to_string().as_bytes())?;
+    }
+    Ok(directory)
+}
+
+fn prepend(command: &mut Command, name: &str, first: impl Into<OsString>) {
+    let (mut list, rest) = (first.into(), warpstep_launcher::variable(command, name));
+    list.extend((!rest.is_empty()).then_some([":".into(), rest]).into_iter().flatten());
+    command.env(name, list);
+}
+
+/// Without a cache there is no layer. Other programs must run all the same, and a check of a Vulkan one is incomplete.
+pub fn enable_layer(command: &mut Command) {
+    let Ok(directory) = manifest_directory() else { return };
+    // The loader ignores the second variable if the first is set.
+    let has_own_path = !warpstep_launcher::variable(command, "VK_LAYER_PATH").is_empty();
+    prepend(command, if has_own_path { "VK_LAYER_PATH" } else { "VK_ADD_LAYER_PATH" }, directory);
+    prepend(command, "VK_INSTANCE_LAYERS", LAYER_NAME);
+}

@@ -1,0 +1,188 @@
+//! Debugs and checks Vulkan's compute shaders, on lavapipe.
+
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use support::{SCRATCH, root, skip, text};
+
+const DRIVER: &str = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json";
+
+fn source(name: &str) -> PathBuf {
+    root().join("tests/shaders").join(name)
+}
+
+fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", text(&output));
+}
+
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let program = SCRATCH.join("vulkan-dispatch");
+    succeed(Command::new("g++").arg("-g").arg(source("dispatch.cpp")).args(["-lvulkan", "-o"]).arg(&program));
+    program
+});
+
+fn has_tools() -> bool {
+    let needed = [DRIVER, "/usr/include/vulkan/vulkan.h", "/usr/bin/glslangValidator"];
+    let has_all = needed.iter().all(|path| Path::new(path).exists());
+    if !has_all {
+        skip("this needs Debian's mesa-vulkan-drivers, libvulkan-dev, vulkan-validationlayers and glslang-tools");
+    }
+    has_all
+}
+
+fn compile_file(path: &Path, flags: &str) -> String {
+    let (_, output) = tempfile::Builder::new().suffix(".spv").tempfile_in(&*SCRATCH).unwrap().keep().unwrap();
+    let mut glslang = Command::new("glslangValidator");
+    succeed(
+        glslang
+            .args(["-V", "--target-env", "vulkan1.2"])
+            .args(flags.split_whitespace())
+            .arg(path)
+            .arg("-o")
+            .arg(&output),
+    );
+    output.to_str().unwrap().into()
+}
+
+fn compile(name: &str, flags: &str) -> String {
+    compile_file(&source(name), flags)
+}
+
+fn line_of(name: &str, marker: &str) -> usize {
+    let code = std::fs::read_to_string(source(name)).unwrap();
+    1 + code.lines().position(|line| line.ends_with(&format!("// @{marker}"))).unwrap()
+}
+
+fn checker(shaders: &[&str]) -> Command {
+    let mut command = support::warpstep("check");
+    command.arg("--nan").arg(&*PROGRAM).args(shaders).env("VK_DRIVER_FILES", DRIVER);
+    command
+}
+
+fn debug(shader: &str, commands: &[&str]) -> String {
+    text(&support::debug(&PROGRAM, commands).arg(shader).env("VK_DRIVER_FILES", DRIVER).output().unwrap())
+}
+
+fn expect_in_order(output: &str, parts: &[&str]) {
+    parts
+        .iter()
+        .fold(output, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in:\n{output}")).1);
+}
+
+/// Neither the comparison with the driver nor the validation layer may have anything to say.
+#[test]
+fn operations_give_the_drivers_results() {
+    if !has_tools() {
+        return;
+    }
+    for (part, flags) in (0..4).flat_map(|part| ["-g", "-Os"].map(|flags| (part, flags))) {
+        let shader = compile("operations.comp", &format!("{flags} -DPART={part}"));
+        for is_compiled in [false, true] {
+            let mut command = checker(&[&shader]);
+            command.envs(is_compiled.then_some(("WARPSTEP_COMPILE", "eagerly")));
+            let said = text(&command.env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation").output().unwrap());
+            let is_quiet = !said.contains("other results") && !said.contains("Validation");
+            assert!(is_quiet && said.contains("no errors in 1 launch"), "part {part} with {flags}:\n{said}");
+        }
+    }
+}
+
+#[test]
+fn each_mistake_is_found_at_its_line() {
+    if !has_tools() {
+        return;
+    }
+    let check = |name: &str| text(&checker(&[&compile("mistakes.comp", &format!("-g -D{name}"))]).output().unwrap());
+    expect_in_order(&check("NONE"), &["no errors in 1 launch"]);
+    for (name, kind, marker) in [
+        ("UNWRITTEN", "uninitialised", "read"),
+        ("DIVERGENT", "barrier", "divergent"),
+        ("EARLY_RETURN", "barrier", "barrier"),
+        ("SHARED_RACE", "race", "read"),
+        ("BUFFER_RACE", "race", "race"),
+        ("OVERRUN", "out-of-bounds", "overrun"),
+        ("LOCAL_OVERRUN", "out-of-bounds", "local"),
+        ("NAN", "nan", "nan"),
+    ] {
+        let line = format!("mistakes.comp:{} in main", line_of("mistakes.comp", marker));
+        expect_in_order(&check(name), &[&format!("[{kind}]"), &line]);
+    }
+    // The driver loses other updates than the virtual GPU does.
+    expect_in_order(&check("BUFFER_RACE"), &["other results than the driver's at set 0, binding 0, from byte 16000"]);
+}
+
+#[test]
+fn an_unknown_function_is_named_and_the_next_dispatch_still_runs() {
+    if !has_tools() {
+        return;
+    }
+    let shaders = ["UNSUPPORTED", "OVERRUN"].map(|name| compile("mistakes.comp", &format!("-g -D{name}")));
+    let output = checker(&[&shaders[0], &shaders[1]]).output().unwrap();
+    expect_in_order(&text(&output), &["[out-of-bounds]", "not complete", "the function Frexp"]);
+    assert_eq!(checker(&[&shaders[0]]).output().unwrap().status.code(), Some(2));
+}
+
+#[test]
+fn one_invocation_is_stepped_both_ways() {
+    if !has_tools() {
+        return;
+    }
+    let [add, weight, colour, store] = ["add", "weight", "colour", "store"].map(|marker| line_of("blur.comp", marker));
+    let commands = [
+        &format!("tbreak blur.comp:{add} if gl_GlobalInvocationID.x == 77"),
+        "run",
+        "info locals",
+        "step",
+        "backtrace",
+        &format!("tbreak blur.comp:{store}"),
+        "continue",
+        "print colour.bgr",
+        "print colour[1] + settings.rows[1].z + settings.turn[2][0]",
+        "print tile[3] + source.samples[2] + count + RADIUS",
+        "why colour.y",
+        "watch results[77]",
+        "continue",
+        "delete",
+        "reverse-next",
+        "reverse-next",
+        "continue",
+        "continue",
+    ];
+    // Invocation 77 sums 11.25 + (11 + 11.5) / 2 + (10.75 + 11.75) / 4, and the tint is 37, 38, 39.
+    let expected = [
+        "block (1,0,0), thread (13,0,0)",
+        "index = 77\nsum = 0\nstep = -2",
+        &format!("#0  weigh (value=10.75, distance=-2) at blur.comp:{weight}"),
+        &format!("main at dispatch.cpp:{} [host, at the launch]", line_of("dispatch.cpp", "dispatch")),
+        "$1 = {x = 1096.875, y = 1068.75, z = 1040.625}",
+        "$2 = 1099.75",
+        "$3 = 1006.25",
+        "sum = 28.125: written by",
+        "element 15 of tile = 11.75: written by launch 0, block (1,0,0), thread (15,0,0)",
+        "New value = 1068.75",
+        &format!("{colour}\t"),
+        "[Program exited normally]",
+    ];
+    for flags in ["-g", "-gVS"] {
+        expect_in_order(&debug(&format!("{}:2", compile("blur.comp", flags)), &commands), &expected);
+    }
+}
+
+#[test]
+fn a_source_that_is_gone_is_shown_from_the_shader_and_one_without_lines_by_its_instructions() {
+    if !has_tools() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("gone file.comp");
+    let code = "#version 450\r\nlayout(binding = 0) buffer B { float r[]; };\r\nvoid main() {\r\n  r[0] = 4;\r\n}\r\n";
+    std::fs::write(&path, code).unwrap();
+    let [with_lines, without] = ["-g", ""].map(|flags| compile_file(&path, flags));
+    drop(directory);
+    let commands = ["set cuda break_on_launch application", "run", "x/2i $pc", "stepi 2", "print r[0]"];
+    expect_in_order(&debug(&with_lines, &commands), &["gone file.comp:4", "r[0] = 4;"]);
+    expect_in_order(&debug(&without, &commands), &["OpStore", "$1 = 4", "-gVS"]);
+}
