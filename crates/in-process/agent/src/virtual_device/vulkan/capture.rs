@@ -131,7 +131,8 @@ pub struct CapturedDispatch {
 fn bound_regions(buffer: &CommandBuffer, pipeline: &Pipeline) -> Result<Vec<Option<Region>>, String> {
     let descriptors = pipeline.layout.buffers.iter().flat_map(|it| (0..it.count).map(move |element| (it, element)));
     let regions = descriptors.map(|(place, element)| {
-        let bound = buffer.sets.get(&place.set)?;
+        let bound =
+            buffer.sets.get(&place.set).filter(|_| pipeline.used_bindings.contains(&(place.set, place.binding)))?;
         let set = lock(&bound.set);
         let number = set.number(place.binding, element)?;
         let descriptor = set.buffers.get(&number)?;

@@ -7,6 +7,7 @@
 //! Invariant: the program uses Vulkan validly, so its handles and pointers are what the specification says.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
+mod bindings;
 mod capture;
 mod commands;
 mod descriptors;

@@ -1,10 +1,11 @@
 //! Follows buffers, shader modules and compute pipelines.
 
+use super::bindings::used_bindings;
 use super::descriptors::PipelineLayout;
 use super::{array, device_of, find_in_chain};
 use crate::process::lock;
 use ash::vk;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +21,7 @@ pub struct Buffer {
 
 pub struct Pipeline {
     pub code: Arc<[u8]>,
+    pub used_bindings: BTreeSet<(u32, u32)>,
     pub settings: PipelineSettings,
     pub layout: Arc<PipelineLayout>,
     /// The handle of its kernel on the virtual GPU, once that has been loaded.
@@ -127,7 +129,14 @@ unsafe extern "system" fn create_pipelines(
             subgroup_size: required.map_or(device.subgroup_size, |it| it.required_subgroup_size),
             buffers: layout.buffers.clone(),
         };
-        let made = Pipeline { code, settings, layout, kernel: OnceLock::new(), is_refused: false.into() };
+        let made = Pipeline {
+            used_bindings: used_bindings(&code),
+            code,
+            settings,
+            layout,
+            kernel: OnceLock::new(),
+            is_refused: false.into(),
+        };
         resources.pipelines.insert(pipeline, made.into());
     }
     result
