@@ -9,7 +9,7 @@ use warpstep_protocol::CodeSite;
 use warpstep_symbols::source::is_toolkit_header;
 
 /// Returns the index of the innermost frame that the user has written.
-fn user_frame(stack: &[CodeSite]) -> Option<usize> {
+pub(super) fn user_frame(stack: &[CodeSite]) -> Option<usize> {
     // The stub that launches a kernel has the kernel's name and lines, and calls a function with this prefix.
     let stub = stack.iter().rposition(|site| site.function.contains("__device_stub_")).map(|callee| callee + 1);
     let is_user_code = |site: &CodeSite| {

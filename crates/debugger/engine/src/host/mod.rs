@@ -28,7 +28,6 @@ use warpstep_agent_protocol::{DEBUGGER_VARIABLE, WAIT_VARIABLE};
 use warpstep_gdb_client::{Gdb, HostSymbolizer};
 use warpstep_gpu_interface::{ActiveLaunch, FindingFrame, GpuKind, Pc};
 use warpstep_protocol::{CodeSite, HostThread, Motion, SourceLine};
-use warpstep_symbols::source::is_toolkit_header;
 
 const NO_GDB: &str = "Host code needs gdb, and there is none on the PATH. Install it, or stop in a kernel.";
 
@@ -255,16 +254,13 @@ impl HostDebugger {
         Ok(list(&frames["stack"]).map(site).collect())
     }
 
-    /// Returns the index of a thread's innermost frame whose source file is the user's and can be read, or else 0.
+    /// Returns the index of a thread's innermost frame that the user has written, or else 0.
     pub fn frame_with_source(&mut self, context: HostContext<'_>, thread: u32) -> Result<usize> {
         self.attach_gdb(context)?;
         if !self.threads(None)?.iter().any(|known| known.number == thread) {
             return refuse(format!("The host has no thread {thread}; `info threads` lists them."));
         }
-        let has_source = |site: &CodeSite| {
-            site.line.as_ref().is_some_and(|line| !is_toolkit_header(&line.file) && read_source(&line.file).is_ok())
-        };
-        Ok(self.innermost_sites(thread)?.iter().position(has_source).unwrap_or(0))
+        Ok(kernel_return::user_frame(&self.innermost_sites(thread)?).unwrap_or(0))
     }
 
     /// Returns the host's calls that made a launch, innermost first.
