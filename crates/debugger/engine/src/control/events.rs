@@ -126,6 +126,8 @@ impl Controller<'_> {
             &GpuEvent::Exited(exit) => {
                 let reason = StopReason::Exited { exit, ran_all_kernels: self.inferior.gpu.get()?.ran_all_kernels() };
                 self.release();
+                // gdb sets this flag to tell of the exit too. Left set, it would pass for the user's Ctrl-C.
+                self.inferior.program.target.signals.interrupt.store(false, SeqCst);
                 self.inferior.program.last_exit = Some(reason.clone());
                 return Ok(Some(reason));
             }
