@@ -8,27 +8,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use support::{SCRATCH, TOOLKIT, debug, program, root, text};
+use support::{SCRATCH, TOOLKIT, assert_in_order, debug, line, program, root, text};
 
 const LIBRARY: &str = "tests/programs/library.cu";
 const BOTH: &str = "tests/programs/both.cu";
 
-/// The number of the line that ends in `// @name`.
-fn line(source: &str, name: &str) -> usize {
-    let text = fs::read_to_string(root().join(source)).unwrap();
-    text.lines().position(|line| line.ends_with(&format!("// @{name}"))).unwrap() + 1
-}
-
 fn debug_output(program: &Path, commands: &[&str]) -> String {
     text(&debug(program, commands).output().unwrap())
-}
-
-#[track_caller]
-fn assert_in_order(output: &str, parts: &[&str]) {
-    let mut rest = output;
-    for part in parts {
-        rest = rest.split_once(part).unwrap_or_else(|| panic!("`{part}` is missing or misplaced in:\n{output}")).1;
-    }
 }
 
 fn library() -> PathBuf {

@@ -5,7 +5,7 @@ mod support;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use support::{SCRATCH, root, skip, text};
+use support::{SCRATCH, assert_in_order, line, root, skip, text};
 
 const DRIVER: &str = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json";
 
@@ -51,11 +51,6 @@ fn compile(name: &str, flags: &str) -> String {
     compile_file(&source(name), flags)
 }
 
-fn line_of(name: &str, marker: &str) -> usize {
-    let code = std::fs::read_to_string(source(name)).unwrap();
-    1 + code.lines().position(|line| line.ends_with(&format!("// @{marker}"))).unwrap()
-}
-
 fn checker(shaders: &[&str]) -> Command {
     let mut command = support::warpstep("check");
     command.arg("--nan").arg(&*PROGRAM).args(shaders).env("VK_DRIVER_FILES", DRIVER);
@@ -64,12 +59,6 @@ fn checker(shaders: &[&str]) -> Command {
 
 fn debug(shader: &str, commands: &[&str]) -> String {
     text(&support::debug(&PROGRAM, commands).arg(shader).env("VK_DRIVER_FILES", DRIVER).output().unwrap())
-}
-
-fn expect_in_order(output: &str, parts: &[&str]) {
-    parts
-        .iter()
-        .fold(output, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in:\n{output}")).1);
 }
 
 /// Neither the comparison with the driver nor the validation layer may have anything to say.
@@ -96,7 +85,7 @@ fn each_mistake_is_found_at_its_line() {
         return;
     }
     let check = |name: &str| text(&checker(&[&compile("mistakes.comp", &format!("-g -D{name}"))]).output().unwrap());
-    expect_in_order(&check("NONE"), &["no errors in 1 launch"]);
+    assert_in_order(&check("NONE"), &["no errors in 1 launch"]);
     for (name, kind, marker) in [
         ("UNWRITTEN", "uninitialised", "read"),
         ("DIVERGENT", "barrier", "divergent"),
@@ -107,11 +96,11 @@ fn each_mistake_is_found_at_its_line() {
         ("LOCAL_OVERRUN", "out-of-bounds", "local"),
         ("NAN", "nan", "nan"),
     ] {
-        let line = format!("mistakes.comp:{} in main", line_of("mistakes.comp", marker));
-        expect_in_order(&check(name), &[&format!("[{kind}]"), &line]);
+        let place = format!("mistakes.comp:{} in main", line("tests/shaders/mistakes.comp", marker));
+        assert_in_order(&check(name), &[&format!("[{kind}]"), &place]);
     }
     // The driver loses other updates than the virtual GPU does.
-    expect_in_order(&check("BUFFER_RACE"), &["other results than the driver's at set 0, binding 0, from byte 16000"]);
+    assert_in_order(&check("BUFFER_RACE"), &["other results than the driver's at set 0, binding 0, from byte 16000"]);
 }
 
 #[test]
@@ -121,7 +110,7 @@ fn an_unknown_function_is_named_and_the_next_dispatch_still_runs() {
     }
     let shaders = ["UNSUPPORTED", "OVERRUN"].map(|name| compile("mistakes.comp", &format!("-g -D{name}")));
     let output = checker(&[&shaders[0], &shaders[1]]).output().unwrap();
-    expect_in_order(&text(&output), &["[out-of-bounds]", "not complete", "the function Frexp"]);
+    assert_in_order(&text(&output), &["[out-of-bounds]", "not complete", "the function Frexp"]);
     assert_eq!(checker(&[&shaders[0]]).output().unwrap().status.code(), Some(2));
 }
 
@@ -130,7 +119,8 @@ fn one_invocation_is_stepped_both_ways() {
     if !has_tools() {
         return;
     }
-    let [add, weight, colour, store] = ["add", "weight", "colour", "store"].map(|marker| line_of("blur.comp", marker));
+    let [add, weight, colour, store] =
+        ["add", "weight", "colour", "store"].map(|marker| line("tests/shaders/blur.comp", marker));
     let commands = [
         &format!("tbreak blur.comp:{add} if gl_GlobalInvocationID.x == 77"),
         "run",
@@ -156,7 +146,7 @@ fn one_invocation_is_stepped_both_ways() {
         "block (1,0,0), thread (13,0,0)",
         "index = 77\nsum = 0\nstep = -2",
         &format!("#0  weigh (value=10.75, distance=-2) at blur.comp:{weight}"),
-        &format!("main at dispatch.cpp:{} [host, at the launch]", line_of("dispatch.cpp", "dispatch")),
+        &format!("main at dispatch.cpp:{} [host, at the launch]", line("tests/shaders/dispatch.cpp", "dispatch")),
         "$1 = {x = 1096.875, y = 1068.75, z = 1040.625}",
         "$2 = 1099.75",
         "$3 = 1006.25",
@@ -167,7 +157,7 @@ fn one_invocation_is_stepped_both_ways() {
         "[Program exited normally]",
     ];
     for flags in ["-g", "-gVS"] {
-        expect_in_order(&debug(&format!("{}:2", compile("blur.comp", flags)), &commands), &expected);
+        assert_in_order(&debug(&format!("{}:2", compile("blur.comp", flags)), &commands), &expected);
     }
 }
 
@@ -183,6 +173,6 @@ fn a_source_that_is_gone_is_shown_from_the_shader_and_one_without_lines_by_its_i
     let [with_lines, without] = ["-g", ""].map(|flags| compile_file(&path, flags));
     drop(directory);
     let commands = ["set cuda break_on_launch application", "run", "x/2i $pc", "stepi 2", "print r[0]"];
-    expect_in_order(&debug(&with_lines, &commands), &["gone file.comp:4", "r[0] = 4;"]);
-    expect_in_order(&debug(&without, &commands), &["OpStore", "$1 = 4", "-gVS"]);
+    assert_in_order(&debug(&with_lines, &commands), &["gone file.comp:4", "r[0] = 4;"]);
+    assert_in_order(&debug(&without, &commands), &["OpStore", "$1 = 4", "-gVS"]);
 }

@@ -1,6 +1,6 @@
 //! The messages by which a check sees the host's own accesses to memory that the GPU may be using.
 
-use crate::ApiCallSite;
+use crate::{ApiCallSite, Rows, arena};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -12,6 +12,12 @@ pub type PageRun = (Range<u64>, bool);
 
 pub fn pages_around(bytes: Range<u64>) -> Range<u64> {
     bytes.start / PAGE * PAGE..bytes.end.next_multiple_of(PAGE)
+}
+
+/// Returns the pages that rows lie in, if the host can reach them.
+pub fn host_pages(rows: Rows) -> Option<Range<u64>> {
+    let span = rows.span().filter(|_| arena::HOST_VISIBLE.contains(&rows.address))?;
+    Some(pages_around(rows.address..rows.address + span))
 }
 
 /// The pages in which the host could race with work that it has not waited for.

@@ -106,7 +106,7 @@ impl DataType {
             (Some(Opcode::TypeRuntimeArray), &[element]) => sequence(SequenceKind::Array, element, 0)?,
             (Some(Opcode::TypeStruct), members) => Shape::Struct(read_members(id, members, shader, decorations)?),
             (Some(Opcode::TypePointer), &[class, target]) => match StorageClass::from_u32(class) {
-                Some(StorageClass::PhysicalStorageBuffer) => Shape::Opaque("a buffer's device address".into()),
+                Some(StorageClass::PhysicalStorageBuffer) => return DataType::device_address(id),
                 Some(class) => Shape::Pointer(class, shader.data_type(target)?.clone()),
                 None => opaque(),
             },

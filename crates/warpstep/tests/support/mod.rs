@@ -73,6 +73,20 @@ pub fn markers(source: &str) -> Vec<(u64, String)> {
         .collect()
 }
 
+/// The number of the line that ends in `// @name`.
+pub fn line(source: &str, name: &str) -> usize {
+    let text = std::fs::read_to_string(root().join(source)).unwrap();
+    text.lines().position(|line| line.ends_with(&format!("// @{name}"))).unwrap() + 1
+}
+
+#[track_caller]
+pub fn assert_in_order(output: &str, parts: &[&str]) {
+    let mut rest = output;
+    for part in parts {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("`{part}` is missing or misplaced in:\n{output}")).1;
+    }
+}
+
 /// A process's standard output, followed by its standard error.
 pub fn text(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()

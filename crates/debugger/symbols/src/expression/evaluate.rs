@@ -189,19 +189,17 @@ impl Builtin {
     fn read(self, reader: ValueReader<'_>) -> Result<u128> {
         let Some((gpu, frame)) = reader.thread()? else { return Ok(0) };
         let packed = |Dim3([x, y, z])| u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64;
-        let place = || {
-            let (thread, launch) = gpu.coordinates(frame.lane).zip(gpu.launch(frame.lane.warp))?;
-            Some((thread.thread.0, thread.block.0, launch.block.0))
-        };
+        let place = || gpu.coordinates(frame.lane).zip(gpu.launch(frame.lane.warp));
         let value = match self {
             Builtin::ThreadIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.thread)),
             Builtin::BlockIndex => gpu.coordinates(frame.lane).map(|thread| packed(thread.block)),
             Builtin::BlockExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.block)),
             Builtin::GridExtent => gpu.launch(frame.lane.warp).map(|launch| packed(launch.grid)),
-            Builtin::GlobalIndex => place().map(|(thread, block, extent)| {
-                packed(Dim3([0, 1, 2].map(|axis| block[axis].wrapping_mul(extent[axis]).wrapping_add(thread[axis]))))
+            Builtin::GlobalIndex => place().map(|(own, launch)| {
+                let start = |axis: usize| own.block.0[axis].wrapping_mul(launch.block.0[axis]);
+                packed(Dim3([0, 1, 2].map(|axis| start(axis).wrapping_add(own.thread.0[axis]))))
             }),
-            Builtin::LocalNumber => place().map(|([x, y, z], _, extent)| ((z * extent[1] + y) * extent[0] + x).into()),
+            Builtin::LocalNumber => place().and_then(|(own, launch)| launch.block.position(own.thread)).map(u128::from),
             Builtin::Lane => Some(frame.lane.index.into()),
             Builtin::Warp => Some(frame.lane.warp.slot.into()),
             Builtin::Sm => Some(frame.lane.warp.sm.into()),

@@ -290,27 +290,19 @@ def _copy(native: Any) -> Kernel:
 
 
 def _labelled(native: Any) -> Kernel:
-    def allocate(keys: Any, shape: list[int], *args: Any, **kwargs: Any) -> Any:
-        label_allocation(shape, kwargs.get("dtype"))
+    """Wraps an operator that allocates. Its arguments begin with the shape, or with a tensor and its new shape."""
+
+    def allocate(keys: Any, first: Tensor | list[int], *args: Any, **kwargs: Any) -> Any:
+        if isinstance(first, Tensor):
+            label_allocation(args[0], first.dtype)
+        else:
+            label_allocation(first, kwargs.get("dtype"))
         try:
-            return native.call_boxed(keys, shape, *args, **kwargs)
+            return native.call_boxed(keys, first, *args, **kwargs)
         finally:
             agent.label_calls(None)
 
     return allocate
-
-
-def _labelled_resize(native: Any) -> Kernel:
-    """Operators such as `arange` start from an empty tensor, and get their memory only here."""
-
-    def resize(keys: Any, tensor: Tensor, shape: list[int], **kwargs: Any) -> Any:
-        label_allocation(shape, tensor.dtype)
-        try:
-            return native.call_boxed(keys, tensor, shape, **kwargs)
-        finally:
-            agent.label_calls(None)
-
-    return resize
 
 
 def _refusal(name: str) -> Kernel:
@@ -353,7 +345,6 @@ def install() -> None:
                 _register(name, Operator(name))
             elif stem not in COMPOSITE:
                 _register(name, _refusal(name))
-        for name in ("empty.memory_format", "empty_strided") if IS_CHECKED else ():
+        # Operators such as `arange` start from an empty tensor, and get their memory by resizing it.
+        for name in ("empty.memory_format", "empty_strided", "resize_") if IS_CHECKED else ():
             _register(name, _labelled(get_kernel(f"aten::{name}", "CUDA")), takes_keys=True)
-        if IS_CHECKED:
-            _register("resize_", _labelled_resize(get_kernel("aten::resize_", "CUDA")), takes_keys=True)

@@ -6,9 +6,8 @@
 use super::client::ClientProcess;
 use super::queues::{ApiCall, QueuedWork};
 use rustc_hash::FxHashSet;
-use std::ops::Range;
 use std::time::{Duration, Instant};
-use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, PageRun, ProtectedPages, pages_around};
+use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, PageRun, ProtectedPages, host_pages};
 use warpstep_agent_protocol::{DeviceCommand, LaunchCommand, Rows, StreamWork, arena};
 
 /// A host function that takes longer than this is taken to wait for the host.
@@ -44,18 +43,13 @@ impl HostAccesses {
     }
 }
 
-fn host_pages(rows: Option<Rows>) -> Option<Range<u64>> {
-    let rows = rows.filter(|rows| arena::HOST_VISIBLE.contains(&rows.address))?;
-    Some(pages_around(rows.address..rows.address + rows.span()?))
-}
-
 impl ClientProcess {
     /// A kernel is expected to use the allocations that its arguments point into, and the managed variables.
     fn pages_of_launch(&self, launch: &LaunchCommand) -> Vec<PageRun> {
         let words = launch.arguments.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let memory = &self.timeline.machine.memory;
         let allocations = words.filter_map(|word| memory.find(memory.resolve_alias(word), !0));
-        let pages = allocations.filter_map(|(start, size)| host_pages(Some(Rows::single(start, size))));
+        let pages = allocations.filter_map(|(start, size)| host_pages(Rows::single(start, size)));
         pages.chain([arena::MANAGED_VARIABLES]).map(|pages| (pages, true)).collect()
     }
 
@@ -78,7 +72,9 @@ impl ClientProcess {
                 }
                 _ => continue,
             };
-            runs.extend([(to, true), (from, false)].into_iter().filter_map(|(rows, is)| Some((host_pages(rows)?, is))));
+            runs.extend(
+                [(to, true), (from, false)].into_iter().filter_map(|(rows, is)| Some((host_pages(rows?)?, is))),
+            );
         }
         runs.sort_unstable_by_key(|(pages, is_written)| (pages.start, pages.end, *is_written));
         runs.dedup();
@@ -107,7 +103,7 @@ impl ClientProcess {
         let queued = if self.waits.runs_function() { Vec::new() } else { self.queued_pages() };
         let words = self.queues.iter().flat_map(|(_, queue)| queue.iter().take(MAX_LOOKED_AT));
         pages.polled.extend(words.filter_map(|item| match item.work {
-            QueuedWork::Plain(StreamWork::WaitValue(wait)) => host_pages(Some(wait.word)),
+            QueuedWork::Plain(StreamWork::WaitValue(wait)) => host_pages(wait.word),
             _ => None,
         }));
         pages.polled.retain(|_| !queued.is_empty());

@@ -14,7 +14,7 @@ use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Range;
-use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, PageRun, ProtectedPages, pages_around};
+use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, PageRun, ProtectedPages, host_pages};
 use warpstep_agent_protocol::{Rows, arena};
 use warpstep_gpu_interface::{AccessDirection, Mask, lanes};
 use warpstep_interpreter::{AccessEvent, CopyPiece, Memory, Place};
@@ -104,10 +104,7 @@ impl HostMemoryUse {
 
     /// Each range comes with whether it is written.
     pub fn add_ranges(&mut self, operation: &StreamOperation, ranges: impl IntoIterator<Item = (Option<Rows>, bool)>) {
-        let run = |(rows, is_written): (Option<Rows>, bool)| {
-            let rows = rows.filter(|rows| arena::HOST_VISIBLE.contains(&rows.address))?;
-            Some((pages_around(rows.address..rows.address + rows.span()?), is_written))
-        };
+        let run = |(rows, is_written): (Option<Rows>, bool)| Some((host_pages(rows?)?, is_written));
         self.add(operation, ranges.into_iter().filter_map(run).collect(), false);
     }
 

@@ -11,8 +11,10 @@ use warpstep_agent_protocol::{
     AgentQuery, AgentRequest, ApiCallSite, CudaError, FailedOperation, HostEvent, ReturnAddress, python_stack,
 };
 
-/// The number of each call site that has been reported, by its name, its native stack and its Python stack.
-pub type CallSites = BTreeMap<(String, Vec<u64>, Vec<u8>), u32>;
+/// A call's name, its native stack and its Python stack.
+type CallSiteKey = (String, Vec<u64>, Vec<u8>);
+/// The number of each call site that has been reported.
+pub type CallSites = BTreeMap<CallSiteKey, u32>;
 
 thread_local! {
     /// While this is set, the thread's calls are reported under this name, which says more than their own.
@@ -54,9 +56,10 @@ impl CudaState {
 
     /// Reports where the current API call comes from, once for each call.
     pub(super) fn report_call_site(&mut self) {
-        let Some(sites) = self.call_sites.as_mut().filter(|_| current_call::mark_reported()) else { return };
+        if !self.wants_host_events() || !current_call::mark_reported() {
+            return;
+        }
         timeline::correlate_call();
-        let next = sites.len() as u32;
         let test = lock(&CURRENT_TEST);
         if *test != self.reported_test {
             self.reported_test.clone_from(&test);
@@ -66,20 +69,23 @@ impl CudaState {
         // A labelled call comes straight from the Python package, so its native frames would all be dropped.
         let native = if CALL_LABEL.get().is_some() { Vec::new() } else { c_library::backtrace() };
         let key = (call_name().to_string(), native, python::with_stack(<[u8]>::to_vec));
-        let number = *sites.entry(key).or_insert_with_key(|(_, stack, _)| {
-            self.transport.send(AgentRequest::Host(HostEvent::NewCall(describe_call_site(stack))));
-            next
-        });
-        self.transport.send(AgentRequest::Host(HostEvent::Called(number)));
+        self.report_call(key, |(_, stack, _)| describe_call_site(stack));
     }
 
     /// Makes the current call count as one that the program made earlier, whose work is done only now.
     pub fn report_earlier_call(&mut self, site: &ApiCallSite) {
-        let Some(sites) = self.call_sites.as_mut().filter(|_| current_call::mark_reported()) else { return };
+        if self.wants_host_events() && current_call::mark_reported() {
+            let key = (site.name.clone(), Vec::new(), postcard::to_stdvec(&site.stack).unwrap_or_default());
+            self.report_call(key, |_| site.clone());
+        }
+    }
+
+    /// Reports a call by the number of its site, which is described only when it is first seen.
+    fn report_call(&mut self, key: CallSiteKey, describe: impl FnOnce(&CallSiteKey) -> ApiCallSite) {
+        let Some(sites) = &mut self.call_sites else { return };
         let next = sites.len() as u32;
-        let key = (site.name.clone(), Vec::new(), postcard::to_stdvec(&site.stack).unwrap_or_default());
-        let number = *sites.entry(key).or_insert_with(|| {
-            self.transport.send(AgentRequest::Host(HostEvent::NewCall(site.clone())));
+        let number = *sites.entry(key).or_insert_with_key(|key| {
+            self.transport.send(AgentRequest::Host(HostEvent::NewCall(describe(key))));
             next
         });
         self.transport.send(AgentRequest::Host(HostEvent::Called(number)));

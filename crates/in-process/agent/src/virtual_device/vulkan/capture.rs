@@ -129,7 +129,7 @@ pub struct CapturedDispatch {
 
 /// Returns the bytes that each of the pipeline's descriptors stands for.
 fn bound_regions(buffer: &CommandBuffer, pipeline: &Pipeline) -> Result<Vec<Option<Region>>, String> {
-    let descriptors = pipeline.layout.buffers.iter().flat_map(|it| (0..it.count).map(move |element| (it, element)));
+    let descriptors = pipeline.settings.buffers.iter().flat_map(|it| (0..it.count).map(move |element| (it, element)));
     let regions = descriptors.map(|(place, element)| {
         let bound =
             buffer.sets.get(&place.set).filter(|_| pipeline.used_bindings.contains(&(place.set, place.binding)))?;
