@@ -7,14 +7,17 @@ from typing import Any
 
 from . import agent
 
-CACHE = "warpstep"
-
 
 def before_import() -> None:
-    # What CuPy has cached for a real GPU is machine code, so the virtual GPU has a cache of its own beside that.
-    directory = os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache")
-    if os.path.basename(directory) != CACHE:
-        os.environ["CUPY_CACHE_DIR"] = os.path.join(directory, CACHE)
+    # A recording has given CuPy an empty cache already.
+    if "WARPSTEP_SOURCES" in os.environ:
+        return
+    # What CuPy has cached for a real GPU is machine code, so the virtual GPU has a cache of its own. Its PTX names the
+    # saved copies of source texts, so it lies among them, and is removed with them.
+    if sources := os.environ.get("WARPSTEP_GENERATED_SOURCES"):
+        os.environ["CUPY_CACHE_DIR"] = os.path.join(sources, "cupy")
+    else:
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
 
 
 def adapt(cupy: Any) -> None:
