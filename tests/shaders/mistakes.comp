@@ -32,7 +32,7 @@ void main() {
 #endif
 #ifdef UNSUPPORTED
     int exponent;
-    after += frexp(after, exponent);
+    after += float(frexp(double(after), exponent));
 #endif
 #ifdef NAN
     after += sqrt(source.samples[own]); // @nan

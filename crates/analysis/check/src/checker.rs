@@ -30,6 +30,7 @@ const FLAG_LIFETIME: u32 = 8;
 
 /// The observer that checks one process.
 pub struct Checker {
+    pub(crate) pixels: crate::findings::pixels::LaunchPixels,
     picker: LaunchPicker,
     pub(crate) report: Rc<RefCell<CheckReport>>,
     pub(crate) cpu: Cpu,
@@ -105,6 +106,7 @@ impl Checker {
         report.borrow_mut().processes += 1;
         let picker = LaunchPicker::new(report.borrow().options.launches.clone());
         Checker {
+            pixels: Default::default(),
             picker,
             report,
             cpu: Cpu::detect(),

@@ -92,7 +92,9 @@ impl Observer for Checker {
     fn module_loaded(&mut self, module: &Arc<warpstep_ir::Module>, base: Pc) {
         self.modules.push(warpstep_symbols::of_module(module, base));
         if module.source.is::<warpstep_spirv::Shader>() {
-            self.report.borrow_mut().left_out.insert("the barriers between Vulkan's commands, and unwritten buffers");
+            self.report.borrow_mut().left_out.insert(
+                "the barriers between Vulkan's commands, races between overlapping fragments, and unwritten buffers",
+            );
         }
     }
 

@@ -23,7 +23,7 @@ fn add_counts(kernel: &mut KernelProfile, entry: &KernelCounts, counter: &Kernel
         place.into_iter().for_each(|place| *lines.entry(place).or_default() += row.counts);
         kernel.counts += row.counts;
         kernel.ptx.push(InstructionCounts {
-            function: demangle(&counter.code.function(instruction).name),
+            function: demangle(counter.code.function_name(instruction)),
             index: instruction.index,
             text: counter.code.text(instruction),
             file: place.map(|place| place.file.clone()),
@@ -66,9 +66,14 @@ fn caveats(counted: &[(&KernelCounts, &KernelCounter)], target: ProfiledGpu) -> 
         let names: Vec<_> = kernels.map(|(entry, _)| &*entry.name).collect();
         (!names.is_empty()).then(|| text.replace("{}", &name_list(names)))
     };
+    let lacks_lines = |counter: &KernelCounter| counter.code.instructions.iter().all(|it| it.place.is_none());
     let mut notes = vec![
         note(
-            &|_, counter| counter.code.instructions.iter().all(|instruction| instruction.place.is_none()),
+            &|_, counter| lacks_lines(counter) && counter.code.is_shader(),
+            "There are no source lines for {}, so counts are by SPIR-V instruction. Compile with -g.",
+        ),
+        note(
+            &|_, counter| lacks_lines(counter) && !counter.code.is_shader(),
             "There are no source lines for {}, so counts are by PTX instruction. Build with -lineinfo, and \
              with an -arch that keeps the PTX, such as sm_90 and unlike native.",
         ),
@@ -77,7 +82,9 @@ fn caveats(counted: &[(&KernelCounts, &KernelCounter)], target: ProfiledGpu) -> 
             "The code of {} is not optimised, because of -G. Build with -lineinfo instead, to count what you ship.",
         ),
     ];
-    if target == ProfiledGpu::Virtual {
+    if !counted.is_empty() && counted.iter().all(|(_, counter)| counter.code.is_shader()) {
+        notes.push(Some("The virtual GPU counts SPIR-V instructions, which a driver would optimise further.".into()));
+    } else if target == ProfiledGpu::Virtual {
         let archs: BTreeSet<_> = counted.iter().filter_map(|(entry, _)| Some(format!("sm_{}", entry.arch?))).collect();
         let archs = archs.into_iter().collect::<Vec<_>>().join(" and ");
         let registers =
@@ -116,6 +123,9 @@ impl Profile {
                 ActivityTrack::Stream { device, .. } if is_timed => activity.devices.get(&device),
                 _ => Some(&virtual_gpu),
             };
+            // Occupancy and advice are about CUDA on NVIDIA's GPUs.
+            let is_shader = counts.is_some_and(|(_, counter)| counter.code.is_shader());
+            let device = device.filter(|_| !is_shader);
             if let (Some((entry, _)), false) = (counts, is_timed) {
                 shape = &entry.shape;
             }
@@ -143,7 +153,9 @@ impl Profile {
             let weight = kernel.time_ns.map_or_else(|| kernel.projected().weight(), |time| time as f64);
             let on_lines = counts.map(|(_, counter)| advice::on_lines(&kernel, counter));
             let all = on_lines.into_iter().flatten().chain(advice::on_launches(&kernel, device.filter(|_| is_timed)));
-            advised.extend(all.map(|advice| ((advice.share.unwrap_or(0.0) * weight, weight), advice)));
+            advised.extend(
+                all.filter(|_| !is_shader).map(|advice| ((advice.share.unwrap_or(0.0) * weight, weight), advice)),
+            );
             kernels.push((weight, kernel));
         }
         kernels.sort_by(|a, b| b.0.total_cmp(&a.0));

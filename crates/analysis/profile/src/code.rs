@@ -1,12 +1,13 @@
-//! Works out before a kernel runs how each of its operations is to be counted: which PTX instruction and source line
+//! Works out before a kernel runs how each of its operations is to be counted: which source instruction and source line
 //! it belongs to, how many floating-point operations it does, and how its accesses count.
 
 use crate::data::SourceLine;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use warpstep_gpu_interface::Pc;
-use warpstep_ir::{MatrixElement, Op, Operation, Program, Type};
-use warpstep_ptx::{Function, Module};
+use warpstep_ir::{MatrixElement, Op, Operation, Program, Space, Type};
+use warpstep_ptx::Module;
+use warpstep_spirv::Shader;
 use warpstep_symbols::{DebugInfo, SourceFrame};
 
 pub struct PtxInstruction {
@@ -38,8 +39,15 @@ pub struct OperationInfo {
     pub access_counting: AccessCounting,
 }
 
+/// The code that a module was read from.
+#[derive(Clone)]
+pub enum SourceCode {
+    Ptx(Arc<Module>),
+    Shader(Arc<Shader>),
+}
+
 pub struct AnnotatedCode {
-    module: Arc<Module>,
+    source: SourceCode,
     pub instructions: Vec<PtxInstruction>,
     /// There is one of these for each operation of the lowered kernel.
     pub operations: Vec<OperationInfo>,
@@ -79,8 +87,17 @@ fn access_counting(opcode: &str, modifiers: &[&str], op: &Op) -> AccessCounting 
 
 /// A hash of the code of a kernel and its callees, and of that code's source lines. It is the same for every process,
 /// device and copy of the module.
-pub fn fingerprint(program: &Program, module: &Module) -> u64 {
+pub fn fingerprint(program: &Program, source: &SourceCode) -> u64 {
     let mut hasher = DefaultHasher::new();
+    let module = match source {
+        SourceCode::Ptx(module) => module,
+        SourceCode::Shader(shader) => {
+            let instructions = shader.functions.iter().flat_map(|function| &function.body);
+            instructions.for_each(|it| (it.to_string(), it.position.line).hash(&mut hasher));
+            format!("{:?}", program.code).hash(&mut hasher);
+            return hasher.finish();
+        }
+    };
     for function in program.routines.iter().map(|routine| &module.functions[routine.function]) {
         let unit = &module.units[function.unit];
         for site in &function.instructions {
@@ -104,20 +121,44 @@ fn counted_frame<'a>(frames: &'a [SourceFrame], folded: &[String]) -> Option<&'a
     own.get(index).or(own.last()).copied()
 }
 
+impl SourceCode {
+    pub fn of(module: &warpstep_ir::Module) -> Option<SourceCode> {
+        module.source().map(SourceCode::Ptx).or_else(|| module.source().map(SourceCode::Shader))
+    }
+
+    /// Returns a function's name and its number of instructions.
+    fn function(&self, index: usize) -> (&str, usize) {
+        match self {
+            SourceCode::Ptx(module) => (&module.functions[index].name, module.functions[index].instructions.len()),
+            SourceCode::Shader(shader) => (&shader.functions[index].name, shader.functions[index].body.len()),
+        }
+    }
+
+    fn access_counting(&self, function: usize, index: usize, op: &Op) -> Option<AccessCounting> {
+        match self {
+            SourceCode::Ptx(module) => {
+                let parsed = module.instruction(&module.functions[function], index).ok()?;
+                Some(access_counting(parsed.opcode, &parsed.modifiers, op))
+            }
+            // A driver keeps variables in registers, and lays images and attachments out in its own way.
+            SourceCode::Shader(shader) => {
+                let name = shader.functions[function].body.get(index)?.name();
+                let is_access = ["OpLoad", "OpStore", "OpAtomic", "OpCopyMemory"].iter().any(|it| name.starts_with(it));
+                (is_access && matches!(op.address()?.space, Space::Global | Space::Shared))
+                    .then_some(AccessCounting::Plain)
+            }
+        }
+    }
+}
+
 impl AnnotatedCode {
-    pub fn new(
-        program: &Program,
-        module: &Arc<Module>,
-        debug_info: &dyn DebugInfo,
-        folded: &[String],
-    ) -> AnnotatedCode {
+    pub fn new(program: &Program, source: &SourceCode, debug_info: &dyn DebugInfo, folded: &[String]) -> AnnotatedCode {
         let mut instructions = Vec::new();
         let mut operations = Vec::new();
         for (routine, range) in program.routines.iter().zip(program.routine_ranges()) {
-            let function = &module.functions[routine.function];
             let first = instructions.len();
             let mut place = None;
-            for index in 0..function.instructions.len().max(1) as u32 {
+            for index in 0..source.function(routine.function).1.max(1) as u32 {
                 let frames = debug_info.frames(Pc(routine.address).plus(index));
                 // An instruction that the compiler gives line 0 counts with the line before.
                 let line = counted_frame(&frames, folded).and_then(|frame| frame.line.as_ref());
@@ -134,30 +175,36 @@ impl AnnotatedCode {
                 let sums = instructions[first + index].flops.iter_mut();
                 sums.zip(flops(&instr.op)).for_each(|(sum, more)| *sum += more);
                 let accesses = instr.op.address().is_some() || matches!(instr.op, Op::Repeat(_) | Op::AsyncCopy(_));
-                let parsed = accesses.then(|| module.instruction(function, index).ok()).flatten();
+                let counting = accesses.then(|| source.access_counting(routine.function, index, &instr.op)).flatten();
                 operations.push(OperationInfo {
                     instruction: (first + index) as u32,
                     starts_instruction: instr.starts_instruction,
-                    access_counting: parsed.map_or(AccessCounting::None, |parsed| {
-                        access_counting(parsed.opcode, &parsed.modifiers, &instr.op)
-                    }),
+                    access_counting: counting.unwrap_or(AccessCounting::None),
                 });
             }
         }
-        AnnotatedCode { module: module.clone(), instructions, operations }
+        AnnotatedCode { source: source.clone(), instructions, operations }
     }
 
-    pub fn function(&self, instruction: &PtxInstruction) -> &Function {
-        &self.module.functions[instruction.function]
+    pub fn function_name(&self, instruction: &PtxInstruction) -> &str {
+        self.source.function(instruction.function).0
     }
 
-    pub fn text(&self, instruction: &PtxInstruction) -> String {
-        self.module.text(self.function(instruction), instruction.index as usize)
+    pub fn text(&self, &PtxInstruction { function, index, .. }: &PtxInstruction) -> String {
+        match &self.source {
+            SourceCode::Ptx(module) => module.text(&module.functions[function], index as usize),
+            SourceCode::Shader(shader) => shader.functions[function].body[index as usize].to_string(),
+        }
+    }
+
+    pub fn is_shader(&self) -> bool {
+        matches!(self.source, SourceCode::Shader(_))
     }
 
     /// Whether the kernel was built with `-G`.
     pub fn is_unoptimised(&self) -> bool {
-        let text = &self.module.units[self.function(&self.instructions[0]).unit].text;
+        let SourceCode::Ptx(module) = &self.source else { return false };
+        let text = &module.units[module.functions[self.instructions[0].function].unit].text;
         text.lines().find(|line| line.trim_start().starts_with(".target")).is_some_and(|line| line.contains("debug"))
     }
 }

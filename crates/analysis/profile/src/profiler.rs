@@ -1,7 +1,7 @@
 //! The observer of the virtual GPU that profiles a process. It chooses the launches and blocks to count, and adds the
 //! GPU's work to the timeline.
 
-use crate::code::{self, AnnotatedCode};
+use crate::code::{self, AnnotatedCode, SourceCode};
 use crate::counter::KernelCounter;
 use crate::format::name_list;
 use crate::store::{CountStore, KernelCounts, Sampling, thread_count};
@@ -30,7 +30,7 @@ const BUDGET: u64 = 200_000_000;
 
 struct LoadedModule {
     module: Arc<Module>,
-    ptx: Arc<warpstep_ptx::Module>,
+    source: SourceCode,
     debug_info: Box<dyn DebugInfo>,
     cubin: Option<Cubin>,
     digest: u64,
@@ -91,10 +91,18 @@ fn entry_function(kernel: &LaunchedKernel) -> &FunctionInfo {
     &kernel.module_instance.module.functions[kernel.program.routines[0].function]
 }
 
+/// Nearly every shader is called `main`, so its file or its stage is added.
+fn name_of(kernel: &LaunchedKernel, loaded: &LoadedModule) -> String {
+    let name = &entry_function(kernel).name;
+    let Some(stage) = loaded.debug_info.shader_stage() else { return name.clone() };
+    let file = loaded.debug_info.files().first().and_then(|line| line.file.rsplit('/').next().map(String::from));
+    format!("{}:{name}", file.unwrap_or_else(|| format!("{stage:?}").to_lowercase()))
+}
+
 fn shape_of(kernel: &LaunchedKernel, loaded: &LoadedModule, registers: Option<u32>) -> KernelActivity {
     let static_shared = kernel.program.static_shared_end - limits::SHARED_RESERVED;
     KernelActivity {
-        mangled_name: entry_function(kernel).name.clone(),
+        mangled_name: name_of(kernel, loaded),
         grid: kernel.launch.grid.0,
         block: kernel.launch.block.0,
         shared_bytes: static_shared as u32 + kernel.dynamic_shared,
@@ -148,12 +156,13 @@ impl Profiler {
     fn register_kernel(&mut self, kernel: &LaunchedKernel, module: usize) {
         let CountStore { entries, by_code, by_module, .. } = &mut *self.store.borrow_mut();
         self.lowered.entry(Arc::as_ptr(&kernel.program) as usize).or_insert_with(|| {
-            let name = &entry_function(kernel).name;
             let loaded = &self.modules[module];
+            let name = &name_of(kernel, loaded);
             let cubin = loaded.cubin.as_ref();
             let registers = cubin.and_then(|cubin| cubin.registers_of(name));
-            let entry =
-                *by_code.entry((name.clone(), code::fingerprint(&kernel.program, &loaded.ptx))).or_insert_with(|| {
+            let entry = *by_code
+                .entry((name.clone(), code::fingerprint(&kernel.program, &loaded.source)))
+                .or_insert_with(|| {
                     let shape = shape_of(kernel, loaded, registers);
                     let arch = registers.and(cubin).map(|cubin| cubin.arch);
                     entries.push(KernelCounts {
@@ -223,10 +232,9 @@ impl Observer for Profiler {
 
     fn module_loaded(&mut self, module: &Arc<Module>, base: Pc) {
         let (cubin, digest) = std::mem::take(&mut self.loading);
-        // Counts are by PTX instruction, so a module in any other language has none.
-        let Some(ptx) = module.source() else { return };
+        let Some(source) = SourceCode::of(module) else { return };
         let debug_info = warpstep_symbols::of_module(module, base);
-        self.modules.push(LoadedModule { module: module.clone(), ptx, debug_info, cubin, digest });
+        self.modules.push(LoadedModule { module: module.clone(), source, debug_info, cubin, digest });
     }
 
     fn launch_began(&mut self, kernel: &LaunchedKernel) {
@@ -257,7 +265,7 @@ impl Observer for Profiler {
         let new_counter = || {
             Box::new(KernelCounter::new(AnnotatedCode::new(
                 &kernel.program,
-                &loaded.ptx,
+                &loaded.source,
                 &*loaded.debug_info,
                 &plan.folded,
             )))

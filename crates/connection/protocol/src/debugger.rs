@@ -251,6 +251,13 @@ requests! {
     Reads Threads: fn threads(&Self, filter: ThreadFilter) -> Result<Vec<ThreadRange<ThreadState>>>;
     Reads Warps: fn warps(&Self, filter: ThreadFilter) -> Result<Vec<WarpSummary>>;
 
+    // The frame of a Vulkan program.
+
+    Reads FrameListing: fn frame_listing(&mut Self) -> Result<FrameListing>;
+    /// An image as a PNG file.
+    Reads Picture: fn picture(&mut Self, choice: ImageChoice) -> Result<Picture>;
+    Reads PixelHistory: fn pixel_history(&mut Self, choice: ImageChoice, pixel: [u32; 2]) -> Result<Vec<PixelEvent>>;
+
     // Expressions. A `letter` is a format of gdb's, such as the `x` of `print/x`.
 
     /// Checks that the text is an expression, without looking up its names.

@@ -26,6 +26,13 @@ pub trait DebugInfo: Send + Sync {
 
     /// Returns an address that tells this module from all others.
     fn base(&self) -> Pc;
+    /// This is `None` for CUDA's code.
+    fn shader_stage(&self) -> Option<crate::ShaderStage> {
+        None
+    }
+    fn fixed_function(&self, _pc: Pc) -> Option<crate::FixedFunction> {
+        None
+    }
     fn contains(&self, pc: Pc) -> bool;
     /// Returns a message for each part of the debug information that cannot be read.
     fn problems(&self) -> Items<'_, &str>;

@@ -41,5 +41,6 @@ pub use library::small_floats;
 pub use load::{of_fatbins, of_machine_code, of_module};
 pub use names::{demangle, split_list};
 pub use scope::{ProcessFacts, Scope, ScopeVariable};
+pub use shader::invocation::{FixedFunction, Invocation, ShaderStage};
 pub use types::Type;
 pub use value::{AssignmentWrite, HostStop, Object, ObjectChildren, ValueReader};

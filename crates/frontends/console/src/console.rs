@@ -51,6 +51,8 @@ pub struct Console {
     pub(crate) last_display_number: u32,
     /// Where `list` goes on if it has no argument.
     pub(crate) next_listed_line: Option<SourceLine>,
+    /// The pixel whose history was shown last, which `fragment` refers to.
+    pub(crate) listed_pixel: Option<(warpstep_protocol::ImageChoice, [u32; 2])>,
     /// Where `x` goes on if it has no address.
     pub(crate) next_examined_address: Option<u64>,
     /// The format that `x` used last, which is its default.
@@ -80,6 +82,7 @@ impl Console {
             displays: BTreeMap::new(),
             last_display_number: 0,
             next_listed_line: None,
+            listed_pixel: None,
             next_examined_address: None,
             memory_format: MemoryFormat { count: 1, letter: 'x', size: 4, is_bfloat: false },
             script_depth: 0,

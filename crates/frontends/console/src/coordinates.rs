@@ -48,7 +48,7 @@ pub struct Term {
 }
 
 impl Coordinate {
-    pub fn value_in(self, Focus { launch, thread, lane }: &Focus) -> String {
+    pub fn value_in(self, Focus { launch, thread, lane, .. }: &Focus) -> String {
         match self {
             Coordinate::Kernel => launch.number.to_string(),
             Coordinate::Grid => launch.grid_id.to_string(),

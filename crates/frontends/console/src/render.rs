@@ -115,13 +115,16 @@ pub(crate) fn exit(exit: ProgramExit) -> String {
     }
 }
 
-pub(crate) fn focus(Focus { launch, thread, lane }: &Focus) -> String {
+pub(crate) fn focus(Focus { launch, thread, lane, invocation }: &Focus) -> String {
+    if let Some(invocation) = invocation {
+        return format!("{invocation}, in launch {}, {thread}", launch.number);
+    }
     let place = format!("device {}, sm {}, warp {}, lane {}", launch.device, lane.warp.sm, lane.warp.slot, lane.index);
     format!("kernel {}, grid {}, {thread}, {place}", launch.number, launch.grid_id)
 }
 
 pub(crate) fn focus_switch(new_focus: &Focus) -> String {
-    format!("[Switching focus to CUDA {}]", focus(new_focus))
+    format!("[Switching focus to {}{}]", if new_focus.invocation.is_some() { "" } else { "CUDA " }, focus(new_focus))
 }
 
 pub(crate) fn arguments(arguments: &[NamedValue]) -> String {

@@ -69,6 +69,7 @@ impl CommandContext<'_> {
             StopReason::CallFailed { call, error } => {
                 format!("{call} failed with {error}. Its host thread waits; `continue` lets the call return.")
             }
+            StopReason::FrameEnded(frame) => format!("Frame {frame} has ended. `draws` lists it."),
             StopReason::ThreadExited => "[The thread in focus has exited]".into(),
             StopReason::Exited { exit, .. } => render::exit(*exit),
             _ => return None,
@@ -153,6 +154,7 @@ fn frame_heading(reason: &StopReason) -> Option<String> {
         | StopReason::Present(_)
         | StopReason::TransparentInterrupt
         | StopReason::NoHistory(_)
+        | StopReason::FrameEnded(_)
         | StopReason::ThreadExited
         | StopReason::Exited { .. } => None,
     }

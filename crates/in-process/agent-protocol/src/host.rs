@@ -48,6 +48,7 @@ pub enum HostEvent {
     Operation(ServedOperation),
     /// The work that follows belongs to the test of this name, or to none.
     Test(Option<String>),
+    Frame(crate::vulkan::FrameEvent),
 }
 
 /// A place in the host code that calls the CUDA API.

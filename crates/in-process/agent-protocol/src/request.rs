@@ -138,6 +138,8 @@ pub enum AgentQuery {
     /// Ties an allocation to the [`crate::sharing::SharedFile`] that the agent has open, until it is freed. The contents
     /// come from the allocation if it is the source, and otherwise from the file. The reply is a `bool`: whether it worked.
     Share { address: u64, descriptor: i32, is_source: bool },
+    /// The reply is an `Option<Vec<u32>>`: the modules that have a breakpoint, or `None` if all work is of interest.
+    PickedModules,
 }
 
 /// What a process learns when it connects.

@@ -68,6 +68,9 @@ impl Lowering<'_, '_> {
         if matches!(opcode, O::IAddCarry | O::ISubBorrow | O::UMulExtended | O::SMulExtended) {
             return self.with_upper_part(opcode, instruction.words()?);
         }
+        if matches!(opcode, O::SDot | O::UDot | O::SUDot) {
+            return self.integer_dot(opcode, instruction);
+        }
         let types: Result<Vec<_>> = operands.iter().map(|&id| self.shader.type_of(id)?.scalar()).collect();
         let (Ok(types @ [_, ..]), Ok(to)) =
             (types.as_deref(), self.result_type(instruction).and_then(|ty| ty.scalar()))
@@ -87,6 +90,24 @@ impl Lowering<'_, '_> {
         })
     }
 
+    /// An operand that is a single word packs four bytes.
+    fn integer_dot(&mut self, opcode: Opcode, instruction: &Instruction) -> Result<Scalars> {
+        let to = with_sign(self.result_type(instruction)?.scalar()?, opcode != Opcode::UDot);
+        let mut vectors = Vec::new();
+        for (id, is_signed) in
+            instruction.words::<2>()?.into_iter().zip([opcode != Opcode::UDot, opcode == Opcode::SDot])
+        {
+            let (ty, values) = (self.shader.type_of(id)?.scalar()?, self.scalars(id)?);
+            let (ty, values) =
+                if values.len() == 1 { (Type::U8, self.regroup(ty, Type::U8, &values)) } else { (ty, values) };
+            vectors
+                .push(values.into_iter().map(|it| self.convert(with_sign(ty, is_signed), to, it)).collect::<Scalars>());
+        }
+        let products: Scalars =
+            vectors[0].iter().zip(&vectors[1]).map(|(&a, &b)| self.apply(Multiply, to, &[a, b])).collect();
+        Ok(vec![self.fold(Add, to, &products)])
+    }
+
     /// `types` are those of the operands, and `to` is that of the result.
     fn compound(&mut self, opcode: Opcode, types: &[Type], to: Type, values: [Src; 4]) -> Result<Src> {
         use Opcode as O;
@@ -101,7 +122,7 @@ impl Lowering<'_, '_> {
             this.compute(operation, working_type(ty), Rounding::Nearest, &[&[first], rest].concat())
         };
         Ok(match opcode {
-            O::UConvert | O::ConvertUToF => {
+            O::UConvert | O::ConvertUToF | O::ConvertUToPtr | O::ConvertPtrToU => {
                 self.convert(unsigned, if to.is_float() { to } else { with_sign(to, false) }, a)
             }
             O::SConvert | O::ConvertSToF => {

@@ -4,20 +4,10 @@ use crate::emit::with_sign;
 use crate::function::{Lowering, Scalars, Value};
 use crate::memory::{Place, Pointer, in_frame};
 use std::sync::Arc;
-use warpstep_ir::Operation::{Add, Compare};
+use warpstep_ir::Operation::Compare;
 use warpstep_ir::Type::U64;
-use warpstep_ir::{Address, Call, Callee, MemoryOrder, Op, Reg, Slot, Space, Src, outcome};
-use warpstep_spirv::{DataType, Id, Instruction, Opcode, Result, Shape, StorageClass, malformed, unsupported};
-
-fn space_of(class: StorageClass) -> Result<Space> {
-    match class {
-        StorageClass::Function | StorageClass::Private => Ok(Space::Local),
-        StorageClass::Workgroup => Ok(Space::Shared),
-        StorageClass::StorageBuffer | StorageClass::Uniform => Ok(Space::Global),
-        StorageClass::UniformConstant => unsupported("an image, a sampler or a texel buffer"),
-        _ => unsupported(format!("an argument that points to a variable of the class {class:?}")),
-    }
-}
+use warpstep_ir::{Address, Call, Callee, MemoryOrder, Op, Reg, Slot, Src, outcome};
+use warpstep_spirv::{DataType, Id, Instruction, Opcode, Result, Shape, malformed};
 
 fn in_slot(ty: &Arc<DataType>, slot: Slot) -> Pointer {
     Pointer { target: ty.clone(), place: Place::Variable(slot, 0) }
@@ -35,7 +25,7 @@ impl Lowering<'_, '_> {
                 self.branch(&[(condition, when_true)], when_false)?
             }
             Opcode::Switch => self.switch(instruction)?,
-            Opcode::Return => self.push(self.last_barrier.map_or(Op::Return, Op::Jump)),
+            Opcode::Return => self.push(self.epilogue.map_or(Op::Return, Op::Jump)),
             Opcode::ReturnValue => {
                 let values = self.scalars(instruction.words::<1>()?[0])?;
                 let ty = self.result_type(&self.function.body[0])?;
@@ -123,7 +113,7 @@ impl Lowering<'_, '_> {
                 Shape::Pointer(class, target) => {
                     let address = self.load_scalar(U64, in_frame(slot.offset.into()), MemoryOrder::default());
                     self.builder.routine.registers.extend(address.register().map(|it| (format!("%{id}"), it)));
-                    let place = Place::Memory(Address::at(space_of(*class)?, address));
+                    let place = Place::Memory(Address::at(warpstep_spirv::space_of(*class)?, address));
                     Value::Pointer(Pointer { target: target.clone(), place })
                 }
                 _ => Value::Scalars(self.load(&in_slot(ty, slot), MemoryOrder::default())?),
@@ -139,9 +129,7 @@ impl Lowering<'_, '_> {
         match self.value(id)? {
             Value::Scalars(values) => self.store(&in_slot(ty, slot), &values, MemoryOrder::default())?,
             Value::Pointer(pointer) => {
-                let address = self.plain_address(&pointer.place)?;
-                let offset = Src::Constant(address.offset);
-                let value = address.register().map_or(offset, |base| self.apply(Add, U64, &[Src::Reg(base), offset]));
+                let value = self.address_value(&pointer.place)?;
                 self.store_scalar(U64, in_frame(slot.offset.into()), value, MemoryOrder::default());
             }
         }

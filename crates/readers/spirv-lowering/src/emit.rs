@@ -39,13 +39,35 @@ pub fn working_type(ty: Type) -> Type {
 
 impl Lowering<'_, '_> {
     pub fn push(&mut self, op: Op) {
-        self.ops.push((op, None));
+        self.ops.push((op, self.guard));
     }
 
     pub fn push_if(&mut self, condition: Src, op: Op) {
-        if let Src::Reg(Reg::Predicate(predicate)) = self.copy(Bool, condition) {
-            self.ops.push((op, Some(Guard { predicate, is_negated: false })));
+        self.when(condition, |this| this.push(op))
+    }
+
+    /// Emits operations that run only where the condition holds. Elsewhere, their results have no value.
+    pub fn when<T>(&mut self, condition: Src, body: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.guard.take();
+        let both = match outer {
+            Some(outer) => self.apply(And, Bool, &[Src::Reg(Reg::Predicate(outer.predicate)), condition]),
+            None => self.copy(Bool, condition),
+        };
+        if let Src::Reg(Reg::Predicate(predicate)) = both {
+            self.guard = Some(Guard { predicate, is_negated: false });
         }
+        let result = body(self);
+        self.guard = outer;
+        result
+    }
+
+    pub fn not(&mut self, condition: Src) -> Src {
+        self.apply(Not, Bool, &[condition])
+    }
+
+    /// Compares by the bits of [`warpstep_ir::outcome`], which are also those of a `VkCompareOp`.
+    pub fn compare(&mut self, outcomes: u8, ty: Type, left: Src, right: Src) -> Src {
+        self.apply(Compare(outcomes), ty, &[left, right])
     }
 
     fn compute_into(&mut self, to: Reg, function: LaneFunction, operands: &[Src]) -> Src {

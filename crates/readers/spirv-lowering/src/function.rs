@@ -3,6 +3,7 @@
 use crate::memory::Pointer;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use warpstep_agent_protocol::vulkan::Stage;
 use warpstep_ir::{FRAME_REGISTER, Guard, Op, ProgramBuilder, Reg, RoutineBuilder, Slot, SpecialRegister, Src};
 use warpstep_spirv::{DataType, Error, Function, Id, Instruction, Opcode, Result, Shader, malformed, unsupported};
 
@@ -33,8 +34,10 @@ pub struct Lowering<'a, 'b> {
     /// For each `OpPhi`, the registers that its block's predecessors fill.
     pub incoming: FxHashMap<Id, Vec<Reg>>,
     pub frame: Reg,
-    /// The label of the barrier at which all invocations end, if there is to be one.
-    pub last_barrier: Option<u32>,
+    /// The label of the code with which all invocations end, if there is to be any.
+    pub epilogue: Option<u32>,
+    /// The condition under which operations are being emitted.
+    pub guard: Option<Guard>,
 }
 
 /// The message names the instruction in any case.
@@ -56,11 +59,25 @@ pub fn lower(
     // Unlike in CUDA, an invocation may not end while others go on to a barrier. So a check has all of them meet at the
     // end, where one that comes early is seen to wait at another barrier than the rest.
     let has_barrier = |function: &Function| function.body.iter().any(|it| it.opcode() == Some(Opcode::ControlBarrier));
-    let is_checked_entry = program.request.leaves_shared_gaps && builder.routine.function == shader.entry;
-    let last_barrier =
-        (is_checked_entry && shader.functions.iter().any(has_barrier)).then_some(function.labels.len() as u32);
-    let mut lowering =
-        Lowering { shader, function, program, builder, ops, values, labels, block: 0, incoming, frame, last_barrier };
+    let has_epilogue = match shader.settings.stage {
+        Stage::Compute => program.request.leaves_shared_gaps && shader.functions.iter().any(has_barrier),
+        Stage::Vertex | Stage::Fragment(_) => true,
+    };
+    let epilogue = (has_epilogue && builder.routine.function == shader.entry).then_some(function.labels.len() as u32);
+    let mut lowering = Lowering {
+        shader,
+        function,
+        program,
+        builder,
+        ops,
+        values,
+        labels,
+        block: 0,
+        incoming,
+        frame,
+        epilogue,
+        guard: None,
+    };
     let mut labels = function.labels.iter().peekable();
     for (instruction, index) in function.body.iter().zip(0..) {
         while let Some(&(id, _)) = labels.next_if(|&&(_, at)| at == index) {
@@ -69,10 +86,14 @@ pub fn lower(
         }
         lowering.instruction(instruction, budget);
     }
-    if last_barrier.is_some() {
-        lowering.workgroup_barrier();
+    if epilogue.is_some() {
+        match &shader.settings.stage {
+            Stage::Compute => lowering.workgroup_barrier(),
+            Stage::Vertex => lowering.end_vertex(),
+            Stage::Fragment(operations) => lowering.end_fragment(operations),
+        }
         lowering.builder.label();
-        lowering.builder.epilogue(lowering.ops.drain(..).map(|(op, _)| op));
+        lowering.flush(RoutineBuilder::epilogue);
     }
     lowering.builder
 }
@@ -97,8 +118,13 @@ impl<'a> Lowering<'a, '_> {
             self.ops = vec![(Op::Unsupported(text.into()), None)];
         }
         self.values.insert(instruction.result, result);
+        self.flush(|builder, ops| builder.instruction(None, ops));
+    }
+
+    /// Hands the operations so far to the builder, and gives them their guards.
+    fn flush(&mut self, append: impl FnOnce(&mut RoutineBuilder, Vec<Op>)) {
         let (ops, guards): (Vec<_>, Vec<_>) = self.ops.drain(..).unzip();
-        self.builder.instruction(None, ops);
+        append(&mut self.builder, ops);
         let code = self.builder.code_mut().iter_mut().rev();
         code.zip(guards.into_iter().rev()).for_each(|(instr, guard)| instr.guard = guard);
     }
@@ -109,11 +135,15 @@ impl<'a> Lowering<'a, '_> {
         let scalars = match opcode {
             Variable => return self.variable(instruction).map(Value::Pointer),
             AccessChain | InBoundsAccessChain => return self.access_chain(instruction).map(Value::Pointer),
+            PtrAccessChain => return self.element_chain(instruction).map(Value::Pointer),
+            ImageTexelPointer => return self.texel_pointer(instruction).map(Value::Pointer),
             CopyObject | CopyLogical | ExpectKHR => return self.value(instruction.words::<1>()?[0]),
             Function => self.prologue().map(|()| Vec::new()),
             _ if let Some(done) = self.control(opcode, instruction).transpose() => done,
             _ if let Some(done) = self.memory(opcode, instruction).transpose() => done,
             _ if let Some(done) = self.synchronisation(opcode, instruction).transpose() => done,
+            _ if let Some(done) = self.fragment(opcode, instruction).transpose() => done,
+            _ if instruction.name().starts_with("OpImage") || opcode == SampledImage => self.image(opcode, instruction),
             _ if let Some(done) = self.composite(opcode, instruction).transpose() => done,
             _ if let Some(done) = self.matrix(opcode, instruction).transpose() => done,
             _ if instruction.name().starts_with("OpGroupNonUniform") => self.subgroup(opcode, instruction),
@@ -130,6 +160,13 @@ impl<'a> Lowering<'a, '_> {
     fn prologue(&mut self) -> Result {
         self.push(Op::ReadSpecial(self.frame, SpecialRegister::Frame(0)));
         if self.builder.routine.function == self.shader.entry {
+            let private = self.slot(self.shader.private_bytes)?;
+            self.builder.routine.locals.extend((private.size > 0).then_some(private));
+            match &self.shader.settings.stage {
+                Stage::Compute => {}
+                Stage::Vertex => self.begin_vertex(),
+                Stage::Fragment(operations) => self.begin_fragment(operations),
+            }
             self.initialise_globals()?;
         }
         self.receive_arguments()
@@ -160,6 +197,9 @@ impl<'a> Lowering<'a, '_> {
     pub fn scalars(&mut self, id: Id) -> Result<Scalars> {
         match self.value(id)? {
             Value::Scalars(scalars) => Ok(scalars),
+            Value::Pointer(pointer) if self.shader.pointee(self.shader.type_of(id)?).is_some() => {
+                Ok(vec![self.address_value(&pointer.place)?])
+            }
             Value::Pointer(_) => unsupported("a pointer that is chosen as it runs"),
         }
     }

@@ -94,10 +94,16 @@ impl Lowering<'_, '_> {
                     (0..size * size).map(|at| self.cofactor(ty, &columns, at % size, at / size)).collect();
                 self.pairwise(Divide, ty, &adjugate, &[determinant])
             }
-            (Glsl::Modf | Glsl::ModfStruct, &[value, ref pointer @ ..]) => {
+            (Glsl::Modf | Glsl::ModfStruct | Glsl::Frexp | Glsl::FrexpStruct, &[value, ref pointer @ ..]) => {
                 let values = self.scalars(value)?;
-                let whole: Vec<_> = values.iter().map(|&value| self.round(ty, Rounding::Zero, value)).collect();
-                let fractions = self.pairwise(Subtract, ty, &values, &whole);
+                let (fractions, whole): (Scalars, Scalars) = match function {
+                    Glsl::Modf | Glsl::ModfStruct => {
+                        let whole: Vec<_> = values.iter().map(|&value| self.round(ty, Rounding::Zero, value)).collect();
+                        (self.pairwise(Subtract, ty, &values, &whole), whole)
+                    }
+                    _ if ty == Type::F32 => values.into_iter().map(|value| self.split_exponent(value)).unzip(),
+                    _ => return Ok(None),
+                };
                 let &[pointer] = pointer else { return Ok(Some([fractions, whole].concat())) };
                 let pointer = self.pointer(pointer)?;
                 self.store(&pointer, &whole, MemoryOrder::default()).map(|()| fractions)?

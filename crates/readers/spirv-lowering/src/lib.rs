@@ -1,4 +1,4 @@
-//! Translates a compute shader to the IR. A workgroup is a block, and an invocation is a thread.
+//! Translates a shader to the IR. A workgroup is a block, and an invocation is a thread.
 //!
 //! Each value becomes a list of scalars in registers. Variables stay in memory, so that the checker and the debugger see
 //! their every access. An instruction that cannot be translated faults by name, if a thread reaches it.
@@ -6,17 +6,21 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod arithmetic;
+mod attachments;
 mod builtins;
 mod composites;
 mod control;
 mod emit;
+mod fragments;
 mod function;
 mod geometry;
+mod images;
 mod maths;
 mod memory;
 mod packing;
 mod subgroups;
 mod synchronisation;
+mod vertices;
 
 use std::sync::Arc;
 use warpstep_ir::{

@@ -16,6 +16,13 @@ impl Lowering<'_, '_> {
         let Some(function) = Glsl::from_u32(number).filter(|_| set == "GLSL.std.450") else {
             return unsupported(format!("instruction {number} of {set}"));
         };
+        if matches!(function, Glsl::InterpolateAtCentroid | Glsl::InterpolateAtSample) {
+            // With one sample for each pixel, both are at its centre.
+            return self.pointer(first).and_then(|input| self.load(&input, Default::default()));
+        }
+        if function == Glsl::InterpolateAtOffset {
+            return unsupported("the function InterpolateAtOffset");
+        }
         let (ty, operands, values) = (self.shader.type_of(first)?.scalar()?, instruction.rest(2), self.scalars(first)?);
         if let Some(result) = self.packing(function, &values) {
             return Ok(result);
@@ -73,6 +80,16 @@ impl Lowering<'_, '_> {
         let negated = self.apply(Negate, S32, &[bits]);
         let lowest = self.apply(And, U32, &[bits, negated]);
         self.apply(FindTopBit { as_shift: false }, U32, &[lowest])
+    }
+
+    /// Returns the results of `frexp`. Vulkan lets a subnormal number count as 0.
+    pub fn split_exponent(&mut self, value: Src) -> (Src, Src) {
+        let field = self.apply(BitFieldExtract, U32, &[value, Src::Constant(23), Src::Constant(8)]);
+        let is_normal = self.compare(GREATER, U32, field, ZERO);
+        let fraction =
+            self.apply(BitFieldInsert, U32, &[Src::Constant(126), value, Src::Constant(23), Src::Constant(8)]);
+        let exponent = self.apply(Subtract, S32, &[field, Src::Constant(126)]);
+        (self.select(F32, is_normal, fraction, ZERO), self.select(S32, is_normal, exponent, ZERO))
     }
 
     fn with_constant(&mut self, operation: Operation, ty: Type, value: Src, constant: f64) -> Src {

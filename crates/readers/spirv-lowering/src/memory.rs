@@ -27,8 +27,8 @@ pub enum Place {
     Variable(Slot, u64),
     /// A whole buffer, by the address of its descriptor among the arguments.
     Buffer(Address),
-    /// An array of buffers, by the address of the first descriptor and their number.
-    Buffers(Address, u32),
+    /// An array of descriptors, by the address of the first and their number.
+    Descriptors(Address, u32),
     /// A built-in variable, by its value.
     Registers(Scalars),
 }
@@ -37,11 +37,21 @@ pub fn in_frame(offset: u64) -> Address {
     Address { space: Space::Local, base: Base::Frame, offset }
 }
 
+/// The value of an image or a sampler is its descriptor itself.
+fn descriptor(ty: &DataType, address: Address) -> Place {
+    if matches!(ty.shape, Shape::Struct(_)) { Place::Buffer(address) } else { Place::Memory(address) }
+}
+
 impl Lowering<'_, '_> {
     pub fn pointer(&mut self, id: Id) -> Result<Pointer> {
         match self.value(id)? {
             Value::Pointer(pointer) => Ok(pointer),
-            Value::Scalars(_) => malformed(format!("%{id} is not a pointer")),
+            Value::Scalars(scalars) => match (self.shader.pointee(self.shader.type_of(id)?), &scalars[..]) {
+                (Some((target, _)), &[address]) => {
+                    Ok(Pointer { target: target.clone(), place: Place::Memory(Address::at(Space::Global, address)) })
+                }
+                _ => malformed(format!("%{id} is not a pointer")),
+            },
         }
     }
 
@@ -57,18 +67,16 @@ impl Lowering<'_, '_> {
                 Place::Memory(at(Space::Shared, self.program.shared_address(index)))
             }
             GlobalPlace::PushConstants => Place::Memory(at(Space::Parameter, 0)),
-            &GlobalPlace::Buffer(offset, None) => Place::Buffer(at(Space::Parameter, offset)),
-            &GlobalPlace::Buffer(offset, Some(count)) => Place::Buffers(at(Space::Parameter, offset), count),
+            &GlobalPlace::Descriptor(offset, None) => descriptor(&global.ty, at(Space::Parameter, offset)),
+            &GlobalPlace::Descriptor(offset, Some(count)) => Place::Descriptors(at(Space::Parameter, offset), count),
             &GlobalPlace::BuiltIn(which) => Place::Registers(self.builtin(which)?),
             GlobalPlace::Unsupported(what) => return unsupported(what),
         };
         Ok(Pointer { target: global.ty.clone(), place })
     }
 
-    /// Makes room for the private variables, and gives them and the shared ones their first values.
+    /// Gives private and shared variables their first values.
     pub fn initialise_globals(&mut self) -> Result {
-        let private = self.slot(self.shader.private_bytes)?;
-        self.builder.routine.locals.extend((private.size > 0).then_some(private));
         for global in &self.shader.globals {
             let Some(initializer) = global.initializer else { continue };
             let (pointer, values) = (self.global(global.id)?, self.scalars(initializer)?);
@@ -78,9 +86,7 @@ impl Lowering<'_, '_> {
             }
             let index = self.local_index();
             let is_first = self.apply(Compare(outcome::EQUAL), U32, &[index, ZERO]);
-            let start = self.ops.len();
-            self.store(&pointer, &values, MemoryOrder::default())?;
-            self.ops.split_off(start).into_iter().for_each(|(op, _)| self.push_if(is_first, op));
+            self.when(is_first, |this| this.store(&pointer, &values, MemoryOrder::default()))?;
             self.workgroup_barrier();
         }
         Ok(())
@@ -110,7 +116,7 @@ impl Lowering<'_, '_> {
             Place::Buffer(descriptor) => {
                 Ok(Address::at(Space::Global, self.load_scalar(U64, descriptor, MemoryOrder::default())))
             }
-            _ => unsupported("the address of a built-in variable or of an array of buffers"),
+            _ => unsupported("the address of a built-in variable or of an array of descriptors"),
         }
     }
 
@@ -122,7 +128,26 @@ impl Lowering<'_, '_> {
         Ok(Address::at(Space::Local, start).plus(offset))
     }
 
-    fn indexed(&mut self, address: Address, index: Src, stride: u64) -> Address {
+    pub fn address_value(&mut self, place: &Place) -> Result<Src> {
+        let address = self.plain_address(place)?;
+        let offset = Constant(address.offset);
+        Ok(address.register().map_or(offset, |base| self.apply(Add, U64, &[Src::Reg(base), offset])))
+    }
+
+    /// Lowers `OpPtrAccessChain`, whose first index counts whole targets.
+    pub fn element_chain(&mut self, instruction: &Instruction) -> Result<Pointer> {
+        let [base, element] = instruction.words()?;
+        let Some((_, stride)) = self.shader.pointee(self.shader.type_of(base)?) else {
+            return unsupported("a pointer that is chosen as it runs");
+        };
+        let Pointer { target, place } = self.pointer(base)?;
+        let (address, index) = (self.plain_address(&place)?, self.scalar(element)?);
+        let index = self.convert(with_sign(self.shader.type_of(element)?.scalar()?, true), S64, index);
+        let first = Pointer { target, place: Place::Memory(self.indexed(address, index, stride)) };
+        instruction.rest(2).iter().try_fold(first, |pointer, &index| self.part_of(pointer, index))
+    }
+
+    pub fn indexed(&mut self, address: Address, index: Src, stride: u64) -> Address {
         if let Constant(index) = index {
             return address.plus(index.wrapping_mul(stride));
         }
@@ -151,12 +176,12 @@ impl Lowering<'_, '_> {
         let index = self.convert(with_sign(ty, true), S64, value);
         let place = match (place, index) {
             (Place::Registers(components), _) => Place::Registers(vec![self.component(U32, &components, ty, value)]),
-            (Place::Buffers(first, count), _) => {
+            (Place::Descriptors(first, count), _) => {
                 // An index out of range is led past the end of the arguments, where it faults.
                 let is_inside = self.apply(Compare(outcome::LESS), U64, &[index, Constant(count.into())]);
                 let past = Constant(self.shader.settings.argument_bytes() / DESCRIPTOR_BYTES);
                 let index = self.select(U64, is_inside, index, past);
-                Place::Buffer(self.indexed(first, index, DESCRIPTOR_BYTES))
+                descriptor(element, self.indexed(first, index, DESCRIPTOR_BYTES))
             }
             (Place::Variable(slot, start), Constant(index)) if index < *length => {
                 Place::Variable(slot, start + index * stride)
@@ -196,9 +221,11 @@ impl Lowering<'_, '_> {
         if layout.len() != values.len() {
             return malformed("a value does not fit the place where it is stored");
         }
-        for ((ty, offset), &value) in layout.into_iter().zip(values) {
-            self.store_scalar(ty, address.plus(offset), value, order);
-        }
+        self.unless_helper(address.space, |this| {
+            for ((ty, offset), &value) in layout.into_iter().zip(values) {
+                this.store_scalar(ty, address.plus(offset), value, order);
+            }
+        });
         Ok(())
     }
 

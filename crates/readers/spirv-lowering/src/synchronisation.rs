@@ -93,7 +93,9 @@ impl Lowering<'_, '_> {
         };
         let (address, to) = (self.address(&pointer.place)?, self.builder.register(ty.bits()));
         let function = LaneFunction::plain(operation, ty);
-        self.push(Op::Atomic(Box::new(Atomic { address, function, is_packed: false, operands, to: Some(to), order })));
+        let atomic =
+            Op::Atomic(Box::new(Atomic { address, function, is_packed: false, operands, to: Some(to), order }));
+        self.unless_helper(address.space, |this| this.push(atomic));
         Ok(vec![Src::Reg(to)])
     }
 }

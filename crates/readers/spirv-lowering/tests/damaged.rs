@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use std::sync::Arc;
-use warpstep_agent_protocol::vulkan::PipelineSettings;
+use warpstep_agent_protocol::vulkan::{self, PipelineSettings};
 use warpstep_ir::{DeviceLayout, LoweringRequest, ModuleInstance, Op, Pc, Program};
 use warpstep_spirv::Opcode::{self, *};
 use warpstep_spirv::{Error, Shader};
@@ -61,7 +61,7 @@ fn module() -> Vec<u32> {
 fn lower(words: &[u32]) -> Result<Program, Error> {
     let code: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let settings = PipelineSettings { entry_point: "main".into(), subgroup_size: 8, ..Default::default() };
-    let shader = Arc::new(Shader::read(&code, &settings.to_image())?);
+    let shader = Arc::new(Shader::read(&code, &vulkan::encode(&settings))?);
     let module = Arc::new(warpstep_spirv_lowering::describe(shader.clone()));
     let instance = &ModuleInstance { addresses: vec![0; module.variables.len()], module, base: Pc(0x1000) };
     let device =

@@ -8,17 +8,20 @@ mod constants;
 mod debug;
 mod decorations;
 mod instruction;
+mod interface;
 mod reader;
 mod types;
 
 pub use debug::{DebugTables, DebugVariable, SourceFile, SourcePosition};
 pub use instruction::Instruction;
+pub use interface::{InterfaceSlot, Interpolation, SlotKind, invocation};
 pub use rspirv::spirv::{BuiltIn, GlslStd450Op, Op as Opcode, StorageClass};
-pub use types::{DataType, Member, SequenceKind, Shape};
+pub use types::{DataType, ImageType, Member, SequenceKind, Shape};
 
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use warpstep_agent_protocol::vulkan::PipelineSettings;
+use warpstep_agent_protocol::vulkan::{self, PipelineSettings};
+use warpstep_ir::Space;
 
 /// The number by which instructions refer to a result.
 pub type Id = u32;
@@ -44,6 +47,18 @@ pub fn unsupported<T>(what: impl Into<String>) -> Result<T> {
     Err(Error::Unsupported(what.into()))
 }
 
+/// The space that an argument of a function points into.
+pub fn space_of(class: StorageClass) -> Result<Space> {
+    use StorageClass::*;
+    match class {
+        Function | Private | Input | Output => Ok(Space::Local),
+        Workgroup => Ok(Space::Shared),
+        StorageBuffer | Uniform => Ok(Space::Global),
+        UniformConstant => Ok(Space::Parameter),
+        _ => unsupported(format!("an argument that points to a variable of the class {class:?}")),
+    }
+}
+
 /// One entry point of a module, with its specialisation constants applied.
 #[derive(Default)]
 pub struct Shader {
@@ -55,6 +70,9 @@ pub struct Shader {
     pub globals: Vec<Global>,
     /// The bytes that private variables take, at the start of each invocation's stack.
     pub private_bytes: u64,
+    /// The inputs and outputs of a vertex or fragment shader, which lie among its private variables.
+    pub interface: Vec<InterfaceSlot>,
+    pub tests_fragments_early: bool,
     pub debug: DebugTables,
     types: FxHashMap<Id, Arc<DataType>>,
     /// The type of each result.
@@ -92,18 +110,24 @@ pub enum GlobalPlace {
     Private(u64),
     Shared,
     PushConstants,
-    /// The offset of the first descriptor among the launch's arguments, and their number if it is an array of buffers.
-    Buffer(u64, Option<u32>),
+    /// The offset of the first descriptor among the launch's arguments, and their number if it is an array of them.
+    Descriptor(u64, Option<u32>),
     BuiltIn(BuiltIn),
     /// The text says what kind of variable it is.
     Unsupported(String),
 }
 
 impl Shader {
-    /// `settings` is the image that [`PipelineSettings::to_image`] has made.
+    /// `settings` is the encoded [`PipelineSettings`].
     pub fn read(code: &[u8], settings: &[u8]) -> Result<Shader> {
-        let Some(settings) = PipelineSettings::from_image(settings) else { return malformed("it has no pipeline") };
+        let Some(settings) = vulkan::decode(settings) else { return malformed("it has no pipeline") };
         reader::read(instruction::split(code)?, settings)
+    }
+
+    fn reserve_private(&mut self, size: u64) -> u64 {
+        let start = self.private_bytes.next_multiple_of(8);
+        self.private_bytes = start.saturating_add(size).min(u32::MAX.into());
+        start
     }
 
     pub fn data_type(&self, id: Id) -> Result<&Arc<DataType>> {
@@ -114,6 +138,13 @@ impl Shader {
         self.result_types
             .get(&result)
             .map_or_else(|| malformed(format!("%{result} is no value")), |&id| self.data_type(id))
+    }
+
+    /// For the type of a buffer's device address, returns what it points to, and the stride of an array of those.
+    pub fn pointee(&self, ty: &DataType) -> Option<(&Arc<DataType>, u64)> {
+        // A member's type may have been made before the declaration was complete.
+        let &Shape::Address { target, stride } = &self.types.get(&ty.id)?.shape else { return None };
+        Some((self.types.get(&target)?, stride))
     }
 
     pub fn constant(&self, id: Id) -> Option<&[u64]> {

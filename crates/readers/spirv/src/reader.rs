@@ -1,12 +1,13 @@
 //! Makes a [`Shader`] in one pass over a module's instructions.
 
 use crate::decorations::Decorations;
+use crate::interface::{self, invocation};
 use crate::{
     BuiltIn, DataType, Error, Function, Global, GlobalPlace, Id, Instruction, Opcode, Result, Shader, Shape,
     SourcePosition, StorageClass, constants, debug, malformed, unsupported,
 };
 use rspirv::spirv::{Decoration, ExecutionMode, ExecutionModel};
-use warpstep_agent_protocol::vulkan::{PUSH_CONSTANT_BYTES, PipelineSettings};
+use warpstep_agent_protocol::vulkan::{PUSH_CONSTANT_BYTES, PipelineSettings, Stage, THREADS};
 
 /// The most numbers that all constants together may consist of.
 const MAX_CONSTANT_SCALARS: usize = 1 << 24;
@@ -16,6 +17,8 @@ struct Reader {
     shader: Shader,
     decorations: Decorations,
     entry: Option<Id>,
+    /// The variables that the entry point lists.
+    listed: rustc_hash::FxHashSet<Id>,
     /// The ids of the constants that give the workgroup's size, if it is given so.
     workgroup_ids: Vec<Id>,
     function: Option<Function>,
@@ -24,11 +27,16 @@ struct Reader {
 }
 
 pub fn read(instructions: Vec<Instruction>, settings: PipelineSettings) -> Result<Shader> {
-    let mut reader = Reader { shader: Shader { settings, ..Shader::default() }, ..Reader::default() };
+    let mut shader = Shader { interface: invocation::slots(&settings.stage), settings, ..Shader::default() };
+    if !shader.interface.is_empty() {
+        shader.workgroup = [THREADS, 1, 1];
+        shader.private_bytes = invocation::BYTES;
+    }
+    let mut reader = Reader { shader, ..Reader::default() };
     instructions.into_iter().try_for_each(|instruction| reader.take(instruction))?;
     let Reader { mut shader, entry, workgroup_ids, .. } = reader;
     let Some(entry) = shader.functions.iter().position(|function| Some(function.id) == entry) else {
-        return malformed(format!("it has no compute entry point named {}", shader.settings.entry_point));
+        return malformed(format!("it has no entry point of this stage named {}", shader.settings.entry_point));
     };
     shader.entry = entry;
     shader.functions[entry].name = shader.settings.entry_point.clone();
@@ -107,14 +115,23 @@ impl Reader {
         match (instruction.opcode(), &instruction.operands[..]) {
             (Some(Opcode::ExtInstImport), _) => _ = shader.imports.insert(instruction.result, instruction.string(0)),
             (Some(Opcode::EntryPoint), &[model, id, ..]) => {
-                let is_wanted = instruction.string(2) == shader.settings.entry_point;
-                self.entry = self.entry.or((is_wanted && model == ExecutionModel::GLCompute as u32).then_some(id));
+                let wanted = match shader.settings.stage {
+                    Stage::Compute => ExecutionModel::GLCompute,
+                    Stage::Vertex => ExecutionModel::Vertex,
+                    Stage::Fragment(_) => ExecutionModel::Fragment,
+                };
+                let name = instruction.string(2);
+                if self.entry.is_none() && name == shader.settings.entry_point && model == wanted as u32 {
+                    self.entry = Some(id);
+                    self.listed = instruction.rest(3 + name.len() / 4).iter().copied().collect();
+                }
             }
             (Some(Opcode::ExecutionMode | Opcode::ExecutionModeId), &[id, mode, ref rest @ ..])
                 if Some(id) == self.entry =>
             {
                 match (ExecutionMode::from_u32(mode), rest) {
                     (Some(ExecutionMode::LocalSize), &[x, y, z]) => shader.workgroup = [x, y, z],
+                    (Some(ExecutionMode::EarlyFragmentTests), _) => shader.tests_fragments_early = true,
                     (Some(ExecutionMode::LocalSizeId), _) => self.workgroup_ids = rest.to_vec(),
                     (Some(mode @ (ExecutionMode::RoundingModeRTZ | ExecutionMode::DenormFlushToZero)), _) => {
                         return unsupported(format!("the execution mode {mode:?}"));
@@ -166,11 +183,7 @@ impl Reader {
         let ty = ty.clone();
         let decoration = |decoration| self.decorations.of(id, decoration);
         let place = match StorageClass::from_u32(class) {
-            Some(StorageClass::Private) => {
-                let start = self.shader.private_bytes.next_multiple_of(8);
-                self.shader.private_bytes = start.saturating_add(ty.size).min(u32::MAX.into());
-                GlobalPlace::Private(start)
-            }
+            Some(StorageClass::Private) => GlobalPlace::Private(self.shader.reserve_private(ty.size)),
             Some(StorageClass::Workgroup) if self.decorations.of(ty.id, Decoration::Block).is_some() => {
                 GlobalPlace::Unsupported("blocks that overlap in shared memory".into())
             }
@@ -179,25 +192,26 @@ impl Reader {
             Some(StorageClass::PushConstant) => {
                 GlobalPlace::Unsupported(format!("over {PUSH_CONSTANT_BYTES} bytes of push constants"))
             }
-            Some(StorageClass::Uniform | StorageClass::StorageBuffer) => {
+            Some(StorageClass::Uniform | StorageClass::StorageBuffer | StorageClass::UniformConstant) => {
                 let [set, binding] =
                     [Decoration::DescriptorSet, Decoration::Binding].map(|it| decoration(it).unwrap_or(0));
                 match self.shader.settings.find(set, binding) {
                     Some((offset, count)) => {
-                        GlobalPlace::Buffer(offset, matches!(ty.shape, Shape::Sequence { .. }).then_some(count))
+                        GlobalPlace::Descriptor(offset, matches!(ty.shape, Shape::Sequence { .. }).then_some(count))
                     }
                     None => GlobalPlace::Unsupported(format!(
-                        "an inline block or a very long array of buffers at set {set}, binding {binding}"
+                        "a descriptor that is unused, or of a kind such as an inline block, at set {set}, binding {binding}"
                     )),
                 }
             }
             Some(StorageClass::Input)
-                if let Some(which) = decoration(Decoration::BuiltIn).and_then(BuiltIn::from_u32) =>
+                if let Some(which) = decoration(Decoration::BuiltIn).and_then(BuiltIn::from_u32)
+                    && !interface::is_of_draws(which) =>
             {
                 GlobalPlace::BuiltIn(which)
             }
-            Some(StorageClass::UniformConstant) => {
-                GlobalPlace::Unsupported("an image, a sampler or a texel buffer".into())
+            Some(class @ (StorageClass::Input | StorageClass::Output)) if self.listed.contains(&id) => {
+                interface::add(&mut self.shader, &self.decorations, id, &ty, class == StorageClass::Output)
             }
             class => GlobalPlace::Unsupported(format!(
                 "a variable of the class {:?}",

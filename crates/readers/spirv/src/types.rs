@@ -2,7 +2,7 @@
 
 use crate::decorations::Decorations;
 use crate::{Id, Instruction, MAX_SCALARS, Opcode, Result, Shader, StorageClass, malformed, unsupported};
-use rspirv::spirv::Decoration;
+use rspirv::spirv::{Decoration, Dim};
 use std::sync::Arc;
 use warpstep_ir::Type;
 
@@ -34,8 +34,36 @@ pub enum Shape {
     },
     Struct(Vec<Member>),
     Pointer(StorageClass, Arc<DataType>),
+    /// A buffer's device address. The target may contain this type, so [`Shader::pointee`] looks it up.
+    Address {
+        target: Id,
+        stride: u64,
+    },
+    /// An image, a sampler or both. A value is the two words of a descriptor.
+    Handle(Option<ImageType>),
     /// A type whose values the virtual GPU cannot hold, by the name of its instruction.
     Opaque(String),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct ImageType {
+    /// The number of coordinates, without the layer.
+    pub axes: u32,
+    pub is_cube: bool,
+    pub has_layers: bool,
+    pub is_input_attachment: bool,
+}
+
+fn image_type(dimensions: u32, has_layers: bool) -> Option<ImageType> {
+    let dimensions = Dim::from_u32(dimensions)?;
+    let axes = match dimensions {
+        Dim::Dim1D | Dim::DimBuffer => 1,
+        Dim::Dim2D | Dim::DimSubpassData => 2,
+        Dim::Dim3D | Dim::DimCube => 3,
+        _ => return None,
+    };
+    let is_input_attachment = dimensions == Dim::DimSubpassData;
+    Some(ImageType { axes, is_cube: dimensions == Dim::DimCube, has_layers, is_input_attachment })
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,6 +90,8 @@ impl DataType {
             Shape::Void | Shape::Opaque(_) => (0, 1, 0, 0),
             Shape::Scalar(Type::Bool) => (4, 4, 1, 0),
             Shape::Scalar(ty) => (ty.size().into(), ty.size().into(), 1, 0),
+            Shape::Address { .. } => (8, 8, 1, 0),
+            Shape::Handle(_) => (16, 8, 2, 0),
             Shape::Pointer(_, target) => (8, 8, 1, target.depth + 1),
             Shape::Sequence { element, length, stride, .. } => {
                 let last = length.checked_sub(1).map(|last| last.saturating_mul(*stride).saturating_add(element.size));
@@ -106,9 +136,21 @@ impl DataType {
             (Some(Opcode::TypeRuntimeArray), &[element]) => sequence(SequenceKind::Array, element, 0)?,
             (Some(Opcode::TypeStruct), members) => Shape::Struct(read_members(id, members, shader, decorations)?),
             (Some(Opcode::TypePointer), &[class, target]) => match StorageClass::from_u32(class) {
-                Some(StorageClass::PhysicalStorageBuffer) => return DataType::device_address(id),
+                Some(StorageClass::PhysicalStorageBuffer) => {
+                    Shape::Address { target, stride: decorations.of(id, Decoration::ArrayStride).unwrap_or(0).into() }
+                }
                 Some(class) => Shape::Pointer(class, shader.data_type(target)?.clone()),
                 None => opaque(),
+            },
+            (Some(Opcode::TypeSampler), _) => Shape::Handle(None),
+            (Some(Opcode::TypeImage), [_, _, _, _, 1, ..]) => Shape::Opaque("a multisampled image".into()),
+            (Some(Opcode::TypeImage), &[texel, dimensions, _, layers, ..]) if shader.data_type(texel)?.size <= 4 => {
+                image_type(dimensions, layers != 0).map_or_else(opaque, |image| Shape::Handle(Some(image)))
+            }
+            (Some(Opcode::TypeSampledImage), &[image]) => match &shader.data_type(image)?.shape {
+                &Shape::Handle(image) => Shape::Handle(image),
+                Shape::Opaque(name) => Shape::Opaque(name.clone()),
+                _ => opaque(),
             },
             _ => opaque(),
         };
@@ -116,7 +158,7 @@ impl DataType {
     }
 
     pub(crate) fn device_address(id: Id) -> Result<Arc<DataType>> {
-        DataType::new(id, Shape::Opaque("a buffer's device address".into()))
+        DataType::new(id, Shape::Address { target: 0, stride: 0 })
     }
 
     /// A structure gives the layout of the matrices in each of its members.
@@ -137,6 +179,7 @@ impl DataType {
     pub fn scalar(&self) -> Result<Type> {
         match &self.shape {
             Shape::Scalar(ty) => Ok(*ty),
+            Shape::Address { .. } | Shape::Handle(_) => Ok(Type::U64),
             Shape::Sequence { element, .. } => element.scalar(),
             Shape::Opaque(name) => unsupported(name),
             Shape::Pointer(..) => unsupported("a pointer that is chosen as it runs"),
@@ -181,6 +224,7 @@ impl DataType {
     fn add_layout(&self, offset: u64, scalars: &mut Vec<(Type, u64)>) -> Result {
         match &self.shape {
             Shape::Void => {}
+            Shape::Handle(_) => scalars.extend([(Type::U64, offset), (Type::U64, offset + 8)]),
             Shape::Sequence { element, length, stride, .. } => {
                 (0..*length).try_for_each(|index| element.add_layout(offset + index * stride, scalars))?
             }

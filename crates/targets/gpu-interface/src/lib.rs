@@ -8,6 +8,7 @@
 mod coordinates;
 mod fault;
 mod finding;
+mod frame;
 mod history;
 mod names;
 mod process;
@@ -17,6 +18,7 @@ mod stream;
 pub use coordinates::*;
 pub use fault::*;
 pub use finding::*;
+pub use frame::*;
 pub use history::*;
 pub use names::brief_name;
 pub use process::GpuProcess;
@@ -149,6 +151,8 @@ pub enum GpuEvent {
         call: String,
         error: String,
     },
+    /// A Vulkan program has ended the frame with this number, and waits.
+    FrameEnded(u64),
     /// Something that the user should know, such as a call that is not supported.
     Notice(String),
     Exited(ProgramExit),
@@ -173,6 +177,7 @@ pub struct EventInterest {
     /// Whether to report launches at their first instruction.
     pub launches: bool,
     pub failed_calls: bool,
+    pub frames: bool,
 }
 
 /// What kind of GPU this is, and how the debugger came to it.
@@ -342,6 +347,10 @@ pub trait Gpu: Inspect {
     /// The GPU's history. The error says why there is none.
     fn history(&mut self) -> Result<&mut dyn History, &'static str> {
         Err(NO_HISTORY)
+    }
+    /// The newest frame of a Vulkan program. The error says why there is none.
+    fn frames(&mut self) -> Result<&mut dyn Frames, &'static str> {
+        Err("Frames are shown on the virtual GPU; use --target virtual.")
     }
     /// Sets how many bytes the history may take. With 0, none is kept.
     fn limit_history(&mut self, _bytes: u64) {}

@@ -36,6 +36,11 @@ pub enum RegionKind {
         byte: i64,
         row: i64,
     },
+    /// A level of a Vulkan image, with the texel that was asked for.
+    Image {
+        extent: [u32; 3],
+        texel: [i64; 3],
+    },
     /// A part of a pool that the program's own allocator has handed out.
     PoolRegion,
     ReleasedPoolRegion,
@@ -64,6 +69,9 @@ impl fmt::Display for RegionKind {
             RegionKind::KernelArguments => formatter.write_str("argument list of the kernel"),
             RegionKind::Surface { extent: [width, height, depth], byte, row } => {
                 write!(formatter, "surface of {width} x {height} x {depth}, which has no byte {byte} of row {row}")
+            }
+            RegionKind::Image { extent: [width, height, depth], texel: [x, y, z] } => {
+                write!(formatter, "image of {width} x {height} x {depth}, which has no texel ({x}, {y}, {z}),")
             }
             RegionKind::PoolRegion => formatter.write_str("region of a pool"),
             RegionKind::ReleasedPoolRegion => formatter.write_str("released region of a pool"),

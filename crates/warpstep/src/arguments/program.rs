@@ -23,6 +23,9 @@ pub struct ProgramArgs {
     /// Shuffle the virtual GPU's schedule; one seed always gives the same one
     #[arg(long, value_name = "N", conflicts_with = "threads")]
     pub seed: Option<u64>,
+    /// Of a Vulkan program, run only this frame on the virtual GPU. The first is 0
+    #[arg(long, value_name = "N")]
+    pub frame: Option<u64>,
     /// Fetch NVIDIA's compiler into the cache if no nvcc is found
     #[arg(long)]
     pub install_toolkit: bool,
@@ -51,7 +54,7 @@ pub struct ProgramArgs {
 impl ProgramArgs {
     /// Whether an option is given that only the virtual GPU can honour.
     pub fn needs_virtual_gpu(&self) -> bool {
-        self.devices > 1 || self.seed.is_some() || self.arch.is_some()
+        self.devices > 1 || self.seed.is_some() || self.arch.is_some() || self.frame.is_some()
     }
 }
 

@@ -24,6 +24,7 @@ pub fn debug_command(finding: &Finding, checks: &CheckerArgs, launch: &ProgramAr
         .chain(checks.launch.iter().map(|range| ("--launch", format!("{}-{}", range.start(), range.end()))))
         .chain(checks.blocks.map(|blocks| ("--blocks", blocks.to_string())))
         .chain(checks.suppressions.iter().map(|path| ("--suppressions", users_name(path).display().to_string())))
+        .chain(launch.frame.map(|frame| ("--frame", frame.to_string())))
         .chain(launch.seed.map(|seed| ("--seed", seed.to_string())))
         .chain((launch.devices > 1).then(|| ("--devices", launch.devices.to_string())))
         .chain(launch.arch.map(|arch| ("--arch", arch.to_string())))

@@ -260,6 +260,7 @@ pub fn launch_for_editor(
     let target = launch.target.to_possible_value().context("the target has no name")?;
     let mut words = vec![format!("--target={}", target.get_name()), format!("--devices={}", launch.devices)];
     words.extend(launch.seed.map(|seed| format!("--seed={seed}")));
+    words.extend(launch.frame.map(|frame| format!("--frame={frame}")));
     words.extend(launch.arch.map(|arch| format!("--arch={arch}")));
     words.extend(launch.install_toolkit.then(|| "--install-toolkit".into()));
     words.extend(report.as_ref().map(|_| "--may-check".into()));

@@ -1,6 +1,7 @@
 //! Chooses between a real GPU and the virtual one, from `--target` and what this machine has.
 
 use super::real_gpu::{is_replayed, open_helper};
+use super::vulkan::is_vulkan_program;
 use crate::arch::has_nvidia_gpu;
 use crate::arguments::{ProgramArgs, TargetChoice};
 use crate::{program, render};
@@ -24,11 +25,16 @@ fn choose_with<T>(options: &ProgramArgs, open: impl FnOnce() -> Result<T>) -> Re
         TargetChoice::Gpu if options.devices > 1 => {
             bail!("--devices is for the virtual GPU; CUDA_VISIBLE_DEVICES chooses real ones")
         }
+        TargetChoice::Gpu if options.frame.is_some() => bail!("--frame is for the virtual GPU; leave out --target gpu"),
         TargetChoice::Gpu if options.seed.is_some() => bail!("--seed is for the virtual GPU; leave out --target gpu"),
         TargetChoice::Gpu if options.arch.is_some() && !program::is_source(options.command[0].as_ref()) => {
             bail!("--arch is for the virtual GPU and for .cu files; leave out --target gpu")
         }
         TargetChoice::Gpu => Some(open().map_err(|error| anyhow!("{error}; --target virtual needs no GPU"))?),
+        TargetChoice::Auto if has_nvidia_gpu() && is_vulkan_program(&options.command[0]) => {
+            render::notice(format_args!("{GPU_CHOICE_NOTICE} virtual GPU, beside the program's own Vulkan driver"));
+            None
+        }
         TargetChoice::Auto => {
             let (gpu, name) = match (has_nvidia_gpu() && !options.needs_virtual_gpu()).then(open) {
                 Some(Ok(gpu)) => (Some(gpu), "real GPU".into()),

@@ -45,6 +45,7 @@ pub fn on_virtual_gpu(
     let arch = program.arch.map(|arch| arch.number);
     let replayed = recording.clone().map(|recording| (recording, program.clone()));
     let has_remote_ranks = program.has_remote_ranks;
+    let frame = program.frame;
     let path = executable.clone();
     let mut make_command = command_builder(&executable, program);
     // The session calls this at the start of each run.
@@ -71,8 +72,8 @@ pub fn on_virtual_gpu(
             }
             None => {
                 compilers::prepare(&mut command, is_debugged);
-                if (is_debugged || report.is_some()) && !has_remote_ranks {
-                    vulkan::enable_layer(&mut command);
+                if (is_debugged || options.observe.is_some() || recorder.is_some()) && !has_remote_ranks {
+                    vulkan::enable_layer(&mut command, frame);
                 }
                 command.env(warpstep_agent_protocol::DEVICES_VARIABLE, devices.to_string());
                 // Other machines cannot load the libraries from here.

@@ -1,10 +1,10 @@
 //! Enables the agent's Vulkan layer, through the environment alone.
 
 use anyhow::Result;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
-use warpstep_agent_protocol::vulkan::LAYER_NAME;
+use warpstep_agent_protocol::vulkan::{FRAME_VARIABLE, LAYER_NAME};
 use warpstep_user_files::OutputFile;
 
 /// Returns a directory with the layer's manifest. The library's name there is the soname of the preloaded agent.
@@ -17,7 +17,7 @@ fn manifest_directory() -> Result<PathBuf> {
             "library_path": "libwarpstep_agent.so",
             "api_version": "1.4.0",
             "implementation_version": "1",
-            "description": "Runs compute dispatches on warpstep's virtual GPU",
+            "description": "Runs shaders on warpstep's virtual GPU",
             "functions": { "vkNegotiateLoaderLayerInterfaceVersion": "warpstep_negotiate_layer" },
         },
     });
@@ -30,6 +30,16 @@ fn manifest_directory() -> Result<PathBuf> {
     Ok(directory)
 }
 
+/// Whether a program names Vulkan's loader and has no kernels for CUDA. A script does not tell.
+pub fn is_vulkan_program(program: &OsStr) -> bool {
+    let Some(bytes) = which::which(program).ok().or(Some(program.into())).and_then(|path| std::fs::read(path).ok())
+    else {
+        return false;
+    };
+    let names = |name: &str| memchr::memmem::find(&bytes, name.as_bytes()).is_some();
+    bytes.starts_with(b"\x7fELF") && names("libvulkan.so") && !names(".nv_fatbin") && !names("libcuda")
+}
+
 fn prepend(command: &mut Command, name: &str, first: impl Into<OsString>) {
     let (mut list, rest) = (first.into(), warpstep_launcher::variable(command, name));
     list.extend((!rest.is_empty()).then_some([":".into(), rest]).into_iter().flatten());
@@ -37,8 +47,9 @@ fn prepend(command: &mut Command, name: &str, first: impl Into<OsString>) {
 }
 
 /// Without a cache there is no layer. Other programs must run all the same, and a check of a Vulkan one is incomplete.
-pub fn enable_layer(command: &mut Command) {
+pub fn enable_layer(command: &mut Command, frame: Option<u64>) {
     let Ok(directory) = manifest_directory() else { return };
+    command.envs(frame.map(|frame| (FRAME_VARIABLE, frame.to_string())));
     // The loader ignores the second variable if the first is set.
     let has_own_path = !warpstep_launcher::variable(command, "VK_LAYER_PATH").is_empty();
     prepend(command, if has_own_path { "VK_LAYER_PATH" } else { "VK_ADD_LAYER_PATH" }, directory);

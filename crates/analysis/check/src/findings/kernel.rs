@@ -127,6 +127,10 @@ impl Checker {
         }
     }
 
+    fn is_shader(&self, pc: warpstep_gpu_interface::Pc) -> bool {
+        self.modules.iter().any(|module| module.contains(pc) && module.shader_stage().is_some())
+    }
+
     /// The earlier launch or copy that an actor belongs to, if that may run alongside the current launch.
     fn other_operation_of(&self, actor: u64) -> Option<&StreamOperation> {
         self.streams.ancestor_of(actor).or_else(|| self.streams.concurrent_operation(actor))
@@ -150,7 +154,7 @@ impl Checker {
             thread: launch.kernel.launch.block.index(number % (1 << launch.thread_bits)),
         };
         let side = FindingSide {
-            what,
+            what: what + &self.pixels.describe(number),
             launch: Some(launch.kernel.launch.number),
             thread: Some(coordinates),
             stack: source_stack(&self.modules, &stack),
@@ -241,6 +245,12 @@ impl Checker {
                 }
                 _ if let Some(advice) = special_advice(violation.kind, second) => details.push(advice.into()),
                 (FindingKind::Race, Some(_)) => details.push(CHILD_RACE_ADVICE.into()),
+                (FindingKind::Race, None) if !self.pixels.is_empty() => {
+                    details.push("nothing orders the fragments of a draw: use atomics".into())
+                }
+                (FindingKind::Race, None) if self.is_shader(launch.kernel.launch.entry) => {
+                    details.push("within a workgroup, barrier() orders them; between workgroups, use atomics".into())
+                }
                 (FindingKind::Race, None) => {
                     details.push(race_advice(violation.thread.actor, other.actor, launch.thread_bits).into())
                 }

@@ -4,3 +4,4 @@ mod host;
 mod kernel;
 
 pub use host::{STREAM_RACE_ADVICE, STREAM_RACE_TITLE, locate_address};
+pub mod pixels;

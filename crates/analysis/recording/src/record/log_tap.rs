@@ -1,6 +1,7 @@
 //! Writes a log: a recording of everything that one process asks of the virtual GPU.
 
 use super::Recorder;
+use super::output::files_with_code;
 use crate::file::{CHUNK_BYTES, MemoryRole, Record, RecordedLaunch};
 use std::sync::Arc;
 use warpstep_agent_protocol::capture::LaunchShape;
@@ -17,7 +18,7 @@ pub struct LogTap {
 }
 
 pub fn kernel_name(launch: &commands::LaunchCommand, machine: &Machine) -> Option<String> {
-    Some(machine.ptx_module(launch.module)?.0.functions.get(launch.kernel as usize)?.name.clone())
+    Some(machine.module_description(launch.module)?.0.functions.get(launch.kernel as usize)?.name.clone())
 }
 
 pub fn launch_shape(launch: &commands::LaunchCommand) -> LaunchShape {
@@ -61,8 +62,13 @@ impl ProcessListener for LogTap {
         let process = self.process;
         let record = match seen {
             ProcessEvent::Command(DeviceCommand::LoadModule { module, fatbins }) => {
-                let code = machine.ptx_module(*module).map(|(code, _)| code);
-                return recorder.output().module(process, *module, fatbins, code.as_deref());
+                let files = machine.module_description(*module).map(|(code, base)| match code.source() {
+                    Some(ptx) => files_with_code(&ptx),
+                    None => {
+                        warpstep_symbols::of_module(&code, base).files().iter().map(|it| it.file.to_string()).collect()
+                    }
+                });
+                return recorder.output().module(process, *module, fatbins, files.unwrap_or_default());
             }
             ProcessEvent::Command(DeviceCommand::Write { address, bytes }) => {
                 return recorder.output().memory(process, MemoryRole::Uploaded, *address, bytes);

@@ -23,7 +23,7 @@ pub struct RecordingOutput {
 }
 
 /// The user's source files that contribute code. Debug information also names each header that merely declares a type.
-fn files_with_code(module: &Module) -> BTreeSet<String> {
+pub fn files_with_code(module: &Module) -> BTreeSet<String> {
     let numbers = module
         .functions
         .iter()
@@ -58,10 +58,10 @@ impl RecordingOutput {
         texts.next().filter(|_| texts.next().is_none())
     }
 
-    pub fn module(&mut self, process: u32, number: u32, images: &[impl AsRef<[u8]>], module: Option<&Module>) {
+    pub fn module(&mut self, process: u32, number: u32, images: &[impl AsRef<[u8]>], sources: BTreeSet<String>) {
         let images = images.iter().map(|image| self.writer.store_chunks(image.as_ref())).collect();
         self.writer.record(process, Record::Module { module: number, images });
-        for path in module.map(files_with_code).unwrap_or_default() {
+        for path in sources {
             let on_disk = || Some(source::read_lines(&source::locate(&path)).ok()?.join("\n") + "\n");
             if self.seen_sources.insert(path.clone())
                 && let Some(text) = self.generated_source(&path).or_else(on_disk)

@@ -74,6 +74,10 @@ impl SnapshotTap {
     fn begin(&mut self, launch: &LaunchCommand, mut machine: &Machine) -> Option<PendingSnapshot> {
         let kernel = kernel_name(launch, machine)?;
         let recorder = &self.recorder;
+        if machine.ptx_module(launch.module).is_none() {
+            recorder.note(self.snapshot_writer.process, "shaders are recorded only whole, or by --frame".into());
+            return None;
+        }
         let is_match =
             self.kernel_matches.entry((launch.module, launch.kernel)).or_insert_with(|| recorder.matches(&kernel));
         let number = self.picker.pick(*is_match)?;

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use warpstep_agent_protocol::{Allocation, DeviceCommand, LaunchEnding, MemoryKind, Rows, arena};
 
 pub struct SnapshotWriter {
-    process: u32,
+    pub process: u32,
     all_memory: bool,
     /// A module's number is its index.
     modules: Vec<Arc<LoadedModule>>,
@@ -188,7 +188,7 @@ impl SnapshotWriter {
         let module = self.modules.len() as u32;
         let mut variables = Vec::new();
         self.modules.push(code.clone());
-        output.module(self.process, module, &code.images, Some(&code.module));
+        output.module(self.process, module, &code.images, super::output::files_with_code(&code.module));
         for (region, _) in &code.variables {
             self.allocate_region(output, region);
             if let RegionKind::Variable(name) = &region.kind {

@@ -17,7 +17,7 @@ use verdict::ReplayCounts;
 use warpstep_agent_protocol::{
     self as commands, AgentRequest, DeviceCommand, HostEvent, LaunchEnding, PoolEvent, Rows,
 };
-use warpstep_ptx::Symbol;
+use warpstep_ir::Symbol;
 use warpstep_virtual_gpu::{Machine, ReplaySource, ReplayStep};
 
 /// The exit status if the recording could not be replayed.
@@ -172,7 +172,8 @@ impl RecordingReplay {
 
     fn queue_launch(&mut self, launch: RecordedLaunch, machine: &mut Machine) -> Result {
         let RecordedLaunch { module, device, shape, workspace, .. } = launch;
-        let Some(Symbol::Function(kernel)) = machine.ptx_module(module).and_then(|(code, _)| code.find(&launch.kernel))
+        let Some(Symbol::Function(kernel)) =
+            machine.module_description(module).and_then(|(code, _)| code.find(&launch.kernel))
         else {
             return Err(corrupt(format!("it launches {}, which it does not hold", launch.kernel)));
         };

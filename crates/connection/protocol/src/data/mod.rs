@@ -16,7 +16,7 @@ pub use stop::*;
 pub use thread::*;
 pub use value::*;
 pub use warpstep_gpu_interface::{
-    ActiveLaunch, DeviceInfo, Dim3, FaultCause, Finding, FindingFrame, FindingSide, GpuKind, GpuProcess, Lane,
-    LaunchRelation, Mask, Pc, ProgramExit, QueuedOperation, Severity, StreamOperation, ThreadCoordinates, WaitReason,
-    WarpId,
+    ActiveLaunch, DeviceInfo, Dim3, FaultCause, Finding, FindingFrame, FindingSide, Fragment, FragmentFate,
+    FrameListing, FrameRow, GpuKind, GpuProcess, ImageChoice, Lane, LaunchRelation, Mask, Pc, Picture, PixelEvent,
+    ProgramExit, QueuedOperation, Severity, StreamOperation, ThreadCoordinates, WaitReason, WarpId,
 };

@@ -10,6 +10,8 @@ pub struct Settings {
     /// Whether breakpoints without a condition stop for every warp, not just for the thread in focus.
     pub breaks_for_all_warps: bool,
     pub stops_at_failed_calls: bool,
+    /// Whether a Vulkan program stops at the end of each frame.
+    pub breaks_on_frames: bool,
     /// Whether it is forbidden to compile breakpoint conditions into the program.
     pub keeps_code_unchanged: bool,
     /// Whether a real GPU's latest launch is kept for `rewind`. It applies from the next run.
@@ -55,6 +57,7 @@ impl Default for Settings {
             breaks_on_launch: false,
             breaks_for_all_warps: false,
             stops_at_failed_calls: false,
+            breaks_on_frames: false,
             keeps_code_unchanged: false,
             captures: false,
             history_limit: 1 << 30,

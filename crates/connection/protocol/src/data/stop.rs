@@ -18,6 +18,16 @@ pub enum Motion {
     /// Without a location this is like `Next`, but it never stops at an earlier instruction.
     Until(Option<LocationSpec>),
     Reverse(Box<Motion>),
+    /// This goes only in reverse, to where a fragment's shader begins.
+    Fragment(FragmentChoice),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FragmentChoice {
+    pub image: super::ImageChoice,
+    pub pixel: [u32; 2],
+    /// An index into the pixel's history.
+    pub event: usize,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -72,6 +82,8 @@ pub enum StopReason {
         call: String,
         error: String,
     },
+    /// A Vulkan program has ended the frame with this number, and [`super::Settings::breaks_on_frames`] is set.
+    FrameEnded(u64),
     /// A step has ended the thread in focus, and the host's code cannot be shown instead.
     ThreadExited,
     Exited {

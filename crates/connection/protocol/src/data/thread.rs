@@ -9,6 +9,8 @@ pub struct Focus {
     pub launch: ActiveLaunch,
     pub thread: ThreadCoordinates,
     pub lane: Lane,
+    /// In a draw, the vertex or the pixel that the thread works on, in words.
+    pub invocation: Option<String>,
 }
 
 /// The logical and physical coordinates of GPU threads. A coordinate that is `None` is left open.

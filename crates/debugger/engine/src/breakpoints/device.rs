@@ -10,7 +10,7 @@ use crate::printf::format_values;
 use std::collections::{BTreeMap, BTreeSet};
 use warpstep_gpu_interface::{Activation, BreakpointHit, EventInterest, Gpu, Lane, Mask, Pc, lanes};
 use warpstep_protocol::{Breakpoint, BreakpointRequest, SessionEvent, Settings};
-use warpstep_symbols::{CodePlace, DebugInfo, Expression, ValueReader, check_syntax};
+use warpstep_symbols::{CodePlace, DebugInfo, Expression, Invocation, ShaderStage, ValueReader, check_syntax};
 
 #[derive(Default)]
 pub struct DeviceBreakpoints {
@@ -37,6 +37,7 @@ struct BoundSite {
     place: CodePlace,
     condition: Option<Expression>,
     log_values: Vec<Expression>,
+    stage: Option<ShaderStage>,
 }
 
 /// What the stop decision needs to know besides the hit itself.
@@ -68,7 +69,8 @@ fn reader_for(gpu: &dyn Gpu, lane: Lane) -> ValueReader<'_> {
 
 impl BoundSite {
     fn new(request: &BreakpointRequest, place: CodePlace, code: &DeviceCode) -> Result<BoundSite> {
-        let mut site = BoundSite { place, condition: None, log_values: Vec::new() };
+        let stage = code.symbols(place.pc).and_then(DebugInfo::shader_stage);
+        let mut site = BoundSite { place, condition: None, log_values: Vec::new(), stage };
         if request.condition.is_none() && request.log.is_none() {
             return Ok(site);
         }
@@ -88,6 +90,15 @@ impl BoundSite {
             format_values(format, &site.log_values, ValueReader::TypesOnly)?;
         }
         Ok(site)
+    }
+
+    /// A helper is no pixel of its primitive, so breakpoints pass it by.
+    fn without_helpers(&self, gpu: &dyn Gpu, hit: BreakpointHit, mask: Mask) -> Mask {
+        let Some(stage) = self.stage else { return mask };
+        let is_helper = |&index: &usize| {
+            matches!(stage.invocation(gpu, hit.warp.lane(index)), Some(Invocation::Pixel { is_helper: true, .. }))
+        };
+        lanes(mask).filter(is_helper).fold(mask, |mask, index| mask ^ 1 << index)
     }
 
     /// Returns those of the `eligible` lanes for which the condition holds. Where it has no value, it counts as false.
@@ -243,6 +254,7 @@ impl DeviceBreakpoints {
             // The next launch clears the focus, and so brings the plain breakpoints back.
             launches: stops_at_launch || (skips_plain && on_device.clone().any(is_plain)),
             failed_calls: settings.stops_at_failed_calls,
+            frames: settings.breaks_on_frames,
         };
         let mut pcs = self.pcs_of(on_device.filter(|breakpoint| !(skips_plain && is_plain(breakpoint))));
         pcs.extend(self.launch_stop.map(|place| place.pc));
@@ -287,6 +299,7 @@ impl DeviceBreakpoints {
                 }
             };
             let holding = site.lanes_that_hold(gpu, hit, &arrival, arrival.eligible_lanes(breakpoint), report_error);
+            let holding = site.without_helpers(gpu, hit, holding);
             match &breakpoint.request.log {
                 _ if holding == 0 => {}
                 Some((format, _)) => {

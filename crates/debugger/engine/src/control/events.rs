@@ -121,6 +121,10 @@ impl Controller<'_> {
                 self.select_host_if_gpu_is_idle();
                 return Ok(Some(StopReason::CallFailed { call: call.clone(), error: error.clone() }));
             }
+            &GpuEvent::FrameEnded(frame) => {
+                self.inferior.gpu.focus = None;
+                return Ok(Some(StopReason::FrameEnded(frame)));
+            }
             GpuEvent::Failed(why) => return refuse(why),
             GpuEvent::ThreadExited => return Ok(Some(StopReason::ThreadExited)),
             &GpuEvent::Exited(exit) => {

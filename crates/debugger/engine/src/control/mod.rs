@@ -4,6 +4,7 @@
 
 mod breakpoints;
 mod events;
+mod frames;
 mod host;
 mod pending;
 mod replay;
@@ -108,6 +109,8 @@ impl Controller<'_> {
             (Motion::Continue, _) if is_past => self.replay_to_stop(),
             (Motion::Continue, _) => self.run_to_stop(),
             (Motion::Reverse(motion), _) if matches!(*motion, Motion::Continue) => self.reverse(*motion),
+            (Motion::Reverse(ref motion), _) if let Motion::Fragment(choice) = &**motion => self.enter_fragment(choice),
+            (Motion::Fragment(_), _) => refuse("A fragment lies in the past."),
             (Motion::Reverse(motion), host_frame) => {
                 let has_no_gpu_thread = host_frame.is_some() || self.view().live_focus().is_err();
                 match (exiting_step, host_frame) {
@@ -177,6 +180,7 @@ fn reason_name(reason: &StopReason) -> &'static str {
         StopReason::TransparentInterrupt => "transparent interrupt",
         StopReason::Signal(_) => "signal",
         StopReason::CallFailed { .. } => "failed call",
+        StopReason::FrameEnded(_) => "end of a frame",
         StopReason::ThreadExited => "thread exit",
         StopReason::Exited { .. } => "exit",
     }

@@ -66,7 +66,9 @@ impl GpuView<'_> {
     pub fn describe_focus(self) -> Result<Focus> {
         let GpuFocus { lane, thread, .. } = self.live_focus()?;
         let launch = self.gpu()?.launch(lane.warp).ok_or_else(not_running)?;
-        Ok(Focus { launch: launch.clone(), thread, lane })
+        let stage = self.code.symbols(launch.entry).and_then(|symbols| symbols.shader_stage());
+        let invocation = stage.and_then(|stage| stage.invocation(self.gpu().ok()?, lane)).map(|it| it.to_string());
+        Ok(Focus { launch: launch.clone(), thread, lane, invocation })
     }
 
     /// Returns the lane in focus if its thread is there, or else any live lane. It prefers one that is not waiting.

@@ -263,6 +263,18 @@ impl Session {
         warpstep_symbols::check_syntax(text).map_err(to_error)
     }
 
+    pub fn frame_listing(&mut self) -> Result<FrameListing> {
+        self.controller().frame_listing()
+    }
+
+    pub fn picture(&mut self, choice: ImageChoice) -> Result<Picture> {
+        self.controller().picture(&choice)
+    }
+
+    pub fn pixel_history(&mut self, choice: ImageChoice, pixel: [u32; 2]) -> Result<Vec<PixelEvent>> {
+        self.controller().pixel_history(&choice, pixel)
+    }
+
     pub fn why(&mut self, text: &str) -> Result<Vec<Derivation>> {
         self.controller().why(text)
     }

@@ -11,10 +11,11 @@ use crate::error::{Result, to_error};
 use non_finite::NonFinite;
 use std::collections::VecDeque;
 use warpstep_gpu_interface::{
-    AllocationKind, Extent, Gpu, History, Owner, PastValue, Pc, RegionKind, Space, ValueHolder, ValueOrigin,
+    AllocationKind, Extent, FrameMemory, Gpu, History, Owner, PastValue, Pc, RegionKind, Space, ValueHolder,
+    ValueOrigin,
 };
-use warpstep_protocol::{CodeSite, Derivation};
-use warpstep_symbols::{CodePlace, Object, ValueFormat, ValueReader, format_value};
+use warpstep_protocol::{CodeSite, Derivation, SourceLine};
+use warpstep_symbols::{CodePlace, FixedFunction, Object, ShaderStage, ValueFormat, ValueReader, format_value};
 
 /// The tree is cut at this many values, so that it stays readable.
 const MAX_VALUES: usize = 24;
@@ -27,6 +28,8 @@ struct TreeNode {
     shown: Derivation,
     /// The launch and the instruction that produced the value.
     producer: Option<(u64, Pc)>,
+    /// That instruction's line, which is not shown for the fixed-function work around a shader.
+    line: Option<SourceLine>,
     parent: Option<usize>,
 }
 
@@ -87,6 +90,11 @@ impl ValueTracer<'_> {
         Ok(self.code.user_site_in(&self.gpu.call_stack(by.lane)))
     }
 
+    fn fixed_function(&self, pc: Pc) -> Option<(ShaderStage, FixedFunction)> {
+        let symbols = self.code.symbols(pc)?;
+        symbols.shader_stage().zip(symbols.fixed_function(pc))
+    }
+
     fn make_node(
         &mut self,
         PendingValue { past_value, name, parent, .. }: &PendingValue,
@@ -103,15 +111,17 @@ impl ValueTracer<'_> {
                 name = self.parameter_name(*pc).filter(|_| parent.is_some()).unwrap_or(name);
                 "an argument of the launch".into()
             }
-            (ValueOrigin::Instruction { by, pc, .. }, holder) => {
+            (ValueOrigin::Instruction { by, pc, before, .. }, holder) => {
                 let verb = if let ValueHolder::Register { .. } = holder { "set" } else { "written" };
                 producer = Some((by.launch, *pc));
-                format!(
-                    "{verb} by launch {}, {}, in {}",
-                    by.launch,
-                    by.thread,
-                    site.as_ref().map_or("??".into(), CodeSite::to_string)
-                )
+                let place = match self.fixed_function(*pc) {
+                    Some((ShaderStage::Vertex, FixedFunction::Inputs)) => "as an input of its shader".into(),
+                    Some((ShaderStage::Vertex, FixedFunction::Outputs)) => "as an output of its shader".into(),
+                    Some((_, FixedFunction::Inputs)) => "from the vertices of its primitive".into(),
+                    Some((_, FixedFunction::Outputs)) => "after its tests and blending".into(),
+                    None => format!("in {}", site.as_ref().map_or("??".into(), CodeSite::to_string)),
+                };
+                format!("{verb} by launch {}, {}, {place}", by.launch, self.thread_name(*by, *pc, *before)?)
             }
             (ValueOrigin::Host { what, launches_before, .. }, _) => {
                 format!("written by {what}, before launch {launches_before}")
@@ -135,8 +145,10 @@ impl ValueTracer<'_> {
         };
         let depth = parent.map_or(0, |parent| nodes[parent].shown.depth + 1);
         let line = site.and_then(|site| site.line).filter(|_| producer.is_some());
+        let shown_line = line.clone().filter(|_| producer.is_some_and(|(_, pc)| self.fixed_function(pc).is_none()));
         Ok(TreeNode {
-            shown: Derivation { depth, name, value: value_text(past_value), origin: description, line },
+            shown: Derivation { depth, name, value: value_text(past_value), origin: description, line: shown_line },
+            line,
             producer,
             parent: *parent,
         })
@@ -210,7 +222,12 @@ impl ValueTracer<'_> {
         let mut sources = Vec::<PendingValue>::new();
         let mut is_complete = true;
         let mut seen = Vec::new();
-        let ValueOrigin::Instruction { by: own_thread, .. } = origin else { return Ok((sources, true)) };
+        let ValueOrigin::Instruction { by: own_thread, pc: own_pc, .. } = origin else { return Ok((sources, true)) };
+        let fixed_function = self.fixed_function(own_pc);
+        if fixed_function == Some((ShaderStage::Vertex, FixedFunction::Inputs)) {
+            return Ok((sources, true));
+        }
+        let is_in_shader = self.code.symbols(own_pc).is_some_and(|symbols| symbols.shader_stage().is_some());
         let mut to_fold = VecDeque::from([origin]);
         while let Some(ValueOrigin::Instruction { pc, before, inputs, is_opaque, .. }) = to_fold.pop_front() {
             is_complete &= !is_opaque && seen.len() < MAX_FOLDED;
@@ -219,7 +236,12 @@ impl ValueTracer<'_> {
                 let name = self.variable_name(&past_value, pc);
                 let mut origin = None;
                 match past_value.holder {
-                    ValueHolder::Given(ref value) if !value.has_name() => continue,
+                    ValueHolder::Given(ref value) if !value.has_name() || fixed_function.is_some() => continue,
+                    ValueHolder::Memory { .. }
+                        if let Some(FrameMemory::Plumbing) = self.frame_memory(&past_value)? =>
+                    {
+                        continue;
+                    }
                     ValueHolder::Register { .. } | ValueHolder::Memory { space: Space::Local, .. }
                         if name.is_none() =>
                     {
@@ -228,17 +250,23 @@ impl ValueTracer<'_> {
                     _ => {}
                 }
                 if let Some(ValueOrigin::Instruction { by, pc, before, .. }) = origin {
-                    let is_own_line = |site: CodeSite| site.line == node.shown.line && by == own_thread;
+                    let is_own_line = |site: CodeSite| site.line == node.line && by == own_thread;
                     if seen.contains(&(pc, before)) && self.code.user_site_at(pc).is_none() {
                         continue;
                     }
                     // The same instruction some time earlier is an earlier round of a loop, which gets its own node.
-                    let is_loop = seen.iter().any(|&(at, when)| at == pc && when.clock > before.clock + 16);
+                    // One instruction of a shader may be many operations, which pass their results in registers.
+                    let is_loop = seen.iter().any(|&(at, when)| at == pc && when.clock > before.clock + 16)
+                        && !(is_in_shader && matches!(past_value.holder, ValueHolder::Register { .. }));
                     let crosses_call = matches!(past_value.holder, ValueHolder::Memory { .. })
                         && self.code.symbols(pc).is_some_and(|symbols| symbols.passes_value_across_call(pc));
                     // Code from the toolkit's headers counts as part of the line that uses it.
                     let site = self.code.user_site_at(pc);
-                    let is_in_line = site.map_or(node.shown.line.is_some(), |site| is_own_line(site) && !is_loop);
+                    let is_in_line = site.map_or(node.line.is_some(), |site| is_own_line(site) && !is_loop);
+                    let is_in_line = match fixed_function {
+                        Some(_) => pc == own_pc,
+                        None => is_in_line && self.fixed_function(pc).is_none(),
+                    };
                     if crosses_call || is_in_line {
                         to_fold.extend(origin);
                         continue;

@@ -4,9 +4,11 @@
 use super::ValueTracer;
 use crate::error::Result;
 use crate::gpu::frames_of;
-use warpstep_gpu_interface::{Extent, Owner, PastValue, Pc, Space, ValueHolder};
+use warpstep_gpu_interface::{
+    Activation, Extent, FrameMemory, Moment, Owner, PastValue, Pc, Space, ThreadId, ValueHolder,
+};
 use warpstep_symbols::words::{counted, describe_extent, short_name};
-use warpstep_symbols::{CodePlace, Type, ValueReader};
+use warpstep_symbols::{CodePlace, Expression, ShaderStage, Type, ValueReader};
 
 /// Describes a path such as `[3].y` within `whole`.
 fn part_of(path: &str, whole: &str) -> String {
@@ -32,10 +34,59 @@ impl ValueTracer<'_> {
         self.variable_in(past_value, pc).map(|(name, _)| name)
     }
 
+    /// Names a thread by its vertex or its pixel if it has one, and otherwise by its coordinates.
+    pub(super) fn thread_name(&mut self, by: ThreadId, pc: Pc, before: Moment) -> Result<String> {
+        let stage = self.code.symbols(pc).and_then(|symbols| symbols.shader_stage());
+        let Some(stage) = stage.filter(|&stage| stage != ShaderStage::Compute) else {
+            return Ok(by.thread.to_string());
+        };
+        self.history()?.seek(before)?;
+        Ok(stage.invocation(self.gpu, by.lane).map_or_else(|| by.thread.to_string(), |it| it.to_string()))
+    }
+
+    pub(super) fn frame_memory(&mut self, past_value: &PastValue) -> Result<Option<FrameMemory>> {
+        let (&ValueHolder::Memory { address, space: Space::Global, .. }, true) =
+            (&past_value.holder, self.gpu.frames().is_ok())
+        else {
+            return Ok(None);
+        };
+        self.history()?.seek(past_value.before)?;
+        Ok(self.gpu.frames().ok().and_then(|frames| frames.memory(address, past_value.before)))
+    }
+
+    /// Returns the input, output, block or private variable of a shader that holds a value, or the part of one.
+    fn shader_global(&mut self, past_value: &PastValue, pc: Pc) -> Result<Option<(String, Type)>> {
+        let shader = self.code.symbols(pc).filter(|symbols| symbols.shader_stage().is_some());
+        let (Some(shader), &ValueHolder::Memory { address, space, .. }) = (shader, &past_value.holder) else {
+            return Ok(None);
+        };
+        self.history()?.seek(past_value.before)?;
+        let (lane, scope) = (past_value.viewer.lane, self.code.scope(CodePlace { pc, inner_frames: 0 }));
+        let (address, reader) =
+            (self.gpu.to_generic(lane, space, address), ValueReader::Thread(self.gpu, Activation { lane, depth: 0 }));
+        let candidates = shader.global_names(Some(pc)).filter_map(|name| {
+            let object = Expression::parse(name, &scope).ok()?.operand(reader).ok()?;
+            let offset = address.checked_sub(object.address()?)?;
+            // An array whose length is known only when it runs reaches to the end of its buffer.
+            let is_in_buffer = space == Space::Global && self.gpu.allocation_end(object.address()?)? > address;
+            let (path, ty) = object
+                .ty
+                .path_to(offset, past_value.shape.size())
+                .filter(|_| offset < object.size() || is_in_buffer)?;
+            Some((offset, part_of(&path, name), ty.clone()))
+        });
+        Ok(candidates.min_by_key(|(offset, ..)| *offset).map(|(_, name, ty)| (name, ty)))
+    }
+
     /// Returns a name for what holds a past value, and the value with its variable's type. `pc` is the instruction that
     /// read it.
     pub(super) fn describe_datum(&mut self, mut past_value: PastValue, pc: Option<Pc>) -> Result<(String, PastValue)> {
+        if let Some(FrameMemory::Named(name)) = self.frame_memory(&past_value)? {
+            return Ok((name, past_value));
+        }
+        let of_shader = pc.map(|pc| self.shader_global(&past_value, pc)).transpose()?.flatten();
         let typed = match &past_value.holder {
+            _ if of_shader.is_some() => of_shader,
             ValueHolder::Memory { offset_in: Some((offset, extent)), .. } => {
                 self.typed_part(&past_value, *offset, extent, pc)?
             }

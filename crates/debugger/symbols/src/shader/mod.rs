@@ -1,5 +1,6 @@
 //! Implements [`DebugInfo`] for a Vulkan shader. Its addresses count SPIR-V instructions.
 
+pub mod invocation;
 mod lines;
 mod types;
 mod variables;
@@ -13,8 +14,10 @@ use crate::types::Type;
 use crate::value::{Object, ValueReader};
 use crate::variable::{LocalVariable, SourceVariable};
 use crate::{names, source};
+use invocation::{FixedFunction, ShaderStage};
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use warpstep_agent_protocol::vulkan::{NO_SHADER, Stage};
 use warpstep_gpu_interface::{Pc, Space, Waypoint};
 use warpstep_ptx::InstructionFlow;
 use warpstep_spirv::{Function, Id, Instruction, Opcode, Shader};
@@ -99,7 +102,7 @@ impl DebugInfo for ShaderDebugInfo {
 
     fn problems(&self) -> Items<'_, &str> {
         let advice = "a shader has no source lines; compile it with glslang's -gVS, glslc's -g or Slang's -g2";
-        Box::new(self.paths.is_empty().then_some(advice).into_iter())
+        Box::new((self.paths.is_empty() && self.shader.settings.entry_point != NO_SHADER).then_some(advice).into_iter())
     }
 
     fn function_names(&self) -> Items<'_, &str> {
@@ -137,6 +140,17 @@ impl DebugInfo for ShaderDebugInfo {
     fn passes_value_across_call(&self, pc: Pc) -> bool {
         let opcode = self.place(pc).and_then(|place| self.instruction(place).opcode());
         matches!(opcode, Some(Opcode::Function | Opcode::FunctionCall | Opcode::ReturnValue))
+            && self.fixed_function(pc).is_none()
+    }
+
+    fn fixed_function(&self, pc: Pc) -> Option<FixedFunction> {
+        let is_in_draw = !matches!(self.shader.settings.stage, Stage::Compute);
+        let Place { function, index } =
+            self.place(pc).filter(|place| is_in_draw && place.function == self.shader.entry)?;
+        match index as usize {
+            0 => Some(FixedFunction::Inputs),
+            index => (index + 1 == self.shader.functions[function].body.len()).then_some(FixedFunction::Outputs),
+        }
     }
 
     fn loaded_parameter(&self, _pc: Pc) -> Option<usize> {
@@ -205,6 +219,14 @@ impl DebugInfo for ShaderDebugInfo {
 
     fn builtin_named(&self, name: &str) -> Option<&'static str> {
         variables::builtin_named(&self.shader, name)
+    }
+
+    fn shader_stage(&self) -> Option<ShaderStage> {
+        Some(match self.shader.settings.stage {
+            Stage::Compute => ShaderStage::Compute,
+            Stage::Vertex => ShaderStage::Vertex,
+            Stage::Fragment(_) => ShaderStage::Fragment,
+        })
     }
 
     fn managed_names(&self) -> Vec<String> {

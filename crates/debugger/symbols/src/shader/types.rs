@@ -9,6 +9,12 @@ use warpstep_spirv::{DataType, SequenceKind, Shader, Shape};
 /// A type with more members than this, at all levels together, is cut short.
 const MAX_MEMBERS: u32 = 1 << 16;
 
+/// How much further a description may go.
+struct Budget {
+    members: u32,
+    is_in_target: bool,
+}
+
 /// Returns a number's type, and the prefix of its vectors and matrices.
 fn number(scalar: Scalar) -> (NumberType, &'static str) {
     use NumberKind::*;
@@ -29,6 +35,15 @@ fn number(scalar: Scalar) -> (NumberType, &'static str) {
     (NumberType::new(name, kind, scalar.size() as u8), prefix)
 }
 
+/// Describes one number, or a vector of words.
+pub fn numbers(scalar: Scalar, count: u32) -> Type {
+    let (component, prefix) = number(scalar);
+    match u64::from(count) {
+        1 => Type::Number(component),
+        count => vectors::vector_type(format!("{prefix}vec{count}"), Type::Number(component), count, 4, 4 * count),
+    }
+}
+
 pub fn record(
     keyword: &'static str,
     name: String,
@@ -41,21 +56,31 @@ pub fn record(
 }
 
 pub fn describe(shader: &Shader, ty: &DataType) -> Type {
-    sized(shader, ty, ty.size, &mut { MAX_MEMBERS })
+    sized(shader, ty, ty.size, &mut Budget { members: MAX_MEMBERS, is_in_target: false })
 }
 
 /// An array's elements lie `size` apart, which for a vector or a structure may be another size than its own.
-fn sized(shader: &Shader, ty: &DataType, size: u64, members_left: &mut u32) -> Type {
+fn sized(shader: &Shader, ty: &DataType, size: u64, budget: &mut Budget) -> Type {
     let prefix = ty.scalar().map_or("", |scalar| number(scalar).1);
     let own = match &ty.shape {
         Shape::Void => Type::Void,
         Shape::Scalar(scalar) => Type::Number(number(*scalar).0),
-        Shape::Pointer(..) | Shape::Opaque(_) => return Type::opaque("opaque"),
-        Shape::Struct(members) if let Some(left) = members_left.checked_sub(members.len() as u32) => {
-            *members_left = left;
+        // A structure may point to its own kind, so only the outermost address gets a target.
+        Shape::Address { .. } => match shader.pointee(ty).filter(|_| !budget.is_in_target) {
+            Some((target, _)) => {
+                budget.is_in_target = true;
+                let described = sized(shader, target, target.size, budget);
+                budget.is_in_target = false;
+                described.pointer()
+            }
+            None => Type::Void.pointer(),
+        },
+        Shape::Pointer(..) | Shape::Handle(_) | Shape::Opaque(_) => return Type::opaque("opaque"),
+        Shape::Struct(members) if let Some(left) = budget.members.checked_sub(members.len() as u32) => {
+            budget.members = left;
             let member = |(member, index): (&warpstep_spirv::Member, u32)| {
                 let name = shader.debug.member_names.get(&(ty.id, index)).filter(|name| !name.is_empty());
-                let described = sized(shader, &member.ty, member.ty.size, members_left);
+                let described = sized(shader, &member.ty, member.ty.size, budget);
                 (name.cloned().unwrap_or_else(|| format!("_{index}")), described, member.offset)
             };
             let name = shader.debug.names.get(&ty.id).cloned().unwrap_or_default();
@@ -63,11 +88,11 @@ fn sized(shader: &Shader, ty: &DataType, size: u64, members_left: &mut u32) -> T
         }
         Shape::Struct(_) => return Type::opaque("too large"),
         &Shape::Sequence { kind: SequenceKind::Vector, ref element, length, stride } => {
-            let component = sized(shader, element, element.size, members_left);
+            let component = sized(shader, element, element.size, budget);
             return vectors::vector_type(format!("{prefix}vec{length}"), component, length, stride, size);
         }
         &Shape::Sequence { kind, ref element, length, stride } => {
-            let array = Type::Array(sized(shader, element, stride, members_left).into(), length);
+            let array = Type::Array(sized(shader, element, stride, budget).into(), length);
             match kind {
                 SequenceKind::Matrix => {
                     Type::Alias(Arc::new((format!("{prefix}mat{length}x{}", element.scalars), array)))

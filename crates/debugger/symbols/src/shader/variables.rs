@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::ops::Range;
 use warpstep_gpu_interface::Space;
-use warpstep_spirv::{BuiltIn, Function, Global, GlobalPlace, Id, Opcode, Shader, Shape, StorageClass};
+use warpstep_spirv::{BuiltIn, Function, Global, GlobalPlace, Id, Opcode, Shader, Shape, invocation, space_of};
 
 /// Lexical blocks nest no deeper than this.
 const MAX_SCOPES: usize = 256;
@@ -36,11 +36,14 @@ fn name_global(shader: &Shader, global: &Global) -> Vec<SourceVariable> {
         GlobalPlace::Private(start) => Storage::At(Space::Local, start + offset),
         GlobalPlace::Shared => Storage::Symbol(format!("%{}", global.id), offset),
         GlobalPlace::PushConstants => Storage::At(Space::Parameter, offset),
-        GlobalPlace::Buffer(descriptor, None) => {
+        GlobalPlace::Descriptor(..) if matches!(global.ty.shape, Shape::Handle(_)) => {
+            Storage::Unknown("it is an image or a sampler; `draws` lists what is bound".into())
+        }
+        GlobalPlace::Descriptor(descriptor, None) => {
             Storage::Pointed(Storage::At(Space::Parameter, *descriptor).into(), offset)
         }
         GlobalPlace::Unsupported(what) => Storage::Unknown(format!("it is {what}")),
-        _ => Storage::Unknown("it is an array of buffers".into()),
+        _ => Storage::Unknown("it is an array of descriptors".into()),
     };
     let ty = types::describe(shader, &global.ty);
     match (name_of(shader, global.id), ty.record().map(|record| record.members()).unwrap_or_default()) {
@@ -59,7 +62,14 @@ pub fn globals(shader: &Shader) -> Vec<SourceVariable> {
         let (name, value) = (name_of(shader, id)?, shader.scalar_constant(id).ok()?);
         Some(variable(name, types::describe(shader, shader.type_of(id).ok()?), Storage::Constant(value)))
     });
-    shader.globals.iter().flat_map(|global| name_global(shader, global)).chain(constants).collect()
+    let mut all: Vec<_> =
+        shader.globals.iter().flat_map(|global| name_global(shader, global)).chain(constants).collect();
+    for &(_, name, address, ty, count) in invocation::parts(&shader.settings.stage) {
+        if all.iter().all(|known| known.name != name) {
+            all.push(variable(name, types::numbers(ty, count), Storage::At(Space::Local, address)));
+        }
+    }
+    all
 }
 
 /// Returns GLSL's name for a built-in variable that the source has named otherwise.
@@ -78,12 +88,7 @@ fn stored_variable(shader: &Shader, id: Id, name: &str, is_parameter: bool) -> O
     let (ty, symbol) = (shader.type_of(id).ok()?, format!("%{id}"));
     let (ty, storage) = match &ty.shape {
         Shape::Pointer(class, target) if is_parameter => {
-            let space = match class {
-                StorageClass::Function | StorageClass::Private => Space::Local,
-                StorageClass::Workgroup => Space::Shared,
-                _ => Space::Global,
-            };
-            (target, Storage::Indirect(space, symbol.into(), 0))
+            (target, Storage::Indirect(space_of(*class).ok()?, symbol.into(), 0))
         }
         Shape::Pointer(_, target) => (target, Storage::Symbol(symbol, 0)),
         _ => (ty, Storage::Symbol(symbol, 0)),

@@ -8,7 +8,7 @@ use crate::observer::WarpSite;
 use crate::plan::Handler;
 use std::sync::atomic::{Ordering, fence};
 use warpstep_gpu_interface::{AccessDirection, FaultCause, Mask, lanes};
-use warpstep_ir::{Alignment, AsyncGroup, Op, Repeat, Src};
+use warpstep_ir::{Alignment, AsyncGroup, Op, Repeat, Src, TextureAction};
 
 impl WarpMemory<'_, '_, '_, '_> {
     #[inline(never)]
@@ -29,6 +29,9 @@ impl WarpMemory<'_, '_, '_, '_> {
                     "a matrix product by fewer than 32 lanes, which PTX leaves undefined".into(),
                 );
                 Err(LaneFault::new(site.lanes.trailing_zeros() as usize, cause))
+            }
+            Op::Texture(texture) if let TextureAction::Image(action) = texture.action => {
+                self.image(action, texture, site.lanes)
             }
             Op::Texture(texture) => self.env.worker.cpu.run(
                 #[inline(always)]

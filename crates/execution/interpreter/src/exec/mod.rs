@@ -15,6 +15,7 @@ mod compound;
 mod device_runtime;
 mod execute;
 mod grid;
+mod image;
 mod inner_loop;
 mod inspect;
 mod late_product;

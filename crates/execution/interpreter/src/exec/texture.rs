@@ -34,7 +34,7 @@ struct Sampler<'a> {
     overrun: &'a Cell<Option<u64>>,
 }
 
-fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> FaultCause {
+pub fn bad_read(address: u64, size: u32, nearest: Option<Extent>) -> FaultCause {
     FaultCause::IllegalAddress(BadAccess {
         direction: AccessDirection::Read,
         space: Space::Global,
@@ -98,6 +98,7 @@ impl WarpMemory<'_, '_, '_, '_> {
                 TextureAction::Gather(channel) => sampler.gather(real, channel).map(u64::from),
                 TextureAction::SurfaceAddress(size, boundary) => sampler.locate(whole, size, boundary).map_err(fail)?,
                 TextureAction::Extent(axis) => [image.extent[axis]; 4],
+                TextureAction::Image(_) => unreachable!("images have an operation of their own"),
             };
             let size = texture.format.texel_size() as u32;
             if let Some(address) = overrun.get() {

@@ -1,6 +1,7 @@
 //! Defines what each pure operation computes, for one lane. Every faster form is tested against [`evaluate`].
 
 mod factors;
+pub mod filtering;
 mod float;
 mod integer;
 mod matrix;

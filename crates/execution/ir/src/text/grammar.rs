@@ -340,7 +340,17 @@ grammar! {
         (TextureAction::SurfaceAddress(bytes, BoundaryMode::Clamp)) => ["surface_address.clamp(" bytes ")"]
         (TextureAction::SurfaceAddress(bytes, BoundaryMode::Zero)) => ["surface_address.zero(" bytes ")"]
         (TextureAction::Extent(axis)) => ["extent(" axis ")"]
+        (TextureAction::Image(action)) => ["image." action]
     }
+    ImageAction {
+        (ImageAction::Sample(sampling)) => ["sample" sampling]
+        (ImageAction::Gather(sampling)) => ["gather" sampling]
+        (ImageAction::Level(sampling)) => ["level" sampling]
+        (ImageAction::Locate { faults_outside }) => ["locate" (faults_outside ".trap")]
+        (ImageAction::Size) => ["size"]
+        (ImageAction::Round) => ["round"]
+    }
+    Sampling { (Sampling { axes, is_cube, has_gradients }) => [(is_cube ".cube") (has_gradients ".gradients") "(" axes ")"] }
 
     Compute { (Compute { function, to, from }) => [to " = " function from] }
     LaneFunction { (LaneFunction { operation, ty, mode }) => [operation "." ty mode] }

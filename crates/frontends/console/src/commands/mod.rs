@@ -8,6 +8,7 @@ mod code;
 mod dump;
 mod execute;
 mod focus;
+mod frames;
 mod general;
 mod inferiors;
 mod info;
@@ -37,6 +38,7 @@ const TOPICS: &[(&str, &[&[ConsoleCommand]])] = &[
     ("Breakpoints", &[breakpoints::COMMANDS]),
     ("Threads and frames", &[focus::COMMANDS, inferiors::COMMANDS, info::COMMANDS, stack::COMMANDS]),
     ("Data and code", &[values::COMMANDS, memory::COMMANDS, dump::COMMANDS, code::COMMANDS]),
+    ("Vulkan", &[frames::COMMANDS]),
     ("Scripts", &[scripts::COMMANDS]),
     ("Other", &[settings::COMMANDS, general::COMMANDS]),
 ];

@@ -13,7 +13,8 @@ pub const COMMANDS: &[ConsoleCommand] = &[
         "SETTING",
         "`var TARGET = VALUE`, `args ARGS`, `history_limit SIZE`, `cuda break_on_launch none|application`, \
          `cuda breakpoint_scope focus|all`, `cuda api_failures ignore|stop`, `cuda device_conditions on|off`, \
-         `cuda capture on|off`, `environment NAME=VALUE`, `substitute-path FROM TO`, `print elements N|unlimited`, \
+         `cuda capture on|off`, `vulkan break_on_frame on|off`, \
+         `environment NAME=VALUE`, `substitute-path FROM TO`, `print elements N|unlimited`, \
          `print pretty on|off`, `logging file FILE`, or `logging on|off`.",
         set,
     )
@@ -75,7 +76,7 @@ const IGNORED_GDB_SETTINGS: &[&str] =
 
 fn keywords(position: usize, arguments: &str) -> Option<Vec<&'static str>> {
     match position {
-        1 => Some(vec!["args", "cuda", "environment", "logging", "print", "substitute-path", "var"]),
+        1 => Some(vec!["args", "cuda", "environment", "logging", "print", "substitute-path", "var", "vulkan"]),
         2 if arguments.starts_with("cu") => Some(syntax::names(SWITCHES)),
         _ => None,
     }
@@ -108,6 +109,12 @@ fn set(cx: &mut CommandContext, text: &str) -> Result<()> {
         _ if text.contains('=') || text.contains("++") || text.contains("--") => cx.session.execute(text)?,
         _ if IGNORED_GDB_SETTINGS.contains(&text) => {}
         ("cuda" | "cu", rest) => cx.session.change_settings(with_switch(cx.session.settings(), rest)?)?,
+        ("vulkan", rest) => {
+            let (name, value) = syntax::first_word(rest);
+            syntax::choose(name, &["break_on_frame"], "setting")?;
+            let breaks_on_frames = is_on(value)?;
+            cx.session.change_settings(Settings { breaks_on_frames, ..cx.session.settings() })?
+        }
         _ => bail!("There is no setting \"{text}\". Try \"help set\"."),
     }
     Ok(())

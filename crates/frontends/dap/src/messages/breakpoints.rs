@@ -64,6 +64,7 @@ pub struct ExceptionBreakpointsArguments {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ExceptionFilter {
+    Frames,
     Faults,
     #[serde(rename = "api")]
     FailedCalls,

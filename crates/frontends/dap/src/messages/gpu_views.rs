@@ -3,7 +3,7 @@
 //! `editors/vscode/src/adapter.ts` declares the same types in TypeScript.
 
 use serde::{Deserialize, Serialize};
-use warpstep_protocol::{Dim3, ThreadCoordinates};
+use warpstep_protocol::{Dim3, ImageChoice, ThreadCoordinates};
 
 #[derive(Deserialize)]
 pub struct WarpsArguments {
@@ -104,4 +104,20 @@ pub struct ExpressionRow {
     pub values: Vec<String>,
     /// For each of `values`, false if it only says why there is no value.
     pub known: Vec<bool>,
+}
+
+#[derive(Deserialize)]
+pub struct PixelArguments {
+    pub image: ImageChoice,
+    pub pixel: [u32; 2],
+}
+
+/// An entry of a pixel's history.
+#[derive(Serialize)]
+pub struct PixelRow {
+    pub row: usize,
+    /// What has become of the fragment, in words, if the entry is one.
+    pub fragment: Option<String>,
+    pub passed: bool,
+    pub value: String,
 }

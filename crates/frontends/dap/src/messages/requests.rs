@@ -2,13 +2,16 @@
 
 use super::breakpoints::{ExceptionBreakpointsArguments, SetBreakpointsArguments};
 use super::client::ClientCapabilities;
-use super::gpu_views::{ElementsArguments, FocusArguments, LanesArguments, WarpsArguments, WhyArguments};
+use super::gpu_views::{
+    ElementsArguments, FocusArguments, LanesArguments, PixelArguments, WarpsArguments, WhyArguments,
+};
 use super::memory::{DisassembleArguments, ReadMemoryArguments, WriteMemoryArguments};
 use crate::configuration::{AttachConfiguration, LaunchConfiguration};
 use crate::json::{ignore_if_wrong, read_object};
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::Value;
+use warpstep_protocol::{FragmentChoice, ImageChoice};
 
 pub enum DapRequest {
     Initialize(ClientCapabilities),
@@ -50,6 +53,10 @@ pub enum DapRequest {
     Lanes(LanesArguments),
     Elements(ElementsArguments),
     Why(WhyArguments),
+    Frame,
+    Image(ImageChoice),
+    Pixel(PixelArguments),
+    Fragment(FragmentChoice),
     Focus(FocusArguments),
 
     /// It has the name of a command that warpstep does not implement.
@@ -106,6 +113,10 @@ impl DapRequest {
             "warpstep/warps" => Self::Warps(read_object(arguments)?),
             "warpstep/lanes" => Self::Lanes(read_object(arguments)?),
             "warpstep/elements" => Self::Elements(read_object(arguments)?),
+            "warpstep/frame" => Self::Frame,
+            "warpstep/image" => Self::Image(read_object(arguments)?),
+            "warpstep/pixel" => Self::Pixel(read_object(arguments)?),
+            "warpstep/fragment" => Self::Fragment(read_object(arguments)?),
             "warpstep/why" => Self::Why(read_object(arguments)?),
             "warpstep/focus" => Self::Focus(read_object(arguments)?),
 

@@ -123,6 +123,17 @@ pub enum ResponseBody {
     },
     Lanes(LaneTable),
     Elements(ArrayPage),
+    Frame(warpstep_protocol::FrameListing),
+    Image {
+        row: usize,
+        slot: String,
+        size: [u32; 2],
+        /// The file, in base64.
+        png: String,
+    },
+    Pixel {
+        events: Vec<super::gpu_views::PixelRow>,
+    },
     Why {
         values: Vec<Derivation>,
     },
@@ -195,6 +206,7 @@ impl AdapterCapabilities {
                     description: Some("On the virtual GPU, from the next start"),
                     ..choice(ExceptionFilter::Findings, "Check findings")
                 },
+                choice(ExceptionFilter::Frames, "End of a Vulkan frame"),
             ],
         }
     }

@@ -25,9 +25,14 @@ impl Adapter {
         let stops_at_failed_calls = is_on(ExceptionFilter::FailedCalls) || self.launch.startup.stops_at_failed_calls;
         let stops_at_findings = is_on(ExceptionFilter::Findings);
         let ignores_faults = !is_on(ExceptionFilter::Faults);
+        let had_frames = self.exception_filters.chosen.as_ref().is_some_and(|it| it.contains(&ExceptionFilter::Frames));
         self.exception_filters = ExceptionFilters { chosen: Some(filters.clone()), ignores_faults };
 
         let session = self.session()?;
+        // A filter that is off leaves alone what a command has set.
+        if filters.contains(&ExceptionFilter::Frames) != had_frames {
+            session.change_settings(Settings { breaks_on_frames: !had_frames, ..session.settings() })?;
+        }
         let failed_calls_error =
             session.change_settings(Settings { stops_at_failed_calls, ..session.settings() }).err();
         let can_check = session.kind() == GpuKind::Virtual && self.launch.owns_program();
@@ -36,7 +41,7 @@ impl Adapter {
         }
         let describe = |filter| {
             let message = match filter {
-                ExceptionFilter::Faults => None,
+                ExceptionFilter::Faults | ExceptionFilter::Frames => None,
                 ExceptionFilter::FailedCalls => failed_calls_error.as_ref().map(ToString::to_string),
                 ExceptionFilter::Findings if can_check => None,
                 ExceptionFilter::Findings => {
@@ -51,7 +56,7 @@ impl Adapter {
 
     /// Applies the user's filters to a new session. If the editor has set none, the defaults stay.
     pub fn restore_exception_filters(&mut self) -> Result<()> {
-        self.exception_filters.chosen.clone().map_or(Ok(()), |filters| self.set_exception_filters(filters).map(drop))
+        self.exception_filters.chosen.take().map_or(Ok(()), |filters| self.set_exception_filters(filters).map(drop))
     }
 
     /// Returns the exception that a stop is for, if it is for one.

@@ -86,7 +86,7 @@ fn lane_row(session: &dyn Debugger, expression: String) -> ExpressionRow {
 }
 
 fn lane_table(session: &dyn Debugger, mut expressions: Vec<String>) -> Result<LaneTable> {
-    let Focus { launch, lane, thread: focus } = session.focus()?;
+    let Focus { launch, lane, thread: focus, .. } = session.focus()?;
     if expressions.is_empty() {
         let locals = session.inspect_variables()?.into_iter();
         let scalars = locals.filter(|value| value.parts == 0 && !value.expression.is_empty());

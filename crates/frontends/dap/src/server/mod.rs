@@ -8,6 +8,7 @@ mod code;
 mod console;
 mod exceptions;
 mod execution;
+mod frames;
 mod gpu_views;
 mod launch;
 mod memory;
@@ -224,6 +225,10 @@ impl Adapter {
             DapRequest::Warps(arguments) => gpu_views::warps(self.session()?, arguments.block),
             DapRequest::Lanes(arguments) => self.lanes(arguments),
             DapRequest::Elements(arguments) => self.array_page(arguments),
+            DapRequest::Frame => Ok(ResponseBody::Frame(self.session()?.frame_listing()?)),
+            DapRequest::Image(choice) => self.image(choice),
+            DapRequest::Pixel(arguments) => self.pixel_history(arguments),
+            DapRequest::Fragment(choice) => self.enter_fragment(choice),
             DapRequest::Why(arguments) => self.why(arguments),
             DapRequest::Focus(arguments) => without_body(self.move_focus(arguments)),
 

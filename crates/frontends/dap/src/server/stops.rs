@@ -54,6 +54,7 @@ impl Adapter {
             text: self.exception(&stop.reason).map(|exception| exception.name),
             description: match stop.reason {
                 StopReason::ThreadExited => Some("The thread in focus has exited"),
+                StopReason::FrameEnded(_) => Some("A frame has ended"),
                 _ => stop.is_past.then_some("Paused in the past"),
             },
             ..StoppedEvent::new(reason, stopped_thread(&stop))

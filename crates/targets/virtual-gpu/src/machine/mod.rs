@@ -193,6 +193,11 @@ impl Machine {
         Some((loaded.module.clone(), Pc(self.code_base.0 + u64::from(module) * MODULE_SPAN)))
     }
 
+    /// The number of the module whose code has this address.
+    pub fn module_at(&self, pc: Pc) -> u32 {
+        (pc.0.wrapping_sub(self.code_base.0) / MODULE_SPAN) as u32
+    }
+
     fn registers_of(&self, module: u32, kernel: &str) -> u32 {
         let loaded = self.control.modules.get(&module).and_then(|loaded| loaded.as_ref().ok());
         loaded.and_then(|loaded| loaded.registers.of(kernel)).unwrap_or(0)

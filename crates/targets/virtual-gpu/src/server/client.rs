@@ -1,5 +1,6 @@
 //! One process of the user's program, and the machine that serves it.
 
+use super::frame::FrameLog;
 use super::host_access::HostAccesses;
 use super::queues::{ApiCall, StreamQueues};
 use super::schedule::Turns;
@@ -11,10 +12,11 @@ use crate::timeline::{ActionError, LoggedAction, Timeline};
 use rustix::net::{RecvFlags, recv};
 use std::collections::VecDeque;
 use std::os::unix::net::UnixStream;
+use warpstep_agent_protocol::vulkan::FrameEvent;
 use warpstep_agent_protocol::{
     AgentQuery, AgentRequest, ApiCallSite, DeviceCommand, DeviceSetup, HostEvent, Reply, ServedOperation, wire,
 };
-use warpstep_gpu_interface::{GpuEvent, HostAction};
+use warpstep_gpu_interface::{GpuEvent, History, HostAction};
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
 const MAX_QUEUED: usize = 4096;
@@ -49,6 +51,9 @@ pub struct ClientProcess {
     pub host_accesses: HostAccesses,
     pub turns: Turns,
     pub shared: SharedMemory,
+    pub frame: FrameLog,
+    /// Whether the debugger needs all of a Vulkan program's work, and not only that which has a breakpoint.
+    pub picks_all_work: bool,
     /// The places in host code from which CUDA has been called.
     calls: Vec<ApiCallSite>,
     /// The call that the host has made last, and the one that observers take the current work for.
@@ -83,6 +88,8 @@ impl ClientProcess {
             host_accesses: HostAccesses::default(),
             turns: Turns::default(),
             shared: SharedMemory::default(),
+            frame: FrameLog::default(),
+            picks_all_work: false,
             calls: Vec::new(),
             latest_call: ApiCall::default(),
             call: ApiCall::default(),
@@ -250,7 +257,9 @@ impl ClientProcess {
         if machine.options.is_debugged {
             self.launch_calls.resize(machine.launches() as usize, self.call.site);
         }
-        machine.grid.as_ref().map(|grid| GpuEvent::LaunchBegan(grid.kernel.launch.entry))
+        let entry = machine.grid.as_ref()?.kernel.launch.entry;
+        self.frame.note_launch(entry);
+        Some(GpuEvent::LaunchBegan(entry))
     }
 
     pub fn handle_host_event(&mut self, event: &HostEvent) -> Result<Option<GpuEvent>, ActionError> {
@@ -268,9 +277,15 @@ impl ClientProcess {
                 .and_then(|_| self.timeline.begin_transfer(HostAction::Copy, Vec::new()))?,
             HostEvent::Operation(ref operation) => self.begin_operation(operation)?,
             HostEvent::Enqueue(_) => self.replayed_operation = None,
+            HostEvent::Frame(ref event) if self.timeline.machine.options.is_debugged => {
+                self.frame.add(event, self.timeline.now())
+            }
             _ => {}
         }
         self.report(event);
+        if let &HostEvent::Frame(FrameEvent::End(frame)) = event {
+            return Ok(Some(GpuEvent::FrameEnded(frame)));
+        }
         let (&HostEvent::Failed { status, .. }, Some(call)) = (event, self.calls.get(self.call.site as usize)) else {
             return Ok(None);
         };
@@ -343,6 +358,11 @@ impl ClientProcess {
             AgentQuery::Share { address, descriptor, is_source } => {
                 let is_shared = self.share(address, descriptor, is_source).is_ok();
                 self.reply(ticket, &is_shared)
+            }
+            AgentQuery::PickedModules => {
+                let picks_all = self.picks_all_work || machine.observer.is_some() || self.listener.is_some();
+                let modules: Vec<_> = machine.breakpoints().iter().map(|&pc| machine.module_at(pc)).collect();
+                self.reply(ticket, &(!picks_all).then_some(modules))
             }
             AgentQuery::Ready => self.reply(ticket, &()),
             AgentQuery::Wait(target) => self.begin_wait(ticket, target),

@@ -1,6 +1,7 @@
 //! Serves a running program. Each of its processes has a machine of its own, and only one kernel runs at a time.
 
 mod client;
+mod frame;
 mod host_access;
 mod listing;
 mod lookahead;
@@ -30,7 +31,7 @@ use std::time::{Duration, Instant};
 use warpstep_interpreter::Observer;
 use warpstep_interpreter::{Grid, LaunchStop};
 
-use warpstep_gpu_interface::{FaultCause, GpuEvent, Pc, Probe, ProgramExit};
+use warpstep_gpu_interface::{EventInterest, FaultCause, GpuEvent, Pc, Probe, ProgramExit};
 use warpstep_launcher::UserProgram;
 
 /// The address of the first process's code.
@@ -81,7 +82,7 @@ pub struct VirtualGpu {
     had_unsupported_kernel: bool,
     probe: Probe,
     history_limit: u64,
-    wants_failed_calls: bool,
+    interest: EventInterest,
     /// This is set while the host is stopped, and the work that it has submitted is being finished.
     catching_up_since: Option<Instant>,
     /// The earliest time at which a kernel that polls host memory may get the host's writes again.
@@ -133,7 +134,7 @@ impl VirtualGpu {
             had_unsupported_kernel: false,
             probe: Probe::default(),
             history_limit: 0,
-            wants_failed_calls: false,
+            interest: EventInterest::default(),
             catching_up_since: None,
             next_host_scan: Instant::now(),
             queued: VecDeque::new(),
@@ -169,7 +170,8 @@ impl VirtualGpu {
             if self.options.interrupt.swap(false, Ordering::Relaxed) || is_late {
                 return GpuEvent::Interrupted;
             }
-            if let Some(ClientProcess { timeline, .. }) = self.clients.first_mut() {
+            if let Some(ClientProcess { timeline, picks_all_work, .. }) = self.clients.first_mut() {
+                *picks_all_work = self.interest.launches || self.interest.frames || !self.probe.ranges.is_empty();
                 timeline.limit_history(self.history_limit);
                 timeline.set_probe(&self.probe);
                 if timeline.machine.breakpoints() != self.breakpoints {
@@ -196,8 +198,11 @@ impl VirtualGpu {
                 _ if self.catching_up_since.is_some() => (!self.find_work()).then_some(GpuEvent::Interrupted),
                 _ => self.wait(),
             };
-            self.queued
-                .extend(event.filter(|event| self.wants_failed_calls || !matches!(event, GpuEvent::CallFailed { .. })));
+            self.queued.extend(event.filter(|event| match event {
+                GpuEvent::CallFailed { .. } => self.interest.failed_calls,
+                GpuEvent::FrameEnded(_) => self.interest.frames,
+                _ => true,
+            }));
         }
     }
 

@@ -200,7 +200,7 @@ impl Gpu for VirtualGpu {
     }
 
     fn set_interest(&mut self, interest: EventInterest) {
-        self.wants_failed_calls = interest.failed_calls;
+        self.interest = interest;
     }
 
     fn end_step(&mut self) {
@@ -225,6 +225,13 @@ impl Gpu for VirtualGpu {
             }
             Some(timeline) if timeline.has_history() => Ok(timeline),
             _ => Err("There is no history yet."),
+        }
+    }
+
+    fn frames(&mut self) -> Result<&mut dyn Frames, &'static str> {
+        match self.clients.first_mut().filter(|client| !client.frame.is_empty()) {
+            Some(client) => Ok(client),
+            None => Err("No frame has been captured. Stop in a shader, or use `set vulkan break_on_frame on`."),
         }
     }
 

@@ -4,7 +4,9 @@ use super::trace::{TracedEffect, TracedOp};
 use super::{LoggedAction, Timeline};
 use warpstep_agent_protocol::DeviceCommand;
 use warpstep_gpu_interface::*;
-use warpstep_ir::{CollectiveKind, Op, Operation, Program, Reg, SpecialRegister, Src, Type};
+use warpstep_ir::{
+    CollectiveKind, ImageAction, Op, Operation, Program, Reg, SpecialRegister, Src, TextureAction, Type,
+};
 
 /// How to read an operand's bits. An instruction's type is not that of all its operands.
 fn shape_of(ty: Type, source: Src) -> PastValueType {
@@ -220,6 +222,17 @@ impl Timeline {
                 if matches!(collective.kind, CollectiveKind::Shuffle(_)) && past_value.shape != PastValueType::Bool =>
             {
                 (vec![PastValue { viewer, ..moved(step.holder(sources[0], program)) }], true, false)
+            }
+            (Op::Texture(texture), ..) if let TextureAction::Image(action) = texture.action => {
+                let is_wanted =
+                    |to: &Option<Reg>| to.is_some_and(|to| step.holder(Src::Reg(to), program) == past_value.holder);
+                match (action, texture.to.iter().position(is_wanted)) {
+                    (ImageAction::Round, Some(channel @ ..4)) => {
+                        (vec![PastValue { shape: past_value.shape, ..operand(channel, Type::U32) }], false, false)
+                    }
+                    (ImageAction::Sample(_) | ImageAction::Level(_), _) => (operands(4, Type::F32), false, false),
+                    _ => (Vec::new(), false, false),
+                }
             }
             _ => (Vec::new(), false, true),
         };

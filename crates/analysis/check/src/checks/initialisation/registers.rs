@@ -100,6 +100,17 @@ impl LaunchState {
             Op::AsyncCopy(copy) => copy.sources().into_iter().for_each(|source| {
                 label_sources.report_uses(labels.of(frame, source), site.lanes, first_thread(), &mut self.violations)
             }),
+            Op::Texture(texture) if matches!(texture.action, warpstep_ir::TextureAction::Image(_)) => {
+                for &source in &texture.coordinates {
+                    label_sources.report_uses(
+                        labels.of(frame, source),
+                        site.lanes,
+                        first_thread(),
+                        &mut self.violations,
+                    );
+                }
+                instr.op.destinations(|to| labels.set(frame.row(to), None, site.lanes))
+            }
             op if op.address().is_some() || matches!(op, Op::Collective(_)) => {}
             op => op.destinations(|to| labels.set(frame.row(to), None, site.lanes)),
         }

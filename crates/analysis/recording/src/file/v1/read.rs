@@ -236,6 +236,7 @@ impl From<HostEventV1> for live::HostEvent {
             HostEventV1::Operation { operands, is_continuation } => {
                 Self::Operation(live::ServedOperation { operands: convert_all(operands), is_continuation })
             }
+            HostEventV1::Frame(event) => Self::Frame(event),
             HostEventV1::LookedAtError => Self::LookedAtError,
             HostEventV1::Pool(event) => Self::Pool(event.into()),
             HostEventV1::Shared(rows) => Self::Shared(rows.into()),

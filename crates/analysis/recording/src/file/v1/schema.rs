@@ -219,17 +219,31 @@ pub enum HostEventV1 {
     NewCall(CallV1),
     Called(u32),
     Enqueue(StreamV1),
-    Record { event: u64, stream: StreamV1 },
-    Wait { stream: StreamV1, event: u64 },
+    Record {
+        event: u64,
+        stream: StreamV1,
+    },
+    Wait {
+        stream: StreamV1,
+        event: u64,
+    },
     Awaited(AwaitedV1),
     Download(RowsV1),
     Upload(RowsV1),
-    Failed { status: StatusV1, attempt: Option<AttemptV1> },
+    Failed {
+        status: StatusV1,
+        attempt: Option<AttemptV1>,
+    },
     LookedAtError,
     Pool(PoolEventV1),
     Shared(RowsV1),
     SawValue(RowsV1),
-    Operation { operands: Vec<OperandV1>, is_continuation: bool },
+    Operation {
+        operands: Vec<OperandV1>,
+        is_continuation: bool,
+    },
+    /// Since version 2. This is the one type from outside: it is stored as it is, like a shader's arguments.
+    Frame(warpstep_agent_protocol::vulkan::FrameEvent),
 }
 
 /// An array that a served operation uses. What it writes follows in `Uploaded` records.

@@ -254,6 +254,7 @@ impl From<live::HostEvent> for HostEventV1 {
             live::HostEvent::Operation(live::ServedOperation { operands, is_continuation }) => {
                 Self::Operation { operands: convert_all(operands), is_continuation }
             }
+            live::HostEvent::Frame(event) => Self::Frame(event),
             live::HostEvent::Test(_) => unreachable!("a replay runs no tests"),
             live::HostEvent::LookedAtError => Self::LookedAtError,
             live::HostEvent::Pool(event) => Self::Pool(event.into()),

@@ -74,7 +74,7 @@ impl CudaState {
 
 impl LockedState<'_> {
     /// Asks something whose answer may take long. `then` also runs with the state unlocked.
-    pub(super) fn ask<T: DeserializeOwned, R>(&mut self, query: AgentQuery, then: impl FnOnce(T) -> R) -> R {
+    pub fn ask<T: DeserializeOwned, R>(&mut self, query: AgentQuery, then: impl FnOnce(T) -> R) -> R {
         // Nothing would run, and so nothing would end, while this thread has its turn.
         self.end_operation();
         self.report_call_site();

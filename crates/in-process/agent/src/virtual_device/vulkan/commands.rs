@@ -1,241 +1,313 @@
-//! Follows what command buffers bind and dispatch.
+//! Keeps the calls that the program records in each command buffer, with all that they point to, so that they can be
+//! read and recorded again when it is submitted.
 
-use super::capture::{CapturedDispatch, Extent, Staging};
-use super::descriptors::{DescriptorSet, SharedSet, is_dynamic};
-use super::resources::Pipeline;
-use super::{Device, array, device_of};
-use crate::process::lock;
-use ash::vk;
+use super::hooks::{Call, Hook};
+use super::objects::descriptors::{Information, information};
+use super::{Device, Refusal, array};
+use crate::process::{c_library, lock};
+use crate::virtual_device::state::describe_call_site;
+use ash::vk::{self, TaggedStructure};
+use bumpalo::Bump;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
-use warpstep_agent_protocol::vulkan::PUSH_CONSTANT_BYTES;
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+use warpstep_agent_protocol::ApiCallSite;
 
-pub struct BoundSet {
-    pub set: SharedSet,
-    /// The dynamic offsets, by the numbers of their descriptors.
-    pub offsets: BTreeMap<u64, u32>,
+pub struct Command {
+    pub call: Call,
+    /// Where the program has recorded a draw or a dispatch, if that is known.
+    pub site: Option<Arc<ApiCallSite>>,
 }
 
 #[derive(Default)]
-pub struct CommandBuffer {
-    pool: vk::CommandPool,
-    pub pipeline: Option<Arc<Pipeline>>,
-    pub sets: BTreeMap<u32, BoundSet>,
-    pub push_constants: Vec<u8>,
-    pub staging: Staging,
-    pub dispatches: Vec<Arc<CapturedDispatch>>,
-    /// Why some of its work is not run on the virtual GPU.
-    pub gaps: BTreeSet<String>,
-    /// A command has set up something that the layer does not follow.
-    is_lost: bool,
+pub struct CommandList {
+    pub pool: vk::CommandPool,
+    pub commands: Vec<Command>,
+    pub pipelines: BTreeSet<vk::Pipeline>,
+    pub secondaries: Vec<vk::CommandBuffer>,
+    pub has_passes: bool,
+    pub has_dispatches: bool,
+    /// The first thing in it that could not be kept.
+    pub refusal: Option<Refusal>,
+    /// This holds what the calls point to.
+    copies: Bump,
 }
 
-/// The start of a command's name, and whether the command affects later dispatches.
-pub type Unfollowed = (&'static str, bool);
-
-/// Returns the kind of a command that the layer must not pass over in silence.
-pub fn unfollowed(name: &str) -> Option<Unfollowed> {
-    const KINDS: [Unfollowed; 13] = [
-        ("vkCmdDraw", false),
-        ("vkCmdTraceRays", false),
-        ("vkCmdDispatchBase", false),
-        ("vkCmdDispatch", false),
-        ("vkCmdExecuteGeneratedCommands", false),
-        ("vkCmdBeginConditionalRendering", true),
-        ("vkCmdBindShaders", true),
-        ("vkCmdBindDescriptorSets2", true),
-        ("vkCmdPushConstants2", true),
-        ("vkCmdPushDescriptorSet2", true),
-        ("vkCmdPushDescriptorSetWithTemplate", true),
-        ("vkCmdSetDescriptorBufferOffsets", true),
-        ("vkCmdPushData", true),
-    ];
-    KINDS.into_iter().find(|(start, _)| name.starts_with(start))
+#[derive(Default)]
+pub struct CommandLists {
+    pub lists: BTreeMap<vk::CommandBuffer, CommandList>,
+    /// Finding the program's stack is slow, so that is left out while its submissions are of no interest.
+    pub skips_sites: bool,
 }
 
-pub unsafe fn note_unfollowed(handle: vk::CommandBuffer, (name, affects_dispatches): Unfollowed) {
-    device_of(handle).record(handle, |buffer| {
-        buffer.is_lost |= affects_dispatches;
-        let what = if affects_dispatches { "the dispatches after " } else { "" };
-        buffer.gaps.insert(format!("the virtual GPU does not run {what}{name} commands"));
-    })
+/// Makes a call independent of the program's memory.
+struct Copier<'a> {
+    call: Call,
+    copies: &'a Bump,
+    refusal: &'a mut Option<Refusal>,
 }
 
-impl Device {
-    fn record<T>(&self, handle: vk::CommandBuffer, change: impl FnOnce(&mut CommandBuffer) -> T) -> T {
-        change(lock(&self.command_buffers).entry(handle).or_default())
+impl<'a> Copier<'a> {
+    /// Copies an array, and points to the copy.
+    unsafe fn keep<T: Copy>(&self, first: &mut *const T, count: u32) -> &'a mut [T] {
+        let copy = self.copies.alloc_slice_copy(array(*first, count));
+        *first = if first.is_null() { *first } else { copy.as_ptr() };
+        copy
+    }
+
+    /// The same for structures that have a chain, of which only one kind is known.
+    unsafe fn keep_chained<T: Copy + TaggedStructure>(&mut self, first: &mut *const T, count: u32) -> &'a mut [T] {
+        let copy = self.keep(first, count);
+        for structure in &mut *copy {
+            let next = &mut (*std::ptr::from_mut(structure).cast::<vk::BaseInStructure<'_>>()).p_next;
+            match next.as_ref().map(|link| link.s_type) {
+                None => {}
+                Some(vk::StructureType::RENDER_PASS_ATTACHMENT_BEGIN_INFO) => {
+                    let mut own = next.cast::<vk::RenderPassAttachmentBeginInfo<'_>>();
+                    let views = &mut self.keep_chained(&mut own, 1)[0];
+                    self.keep(&mut views.p_attachments, views.attachment_count);
+                    *next = own.cast();
+                }
+                Some(other) => {
+                    _ = self.refusal.get_or_insert(format!("the structure {other:?} in vk{}", self.call.name()))
+                }
+            }
+        }
+        copy
+    }
+
+    unsafe fn argument<T, R>(&mut self, index: usize, keep: impl FnOnce(&mut Self, &mut *const T) -> R) -> R {
+        let mut first = self.call.words[index] as *const T;
+        let result = keep(self, &mut first);
+        self.call.words[index] = first as u64;
+        result
+    }
+
+    /// Copies the array of one argument, whose length is another.
+    unsafe fn array<T: Copy>(&mut self, count: usize, first: usize) {
+        self.argument::<T, _>(first, |this, first| _ = this.keep(first, this.call.number(count)))
+    }
+
+    unsafe fn one<T: Copy>(&mut self, index: usize) {
+        self.argument::<T, _>(index, |this, first| _ = this.keep(first, 1))
+    }
+
+    unsafe fn structures<T: Copy + TaggedStructure>(&mut self, count: usize, first: usize) -> &'a mut [T] {
+        self.argument(first, |this, first| this.keep_chained(first, this.call.number(count)))
+    }
+
+    unsafe fn structure<T: Copy + TaggedStructure>(&mut self, index: usize) -> &'a mut T {
+        &mut self.argument(index, |this, first| this.keep_chained(first, 1))[0]
+    }
+
+    unsafe fn barriers(&mut self, first: usize) {
+        self.structures::<vk::MemoryBarrier<'_>>(first, first + 1);
+        self.structures::<vk::BufferMemoryBarrier<'_>>(first + 2, first + 3);
+        self.structures::<vk::ImageMemoryBarrier<'_>>(first + 4, first + 5);
+    }
+
+    unsafe fn dependencies(&mut self, index: usize, count: u32) {
+        for it in self.argument::<vk::DependencyInfo<'_>, _>(index, |this, first| this.keep_chained(first, count)) {
+            self.keep_chained(&mut it.p_memory_barriers, it.memory_barrier_count);
+            self.keep_chained(&mut it.p_buffer_memory_barriers, it.buffer_memory_barrier_count);
+            self.keep_chained(&mut it.p_image_memory_barriers, it.image_memory_barrier_count);
+        }
+    }
+
+    /// Secondary command buffers are recorded again in line, so the passes that call them must say so.
+    unsafe fn begin_pass(&mut self) {
+        let info = self.structure::<vk::RenderPassBeginInfo<'_>>(1);
+        self.keep(&mut info.p_clear_values, info.clear_value_count);
+    }
+
+    unsafe fn begin_subpass(&mut self, index: usize) {
+        self.structure::<vk::SubpassBeginInfo<'_>>(index).contents = vk::SubpassContents::INLINE;
+    }
+
+    unsafe fn begin_rendering(&mut self) {
+        let info = self.structure::<vk::RenderingInfo<'_>>(1);
+        info.flags &= !vk::RenderingFlags::CONTENTS_SECONDARY_COMMAND_BUFFERS;
+        self.keep_chained(&mut info.p_color_attachments, info.color_attachment_count);
+        self.keep_chained(&mut info.p_depth_attachment, 1);
+        self.keep_chained(&mut info.p_stencil_attachment, 1);
+    }
+
+    unsafe fn label(&mut self) {
+        let label = self.structure::<vk::DebugUtilsLabelEXT<'_>>(1);
+        let length = CStr::from_ptr(label.p_label_name).count_bytes() + 1;
+        self.keep(&mut label.p_label_name, length as u32);
+    }
+
+    unsafe fn pushed_descriptors(&mut self) {
+        for write in self.structures::<vk::WriteDescriptorSet<'_>>(4, 5) {
+            match information(write.descriptor_type) {
+                Some(Information::Buffer) => _ = self.keep(&mut write.p_buffer_info, write.descriptor_count),
+                Some(Information::Texels) => _ = self.keep(&mut write.p_texel_buffer_view, write.descriptor_count),
+                _ => _ = self.keep(&mut write.p_image_info, write.descriptor_count),
+            }
+        }
     }
 }
 
-pub fn hook(name: &str) -> Option<*const ()> {
+/// The commands whose arguments are all numbers and handles.
+const PLAIN: &str = "BindPipeline BindIndexBuffer BindIndexBuffer2 Draw DrawIndexed DrawIndirect DrawIndexedIndirect \
+    DrawIndirectCount DrawIndexedIndirectCount Dispatch DispatchBase DispatchIndirect DrawMeshTasks DrawMeshTasksIndirect \
+    FillBuffer SetEvent ResetEvent ResetEvent2 BeginQuery EndQuery ResetQueryPool WriteTimestamp WriteTimestamp2 \
+    CopyQueryPoolResults EndRenderPass EndRendering EndDebugUtilsLabel SetDeviceMask SetLineWidth SetDepthBias \
+    SetDepthBounds SetStencilCompareMask SetStencilWriteMask SetStencilReference SetStencilOp SetCullMode SetFrontFace \
+    SetPrimitiveTopology SetDepthTestEnable SetDepthWriteEnable SetDepthCompareOp SetDepthBoundsTestEnable \
+    SetStencilTestEnable SetRasterizerDiscardEnable SetDepthBiasEnable SetPrimitiveRestartEnable";
+
+/// Returns how to keep a command, if that is known. The numbers are the positions of its arguments.
+unsafe fn way_to_keep(name: &str) -> Option<fn(&mut Copier<'_>)> {
+    macro_rules! regions {
+        ($info:ident) => {
+            |it| {
+                let info = it.structure::<vk::$info<'_>>(1);
+                it.keep_chained(&mut info.p_regions, info.region_count);
+            }
+        };
+    }
     Some(match name {
-        "vkAllocateCommandBuffers" => allocate as _,
-        "vkFreeCommandBuffers" => free as _,
-        "vkDestroyCommandPool" => destroy_pool as _,
-        "vkBeginCommandBuffer" => begin as _,
-        "vkCmdBindPipeline" => bind_pipeline as _,
-        "vkCmdBindDescriptorSets" => bind_sets as _,
-        "vkCmdPushDescriptorSet" => push_set as _,
-        "vkCmdPushConstants" => push_constants as _,
-        "vkCmdDispatch" => dispatch as _,
-        "vkCmdDispatchIndirect" => dispatch_indirect as _,
-        "vkCmdExecuteCommands" => execute_commands as _,
+        _ if PLAIN.split(' ').any(|plain| plain == name) => |_| {},
+        "BindDescriptorSets" => |it| {
+            it.array::<vk::DescriptorSet>(4, 5);
+            it.array::<u32>(6, 7)
+        },
+        "BindVertexBuffers" => |it| (3..5).for_each(|first| it.array::<u64>(2, first)),
+        "BindVertexBuffers2" => |it| (3..7).for_each(|first| it.array::<u64>(2, first)),
+        "PushConstants" => |it| it.array::<u8>(4, 5),
+        "PushDescriptorSet" => |it| it.pushed_descriptors(),
+        "SetViewport" => |it| it.array::<vk::Viewport>(2, 3),
+        "SetViewportWithCount" => |it| it.array::<vk::Viewport>(1, 2),
+        "SetScissor" => |it| it.array::<vk::Rect2D>(2, 3),
+        "SetScissorWithCount" => |it| it.array::<vk::Rect2D>(1, 2),
+        "SetBlendConstants" => |it| it.one::<[f32; 4]>(1),
+        "SetVertexInput" => |it| {
+            it.structures::<vk::VertexInputBindingDescription2EXT<'_>>(1, 2);
+            it.structures::<vk::VertexInputAttributeDescription2EXT<'_>>(3, 4);
+        },
+        "CopyBuffer" => |it| it.array::<vk::BufferCopy>(3, 4),
+        "CopyImage" => |it| it.array::<vk::ImageCopy>(5, 6),
+        "BlitImage" => |it| it.array::<vk::ImageBlit>(5, 6),
+        "ResolveImage" => |it| it.array::<vk::ImageResolve>(5, 6),
+        "CopyBufferToImage" | "CopyImageToBuffer" => |it| it.array::<vk::BufferImageCopy>(4, 5),
+        "CopyBuffer2" => regions!(CopyBufferInfo2),
+        "CopyImage2" => regions!(CopyImageInfo2),
+        "BlitImage2" => regions!(BlitImageInfo2),
+        "ResolveImage2" => regions!(ResolveImageInfo2),
+        "CopyBufferToImage2" => regions!(CopyBufferToImageInfo2),
+        "CopyImageToBuffer2" => regions!(CopyImageToBufferInfo2),
+        "UpdateBuffer" => |it| it.array::<u8>(3, 4),
+        "ClearColorImage" => |it| {
+            it.one::<[u32; 4]>(3);
+            it.array::<vk::ImageSubresourceRange>(4, 5)
+        },
+        "ClearDepthStencilImage" => |it| {
+            it.one::<vk::ClearDepthStencilValue>(3);
+            it.array::<vk::ImageSubresourceRange>(4, 5)
+        },
+        "ClearAttachments" => |it| {
+            it.array::<vk::ClearAttachment>(1, 2);
+            it.array::<vk::ClearRect>(3, 4)
+        },
+        "PipelineBarrier" => |it| it.barriers(4),
+        "WaitEvents" => |it| {
+            it.array::<vk::Event>(1, 2);
+            it.barriers(5)
+        },
+        "PipelineBarrier2" => |it| it.dependencies(1, 1),
+        "SetEvent2" => |it| it.dependencies(2, 1),
+        "WaitEvents2" => |it| {
+            it.array::<vk::Event>(1, 2);
+            it.dependencies(3, it.call.number(1))
+        },
+        "BeginRenderPass" => |it| {
+            it.begin_pass();
+            it.call.words[2] = vk::SubpassContents::INLINE.as_raw() as u64
+        },
+        "NextSubpass" => |it| it.call.words[1] = vk::SubpassContents::INLINE.as_raw() as u64,
+        "BeginRenderPass2" => |it| {
+            it.begin_pass();
+            it.begin_subpass(2)
+        },
+        "NextSubpass2" => |it| {
+            it.begin_subpass(1);
+            it.structure::<vk::SubpassEndInfo<'_>>(2);
+        },
+        "EndRenderPass2" => |it| _ = it.structure::<vk::SubpassEndInfo<'_>>(1),
+        "BeginRendering" => |it| it.begin_rendering(),
+        "BeginDebugUtilsLabel" | "InsertDebugUtilsLabel" => |it| it.label(),
+        "ExecuteCommands" => |it| it.array::<vk::CommandBuffer>(1, 2),
         _ => return None,
     })
 }
 
-unsafe extern "system" fn allocate(
-    handle: vk::Device,
-    info: &vk::CommandBufferAllocateInfo<'_>,
-    out: *mut vk::CommandBuffer,
-) -> vk::Result {
-    let device = device_of(handle);
-    let result = (device.next.fp_v1_0().allocate_command_buffers)(handle, info, out);
-    let count = if result == vk::Result::SUCCESS { info.command_buffer_count } else { 0 };
-    array(out, count).iter().for_each(|&buffer| device.record(buffer, |buffer| buffer.pool = info.command_pool));
-    result
-}
-
-unsafe extern "system" fn free(
-    handle: vk::Device,
-    pool: vk::CommandPool,
-    count: u32,
-    buffers: *const vk::CommandBuffer,
-) {
-    let device = device_of(handle);
-    array(buffers, count).iter().for_each(|buffer| drop(lock(&device.command_buffers).remove(buffer)));
-    (device.next.fp_v1_0().free_command_buffers)(handle, pool, count, buffers)
-}
-
-unsafe extern "system" fn destroy_pool(
-    handle: vk::Device,
-    pool: vk::CommandPool,
-    allocator: *const vk::AllocationCallbacks<'_>,
-) {
-    let device = device_of(handle);
-    lock(&device.command_buffers).retain(|_, buffer| buffer.pool != pool);
-    (device.next.fp_v1_0().destroy_command_pool)(handle, pool, allocator)
-}
-
-unsafe extern "system" fn begin(handle: vk::CommandBuffer, info: *const vk::CommandBufferBeginInfo<'_>) -> vk::Result {
-    let device = device_of(handle);
-    let result = (device.next.fp_v1_0().begin_command_buffer)(handle, info);
-    device.record(handle, |buffer| *buffer = CommandBuffer { pool: buffer.pool, ..CommandBuffer::default() });
-    result
-}
-
-unsafe extern "system" fn bind_pipeline(
-    handle: vk::CommandBuffer,
-    point: vk::PipelineBindPoint,
-    pipeline: vk::Pipeline,
-) {
-    let device = device_of(handle);
-    if point == vk::PipelineBindPoint::COMPUTE {
-        let known = lock(&device.resources).pipelines.get(&pipeline).cloned();
-        device.record(handle, |buffer| buffer.pipeline = known);
+unsafe fn record(device: &Device, call: &Call, keep: Option<fn(&mut Copier<'_>)>) -> vk::Result {
+    let name = call.name();
+    let is_dispatch = name.starts_with("CmdDispatch") || name.starts_with("CmdTraceRays");
+    let mut lists = lock(&device.command_lists);
+    let has_site = !lists.skips_sites && (is_dispatch || name.starts_with("CmdDraw"));
+    let list = lists.lists.entry(call.handle(0)).or_default();
+    list.has_dispatches |= is_dispatch;
+    list.has_passes |= name.starts_with("CmdBeginRender");
+    match name {
+        "CmdBindPipeline" => _ = list.pipelines.insert(call.handle(2)),
+        "CmdExecuteCommands" => list.secondaries.extend(call.array::<vk::CommandBuffer>(1, 2)),
+        _ => {}
     }
-    device.next.cmd_bind_pipeline(handle, point, pipeline)
-}
-
-unsafe extern "system" fn bind_sets(
-    handle: vk::CommandBuffer,
-    point: vk::PipelineBindPoint,
-    layout: vk::PipelineLayout,
-    first: u32,
-    count: u32,
-    sets: *const vk::DescriptorSet,
-    offset_count: u32,
-    offsets: *const u32,
-) {
-    let (device, sets, offsets) = (device_of(handle), array(sets, count), array(offsets, offset_count));
-    let mut given = offsets.iter().copied();
-    for (&set, number) in sets.iter().zip(first..).filter(|_| point == vk::PipelineBindPoint::COMPUTE) {
-        let set = device.set(set);
-        let bindings = lock(&set).layout.clone();
-        let dynamic =
-            bindings.values().filter(|it| is_dynamic(it.kind)).flat_map(|it| it.first..it.first + u64::from(it.count));
-        let offsets = dynamic.zip(&mut given).collect();
-        device.record(handle, |buffer| buffer.sets.insert(number, BoundSet { set, offsets }));
+    let mut copier = Copier { call: *call, copies: &list.copies, refusal: &mut list.refusal };
+    match keep {
+        Some(keep) => keep(&mut copier),
+        None => _ = copier.refusal.get_or_insert_with(|| format!("the command vk{name}")),
     }
-    device.next.cmd_bind_descriptor_sets(handle, point, layout, first, sets, offsets)
+    let site = has_site
+        .then(|| ApiCallSite { name: format!("vk{name}"), ..describe_call_site(&c_library::backtrace()) }.into());
+    list.commands.push(Command { call: copier.call, site });
+    drop(lists);
+    call.pass_on()
 }
 
-unsafe extern "system" fn push_set(
-    handle: vk::CommandBuffer,
-    point: vk::PipelineBindPoint,
-    layout: vk::PipelineLayout,
-    number: u32,
-    count: u32,
-    writes: *const vk::WriteDescriptorSet<'_>,
-) {
-    let device = device_of(handle);
-    let bindings =
-        lock(&device.descriptors).pipeline_layouts.get(&layout).and_then(|it| it.sets.get(number as usize).cloned());
-    if let Some(layout) = bindings.filter(|_| point == vk::PipelineBindPoint::COMPUTE) {
-        // A push adds to the one before it. Earlier dispatches keep the set as it was.
-        let earlier = device.record(handle, |buffer| buffer.sets.get(&number).map(|bound| lock(&bound.set).clone()));
-        let mut set = DescriptorSet { layout, ..earlier.unwrap_or_default() };
-        array(writes, count).iter().for_each(|write| set.write(&device, write));
-        let bound = BoundSet { set: Mutex::new(set).into(), offsets: BTreeMap::new() };
-        device.record(handle, |buffer| buffer.sets.insert(number, bound));
+unsafe fn manage(device: &Device, call: &Call) -> vk::Result {
+    // A handle that is freed may at once be given to another thread.
+    let is_allocation = call.name() == "AllocateCommandBuffers";
+    let result = is_allocation.then(|| call.pass_on());
+    let mut guard = lock(&device.command_lists);
+    let lists = &mut guard.lists;
+    match call.name() {
+        "FreeCommandBuffers" => call.array::<vk::CommandBuffer>(2, 3).iter().for_each(|it| drop(lists.remove(it))),
+        "DestroyCommandPool" => lists.retain(|_, list| list.pool != call.handle(1)),
+        "BeginCommandBuffer" => {
+            let list = lists.entry(call.handle(0)).or_default();
+            let CommandList { pool, mut commands, mut copies, .. } = std::mem::take(list);
+            commands.clear();
+            copies.reset();
+            *list = CommandList { pool, commands, copies, ..CommandList::default() };
+        }
+        _ if result == Some(vk::Result::SUCCESS) => {
+            let info = call.get::<vk::CommandBufferAllocateInfo<'_>>(1);
+            let made = array((call.words[2] as *const c_void).cast(), info.command_buffer_count).iter();
+            lists.extend(
+                made.map(|&handle| (handle, CommandList { pool: info.command_pool, ..CommandList::default() })),
+            );
+        }
+        _ => {}
     }
-    let names = [c"vkCmdPushDescriptorSetKHR", c"vkCmdPushDescriptorSet"];
-    let next = names.into_iter().find_map(|name| (device.next_lookup)(device.next.handle(), name.as_ptr()));
-    if let Some(next) = std::mem::transmute::<vk::PFN_vkVoidFunction, Option<vk::PFN_vkCmdPushDescriptorSetKHR>>(next) {
-        next(handle, point, layout, number, count, writes)
+    drop(guard);
+    result.unwrap_or_else(|| call.pass_on())
+}
+
+pub fn hook(name: &str) -> Option<Hook> {
+    // SAFETY: each command is kept in the way that is listed for its name.
+    unsafe {
+        if let Some(command) = name.strip_prefix("Cmd") {
+            let keep = way_to_keep(command);
+            return Some(Box::new(move |device, call| record(device, call, keep)));
+        }
+        let is_own = matches!(
+            name,
+            "AllocateCommandBuffers" | "FreeCommandBuffers" | "DestroyCommandPool" | "BeginCommandBuffer"
+        );
+        is_own.then(|| Box::new(|device: &Device, call: &Call| manage(device, call)) as Hook)
     }
-}
-
-unsafe extern "system" fn push_constants(
-    handle: vk::CommandBuffer,
-    layout: vk::PipelineLayout,
-    stages: vk::ShaderStageFlags,
-    offset: u32,
-    size: u32,
-    values: *const c_void,
-) {
-    let (device, values) = (device_of(handle), array(values.cast::<u8>(), size));
-    if stages.contains(vk::ShaderStageFlags::COMPUTE) {
-        device.record(handle, |buffer| {
-            buffer.push_constants.resize(PUSH_CONSTANT_BYTES as usize, 0);
-            buffer.push_constants.iter_mut().skip(offset as usize).zip(values).for_each(|(to, from)| *to = *from);
-        });
-    }
-    device.next.cmd_push_constants(handle, layout, stages, offset, values)
-}
-
-/// Records a dispatch through `record`, with copies of its buffers around it if it can be captured.
-unsafe fn around_dispatch(device: &Device, handle: vk::CommandBuffer, extent: Extent, record: impl FnOnce()) {
-    let captured = device.record(handle, |buffer| {
-        let planned = (!buffer.is_lost).then(|| CapturedDispatch::plan(device, buffer, extent))?;
-        let captured = planned.map_err(|why| buffer.gaps.insert(format!("a dispatch cannot be captured, since {why}")));
-        captured.ok().map(|captured| buffer.dispatches.push_mut(Arc::new(captured)).clone())
-    });
-    captured.iter().for_each(|captured| captured.record_inputs(&device.next, handle));
-    record();
-    captured.iter().for_each(|captured| captured.record_outputs(&device.next, handle));
-}
-
-unsafe extern "system" fn dispatch(handle: vk::CommandBuffer, x: u32, y: u32, z: u32) {
-    let device = device_of(handle);
-    around_dispatch(&device, handle, Extent::Given([x, y, z]), || device.next.cmd_dispatch(handle, x, y, z))
-}
-
-unsafe extern "system" fn dispatch_indirect(handle: vk::CommandBuffer, buffer: vk::Buffer, offset: u64) {
-    let device = device_of(handle);
-    let record = || device.next.cmd_dispatch_indirect(handle, buffer, offset);
-    around_dispatch(&device, handle, Extent::Indirect(buffer, offset), record)
-}
-
-unsafe extern "system" fn execute_commands(handle: vk::CommandBuffer, count: u32, buffers: *const vk::CommandBuffer) {
-    let (device, buffers) = (device_of(handle), array(buffers, count));
-    for &secondary in buffers {
-        let (dispatches, gaps) = device.record(secondary, |buffer| (buffer.dispatches.clone(), buffer.gaps.clone()));
-        device.record(handle, |buffer| {
-            buffer.dispatches.extend(dispatches.into_iter().filter(|_| !buffer.is_lost));
-            buffer.gaps.extend(gaps);
-        });
-    }
-    device.next.cmd_execute_commands(handle, buffers)
 }

@@ -1,7 +1,6 @@
 //! Joins the Vulkan loader's chain of layers, and hands out the layer's functions.
 
-use super::{DEVICES, Device, chain, commands, descriptors, device_of, dispatch_key, resources, submissions};
-use crate::interpose::wrap::wrap;
+use super::{DEVICES, Device, chain, commands, dispatch_key, find_in_chain, hooks, objects, submissions};
 use crate::process::{c_library, give_up, lock};
 use ash::vk;
 use std::collections::BTreeMap;
@@ -43,6 +42,7 @@ struct Instance {
 }
 
 static INSTANCES: Mutex<BTreeMap<usize, Instance>> = Mutex::new(BTreeMap::new());
+static DEVICE_LOOKUPS: Mutex<BTreeMap<usize, vk::PFN_vkGetDeviceProcAddr>> = Mutex::new(BTreeMap::new());
 
 /// The manifest names this function. Vulkan's own names are not exported, since the agent is preloaded.
 #[unsafe(no_mangle)]
@@ -88,6 +88,15 @@ unsafe extern "system" fn create_instance(
     result
 }
 
+unsafe fn has_robust_images(info: &vk::DeviceCreateInfo<'_>) -> bool {
+    let features = [
+        find_in_chain::<vk::PhysicalDeviceVulkan13Features<'_>>(info.p_next).map(|it| it.robust_image_access),
+        find_in_chain::<vk::PhysicalDeviceImageRobustnessFeatures<'_>>(info.p_next).map(|it| it.robust_image_access),
+        find_in_chain::<vk::PhysicalDeviceRobustness2FeaturesEXT<'_>>(info.p_next).map(|it| it.robust_image_access2),
+    ];
+    features.contains(&Some(vk::TRUE))
+}
+
 unsafe extern "system" fn create_device(
     physical: vk::PhysicalDevice,
     info: &vk::DeviceCreateInfo<'_>,
@@ -113,20 +122,20 @@ unsafe extern "system" fn create_device(
     }
     // A function of a later version may be there only under its extension's name.
     let lookup = |name: &CStr| {
-        let extended = CString::new([name.to_bytes(), b"KHR"].concat()).unwrap_or_default();
-        let function = next_lookup(*out, name.as_ptr()).or_else(|| next_lookup(*out, extended.as_ptr()));
+        let names = ["", "KHR", "EXT"].map(|suffix| CString::new([name.to_bytes(), suffix.as_bytes()].concat()));
+        let function = names.into_iter().flatten().find_map(|name| next_lookup(*out, name.as_ptr()));
         function.map_or(std::ptr::null(), |function| function as *const c_void)
     };
     let device = Device {
         next: ash::Device::load_with(lookup, *out),
-        next_lookup,
         memory: instance.next.get_physical_device_memory_properties(physical),
         subgroup_size: subgroups.subgroup_size,
-        resources: Mutex::default(),
-        descriptors: Mutex::default(),
-        command_buffers: Mutex::default(),
-        pending: Mutex::default(),
+        has_robust_images: has_robust_images(info),
+        submissions: Mutex::default(),
+        command_lists: Mutex::default(),
+        objects: Mutex::default(),
     };
+    lock(&DEVICE_LOOKUPS).insert(dispatch_key(*out), next_lookup);
     lock(&DEVICES).insert(dispatch_key(*out), Arc::new(device));
     AT_EXIT.call_once(|| c_library::at_exit(submissions::finish_at_exit));
     result
@@ -136,22 +145,24 @@ unsafe extern "system" fn destroy_device(handle: vk::Device, allocator: *const v
     let known = (handle != vk::Device::null()).then(|| lock(&DEVICES).remove(&dispatch_key(handle))).flatten();
     if let Some(device) = known {
         device.finish();
-        lock(&device.command_buffers).clear();
         (device.next.fp_v1_0().destroy_device)(handle, allocator);
     }
 }
 
-/// Returns the layer's own version of a device's function.
-fn own_function(name: &str) -> Option<*const ()> {
-    Some(match name.trim_end_matches("KHR") {
-        "vkGetDeviceProcAddr" => device_function as _,
-        "vkDestroyDevice" => destroy_device as _,
-        name => {
-            return [resources::hook, descriptors::hook, commands::hook, submissions::hook]
-                .iter()
-                .find_map(|it| it(name));
-        }
-    })
+/// Returns the function that the program gets for one of a device, given the next layer's.
+unsafe fn own_function(name: &CStr, next: unsafe extern "system" fn()) -> vk::PFN_vkVoidFunction {
+    let name = name.to_string_lossy();
+    match name.trim_start_matches("vk").trim_end_matches("KHR").trim_end_matches("EXT") {
+        "GetDeviceProcAddr" => as_function(device_function as _),
+        "DestroyDevice" => as_function(destroy_device as _),
+        "GetBufferDeviceAddress" => as_function(objects::resources::get_buffer_address as _),
+        name => match [objects::hook, commands::hook, submissions::hook].iter().find_map(|hook| hook(name)) {
+            Some(hook) => {
+                hooks::hooked(name, next, hook).or_else(|| give_up("the Vulkan layer follows too many functions"))
+            }
+            None => Some(next),
+        },
+    }
 }
 
 unsafe fn as_function(address: *const ()) -> vk::PFN_vkVoidFunction {
@@ -165,24 +176,17 @@ unsafe extern "system" fn instance_function(instance: vk::Instance, name: *const
         b"vkCreateInstance" => as_function(create_instance as _),
         b"vkCreateDevice" => as_function(create_device as _),
         _ if instance == vk::Instance::null() => None,
-        // The loader looks up a device's functions again for each device.
-        _ => {
+        own => {
             let next_lookup = lock(&INSTANCES).get(&dispatch_key(instance))?.next_lookup;
-            next_lookup(instance, name)
+            // The loader looks up a device's functions again for each device, except those of this extension.
+            let is_of_device = own.ends_with(b"DebugUtilsLabelEXT") || own == b"vkSetDebugUtilsObjectNameEXT";
+            let next = next_lookup(instance, name)?;
+            if is_of_device { own_function(CStr::from_ptr(name), next) } else { Some(next) }
         }
     }
 }
 
 unsafe extern "system" fn device_function(device: vk::Device, name: *const c_char) -> vk::PFN_vkVoidFunction {
-    let next = (device_of(device).next_lookup)(device, name)?;
-    let name = CStr::from_ptr(name).to_string_lossy();
-    if let Some(own) = own_function(&name) {
-        return as_function(own);
-    }
-    let Some(unfollowed) = commands::unfollowed(&name) else { return Some(next) };
-    let wrapped = wrap(next as *const () as u64, move |arguments, original| {
-        commands::note_unfollowed(vk::Handle::from_raw(arguments[0]), unfollowed);
-        original()
-    });
-    as_function(wrapped.unwrap_or_else(|error| give_up(&format!("cannot follow {name}: {error}"))) as _)
+    let next_lookup = *lock(&DEVICE_LOOKUPS).get(&dispatch_key(device))?;
+    own_function(CStr::from_ptr(name), next_lookup(device, name)?)
 }

@@ -1,19 +1,21 @@
-//! A Vulkan layer, which runs each compute dispatch on the virtual GPU too. The driver's results stay the program's.
+//! A Vulkan layer, which runs dispatches and draws on the virtual GPU too. The driver's results stay the program's.
 //!
-//! [`layer`] joins the loader's chain. [`resources`], [`descriptors`] and [`commands`] follow what the program sets up.
-//! Around each dispatch, [`capture`] records copies of its buffers. Once the program has waited for the dispatch,
-//! [`rerun`] runs it from the first copy, and compares the result with the second.
+//! [`layer`] joins the loader's chain. [`objects`] follows what the program creates, and [`commands`] keeps a list of
+//! what it records. That is all, until [`submissions`] finds one to be of interest. Then [`capture`] records its commands
+//! again, with copies of their inputs and outputs, and the driver gets those in their place. Once the program has waited
+//! for them, [`rerun`] runs each pass and dispatch from its inputs, and compares the result with its outputs.
 //!
 //! Invariant: the program uses Vulkan validly, so its handles and pointers are what the specification says.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
-mod bindings;
 mod capture;
 mod commands;
-mod descriptors;
+mod formats;
+mod hooks;
 mod layer;
+mod objects;
+mod raster;
 mod rerun;
-mod resources;
 mod submissions;
 
 use crate::process::lock;
@@ -21,18 +23,20 @@ use ash::vk;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-/// What the layer knows of one `VkDevice`.
+/// What the layer cannot follow, as a noun phrase.
+type Refusal = String;
+
+/// What the layer knows of one `VkDevice`. The locks are taken in the order of these fields.
 struct Device {
     /// The functions of the next layer, or of the driver.
     next: ash::Device,
-    next_lookup: vk::PFN_vkGetDeviceProcAddr,
     memory: vk::PhysicalDeviceMemoryProperties,
     subgroup_size: u32,
-    resources: Mutex<resources::Resources>,
-    descriptors: Mutex<descriptors::Descriptors>,
-    command_buffers: Mutex<BTreeMap<vk::CommandBuffer, commands::CommandBuffer>>,
-    /// The dispatches that have been submitted and not yet run again. The lock is held while they run.
-    pending: Mutex<Vec<Arc<capture::CapturedDispatch>>>,
+    has_robust_images: bool,
+    /// The lock is held while captured work runs.
+    submissions: Mutex<submissions::Submissions>,
+    command_lists: Mutex<commands::CommandLists>,
+    objects: Mutex<objects::Objects>,
 }
 
 /// The devices, by their [`dispatch_key`].
@@ -43,13 +47,17 @@ unsafe fn dispatch_key(handle: impl vk::Handle) -> usize {
     *(handle.as_raw() as *const usize)
 }
 
-unsafe fn device_of(handle: impl vk::Handle) -> Arc<Device> {
-    lock(&DEVICES)[&dispatch_key(handle)].clone()
+unsafe fn device_of(handle: impl vk::Handle) -> Option<Arc<Device>> {
+    lock(&DEVICES).get(&dispatch_key(handle)).cloned()
 }
 
 /// The pointer of an empty array may be anything.
 unsafe fn array<'a, T>(first: *const T, count: u32) -> &'a [T] {
     if count == 0 || first.is_null() { &[] } else { std::slice::from_raw_parts(first, count as usize) }
+}
+
+unsafe fn text(first: *const std::ffi::c_char) -> String {
+    first.as_ref().map(|_| std::ffi::CStr::from_ptr(first).to_string_lossy().into()).unwrap_or_default()
 }
 
 /// Walks a `pNext` chain.
@@ -59,4 +67,10 @@ unsafe fn chain<'a>(first: *const std::ffi::c_void) -> impl Iterator<Item = &'a 
 
 unsafe fn find_in_chain<'a, T: vk::TaggedStructure>(first: *const std::ffi::c_void) -> Option<&'a T> {
     chain(first).find(|link| link.s_type == T::STRUCTURE_TYPE).map(|link| &*std::ptr::from_ref(link).cast())
+}
+
+/// Refuses a chain that has a structure of any other type than these.
+unsafe fn only_known(first: *const std::ffi::c_void, known: &[vk::StructureType]) -> Result<(), Refusal> {
+    let unknown = chain(first).find(|link| !known.contains(&link.s_type));
+    unknown.map_or(Ok(()), |link| Err(format!("the structure {:?}", link.s_type)))
 }

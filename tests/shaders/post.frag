@@ -1,0 +1,13 @@
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#include "scene.glsl"
+layout(location = 0) in vec2 uv;
+layout(location = 0) out vec4 result;
+
+void main() {
+    vec4 seen = texture(scene, uv);
+    result = vec4(seen.gbr, 1); // @swap
+#ifdef STORES
+    imageStore(canvas, ivec2(gl_FragCoord.xy) + 3, seen * 0.7);
+#endif
+}
