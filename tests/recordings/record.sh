@@ -1,6 +1,7 @@
 #!/bin/sh
 # Makes, on a real GPU, the recordings that the tests replay. Usage: record.sh WARPSTEP DIRECTORY
 # A directory here is named after its format version, and stays when a new version comes.
+# 2/frame.wrec needs no GPU: it is `record --frame 1` of tests/shaders/draw.cpp, as the test of frames runs it.
 set -eu
 warpstep=$(realpath "$1") out=$(realpath "$2") programs=$(realpath "$(dirname "$0")/../programs")
 cd "$(mktemp -d)"

@@ -86,7 +86,7 @@ struct Bindings {
         std::vector<VkDescriptorSetLayoutBinding> bindings;
         std::vector<VkDescriptorPoolSize> sizes;
         for (VkDescriptorType kind : kinds) {
-            bindings.push_back({(uint32_t)bindings.size(), kind, 1, VK_SHADER_STAGE_ALL});
+            bindings.push_back({(uint32_t)bindings.size(), kind, 1, kind == VK_DESCRIPTOR_TYPE_INPUT_ATTACHMENT ? VK_SHADER_STAGE_FRAGMENT_BIT : VK_SHADER_STAGE_ALL});
             sizes.push_back({kind, 1});
         }
         VkDescriptorSetLayoutCreateInfo set_info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, nullptr, 0, (uint32_t)kinds.size(), bindings.data()};

@@ -1,7 +1,8 @@
 // draw VERTEX FRAGMENT [VERTEX FRAGMENT] [width=N] [height=N] [frames=N] [draws=N] [seed=N] [samples=N] [triangles=N]
+//      [inside=1] [shaded=0] [subpass=1]
 // Draws frames without a window, and prints the last one's pixel (20, 30). scene.glsl says what is bound.
 // The first two shaders draw three triangles in a render pass. With a seed, each frame has other vertices and other state.
-// The second two draw over a whole second image, by dynamic rendering.
+// The second two draw over a whole second image, by dynamic rendering or in a second subpass.
 #include "device.h"
 #include <chrono>
 #include <cmath>
@@ -9,7 +10,7 @@
 #include <map>
 #include <random>
 
-std::map<std::string, uint32_t> options = {{"width", 64}, {"height", 64}, {"frames", 1}, {"draws", 1}, {"seed", 0}, {"samples", 1}, {"triangles", 3}};
+std::map<std::string, uint32_t> options = {{"width", 64}, {"height", 64}, {"frames", 1}, {"draws", 1}, {"seed", 0}, {"samples", 1}, {"triangles", 3}, {"inside", 0}, {"shaded", 1}, {"subpass", 0}};
 std::mt19937 generator;
 
 // Without a seed, each choice is the usual one.
@@ -30,8 +31,11 @@ const Vertex TRIANGLES[] = {
     {{-1, -1, 0.125f, 1}, {0, 0, 255, 0}, {0, 0}},  {{1, 1, 0.125f, 1}, {0, 0, 255, 0}, {1, 1}},   {{-1, 1, 0.125f, 1}, {0, 0, 255, 0}, {0, 1}},
 };
 // These are the offsets in the one buffer.
-const VkDeviceSize VERTICES = 0, INDICES = 1024, INDIRECT = 1280, UNIFORMS = 1536, STORAGE = 2048, TEXELS = 4096, BYTES = 1 << 16;
+const VkDeviceSize INDICES = 0, VERTICES = 256, INDIRECT = 1280, UNIFORMS = 1536, STORAGE = 2048, TEXELS = 4096, BYTES = 1 << 16;
 const VkFormat DEPTH = VK_FORMAT_D32_SFLOAT_S8_UINT, RGBA = VK_FORMAT_R8G8B8A8_UNORM;
+const VkDescriptorType SAMPLED = VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
+const std::vector KINDS = {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, SAMPLED, SAMPLED, SAMPLED, SAMPLED,
+                           VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, SAMPLED, VK_DESCRIPTOR_TYPE_INPUT_ATTACHMENT};
 Buffer buffer;
 
 template <typename T> T *at(VkDeviceSize offset) { return (T *)(buffer.words + offset / 4); }
@@ -87,8 +91,7 @@ void bind(const Bindings &bindings, uint32_t binding, const Image &image, VkImag
     }
     VkDescriptorImageInfo described = {VK_NULL_HANDLE, image.view, layout};
     CHECK(vkCreateSampler(device, &info, nullptr, &described.sampler));
-    VkDescriptorType kind = layout == VK_IMAGE_LAYOUT_GENERAL ? VK_DESCRIPTOR_TYPE_STORAGE_IMAGE : VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
-    VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, bindings.set, binding, 0, 1, kind, &described};
+    VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, bindings.set, binding, 0, 1, KINDS[binding], &described};
     vkUpdateDescriptorSets(device, 1, &write, 0, nullptr);
 }
 
@@ -112,16 +115,20 @@ VkRenderPass make_pass(VkFormat format) {
     auto store = VK_ATTACHMENT_STORE_OP_STORE;
     VkAttachmentReference references[] = {{0, VK_IMAGE_LAYOUT_COLOR_ATTACHMENT_OPTIMAL}, {1, VK_IMAGE_LAYOUT_DEPTH_STENCIL_ATTACHMENT_OPTIMAL}};
     VkAttachmentDescription attachments[] = {{0, format, samples, clear, store, clear, store, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL},
-                                             {0, DEPTH, samples, clear, store, clear, store, VK_IMAGE_LAYOUT_UNDEFINED, references[1].layout}};
-    VkSubpassDescription subpass = {0, VK_PIPELINE_BIND_POINT_GRAPHICS, 0, nullptr, 1, references, nullptr, references + 1};
-    VkRenderPassCreateInfo info = {VK_STRUCTURE_TYPE_RENDER_PASS_CREATE_INFO, nullptr, 0, 2, attachments, 1, &subpass};
+                                             {0, DEPTH, samples, clear, store, clear, store, VK_IMAGE_LAYOUT_UNDEFINED, references[1].layout},
+                                             {0, RGBA, samples, clear, store, clear, store, VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL}};
+    VkAttachmentReference later[] = {{0, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL}, {2, VK_IMAGE_LAYOUT_COLOR_ATTACHMENT_OPTIMAL}};
+    VkSubpassDescription subpasses[] = {{0, VK_PIPELINE_BIND_POINT_GRAPHICS, 0, nullptr, 1, references, nullptr, references + 1}, {0, VK_PIPELINE_BIND_POINT_GRAPHICS, 1, later, 1, later + 1}};
+    VkSubpassDependency order = {0, 1, VK_PIPELINE_STAGE_COLOR_ATTACHMENT_OUTPUT_BIT, VK_PIPELINE_STAGE_FRAGMENT_SHADER_BIT, VK_ACCESS_COLOR_ATTACHMENT_WRITE_BIT, VK_ACCESS_INPUT_ATTACHMENT_READ_BIT};
+    uint32_t more = options["subpass"];
+    VkRenderPassCreateInfo info = {VK_STRUCTURE_TYPE_RENDER_PASS_CREATE_INFO, nullptr, 0, 2 + more, attachments, 1 + more, subpasses, more, &order};
     VkRenderPass pass;
     CHECK(vkCreateRenderPass(device, &info, nullptr, &pass));
     return pass;
 }
 
-// Without a pass, the pipeline is the second one, whose state is never varied.
-VkPipeline make_pipeline(const VkShaderModule *modules, VkPipelineLayout layout, VkRenderPass pass) {
+// The state of the second pipeline is never varied.
+VkPipeline make_pipeline(const VkShaderModule *modules, VkPipelineLayout layout, VkRenderPass pass, bool is_first) {
     VkPipelineShaderStageCreateInfo stages[] = {{VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0, VK_SHADER_STAGE_VERTEX_BIT, modules[0], "main"},
                                                 {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0, VK_SHADER_STAGE_FRAGMENT_BIT, modules[1], "main"}};
     VkVertexInputBindingDescription buffers[] = {{0, sizeof(Vertex)}, {1, sizeof(Vertex), pick(VK_VERTEX_INPUT_RATE_VERTEX, 2)}};
@@ -136,14 +143,17 @@ VkPipeline make_pipeline(const VkShaderModule *modules, VkPipelineLayout layout,
     VkPipelineColorBlendAttachmentState blend = {};
     blend.colorWriteMask = 15;
     VkPipelineColorBlendStateCreateInfo blending = {VK_STRUCTURE_TYPE_PIPELINE_COLOR_BLEND_STATE_CREATE_INFO, nullptr, 0, false, {}, 1, &blend, {0.25f, 0.5f, 0.75f, 0.4f}};
-    if (pass) {
+    if (is_first) {
         input = {input.sType, nullptr, 0, 2, buffers, 3, attributes};
-        assembly.topology = pick({VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST, VK_PRIMITIVE_TOPOLOGY_TRIANGLE_STRIP, VK_PRIMITIVE_TOPOLOGY_TRIANGLE_FAN, VK_PRIMITIVE_TOPOLOGY_POINT_LIST});
+        assembly.topology = pick({VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST, VK_PRIMITIVE_TOPOLOGY_TRIANGLE_STRIP, VK_PRIMITIVE_TOPOLOGY_TRIANGLE_FAN, VK_PRIMITIVE_TOPOLOGY_POINT_LIST, VK_PRIMITIVE_TOPOLOGY_LINE_LIST});
+        raster.lineWidth = 5;
         assembly.primitiveRestartEnable = assembly.topology > VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST;
         if (assembly.primitiveRestartEnable) at<uint16_t>(INDICES)[4] = 0xFFFF;
         raster.depthClampEnable = pick(0, 2);
         raster.cullMode = pick(0, 3);
         raster.frontFace = pick(VK_FRONT_FACE_CLOCKWISE, 2);
+        raster.depthBiasEnable = pick(0, 2);
+        raster.depthBiasSlopeFactor = 1.5f;
         tests.depthTestEnable = pick({1, 1, 0});
         tests.depthWriteEnable = pick(1, 2);
         tests.depthCompareOp = pick({VK_COMPARE_OP_LESS, VK_COMPARE_OP_GREATER, VK_COMPARE_OP_ALWAYS, VK_COMPARE_OP_NEVER, VK_COMPARE_OP_LESS});
@@ -151,13 +161,13 @@ VkPipeline make_pipeline(const VkShaderModule *modules, VkPipelineLayout layout,
         for (auto face : {&tests.front, &tests.back})
             *face = {pick(VK_STENCIL_OP_KEEP, 8), pick(VK_STENCIL_OP_KEEP, 8), pick(VK_STENCIL_OP_KEEP, 8), pick(VK_COMPARE_OP_ALWAYS, 8), pick({255u, 3u}), pick({255u, 6u}), pick(0u, 4)};
         auto factor = [] { return pick(VK_BLEND_FACTOR_ONE, 15); };
-        blend = {pick(0u, 2), factor(), factor(), pick(VK_BLEND_OP_ADD, 5), factor(), factor(), pick(VK_BLEND_OP_ADD, 5), pick({15u, 15u, 11u})};
+        blend = {pick(0u, 2), factor(), factor(), pick(VK_BLEND_OP_ADD, 5), factor(), factor(), pick(VK_BLEND_OP_ADD, 5), pick({15u, 15u, 11u}) * options["shaded"]};
     }
     VkDynamicState kinds[] = {VK_DYNAMIC_STATE_VIEWPORT, VK_DYNAMIC_STATE_SCISSOR};
     VkPipelineDynamicStateCreateInfo dynamic = {VK_STRUCTURE_TYPE_PIPELINE_DYNAMIC_STATE_CREATE_INFO, nullptr, 0, 2, kinds};
     VkPipelineRenderingCreateInfo formats = {VK_STRUCTURE_TYPE_PIPELINE_RENDERING_CREATE_INFO, nullptr, 0, 1, &RGBA};
-    VkGraphicsPipelineCreateInfo info = {VK_STRUCTURE_TYPE_GRAPHICS_PIPELINE_CREATE_INFO, pass ? nullptr : &formats, 0, 2, stages, &input, &assembly, nullptr,
-                                         &viewports, &raster, &samples, &tests, &blending, &dynamic, layout, pass};
+    VkGraphicsPipelineCreateInfo info = {VK_STRUCTURE_TYPE_GRAPHICS_PIPELINE_CREATE_INFO, pass ? nullptr : &formats, 0, is_first ? 1 + options["shaded"] : 2, stages, &input, &assembly, nullptr,
+                                         &viewports, &raster, &samples, &tests, &blending, &dynamic, layout, pass, pass && !is_first};
     VkPipeline pipeline;
     CHECK(vkCreateGraphicsPipelines(device, VK_NULL_HANDLE, 1, &info, nullptr, &pipeline));
     return pipeline;
@@ -167,9 +177,9 @@ void fill_buffer() {
     memcpy(at<Vertex>(VERTICES), TRIANGLES, sizeof TRIANGLES);
     for (int i = 0; i < 9; i++) at<uint16_t>(INDICES)[i] = i;
     for (int i = 0; options["seed"] && i < 10; i++) {
-        // Some vertices lie outside the view, and before the near plane or behind the far one.
-        float w = 0.5f + 2 * fraction();
-        at<Vertex>(VERTICES)[i] = {{(3 * fraction() - 1.5f) * w, (3 * fraction() - 1.5f) * w, (1.4f * fraction() - 0.2f) * w, w},
+        // Unless they are to be inside, some vertices lie outside the view, and before the near plane or behind the far one.
+        float w = 0.5f + 2 * fraction(), reach = options["inside"] ? 0.3f * w : w;
+        at<Vertex>(VERTICES)[i] = {{(3 * fraction() - 1.5f) * reach, (3 * fraction() - 1.5f) * reach, 0.5f * w + (1.4f * fraction() - 0.7f) * reach, w},
                                    {uint8_t(generator()), uint8_t(generator()), uint8_t(generator()), uint8_t(generator())}, {3 * fraction() - 1, 3 * fraction() - 1}};
     }
     *at<VkDrawIndexedIndirectCommand>(INDIRECT) = {3 * options["triangles"], pick({1u, 2u}), 0, pick(0, 2), pick(0u, 2)};
@@ -181,7 +191,7 @@ void fill_buffer() {
 struct Scene {
     VkFormat format = pick({RGBA, VK_FORMAT_B8G8R8A8_SRGB, VK_FORMAT_R16G16B16A16_SFLOAT, VK_FORMAT_R32G32B32A32_SFLOAT, VK_FORMAT_A2B10G10R10_UNORM_PACK32});
     VkExtent3D extent = {options["width"], options["height"], 1};
-    VkImageUsageFlags usage = VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT | VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT;
+    VkImageUsageFlags usage = VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT | VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_INPUT_ATTACHMENT_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT;
     Image colour{format, usage, extent, VK_IMAGE_VIEW_TYPE_2D, 1, 1, options["samples"]}, second{RGBA, usage, extent};
     Image depth{DEPTH, VK_IMAGE_USAGE_DEPTH_STENCIL_ATTACHMENT_BIT, extent, VK_IMAGE_VIEW_TYPE_2D, 1, 1, options["samples"]};
     VkRenderPass pass = make_pass(format);
@@ -189,13 +199,14 @@ struct Scene {
     std::vector<VkPipeline> pipelines;
 
     Scene(const std::vector<VkShaderModule> &modules, const Bindings &bindings) {
-        VkImageView views[] = {colour.view, depth.view};
-        VkFramebufferCreateInfo info = {VK_STRUCTURE_TYPE_FRAMEBUFFER_CREATE_INFO, nullptr, 0, pass, 2, views, extent.width, extent.height, 1};
+        VkImageView views[] = {colour.view, depth.view, second.view};
+        VkFramebufferCreateInfo info = {VK_STRUCTURE_TYPE_FRAMEBUFFER_CREATE_INFO, nullptr, 0, pass, 2 + options["subpass"], views, extent.width, extent.height, 1};
         CHECK(vkCreateFramebuffer(device, &info, nullptr, &framebuffer));
-        for (size_t i = 0; i < modules.size(); i += 2) pipelines.push_back(make_pipeline(&modules[i], bindings.layout, i ? VK_NULL_HANDLE : pass));
+        for (size_t i = 0; i < modules.size(); i += 2) pipelines.push_back(make_pipeline(&modules[i], bindings.layout, i && !options["subpass"] ? VK_NULL_HANDLE : pass, i == 0));
         VkDebugUtilsObjectNameInfoEXT name = {VK_STRUCTURE_TYPE_DEBUG_UTILS_OBJECT_NAME_INFO_EXT, nullptr, VK_OBJECT_TYPE_IMAGE, (uint64_t)colour.handle, "scene <colour>"};
         CHECK(((PFN_vkSetDebugUtilsObjectNameEXT)vkGetInstanceProcAddr(instance, "vkSetDebugUtilsObjectNameEXT"))(device, &name));
-        if (modules.size() > 2) bind(bindings, 7, colour, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL, false);
+        bind(bindings, 7, options["samples"] == 1 ? colour : second, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL, false);
+        bind(bindings, 8, options["samples"] == 1 ? colour : second, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL, false);
     }
 
     void prepare(VkCommandBuffer commands, const Bindings &bindings, int pipeline, bool is_flipped) {
@@ -228,13 +239,21 @@ struct Scene {
             if (kind == 2) vkCmdDraw(inner, 9, 2, 1, 3);
         }
         CHECK(vkEndCommandBuffer(inner));
-        VkClearValue values[2] = {{{{0, 0, 0, 1}}}};
+        VkClearValue values[3] = {{{{0, 0, 0, 1}}}};
         values[1].depthStencil = {pick({1.0f, 0.6f}), pick({0u, 1u, 255u})};
-        VkRenderPassBeginInfo info = {VK_STRUCTURE_TYPE_RENDER_PASS_BEGIN_INFO, nullptr, pass, framebuffer, {{}, {extent.width, extent.height}}, 2, values};
+        VkRenderPassBeginInfo info = {VK_STRUCTURE_TYPE_RENDER_PASS_BEGIN_INFO, nullptr, pass, framebuffer, {{}, {extent.width, extent.height}}, 3, values};
         VkDebugUtilsLabelEXT label = {VK_STRUCTURE_TYPE_DEBUG_UTILS_LABEL_EXT, nullptr, "triangles"};
         ((PFN_vkCmdBeginDebugUtilsLabelEXT)vkGetInstanceProcAddr(instance, "vkCmdBeginDebugUtilsLabelEXT"))(commands, &label);
         vkCmdBeginRenderPass(commands, &info, VK_SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS);
         vkCmdExecuteCommands(commands, 1, &inner);
+        if (options["subpass"]) {
+            vkCmdNextSubpass(commands, VK_SUBPASS_CONTENTS_INLINE);
+            prepare(commands, bindings, 1, false);
+            vkCmdDraw(commands, 3, 1, 0, 0);
+            VkClearAttachment grey = {VK_IMAGE_ASPECT_COLOR_BIT, 0, {{{0.5f, 0.5f, 0.5f, 1}}}};
+            VkClearRect corner = {{{2, 3}, {9, 7}}, 0, 1};
+            vkCmdClearAttachments(commands, 1, &grey, 1, &corner);
+        }
         vkCmdEndRenderPass(commands);
         ((PFN_vkCmdEndDebugUtilsLabelEXT)vkGetInstanceProcAddr(instance, "vkCmdEndDebugUtilsLabelEXT"))(commands);
         barrier(commands);
@@ -271,12 +290,10 @@ int main(int argc, char **argv) {
     }
     buffer = make_buffer(BYTES, VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
                                 VK_BUFFER_USAGE_INDEX_BUFFER_BIT | VK_BUFFER_USAGE_VERTEX_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT);
-    auto sampled = VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
-    std::vector kinds = {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sampled, sampled, sampled, sampled, VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, sampled};
-    Bindings bindings(kinds, 8);
+    Bindings bindings(KINDS, 8);
     VkDescriptorBufferInfo parts[] = {{buffer.handle, UNIFORMS, 16}, {buffer.handle, STORAGE, 256}};
     for (uint32_t i = 0; i < 2; i++) {
-        VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, bindings.set, i, 0, 1, kinds[i], nullptr, parts + i};
+        VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, bindings.set, i, 0, 1, KINDS[i], nullptr, parts + i};
         vkUpdateDescriptorSets(device, 1, &write, 0, nullptr);
     }
     VkCommandPool pool = make_command_pool();
@@ -294,7 +311,7 @@ int main(int argc, char **argv) {
             scene = new Scene(modules, bindings);
         }
         scene->record_first_pass(commands, inner, bindings);
-        if (modules.size() > 2) scene->record_second_pass(commands, bindings);
+        if (modules.size() > 2 && !options["subpass"]) scene->record_second_pass(commands, bindings);
         scene->record_readback(commands);
         submit_and_wait(commands);
     }

@@ -16,14 +16,14 @@ vec4 at_level(sampler2D image, float level) {
 
 void main() {
     // A coordinate that is the same in all of a primitive's pixels never lies on a texel's edge.
-    vec3 direction = sin(vec3(1.3, 2.9, 4.1) * (corner + 1));
+    vec3 direction = sin(vec3(1.3, 2.9, 4.1) * (corner + 1)); // @direction
 #if PART == 0
     result = colour;
 #elif PART == 1
     result = vec4(0.25 * across + 0.25, corner / 16.0, gl_FrontFacing, gl_FragCoord.w * 0.5);
     gl_FragDepth = 0.125 * corner + 0.01;
 #elif PART == 2
-    result = at_level(pattern, 0.75 * (corner % 4));
+    result = at_level(pattern, 0.7 * (corner % 4));
 #elif PART == 3
     result = 0.5 * texture(sky, direction) + 0.5 * texture(volume, 1.5 * direction);
 #elif PART == 4

@@ -29,10 +29,11 @@ void floats(float x, float y) {
     put(vec3(exp(x), log(size), pow(size, y))); put(vec3(exp2(x), log2(size), inversesqrt(size))); put(sqrt(size));
     put(vec3(min(x, y), max(x, y), clamp(x, -1, y))); put(vec3(mix(x, y, unit), step(x, y), smoothstep(-3, y, x)));
     put(vec3(fma(x, y, unit), radians(x), degrees(x))); put(ldexp(x, int(y))); float whole; put(modf(x, whole)); put(whole);
+    int exponent; put(frexp(x, exponent)); put(exponent);
     put(x < y); put(x >= y); put(x != y); put(isnan(x)); put(int(x)); put(uint(size));
     put(float(double(x) * 1.5lf / double(y))); put(float(float16_t(x) * float16_t(y)));
     put(packHalf2x16(vec2(x, y))); put(packUnorm4x8(vec4(unit, 0.2, 2, 0.7))); put(packSnorm2x16(vec2(x / 7, -0.3)));
-    put(unpackSnorm4x8(floatBitsToUint(x) >> 8).xyz); put(unpackUnorm2x16(floatBitsToUint(y)).y); put(unpackHalf2x16(next * 9 + 0x3C00).x);
+    put(unpackSnorm4x8(floatBitsToUint(x) >> 8).xyz); put(unpackUnorm2x16(floatBitsToUint(y)).y); put(unpackHalf2x16(next * 7 + 0x3C00).x);
 }
 
 void integers(int a, uint u) {

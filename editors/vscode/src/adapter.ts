@@ -61,6 +61,40 @@ export interface Finding {
   sides: { what: string; stack: { file: string | null; line: number | null }[] }[];
 }
 
+export interface FrameListing {
+  frame: number;
+  isComplete: boolean;
+  rows: {
+    isInPass: boolean;
+    command: string;
+    labels: string[];
+    resources: { slot: string; description: string; isImage: boolean }[];
+    verdict: string | null;
+  }[];
+}
+
+/** What is left out is the last row that has an image, and its first image. */
+export interface ImageChoice {
+  row?: number;
+  slot?: string;
+}
+
+export interface Picture {
+  row: number;
+  slot: string;
+  size: [number, number];
+  /** The file, in base64. */
+  png: string;
+}
+
+export interface PixelEvent {
+  row: number;
+  /** What has become of the fragment, unless the event is a row as a whole. */
+  fragment: string | null;
+  passed: boolean;
+  value: string;
+}
+
 /** The arguments and the response of each request. */
 interface CustomRequests {
   gpu: [object, GpuOverview];
@@ -68,6 +102,10 @@ interface CustomRequests {
   focus: [Thread, object];
   lanes: [{ expressions: string[] }, LaneTable];
   elements: [{ expression: string; index: number }, ArrayPage];
+  frame: [object, FrameListing];
+  image: [ImageChoice, Picture];
+  pixel: [{ image: ImageChoice; pixel: [number, number] }, { events: PixelEvent[] }];
+  fragment: [{ image: ImageChoice; pixel: [number, number]; event: number }, object];
   why: [{ expression: string }, { values: Derivation[] }];
 }
 

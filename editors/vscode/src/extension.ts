@@ -6,6 +6,7 @@ import * as buildErrors from "./buildErrors";
 import * as configuration from "./configuration";
 import * as findings from "./findings";
 import * as focus from "./focus";
+import * as frameView from "./frameView";
 import * as gpuView from "./gpuView";
 import * as profileView from "./profileView";
 import { output } from "./report";
@@ -14,6 +15,6 @@ import * as warpWatch from "./warpWatch";
 import * as why from "./why";
 
 export function activate(context: vscode.ExtensionContext): void {
-  const features = [adapter, arrayView, buildErrors, configuration, findings, focus, gpuView, profileView, tasks, warpWatch, why];
+  const features = [adapter, arrayView, buildErrors, configuration, findings, focus, frameView, gpuView, profileView, tasks, warpWatch, why];
   context.subscriptions.push(output, ...features.flatMap((feature) => feature.register(context)));
 }

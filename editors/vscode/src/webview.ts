@@ -1,4 +1,5 @@
-// Builds the HTML of the extension's webviews. They run no script: a click is a command link, and all text is escaped here.
+// Builds the HTML of the extension's webviews. A click is a command link wherever that will do, and all text is escaped here.
+import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
 
 export class Html {
@@ -23,13 +24,15 @@ export function commandLink(command: string, ...values: unknown[]): string {
   return `command:warpstep.${command}?${encodeURIComponent(JSON.stringify(values))}`;
 }
 
-export function showHtml(webview: vscode.Webview, context: vscode.ExtensionContext, body: Html): void {
-  const commands = ["moveFocus", "removeFromWarpWatch", "switchArrayView", "turnArrayPage", "openLine"];
-  webview.options = { enableCommandUris: commands.map((command) => `warpstep.${command}`) };
+/** `script` must be the extension's own text. No other script can run. */
+export function showHtml(webview: vscode.Webview, context: vscode.ExtensionContext, body: Html, script?: string): void {
+  const commands = ["moveFocus", "removeFromWarpWatch", "switchArrayView", "turnArrayPage", "openLine", "showFrameImage", "debugFragment"];
+  const nonce = randomUUID();
+  webview.options = { enableScripts: Boolean(script), enableCommandUris: commands.map((command) => `warpstep.${command}`) };
   const style = webview.asWebviewUri(vscode.Uri.joinPath(context.extensionUri, "style.css")).toString();
   webview.html = html`<!doctype html><meta charset="utf-8">
-    <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src ${webview.cspSource} 'unsafe-inline'">
-    <link rel="stylesheet" href="${style}"><body>${body}</body>`.source;
+    <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src ${webview.cspSource} 'unsafe-inline'; img-src data:; script-src 'nonce-${nonce}'">
+    <link rel="stylesheet" href="${style}"><body>${body}${script ? html`<script nonce="${nonce}">${new Html(script)}</script>` : ""}</body>`.source;
 }
 
 /** Whether a value's text has a NaN in it. A member that is named `nan` does not count. */

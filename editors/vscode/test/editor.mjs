@@ -116,7 +116,7 @@ export class Editor {
 
   /** Waits until the program is stopped in this function, at this line. */
   async isStoppedAt(name, line) {
-    await this.shows(".debug-call-stack .monaco-list-row", new RegExp(`^${name}\\s+\\w+.cu\\s+${line}:`, "m"));
+    await this.shows(".debug-call-stack .monaco-list-row", new RegExp(`^${name}\\s+\\w+\\.\\w+\\s+${line}:`, "m"));
     await this.shows(".statusbar", new RegExp(`Ln ${line},`));
   }
 
@@ -126,6 +126,14 @@ export class Editor {
       const places = await Promise.all(this.page.frames().slice(1).map((frame) => frame.locator(selector).evaluateAll((all) =>
         all.map((one) => one.getBoundingClientRect().right / one.ownerDocument.defaultView.innerWidth))));
       assert.ok(places.flat().some((place) => place > 0 && place <= 1), `${selector} ends at ${places.flat()} of its window's width`);
+    });
+  }
+
+  /** Clicks an element of a webview. `options` are Playwright's. */
+  clickInWebview(selector, options) {
+    return eventually(async () => {
+      const found = await Promise.all(this.page.frames().slice(1).map((frame) => frame.locator(selector).all()));
+      await found.flat()[0].click(options);
     });
   }
 

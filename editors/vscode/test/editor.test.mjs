@@ -5,7 +5,7 @@ import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe } from "node:test";
 import { Editor, eventually, REQUIRED_VARIABLES } from "./editor.mjs";
-import { line, source, testWith, unsetVariables, warpstep } from "./support.mjs";
+import { inRepository, line, source, testWith, unsetVariables, warpstep } from "./support.mjs";
 
 describe("in VS Code", () => {
   const editor = new Editor();
@@ -141,6 +141,37 @@ describe("in VS Code", () => {
       await page.mouse.click(gutter.x + gutter.width / 2, hot.y + hot.height / 2);
       await page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").waitFor();
       await editor.screenshot("heat");
+    });
+  });
+
+  testWith(REQUIRED_VARIABLES, "the Frame view lists a Vulkan frame, and a click on a pixel debugs it", () => {
+    const folder = join(editor.home, "frame");
+    mkdirSync(join(folder, ".vscode"), { recursive: true });
+    const shaders = ["scene.vert", "scene.frag", "post.vert", "post.frag"];
+    for (const name of ["scene.glsl", ...shaders]) copyFileSync(inRepository(`tests/shaders/${name}`), join(folder, name));
+    for (const name of shaders) execFileSync("glslangValidator", ["-V", "-g", join(folder, name), "-o", join(folder, `${name}.spv`)]);
+    execFileSync("g++", [inRepository("tests/shaders/draw.cpp"), "-lvulkan", "-o", join(folder, "draw")]);
+    const configuration = {
+      name: "draw", type: "warpstep", request: "launch", program: join(folder, "draw"), cwd: folder, args: shaders.map((name) => `${name}.spv`),
+      env: { VK_DRIVER_FILES: "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json" }, initCommands: ["set vulkan break_on_frame on"],
+    };
+    writeFileSync(join(folder, ".vscode/launch.json"), JSON.stringify({ configurations: [configuration] }));
+    return editor.inFolder(folder, async () => {
+      await editor.open("scene.frag", /discard/);
+      await editor.startDebugging();
+      await editor.shows(".pane", /frame has ended/i);
+      await editor.command("Show the Frame");
+      await editor.webviewsShow(/^0 vkCmdBeginRenderPass triangles as the driver's\n1 vkCmdDrawIndexed.*\n2 .*\n3 vkCmdDraw\(3.*\ncolor0 after row 3/m);
+      await editor.clickInWebview("text=vkCmdDrawIndexed");
+      await editor.webviewsShow(/^color0 image "scene <colour>" 64x64/m);
+      // Each pixel is shown four times as large.
+      await editor.clickInWebview(".picture img", { position: { x: 82, y: 122 } });
+      await editor.isStoppedAt("main", line("discard", join(folder, "scene.frag")));
+      await editor.webviewsShow(/^Pixel \(20, 30\)\n.*\n1 primitive 0 passed.*\n1 primitive 1 failed the depth test.*\n1 primitive 2 was discarded/m);
+      await editor.shows(".debug-variables", /colour\s*=\s*\{x = 0.61/);
+      await editor.screenshot("frame");
+      await editor.clickInWebview("text=primitive 2 was discarded");
+      await editor.shows(".debug-variables", /colour\s*=\s*\{x = 0, y = 0, z = 1, w = 0/);
     });
   });
 });

@@ -135,6 +135,12 @@ impl Profiler {
     }
 
     fn add_to_timeline(&mut self, label: ActivityLabel, times: [u64; 2]) {
+        // Within a call of Vulkan, all copies and fills are the layer's own.
+        if !matches!(label, ActivityLabel::Kernel(_))
+            && self.sites.get(self.site).is_some_and(|name| name.starts_with("vk"))
+        {
+            return;
+        }
         let next = self.streams.len() as u32 + 1;
         let stream = if self.stream.handle == 0 { 0 } else { *self.streams.entry(self.stream.handle).or_insert(next) };
         self.work.add(label, ActivityTrack::Stream { device: self.stream.device, stream }, times, self.link);

@@ -39,7 +39,7 @@ fn side(side: &FindingSide) -> String {
             text
         }
         Some(FindingFrame { function, .. }) => {
-            let flag = if side.thread.is_some() { "-lineinfo" } else { "-g" };
+            let flag = if side.thread.is_some() { "-lineinfo, or a shader with -g," } else { "-g" };
             format!("   --> {FUNCTION}{function}{FUNCTION:#} (build with {flag} for the line)\n")
         }
         None => String::new(),

@@ -41,7 +41,9 @@ pub fn gaps(report: &CheckReport, outcome: &RunOutcome) -> Vec<String> {
         }
         // The reasons below would only repeat the known gaps more vaguely.
         RunOutcome::Exited { .. } if !gaps.is_empty() => {}
-        RunOutcome::Exited { .. } if report.processes == 0 => gaps.push("the program never used CUDA".into()),
+        RunOutcome::Exited { .. } if report.processes == 0 => {
+            gaps.push("the program never used CUDA or a Vulkan shader".into())
+        }
         RunOutcome::Exited { ran_all_kernels: false, .. } => {
             gaps.push("the virtual GPU could not run all of the program".into())
         }

@@ -88,7 +88,7 @@ fn equal_findings_of_many_ranks_are_merged() {
     assert_eq!(json!([second["number"], second["reports"]]), json!([2, ["1.json"]]));
 
     run_expecting(warpstep("check").arg("--output").arg(user.path("idle.json")).arg("true"), 2, "");
-    report("idle.json", 2, "not complete: idle.json: the program never used CUDA");
+    report("idle.json", 2, "not complete: idle.json: the program never used CUDA or a Vulkan shader");
     user.write("cut.json", "{\"version\": 1,");
     report("0.json cut.json", 2, "cannot read cut.json: it is no report");
 }

@@ -183,7 +183,7 @@ fn a_replay_ends_at_what_no_program_could_have_done() {
     }
 }
 
-/// The recordings that released versions of warpstep made on real GPUs.
+/// The recordings that are kept of a version of the format.
 pub fn stored_recordings(version: u32) -> Vec<std::path::PathBuf> {
     let directory = format!("{}/../../../tests/recordings/{version}", env!("CARGO_MANIFEST_DIR"));
     let paths: Vec<_> = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -193,7 +193,7 @@ pub fn stored_recordings(version: u32) -> Vec<std::path::PathBuf> {
 
 #[test]
 fn a_fuzzer_reaches_the_records_behind_the_checksums() {
-    for path in stored_recordings(VERSION) {
+    for path in (1..=VERSION).flat_map(stored_recordings) {
         let launch_count = Recording::open(&path).unwrap().launch_count;
         let input = fuzzing::input_from_recording(&path).unwrap();
         assert_eq!(fuzzing::read_input(&input).unwrap().launch_count, launch_count);

@@ -7,7 +7,7 @@ mod source;
 pub use source::read_source;
 
 use crate::error::{Error, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -33,6 +33,8 @@ pub struct DeviceCode {
     /// This is set for a recording, which holds its own modules and sources.
     pub recorded: Option<RecordedModules>,
     pub loaded: Vec<ModuleSymbols>,
+    /// What the user has been told about the modules' debug information. Many modules can have one problem.
+    pub told_problems: FxHashSet<String>,
     /// The modules in the executable. Their addresses are made up, and mean nothing to the GPU.
     in_file: OnceCell<Result<Vec<ModuleSymbols>>>,
     /// The same for each library in which the user has looked at host code.
@@ -92,6 +94,7 @@ impl DeviceCode {
             libraries: RefCell::default(),
             sass: RefCell::default(),
             has_host_lines: OnceCell::new(),
+            told_problems: FxHashSet::default(),
             convenience_variables: ConvenienceVariables::default(),
         }
     }

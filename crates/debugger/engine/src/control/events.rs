@@ -143,7 +143,8 @@ impl Controller<'_> {
     /// Reporting problems reads all debug information, which is too slow for the large modules of libraries.
     fn add_module(&mut self, symbols: Box<dyn DebugInfo>, reports_problems: bool) {
         if reports_problems {
-            symbols.problems().for_each(|problem| self.listener.notice(problem));
+            let new = symbols.problems().filter(|&problem| self.inferior.code.told_problems.insert(problem.into()));
+            new.for_each(|problem| self.listener.notice(problem));
         }
         self.inferior.code.loaded.push(symbols);
         self.bind_newest_module();

@@ -4,8 +4,9 @@ use super::operators::{Arithmetic, assigned_operation};
 use super::{Expression, Node};
 use crate::location::{Storage, VariableLocation};
 use crate::number_value::NumberValue;
+use crate::shader::vectors;
 use crate::types::{NumberType, Type};
-use crate::value::{ValuePlace, ValueReader};
+use crate::value::{Object, ValuePlace, ValueReader};
 use warpstep_gpu_interface::{Activation, Inspect, Mask, WARP_SIZE, WarpId, lanes};
 
 type Column = [NumberValue; WARP_SIZE];
@@ -32,7 +33,11 @@ fn number_type(node: &Node) -> Option<NumberType> {
     }
 }
 
-impl Lanes<'_> {
+impl<'a> Lanes<'a> {
+    fn reader(self, lane: usize) -> ValueReader<'a> {
+        ValueReader::Thread(self.gpu, Activation { lane: self.warp.lane(lane), depth: 0 })
+    }
+
     fn truths(self, node: &Node) -> Option<Mask> {
         match node {
             _ if self.mask == 0 => Some(0),
@@ -69,6 +74,17 @@ impl Lanes<'_> {
             {
                 self.each(|lane| Some(NumberValue::decode(number, bits[lane].into())))
             }
+            // A component of a vector in a lane's own memory has the same address in each lane.
+            Node::Member(record, _)
+                if let Node::Variable(variable, true) = &**record
+                    && let VariableLocation::Fixed(Storage::At(..) | Storage::Symbol(..)) = &*variable.location
+                    && vectors::components(&variable.ty).is_some()
+                    && let Some(first) = lanes(self.mask).next()
+                    && let Ok(object @ Object { place: ValuePlace::Memory(_), .. }) =
+                        node.evaluate(self.reader(first)) =>
+            {
+                self.each(|lane| self.reader(lane).scalar(&object).ok())
+            }
             Node::Binary(operator, operands)
                 if !matches!(*operator, "&&" | "||" | "[" | "@")
                     && assigned_operation(operator).is_none()
@@ -79,9 +95,7 @@ impl Lanes<'_> {
                 let cut = |value: NumberValue| NumberValue::decode(arithmetic.result, value.encode(arithmetic.result));
                 self.each(|lane| arithmetic.apply(arithmetic.left(x[lane]), arithmetic.right(y[lane])).ok()?.map(cut))
             }
-            _ => self.each(|lane| {
-                node.scalar(ValueReader::Thread(self.gpu, Activation { lane: self.warp.lane(lane), depth: 0 })).ok()
-            }),
+            _ => self.each(|lane| node.scalar(self.reader(lane)).ok()),
         }
     }
 }

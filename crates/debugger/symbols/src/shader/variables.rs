@@ -143,7 +143,16 @@ impl ShaderDebugInfo {
         }
         let block_range = 0..function.body.len() as u32;
         let local = |group| LocalVariable { variable: choose(group, place.index), block_range: block_range.clone() };
-        by_name.into_iter().map(local).collect()
+        let mut locals: Vec<_> = by_name.into_iter().map(local).collect();
+        // A draw's inputs and outputs are to its entry point what parameters are to a function.
+        let is_of_draw = place.function == self.shader.entry && !self.shader.interface.is_empty();
+        for global in self.globals.iter().filter(|_| is_of_draw) {
+            let is_own = matches!(*global.location, VariableLocation::Fixed(Storage::At(Space::Local, _)));
+            if is_own && locals.iter().all(|local| local.variable.name != global.name) {
+                locals.push(LocalVariable { variable: global.clone(), block_range: block_range.clone() });
+            }
+        }
+        locals
     }
 }
 

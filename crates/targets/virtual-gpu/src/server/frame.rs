@@ -104,6 +104,7 @@ fn to_bytes(texels: &[Texel], format: Format, is_stretched: bool) -> Vec<u8> {
     let [low, high] = reds.fold([f32::INFINITY, f32::NEG_INFINITY], |[low, high], red| [low.min(red), high.max(red)]);
     let pixel = |texel: &Texel| {
         let [red, green, blue, alpha] = texel.map(number);
+        let alpha = if format.bits[3] == 0 { 1.0 } else { alpha };
         let channels = match format.numbers {
             _ if texel[0] == UNDEFINED => [0.0; 4],
             _ if is_stretched => [0, 1, 2, 3].map(|it| {
@@ -116,7 +117,7 @@ fn to_bytes(texels: &[Texel], format: Format, is_stretched: bool) -> Vec<u8> {
                 }
             }),
             Numbers::Srgb => [to_srgb(red), to_srgb(green), to_srgb(blue), alpha],
-            _ => [red, green, blue, if format.bits[3] == 0 { 1.0 } else { alpha }],
+            _ => [red, green, blue, alpha],
         };
         channels.map(|channel| (channel * 255.0).round() as u8)
     };
@@ -268,6 +269,9 @@ impl Frames for ClientProcess {
             this.go_to(this.frame.rows[row].end)?;
             this.read_array(level.address, 0, level.texels())
         })?;
+        // An attachment's alpha is seldom meant as transparency, and a window ignores it.
+        let alpha = if slot.starts_with("color") { 0 } else { format.bits[3] };
+        let format = Format { bits: [format.bits[0], format.bits[1], format.bits[2], alpha], ..format };
         let bytes = to_bytes(&texels, format, slot == "depth" || slot == "stencil");
         Ok(Picture { row, slot, size: [level.extent[0], level.extent[1]], bytes })
     }

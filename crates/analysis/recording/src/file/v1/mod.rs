@@ -1,4 +1,4 @@
-//! Version 1 of the format: how a recording's header and records become bytes, and back.
+//! Versions 1 and 2 of the format: how a recording's header and records become bytes, and back.
 //!
 //! [`schema`] has the types as they are stored, and changes only by a variant at the end of an enum, which leaves
 //! stored files as they were. [`read`] and [`write`] convert between those and the types that warpstep works with,

@@ -1,8 +1,8 @@
-//! The types that version 1 stores. **Only add variants at the ends of enums**: users keep recordings, and every warpstep must open them.
+//! The types that versions 1 and 2 store. **Only add variants at the ends of enums**: users keep recordings, and every warpstep must open them.
 //!
 //! postcard writes no names. It writes fields in order, and a variant as its position, so reordering or inserting
 //! anything here changes what stored files mean. For the same reason, these types use no type from outside this file
-//! except the standard library's. The types that they convert to explain the fields.
+//! except the standard library's and `FrameEvent`. The types that they convert to explain the fields.
 
 use serde::{Deserialize, Serialize};
 use std::ops::Range;

@@ -36,7 +36,7 @@ fn pin_event(event: HostEventV1, bytes: &[u8]) {
 
 #[test]
 fn real_recordings_are_encoded_again_byte_for_byte() {
-    for path in stored_recordings(1) {
+    for path in (1..=crate::file::VERSION).flat_map(stored_recordings) {
         let file = File::open(&path).unwrap();
         for frame in complete_frames(&file, file.metadata().unwrap().len()).unwrap() {
             let contents = frame.contents(&file).unwrap();

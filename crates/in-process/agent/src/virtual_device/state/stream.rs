@@ -42,7 +42,7 @@ impl CudaState {
         StreamId { device, handle: self.new_handle(), is_blocking: false }
     }
 
-    pub(super) fn enqueue(&mut self, stream: StreamId, work: StreamWork) {
+    pub fn enqueue(&mut self, stream: StreamId, work: StreamWork) {
         self.report_call_site();
         self.is_protection_stale = true;
         if stream.is_blocking || self.streams.contains_key(&stream.handle) {

@@ -174,11 +174,9 @@ impl Device {
         if submissions.pending.drain(..).count() > 0 {
             rerun::report_gap("the program has ended without waiting for a submission".into());
         }
-        if ONLY_FRAME.is_some_and(|frame| frame > submissions.frame) && submissions.frame > 0 {
-            rerun::report_gap(format!(
-                "the frame that was asked for has not come: the last was {}",
-                submissions.frame - 1
-            ));
+        let frames = submissions.frame + u64::from(submissions.is_frame_captured);
+        if ONLY_FRAME.is_some_and(|frame| frame >= frames) && frames > 0 {
+            rerun::report_gap(format!("the frame that was asked for has not come: the last was {}", frames - 1));
         }
         rerun::release(&mut submissions.residents);
     }

@@ -206,7 +206,12 @@ impl Capturer<'_> {
                 continue;
             }
             let mut resources = Resources::new(self.device, self.objects);
-            let steps = self.read_steps(&mut bindings, &mut resources, own_commands);
+            let mut steps = self.read_steps(&mut bindings, &mut resources, own_commands);
+            if let Err(refusal) = resources.check_aliases() {
+                steps.truncate(1);
+                steps[0].attachments = Arc::default();
+                steps[0].action = Action::Refused(refusal);
+            }
             // Where a pass is suspended, not even a barrier may be recorded.
             if matches!(steps[0].action, Action::Refused(_)) {
                 capture.works.push(Work { steps, regions: Vec::new(), surfaces: Vec::new() });

@@ -285,6 +285,33 @@ impl<'a> Resources<'a> {
         }))
     }
 
+    /// The virtual GPU keeps each format of the same memory apart, so one would not see what is written to another.
+    pub fn check_aliases(&self) -> Result<(), Refusal> {
+        let overlap = |a: &Range<u64>, b: &Range<u64>| a.start < b.end && b.start < a.end;
+        let aliases = |used: &UsedSurface| {
+            let own = &used.surface;
+            let is_same_memory = |other: &Surface| match (&own.source, &other.source) {
+                (Source::Buffer(_, a), Source::Buffer(_, b)) => overlap(a, b),
+                _ => {
+                    own.key.part == other.key.part
+                        && own.slices.start < other.slices.end
+                        && other.slices.start < own.slices.end
+                }
+            };
+            let others = self.surfaces.iter().filter(|it| it.is_writable && it.surface.key != own.key);
+            let mut regions = self
+                .regions
+                .iter()
+                .filter(|it| it.buffer.identity == own.key.identity && (it.is_writable || used.is_writable));
+            others.filter(|it| it.surface.key.identity == own.key.identity).any(|it| is_same_memory(&it.surface))
+                || matches!(&own.source, Source::Buffer(_, bytes) if regions.any(|it| overlap(bytes, &it.bytes)))
+        };
+        let found = self.surfaces.iter().find(|used| aliases(used));
+        found.map_or(Ok(()), |used| {
+            Err(format!("memory that is written in another format than it has at {}", used.place))
+        })
+    }
+
     /// Returns the work, with the copies to make before it and after it.
     pub unsafe fn finish(self, staging: &mut Staging, steps: Vec<Step>) -> Result<(Work, [Vec<Copy>; 2]), Refusal> {
         let mut copies = [self.whole_buffers.into_values().collect(), Vec::new()];

@@ -138,6 +138,23 @@ pub struct Work {
     pub surfaces: Vec<Captured<UsedSurface>>,
 }
 
+impl Step {
+    pub fn shaders(&self) -> Vec<&BoundShader> {
+        match &self.action {
+            Action::Dispatch(shader, _) => vec![shader],
+            Action::Draw(draw) => vec![&draw.vertex, &draw.fragment],
+            Action::Clear(_) | Action::Refused(_) => Vec::new(),
+        }
+    }
+
+    /// Whether one of its samplers blends texels.
+    pub fn filters(&self) -> bool {
+        let blends = |it: &Sampler| it.magnifies_linearly || it.minifies_linearly || it.blends_levels;
+        let mut descriptors = self.shaders().into_iter().flat_map(|it| &it.descriptors).flat_map(|array| array.iter());
+        descriptors.any(|bound| matches!(bound, Bound::Image { sampler: Some(sampler), .. } if blends(sampler)))
+    }
+}
+
 impl Attachments {
     /// Lists them with the names by which users know them.
     pub fn named(&self) -> impl Iterator<Item = (String, &Surface)> {

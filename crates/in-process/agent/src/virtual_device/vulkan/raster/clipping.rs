@@ -37,10 +37,11 @@ impl Clipper<'_> {
     }
 
     /// A point is inside if none of these is negative.
-    fn distances(&self, mix: Mix, band: f64) -> [f64; PLANES] {
+    fn distances(&self, mix: Mix) -> [f64; PLANES] {
         let [x, y, z, w] = self.position(mix);
         let [near, far] = if self.state.clips_depth { [z, w - z] } else { [0.0; 2] };
-        let fixed = [band * w + x, band * w - x, band * w + y, band * w - y, w - 1e-30, near, far];
+        let side = GUARD_BAND * w;
+        let fixed = [side + x, side - x, side + y, side - y, w - 1e-30, near, far];
         std::array::from_fn(|plane| match plane.checked_sub(fixed.len()) {
             Some(own) => mixed(mix, self.vertices.map(|vertex| vertex.clip_distances[own])),
             None => fixed[plane],
@@ -53,8 +54,7 @@ impl Clipper<'_> {
         if is_culled || !self.vertices.iter().all(|vertex| vertex.clip.iter().all(|value| value.is_finite())) {
             return Vec::new();
         }
-        let band = if corners == 1 { 1.0 } else { GUARD_BAND };
-        let with_distances = |mix| (mix, self.distances(mix, band));
+        let with_distances = |mix| (mix, self.distances(mix));
         let mut points: Vec<_> = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]][..corners]
             .iter()
             .copied()

@@ -74,21 +74,20 @@ pub struct Rasteriser<'a> {
 }
 
 impl Rasteriser<'_> {
-    /// The width of a point or a line may reach out of the viewport.
-    fn window(&self, is_within_viewport: bool) -> Window {
+    fn window(&self) -> Window {
         let (view, rectangles) = (self.state.viewport, [self.state.scissor, self.launches.area]);
         let columns = rectangles.map(|it| (it.offset.x, it.extent.width));
         let rows = rectangles.map(|it| (it.offset.y, it.extent.height));
         [(columns, [view.x, view.x + view.width]), (rows, [view.y, view.y + view.height])].map(|(ranges, [a, b])| {
             let viewport = (a.min(b) - 0.5).ceil() as i64..(a.max(b) - 0.5).ceil() as i64;
-            ranges.into_iter().fold(if is_within_viewport { viewport } else { 0..i64::MAX }, |all, (start, size)| {
+            ranges.into_iter().fold(viewport, |all, (start, size)| {
                 all.start.max(start.into())..all.end.min(i64::from(start) + i64::from(size))
             })
         })
     }
 
-    fn fill(&mut self, polygon: &[ScreenPoint], base: Triangle, is_within_viewport: bool) {
-        let window = self.window(is_within_viewport);
+    fn fill(&mut self, polygon: &[ScreenPoint], base: Triangle) {
+        let window = self.window();
         for pair in polygon[1..].windows(2) {
             let points = [polygon[0], pair[0], pair[1]];
             let (triangle, mut first) = (self.launches.triangles.len() as u32, None);
@@ -114,7 +113,7 @@ impl Rasteriser<'_> {
                 [0, 1].map(|axis| centre.place[axis] + (point_coordinates[axis] - 0.5) * f64::from(size.max(1.0)));
             ScreenPoint { place, point_coordinates, ..centre }
         };
-        self.fill(&[[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]].map(corner), base, false)
+        self.fill(&[[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]].map(corner), base)
     }
 
     /// A line is a rectangle around its segment.
@@ -126,16 +125,18 @@ impl Rasteriser<'_> {
             ..end
         };
         if scale.is_finite() {
-            self.fill(&[(from, 1.0), (to, 1.0), (to, -1.0), (from, -1.0)].map(corner), base, false)
+            self.fill(&[(from, 1.0), (to, 1.0), (to, -1.0), (from, -1.0)].map(corner), base)
         }
     }
 
     fn depth_bias(&self, polygon: &[ScreenPoint]) -> f64 {
         let Some(format) = self.depth_format.filter(|_| self.state.biases_depth) else { return 0.0 };
         let [constant, clamp, factor] = self.state.depth_bias.map(f64::from);
-        let planes = polygon[1..].windows(2).map(|pair| plane([polygon[0], pair[0], pair[1]], [0.0; 2], |it| it.depth));
-        let slope =
-            planes.map(|[across, down, _]| across.abs().max(down.abs())).find(|slope| slope.is_finite()).unwrap_or(0.0);
+        // Clipping can leave a sliver, whose slope the rounding of its corners spoils.
+        let triangles = polygon[1..].windows(2).map(|pair| [polygon[0], pair[0], pair[1]]);
+        let largest = triangles.max_by(|a, b| signed_area(a).abs().total_cmp(&signed_area(b).abs()));
+        let slope = largest.map(|points| plane(points, [0.0; 2], |it| it.depth)).map(|[x, y, _]| x.abs().max(y.abs()));
+        let slope = slope.filter(|slope| slope.is_finite()).unwrap_or(0.0);
         let step = match format.numbers {
             Numbers::Float => polygon.iter().fold(0.0, |largest, it| it.depth.abs().max(largest)).log2().floor() - 23.0,
             _ => -f64::from(format.bits[0]),
@@ -184,7 +185,7 @@ impl Rasteriser<'_> {
                         .for_each(|it| self.point(centre, clipper.vertices[it].point_size, base));
                 }
             }
-            _ => self.fill(&points, base, true),
+            _ => self.fill(&points, base),
         }
     }
 }

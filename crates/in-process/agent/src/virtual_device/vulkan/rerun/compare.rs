@@ -1,13 +1,15 @@
 //! Compares what the virtual GPU has written with the driver's results.
 
-use super::super::capture::work::{Captured, Region, UsedSurface};
+use super::super::capture::work::{Captured, Region, Step, UsedSurface};
 use super::Run;
 use super::residents::{Key, Known, key_of};
 use crate::process::CudaResult;
 use warpstep_agent_protocol::AgentRequest;
-use warpstep_agent_protocol::vulkan::{Format, Texel, UNDEFINED, is_rounding};
+use warpstep_agent_protocol::vulkan::{Format, Numbers, Texel, UNDEFINED, is_rounding};
 
 const CAUSES: &str = "a race, the order of atomics, an undefined operation or rounding can cause that";
+/// Drivers may filter textures with no more precision than this format has.
+const FILTERED: Format = Format { numbers: Numbers::Unorm, bits: [8; 4] };
 
 /// The layer does not know a buffer's types. Small integers look like subnormal floats, and must be equal.
 fn is_same_word(own: &[u8], drivers: &[u8]) -> bool {
@@ -73,13 +75,15 @@ impl Run<'_, '_> {
         let Some(after) = after.as_ref().filter(|_| is_whole) else { return Ok(()) };
         let (level, format, width) = (self.residents.level(surface), surface.layout.format, surface.extent[0] as usize);
         let mut first = None;
+        let filters = self.work.steps.iter().any(Step::filters);
+        let is_close =
+            |a, b| a == b || format.is_close(a, b) || (filters && !format.is_integer() && FILTERED.is_close(a, b));
         for ((bytes, slice), depth) in
             after.bytes().chunks(surface.layout.slice_bytes(surface.extent)).zip(surface.slices.clone()).zip(0..)
         {
             let drivers = surface.layout.slice(bytes, surface.extent);
             let own = self.download::<Texel>(level.locate([0, 0, depth]).unwrap_or(level.address), drivers.len())?;
-            let stale: Vec<_> =
-                (0..own.len()).filter(|&it| own[it] != drivers[it] && !format.is_close(own[it], drivers[it])).collect();
+            let stale: Vec<_> = (0..own.len()).filter(|&it| !is_close(own[it], drivers[it])).collect();
             tally.compared += own.len();
             for &index in stale.iter().filter(|&&index| !own[index].contains(&UNDEFINED)) {
                 let is_near = |texels: &[Texel], others| is_on_edge(format, texels[index], others, width, index);
@@ -136,7 +140,6 @@ fn floats_may_differ_by_rounding_but_small_integers_may_not() {
 
 #[test]
 fn an_edge_may_move_by_one_pixel_but_not_by_two() {
-    let format = Format { numbers: warpstep_agent_protocol::vulkan::Numbers::Unorm, bits: [8; 4] };
     let row = [0.0, 0.0, 0.0, 1.0f32].map(|value| [value.to_bits(); 4]);
-    assert_eq!([1, 2].map(|index| is_on_edge(format, row[3], &row, 4, index)), [false, true]);
+    assert_eq!([1, 2].map(|index| is_on_edge(FILTERED, row[3], &row, 4, index)), [false, true]);
 }

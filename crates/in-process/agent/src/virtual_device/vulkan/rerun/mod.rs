@@ -8,20 +8,22 @@ mod residents;
 pub use launch::Variant;
 pub use residents::Residents;
 
-use super::capture::work::{Action, Bound, BoundShader, Clear, Step, Surface, Work};
+use super::capture::work::{Action, Bound, Clear, Step, Surface, Work};
 use super::objects::pipelines::{SHORT_ARRAY, Shader};
 use super::raster::Launches;
 use crate::interpose::current_call::{self, CallName};
 use crate::process::CudaResult;
 use crate::virtual_device::state::copy::{CopyDirection, RowCopy};
 use crate::virtual_device::state::host_memory::CopyRows;
+use crate::virtual_device::state::thread::CURRENT_DEVICE;
 use crate::virtual_device::state::work::Work as StreamWork;
 use crate::virtual_device::state::{LockedState, with_state};
 use warpstep_agent_protocol::vulkan::{
     BoundResource, DrawArguments, FrameEvent, FrameItem, ItemKind, TEXEL_BYTES, UNDEFINED,
 };
 use warpstep_agent_protocol::{
-    AgentQuery, AgentRequest, CudaError, DEBUG_VARIABLE, DeviceCommand, HostEvent, MemoryKind, Rows,
+    AgentQuery, AgentRequest, CudaError, DEBUG_VARIABLE, DeviceCommand, HostEvent, MemoryKind, Rows, StreamId,
+    StreamWork as Queued,
 };
 
 /// Up to this many bytes are sent in a command, which needs no reply.
@@ -80,7 +82,9 @@ struct Run<'a, 'b> {
 }
 
 impl Run<'_, '_> {
+    /// The debugger takes the moment at which an event arrives, so all work before it must have ended.
     fn tell(&mut self, event: FrameEvent) {
+        let _ = self.state.wait_for_device();
         self.state.report(|_| HostEvent::Frame(event))
     }
 
@@ -93,7 +97,10 @@ impl Run<'_, '_> {
     fn upload(&mut self, address: u64, bytes: &[u8]) -> CudaResult {
         match bytes.len() {
             0 => {}
-            1..=SMALL_UPLOAD => self.state.command(DeviceCommand::Write { address, bytes: bytes.to_vec().into() }),
+            1..=SMALL_UPLOAD => {
+                let write = Queued::Command(DeviceCommand::Write { address, bytes: bytes.to_vec().into() });
+                self.state.enqueue(StreamId::legacy(CURRENT_DEVICE.get()), write)
+            }
             // SAFETY: the source is the slice.
             size => unsafe { self.copy(address, bytes.as_ptr() as u64, size)? },
         }
@@ -108,8 +115,7 @@ impl Run<'_, '_> {
     }
 
     fn fill(&mut self, rows: Rows, pattern: &[u8]) -> CudaResult {
-        self.state.transfer(StreamWork::Fill(vec![rows], pattern.into()), None)?;
-        self.state.wait_for_device()
+        self.state.transfer(StreamWork::Fill(vec![rows], pattern.into()), None)
     }
 
     fn temporary(&mut self, size: usize) -> CudaResult<u64> {
@@ -158,12 +164,9 @@ impl Run<'_, '_> {
         };
         let mut resources: Vec<_> =
             step.attachments.named().map(|(slot, surface)| of_surface(slot, surface, true)).collect();
-        let mut shaders: Vec<&BoundShader> = Vec::new();
         let mut text = step.text.clone();
         match &step.action {
-            Action::Dispatch(shader, _) => shaders.push(shader),
             Action::Draw(draw) => {
-                shaders.extend([&draw.vertex, &draw.fragment]);
                 resources.extend(draw.indices.iter().map(|(bytes, _)| plain("indices".into(), &bytes.description)));
                 for (attribute, (bytes, _)) in draw.state.attributes.iter().zip(&draw.attributes) {
                     resources.extend(
@@ -172,9 +175,9 @@ impl Run<'_, '_> {
                 }
             }
             Action::Refused(refusal) => text += &format!(", which does not run: it has {refusal}"),
-            Action::Clear(_) => {}
+            Action::Clear(_) | Action::Dispatch(..) => {}
         }
-        for (binding, all) in shaders.iter().flat_map(|it| it.settings.bindings.iter().zip(&it.descriptors)) {
+        for (binding, all) in step.shaders().iter().flat_map(|it| it.settings.bindings.iter().zip(&it.descriptors)) {
             for (element, bound) in all.iter().enumerate().take(SHORT_ARRAY as usize) {
                 let index = if all.len() > 1 { format!("[{element}]") } else { String::new() };
                 let slot = format!("{}.{}{index}", binding.set, binding.binding);
@@ -252,7 +255,7 @@ impl Run<'_, '_> {
 /// The driver must have ended the work.
 pub unsafe fn run(residents: &mut Residents, frame: u64, work: &Work) {
     with_virtual_gpu(|state| {
-        work.steps[0].site.iter().for_each(|site| state.report_earlier_call(site));
+        work.steps.iter().flat_map(|step| &step.site).take(1).for_each(|site| state.report_earlier_call(site));
         if let Err(error) = (Run { state, residents, work, temporaries: Vec::new() }).run(frame) {
             state.show_once(
                 AgentRequest::Unsupported,

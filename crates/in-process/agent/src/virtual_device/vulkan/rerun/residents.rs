@@ -199,6 +199,7 @@ impl Run<'_, '_> {
         let count = self.residents.all.len();
         self.work.regions.iter().try_for_each(|region| self.load_region(region))?;
         self.work.surfaces.iter().try_for_each(|surface| self.load_surface(surface))?;
+        self.state.wait_for_device()?;
         if self.residents.all.len() > count {
             self.residents.evict().into_iter().for_each(|address| self.state.release(address, None));
         }

@@ -1,55 +1,12 @@
-//! Debugs and checks Vulkan's compute shaders, on lavapipe.
+//! Debugs and checks compute shaders.
 
-mod support;
-
-use std::path::{Path, PathBuf};
+use crate::support::{self, assert_in_order, line, text};
+use crate::{DRIVER, build, compile, compile_file, has_tools};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
-use support::{SCRATCH, assert_in_order, line, root, skip, text};
 
-const DRIVER: &str = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json";
-
-fn source(name: &str) -> PathBuf {
-    root().join("tests/shaders").join(name)
-}
-
-fn succeed(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", text(&output));
-}
-
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let program = SCRATCH.join("vulkan-dispatch");
-    succeed(Command::new("g++").arg("-g").arg(source("dispatch.cpp")).args(["-lvulkan", "-o"]).arg(&program));
-    program
-});
-
-fn has_tools() -> bool {
-    let needed = [DRIVER, "/usr/include/vulkan/vulkan.h", "/usr/bin/glslangValidator"];
-    let has_all = needed.iter().all(|path| Path::new(path).exists());
-    if !has_all {
-        skip("this needs Debian's mesa-vulkan-drivers, libvulkan-dev, vulkan-validationlayers and glslang-tools");
-    }
-    has_all
-}
-
-fn compile_file(path: &Path, flags: &str) -> String {
-    let (_, output) = tempfile::Builder::new().suffix(".spv").tempfile_in(&*SCRATCH).unwrap().keep().unwrap();
-    let mut glslang = Command::new("glslangValidator");
-    succeed(
-        glslang
-            .args(["-V", "--target-env", "vulkan1.2"])
-            .args(flags.split_whitespace())
-            .arg(path)
-            .arg("-o")
-            .arg(&output),
-    );
-    output.to_str().unwrap().into()
-}
-
-fn compile(name: &str, flags: &str) -> String {
-    compile_file(&source(name), flags)
-}
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| build("dispatch"));
 
 fn checker(shaders: &[&str]) -> Command {
     let mut command = support::warpstep("check");
