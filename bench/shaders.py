@@ -56,7 +56,9 @@ def build(scratch: Path) -> list[str]:
 def layer_ratio(draw: list[str], frames: int, *options: str) -> float:
     program = [*draw, f"frames={frames + 1}", *options]
     alone, followed = medians(lambda: own_seconds(program), lambda: own_seconds(debug(["run"], program)))
-    print(f"{' '.join(options)}: a frame takes {alone / frames * 1e3:.2f} ms alone, and {followed / alone:.3f} times that")
+    print(
+        f"{' '.join(options)}: a frame takes {alone / frames * 1e3:.2f} ms alone, and {followed / alone:.3f} times that"
+    )
     return followed / alone
 
 
