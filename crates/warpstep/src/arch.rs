@@ -1,8 +1,9 @@
 //! Finds out which GPUs this machine has, and chooses the architecture for which a `.cu` file is built.
 
-use crate::arguments::{Arch, ProgramArgs, TargetChoice};
+use crate::arguments::{Arch, ProgramArgs, TargetChoice, origin};
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 use warpstep_ptx::fatbin::DEFAULT_ARCH;
 
 /// Whether the machine has an NVIDIA GPU that `CUDA_VISIBLE_DEVICES` does not hide.
@@ -15,6 +16,29 @@ pub fn has_nvidia_gpu() -> bool {
 fn architectures_printed_by(command: &mut Command) -> Vec<u32> {
     let output = command.output().map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&output).lines().filter_map(|line| Some(line.parse::<Arch>().ok()?.number)).collect()
+}
+
+/// Takes a line such as `570.86.15, 9.0` for each GPU. CUDA 13 needs driver 580 and compute capability 7.5.
+fn toolkit_version_for(gpus: &str) -> anyhow::Result<&'static str> {
+    let parse = |line: &str| {
+        let (driver, capability) = line.split_once(',')?;
+        Some((driver.split('.').next()?.trim().parse::<u32>().ok()?, capability.trim().parse::<Arch>().ok()?.number))
+    };
+    match gpus.lines().filter_map(parse).min() {
+        None | Some((580.., 75..)) => Ok("13.0"),
+        Some((525.., _)) => Ok("12.9"),
+        Some((driver, _)) => anyhow::bail!("driver {driver} is too old for CUDA 12, which needs 525; upgrade it"),
+    }
+}
+
+/// The newest toolkit that can be fetched, and whose programs this machine's driver and GPUs run.
+pub fn toolkit_version() -> anyhow::Result<&'static str> {
+    static GPUS: LazyLock<String> = LazyLock::new(|| {
+        let query = ["--query-gpu=driver_version,compute_cap", "--format=csv,noheader"];
+        let output = Command::new("nvidia-smi").args(query).output().map(|output| output.stdout).unwrap_or_default();
+        String::from_utf8_lossy(&output).into()
+    });
+    toolkit_version_for(&GPUS)
 }
 
 /// The newest architecture that nvcc knows and that every GPU of this machine runs.
@@ -38,11 +62,18 @@ pub fn choose_for_build(launch: &ProgramArgs, nvcc: &Path) -> Option<Arch> {
         launch.arch
     } else if launch.target == TargetChoice::Virtual || launch.needs_virtual_gpu() {
         Some(DEFAULT_ARCH.into())
-    } else if launch.remote.is_requested() {
+    } else if launch.remote.is_requested() && origin::users_program().is_none() {
         None
     } else if has_nvidia_gpu() {
         newest_common_architecture(nvcc).map(Arch::from)
     } else {
         Some(DEFAULT_ARCH.into())
     }
+}
+
+#[test]
+fn the_toolkit_suits_the_driver_and_the_oldest_gpu() {
+    let machines = ["", "No devices were found", "580.65.06, 9.0", "575.57.08, 9.0", "590.44.01, 8.6\n590.44.01, 7.0"];
+    assert_eq!(machines.map(|gpus| toolkit_version_for(gpus).unwrap()), ["13.0", "13.0", "13.0", "12.9", "12.9"]);
+    assert!(toolkit_version_for("520.61.05, 8.0").is_err());
 }

@@ -1,7 +1,7 @@
 //! `warpstep debug`: opens a session, and gives it to the prompt or, in a monitor's job, serves it to the client.
 
 use crate::arguments::{CheckerArgs, DebugArgs, ProgramArgs, TargetChoice};
-use crate::monitor::job::SessionChannel;
+use crate::monitor::SessionChannel;
 use crate::{check, monitor, render, target, typed};
 use anyhow::{Result, ensure};
 use std::cell::RefCell;
@@ -11,6 +11,7 @@ use warpstep_console::{Console, Services};
 use warpstep_prompt::Prompt;
 use warpstep_protocol::{Debugger, Error, InterruptFlags, SessionEvent, Stop};
 use warpstep_remote_session::{event_sender, serve_reconnecting};
+use warpstep_system::signals;
 
 pub const CONSOLE_SERVICES: Services = Services {
     describe_finding: |finding| check::text::finding(finding, None),
@@ -26,7 +27,7 @@ pub fn debug(options: &DebugArgs) -> Result<u8> {
     } else {
         open(options, check_report(options)?, None, flags.clone())?
     };
-    signal_hook::flag::register(signal_hook::consts::SIGINT, flags.interrupt.clone())?;
+    signals::set_flag_on(signals::SIGINT, flags.interrupt.clone())?;
     let mut prompt = Prompt {
         session,
         console: Console::new(CONSOLE_SERVICES),

@@ -30,11 +30,31 @@ fn vulkan_drivers() -> Vec<String> {
 /// Fails only if programs cannot run at all; the compilers are needed just for `.cu` files.
 pub fn report(install_toolkit: bool) -> Result<u8> {
     say(format_args!("warpstep {}", env!("CARGO_PKG_VERSION")));
-    let memory = Arena::create().and_then(|arena| Arena::open(&arena.path()));
+    let memory = Arena::create().and_then(|arena| arena.memory().path().map(|path| Arena::open(&path)).transpose());
     match &memory {
         Ok(_) => say("virtual GPU: ready"),
         Err(error) => say(format_args!("virtual GPU: cannot map its memory: {error}")),
     }
+    if warpstep_system::RUNS_PROGRAMS {
+        report_tools(install_toolkit)?;
+    } else {
+        anyhow::ensure!(
+            !install_toolkit,
+            "the toolkit belongs on the target; add --install-toolkit to a command with --via or --remote"
+        );
+        say(format_args!("programs: {}. Recordings and core dumps open here.", warpstep_system::needs_target()));
+    }
+    match warpstep_monitor::client::target_processors().join(", ") {
+        none if none.is_empty() => {
+            say("targets: --via needs warpstep installed there, since this package carries none for Linux")
+        }
+        processors => say(format_args!("targets: --via can copy warpstep to Linux on {processors}")),
+    }
+    say(format_args!("cache: {}", toolkit::cache()?.display()));
+    Ok(memory.is_err().into())
+}
+
+fn report_tools(install_toolkit: bool) -> Result<()> {
     if install_toolkit && toolkit::nvdisasm().is_none() {
         toolkit::install()?;
     }
@@ -65,6 +85,12 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
         Some(path) => say(format_args!("nvdisasm: {}", path.display())),
         None => say("nvdisasm: not found. Only showing SASS needs it: put it on the PATH, or add --install-toolkit."),
     }
+    match crate::record::cupti::find("".as_ref(), install_toolkit)? {
+        Some(path) => say(format_args!("CUPTI: {}", path.display())),
+        None => {
+            say("CUPTI: not found. Only `record`, `profile` and `check` on a real GPU need it: add --install-toolkit.")
+        }
+    }
     match vulkan_drivers().join(", ") {
         none if none.is_empty() => {
             say("Vulkan: no driver found. Only shaders need one: with no GPU, install lavapipe, which Debian has in \
@@ -72,6 +98,5 @@ pub fn report(install_toolkit: bool) -> Result<u8> {
         }
         drivers => say(format_args!("Vulkan drivers: {drivers}")),
     }
-    say(format_args!("cache: {}", toolkit::cache()?.display()));
-    Ok(memory.is_err().into())
+    Ok(())
 }

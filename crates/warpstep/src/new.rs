@@ -4,7 +4,6 @@ use crate::render::say;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 const SOURCE: &str = r#"#include <cstdio>
@@ -46,6 +45,10 @@ target_compile_options(app PRIVATE $<IF:$<CONFIG:Debug>,-G,-lineinfo>)
 
 pub fn write_project(directory: &Path, uses_cmake: bool) -> Result<u8> {
     ensure!(!directory.exists(), "{} exists already; name a new directory", directory.display());
+    ensure!(
+        warpstep_system::RUNS_PROGRAMS,
+        "this project is built where it runs; make it on the target, or debug a .cu file with --via"
+    );
     let (tool, build_file) =
         if uses_cmake { ("cmake", ("CMakeLists.txt", CMAKE_LISTS)) } else { ("make", ("Makefile", MAKEFILE)) };
     let nvcc = crate::toolkit::require_nvcc(false)?.canonicalize()?;
@@ -65,7 +68,7 @@ pub fn write_project(directory: &Path, uses_cmake: bool) -> Result<u8> {
     ];
     let write = || {
         let parent = directory.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let staging = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o777)).tempdir_in(parent)?;
+        let staging = warpstep_system::files::temporary(0o777).tempdir_in(parent)?;
         fs::create_dir(staging.path().join(".vscode"))?;
         files.iter().try_for_each(|(name, text)| fs::write(staging.path().join(name), text))?;
         fs::rename(staging.path(), directory)

@@ -2,9 +2,8 @@
 
 use crate::arguments::ProgramArgs;
 use anyhow::{Context, Result, bail};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use warpstep_system::files::text_from_bytes;
 use warpstep_user_files::OutputFile;
 
 /// warpstep writes no source files, so an output with such an extension is a mistake, as in `-o tiny.cu ./tiny`.
@@ -32,8 +31,9 @@ pub fn has_extension(path: &Path, ending: &str) -> bool {
 
 /// The files that a run may read: the program, its arguments with or without `--name=`, and standard input.
 fn inputs(program: &ProgramArgs) -> Vec<PathBuf> {
-    let values = program.command.iter().filter_map(|word| word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1));
-    let words = program.command.iter().map(AsRef::as_ref).chain(values.map(OsStr::from_bytes));
+    let values =
+        program.command.iter().filter_map(|word| word.as_encoded_bytes().splitn(2, |&byte| byte == b'=').nth(1));
+    let words = program.command.iter().cloned().chain(values.map(text_from_bytes));
     let on_path = program.command.first().and_then(|name| which::which(name).ok());
     words.map(PathBuf::from).chain(on_path).chain(["/dev/stdin".into()]).collect()
 }

@@ -5,35 +5,37 @@ use crate::target::{self, ChosenGpu};
 use crate::toolkit::BuildMode;
 use crate::{exit_status, render};
 use anyhow::{Context, Result};
-use std::os::unix::process::CommandExt;
 use warpstep_console::SourceCache;
 use warpstep_engine::Session;
 use warpstep_launcher::signals;
 use warpstep_protocol::{Debugger, FaultReport, InterruptFlags, Motion, ProgramExit, Stop, StopReason};
 use warpstep_remote_session::{AttachListener, AttachedDebugger};
+use warpstep_system::processes::replace_with;
+use warpstep_system::signals::{SIGKILL, die_of};
 
 /// How many frames a fault's report shows.
 const FRAMES_SHOWN: usize = 12;
-const KILLED: ProgramExit = ProgramExit::Signal(signal_hook::consts::SIGKILL);
+const KILLED: ProgramExit = ProgramExit::Signal(SIGKILL);
 
 pub fn run(options: &ProgramArgs) -> Result<u8> {
     let executable = crate::program::executable(options, BuildMode::Optimised)?;
     // Under the driver's debugger a fault would not reach the program, so on a real GPU the program runs by itself.
     if let ChosenGpu::Real(helper) = target::choose(options)? {
         drop(helper);
-        let error = target::plain_command(&executable, options).exec();
+        let error = replace_with(&mut target::plain_command(&executable, options));
         return Err(error).with_context(|| format!("cannot start {}", executable.display()));
     }
     let flags = InterruptFlags::default();
-    let listener = AttachListener::open(flags.interrupt.clone()).context("cannot listen for debuggers")?;
+    let listener = warpstep_system::RUNS_PROGRAMS
+        .then(|| AttachListener::open(flags.interrupt.clone()))
+        .transpose()
+        .context("cannot listen for debuggers")?;
     signals::forward_without_killing(&flags.interrupt)?;
-    let exit = run_to_end(
-        target::on_virtual_gpu(executable, options, target::VirtualGpuUse::default(), flags),
-        Some(listener),
-    )?;
+    let exit =
+        run_to_end(target::on_virtual_gpu(executable, options, target::VirtualGpuUse::default(), flags), listener)?;
     if let Some(signal) = signals::termination_signal().filter(|&signal| exit == ProgramExit::Signal(signal)) {
         // A shell ends its loop after Ctrl-C only if the command died of it.
-        signal_hook::low_level::emulate_default_handler(signal)?;
+        die_of(signal)?;
     }
     Ok(exit_status::after(exit))
 }

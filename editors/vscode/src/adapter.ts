@@ -158,7 +158,8 @@ export function register(context: vscode.ExtensionContext): vscode.Disposable[] 
 export function findBinary(context: vscode.ExtensionContext): string {
   const configured = vscode.workspace.getConfiguration("warpstep").get<string>("path");
   const folders = [context.asAbsolutePath("bin"), ...(process.env.PATH ?? "").split(delimiter), join(homedir(), ".cargo/bin")];
-  const found = (configured ? [configured] : folders.map((folder) => join(folder, "warpstep"))).find((path) => existsSync(path));
+  const name = process.platform === "win32" ? "warpstep.exe" : "warpstep";
+  const found = (configured ? [configured] : folders.map((folder) => join(folder, name))).find((path) => existsSync(path));
   if (!found) throw new Error(`${configured || "warpstep"} is not there. Install warpstep, or give its full path in the setting warpstep.path.`);
   return found;
 }

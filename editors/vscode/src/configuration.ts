@@ -16,6 +16,12 @@ async function pickProcess(): Promise<string | undefined> {
   return (await vscode.window.showQuickPick(items, { title: "Attach to a process", matchOnDescription: true }))?.description;
 }
 
+/** The configuration for a file that has none. */
+function forFile(name: string, program: string): vscode.DebugConfiguration {
+  const via = vscode.workspace.getConfiguration("warpstep").get<string>("via");
+  return { type: "warpstep", request: "launch", name, program, ...(via ? { via } : {}) };
+}
+
 /** With no launch.json, F5 debugs the open file. */
 async function resolveDebugConfiguration(
   context: vscode.ExtensionContext,
@@ -25,10 +31,11 @@ async function resolveDebugConfiguration(
   findBinary(context);
   if (given.request === "attach" && !given.core && [undefined, NSIGHT_PICKER].includes(given.processId)) {
     if (given.via || given.remote) throw new Error('Give the "processId" that the program has on the other machine.');
+    if (process.platform !== "linux") throw new Error('CUDA programs run on Linux. Give "via" or "remote", and the "processId" there.');
     const processId = await pickProcess();
     return processId ? { ...given, processId } : undefined;
   }
-  const forOpenFile = { type: "warpstep", request: "launch", name: "Debug this CUDA file", program: "${file}", stopAtEntry: "auto" };
+  const forOpenFile = { ...forFile("Debug this CUDA file", "${file}"), stopAtEntry: "auto" };
   // The debug console would cover the program's terminal.
   const internalConsoleOptions = given.console === "integratedTerminal" ? "neverOpen" : undefined;
   return { cwd: folder?.uri.fsPath, internalConsoleOptions, ...(given.request ? {} : forOpenFile), ...given };
@@ -71,7 +78,7 @@ export async function chooseConfiguration(verb: string): Promise<vscode.DebugCon
     return choice && resolveWithoutDebugging(choice.folder, choice.configuration);
   }
   const program = document?.languageId === "cuda-cpp" ? document.uri : (await vscode.window.showOpenDialog({ title: `A program to ${verb}` }))?.[0];
-  return program && resolveWithoutDebugging(activeFolder, { type: "warpstep", request: "launch", name: verb, program: program.fsPath });
+  return program && resolveWithoutDebugging(activeFolder, forFile(verb, program.fsPath));
 }
 
 export function register(context: vscode.ExtensionContext): vscode.Disposable[] {

@@ -30,8 +30,8 @@ function similarity(old: string[], current: string[]): number {
 
 /** Returns how many components two paths have in common at their ends. */
 function commonSuffixLength(one: string, other: string): number {
-  const names = other.split("/").reverse();
-  return [...one.split("/").reverse(), null].findIndex((name, index) => name !== names[index]);
+  const names = other.split(/[\\/]/).reverse();
+  return [...one.split(/[\\/]/).reverse(), null].findIndex((name, index) => name !== names[index]);
 }
 
 export interface SourceFile {

@@ -86,7 +86,7 @@ export class Editor {
   }
 
   async open(file, text) {
-    await eventually(() => this.page.locator(".explorer-folders-view").getByText(file).dblclick());
+    await eventually(() => this.page.locator(".explorer-folders-view").getByText(file, { exact: true }).dblclick());
     await this.shows(".view-lines", text);
   }
 

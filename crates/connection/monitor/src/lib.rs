@@ -5,27 +5,31 @@
 //! and knows nothing of what a job does. Messages to the user call the two machines the host and the target.
 //!
 //! Internal to warpstep: no interface here is stable.
+// The server shares the other modules, and exists only on Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 pub mod client;
 mod link;
 pub mod paths;
 mod protocol;
+#[cfg(target_os = "linux")]
 pub mod ranks;
+#[cfg(target_os = "linux")]
 pub mod server;
-mod system;
 #[cfg(test)]
 mod tests;
+mod text;
 mod ticket;
 mod tls;
 pub mod variables;
 
 pub use protocol::{GpuRequest, InputMode, JobSpec, WantedFiles};
+pub use text::SentText;
 pub use ticket::Ticket;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::os::fd::AsFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use warpstep_system::sockets::is_readable;
 
 /// How often a waiting thread checks whether it should go on waiting.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -34,12 +38,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Waits for at most `timeout`, and returns whether a read would not block.
-fn is_readable(source: impl AsFd, timeout: Duration) -> bool {
-    let timeout = Timespec::try_from(timeout).unwrap_or_default();
-    poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&timeout)) == Ok(1)
-}
-
+#[cfg(target_os = "linux")]
 fn machine_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }

@@ -12,13 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, Read};
 use std::marker::PhantomData;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use warpstep_system::sockets::{Channel, LocalSocket, channel};
 
 /// How many bytes may be unacknowledged.
 const WINDOW_BYTES: usize = 8 << 20;
@@ -40,13 +38,13 @@ enum LinkFrame {
 
 /// The two byte streams of one connection: a socket, or a command's pipes.
 pub struct LinkTransport {
-    pub input: File,
-    pub output: File,
+    pub input: Channel,
+    pub output: Channel,
 }
 
 impl LinkTransport {
-    pub fn over(socket: UnixStream) -> io::Result<LinkTransport> {
-        Ok(LinkTransport { input: OwnedFd::from(socket.try_clone()?).into(), output: OwnedFd::from(socket).into() })
+    pub fn over(socket: LocalSocket) -> io::Result<LinkTransport> {
+        Ok(LinkTransport { input: channel(socket.try_clone()?), output: channel(socket) })
     }
 
     /// Reads a frame of the handshake, which must end by the deadline however slowly its bytes arrive.
@@ -57,7 +55,7 @@ impl LinkTransport {
 
 /// A reader that times out once its function returns false. The function is called after each poll, and is told whether
 /// bytes have arrived.
-struct PollingReader<'a, F>(&'a File, F);
+struct PollingReader<'a, F>(&'a Channel, F);
 
 impl<F: FnMut(bool) -> bool> Read for PollingReader<'_, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -126,7 +124,7 @@ impl SharedLinkState {
         self.changed.wait_while(lock(&self.state), condition).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write_frames(&self, output: &File, epoch: u64) -> io::Result<()> {
+    fn write_frames(&self, output: &Channel, epoch: u64) -> io::Result<()> {
         let mut next = 0;
         let mut acknowledged = None;
         loop {
@@ -156,7 +154,7 @@ impl SharedLinkState {
     }
 
     /// Reads until the other end closes the link, and returns its reason.
-    fn read_frames(&self, input: &File, epoch: u64, tolerates_silence: bool) -> Result<String> {
+    fn read_frames(&self, input: &Channel, epoch: u64, tolerates_silence: bool) -> Result<String> {
         // Polls are counted in place of reading a clock, which would also run while this process is suspended.
         let mut quiet = Duration::ZERO;
         let mut input = PollingReader(input, |has_bytes| {

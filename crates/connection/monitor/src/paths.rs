@@ -5,14 +5,17 @@
 
 use crate::protocol::{FileEntry, MAX_FILES};
 use anyhow::{Context, Result, bail, ensure};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use tempfile::NamedTempFile;
+use warpstep_system::files;
 
 /// The folder, within a job's, for files that have no place among the user's own.
 pub const RESERVED_FOLDER: &str = ".warpstep";
 /// Holds the program's shared libraries. The loader searches it first.
 pub const LIBRARY_FOLDER: &str = ".warpstep/lib";
+
+/// What the job builds here does not go back, and is not kept.
+pub const BUILD_FOLDER: &str = ".warpstep/build";
 
 /// Returns the path without `.` components, and fails if it is absolute or has `..`. The folder itself is the empty
 /// path.
@@ -20,6 +23,7 @@ pub(crate) fn normalise(path: &Path) -> Result<PathBuf> {
     let mut normalise = PathBuf::new();
     for component in path.components() {
         match component {
+            Component::Normal(name) if !files::is_plain_name(name) => bail!("this system has no file of that name"),
             Component::Normal(name) => normalise.push(name),
             Component::CurDir => {}
             _ => bail!("{} leaves the folder", path.display()),
@@ -28,10 +32,10 @@ pub(crate) fn normalise(path: &Path) -> Result<PathBuf> {
     Ok(normalise)
 }
 
-/// Like [`normalise`], but also requires UTF-8.
+/// Like [`normalise`], but also requires UTF-8, and writes the path as the target does.
 pub fn relative_name(path: &Path) -> Result<String> {
-    let name = normalise(path)?.into_os_string().into_string();
-    name.ok().with_context(|| format!("the name {} is not UTF-8", path.display()))
+    ensure!(path.to_str().is_some(), "the name {} is not UTF-8", path.display());
+    Ok(files::with_slashes(&normalise(path)?))
 }
 
 /// Where a path in `root` leads once its links are followed, relative to `root`. It need not exist yet.
@@ -70,7 +74,7 @@ impl FileToSend {
     pub fn new(from: &Path, to: String) -> Result<FileToSend> {
         let metadata = from.metadata().with_context(|| format!("cannot read {}", from.display()))?;
         ensure!(metadata.is_dir() || metadata.is_file(), "{} is neither a file nor a folder", from.display());
-        let is_executable = metadata.permissions().mode() & 0o100 != 0;
+        let is_executable = files::is_executable(from);
         Ok(FileToSend {
             entry: FileEntry { path: to, is_directory: metadata.is_dir(), is_executable },
             from: from.into(),
@@ -102,7 +106,7 @@ pub fn list(root: &Path, path: &str) -> Result<Vec<FileToSend>> {
 pub(crate) fn staging_file(path: &Path, mode: u32) -> std::io::Result<NamedTempFile> {
     let directory = path.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(directory)?;
-    tempfile::Builder::new().prefix(".warpstep-").permissions(PermissionsExt::from_mode(mode)).tempfile_in(directory)
+    files::temporary(mode).prefix(".warpstep-").tempfile_in(directory)
 }
 
 /// Writes one of the monitor's own files, whole or not at all. No other user may read it.

@@ -3,11 +3,11 @@
 //! After the handshake, the client lists its files and sends the chunks that the server lacks. The job then runs, while
 //! both ends forward its streams. Finally the server sends the job's changes to its folder.
 
+use crate::SentText;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -16,7 +16,7 @@ use warpstep_gpu_interface::ProgramExit;
 
 /// Both ends must have the same version. The protocol's number changes with any message, including those of a debugging
 /// session.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " protocol 5");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " protocol 6");
 
 pub const MAX_HELLO_BYTES: usize = 1 << 10;
 pub const MAX_FRAME_BYTES: usize = 2 << 20;
@@ -66,7 +66,7 @@ pub struct JobSpec {
     pub request: ByteBuf,
     /// What `warpstep monitor status` shows for the job.
     pub title: String,
-    pub environment: Vec<(OsString, OsString)>,
+    pub environment: Vec<(SentText, SentText)>,
     pub gpu: GpuRequest,
     /// Whether the job must have its GPUs to itself.
     pub is_exclusive: bool,
@@ -150,7 +150,7 @@ pub enum FileChange {
         mode: u32,
     },
     /// A symbolic link, with the path that it points to.
-    Symlink(OsString),
+    Symlink(SentText),
     Removal,
 }
 
@@ -199,10 +199,10 @@ pub enum ServerMessage {
     WantsInput(bool),
     /// The job has ended, and its changes follow.
     Returning,
-    Change(OsString, FileChange),
+    Change(SentText, FileChange),
     Contents(CompressedChunk),
     /// A path that does not go back, and why.
-    Withheld(OsString, String),
+    Withheld(SentText, String),
     /// Follows the last change, if there was any.
     Returned,
     /// What a confined job wrote in its `/tmp` stays in this folder.
@@ -242,9 +242,9 @@ impl fmt::Display for ServerMessage {
             Self::Bytes(stream, bytes) => write!(formatter, "Bytes of {stream:?} ({})", bytes.len()),
             Self::WantsInput(wants) => write!(formatter, "WantsInput {wants}"),
             Self::Returning => write!(formatter, "Returning"),
-            Self::Change(path, _) => write!(formatter, "Change {path:?}"),
+            Self::Change(path, _) => write!(formatter, "Change {:?}", path.0),
             Self::Contents(chunk) => write!(formatter, "Contents ({} bytes)", chunk.0.len()),
-            Self::Withheld(path, _) => write!(formatter, "Withheld {path:?}"),
+            Self::Withheld(path, _) => write!(formatter, "Withheld {:?}", path.0),
             Self::Returned => write!(formatter, "Returned"),
             Self::KeptTemporary(folder) => write!(formatter, "KeptTemporary {folder:?}"),
             Self::Ended { exit, .. } => write!(formatter, "Ended {exit:?}"),

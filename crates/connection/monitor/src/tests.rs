@@ -1,5 +1,6 @@
 //! Tests each end against a peer that breaks the protocol, as a real warpstep never does.
 
+use crate::SentText;
 use crate::Ticket;
 use crate::client::DownloadDestination;
 use crate::client::download::Downloader;
@@ -178,9 +179,12 @@ fn a_server_changes_nothing_outside_the_users_directory() {
     for path in ["unsent", "../secret", "door/secret"] {
         accepts(path, FileChange::Removal);
     }
-    assert!(accepts("here", FileChange::Symlink(".".into())) && accepts("hooks", FileChange::Symlink(".git".into())));
+    assert!(
+        accepts("here", FileChange::Symlink(SentText(".".into())))
+            && accepts("hooks", FileChange::Symlink(SentText(".git".into())))
+    );
     for (path, contents) in [("a", ".."), ("a", "/"), ("a", "here/.."), ("here/a", ".."), ("door/a", "secret")] {
-        assert!(!accepts(path, FileChange::Symlink(contents.into())), "{path} to {contents}");
+        assert!(!accepts(path, FileChange::Symlink(SentText(contents.into()))), "{path} to {contents}");
     }
     let file = || FileChange::File { size: 1, mode: 0o4755 };
     let outside = top.join("x").display().to_string();
@@ -201,7 +205,7 @@ fn the_log_shows_no_variables_arguments_or_contents() {
     let spec = JobSpec {
         request: b"hunter2".to_vec().into(),
         title: "run app".into(),
-        environment: vec![("PASSWORD".into(), "hunter2".into())],
+        environment: vec![(SentText("PASSWORD".into()), SentText("hunter2".into()))],
         ..spec(WantedFiles::default())
     };
     let start = ClientMessage::Start(spec.into(), OutputLayout { terminals: [None; 2], are_same_file: true });

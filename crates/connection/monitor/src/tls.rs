@@ -10,8 +10,8 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, ServerConfig, ServerConnection};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use warpstep_system::sockets::LocalSocket;
 
 /// The certificate is known by its hash, so its name is the same everywhere.
 pub const CERTIFICATE_NAME: &str = "warpstep";
@@ -82,7 +82,9 @@ pub fn connect_with(
                 Some(Error::InvalidCertificate(_)) => {
                     anyhow::anyhow!("its certificate is not the one that the ticket names")
                 }
-                _ if error.kind() == ErrorKind::WouldBlock => anyhow::anyhow!("it does not answer"),
+                _ if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                    anyhow::anyhow!("it does not answer")
+                }
                 _ => anyhow::Error::new(error).context("it is no monitor, or has too many connections"),
             }
         })?;
@@ -111,7 +113,7 @@ pub fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> Result<LinkTransp
 
 /// rustls has one state for both directions, so one thread owns it, and relays the plaintext to and from a socket pair.
 fn spawn_relay(tls: rustls::Connection, socket: TcpStream) -> io::Result<LinkTransport> {
-    let (relay_end, link_end) = UnixStream::pair()?;
+    let (relay_end, link_end) = warpstep_system::sockets::pair()?;
     socket.set_nonblocking(true).and(relay_end.set_nonblocking(true))?;
     std::thread::Builder::new().spawn(move || relay(tls, socket, relay_end))?;
     LinkTransport::over(link_end)
@@ -125,7 +127,7 @@ fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn relay(mut tls: rustls::Connection, mut socket: TcpStream, mut plaintext: UnixStream) -> io::Result<()> {
+fn relay(mut tls: rustls::Connection, mut socket: TcpStream, mut plaintext: LocalSocket) -> io::Result<()> {
     let mut block = vec![0; BLOCK_BYTES];
     tls.set_buffer_limit(None);
     loop {
@@ -150,7 +152,7 @@ fn relay(mut tls: rustls::Connection, mut socket: TcpStream, mut plaintext: Unix
         let _ = poll(&mut ends, None::<&Timespec>);
         let [socket_events, plaintext_events] = ends.map(|end| end.revents());
         // What was written just before closing is still sent, if that does not block.
-        if can_encrypt && plaintext_events.contains(PollFlags::IN) {
+        if can_encrypt && plaintext_events.intersects(PollFlags::IN) {
             match unless_blocked(plaintext.read(&mut block))? {
                 Some(0) => return Ok(()),
                 count => tls.writer().write_all(&block[..count.unwrap_or(0)])?,

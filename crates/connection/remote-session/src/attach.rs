@@ -3,25 +3,19 @@
 
 use crate::socket::{connection, event_sender};
 use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use warpstep_protocol::{
     Client, Debugger, Error, InterruptFlags, Reply, Request, Result, SessionEvent, SessionServer, Stop,
 };
 use warpstep_protocol::{dispatch, framing};
+use warpstep_system::sockets::LocalSocket;
 
 /// The listener sends this first, since the messages that follow differ between versions.
 const GREETING: &str = concat!("warpstep ", env!("CARGO_PKG_VERSION"));
 
-fn address(pid: u32) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("warpstep-run-{pid}"))
-}
-
-/// Both ends check this, since any user can connect to an abstract socket, or take its name.
-fn is_own_user(socket: &UnixStream) -> bool {
-    rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+fn address(pid: u32) -> String {
+    format!("warpstep-run-{pid}")
 }
 
 fn parent(pid: u32) -> Option<u32> {
@@ -32,14 +26,14 @@ fn parent(pid: u32) -> Option<u32> {
 /// Attaches to the `warpstep run` that is the process `pid` or one of its ancestors, and stops its program. Returns
 /// `None` if there is no such process.
 pub fn attach(pid: u32, interrupt: Arc<AtomicBool>, on_event: fn(SessionEvent)) -> Result<Option<(Client, Stop)>> {
-    let mut ancestors = std::iter::successors(Some(pid), |&pid| parent(pid));
-    let Some(mut socket) = ancestors.find_map(|pid| UnixStream::connect_addr(&address(pid).ok()?).ok()) else {
+    let ancestors = std::iter::successors(Some(pid), |&pid| parent(pid));
+    let refusal = |why: &str| Error(format!("cannot attach to process {pid}: {why}"));
+    let is_there =
+        |result: &io::Result<_>| result.as_ref().err().is_none_or(|it| it.kind() == io::ErrorKind::PermissionDenied);
+    let Some(socket) = ancestors.map(|pid| warpstep_launcher::connect(&address(pid))).find(is_there) else {
         return Ok(None);
     };
-    let refusal = |why: &str| Error(format!("cannot attach to process {pid}: {why}"));
-    if !is_own_user(&socket) {
-        return Err(refusal("it belongs to another user"));
-    }
+    let mut socket = socket.map_err(|_| refusal("it belongs to another user"))?;
     match framing::read::<String>(&mut socket) {
         Ok(greeting) if greeting == GREETING => {}
         Ok(greeting) => return Err(refusal(&format!("it runs under {greeting}; attach with that version"))),
@@ -53,7 +47,7 @@ pub fn attach(pid: u32, interrupt: Arc<AtomicBool>, on_event: fn(SessionEvent)) 
 
 /// Accepts debuggers that attach to this process, one at a time.
 pub struct AttachListener {
-    arrivals: mpsc::Receiver<UnixStream>,
+    arrivals: mpsc::Receiver<LocalSocket>,
     /// Whether a debugger is attached or waits to be accepted. Meanwhile, others are turned away.
     is_busy: Arc<AtomicBool>,
     interrupt: Arc<AtomicBool>,
@@ -62,13 +56,13 @@ pub struct AttachListener {
 impl AttachListener {
     /// `interrupt` is the session's flag. It is set when a debugger connects.
     pub fn open(interrupt: Arc<AtomicBool>) -> io::Result<AttachListener> {
-        let socket = UnixListener::bind_addr(&address(std::process::id())?)?;
+        let socket = warpstep_launcher::listen_as(&address(std::process::id()))?;
         let (sender, arrivals) = mpsc::channel();
         let is_busy = Arc::new(AtomicBool::new(false));
         let listener = AttachListener { arrivals, is_busy: is_busy.clone(), interrupt: interrupt.clone() };
         std::thread::spawn(move || {
-            for debugger in socket.incoming().flatten() {
-                if is_own_user(&debugger) && !is_busy.swap(true, SeqCst) {
+            for (debugger, _) in std::iter::repeat_with(|| warpstep_launcher::accept(&socket)).flatten() {
+                if !is_busy.swap(true, SeqCst) {
                     let _ = sender.send(debugger);
                     interrupt.store(true, SeqCst);
                 }
@@ -88,7 +82,7 @@ impl AttachListener {
 
 /// The connection to an attached debugger. Once it is dropped, the next debugger may attach.
 pub struct AttachedDebugger<'a> {
-    socket: UnixStream,
+    socket: LocalSocket,
     listener: &'a AttachListener,
 }
 

@@ -6,12 +6,12 @@
 use crate::socket::connection;
 use std::cell::RefCell;
 use std::io;
-use std::os::unix::net::UnixStream;
 use tracing::debug;
 use warpstep_protocol::{
     Breakpoint, Client, Debugger, Error, GpuKind, InterruptFlags, Reply, Request, RequestEffect, RequestHandler,
     Result, SavedSetup, SessionEvent, SessionServer, Stop, dispatch,
 };
+use warpstep_system::sockets::LocalSocket;
 
 /// What a [`ReconnectingSession`] needs in order to reach the target machine, and to do without it.
 pub trait Connector {
@@ -153,7 +153,7 @@ impl ConnectionState {
 /// Serves a [`ReconnectingSession`] until it goes away, or tells it why no session could be `opened`. `flags` are the
 /// session's, and `set_checked` is told before each run whether to check it.
 pub fn serve_reconnecting(
-    mut socket: UnixStream,
+    mut socket: LocalSocket,
     opened: Result<(Box<dyn Debugger>, Option<Stop>)>,
     flags: InterruptFlags,
     set_checked: &dyn Fn(bool),

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use warpstep_system::files::IGNORES_CASE;
 
 /// Larger files are not read.
 const MAX_BYTES: u64 = 64 << 20;
@@ -74,30 +75,44 @@ pub fn locate(path: &str) -> PathBuf {
     endings.map(on_disk).find(|ending| ending.is_file()).unwrap_or_else(|| path.into())
 }
 
-/// Resolves `.` and `..` by the text alone, since the file may be on another machine.
+/// Whether a path begins as `C:/` or `C:\` does.
+pub fn has_drive(path: &str) -> bool {
+    matches!(path.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic())
+}
+
+/// Resolves `.` and `..` by the text alone, since the file may be on another machine. A compiler on Linux takes a path
+/// with a drive for a relative one, so the folder that it has put before that is dropped.
 pub fn normalize(path: &str) -> String {
-    let mut tidy = PathBuf::new();
-    for component in Path::new(path).components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
-            _ => tidy.push(component),
+    let endings = path.match_indices('/').map(|(at, _)| &path[at + 1..]);
+    let path = endings.chain([path]).find(|ending| has_drive(ending)).unwrap_or(path);
+    let mut parts = Vec::new();
+    for part in path.split(|it| it == '/' || (it == '\\' && has_drive(path))) {
+        match part {
+            "" | "." => {}
+            ".." if parts.last().is_some_and(|&last| last != "..") => drop(parts.pop()),
+            _ => parts.push(part),
         }
     }
-    tidy.to_string_lossy().into_owned()
+    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
 }
 
 /// Whether `wanted`, as a user typed it, names the file at `path`.
-pub(crate) fn is_named(path: &str, wanted: &str) -> bool {
+pub fn is_named(path: &str, wanted: &str) -> bool {
     let real = |path| std::fs::canonicalize(locate(path)).ok();
-    let has_same_remote_text = |read_remote: &fn(&Path) -> Option<Vec<String>>| {
-        let path = Path::new(path);
-        let wanted = Path::new(wanted);
-        path.file_name() == wanted.file_name()
-            && read_remote(path).is_some_and(|lines| Some(lines) == read_remote(wanted))
+    let ends_with = |wanted: &str| match IGNORES_CASE || has_drive(path) {
+        true => Path::new(&path.to_lowercase()).ends_with(normalize(&wanted.to_lowercase())),
+        false => Path::new(path).ends_with(normalize(wanted)),
     };
-    Path::new(path).ends_with(normalize(wanted))
-        || (wanted.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
+    let with_slashes = wanted.replace('\\', "/");
+    // Only the host knows whether its files have other names in another letter case.
+    let has_same_remote_text = |read_remote: &fn(&Path) -> Option<Vec<String>>| {
+        let name = |path: &str| path.rsplit('/').next().map(str::to_lowercase);
+        name(path) == name(&with_slashes)
+            && read_remote(path.as_ref()).is_some_and(|lines| Some(lines) == read_remote(wanted.as_ref()))
+    };
+    ends_with(wanted)
+        || ends_with(&with_slashes)
+        || (with_slashes.contains('/') && real(wanted).is_some() && real(wanted) == real(path))
         || REMOTE_READER.get().is_some_and(has_same_remote_text)
 }
 
@@ -131,4 +146,19 @@ pub fn is_toolkit_header(path: &str) -> bool {
     ];
     ["/triton/language/", "/warp/native/"].iter().any(|folder| path.contains(folder))
         || path.rsplit_once("/include/").is_some_and(|(_, name)| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+#[test]
+fn windows_paths_match_in_any_spelling() {
+    assert_eq!(normalize("/job/7/C:/My Work/./a/../k.cu"), "C:/My Work/k.cu");
+    assert_eq!(
+        [r"c:\a\..\k.cu", "../a//./b/../k.cu", r"/a\b/k.cu"].map(normalize),
+        ["c:/k.cu", "../a/k.cu", r"/a\b/k.cu"]
+    );
+    for wanted in [r"c:\my work\K.CU", r"My Work\k.cu", r".\k.cu"] {
+        assert!(is_named("C:/My Work/k.cu", wanted), "{wanted}");
+    }
+    assert!(is_named("/home/ann/src/k.cu", r"src\k.cu"));
+    assert!(!is_named("C:/My Work/k.cu", r"D:\My Work\k.cu") && !is_named("C:/My Work/k.cu", r"Work\k.cu"));
+    assert_eq!(is_named("/home/ann/k.cu", "K.cu"), IGNORES_CASE);
 }

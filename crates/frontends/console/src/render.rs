@@ -17,7 +17,7 @@ pub fn without_colour(text: &str) -> String {
 
 /// A signal's name, such as `SIGSEGV`.
 pub fn signal(number: i32) -> String {
-    signal_hook::low_level::signal_name(number).map_or_else(|| format!("signal {number}"), String::from)
+    warpstep_system::signals::name(number).unwrap_or_else(|| format!("signal {number}"))
 }
 
 pub fn fault(report: &FaultReport) -> String {

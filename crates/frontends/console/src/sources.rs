@@ -60,7 +60,7 @@ impl SourceCache {
         let below = |directory| Path::new(path).strip_prefix(directory).ok();
         let substituted = self.substitutions.iter().find_map(|(from, to)| Some(from.join(below(to)?)));
         let ending = || self.directories.iter().find_map(below).map(PathBuf::from);
-        substituted.or_else(ending).map_or(path.into(), |path| path.to_string_lossy().into())
+        substituted.or_else(ending).map_or(path.into(), |path| warpstep_system::files::with_slashes(&path))
     }
 
     pub(crate) fn file(&mut self, session: &dyn Debugger, file: &str) -> Result<&[String], &Error> {

@@ -5,15 +5,10 @@
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+pub use warpstep_system::processes::now;
 
 /// This variable names the file.
 pub const ACTIVITY_VARIABLE: &str = "WARPSTEP_ACTIVITY";
-
-/// Reads the monotonic clock, which all processes share.
-pub fn now() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 /// Hashes the images that a module was loaded from. The hash identifies the module in all processes of one run.
 pub fn module_digest(images: &[impl AsRef<[u8]>]) -> u64 {

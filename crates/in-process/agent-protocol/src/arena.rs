@@ -5,13 +5,9 @@
 //! and no Rust reference into it is ever made, because the other process may write at any time.
 #![allow(unsafe_code)]
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
-use rustix::process::{Resource, getrlimit};
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use warpstep_system::memory::{self, SparseMemory};
 
 const GIB: u64 = 1 << 30;
 /// This address is far from what Linux and the sanitizers map. It is fixed so that addresses are the same on every run.
@@ -32,8 +28,7 @@ pub const MANAGED_VARIABLES: Range<u64> = PINNED_AND_MANAGED.end..ALL.end;
 
 #[derive(Debug)]
 pub struct Arena {
-    file: File,
-    map: MmapRaw,
+    memory: SparseMemory,
     /// The address ranges of a recorded GPU, in order, each with its offset in the file.
     adopted: Vec<(Range<u64>, u64)>,
 }
@@ -42,10 +37,7 @@ pub struct Arena {
 /// file, and a program maps it twice, though only the pages that are touched take memory.
 pub fn limit_in_force() -> Option<&'static str> {
     let size = ALL.end - ALL.start;
-    let limits = [(Resource::Fsize, size, "ulimit -f"), (Resource::As, 2 * size + GIB, "ulimit -v")];
-    let is_too_low =
-        |&(resource, needed, _): &(Resource, u64, _)| getrlimit(resource).current.is_some_and(|it| it < needed);
-    limits.into_iter().find(is_too_low).map(|(_, _, name)| name)
+    memory::limit_below(size, 2 * size + GIB)
 }
 
 pub fn check_limits() -> io::Result<()> {
@@ -60,21 +52,12 @@ pub fn check_limits() -> io::Result<()> {
 impl Arena {
     pub fn create() -> io::Result<Arena> {
         check_limits()?;
-        let file = File::from(memfd_create("warpstep-memory", MemfdFlags::CLOEXEC)?);
-        file.set_len(ALL.end - ALL.start)?;
-        Arena::map(file)
+        Ok(Arena { memory: SparseMemory::new(ALL.end - ALL.start)?, adopted: Vec::new() })
     }
 
     pub fn open(path: &str) -> io::Result<Arena> {
-        Arena::map(File::options().read(true).write(true).open(path)?)
-            .map_err(|error| check_limits().err().unwrap_or(error))
-    }
-
-    fn map(file: File) -> io::Result<Arena> {
-        let map = MmapOptions::new().len((ALL.end - ALL.start) as usize).map_raw(&file)?;
-        // A core dump would otherwise write out every page of it.
-        map.advise(Advice::DontDump)?;
-        Ok(Arena { file, map, adopted: Vec::new() })
+        let memory = SparseMemory::open(path, ALL.end - ALL.start);
+        Ok(Arena { memory: memory.map_err(|error| check_limits().err().unwrap_or(error))?, adopted: Vec::new() })
     }
 
     /// Makes these addresses valid too, so that pointers from a recorded GPU need no change. They are stored in the
@@ -109,25 +92,28 @@ impl Arena {
         self.find(address, size).unwrap_or_else(|| panic!("{size} bytes at {address:#x} are outside the arena"))
     }
 
-    /// Returns the path by which another process of this user can open the arena.
-    pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
+    /// Its offsets are the addresses of [`ALL`], less their start.
+    pub fn memory(&self) -> &SparseMemory {
+        &self.memory
     }
 
     /// Returns where `size` bytes at a device address are mapped in this process. Panics if they are not in the arena.
     #[inline]
     pub fn pointer(&self, address: u64, size: u64) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(self.offset(address, size) as usize)
+        self.memory.start().wrapping_add(self.offset(address, size) as usize)
     }
 
     #[inline]
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
         // SAFETY: `pointer` checks the range, and a slice never points into the arena.
         unsafe { self.pointer(address, bytes.len() as u64).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    /// Where the system can, this leaves untouched pages without memory.
+    pub fn read_sparse(&self, address: u64, bytes: &mut [u8]) {
+        if !self.memory.read_untouched(self.offset(address, bytes.len() as u64), bytes) {
+            self.read(address, bytes);
+        }
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) {
@@ -146,8 +132,8 @@ impl Arena {
         let mut at = first;
         let end = first + (range.end - range.start);
         std::iter::from_fn(move || {
-            let start = seek(&self.file, SeekFrom::Data(at)).ok().filter(|&start| start < end)?;
-            at = seek(&self.file, SeekFrom::Hole(start)).map_or(end, |hole| hole.min(end));
+            let start;
+            Range { start, end: at } = self.memory.first_touched(at..end)?;
             Some(range.start + (start - first)..range.start + (at - first))
         })
     }
@@ -156,21 +142,24 @@ impl Arena {
     pub fn map_ahead(&self, range: Range<u64>) {
         for part in self.touched(range) {
             let size = part.end - part.start;
-            // This is only a hint, which kernels before Linux 5.14 refuse.
-            let _ = self.map.advise_range(Advice::PopulateRead, self.offset(part.start, size) as usize, size as usize);
+            self.memory.map_ahead(self.offset(part.start, size), size);
         }
     }
 
     pub fn fill(&self, address: u64, size: u64, value: u8) {
-        // SAFETY: `pointer` checks the range.
-        unsafe { self.pointer(address, size).write_bytes(value, size as usize) }
+        if size > 0 {
+            // SAFETY: `pointer` checks the range.
+            unsafe { self.pointer(address, size).write_bytes(value, size as usize) }
+        }
     }
 
     /// Zeroes a range and gives its whole pages back to the system.
     pub fn discard(&self, address: u64, size: u64) {
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if size > 0 && fallocate(&self.file, flags, self.offset(address, size), size).is_err() {
-            self.fill(address, size, 0);
+        if size > 0 {
+            let offset = self.offset(address, size);
+            let released = self.memory.release(offset..offset + size);
+            self.fill(address, released.start - offset, 0);
+            self.fill(address + (released.end - offset), offset + size - released.end, 0);
         }
     }
 }
@@ -187,7 +176,7 @@ mod tests {
     #[test]
     fn a_second_mapping_sees_writes_until_they_are_discarded() {
         let arena = Arena::create().unwrap();
-        let second = Arena::open(&arena.path()).unwrap();
+        let second = Arena::open(&arena.memory().path().unwrap()).unwrap();
         let mut bytes = [0; 4];
         arena.write(DEVICE.start, b"data");
         second.read(DEVICE.start, &mut bytes);

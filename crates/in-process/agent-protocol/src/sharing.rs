@@ -3,11 +3,9 @@
 //! Each process has an arena of its own, so each has a copy of such memory. A [`SharedFile`] holds the contents between
 //! their turns on the virtual GPU. It is a file in memory, so Linux frees it once no process has it open.
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use warpstep_system::files::{FileExt, FileStatus};
 
 /// The contents follow a header of this size.
 const HEADER: u64 = 4096;
@@ -40,15 +38,6 @@ pub struct SharedFile {
 }
 
 impl SharedFile {
-    pub fn create(kind: SharedKind, device: u32, size: u64) -> io::Result<SharedFile> {
-        let file = File::from(memfd_create("warpstep-shared", MemfdFlags::CLOEXEC)?);
-        file.set_len(HEADER + size)?;
-        let shared = SharedFile::new(file)?;
-        shared.set(HeaderField::Kind, kind as u64)?;
-        shared.set(HeaderField::Device, device.into())?;
-        Ok(shared)
-    }
-
     /// Opens a descriptor of any process of this user.
     pub fn open(process: u32, descriptor: i32) -> io::Result<SharedFile> {
         let path = format!("/proc/{process}/fd/{descriptor}");
@@ -60,16 +49,8 @@ impl SharedFile {
     }
 
     fn new(file: File) -> io::Result<SharedFile> {
-        let metadata = file.metadata()?;
-        Ok(SharedFile { file, inode: metadata.ino(), size: metadata.len().saturating_sub(HEADER) })
-    }
-
-    pub fn descriptor(&self) -> i32 {
-        self.file.as_raw_fd()
-    }
-
-    pub fn duplicate(&self) -> io::Result<OwnedFd> {
-        self.file.try_clone().map(Into::into)
+        let stamp = FileStatus::of_open(&file)?.stamp;
+        Ok(SharedFile { file, inode: stamp.inode, size: stamp.size.saturating_sub(HEADER) })
     }
 
     pub fn get(&self, field: HeaderField) -> io::Result<u64> {
@@ -109,5 +90,26 @@ impl SharedFile {
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, HEADER + offset)
+    }
+}
+
+/// Only the agent makes these files, and hands them on.
+#[cfg(target_os = "linux")]
+impl SharedFile {
+    pub fn create(kind: SharedKind, device: u32, size: u64) -> io::Result<SharedFile> {
+        let file = File::from(rustix::fs::memfd_create("warpstep-shared", rustix::fs::MemfdFlags::CLOEXEC)?);
+        file.set_len(HEADER + size)?;
+        let shared = SharedFile::new(file)?;
+        shared.set(HeaderField::Kind, kind as u64)?;
+        shared.set(HeaderField::Device, device.into())?;
+        Ok(shared)
+    }
+
+    pub fn descriptor(&self) -> i32 {
+        std::os::fd::AsRawFd::as_raw_fd(&self.file)
+    }
+
+    pub fn duplicate(&self) -> io::Result<std::os::fd::OwnedFd> {
+        self.file.try_clone().map(Into::into)
     }
 }

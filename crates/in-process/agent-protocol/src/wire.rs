@@ -1,11 +1,10 @@
 //! Frames the messages between the agent and warpstep: a 32-bit length, then the message in postcard's encoding. Both
 //! ends come from one build, so there is no version.
 
-use rustix::net::{SendFlags, send};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io::{self, Read};
-use std::os::unix::net::UnixStream;
+use warpstep_system::sockets::LocalSocket;
 
 const HEADER: usize = 4;
 
@@ -16,17 +15,8 @@ pub fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-pub fn write(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    write_plain(stream, &frame(message)?)
-}
-
-/// Writes bytes without a frame.
-pub fn write_plain(stream: &UnixStream, mut rest: &[u8]) -> io::Result<()> {
-    while !rest.is_empty() {
-        // A closed socket must not raise SIGPIPE in the user's program.
-        rest = &rest[rustix::io::retry_on_intr(|| send(stream, rest, SendFlags::NOSIGNAL))?..];
-    }
-    Ok(())
+pub fn write(stream: &LocalSocket, message: &impl Serialize) -> io::Result<()> {
+    warpstep_system::sockets::send_all(stream, &frame(message)?)
 }
 
 pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
@@ -58,7 +48,7 @@ mod tests {
 
     #[test]
     fn messages_arrive_in_order_and_a_closed_socket_is_an_error() {
-        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (ours, theirs) = warpstep_system::sockets::pair().unwrap();
         write(&ours, &"first").and(write(&ours, &2u64)).unwrap();
         assert_eq!(read::<String>(&theirs).unwrap(), "first");
         assert_eq!(read::<u64>(&theirs).unwrap(), 2);

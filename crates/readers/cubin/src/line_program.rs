@@ -55,7 +55,9 @@ fn read_files(rest: &mut Bytes<'_>) -> gimli::Result<Vec<String>> {
         let _time = rest.read_uleb128()?;
         let _size = rest.read_uleb128()?;
         let directory = directories.get((directory as usize).wrapping_sub(1)).map_or("", String::as_str);
-        files.push(std::path::Path::new(directory).join(name).to_string_lossy().into_owned());
+        // These are Linux's paths on any host.
+        let is_whole = directory.is_empty() || name.starts_with('/');
+        files.push(if is_whole { name } else { format!("{}/{name}", directory.trim_end_matches('/')) });
     }
     Ok(files)
 }

@@ -10,6 +10,7 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod filter;
+#[cfg_attr(not(target_os = "linux"), path = "plain_stderr.rs")]
 mod stderr;
 
 use filter::LogFilter;

@@ -68,7 +68,7 @@ pub fn format<A: PrintfArguments>(format: &[u8], arguments: &mut A, out: &mut Ve
             _ if is_integer && matches!(length, [] | b"h" | b"hh") => {
                 (length, arguments.integer(4)?.map(|bits| CValue::Int(bits as i32)))
             }
-            _ if is_integer => (b"l", arguments.integer(8)?.map(CValue::Long)),
+            _ if is_integer => (b"ll", arguments.integer(8)?.map(CValue::Long)),
             b'c' => (b"", arguments.integer(4)?.map(|bits| CValue::Int(bits as i32))),
             b'p' => (b"", arguments.integer(8)?.map(CValue::Long)),
             b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => (b"", arguments.double()?.map(CValue::Double)),
@@ -113,8 +113,35 @@ fn parse_field<A: PrintfArguments>(rest: &mut &[u8], arguments: &mut A) -> Resul
     Ok(digits.reduce(|number, digit| (number * 10 + digit).min(MAX_FIELD)))
 }
 
+/// C leaves open how pointers, infinities and NaNs are spelt. Returns a conversion that gives glibc's spelling anywhere.
+fn as_on_linux(spec: &[u8], value: &CValue) -> Option<(Vec<u8>, CValue)> {
+    let [b'%', options @ .., conversion, 0] = spec else { return None };
+    let text = match *value {
+        CValue::Long(0) if *conversion == b'p' => "(nil)".into(),
+        CValue::Long(address) if *conversion == b'p' => {
+            return Some(([b"%#", options, b"llx\0"].concat(), CValue::Long(address)));
+        }
+        CValue::Double(number) if !number.is_finite() => {
+            let sign = ["+", " "].into_iter().find(|sign| options.contains(&sign.as_bytes()[0]));
+            let sign = if number.is_sign_negative() { "-" } else { sign.unwrap_or_default() };
+            let text = format!("{sign}{}", if number.is_nan() { "nan" } else { "inf" });
+            if conversion.is_ascii_uppercase() { text.to_uppercase() } else { text }
+        }
+        _ => return None,
+    };
+    let mut rest = options;
+    let left: &[u8] = if take_while(&mut rest, b"-+ #0").contains(&b'-') { b"-" } else { b"" };
+    let spec = [b"%", left, take_while(&mut rest, b"0123456789"), b"s\0"].concat();
+    Some((spec, CValue::Text(CString::new(text).ok()?)))
+}
+
 /// `spec` must be one conversion of the type of `value`, followed by a NUL.
 fn append_converted(spec: &[u8], value: &CValue, out: &mut Vec<u8>) {
+    if !cfg!(target_os = "linux")
+        && let Some((spec, value)) = as_on_linux(spec, value)
+    {
+        return append_converted(&spec, &value, out);
+    }
     let print = |buffer: &mut [u8]| {
         let to = buffer.as_mut_ptr().cast();
         let room = buffer.len();

@@ -90,3 +90,22 @@ fn an_unavailable_argument_prints_its_note() {
 fn general_drops_trailing_zeros() {
     assert_eq!([general(0.5, 6), general(1e10, 6), general(1.0 / 3.0, 3)], ["0.5", "1e+10", "0.333"]);
 }
+
+#[test]
+fn other_systems_get_glibcs_spellings() {
+    let printed = |spec: &[u8], value: &CValue| {
+        let mut out = Vec::new();
+        append_converted(spec, value, &mut out);
+        out
+    };
+    let floats = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY].map(|number| ("fEgA", CValue::Double(number)));
+    for (letters, value) in floats.into_iter().chain([0, 0x2000_1234_abcd].map(|it| ("p", CValue::Long(it)))) {
+        let signs = if letters == "p" { &[][..] } else { &["+", " 7.2"] };
+        for options in ["", "20", "-20", "020", ".3"].iter().chain(signs) {
+            for spec in letters.chars().map(|letter| format!("%{options}{letter}\0")) {
+                let (other, converted) = as_on_linux(spec.as_bytes(), &value).unwrap();
+                assert_eq!(printed(&other, &converted), printed(spec.as_bytes(), &value), "{spec}");
+            }
+        }
+    }
+}

@@ -4,7 +4,6 @@
 //! Internal to warpstep: no interface here is stable.
 
 mod output;
-mod stamp;
 
 pub use output::*;
-pub use stamp::FileStamp;
+pub use warpstep_system::files::FileStamp;

@@ -7,9 +7,9 @@ mod tests;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
+use warpstep_system::files::{self, FileStatus};
 
 /// Linux follows at most this many symbolic links.
 const MAX_LINKS: usize = 40;
@@ -50,7 +50,7 @@ fn regular_file(path: &Path) -> io::Result<Option<PathBuf>> {
             Err(error) => return Err(error),
         }
     }
-    Err(rustix::io::Errno::LOOP.into())
+    Err(io::Error::other("Too many levels of symbolic links"))
 }
 
 fn cannot_write(path: &Path, kind: io::ErrorKind, why: impl Display) -> io::Error {
@@ -84,7 +84,7 @@ impl OutputFile {
 
     /// Fails if one of the inputs is this file, under whatever name.
     pub fn refuse_inputs(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
-        let identity = |path: &Path| path.metadata().ok().filter(|found| found.is_file()).map(|f| (f.dev(), f.ino()));
+        let identity = |path: &Path| path.is_file().then(|| FileStatus::of(path, true).ok())?.map(|it| it.identity());
         let Some(output) = identity(&self.path) else { return Ok(()) };
         match inputs.into_iter().find(|input| identity(input.as_ref()) == Some(output)) {
             Some(input) => Err(self.refusal(format_args!("it is the input {}", input.as_ref().display()))),
@@ -125,20 +125,18 @@ fn stage(target: &Path) -> io::Result<(File, TempPath)> {
     let old = fs::metadata(target).ok();
     if old.is_some() {
         // A rename would replace even a file that the user has made read-only.
-        rustix::fs::access(target, rustix::fs::Access::WRITE_OK)?;
+        files::check_writable(target)?;
     }
     let name = target.file_name().unwrap_or_default().to_string_lossy();
-    let mode = old.as_ref().map_or(0o666, |old| old.mode() & 0o777);
-    let (file, path) = tempfile::Builder::new()
+    let mode = old.as_ref().map_or(0o666, files::mode);
+    let (file, path) = files::temporary(mode)
         .prefix(&format!("{}.", &name[..name.floor_char_boundary(MAX_STAGED_STEM)]))
         .suffix(".partial")
-        .permissions(PermissionsExt::from_mode(mode))
         .tempfile_in(target.parent().unwrap_or(target))?
         .into_parts();
     if let Some(old) = old {
-        // Only root may give a file away, and some file systems have no modes. Neither is a reason to lose the output.
-        let _ = fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
-        let _ = file.set_permissions(PermissionsExt::from_mode(mode));
+        files::try_copy_owner(&file, &old);
+        files::try_set_mode(&file, mode);
     }
     Ok((file, path))
 }

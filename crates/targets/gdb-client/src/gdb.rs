@@ -3,7 +3,6 @@
 use crate::mi::{self, MiRecord, quote};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -72,8 +71,8 @@ impl Gdb {
         // A script has no symbols. Those of its interpreter are read on attaching.
         command.arg("--se").arg(executable);
         // In a process group of its own, gdb does not get Ctrl-C.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        let mut child = warpstep_launcher::spawn_bound(&mut command)
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = warpstep_launcher::spawn_bound(warpstep_system::processes::in_own_group(&mut command))
             .map_err(|error| format!("cannot start {}: {error}", gdb.display()))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(GDB_LOST)?;
         let (result_sender, command_results) = channel();

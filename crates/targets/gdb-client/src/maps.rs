@@ -1,7 +1,5 @@
 //! Finds the file that a process has mapped at an address.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 /// Returns the executable or library that an address belongs to. A file's zeroed data has no name in the map, but it
@@ -16,5 +14,5 @@ pub fn mapped_file(pid: u32, address: u64) -> Option<PathBuf> {
         }
         file = line.iter().position(|&byte| byte == b'/').map(|at| &line[at..]).or(file);
     }
-    file.map(|path| OsStr::from_bytes(path).into())
+    file.map(|path| warpstep_system::files::text_from_bytes(path).into())
 }

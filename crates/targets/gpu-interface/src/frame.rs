@@ -37,8 +37,7 @@ pub struct FrameResource {
 pub struct ImageChoice {
     pub row: Option<usize>,
     pub slot: Option<String>,
-    #[serde(default)]
-    pub layer: u32,
+    pub layer: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -13,11 +13,11 @@ use object::read::elf::{FileHeader, SectionHeader};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use warpstep_cubin::{Cubin, MachineRegister, RegisterBank};
 use warpstep_gpu_interface::*;
+use warpstep_system::files::FileExt;
 
 const CUDA_MACHINE: u16 = 190;
 /// The section types below are offsets from this one.

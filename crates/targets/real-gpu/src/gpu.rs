@@ -1,6 +1,6 @@
 //! A stopped real GPU as the debugger sees it, whether its state comes from the driver or from a core dump.
 
-use crate::host_stack::HostStack;
+use crate::transport::HostStack;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,34 +1,29 @@
 //! A real GPU as a debugger's target: either live, through NVIDIA's Debugger API, or from a core dump.
 //!
 //! `gpu` presents a stopped GPU, whose state comes from `live` or from `core_dump`. `live` calls the API through a
-//! `transport`. The real transport, `process`, sends each call over a socket to a `helper` process that has loaded
+//! `transport`. The real transport, in `driver`, sends each call over a socket to a `helper` process that has loaded
 //! libcuda; `transcript` records that traffic, or replays it without a GPU.
 //!
 //! Internal to warpstep: no interface here is stable.
 
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the driver uses some"))]
 mod api;
 mod core_dump;
-mod fault_checks;
+#[cfg_attr(target_os = "linux", path = "driver/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_driver.rs")]
+mod driver;
 mod gpu;
-mod helper;
-mod helper_client;
-mod host_stack;
 mod layout;
 mod live;
-mod process;
-mod system;
 mod transcript;
 mod transport;
 mod unwind;
 
 pub use api::ApiFunction;
 pub use core_dump::open_core_dump;
-pub use helper::{DriverInfo, serve_as_helper};
-pub use helper_client::HelperProcess;
+pub use driver::{DriverInfo, HelperProcess, ProcessTransport, attach_restriction, serve_as_helper};
 pub use layout::assertions;
 pub use live::debug_live_gpu;
-pub use process::ProcessTransport;
-pub use system::attach_restriction;
 pub use transcript::{TranscriptRecorder, TranscriptReplay};
 pub use transport::{ApiArgument, ApiCall, ApiReply, DriverRequest, DriverResponse, DriverTransport};
 

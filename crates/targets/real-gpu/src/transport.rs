@@ -4,10 +4,13 @@
 
 use crate::Result;
 use crate::api::ApiFunction;
-use crate::host_stack::HostStack;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use std::rc::Rc;
 use warpstep_gpu_interface::ProgramExit;
+
+/// Each return address as a file and an address in that file, innermost first.
+pub type HostStack = Rc<[(String, u64)]>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ApiArgument {

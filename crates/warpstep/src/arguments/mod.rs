@@ -67,10 +67,14 @@ pub enum CliCommand {
     },
     /// Say what is installed, and what to do about what is missing
     Doctor {
-        /// Fetch NVIDIA's compiler into the cache if no nvcc is found
+        /// Fetch NVIDIA's compiler, disassembler and CUPTI into the cache, where they are not found
         #[arg(long)]
         install_toolkit: bool,
     },
+    /// Print a script with which a shell completes warpstep's commands and options
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory, such as ~/.local/share/man/man1
+    Man { directory: PathBuf },
     // The remaining commands are processes that warpstep starts for itself.
     #[command(hide = true)]
     DriverHelper,

@@ -10,6 +10,8 @@ pub struct Origin {
     pub repository: PathBuf,
     /// Each file's path on this machine, with its path on the user's.
     pub names: Vec<(PathBuf, PathBuf)>,
+    /// If the job is to build a `.cu` file, this has the user's name for it, and the folders for its headers.
+    pub build: Option<(PathBuf, Vec<PathBuf>)>,
 }
 
 static ORIGIN: OnceLock<Origin> = OnceLock::new();
@@ -27,6 +29,16 @@ pub fn users_directory() -> Option<PathBuf> {
 /// In a job, the root of the user's repository, which this machine cannot look for.
 pub fn users_repository() -> Option<PathBuf> {
     ORIGIN.get().map(|origin| origin.repository.clone())
+}
+
+/// In a job that builds a `.cu` file, the user's name for that.
+pub fn users_program() -> Option<&'static Path> {
+    Some(&ORIGIN.get()?.build.as_ref()?.0)
+}
+
+/// In such a job, the copies of the folders in which the user's variables have nvcc look for headers.
+pub fn sent_include_directories() -> Option<&'static [PathBuf]> {
+    Some(&ORIGIN.get()?.build.as_ref()?.1)
 }
 
 /// The name that the user gave to a file of the command line.

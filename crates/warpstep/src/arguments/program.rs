@@ -26,7 +26,7 @@ pub struct ProgramArgs {
     /// Of a Vulkan program, run only this frame on the virtual GPU. The first is 0
     #[arg(long, value_name = "N")]
     pub frame: Option<u64>,
-    /// Fetch NVIDIA's compiler into the cache if no nvcc is found
+    /// Fetch NVIDIA's compiler or CUPTI into the cache, if it is needed and not found
     #[arg(long)]
     pub install_toolkit: bool,
     /// An executable or a .cu file, and its arguments

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use warpstep_monitor::client::Route;
 use warpstep_monitor::{Ticket, variables};
+use warpstep_system::files::text_from_bytes;
 
 /// Supplies `--remote` when the command line does not.
 const REMOTE_VARIABLE: &str = "WARPSTEP_REMOTE";
@@ -39,6 +39,9 @@ pub struct RemoteArgs {
     /// Wait until no other session is on the GPU, and keep it so, as `profile` does
     #[arg(long)]
     pub exclusive: bool,
+    /// Build a .cu file on the target although this machine has nvcc, as for another processor
+    #[arg(long)]
+    pub build_on_target: bool,
 }
 
 pub fn parse_size(text: &str) -> Result<u64> {
@@ -46,8 +49,8 @@ pub fn parse_size(text: &str) -> Result<u64> {
 }
 
 /// Splits a value of `--env` into the variable's name and, if one is given, its value.
-fn split_variable(given: &OsStr) -> (&OsStr, Option<&OsStr>) {
-    let mut parts = given.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+fn split_variable(given: &OsStr) -> (OsString, Option<OsString>) {
+    let mut parts = given.as_encoded_bytes().splitn(2, |&byte| byte == b'=').map(text_from_bytes);
     (parts.next().unwrap_or_default(), parts.next())
 }
 
@@ -71,6 +74,7 @@ impl RemoteArgs {
             || self.fetch_limit.is_some()
             || self.recover.is_some()
             || self.exclusive
+            || self.build_on_target
     }
 
     pub fn route(&self) -> Result<Route> {
@@ -98,9 +102,9 @@ impl RemoteArgs {
         for given in &self.variables {
             let (name, value) = split_variable(given);
             ensure!(!name.is_empty(), "--env takes NAME or NAME=VALUE");
-            let value = value.map(OsString::from).or_else(|| std::env::var_os(name));
+            let value = value.or_else(|| std::env::var_os(&name));
             let value = value.with_context(|| format!("--env {0}: {0} is not set here", name.display()))?;
-            environment.push((name.into(), value));
+            environment.push((name, value));
         }
         Ok(environment)
     }
@@ -120,7 +124,7 @@ impl RemoteArgs {
     pub fn public_options(&self) -> Vec<(&'static str, String)> {
         let remote = self.remote.clone().map(|given| if given.contains("://") { "TICKET".into() } else { given });
         let without_secret = |given: &OsString| match split_variable(given) {
-            (name, Some(value)) if variables::is_secret(name, value) => name.display().to_string(),
+            (name, Some(value)) if variables::is_secret(&name, &value) => name.display().to_string(),
             _ => given.display().to_string(),
         };
         let mut options = Vec::new();

@@ -18,7 +18,10 @@ pub fn debug_command(finding: &Finding, checks: &CheckerArgs, launch: &ProgramAr
     let mut words: Vec<String> = ["warpstep", "debug", "--check", "--finding"].map(String::from).into();
     words.push(finding.number.to_string());
     words.extend(
-        [(checks.nan, "--nan"), (checks.leaks, "--leaks")].into_iter().filter(|flag| flag.0).map(|flag| flag.1.into()),
+        [(checks.nan, "--nan"), (checks.leaks, "--leaks"), (launch.remote.build_on_target, "--build-on-target")]
+            .into_iter()
+            .filter(|flag| flag.0)
+            .map(|flag| flag.1.into()),
     );
     let options = (checks.kernel.iter().map(|pattern| ("--kernel", pattern.to_string())))
         .chain(checks.launch.iter().map(|range| ("--launch", format!("{}-{}", range.start(), range.end()))))

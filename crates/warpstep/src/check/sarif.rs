@@ -6,10 +6,10 @@ use super::text;
 use crate::arguments::origin::{users_directory, users_repository};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use warpstep_check::FindingKind;
 use warpstep_gpu_interface::FindingSide;
+use warpstep_symbols::source;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -26,7 +26,7 @@ struct Repository {
 
 /// Resolves links, `.` and `..`. For a file that is not on this machine, only the last two can be resolved.
 fn normalise(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| {
+    warpstep_system::files::canonicalize(path).unwrap_or_else(|_| {
         let mut resolved = PathBuf::new();
         for part in path.components() {
             match part {
@@ -41,7 +41,7 @@ fn normalise(path: &Path) -> PathBuf {
 impl Repository {
     /// The path from the repository's root, or the absolute path of a file outside it.
     fn path(&self, file: &str) -> PathBuf {
-        let path = normalise(&self.directory.join(file));
+        let path = normalise(&if source::has_drive(file) { file.into() } else { self.directory.join(file) });
         path.strip_prefix(&self.root).map_or_else(|_| path.clone(), Into::into)
     }
 
@@ -49,7 +49,8 @@ impl Repository {
     /// is none, it is the innermost line.
     fn location(&self, side: &FindingSide) -> Option<Value> {
         let lines = side.stack.iter().filter_map(|place| Some((place, self.path(place.file.as_ref()?), place.line?)));
-        let (place, path, line) = lines.min_by_key(|(_, path, _)| path.is_absolute())?;
+        let (place, path, line) =
+            lines.min_by_key(|(_, path, _)| path.has_root() || source::has_drive(&path.to_string_lossy()))?;
         let mut location = location(&path, line, &text::label(side));
         location["logicalLocations"] = json!([{ "name": place.function, "kind": "function" }]);
         Some(location)
@@ -62,8 +63,14 @@ fn escape_message(text: &str) -> String {
 }
 
 fn location(path: &Path, line: u32, message: &str) -> Value {
-    let scheme = if path.is_absolute() { "file://" } else { "" };
-    let uri = format!("{scheme}{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED));
+    let text = warpstep_system::files::with_slashes(path);
+    let uri = match text.split_once(':').filter(|_| source::has_drive(&text)) {
+        Some((drive, rest)) => format!("file:///{drive}:{}", percent_encode(rest.as_bytes(), ESCAPED)),
+        None => {
+            let bytes = if path.to_str().is_some() { text.as_bytes() } else { path.as_os_str().as_encoded_bytes() };
+            format!("{}{}", if path.has_root() { "file://" } else { "" }, percent_encode(bytes, ESCAPED))
+        }
+    };
     json!({
         "message": { "text": escape_message(message) },
         "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": line.max(1) } },

@@ -27,8 +27,9 @@ impl SessionOpener {
 
 impl Backend for SessionOpener {
     fn plan_launch(&self, program: &ProgramConfiguration) -> Result<LaunchPlan> {
-        let is_remote = program_args(program)?.remote.is_requested();
-        Ok(LaunchPlan { needs_build: crate::program::is_source(&program.path), is_remote })
+        let args = program_args(program)?;
+        let needs_build = crate::program::is_source(&program.path) && !monitor::builds_on_target(&args);
+        Ok(LaunchPlan { needs_build, is_remote: args.remote.is_requested() })
     }
 
     fn build(&self, program: &ProgramConfiguration) -> Result<PathBuf> {

@@ -26,6 +26,7 @@ pub fn program_args(program: &ProgramConfiguration) -> Result<ProgramArgs> {
 }
 
 pub fn remote_args(configuration: &RemoteConfiguration) -> RemoteArgs {
-    let RemoteConfiguration { via, ticket, sync, fetch, fetch_limit, exclusive } = configuration.clone();
-    RemoteArgs { via, remote: ticket, sync, fetch, fetch_limit, exclusive, ..RemoteArgs::default() }
+    let RemoteConfiguration { via, ticket, sync, fetch, fetch_limit, exclusive, build_on_target } =
+        configuration.clone();
+    RemoteArgs { via, remote: ticket, sync, fetch, fetch_limit, exclusive, build_on_target, ..RemoteArgs::default() }
 }

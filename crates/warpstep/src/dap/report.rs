@@ -7,7 +7,6 @@ use crate::arguments::{EditorReport, ProgramArgs, TargetChoice};
 use crate::debug::CONSOLE_SERVICES;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use warpstep_dap::ProgramConfiguration;
 
@@ -40,7 +39,8 @@ pub fn report(report: EditorReport) -> Result<u8> {
             None => command.env_remove(name),
         };
     }
-    Err(command.arg("--").args(&args.command).stdin(Stdio::null()).exec()).context("cannot run warpstep")
+    Err(warpstep_system::processes::replace_with(command.arg("--").args(&args.command).stdin(Stdio::null())))
+        .context("cannot run warpstep")
 }
 
 fn add_remote_options(command: &mut Command, args: &ProgramArgs) {
@@ -56,5 +56,6 @@ fn add_remote_options(command: &mut Command, args: &ProgramArgs) {
     command.args(remote.via.iter().map(|via| format!("--via={via}")));
     command.args(remote.sync.iter().map(|path| format!("--sync={}", path.display())));
     command.args(remote.fetch.iter().map(|path| format!("--fetch={}", path.display())));
+    command.args(remote.build_on_target.then_some("--build-on-target"));
     command.args(remote.exclusive.then_some("--exclusive"));
 }

@@ -1,25 +1,27 @@
 //! The client's side of a remote command: turns a command line into a job, sends its files, and waits or debugs.
 
 use super::files::{self, CommandFiles};
-use super::job::JobRequest;
+use super::request::JobRequest;
+use super::sent_source::{self, SentSource};
 use super::sources;
 use crate::arguments::{self, CliCommand, ProgramArgs, RemoteArgs, TargetChoice};
 use crate::{render, target};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use warpstep_check::CheckReport;
 use warpstep_engine::Session;
 use warpstep_monitor::client::{self, DownloadDestination, JobPlan, RemoteJob, Route, StandardStreams};
 use warpstep_monitor::paths::FileToSend;
-use warpstep_monitor::{GpuRequest, InputMode, JobSpec, WantedFiles};
+use warpstep_monitor::{GpuRequest, InputMode, JobSpec, SentText, WantedFiles};
 use warpstep_protocol::{Client, Debugger, Error, GpuKind, InterruptFlags, ProgramExit, SessionEvent, Stop, WaitState};
 use warpstep_remote_session::{Connector, ReconnectingSession, connection};
+use warpstep_system::files::with_slashes;
+use warpstep_system::signals::{self, SIGHUP, SIGINT, SIGTERM};
+use warpstep_system::sockets::LocalSocket;
 use warpstep_user_files::FileStamp;
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -32,6 +34,7 @@ struct RemoteCommand {
     spec: JobSpec,
     directory: PathBuf,
     program: Option<PathBuf>,
+    source: Option<SentSource>,
     /// The program and the files that options name, each with its name on the target.
     named_files: Vec<(PathBuf, String)>,
     sync: Vec<PathBuf>,
@@ -93,14 +96,19 @@ impl RemoteCommand {
         let mut send = |path: &Path, folder: &str| {
             let name = files::name_on_target(&directory, path, folder);
             named_files.push((path.to_owned(), name.clone()));
-            if Path::new(&name) == path { path.into() } else { Path::new(".").join(name) }
+            PathBuf::from(if Path::new(&name) == path { with_slashes(path) } else { format!("./{name}") })
         };
-        let program = files::program_to_send(launch, build)?;
+        let is_built_there = sent_source::builds_on_target(&ProgramArgs { remote: remote.clone(), ..launch.clone() });
+        let source = is_built_there.then(|| SentSource::new(launch.command[0].as_ref())).transpose()?;
+        let program = if is_built_there { None } else { files::program_to_send(launch, build)? };
+        let on_target =
+            |path: &Path| SentText(if path.to_str().is_some() { with_slashes(path).into() } else { path.into() });
         let mut request = JobRequest {
-            arguments: arguments.clone(),
-            directory: directory.clone().into(),
-            repository: crate::check::repository_root(&directory).into(),
-            program: program.as_ref().map(|path| send(path, "bin")),
+            arguments: arguments.iter().cloned().map(SentText).collect(),
+            directory: on_target(&directory),
+            repository: on_target(&crate::check::repository_root(&directory)),
+            program: program.as_ref().map(|path| send(path, "bin")).or(source.as_ref().map(SentSource::name_on_target)),
+            include_directories: source.as_ref().map(SentSource::include_directories_on_target),
             // The job expands these names once more.
             outputs: wanted.outputs.iter().map(|name| name.replace('%', "%%").into()).collect(),
             environment: program_environment,
@@ -117,7 +125,7 @@ impl RemoteCommand {
         let spec = JobSpec {
             request: postcard::to_stdvec(&request)?.into(),
             title: format!("{} {}", arguments[1].display(), name.display()).trim_end().into(),
-            environment,
+            environment: environment.into_iter().map(|(name, value)| (SentText(name), SentText(value))).collect(),
             gpu: if is_virtual { GpuRequest::Virtual } else { GpuRequest::RealIfAny },
             is_exclusive,
             is_debugged,
@@ -134,6 +142,7 @@ impl RemoteCommand {
             spec,
             directory,
             program,
+            source,
             named_files,
             sync,
             destination,
@@ -150,12 +159,16 @@ impl RemoteCommand {
         for (path, name) in &self.named_files {
             to_send.push(FileToSend::new(path, name.clone())?);
         }
-        let stamp = |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| FileStamp::from(&file));
-        let stamps = to_send.iter().map(|file| (file.from.clone(), stamp(&file.from))).collect();
+        let stamp = |path: &Path| FileStamp::of(path).filter(|_| path.is_file());
+        let mut stamps: Stamps = to_send.iter().map(|file| (file.from.clone(), stamp(&file.from))).collect();
+        for (original, copy) in self.source.iter().map(SentSource::copies).collect::<Result<Vec<_>>>()?.concat() {
+            stamps.push(original);
+            to_send.push(copy);
+        }
         Ok((to_send, stamps))
     }
 
-    fn start(&mut self) -> Result<(RemoteJob, UnixStream)> {
+    fn start(&mut self) -> Result<(RemoteJob, LocalSocket)> {
         let to_send;
         (to_send, self.sent_stamps) = self.files_to_send()?;
         let (job, sockets) = RemoteJob::start(JobPlan {
@@ -170,7 +183,8 @@ impl RemoteCommand {
         // A later session of the same prompt begins in a new folder.
         self.spec.recovers = None;
         let program = self.program.clone();
-        std::thread::spawn(move || sources::serve(&sockets.sources, program));
+        let sent: Vec<_> = self.sent_stamps.iter().map(|(path, _)| path.clone()).collect();
+        std::thread::spawn(move || sources::serve(&sockets.sources, program, &sent));
         Ok((job, sockets.session))
     }
 
@@ -231,7 +245,7 @@ pub fn run_remotely(action: &mut CliCommand) -> Option<Result<u8>> {
             ProgramExit::Code(code) => Ok(code as u8),
             // A shell stops a script when a command dies of Ctrl-C.
             ProgramExit::Signal(signal @ (SIGINT | SIGTERM | SIGHUP)) => {
-                Ok(signal_hook::low_level::emulate_default_handler(signal).map(|()| crate::exit_status::FAILURE)?)
+                Ok(signals::die_of(signal).map(|()| crate::exit_status::FAILURE)?)
             }
             ProgramExit::Signal(signal) => {
                 render::notice(format_args!("the program was killed by {}", render::signal(signal)));
@@ -247,7 +261,7 @@ pub fn run_remotely(action: &mut CliCommand) -> Option<Result<u8>> {
 /// first stop.
 pub fn debug_remotely(launch: &ProgramArgs, signals: InterruptFlags) -> Result<(Box<dyn Debugger>, Option<Stop>)> {
     let command = RemoteCommand::new(std::env::args_os().collect(), launch, signals.clone())?;
-    signal_hook::flag::register(SIGINT, signals.interrupt)?;
+    signals::set_flag_on(SIGINT, signals.interrupt)?;
     command.into_debugger()
 }
 

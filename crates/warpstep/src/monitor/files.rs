@@ -68,6 +68,10 @@ pub fn program_to_send(program: &ProgramArgs, build: BuildMode) -> Result<Option
 
 /// The libraries that the loader finds for the program on this machine, except the system's.
 pub fn libraries(program: &Path) -> Result<Vec<FileToSend>> {
+    // Only the loader knows where they are.
+    if !warpstep_system::RUNS_PROGRAMS {
+        return Ok(Vec::new());
+    }
     let listing = Command::new("ldd").arg(Path::new(".").join(program)).stdin(Stdio::null()).output();
     let listing = listing.context("cannot run ldd, to find the program's libraries")?.stdout;
     let library = |line: &str| {
@@ -87,7 +91,7 @@ pub fn libraries(program: &Path) -> Result<Vec<FileToSend>> {
 /// Lists the files of `--sync`. An absolute path outside `directory` is sent under its last component.
 pub fn files_to_sync(directory: &Path, given: &[PathBuf]) -> Result<Vec<FileToSend>> {
     let list = |path: &PathBuf| {
-        let root = path.parent().filter(|_| path.is_absolute() && !path.starts_with(directory)).unwrap_or(directory);
+        let root = path.parent().filter(|_| path.has_root() && !path.starts_with(directory)).unwrap_or(directory);
         let name = paths::relative_name(path.strip_prefix(root).unwrap_or(path));
         name.and_then(|name| paths::list(root, &name)).with_context(|| format!("cannot sync {}", path.display()))
     };

@@ -5,12 +5,12 @@
 
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use warpstep_agent_protocol::wire;
 use warpstep_protocol::GpuKind;
 use warpstep_symbols::source;
+use warpstep_system::sockets::LocalSocket;
 
 const SOURCE_EXTENSIONS: &str = "c cc cpp cxx cu cuh h hh hpp hxx inc inl ipp tpp ptx py";
 const MAX_REQUEST_BYTES: u64 = 8 << 10;
@@ -19,7 +19,7 @@ const MAX_REQUEST_BYTES: u64 = 8 << 10;
 type Lines = Option<Vec<String>>;
 
 /// The job's connection to the client, and the answers so far by path.
-static FETCHED: Mutex<Option<(UnixStream, HashMap<String, Lines>)>> = Mutex::new(None);
+static FETCHED: Mutex<Option<(LocalSocket, HashMap<String, Lines>)>> = Mutex::new(None);
 
 fn is_source(name: &str) -> bool {
     name.rsplit_once('.')
@@ -27,7 +27,7 @@ fn is_source(name: &str) -> bool {
 }
 
 fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
+    path.rsplit(['/', '\\']).next().unwrap_or_default()
 }
 
 /// The names of the source files that a program mentions, in its device code or among its strings.
@@ -40,20 +40,22 @@ fn sources_of(program: Option<PathBuf>) -> HashSet<String> {
     strings
         .chain(device.iter().map(String::as_str))
         .filter(|name| is_source(name))
-        .map(|name| file_name(name).into())
+        .map(|name| file_name(name).to_lowercase())
         .collect()
 }
 
 /// Answers the job's requests on the client. It serves only source files, and of those only the ones that are in the
-/// current directory or that the program mentions.
-pub fn serve(socket: &UnixStream, program: Option<PathBuf>) {
+/// current directory or that the program mentions, and those that have been `sent` anyway.
+pub fn serve(socket: &LocalSocket, program: Option<PathBuf>, sent: &[PathBuf]) {
     let mentioned = LazyCell::new(|| sources_of(program));
     let read = |file: &str| {
         let real = source::locate(file)
             .canonicalize()
             .ok()
             .filter(|real| real.is_file() && real.to_str().is_some_and(is_source))?;
-        let is_allowed = real.starts_with(std::env::current_dir().ok()?) || mentioned.contains(file_name(file));
+        let is_allowed = real.starts_with(Path::new(".").canonicalize().ok()?)
+            || sent.iter().any(|it| it.canonicalize().is_ok_and(|it| it == real))
+            || mentioned.contains(&file_name(file).to_lowercase());
         is_allowed.then(|| source::read_lines(&real).ok())?
     };
     while let Ok(file) = wire::read::<String>(std::io::Read::take(socket, MAX_REQUEST_BYTES))
@@ -62,7 +64,7 @@ pub fn serve(socket: &UnixStream, program: Option<PathBuf>) {
 }
 
 /// Makes this job read source files from the client at the other end of `socket`.
-pub fn fetch_through(socket: UnixStream) {
+pub fn fetch_through(socket: LocalSocket) {
     fn fetch(path: &Path) -> Lines {
         let file =
             path.to_str().filter(|file| is_source(file) && !(source::is_toolkit_header(file) && path.is_file()))?;

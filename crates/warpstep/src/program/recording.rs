@@ -47,7 +47,7 @@ pub fn replay(
     needs_stdout: bool,
 ) -> std::io::Result<RecordingReplay> {
     let output: Box<dyn Write> = match &program.terminal {
-        Some(terminal) => Box::new(std::fs::File::from(super::open_terminal(terminal)?)),
+        Some(terminal) => Box::new(warpstep_system::streams::open_terminal(terminal)?),
         None if needs_stdout => Box::new(std::io::stderr()),
         None => Box::new(std::io::stdout()),
     };

@@ -31,11 +31,23 @@ fn candidates(executable: &Path) -> Vec<PathBuf> {
         return vec![path.into()];
     }
     let toolkit_home = toolkit::find_nvcc().and_then(|nvcc| Some(nvcc.canonicalize().ok()?.ancestors().nth(2)?.into()));
-    let homes = wheel_directories(executable).chain(toolkit_home).chain(["/usr/local/cuda".into()]);
+    let homes = wheel_directories(executable)
+        .chain(toolkit_home)
+        .chain(["/usr/local/cuda".into()])
+        .chain(toolkit::fetched("cupti"));
     let directories =
         homes.flat_map(|home| ["lib64", "lib", "extras/CUPTI/lib64"].map(|subdirectory| home.join(subdirectory)));
     let files = directories.flat_map(|directory| LIBRARY_NAMES.map(|name| directory.join(name)));
     files.filter(|file| file.is_file()).chain(LIBRARY_NAMES.map(PathBuf::from)).collect()
+}
+
+/// Returns the library that would be tried first, after fetching one if none is found and `may_install` is set.
+pub fn find(executable: &Path, may_install: bool) -> Result<Option<PathBuf>> {
+    let first = || candidates(executable).into_iter().find(|path| path.has_root());
+    if may_install && first().is_none() {
+        toolkit::install_cupti()?;
+    }
+    Ok(first())
 }
 
 pub fn inject(command: &mut Command, executable: &Path) -> Result<()> {

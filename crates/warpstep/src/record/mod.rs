@@ -1,6 +1,6 @@
 //! `warpstep record`, which writes a program's launches to a file, and `warpstep info`, which lists them.
 
-mod cupti;
+pub mod cupti;
 mod hardware;
 mod info;
 

@@ -6,7 +6,6 @@ use crate::arguments::ProgramArgs;
 use anyhow::Result;
 use std::collections::HashMap;
 use std::io::Read;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use warpstep_agent_protocol::{Admission, DEBUGGER_VARIABLE, JoinReason, WAIT_VARIABLE, wire};
@@ -16,13 +15,14 @@ use warpstep_launcher::UserProgram;
 use warpstep_protocol::{Error, GpuKind, GpuProcess, InterruptFlags, SessionServer, dispatch};
 use warpstep_real_gpu::{ProcessTransport, debug_live_gpu};
 use warpstep_remote_session::{connection, event_sender};
+use warpstep_system::sockets::LocalSocket;
 use warpstep_virtual_gpu::{ExecutionOptions, VirtualGpu, VirtualGpuOptions};
 
 /// As on the main thread, there must be room for deeply nested types and expressions.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Makes the link over which the group reaches the session of a process.
-pub type LinkMaker = Box<dyn Fn(GpuProcess) -> Result<UnixStream> + Send + Sync>;
+pub type LinkMaker = Box<dyn Fn(GpuProcess) -> Result<LocalSocket> + Send + Sync>;
 
 /// What the sessions of all children are made from.
 pub struct Children {
@@ -70,7 +70,7 @@ impl Children {
         Ok(name)
     }
 
-    fn admit(self: Arc<Self>, socket: UnixStream, pid: i32) -> Weak<Child> {
+    fn admit(self: Arc<Self>, socket: LocalSocket, pid: i32) -> Weak<Child> {
         let child = Arc::new(Child { flags: InterruptFlags::default(), admission: Mutex::default() });
         let weak = Arc::downgrade(&child);
         let serve = move || {
@@ -85,7 +85,7 @@ impl Children {
     }
 
     /// The process waits on `socket` until the session starts, and is killed with the session.
-    fn session_for(&self, program: UserProgram, socket: UnixStream, child: Arc<Child>) -> Result<Session> {
+    fn session_for(&self, program: UserProgram, socket: LocalSocket, child: Arc<Child>) -> Result<Session> {
         let executable = std::fs::read_link(format!("/proc/{}/exe", program.id()))?;
         let flags = child.flags.clone();
         let is_real = self.driver_version.is_some();
@@ -121,7 +121,7 @@ impl Children {
 }
 
 /// Serves a session to its group, until that closes the link. `flags` are the session's.
-pub fn serve_over(link: UnixStream, session: &mut Session, flags: InterruptFlags) -> Result<()> {
+pub fn serve_over(link: LocalSocket, session: &mut Session, flags: InterruptFlags) -> Result<()> {
     drop(session.attach_front_end(event_sender(&link)?));
     let mut server = SessionServer::new(connection(link)?, flags);
     while let Some(request) = server.next_request() {

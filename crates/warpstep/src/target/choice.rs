@@ -61,5 +61,9 @@ pub fn wants_gpu(options: &ProgramArgs) -> Result<bool> {
         true => Ok(()),
         false => bail!("this machine has no NVIDIA GPU that the program may use"),
     };
-    Ok(choose_with(options, open)?.is_some())
+    let is_real = choose_with(options, open)?.is_some();
+    if is_real && options.install_toolkit {
+        crate::record::cupti::find(&which::which(&options.command[0]).unwrap_or_default(), true)?;
+    }
+    Ok(is_real)
 }

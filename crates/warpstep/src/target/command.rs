@@ -1,14 +1,14 @@
 //! Builds the command that starts the user's program.
 
 use crate::arguments::ProgramArgs;
-use crate::program::open_terminal;
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use warpstep_engine::StartOptions;
 use warpstep_protocol::{Error, Redirection};
+use warpstep_system::processes::in_own_group;
+use warpstep_system::streams::open_terminal;
 
 /// The program with its arguments, and nothing of warpstep's.
 pub fn plain_command(executable: &Path, options: &ProgramArgs) -> Command {
@@ -40,7 +40,7 @@ pub fn command_builder(
             command.stdin(open()?).stdout(open()?).stderr(open()?);
         }
         if options.starts_ranks {
-            command.stdin(Stdio::null()).process_group(0);
+            in_own_group(command.stdin(Stdio::null()));
         }
         redirect(&mut command, &start.redirections)?;
         Ok(command)

@@ -2,7 +2,6 @@
 
 use super::children::{Children, LinkMaker};
 use super::choice::{ChosenGpu, choose};
-use super::ranks;
 use super::real_gpu::{attached, driver_version, on_real_gpu};
 use super::session::show_event;
 use super::virtual_gpu::{VirtualGpuUse, on_virtual_gpu};
@@ -10,7 +9,8 @@ use crate::arguments::ProgramArgs;
 use crate::{program, toolkit};
 use anyhow::Result;
 use std::cell::RefCell;
-use std::os::unix::net::UnixStream;
+use std::ffi::OsStr;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use warpstep_agent_protocol::JOIN_VARIABLE;
@@ -19,6 +19,14 @@ use warpstep_engine::Session;
 use warpstep_process_group::{EventSink, GroupEntrance, ProcessGroup};
 use warpstep_protocol::{Debugger, Error, InterruptFlags, SessionEvent, Stop};
 use warpstep_remote_session::connection;
+
+const LAUNCHERS: [&str; 7] = ["mpirun", "mpiexec", "srun", "torchrun", "orterun", "prterun", "deepspeed"];
+
+/// Such a program reads its input at all times, and ends its job at Ctrl-C.
+pub fn is_launcher(options: &ProgramArgs) -> bool {
+    let name = Path::new(&options.command[0]).file_stem().and_then(OsStr::to_str);
+    options.listen.is_some() || name.is_some_and(|name| LAUNCHERS.contains(&name))
+}
 
 /// Attaches to a program that runs under `warpstep run`, or else on a real GPU, and returns its first stop too.
 pub fn attach(pid: u32, flags: InterruptFlags) -> Result<(Box<dyn Debugger>, Stop)> {
@@ -44,11 +52,11 @@ pub fn for_debugging(
 ) -> Result<Box<dyn Debugger>> {
     let events: EventSink = Arc::new(Mutex::new(on_event));
     let entrance = GroupEntrance::new(flags.clone(), events.clone());
-    let mut options = ProgramArgs { starts_ranks: ranks::is_launcher(options), ..options.clone() };
-    ranks::listen_if_wanted(&mut options, &entrance)?;
+    let mut options = ProgramArgs { starts_ranks: is_launcher(options), ..options.clone() };
+    crate::linux::listen_if_wanted(&mut options, &entrance)?;
     let own_entrance = entrance.clone();
     let make_link = move |process| {
-        let (own_end, groups_end) = UnixStream::pair()?;
+        let (own_end, groups_end) = warpstep_system::sockets::pair()?;
         own_entrance.add(connection(groups_end)?, process, None);
         Ok(own_end)
     };
@@ -74,6 +82,9 @@ pub fn first_session(
     };
     if options.starts_ranks {
         session.treat_as_launcher();
+    }
+    if warpstep_recording::is_recording(options.command[0].as_ref()) {
+        return Ok(session);
     }
     let entrance = Children { options: options.clone(), driver_version, make_link }.listen()?;
     // A check has one report, so its processes share one session.

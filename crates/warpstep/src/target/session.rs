@@ -5,6 +5,7 @@ use anyhow::Result;
 use std::path::PathBuf;
 use warpstep_engine::{Connect, DebugTarget, Session};
 use warpstep_protocol::{GpuKind, InterruptFlags, SessionEvent};
+use warpstep_system::signals;
 
 /// Shows a session's event on the terminal.
 pub fn show_event(message: SessionEvent) {
@@ -36,7 +37,7 @@ pub fn new_session(
 pub fn debugger_interrupt_flags() -> Result<InterruptFlags> {
     let flags = InterruptFlags::default();
     for flag in [&flags.crash, &flags.interrupt] {
-        signal_hook::flag::register(signal_hook::consts::SIGUSR1, flag.clone())?;
+        signals::set_flag_on(signals::SIGUSR1, flag.clone())?;
     }
     Ok(flags)
 }

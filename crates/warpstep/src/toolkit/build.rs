@@ -1,7 +1,7 @@
 //! Builds a `.cu` file, unless the cache has a build of the very same inputs.
 
 use super::inputs::{self, Stamps};
-use crate::arguments::Arch;
+use crate::arguments::{Arch, origin};
 use crate::render;
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
@@ -54,7 +54,8 @@ impl CachedBuild<'_> {
             if let Some(limit) = warpstep_agent_protocol::arena::limit_in_force() {
                 render::notice(format_args!("`{limit}` is in force, and nvcc may need more; try `{limit} unlimited`"));
             }
-            bail!("nvcc could not build {}", self.source.display());
+            let name = origin::users_program().unwrap_or(self.source);
+            bail!("nvcc could not build {}", name.display());
         }
         Ok(fs::read(staging.join("rule"))?)
     }
@@ -112,7 +113,14 @@ pub fn build(nvcc: &Path, source: &Path, build: BuildMode, arch: Option<Arch>) -
     if let Some(libraries) = libraries.filter(|path| path.join("libcudart_static.a").exists()) {
         flags.extend(["-L".into(), libraries.into()]);
     }
-    let directory = super::cache()?.join("builds").join(digest((nvcc, source, &flags, inputs::environment_settings())));
+    let directory = match origin::sent_include_directories() {
+        // A job's folder is new each time, so its build goes with it.
+        Some(folders) => {
+            flags.extend(folders.iter().flat_map(|folder| ["-I".into(), folder.into()]));
+            std::path::absolute(warpstep_monitor::paths::BUILD_FOLDER)?
+        }
+        None => super::cache()?.join("builds").join(digest((nvcc, source, &flags, inputs::environment_settings()))),
+    };
     let program = directory.join(source.file_stem().unwrap_or_default());
     CachedBuild { nvcc, source, flags, directory }.bring_up_to_date(&program)?;
     Ok(program)

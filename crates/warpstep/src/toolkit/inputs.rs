@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use warpstep_system::files::{text_from_bytes, with_slashes};
 use warpstep_user_files::FileStamp;
 
 const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
@@ -27,7 +27,11 @@ const OTHER_VARIABLES: [&str; 12] = [
 
 /// What the user's variables add to nvcc's command line.
 pub fn user_flags() -> Vec<String> {
-    FLAG_VARIABLES.iter().filter_map(|name| shlex::split(&env::var(name).ok()?)).flatten().collect()
+    FLAG_VARIABLES
+        .iter()
+        .filter_map(|name| shlex::split(&with_slashes(env::var(name).ok()?.as_ref())))
+        .flatten()
+        .collect()
 }
 
 /// The variables that affect a build, and the directory from which their relative paths start.
@@ -52,6 +56,11 @@ fn option_values(flags: &[String], option: &str) -> Vec<PathBuf> {
 
 fn search_path(variable: &str) -> Vec<PathBuf> {
     env::var_os(variable).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
+}
+
+/// The folders in which the user's variables have nvcc look for headers.
+pub fn include_directories() -> Vec<PathBuf> {
+    option_values(&user_flags(), "-I").into_iter().chain(INCLUDE_VARIABLES.into_iter().flat_map(search_path)).collect()
 }
 
 /// The inputs that nvcc's make rule does not list: the compilers, and the objects and archives that the user links in.
@@ -79,7 +88,7 @@ pub fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
         }
     }
     let after_target = words.into_iter().skip_while(|word| !word.ends_with(b":")).skip(1);
-    after_target.filter(|word| !word.is_empty()).map(|word| OsString::from_vec(word).into()).collect()
+    after_target.filter(|word| !word.is_empty()).map(|word| text_from_bytes(&word).into()).collect()
 }
 
 /// Each input's stamp, or `None` if the file is missing.
@@ -95,11 +104,8 @@ pub fn shadowing_candidates(source: &Path, inputs: &Stamps) -> BTreeSet<PathBuf>
     let project = source.parent().unwrap_or(source);
     let project_directories =
         inputs.keys().filter_map(|path| path.parent()).filter(|directory| directory.starts_with(project));
-    let directories: BTreeSet<PathBuf> = (project_directories.map(Into::into))
-        .chain(INCLUDE_VARIABLES.into_iter().flat_map(search_path))
-        .chain(option_values(&user_flags(), "-I"))
-        .collect();
-    let names = names.into_iter().filter(|name| !name.as_bytes().starts_with(b"/"));
+    let directories: BTreeSet<PathBuf> = (project_directories.map(Into::into)).chain(include_directories()).collect();
+    let names = names.into_iter().filter(|name| !name.as_encoded_bytes().starts_with(b"/"));
     let paths = names.flat_map(|name| directories.iter().map(move |directory| directory.join(name)));
     paths.filter(|path| path.exists()).collect()
 }
@@ -112,6 +118,6 @@ mod tests {
     fn a_make_rule_keeps_odd_names_whole() {
         let names = prerequisites(b"/out\\ dir/a.o : /a\\ b/k.cu \\\n    /caf\xe9/x\\#1.h \\\n    /usr/y.h\n");
         let wanted: [&[u8]; 3] = [b"/a b/k.cu", b"/caf\xe9/x#1.h", b"/usr/y.h"];
-        assert_eq!(names, wanted.map(|name| PathBuf::from(OsStr::from_bytes(name))));
+        assert_eq!(names, wanted.map(|name| PathBuf::from(text_from_bytes(name))));
     }
 }

@@ -2,12 +2,12 @@
 
 mod build;
 mod inputs;
-mod install;
 mod watchdog;
 
 pub use build::{BuildMode, build};
-pub use inputs::user_flags;
+pub use inputs::{include_directories, user_flags};
 
+use crate::arch::toolkit_version;
 use anyhow::{Context, Result, anyhow, bail};
 use std::env;
 use std::fs::File;
@@ -24,11 +24,11 @@ pub fn cache() -> Result<PathBuf> {
 const CACHE_HINT: &str = "set XDG_CACHE_HOME to a directory where you can write and run programs";
 
 /// Creates a directory for programs in the cache, and locks it against other processes until the file is dropped.
-fn lock_cache(directory: &Path) -> Result<File> {
+pub fn lock_cache(directory: &Path) -> Result<File> {
     let lock = std::fs::create_dir_all(directory).and_then(|()| File::create(directory.join(".lock")));
     let lock =
         lock.map_err(|error| anyhow!("cannot write the cache {}: {error}; {CACHE_HINT}", directory.display()))?;
-    if rustix::fs::statvfs(directory)?.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC) {
+    if crate::linux::forbids_programs(directory)? {
         bail!("the cache {} is on a file system mounted noexec; {CACHE_HINT}", directory.display());
     }
     // Some cluster file systems have no locks. Every file is still replaced whole.
@@ -36,10 +36,17 @@ fn lock_cache(directory: &Path) -> Result<File> {
     Ok(lock)
 }
 
+/// Where the `cuda` or `cupti` that suits this machine's driver is once it has been fetched.
+pub fn fetched(name: &str) -> Result<PathBuf> {
+    Ok(cache()?.join(format!("{name}-{}", toolkit_version()?)))
+}
+
 /// The places where a tool may be, best first.
 fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     let homes = [env::var_os("CUDA_HOME"), env::var_os("CUDA_PATH"), Some("/usr/local/cuda".into())];
-    let homes = homes.into_iter().flatten().map(PathBuf::from).chain(install::home().ok());
+    // Asking the driver for its version takes a moment, so that happens only if no other place has the tool.
+    let homes =
+        homes.into_iter().flatten().map(PathBuf::from).chain(std::iter::once_with(|| fetched("cuda")).flatten());
     [name.into()].into_iter().chain(homes.map(move |home| home.join("bin").join(name)))
 }
 
@@ -57,7 +64,17 @@ pub fn nvdisasm() -> Option<PathBuf> {
 }
 
 pub fn install() -> Result<PathBuf> {
-    install::install().context("cannot install NVIDIA's compiler")
+    let install = || {
+        crate::linux::install(&format!("cuda-{}", toolkit_version()?))?;
+        fetched("cuda")
+    };
+    Ok(install().context("cannot install NVIDIA's compiler")?.join("bin/nvcc"))
+}
+
+pub fn install_cupti() -> Result<()> {
+    toolkit_version()
+        .and_then(|version| crate::linux::install(&format!("cupti-{version}")))
+        .context("cannot install CUPTI")
 }
 
 /// Returns the path of nvcc, after fetching it if none is found and `may_install` is set.

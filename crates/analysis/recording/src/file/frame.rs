@@ -3,9 +3,9 @@
 use super::{CHUNK_BYTES, RecordingError, Result, VERSION, corrupt};
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use twox_hash::XxHash3_64;
+use warpstep_system::files::FileExt;
 
 pub const MAGIC: [u8; 12] = *b"\x89warpstep\r\n\x1a";
 pub const FIRST_FRAME_OFFSET: u64 = 16;

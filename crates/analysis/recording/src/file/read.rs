@@ -12,10 +12,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use twox_hash::XxHash3_128;
 use warpstep_agent_protocol::{DeviceCommand, arena, limits};
+use warpstep_system::files::FileExt;
 use warpstep_virtual_gpu::PAGE;
 
 const MAX_ALLOCATION: u64 = arena::WORKSPACE - arena::DEVICE.start;
@@ -299,6 +299,7 @@ impl Recording {
             let text = self.concatenate(text)?;
             let subdirectory = directory.join(format!("{:032x}", XxHash3_128::oneshot(&text)));
             let name = Path::new(path).file_name().and_then(|name| name.to_str()).filter(|name| name.len() < 200);
+            let name = name.filter(|name| warpstep_system::files::is_plain_name(name.as_ref()));
             let copy = subdirectory.join(printable(name.unwrap_or("source")));
             if std::fs::read(&copy).ok().is_none_or(|old| old != text) {
                 std::fs::create_dir_all(&subdirectory)?;

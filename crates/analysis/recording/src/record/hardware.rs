@@ -11,7 +11,6 @@ use serde_bytes::ByteBuf;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,6 +19,7 @@ use warpstep_agent_protocol::capture::{CAPTURE_VARIABLE, CaptureReport, CaptureR
 use warpstep_agent_protocol::{Allocation, LaunchEnding, wire};
 use warpstep_ptx::{Module, Symbol};
 use warpstep_symbols::demangle;
+use warpstep_system::sockets::{LocalListener, LocalSocket};
 
 const NO_PTX: &str = "the program holds no PTX for it";
 const GRAPH_CAPTURE_NOTE: &str = "some launches were recorded while a graph was being captured, when only their own streams can \
@@ -29,12 +29,12 @@ const GRAPH_CAPTURE_NOTE: &str = "some launches were recorded while a graph was 
 pub struct CaptureServer {
     pub recorder: Arc<Recorder>,
     name: String,
-    listener: Arc<UnixListener>,
+    listener: Arc<LocalListener>,
     is_closed: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct AgentConnection<'a>(&'a UnixStream);
+struct AgentConnection<'a>(&'a LocalSocket);
 
 struct ProcessCapture<'a> {
     recorder: &'a Recorder,
@@ -116,7 +116,7 @@ impl MemorySource for AgentConnection<'_> {
 }
 
 impl<'a> ProcessCapture<'a> {
-    fn new(recorder: &'a Recorder, socket: &'a UnixStream) -> ProcessCapture<'a> {
+    fn new(recorder: &'a Recorder, socket: &'a LocalSocket) -> ProcessCapture<'a> {
         let number = recorder.new_process();
         let snapshot_writer = SnapshotWriter::new(number, recorder.plan.all_memory);
         ProcessCapture {

@@ -11,7 +11,6 @@ use crate::file::{
 use compare::changed_runs;
 use std::collections::VecDeque;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use verdict::ReplayCounts;
 use warpstep_agent_protocol::{
@@ -49,11 +48,6 @@ fn command(command: DeviceCommand) -> ReplayStep {
     ReplayStep::Request(AgentRequest::Do(command))
 }
 
-fn physical_memory() -> Option<u64> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-    Some(text.split_once("MemTotal:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-}
-
 /// Whether the rows lie within one allocation, and do not overlap each other.
 fn is_allocated(rows: Rows, machine: &Machine) -> bool {
     let allocation = machine.memory.find(rows.address, !0);
@@ -63,7 +57,7 @@ fn is_allocated(rows: Rows, machine: &Machine) -> bool {
 
 impl RecordingReplay {
     pub fn new(recording: Arc<Recording>, reports_results: bool, output: Box<dyn Write>) -> RecordingReplay {
-        let physical_memory_bytes = physical_memory().unwrap_or(u64::MAX);
+        let physical_memory_bytes = warpstep_system::memory::physical_bytes().unwrap_or(u64::MAX);
         RecordingReplay {
             recording,
             reports_results,
@@ -83,7 +77,7 @@ impl RecordingReplay {
         if !is_allocated(rows, machine) {
             return Err(corrupt(format!("it uses memory at {:#x} that it has not allocated", rows.address)));
         }
-        let needed = machine.arena().file().metadata()?.blocks() * 512 + new_bytes;
+        let needed = machine.arena().memory().used_bytes().unwrap_or(0) + new_bytes;
         match needed <= self.physical_memory_bytes {
             true => Ok(()),
             false => {

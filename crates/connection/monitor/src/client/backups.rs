@@ -5,7 +5,6 @@
 
 use anyhow::{Context, Result};
 use std::fs;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 /// This equals the default of `--fetch-limit`.
@@ -47,7 +46,7 @@ impl Backups {
             self.remove_oldest();
         }
         let copy = self.folder.join(name);
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(copy.parent().unwrap_or(&self.folder));
+        let made = warpstep_system::files::create_private_folder(copy.parent().unwrap_or(&self.folder));
         made.and_then(|()| fs::copy(file, &copy)).with_context(|| format!("cannot write {}", copy.display()))?;
         self.bytes_left = bytes_left;
         self.saved.push(name.into());

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use warpstep_system::files::{self, FileStamp, FileStatus, symlink};
 use warpstep_user_files::{OutputFile, StagedFile};
 
 /// How many files that do not come back are named.
@@ -46,15 +46,11 @@ impl From<io::Error> for ChangeError {
 /// The seconds and nanoseconds of a file's last change. Unlike its modification time, no program can set that back.
 type ChangeTime = (i64, i64);
 
-fn change_time(metadata: &Metadata) -> ChangeTime {
-    (metadata.ctime(), metadata.ctime_nsec())
-}
-
 /// The current time by the clock of the folder's file system. On a network that may differ from this machine's.
 fn now_in(folder: &Path) -> ChangeTime {
     let by_local_clock = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    match tempfile::tempfile_in(folder).and_then(|file| file.metadata()) {
-        Ok(metadata) => change_time(&metadata),
+    match tempfile::tempfile_in(folder).and_then(|file| FileStatus::of_open(&file)) {
+        Ok(status) => status.stamp.changed,
         Err(_) => (by_local_clock.as_secs() as i64, by_local_clock.subsec_nanos().into()),
     }
 }
@@ -117,7 +113,7 @@ impl Downloader {
         for FileToSend { entry, from } in files {
             let name = PathBuf::from(&entry.path);
             if root.join(from) == root.join(&name) {
-                sent_inodes.extend(from.metadata().map(|metadata| (name, metadata.ino())));
+                sent_inodes.extend(FileStamp::of(from).map(|stamp| (name, stamp.inode)));
             } else if !name.starts_with(RESERVED_FOLDER) {
                 outside_names.insert(name);
             }
@@ -146,7 +142,7 @@ impl Downloader {
                 staged.and_then(|(output, staged)| self.commit(name, &output, staged, mode))
             }
             FileChange::Folder => self.locate(name).and_then(|path| Ok(fs::create_dir_all(path)?)),
-            FileChange::Symlink(link_target) => self.make_symlink(name, link_target.as_ref()),
+            FileChange::Symlink(link_target) => self.make_symlink(name, link_target.0.as_ref()),
             FileChange::Removal => self.remove(name),
         };
         if let Err(refusal) = result {
@@ -207,18 +203,23 @@ impl Downloader {
         ensure!(!came_from_outside, "it was sent from outside the current directory");
         ensure!(!inside.iter().any(|part| part.eq_ignore_ascii_case(".git")), "only --fetch writes into .git");
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        let home_inside = home.as_deref().and_then(|home| home.strip_prefix(&self.destination.root).ok());
+        let home_inside =
+            home.as_deref().and_then(|home| home.strip_prefix(self.destination.root.canonicalize().ok()?).ok());
         let in_home = home_inside.and_then(|home| inside.strip_prefix(home).ok());
-        let is_hidden = in_home.is_some_and(|path| path.as_os_str().as_encoded_bytes().starts_with(b"."));
+        let is_hidden = in_home.and_then(|path| path.iter().next()).is_some_and(|first| {
+            first.as_encoded_bytes().starts_with(b".")
+                || files::SETTINGS_FOLDERS.iter().any(|it| first.eq_ignore_ascii_case(it))
+        });
         ensure!(!is_hidden, "only --fetch writes the hidden files of your home");
         Ok(())
     }
 
     /// Whether the local file of that name has changed since the job began.
-    fn has_changed(&self, name: &Path, metadata: &Metadata) -> bool {
+    fn has_changed(&self, name: &Path, path: &Path, metadata: &Metadata) -> bool {
+        let Ok(FileStatus { stamp, .. }) = FileStatus::of(path, !metadata.is_symlink()) else { return true };
         let was_replaced =
-            !metadata.is_symlink() && self.sent_inodes.get(name).is_some_and(|&inode| inode != metadata.ino());
-        was_replaced || change_time(metadata) > self.start_time || (self.is_recovery && self.output(name).is_none())
+            !metadata.is_symlink() && self.sent_inodes.get(name).is_some_and(|&inode| inode != stamp.inode);
+        was_replaced || stamp.changed > self.start_time || (self.is_recovery && self.output(name).is_none())
     }
 
     fn stage(&self, name: &Path) -> Result<(OutputFile, StagedFile), ChangeError> {
@@ -245,20 +246,19 @@ impl Downloader {
         }
         let old = path.metadata().ok();
         // The staged file has the old file's mode, or for a new file what the umask allows.
-        let local_mode = staged.file().metadata()?.mode() & 0o777;
+        let local_mode = files::mode(&staged.file().metadata()?);
         let executable_mode = local_mode | (local_mode & 0o444) >> 2;
         let mode = match old {
             None => executable_mode & mode,
             Some(_) if mode & 0o100 != 0 && local_mode & 0o100 == 0 => executable_mode,
             Some(_) => local_mode,
         };
-        // Some file systems have no modes.
-        let _ = staged.file().set_permissions(PermissionsExt::from_mode(mode));
+        files::try_set_mode(staged.file(), mode);
 
         let Some(old) = old.filter(|_| !have_same_contents(path, staged.path())) else { return Ok(staged.commit()?) };
         if !self.sent_inodes.contains_key(name)
             && !self.wanted.is_named(name)
-            && !self.has_changed(name, &old)
+            && !self.has_changed(name, path, &old)
             && let Some(backups) = &mut self.backups
             && let Err(error) = backups.save(path, name)
         {
@@ -266,7 +266,7 @@ impl Downloader {
         }
         // This check comes last, after the slow write to disk, so that no change slips in before the rename.
         staged.file().sync_data()?;
-        if path.metadata().is_ok_and(|metadata| self.has_changed(name, &metadata)) {
+        if path.metadata().is_ok_and(|metadata| self.has_changed(name, path, &metadata)) {
             let why = if self.is_recovery { "is here already" } else { "has changed here meanwhile" };
             return self.keep_both(path, &staged, why);
         }
@@ -294,7 +294,7 @@ impl Downloader {
         let root = &self.destination.root;
         let locate = || {
             let (folder, last) = name.parent().zip(name.file_name()).context("it has no name")?;
-            let inside = paths::resolve(root, folder)?.join(last);
+            let inside = paths::resolve(root, folder)?.join(paths::normalise(last.as_ref())?);
             if !self.wanted.is_named(name) {
                 self.check_unrequested(name, &inside)?;
             }
@@ -316,7 +316,7 @@ impl Downloader {
             |old: &Metadata| old.is_symlink() || (old.is_file() && self.sent_inodes.contains_key(name));
         match path.symlink_metadata() {
             Ok(_) if path.read_link().is_ok_and(|old| old == link_target) => {}
-            Ok(old) if !is_replaceable(&old) || self.has_changed(name, &old) => {
+            Ok(old) if !is_replaceable(&old) || self.has_changed(name, &path, &old) => {
                 let other = unused_name(&path);
                 symlink(link_target, &other)?;
                 self.report_both_kept(&path, &other, "is something else here");
@@ -341,7 +341,7 @@ impl Downloader {
         match path.symlink_metadata() {
             // The folder stays if it holds files that were not sent.
             Ok(metadata) if metadata.is_dir() => _ = fs::remove_dir(path),
-            Ok(metadata) if self.has_changed(name, &metadata) => {
+            Ok(metadata) if self.has_changed(name, &path, &metadata) => {
                 let name = printable(name.display());
                 (self.warn)(format!("{name} has changed here meanwhile, so it stays though the program removed it"));
             }

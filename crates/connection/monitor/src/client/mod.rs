@@ -1,6 +1,7 @@
 //! The client: starts a job on another machine, forwards its streams and signals, and receives its files.
 
 mod backups;
+mod binaries;
 pub(crate) mod download;
 mod route;
 mod signals;
@@ -8,6 +9,7 @@ mod streams;
 mod upload;
 mod via;
 
+pub use binaries::target_processors;
 pub use download::DownloadDestination;
 use download::Downloader;
 pub use route::Route;
@@ -21,11 +23,11 @@ use anyhow::{Result, anyhow, bail};
 use route::{LinkDriver, UserActivity};
 use signals::{CurrentJob, JobPhase};
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use warpstep_gpu_interface::ProgramExit;
+use warpstep_system::sockets::LocalSocket;
 
 type ClientLink = crate::link::ReliableLink<ClientMessage, ServerMessage>;
 
@@ -53,8 +55,8 @@ pub struct RemoteJob {
 
 /// The client's ends of the job's two sockets: one for a debugging session, and one for source files.
 pub struct JobSockets {
-    pub session: UnixStream,
-    pub sources: UnixStream,
+    pub session: LocalSocket,
+    pub sources: LocalSocket,
 }
 
 /// Says where files stay on the server, and how to get them.
@@ -86,14 +88,14 @@ impl RemoteJob {
                 }
             });
             let driver = LinkDriver::open(&route, link, &activity, warn)?;
-            let sent = upload::send(link, &files, spec, streams.output_layout()?, warn);
+            let sent = upload::send(link, &files, spec, streams.output_layout(), warn);
             sent.map(|folder| (driver, folder)).map_err(|error| error.context(format!("cannot start on {route}")))
         })?;
         current.enter(JobPhase::Running);
         activity.is_waiting.store(!is_debugged, SeqCst);
 
-        let (session, session_relay) = UnixStream::pair()?;
-        let (sources, sources_relay) = UnixStream::pair()?;
+        let (session, session_relay) = warpstep_system::sockets::pair()?;
+        let (sources, sources_relay) = warpstep_system::sockets::pair()?;
         streams::forward(session_relay.try_clone()?, JobStream::Session, &link);
         streams::forward(sources_relay.try_clone()?, JobStream::Sources, &link);
         let input_credit = streams.forward_input(input, &link, &activity)?;
@@ -108,8 +110,8 @@ impl RemoteJob {
                     ServerMessage::WantsInput(wants) => _ = input_credit.try_send(wants),
                     ServerMessage::Notice(text) => warn(text),
                     ServerMessage::Returning => current.enter(JobPhase::Returning),
-                    ServerMessage::Change(path, change) => downloader.receive(path.as_ref(), change, link)?,
-                    ServerMessage::Withheld(path, why) => downloader.report_missing(path.as_ref(), &why),
+                    ServerMessage::Change(path, change) => downloader.receive(path.0.as_ref(), change, link)?,
+                    ServerMessage::Withheld(path, why) => downloader.report_missing(path.0.as_ref(), &why),
                     ServerMessage::Returned => link.send(ClientMessage::Declined(downloader.take_declined()))?,
                     ServerMessage::KeptTemporary(folder) => {
                         warn(kept_files_notice("what the program left in /tmp", &folder))

@@ -4,10 +4,10 @@ use super::{ClientLink, INTERRUPTED};
 use crate::protocol::ClientMessage;
 use crate::{POLL_INTERVAL, lock};
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
+use warpstep_system::signals::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 /// How long the server may take to learn that the link is closed.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -87,7 +87,7 @@ fn terminate(signal: i32, job: Option<(ClientLink, JobPhase)>, is_debugged: bool
         let since = Instant::now();
         wait_for_job(|| since.elapsed() < CLOSE_TIMEOUT);
     }
-    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    let _ = signals::die_of(signal);
 }
 
 /// Installs handlers that pass signals to the program. A debugger handles Ctrl-C itself, and ends its session before
@@ -97,16 +97,12 @@ pub fn pass_on_signals(is_debugged: bool) -> Result<()> {
     if !is_debugged {
         numbers.extend([SIGUSR1, SIGUSR2]);
     }
-    numbers.retain(|&signal| !crate::system::is_ignored(signal));
+    numbers.retain(|&signal| !signals::is_ignored(signal));
     numbers.extend((!is_debugged).then_some(SIGINT));
-    let mut signals = signal_hook::iterator::Signals::new(numbers)?;
-    std::thread::spawn(move || {
-        for signal in &mut signals {
-            let job = lock(&CURRENT_JOB).clone();
-            if is_debugged || !job.as_ref().is_some_and(|(link, phase)| pass_to_program(signal, link, *phase)) {
-                terminate(signal, job, is_debugged);
-            }
+    Ok(signals::watch(numbers, move |signal| {
+        let job = lock(&CURRENT_JOB).clone();
+        if is_debugged || !job.as_ref().is_some_and(|(link, phase)| pass_to_program(signal, link, *phase)) {
+            terminate(signal, job, is_debugged);
         }
-    });
-    Ok(())
+    })?)
 }

@@ -2,19 +2,17 @@
 
 use super::ClientLink;
 use super::route::UserActivity;
+use crate::POLL_INTERVAL;
 use crate::protocol::{BLOCK_BYTES, ClientMessage, INPUT_CREDIT, InputMode, JobStream, OutputLayout};
-use crate::{POLL_INTERVAL, is_readable};
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
 use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::os::unix::net::UnixStream;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
+use warpstep_system::files::FileStatus;
+use warpstep_system::sockets::LocalSocket;
+use warpstep_system::streams::{self, has_input};
 
 pub struct StandardStreams {
     input: File,
@@ -22,7 +20,7 @@ pub struct StandardStreams {
 }
 
 /// Starts a thread that sends everything from the socket, and then closes the stream.
-pub fn forward(mut socket: UnixStream, stream: JobStream, link: &ClientLink) {
+pub fn forward(mut socket: LocalSocket, stream: JobStream, link: &ClientLink) {
     let link = link.clone();
     let mut block = vec![0; BLOCK_BYTES];
     std::thread::spawn(move || {
@@ -38,42 +36,40 @@ pub fn forward(mut socket: UnixStream, stream: JobStream, link: &ClientLink) {
 /// Reads without consuming. The first block stays in a file or pipe until the program reads it, so a program that reads
 /// nothing takes nothing from a shell's loop.
 fn peek(input: &mut File, block: &mut [u8]) -> io::Result<usize> {
-    match input.stream_position() {
-        Ok(position) => input.read_at(block, position),
-        Err(_) => crate::system::peek(input, block),
-    }
+    streams::peek_pipe(input, block).or_else(|_| {
+        let position =
+            input.stream_position().ok().filter(|_| !input.is_terminal()).ok_or(io::ErrorKind::NotSeekable)?;
+        let count = input.read(block)?;
+        input.seek(SeekFrom::Start(position)).map(|_| count)
+    })
 }
 
 impl StandardStreams {
     /// Uses this process's standard streams, unless a terminal is named.
     pub fn open(terminal: Option<&Path>) -> io::Result<StandardStreams> {
-        let open = |inherited: &dyn AsFd| match terminal {
-            Some(path) => {
-                Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?.into())
-            }
-            None => inherited.as_fd().try_clone_to_owned().map(File::from),
+        let [input, outputs @ ..] = match terminal.map(streams::open_terminal).transpose()? {
+            Some(terminal) => [terminal.try_clone()?, terminal.try_clone()?, terminal],
+            None => streams::standard()?,
         };
-        Ok(StandardStreams { input: open(&io::stdin())?, outputs: [open(&io::stdout())?, open(&io::stderr())?] })
+        Ok(StandardStreams { input, outputs })
     }
 
-    pub(super) fn output_layout(&self) -> io::Result<OutputLayout> {
-        let size = |file| rustix::termios::tcgetwinsize(file).ok().map(|size| (size.ws_row, size.ws_col));
-        let [output, errors] =
-            self.outputs.each_ref().map(|file| file.metadata().map(|metadata| (metadata.dev(), metadata.ino())));
-        Ok(OutputLayout { terminals: self.outputs.each_ref().map(size), are_same_file: output? == errors? })
+    pub(super) fn output_layout(&self) -> OutputLayout {
+        let terminals = self.outputs.each_ref().map(streams::terminal_size);
+        // On Windows, only files have identities.
+        let identity = |file| FileStatus::of_open(file).ok().map(|it| it.identity()).filter(|&(_, inode)| inode != 0);
+        let are_same_file = match self.outputs.each_ref().map(identity) {
+            [None, None] => terminals.iter().all(Option::is_some),
+            [output, errors] => output == errors,
+        };
+        OutputLayout { terminals, are_same_file }
     }
 
     /// Writes the program's output. If its reader has gone, the program's end is closed too, so that it gets `SIGPIPE`.
-    pub(super) fn write(&self, stream: JobStream, mut bytes: &[u8], link: &ClientLink) {
+    pub(super) fn write(&self, stream: JobStream, bytes: &[u8], link: &ClientLink) {
         let file = &self.outputs[usize::from(stream == JobStream::Errors)];
-        while !bytes.is_empty() {
-            match rustix::io::write(file, bytes) {
-                Ok(count) => bytes = &bytes[count..],
-                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => {
-                    _ = poll(&mut [PollFd::new(file, PollFlags::OUT)], None)
-                }
-                Err(_) => return drop(link.send(ClientMessage::Bytes(stream, Default::default()))),
-            }
+        if streams::write_all(file, bytes).is_err() {
+            let _ = link.send(ClientMessage::Bytes(stream, Default::default()));
         }
     }
 
@@ -92,7 +88,7 @@ impl StandardStreams {
         std::thread::spawn(move || {
             // In the background, reading the terminal would stop this process.
             let may_read = |input: &File| {
-                rustix::termios::tcgetpgrp(input).ok().is_none_or(|group| group == rustix::process::getpgrp())
+                !streams::is_in_background(input)
                     && (input_mode == InputMode::Eager || activity.is_waiting.load(SeqCst))
             };
             let mut block = vec![0; BLOCK_BYTES];
@@ -101,13 +97,13 @@ impl StandardStreams {
                 if !may_read(&input) {
                     std::thread::sleep(POLL_INTERVAL);
                     continue;
-                } else if !is_readable(&input, POLL_INTERVAL) || !may_read(&input) {
+                } else if !has_input(&input, POLL_INTERVAL) || !may_read(&input) {
                     continue;
                 } else if input_mode == InputMode::OnDemand {
                     link.send(ClientMessage::HasInput)?;
                 }
                 if !answers.recv()?
-                    || (input_mode == InputMode::OnDemand && !(may_read(&input) && is_readable(&input, POLL_INTERVAL)))
+                    || (input_mode == InputMode::OnDemand && !(may_read(&input) && has_input(&input, POLL_INTERVAL)))
                 {
                     std::thread::sleep(2 * POLL_INTERVAL);
                     continue;

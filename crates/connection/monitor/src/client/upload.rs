@@ -9,8 +9,8 @@ use crate::protocol::{
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use warpstep_system::files::FileExt;
 
 /// The bar is hidden unless standard error is a terminal, and for small transfers.
 pub fn progress_bar(name: &str, bytes: u64) -> ProgressBar {

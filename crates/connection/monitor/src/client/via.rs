@@ -4,19 +4,15 @@
 //! terminal when it asks for a password.
 
 use super::ClientLink;
+use super::binaries;
 use crate::link::LinkTransport;
 use crate::protocol::{GREETING, NO_HELLO_MARKER, VERSION};
-use crate::system::set_foreground_group;
 use crate::{POLL_INTERVAL, is_readable};
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpgrp, kill_process_group, waitid};
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+use warpstep_system::processes::{self, BackgroundJob};
 
 pub const VIA_HINT: &str = "the command must pass bytes both ways, at once and unchanged, to one task: \
     srun needs -u and -n 1, and kubectl or docker need -i without -t";
@@ -29,25 +25,10 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The exit status of ssh when it could not log in.
 const SSH_FAILED: i32 = 255;
 
-/// A script for `sh` that receives warpstep if it is not cached, and runs it. It is one line, so that `sh` has read all
-/// of it before the executable is sent.
-fn install_script(hash: &str, size: usize) -> String {
-    let arch = std::env::consts::ARCH;
-    format!(
-        r#"d=${{XDG_CACHE_HOME:-$HOME/.cache}}/warpstep/bin/{hash}; t=$d/partial.$$.$(uname -n); if [ ! -x "$d/warpstep" ]; then \
-[ "$(uname -sm)" = "Linux {arch}" ] || {{ echo "warpstep: ours is for {arch}; install it on this $(uname -sm)" >&2; exit 1; }}; \
-mkdir -p "$d" || exit; trap 'rm -f "$t"' EXIT; trap exit HUP INT TERM PIPE; echo '{GREETING}absent>'; \
-head -c {size} >"$t" && [ "$(wc -c <"$t")" -eq {size} ] && chmod +x "$t" && mv "$t" "$d/warpstep" || exit 1; fi; \
-exec "$d/warpstep" monitor --stdio
-"#
-    )
-}
-
 pub struct ViaCommand {
-    child: Child,
+    job: BackgroundJob,
     /// This channel disconnects when all of the command's standard error has been shown.
     errors: mpsc::Receiver<()>,
-    lent_terminal: Option<File>,
     is_connected: bool,
 }
 
@@ -61,13 +42,13 @@ impl ViaCommand {
         if let Some(code @ (SSH_FAILED | 129..=143)) = via.wait_or_stop() {
             bail!("it exited with status {code}");
         }
-        let executable = std::fs::read("/proc/self/exe").context("cannot read warpstep itself")?;
+        let binaries = binaries::available();
         let (mut via, mut connection) = ViaCommand::spawn(command, &["sh"])?;
-        let _ = connection
-            .output
-            .write_all(install_script(&blake3::hash(&executable).to_hex()[..32], executable.len()).as_bytes());
+        let _ = connection.output.write_all(binaries::install_script(&binaries).as_bytes());
         let mut greeting = via.read_greeting(&connection, link, warn)?;
-        if greeting.as_deref() == Some("absent") {
+        ensure!(greeting.as_deref() != Some("none"), "there is no warpstep for it");
+        let wanted = greeting.as_deref().and_then(|greeting| greeting.strip_prefix("absent "));
+        if let Some(executable) = binaries.into_iter().find(|it| Some(it.processor) == wanted).map(|it| it.bytes) {
             warn(format!("copying warpstep {} to the target's cache", env!("CARGO_PKG_VERSION")));
             let bar = super::upload::progress_bar("warpstep", executable.len() as u64);
             let mut output = connection.output.try_clone()?;
@@ -86,22 +67,18 @@ impl ViaCommand {
 
     fn into_connected(mut self, connection: LinkTransport) -> Result<(ViaCommand, LinkTransport)> {
         self.is_connected = true;
-        self.take_terminal();
+        self.job.take_terminal();
         Ok((self, connection))
     }
 
     fn spawn(command: &str, arguments: &[&str]) -> Result<(ViaCommand, LinkTransport)> {
         let (input, child_output) = std::io::pipe()?;
         let (child_input, output) = std::io::pipe()?;
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", &format!("{command} \"$@\""), "--via"]).args(arguments).process_group(0);
-        let mut child = shell
-            .stdin(child_input)
-            .stdout(child_output)
-            .stderr(Stdio::piped())
-            .spawn()
-            .context("cannot run /bin/sh")?;
-        let lines = BufReader::new(child.stderr.take().context("no pipe")?);
+        let (errors, child_errors) = std::io::pipe()?;
+        let mut shell = processes::shell("--via", command, arguments);
+        let job = BackgroundJob::start(shell.stdin(child_input).stdout(child_output).stderr(child_errors));
+        let job = job.with_context(|| format!("cannot run {}", shell.get_program().display()))?;
+        let lines = BufReader::new(errors);
         let (running, errors) = mpsc::channel();
         let is_probe = arguments[0] == "warpstep";
         std::thread::spawn(move || {
@@ -115,8 +92,8 @@ impl ViaCommand {
                 }
             }
         });
-        let connection = LinkTransport { input: OwnedFd::from(input).into(), output: OwnedFd::from(output).into() };
-        Ok((ViaCommand { child, errors, lent_terminal: None, is_connected: false }, connection))
+        let (input, output) = warpstep_system::sockets::channels(input, output)?;
+        Ok((ViaCommand { job, errors, is_connected: false }, LinkTransport { input, output }))
     }
 
     /// Skips to the next greeting, and returns its text. Returns `None` if the command ends first.
@@ -133,9 +110,9 @@ impl ViaCommand {
             if let Some(why) = link.close_reason() {
                 bail!("{why}");
             } else if !is_readable(input, POLL_INTERVAL) {
-                self.lend_terminal();
+                let has_terminal = self.job.lend_terminal();
                 waited += POLL_INTERVAL;
-                if waited == SLOW_START && self.lent_terminal.is_none() {
+                if waited == SLOW_START && !has_terminal {
                     warn(format!("still waiting for the target. If it is not slow or in a queue, {VIA_HINT}"));
                 }
                 continue;
@@ -153,57 +130,27 @@ impl ViaCommand {
         }
     }
 
-    fn group(&self) -> Pid {
-        Pid::from_child(&self.child)
-    }
-
-    /// Gives the command the terminal if it has been stopped, as a background process is when it uses the terminal.
-    fn lend_terminal(&mut self) {
-        if let Ok(Some(_)) = waitid(WaitId::Pid(self.group()), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG)
-            && let Ok(terminal) = File::open("/dev/tty")
-            // If warpstep is in the background itself, this stops it until the user types `fg`.
-            && rustix::termios::tcsetpgrp(&terminal, self.group()).is_ok()
-        {
-            self.lent_terminal = Some(terminal);
-            let _ = kill_process_group(self.group(), Signal::CONT);
-        }
-    }
-
-    fn take_terminal(&mut self) {
-        self.lent_terminal.take().inspect(|terminal| set_foreground_group(terminal, getpgrp()));
-    }
-
     /// Waits briefly, and then stops the command. Returns its status, as a shell would give it, if it ended by itself.
     fn wait_or_stop(&mut self) -> Option<i32> {
         let since = Instant::now();
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let has_ended = || !matches!(waitid(WaitId::Pid(self.group()), options), Ok(None));
-        while !has_ended() && since.elapsed() < EXIT_TIMEOUT {
+        while !self.job.has_ended() && since.elapsed() < EXIT_TIMEOUT {
             std::thread::sleep(POLL_INTERVAL / 10);
         }
-        let must_be_stopped = !has_ended();
+        let must_be_stopped = !self.job.has_ended();
         if must_be_stopped {
-            self.stop();
+            self.job.stop();
         }
-        let status = self.child.wait().ok();
+        let status = self.job.wait();
         let _ = self.errors.recv_timeout(POLL_INTERVAL);
-        self.take_terminal();
-        let signal = std::os::unix::process::ExitStatusExt::signal;
-        status
-            .filter(|_| !must_be_stopped)
-            .and_then(|status| status.code().or(signal(&status).map(|signal| 128 + signal)))
-    }
-
-    /// Uses `SIGTERM`, so that srun can give up its allocation.
-    fn stop(&self) {
-        let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process_group(self.group(), signal));
+        self.job.take_terminal();
+        status.filter(|_| !must_be_stopped)
     }
 }
 
 impl Drop for ViaCommand {
     fn drop(&mut self) {
-        if !self.is_connected && matches!(self.child.try_wait(), Ok(None)) {
-            self.stop();
+        if !self.is_connected && !self.job.has_ended() {
+            self.job.stop();
         }
         self.wait_or_stop();
     }

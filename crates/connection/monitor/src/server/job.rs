@@ -35,7 +35,7 @@ fn output_channel(terminal: Option<(u16, u16)>) -> io::Result<(File, OwnedFd)> {
     let Some((ws_row, ws_col)) = terminal else {
         return io::pipe().map(|(reader, writer)| (OwnedFd::from(reader).into(), writer.into()));
     };
-    let (reader, writer) = warpstep_launcher::raw_terminal()?;
+    let (reader, writer) = warpstep_system::streams::raw_terminal()?;
     termios::tcsetwinsize(&writer, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })?;
     Ok((reader.into(), writer))
 }
@@ -130,7 +130,8 @@ impl MessageRouter {
 /// The variables that the job gets in addition to the monitor's own. If two have one name, the later one wins.
 fn environment(spec: &JobSpec, work: &std::path::Path) -> Vec<(OsString, OsString)> {
     const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
-    let mut environment = spec.environment.clone();
+    let mut environment: Vec<(OsString, OsString)> =
+        spec.environment.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect();
     environment.push(("PWD".into(), work.into()));
     if work.join(paths::LIBRARY_FOLDER).exists() {
         let given = environment.iter().rfind(|(name, _)| name == SEARCH_PATH).map(|(_, value)| value.clone());

@@ -102,7 +102,11 @@ impl FolderListing {
         for (name, kind) in FolderListing::take(root).0.into_iter().rev() {
             if kind == ListedKind::Folder {
                 let _ = fs::remove_dir(root.join(name));
-            } else if kind == ListedKind::Special || self.has(&name, kind) || was_delivered(&name) {
+            } else if kind == ListedKind::Special
+                || self.has(&name, kind)
+                || was_delivered(&name)
+                || name.starts_with(crate::paths::BUILD_FOLDER)
+            {
                 let _ = fs::remove_file(root.join(name));
             }
         }

@@ -12,6 +12,7 @@ mod session;
 mod state;
 mod stdio;
 mod supervisor;
+mod system;
 
 pub use listener::{DEFAULT_PORT, Monitor};
 pub use registry::{SessionRecord, SessionStage, all_kept_folders, records};

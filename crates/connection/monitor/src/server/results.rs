@@ -22,7 +22,7 @@ pub fn send(
     answers: &Receiver<Vec<u32>>,
 ) -> Result<HashSet<PathBuf>> {
     link.send(ServerMessage::Returning)?;
-    let withhold = |name: &Path, why: String| link.send(ServerMessage::Withheld(name.into(), why));
+    let withhold = |name: &Path, why: String| link.send(ServerMessage::Withheld(crate::SentText(name.into()), why));
     let current = FolderListing::take(work);
     let mut wanted = wanted.clone();
     for name in wanted.fetches.clone() {
@@ -35,12 +35,13 @@ pub fn send(
     }
 
     let changed = current.0.iter().filter(|&(name, &kind)| kind != ListedKind::Special && !baseline.has(name, kind));
+    let changed = changed.filter(|(name, _)| !name.starts_with(paths::BUILD_FOLDER));
     let chosen = choose(changed.map(|(name, &kind)| (name.as_path(), kind)).collect(), &wanted, withhold)?;
     let mut sent = Vec::new();
     for (name, kind) in chosen {
         match describe(work, name, kind) {
             Ok((change, contents)) => {
-                link.send(ServerMessage::Change(name.into(), change))?;
+                link.send(ServerMessage::Change(crate::SentText(name.into()), change))?;
                 contents.map(|contents| send_contents(link, contents)).transpose()?;
                 sent.push(name);
             }
@@ -49,7 +50,7 @@ pub fn send(
     }
     let removed: Vec<_> = baseline.0.keys().rev().filter(|name| !current.0.contains_key(*name)).collect();
     for name in &removed {
-        link.send(ServerMessage::Change(name.into(), FileChange::Removal))?;
+        link.send(ServerMessage::Change(crate::SentText(name.into()), FileChange::Removal))?;
     }
     if sent.is_empty() {
         return Ok(HashSet::new());
@@ -118,7 +119,7 @@ fn describe(work: &Path, name: &Path, kind: ListedKind) -> Result<(FileChange, O
                 contents = folder.iter().map(|_| "..").chain(["."]).collect::<PathBuf>().join(inside);
             }
             ensure!(paths::points_inside(folder, &contents), "{} leaves the folder, by a link", name.display());
-            Ok((FileChange::Symlink(contents.into()), None))
+            Ok((FileChange::Symlink(crate::SentText(contents.into())), None))
         }
         ListedKind::Special | ListedKind::Unreadable => bail!(cannot_read()),
     }

@@ -44,12 +44,12 @@ fn printable(text: &str) -> String {
 /// The GPUs that the job will use. A scheduler's choice, in the monitor's own variable, overrides the user's.
 fn choose_gpus(spec: &mut JobSpec) -> Vec<String> {
     let scheduler_choice = std::env::var_os(VISIBLE_DEVICES);
-    spec.environment.retain(|(name, _)| name != VISIBLE_DEVICES || scheduler_choice.is_none());
+    spec.environment.retain(|(name, _)| name.0 != VISIBLE_DEVICES || scheduler_choice.is_none());
     let list = scheduler_choice.or(spec
         .environment
         .iter()
-        .rfind(|(name, _)| name == VISIBLE_DEVICES)
-        .map(|(_, value)| value.clone()));
+        .rfind(|(name, _)| name.0 == VISIBLE_DEVICES)
+        .map(|(_, value)| value.0.clone()));
     let list = list.map_or(ALL_GPUS.into(), |list| printable(&list.to_string_lossy()));
     let has_device = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
     let is_real = spec.gpu == GpuRequest::RealIfAny && has_device && !["", "-1"].contains(&list.as_str());

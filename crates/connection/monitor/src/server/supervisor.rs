@@ -5,7 +5,8 @@
 //! line is `warpstep monitor-guardian`, and messages to the user call it the guardian.
 
 use super::sandbox::{self, Sandbox};
-use crate::{POLL_INTERVAL, is_readable, system};
+use super::system;
+use crate::{POLL_INTERVAL, is_readable};
 use anyhow::{Context, Result};
 use rustix::io::FdFlags;
 use rustix::process::{self, Pid, Signal, WaitOptions};

@@ -28,7 +28,7 @@ fn explain_line(inferior: &Inferior, file: &str, number: u32, miss: HostMiss) ->
         "Device code has lines only with -G or -lineinfo. clang needs -g --cuda-include-ptx=all.";
     const HOST_FLAGS: &str = "Host code has lines only with -g.";
     let on_device = |name: &str| inferior.code.all().find_map(|symbols| symbols.find_file(name));
-    let name = file.rsplit('/').next().unwrap_or(file);
+    let name = file.rsplit(['/', '\\']).next().unwrap_or(file);
     let host_knows_file = matches!(miss, HostMiss::NoCodeThere | HostMiss::OnlyStub);
     let length = || read_source(on_device(file).as_deref().unwrap_or(file)).ok().map(|lines| lines.len());
     let no_code = format!("No code was compiled for line {number} of {name}.");

@@ -6,7 +6,6 @@ use crate::code::DeviceCode;
 use crate::error::{Error, Result, refuse};
 use crate::host::HostDebugger;
 use crate::target::StartOptions;
-use rustix::process::{Pid, Signal, kill_process};
 use warpstep_agent_protocol::FatbinReplacement;
 use warpstep_gpu_interface::{GpuKind, GpuProcess};
 use warpstep_protocol::{Motion, Stop};
@@ -102,11 +101,9 @@ impl Controller<'_> {
 
     /// Sends the program SIGTERM, which it handles once it runs. Returns false if it has no process, as in a replay.
     pub fn terminate(&mut self) -> Result<bool> {
-        let pid = self.inferior.gpu.get()?.process_id();
-        let Some(pid) = pid.and_then(|pid| Pid::from_raw(pid as i32)) else { return Ok(false) };
-        match kill_process(pid, Signal::TERM) {
-            // A program that has just ended needs no signal.
-            Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(true),
+        let Some(pid) = self.inferior.gpu.get()?.process_id().filter(|&pid| pid != 0) else { return Ok(false) };
+        match warpstep_system::processes::terminate(pid) {
+            Ok(()) => Ok(true),
             Err(error) => refuse(format!("Cannot send SIGTERM to the program: {error}.")),
         }
     }

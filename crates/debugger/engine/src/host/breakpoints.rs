@@ -1,6 +1,6 @@
 //! Gives gdb the breakpoints whose code the host has, or may get from a library.
 
-use super::answers::{explicit_location, site, text};
+use super::answers::{as_gdb_knows, explicit_location, site, text};
 use super::matching::{LocationMatch, is_kernel};
 use super::{HostContext, HostDebugger, NO_GDB};
 use crate::breakpoints::BreakpointTable;
@@ -71,11 +71,12 @@ impl HostDebugger {
         // gdb knows the libraries of a running program only when it is attached.
         let may_be_pending =
             breakpoint.sites.is_empty() && (context.gpu.connection.is_none() || self.attach_gdb(context).is_ok());
-        let arguments = format!("{} {spec}", if breakpoint.is_enabled { "" } else { "-d" });
         let Ok(gdb) = self.start_gdb(context) else {
             listener.notice(NO_GDB);
             return Ok(Err(HostMiss::NoGdb));
         };
+        let spec = explicit_location(&as_gdb_knows(gdb, location)).unwrap_or(spec);
+        let arguments = format!("{} {spec}", if breakpoint.is_enabled { "" } else { "-d" });
         let exact = gdb.execute(&format!("-break-insert {arguments}"));
         let was_known = exact.is_ok();
         // gdb's errors have no codes, so only their text tells a line without code from an unknown file.

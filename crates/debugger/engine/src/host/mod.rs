@@ -18,7 +18,7 @@ use crate::code::{DeviceCode, read_source};
 use crate::error::{Error, Result, not_running, refuse};
 use crate::gpu::GpuState;
 use crate::target::DebugTarget;
-use answers::{linespec, list, number, site, text};
+use answers::{as_gdb_knows, linespec, list, number, site, text};
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -222,7 +222,13 @@ impl HostDebugger {
             Motion::StepInstruction => ("step-instruction", None),
             Motion::NextInstruction => ("next-instruction", None),
             Motion::Finish => ("finish", None),
-            Motion::Until(location) => ("until", location.as_ref().and_then(linespec)),
+            Motion::Until(location) => (
+                "until",
+                location
+                    .as_ref()
+                    .zip(self.gdb.as_ref())
+                    .and_then(|(location, gdb)| linespec(&as_gdb_knows(gdb, location))),
+            ),
             _ => ("next", None),
         };
         let command = format!("-exec-{verb} {} {}", frame.gdb_options(), location.unwrap_or_default());

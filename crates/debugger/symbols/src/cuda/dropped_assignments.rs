@@ -78,7 +78,7 @@ fn included_by(path: &str, lines: &[String]) -> Vec<Arc<str>> {
     let header = |line: &String| {
         let rest = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?;
         let name = rest.trim_start().strip_prefix('"')?.split('"').next()?;
-        Some(source::normalize(Path::new(path).with_file_name(name).to_str()?).into())
+        Some(source::normalize(&warpstep_system::files::with_slashes(&Path::new(path).with_file_name(name))).into())
     };
     lines.iter().filter_map(header).collect()
 }

@@ -67,7 +67,7 @@ fn image_choice(words: &[&str]) -> Result<ImageChoice> {
     Ok(ImageChoice {
         row: words.first().map(|row| syntax::number(row)).transpose()?,
         slot: words.get(1).map(|&slot| slot.into()),
-        layer: words.get(2).map_or(Ok(0), |layer| syntax::number(layer))?,
+        layer: words.get(2).map(|layer| syntax::number(layer)).transpose()?,
     })
 }
 

@@ -7,8 +7,9 @@ use crate::syntax;
 use anyhow::{Context, Result, bail, ensure};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use warpstep_protocol::Debugger;
+use warpstep_system::files::canonicalize;
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(&["source"], "FILE", "Run the commands in a file.", |cx, path| source(cx, &syntax::path(path)))
@@ -49,9 +50,9 @@ impl Console {
     /// Runs the user's init file and then the project's, if that is trusted: it can run any shell command.
     pub fn run_init_files(&mut self, session: &mut dyn Debugger, project: &Path, out: &mut dyn Write) -> Result<()> {
         let cx = &mut CommandContext::new(self, session, out);
-        let own = std::env::home_dir().and_then(|home| home.join(INIT_FILE).canonicalize().ok());
+        let own = std::env::home_dir().and_then(|home| canonicalize(home.join(INIT_FILE)).ok());
         own.iter().try_for_each(|path| source(cx, path))?;
-        let Some(file) = project.join(INIT_FILE).canonicalize().ok().filter(|file| own.as_ref() != Some(file)) else {
+        let Some(file) = canonicalize(project.join(INIT_FILE)).ok().filter(|file| own.as_ref() != Some(file)) else {
             return Ok(());
         };
         if cx.console.trusted_directories.iter().any(|directory| file.starts_with(directory)) {
@@ -130,7 +131,10 @@ fn echo(cx: &mut CommandContext, text: &str) -> Result<()> {
 /// The output passes through the console, since an editor's connection owns the standard streams.
 fn shell(cx: &mut CommandContext, command: &str) -> Result<()> {
     ensure!(!command.trim().is_empty(), "Give a command, as in `shell ls`.");
-    let output = Command::new("sh").args(["-c", command]).stdin(Stdio::null()).output().context("cannot start sh")?;
+    let output = warpstep_system::processes::shell("sh", command, &[])
+        .stdin(Stdio::null())
+        .output()
+        .context("cannot start a shell")?;
     cx.write(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     Ok(())
 }
@@ -139,6 +143,6 @@ fn trust(cx: &mut CommandContext, text: &str) -> Result<()> {
     let directory: PathBuf = syntax::path(text);
     // A relative path would trust whichever directory a session starts in.
     ensure!(directory.is_absolute(), "Give the directory's whole path, from / or ~.");
-    cx.console.trusted_directories.extend(directory.canonicalize());
+    cx.console.trusted_directories.extend(canonicalize(directory));
     Ok(())
 }

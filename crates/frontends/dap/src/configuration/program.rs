@@ -52,6 +52,7 @@ pub struct RemoteConfiguration {
     pub fetch: Vec<PathBuf>,
     pub fetch_limit: Option<String>,
     pub exclusive: bool,
+    pub build_on_target: bool,
 }
 
 /// The keys as launch.json has them.

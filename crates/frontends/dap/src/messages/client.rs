@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use serde::Deserialize;
 use serde_json::Value;
 use std::path::Path;
+use warpstep_system::files::with_slashes;
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
@@ -58,6 +59,9 @@ impl ClientCapabilities {
 
     pub fn path_to_editor(&self, path: &Path) -> String {
         match self.uses_uris() {
+            true if let Some((drive, rest)) = with_slashes(path).split_once(":/").filter(|it| it.0.len() == 1) => {
+                format!("file:///{drive}:/{}", percent_encode(rest.as_bytes(), ESCAPED_IN_URI))
+            }
             true => format!("file://{}", percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED_IN_URI)),
             false => path.to_string_lossy().into(),
         }
@@ -69,7 +73,9 @@ impl ClientCapabilities {
         }
         let rest = text.strip_prefix("file:").with_context(|| format!("{text} is not a file URI."))?;
         let path = rest.strip_prefix("//localhost").or(rest.strip_prefix("//")).unwrap_or(rest);
-        Ok(percent_decode_str(path).decode_utf8_lossy().into())
+        let path = percent_decode_str(path).decode_utf8_lossy();
+        let has_drive = matches!(path.as_bytes(), [b'/', _, b':', b'/', ..]);
+        Ok(path[usize::from(has_drive)..].into())
     }
 }
 
@@ -83,6 +89,13 @@ mod tests {
         let client = ClientCapabilities::parse(&Value::Null).unwrap();
         assert_eq!((client.line_to_editor(7), client.line_from_editor(7), client.first_column()), (7, 7, 1));
         assert_eq!(client.path_to_editor(Path::new("/a b.cu")), "/a b.cu");
+    }
+
+    #[test]
+    fn a_uri_has_a_slash_before_its_drive() {
+        let client = ClientCapabilities::parse(&json!({ "pathFormat": "uri" })).unwrap();
+        assert_eq!(client.path_to_editor(Path::new("C:/a b.cu")), "file:///C:/a%20b.cu");
+        assert_eq!(client.path_from_editor("file:///c%3A/a%20b.cu").unwrap(), "c:/a b.cu");
     }
 
     #[test]

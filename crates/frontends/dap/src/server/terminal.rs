@@ -35,6 +35,10 @@ impl Adapter {
 
     fn request_terminal(&mut self, kind: TerminalKind) -> Result<EditorTerminal> {
         ensure!(
+            warpstep_system::streams::HAS_TERMINAL_DEVICES,
+            "On Windows the program cannot have the editor's terminal; leave out \"console\", or use `warpstep debug`."
+        );
+        ensure!(
             self.client.supports_run_in_terminal_request,
             "This editor has no terminal to offer; leave out \"console\"."
         );

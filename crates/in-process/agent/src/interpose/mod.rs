@@ -5,6 +5,9 @@
 
 pub mod current_call;
 pub mod patch;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+pub mod processor;
 pub mod runtime_symbols;
 pub mod stripped;
 pub mod symbol_tables;

@@ -3,6 +3,7 @@
 //! The unwind table gives the start of every function. The runtime's public functions are adjacent, and each refers
 //! to its own name, which it passes to profilers. The internal ones that nvcc calls come just before, in a fixed order.
 
+use super::processor;
 use object::{Object, ObjectSection};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,12 +23,17 @@ const INTERNAL: [&str; 13] = [
     "__cudaLaunchKernel",
     "__cudaLaunchKernel_ptsz",
 ];
-/// `push rbp; mov rbp, rsp; pop rbp; jmp`
-const FORWARDER: [u8; 6] = [0x55, 0x48, 0x89, 0xE5, 0x5D, 0xE9];
 /// Every runtime from 12.0 on has more public functions than this.
 const MIN_ENTRY_POINTS: usize = 350;
 /// After this many functions in a row that refer to no name, the public functions have ended.
 const LONGEST_GAP: usize = 8;
+
+/// An address that a function uses.
+#[derive(Clone, Copy)]
+pub enum Reference {
+    Address(u64),
+    PointerAt(u64),
+}
 
 /// A file's contents, by link-time address.
 struct FileImage<'a> {
@@ -37,7 +43,7 @@ struct FileImage<'a> {
 }
 
 /// Returns the address that a 32-bit displacement leads to from `base`.
-fn displaced(base: u64, bytes: &[u8]) -> Option<u64> {
+pub fn displaced(base: u64, bytes: &[u8]) -> Option<u64> {
     Some(base.wrapping_add_signed(i32::from_le_bytes(*bytes.first_chunk()?).into()))
 }
 
@@ -58,28 +64,19 @@ impl<'a> FileImage<'a> {
 
     /// Returns the API name that a function takes the address of or loads a pointer to, if there is exactly one.
     fn name_in(&self, start: u64, end: u64) -> Option<&'a str> {
-        let reference = |(code, address): (&[u8], u64)| {
-            let target = displaced(address + 7, &code[3..]).filter(|_| code[2] & 0xC7 == 5)?;
-            let stored = || {
-                self.pointers
-                    .get(&target)
-                    .copied()
-                    .or_else(|| Some(u64::from_le_bytes(*self.at(target)?.first_chunk()?)))
-            };
-            // `lea`, `mov` and `movq`, each relative to the instruction.
-            match code[..2] {
-                [0x48 | 0x4C, 0x8D] => self.name_at(target),
-                [0x48 | 0x4C, 0x8B] | [0x0F, 0x7E] => self.name_at(stored()?),
-                _ => None,
-            }
+        let stored =
+            |at| self.pointers.get(&at).copied().or_else(|| Some(u64::from_le_bytes(*self.at(at)?.first_chunk()?)));
+        let name = |reference| match reference {
+            Reference::Address(address) => self.name_at(address),
+            Reference::PointerAt(address) => self.name_at(stored(address)?),
         };
-        let names: BTreeSet<_> =
-            self.at(start)?.get(..(end - start) as usize)?.windows(7).zip(start..).filter_map(reference).collect();
+        let references = processor::references(self.at(start)?.get(..(end - start) as usize)?, start);
+        let names: BTreeSet<_> = references.into_iter().filter_map(name).collect();
         names.first().copied().filter(|_| names.len() == 1)
     }
 
     fn forwards_to(&self, start: u64) -> Option<u64> {
-        displaced(start + 10, self.at(start)?.strip_prefix(&FORWARDER)?)
+        processor::forwards_to(self.at(start)?, start)
     }
 }
 
@@ -121,7 +118,7 @@ pub fn entry_points<'a>(file: &object::File<'a>) -> Option<Vec<(&'a str, u64)>> 
     (public.len() >= MIN_ENTRY_POINTS).then(|| internal.chain(public).collect())
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

@@ -3,7 +3,7 @@
 use super::LiveState;
 use crate::api::{call, out};
 use crate::gpu::{RealGpu, StateSource};
-use crate::host_stack::HostStack;
+use crate::transport::HostStack;
 use crate::transport::{ApiArgument, ApiCall, ApiReply, DriverRequest, DriverResponse};
 use crate::unwind::{RegisterPart, WordLocation};
 use warpstep_cubin::{MachineRegister, RegisterBank};

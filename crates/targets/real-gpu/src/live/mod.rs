@@ -7,8 +7,8 @@ mod step;
 
 use crate::api::{Api, call, out, status};
 use crate::gpu::RealGpu;
-use crate::host_stack::HostStack;
 use crate::layout::InfoSizes;
+use crate::transport::HostStack;
 use crate::transport::{ApiArgument, DriverRequest, DriverResponse, DriverTransport};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;

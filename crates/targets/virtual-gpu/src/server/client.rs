@@ -9,21 +9,21 @@ use super::waits::HostWaits;
 use super::{ProcessEvent, ProcessListener};
 use crate::machine::CommandError;
 use crate::timeline::{ActionError, LoggedAction, Timeline};
-use rustix::net::{RecvFlags, recv};
 use std::collections::VecDeque;
-use std::os::unix::net::UnixStream;
+use std::io::ErrorKind;
 use warpstep_agent_protocol::vulkan::FrameEvent;
 use warpstep_agent_protocol::{
     AgentQuery, AgentRequest, ApiCallSite, DeviceCommand, DeviceSetup, HostEvent, Reply, ServedOperation, wire,
 };
 use warpstep_gpu_interface::{GpuEvent, History, HostAction};
+use warpstep_system::sockets::{LocalSocket, receive_now};
 
 /// Beyond this many waiting requests, the program blocks until we catch up.
 const MAX_QUEUED: usize = 4096;
 
 pub struct ClientProcess {
     /// A process that is replayed from a recording has no socket.
-    pub socket: Option<UnixStream>,
+    pub socket: Option<LocalSocket>,
     pub listener: Option<Box<dyn ProcessListener>>,
     /// Whether the listener has yet to be told how the last launch ended.
     pub is_launch_end_pending: bool,
@@ -66,7 +66,7 @@ pub struct ClientProcess {
 }
 
 impl ClientProcess {
-    pub fn new(socket: Option<UnixStream>, pid: i32, devices: u32, timeline: Timeline) -> ClientProcess {
+    pub fn new(socket: Option<LocalSocket>, pid: i32, devices: u32, timeline: Timeline) -> ClientProcess {
         ClientProcess {
             process: socket.as_ref().map(|_| warpstep_gpu_interface::GpuProcess::of(pid as u32)),
             socket,
@@ -108,8 +108,7 @@ impl ClientProcess {
 
     /// Whether the socket holds bytes that [`ClientProcess::receive`] has yet to take in.
     pub fn has_unread_bytes(&self) -> bool {
-        let peek = |socket| recv(socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
-        self.socket.as_ref().is_some_and(|socket| matches!(peek(socket), Ok((1, _))))
+        self.socket.as_ref().is_some_and(|socket| matches!(rustix::io::ioctl_fionread(socket), Ok(1..)))
     }
 
     pub fn push(&mut self, request: AgentRequest) {
@@ -133,9 +132,9 @@ impl ClientProcess {
         let Some(socket) = &self.socket else { return };
         while !self.has_hung_up && !self.is_full() {
             self.received.reserve(64 << 10);
-            match recv(socket, rustix::buffer::spare_capacity(&mut self.received), RecvFlags::DONTWAIT) {
-                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => return,
-                Ok((0, _)) | Err(_) => self.has_hung_up = true,
+            match receive_now(socket, &mut self.received) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => return,
+                Ok(0) | Err(_) => self.has_hung_up = true,
                 Ok(_) => {}
             }
             let mut rest = &self.received[..];
@@ -339,7 +338,7 @@ impl ClientProcess {
                 let setup = DeviceSetup {
                     devices: self.devices,
                     arch: self.arch,
-                    arena_path: machine.arena().path(),
+                    arena_path: machine.arena().memory().path().unwrap_or_default(),
                     wants_host_events: options.is_debugged || machine.observer.is_some() || self.listener.is_some(),
                     protects_pages: options.is_checked,
                 };

@@ -87,7 +87,7 @@ impl FrameLog {
         };
         let [width, height, layers] = level.extent;
         let address = level
-            .locate([0, 0, choice.layer.into()])
+            .locate([0, 0, choice.layer.unwrap_or(0).into()])
             .ok_or_else(|| format!("The image has the layers 0 to {}.", layers.max(1) - 1))?;
         Ok((number, slot, ImageLevel { address, extent: [width, height, 1] }, format))
     }

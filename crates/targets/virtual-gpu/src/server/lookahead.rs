@@ -1,7 +1,6 @@
 //! Looks through the requests that a process has already sent, for its wait for the launch that has just begun.
 
 use super::client::ClientProcess;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::time::{Duration, Instant};
 use warpstep_agent_protocol::{AgentQuery, AgentRequest, DeviceCommand, HostEvent, StreamId, StreamWork, WaitTarget};
 
@@ -54,7 +53,7 @@ impl ClientProcess {
             seen = self.requests.len();
             let left = PATIENCE.checked_sub(began.elapsed()).filter(|_| !self.has_hung_up && !self.is_full());
             let (Some(socket), Some(left)) = (&self.socket, left) else { return false };
-            let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
+            warpstep_system::sockets::is_readable(socket, left);
             self.receive();
         }
     }

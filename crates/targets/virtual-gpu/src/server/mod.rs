@@ -23,13 +23,13 @@ use schedule::Step;
 use shutdown::GRACE_PERIOD;
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use warpstep_interpreter::Observer;
 use warpstep_interpreter::{Grid, LaunchStop};
+use warpstep_system::sockets::LocalSocket;
 
 use warpstep_gpu_interface::{EventInterest, FaultCause, GpuEvent, Pc, Probe, ProgramExit};
 use warpstep_launcher::UserProgram;
@@ -346,7 +346,7 @@ impl VirtualGpu {
         Ok(())
     }
 
-    fn add_client(&mut self, socket: Option<UnixStream>, pid: i32) -> std::io::Result<&mut ClientProcess> {
+    fn add_client(&mut self, socket: Option<LocalSocket>, pid: i32) -> std::io::Result<&mut ClientProcess> {
         let code_base = Pc(CODE_BASE + (self.accepted % 0x8000) * PROCESS_SPAN);
         let mut machine = Machine::new(self.options.devices, code_base, self.options.execution)?;
         machine.observer = self.options.observe.as_mut().map(|observe| observe());

@@ -10,7 +10,6 @@ use crate::timeline::LoggedAction;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use warpstep_agent_protocol::arena::{self, Arena};
@@ -53,8 +52,7 @@ impl SharedRange {
             let size = PIECE.min(self.file.size - offset) as usize;
             own.resize(size, 0);
             shared.resize(size, 0);
-            // Unlike a read through the mapping, this leaves untouched pages without memory.
-            arena.file().read_exact_at(&mut own, address + offset - arena::ALL.start)?;
+            arena.read_sparse(address + offset, &mut own);
             self.file.read(offset, &mut shared)?;
             if own != shared {
                 visit(offset, &own, &shared)?;

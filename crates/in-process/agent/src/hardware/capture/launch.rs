@@ -276,7 +276,7 @@ impl Capturer {
                     // SAFETY: the module's invariant.
                     let is_read = unsafe { self.driver.read(address, &mut self.read_buffer, stream) };
                     self.reply(&is_read)?;
-                    wire::write_plain(&self.socket, if is_read { &self.read_buffer } else { &[] })?
+                    warpstep_system::sockets::send_all(&self.socket, if is_read { &self.read_buffer } else { &[] })?
                 }
                 CaptureRequest::Stage(ranges) => {
                     // SAFETY: the module's invariant.

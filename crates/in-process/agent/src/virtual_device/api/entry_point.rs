@@ -58,7 +58,7 @@ impl ActiveCall {
 }
 
 pub trait ReturnValue {
-    /// Returns the contents of `rax`, in which x86-64 returns an integer or pointer of any size.
+    /// Returns the contents of the register in which a function returns an integer or pointer of any size.
     fn finish(self, call: ActiveCall) -> u64;
 }
 

@@ -1,12 +1,12 @@
 //! Judges one access to a protected page, and says what is to become of that page.
 
-use super::{PROTECTION, Rights, intersection, protect, refresh};
+use super::{PROTECTION, Rights, intersection, pages_around, protect, refresh};
 use crate::process::{c_library, lock};
 use crate::startup::is_traced;
 use crate::virtual_device::state::describe_call_site;
 use crate::virtual_device::transport::Transport;
 use std::ops::Range;
-use warpstep_agent_protocol::protection::{HostAccess, HostVerdict, PAGE, pages_around};
+use warpstep_agent_protocol::protection::{self, HostAccess, HostVerdict, PAGE};
 use warpstep_agent_protocol::{AgentQuery, AgentRequest, ApiCallSite};
 
 /// Stepping over a harmless access takes microseconds, so a process gets this many steps.
@@ -32,13 +32,16 @@ fn ask(transport: &Transport, bytes: Range<u64>, is_write: bool, site: ApiCallSi
 /// Checks an access, and opens its pages. Returns those if they are to be protected again afterwards.
 pub fn allow(bytes: Range<u64>, is_write: bool, fault: Option<u64>) -> Option<Range<u64>> {
     let pages = pages_around(bytes.clone());
+    // A verdict is about the checker's page, which may be only a part of the system's.
+    let judged = protection::pages_around(bytes.clone());
     let protection = lock(&PROTECTION);
     let Some(transport) = protection.transport().filter(|_| protection.covers(&pages)) else {
         protect(pages, Rights::All);
         return None;
     };
-    let known = protection.racy_words.get(&pages.start).copied();
-    let known = known.filter(|words| pages.end - pages.start == PAGE && !words[usize::from(is_write)].overlaps(&bytes));
+    let known = protection.racy_words.get(&judged.start).copied();
+    let known =
+        known.filter(|words| judged.end - judged.start == PAGE && !words[usize::from(is_write)].overlaps(&bytes));
     drop(protection);
     let verdict = match known {
         Some(racy_words) => HostVerdict { racy_words, ..HostVerdict::default() },
@@ -50,7 +53,11 @@ pub fn allow(bytes: Range<u64>, is_write: bool, fault: Option<u64>) -> Option<Ra
     let protection = &mut *lock(&PROTECTION);
     protect(pages.clone(), Rights::All);
     let is_polled = protection.polled.iter().any(|polled| intersection(polled, &pages).is_some());
-    if verdict.races || (verdict.racy_words[1].is_empty() && !is_polled) || protection.steps > MAX_STEPS {
+    let has_neighbour = protection.covers(&(pages.start..judged.start)) || protection.covers(&(judged.end..pages.end));
+    if verdict.races
+        || (verdict.racy_words[1].is_empty() && !is_polled && !has_neighbour)
+        || protection.steps > MAX_STEPS
+    {
         return None;
     }
     // gdb takes the trap after a step for its own.
@@ -63,7 +70,7 @@ pub fn allow(bytes: Range<u64>, is_write: bool, fault: Option<u64>) -> Option<Ra
         ));
         return None;
     }
-    protection.racy_words.insert(pages.start, verdict.racy_words);
+    protection.racy_words.insert(judged.start, verdict.racy_words);
     protection.steps += if is_polled { COST_OF_POLLED } else { 1 };
     if protection.steps > MAX_STEPS {
         transport.send(AgentRequest::Unsupported(
@@ -73,6 +80,14 @@ pub fn allow(bytes: Range<u64>, is_write: bool, fault: Option<u64>) -> Option<Ra
         ));
     }
     Some(pages)
+}
+
+/// Call this if the pages that [`allow`] has opened must stay open.
+pub fn report_unstepped() {
+    let text = "the host has used exclusive loads and stores in a page that the GPU was using, so a race beside them may be \
+                missed; build it with -march=armv8.1-a";
+    let transport = lock(&PROTECTION).transport();
+    transport.iter().for_each(|transport| transport.send(AgentRequest::Unsupported(text.into())));
 }
 
 /// Call this once the access that [`allow`] has opened these pages for is over.

@@ -7,6 +7,9 @@
 mod access;
 pub mod registered;
 mod signals;
+#[cfg_attr(target_arch = "x86_64", path = "step_x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "step_aarch64.rs")]
+mod step;
 mod system_calls;
 
 pub use access::check_shared_pages;
@@ -16,8 +19,9 @@ use crate::process::lock;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use warpstep_agent_protocol::protection::{PageRun, ProtectedPages, WordSet, pages_around};
+use warpstep_agent_protocol::protection::{PageRun, ProtectedPages, WordSet};
 use warpstep_agent_protocol::{AgentQuery, arena};
+use warpstep_system::memory::page_size;
 
 /// Each run of pages takes one of the few mappings that Linux allows a process.
 const MAX_RUNS: usize = 8192;
@@ -58,7 +62,13 @@ fn intersection(a: &Range<u64>, b: &Range<u64>) -> Option<Range<u64>> {
     Some(a.start.max(b.start)..a.end.min(b.end)).filter(|part| !part.is_empty())
 }
 
+/// The system's pages, which may be larger than those that the checker names.
+fn pages_around(bytes: Range<u64>) -> Range<u64> {
+    bytes.start / page_size() * page_size()..bytes.end.next_multiple_of(page_size())
+}
+
 fn protect(pages: Range<u64>, rights: Rights) {
+    let pages = pages_around(pages);
     let own = intersection(&pages, &arena::HOST_VISIBLE);
     own.into_iter().chain(registered::host_pages(&pages)).for_each(|pages| _ = signals::protect(pages, rights));
 }
@@ -77,6 +87,7 @@ impl Protection {
     }
 
     fn apply(&self, pages: &Range<u64>) {
+        let pages = &pages_around(pages.clone());
         for (is_written, rights) in [(false, Rights::Read), (true, Rights::None)] {
             self.overlapping(is_written, pages).for_each(|part| protect(part, rights));
         }

@@ -3,6 +3,7 @@
 //! A page that holds other data too is never protected, since `malloc` or a system call may use that data. The
 //! registered bytes in such a page are compared with a copy instead, which shows the host's writes.
 
+use super::pages_around;
 use super::{Rights, intersection, signals};
 use crate::virtual_device::state::host_memory::HostRange;
 use std::collections::BTreeMap;
@@ -10,7 +11,6 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use warpstep_agent_protocol::arena;
-use warpstep_agent_protocol::protection::pages_around;
 
 #[derive(Clone)]
 struct Alias {

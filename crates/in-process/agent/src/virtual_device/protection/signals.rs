@@ -5,20 +5,13 @@
 //! under a lock that the handler takes, so the handler may allocate.
 #![allow(unsafe_code)]
 
-use super::access::{allow, protect_again};
-use super::{Rights, registered};
+use super::access::{allow, protect_again, report_unstepped};
+use super::{Rights, registered, step};
 use crate::process::lock;
 use libc::{SIGSEGV, SIGTRAP, c_int, c_void, sigaction, siginfo_t, ucontext_t};
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Mutex;
-use warpstep_agent_protocol::protection::PAGE;
-
-/// The bit of x86's flags that traps after one instruction, and the bit of a page fault's code that means a write.
-const TRAP_FLAG: i64 = 0x100;
-const WRITE_FAULT: i64 = 2;
-const BACKWARDS_FLAG: i64 = 0x400;
-const REPEAT_PREFIX: u8 = 0xF3;
 
 /// The program's own handlers for the two signals.
 static PREVIOUS: Mutex<[Option<sigaction>; 2]> = Mutex::new([None; 2]);
@@ -60,21 +53,23 @@ pub fn install_handlers() {
 extern "C" fn handle(signal: c_int, info: &mut siginfo_t, context: &mut ucontext_t) {
     // SAFETY: both signals have an address, and each thread has its own errno.
     let (address, errno) = unsafe { (info.si_addr() as u64, *libc::__errno_location()) };
-    let registers = &mut context.uc_mcontext.gregs;
     if signal == SIGSEGV
         && let Some(bytes) = registered::to_arena(address..address.saturating_add(1))
     {
-        let is_write = registers[libc::REG_ERR as usize] & WRITE_FAULT != 0;
-        if !run_string_instruction(registers)
-            && let Some(Range { start, end }) = allow(bytes, is_write, Some(registers[libc::REG_RIP as usize] as u64))
+        let (instruction, is_write) = step::fault(context);
+        if !step::run_string_instruction(context)
+            && let Some(Range { start, end }) = allow(bytes, is_write, Some(instruction))
         {
-            OPENED.set(Some(OPENED.get().map_or((start, end), |(first, last)| (first.min(start), last.max(end)))));
-            registers[libc::REG_EFL as usize] |= TRAP_FLAG;
+            if step::begin(context) {
+                OPENED.set(Some(OPENED.get().map_or((start, end), |(first, last)| (first.min(start), last.max(end)))));
+            } else {
+                report_unstepped();
+            }
         }
     } else if signal == SIGTRAP
         && let Some((start, end)) = OPENED.take()
     {
-        registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
+        step::end(context);
         protect_again(start..end);
     } else {
         pass_on(signal, info, context);
@@ -83,45 +78,10 @@ extern "C" fn handle(signal: c_int, info: &mut siginfo_t, context: &mut ucontext
     unsafe { *libc::__errno_location() = errno };
 }
 
-/// Runs `rep movsb` or `rep stosb` up to the end of a page, since a step would move only one byte. Returns false for any
-/// other instruction.
-fn run_string_instruction(registers: &mut [i64]) -> bool {
-    const MOVSB: u8 = 0xA4;
-    const STOSB: u8 = 0xAA;
-    let [rip, to, from, count] =
-        [libc::REG_RIP, libc::REG_RDI, libc::REG_RSI, libc::REG_RCX].map(|number| registers[number as usize] as u64);
-    // SAFETY: the instruction has been fetched, and one that begins with a prefix has a second byte.
-    let opcode = unsafe { (*(rip as *const u8) == REPEAT_PREFIX).then(|| *(rip as *const u8).add(1)) };
-    if !matches!(opcode, Some(MOVSB | STOSB)) || registers[libc::REG_EFL as usize] & BACKWARDS_FLAG != 0 {
-        return false;
-    }
-    let from = (opcode == Some(MOVSB)).then_some(from);
-    let size = [Some(to), from].into_iter().flatten().map(|start| PAGE - start % PAGE).fold(count, u64::min);
-    let open = |start: u64, is_write| allow(registered::to_arena(start..start + size)?, is_write, Some(rip));
-    let opened = [from.and_then(|from| open(from, false)), open(to, true)];
-    // Judging one end may have closed the other again.
-    let ends = [Some(to), from].map(|start| registered::to_arena(start?..start? + size));
-    let value = registers[libc::REG_RAX as usize] as u8;
-    super::while_open(ends.into_iter().flatten(), || {
-        for index in 0..size {
-            // SAFETY: the instruction itself would do this.
-            unsafe {
-                let byte = from.map_or(value, |from| ((from + index) as *const u8).read_volatile());
-                ((to + index) as *mut u8).write_volatile(byte);
-            }
-        }
-    });
-    opened.into_iter().flatten().for_each(protect_again);
-    registers[libc::REG_RDI as usize] += size as i64;
-    registers[libc::REG_RSI as usize] += from.map_or(0, |_| size as i64);
-    registers[libc::REG_RCX as usize] -= size as i64;
-    true
-}
-
 fn pass_on(signal: c_int, info: &mut siginfo_t, context: &mut ucontext_t) {
     let Some(previous) = lock(&PREVIOUS)[usize::from(signal == SIGTRAP)] else { return };
     let is_function = ![libc::SIG_DFL, libc::SIG_IGN].contains(&previous.sa_sigaction);
-    // SAFETY: the program installed this action. On x86-64, a handler of one parameter ignores the other two.
+    // SAFETY: the program installed this action. A handler of one parameter ignores the other two.
     unsafe {
         if !is_function || previous.sa_flags & libc::SA_RESETHAND != 0 {
             // The signal is blocked until this handler returns, and then meets the program's own action.

@@ -32,18 +32,28 @@ extern "C" fn prepare(function: &IoFunction, arguments: &[u64; 6]) -> usize {
     function.real.load(Relaxed)
 }
 
-/// Calls [`prepare`] for the function that `r11` points to, and jumps to the result with the caller's arguments.
+/// Calls [`prepare`] for the function that `r11` or `x9` points to, and jumps to the result with the caller's arguments.
 #[unsafe(naked)]
 extern "C" fn forward() {
     naked_asm!(
         ".cfi_startproc",
-        "push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
-        ".cfi_adjust_cfa_offset 56",
-        "mov rdi, r11; mov rsi, rsp",
-        "call {prepare}",
-        "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop r11",
-        ".cfi_adjust_cfa_offset -56",
-        "jmp rax",
+        #[cfg(target_arch = "x86_64")]
+        "push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi
+         .cfi_adjust_cfa_offset 56
+         mov rdi, r11; mov rsi, rsp
+         call {prepare}
+         pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop r11
+         .cfi_adjust_cfa_offset -56
+         jmp rax",
+        #[cfg(target_arch = "aarch64")]
+        "stp x0, x1, [sp, -64]!; stp x2, x3, [sp, 16]; stp x4, x5, [sp, 32]; str x30, [sp, 48]
+         .cfi_adjust_cfa_offset 64; .cfi_rel_offset x30, 48
+         mov x0, x9; mov x1, sp
+         bl {prepare}
+         mov x16, x0
+         ldp x2, x3, [sp, 16]; ldp x4, x5, [sp, 32]; ldr x30, [sp, 48]; ldp x0, x1, [sp], 64
+         .cfi_adjust_cfa_offset -64; .cfi_restore x30
+         br x16",
         ".cfi_endproc",
         prepare = sym prepare,
     )
@@ -66,7 +76,14 @@ macro_rules! io_functions {
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             extern "C" fn $name() {
-                naked_asm!("lea r11, [rip + {function}]", "jmp {forward}", function = sym FUNCTION, forward = sym forward)
+                naked_asm!(
+                    #[cfg(target_arch = "x86_64")]
+                    "lea r11, [rip + {function}]; jmp {forward}",
+                    #[cfg(target_arch = "aarch64")]
+                    "adrp x9, {function}; add x9, x9, :lo12:{function}; b {forward}",
+                    function = sym FUNCTION,
+                    forward = sym forward,
+                )
             }
         };
     )+)*};

@@ -10,8 +10,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use warpstep_agent_protocol::arena::{self, Arena};
 use warpstep_agent_protocol::{CudaError, Rows};
-
-pub use warpstep_agent_protocol::protection::PAGE;
+use warpstep_system::memory::page_size;
 
 /// The source or destination of a copy.
 ///
@@ -72,7 +71,13 @@ impl HostRange {
         let is_valid = start != 0 && size != 0 && start.checked_add(size).is_some() && !arena::ALL.contains(&start);
         // SAFETY: this only asks whether the pages are mapped.
         let is_valid = is_valid
-            && unsafe { libc::msync((start / PAGE * PAGE) as _, (start % PAGE + size) as usize, libc::MS_ASYNC) } == 0;
+            && unsafe {
+                libc::msync(
+                    (start / page_size() * page_size()) as _,
+                    (start % page_size() + size) as usize,
+                    libc::MS_ASYNC,
+                )
+            } == 0;
         is_valid.then_some(HostRange { start, size }).ok_or(CudaError::InvalidValue)
     }
 
@@ -81,7 +86,7 @@ impl HostRange {
     }
 
     pub fn pages(self) -> Range<u64> {
-        self.start / PAGE * PAGE..(self.start + self.size).next_multiple_of(PAGE)
+        self.start / page_size() * page_size()..(self.start + self.size).next_multiple_of(page_size())
     }
 
     /// The pages that hold nothing else. A large block from glibc's `malloc` has a mapping to itself.
@@ -90,21 +95,26 @@ impl HostRange {
         const IS_MMAPPED: u64 = 2;
         let Range { start, end } = self.bytes();
         // SAFETY: the header is in the range's first page.
-        let header = (start % PAGE == HEADER).then(|| unsafe { ((start - HEADER) as *const [u64; 2]).read_volatile() });
+        let header =
+            (start % page_size() == HEADER).then(|| unsafe { ((start - HEADER) as *const [u64; 2]).read_volatile() });
         match header {
-            Some([0, size]) if size % PAGE == IS_MMAPPED && size - IS_MMAPPED >= HEADER + self.size => {
-                let is_whole = size - IS_MMAPPED - HEADER - self.size <= PAGE;
-                start - HEADER..if is_whole { end.next_multiple_of(PAGE) } else { end / PAGE * PAGE }
+            Some([0, size]) if size % page_size() == IS_MMAPPED && size - IS_MMAPPED >= HEADER + self.size => {
+                let is_whole = size - IS_MMAPPED - HEADER - self.size <= page_size();
+                start - HEADER..if is_whole {
+                    end.next_multiple_of(page_size())
+                } else {
+                    end / page_size() * page_size()
+                }
             }
-            _ => start.next_multiple_of(PAGE)..end / PAGE * PAGE,
+            _ => start.next_multiple_of(page_size())..end / page_size() * page_size(),
         }
     }
 
     /// The parts of the range that are not in these pages, cut at its first and last page.
     pub fn outside(self, pages: &Range<u64>) -> impl Iterator<Item = HostRange> {
         let Range { start, end } = self.bytes();
-        let first_end = (start + 1).next_multiple_of(PAGE).min(end);
-        let parts = [start..first_end, ((end - 1) / PAGE * PAGE).max(first_end)..end];
+        let first_end = (start + 1).next_multiple_of(page_size()).min(end);
+        let parts = [start..first_end, ((end - 1) / page_size() * page_size()).max(first_end)..end];
         let parts = parts.into_iter().filter(|part| !part.is_empty() && !pages.contains(&part.start));
         parts.map(|part| HostRange { start: part.start, size: part.end - part.start })
     }
@@ -118,7 +128,7 @@ impl HostRange {
 
     /// Backs the range's pages with the arena's memory at `address`, so that kernels can reach them there.
     pub fn move_to_arena(self, arena: &Arena, address: u64) -> CudaResult {
-        self.remap(libc::MAP_SHARED, arena.file().as_raw_fd(), (address - arena::ALL.start) as i64)
+        self.remap(libc::MAP_SHARED, arena.memory().file().as_raw_fd(), (address - arena::ALL.start) as i64)
     }
 
     pub fn move_to_private_memory(self) -> CudaResult {
@@ -150,7 +160,7 @@ pub fn map_at_device_addresses(arena: &Arena) -> io::Result<()> {
         let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
         // SAFETY: MAP_FIXED_NOREPLACE never disturbs an existing mapping.
         let is_mapped = unsafe {
-            libc::mmap(start as _, size, protection, flags, arena.file().as_raw_fd(), offset) as u64 == start
+            libc::mmap(start as _, size, protection, flags, arena.memory().file().as_raw_fd(), offset) as u64 == start
                 && libc::madvise(start as _, size, libc::MADV_DONTDUMP) == 0
         };
         if is_mapped { Ok(()) } else { Err(io::Error::last_os_error()) }

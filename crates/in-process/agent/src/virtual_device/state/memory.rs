@@ -1,6 +1,5 @@
 //! Allocates device, pinned and managed memory. The agent chooses the addresses, so an allocation does not wait.
 
-use super::host_memory::PAGE;
 use super::thread::{CURRENT_CONTEXT, CURRENT_DEVICE};
 use super::{CudaState, LockedState};
 use crate::process::{CudaResult, give_up};
@@ -9,6 +8,7 @@ use warpstep_agent_protocol::{
     AddressAllocator, AgentQuery, Allocation, CudaError, DeviceCommand, FailedOperation, MemoryKind, StreamId,
     StreamWork, arena, limits,
 };
+use warpstep_system::memory::page_size;
 
 const ALIGNMENT: u64 = 512;
 /// Frees in streams are let catch up after this many bytes, long before the quarantine gives their addresses out again.
@@ -106,7 +106,7 @@ impl CudaState {
             return Err(CudaError::MemoryAllocation);
         }
         // Protecting the pages of one allocation then leaves the others alone.
-        let alignment = if self.protects_pages && kind != MemoryKind::Device { PAGE } else { ALIGNMENT };
+        let alignment = if self.protects_pages && kind != MemoryKind::Device { page_size() } else { ALIGNMENT };
         let address = self.memory.addresses(kind).allocate(size, alignment).ok_or(CudaError::MemoryAllocation)?;
         Ok((address, Allocation { size, kind, device: CURRENT_DEVICE.get() }))
     }

@@ -1,13 +1,14 @@
 //! Host memory that the program has registered. Once a kernel may use it, its pages move into the arena. They have a
 //! second address there, for which the host's own is an alias. Under a check it has that address from the start.
 
-use super::host_memory::{HostRange, PAGE};
+use super::host_memory::HostRange;
 use super::{CudaState, LockedState};
 use crate::process::CudaResult;
 use crate::virtual_device::protection;
 use std::ops::Range;
 use warpstep_agent_protocol::protection::RegisteredEnd;
 use warpstep_agent_protocol::{Allocation, CudaError, DeviceCommand, MemoryKind, Rows};
+use warpstep_system::memory::page_size;
 
 #[derive(Clone, Copy)]
 pub struct Registration {
@@ -34,9 +35,10 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 
 /// Returns the pages around the top of this thread's stack, which change while they would be moved.
 fn active_stack_pages() -> Range<u64> {
+    const STACK_BYTES: u64 = 16 << 10;
     let local = 0u8;
     let here = &raw const local as u64;
-    (here - 4 * PAGE) / PAGE * PAGE..here.next_multiple_of(PAGE)
+    (here - STACK_BYTES) / page_size() * page_size()..here.next_multiple_of(page_size())
 }
 
 impl CudaState {
@@ -53,8 +55,8 @@ impl CudaState {
     fn place(&mut self, range: HostRange) -> CudaResult<ArenaPlace> {
         let Range { start, end } = range.bytes();
         let pages = range.pages();
-        let (reserved, allocation) = self.reserve(pages.end - pages.start + PAGE, MemoryKind::Pinned)?;
-        let in_arena = reserved.next_multiple_of(PAGE) + start % PAGE;
+        let (reserved, allocation) = self.reserve(pages.end - pages.start + page_size(), MemoryKind::Pinned)?;
+        let in_arena = reserved.next_multiple_of(page_size()) + start % page_size();
         self.commit(in_arena, Allocation { size: end - start, ..allocation }, None);
         let watched = if self.protects_pages { protection::registered::add(range, in_arena) } else { 0..0 };
         Ok(ArenaPlace { reserved, start: in_arena, watched: (watched.start, watched.end) })
@@ -111,7 +113,7 @@ impl CudaState {
         }
         let place = place.map_or_else(|| self.place(range), Ok)?;
         let in_arena = self.protects_pages.then(|| place.start..place.start + (end - start));
-        protection::with_open(in_arena, || range.move_to_arena(&self.arena, place.start / PAGE * PAGE))?;
+        protection::with_open(in_arena, || range.move_to_arena(&self.arena, place.start / page_size() * page_size()))?;
         self.command(DeviceCommand::Alias { host: start, address: place.start });
         self.registrations
             .insert(start, Registration { range, is_for_kernels: true, place: Some(place), is_mapped: true });

@@ -25,6 +25,9 @@ pub struct BoundSet {
     pub offsets: BTreeMap<u64, u32>,
 }
 
+/// The set is kept alive, since its address is the key.
+type ReadArray = (Arc<DescriptorSet>, Arc<[Bound]>);
+
 pub struct Resources<'a> {
     device: &'a Device,
     objects: &'a Objects,
@@ -35,7 +38,7 @@ pub struct Resources<'a> {
     /// The images that are attachments, each with its aspect and level.
     attached: BTreeSet<(u64, [u64; 2])>,
     /// The long arrays of descriptors that have been read, by their sets and bindings.
-    arrays: BTreeMap<(*const DescriptorSet, u32), (Arc<DescriptorSet>, Arc<[Bound]>)>,
+    arrays: BTreeMap<(*const DescriptorSet, u32), ReadArray>,
     whole_buffers: BTreeMap<u64, Copy>,
     has_addresses: bool,
     /// Whether it copies something that the program may destroy meanwhile, since no shader needs to use it.

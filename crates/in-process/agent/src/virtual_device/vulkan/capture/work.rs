@@ -90,6 +90,7 @@ pub struct Clear {
     pub value: Option<Texel>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a dispatch has few steps")]
 pub enum Action {
     Clear(Vec<Clear>),
     Dispatch(BoundShader, Counts),

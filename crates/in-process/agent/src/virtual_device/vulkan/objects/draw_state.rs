@@ -63,8 +63,8 @@ impl DrawState {
             return Err("a pipeline without a rasterization state".into());
         };
         let mut state = DrawState::of_rasteriser(raster)?;
-        if let Some(input) =
-            (!dynamic.contains(&Dynamic::VERTEX_INPUT_EXT)).then(|| info.p_vertex_input_state.as_ref()).flatten()
+        if !dynamic.contains(&Dynamic::VERTEX_INPUT_EXT)
+            && let Some(input) = info.p_vertex_input_state.as_ref()
         {
             state.read_vertex_input(input);
         }
