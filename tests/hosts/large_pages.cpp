@@ -22,3 +22,5 @@ void *mmap(void *start, size_t size, int rights, int flags, int file, off_t offs
     uintptr_t room = uintptr_t(real(nullptr, size + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     return real(reinterpret_cast<void *>((room + PAGE - 1) / PAGE * PAGE), size, rights, flags | MAP_FIXED, file, offset);
 }
+
+void *mmap64(void *start, size_t size, int rights, int flags, int file, off_t offset) noexcept { return mmap(start, size, rights, flags, file, offset); }

@@ -18,27 +18,30 @@ fn architectures_printed_by(command: &mut Command) -> Vec<u32> {
     String::from_utf8_lossy(&output).lines().filter_map(|line| Some(line.parse::<Arch>().ok()?.number)).collect()
 }
 
-/// Takes a line such as `570.86.15, 9.0` for each GPU. CUDA 13 needs driver 580 and compute capability 7.5.
-fn toolkit_version_for(gpus: &str) -> anyhow::Result<&'static str> {
+/// The toolkits that can be fetched, the newest first.
+pub const TOOLKIT_VERSIONS: [&str; 2] = ["13.0", "12.9"];
+
+/// Takes a line such as `570.86.15, 9.0` for each GPU. CUDA 13 needs driver 580 and compute capability 7.5, and CUDA 12
+/// driver 525. An older driver runs neither, which leaves the virtual GPU.
+fn toolkit_version_for(gpus: &str) -> &'static str {
     let parse = |line: &str| {
         let (driver, capability) = line.split_once(',')?;
         Some((driver.split('.').next()?.trim().parse::<u32>().ok()?, capability.trim().parse::<Arch>().ok()?.number))
     };
     match gpus.lines().filter_map(parse).min() {
-        None | Some((580.., 75..)) => Ok("13.0"),
-        Some((525.., _)) => Ok("12.9"),
-        Some((driver, _)) => anyhow::bail!("driver {driver} is too old for CUDA 12, which needs 525; upgrade it"),
+        None | Some((580.., 75..) | (..525, _)) => TOOLKIT_VERSIONS[0],
+        Some(_) => TOOLKIT_VERSIONS[1],
     }
 }
 
-/// The newest toolkit that can be fetched, and whose programs this machine's driver and GPUs run.
-pub fn toolkit_version() -> anyhow::Result<&'static str> {
-    static GPUS: LazyLock<String> = LazyLock::new(|| {
+/// The newest toolkit whose programs this machine's driver and GPUs run.
+pub fn toolkit_version() -> &'static str {
+    static VERSION: LazyLock<&str> = LazyLock::new(|| {
         let query = ["--query-gpu=driver_version,compute_cap", "--format=csv,noheader"];
         let output = Command::new("nvidia-smi").args(query).output().map(|output| output.stdout).unwrap_or_default();
-        String::from_utf8_lossy(&output).into()
+        toolkit_version_for(&String::from_utf8_lossy(&output))
     });
-    toolkit_version_for(&GPUS)
+    &VERSION
 }
 
 /// The newest architecture that nvcc knows and that every GPU of this machine runs.
@@ -74,6 +77,6 @@ pub fn choose_for_build(launch: &ProgramArgs, nvcc: &Path) -> Option<Arch> {
 #[test]
 fn the_toolkit_suits_the_driver_and_the_oldest_gpu() {
     let machines = ["", "No devices were found", "580.65.06, 9.0", "575.57.08, 9.0", "590.44.01, 8.6\n590.44.01, 7.0"];
-    assert_eq!(machines.map(|gpus| toolkit_version_for(gpus).unwrap()), ["13.0", "13.0", "13.0", "12.9", "12.9"]);
-    assert!(toolkit_version_for("520.61.05, 8.0").is_err());
+    assert_eq!(machines.map(toolkit_version_for), ["13.0", "13.0", "13.0", "12.9", "12.9"]);
+    assert_eq!(toolkit_version_for("520.61.05, 8.0"), "13.0");
 }

@@ -34,7 +34,7 @@ fn candidates(executable: &Path) -> Vec<PathBuf> {
     let homes = wheel_directories(executable)
         .chain(toolkit_home)
         .chain(["/usr/local/cuda".into()])
-        .chain(toolkit::fetched("cupti"));
+        .chain(toolkit::suitable("cupti"));
     let directories =
         homes.flat_map(|home| ["lib64", "lib", "extras/CUPTI/lib64"].map(|subdirectory| home.join(subdirectory)));
     let files = directories.flat_map(|directory| LIBRARY_NAMES.map(|name| directory.join(name)));

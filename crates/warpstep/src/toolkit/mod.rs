@@ -7,7 +7,7 @@ mod watchdog;
 pub use build::{BuildMode, build};
 pub use inputs::{include_directories, user_flags};
 
-use crate::arch::toolkit_version;
+use crate::arch::{TOOLKIT_VERSIONS, toolkit_version};
 use anyhow::{Context, Result, anyhow, bail};
 use std::env;
 use std::fs::File;
@@ -36,17 +36,23 @@ pub fn lock_cache(directory: &Path) -> Result<File> {
     Ok(lock)
 }
 
-/// Where the `cuda` or `cupti` that suits this machine's driver is once it has been fetched.
-pub fn fetched(name: &str) -> Result<PathBuf> {
-    Ok(cache()?.join(format!("{name}-{}", toolkit_version()?)))
+/// Where the `cuda` or `cupti` that suits this machine's driver is, or will be.
+pub fn suitable(name: &str) -> Result<PathBuf> {
+    Ok(cache()?.join(format!("{name}-{}", toolkit_version())))
+}
+
+/// The toolkit that has been fetched. Asking the driver takes a moment, so that happens only if there is a choice.
+fn fetched() -> Option<PathBuf> {
+    let cache = cache().ok()?;
+    let found: Vec<_> =
+        TOOLKIT_VERSIONS.iter().map(|it| cache.join(format!("cuda-{it}"))).filter(|it| it.exists()).collect();
+    if found.len() > 1 { suitable("cuda").ok() } else { found.into_iter().next() }
 }
 
 /// The places where a tool may be, best first.
 fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     let homes = [env::var_os("CUDA_HOME"), env::var_os("CUDA_PATH"), Some("/usr/local/cuda".into())];
-    // Asking the driver for its version takes a moment, so that happens only if no other place has the tool.
-    let homes =
-        homes.into_iter().flatten().map(PathBuf::from).chain(std::iter::once_with(|| fetched("cuda")).flatten());
+    let homes = homes.into_iter().flatten().map(PathBuf::from).chain(fetched());
     [name.into()].into_iter().chain(homes.map(move |home| home.join("bin").join(name)))
 }
 
@@ -64,24 +70,20 @@ pub fn nvdisasm() -> Option<PathBuf> {
 }
 
 pub fn install() -> Result<PathBuf> {
-    let install = || {
-        crate::linux::install(&format!("cuda-{}", toolkit_version()?))?;
-        fetched("cuda")
-    };
-    Ok(install().context("cannot install NVIDIA's compiler")?.join("bin/nvcc"))
+    crate::linux::install(&format!("cuda-{}", toolkit_version())).context("cannot install NVIDIA's compiler")?;
+    Ok(suitable("cuda")?.join("bin/nvcc"))
 }
 
 pub fn install_cupti() -> Result<()> {
-    toolkit_version()
-        .and_then(|version| crate::linux::install(&format!("cupti-{version}")))
-        .context("cannot install CUPTI")
+    crate::linux::install(&format!("cupti-{}", toolkit_version())).context("cannot install CUPTI")
 }
 
-/// Returns the path of nvcc, after fetching it if none is found and `may_install` is set.
+/// Returns the path of nvcc. With `may_install`, it fetches one if none is found, or only one for another driver.
 pub fn require_nvcc(may_install: bool) -> Result<PathBuf> {
     match find_nvcc() {
-        Some(nvcc) => Ok(nvcc),
-        None if may_install => install(),
-        None => bail!("a .cu file needs nvcc, and none was found. {MISSING_NVCC_HINT}"),
+        Some(nvcc) if !may_install || fetched().is_none_or(|home| !nvcc.starts_with(home)) => Ok(nvcc),
+        Some(nvcc) if nvcc.starts_with(suitable("cuda")?) => Ok(nvcc),
+        _ if may_install => install(),
+        _ => bail!("a .cu file needs nvcc, and none was found. {MISSING_NVCC_HINT}"),
     }
 }

@@ -41,11 +41,6 @@ fn an_older_driver_gets_cuda_12_with_cupti() {
     assert_in_order(&report, &["release 12.9", "cuda-12.9/bin/nvdisasm", "cupti-12.9/lib/libcupti.so.12"]);
     let mut run = warpstep(&machine, &["run", "--target", "virtual"]);
     run_expecting(run.arg(root().join("examples/needle.cu")).arg("8"), 0, "3 -9");
-    run_expecting(
-        &mut warpstep(&new_machine("470.82.01"), &["doctor", "--install-toolkit"]),
-        2,
-        "driver 470 is too old",
-    );
 }
 
 #[test]

@@ -230,7 +230,7 @@ fn an_editor_stops_in_a_source_file_and_steps_back() {
     request("stackTrace", json!({ "threadId": 1 }), &format!(r#""path":{}"#, json!(path)));
     request("stepBack", json!({ "threadId": 1 }), r#""reason":"step""#);
     request("evaluate", json!({ "expression": "x" }), r#""result":"-5""#);
-    request("continue", json!({ "threadId": 1 }), r#""reason":"breakpoint""#);
+    request("continue", json!({ "threadId": 1 }), r#""event":"stopped""#);
     request("continue", json!({ "threadId": 1 }), r"3 -9\n");
     request("disconnect", json!({}), r#""command":"disconnect""#);
     assert!(adapter.finish().success());

@@ -1,27 +1,36 @@
 //! Ctrl-C is the only signal on Windows.
+#![allow(unsafe_code)]
 
 use crate::signals::SIGINT;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use windows_sys::Win32::System::Console::{CTRL_C_EVENT, SetConsoleCtrlHandler};
+use windows_sys::core::BOOL;
 
-pub fn set_flag_on(signal: i32, flag: Arc<AtomicBool>) -> io::Result<()> {
-    if signal == SIGINT { signal_hook::flag::register(signal_hook::consts::SIGINT, flag).map(drop) } else { Ok(()) }
+type Handler = Box<dyn FnMut(i32) + Send>;
+
+static HANDLERS: Mutex<Vec<Handler>> = Mutex::new(Vec::new());
+
+/// Windows calls this on a new thread.
+extern "system" fn on_console_event(event: u32) -> BOOL {
+    if event == CTRL_C_EVENT {
+        HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().for_each(|handle| handle(SIGINT));
+    }
+    (event == CTRL_C_EVENT).into()
 }
 
-pub fn watch(signals: Vec<i32>, mut handle: impl FnMut(i32) + Send + 'static) -> io::Result<()> {
-    let has_arrived = Arc::<AtomicBool>::default();
-    signals.into_iter().try_for_each(|signal| set_flag_on(signal, has_arrived.clone()))?;
-    let poll = move || {
-        loop {
-            std::thread::sleep(Duration::from_millis(20));
-            if has_arrived.swap(false, SeqCst) {
-                handle(SIGINT);
-            }
-        }
-    };
-    std::thread::Builder::new().spawn(poll).map(drop)
+pub fn set_flag_on(signal: i32, flag: Arc<AtomicBool>) -> io::Result<()> {
+    watch(vec![signal], move |_| flag.store(true, SeqCst))
+}
+
+pub fn watch(signals: Vec<i32>, handle: impl FnMut(i32) + Send + 'static) -> io::Result<()> {
+    if !signals.contains(&SIGINT) {
+        return Ok(());
+    }
+    HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(handle));
+    // SAFETY: the handler has the right signature. Of several entries for it, Windows calls only the last.
+    super::check(unsafe { SetConsoleCtrlHandler(Some(on_console_event), true.into()) })
 }
 
 pub fn is_ignored(_: i32) -> bool {
