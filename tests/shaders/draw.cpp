@@ -146,7 +146,8 @@ VkPipeline make_pipeline(const VkShaderModule *modules, VkPipelineLayout layout,
     if (is_first) {
         input = {input.sType, nullptr, 0, 2, buffers, 3, attributes};
         assembly.topology = pick({VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST, VK_PRIMITIVE_TOPOLOGY_TRIANGLE_STRIP, VK_PRIMITIVE_TOPOLOGY_TRIANGLE_FAN, VK_PRIMITIVE_TOPOLOGY_POINT_LIST, VK_PRIMITIVE_TOPOLOGY_LINE_LIST});
-        raster.lineWidth = 5;
+        // lavapipe 22 clips a wide line otherwise than its later versions do.
+        raster.lineWidth = options["inside"] ? 5 : 2;
         assembly.primitiveRestartEnable = assembly.topology > VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST;
         if (assembly.primitiveRestartEnable) at<uint16_t>(INDICES)[4] = 0xFFFF;
         raster.depthClampEnable = pick(0, 2);

@@ -51,7 +51,13 @@ impl Clipper<'_> {
     /// Returns what is left of a point, a line or a triangle, by its corners.
     pub fn clip(&self, corners: usize) -> Vec<Mix> {
         let is_culled = (0..DISTANCES).any(|it| self.vertices.iter().all(|vertex| vertex.cull_distances[it] < 0.0));
-        if is_culled || !self.vertices.iter().all(|vertex| vertex.clip.iter().all(|value| value.is_finite())) {
+        // A line that passes beside the view is not drawn, even if it is wide enough to reach in.
+        let is_beyond = |axis: usize, sign: f32| self.vertices[..2].iter().all(|it| sign * it.clip[axis] > it.clip[3]);
+        let is_outside = corners == 2 && (0..2).any(|axis| is_beyond(axis, 1.0) || is_beyond(axis, -1.0));
+        if is_culled
+            || is_outside
+            || !self.vertices.iter().all(|vertex| vertex.clip.iter().all(|value| value.is_finite()))
+        {
             return Vec::new();
         }
         let with_distances = |mix| (mix, self.distances(mix));
