@@ -82,7 +82,7 @@ impl SentSource {
 
     /// Follows every `#include` whose file is here, whatever `#if` it is under. The target has the toolkit's headers.
     pub fn copies(&self) -> Result<Vec<Copy>> {
-        let include = Regex::new(r#"(?m)^[ \t]*#[ \t]*include[ \t]*(["<])([^">\r\n]+)"#)?;
+        let include = Regex::new(r#"(?mR)^[ \t]*#[ \t]*include[ \t]*(["<])([^">\r\n]+)"#)?;
         let (mut waiting, mut seen, mut copies) = (vec![self.source.clone()], HashSet::new(), Vec::new());
         while let Some(file) = waiting.pop() {
             if !seen.insert(file.1.clone()) {

@@ -25,6 +25,12 @@ fn given(variable: &str) -> Option<PathBuf> {
     path
 }
 
+/// Starts a monitor, once there is an nvcc for it to find.
+fn monitor_with_nvcc() -> test_monitor::TestMonitor {
+    std::sync::LazyLock::force(&support::TOOLKIT);
+    test_monitor::TestMonitor::new(&[])
+}
+
 #[track_caller]
 fn succeed(command: &mut Command) -> String {
     user::run_expecting(command, 0, "")

@@ -1,15 +1,16 @@
 //! Tests `.cu` files that are built on the target.
 
+use crate::monitor_with_nvcc;
 use crate::support::{assert_in_order, program, root};
-use crate::test_monitor::TestMonitor;
 use crate::user::{Interactive, TestUser, run_expecting};
 
 #[test]
 fn headers_travel_and_a_change_to_one_is_built_at_the_next_run() {
-    let monitor = TestMonitor::new(&[]);
+    let monitor = monitor_with_nvcc();
     let (user, library) = (TestUser::with_ticket(&monitor.ticket), tempfile::tempdir().unwrap());
     std::fs::write(library.path().join("outer.h"), "#pragma once\n#include \"outer.h\"\n#define OUTER 30\n").unwrap();
-    user.write("common/inner.h", "#define INNER 4\n");
+    user.write("common/inner.h", "// Old Macs end lines so.\r#include \"four.h\"\r");
+    user.write("common/four.h", "#define INNER 4\n");
     let source = "#include <cstdio>\n#include <outer.h>\n # include \"../common/inner.h\"\n\
         __global__ void show() { printf(\"%d in %s\\n\", OUTER + INNER, __FILE__); }\n\
         int main() { show<<<1, 1>>>(); cudaDeviceSynchronize(); }\n";
@@ -25,7 +26,7 @@ fn headers_travel_and_a_change_to_one_is_built_at_the_next_run() {
 
 #[test]
 fn a_finding_has_the_hosts_path_and_a_foreign_program_is_named() {
-    let monitor = TestMonitor::new(&[]);
+    let monitor = monitor_with_nvcc();
     let user = TestUser::with_ticket(&monitor.ticket);
     user.write("racy.cu", std::fs::read(root().join("tests/programs/bugs/matvec_tile.cu")).unwrap());
     let output = run_expecting(&mut user.command("check", &["--build-on-target", "racy.cu"]), 1, "[race]");

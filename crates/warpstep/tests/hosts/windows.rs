@@ -1,9 +1,9 @@
 //! Runs the Windows build under Wine, where `Z:` is this machine's root.
 
 use crate::support::{SCRATCH, WARPSTEP, assert_in_order, program, root, text};
-use crate::test_monitor::{TestMonitor, wait_until};
+use crate::test_monitor::wait_until;
 use crate::user::{Interactive, TestUser, run_expecting};
-use crate::{batch, given, succeed};
+use crate::{batch, given, monitor_with_nvcc, succeed};
 use serde_json::{Value, json};
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -74,7 +74,7 @@ impl WindowsUser {
 #[test]
 fn a_source_file_is_built_and_debugged_through_a_monitor() {
     let Some(user) = WindowsUser::new() else { return };
-    let monitor = TestMonitor::new(&[]);
+    let monitor = monitor_with_nvcc();
     user.files.write("gpu.ticket", format!("{}\r\n", monitor.ticket));
     let debug = |commands: &[&str]| {
         let mut command = user.warpstep(&["debug", "--remote", "gpu.ticket"]);
@@ -107,7 +107,7 @@ fn a_source_file_is_built_and_debugged_through_a_monitor() {
 #[test]
 fn a_linux_program_and_its_files_go_both_ways() {
     let Some(user) = WindowsUser::new() else { return };
-    let monitor = TestMonitor::new(&[]);
+    let monitor = monitor_with_nvcc();
     let remote =
         |action: &str, words: &[&str]| user.warpstep(&[&[action, "--remote", &monitor.ticket], words].concat());
     user.files.write("build/racy", std::fs::read(program("tests/programs/bugs/matvec_tile.cu", "-G")).unwrap());
@@ -206,7 +206,7 @@ fn what_needs_linux_is_refused_with_the_way_to_do_it() {
 #[test]
 fn an_editor_stops_in_a_source_file_and_steps_back() {
     let Some(user) = WindowsUser::new() else { return };
-    let monitor = TestMonitor::new(&[]);
+    let monitor = monitor_with_nvcc();
     user.write_project("2");
     let mut adapter = Interactive::spawn(&mut user.warpstep(&["dap"]));
     let mut request = |command: &str, arguments: Value, expected: &str| {
