@@ -11,12 +11,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let read = |stage| {
         let bindings = (0..3).map(|binding| Binding { set: 0, binding, count: 1 }).collect();
         let plain = PipelineSettings { entry_point: "main".into(), subgroup_size: 8, ..Default::default() };
-        Shader::read(bytes, &vulkan::encode(&PipelineSettings { constants: vec![(7, 5)], bindings, stage, ..plain })).ok()
+        Shader::read(bytes, &vulkan::encode(&PipelineSettings { constants: vec![(7, 5)], bindings, stage, ..plain }))
+            .ok()
     };
     let format = vulkan::Format { numbers: vulkan::Numbers::Unorm, bits: [8; 4] };
     let colours = vec![Some(vulkan::ColourOutput { format, write_mask: 15, blend: None })];
     let fragment = Stage::Fragment(FragmentOperations { colours, ..Default::default() }.into());
-    let Some(shader) = [Stage::Compute, Stage::Vertex, fragment].into_iter().find_map(read).map(Arc::new) else { return };
+    let Some(shader) = [Stage::Compute, Stage::Vertex, fragment].into_iter().find_map(read).map(Arc::new) else {
+        return;
+    };
     let module = Arc::new(warpstep_spirv_lowering::describe(shader.clone()));
     let instance = &ModuleInstance { addresses: vec![0; module.variables.len()], module, base: Pc(0x1000) };
     let device =
