@@ -1,4 +1,5 @@
-// dispatch [SPIRV[:GROUPS]]...: runs each compute shader in turn, and prints a few words of the output.
+// dispatch [together] [SPIRV[:GROUPS]]...: runs each compute shader in turn, and prints a few words of the output.
+// With `together`, no barrier lies between them.
 // Binding 0 is the output, of 4096 zeros. Binding 1 is the input, of the floats i * 0.25 - 8 for i below 1024. Binding 2 is
 // a uniform block at a dynamic offset, of the floats 1 to 64. The push constant is 1000, and specialisation constant 7 is 5.
 #include "device.h"
@@ -40,13 +41,15 @@ int main(int argc, char **argv) {
     vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 1, &offset);
     vkCmdPushConstants(commands, layout, VK_SHADER_STAGE_ALL, 0, sizeof count, &count);
     std::vector<VkPipeline> pipelines;
-    for (std::string argument : std::vector<std::string>(argv + 1, argv + argc)) {
+    bool is_together = argc > 1 && argv[1] == std::string("together");
+    for (std::string argument : std::vector<std::string>(argv + 1 + is_together, argv + argc)) {
         size_t colon = argument.rfind(':');
         pipelines.push_back(make_pipeline(argument.substr(0, colon), layout));
         vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipelines.back());
         vkCmdDispatch(commands, colon == argument.npos ? 1 : stoi(argument.substr(colon + 1)), 1, 1); // @dispatch
-        barrier(commands);
+        if (!is_together) barrier(commands);
     }
+    barrier(commands);
     submit_and_wait(commands);
     printf("output: %g %g %g\n", words[0], words[1], words[77]);
 

@@ -2,8 +2,9 @@
 
 use crate::access_record::MAX_ACTOR;
 use crate::allocations::Allocations;
-use crate::checks::HostMemoryUse;
+use crate::checks::{HostMemoryUse, UnorderedLaunches};
 use crate::code::KernelCode;
+use crate::findings::pixels::LaunchPixels;
 use crate::launch::{LaunchState, Lineage};
 use crate::order::streams::{ActiveOperation, LaunchInfo, Placement, StreamOperation, Streams};
 use crate::order::sync_words::SyncWords;
@@ -30,7 +31,8 @@ const FLAG_LIFETIME: u32 = 8;
 
 /// The observer that checks one process.
 pub struct Checker {
-    pub(crate) pixels: crate::findings::pixels::LaunchPixels,
+    pub(crate) pixels: LaunchPixels,
+    pub(crate) unordered: UnorderedLaunches,
     picker: LaunchPicker,
     pub(crate) report: Rc<RefCell<CheckReport>>,
     pub(crate) cpu: Cpu,
@@ -81,9 +83,9 @@ pub struct HostCalls {
     pub may_start_early: bool,
     /// The host's end of the next upload or download, if that is registered memory.
     pub registered_end: Option<RegisteredEnd>,
-    /// A cache of whether the code after each call site ignores the result.
-    pub drops_result: FxHashMap<u32, bool>,
-    /// The sites of that sort that have failed since the program last asked for the last error.
+    /// A cache of whether the code after each call site ignores the result, if that can be told.
+    pub drops_result: FxHashMap<u32, Option<bool>>,
+    /// The sites that may ignore it, and that have failed since the program last asked for the last error.
     pub ignored_failures: BTreeMap<u32, IgnoredFailure>,
 }
 
@@ -106,7 +108,8 @@ impl Checker {
         report.borrow_mut().processes += 1;
         let picker = LaunchPicker::new(report.borrow().options.launches.clone());
         Checker {
-            pixels: Default::default(),
+            pixels: LaunchPixels::default(),
+            unordered: UnorderedLaunches::default(),
             picker,
             report,
             cpu: Cpu::detect(),
@@ -174,6 +177,7 @@ impl Checker {
         let may_start_early = std::mem::take(&mut self.host.may_start_early);
         let placement = Placement { ancestors: lineage.ancestors.clone(), may_start_early, may_set_flag: false };
         let operation = self.begin_operation(Some(info.clone()), placement);
+        self.unordered.add_launch(&operation, &self.pixels);
         self.streams.known_threads().into_iter().for_each(|known| lineage.clock.join(known));
         let mut launch = LaunchState::new(operation, info, lineage, budget, is_checked, finds_nans);
         let sample = |wanted| BlockSample::new(wanted, kernel.launch.grid.count(), kernel.cluster_size() as u64);

@@ -1,7 +1,7 @@
 //! The state that the checks keep for the running launch, and for each of its resident blocks and warps.
 
 use crate::access_record::MAX_ACTOR;
-use crate::checks::{BlockAsync, HostPages, LaunchAsync, RemoteUse, ReplicaState};
+use crate::checks::{BlockAsync, HostPages, LaunchAsync, RemoteUse, ReplicaState, StorageFences};
 use crate::code::{KernelCode, SiteId};
 use crate::labels::{LabelRow, LabelSources, WarpLabels};
 use crate::order::block::BlockOrder;
@@ -92,6 +92,7 @@ pub struct BlockState {
     pub child_clock: VectorClock,
     pub asynchronous: BlockAsync,
     pub remote_use: RemoteUse,
+    pub storage_fences: StorageFences,
     pub label_sources: LabelSources,
     pub warps: Vec<WarpState>,
     /// The first thread that has come to each barrier of the whole block, and whether that barrier is `.aligned`.
@@ -110,6 +111,8 @@ pub struct WarpState {
     pub in_odd_cluster_phase: Mask,
     /// How often its first live lane has arrived there.
     pub cluster_arrivals: u32,
+    /// The fragments that are in an interlocked section.
+    pub interlocked: Mask,
 }
 
 pub struct PlainStore {
@@ -195,6 +198,7 @@ impl LaunchState {
             child_clock: VectorClock::default(),
             asynchronous: BlockAsync::default(),
             remote_use: RemoteUse::default(),
+            storage_fences: StorageFences::default(),
             label_sources: LabelSources::default(),
             warps: std::iter::repeat_with(WarpState::default).take(warps).collect(),
             first_at_barrier: [None; 16],

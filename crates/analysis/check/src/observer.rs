@@ -1,7 +1,7 @@
 //! Receives the virtual GPU's events, and passes each to the checks that need it. A new check is called from here.
 
 use crate::checker::Checker;
-use crate::checks::{GlobalAccesses, Overhang, TrackedAccess};
+use crate::checks::{GlobalAccesses, Overhang, TrackedAccess, kind_of};
 use crate::launch::LaunchState;
 use crate::order::streams::Streams;
 use crate::report::CheckProgress;
@@ -64,12 +64,21 @@ impl Checker {
         let mut overhang = Overhang::default();
         let in_bounds = launch.check_bounds(first_thread, site.lanes, access, &self.allocations, &mut overhang);
         if matches!(access.space, Space::Shared | Space::Global) && launch.finds_races {
+            // A helper writes nothing, and what it reads serves only for derivatives.
+            let racing = if self.pixels.is_empty() || access.direction != AccessDirection::Read {
+                in_bounds
+            } else {
+                in_bounds & !self.pixels.helpers(first_thread.actor - launch.operation.first_actor, access.memory)
+            };
+            if self.unordered.is_active() && access.space == Space::Global {
+                launch.check_against_unordered(kind_of(access), racing, site, access, &mut self.unordered);
+            }
             let global = GlobalAccesses {
                 shadow: &mut self.global,
                 overflow: &mut self.global_overflow,
                 streams: &self.streams,
             };
-            launch.check_races(first_thread, in_bounds, site, access, global);
+            launch.check_races(first_thread, racing, site, access, global);
         }
         let mut tracked = TrackedAccess { first_thread, site, access, overhang: &overhang, global: &mut self.global };
         launch.track_access(in_bounds, &mut tracked);
@@ -93,7 +102,8 @@ impl Observer for Checker {
         self.modules.push(warpstep_symbols::of_module(module, base));
         if module.source.is::<warpstep_spirv::Shader>() {
             self.report.borrow_mut().left_out.insert(
-                "the barriers between Vulkan's commands, races between overlapping fragments, and unwritten buffers",
+                "Vulkan's synchronisation other than between the shaders of one command buffer, the masks of its barriers, \
+                 and unwritten buffers",
             );
         }
     }

@@ -2,6 +2,7 @@
 //! put into words as a finding, and the others are counted.
 
 use crate::access_record::{AccessKind, AccessRecord};
+use crate::checks::Storage;
 use crate::code::SiteId;
 use crate::order::block::WeakOrder;
 use crate::report::FindingKind;
@@ -54,6 +55,8 @@ pub enum SecondSide {
     AsyncAccess(AccessRecord),
     /// The write that a read follows by less than the memory model asks for.
     WeaklyOrdered(AccessRecord, WeakOrder),
+    /// The write that an access follows only by a barrier which is not for its kind of memory.
+    UnfencedWrite(AccessRecord, Storage),
     /// Where an uninitialised value or a NaN is used.
     Use(ThreadAtSite),
     /// A thread of the block that waits at another barrier.
@@ -103,6 +106,7 @@ impl SecondSide {
         match self {
             SecondSide::ConflictingAccess(record)
             | SecondSide::AsyncAccess(record)
+            | SecondSide::UnfencedWrite(record, _)
             | SecondSide::WeaklyOrdered(record, _) => record.into(),
             SecondSide::Use(thread) | SecondSide::OtherBarrier(thread) | SecondSide::SkippedSync(thread) => thread,
         }

@@ -62,13 +62,8 @@ impl PreparedFunction {
         let addresses = description.variables.iter().map(address).collect();
         let instance = &ModuleInstance { module: description, base, addresses };
         let waypoints = &TrackedWaypoints::default();
-        let request = LoweringRequest {
-            instance,
-            kernel: function,
-            device: &DEVICE_LAYOUT,
-            waypoints,
-            leaves_shared_gaps: false,
-        };
+        let request =
+            LoweringRequest { instance, kernel: function, device: &DEVICE_LAYOUT, waypoints, is_checked: false };
         let mut program = warpstep_ptx_lowering::lower(module, request);
         if shared_window != window(Space::Shared) {
             refuse_tests_of_windows(&mut program, module);

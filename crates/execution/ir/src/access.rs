@@ -39,6 +39,8 @@ pub struct MemoryOrder {
     pub may_be_widened: bool,
     /// The access is a load through a cache that does not see what the running kernel writes, as with `__ldg`.
     pub is_non_coherent: bool,
+    /// The access is to an image of a shader, which fences tell apart from buffers.
+    pub is_texel: bool,
 }
 
 /// The threads among which an atomic is atomic, or a fence gives order.
@@ -57,6 +59,16 @@ pub enum Fence {
         scope: MemoryScope,
         acquires: bool,
         releases: bool,
+    },
+    /// In a shader, a barrier passes a thread's writes on only if this has named their kind of memory since.
+    Storage {
+        shared: bool,
+        buffers: bool,
+        images: bool,
+    },
+    /// Begins or ends a section that the fragments of one pixel run one after the other.
+    Interlock {
+        begins: bool,
     },
     /// Lets later bulk copies and warpgroup products see the ordinary stores to these spaces that came before it.
     AsyncProxy {

@@ -15,8 +15,8 @@ pub struct LoweringRequest<'a> {
     pub kernel: usize,
     pub device: &'a DeviceLayout,
     pub waypoints: &'a TrackedWaypoints,
-    /// Whether to leave a gap after each shared variable, so that a checker sees an overrun.
-    pub leaves_shared_gaps: bool,
+    /// Whether a checker will watch the code. For one, a gap after each shared variable then shows an overrun.
+    pub is_checked: bool,
 }
 
 pub struct ProgramBuilder<'a> {
@@ -116,7 +116,7 @@ impl<'a> ProgramBuilder<'a> {
             }
             let start = program.static_shared_end.next_multiple_of(variable.align);
             // A gap is whole kilobytes, so that alignments and banks stay as they are.
-            let gap = match self.request.leaves_shared_gaps {
+            let gap = match self.request.is_checked {
                 true => variable.size.clamp(1, 16 << 10).next_multiple_of(1 << 10),
                 false => 0,
             };

@@ -35,8 +35,8 @@ pub fn order(modifiers: &mut Modifiers<'_>, default: Strength) -> MemoryOrder {
         strength,
         scope: scope(modifiers),
         acquires,
-        may_be_widened: false,
         is_non_coherent: modifiers.take("nc"),
+        ..MemoryOrder::default()
     }
 }
 

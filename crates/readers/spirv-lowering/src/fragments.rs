@@ -14,7 +14,7 @@ use warpstep_ir::Operation::*;
 use warpstep_ir::Src::Constant;
 use warpstep_ir::Type::*;
 use warpstep_ir::outcome::{EQUAL, GREATER};
-use warpstep_ir::{Address, Collective, CollectiveKind, Op, Shuffle, Space, SpecialRegister, Src};
+use warpstep_ir::{Address, Collective, CollectiveKind, Fence, Op, Shuffle, Space, SpecialRegister, Src};
 use warpstep_spirv::{BuiltIn, Instruction, Interpolation, Opcode, Result, Shader, SlotKind, invocation};
 
 fn needs_helpers(shader: &Shader) -> bool {
@@ -207,8 +207,11 @@ impl Lowering<'_, '_> {
             DPdy | DPdyFine | DPdyCoarse => &[1],
             Fwidth | FwidthFine | FwidthCoarse => &[0, 1],
             IsHelperInvocationEXT => return Ok(Some(vec![self.is_helper()])),
-            // The fragments of a pixel run one after the other anyway.
-            BeginInvocationInterlockEXT | EndInvocationInterlockEXT => return Ok(Some(Vec::new())),
+            // The fragments of a pixel run one after the other anyway, but a check must know that they would on a GPU.
+            BeginInvocationInterlockEXT | EndInvocationInterlockEXT => {
+                self.push(warpstep_ir::Op::Fence(Fence::Interlock { begins: opcode == BeginInvocationInterlockEXT }));
+                return Ok(Some(Vec::new()));
+            }
             Kill | TerminateInvocation | DemoteToHelperInvocation => {
                 self.settle(FragmentOutcome::Discarded);
                 if opcode != DemoteToHelperInvocation {

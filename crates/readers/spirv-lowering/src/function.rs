@@ -60,7 +60,7 @@ pub fn lower(
     // end, where one that comes early is seen to wait at another barrier than the rest.
     let has_barrier = |function: &Function| function.body.iter().any(|it| it.opcode() == Some(Opcode::ControlBarrier));
     let has_epilogue = match shader.settings.stage {
-        Stage::Compute => program.request.leaves_shared_gaps && shader.functions.iter().any(has_barrier),
+        Stage::Compute => program.request.is_checked && shader.functions.iter().any(has_barrier),
         Stage::Vertex | Stage::Fragment(_) => true,
     };
     let epilogue = (has_epilogue && builder.routine.function == shader.entry).then_some(function.labels.len() as u32);

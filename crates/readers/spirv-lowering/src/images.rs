@@ -9,7 +9,9 @@ use warpstep_ir::Operation::*;
 use warpstep_ir::Src::Constant;
 use warpstep_ir::Type::{self, *};
 use warpstep_ir::outcome::{EQUAL, GREATER, LESS};
-use warpstep_ir::{Address, ImageAction, Op, SampleOperands, Sampling, Space, Src, TextureAction, TextureOp};
+use warpstep_ir::{
+    Address, ImageAction, MemoryOrder, Op, SampleOperands, Sampling, Space, Src, TextureAction, TextureOp,
+};
 use warpstep_spirv::{Id, ImageType, Instruction, Opcode, Result, Shape, invocation, malformed, unsupported};
 
 #[derive(Clone, Copy)]
@@ -29,6 +31,10 @@ struct Options {
     /// A gather may have an offset for each of its four texels.
     offsets: Scalars,
     lowest_level: Scalars,
+}
+
+fn texel_order() -> MemoryOrder {
+    MemoryOrder { is_texel: true, ..MemoryOrder::default() }
 }
 
 fn three(values: &[Src]) -> [Src; 3] {
@@ -126,7 +132,7 @@ impl Lowering<'_, '_> {
 
     /// Reads a channel of a texel. With a reference and a comparison, it gives 1 if they hold, and otherwise 0.
     fn channel(&mut self, ty: Type, address: Src, channel: usize, shadow: Option<[Src; 2]>) -> Src {
-        let value = self.read(ty, Address::at(Space::Global, address), 4 * channel);
+        let value = self.load_scalar(ty, Address::at(Space::Global, address).plus(4 * channel as u64), texel_order());
         let Some([reference, comparison]) = shadow else { return value };
         let outcome = [LESS, EQUAL, GREATER].into_iter().fold(ZERO, |found, outcome| {
             let holds = self.compare(outcome, F32, reference, value);
@@ -239,7 +245,8 @@ impl Lowering<'_, '_> {
         self.when(is_inside, |this| {
             this.unless_helper(Space::Global, |this| {
                 for (channel, value) in this.rounded(format, &channels).into_iter().enumerate() {
-                    this.write(ty, Address::at(Space::Global, address), 4 * channel, value);
+                    let address = Address::at(Space::Global, address).plus(4 * channel as u64);
+                    this.store_scalar(ty, address, value, texel_order());
                 }
             })
         });
@@ -274,7 +281,7 @@ impl Lowering<'_, '_> {
             Opcode::ImageGather | Opcode::ImageDrefGather => self.gather(opcode, instruction, ty)?,
             Opcode::ImageFetch | Opcode::ImageRead => {
                 let options = self.options(instruction.rest(2))?;
-                let is_error = self.program.request.leaves_shared_gaps && !self.shader.settings.has_robust_images;
+                let is_error = self.program.request.is_checked && !self.shader.settings.has_robust_images;
                 let [address, ..] = self.locate(image, second()?, &options, is_error)?;
                 (0..channels).map(|channel| self.channel(ty, address, channel, None)).collect()
             }

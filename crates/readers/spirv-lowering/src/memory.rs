@@ -87,7 +87,7 @@ impl Lowering<'_, '_> {
             let index = self.local_index();
             let is_first = self.apply(Compare(outcome::EQUAL), U32, &[index, ZERO]);
             self.when(is_first, |this| this.store(&pointer, &values, MemoryOrder::default()))?;
-            self.workgroup_barrier();
+            self.shared_barrier();
         }
         Ok(())
     }

@@ -66,13 +66,8 @@ fn lower(words: &[u32]) -> Result<Program, Error> {
     let instance = &ModuleInstance { addresses: vec![0; module.variables.len()], module, base: Pc(0x1000) };
     let device =
         &DeviceLayout { sms: 1, warps_per_sm: 64, constants: 0..0, shared_start: 1024, local_per_thread: 1 << 19 };
-    let request = LoweringRequest {
-        instance,
-        kernel: shader.entry,
-        device,
-        waypoints: &Default::default(),
-        leaves_shared_gaps: true,
-    };
+    let request =
+        LoweringRequest { instance, kernel: shader.entry, device, waypoints: &Default::default(), is_checked: true };
     Ok(warpstep_spirv_lowering::lower(&shader, request))
 }
 

@@ -4,10 +4,10 @@ pub mod recording;
 
 use crate::arguments::{ProgramArgs, TargetChoice};
 use crate::toolkit::{self, BuildMode};
-use anyhow::{Context, Result, bail, ensure};
-use object::{Object, ObjectKind};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use object::{Object, ObjectKind, ReadCache, ReadRef};
 use std::env::consts::ARCH;
-use std::io::Read;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub fn is_source(path: &Path) -> bool {
@@ -15,18 +15,14 @@ pub fn is_source(path: &Path) -> bool {
 }
 
 /// Names what a program was built for, if this machine is something else.
-fn foreign_kind(path: &Path) -> Option<&'static str> {
-    const X86_64: u8 = 62;
-    const AARCH64: u8 = 183;
-    // An ELF header's first 20 bytes end with its processor.
-    let mut start = [0; 20];
-    std::fs::File::open(path.is_file().then_some(path)?).ok()?.read_exact(&mut start).ok()?;
-    match start {
-        [b'M', b'Z', ..] => Some("Windows"),
-        [0xCF, 0xFA, 0xED, 0xFE, ..] | [0xCA, 0xFE, 0xBA, 0xBE, ..] => Some("macOS"),
-        [0x7F, b'E', b'L', b'F', .., X86_64, 0] if ARCH != "x86_64" => Some("x86_64"),
-        [0x7F, b'E', b'L', b'F', .., AARCH64, 0] if ARCH != "aarch64" => Some("aarch64"),
-        _ => None,
+fn foreign_kind(contents: &ReadCache<File>) -> Option<String> {
+    match contents.read_bytes_at(0, 4).ok()? {
+        [b'M', b'Z', ..] => Some("Windows".into()),
+        [0xCF, 0xFA, 0xED, 0xFE] | [0xCA, 0xFE, 0xBA, 0xBE] => Some("macOS".into()),
+        _ => {
+            let processor = format!("{:?}", object::File::parse(contents).ok()?.architecture()).to_lowercase();
+            (processor != ARCH).then_some(processor)
+        }
     }
 }
 
@@ -48,20 +44,18 @@ pub fn executable(program: &ProgramArgs, build: BuildMode) -> Result<PathBuf> {
         ensure!(program.target != TargetChoice::Gpu, "a recording replays on the virtual GPU; leave out --target gpu");
         return recording::open(given).map(|_| given.into());
     }
-    if let Some(kind) = foreign_kind(given) {
+    // As in gdb, a bare name means a file here before one on the PATH.
+    let runnable = which::which(Path::new(".").join(given)).or_else(|_| which::which(given)).ok();
+    let not_executable = || anyhow!("{shown} is not an executable; give a program built by nvcc, or a .cu file");
+    ensure!(runnable.is_some() || given.exists(), "{shown}: no such file, here or on the PATH");
+    let file = runnable.as_deref().or(given.is_file().then_some(given)).ok_or_else(not_executable)?;
+    let contents = ReadCache::new(File::open(file).with_context(|| format!("cannot read {shown}"))?);
+    if let Some(kind) = foreign_kind(&contents) {
         bail!(
             "{shown} is built for {kind}, and this is Linux on {ARCH}; build it for that, or give its .cu file with --build-on-target"
         );
     }
-    // As in gdb, a bare name means a file here before one on the PATH.
-    let path = match which::which(Path::new(".").join(given)).or_else(|_| which::which(given)) {
-        Ok(path) => path,
-        Err(_) if given.exists() => {
-            bail!("{shown} is not an executable; give a program built by nvcc, or a .cu file")
-        }
-        Err(_) => bail!("{shown}: no such file, here or on the PATH"),
-    };
-    let contents = object::ReadCache::new(std::fs::File::open(&path).with_context(|| format!("cannot read {shown}"))?);
+    let path = runnable.ok_or_else(not_executable)?;
     match object::File::parse(&contents) {
         Ok(file) if file.kind() != ObjectKind::Relocatable && file.section_by_name(".interp").is_some() => {}
         Ok(file) if file.section_by_name(".nvFatBinSegment").is_some() => {

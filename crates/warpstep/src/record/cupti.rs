@@ -34,17 +34,17 @@ fn candidates(executable: &Path) -> Vec<PathBuf> {
     let homes = wheel_directories(executable)
         .chain(toolkit_home)
         .chain(["/usr/local/cuda".into()])
-        .chain(toolkit::suitable("cupti"));
+        .chain(toolkit::fetched("cupti"));
     let directories =
         homes.flat_map(|home| ["lib64", "lib", "extras/CUPTI/lib64"].map(|subdirectory| home.join(subdirectory)));
     let files = directories.flat_map(|directory| LIBRARY_NAMES.map(|name| directory.join(name)));
     files.filter(|file| file.is_file()).chain(LIBRARY_NAMES.map(PathBuf::from)).collect()
 }
 
-/// Returns the library that would be tried first, after fetching one if none is found and `may_install` is set.
+/// Returns the library that would be tried first, after fetching one if `may_install` is set and none that suits is found.
 pub fn find(executable: &Path, may_install: bool) -> Result<Option<PathBuf>> {
     let first = || candidates(executable).into_iter().find(|path| path.has_root());
-    if may_install && first().is_none() {
+    if may_install && first().map_or(Ok(true), |file| toolkit::is_unsuitable_cupti(&file))? {
         toolkit::install_cupti()?;
     }
     Ok(first())

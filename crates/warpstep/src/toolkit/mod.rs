@@ -37,22 +37,22 @@ pub fn lock_cache(directory: &Path) -> Result<File> {
 }
 
 /// Where the `cuda` or `cupti` that suits this machine's driver is, or will be.
-pub fn suitable(name: &str) -> Result<PathBuf> {
+fn suitable(name: &str) -> Result<PathBuf> {
     Ok(cache()?.join(format!("{name}-{}", toolkit_version())))
 }
 
-/// The toolkit that has been fetched. Asking the driver takes a moment, so that happens only if there is a choice.
-fn fetched() -> Option<PathBuf> {
+/// The `cuda` or `cupti` that has been fetched. Asking the driver takes a moment, so that happens only if there is a choice.
+pub fn fetched(name: &str) -> Option<PathBuf> {
     let cache = cache().ok()?;
     let found: Vec<_> =
-        TOOLKIT_VERSIONS.iter().map(|it| cache.join(format!("cuda-{it}"))).filter(|it| it.exists()).collect();
-    if found.len() > 1 { suitable("cuda").ok() } else { found.into_iter().next() }
+        TOOLKIT_VERSIONS.iter().map(|it| cache.join(format!("{name}-{it}"))).filter(|it| it.exists()).collect();
+    if found.len() > 1 { suitable(name).ok() } else { found.into_iter().next() }
 }
 
 /// The places where a tool may be, best first.
 fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     let homes = [env::var_os("CUDA_HOME"), env::var_os("CUDA_PATH"), Some("/usr/local/cuda".into())];
-    let homes = homes.into_iter().flatten().map(PathBuf::from).chain(fetched());
+    let homes = homes.into_iter().flatten().map(PathBuf::from).chain(fetched("cuda"));
     [name.into()].into_iter().chain(homes.map(move |home| home.join("bin").join(name)))
 }
 
@@ -74,6 +74,11 @@ pub fn install() -> Result<PathBuf> {
     Ok(suitable("cuda")?.join("bin/nvcc"))
 }
 
+/// Whether a file is of a fetched CUPTI that was chosen for another driver than this machine has now.
+pub fn is_unsuitable_cupti(file: &Path) -> Result<bool> {
+    Ok(fetched("cupti").is_some_and(|home| file.starts_with(home)) && !file.starts_with(suitable("cupti")?))
+}
+
 pub fn install_cupti() -> Result<()> {
     crate::linux::install(&format!("cupti-{}", toolkit_version())).context("cannot install CUPTI")
 }
@@ -81,7 +86,7 @@ pub fn install_cupti() -> Result<()> {
 /// Returns the path of nvcc. With `may_install`, it fetches one if none is found, or only one for another driver.
 pub fn require_nvcc(may_install: bool) -> Result<PathBuf> {
     match find_nvcc() {
-        Some(nvcc) if !may_install || fetched().is_none_or(|home| !nvcc.starts_with(home)) => Ok(nvcc),
+        Some(nvcc) if !may_install || fetched("cuda").is_none_or(|home| !nvcc.starts_with(home)) => Ok(nvcc),
         Some(nvcc) if nvcc.starts_with(suitable("cuda")?) => Ok(nvcc),
         _ if may_install => install(),
         _ => bail!("a .cu file needs nvcc, and none was found. {MISSING_NVCC_HINT}"),

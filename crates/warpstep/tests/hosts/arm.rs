@@ -98,6 +98,22 @@ fn the_hosts_own_accesses_are_judged() {
     }
 }
 
+#[test]
+fn an_ignored_result_is_told_from_an_argument_of_the_next_call() {
+    let Some(arm) = ArmMachine::new() else { return };
+    for flags in ["-O2 -Xlinker -s", "-O0 -cudart none -l:libcudart.so.13"] {
+        arm.build("tests/hosts/ignored_result.cu", flags);
+        for name in ["launch", "runtime", "own", "c", "cpp"] {
+            run_expecting(arm.warpstep("check", &[]).arg(format!("bug_{name}")), 1, "[ignored-error]");
+        }
+        for name in ["own", "runtime", "later"] {
+            run_expecting(arm.warpstep("check", &[]).arg(format!("ok_{name}")), 0, "no errors");
+        }
+    }
+    arm.build("tests/hosts/ignored_result.cu", "-O2");
+    run_expecting(arm.warpstep("check", &[]).arg("unknown"), 2, "does not show whether the program looks");
+}
+
 /// No qemu that can map the virtual GPU's memory has large pages, so this machine pretends to.
 #[test]
 fn a_race_is_found_beside_harmless_accesses_in_a_page_of_64_kib() {

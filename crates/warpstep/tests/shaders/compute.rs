@@ -60,6 +60,64 @@ fn each_mistake_is_found_at_its_line() {
     assert_in_order(&check("BUFFER_RACE"), &["other results than the driver's at set 0, binding 0, from byte 16000"]);
 }
 
+/// The verdicts are those of Vulkan's memory model, with the semantics that GL_KHR_vulkan_glsl gives each function.
+#[test]
+fn a_barrier_orders_only_the_memory_that_it_is_for() {
+    if !has_tools() {
+        return;
+    }
+    let only_buffers =
+        "controlBarrier(gl_ScopeWorkgroup,gl_ScopeWorkgroup,gl_StorageSemanticsBuffer,gl_SemanticsAcquireRelease)";
+    for (place, sync, rest, lacks) in [
+        ("results", "barrier()", "33", Some("buffers")),
+        ("results", "barrier()", "1", Some("buffers")),
+        ("results", "barrier()", "0", None),
+        ("results", "barrier()", "33 -DREADS_FIRST", None),
+        ("results", "memoryBarrierBuffer();barrier()", "33", None),
+        ("results", "groupMemoryBarrier();barrier()", "33", None),
+        ("results", "barrier();memoryBarrier();barrier()", "33", None),
+        ("results", "barrier();memoryBarrierBuffer()", "33", Some("buffers")),
+        ("results", "memoryBarrierShared();memoryBarrierImage();barrier()", "33", Some("buffers")),
+        ("results", "if(own!=5)memoryBarrierBuffer();barrier()", "33", Some("buffers")),
+        ("results", "subgroupBarrier();barrier()", "1", None),
+        ("results", "subgroupBarrier();barrier()", "33", Some("buffers")),
+        ("results", only_buffers, "33", None),
+        ("tile", only_buffers, "33", Some("shared memory")),
+        ("tile", "memoryBarrierBuffer();barrier()", "33", None),
+    ] {
+        let shader = compile("exchange.comp", &format!("-g -DPLACE={place} -DSYNC={sync} -DPARTNER={rest}"));
+        // Without --nan, the screen sees the launch first.
+        let output = support::warpstep("check").arg(&*PROGRAM).arg(shader).env("VK_DRIVER_FILES", DRIVER).output();
+        let said = format!("{sync}, {rest}: {}", text(&output.unwrap()));
+        let read = format!("exchange.comp:{} in main", line("tests/shaders/exchange.comp", "read"));
+        match lacks {
+            Some(kind) => assert_in_order(&said, &["[race]", &read, &format!("is not for {kind}"), "1 error"]),
+            None => assert_in_order(&said, &["no errors in 1 launch"]),
+        }
+    }
+}
+
+#[test]
+fn dispatches_race_unless_a_barrier_lies_between_them() {
+    if !has_tools() {
+        return;
+    }
+    let [writes, reads, writes_beside, adds] = [
+        "counts[own]=own+1",
+        "counts[64+own]=counts[own]",
+        "counts[128+own]=1+counts[999]",
+        "atomicAdd(counts[own],1)",
+    ]
+    .map(|update| compile("update.comp", &format!("-g -DUPDATE={update}")));
+    let check = |arguments: &[&str]| text(&checker(arguments).output().unwrap());
+    for (first, second, earlier) in [(&writes, &reads, "write"), (&reads, &writes, "read"), (&adds, &reads, "atomic")] {
+        let expected = ["[stream-race]: race between Vulkan's commands", &format!("earlier {earlier}"), "1 error"];
+        assert_in_order(&check(&["together", first, &writes_beside, second]), &expected);
+        assert_in_order(&check(&[first, second]), &["no errors in 2 launches"]);
+    }
+    assert_in_order(&check(&["together", &adds, &writes_beside, &adds]), &["no errors in 3 launches"]);
+}
+
 #[test]
 fn an_unknown_function_is_named_and_the_next_dispatch_still_runs() {
     if !has_tools() {

@@ -251,6 +251,24 @@ fn each_mistake_is_found_at_its_line_and_pixel() {
     assert_in_order(&check(&scene("-g", &["triangles=400"])), &["[out-of-bounds]", "scene.vert"]);
 }
 
+/// In row 30 the red triangle has the columns up to 32, and a helper in 33. The green one covers all of them.
+#[test]
+fn fragments_that_overlap_race_but_helpers_do_not() {
+    if !has_tools() {
+        return;
+    }
+    let check = |update: &str, options: &[&str]| check(&scene(&format!("-g -DUPDATE={update}"), options));
+    let place = at("scene.frag", "update");
+    let overlapping = ["[race]", "at pixel (0, 30)", &place, "earlier write at pixel (0, 30)", "nothing orders"];
+    assert_in_order(&check("counters[x]+=1", &[]), &overlapping);
+    let side_by_side = "if(colour.g==0||x>32)counters[x]+=1";
+    assert_in_order(&check(side_by_side, &[]), &["no errors"]);
+    assert_in_order(&check("{if(colour.g>0)demote;counters[x]+=1;}", &[]), &["no errors"]);
+    assert_in_order(&check(side_by_side, &["draws=2"]), &["[stream-race]", &place]);
+    assert_in_order(&check("atomicAdd(counters[x],1)", &["draws=2"]), &["no errors"]);
+    assert_in_order(&check("counters[x]=1", &[]), &["[same-value]", "no errors"]);
+}
+
 #[test]
 fn what_does_not_run_is_named_and_the_program_runs_on() {
     if !has_tools() {

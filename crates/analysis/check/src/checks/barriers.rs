@@ -3,6 +3,7 @@
 //! Nothing waits for a thread that has exited, so a thread that returns early is no error. A thread that skips a barrier
 //! and goes on working is an error, although it too lets the others go once it exits.
 
+use super::Storage;
 use crate::launch::LaunchState;
 use crate::masks::lanes_where;
 use crate::order::block::SCOPES;
@@ -41,6 +42,9 @@ impl LaunchState {
                 }
             }
             &Op::Fence(Fence::AsyncProxy { shared, global }) => self.fence_proxy(site, shared, global),
+            op if let Some(named) = Storage::named_by(op) => self.fence_storage(site, named),
+            Op::Fence(Fence::Interlock { begins: true }) => self.warp(site).interlocked |= site.lanes,
+            Op::Fence(Fence::Interlock { begins: false }) => self.warp(site).interlocked &= !site.lanes,
             &Op::Commit(group) => self.commit_group(site, group),
             &Op::Wait(wait) => self.wait_for_groups(site, wait),
             Op::AwaitPrerequisites => order.acquire(warp, site.lanes, site.live, &streams.active.prerequisites),
@@ -129,6 +133,7 @@ impl LaunchState {
         if first_arrival.is_some() || warps.count_ones() as usize == exited.len() {
             block.order.sync_block();
             block.shared.pass_barrier();
+            block.storage_fences.pass_barrier();
         } else {
             block.order.release_warps(warps, barrier.into());
         }

@@ -12,6 +12,8 @@ mod nan;
 mod other_streams;
 mod races;
 mod replicas;
+mod shader_launches;
+mod storage_fences;
 mod visibility;
 
 pub use asynchronous::{BlockAsync, LaunchAsync};
@@ -19,5 +21,7 @@ pub use bounds::Overhang;
 pub use exits::RemoteUse;
 pub use host::{HostMemoryUse, HostPages, drops_result};
 pub use initialisation::TrackedAccess;
-pub use races::GlobalAccesses;
+pub use races::{GlobalAccesses, kind_of};
 pub use replicas::ReplicaState;
+pub use shader_launches::UnorderedLaunches;
+pub use storage_fences::{ByStorage, Storage, StorageFences};

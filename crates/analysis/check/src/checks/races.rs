@@ -29,7 +29,7 @@ pub struct GlobalAccesses<'a> {
 }
 
 #[inline(always)]
-fn kind_of(access: &AccessEvent<'_>) -> AccessKind {
+pub fn kind_of(access: &AccessEvent<'_>) -> AccessKind {
     let MemoryOrder { strength, scope, may_be_widened, .. } = access.op.memory_order();
     match (access.direction, strength) {
         _ if may_be_widened => AccessKind::AtomicRead,
@@ -110,6 +110,9 @@ impl LaunchState {
             && is_read_back(&store, site, access.size, time)
         {
             return;
+        }
+        if self.code.idioms.is_left_out_by_a_fence != [false; _] {
+            self.check_storage_fences(record, mask, site, access, global.shadow, global.streams);
         }
         if self.has_async_accesses(access) {
             self.check_against_async(record, mask, site, access, &global);

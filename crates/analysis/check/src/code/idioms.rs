@@ -1,10 +1,13 @@
 //! Recognises the patterns in a kernel's code that show what the source meant: local arrays, copies of structures, waits
 //! for a counter, and atomics on part of a word.
 
+use crate::checks::{ByStorage, Storage};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use warpstep_interpreter::{Registers, evaluate};
-use warpstep_ir::{Address, Compute, FRAME_REGISTER, Instr, Op, Operation, Program, Reg, Routine, Src, Strength};
+use warpstep_ir::{
+    Address, Compute, FRAME_REGISTER, Fence, Instr, Op, Operation, Program, Reg, Routine, Src, Strength,
+};
 
 /// The loads that copy one structure lie within this many operations of each other.
 const STRUCT_COPY_WINDOW: usize = 24;
@@ -25,6 +28,8 @@ pub struct Idioms {
     pub has_partial_sync: bool,
     /// Whether the kernel may let the next one in its stream start early.
     pub launches_dependents: bool,
+    /// Which kinds of memory some fence or barrier of a shader is not for.
+    pub is_left_out_by_a_fence: ByStorage<bool>,
 }
 
 /// The comparison in a loop such as `while (*counter < target);`.
@@ -57,6 +62,9 @@ impl Idioms {
             blind_updates: indexes.clone().filter(|&at| is_blind_update(program, at)).collect(),
             counter_waits: indexes.filter_map(|at| Some((at, counter_wait(program, at)?))).collect(),
             launches_dependents: program.code.iter().any(|instr| instr.op == Op::LaunchDependents),
+            is_left_out_by_a_fence: std::array::from_fn(|kind| {
+                program.code.iter().filter_map(|instr| Storage::named_by(&instr.op)).any(|named| !named[kind])
+            }),
             has_partial_sync: program.code.iter().any(|instr| is_partial_sync(&instr.op)),
         }
     }
@@ -163,6 +171,7 @@ fn reads(op: &Op, register: Reg) -> bool {
 
 fn is_partial_sync(op: &Op) -> bool {
     match op {
+        Op::Fence(Fence::Storage { .. } | Fence::Interlock { .. }) => false,
         Op::Fence(_) | Op::ClusterArrive { .. } | Op::Collective(_) => true,
         Op::Barrier(barrier) => barrier.threads.is_some(),
         Op::Store(store) => store.order.strength == Strength::Release,

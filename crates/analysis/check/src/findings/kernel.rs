@@ -55,7 +55,9 @@ fn access_words(finding: FindingKind, kind: AccessKind, access: &BadAccess, show
 
 fn describe_second_side(side: SecondSide) -> String {
     match side {
-        SecondSide::ConflictingAccess(record) | SecondSide::WeaklyOrdered(record, _) => {
+        SecondSide::ConflictingAccess(record)
+        | SecondSide::WeaklyOrdered(record, _)
+        | SecondSide::UnfencedWrite(record, _) => {
             format!("earlier {}", record.kind().noun())
         }
         SecondSide::AsyncAccess(record) => format!("asynchronous {} begun", record.kind().noun()),
@@ -88,6 +90,7 @@ fn special_advice(kind: FindingKind, second: SecondSide) -> Option<&'static str>
         (_, SecondSide::WeaklyOrdered(_, WeakOrder::NoWarpBarrier)) => {
             "only a shuffle or a vote lies between them, and those do not order memory: add __syncwarp()"
         }
+        (FindingKind::Race, SecondSide::UnfencedWrite(_, storage)) => storage.advice(),
         (FindingKind::ProxyFence, _) => "put fence.proxy.async after the write, and before the barrier that follows it",
         (FindingKind::StaleRead, _) => "that cache may keep the old value until the kernel ends: use an ordinary load",
         _ => return None,
@@ -133,7 +136,8 @@ impl Checker {
 
     /// The earlier launch or copy that an actor belongs to, if that may run alongside the current launch.
     fn other_operation_of(&self, actor: u64) -> Option<&StreamOperation> {
-        self.streams.ancestor_of(actor).or_else(|| self.streams.concurrent_operation(actor))
+        let of_shader = self.unordered.earlier_launch(actor).map(|launch| &launch.operation);
+        of_shader.or_else(|| self.streams.ancestor_of(actor)).or_else(|| self.streams.concurrent_operation(actor))
     }
 
     /// Describes a thread of a launch, or the call that made a copy. It also returns the side's position id: see
@@ -153,8 +157,9 @@ impl Checker {
             block: launch.kernel.block_at(number >> launch.thread_bits),
             thread: launch.kernel.launch.block.index(number % (1 << launch.thread_bits)),
         };
+        let pixels = self.unordered.earlier_launch(thread.actor).map_or(&self.pixels, |launch| &launch.pixels);
         let side = FindingSide {
-            what: what + &self.pixels.describe(number),
+            what: what + &pixels.describe(number),
             launch: Some(launch.kernel.launch.number),
             thread: Some(coordinates),
             stack: source_stack(&self.modules, &stack),
@@ -222,7 +227,8 @@ impl Checker {
         memory: Option<&Memory>,
     ) -> Option<DraftFinding> {
         let launch = operation.launch.as_ref().filter(|launch| !self.is_intended_by_library(violation, launch))?;
-        let ActionWords { title, description, position, nearest_start } = self.action_words(violation, launch, memory);
+        let ActionWords { mut title, description, position, nearest_start } =
+            self.action_words(violation, launch, memory);
         let (side, position_id) = self.side_of(operation, violation.thread, description);
         let mut sides = vec![side];
         let mut position_ids = vec![position_id];
@@ -239,18 +245,23 @@ impl Checker {
                 position_ids.push(position_id);
             }
             match (violation.kind, other_operation) {
+                (FindingKind::StreamRace, Some(other_operation)) if self.unordered.is_active() => {
+                    host_sides = self.launch_sides([operation, &other_operation]);
+                    title = "race between Vulkan's commands".into();
+                    details.push("no barrier lies between them: add vkCmdPipelineBarrier, or use atomics".into());
+                }
                 (FindingKind::StreamRace, Some(other_operation)) => {
                     host_sides = self.launch_sides([operation, &other_operation]);
                     details.push(STREAM_RACE_ADVICE.into());
                 }
                 _ if let Some(advice) = special_advice(violation.kind, second) => details.push(advice.into()),
-                (FindingKind::Race, Some(_)) => details.push(CHILD_RACE_ADVICE.into()),
-                (FindingKind::Race, None) if !self.pixels.is_empty() => {
+                (FindingKind::Race, _) if !self.pixels.is_empty() => {
                     details.push("nothing orders the fragments of a draw: use atomics".into())
                 }
-                (FindingKind::Race, None) if self.is_shader(launch.kernel.launch.entry) => {
+                (FindingKind::Race, _) if self.is_shader(launch.kernel.launch.entry) => {
                     details.push("within a workgroup, barrier() orders them; between workgroups, use atomics".into())
                 }
+                (FindingKind::Race, Some(_)) => details.push(CHILD_RACE_ADVICE.into()),
                 (FindingKind::Race, None) => {
                     details.push(race_advice(violation.thread.actor, other.actor, launch.thread_bits).into())
                 }

@@ -424,6 +424,15 @@ impl WarpView<'_> {
         is_by_shuffle.then_some(WeakOrder::NoWarpBarrier)
     }
 
+    /// Whether a lane follows an access of its own block, but only by a barrier of the whole block.
+    pub fn follows_only_by_barrier(&self, record: AccessRecord, lane: usize, word: WordId) -> bool {
+        let other = record.actor().wrapping_sub(self.first_actor) as usize;
+        let follows_in_warp = other == lane || (other < WARP_SIZE && record.time() < self.warp.barrier_times[lane]);
+        record.time() < self.block.sync_time
+            && !follows_in_warp
+            && !self.clock_covers(record, self.thread_bits, lane, word)
+    }
+
     #[inline(always)]
     pub fn ordered_accesses(&self) -> OrderedAccesses {
         OrderedAccesses {

@@ -16,6 +16,7 @@ mod shared;
 pub use kernel::KernelScreening;
 
 use crate::checker::{Checker, kernel_key};
+use crate::checks::Storage;
 use global::Chunks;
 use observer::{ScreenObserver, ThreadState};
 use std::ops::Range;
@@ -46,6 +47,8 @@ struct Common {
     shared_variables: Vec<(Range<u32>, bool)>,
     /// The logarithm of the size of the kernel's smallest store.
     unit_bits: u32,
+    /// Whether every barrier orders global memory. In a shader, it need not.
+    barriers_order_global: bool,
     chunks: Chunks,
     has_doubt: AtomicBool,
     blocks_ended: AtomicU64,
@@ -61,6 +64,8 @@ impl Checker {
             && stands_alone
             && kernel.cluster_size() == 1
             && !kernel.is_traced
+            && !self.unordered.is_active()
+            && !launch.code.idioms.is_left_out_by_a_fence[Storage::Shared as usize]
             && launch.code.idioms.address_roundings.is_empty()
             && self
                 .screenings
@@ -81,6 +86,7 @@ impl Checker {
                 .map(|(index, bytes)| (bytes.clone(), !known.tracked_variables.contains(&index)))
                 .collect(),
             unit_bits: known.unit_bits,
+            barriers_order_global: launch.code.idioms.is_left_out_by_a_fence == [false; _],
             ..Common::default()
         };
         let threads = if known.depends_on_order { 1 } else { kernel.launch.grid.count().min(kernel.threads as u64) };

@@ -137,7 +137,7 @@ impl ScreenObserver<'_> {
             kind: kind_of(event).ok_or(Doubt::Other)?,
             size: event.size,
             unit_bits: common.unit_bits,
-            epoch: block.epoch,
+            epoch: if common.barriers_order_global || event.space == Space::Shared { block.epoch } else { 1 },
             first_thread: site.index * WARP_SIZE as u32,
             is_non_coherent: event.op.memory_order().is_non_coherent || matches!(event.op, Op::Texture(_)),
         };

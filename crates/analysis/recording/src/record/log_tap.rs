@@ -118,7 +118,8 @@ impl ProcessListener for LogTap {
             ProcessEvent::LaunchResumed => return self.running = self.suspended.pop_front().flatten(),
             ProcessEvent::Host(HostEvent::Upload(_) | HostEvent::MayStartEarly | HostEvent::Test(_)) => return,
             ProcessEvent::Host(HostEvent::NewCall(call)) => {
-                let mut call = ApiCallSite { drops_result: warpstep_check::drops_result(call), ..call.clone() };
+                let mut call =
+                    ApiCallSite { drops_result: warpstep_check::drops_result(call) == Some(true), ..call.clone() };
                 call.keep_python_frames();
                 Record::Host(HostEvent::NewCall(call))
             }

@@ -15,7 +15,7 @@ pub fn check(file: &TestFile) -> Result<Vec<String>> {
             kernel,
             device: &warpstep_interpreter::DEVICE_LAYOUT,
             waypoints: &Default::default(),
-            leaves_shared_gaps: false,
+            is_checked: false,
         };
         let program = warpstep_ptx_lowering::lower(&file.module, request);
         ensure!(program.to_string().parse::<Program>()? == program, "the IR does not parse back:\n{program}");

@@ -153,6 +153,9 @@ grammar! {
         (Op::RequireAlignment(Alignment { address, bytes, writes, is_tolerated })) =>
             ["require_alignment" (writes ".write") (is_tolerated ".tolerated") " " address " " bytes]
         (Op::Fence(Fence::AsyncProxy { shared, global })) => ["proxy_fence" (shared ".shared") (global ".global")]
+        (Op::Fence(Fence::Storage { shared, buffers, images })) =>
+            ["storage_fence" (shared ".shared") (buffers ".buffers") (images ".images")]
+        (Op::Fence(Fence::Interlock { begins })) => ["interlock" (begins ".begin")]
         (Op::Fence(Fence::Memory { scope, acquires, releases })) =>
             ["fence" (acquires ".acquire") (releases ".release") scope]
         (Op::ClusterArrive { releases }) => ["cluster_arrive" (releases ".release")]
@@ -271,8 +274,8 @@ grammar! {
         (Space::Parameter) => ["parameter"]
     }
     MemoryOrder {
-        (MemoryOrder { strength, scope, acquires, may_be_widened, is_non_coherent }) =>
-            [strength (acquires ".acquire") scope (may_be_widened ".widened") (is_non_coherent ".nc")]
+        (MemoryOrder { strength, scope, acquires, may_be_widened, is_non_coherent, is_texel }) =>
+            [strength (acquires ".acquire") scope (may_be_widened ".widened") (is_non_coherent ".nc") (is_texel ".texel")]
     }
     MemoryScope {
         (MemoryScope::Block) => [".block"]

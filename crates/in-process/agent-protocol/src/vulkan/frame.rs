@@ -15,6 +15,16 @@ pub enum FrameEvent {
     Compared(String),
     /// The frame with this number has ended.
     End(u64),
+    /// Until the next such event, launches may share this memory with others of their group, which nothing orders.
+    Exposed { group: u64, ranges: Vec<ExposedRange> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ExposedRange {
+    pub address: u64,
+    pub size: u64,
+    /// A number for its first byte. Within a group, the copies of one byte of the program's have the same number.
+    pub place: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -64,7 +64,7 @@ impl Machine {
             kernel,
             device: &DEVICE_LAYOUT,
             waypoints: &self.waypoints,
-            leaves_shared_gaps: self.options.is_checked,
+            is_checked: self.options.is_checked,
         });
         let is_debug_build = instance.module.units.iter().any(|unit| unit.is_debug_build);
         let plan = Arc::new(ExecutionPlan::new(program, is_debug_build));

@@ -58,7 +58,7 @@ impl FrameLog {
                 pass.into_iter().for_each(|pass| pass.verdict = Some(verdict.clone()));
             }
             (&FrameEvent::End(frame), Some(row)) => self.is_complete = row.item.frame == frame,
-            (_, None) => {}
+            (FrameEvent::Exposed { .. }, _) | (_, None) => {}
         }
     }
 

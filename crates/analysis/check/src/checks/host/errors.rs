@@ -56,7 +56,7 @@ impl Checker {
         let host = &mut self.host;
         let Some(call) = host.current else { return };
         let first_failure = IgnoredFailure { status, attempt: attempt.cloned(), count: 0 };
-        if *host.drops_result.entry(call).or_insert_with(|| drops_result(&host.sites[call as usize])) {
+        if *host.drops_result.entry(call).or_insert_with(|| drops_result(&host.sites[call as usize])) != Some(false) {
             host.ignored_failures.entry(call).or_insert(first_failure).count += 1;
         } else {
             self.report_failure(call, IgnoredFailure { count: 1, ..first_failure }, true);
@@ -98,6 +98,13 @@ impl Checker {
         // The reason why a kernel has no code to run is told in another way.
         if is_seen && status == CudaError::NoKernelImageForDevice {
             return;
+        }
+        if !is_seen && self.host.drops_result.get(&call) == Some(&None) {
+            let gap = format!(
+                "{subject} fails with cudaError{status:?}, and the machine code after it does not show whether the program \
+                 looks at the error"
+            );
+            return self.report.borrow_mut().add_gap(&gap);
         }
         let (kind, title) = match is_seen {
             true => (FindingKind::RefusedLaunch, "a launch is refused".into()),

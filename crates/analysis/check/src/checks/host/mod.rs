@@ -46,7 +46,10 @@ impl Checker {
             HostEvent::Upload(to) => self.check_transfer(Some(to), None, memory),
             HostEvent::Download(from) => self.check_transfer(None, Some(from), memory),
             HostEvent::Failed { status, ref attempt } => self.check_failed_call(status, attempt.as_ref(), memory),
-            HostEvent::Frame(ref event) => self.pixels.follow(event, memory),
+            HostEvent::Frame(ref event) => {
+                self.pixels.follow(event, memory);
+                self.unordered.follow(event);
+            }
             HostEvent::LookedAtError => self.note_errors_seen(),
             HostEvent::Pool(event) => {
                 // A region that a pool hands out begins uninitialised, like any device allocation.

@@ -119,7 +119,7 @@ impl Submissions {
         let fence = is_picked.then(|| device.next.create_fence(&vk::FenceCreateInfo::default(), None).ok())??;
         let labels = std::mem::take(&mut self.labels);
         let mut capturer =
-            Capturer { device, objects: &objects, staging: Staging::default(), labels, pools: Vec::new() };
+            Capturer { device, objects: &objects, staging: Staging::default(), labels, pools: Vec::new(), group: 0 };
         let mut is_speculative = false;
         for handle in handles.iter_mut().filter(|handle| lists_of(&lists, [***handle]).iter().any(has_work)) {
             match capturer.capture(&lists, **handle) {

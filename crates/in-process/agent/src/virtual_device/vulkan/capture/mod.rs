@@ -2,6 +2,7 @@
 //! after it. Nothing can be copied within a pass, so its draws share one set of copies.
 
 mod bindings;
+mod exposure;
 mod pass;
 mod resources;
 pub mod staging;
@@ -66,9 +67,17 @@ pub struct Capturer<'a> {
     /// The debug labels that are open.
     pub labels: Vec<String>,
     pub pools: Vec<Pool>,
+    /// The next step's [`Step::group`].
+    pub group: u64,
 }
 
 impl Capturer<'_> {
+    fn follow_barrier(&mut self, command: &Command) {
+        if exposure::is_barrier(command.call.name()) {
+            self.group = exposure::new_group();
+        }
+    }
+
     unsafe fn follow(&mut self, bindings: &mut Bindings, command: &Command) {
         match command.call.name() {
             "CmdBeginDebugUtilsLabel" => {
@@ -88,6 +97,7 @@ impl Capturer<'_> {
         action: Result<Action, Refusal>,
     ) -> Step {
         Step {
+            group: self.group,
             kind,
             text: format!("vk{}{detail}", command.call.name()).trim_end().into(),
             labels: self.labels.clone(),
@@ -117,6 +127,7 @@ impl Capturer<'_> {
         commands: &[&Command],
     ) -> Vec<Step> {
         let (first, objects) = (commands[0], self.objects);
+        self.follow_barrier(first);
         let start = match first.call.name() {
             "CmdBeginRendering" => pass::begin_rendering(objects, resources, first.call.get(1)),
             "CmdBeginRenderPass" | "CmdBeginRenderPass2" => {
@@ -140,7 +151,8 @@ impl Capturer<'_> {
         let is_refused = action.is_err();
         let mut attachments = subpasses.next().unwrap_or_default();
         let mut steps = vec![self.step(ItemKind::Pass, first, String::new(), &attachments, action)];
-        for command in commands {
+        for command in &commands[1..] {
+            self.follow_barrier(command);
             let (kind, detail, action) = match command.call.name() {
                 "CmdNextSubpass" | "CmdNextSubpass2" if !is_refused => {
                     attachments = subpasses.next().unwrap_or_default();
@@ -193,6 +205,7 @@ impl Capturer<'_> {
             has_ended: self.staging.take(self.device, 4)?,
             is_speculative: false,
         };
+        self.group = exposure::new_group();
         let (mut rest, mut bindings) = (&commands[..], Bindings::new());
         while let Some(first) = rest.first() {
             let name = first.call.name();
@@ -201,6 +214,7 @@ impl Capturer<'_> {
                 if is_pass { rest.iter().position(|it| it.call.name().starts_with("CmdEndRender")) } else { Some(0) };
             let own_commands = last.and_then(|last| rest.split_off(..=last)).ok_or("a pass that does not end")?;
             if !is_pass && !name.starts_with("CmdDispatch") {
+                self.follow_barrier(first);
                 self.follow(&mut bindings, first);
                 record(own_commands);
                 continue;
@@ -214,7 +228,7 @@ impl Capturer<'_> {
             }
             // Where a pass is suspended, not even a barrier may be recorded.
             if matches!(steps[0].action, Action::Refused(_)) {
-                capture.works.push(Work { steps, regions: Vec::new(), surfaces: Vec::new() });
+                capture.works.push(Work { steps, ..Work::default() });
                 record(own_commands);
                 continue;
             }
@@ -225,6 +239,7 @@ impl Capturer<'_> {
             record_copies(next, own, &after);
             capture.works.push(work);
         }
+        exposure::expose(&mut capture.works);
         capture.has_ended.record_flag(next, own);
         next.end_command_buffer(own).map_err(failure)?;
         Ok(capture)

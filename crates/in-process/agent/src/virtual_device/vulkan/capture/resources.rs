@@ -326,7 +326,7 @@ impl<'a> Resources<'a> {
             }
             Ok::<_, Refusal>(staged)
         };
-        let mut work = Work { steps, regions: Vec::new(), surfaces: Vec::new() };
+        let mut work = Work { steps, ..Work::default() };
         for what in merged(self.regions) {
             let source = Source::Buffer(what.buffer.clone(), what.bytes.clone());
             let [before, after] =

@@ -99,6 +99,8 @@ pub enum Action {
 }
 
 pub struct Step {
+    /// Steps with no barrier between them have the same number.
+    pub group: u64,
     pub kind: ItemKind,
     pub text: String,
     pub labels: Vec<String>,
@@ -132,11 +134,27 @@ pub struct UsedSurface {
     pub layouts: [vk::ImageLayout; 2],
 }
 
+/// An index into a work's regions or surfaces.
+#[derive(Clone, Copy)]
+pub enum ExposedPart {
+    Region(usize),
+    Surface(usize),
+}
+
+/// This becomes an `ExposedRange` once its address is known.
+pub struct Exposed {
+    pub part: ExposedPart,
+    pub size: u64,
+    pub place: u64,
+}
+
+#[derive(Default)]
 pub struct Work {
     pub steps: Vec<Step>,
     /// These are in the order of their buffers' identities and of their bytes.
     pub regions: Vec<Captured<Region>>,
     pub surfaces: Vec<Captured<UsedSurface>>,
+    pub exposed: Vec<Exposed>,
 }
 
 impl Step {

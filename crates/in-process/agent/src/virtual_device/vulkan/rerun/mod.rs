@@ -8,7 +8,7 @@ mod residents;
 pub use launch::Variant;
 pub use residents::Residents;
 
-use super::capture::work::{Action, Bound, Clear, Step, Surface, Work};
+use super::capture::work::{Action, Bound, Clear, Exposed, Step, Surface, Work};
 use super::objects::pipelines::{SHORT_ARRAY, Shader};
 use super::raster::Launches;
 use crate::interpose::current_call::{self, CallName};
@@ -237,12 +237,24 @@ impl Run<'_, '_> {
         result.is_ok()
     }
 
+    fn expose(&mut self, group: u64, parts: &[Exposed]) {
+        if !self.work.exposed.is_empty() {
+            let ranges = parts.iter().map(|part| self.residents.locate_exposed(self.work, part)).collect();
+            self.tell(FrameEvent::Exposed { group, ranges });
+        }
+    }
+
     unsafe fn run(&mut self, frame: u64) -> CudaResult {
         let work = self.work;
         self.state.wait_for_device()?;
         self.load_inputs()?;
         let mut launches = Launches::new(work.steps[0].attachments.area);
-        let failures = work.steps.iter().filter(|step| !self.step(frame, step, &mut launches)).count();
+        let mut failures = 0;
+        for steps in work.steps.chunk_by(|a, b| a.group == b.group) {
+            self.expose(steps[0].group, &work.exposed);
+            failures += steps.iter().filter(|step| !self.step(frame, step, &mut launches)).count();
+            self.expose(steps[0].group, &[]);
+        }
         let verdict = self.compare_outputs(failures == 0)?;
         if work.steps[0].kind == ItemKind::Pass {
             self.tell(FrameEvent::Compared(verdict));

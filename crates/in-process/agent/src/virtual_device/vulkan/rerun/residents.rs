@@ -4,14 +4,16 @@
 //! shader that wrote it.
 
 use super::super::capture::staging::Source;
-use super::super::capture::work::{Action, Captured, Clear, Region, Surface, SurfaceKey, UsedSurface, Work};
+use super::super::capture::work::{
+    Action, Captured, Clear, Exposed, ExposedPart, Region, Surface, SurfaceKey, UsedSurface, Work,
+};
 use super::Run;
 use crate::process::CudaResult;
 use ash::vk;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use warpstep_agent_protocol::vulkan::{ImageLevel, TEXEL_BYTES, Texel};
+use warpstep_agent_protocol::vulkan::{ExposedRange, ImageLevel, TEXEL_BYTES, Texel};
 use warpstep_agent_protocol::{DeviceCommand, MemoryKind};
 
 /// Beyond this many bytes or this many allocations, those that have been unused for longest go.
@@ -90,6 +92,14 @@ impl Residents {
             work.regions.partition_point(|it| (it.what.buffer.identity, it.what.bytes.start) <= (identity, offset));
         let region = &work.regions[after - 1].what;
         self.address(key_of(region)) + offset - region.bytes.start
+    }
+
+    pub fn locate_exposed(&self, work: &Work, &Exposed { part, size, place }: &Exposed) -> ExposedRange {
+        let key = match part {
+            ExposedPart::Region(index) => key_of(&work.regions[index].what),
+            ExposedPart::Surface(index) => Key::Surface(work.surfaces[index].what.surface.key),
+        };
+        ExposedRange { address: self.address(key), size, place }
     }
 
     /// Returns where a surface's slices lie.
