@@ -200,7 +200,7 @@ impl Reader {
                         GlobalPlace::Descriptor(offset, matches!(ty.shape, Shape::Sequence { .. }).then_some(count))
                     }
                     None => GlobalPlace::Unsupported(format!(
-                        "a descriptor that is unused, or of a kind such as an inline block, at set {set}, binding {binding}"
+                        "an acceleration structure, an inline block or a descriptor that the layout lacks, at set {set}, binding {binding}"
                     )),
                 }
             }

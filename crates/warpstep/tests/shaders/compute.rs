@@ -177,6 +177,21 @@ fn one_invocation_is_stepped_both_ways() {
 }
 
 #[test]
+fn hlsl_is_debugged_and_checked() {
+    if !has_tools() {
+        return;
+    }
+    let [all, group] = ["All", "Group"].map(|kind| {
+        compile("mirror.hlsl", &format!("-D -Od -gVS -e main -S comp -DSYNC={kind}MemoryBarrierWithGroupSync"))
+    });
+    let stop = format!("break mirror.hlsl:{} if id.x == 7", line("tests/shaders/mirror.hlsl", "sum"));
+    let commands = [&stop, "run", "print own", "print samples[56] + tile[56]", "watch results[7]", "continue"];
+    assert_in_order(&debug(&all, &commands), &["$1 = -6.25", "$2 = 18", "New value = 18"]);
+    assert_in_order(&text(&checker(&[&all]).output().unwrap()), &["no errors in 1 launch"]);
+    assert_in_order(&text(&checker(&[&group]).output().unwrap()), &["[race]", "is not for buffers"]);
+}
+
+#[test]
 fn a_source_that_is_gone_is_shown_from_the_shader_and_one_without_lines_by_its_instructions() {
     if !has_tools() {
         return;

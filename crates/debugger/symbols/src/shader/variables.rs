@@ -49,7 +49,7 @@ fn name_global(shader: &Shader, global: &Global) -> Vec<SourceVariable> {
     match (name_of(shader, global.id), ty.record().map(|record| record.members()).unwrap_or_default()) {
         _ if matches!(global.place, GlobalPlace::BuiltIn(_)) => Vec::new(),
         // Compilers of other languages wrap a buffer's contents in a block of their own making.
-        (Some(name), [only]) if only.name.starts_with('_') => {
+        (Some(name), [only]) if only.name.starts_with(['_', '@']) => {
             vec![variable(name, only.ty.clone(), storage(only.offset))]
         }
         (Some(name), _) => vec![variable(name, ty.clone(), storage(0))],

@@ -164,8 +164,10 @@ impl<'a> Resources<'a> {
     }
 
     fn bind(&mut self, bound: &BoundSet, binding: &LayoutBinding, element: u32, place: &str) -> Result<Bound, Refusal> {
-        let (number, is_writable) = (binding.first + u64::from(element), is_writable(binding.kind));
-        let (levels, layout, sampler) = match bound.set.descriptors.get(&number) {
+        let number = binding.first + u64::from(element);
+        let descriptor = bound.set.descriptors.get(&number);
+        let is_writable = is_writable(binding.kind, descriptor);
+        let (levels, layout, sampler) = match descriptor {
             Some(Descriptor::Buffer(range)) => {
                 let Some(buffer) = range.buffer.upgrade() else { return Ok(Bound::Nothing) };
                 let offset = u64::from(bound.offsets.get(&number).copied().unwrap_or(0));

@@ -14,6 +14,8 @@ const MAX_STAGED: u64 = 8 << 30;
 const CHUNK_SIZES: Range<u64> = 64 << 10..256 << 20;
 /// A copy of an image must begin at a multiple of its texel's size.
 const ALIGNMENT: u64 = 48;
+/// lavapipe crashes on a copy of 2 GiB, so a buffer is copied in pieces.
+const MAX_COPY: u64 = 1 << 30;
 
 static STAGED: AtomicU64 = AtomicU64::new(0);
 
@@ -157,8 +159,13 @@ impl Copy {
         let Staged { ref chunk, start, size } = self.to;
         let (image, aspect, level, slices) = match &self.from {
             Source::Buffer(buffer, bytes) => {
-                let region = vk::BufferCopy { src_offset: bytes.start, dst_offset: start, size };
-                return next.cmd_copy_buffer(commands, buffer.handle, chunk.buffer, &[region]);
+                let piece = |done| vk::BufferCopy {
+                    src_offset: bytes.start + done,
+                    dst_offset: start + done,
+                    size: MAX_COPY.min(size - done),
+                };
+                let pieces: Vec<_> = (0..size).step_by(MAX_COPY as usize).map(piece).collect();
+                return next.cmd_copy_buffer(commands, buffer.handle, chunk.buffer, &pieces);
             }
             Source::Image { image, aspect, level, slices } => (image, *aspect, *level, slices.clone()),
         };

@@ -45,11 +45,18 @@ pub fn is_dynamic(kind: Kind) -> bool {
     matches!(kind, Kind::UNIFORM_BUFFER_DYNAMIC | Kind::STORAGE_BUFFER_DYNAMIC)
 }
 
-pub fn is_writable(kind: Kind) -> bool {
-    matches!(
-        kind,
-        Kind::STORAGE_BUFFER | Kind::STORAGE_BUFFER_DYNAMIC | Kind::STORAGE_IMAGE | Kind::STORAGE_TEXEL_BUFFER
-    )
+pub fn is_writable(kind: Kind, descriptor: Option<&Descriptor>) -> bool {
+    match (kind, descriptor) {
+        // Only an image in the general layout can be a storage image.
+        (Kind::MUTABLE_EXT, Some(Descriptor::Image { layout, .. })) => *layout == vk::ImageLayout::GENERAL,
+        (Kind::MUTABLE_EXT | Kind::STORAGE_BUFFER | Kind::STORAGE_BUFFER_DYNAMIC, _) => true,
+        _ => matches!(kind, Kind::STORAGE_IMAGE | Kind::STORAGE_TEXEL_BUFFER),
+    }
+}
+
+/// Whether the layer follows a binding of this kind. A mutable one gets its kinds from its writes.
+pub fn is_followed(kind: Kind) -> bool {
+    kind == Kind::MUTABLE_EXT || information(kind).is_some()
 }
 
 /// Returns `None` for a kind that the layer does not follow.

@@ -4,7 +4,7 @@ use super::super::formats::aspects_of;
 use super::super::hooks::Call;
 use super::super::{Device, Refusal, array, find_in_chain, rerun, text};
 use super::Objects;
-use super::descriptors::{PipelineLayout, information};
+use super::descriptors::{PipelineLayout, is_followed};
 use super::draw_state::{AttachmentFormats, DrawState};
 use super::spirv::Code;
 use crate::process::lock;
@@ -51,7 +51,7 @@ unsafe fn constants_of(info: &vk::SpecializationInfo<'_>) -> Vec<(u32, u64)> {
 fn bindings_of(code: &Code, layout: &PipelineLayout) -> Vec<Binding> {
     let describe = |&(set, binding): &(u32, u32)| {
         let own = layout.get(set as usize)?.get(&binding)?;
-        (information(own.kind).is_some() && own.count > 0).then_some(Binding { set, binding, count: own.count })
+        (is_followed(own.kind) && own.count > 0).then_some(Binding { set, binding, count: own.count })
     };
     code.used_bindings.iter().filter_map(describe).collect()
 }
