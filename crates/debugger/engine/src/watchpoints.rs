@@ -266,7 +266,8 @@ impl WatchEvaluator<'_> {
                             let callers = self.view.gpu().ok()?.call_stack(id.lane).into_iter().skip(1);
                             let site =
                                 self.view.code.user_site_in(&[*pc].into_iter().chain(callers).collect::<Vec<_>>())?;
-                            (Some(id.lane), format!("{} in {site}", id.thread), *direction != AccessDirection::Write)
+                            let name = self.view.invocation(id.lane).map_or(id.thread.to_string(), |it| it.to_string());
+                            (Some(id.lane), format!("{name} in {site}"), *direction != AccessDirection::Write)
                         }
                     }
                 }

@@ -13,8 +13,12 @@ const MAX_BYTES: u64 = 64 << 20;
 pub static REMOTE_READER: std::sync::OnceLock<RemoteReader> = std::sync::OnceLock::new();
 type RemoteReader = fn(&Path) -> Option<Vec<String>>;
 
-/// Returns the lines of a text file, without a byte order mark. As in the compiler, LF, CRLF and a lone CR each end a
-/// line.
+/// Returns the lines of a text, without a byte order mark. As in the compiler, LF, CRLF and a lone CR each end a line.
+pub(crate) fn split_lines(text: &str) -> Vec<String> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    text.trim_start_matches('\u{feff}').lines().map(String::from).collect()
+}
+
 pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     if let Some(lines) = REMOTE_READER.get().and_then(|read_remote| read_remote(path)) {
         return Ok(lines);
@@ -24,8 +28,7 @@ pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(std::io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
-    Ok(text.trim_start_matches('\u{feff}').lines().map(String::from).collect())
+    Ok(split_lines(&String::from_utf8_lossy(&bytes)))
 }
 
 /// Returns the path on disk that is shown as `path`. The two differ where a name is not UTF-8, as under a Latin-1
@@ -60,7 +63,7 @@ pub(crate) fn keep_embedded(path: &str, text: &str) -> Option<String> {
 /// The copies that stand for source files, by the path of the original.
 static REDIRECTIONS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
 
-/// Makes [`locate`] find a recording's own sources, whatever files this machine has under their names.
+/// Makes [`locate`] find a recording's or a shader's own sources, whatever files this machine has under their names.
 pub fn redirect(copies: Vec<(String, PathBuf)>) {
     REDIRECTIONS.lock().unwrap_or_else(PoisonError::into_inner).extend(copies);
 }

@@ -1,8 +1,8 @@
 //! Parses the coordinates of `cuda` and `info cuda`, such as `block (1,2) thread 3`.
 
 use crate::syntax;
-use anyhow::{Context, Result, ensure};
-use warpstep_protocol::{Focus, ThreadFilter};
+use anyhow::{Context, Result, bail, ensure};
+use warpstep_protocol::{Focus, ShaderPlace, ThreadFilter};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Coordinate {
@@ -82,6 +82,21 @@ pub fn split(text: &str, allowed: &[(&'static str, Coordinate)]) -> Result<Vec<T
         }
     }
     Ok(terms)
+}
+
+/// Parses `pixel X,Y` and the like. It returns `None` for a text that begins otherwise.
+pub fn shader_place(text: &str) -> Result<Option<ShaderPlace>> {
+    let mut words = text.split([' ', '\t', ',', '(', ')']).filter(|word| !word.is_empty());
+    let Some(name @ ("invocation" | "vertex" | "pixel")) = words.next() else { return Ok(None) };
+    let numbers: Vec<u32> = words.map(syntax::number).collect::<Result<_>>()?;
+    Ok(Some(match (name, &numbers[..]) {
+        ("invocation", [_] | [_, _] | [_, _, _]) => {
+            ShaderPlace::Invocation(std::array::from_fn(|axis| numbers.get(axis).copied().unwrap_or(0)))
+        }
+        ("vertex", &[index]) => ShaderPlace::Vertex(index),
+        ("pixel", &[x, y]) => ShaderPlace::Pixel([x, y]),
+        _ => bail!("Give `invocation X,Y,Z`, `vertex N` or `pixel X,Y`."),
+    }))
 }
 
 /// The filter that the terms describe. `focus` is called only for the value `current`.

@@ -158,7 +158,7 @@ fn one_invocation_is_stepped_both_ways() {
     ];
     // Invocation 77 sums 11.25 + (11 + 11.5) / 2 + (10.75 + 11.75) / 4, and the tint is 37, 38, 39.
     let expected = [
-        "block (1,0,0), thread (13,0,0)",
+        "focus to invocation (77, 0, 0), in launch 0, block (1,0,0), thread (13,0,0)",
         "index = 77\nsum = 0\nstep = -2",
         &format!("#0  weigh (value=10.75, distance=-2) at blur.comp:{weight}"),
         &format!("main at dispatch.cpp:{} [host, at the launch]", line("tests/shaders/dispatch.cpp", "dispatch")),
@@ -166,7 +166,8 @@ fn one_invocation_is_stepped_both_ways() {
         "$2 = 1099.75",
         "$3 = 1006.25",
         "sum = 28.125: written by",
-        "element 15 of tile = 11.75: written by launch 0, block (1,0,0), thread (15,0,0)",
+        "element 15 of tile = 11.75: written by launch 0, invocation (79, 0, 0)",
+        "by invocation (77, 0, 0)",
         "New value = 1068.75",
         &format!("{colour}\t"),
         "[Program exited normally]",
@@ -185,14 +186,25 @@ fn hlsl_is_debugged_and_checked() {
         compile("mirror.hlsl", &format!("-D -Od -gVS -e main -S comp -DSYNC={kind}MemoryBarrierWithGroupSync"))
     });
     let stop = format!("break mirror.hlsl:{} if id.x == 7", line("tests/shaders/mirror.hlsl", "sum"));
-    let commands = [&stop, "run", "print own", "print samples[56] + tile[56]", "watch results[7]", "continue"];
-    assert_in_order(&debug(&all, &commands), &["$1 = -6.25", "$2 = 18", "New value = 18"]);
+    let commands = [
+        &stop,
+        "run",
+        "print own",
+        "print samples[56] + tile[56]",
+        "cuda invocation 8",
+        "print own",
+        "cuda invocation 64",
+        "watch results[7]",
+        "continue",
+    ];
+    let expected = ["$1 = -6.25", "$2 = 18", "$3 = -6", "New value = 18", "a condition on gl_GlobalInvocationID"];
+    assert_in_order(&debug(&all, &commands), &expected);
     assert_in_order(&text(&checker(&[&all]).output().unwrap()), &["no errors in 1 launch"]);
     assert_in_order(&text(&checker(&[&group]).output().unwrap()), &["[race]", "is not for buffers"]);
 }
 
 #[test]
-fn a_source_that_is_gone_is_shown_from_the_shader_and_one_without_lines_by_its_instructions() {
+fn a_source_that_is_gone_or_edited_is_shown_from_the_shader_and_one_without_lines_by_its_instructions() {
     if !has_tools() {
         return;
     }
@@ -201,6 +213,9 @@ fn a_source_that_is_gone_is_shown_from_the_shader_and_one_without_lines_by_its_i
     let code = "#version 450\r\nlayout(binding = 0) buffer B { float r[]; };\r\nvoid main() {\r\n  r[0] = 4;\r\n}\r\n";
     std::fs::write(&path, code).unwrap();
     let [with_lines, without] = ["-g", ""].map(|flags| compile_file(&path, flags));
+    std::fs::write(&path, format!("// A new first line.\n{code}")).unwrap();
+    let edited = debug(&with_lines, &[&format!("break {}:4", path.display()), "run"]);
+    assert!(edited.contains("4\t  r[0] = 4;") && !edited.contains("newer"), "{edited}");
     drop(directory);
     let commands = ["set cuda break_on_launch application", "run", "x/2i $pc", "stepi 2", "print r[0]"];
     assert_in_order(&debug(&with_lines, &commands), &["gone file.comp:4", "r[0] = 4;"]);

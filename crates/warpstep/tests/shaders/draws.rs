@@ -138,6 +138,34 @@ fn a_vertex_is_stepped_and_watched() {
 
 /// The first triangle ends at the image's diagonal, and pixel (63, 1) is a helper of its last quad.
 #[test]
+fn the_focus_moves_to_a_vertex_or_a_pixel() {
+    if !has_tools() {
+        return;
+    }
+    let commands = [
+        &format!("tbreak {}", at("scene.vert", "paint")),
+        "run",
+        "cuda vertex 4",
+        "print gl_VertexIndex",
+        "cuda pixel 1,1",
+        &format!("tbreak {} {AT_PIXEL}", at("scene.frag", "lit")),
+        "continue",
+        "cuda pixel (21, 31)",
+        "print gl_FragCoord.xy",
+        "cuda pixel 3",
+    ];
+    let expected = [
+        "focus to vertex 4 of instance 0",
+        "$1 = 4",
+        "focus to pixel (21, 31) of primitive 0",
+        "$2 = {x = 21.5, y = 31.5}",
+        "not running beside vertex 4 of instance 0",
+        "Give `invocation",
+    ];
+    assert_in_order(&debug(&scene("-g", &[]), &commands), &expected);
+}
+
+#[test]
 fn a_breakpoint_passes_helpers_by() {
     if !has_tools() {
         return;

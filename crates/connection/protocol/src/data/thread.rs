@@ -9,7 +9,7 @@ pub struct Focus {
     pub launch: ActiveLaunch,
     pub thread: ThreadCoordinates,
     pub lane: Lane,
-    /// In a draw, the vertex or the pixel that the thread works on, in words.
+    /// In a shader, the invocation, vertex or pixel that the thread stands for, in words.
     pub invocation: Option<String>,
 }
 
@@ -24,6 +24,16 @@ pub struct Coordinates {
     pub sm: Option<u32>,
     pub warp: Option<u32>,
     pub lane: Option<u32>,
+    /// Only the focus is chosen by this, and no listing.
+    pub shader_place: Option<ShaderPlace>,
+}
+
+/// What a thread of a shader stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ShaderPlace {
+    Invocation([u32; 3]),
+    Vertex(u32),
+    Pixel([u32; 2]),
 }
 
 /// Which threads a listing shows.

@@ -66,8 +66,7 @@ impl GpuView<'_> {
     pub fn describe_focus(self) -> Result<Focus> {
         let GpuFocus { lane, thread, .. } = self.live_focus()?;
         let launch = self.gpu()?.launch(lane.warp).ok_or_else(not_running)?;
-        let stage = self.code.symbols(launch.entry).and_then(|symbols| symbols.shader_stage());
-        let invocation = stage.and_then(|stage| stage.invocation(self.gpu().ok()?, lane)).map(|it| it.to_string());
+        let invocation = self.invocation(lane).map(|it| it.to_string());
         Ok(Focus { launch: launch.clone(), thread, lane, invocation })
     }
 
@@ -99,7 +98,9 @@ impl GpuView<'_> {
             }
             _ => focus,
         };
-        let lane = if wanted.block != [None; 3] || wanted.thread != [None; 3] {
+        let lane = if let Some(place) = wanted.shader_place {
+            self.lane_at(place, base.lane)?
+        } else if wanted.block != [None; 3] || wanted.thread != [None; 3] {
             let fill_in =
                 |wanted: [Option<u32>; 3], base: Dim3| Dim3([0, 1, 2].map(|axis| wanted[axis].unwrap_or(base.0[axis])));
             let block = fill_in(wanted.block, base.thread.block);

@@ -5,6 +5,7 @@ pub mod fake;
 mod fault;
 mod focus;
 mod frames;
+mod invocations;
 mod listing;
 
 pub use focus::{GpuFocus, is_resident};

@@ -8,7 +8,7 @@ use warpstep_gpu_interface::{
     Activation, Extent, FrameMemory, Moment, Owner, PastValue, Pc, Space, ThreadId, ValueHolder,
 };
 use warpstep_symbols::words::{counted, describe_extent, short_name};
-use warpstep_symbols::{CodePlace, Expression, ShaderStage, Type, ValueReader};
+use warpstep_symbols::{CodePlace, Expression, Type, ValueReader};
 
 /// Describes a path such as `[3].y` within `whole`.
 fn part_of(path: &str, whole: &str) -> String {
@@ -34,10 +34,9 @@ impl ValueTracer<'_> {
         self.variable_in(past_value, pc).map(|(name, _)| name)
     }
 
-    /// Names a thread by its vertex or its pixel if it has one, and otherwise by its coordinates.
+    /// Names a thread by its invocation, vertex or pixel if it has one, and otherwise by its coordinates.
     pub(super) fn thread_name(&mut self, by: ThreadId, pc: Pc, before: Moment) -> Result<String> {
-        let stage = self.code.symbols(pc).and_then(|symbols| symbols.shader_stage());
-        let Some(stage) = stage.filter(|&stage| stage != ShaderStage::Compute) else {
+        let Some(stage) = self.code.symbols(pc).and_then(|symbols| symbols.shader_stage()) else {
             return Ok(by.thread.to_string());
         };
         self.history()?.seek(before)?;

@@ -1,4 +1,4 @@
-//! Tells which vertex or pixel a thread of a draw works on.
+//! Tells which invocation, vertex or pixel a thread of a shader stands for.
 
 use std::fmt;
 use warpstep_gpu_interface::{Inspect, Lane, Space};
@@ -22,6 +22,8 @@ pub enum FixedFunction {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Invocation {
+    /// This has its `gl_GlobalInvocationID`.
+    Compute([u32; 3]),
     Vertex {
         index: i32,
         instance: i32,
@@ -36,7 +38,7 @@ pub enum Invocation {
 }
 
 impl ShaderStage {
-    /// Returns `None` for a compute shader, and for a thread that has not begun.
+    /// Returns `None` for a thread of a draw that has not begun.
     pub fn invocation(self, gpu: &dyn Inspect, lane: Lane) -> Option<Invocation> {
         let word = |address| {
             let mut bytes = [0; 4];
@@ -44,7 +46,11 @@ impl ShaderStage {
             Some(u32::from_le_bytes(bytes))
         };
         match self {
-            ShaderStage::Compute => None,
+            ShaderStage::Compute => {
+                let (size, own) = (gpu.launch(lane.warp)?.block, gpu.coordinates(lane)?);
+                let along = |axis: usize| own.block.0[axis].wrapping_mul(size.0[axis]).wrapping_add(own.thread.0[axis]);
+                Some(Invocation::Compute(std::array::from_fn(along)))
+            }
             ShaderStage::Vertex => {
                 Some(Invocation::Vertex { index: word(VERTEX)? as i32, instance: word(INSTANCE)? as i32 })
             }
@@ -59,6 +65,7 @@ impl ShaderStage {
 impl fmt::Display for Invocation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Invocation::Compute([x, y, z]) => write!(formatter, "invocation ({x}, {y}, {z})"),
             Invocation::Vertex { index, instance } => write!(formatter, "vertex {index} of instance {instance}"),
             Invocation::Pixel { x, y, primitive, is_helper } => {
                 write!(

@@ -6,11 +6,22 @@ use crate::source;
 use std::collections::BTreeMap;
 use warpstep_spirv::{Instruction, Opcode, SourceFile};
 
-/// A file that is not on this machine is shown from the text that the compiler has embedded.
+/// A file that is not on this machine, or that has been edited since, is shown from the text that the compiler has embedded.
 pub fn path_of(file: &SourceFile) -> String {
     let path = source::normalize(&file.path);
-    let is_missing = !file.text.is_empty() && !source::locate(&path).is_file();
-    is_missing.then(|| source::keep_embedded(&path, own_text(&file.text))).flatten().unwrap_or(path)
+    let text = own_text(&file.text);
+    if text.is_empty() {
+        return path;
+    }
+    let Ok(lines) = source::read_lines(&source::locate(&path)) else {
+        return source::keep_embedded(&path, text).unwrap_or(path);
+    };
+    if lines.join("\n").trim_end() != source::split_lines(text).join("\n").trim_end() {
+        source::redirect(
+            source::keep_embedded(&path, text).map(|copy| (path.clone(), copy.into())).into_iter().collect(),
+        );
+    }
+    path
 }
 
 /// For old versions of SPIR-V, glslang puts its options before the text.

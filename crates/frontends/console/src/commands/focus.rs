@@ -4,13 +4,13 @@ use super::{Completion, ConsoleCommand};
 use crate::console::CommandContext;
 use crate::{coordinates, render, syntax};
 use anyhow::Result;
-use warpstep_protocol::HostThread;
+use warpstep_protocol::{Coordinates, HostThread};
 
 pub const COMMANDS: &[ConsoleCommand] = &[
     ConsoleCommand::new(
         &["cuda", "cu"],
         "[kernel K] [block B] [thread T] [device D] [sm S] [warp W] [lane L]",
-        "Move the focus, or show it. B and T are X or (X,Y,Z).",
+        "Move the focus, or show it. B and T are X or (X,Y,Z). A shader also takes `invocation X,Y,Z`, `vertex N` or `pixel X,Y`.",
         cuda,
     )
     .complete(Completion::Keywords(|_, _| Some(syntax::names(coordinates::OF_FOCUS)))),
@@ -19,6 +19,9 @@ pub const COMMANDS: &[ConsoleCommand] = &[
 
 /// Coordinates without values ask where the focus is.
 fn cuda(cx: &mut CommandContext, text: &str) -> Result<()> {
+    if let Some(place) = coordinates::shader_place(text)? {
+        return move_focus(cx, Coordinates { shader_place: Some(place), ..Coordinates::default() });
+    }
     let terms = coordinates::split(text, coordinates::OF_FOCUS)?;
     if terms.iter().all(|term| term.value.is_empty()) {
         let focus = cx.session.focus()?;
@@ -28,6 +31,10 @@ fn cuda(cx: &mut CommandContext, text: &str) -> Result<()> {
         return Ok(());
     }
     let wanted = coordinates::filter(&terms, || cx.session.focus())?.coordinates;
+    move_focus(cx, wanted)
+}
+
+fn move_focus(cx: &mut CommandContext, wanted: Coordinates) -> Result<()> {
     let (focus, frame) = cx.session.move_focus(wanted)?;
     cx.say(render::focus_switch(&focus));
     cx.show_selected_frame(&frame, "");
@@ -51,7 +58,12 @@ pub fn list_threads(cx: &mut CommandContext) -> Result<()> {
     let mut rows = vec![["", "Id", "Name", "Where"].map(String::from).to_vec()];
     if let Ok(focus) = cx.session.focus() {
         let mark = render::selection_mark(threads.iter().all(|thread| !thread.is_selected));
-        rows.push(vec![mark, "gpu".into(), format!("kernel {}", focus.launch.number), focus.thread.to_string()]);
+        rows.push(vec![
+            mark,
+            "gpu".into(),
+            format!("kernel {}", focus.launch.number),
+            focus.invocation.unwrap_or(focus.thread.to_string()),
+        ]);
     }
     for HostThread { number, name, site, is_selected } in threads {
         rows.push(vec![render::selection_mark(is_selected), number.to_string(), name, site.to_string()]);
