@@ -2,6 +2,11 @@
 
 use crate::{Reg, Src};
 
+/// What a double-precision operation gives for a NaN if none of its operands is one.
+pub const NEW_NAN: u64 = 0xFFF8 << 48;
+/// Whether this processor makes that NaN by itself. The others leave the sign clear.
+pub const HAS_GPU_NAN: bool = cfg!(target_arch = "x86_64");
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Type {
     Bool,

@@ -53,7 +53,8 @@ impl LineEditor {
             if self.is_terminal {
                 self.editor.set_helper(Some(CompletionHelper(Completer::new(session))));
             }
-            match self.editor.readline(prompt) {
+            // The caller echoes the prompt of a script. With TERM=dumb, the editor would write it a second time.
+            match self.editor.readline(if self.is_terminal { prompt } else { "" }) {
                 Ok(line) => {
                     let _ = self.history_file.as_ref().map(|path| self.editor.append_history(path));
                     return Ok(Some(line.trim_start_matches(BYTE_ORDER_MARK).into()));

@@ -10,7 +10,7 @@ use std::ops::Range;
 use warpstep_system::memory::{self, SparseMemory};
 
 const GIB: u64 = 1 << 30;
-/// This address is far from what Linux and the sanitizers map. It is fixed so that addresses are the same on every run.
+/// This address is far from what Linux maps. It is fixed so that addresses are the same on every run.
 const BASE: u64 = 0x2000_0000_0000;
 
 pub const ALL: Range<u64> = BASE..BASE + 576 * GIB;
@@ -56,7 +56,12 @@ impl Arena {
     }
 
     pub fn open(path: &str) -> io::Result<Arena> {
-        let memory = SparseMemory::open(path, ALL.end - ALL.start);
+        let memory = SparseMemory::open(path, ALL.end - ALL.start).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => io::Error::other(
+                "it has too few free addresses, as under ThreadSanitizer on aarch64; build without -fsanitize=thread",
+            ),
+            _ => error,
+        });
         Ok(Arena { memory: memory.map_err(|error| check_limits().err().unwrap_or(error))?, adopted: Vec::new() })
     }
 

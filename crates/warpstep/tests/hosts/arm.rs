@@ -114,6 +114,16 @@ fn an_ignored_result_is_told_from_an_argument_of_the_next_call() {
     run_expecting(arm.warpstep("check", &[]).arg("unknown"), 2, "does not show whether the program looks");
 }
 
+/// The signs are a GPU's, as in `tests/hardware/api_edges.txt`. The processor's own NaN has the other one.
+#[test]
+fn a_new_nan_has_the_gpus_sign() {
+    let Some(arm) = ArmMachine::new() else { return };
+    arm.build("tests/hosts/new_nan.cu", "-O2");
+    for mode in ["never", "eagerly"] {
+        run_expecting(arm.warpstep("run", &[]).env("WARPSTEP_COMPILE", mode), 0, "fff8 fff8 fff8 fff8 fff8 7ff8");
+    }
+}
+
 /// No qemu that can map the virtual GPU's memory has large pages, so this machine pretends to.
 #[test]
 fn a_race_is_found_beside_harmless_accesses_in_a_page_of_64_kib() {

@@ -8,7 +8,7 @@ use crate::forms::Width;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I32, I32X4, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Value};
-use warpstep_ir::{Compute, LaneFunction, Operation, Rounding, Type};
+use warpstep_ir::{Compute, HAS_GPU_NAN, LaneFunction, NEW_NAN, Operation, Rounding, Type};
 
 impl Emitter<'_, '_> {
     /// `operands` are the same values as `lanes`, for the operations that need one of them as a scalar.
@@ -138,7 +138,25 @@ impl Emitter<'_, '_> {
         }
     }
 
-    fn float_vector(&mut self, function: LaneFunction, [a, b, c]: [Value; 3]) -> Value {
+    fn float_vector(&mut self, function: LaneFunction, operands: [Value; 3]) -> Value {
+        let result = self.float_vector_on_host(function, operands);
+        let count = match function.operation {
+            _ if HAS_GPU_NAN || function.ty != Type::F64 => return result,
+            Operation::SquareRoot => 1,
+            Operation::Add | Operation::Subtract | Operation::Multiply | Operation::Divide => 2,
+            Operation::MultiplyAdd => 3,
+            _ => return result,
+        };
+        let mut is_new_nan = self.cursor.ins().fcmp(FloatCC::Unordered, result, result);
+        for &operand in &operands[..count] {
+            let is_number = self.cursor.ins().fcmp(FloatCC::Equal, operand, operand);
+            is_new_nan = self.cursor.ins().band(is_new_nan, is_number);
+        }
+        let nan = self.repeated(F64X2, NEW_NAN);
+        self.select_floats(is_new_nan, nan, result)
+    }
+
+    fn float_vector_on_host(&mut self, function: LaneFunction, [a, b, c]: [Value; 3]) -> Value {
         use Operation::*;
         let ty = self.type_of(a);
         match function.operation {

@@ -3,6 +3,7 @@
 //! Every format widens exactly to `f64`, which serves wherever nothing is rounded. The processor rounds to nearest in
 //! its own two formats; the rest goes through a software float.
 
+use super::nan::GpuNan;
 use super::{clamp_to, number, outcome_of};
 use rustc_apfloat::ieee::{BFloat, Double, Half, Single};
 use rustc_apfloat::{Float, FloatConvert, Round};
@@ -90,7 +91,15 @@ fn finish(ty: Type, mode: ArithmeticMode, bits: u64) -> u64 {
     }
 }
 
-pub fn evaluate(LaneFunction { operation, ty, mode }: LaneFunction, operands: [u64; 3]) -> u64 {
+pub fn evaluate(function: LaneFunction, operands: [u64; 3]) -> u64 {
+    let result = evaluate_on_host(function, operands);
+    if function.ty != Type::F64 {
+        return result;
+    }
+    f64::from_bits(result).with_gpu_nan(operands.map(f64::from_bits)).to_bits()
+}
+
+fn evaluate_on_host(LaneFunction { operation, ty, mode }: LaneFunction, operands: [u64; 3]) -> u64 {
     let operands = operands.map(|bits| flushed(ty, bits, mode.flush_to_zero));
     let [a, b, _] = operands;
     let x = widen(ty, a);

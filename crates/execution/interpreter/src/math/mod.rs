@@ -5,6 +5,7 @@ pub mod filtering;
 mod float;
 mod integer;
 mod matrix;
+pub mod nan;
 mod narrow_floats;
 
 pub use factors::SharedFactor;

@@ -4,6 +4,7 @@
 //! [`crate::evaluate`]. So a new form is tested as soon as it is added.
 
 use super::rows::{RowFunction, RowRequest, compare, logic, map1, map2, map3, select};
+use crate::math::nan::GpuNan;
 use std::mem::discriminant;
 use warpstep_ir::{ArithmeticMode, LaneFunction, Operation, Rounding, Src, Type};
 use {Operation::*, Type::*};
@@ -142,13 +143,13 @@ fn permute_bytes(low: u32, high: u32, selectors: u32) -> u32 {
 pub static FORMS: &[FastForm] = &[
     plain(&[Move], &[(NARROW, |r| map1(r, |a: u32| a)), (WIDE, |r| map1(r, |a: u64| a)), (&[Bool], |r| logic(r, |a, _| a))]),
     plain(&[Add], any_width!(|r| map2(r, T::wrapping_add))),
-    plain(&[Add], floats!(|r| map2(r, |a: T, b: T| a + b))),
-    plain(&[MultiplyAdd], floats!(|r| map3(r, #[inline(always)] |a: T, b: T, c: T| a.mul_add(b, c)))),
+    plain(&[Add], floats!(|r| map2(r, |a: T, b: T| (a + b).with_gpu_nan([a, b])))),
+    plain(&[MultiplyAdd], floats!(|r| map3(r, #[inline(always)] |a: T, b: T, c: T| a.mul_add(b, c).with_gpu_nan([a, b, c])))),
     plain(&[MultiplyAdd], any_width!(|r| map3(r, |a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c)))),
     plain(&[Multiply], any_width!(|r| map2(r, T::wrapping_mul))),
-    plain(&[Multiply], floats!(|r| map2(r, |a: T, b: T| a * b))),
+    plain(&[Multiply], floats!(|r| map2(r, |a: T, b: T| (a * b).with_gpu_nan([a, b])))),
     plain(&[Subtract], any_width!(|r| map2(r, T::wrapping_sub))),
-    plain(&[Subtract], floats!(|r| map2(r, |a: T, b: T| a - b))),
+    plain(&[Subtract], floats!(|r| map2(r, |a: T, b: T| (a - b).with_gpu_nan([a, b])))),
     plain(&[Compare(1), Compare(2), Compare(3), Compare(4), Compare(5), Compare(6)], integers!(|r| compare::<T>(r, parameter(r)))),
     plain(&[Compare(1), Compare(2), Compare(3), Compare(4), Compare(6), Compare(9), Compare(11), Compare(12), Compare(13), Compare(14)],
         floats!(|r| compare::<T>(r, parameter(r)))),
@@ -190,7 +191,7 @@ pub static FORMS: &[FastForm] = &[
     plain(&[Max], integers!(|r| map2(r, |a: T, b: T| a.max(b)))),
     plain(&[Min], floats!(|r| map2(r, |a: T, b: T| if a.is_nan() || b < a || (a == b && b.is_sign_negative()) { b } else { a }))),
     plain(&[Max], floats!(|r| map2(r, |a: T, b: T| if a.is_nan() || b > a || (a == b && a.is_sign_negative()) { b } else { a }))),
-    plain(&[Divide], floats!(|r| map2(r, |a: T, b: T| a / b))),
+    plain(&[Divide], floats!(|r| map2(r, |a: T, b: T| (a / b).with_gpu_nan([a, b])))),
     plain(&[Divide], typed!([U32] => u32, [S32] => i32; |r| map2(r, |a: T, b: T| if b == 0 { !0 } else { quotient(a.into(), b.into()) }))),
     plain(&[Remainder], typed!([U32] => u32, [S32] => i32; |r| map2(r, |a: T, b: T| {
         if b == 0 { !0 } else { a.wrapping_sub(b.wrapping_mul(quotient(a.into(), b.into()) as _)) }
@@ -213,6 +214,6 @@ pub static FORMS: &[FastForm] = &[
     plain(&[CountOnes], &[(&[U32], |r| map1(r, u32::count_ones))]),
     FastForm { operations: &[SquareRoot], modes: PLAIN_OR_APPROXIMATE, by_type: &[(&[F32], |r| map1(r, |a: f32| a.sqrt()))] },
     FastForm { operations: &[Reciprocal], modes: PLAIN_OR_APPROXIMATE, by_type: &[(&[F32], |r| map1(r, |a: f32| 1.0 / a))] },
-    plain(&[SquareRoot], &[(&[F64], |r| map1(r, |a: f64| a.sqrt()))]),
+    plain(&[SquareRoot], &[(&[F64], |r| map1(r, |a: f64| a.sqrt().with_gpu_nan([a])))]),
     plain(&[Reciprocal], &[(&[F64], |r| map1(r, |a: f64| 1.0 / a))]),
 ];

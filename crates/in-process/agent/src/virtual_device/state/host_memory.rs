@@ -165,6 +165,7 @@ pub fn map_at_device_addresses(arena: &Arena) -> io::Result<()> {
         };
         if is_mapped { Ok(()) } else { Err(io::Error::last_os_error()) }
     };
-    map(arena::ALL.start..arena::HOST_VISIBLE.start, libc::PROT_NONE)?;
+    // This only keeps other mappings away. On aarch64, AddressSanitizer's shadow has some of these addresses.
+    let _ = map(arena::ALL.start..arena::HOST_VISIBLE.start, libc::PROT_NONE);
     map(arena::HOST_VISIBLE, libc::PROT_READ | libc::PROT_WRITE)
 }

@@ -1,0 +1,21 @@
+//! Makes the same double-precision NaN as the GPU does, on any processor.
+
+use warpstep_ir::{HAS_GPU_NAN, NEW_NAN};
+
+pub trait GpuNan: Sized {
+    /// Replaces a result that is a new NaN. A single-precision NaN is replaced when it is stored.
+    #[inline(always)]
+    fn with_gpu_nan<const N: usize>(self, _operands: [Self; N]) -> Self {
+        self
+    }
+}
+
+impl GpuNan for f32 {}
+
+impl GpuNan for f64 {
+    #[inline(always)]
+    fn with_gpu_nan<const N: usize>(self, operands: [f64; N]) -> f64 {
+        let is_new = !HAS_GPU_NAN && self.is_nan() && !operands.into_iter().any(f64::is_nan);
+        if is_new { f64::from_bits(NEW_NAN) } else { self }
+    }
+}
