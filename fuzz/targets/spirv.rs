@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let device =
         &DeviceLayout { sms: 1, warps_per_sm: 64, constants: 0..0, shared_start: 1024, local_per_thread: 1 << 19 };
     let waypoints = &Default::default();
-    let request = LoweringRequest { instance, kernel: shader.entry, device, waypoints, leaves_shared_gaps: true };
+    let request = LoweringRequest { instance, kernel: shader.entry, device, waypoints, is_checked: true };
     let program = warpstep_spirv_lowering::lower(&shader, request);
     let debug_info = warpstep_symbols::of_module(&instance.module, instance.base);
     query_debug_info(&*debug_info, sample(program.code.iter().map(|instr| instr.pc), 24));
