@@ -19,6 +19,7 @@ pub(crate) fn split_lines(text: &str) -> Vec<String> {
     text.trim_start_matches('\u{feff}').lines().map(String::from).collect()
 }
 
+/// Reads a file, and splits it as [`split_lines`] does.
 pub fn read_lines(path: &Path) -> std::io::Result<Vec<String>> {
     if let Some(lines) = REMOTE_READER.get().and_then(|read_remote| read_remote(path)) {
         return Ok(lines);

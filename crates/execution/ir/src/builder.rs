@@ -15,7 +15,7 @@ pub struct LoweringRequest<'a> {
     pub kernel: usize,
     pub device: &'a DeviceLayout,
     pub waypoints: &'a TrackedWaypoints,
-    /// Whether a checker will watch the code. For one, a gap after each shared variable then shows an overrun.
+    /// Whether a checker will watch the code. Lowering then adds what it needs, such as a gap after each shared variable.
     pub is_checked: bool,
 }
 

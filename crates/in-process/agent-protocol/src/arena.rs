@@ -56,13 +56,14 @@ impl Arena {
     }
 
     pub fn open(path: &str) -> io::Result<Arena> {
-        let memory = SparseMemory::open(path, ALL.end - ALL.start).map_err(|error| match error.kind() {
-            io::ErrorKind::OutOfMemory => io::Error::other(
+        let explain = |error: io::Error| match check_limits() {
+            Err(limit) => limit,
+            Ok(()) if error.kind() == io::ErrorKind::OutOfMemory => io::Error::other(
                 "it has too few free addresses, as under ThreadSanitizer on aarch64; build without -fsanitize=thread",
             ),
-            _ => error,
-        });
-        Ok(Arena { memory: memory.map_err(|error| check_limits().err().unwrap_or(error))?, adopted: Vec::new() })
+            Ok(()) => error,
+        };
+        Ok(Arena { memory: SparseMemory::open(path, ALL.end - ALL.start).map_err(explain)?, adopted: Vec::new() })
     }
 
     /// Makes these addresses valid too, so that pointers from a recorded GPU need no change. They are stored in the

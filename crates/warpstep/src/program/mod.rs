@@ -5,7 +5,7 @@ pub mod recording;
 use crate::arguments::{ProgramArgs, TargetChoice};
 use crate::toolkit::{self, BuildMode};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use object::{Object, ObjectKind, ReadCache, ReadRef};
+use object::{Architecture, Object, ObjectKind, ReadCache, ReadRef};
 use std::env::consts::ARCH;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -15,14 +15,11 @@ pub fn is_source(path: &Path) -> bool {
 }
 
 /// Names what a program was built for, if this machine is something else.
-fn foreign_kind(contents: &ReadCache<File>) -> Option<String> {
+fn foreign_kind(contents: &ReadCache<File>, processor: Option<Architecture>) -> Option<String> {
     match contents.read_bytes_at(0, 4).ok()? {
         [b'M', b'Z', ..] => Some("Windows".into()),
         [0xCF, 0xFA, 0xED, 0xFE] | [0xCA, 0xFE, 0xBA, 0xBE] => Some("macOS".into()),
-        _ => {
-            let processor = format!("{:?}", object::File::parse(contents).ok()?.architecture()).to_lowercase();
-            (processor != ARCH).then_some(processor)
-        }
+        _ => Some(format!("{:?}", processor?).to_lowercase()).filter(|name| name != ARCH),
     }
 }
 
@@ -50,13 +47,14 @@ pub fn executable(program: &ProgramArgs, build: BuildMode) -> Result<PathBuf> {
     ensure!(runnable.is_some() || given.exists(), "{shown}: no such file, here or on the PATH");
     let file = runnable.as_deref().or(given.is_file().then_some(given)).ok_or_else(not_executable)?;
     let contents = ReadCache::new(File::open(file).with_context(|| format!("cannot read {shown}"))?);
-    if let Some(kind) = foreign_kind(&contents) {
+    let parsed = object::File::parse(&contents);
+    if let Some(kind) = foreign_kind(&contents, parsed.as_ref().ok().map(Object::architecture)) {
         bail!(
             "{shown} is built for {kind}, and this is Linux on {ARCH}; build it for that, or give its .cu file with --build-on-target"
         );
     }
     let path = runnable.ok_or_else(not_executable)?;
-    match object::File::parse(&contents) {
+    match parsed {
         Ok(file) if file.kind() != ObjectKind::Relocatable && file.section_by_name(".interp").is_some() => {}
         Ok(file) if file.section_by_name(".nvFatBinSegment").is_some() => {
             bail!(

@@ -44,7 +44,7 @@ fn candidates(executable: &Path) -> Vec<PathBuf> {
 /// Returns the library that would be tried first, after fetching one if `may_install` is set and none that suits is found.
 pub fn find(executable: &Path, may_install: bool) -> Result<Option<PathBuf>> {
     let first = || candidates(executable).into_iter().find(|path| path.has_root());
-    if may_install && first().map_or(Ok(true), |file| toolkit::is_unsuitable_cupti(&file))? {
+    if may_install && first().map_or(Ok(true), |file| toolkit::is_for_other_driver("cupti", &file))? {
         toolkit::install_cupti()?;
     }
     Ok(first())

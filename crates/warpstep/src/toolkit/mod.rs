@@ -74,9 +74,9 @@ pub fn install() -> Result<PathBuf> {
     Ok(suitable("cuda")?.join("bin/nvcc"))
 }
 
-/// Whether a file is of a fetched CUPTI that was chosen for another driver than this machine has now.
-pub fn is_unsuitable_cupti(file: &Path) -> Result<bool> {
-    Ok(fetched("cupti").is_some_and(|home| file.starts_with(home)) && !file.starts_with(suitable("cupti")?))
+/// Whether a file is part of a fetched `cuda` or `cupti` that was chosen for another driver than this machine has now.
+pub fn is_for_other_driver(name: &str, file: &Path) -> Result<bool> {
+    Ok(fetched(name).is_some_and(|home| file.starts_with(home)) && !file.starts_with(suitable(name)?))
 }
 
 pub fn install_cupti() -> Result<()> {
@@ -86,8 +86,7 @@ pub fn install_cupti() -> Result<()> {
 /// Returns the path of nvcc. With `may_install`, it fetches one if none is found, or only one for another driver.
 pub fn require_nvcc(may_install: bool) -> Result<PathBuf> {
     match find_nvcc() {
-        Some(nvcc) if !may_install || fetched("cuda").is_none_or(|home| !nvcc.starts_with(home)) => Ok(nvcc),
-        Some(nvcc) if nvcc.starts_with(suitable("cuda")?) => Ok(nvcc),
+        Some(nvcc) if !may_install || !is_for_other_driver("cuda", &nvcc)? => Ok(nvcc),
         _ if may_install => install(),
         _ => bail!("a .cu file needs nvcc, and none was found. {MISSING_NVCC_HINT}"),
     }

@@ -136,7 +136,6 @@ fn a_vertex_is_stepped_and_watched() {
     assert_in_order(&debug(&scene("-g", &[]), &commands), &expected);
 }
 
-/// The first triangle ends at the image's diagonal, and pixel (63, 1) is a helper of its last quad.
 #[test]
 fn the_focus_moves_to_a_vertex_or_a_pixel() {
     if !has_tools() {
@@ -165,6 +164,7 @@ fn the_focus_moves_to_a_vertex_or_a_pixel() {
     assert_in_order(&debug(&scene("-g", &[]), &commands), &expected);
 }
 
+/// The first triangle ends at the image's diagonal, and pixel (63, 1) is a helper of its last quad.
 #[test]
 fn a_breakpoint_passes_helpers_by() {
     if !has_tools() {

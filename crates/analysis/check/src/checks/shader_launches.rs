@@ -2,7 +2,7 @@
 //! and dispatches with no barrier between them.
 //!
 //! The layer waits for each launch, so to the other checks they are in order. It names the memory that several of them
-//! may share, and only that has a shadow here.
+//! may share, which is called *exposed*. Only that has a shadow here.
 
 use crate::access_record::{AccessKind, AccessRecord};
 use crate::findings::pixels::LaunchPixels;
@@ -25,8 +25,6 @@ const MAX_PLACE: u64 = 1 << 62;
 pub struct ShaderLaunch {
     pub operation: StreamOperation,
     pub pixels: LaunchPixels,
-    /// The first actor of its draw or dispatch.
-    command_start: u64,
 }
 
 /// The launches since the last barrier that have exposed memory, and their accesses to it.
@@ -35,6 +33,7 @@ pub struct UnorderedLaunches {
     group: u64,
     /// The exposed memory of the running pass or dispatch, by its address.
     exposed: Vec<ExposedRange>,
+    /// The first actor of the running draw or dispatch.
     command_start: Option<u64>,
     launches: Vec<ShaderLaunch>,
     /// Each page has as many layers as its busiest word needs. An access is left out if an earlier one stands for it.
@@ -43,7 +42,7 @@ pub struct UnorderedLaunches {
 
 fn launch_of(launches: &[ShaderLaunch], actor: u64) -> Option<&ShaderLaunch> {
     let after = launches.partition_point(|launch| launch.operation.first_actor <= actor);
-    launches[..after].last().filter(|launch| actor - launch.operation.first_actor < launch.operation.actor_count())
+    launches[..after].last().filter(|launch| launch.operation.has_actor(actor))
 }
 
 impl UnorderedLaunches {
@@ -69,8 +68,8 @@ impl UnorderedLaunches {
 
     pub fn add_launch(&mut self, operation: &StreamOperation, pixels: &LaunchPixels) {
         if self.is_active() {
-            let command_start = *self.command_start.get_or_insert(operation.first_actor);
-            self.launches.push(ShaderLaunch { operation: operation.clone(), pixels: pixels.clone(), command_start });
+            self.command_start.get_or_insert(operation.first_actor);
+            self.launches.push(ShaderLaunch { operation: operation.clone(), pixels: pixels.clone() });
         }
     }
 
@@ -88,9 +87,10 @@ impl UnorderedLaunches {
     /// Returns an access of an earlier launch that a new one races with.
     fn check_and_record(&mut self, word: usize, new: AccessRecord) -> Option<AccessRecord> {
         let own = self.launches.last()?;
+        let command_start = self.command_start?;
         // The fragments of a draw come after its vertices.
         let is_own_vertex = |old: &AccessRecord| {
-            (own.command_start..own.operation.first_actor).contains(&old.actor())
+            (command_start..own.operation.first_actor).contains(&old.actor())
                 && !own.pixels.is_empty()
                 && launch_of(&self.launches, old.actor()).is_some_and(|launch| launch.pixels.is_empty())
         };

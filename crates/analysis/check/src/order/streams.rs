@@ -276,7 +276,7 @@ impl StreamOperation {
         self.launch.as_ref().map_or(0, |launch| launch.thread_bits)
     }
 
-    fn has_actor(&self, actor: u64) -> bool {
+    pub fn has_actor(&self, actor: u64) -> bool {
         actor.wrapping_sub(self.first_actor) < self.actor_count()
     }
 

@@ -13,6 +13,13 @@ pub struct Focus {
     pub invocation: Option<String>,
 }
 
+impl Focus {
+    /// What the thread stands for in a shader, or else its coordinates.
+    pub fn thread_name(&self) -> String {
+        self.invocation.clone().unwrap_or_else(|| self.thread.to_string())
+    }
+}
+
 /// The logical and physical coordinates of GPU threads. A coordinate that is `None` is left open.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Coordinates {

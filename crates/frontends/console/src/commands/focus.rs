@@ -58,12 +58,7 @@ pub fn list_threads(cx: &mut CommandContext) -> Result<()> {
     let mut rows = vec![["", "Id", "Name", "Where"].map(String::from).to_vec()];
     if let Ok(focus) = cx.session.focus() {
         let mark = render::selection_mark(threads.iter().all(|thread| !thread.is_selected));
-        rows.push(vec![
-            mark,
-            "gpu".into(),
-            format!("kernel {}", focus.launch.number),
-            focus.invocation.unwrap_or(focus.thread.to_string()),
-        ]);
+        rows.push(vec![mark, "gpu".into(), format!("kernel {}", focus.launch.number), focus.thread_name()]);
     }
     for HostThread { number, name, site, is_selected } in threads {
         rows.push(vec![render::selection_mark(is_selected), number.to_string(), name, site.to_string()]);

@@ -37,9 +37,7 @@ fn threads_of(info: InferiorInfo, is_alone: bool) -> impl Iterator<Item = DapThr
         Some(rank) => format!("Rank {rank}, "),
         None => format!("{} ({}), ", info.executable.rsplit('/').next().unwrap_or_default(), info.number),
     };
-    let name = info.focus.map_or(format!("{process}GPU"), |focus| {
-        format!("{process}GPU: {}", focus.invocation.unwrap_or(focus.thread.to_string()))
-    });
+    let name = info.focus.map_or(format!("{process}GPU"), |focus| format!("{process}GPU: {}", focus.thread_name()));
     let on_host = info.host_threads.into_iter().map(move |thread| DapThread {
         id: thread_id(info.number, Some(thread.number)),
         name: format!("{process}Host {}: {}", thread.number, thread.name),
