@@ -143,8 +143,9 @@ impl Emitter<'_, '_> {
         let count = match function.operation {
             _ if HAS_GPU_NAN || function.ty != Type::F64 => return result,
             Operation::SquareRoot => 1,
-            Operation::Add | Operation::Subtract | Operation::Multiply | Operation::Divide => 2,
-            Operation::MultiplyAdd => 3,
+            Operation::Add | Operation::Subtract | Operation::Multiply | Operation::Divide | Operation::MultiplyAdd => {
+                2
+            }
             _ => return result,
         };
         let mut is_new_nan = self.cursor.ins().fcmp(FloatCC::Unordered, result, result);
@@ -152,7 +153,13 @@ impl Emitter<'_, '_> {
             let is_number = self.cursor.ins().fcmp(FloatCC::Equal, operand, operand);
             is_new_nan = self.cursor.ins().band(is_new_nan, is_number);
         }
-        let nan = self.repeated(F64X2, NEW_NAN);
+        let mut nan = self.repeated(F64X2, NEW_NAN);
+        if function.operation == Operation::MultiplyAdd {
+            // An addend that is a NaN is passed on, even beside infinity times zero.
+            let is_nan = self.cursor.ins().fcmp(FloatCC::Unordered, operands[2], operands[2]);
+            let quiet = self.cursor.ins().fadd(operands[2], operands[2]);
+            nan = self.select_floats(is_nan, quiet, nan);
+        }
         self.select_floats(is_new_nan, nan, result)
     }
 

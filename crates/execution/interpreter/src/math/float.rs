@@ -79,7 +79,7 @@ fn flushed(ty: Type, bits: u64, flush: bool) -> u64 {
 }
 
 /// Applies the mode to a result. Below 64 bits, the GPU has a single NaN, with all bits but the sign set.
-fn finish(ty: Type, mode: ArithmeticMode, bits: u64) -> u64 {
+pub(super) fn finish(ty: Type, mode: ArithmeticMode, bits: u64) -> u64 {
     let value = widen(ty, bits);
     match () {
         () if mode.saturate && (value.is_nan() || value <= 0.0) => 0,

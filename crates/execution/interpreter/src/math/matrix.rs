@@ -1,11 +1,14 @@
 //! Matrix products. PTX leaves the order and rounding of the sums open; we sum in double precision and round once.
 
 use super::factors::{SharedFactor, dense_column};
-use super::{clamp_to, float, narrow_floats, number};
+use super::nan::GpuNan;
+use super::{clamp_to, float, narrow_floats, number, single_bits};
 use crate::storage::Registers;
 use warpstep_agent_protocol::limits::SHARED_RESERVED;
 use warpstep_gpu_interface::WARP_SIZE;
-use warpstep_ir::{CHUNK_BYTES, Fragment, MatrixElement, MatrixProduct, Rounding, Src, Type};
+use warpstep_ir::{
+    ArithmeticMode, CHUNK_BYTES, Fragment, HAS_GPU_NAN, MatrixElement, MatrixProduct, Rounding, Src, Type,
+};
 
 /// Every shape consists of whole tiles of this many rows and columns.
 const TILE: usize = 8;
@@ -133,6 +136,7 @@ pub fn multiply(
     registers: &mut Registers<'_>,
 ) {
     let result = product.result;
+    let ty = if let MatrixElement::Plain(ty) = result.element { ty } else { Type::F32 };
     let depth = product.from[0].0.columns;
     let width = result.columns;
     let mut a = match factors[0] {
@@ -157,7 +161,7 @@ pub fn multiply(
         let mut tile = [[0.0; TILE]; TILE];
         (0..TILE).for_each(|row| tile[row].copy_from_slice(&sums[(top + row) * width + left..][..TILE]));
         let rows: [&[f64]; TILE] = std::array::from_fn(|row| &a[(top + row) * depth..][..depth]);
-        if sparsity.is_none() && !product.is_xor {
+        if sparsity.is_none() && !product.is_xor && (HAS_GPU_NAN || ty != Type::F64) {
             tile = add_dense_product(tile, rows, &b[left..], width);
         } else {
             for (row, k) in (0..TILE).flat_map(|row| (0..depth).map(move |k| (row, k))) {
@@ -167,14 +171,17 @@ pub fn multiply(
                 };
                 let x = rows[row][k];
                 for (sum, &y) in tile[row].iter_mut().zip(&b[b_row * width + left..][..TILE]) {
-                    *sum = if product.is_xor { *sum + (x - y).abs() } else { x.mul_add(y, *sum) };
+                    *sum = if product.is_xor {
+                        *sum + (x - y).abs()
+                    } else {
+                        x.mul_add(y, *sum).with_gpu_nan([x, y, *sum])
+                    };
                 }
             }
         }
         (0..TILE).for_each(|row| sums[(top + row) * width + left..][..TILE].copy_from_slice(&tile[row]));
     }
 
-    let ty = if let MatrixElement::Plain(ty) = result.element { ty } else { Type::F32 };
     let places = places_of_lanes(result, [width, 1]);
     let parts = result.element.per_register();
     for (number, &to) in product.to.iter().enumerate() {
@@ -192,10 +199,12 @@ pub fn multiply(
                 };
             }
             match ty {
-                Type::F32 => each!(|sum| u64::from((sum as f32).to_bits())),
+                Type::F32 => each!(|sum| u64::from(single_bits(sum as f32))),
                 Type::S32 if product.saturates => each!(|sum| clamp_to(ty, sum as i128)),
                 Type::S32 => each!(|sum| (sum as i64 as u64)),
-                _ => each!(|sum| float::narrow(ty, sum, Rounding::Nearest)),
+                _ => {
+                    each!(|sum| float::finish(ty, ArithmeticMode::default(), float::narrow(ty, sum, Rounding::Nearest)))
+                }
             }
         }
         registers.set_row::<u64>(to, &words, !0);

@@ -15,7 +15,14 @@ impl GpuNan for f32 {}
 impl GpuNan for f64 {
     #[inline(always)]
     fn with_gpu_nan<const N: usize>(self, operands: [f64; N]) -> f64 {
-        let is_new = !HAS_GPU_NAN && self.is_nan() && !operands.into_iter().any(f64::is_nan);
-        if is_new { f64::from_bits(NEW_NAN) } else { self }
+        if HAS_GPU_NAN || !self.is_nan() {
+            return self;
+        }
+        match operands.into_iter().enumerate().find(|(_, operand)| operand.is_nan()) {
+            None => f64::from_bits(NEW_NAN),
+            // On aarch64, infinity times zero plus a NaN makes a new one. The addition only makes it quiet.
+            Some((2, addend)) => addend + addend,
+            Some(_) => self,
+        }
     }
 }
