@@ -112,6 +112,9 @@ fn an_ignored_result_is_told_from_an_argument_of_the_next_call() {
     }
     arm.build("tests/hosts/ignored_result.cu", "-O2");
     run_expecting(arm.warpstep("check", &[]).arg("unknown"), 2, "does not show whether the program looks");
+    succeed(arm.warpstep("record", &["--output", "unknown.wrec"]).arg("unknown"));
+    std::fs::rename(arm.folder.path().join("unknown.wrec"), arm.folder.path().join("program")).unwrap();
+    run_expecting(&mut arm.warpstep("check", &[]), 2, "does not show whether the program looks");
 }
 
 /// The signs are a GPU's, as in `tests/hardware/api_edges.txt`. The processor's own NaN has the other one.
@@ -120,8 +123,10 @@ fn a_new_nan_has_the_gpus_sign() {
     let Some(arm) = ArmMachine::new() else { return };
     arm.build("tests/hosts/new_nan.cu", "-O2");
     for mode in ["never", "eagerly"] {
-        run_expecting(arm.warpstep("run", &[]).env("WARPSTEP_COMPILE", mode), 0, "fff8 fff8 fff8 fff8 fff8 7ff8");
+        run_expecting(arm.warpstep("run", &[]).env("WARPSTEP_COMPILE", mode), 0, "fff8 fff8 fff8 fff8 fff8 7ff8 fff8");
     }
+    arm.build("tests/programs/matrix_nan.cu", "-arch=sm_90");
+    run_expecting(&mut arm.warpstep("run", &[]), 0, "fff8000000000000 7fffffff 7fff7fff 7fffffff");
 }
 
 /// No qemu that can map the virtual GPU's memory has large pages, so this machine pretends to.

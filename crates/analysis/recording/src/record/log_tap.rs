@@ -15,6 +15,9 @@ pub struct LogTap {
     /// The launch that is running. Its record is written when it ends, after its results.
     running: Option<RecordedLaunch>,
     suspended: std::collections::VecDeque<Option<RecordedLaunch>>,
+    /// For each call site, whether its machine code leaves open if the result is ignored. A stored call cannot say so.
+    undecided_sites: Vec<bool>,
+    current_site: usize,
 }
 
 pub fn kernel_name(launch: &commands::LaunchCommand, machine: &Machine) -> Option<String> {
@@ -28,7 +31,15 @@ pub fn launch_shape(launch: &commands::LaunchCommand) -> LaunchShape {
 
 impl LogTap {
     pub fn new(recorder: Arc<Recorder>) -> LogTap {
-        LogTap { process: recorder.new_process(), recorder, launches: 0, running: None, suspended: Default::default() }
+        LogTap {
+            process: recorder.new_process(),
+            recorder,
+            launches: 0,
+            running: None,
+            suspended: Default::default(),
+            undecided_sites: Vec::new(),
+            current_site: 0,
+        }
     }
 
     /// Writes the pages that the launch changed. Adjacent pages share a chunk.
@@ -118,10 +129,23 @@ impl ProcessListener for LogTap {
             ProcessEvent::LaunchResumed => return self.running = self.suspended.pop_front().flatten(),
             ProcessEvent::Host(HostEvent::Upload(_) | HostEvent::MayStartEarly | HostEvent::Test(_)) => return,
             ProcessEvent::Host(HostEvent::NewCall(call)) => {
-                let mut call =
-                    ApiCallSite { drops_result: warpstep_check::drops_result(call) == Some(true), ..call.clone() };
+                let drops_result = warpstep_check::drops_result(call);
+                self.undecided_sites.push(drops_result.is_none());
+                let mut call = ApiCallSite { drops_result: drops_result == Some(true), ..call.clone() };
                 call.keep_python_frames();
                 Record::Host(HostEvent::NewCall(call))
+            }
+            ProcessEvent::Host(event @ (HostEvent::Called(site) | HostEvent::Continues { site, .. })) => {
+                self.current_site = *site as usize;
+                Record::Host(event.clone())
+            }
+            ProcessEvent::Host(event @ HostEvent::Failed { .. })
+                if self.undecided_sites.get(self.current_site) == Some(&true) =>
+            {
+                let gap =
+                    "a call fails, and the machine code after it does not show whether the program looks at the error";
+                recorder.output().writer.record(process, Record::Gap(gap.into()));
+                Record::Host(event.clone())
             }
             ProcessEvent::Host(event) => Record::Host(event.clone()),
             ProcessEvent::Command(command) => Record::Command(command.clone()),
